@@ -1,0 +1,50 @@
+"""The error that every layer raises for input it cannot accept."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from mlir import ir
+
+
+class Position(NamedTuple):
+    """A place in a source file. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+def position_of(location: ir.Location) -> Position | None:
+    """Return the first file position within `location`, if it has one."""
+    if location.is_a_file():
+        return Position(location.filename, location.start_line, location.start_col)
+    if location.is_a_name():
+        return position_of(location.child_loc)
+    if location.is_a_callsite():
+        return position_of(location.callee) or position_of(location.caller)
+    if location.is_a_fused():
+        return next(filter(None, map(position_of, location.locations)), None)
+    return None
+
+
+class Error(Exception):
+    """A program was refused. `position` says where, when the source is known."""
+
+    def __init__(self, message: str, position: Position | None = None) -> None:
+        super().__init__(message, position)
+        self.message = message
+        self.position = position
+
+    def __str__(self) -> str:
+        prefix = f"{self.position}: " if self.position else ""
+        return f"{prefix}error: {self.message}"
+
+
+def error_at(op: ir.Operation, message: str) -> Error:
+    """Return an error located at `op`."""
+    return Error(message, position_of(op.location))

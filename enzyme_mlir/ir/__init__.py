@@ -1,0 +1,1 @@
+"""Small helpers over the MLIR bindings: types, walking, building and rewriting."""

@@ -1,0 +1,189 @@
+"""Questions about types, and the types that lanes, layouts and stacks give rise to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+DYNAMIC: int = ir.ShapedType.get_dynamic_size()
+"""Marks an extent, stride or offset that is known only at run time."""
+
+_STACK_PREFIX = "Cache<"
+
+
+def index() -> ir.Type:
+    return ir.IndexType.get()
+
+
+def integer(bits: int) -> ir.Type:
+    return ir.IntegerType.get_signless(bits)
+
+
+def element(type_: ir.Type) -> ir.Type:
+    """Return the element type of a tensor, memref or vector, and any other type unchanged."""
+    return type_.element_type if isinstance(type_, ir.ShapedType) else type_
+
+
+def shape(type_: ir.Type) -> list[int]:
+    """Return the shape of a ranked tensor or memref. Any other type, vectors too, is one cell."""
+    return list(type_.shape) if isinstance(type_, (ir.RankedTensorType, ir.MemRefType)) else []
+
+
+def cell(type_: ir.Type) -> ir.Type:
+    """Return what each position of `shape(type_)` holds."""
+    return type_.element_type if isinstance(type_, (ir.RankedTensorType, ir.MemRefType)) else type_
+
+
+def is_tensor(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.RankedTensorType)
+
+
+def is_memref(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.MemRefType)
+
+
+def is_unranked(type_: ir.Type) -> bool:
+    return isinstance(type_, (ir.UnrankedTensorType, ir.UnrankedMemRefType))
+
+
+def is_pointer(type_: ir.Type) -> bool:
+    return type(type_).__name__ in ("Type", "PointerType") and str(type_).startswith("!llvm.ptr")
+
+
+def is_stack(type_: ir.Type) -> bool:
+    return (
+        isinstance(type_, ir.OpaqueType)
+        and type_.dialect_namespace == "enzyme"
+        and type_.data.startswith(_STACK_PREFIX)
+    )
+
+
+def is_handle(type_: ir.Type) -> bool:
+    """Whether a value of this type refers to mutable memory."""
+    if isinstance(type_, (ir.FloatType, ir.IndexType, ir.IntegerType, ir.RankedTensorType)):
+        return False
+    return (
+        isinstance(type_, (ir.MemRefType, ir.UnrankedMemRefType))
+        or is_stack(type_)
+        or is_pointer(type_)
+    )
+
+
+def stack_of(type_: ir.Type) -> ir.Type:
+    """Return `!enzyme.Cache<type_>`."""
+    return ir.OpaqueType.get("enzyme", f"{_STACK_PREFIX}{type_}>")
+
+
+def stack_entry(stack: ir.Type) -> ir.Type:
+    """Return `t` for `!enzyme.Cache<t>`."""
+    assert isinstance(stack, ir.OpaqueType)
+    return ir.Type.parse(stack.data[len(_STACK_PREFIX) : -1], stack.context)
+
+
+def contents(type_: ir.Type) -> ir.Type:
+    """Return what a stack, tensor, memref or vector holds, and any other type unchanged."""
+    return stack_entry(type_) if is_stack(type_) else element(type_)
+
+
+def holds_handles(type_: ir.Type) -> bool:
+    """Whether this is a buffer or stack whose entries are handles themselves."""
+    return is_handle(type_) and not is_pointer(type_) and is_handle(contents(type_))
+
+
+def is_differentiable(type_: ir.Type) -> bool:
+    """Whether the type is, holds or may point to floating-point numbers."""
+    while (inner := contents(type_)) != type_:
+        type_ = inner
+    if isinstance(type_, ir.ComplexType):
+        type_ = type_.element_type
+    return isinstance(type_, ir.FloatType) or is_pointer(type_)
+
+
+def is_dynamic(type_: ir.Type) -> bool:
+    """Whether some part of the shape is known only at run time."""
+    return is_unranked(type_) or DYNAMIC in shape(type_)
+
+
+def tensor(extents: Sequence[int], cell_type: ir.Type) -> ir.Type:
+    return ir.RankedTensorType.get(list(extents), cell_type)
+
+
+def with_element(type_: ir.Type, element_type: ir.Type) -> ir.Type:
+    """Return a scalar, vector or tensor type like `type_` that holds `element_type`."""
+    if isinstance(type_, ir.RankedTensorType):
+        return tensor(type_.shape, with_element(type_.element_type, element_type))
+    if isinstance(type_, ir.VectorType):
+        return ir.VectorType.get(type_.shape, element_type, scalable=type_.scalable_dims)
+    return element_type
+
+
+class Layout(NamedTuple):
+    """The strides and offset of a memref, in elements. Each may be `DYNAMIC`."""
+
+    strides: list[int]
+    offset: int
+
+
+def times(a: int, b: int) -> int:
+    """Multiply two extents or strides, either of which may be `DYNAMIC`."""
+    if a == 0 or b == 0:
+        return 0
+    return DYNAMIC if DYNAMIC in (a, b) else a * b
+
+
+def row_major(extents: Sequence[int]) -> Layout:
+    strides, stride = [], 1
+    for extent in reversed(extents):
+        strides.append(stride)
+        stride = times(stride, extent)
+    return Layout(strides[::-1], 0)
+
+
+def layout(type_: ir.Type) -> Layout:
+    assert isinstance(type_, ir.MemRefType)
+    strides, offset = type_.get_strides_and_offset()
+    return Layout(list(strides), offset)
+
+
+def has_identity_layout(type_: ir.Type) -> bool:
+    assert isinstance(type_, ir.MemRefType)
+    attribute = type_.layout
+    return isinstance(attribute, ir.AffineMapAttr) and attribute.value == ir.AffineMap.get_identity(
+        type_.rank
+    )
+
+
+def memref(
+    extents: Sequence[int],
+    cell_type: ir.Type,
+    strided: Layout | None = None,
+    like: ir.Type | None = None,
+) -> ir.Type:
+    """Return a memref type, in the memory space of `like` if that is given."""
+    attribute = ir.StridedLayoutAttr.get(strided.offset, strided.strides) if strided else None
+    space = like.memory_space if isinstance(like, ir.MemRefType) else None
+    return ir.MemRefType.get(list(extents), cell_type, attribute, space)
+
+
+def any_layout(type_: ir.Type) -> ir.Type:
+    """Return the type to which a memref of this shape can be cast, whatever its strides."""
+    extents = shape(type_)
+    return memref(extents, cell(type_), Layout([DYNAMIC] * len(extents), DYNAMIC), type_)
+
+
+def with_lanes(type_: ir.Type, lanes: Sequence[int]) -> ir.Type:
+    """Return the type of `lanes` values of `type_`, with the lanes as leading dimensions.
+
+    A memref gets the identity layout. A stack or buffer of handles stays single, and its entries
+    gain the lanes.
+    """
+    if is_stack(type_) or holds_handles(type_):
+        entry = with_lanes(contents(type_), lanes)
+        entry = any_layout(entry) if is_memref(entry) else entry
+        return stack_of(entry) if is_stack(type_) else memref(shape(type_), entry, like=type_)
+    extents = [*lanes, *shape(type_)]
+    if is_memref(type_):
+        return memref(extents, cell(type_), like=type_)
+    return tensor(extents, cell(type_))

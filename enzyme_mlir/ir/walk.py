@@ -1,0 +1,132 @@
+"""Reading IR.
+
+These helpers return plain `Operation`s, never op views: a view may hide `name` or `result` behind
+an attribute of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mlir import ir
+
+
+def ops(block: ir.Block) -> list[ir.Operation]:
+    """Return the ops of `block`, as a list that stays valid while the block is edited."""
+    return [op.operation for op in block.operations]
+
+
+def blocks(op: ir.Operation) -> list[ir.Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def body(op: ir.Operation, region: int = 0) -> ir.Block:
+    return op.regions[region].blocks[0]
+
+
+def has_body(function: ir.Operation) -> bool:
+    return len(function.regions[0].blocks) > 0
+
+
+def terminator(block: ir.Block) -> ir.Operation:
+    last = ir.InsertionPoint.at_block_terminator(block).ref_operation
+    assert last is not None
+    return last
+
+
+def nested(op: ir.Operation, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER) -> list[ir.Operation]:
+    """Return `op` and every op inside it."""
+    found: list[ir.Operation] = []
+
+    def visit(inner: ir.Operation) -> ir.WalkResult:
+        found.append(inner)
+        return ir.WalkResult.ADVANCE
+
+    op.walk(visit, order)
+    return found
+
+
+def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
+    """Return the ops with one of these names in `op`, inner ones before those that hold them."""
+    return [inner for inner in nested(op, ir.WalkOrder.POST_ORDER) if inner.name in names]
+
+
+def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
+    """Yield the ops that enclose `op`, innermost first."""
+    while (parent := op.parent) is not None:
+        yield parent
+        op = parent
+
+
+def definer(value: ir.Value) -> ir.Operation | None:
+    """Return the op whose result `value` is, or None for a block argument."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
+
+
+def block_of(value: ir.Value) -> ir.Block:
+    owner = value.owner
+    return owner if isinstance(owner, ir.Block) else owner.operation.block
+
+
+def users(value: ir.Value) -> list[ir.Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
+def is_used(value: ir.Value) -> bool:
+    return next(value.uses, None) is not None
+
+
+def captured(op: ir.Operation) -> list[ir.Value]:
+    """Return the values that the regions of `op` use and do not define, in order of first use."""
+    defined: set[ir.Value] = set()
+    used: dict[ir.Value, None] = {}
+    for position, inner in enumerate(nested(op)):
+        if position:
+            used.update(dict.fromkeys(inner.operands))
+            defined.update(inner.results)
+        for block in blocks(inner):
+            defined.update(block.arguments)
+    return [value for value in used if value not in defined]
+
+
+def attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
+    return dict(op.attributes.items())
+
+
+def integers(op: ir.Operation, name: str) -> list[int]:
+    """Return the entries of the `array<i64: …>` or `array<i32: …>` attribute `name`."""
+    attribute = op.attributes[name]
+    assert isinstance(attribute, (ir.DenseI64ArrayAttr, ir.DenseI32ArrayAttr))
+    return list(attribute)
+
+
+def segments(op: ir.Operation) -> list[list[ir.Value]]:
+    """Return the operands of an op with `operandSegmentSizes`, grouped."""
+    operands = iter(op.operands)
+    return [[next(operands) for _ in range(size)] for size in integers(op, "operandSegmentSizes")]
+
+
+def constant_int(value: ir.Value) -> int | None:
+    op = definer(value)
+    if op is None or op.name != "arith.constant":
+        return None
+    attribute = op.attributes["value"]
+    return int(attribute.value) if isinstance(attribute, (ir.IntegerAttr, ir.BoolAttr)) else None
+
+
+def text(op: ir.Operation, name: str) -> str:
+    """Return the string or flat symbol reference in the attribute `name`."""
+    attribute = op.attributes[name]
+    assert isinstance(attribute, (ir.StringAttr, ir.FlatSymbolRefAttr))
+    return attribute.value
+
+
+def symbol_name(op: ir.Operation) -> str:
+    return text(op, "sym_name")
+
+
+def function_type(function: ir.Operation) -> ir.FunctionType:
+    attribute = function.attributes["function_type"]
+    assert isinstance(attribute, ir.TypeAttr)
+    return ir.FunctionType(attribute.value)
