@@ -1,0 +1,1 @@
+"""The enzyme dialect: its op views, verifier and syntax."""

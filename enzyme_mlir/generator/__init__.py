@@ -1,0 +1,1 @@
+"""Turns the TableGen folders into Python and reference pages."""
