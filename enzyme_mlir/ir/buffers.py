@@ -1,0 +1,161 @@
+"""Building ops on buffers and slices, lanes included."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir.build import Extent
+
+
+def allocate(
+    extents: Sequence[Extent],
+    cell: ir.Type,
+    name: str = "memref.alloc",
+    like: ir.Type | None = None,
+) -> ir.Value:
+    static, dynamic = build.split_extents(extents)
+    type_ = types.memref(static, cell, like=like)
+    return build.value(name, dynamic, type_, build.segment_sizes(len(dynamic), 0))
+
+
+def allocate_like(buffer: ir.Value) -> ir.Value:
+    """Allocate a row-major buffer with the shape of `buffer`."""
+    return allocate(build.dims(buffer), types.cell(buffer.type), like=buffer.type)
+
+
+def free(buffer: ir.Value) -> None:
+    build.op("memref.dealloc", [buffer])
+
+
+def fill(buffer: ir.Value, cell: ir.Value) -> None:
+    made = build.op("linalg.fill", [cell, buffer], (), build.segment_sizes(1, 1), regions=1)
+    body = build.block(made, [cell.type, cell.type])
+    with ir.InsertionPoint(body):
+        build.op("linalg.yield", [body.arguments[0]])
+
+
+def clear(buffer: ir.Value) -> None:
+    fill(buffer, build.constant(0, types.cell(buffer.type)))
+
+
+def cast(shaped: ir.Value, type_: ir.Type) -> ir.Value:
+    if shaped.type == type_:
+        return shaped
+    return build.value("memref.cast" if types.is_memref(type_) else "tensor.cast", [shaped], type_)
+
+
+def transposed_type(source: ir.Type, order: Sequence[int]) -> ir.Type:
+    extents, (strides, offset) = types.shape(source), types.layout(source)
+    layout = types.Layout([strides[axis] for axis in order], offset)
+    return types.memref([extents[axis] for axis in order], types.cell(source), layout, source)
+
+
+def transpose(buffer: ir.Value, order: Sequence[int]) -> ir.Value:
+    """View `buffer` so that its axis `order[i]` is axis `i`."""
+    if list(order) == sorted(order):
+        return buffer
+    permutation = ir.AffineMapAttr.get(ir.AffineMap.get_permutation(list(order)))
+    type_ = transposed_type(buffer.type, order)
+    return build.value("memref.transpose", [buffer], type_, {"permutation": permutation})
+
+
+def load(buffer: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
+    return build.value("memref.load", [buffer, *indices], types.cell(buffer.type))
+
+
+def read(buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> ir.Value:
+    """Copy to a tensor the leading dimensions of `buffer`, at `indices` in the trailing ones."""
+    extents = types.shape(buffer.type)
+    type_ = types.tensor(extents[: len(extents) - len(indices)], types.cell(buffer.type))
+    return build.value("enzyme.read", [buffer, *indices], type_)
+
+
+def write(stored: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> None:
+    """Store one cell, or a tensor as the converse of `read`."""
+    name = "enzyme.write" if types.is_tensor(stored.type) else "memref.store"
+    build.op(name, [stored, buffer, *indices])
+
+
+def broadcast(single: ir.Value, lanes: Sequence[int]) -> ir.Value:
+    type_ = types.with_lanes(single.type, lanes)
+    return build.value("enzyme.broadcast", [single], type_, {"shape": build.i64s(lanes)})
+
+
+def new_stack(entry: ir.Type) -> ir.Value:
+    return build.value("enzyme.init", [], types.stack_of(entry))
+
+
+def push(stack: ir.Value, pushed: ir.Value) -> None:
+    build.op("enzyme.push", [stack, pushed])
+
+
+def pop(stack: ir.Value) -> ir.Value:
+    return build.value("enzyme.pop", [stack], types.stack_entry(stack.type))
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The offsets, sizes and strides of a subview, or of a tensor's extract or insert."""
+
+    offsets: list[Extent]
+    sizes: list[Extent]
+    strides: list[Extent]
+
+    @staticmethod
+    def of(op: ir.Operation) -> Slice:
+        names = ("static_offsets", "static_sizes", "static_strides")
+        parts = zip(names, walk.segments(op)[-3:], strict=True)
+        return Slice(*(build.join_extents(walk.integers(op, name), x) for name, x in parts))
+
+    @staticmethod
+    def whole(extents: Sequence[Extent]) -> Slice:
+        return Slice([0] * len(extents), list(extents), [1] * len(extents))
+
+    def under(self, offset: Extent, size: Extent) -> Slice:
+        """Return this slice with a new leading dimension."""
+        return Slice([offset, *self.offsets], [size, *self.sizes], [1, *self.strides])
+
+    def apply(self, name: str, sources: Sequence[ir.Value], result: ir.Type) -> ir.Value:
+        """Build the op `name` on this slice."""
+        attributes, groups = {}, [[source] for source in sources]
+        for key, extents in vars(self).items():
+            static, dynamic = build.split_extents(extents)
+            attributes[f"static_{key}"] = build.i64s(static)
+            groups.append(dynamic)
+        attributes.update(build.segment_sizes(*map(len, groups)))
+        return build.value(name, [x for group in groups for x in group], result, attributes)
+
+    def view_type(self, source: ir.Type, extents: Sequence[int]) -> ir.Type:
+        """Return the type of this subview of `source`, with unit sizes dropped to fit `extents`."""
+        starts, sizes, steps = (build.split_extents(x)[0] for x in vars(self).values())
+        strides, offset = types.layout(source)
+        terms = [offset, *map(types.times, starts, strides)]
+        kept: list[int] = []
+        for size, step, stride in zip(sizes, steps, strides, strict=True):
+            if len(kept) < len(extents) and size == extents[len(kept)]:
+                kept.append(types.times(step, stride))
+        layout = types.Layout(kept, types.DYNAMIC if types.DYNAMIC in terms else sum(terms))
+        return types.memref(extents, types.cell(source), layout, source)
+
+
+def lane(batched: ir.Value, position: Extent, type_: ir.Type) -> ir.Value:
+    """Return one lane of `batched`, as a value of `type_` but for a memref's layout."""
+    if not types.is_tensor(type_) and not types.is_memref(type_):
+        return build.value("tensor.extract", [batched, build.index(position)], type_)
+    rank = len(types.shape(batched.type))
+    part = Slice.whole([build.dim(batched, axis) for axis in range(1, rank)]).under(position, 1)
+    if types.is_tensor(type_):
+        return part.apply("tensor.extract_slice", [batched], type_)
+    return part.apply("memref.subview", [batched], part.view_type(batched.type, types.shape(type_)))
+
+
+def with_lane(batched: ir.Value, position: Extent, single: ir.Value) -> ir.Value:
+    """Return the tensor `batched` with one lane replaced."""
+    if not types.is_tensor(single.type):
+        return build.value("tensor.insert", [single, batched, build.index(position)], batched.type)
+    part = Slice.whole(build.dims(single)).under(position, 1)
+    return part.apply("tensor.insert_slice", [single, batched], batched.type)

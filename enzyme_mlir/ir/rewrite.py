@@ -1,0 +1,98 @@
+"""Changing IR that exists."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.ir import build, walk
+
+ValueMap = dict[ir.Value, ir.Value]
+
+
+def replace(op: ir.Operation, values: Sequence[ir.Value]) -> None:
+    """Give the users of `op` these values instead, and erase it."""
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def substitute(op: ir.Operation, values: Mapping[ir.Value, ir.Value]) -> None:
+    """Replace the operands of `op`, and of every op inside it, that `values` maps."""
+    for inner in walk.nested(op) if len(op.regions) else (op,):
+        operands = inner.operands
+        for position, operand in enumerate(operands):
+            replacement = values.get(operand)
+            if replacement is not None:
+                operands[position] = replacement
+
+
+def clone(op: ir.Operation, values: ValueMap) -> ir.Operation:
+    """Copy `op` to the insertion point with its operands mapped, and map its results."""
+    copy = op.clone().operation
+    substitute(copy, values)
+    values.update(zip(op.results, copy.results, strict=True))
+    return copy
+
+
+def clone_block(
+    block: ir.Block, arguments: Sequence[ir.Value], values: ValueMap | None = None
+) -> list[ir.Value]:
+    """Copy `block` but for its terminator to the insertion point. Return what it would yield."""
+    values = {} if values is None else values
+    values.update(zip(block.arguments, arguments, strict=True))
+    *body, last = walk.ops(block)
+    for op in body:
+        clone(op, values)
+    return [values.get(operand, operand) for operand in last.operands]
+
+
+def move_block(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+    """Move `block` but for its terminator to the insertion point. Return what it yields."""
+    for old, new in zip(block.arguments, arguments, strict=True):
+        old.replace_all_uses_with(new)
+    *body, last = walk.ops(block)
+    for op in body:
+        move_here(op)
+    return list(last.operands)
+
+
+def move_here(op: ir.Operation) -> None:
+    point = ir.InsertionPoint.current
+    if point.ref_operation is None:
+        point.block.append(op)
+    else:
+        op.move_before(point.ref_operation)
+
+
+def rebuild(
+    op: ir.Operation, operands: Sequence[ir.Value], more_results: Sequence[ir.Type] = ()
+) -> ir.Operation:
+    """Replace `op` by one that has these operands and, after its own results, `more_results`."""
+    count = len(op.results)
+    with build.before(op):
+        results = [*op.results.types, *more_results]
+        made = build.op(op.name, operands, results, walk.attributes(op), len(op.regions))
+    build.move_regions(op, made)
+    replace(op, list(made.results)[:count])
+    return made
+
+
+def refresh_signature(function: ir.Operation) -> None:
+    """Make the type of a one-block function agree with its arguments and its return."""
+    entry = walk.body(function)
+    results = [operand.type for operand in walk.terminator(entry).operands]
+    type_ = ir.FunctionType.get(entry.arguments.types, results)
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)
+    if "arg_attrs" in function.attributes:
+        known = list(ir.ArrayAttr(function.attributes["arg_attrs"]))
+        known += [ir.DictAttr.get({})] * (len(entry.arguments) - len(known))
+        function.attributes["arg_attrs"] = ir.ArrayAttr.get(known)
+
+
+def discard(op: ir.Operation, *names: str) -> None:
+    """Remove these attributes from `op`, where it has them."""
+    for name in names:
+        if name in op.attributes:
+            del op.attributes[name]
