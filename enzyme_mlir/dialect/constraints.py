@@ -1,0 +1,51 @@
+"""The kinds of type that the ops' operands and results are declared with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.ir import types
+
+_NUMBERS = (ir.FloatType, ir.IntegerType, ir.IndexType, ir.ComplexType, ir.VectorType)
+
+
+class Constraint(NamedTuple):
+    summary: str
+    holds: Callable[[ir.Type], bool]
+
+
+def held_type(type_: ir.Type, container: str) -> ir.Type | None:
+    """Return `t` if the type is a well-formed `!enzyme.<container><t>`."""
+    if not isinstance(type_, ir.OpaqueType) or type_.dialect_namespace != "enzyme":
+        return None
+    name, _, rest = type_.data.partition("<")
+    try:
+        return ir.Type.parse(rest[:-1], type_.context) if name == container else None
+    except ir.MLIRError:
+        return None
+
+
+def can_carry_lanes(type_: ir.Type) -> bool:
+    """Whether there is a type for several values of this one."""
+    while (inner := held_type(type_, "Cache") or types.cell(type_)) != type_:
+        type_ = inner
+    return isinstance(type_, _NUMBERS)
+
+
+INDEX = Constraint("index", lambda t: isinstance(t, ir.IndexType))
+INTEGER_LIKE = Constraint(
+    "an integer or index", lambda t: isinstance(types.element(t), (ir.IntegerType, ir.IndexType))
+)
+NUMERIC = Constraint(
+    "a scalar, a vector or a ranked tensor", lambda t: isinstance(t, _NUMBERS) or types.is_tensor(t)
+)
+TENSOR = Constraint("a ranked tensor", types.is_tensor)
+MEMREF = Constraint("a ranked memref", types.is_memref)
+STACK = Constraint("!enzyme.Cache<type>", lambda t: held_type(t, "Cache") is not None)
+CELL = Constraint("!enzyme.Gradient<type>", lambda t: held_type(t, "Gradient") is not None)
+STACK_OR_CELL = Constraint(
+    f"{STACK.summary} or {CELL.summary}", lambda t: STACK.holds(t) or CELL.holds(t)
+)

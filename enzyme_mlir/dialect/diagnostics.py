@@ -1,0 +1,66 @@
+"""MLIR's diagnostics as plain data, and as our `Error`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.errors import Error, Position, position_of
+
+Locate = Callable[[ir.Location], Position | None]
+
+
+class Diagnostic(NamedTuple):
+    severity: str
+    """One of error, warning, remark and note."""
+    message: str
+    position: Position | None
+
+    def __str__(self) -> str:
+        return f"{f'{self.position}: ' if self.position else ''}{self.severity}: {self.message}"
+
+
+class DiagnosedError(Error):
+    """An error that MLIR raised, with the notes and further errors that came after it."""
+
+    further: Sequence[Diagnostic] = ()
+
+
+def flatten(
+    diagnostic: ir.Diagnostic | ir.DiagnosticInfo, locate: Locate = position_of
+) -> list[Diagnostic]:
+    """Return a diagnostic and its notes, but for the note that only prints the op again."""
+    return [
+        Diagnostic(part.severity.name.lower(), part.message, locate(part.location))
+        for part in (diagnostic, *diagnostic.notes)
+        if not part.message.startswith("see current operation: ")
+    ]
+
+
+def to_error(error: ir.MLIRError, locate: Locate = position_of) -> Error:
+    """Return the `Error` that says what `error` says."""
+    found = [part for each in error.error_diagnostics for part in flatten(each, locate)]
+    if not found:
+        return Error(error.message)
+    converted = DiagnosedError(found[0].message, found[0].position)
+    converted.further = found[1:]
+    for diagnostic in converted.further:
+        converted.add_note(str(diagnostic))
+    return converted
+
+
+def diagnostics_of(error: Error) -> list[Diagnostic]:
+    further = error.further if isinstance(error, DiagnosedError) else ()
+    return [Diagnostic("error", error.message, error.position), *further]
+
+
+@contextmanager
+def mlir_errors(locate: Locate = position_of) -> Iterator[None]:
+    """Raise `Error` in place of `ir.MLIRError`."""
+    try:
+        yield
+    except ir.MLIRError as error:
+        raise to_error(error, locate) from None

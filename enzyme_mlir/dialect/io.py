@@ -1,0 +1,156 @@
+"""Reading and printing IR that holds enzyme ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from io import BytesIO
+
+from mlir import ir
+
+from enzyme_mlir.dialect import attributes
+from enzyme_mlir.dialect.diagnostics import mlir_errors, to_error
+from enzyme_mlir.dialect.generated_ops import Activity
+from enzyme_mlir.dialect.printer import from_generic
+from enzyme_mlir.dialect.reader import to_generic
+from enzyme_mlir.dialect.source import Source
+from enzyme_mlir.dialect.verifier import verify, verify_enzyme_ops
+from enzyme_mlir.errors import Error, Position, error_at, position_of
+from enzyme_mlir.ir import walk
+
+__all__ = [
+    "decode",
+    "is_bytecode",
+    "mlir_errors",
+    "new_context",
+    "parse",
+    "to_bytecode",
+    "to_error",
+    "to_text",
+]
+
+_PARSER_FILENAME = "-"
+"""What MLIR calls a text that it is given in memory."""
+_NO_INLINE_MARKS = ("enzyme_inactive", "enzyme.custom_rule")
+_CALLS_AND_FUNCTIONS = frozenset({"func.func", "func.call", "llvm.func", "llvm.call"})
+_ALLOW_HINT = "--allow-unregistered-dialect lets it pass"
+
+
+def new_context() -> ir.Context:
+    """Return a context that can hold enzyme ops."""
+    context = ir.Context()
+    context.allow_unregistered_dialects = True
+    context.enable_multithreading(False)
+    return context
+
+
+def is_bytecode(source: str | bytes) -> bool:
+    return isinstance(source, bytes) and source.startswith(b"ML\xefR")
+
+
+def decode(source: str | bytes, filename: str) -> str:
+    """Return the text of a source, which is UTF-8 with or without a byte-order mark."""
+    try:
+        return (source.encode() if isinstance(source, str) else source).decode("utf-8-sig")
+    except UnicodeError as error:
+        raise Error(f"'{filename}' is neither UTF-8 text nor MLIR bytecode: {error}") from None
+
+
+def parse(
+    source: str | bytes,
+    filename: str = "<string>",
+    context: ir.Context | None = None,
+    *,
+    allow_unregistered: bool = False,
+) -> ir.Module:
+    """Parse and verify text or bytecode, in either of upstream's spellings.
+
+    Ops, types and attributes of unknown dialects are refused unless `allow_unregistered` is set.
+    """
+    context = new_context() if context is None else context
+    context.allow_unregistered_dialects = True
+    from_bytecode = is_bytecode(source)
+    if from_bytecode:
+        # Only as text can the properties of unregistered ops be reached.
+        with mlir_errors(lambda _: None):
+            source = _assembly(ir.Module.parse(source, context).operation, True, True)
+    scanned = Source(decode(source, filename), filename)
+    if not allow_unregistered:
+        _refuse_unknown_dialects(scanned, context)
+    generic = to_generic(scanned)
+
+    def origin(location: ir.Location) -> Position | None:
+        if not from_bytecode and location.is_a_file() and location.filename == _PARSER_FILENAME:
+            return generic.origin(location.start_line, location.start_col)
+        return None
+
+    with mlir_errors(lambda location: origin(location) or position_of(location)):
+        module = ir.Module.parse(generic.text, context)
+    with context:
+        for op in walk.nested(module.operation):
+            _relocate(op, origin)
+            known = op.name.startswith("enzyme.") or context.is_registered_operation(op.name)
+            if not (known or allow_unregistered):
+                raise error_at(op, f"op '{op.name}' is of an unknown dialect; {_ALLOW_HINT}")
+            _normalize(op)
+    verify_enzyme_ops(module.operation)
+    return module
+
+
+def _refuse_unknown_dialects(source: Source, context: ir.Context) -> None:
+    for name, offset in source.dialects.items():
+        try:
+            if name != "enzyme":
+                context.get_dialect_descriptor(name)
+        except ValueError:
+            raise source.error(offset, f"unknown dialect '{name}'; {_ALLOW_HINT}") from None
+
+
+def _relocate(op: ir.Operation, origin: Callable[[ir.Location], Position | None]) -> None:
+    """Point the locations that the parser made at the user's file."""
+    if position := origin(op.location):
+        op.location = ir.Location.file(*position)
+    for block in walk.blocks(op):
+        for argument in block.arguments:
+            if position := origin(argument.location):
+                argument.set_location(ir.Location.file(*position))
+
+
+def _normalize(op: ir.Operation) -> None:
+    """Give attributes their classic spelling, and keep `inline` from erasing our marks."""
+    present = op.attributes
+    if op.name in _CALLS_AND_FUNCTIONS and any(mark in present for mark in _NO_INLINE_MARKS):
+        present["no_inline"] = ir.UnitAttr.get()
+    if not op.name.startswith("enzyme."):
+        return
+    for name in ("activity", "ret_activity"):
+        if name in present:
+            activities = attributes.activities(op, name, Activity)
+            present[name] = attributes.activity_array(activities, op.context)
+    for name in ("batch_shape", "shape"):
+        if name in present and isinstance(extents := present[name], ir.ArrayAttr):
+            i64 = ir.IntegerType.get_signless(64)
+            numbers = [x.value for x in extents if isinstance(x, ir.IntegerAttr) and x.type == i64]
+            if len(numbers) == len(extents):
+                present[name] = ir.DenseI64ArrayAttr.get(numbers)
+
+
+def _assembly(op: ir.Operation, generic: bool, debug_info: bool) -> str:
+    return str(op.get_asm(print_generic_op_form=generic, enable_debug_info=debug_info))
+
+
+def to_text(
+    op: ir.Module | ir.Operation | ir.OpView, *, generic: bool = False, debug_info: bool = False
+) -> str:
+    """Print in the classic spelling. IR that is not valid is printed in generic form."""
+    try:
+        if not generic:
+            verify(op.operation)
+    except Error:
+        generic = True
+    return from_generic(_assembly(op.operation, generic, debug_info), custom=not generic)
+
+
+def to_bytecode(op: ir.Module | ir.Operation) -> bytes:
+    buffer = BytesIO()
+    op.operation.write_bytecode(buffer)
+    return buffer.getvalue()
