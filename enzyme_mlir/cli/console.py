@@ -63,4 +63,9 @@ def run_command(name: str, command: Callable[[], int]) -> int:
         print(f"{name}: error: {error}", file=sys.stderr)
     except KeyboardInterrupt:
         return 130
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        print(f"{name}: internal error: {type(error).__name__}: {error}", file=sys.stderr)
+        print("This is a bug. PYTHONDEVMODE=1 shows where it happened.", file=sys.stderr)
     return 1

@@ -72,7 +72,7 @@ def parse(
     if from_bytecode:
         # Only as text can the properties of unregistered ops be reached.
         with mlir_errors(lambda _: None):
-            source = _assembly(ir.Module.parse(source, context).operation, True, True)
+            source = to_text(ir.Module.parse(source, context), generic=True, debug_info=True)
     scanned = Source(decode(source, filename), filename)
     if not allow_unregistered:
         _refuse_unknown_dialects(scanned, context)
@@ -134,12 +134,12 @@ def _normalize(op: ir.Operation) -> None:
                 present[name] = ir.DenseI64ArrayAttr.get(numbers)
 
 
-def _assembly(op: ir.Operation, generic: bool, debug_info: bool) -> str:
-    return str(op.get_asm(print_generic_op_form=generic, enable_debug_info=debug_info))
-
-
 def to_text(
-    op: ir.Module | ir.Operation | ir.OpView, *, generic: bool = False, debug_info: bool = False
+    op: ir.Module | ir.Operation | ir.OpView,
+    *,
+    generic: bool = False,
+    debug_info: bool = False,
+    local_scope: bool = False,
 ) -> str:
     """Print in the classic spelling. IR that is not valid is printed in generic form."""
     try:
@@ -147,7 +147,10 @@ def to_text(
             verify(op.operation)
     except Error:
         generic = True
-    return from_generic(_assembly(op.operation, generic, debug_info), custom=not generic)
+    text = op.operation.get_asm(
+        print_generic_op_form=generic, enable_debug_info=debug_info, use_local_scope=local_scope
+    )
+    return from_generic(str(text), custom=not generic)
 
 
 def to_bytecode(op: ir.Module | ir.Operation) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from enzyme_mlir.generator import ops
+from enzyme_mlir.generator import ops, passes
 from enzyme_mlir.generator.records import Records, load
 
 
@@ -21,6 +21,8 @@ class Output(NamedTuple):
 OUTPUTS = [
     Output("enzyme_mlir/dialect/generated_ops.py", "dialect/EnzymeOps.td", ops.python),
     Output("docs/reference/ops.md", "dialect/EnzymeOps.td", ops.reference),
+    Output("enzyme_mlir/passes/generated_passes.py", "passes/Passes.td", passes.python),
+    Output("docs/reference/passes.md", "passes/Passes.td", passes.reference),
 ]
 
 

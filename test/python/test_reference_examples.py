@@ -39,7 +39,7 @@ def program(op: Record) -> str:
     if op["mnemonic"] == "yield":
         example = f"enzyme.fwddiff_region() {{ {example} }} attributes {{activity = [], "
         example += "ret_activity = [#enzyme<activity enzyme_constnoneed>]} : () -> ()"
-    defined = example.partition(" = ")[0].split(", ")
+    defined = example.partition(" = ")[0].split(", ") if example.startswith("%") else []
     values = VALUES | OTHER_TYPES.get(op["mnemonic"], {})
     arguments = [f"%{name}: {type_}" for name, type_ in values.items() if f"%{name}" not in defined]
     return SURROUNDINGS.format(arguments=", ".join(arguments), example=example)

@@ -1,0 +1,60 @@
+"""Shells of the passes that expand requests."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.dialect.requests import Activity, Derivative, Mode
+from enzyme_mlir.errors import Error
+from enzyme_mlir.passes.generated_passes import DifferentiateOptions, WrapOptions
+from enzyme_mlir.passes.pipeline import prepare, run_steps
+from enzyme_mlir.passes.syntax import parse_pipeline
+from enzyme_mlir.transforms.expand import expand
+from enzyme_mlir.transforms.requests import expand_requests
+from enzyme_mlir.transforms.wrap import wrap as wrap_function
+
+__all__ = ["batch", "differentiate", "expand", "wrap"]
+
+_MODES = {"ForwardMode": Mode.FORWARD, "ReverseModeCombined": Mode.REVERSE}
+_SPLIT_MODES = ("ReverseModePrimal", "ReverseModeGradient")
+_WRAPPED_RESULTS = {Activity.CONST: Activity.CONSTNONEED, Activity.ACTIVE: Activity.ACTIVENONEED}
+
+
+def differentiate(module: ir.Operation, options: DifferentiateOptions) -> None:
+    steps = prepare(parse_pipeline(options.postpasses), module.context, "func.func")
+
+    def postprocess(function: ir.Operation) -> None:
+        run_steps(steps, function, options.verify_postpasses)
+
+    expand_requests(module, [mode.value for mode in Mode], postprocess if steps else None)
+
+
+def batch(module: ir.Operation) -> None:
+    expand_requests(module, ["enzyme.batch"])
+
+
+def _activities(option: str, names: tuple[str, ...]) -> tuple[Activity, ...]:
+    known = [activity.value for activity in Activity]
+    for name in names:
+        if name not in known:
+            raise Error(f"enzyme-wrap: '{option}' holds '{name}'; use {', '.join(known)}")
+    return tuple(map(Activity, names))
+
+
+def wrap(module: ir.Operation, options: WrapOptions) -> None:
+    if not options.infn:
+        raise Error("enzyme-wrap: name the function to differentiate with 'infn'")
+    if options.mode not in _MODES:
+        fault = "is not supported" if options.mode in _SPLIT_MODES else "is unknown"
+        raise Error(f"enzyme-wrap: the mode '{options.mode}' {fault}; use {' or '.join(_MODES)}")
+    results = _activities("retTys", options.result_activities)
+    derivative = Derivative(
+        _MODES[options.mode],
+        options.infn,
+        _activities("argTys", options.argument_activities),
+        tuple(_WRAPPED_RESULTS.get(activity, activity) for activity in results),
+        options.width,
+        options.strong_zero,
+        options.atomic_add,
+    )
+    wrap_function(module, derivative, options.outfn)

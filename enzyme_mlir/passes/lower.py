@@ -1,0 +1,32 @@
+"""Shells of the passes that lower enzyme ops."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.transforms.cleanup import MEMORY_OPS
+from enzyme_mlir.transforms.lower import lower_to_stock
+
+
+def to_memref(module: ir.Operation) -> None:
+    lower_to_stock(module, [*MEMORY_OPS, "enzyme.fill_zero"])
+
+
+def batch_to_tensor(op: ir.Operation) -> None:
+    lower_to_stock(op, ["enzyme.concat", "enzyme.extract"])
+
+
+def binomial_progress(op: ir.Operation) -> None:
+    lower_to_stock(op, ["enzyme.binomial_progress"])
+
+
+def affine_atomics(op: ir.Operation) -> None:
+    lower_to_stock(op, ["enzyme.affine_atomic_rmw"])
+
+
+def to_llvm(module: ir.Operation) -> None:
+    from enzyme_mlir.backends.cpu import lower_to_llvm
+    from enzyme_mlir.transforms.expand import expand
+
+    expand(module)
+    lower_to_llvm(module)

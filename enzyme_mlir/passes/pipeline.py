@@ -1,0 +1,122 @@
+"""Pipelines that mix our passes with MLIR's."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from mlir import ir
+from mlir.passmanager import PassManager
+
+from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
+from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.dialect.verifier import verify
+from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.ir import walk
+from enzyme_mlir.passes import stock
+from enzyme_mlir.passes.generated_passes import PASSES
+from enzyme_mlir.passes.syntax import Element, parse_options, parse_pipeline
+
+OURS = {definition.flag: definition for definition in PASSES}
+
+_RESTRICTED = re.compile(r"restricted to '([\w.]+)'")
+_ANY = (*MODULES, *FUNCTIONS, "gpu.func")
+
+
+class Step(NamedTuple):
+    """One pass, ready to run on the op that its pipeline is for."""
+
+    name: str
+    run: Callable[[ir.Operation], None]
+    is_ours: bool
+
+
+def _targets(root: ir.Operation, anchors: Sequence[str]) -> list[ir.Operation]:
+    found = [root]
+    for anchor in anchors:
+        names = _ANY if anchor == "any" else (anchor,)
+        inner = (op for outer in found for block in walk.blocks(outer) for op in walk.ops(block))
+        found = [op for op in inner if op.name in names]
+    return found
+
+
+def _our_step(element: Element) -> Step:
+    definition = OURS[element.name]
+    shell = definition.bind(parse_options(element.options))
+
+    def run(root: ir.Operation) -> None:
+        for op in _targets(root, element.anchors):
+            if definition.needs_module and op.name not in MODULES:
+                raise error_at(op, f"'{element.name}' runs on a module, not on '{op.name}'")
+            with op.context, op.location, mlir_errors():
+                shell(op)
+
+    return Step(element.name, run, is_ours=True)
+
+
+def _refusal(element: Element, reason: str) -> Error:
+    if "does not refer to a registered pass" not in reason:
+        return Error(f"{element.name}: {'; '.join(filter(None, reason.splitlines()))}")
+    close = difflib.get_close_matches(element.name, OURS, n=1, cutoff=0.8)
+    hint = f"; did you mean '{close[0]}'?" if close else ""
+    return Error(f"unknown pass or option '{element.name}'{hint}")
+
+
+def _stock_step(element: Element, context: ir.Context, root_name: str, nest: bool) -> Step:
+    text = f"{element.name}{{{element.options}}}" if element.options else element.name
+    for anchor in reversed(element.anchors):
+        text = f"{anchor}({text})"
+    manager = PassManager(root_name, context)
+    try:
+        manager.add(text)
+    except ValueError as error:
+        if nest and (home := _RESTRICTED.search(str(error))):
+            return _stock_step(element._replace(anchors=(home[1],)), context, root_name, False)
+        raise _refusal(element, str(error)) from None
+
+    def run(root: ir.Operation) -> None:
+        with root.context, root.location, mlir_errors():
+            targets = _targets(root, element.anchors)
+            stock.run(element.name, lambda: manager.run(root), targets)
+
+    return Step(element.name, run, is_ours=False)
+
+
+def prepare(
+    elements: Sequence[Element], context: ir.Context, root_name: str, nest: bool = False
+) -> list[Step]:
+    """Check each pass and its options. With `nest`, a pass for one kind of op is nested in it."""
+    return [
+        _our_step(element)
+        if element.name in OURS
+        else _stock_step(element, context, root_name, nest)
+        for element in elements
+    ]
+
+
+def run_steps(steps: Sequence[Step], root: ir.Operation, verify_each: bool = True) -> None:
+    """Run passes on valid IR. It is verified at least before each of ours, and at the end."""
+    for position, step in enumerate(steps, 1):
+        step.run(root)
+        if verify_each or position == len(steps) or steps[position].is_ours:
+            verify(root)
+
+
+def add_passes(manager: PassManager, pipeline: str) -> None:
+    """Append passes to a pass manager that runs on a module.
+
+    `pipeline` is as for `PassManager.add`, and may name our passes. The module must come from
+    `enzyme_mlir.parse`, or keep the attributes of its enzyme ops out of `<{...}>`.
+    """
+    elements = parse_pipeline(pipeline)
+    with ir.Context() as scratch:
+        prepare(elements, scratch, "builtin.module")
+
+    def run(op: ir.Operation, _: object) -> None:
+        op.context.allow_unregistered_dialects = True
+        verify(op)
+        run_steps(prepare(elements, op.context, op.name), op)
+
+    manager.add(run, name=pipeline, argument="enzyme-mlir")

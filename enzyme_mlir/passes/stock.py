@@ -1,0 +1,75 @@
+"""What MLIR's own passes would do for enzyme ops, if those were registered.
+
+Transforms are imported only once enzyme ops are found, since most runs of a stock pass have none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.dialect.callees import MODULES
+from enzyme_mlir.dialect.verifier import enzyme_ops
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import walk
+
+_Run = Callable[[], None]
+
+
+def _unregistered(targets: Sequence[ir.Operation]) -> list[ir.Operation]:
+    ops = (op for target in targets for op in walk.nested(target))
+    return [op for op in ops if not op.context.is_registered_operation(op.name)]
+
+
+def _canonicalize(run: _Run, targets: Sequence[ir.Operation]) -> None:
+    run()
+    for target in filter(enzyme_ops, targets):
+        from enzyme_mlir.transforms.cleanup import drop_unused_primals
+        from enzyme_mlir.transforms.simplify import simplify
+
+        simplify(target)
+        drop_unused_primals(target)
+
+
+def _cse(run: _Run, targets: Sequence[ir.Operation]) -> None:
+    run()
+    for target in filter(enzyme_ops, targets):
+        from enzyme_mlir.transforms.simplify import simplify
+
+        simplify(target)
+
+
+def _inline(run: _Run, targets: Sequence[ir.Operation]) -> None:
+    for op in _unregistered(targets):
+        if len(op.regions) == 1:
+            raise error_at(op, f"inline cannot run around '{op.name}', an unknown op with a region")
+    for target in filter(enzyme_ops, targets):
+        from enzyme_mlir.transforms.stock_inline import inline_around_enzyme_ops
+
+        if target.name in MODULES:
+            inline_around_enzyme_ops(target)
+    _canonicalize(run, targets)
+
+
+def _remove_dead_values(run: _Run, targets: Sequence[ir.Operation]) -> None:
+    for op in _unregistered(targets):
+        if op.name.startswith("enzyme.") and ("fn" in op.attributes or len(op.regions)):
+            raise error_at(op, f"remove-dead-values cannot run until '{op.name}' is expanded")
+    run()
+
+
+_COMPLETIONS = {
+    "canonicalize": _canonicalize,
+    "cse": _cse,
+    "inline": _inline,
+    "remove-dead-values": _remove_dead_values,
+}
+
+
+def run(name: str, run_stock: _Run, targets: Sequence[ir.Operation]) -> None:
+    """Run the stock pass `name`, which `run_stock` applies to each of `targets`."""
+    if name in _COMPLETIONS:
+        _COMPLETIONS[name](run_stock, targets)
+    else:
+        run_stock()

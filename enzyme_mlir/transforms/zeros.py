@@ -1,0 +1,53 @@
+"""Folds floating-point arithmetic with a zero operand."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.ir import build, rewrite, walk
+
+_SUMS = ("arith.addf", "complex.add")
+_NEGATIONS = {"arith.subf": "arith.negf", "complex.sub": "complex.neg"}
+_PRODUCTS = ("arith.mulf", "complex.mul")
+_QUOTIENTS = ("arith.divf", "complex.div")
+_REPEATS = ("enzyme.broadcast", "tensor.splat", "vector.broadcast")
+
+
+def _is_zero(value: ir.Value) -> bool:
+    op = walk.definer(value)
+    while op is not None and op.name in _REPEATS:
+        op = walk.definer(op.operands[0])
+    if op is None or op.name not in ("arith.constant", "complex.constant"):
+        return False
+    constant = op.attributes["value"]
+    if isinstance(constant, ir.DenseFPElementsAttr) and constant.is_splat:
+        constant = constant.get_splat_value().maybe_downcast()
+    parts = list(constant) if isinstance(constant, ir.ArrayAttr) else [constant]
+    return all(isinstance(part, ir.FloatAttr) and part.value == 0 for part in parts)
+
+
+def _assumes_no_nan(op: ir.Operation) -> bool:
+    flags = str(op.attributes["fastmath"]).partition("<")[2]
+    return "nnan" in flags or "fast" in flags
+
+
+def _folded(op: ir.Operation) -> ir.Value | None:
+    left, right = op.operands
+    if op.name in _SUMS:
+        return right if _is_zero(left) else left if _is_zero(right) else None
+    if op.name in _NEGATIONS:
+        if _is_zero(right):
+            return left
+        flags = {"fastmath": op.attributes["fastmath"]}
+        return build.value(_NEGATIONS[op.name], [right], None, flags) if _is_zero(left) else None
+    factors = [left, right] if op.name in _PRODUCTS else [left]
+    return next(filter(_is_zero, factors), None) if _assumes_no_nan(op) else None
+
+
+def fold_zeros(root: ir.Operation) -> None:
+    """Fold `x + 0`, `x - 0` and `0 - x`, and under `fastmath<nnan>` also `0 * x` and `0 / x`."""
+    for op in walk.named(root, *_SUMS, *_NEGATIONS, *_PRODUCTS, *_QUOTIENTS):
+        with build.before(op):
+            value = _folded(op)
+        if value is not None:
+            rewrite.replace(op, [value])

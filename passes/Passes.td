@@ -1,0 +1,153 @@
+// The passes that enzyme-opt adds to those of MLIR.
+
+include "PassBase.td"
+
+defvar upstreamOnly = [
+  BoolOption<"dataflow", "dataflow", "No effect: there is one activity analysis.">,
+  BoolOption<"markReadonly", "mark_readonly", "No effect.">];
+
+//===----------------------------------------------------------------------===//
+// Expanding requests
+//===----------------------------------------------------------------------===//
+
+def Expand : ModulePass<"enzyme-expand", "differentiate.expand"> {
+  let summary = "Expand every request and leave only stock MLIR ops";
+  let description = [{
+    Outlines regions, expands derivatives and batches in any nesting, lowers the other enzyme ops
+    and cleans up.
+  }];
+}
+
+def Differentiate : ModulePass<"enzyme", "differentiate.differentiate"> {
+  let summary = "Expand enzyme.fwddiff and enzyme.autodiff";
+  let description = [{
+    Each becomes a call to a new private function: `fwddiffe<f>` or `diffe<f>`, with the width
+    before `<f>` if it is above 1. Equal requests share a function.
+  }];
+  let options = [
+    StringOption<"postpasses", "postpasses", "A pipeline to run on each new derivative.">,
+    BoolOption<"verifyPostPasses", "verify_postpasses", "Verify after each of those.", "true">
+  ] # upstreamOnly;
+}
+
+def Batch : ModulePass<"enzyme-batch", "differentiate.batch"> {
+  let summary = "Expand enzyme.batch";
+  let description = "Each becomes a call to a new private function, `batched_<f>`.";
+}
+
+def Wrap : ModulePass<"enzyme-wrap", "differentiate.wrap"> {
+  let summary = "Differentiate one function, named in the options";
+  let description = [{
+    Operands and results are ordered as for a request, but of the results only an `enzyme_dup` one
+    returns its primal.
+  }];
+  let options = [
+    StringOption<"infn", "infn", "The function to differentiate. Required.">,
+    StringOption<"outfn", "outfn", "A name for the derivative. If empty, it replaces infn.">,
+    StringOption<"mode", "mode", "ForwardMode or ReverseModeCombined.", "ForwardMode">,
+    ListOption<"argTys", "argument_activities", "The activity of each argument.">,
+    ListOption<"retTys", "result_activities", "The activity of each result.">,
+    IntOption<"width", "width", "The number of lanes.", "1">,
+    BoolOption<"strongZero", "strong_zero", "Keep a zero derivative zero against inf and NaN.">,
+    BoolOption<"atomicAdd", "atomic_add", "Add into shadow memory atomically.">
+  ] # upstreamOnly;
+}
+
+def DiffBatch : Pass<"enzyme-diff-batch", "rewrite.merge_requests"> {
+  let summary = "Merge requests with equal primals into one of greater width";
+  let description = [{
+    Applies to requests of width 1 in one block whose callee has no effect on the caller's memory.
+    `enzyme.concat` joins their shadows or seeds, and `enzyme.extract` splits the results.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Regions
+//===----------------------------------------------------------------------===//
+
+def OutlineRegions : ModulePass<"outline-enzyme-regions", "rewrite.outline_regions"> {
+  let summary = "Turn region requests into requests on functions";
+  let description = [{
+    The functions are `<parent>_to_diff<n>` and `<parent>_to_fwddiff<n>`. Values from outside a
+    region become further `enzyme_const` arguments.
+  }];
+}
+
+def InlineRegions : Pass<"inline-enzyme-regions", "rewrite.inline_regions"> {
+  let summary = "Turn requests on functions into region requests";
+  let description = [{
+    A callee stays where it is if it is marked `no_inline`, or holds affine ops, whose symbols
+    need a function around them.
+  }];
+}
+
+def HoistRegions : Pass<"hoist-enzyme-regions", "rewrite.hoist_regions"> {
+  let summary = "Move ops that do not depend on a region request's arguments out of it";
+  let description = "Only ops without memory effects move.";
+}
+
+//===----------------------------------------------------------------------===//
+// Cleaning up and lowering
+//===----------------------------------------------------------------------===//
+
+def RemoveUnnecessaryOps : Pass<"remove-unnecessary-enzyme-ops", "rewrite.remove_unnecessary_ops"> {
+  let summary = "Remove stacks, cells and enzyme.ignore_derivatives";
+  let description = [{
+    Stacks and cells become memrefs. Code that a pending request will differentiate is left alone.
+  }];
+}
+
+def SimplifyMath : Pass<"enzyme-simplify-math", "rewrite.fold_zeros"> {
+  let summary = "Fold arithmetic with zero";
+  let description = [{
+    Sums and differences always fold, whatever that does to the sign of a zero. `0 * x` and `0 / x`
+    fold only under `fastmath<nnan>`.
+  }];
+}
+
+def ToMemRef : ModulePass<"convert-enzyme-to-memref", "lower.to_memref"> {
+  let summary = "Lower stacks, cells, enzyme.read, enzyme.write and enzyme.fill_zero";
+}
+
+def BatchToTensor : Pass<"enzyme-batch-to-tensor", "lower.batch_to_tensor"> {
+  let summary = "Lower enzyme.concat and enzyme.extract";
+}
+
+def LowerBinomial : Pass<"lower-enzyme-binomial-progress", "lower.binomial_progress"> {
+  let summary = "Lower enzyme.binomial_progress";
+}
+
+def LowerAffineAtomics : Pass<"lower-affine-atomic-rmw", "lower.affine_atomics"> {
+  let summary = "Lower enzyme.affine_atomic_rmw";
+}
+
+def FlattenCaches : Pass<"flatten-enzyme-caches", "rewrite.keep"> {
+  let summary = "No effect; accepted for upstream's pipelines";
+}
+
+def LowerToLLVM : ModulePass<"enzyme-lower-to-llvm", "lower.to_llvm"> {
+  let summary = "Expand every request and lower to the LLVM dialect";
+  let description = "This is the CPU back end's lowering, which keeps lanes in SIMD vectors.";
+}
+
+//===----------------------------------------------------------------------===//
+// Reports
+//===----------------------------------------------------------------------===//
+
+def PrintActivity : ModulePass<"print-activity-analysis", "report.print_activity"> {
+  let summary = "Print whether each tagged value is active";
+  let description = [{
+    Prints `"tag": Active` or `"tag": Constant` to standard output for each argument with an
+    `enzyme.tag` and each op with a `tag`. An argument is active unless it has `enzyme.const`.
+  }];
+  let options = [
+    ListOption<"funcs", "functions", "The functions to report on. If empty, all public ones.">,
+    BoolOption<"inactive-args", "inactive_arguments", "Take every argument as constant.">,
+    BoolOption<"infer", "infer", "Report on the callee of each request, with its activities.">,
+    BoolOption<"annotate", "annotate", "Also give tagged ops the attribute enzyme.icv.">,
+    BoolOption<"duplicated-ret", "duplicated_results", "No effect: results count as active.">,
+    BoolOption<"verbose", "verbose", "No effect.">,
+    BoolOption<"relative", "relative", "No effect.">,
+    BoolOption<"dataflow", "dataflow", "No effect: there is one activity analysis.", "true">
+  ];
+}

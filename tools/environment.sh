@@ -1,0 +1,35 @@
+# Sourced by the scripts beside it, from the root of the checkout.
+#
+# `use_environment [EXTRAS]` puts a virtual environment with this package first on PATH, making or
+# updating it if need be. EXTRAS is as for pip, such as "[dev]". The environment is .venv, or
+# $ENZYME_VENV. $PYTHON chooses the interpreter that makes it.
+
+find_python() {
+  local candidate
+  for candidate in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11; do
+    if "$candidate" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' \
+        2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  echo "error: Python 3.11, 3.12 or 3.13 is needed; set PYTHON to one" >&2
+  return 1
+}
+
+use_environment() {
+  local extras=${1:-} venv=${ENZYME_VENV:-$PWD/.venv} python
+  if [ ! -x "$venv/bin/pip" ]; then
+    python=$(find_python)
+    echo "Making a virtual environment in $venv" >&2
+    "$python" -m venv "$venv"
+  fi
+  venv=$(cd "$venv" && pwd)
+  local stamp="$venv/installed$extras.txt" wanted="$PWD $(cksum <pyproject.toml)"
+  if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+    echo "Installing enzyme-mlir$extras" >&2
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".$extras" >&2
+    echo "$wanted" >"$stamp"
+  fi
+  export PATH="$venv/bin:$PATH"
+}
