@@ -64,7 +64,8 @@ _BOOLEAN_FIELDS = {each.name for each in fields(Flags) if isinstance(each.defaul
 
 
 def parse_flags(argv: Sequence[str]) -> Flags:
-    flags, inputs, words = Flags(), [], iter(argv)
+    flags, words = Flags(), iter(argv)
+    inputs: list[str] = []
     for word in words:
         if word == "--":
             inputs += words

@@ -55,8 +55,9 @@ def callee_type(function: ir.Operation) -> ir.FunctionType:
     from mlir.dialects import llvm
 
     def members(text: str) -> list[ir.Type]:
-        struct = llvm.StructType(ir.Type.parse(f"!llvm.struct<({text})>", function.context))
-        return [member.maybe_downcast() for member in struct.body]
+        struct = ir.Type.parse(f"!llvm.struct<({text})>", function.context)
+        body = llvm.StructType(struct).body  # type: ignore[attr-defined]
+        return [member.maybe_downcast() for member in body]
 
     source = Source(str(function.attributes["function_type"]), "<type>", max_depth=None)
     cursor = Cursor(source, len("!llvm.func<"))

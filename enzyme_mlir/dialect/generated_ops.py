@@ -101,11 +101,13 @@ class FwddiffOp(View):
         self.expect_operands(0, or_more=True)
         self.expect_results(0, or_more=True)
         self.expect_regions()
-        _ = self.fn
-        _ = self.activity
-        _ = self.ret_activity
-        _ = self.width
-        _ = self.strong_zero
+        self.expect_attributes(
+            "fn",
+            "activity",
+            "ret_activity",
+            "width",
+            "strong_zero",
+        )
 
 
 class AutodiffOp(View):
@@ -161,12 +163,14 @@ class AutodiffOp(View):
         self.expect_operands(0, or_more=True)
         self.expect_results(0, or_more=True)
         self.expect_regions()
-        _ = self.fn
-        _ = self.activity
-        _ = self.ret_activity
-        _ = self.width
-        _ = self.strong_zero
-        _ = self.atomic_add
+        self.expect_attributes(
+            "fn",
+            "activity",
+            "ret_activity",
+            "width",
+            "strong_zero",
+            "atomic_add",
+        )
 
 
 class BatchOp(View):
@@ -195,8 +199,10 @@ class BatchOp(View):
         self.expect_operands(0, or_more=True)
         self.expect_results(0, or_more=True)
         self.expect_regions()
-        _ = self.fn
-        _ = self.batch_shape
+        self.expect_attributes(
+            "fn",
+            "batch_shape",
+        )
 
 
 class FwddiffRegionOp(View):
@@ -248,11 +254,13 @@ class FwddiffRegionOp(View):
         self.expect_operands(0, or_more=True)
         self.expect_results(0, or_more=True)
         self.expect_regions()
-        _ = self.fn
-        _ = self.activity
-        _ = self.ret_activity
-        _ = self.width
-        _ = self.strong_zero
+        self.expect_attributes(
+            "fn",
+            "activity",
+            "ret_activity",
+            "width",
+            "strong_zero",
+        )
 
 
 class AutodiffRegionOp(View):
@@ -311,12 +319,14 @@ class AutodiffRegionOp(View):
         self.expect_operands(0, or_more=True)
         self.expect_results(0, or_more=True)
         self.expect_regions()
-        _ = self.fn
-        _ = self.activity
-        _ = self.ret_activity
-        _ = self.width
-        _ = self.strong_zero
-        _ = self.atomic_add
+        self.expect_attributes(
+            "fn",
+            "activity",
+            "ret_activity",
+            "width",
+            "strong_zero",
+            "atomic_add",
+        )
 
 
 class JacobianOp(View):
@@ -365,11 +375,13 @@ class JacobianOp(View):
         self.expect_operands(0, or_more=True)
         self.expect_results(0, or_more=True)
         self.expect_regions()
-        _ = self.fn
-        _ = self.activity
-        _ = self.ret_activity
-        _ = self.width
-        _ = self.strong_zero
+        self.expect_attributes(
+            "fn",
+            "activity",
+            "ret_activity",
+            "width",
+            "strong_zero",
+        )
 
 
 class YieldOp(View):
@@ -432,7 +444,9 @@ class BroadcastOp(View):
         self.expect_regions()
         self.expect_type("input", constraints.NUMERIC, self.input)
         self.expect_type("output", constraints.TENSOR, self.output)
-        _ = self.shape
+        self.expect_attributes(
+            "shape",
+        )
 
 
 class ConcatOp(View):
@@ -481,7 +495,9 @@ class ExtractOp(View):
         self.expect_regions()
         self.expect_type("input", constraints.TENSOR, self.input)
         self.expect_type("output", constraints.NUMERIC, self.output)
-        _ = self.index
+        self.expect_attributes(
+            "index",
+        )
 
 
 class ReadOp(View):
@@ -704,10 +720,12 @@ class AtomicRmwOp(View):
         self.expect_regions()
         self.expect_type("memref", constraints.MEMREF, self.memref)
         self.expect_type("indices", constraints.INDEX, *self.indices)
-        _ = self.kind
-        _ = self.fastmath
-        _ = self.alignment
-        _ = self.ordering
+        self.expect_attributes(
+            "kind",
+            "fastmath",
+            "alignment",
+            "ordering",
+        )
 
 
 class AffineAtomicRmwOp(View):
@@ -764,11 +782,13 @@ class AffineAtomicRmwOp(View):
         self.expect_regions()
         self.expect_type("memref", constraints.MEMREF, self.memref)
         self.expect_type("indices", constraints.INDEX, *self.indices)
-        _ = self.kind
-        _ = self.fastmath
-        _ = self.alignment
-        _ = self.map
-        _ = self.ordering
+        self.expect_attributes(
+            "kind",
+            "fastmath",
+            "alignment",
+            "map",
+            "ordering",
+        )
 
 
 class BinomialProgressOp(View):

@@ -47,7 +47,7 @@ class _Reader(Cursor):
             items.append(read())
         return items
 
-    def type(self) -> Span:
+    def type_name(self) -> Span:
         name = self.expect(r"!?[A-Za-z_][\w$.]*", "a type")
         self.accept_group("<")
         return Span(name.start, self.at)
@@ -87,16 +87,18 @@ class _Reader(Cursor):
 
     def read_operands(self) -> None:
         if self.sees("%"):
-            self.emit(*self.typed(self.listed(self.value)), *joined(self.listed(self.type)), ")")
+            self.emit(
+                *self.typed(self.listed(self.value)), *joined(self.listed(self.type_name)), ")"
+            )
         else:
             self.emit("()", *self.attributes(), " : ()")
         self.emit(" -> ()")
 
     def read_cast(self) -> None:
-        self.emit(*self.typed([self.value()]), self.type(), ")")
+        self.emit(*self.typed([self.value()]), self.type_name(), ")")
 
     def read_binary(self) -> None:
-        head, type_ = self.typed(self.listed(self.value)), self.type()
+        head, type_ = self.typed(self.listed(self.value)), self.type_name()
         self.emit(*head, type_, ", ", type_, ") -> ", type_)
 
     def read_extract(self) -> None:

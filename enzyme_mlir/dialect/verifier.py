@@ -69,7 +69,7 @@ def _atomic(view: ops.AtomicRmwOp | ops.AffineAtomicRmwOp) -> None:
         if len(view.map.results) != rank:
             raise invalid(view.op, f"needs one map result for each dimension of {view.memref.type}")
     if len(view.indices) != indices:
-        raise invalid(view.op, f"needs {indices} indices, but has {len(view.indices)}")
+        raise invalid(view.op, f"has {len(view.indices)} indices instead of {indices}")
     numbers = ir.FloatType if view.kind.name.endswith("F") else ir.IntegerType
     if view.kind is not ops.AtomicKind.ASSIGN and not isinstance(types.element(cell), numbers):
         raise invalid(view.op, f"cannot apply {view.kind.name.lower()} to {cell}")

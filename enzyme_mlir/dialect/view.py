@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import difflib
 from typing import ClassVar
 
 from mlir import ir
 
 from enzyme_mlir.dialect.constraints import Constraint
 from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.ir import walk
 
 
 def invalid(op: ir.Operation, message: str) -> Error:
@@ -55,6 +57,15 @@ class View:
             raise invalid(self.op, "takes no region")
         if len(self.op.successors):
             raise invalid(self.op, "takes no successor")
+
+    def expect_attributes(self, *names: str) -> None:
+        """Read each attribute. Others may be present, but for near misses of an absent one."""
+        absent = [name for name in names if name not in self.op.attributes]
+        for other in walk.attributes(self.op):
+            if other not in names and (close := difflib.get_close_matches(other, absent, 1, 0.8)):
+                raise invalid(self.op, f"has no attribute '{other}'; did you mean '{close[0]}'?")
+        for name in names:
+            getattr(self, name)
 
     def expect_type(self, name: str, constraint: Constraint, *values: ir.Value) -> None:
         for value in values:

@@ -101,7 +101,11 @@ def _verifier(operands: list[_Field], results: list[_Field], attrs: list[_Field]
             constraint = f"constraints.{identifier(kind, kind['constraint'])}"
             values = f"{'*' if kind['variadic'] else ''}self.{name}"
             lines.append(f"        self.expect_type({literal(name)}, {constraint}, {values})")
-    return lines + [f"        _ = self.{name}" for name, _ in attrs]
+    if attrs:
+        lines += ["        self.expect_attributes("]
+        lines += [f"            {literal(name)}," for name, _ in attrs]
+        lines += ["        )"]
+    return lines
 
 
 def _default_spelling(kind: Record) -> str:

@@ -27,7 +27,7 @@ def _default(owner: Record, option: Record) -> str:
         return literal(text)
     if kind == "list" and not text:
         return "()"
-    raise owner.error(f"gives '{option['flag']}' the default {text!r}, which is not a {kind}")
+    raise owner.error(f"gives '{option['flag']}' the default {text!r}, which is not of type {kind}")
 
 
 def _options_class(record: Record) -> str:

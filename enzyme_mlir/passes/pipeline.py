@@ -111,8 +111,7 @@ def add_passes(manager: PassManager, pipeline: str) -> None:
     `enzyme_mlir.parse`, or keep the attributes of its enzyme ops out of `<{...}>`.
     """
     elements = parse_pipeline(pipeline)
-    with ir.Context() as scratch:
-        prepare(elements, scratch, "builtin.module")
+    prepare(elements, ir.Context(), "builtin.module")  # Refuses a bad pipeline now, not later.
 
     def run(op: ir.Operation, _: object) -> None:
         op.context.allow_unregistered_dialects = True

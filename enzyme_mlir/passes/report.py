@@ -33,7 +33,9 @@ def _requested(module: ir.Operation) -> Iterator[_Subject]:
 def _constant_arguments(function: ir.Operation, all_of_them: bool) -> set[int]:
     if all_of_them:
         return {i for block in walk.blocks(function)[:1] for i in range(len(block.arguments))}
-    marks = function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else []
+    if "arg_attrs" not in function.attributes:
+        return set()
+    marks = map(ir.DictAttr, ir.ArrayAttr(function.attributes["arg_attrs"]))
     return {position for position, mark in enumerate(marks) if "enzyme.const" in mark}
 
 

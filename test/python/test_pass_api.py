@@ -1,0 +1,68 @@
+"""Our passes in a user's own pass manager, and the values that rewritten programs give."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mlir.passmanager import PassManager
+
+import enzyme_mlir
+from enzyme_mlir import Error, add_passes, parse, to_text
+
+LIT = Path(__file__).parents[1] / "lit" / "passes"
+
+
+def transformed(name: str, pipeline: str) -> str:
+    module = parse((LIT / name).read_bytes(), name)
+    manager = PassManager("builtin.module", module.context)
+    manager.add("canonicalize")
+    add_passes(manager, pipeline)
+    manager.add("cse")
+    manager.run(module.operation)
+    return to_text(module)
+
+
+def test_passes_run_among_the_users_own() -> None:
+    text = transformed("postpasses.mlir", "enzyme,inline,func.func(enzyme-simplify-math)")
+    assert "math.cos" in text
+    assert "fwddiff" not in text
+
+
+def test_a_bad_pipeline_is_refused_when_added() -> None:
+    with pytest.raises(Error, match="unknown pass or option 'enzym'"):
+        add_passes(PassManager("builtin.module", enzyme_mlir.new_context()), "enzym")
+
+
+def test_a_refusal_reaches_the_caller() -> None:
+    with pytest.raises(Error, match=r"stock\.mlir:\d+:\d+: error: remove-dead-values"):
+        transformed("stock.mlir", "remove-dead-values")
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    ["cse", "hoist-enzyme-regions", "outline-enzyme-regions,inline-enzyme-regions,inline"],
+)
+def test_regions_keep_their_value(pipeline: str) -> None:
+    main = enzyme_mlir.compile(transformed("regions.mlir", pipeline))["main"]
+    x, k, loaded = 0.3, 0.2, 1.5
+    assert main(x, k, np.array(loaded)) == pytest.approx(np.cos(x * np.exp(k) * loaded) * x)
+
+
+def test_merged_requests_keep_their_values() -> None:
+    text = transformed("diff-batch.mlir", "enzyme-diff-batch").partition("  memref.global")[0] + "}"
+    program = enzyme_mlir.compile(text)
+    assert program["forward"](3.0, 2.0) == pytest.approx((9, 12, 6 * np.sin(2)))
+    assert program["chained"](3.0, 2.0) == pytest.approx((72, 18))
+
+
+def test_wrap_twice_gives_a_second_derivative() -> None:
+    pipeline = (
+        "enzyme-wrap{infn=f argTys=enzyme_dup,enzyme_const retTys=enzyme_dupnoneed},"
+        "canonicalize,remove-unnecessary-enzyme-ops,enzyme-simplify-math,"
+        "enzyme-wrap{infn=f argTys=enzyme_active,enzyme_const,enzyme_const retTys=enzyme_active"
+        " mode=ReverseModeCombined width=2}"
+    )
+    f = enzyme_mlir.compile(transformed("wrap.mlir", pipeline))["f"]
+    assert f(0.5, 1.0, 3.0, np.array([1.0, 10.0])) == pytest.approx(
+        -np.sin(0.5) * np.array([3, 30])
+    )

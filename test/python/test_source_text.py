@@ -1,0 +1,68 @@
+"""Limits of the reader, and its answer to damaged input: a module or an `Error`, nothing else."""
+
+import os
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from enzyme_mlir import Error, new_context, parse, to_text
+from enzyme_mlir.dialect.io import to_bytecode
+from enzyme_mlir.dialect.source import MAX_DEPTH
+
+MUTATIONS = int(os.environ.get("ENZYME_FUZZ_MUTATIONS", "1500"))
+SAMPLES = sorted((Path(__file__).parents[1] / "lit" / "dialect").glob("*.mlir"))
+
+
+def nested(depth: int) -> str:
+    return "module {\n" * depth + "}\n" * depth
+
+
+def test_nesting_up_to_the_limit() -> None:
+    assert to_text(parse(nested(MAX_DEPTH))).count("module") == MAX_DEPTH
+
+
+@pytest.mark.parametrize("text", [nested(20_000), "!t = " + "tuple<" * 20_000, "#a = " + "[" * 999])
+def test_deeper_nesting_is_refused(text: str) -> None:
+    with pytest.raises(Error, match=f"nesting is deeper than {MAX_DEPTH} levels"):
+        parse(text)
+
+
+def test_explicit_locations_are_kept() -> None:
+    with pytest.raises(Error) as caught:
+        parse('"enzyme.what"() : () -> () loc("model.py":7:3)', "a.mlir")
+    assert caught.value.position == ("model.py", 7, 3)
+
+
+def test_truncated_bytecode() -> None:
+    context = new_context()
+    data = to_bytecode(parse(SAMPLES[-1].read_bytes(), context=context))
+    for length in range(4, len(data), 7):
+        with pytest.raises(Error):
+            parse(data[:length], context=context)
+
+
+def mutated(text: str, rng: random.Random) -> str:
+    tokens = re.findall(r"\s+|[\w.]+|.", text)
+    for _ in range(rng.randint(1, 2)):
+        at = rng.randrange(len(tokens))
+        like = [token for token in tokens if token[:1].isalnum() == tokens[at][:1].isalnum()]
+        tokens[at] = rng.choice(["", rng.choice(like), rng.choice(like), tokens[at] * 2])
+    return "".join(tokens if rng.random() < 0.95 else tokens[:at])
+
+
+def test_mutations_are_refused_or_round_trip() -> None:
+    texts = (re.sub(r"^ *// [A-Za-z].*\n", "", p.read_text("utf-8"), flags=re.M) for p in SAMPLES)
+    parts = [part for text in texts for part in text.split("// -----")]
+    rng, context, accepted = random.Random(0), new_context(), 0
+    for part in rng.choices(parts, [len(part) for part in parts], k=MUTATIONS):
+        text = mutated(part, rng)
+        try:
+            printed = to_text(parse(text, context=context))
+        except Error as error:
+            assert error.position is not None, text
+        else:
+            assert to_text(parse(printed, context=context)) == printed, text
+            accepted += 1
+    assert accepted > 0
