@@ -1,0 +1,1 @@
+"""Back ends: from stock MLIR to code that runs."""

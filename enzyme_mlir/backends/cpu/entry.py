@@ -1,0 +1,193 @@
+"""Entries: the functions through which the runtime calls a program, with one pointer to a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from mlir import ir
+
+from enzyme_mlir.backends.cpu import cells, symbols
+from enzyme_mlir.backends.cpu.copies import IMMUTABLE
+from enzyme_mlir.errors import error_at, position_of
+from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature, Slot
+
+_DTYPES = {
+    "i1": "bool",
+    "index": "int64",
+    "complex<f32>": "complex64",
+    "complex<f64>": "complex128",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"{sign}i{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "s")},
+    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def _dtype(element: ir.Type) -> np.dtype[np.generic] | None:
+    if isinstance(element, ir.BF16Type):
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(_DTYPES[str(element)]) if str(element) in _DTYPES else None
+
+
+def _known(numbers: Sequence[int]) -> tuple[int | None, ...]:
+    return tuple(None if number == types.DYNAMIC else number for number in numbers)
+
+
+def _slot(type_: ir.Type) -> Slot | None:
+    if str(type_) == "!llvm.ptr":
+        return Slot(Kind.POINTER, str(type_), np.dtype(np.uint8))
+    cell = types.cell(type_)
+    vector = tuple(cell.shape) if isinstance(cell, ir.VectorType) else ()
+    element = _dtype(types.element(cell) if vector else cell)
+    if element is None or (vector and (element.kind == "b" or ir.VectorType(cell).scalable)):
+        return None
+    kind, strides = Kind.VECTOR if vector else Kind.SCALAR, None
+    if isinstance(type_, ir.MemRefType):
+        kind = Kind.MEMREF
+        if not types.has_identity_layout(type_):
+            if not isinstance(type_.layout, ir.StridedLayoutAttr):
+                return None
+            strides = _known(types.layout(type_).strides)
+        if type_.memory_space is not None:
+            return None
+    elif types.is_tensor(type_):
+        kind = Kind.TENSOR
+    return Slot(kind, str(type_), element, _known(types.shape(type_)), strides, vector)
+
+
+def _types_of(function: ir.Operation) -> tuple[list[ir.Type], list[ir.Type]]:
+    if function.name == "func.func":
+        type_ = walk.function_type(function)
+        return list(type_.inputs), list(type_.results)
+    returns = walk.named(function, "llvm.return")
+    return list(walk.body(function).arguments.types), [
+        x.type for r in returns[:1] for x in r.operands
+    ]
+
+
+def signature_of(function: ir.Operation) -> Signature:
+    """Describe a function for the runtime, or raise if Python cannot call it."""
+    name, groups = walk.symbol_name(function), []
+    for verb, found in zip(("takes", "returns"), _types_of(function), strict=True):
+        slots = []
+        for type_ in found:
+            slot = _slot(type_)
+            if slot is None or (verb == "returns" and slot.kind is Kind.POINTER):
+                raise error_at(function, f"Python cannot call @{name}, which {verb} {type_}")
+            slots.append(slot)
+        groups.append(tuple(slots))
+    return Signature(name, groups[0], groups[1], position_of(function.location))
+
+
+def build_entry(name: str, function: ir.Operation, signature: Signature) -> ir.Operation:
+    """Build the entry that unpacks a frame, calls `function` and hands over its results."""
+    inputs, outputs = _types_of(function)
+    entry = build.function(name, [ir.Type.parse("!llvm.ptr")], [])
+    del entry.attributes["sym_visibility"]
+    # The execution engine wraps it, and would compile a second copy.
+    entry.attributes["no_inline"] = ir.UnitAttr.get()
+    with ir.InsertionPoint(walk.body(entry)):
+        frame = _Frame(walk.body(entry).arguments[0], signature)
+        operands = list(map(frame.argument, signature.arguments, inputs))
+        call = symbols.call(function, operands, outputs)
+        handed = map(frame.hand_over, signature.results, call.results)
+        returned = [value for value in handed if value is not None]
+        build.op("func.return", returned)
+    type_ = ir.FunctionType.get(walk.function_type(entry).inputs, [x.type for x in returned])
+    entry.attributes["function_type"] = ir.TypeAttr.get(type_)
+    return entry
+
+
+def _advance(pointer: ir.Value, offset: int) -> ir.Value:
+    attributes = {
+        "elem_type": ir.TypeAttr.get(types.integer(8)),
+        "rawConstantIndices": ir.DenseI32ArrayAttr.get([-(1 << 31)]),
+    }
+    distance = build.constant(offset, types.integer(64))
+    return build.value("llvm.getelementptr", [pointer, distance], attributes=attributes)
+
+
+class _Frame:
+    """Builds the accesses to a frame, whose parts must be asked for in order."""
+
+    def __init__(self, pointer: ir.Value, signature: Signature) -> None:
+        self._pointer = pointer
+        self._next_result = signature.scalars_offset
+        self._next_argument = signature.arguments_offset
+
+    def argument(self, slot: Slot, type_: ir.Type) -> ir.Value:
+        offset = self._next_argument
+        self._next_argument += slot.argument_bytes
+        if slot.kind is Kind.SCALAR:
+            return buffers.load(self._cell(self._address(offset), type_), [])
+        if slot.kind is Kind.POINTER:
+            return build.value("llvm.load", [self._address(offset)], type_)
+        if slot.kind is Kind.MEMREF:
+            return self._buffer(offset, slot, type_)
+        buffer = self._buffer(offset, slot, types.memref(types.shape(type_), types.cell(type_)))
+        if slot.kind is Kind.VECTOR:
+            return buffers.load(buffer, [])
+        return build.value("enzyme.read", [buffer], type_, {IMMUTABLE: ir.UnitAttr.get()})
+
+    def hand_over(self, slot: Slot, result: ir.Value) -> ir.Value | None:
+        """Store a result where the caller expects it, or return what the entry must return."""
+        type_ = result.type
+        if slot.is_scalar_result:
+            buffers.write(result, self._cell(self._address(self._next_result), type_))
+            self._next_result += SCALAR_BYTES
+        elif slot.is_output:
+            buffer_type = types.memref(types.shape(type_), types.cell(type_))
+            buffers.write(result, self._buffer(self._next_argument, slot, buffer_type))
+            self._next_argument += slot.argument_bytes
+        elif slot.kind is Kind.VECTOR:
+            buffers.write(result, box := buffers.allocate([], type_))
+            return box
+        else:
+            return result
+        return None
+
+    def _address(self, offset: int) -> ir.Value:
+        return _advance(self._pointer, offset)
+
+    def _word(self, offset: int) -> ir.Value:
+        word = build.value("llvm.load", [self._address(offset)], types.integer(64))
+        return build.cast_integer(word, types.index())
+
+    @staticmethod
+    def _cell(pointer: ir.Value, cell: ir.Type) -> ir.Value:
+        """View the cell at `pointer` as a buffer that has no allocation to free."""
+        descriptor = build.value(
+            "llvm.mlir.zero", [], ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>")
+        )
+        field = {"position": build.i64s([1])}
+        descriptor = build.value("llvm.insertvalue", [descriptor, pointer], attributes=field)
+        return build.value(
+            "builtin.unrealized_conversion_cast", [descriptor], types.memref([], cell)
+        )
+
+    def _buffer(self, offset: int, slot: Slot, type_: ir.Type) -> ir.Value:
+        rank, size = len(slot.shape), slot.dtype.itemsize
+        extents: list[Extent] = [
+            self._word(offset + WORD * (1 + axis)) if extent is None else extent
+            for axis, extent in enumerate(slot.shape)
+        ]
+        layout, strides = types.layout(type_), list[Extent]()
+        for axis in reversed(range(rank)):
+            stride: Extent = layout.strides[axis]
+            if slot.strides is None:
+                stride = cells.multiply(strides[0], extents[axis + 1]) if strides else 1
+            elif stride == types.DYNAMIC:
+                stride = build.arith("divsi", self._word(offset + WORD * (1 + rank + axis)), size)
+            strides.insert(0, stride)
+        # The frame has the address of the first element, whatever offset the type states.
+        start = 0 if layout.offset == types.DYNAMIC else layout.offset
+        pointer = _advance(build.value("llvm.load", [self._address(offset)]), -start * size)
+        known = types.Layout(build.split_extents(strides)[0], start)
+        exact = types.memref(types.shape(type_), types.cell(type_), known)
+        base = self._cell(pointer, types.cell(type_))
+        view = buffers.Slice([start], extents, strides)
+        return buffers.cast(view.apply("memref.reinterpret_cast", [base], exact), type_)

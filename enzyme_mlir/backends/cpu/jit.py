@@ -1,0 +1,236 @@
+"""Compiling the public functions of a module for calls from this process."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+
+from mlir import ir
+from mlir.execution_engine import ExecutionEngine
+
+from enzyme_mlir.analysis.aliasing import NOALIAS, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.backends.cpu import entry, passes, pipeline, symbols
+from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.runtime import support
+from enzyme_mlir.runtime.function import Code, Function
+from enzyme_mlir.runtime.signature import Signature
+
+Expand = Callable[[ir.Operation], None]
+
+
+def copy_of(ops: Iterable[ir.Operation], location: ir.Location) -> ir.Module:
+    """Return a new module that holds copies of `ops`."""
+    module = ir.Module.create(location)
+    with ir.InsertionPoint(module.body):
+        for op in ops:
+            op.clone()
+    return module
+
+
+def public_functions(module: ir.Operation) -> list[ir.Operation]:
+    return [
+        op
+        for op in walk.ops(walk.body(module))
+        if op.name in ("func.func", "llvm.func") and walk.has_body(op) and symbols.is_public(op)
+    ]
+
+
+class Jit:
+    """Lowers a module at once, so that its errors show, and makes machine code on demand.
+
+    The usual code assumes that the buffers of a call are distinct, which spares tapes and lets LLVM
+    vectorize. A call that breaks this gets general code, compiled from the source again.
+    """
+
+    def __init__(self, source: ir.Module, expand: Expand, lock: threading.RLock) -> None:
+        self._source, self._expand, self._lock = source, expand, lock
+        self._signatures: dict[str, Signature] = {}
+        self._refusals: dict[str, Error] = {}
+        self.names: list[str] = []
+        for function in public_functions(source.operation):
+            self.names.append(name := walk.symbol_name(function))
+            try:
+                self._signatures[name] = entry.signature_of(function)
+            except Error as refusal:
+                self._refusals[name] = refusal
+        # State in globals must be one for all calls, so such a module is compiled only once.
+        self._has_state = any(map(_is_variable, walk.ops(source.body)))
+        self._usual = self._lower(general=self._has_state)
+
+    def function(self, name: str) -> Function:
+        if name in self._refusals:
+            raise Error(self._refusals[name].message, self._refusals[name].position)
+        return Function(self._signatures[name], self)
+
+    def code(self, name: str, general: bool) -> Code:
+        with self._lock, self._source.context:
+            lowered = self._general if general and not self._has_state else self._usual
+            return lowered.code(name, alone=not self._has_state)
+
+    def written(self, name: str) -> Collection[int]:
+        with self._lock, self._source.context:
+            return self._written[name]
+
+    @cached_property
+    def _general(self) -> _Lowered:
+        return self._lower(general=True)
+
+    @cached_property
+    def _written(self) -> dict[str, set[int]]:
+        module, functions = self._expanded(general=False)
+        aliasing, written = ModuleAliasing(Symbols(module.operation)), {}
+        for name, function in functions.items():
+            summary = aliasing.summaries[function]
+            changed = [memory for memory in summary.memories if memory.written or summary.opaque]
+            written[name] = {position for memory in changed for position in memory.arguments}
+        return written
+
+    def _expanded(self, general: bool) -> tuple[ir.Module, dict[str, ir.Operation]]:
+        """Return a copy of the source with its requests expanded, and what to call for each name."""
+        module = copy_of(walk.ops(self._source.body), self._source.operation.location)
+        table, used = ir.SymbolTable(module.operation), _references(module.operation)
+        names = {}
+        for name in self._signatures:
+            function = table[name].operation
+            if function.name == "func.func" and (marks := _marks(function, general)) is not None:
+                if name in used:
+                    with build.after(function):
+                        function = function.clone().operation
+                    table.insert(function)
+                function.attributes["arg_attrs"] = marks
+            names[name] = walk.symbol_name(function)
+        self._expand(module.operation)
+        table = ir.SymbolTable(module.operation)
+        return module, {name: table[symbol].operation for name, symbol in names.items()}
+
+    def _lower(self, general: bool) -> _Lowered:
+        with self._source.context, self._source.operation.location:
+            module, functions = self._expanded(general)
+            for op in walk.ops(module.body):
+                if symbols.is_defined(op):
+                    op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+            table, entries = ir.SymbolTable(module.operation), {}
+            for name, function in functions.items():
+                with ir.InsertionPoint(module.body), function.location:
+                    made = entry.build_entry("enzyme.entry", function, self._signatures[name])
+                entries[name] = table.insert(made).value
+            return _Lowered(module, entries, general)
+
+
+def _is_variable(op: ir.Operation) -> bool:
+    return op.name in ("memref.global", "llvm.mlir.global") and "constant" not in op.attributes
+
+
+def _references(module: ir.Operation) -> dict[str, ir.Operation]:
+    """Return an op that refers to each function that anything refers to."""
+    return {
+        attribute.value: op
+        for op in reversed(walk.nested(module))
+        if op.name.startswith(("func.", "enzyme.", "llvm."))
+        for attribute in walk.attributes(op).values()
+        if isinstance(attribute, ir.FlatSymbolRefAttr)
+    }
+
+
+def _marks(function: ir.Operation, general: bool) -> ir.Attribute | None:
+    """Return the argument attributes that the function has as an entry, if they differ."""
+    inputs, given = walk.function_type(function).inputs, function.attributes.get("arg_attrs")
+    old = [ir.DictAttr.get({})] * len(inputs) if given is None else list(ir.ArrayAttr(given))
+    new = []
+    for type_, marks in zip(inputs, old, strict=True):
+        kept = {mark.name: mark.attr for mark in ir.DictAttr(marks) if mark.name != NOALIAS}
+        if types.is_memref(type_) and not general:
+            kept[NOALIAS] = ir.UnitAttr.get()
+        new.append(ir.DictAttr.get(kept))
+    return ir.ArrayAttr.get(new) if new != old else None
+
+
+class _Lowered:
+    """A module in the LLVM dialect, linked to the runtime, and the engines made from it."""
+
+    def __init__(self, module: ir.Module, entries: dict[str, str], general: bool) -> None:
+        self._module, self._entries = module, entries
+        self._engines: dict[str | None, ExecutionEngine] = {}
+        pipeline.lower_to_loops(module.operation)
+        self._checks = _lower_checks(module.operation)
+        pipeline.convert_to_llvm(module.operation, hosted=True)
+        self._imports = _link(module.operation)
+        if general:
+            _allow_negative_strides(module.operation)
+
+    def code(self, name: str, alone: bool) -> Code:
+        """Compile the entry for `name`: `alone`, or in one engine with all the others."""
+        key = name if alone else None
+        if key not in self._engines:
+            module = self._module
+            if alone and len(self._entries) > 1:
+                module = copy_of(walk.ops(module.body), module.operation.location)
+                table = ir.SymbolTable(module.operation)
+                for other in self._entries.keys() - {name}:
+                    table.erase(table[self._entries[other]])
+                passes.run(module.operation, "symbol-dce")
+            self._engines[key] = self._engine(module)
+        address = self._engines[key].raw_lookup(self._entries[name])
+        if not address:
+            raise Error(f"cannot link @{name}: it needs a routine that this process has not loaded")
+        return Code(address, self._checks, self._engines[key])
+
+    def _engine(self, module: ir.Module) -> ExecutionEngine:
+        try:
+            engine = ExecutionEngine(module, opt_level=3, enable_object_dump=False)
+        except RuntimeError as error:
+            raise error_at(module.operation, f"LLVM cannot compile this module: {error}") from None
+        for name in self._imports:
+            engine.raw_register_runtime(name, ctypes.c_void_p(support.support().symbols[name]))
+        return engine
+
+
+def _lower_checks(module: ir.Operation) -> list[Error]:
+    """Make each `cf.assert` leave through the runtime, with its number. Return what they say."""
+    i64, checks = types.integer(64), []
+    marks = {"passthrough": ir.Attribute.parse('["noreturn", "cold"]')}
+    with build.at_start(walk.body(module)):
+        fail = symbols.declare(
+            ir.SymbolTable(module), support.FAIL, ir.FunctionType.get([i64], []), marks
+        )
+
+    def leave() -> list[ir.Value]:
+        return list(build.call(fail, [build.constant(len(checks), i64)]).results)
+
+    for op in walk.named(module, "cf.assert"):
+        checks.append(error_at(op, walk.text(op, "msg")))
+        with build.before(op):
+            build.if_else(op.operands[0], list, leave)
+        op.erase()
+    return checks
+
+
+def _link(module: ir.Operation) -> list[str]:
+    """Return the runtime's functions that `module` needs, having refused a missing symbol."""
+    imports = []
+    for op in walk.ops(walk.body(module)):
+        if op.name not in ("llvm.func", "llvm.mlir.global") or symbols.is_defined(op):
+            continue
+        name = walk.symbol_name(op)
+        if name in (support.ALLOCATE, support.FREE, support.FAIL):
+            imports.append(name)
+        elif not symbols.is_loaded(name) and not name.startswith("llvm."):
+            if (user := _references(module).get(name)) is not None:
+                raise error_at(user, f"@{name} has no body, and no loaded library defines it")
+        if name == support.ALLOCATE:
+            op.attributes["res_attrs"] = ir.Attribute.parse("[{llvm.noalias}]")
+            op.attributes["no_unwind"] = op.attributes["will_return"] = ir.UnitAttr.get()
+    return imports
+
+
+def _allow_negative_strides(module: ir.Operation) -> None:
+    """Take back the promise that MLIR makes for every access: that no index term is negative."""
+    for op in walk.named(module, "llvm.getelementptr", "llvm.mul", "llvm.add"):
+        with build.before(op):
+            kept = walk.attributes(op)
+            kept.pop("noWrapFlags" if op.name == "llvm.getelementptr" else "overflowFlags", None)
+            rewrite.replace(op, [build.value(op.name, list(op.operands), op.result.type, kept)])

@@ -1,0 +1,112 @@
+"""Narrowing a module to the few forms that the later stages handle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.backends.cpu import generic, passes
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
+
+_LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
+
+_DECOMPOSE_SOFTMAX = """
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+    %found = transform.structured.match ops{["linalg.softmax"]} in %root
+        : (!transform.any_op) -> !transform.any_op
+    %parts = transform.structured.decompose_interface %found
+        : (!transform.any_op) -> !transform.any_op
+    transform.yield
+  }
+}
+"""
+
+
+def normalize(module: ir.Operation) -> None:
+    """Leave structured sequential control flow, generic linalg, and of enzyme's ops the accesses."""
+    lower_to_stock(module, LOWERED - _LANE_ACCESSES)
+    raise_lane_ops(module)
+    names = _known_names(module)
+    if "linalg.softmax" in names:
+        _decompose_softmax(module)
+    structure = ["lift-cf-to-scf"] if names & {"cf.br", "cf.cond_br", "cf.switch"} else []
+    passes.run(module, "lower-affine", *structure, "expand-realloc", "linalg-generalize-named-ops")
+    for op in walk.named(module, *_REWRITES):
+        with build.before(op):
+            values = _REWRITES[op.name](op)
+        if values is not None:
+            rewrite.replace(op, values)
+    passes.run(module, "symbol-dce", "canonicalize", "cse")
+
+
+def _known_names(module: ir.Operation) -> set[str]:
+    """Return the names of the ops in `module`, having refused any that MLIR does not know."""
+    examples = {op.name: op for op in reversed(walk.nested(module))}
+    for name, op in examples.items():
+        if name not in _LANE_ACCESSES and not module.context.is_registered_operation(name):
+            hint = "; run --enzyme-expand first" if name.startswith("enzyme.") else ""
+            raise error_at(op, f"the CPU back end cannot compile '{name}'{hint}")
+    return set(examples)
+
+
+def _decompose_softmax(module: ir.Operation) -> None:
+    from mlir.dialects.transform import interpreter
+
+    for op in walk.named(module, "linalg.softmax"):
+        if not len(op.results):
+            source, target = op.operands
+            with build.before(op):
+                operands = [buffers.read(source), buffers.read(target)]
+                on_tensors = build.value(op.name, operands, operands[1].type, walk.attributes(op))
+                buffers.write(on_tensors, target)
+            op.erase()
+    script = ir.Module.parse(_DECOMPOSE_SOFTMAX)
+    interpreter.apply_named_sequence(module, script.body.operations[0], script)
+
+
+def _sequential(op: ir.Operation) -> list[ir.Value]:
+    """Build `scf.parallel` as `scf.for` loops, whose carries may be tensors."""
+    lowers, uppers, steps, inits = walk.segments(op)
+    body = walk.body(op)
+
+    def level(counters: list[ir.Value], totals: list[ir.Value]) -> Sequence[ir.Value]:
+        axis = len(counters)
+        if axis < len(lowers):
+            inner = lambda counter, carries: level([*counters, counter], carries)  # noqa: E731
+            return list(
+                build.for_loop(lowers[axis], uppers[axis], totals, inner, steps[axis]).results
+            )
+        reducers = walk.blocks(walk.terminator(body))
+        parts = zip(reducers, totals, rewrite.move_block(body, counters), strict=True)
+        return [rewrite.move_block(reducer, [total, term])[0] for reducer, total, term in parts]
+
+    return list(level([], inits))
+
+
+def _poison(op: ir.Operation) -> list[ir.Value] | None:
+    type_ = op.result.type
+    if not types.is_tensor(type_):
+        return None
+    extents = [build.index(0) if n == types.DYNAMIC else n for n in types.shape(type_)]
+    return [build.empty(extents, types.cell(type_))]
+
+
+def _map(op: ir.Operation) -> list[ir.Value]:
+    *inputs, output = op.operands
+    body = walk.body(op)
+
+    def apply(elements: list[ir.Value]) -> ir.Value:
+        return rewrite.move_block(body, list(ir.InsertionPoint.current.block.arguments))[0]
+
+    return list(generic.elementwise(inputs, output, apply).results)
+
+
+_REWRITES: dict[str, Callable[[ir.Operation], list[ir.Value] | None]] = {
+    "linalg.map": _map,
+    "scf.parallel": _sequential,
+    "ub.poison": _poison,
+}

@@ -1,0 +1,94 @@
+"""From stock ops and lane accesses to the LLVM dialect."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.backends.cpu import bufferize, loops, maths, passes, placement, symbols
+from enzyme_mlir.backends.cpu.normalize import normalize
+from enzyme_mlir.backends.cpu.registers import keep_in_registers
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import types, walk
+
+
+def lower_to_llvm(module: ir.Operation) -> None:
+    """Lower `module`, whose requests are expanded, to LLVM ops that need only the C library."""
+    with module.context, module.location:
+        lower_to_loops(module)
+        convert_to_llvm(module)
+
+
+def lower_to_loops(module: ir.Operation) -> None:
+    """Leave loops, buffers, vectors and scalars, with every run-time check a `cf.assert`."""
+    symbols.avoid_library_names(module)
+    normalize(module)
+    keep_in_registers(module)
+    if bufferize.has_tensors(module):
+        bufferize.bufferize(module)
+    passes.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
+    loops.plan_loops(module)
+    placement.place_buffers(module)
+    passes.run(module, "convert-linalg-to-loops", "convert-complex-to-standard")
+    maths.lower_math(module)
+
+
+def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
+    """Finish what `lower_to_loops` began. `hosted` code takes its memory from our runtime."""
+    distinct = {}
+    for function in walk.named(module, "func.func"):
+        if walk.has_body(function):
+            distinct[walk.symbol_name(function)] = _distinct_pointers(function)
+    passes.run(
+        module,
+        "func.func(lower-vector-mask,lower-vector-multi-reduction)",
+        "memref-expand",
+        "expand-strided-metadata",
+        "lower-affine",
+        "convert-math-to-funcs",
+        "convert-scf-to-cf",
+        "convert-vector-to-llvm{force-32bit-vector-indices=false}",
+        f"finalize-memref-to-llvm{{use-aligned-alloc use-generic-functions={int(hosted)}}}",
+        "convert-to-llvm",
+        "reconcile-unrealized-casts",
+        "symbol-dce",
+    )
+    _refuse_leftovers(module)
+    for function in walk.ops(walk.body(module)):
+        if function.name == "llvm.func" and walk.has_body(function):
+            _annotate(function, distinct.get(walk.symbol_name(function), []))
+
+
+def _distinct_pointers(function: ir.Operation) -> list[int]:
+    """Return which LLVM arguments will be the data pointers of `llvm.noalias` memrefs."""
+    marks = function.attributes.get("arg_attrs")
+    pointers, position = [], 0
+    for argument, type_ in enumerate(walk.function_type(function).inputs):
+        if types.is_memref(type_):
+            if marks is not None and "llvm.noalias" in ir.DictAttr(ir.ArrayAttr(marks)[argument]):
+                pointers.append(position + 1)
+            position += 3 + 2 * len(types.shape(type_))
+        else:
+            position += 2 if types.is_unranked(type_) else 1
+    return pointers
+
+
+def _annotate(function: ir.Operation, distinct: list[int]) -> None:
+    """Tell LLVM what the conversion leaves out: linkage, alias facts and the vector width."""
+    attributes = function.attributes
+    if not symbols.is_public(function):
+        attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+    if "passthrough" not in attributes:
+        attributes["passthrough"] = ir.Attribute.parse('[["prefer-vector-width", "512"]]')
+    if distinct:
+        marks = [ir.DictAttr.get({})] * len(walk.body(function).arguments)
+        marks = list(ir.ArrayAttr(attributes["arg_attrs"])) if "arg_attrs" in attributes else marks
+        for position in distinct:
+            marks[position] = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
+        attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
+
+
+def _refuse_leftovers(module: ir.Operation) -> None:
+    left = [op for op in walk.nested(module)[1:] if not op.name.startswith("llvm.")]
+    # A cast is only the trace of an op that stayed behind.
+    for op in sorted(left, key=lambda op: op.name.startswith("builtin.")):
+        raise error_at(op, f"the CPU back end cannot compile '{op.name}' on these types")

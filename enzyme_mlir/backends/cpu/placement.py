@@ -1,0 +1,179 @@
+"""Deciding which buffers live on the stack and which on the heap.
+
+A small static buffer whose life ends with its block gets one slot in the function's frame, whether
+it was an `alloca` or an `alloc` with a `dealloc`. Any other `alloca` moves to the heap. So loops
+never grow the stack, and no size overflows it.
+"""
+
+from __future__ import annotations
+
+import math
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+
+ALIGNMENT = 64
+
+_SLOT_BYTES = 16 << 10
+_FRAME_BYTES = 64 << 10
+_RECURSIVE_FRAME_BYTES = 512
+_MAX_BYTES = 2.0**56
+_BRANCHES = frozenset({"scf.if", "scf.index_switch", "scf.execute_region"})
+
+
+def place_buffers(module: ir.Operation) -> None:
+    functions = [f for f in walk.named(module, "func.func", "llvm.func") if walk.has_body(f)]
+    recursive = _recursive(functions, Symbols(module))
+    for function in functions:
+        room = _RECURSIVE_FRAME_BYTES if function in recursive else _FRAME_BYTES
+        for op in sorted(_allocations(function), key=_static_bytes):
+            size = _static_bytes(op)
+            if size <= min(room, _SLOT_BYTES) and _to_stack(op, function):
+                room -= int(size)
+            else:
+                _to_heap(op)
+
+
+def _recursive(functions: list[ir.Operation], symbols: Symbols) -> set[ir.Operation]:
+    """Return the functions that are part of a cycle of calls, or that call into one."""
+    callees = {function: symbols.callees(function) for function in functions}
+    finite: set[ir.Operation] = set()
+    for function in post_order(functions, callees.__getitem__):
+        if finite.issuperset(callees[function]):
+            finite.add(function)
+    reaching = [function for function in functions if function not in finite]
+    return {f for f in reaching if f in post_order(callees[f], callees.__getitem__)}
+
+
+def _allocations(function: ir.Operation) -> list[ir.Operation]:
+    """Return the allocations in `function`, having made each row-major and aligned."""
+    found = []
+    for op in walk.named(function, "memref.alloc", "memref.alloca"):
+        op = op if types.has_identity_layout(op.result.type) else _without_layout(op)
+        given = op.attributes.get("alignment")
+        wanted = ALIGNMENT if _static_bytes(op) >= ALIGNMENT else 16
+        alignment = max(wanted, 0 if given is None else ir.IntegerAttr(given).value)
+        op.attributes["alignment"] = build.i64(alignment)
+        found.append(op)
+    return found
+
+
+def _without_layout(op: ir.Operation) -> ir.Operation:
+    """Replace a strided allocation by a flat one that spans it, and a view."""
+    type_, (sizes, symbols) = op.result.type, walk.segments(op)
+    layout, extents = types.layout(type_), build.join_extents(types.shape(type_), sizes)
+    offset, *strides = build.join_extents([layout.offset, *layout.strides], symbols)
+    with build.before(op):
+        span = build.arith("addi", offset, 1)
+        for extent, stride in zip(extents, strides, strict=True):
+            last = build.arith("maxsi", build.arith("subi", extent, 1), 0)
+            span = build.arith("addi", span, build.arith("muli", last, stride))
+        flat = buffers.allocate([span], types.cell(type_), op.name, like=type_)
+        view = buffers.Slice([offset], extents, strides)
+        rewrite.replace(op, [view.apply("memref.reinterpret_cast", [flat], type_)])
+    return flat.owner.operation
+
+
+def _cell_bytes(cell: ir.Type) -> int:
+    if isinstance(cell, (ir.FloatType, ir.IntegerType)):
+        return -(-cell.width // 8)
+    if isinstance(cell, ir.ComplexType):
+        return 2 * _cell_bytes(cell.element_type)
+    if isinstance(cell, ir.VectorType):
+        return math.prod(cell.shape) * _cell_bytes(cell.element_type)
+    return 8 * (3 + 2 * cell.rank) if isinstance(cell, ir.MemRefType) else 8
+
+
+def _static_bytes(op: ir.Operation) -> float:
+    type_ = op.result.type
+    if types.is_dynamic(type_):
+        return math.inf
+    return math.prod(types.shape(type_)) * _cell_bytes(types.cell(type_))
+
+
+def _release(op: ir.Operation) -> ir.Operation | None:
+    """Return the `dealloc` of the buffer that `op` allocates, if it is in the same block."""
+    views = [op.result]
+    while views:
+        for user in walk.users(views.pop()):
+            if user.name == "memref.dealloc" and user.block == op.block:
+                return user
+            if user.name == "memref.extract_strided_metadata" or (
+                user.name in behaviour.VIEWS and user.name != "arith.select"
+            ):
+                views.append(user.results[0])
+    return None
+
+
+def _to_stack(op: ir.Operation, function: ir.Operation) -> bool:
+    if op.name == "memref.alloc":
+        release = _release(op)
+        if release is None:
+            return False
+        release.erase()
+    elif _may_outlive_iteration(op):
+        return True
+    with build.at_start(walk.body(function)), op.location:
+        slot = build.value("memref.alloca", [], op.result.type, walk.attributes(op))
+    rewrite.replace(op, [slot])
+    return True
+
+
+def _may_outlive_iteration(op: ir.Operation) -> bool:
+    """Whether a `while` loop may carry this `alloca` on: unlike `scf.for`, it is not a scope."""
+    scope = next(parent for parent in walk.ancestors(op) if parent.name not in _BRANCHES)
+    return scope.name == "scf.while" and _escapes(op)
+
+
+def _escapes(op: ir.Operation) -> bool:
+    """Whether a terminator or a store may take the buffer that `op` allocates out of its block."""
+    handles, seen = [op.result], set()
+    while handles:
+        handle = handles.pop()
+        for user in set(walk.users(handle)) - seen:
+            seen.add(user)
+            is_stored = user.name == "memref.store" and user.operands[0] == handle
+            if is_stored or user.name in ("scf.yield", "scf.condition"):
+                return True
+            handles += behaviour.handles(user.results)
+    return False
+
+
+def _to_heap(op: ir.Operation) -> None:
+    if op.name == "memref.alloca":
+        if _may_outlive_iteration(op) or len(op.block.region.blocks) > 1:
+            return
+        if op.parent is not None and op.parent.name in _BRANCHES and _escapes(op):
+            if len(op.operands):
+                return
+            while op.parent is not None and op.parent.name in _BRANCHES:
+                op.move_before(op.parent)
+        with build.before(op):
+            made = build.op(
+                "memref.alloc", list(op.operands), [op.result.type], walk.attributes(op)
+            )
+        with build.before(walk.terminator(op.block)), op.location:
+            buffers.free(made.result)
+        rewrite.replace(op, [made.result])
+        op = made
+    _check(op)
+
+
+def _check(op: ir.Operation) -> None:
+    """Fail at run time, and not later in the dark, if `op` cannot have its memory."""
+    type_, message = op.result.type, "cannot allocate this buffer"
+    f64, i64 = ir.F64Type.get(), types.integer(64)
+    static = math.prod(n for n in types.shape(type_) if n != types.DYNAMIC)
+    with build.before(op):
+        # In floating point, neither a huge product nor a negative extent wraps round.
+        size = build.constant(static * _cell_bytes(types.cell(type_)), f64)
+        for extent in op.operands:
+            factor = build.value("arith.uitofp", [build.cast_integer(extent, i64)], f64)
+            size = build.value("arith.mulf", [size, factor])
+        build.require(build.cmpf("olt", size, build.constant(_MAX_BYTES, f64)), message)
+    with build.after(op):
+        address = build.value("memref.extract_aligned_pointer_as_index", [op.result], types.index())
+        build.require(build.cmpi("ne", address, build.index(0)), message)

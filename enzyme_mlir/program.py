@@ -1,0 +1,121 @@
+"""From MLIR with derivative requests to functions that Python can call."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from mlir import ir
+
+from enzyme_mlir.backends.cpu import emit
+from enzyme_mlir.backends.cpu.jit import Jit, copy_of
+from enzyme_mlir.dialect import io
+from enzyme_mlir.dialect.verifier import enzyme_ops
+from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.ir import walk
+from enzyme_mlir.runtime.function import Function
+from enzyme_mlir.transforms.lower import LOWERED
+
+Source = str | bytes | os.PathLike[str] | ir.Module | ir.Operation | ir.OpView
+
+TARGETS = ("cpu",)
+FORMS = ("mlir", *emit.FORMS)
+
+
+class UnknownFunction(Error, KeyError):
+    """A program has no public function of some name."""
+
+
+class Program(Mapping[str, Function]):
+    """The public functions of a module, by name."""
+
+    def __init__(self, module: ir.Module) -> None:
+        self._module = module
+        self._lock = threading.RLock()
+        self._jits: dict[str, Jit] = {}
+        self._functions: dict[str, Function] = {}
+        with module.context:
+            for scope in walk.named(module.operation, "builtin.module"):
+                own = [op for op in walk.ops(walk.body(scope)) if op.name != "builtin.module"]
+                jit = Jit(copy_of(own, scope.location), _expand, self._lock)
+                for name in self._jits.keys() & jit.names:
+                    raise error_at(scope, f"two modules have a public function @{name}")
+                self._jits.update(dict.fromkeys(jit.names, jit))
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._functions:
+            if name not in self._jits:
+                known = ", ".join(f"@{each}" for each in self) or "none"
+                raise UnknownFunction(f"there is no public function @{name}; there are: {known}")
+            self._functions[name] = self._jits[name].function(name)
+        return self._functions[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._jits
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._jits)
+
+    def __len__(self) -> int:
+        return len(self._jits)
+
+    def __repr__(self) -> str:
+        return f"<enzyme_mlir program of {', '.join(f'@{name}' for name in self) or 'nothing'}>"
+
+    def text(self, form: str = "mlir") -> str:
+        """Return the module as "mlir" with its requests expanded, as "llvm" IR or as "asm"."""
+        if form not in FORMS[:-1]:
+            raise Error(f"a program has no text '{form}'; there are: {', '.join(FORMS[:-1])}")
+        with self._lock:
+            return translate(self._module, form).decode()
+
+
+def compile(source: Source, target: str = "cpu") -> Program:
+    """Expand the requests in MLIR text, bytecode, a file or a module, and compile it.
+
+    A module that is given is not changed. Anything wrong with the program raises `Error` here.
+    """
+    if target not in TARGETS:
+        raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
+    return Program(load(source))
+
+
+def load(source: Source) -> ir.Module:
+    """Return `source` as a verified module in a context of its own."""
+    filename = "<string>"
+    if isinstance(source, os.PathLike):
+        filename = os.fspath(source)
+        try:
+            source = Path(source).read_bytes()
+        except OSError as error:
+            raise Error(f"cannot read '{filename}': {error.strerror}") from None
+    elif isinstance(source, (ir.Module, ir.Operation, ir.OpView)):
+        source = io.to_text(source, generic=True, debug_info=True)
+    elif not isinstance(source, (str, bytes)):
+        raise Error(f"cannot compile a {type(source).__name__}: give text, a path or a module")
+    return io.parse(source, filename, allow_unregistered=True)
+
+
+def translate(module: ir.Module, form: str) -> bytes:
+    """Return `module`, which is not changed, in one of `FORMS`."""
+    scope = module.operation
+    while [op.name for op in walk.ops(walk.body(scope))] == ["builtin.module"]:
+        (scope,) = walk.ops(walk.body(scope))
+    with module.context, scope.location:
+        copy = copy_of(walk.ops(walk.body(scope)), scope.location)
+        _expand(copy.operation)
+        return io.to_text(copy).encode() if form == "mlir" else emit.emit(copy.operation, form)
+
+
+def _expand(module: ir.Operation) -> None:
+    """Expand the requests. The back end does better with the other enzyme ops than without."""
+    if any(op.name not in LOWERED for op in enzyme_ops(module)):
+        from enzyme_mlir.transforms.expand import REQUESTS
+        from enzyme_mlir.transforms.regions import outline_regions
+        from enzyme_mlir.transforms.requests import expand_requests
+
+        with module.location, io.mlir_errors():
+            outline_regions(module)
+            expand_requests(module, REQUESTS)

@@ -1,0 +1,197 @@
+"""Checking Python arguments, and turning them into the fields of a frame."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Slot
+
+Array = NDArray[Any]
+
+_DATA_OFFSET = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
+
+class Mismatch(Exception):
+    """An argument does not fit its slot. The message goes on from the argument's name."""
+
+
+def address_of(array: Array) -> int:
+    """Read the data pointer as NumPy's C API does, ten times faster than `array.ctypes.data`."""
+    return _word_at(id(array) + _DATA_OFFSET).value
+
+
+def bounds(array: Array) -> tuple[int, int]:
+    """Return the first address that `array` touches, and the one after its last."""
+    low = high = address_of(array)
+    if array.flags.forc:
+        return low, low + array.nbytes
+    for extent, stride in zip(array.shape, array.strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high + array.itemsize
+
+
+def field_format(slot: Slot) -> str:
+    """Return the `struct` format of an argument's fields."""
+    if slot.kind is not Kind.SCALAR:
+        return "Q" + "q" * (slot.argument_bytes // WORD - 1)
+    if slot.element == np.float64:
+        return "d8x"
+    return "q8x" if slot.element.kind in "biu" else f"{SCALAR_BYTES}s"
+
+
+def _is_number(value: object, kinds: str) -> bool:
+    """Whether `value` is one number of one of these kinds. NumPy knows bfloat16 as kind V."""
+    if isinstance(value, (np.generic, np.ndarray)):
+        kind = "f" if value.dtype.name == "bfloat16" else value.dtype.kind
+        return value.ndim == 0 and kind in kinds
+    return isinstance(value, (int, float, complex)) and np.dtype(type(value)).kind in kinds
+
+
+def _described(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of {value.dtype} with shape {value.shape}"
+    return type(value).__name__
+
+
+def scalar_encoder(slot: Slot) -> Callable[[Any], object]:
+    """Return the function that gives the one field of a scalar argument."""
+    dtype = slot.element
+    if dtype.kind in "biu":
+        return _integer_encoder(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+    kinds, wanted = ("biufc", "a number") if dtype.kind == "c" else ("biuf", "a real number")
+    is_double, convert = dtype == np.float64, complex if dtype.kind == "c" else float
+
+    def encode(value: Any) -> object:
+        if not isinstance(value, float) and type(value) is not dtype.type:
+            if not _is_number(value, kinds):
+                raise Mismatch(f"must be {wanted}, not {_described(value)}")
+            try:
+                value = convert(value)
+            except OverflowError:
+                raise Mismatch("is too large") from None
+        return value if is_double else np.array(value, dtype).tobytes()
+
+    return encode
+
+
+def _integer_encoder(bits: int) -> Callable[[Any], object]:
+    """MLIR's integers have no sign, so either reading of the bits is in range."""
+    low, high = -(1 << bits - 1), 1 << bits
+
+    def encode(value: Any) -> object:
+        if type(value) is not int:
+            if not _is_number(value, "biu"):
+                raise Mismatch(f"must be an integer, not {_described(value)}")
+            value = int(value)
+        if not low <= value < high:
+            raise Mismatch(f"is {value}, which does not fit")
+        return value - high if value >= 1 << 63 else value
+
+    return encode
+
+
+def as_array(value: object, slot: Slot) -> Array:
+    """Return `value` as an array of the slot's elements. Only a tensor may come as a list."""
+    dtype = slot.element
+    if not isinstance(value, np.ndarray):
+        if slot.kind in (Kind.MEMREF, Kind.POINTER):
+            raise Mismatch(f"must be a NumPy array, not {_described(value)}")
+        value = _converted(value, dtype)
+    if slot.kind is Kind.POINTER:
+        if value.dtype.hasobject:
+            raise Mismatch("must not hold Python objects")
+    elif value.dtype != dtype and not (dtype.kind == "i" and value.dtype == f"u{dtype.itemsize}"):
+        raise Mismatch(f"must have dtype {dtype}, not {value.dtype}")
+    return np.asarray(value)
+
+
+def _converted(value: object, dtype: np.dtype[np.generic]) -> Array:
+    try:
+        array = np.asarray(value)
+        if hasattr(value, "dtype"):
+            return array
+        like = np.float64 if dtype.name == "bfloat16" else dtype
+        if array.size == 0 or np.can_cast(array.dtype, like, "same_kind"):
+            return np.array(value, dtype)
+    except (ValueError, OverflowError):
+        pass
+    raise Mismatch(f"must be an array of {dtype}, not {_described(value)}")
+
+
+def array_checker(slot: Slot) -> Callable[[Any], Array]:
+    """Return the function that gives the array to pass for an argument: a tensor may be copied."""
+    dtype, shape, is_value = slot.dtype, slot.shape, slot.kind in (Kind.TENSOR, Kind.VECTOR)
+    is_pointer, is_row_major = slot.kind is Kind.POINTER, slot.strides is None
+    static_axes = [axis for axis, extent in enumerate(shape) if extent is not None]
+    static_extents = operator.itemgetter(*static_axes) if static_axes else lambda _: ()
+    rank, wanted = len(shape), static_extents(shape)
+
+    def check(value: Any) -> Array:
+        if type(value) is not np.ndarray or (value.dtype is not dtype and not slot.vector):
+            value = as_array(value, slot)
+        if not is_pointer and (value.ndim != rank or static_extents(value.shape) != wanted):
+            raise Mismatch(shape_mismatch(shape, value.shape))
+        flags = value.flags
+        if flags.aligned and flags.c_contiguous and is_row_major:
+            return value
+        if is_value:
+            return np.array(value, order="C")
+        if not flags.aligned:
+            raise Mismatch("must be aligned")
+        if slot.strides is None:
+            raise Mismatch(f"must be C-contiguous, but has strides {value.strides}")
+        _check_strides(value, slot.strides)
+        return value
+
+    return check
+
+
+def shape_mismatch(wanted: tuple[int | None, ...], given: tuple[int, ...]) -> str:
+    return f"must have shape {str(wanted).replace('None', '?')}, not {given}"
+
+
+def _check_strides(array: Array, wanted: tuple[int | None, ...]) -> None:
+    size = array.itemsize
+    for extent, given, stride in zip(array.shape, array.strides, wanted, strict=True):
+        if (
+            extent > 1
+            and array.size
+            and (given % size if stride is None else given - stride * size)
+        ):
+            spelled = ", ".join(f"{size}*?" if x is None else str(x * size) for x in wanted)
+            raise Mismatch(f"must have strides ({spelled}) in bytes, not {array.strides}")
+
+
+def stage_vectors(value: object, slot: Slot) -> tuple[Array, Array]:
+    """Copy an array whose last dimensions are vectors to aligned and padded cells.
+
+    Returns the cells, and a view of them that has the shape of `value`.
+    """
+    array, wanted = as_array(value, slot), (*slot.shape, *slot.vector)
+    if array.ndim != len(wanted) or any(
+        n not in (None, given) for n, given in zip(wanted, array.shape, strict=True)
+    ):
+        raise Mismatch(shape_mismatch(wanted, array.shape))
+    shape, size = array.shape[: len(slot.shape)], slot.dtype.itemsize
+    alignment = slot.padded_vector[-1] * slot.element.itemsize
+    raw = np.zeros(int(np.prod(shape)) * size + alignment, np.uint8)
+    cells = np.ndarray(shape, slot.dtype, raw, -address_of(raw) % alignment)
+    view = unpack_vectors(cells, slot)
+    view[...] = array
+    return cells, view
+
+
+def unpack_vectors(cells: Array, slot: Slot) -> Array:
+    """View an array of vector cells as an array of their elements."""
+    elements = cells[..., np.newaxis].view(slot.element)
+    return elements.reshape(*cells.shape, *slot.padded_vector)[..., : slot.vector[-1]]

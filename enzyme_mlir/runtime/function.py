@@ -1,0 +1,208 @@
+"""A compiled function, callable with Python numbers and NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from itertools import combinations, pairwise
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from enzyme_mlir.errors import Error
+from enzyme_mlir.runtime import arguments, results
+from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
+from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature
+from enzyme_mlir.runtime.support import support
+
+
+class Code(NamedTuple):
+    """The machine code of one entry."""
+
+    address: int
+    checks: Sequence[Error]
+    """What each run-time check says when it fails. They count from 1."""
+    owner: object
+    """Keeps the code in memory."""
+
+
+class Compiler(Protocol):
+    """What a function needs from its back end, each thing at most once and only on demand."""
+
+    def code(self, name: str, general: bool) -> Code:
+        """Compile `name`. Only `general` code may get overlapping arrays or negative strides."""
+
+    def written(self, name: str) -> Collection[int]:
+        """Return the positions of the arguments that `name` may write."""
+
+
+class Function:
+    """Calling it checks the arguments and runs the code with the GIL released."""
+
+    def __init__(self, signature: Signature, compiler: Compiler) -> None:
+        self.signature = signature
+        self._compiler = compiler
+        self._support = support()
+        slots = signature.arguments
+        self._encoders = [
+            (arguments.scalar_encoder if slot.kind is Kind.SCALAR else arguments.array_checker)(
+                slot
+            )
+            for slot in slots
+        ]
+        self._buffers = [k for k, x in enumerate(slots) if x.kind in (Kind.MEMREF, Kind.POINTER)]
+        self._arrays = [k for k, slot in enumerate(slots) if slot.kind is not Kind.SCALAR]
+        self._strided = [k for k, slot in enumerate(slots) if slot.strides is not None]
+        self._staged = [k for k, slot in enumerate(slots) if slot.vector]
+        # From the last to the first, so that an array's fields can take its place in a list.
+        self._expanded = [(k, slots[k].is_plain) for k in reversed(self._arrays)]
+        formats = map(arguments.field_format, [*slots, *signature.outputs])
+        layout = struct.Struct(f"={signature.arguments_offset}x{''.join(formats)}")
+        self._pack = layout.pack_into
+        self._new_frame = ctypes.c_uint64 * (layout.size // WORD)
+        self._outputs = [(slot.shape, slot.dtype) for slot in signature.outputs]
+        self._readers = self._result_readers()
+
+    def __repr__(self) -> str:
+        return f"<enzyme_mlir function {self.signature}>"
+
+    def __call__(self, *given: Any) -> Any:
+        if len(given) != len(self._encoders):
+            wanted = f"{len(self._encoders)} argument{'s' * (len(self._encoders) != 1)}"
+            raise self._error(f"{self.signature} takes {wanted}, but got {len(given)}")
+        return self._call_with_vectors(given) if self._staged else self._call(given)
+
+    def _call(self, given: Sequence[Any]) -> Any:
+        values: list[Any] = []
+        try:
+            for encode, value in zip(self._encoders, given):  # noqa: B905
+                values.append(encode(value))
+        except Mismatch as mismatch:
+            raise self._refusal(len(values), str(mismatch)) from None
+        is_general = self._buffers and self._needs_general_code(values)
+        code = self._general_code if is_general else self._code
+
+        fields = values.copy()
+        for position, is_plain in self._expanded:
+            array = values[position]
+            if is_plain:
+                fields[position] = address_of(array)
+            else:
+                fields[position : position + 1] = address_of(array), *array.shape, *array.strides
+        arrays = []
+        for shape, dtype in self._outputs:
+            arrays.append(output := self._new_output(shape, dtype))
+            fields.append(address_of(output))
+        frame = self._new_frame()
+        self._pack(frame, 0, *fields)
+
+        native, returned = self._support, self.signature.returned
+        arena = native.take_arena()
+        try:
+            run = native.run_and_keep if returned else native.run
+            if failed := run(arena, code.address, frame):
+                raise Error(code.checks[failed - 1].message, code.checks[failed - 1].position)
+            if returned:
+                buffers = [values[position] for position in self._buffers]
+                arrays += results.copy_returned(frame, returned, buffers)
+        finally:
+            if returned:
+                native.release(arena)
+            native.idle.append(arena)
+        if len(self._readers) == 1:
+            return self._readers[0](frame, arrays)
+        return tuple([read(frame, arrays) for read in self._readers]) or None
+
+    def _new_output(self, shape: Any, dtype: Any) -> Array:
+        try:
+            return np.empty(shape, dtype)
+        except (MemoryError, ValueError):
+            raise self._error(f"cannot allocate a result of shape {shape}") from None
+
+    def _result_readers(self) -> list[Callable[[results.Frame, list[Array]], object]]:
+        """Return what gives each result, from the frame or from the outputs and returned arrays."""
+        signature = self.signature
+        outputs = iter(range(len(signature.outputs)))
+        returned = iter(range(len(signature.outputs), len(signature.results)))
+        offsets = iter(range(signature.scalars_offset, signature.arguments_offset, SCALAR_BYTES))
+
+        def scalar(read: Callable[[results.Frame], object]) -> Callable[..., object]:
+            return lambda frame, _: read(frame)
+
+        def array(position: int) -> Callable[..., object]:
+            return lambda _, arrays: arrays[position]
+
+        return [
+            scalar(results.scalar_reader(slot, next(offsets)))
+            if slot.is_scalar_result
+            else array(next(outputs if slot.is_output else returned))
+            for slot in signature.results
+        ]
+
+    def _needs_general_code(self, values: list[Any]) -> bool:
+        """Refuse a read-only buffer that is written, and copy each tensor that a write may reach."""
+        for position in self._buffers:
+            if not values[position].flags.writeable and position in self._written:
+                raise self._refusal(position, "is read-only, and the function may write to it")
+        needed = any(min(values[k].strides, default=0) < 0 for k in self._strided)
+        if len(self._arrays) > 1:
+            spans = sorted([bounds(values[position]) for position in self._arrays])
+            for earlier, later in pairwise(spans):
+                if later[0] < earlier[1]:
+                    return self._resolve_overlaps(values) or needed
+        return needed
+
+    def _resolve_overlaps(self, values: list[Any]) -> bool:
+        """Return whether buffers overlap in a way that matters, having moved the tensors away."""
+        overlap = False
+        for pair in combinations(self._arrays, 2):
+            is_written = pair[0] in self._written or pair[1] in self._written
+            if is_written and np.may_share_memory(values[pair[0]], values[pair[1]]):
+                tensors = [position for position in pair if position not in self._buffers]
+                overlap |= not tensors
+                for position in tensors:
+                    values[position] = values[position].copy()
+        return overlap
+
+    def _call_with_vectors(self, given: Sequence[Any]) -> Any:
+        """Pass aligned copies of the arrays that hold vectors, and copy the buffers back."""
+        values, copies = list(given), {}
+        for position in self._staged:
+            slot, value = self.signature.arguments[position], given[position]
+            try:
+                staged = arguments.stage_vectors(value, slot)
+            except Mismatch as mismatch:
+                raise self._refusal(position, str(mismatch)) from None
+            if slot.kind is Kind.MEMREF:
+                staged[0].flags.writeable = value.flags.writeable
+                for other in (given[k] for k in self._buffers if given[k] is not value):
+                    if self._written and np.may_share_memory(value, other):
+                        raise self._refusal(position, "holds vectors and overlaps another buffer")
+                staged = copies.setdefault(id(value), staged)
+            values[position] = staged[0]
+        result = self._call(values)
+        for position in set(self._staged).intersection(self._buffers):
+            if position in self._written:
+                given[position][...] = copies[id(given[position])][1]
+        return result
+
+    @cached_property
+    def _code(self) -> Code:
+        return self._compiler.code(self.signature.name, general=False)
+
+    @cached_property
+    def _general_code(self) -> Code:
+        return self._compiler.code(self.signature.name, general=True)
+
+    @cached_property
+    def _written(self) -> Collection[int]:
+        return self._compiler.written(self.signature.name)
+
+    def _error(self, message: str) -> Error:
+        return Error(message, self.signature.position)
+
+    def _refusal(self, position: int, reason: str) -> Error:
+        name, type_ = self.signature.name, self.signature.arguments[position].text
+        return self._error(f"argument {position} of @{name} ({type_}) {reason}")

@@ -1,0 +1,341 @@
+"""The native part of the runtime: memory for compiled code, and a way out of it when a check fails.
+
+A call runs in an arena, which lists the blocks that the call has allocated and not freed. When the
+call ends, by returning or by a jump from `fail`, the arena frees them. Freed blocks wait in bins
+by size, so that a tape that is allocated on every call faults its pages in only once.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from functools import cache
+
+from mlir import ir
+from mlir.execution_engine import ExecutionEngine
+from mlir.passmanager import PassManager
+
+CACHE_BYTES = 256 << 20
+"""The most freed memory that one arena keeps."""
+
+FAIL = "_mlir_enzyme_fail"
+ALLOCATE = "_mlir_memref_to_llvm_aligned_alloc"
+FREE = "_mlir_memref_to_llvm_free"
+
+# An arena, in words: the first live block, the bytes in the bins, the failed check, a jump buffer
+# and the bins. A block starts with the next block, the link that points to it, its size and its
+# bin. Its data starts at least 64 bytes in, right after the block's own address.
+_LIVE, _CACHED, _STATUS, _JUMP, _BINS, _WORDS = 0, 1, 2, 8, 136, 648
+_NEXT, _LINK, _SIZE, _BIN = range(4)
+
+_SOURCE = f"""
+!p = !llvm.ptr
+llvm.mlir.global internal @key(0 : i64) : i64
+llvm.func @pthread_key_create(!p, !p) -> i32
+llvm.func @pthread_getspecific(i64) -> !p
+llvm.func @pthread_setspecific(i64, !p) -> i32
+llvm.func @aligned_alloc(i64, i64) -> !p
+llvm.func @free(!p)
+llvm.func @_setjmp(!p) -> i32 attributes {{passthrough = ["returns_twice"]}}
+llvm.func @_longjmp(!p, i32) attributes {{passthrough = ["noreturn"]}}
+
+llvm.func internal @thread_key() -> i64 {{
+  %at = llvm.mlir.addressof @key : !p
+  %key = llvm.load %at : !p -> i64
+  llvm.return %key : i64
+}}
+
+llvm.func internal @current() -> !p {{
+  %key = llvm.call @thread_key() : () -> i64
+  %arena = llvm.call @pthread_getspecific(%key) : (i64) -> !p
+  llvm.return %arena : !p
+}}
+
+llvm.func internal @is_null(%pointer: !p) -> i1 {{
+  %null = llvm.mlir.zero : !p
+  %is = llvm.icmp "eq" %pointer, %null : !p
+  llvm.return %is : i1
+}}
+
+llvm.func internal @link(%list: !p, %block: !p) {{
+  %next = llvm.load %list : !p -> !p
+  %next_at = llvm.getelementptr %block[{_NEXT}] : (!p) -> !p, i64
+  %link_at = llvm.getelementptr %block[{_LINK}] : (!p) -> !p, i64
+  llvm.store %next, %next_at : !p, !p
+  llvm.store %list, %link_at : !p, !p
+  llvm.store %block, %list : !p, !p
+  llvm.call @point_back(%next, %next_at) : (!p, !p) -> ()
+  llvm.return
+}}
+
+llvm.func internal @unlink(%block: !p) {{
+  %next_at = llvm.getelementptr %block[{_NEXT}] : (!p) -> !p, i64
+  %link_at = llvm.getelementptr %block[{_LINK}] : (!p) -> !p, i64
+  %next = llvm.load %next_at : !p -> !p
+  %link = llvm.load %link_at : !p -> !p
+  llvm.store %next, %link : !p, !p
+  llvm.call @point_back(%next, %link) : (!p, !p) -> ()
+  llvm.return
+}}
+
+llvm.func internal @point_back(%block: !p, %link: !p) {{
+  %none = llvm.call @is_null(%block) : (!p) -> i1
+  llvm.cond_br %none, ^done, ^set
+^set:
+  %link_at = llvm.getelementptr %block[{_LINK}] : (!p) -> !p, i64
+  llvm.store %link, %link_at : !p, !p
+  llvm.br ^done
+^done:
+  llvm.return
+}}
+
+// Gives every block in the bins back to the C library.
+llvm.func internal @flush(%arena: !p) attributes {{no_inline}} {{
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %first = arith.constant {_BINS} : i64
+  %end = arith.constant {_WORDS} : i64
+  %cached_at = llvm.getelementptr %arena[{_CACHED}] : (!p) -> !p, i64
+  llvm.store %zero, %cached_at : i64, !p
+  llvm.br ^look(%first : i64)
+^look(%bin: i64):
+  %list = llvm.getelementptr %arena[%bin] : (!p, i64) -> !p, i64
+  %block = llvm.load %list : !p -> !p
+  %empty = llvm.call @is_null(%block) : (!p) -> i1
+  llvm.cond_br %empty, ^advance, ^drop
+^drop:
+  llvm.call @unlink(%block) : (!p) -> ()
+  llvm.call @free(%block) : (!p) -> ()
+  llvm.br ^look(%bin : i64)
+^advance:
+  %following = llvm.add %bin, %one : i64
+  %more = llvm.icmp "ult" %following, %end : i64
+  llvm.cond_br %more, ^look(%following : i64), ^done
+^done:
+  llvm.return
+}}
+
+// Sizes are rounded up to three significant bits, and each such size has a bin.
+llvm.func internal @allocate(%wanted_alignment: i64, %bytes: i64) -> !p {{
+  %c1 = arith.constant 1 : i64
+  %c3 = arith.constant 3 : i64
+  %c6 = arith.constant 6 : i64
+  %c61 = arith.constant 61 : i64
+  %c64 = arith.constant 64 : i64
+  %bins = arith.constant {_BINS} : i64
+  %alignment = arith.maxui %wanted_alignment, %c64 : i64
+  %total = llvm.add %bytes, %alignment : i64
+  %last = llvm.sub %total, %c1 : i64
+  %zeros = math.ctlz %last : i64
+  %excess = llvm.sub %c61, %zeros : i64
+  %shift = arith.maxsi %excess, %c6 : i64
+  %leading = llvm.lshr %last, %shift : i64
+  %steps = llvm.add %leading, %c1 : i64
+  %size = llvm.shl %steps, %shift : i64
+  %row = llvm.shl %shift, %c3 : i64
+  %column = llvm.add %row, %leading : i64
+  %bin = llvm.add %bins, %column : i64
+  %arena = llvm.call @current() : () -> !p
+  %list = llvm.getelementptr %arena[%bin] : (!p, i64) -> !p, i64
+  %kept = llvm.load %list : !p -> !p
+  %empty = llvm.call @is_null(%kept) : (!p) -> i1
+  llvm.cond_br %empty, ^fresh, ^reuse
+^reuse:
+  llvm.call @unlink(%kept) : (!p) -> ()
+  %cached_at = llvm.getelementptr %arena[{_CACHED}] : (!p) -> !p, i64
+  %cached = llvm.load %cached_at : !p -> i64
+  %less = llvm.sub %cached, %size : i64
+  llvm.store %less, %cached_at : i64, !p
+  llvm.br ^hand_out(%kept : !p)
+^fresh:
+  %new = llvm.call @aligned_alloc(%c64, %size) : (i64, i64) -> !p
+  %refused = llvm.call @is_null(%new) : (!p) -> i1
+  llvm.cond_br %refused, ^none, ^label
+^none:
+  llvm.call @flush(%arena) : (!p) -> ()
+  llvm.return %new : !p
+^label:
+  %size_at = llvm.getelementptr %new[{_SIZE}] : (!p) -> !p, i64
+  %bin_at = llvm.getelementptr %new[{_BIN}] : (!p) -> !p, i64
+  llvm.store %size, %size_at : i64, !p
+  llvm.store %bin, %bin_at : i64, !p
+  llvm.br ^hand_out(%new : !p)
+^hand_out(%block: !p):
+  %live = llvm.getelementptr %arena[{_LIVE}] : (!p) -> !p, i64
+  llvm.call @link(%live, %block) : (!p, !p) -> ()
+  %address = llvm.ptrtoint %block : !p to i64
+  %low_bits = llvm.sub %alignment, %c1 : i64
+  %past = llvm.and %address, %low_bits : i64
+  %header = llvm.sub %alignment, %past : i64
+  %data = llvm.getelementptr %block[%header] : (!p, i64) -> !p, i8
+  %block_at = llvm.getelementptr %data[-1] : (!p) -> !p, i64
+  llvm.store %block, %block_at : !p, !p
+  llvm.return %data : !p
+}}
+
+// Moves a live block to its bin. When the bins are full, what they hold makes way.
+llvm.func internal @retire(%arena: !p, %block: !p) {{
+  %limit = arith.constant {CACHE_BYTES} : i64
+  llvm.call @unlink(%block) : (!p) -> ()
+  %size_at = llvm.getelementptr %block[{_SIZE}] : (!p) -> !p, i64
+  %size = llvm.load %size_at : !p -> i64
+  %huge = llvm.icmp "ugt" %size, %limit : i64
+  llvm.cond_br %huge, ^drop, ^weigh
+^drop:
+  llvm.call @free(%block) : (!p) -> ()
+  llvm.return
+^weigh:
+  %cached_at = llvm.getelementptr %arena[{_CACHED}] : (!p) -> !p, i64
+  %cached = llvm.load %cached_at : !p -> i64
+  %sum = llvm.add %cached, %size : i64
+  %full = llvm.icmp "ugt" %sum, %limit : i64
+  llvm.cond_br %full, ^make_way, ^keep(%sum : i64)
+^make_way:
+  llvm.call @flush(%arena) : (!p) -> ()
+  llvm.br ^keep(%size : i64)
+^keep(%now_cached: i64):
+  llvm.store %now_cached, %cached_at : i64, !p
+  %bin_at = llvm.getelementptr %block[{_BIN}] : (!p) -> !p, i64
+  %bin = llvm.load %bin_at : !p -> i64
+  %list = llvm.getelementptr %arena[%bin] : (!p, i64) -> !p, i64
+  llvm.call @link(%list, %block) : (!p, !p) -> ()
+  llvm.return
+}}
+
+// The caller's arrays come with a null allocation, so freeing one does nothing.
+llvm.func internal @deallocate(%data: !p) {{
+  %foreign = llvm.call @is_null(%data) : (!p) -> i1
+  llvm.cond_br %foreign, ^done, ^ours
+^ours:
+  %arena = llvm.call @current() : () -> !p
+  %block_at = llvm.getelementptr %data[-1] : (!p) -> !p, i64
+  %block = llvm.load %block_at : !p -> !p
+  llvm.call @retire(%arena, %block) : (!p, !p) -> ()
+  llvm.br ^done
+^done:
+  llvm.return
+}}
+
+llvm.func internal @release(%arena: !p) {{
+  %live = llvm.getelementptr %arena[{_LIVE}] : (!p) -> !p, i64
+  llvm.br ^look
+^look:
+  %block = llvm.load %live : !p -> !p
+  %none = llvm.call @is_null(%block) : (!p) -> i1
+  llvm.cond_br %none, ^done, ^drop
+^drop:
+  llvm.call @retire(%arena, %block) : (!p, !p) -> ()
+  llvm.br ^look
+^done:
+  llvm.return
+}}
+
+llvm.func internal @fail(%check: i64) {{
+  %one = arith.constant 1 : i32
+  %arena = llvm.call @current() : () -> !p
+  %status_at = llvm.getelementptr %arena[{_STATUS}] : (!p) -> !p, i64
+  llvm.store %check, %status_at : i64, !p
+  %jump = llvm.getelementptr %arena[{_JUMP}] : (!p) -> !p, i64
+  llvm.call @_longjmp(%jump, %one) : (!p, i32) -> ()
+  llvm.unreachable
+}}
+
+// Calls an entry, whose results go to the start of its frame. Returns the failed check, or 0.
+llvm.func internal @run_and_keep(%arena: !p, %entry: !p, %frame: !p) -> i64 {{
+  %zero = arith.constant 0 : i64
+  %three = arith.constant 3 : i64
+  %direct = arith.constant 0 : i32
+  %packed = llvm.alloca %three x !p : (i64) -> !p
+  %results_at = llvm.getelementptr %packed[1] : (!p) -> !p, i64
+  %frame_at = llvm.getelementptr %packed[2] : (!p) -> !p, i64
+  llvm.store %frame_at, %packed : !p, !p
+  llvm.store %frame, %results_at : !p, !p
+  llvm.store %frame, %frame_at : !p, !p
+  %status_at = llvm.getelementptr %arena[{_STATUS}] : (!p) -> !p, i64
+  llvm.store %zero, %status_at : i64, !p
+  %key = llvm.call @thread_key() : () -> i64
+  %outer = llvm.call @current() : () -> !p
+  %entered = llvm.call @pthread_setspecific(%key, %arena) : (i64, !p) -> i32
+  %jump = llvm.getelementptr %arena[{_JUMP}] : (!p) -> !p, i64
+  %way = llvm.call @_setjmp(%jump) : (!p) -> i32
+  %is_direct = llvm.icmp "eq" %way, %direct : i32
+  llvm.cond_br %is_direct, ^call, ^done
+^call:
+  llvm.call %entry(%packed) : !p, (!p) -> ()
+  llvm.br ^done
+^done:
+  %left = llvm.call @pthread_setspecific(%key, %outer) : (i64, !p) -> i32
+  %status = llvm.load %status_at : !p -> i64
+  llvm.return %status : i64
+}}
+
+llvm.func internal @run(%arena: !p, %entry: !p, %frame: !p) -> i64 {{
+  %status = llvm.call @run_and_keep(%arena, %entry, %frame) : (!p, !p, !p) -> i64
+  llvm.call @release(%arena) : (!p) -> ()
+  llvm.return %status : i64
+}}
+"""
+
+_EXPORTS = ("allocate", "deallocate", "fail", "release", "run", "run_and_keep")
+
+
+def _start_function() -> str:
+    """Return a function that makes the thread key and lists the addresses of `_EXPORTS`."""
+    stores = "".join(
+        f"""
+  %{name} = llvm.mlir.addressof @{name} : !p
+  %{name}_at = llvm.getelementptr %table[{position}] : (!p) -> !p, i64
+  llvm.store %{name}, %{name}_at : !p, !p"""
+        for position, name in enumerate(_EXPORTS)
+    )
+    return f"""
+llvm.func @start(%table: !p) {{
+  %key = llvm.mlir.addressof @key : !p
+  %null = llvm.mlir.zero : !p
+  %made = llvm.call @pthread_key_create(%key, %null) : (!p, !p) -> i32{stores}
+  llvm.return
+}}"""
+
+
+Arena = ctypes.Array[ctypes.c_uint64]
+
+
+class Support:
+    """The compiled runtime, and the arenas that no call is using."""
+
+    def __init__(self) -> None:
+        with ir.Context() as context:
+            context.enable_multithreading(False)
+            module = ir.Module.parse(_SOURCE + _start_function())
+            PassManager.parse("builtin.module(convert-to-llvm)").run(module.operation)
+            self._engine = ExecutionEngine(module, opt_level=1, enable_object_dump=False)
+        pointer = ctypes.c_void_p
+        table = (pointer * len(_EXPORTS))()
+        start = ctypes.CFUNCTYPE(None, pointer)(self._engine.raw_lookup("start"))
+        start(ctypes.byref(ctypes.pointer(ctypes.pointer(table))))
+        address = dict(zip(_EXPORTS, table, strict=True))
+        runner = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, pointer)
+        self.run = runner(address["run"])
+        self.run_and_keep = runner(address["run_and_keep"])
+        self.release = ctypes.CFUNCTYPE(None, pointer)(address["release"])
+        self.symbols = {
+            ALLOCATE: address["allocate"],
+            FREE: address["deallocate"],
+            FAIL: address["fail"],
+        }
+        self.idle: list[Arena] = []
+
+    def take_arena(self) -> Arena:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return (ctypes.c_uint64 * _WORDS)()
+
+
+_LOCK = threading.Lock()
+_support = cache(Support)
+
+
+def support() -> Support:
+    with _LOCK:
+        return _support()
