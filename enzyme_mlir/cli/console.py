@@ -20,6 +20,11 @@ class ArgumentParser(argparse.ArgumentParser):
         raise Error(f"{message}; see --help")
 
 
+def printable(path: str) -> str:
+    """Return a path as valid Unicode, which a file name need not be."""
+    return os.fsencode(path).decode(errors="replace")
+
+
 def excerpt(source: str, position: Position) -> str:
     """Return the line at `position` with a caret under its column, or nothing if there is none."""
     lines = source.split("\n", position.line)

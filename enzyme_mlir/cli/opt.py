@@ -11,7 +11,7 @@ from pathlib import Path
 from mlir import ir
 
 from enzyme_mlir import __version__
-from enzyme_mlir.cli.console import excerpt, run_command, write_file
+from enzyme_mlir.cli.console import excerpt, printable, run_command, write_file
 from enzyme_mlir.cli.expectations import mismatches
 from enzyme_mlir.cli.opt_flags import SPLIT_MARKER, Flags, help_text, parse_flags
 from enzyme_mlir.dialect import io
@@ -55,7 +55,7 @@ class _Driver:
 
     def __init__(self, flags: Flags) -> None:
         self.flags = flags
-        self.filename = "<stdin>" if flags.input == "-" else flags.input
+        self.filename = "<stdin>" if flags.input == "-" else printable(flags.input)
         self.seconds: dict[str, float] = {}
         self.diagnostics: list[Diagnostic] = []
         self.context = io.new_context()

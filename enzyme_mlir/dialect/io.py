@@ -8,6 +8,7 @@ from io import BytesIO
 from mlir import ir
 
 from enzyme_mlir.dialect import attributes
+from enzyme_mlir.dialect.bytecode import as_text, is_bytecode
 from enzyme_mlir.dialect.diagnostics import mlir_errors, to_error
 from enzyme_mlir.dialect.generated_ops import Activity
 from enzyme_mlir.dialect.printer import from_generic
@@ -43,10 +44,6 @@ def new_context() -> ir.Context:
     return context
 
 
-def is_bytecode(source: str | bytes) -> bool:
-    return isinstance(source, bytes) and source.startswith(b"ML\xefR")
-
-
 def decode(source: str | bytes, filename: str) -> str:
     """Return the text of a source, which is UTF-8 with or without a byte-order mark."""
     try:
@@ -69,11 +66,10 @@ def parse(
     context = new_context() if context is None else context
     context.allow_unregistered_dialects = True
     from_bytecode = is_bytecode(source)
-    if from_bytecode:
-        # Only as text can the properties of unregistered ops be reached.
-        with mlir_errors(lambda _: None):
-            source = to_text(ir.Module.parse(source, context), generic=True, debug_info=True)
+    if from_bytecode and isinstance(source, bytes):
+        source = as_text(source, filename)
     scanned = Source(decode(source, filename), filename)
+    scanned.check_names()
     if not allow_unregistered:
         _refuse_unknown_dialects(scanned, context)
     generic = to_generic(scanned)

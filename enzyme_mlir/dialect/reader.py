@@ -159,6 +159,6 @@ def to_generic(source: Source) -> Edited:
         if len(op.regions) == 1:
             edits.append(Edit(Span(op.regions[0].end, op.regions[0].end), [", {}"]))
     for name in source.names:
-        if source.text[name.start] != '"':
+        if source.text.startswith("enzyme.", name.start):
             edits += _custom_edits(source, name)
     return Edited(source, edits)

@@ -17,13 +17,15 @@ STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _COMMENT = r"//[^\r\n]*"
 _SPACE = re.compile(rf"(?:\s|{_COMMENT})*")
 _TOKEN = re.compile(
-    rf"""(?P<open>[(\[{{<]) | (?P<close>[)\]}}>]) | -> | {_COMMENT} | @{STRING}
-    | (?P<quoted>{STRING})
+    rf"""(?P<open>[(\[{{<]) | (?P<close>[)\]}}>]) | -> | {_COMMENT} | (?P<quoted>@?{STRING})
     | [!\#](?P<dialect>[A-Za-z_][\w$]*)(?=[.<])
     | (?<![\w$.%@^\#!-])(?P<bare>enzyme\.[\w$.]+)""",
     re.VERBOSE,
 )
 _LIST_TOKEN = re.compile(rf"{STRING}|{_COMMENT}|->|\S")
+_HIGH_ESCAPE = re.compile(r"\\[89A-Fa-f][0-9A-Fa-f]")
+_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2})|\\.")
+_BEFORE_DATA = re.compile(r"(?<!sym_name)(?<!\bfn)(?<!\bloc)(?: = |[(\[]|, )$")
 _OPENERS = {")": "(", "]": "[", "}": "{", ">": "<"}
 
 
@@ -58,7 +60,7 @@ class Source:
         self.filename = filename
         self.group_ends: dict[int, int] = {}
         self.names: list[Span] = []
-        """Strings, and bare words that start with `enzyme.`."""
+        """Strings, quoted symbols, and bare words that start with `enzyme.`."""
         self.dialects: dict[str, int] = {}
         """Where a type or attribute of each dialect first appears."""
         opened: list[int] = []
@@ -80,6 +82,19 @@ class Source:
             opened.pop()
         if opened and self.text[opened[-1]] == _OPENERS[bracket]:
             self.group_ends[opened.pop()] = end
+
+    def check_names(self) -> None:
+        """Refuse a name whose escapes are not UTF-8, which the bindings cannot hand to Python."""
+        for span in self.names if _HIGH_ESCAPE.search(self.text) else ():
+            raw = _ESCAPE.sub(lambda m: bytes.fromhex((m[1] or b"").decode()), self[span].encode())
+            before = self.text[max(span.start - 16, 0) : span.start]
+            is_data = raw.startswith(b'"') and _BEFORE_DATA.search(before)
+            if is_data and not Cursor(self, span.end).sees(r"[(=]|:\d"):
+                continue
+            try:
+                raw.decode()
+            except UnicodeError:
+                raise self.error(span.start, "this name is not valid UTF-8") from None
 
     def __getitem__(self, span: Span) -> str:
         return self.text[span.start : span.end]

@@ -36,11 +36,28 @@ def test_explicit_locations_are_kept() -> None:
 
 
 def test_truncated_bytecode() -> None:
-    context = new_context()
-    data = to_bytecode(parse(SAMPLES[-1].read_bytes(), context=context))
-    for length in range(4, len(data), 7):
-        with pytest.raises(Error):
-            parse(data[:length], context=context)
+    data = to_bytecode(parse(SAMPLES[-1].read_bytes()))
+    for length in (4, len(data) // 2, len(data) - 1):
+        with pytest.raises(Error, match=r"cannot read the bytecode in 'a\.bc'"):
+            parse(data[:length], "a.bc")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r'func.func private @"\FF"()',
+        r'"enzyme.\FF"() : () -> ()',
+        r'func.func private @f() loc("\FF":1:1)',
+        r'func.func private @f() attributes {a, "\FF" = 1}',
+    ],
+)
+def test_names_must_be_utf8(text: str) -> None:
+    with pytest.raises(Error, match="this name is not valid UTF-8"):
+        parse(text)
+
+
+def test_strings_may_hold_any_bytes() -> None:
+    assert r'("\FF\00")' in to_text(parse(r'llvm.mlir.global constant @g("\FF\00")'))
 
 
 def mutated(text: str, rng: random.Random) -> str:
