@@ -22,8 +22,11 @@ def held_type(type_: ir.Type, container: str) -> ir.Type | None:
     if not isinstance(type_, ir.OpaqueType) or type_.dialect_namespace != "enzyme":
         return None
     name, _, rest = type_.data.partition("<")
+    # MLIR aborts when asked to parse an empty text.
+    if name != container or not rest[:-1].strip():
+        return None
     try:
-        return ir.Type.parse(rest[:-1], type_.context) if name == container else None
+        return ir.Type.parse(rest[:-1], type_.context)
     except ir.MLIRError:
         return None
 

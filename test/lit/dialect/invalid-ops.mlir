@@ -158,3 +158,11 @@ func.func @main() {
   %0 = "enzyme.placeholder"() ({}) : () -> f64
   return
 }
+
+// -----
+
+func.func @main() {
+  // expected-error @+1 {{'output' must be !enzyme.Cache<type> or !enzyme.Gradient<type>}}
+  %0 = "enzyme.init"() : () -> !enzyme.Cache<>
+  return
+}
