@@ -10,6 +10,9 @@ from mlir import ir
 from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.ir.build import Extent
 
+LANES_MARK = "enzyme.lanes"
+"""On an allocation: how many of its last dimensions are lanes."""
+
 
 def allocate(
     extents: Sequence[Extent],
@@ -20,6 +23,20 @@ def allocate(
     static, dynamic = build.split_extents(extents)
     type_ = types.memref(static, cell, like=like)
     return build.value(name, dynamic, type_, build.segment_sizes(len(dynamic), 0))
+
+
+def allocate_lanes(
+    lanes: Sequence[Extent],
+    extents: Sequence[Extent],
+    cell: ir.Type,
+    name: str = "memref.alloc",
+) -> ir.Value:
+    """Allocate a buffer of shape `lanes + extents` whose lanes lie innermost in memory."""
+    storage = allocate([*extents, *lanes], cell, name)
+    if lanes:
+        storage.owner.attributes[LANES_MARK] = build.i64(len(lanes))
+    count, rank = len(extents), len(extents) + len(lanes)
+    return transpose(storage, [*range(count, rank), *range(count)])
 
 
 def allocate_like(buffer: ir.Value) -> ir.Value:

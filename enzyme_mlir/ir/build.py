@@ -265,6 +265,10 @@ def function(name: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type]
     return made
 
 
-def call(callee: ir.Operation, operands: Sequence[ir.Value]) -> ir.Operation:
+def call(
+    callee: ir.Operation, operands: Sequence[ir.Value], results: Sequence[ir.Type] | None = None
+) -> ir.Operation:
+    """Build a call. Give `results` if the callee does not have its final type yet."""
+    results = walk.function_type(callee).results if results is None else results
     reference = ir.FlatSymbolRefAttr.get(walk.symbol_name(callee))
-    return op("func.call", operands, walk.function_type(callee).results, {"callee": reference})
+    return op("func.call", operands, results, {"callee": reference})

@@ -106,6 +106,15 @@ def is_dynamic(type_: ir.Type) -> bool:
     return is_unranked(type_) or DYNAMIC in shape(type_)
 
 
+def byte_size(type_: ir.Type) -> int | None:
+    """Return the bytes that a number takes in memory, or None for any other type."""
+    if isinstance(type_, ir.ComplexType):
+        return 2 * (byte_size(type_.element_type) or 0)
+    if isinstance(type_, (ir.FloatType, ir.IntegerType)):
+        return (type_.width + 7) // 8
+    return 8 if isinstance(type_, ir.IndexType) else None
+
+
 def tensor(extents: Sequence[int], cell_type: ir.Type) -> ir.Type:
     return ir.RankedTensorType.get(list(extents), cell_type)
 
@@ -173,6 +182,20 @@ def any_layout(type_: ir.Type) -> ir.Type:
     return memref(extents, cell(type_), Layout([DYNAMIC] * len(extents), DYNAMIC), type_)
 
 
+def with_contents(container: ir.Type, entry: ir.Type) -> ir.Type:
+    """Return a stack or memref type like `container` that holds `entry`."""
+    if isinstance(container, ir.MemRefType):
+        return ir.MemRefType.get(container.shape, entry, container.layout, container.memory_space)
+    return stack_of(entry)
+
+
+def loosened(type_: ir.Type) -> ir.Type:
+    """Return `type_` with any layout allowed for the buffer of numbers that it is or holds."""
+    if holds_handles(type_):
+        return with_contents(type_, loosened(contents(type_)))
+    return any_layout(type_) if is_memref(type_) else type_
+
+
 def with_lanes(type_: ir.Type, lanes: Sequence[int]) -> ir.Type:
     """Return the type of `lanes` values of `type_`, with the lanes as leading dimensions.
 
@@ -181,8 +204,7 @@ def with_lanes(type_: ir.Type, lanes: Sequence[int]) -> ir.Type:
     """
     if is_stack(type_) or holds_handles(type_):
         entry = with_lanes(contents(type_), lanes)
-        entry = any_layout(entry) if is_memref(entry) else entry
-        return stack_of(entry) if is_stack(type_) else memref(shape(type_), entry, like=type_)
+        return with_contents(type_, loosened(entry))
     extents = [*lanes, *shape(type_)]
     if is_memref(type_):
         return memref(extents, cell(type_), like=type_)

@@ -1,0 +1,98 @@
+"""Activity: a value needs a derivative if it depends on an active input and an output needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour, flow
+from enzyme_mlir.analysis.aliasing import Memory
+from enzyme_mlir.analysis.flow import Hidden, Marks, Node
+from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.ir import types, walk
+
+
+class ActivityGraph(flow.Graph):
+    """Edges follow derivatives: none leaves a comparison, a rounding or an inactive call.
+
+    Integers have edges like any value, so a float that hides in one through a bitcast is still seen
+    to be active, and is refused instead of being taken for a constant.
+    """
+
+    def add_op(self, op: ir.Operation) -> None:
+        name = op.name
+        if name in INACTIVE_OPS:
+            return
+        if name == behaviour.SHADOWED or behaviour.SHADOW_MARK in op.attributes:
+            group = [Hidden.SHADOWED, *self.nodes(op.results if name == behaviour.SHADOWED else ())]
+            self.connect(group, group)
+            return
+        if name in behaviour.LOADS or name in behaviour.STORES:
+            made = [*self.nodes(op.results), *self.aliasing.own_effects(op).writes]
+            self.connect([self.node(op.operands[0])], made)
+            return
+        if name in behaviour.VIEWS and types.is_handle(op.result.type):
+            return
+        if name == "func.call":
+            if self.aliasing.module.symbols.is_inactive_call(op):
+                return
+            self.connect(self.nodes(op.operands), [Hidden.OUTSIDE])
+            made = [*self.nodes(op.results), *self.aliasing.own_effects(op).writes]
+            self.connect([Hidden.OUTSIDE], made)
+        super().add_op(op)
+
+
+class Activity:
+    """The active values of a function, given its active arguments and results.
+
+    Memory that the caller has a shadow for is active throughout. Other memory is active as a whole
+    or not at all.
+    """
+
+    def __init__(self, graph: ActivityGraph, marks: Marks) -> None:
+        self.graph = graph
+        self.aliasing = graph.aliasing
+        inputs = [graph.arguments[i] for i in marks.arguments]
+        outputs = [graph.results[i] for i in marks.results]
+        both = [Hidden.SHADOWED, *(x for x in inputs + outputs if isinstance(x, Memory))]
+        # What is written through a handle of unknown origin may be read anywhere.
+        foreign = [memory for memory in self.aliasing.memories() if memory.foreign]
+        self.varied = flow.reachable(graph.successors, inputs + both)
+        self.useful = flow.reachable(graph.predecessors, [*outputs, *both, *foreign])
+        self._nodes: set[Node] = self.varied & self.useful
+        self.values: set[ir.Value] = set()
+        for node in self._nodes:
+            if isinstance(node, Memory):
+                self.values.update(node.values)
+            elif isinstance(node, ir.Value):
+                self.values.add(node)
+
+    def marks_of(self, call: ir.Operation) -> Marks:
+        return Marks.of(call, self.values)
+
+    def positions(self, values: Iterable[ir.Value]) -> tuple[int, ...]:
+        return flow.positions(values, self.values)
+
+    def is_needed(self, op: ir.Operation) -> bool:
+        """Whether `op` itself, leaving its regions aside, has a derivative."""
+        if any(result in self.values for result in op.results):
+            return op.name != "memref.extract_strided_metadata" or walk.is_used(op.results[0])
+        effects = self.aliasing.own_effects(op)
+        if op.name == "func.call":
+            if self.aliasing.module.symbols.is_inactive_call(op):
+                return False
+            if any(types.is_handle(x.type) and x in self.values for x in op.operands):
+                return True
+        return not self._nodes.isdisjoint(effects.writes | effects.frees)
+
+
+def with_ancestors(ops: Iterable[ir.Operation]) -> set[ir.Operation]:
+    found: set[ir.Operation] = set()
+    for op in ops:
+        found.add(op)
+        for parent in walk.ancestors(op):
+            if parent in found:
+                break
+            found.add(parent)
+    return found

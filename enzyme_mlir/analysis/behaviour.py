@@ -1,0 +1,171 @@
+"""What one op does, apart from the ops in its regions and the body of its callee."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.ir import types, walk
+
+ALLOCATIONS = frozenset({"memref.alloc", "memref.alloca", "llvm.alloca", "enzyme.init"})
+"""Ops whose result is memory that nothing else refers to."""
+
+STRIDED_VIEWS = frozenset(
+    {
+        "arith.select",
+        "memref.cast",
+        "memref.collapse_shape",
+        "memref.expand_shape",
+        "memref.subview",
+        "memref.transpose",
+    }
+)
+"""The `VIEWS` that mean the same whatever the strides of their operand."""
+
+VIEWS = STRIDED_VIEWS | {
+    "llvm.getelementptr",
+    "memref.assume_alignment",
+    "memref.memory_space_cast",
+    "memref.reinterpret_cast",
+    "memref.view",
+}
+"""Ops that compute a handle from handles without touching memory."""
+
+SHAPE_QUERIES = frozenset({"memref.dim", "memref.rank", "tensor.dim", "tensor.rank"})
+
+LOADS = frozenset({"memref.load", "enzyme.read", "llvm.load"})
+"""Ops that do nothing but read their first operand."""
+
+STORES = frozenset({"affine.store", "enzyme.write", "llvm.store", "memref.store"})
+"""Ops that do nothing but write their first operand to their second."""
+
+SHADOWED = "enzyme.shadowed"
+SHADOW_MARK = "enzyme.shadow"
+"""Marks the allocation or release of a shadow that reverse mode makes in its forward sweep."""
+UNNEEDED_MARK = "enzyme.unneeded"
+"""Marks a store whose derivative is wanted, and that is erased once it has been differentiated."""
+
+_PURE_DIALECTS = frozenset({"arith", "complex", "index", "math", "tensor", "ub", "vector"})
+_PURE_OPS = frozenset(
+    {
+        *VIEWS,
+        *SHAPE_QUERIES,
+        *ALLOCATIONS,
+        SHADOWED,
+        "affine.apply",
+        "affine.max",
+        "affine.min",
+        "enzyme.binomial_progress",
+        "enzyme.broadcast",
+        "enzyme.concat",
+        "enzyme.extract",
+        "enzyme.ignore_derivatives",
+        "func.return",
+        "llvm.extractvalue",
+        "llvm.icmp",
+        "llvm.insertvalue",
+        "llvm.intr.lifetime.end",
+        "llvm.intr.lifetime.start",
+        "llvm.mlir.constant",
+        "llvm.mlir.poison",
+        "llvm.mlir.undef",
+        "llvm.mlir.zero",
+        "llvm.ptrtoint",
+        "memref.extract_aligned_pointer_as_index",
+        "memref.extract_strided_metadata",
+        "memref.get_global",
+        "memref.prefetch",
+    }
+)
+_READS_ONLY = frozenset(
+    {
+        *LOADS,
+        "affine.load",
+        "vector.expandload",
+        "vector.gather",
+        "vector.load",
+        "vector.maskedload",
+        "vector.transfer_read",
+    }
+)
+_MAY_FAULT = frozenset(
+    {
+        *(f"arith.{name}" for name in "divsi divui remsi remui ceildivsi ceildivui".split()),
+        *(f"index.{name}" for name in "divs divu rems remu ceildivs ceildivu floordivs".split()),
+        "arith.floordivsi",
+    }
+)
+_NO_HIDDEN_STATE = frozenset({"affine", "cf", "enzyme", "linalg", "memref", "scf", "bufferization"})
+
+
+class Access(NamedTuple):
+    """The handles that an op reads, writes and frees. An opaque op may do anything besides."""
+
+    reads: Sequence[ir.Value] = ()
+    writes: Sequence[ir.Value] = ()
+    frees: Sequence[ir.Value] = ()
+    opaque: bool = False
+
+
+NOTHING = Access()
+
+
+def dialect(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def handles(values: Sequence[ir.Value]) -> list[ir.Value]:
+    return [value for value in values if types.is_handle(value.type)]
+
+
+def access(op: ir.Operation) -> Access:
+    """Return what `op` itself does to memory. An unknown op reads and writes all that it can."""
+    name = op.name
+    prefix = dialect(name)
+    if name in _PURE_OPS or prefix == "scf" or (prefix in _PURE_DIALECTS and prefix != "vector"):
+        return NOTHING
+    touched = handles(op.operands)
+    if name in _READS_ONLY:
+        return Access(reads=touched)
+    if name in STORES:
+        return Access(writes=[op.operands[1]])
+    if name == "enzyme.push":
+        return Access(writes=touched[:1])
+    if name == "memref.copy":
+        return Access(reads=touched[:1], writes=touched[1:])
+    if name in ("memref.dealloc", "memref.realloc"):
+        return Access(reads=touched if len(op.results) else (), frees=touched)
+    if prefix == "linalg" and touched and "operandSegmentSizes" in op.attributes:
+        written = handles(walk.segments(op)[1])
+        return Access(reads=() if name == "linalg.fill" else touched, writes=written)
+    known = (
+        prefix in _NO_HIDDEN_STATE and name not in ("enzyme.fwddiff", "enzyme.autodiff", "enzyme.batch")
+    ) or (prefix == "vector" and name != "vector.print")
+    return Access(touched, touched, opaque=not known) if touched or not known else NOTHING
+
+
+def is_pure(op: ir.Operation) -> bool:
+    """Whether `op` gives equal results for equal operands, and does nothing else."""
+    return all(
+        access(inner) is NOTHING and inner.name not in ALLOCATIONS and inner.name != "cf.assert"
+        for inner in (walk.nested(op) if len(op.regions) else (op,))
+    )
+
+
+def is_speculatable(op: ir.Operation) -> bool:
+    """Whether `op` is safe and cheap to run even where the program would not have run it."""
+    for inner in walk.nested(op):
+        name = inner.name
+        if name in _MAY_FAULT:
+            if (walk.constant_int(inner.operands[1]) or 0) <= 0:
+                return False
+        elif dialect(name) not in ("arith", "complex", "index", "math", "ub") and name not in (
+            "enzyme.broadcast",
+            "enzyme.ignore_derivatives",
+            "scf.if",
+            "scf.yield",
+        ):
+            return False
+    return True

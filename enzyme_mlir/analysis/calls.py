@@ -1,0 +1,104 @@
+"""The call graph, and facts about callees that recursion makes depend on each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+from mlir import ir
+
+from enzyme_mlir.ir import walk
+
+T = TypeVar("T")
+
+INACTIVE_MARK = "enzyme_inactive"
+
+
+class Symbols:
+    """Looks up the symbols of a module, and follows calls."""
+
+    def __init__(self, module: ir.Operation) -> None:
+        self.module = module
+        self.table = ir.SymbolTable(module)
+
+    def __getitem__(self, name: str) -> ir.Operation:
+        return self.table[name].operation
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.table
+
+    def callee(self, op: ir.Operation) -> ir.Operation | None:
+        """Return the function that `op` calls, if it is a call and the function has a body."""
+        if op.name != "func.call":
+            return None
+        function = self[walk.text(op, "callee")]
+        return function if walk.has_body(function) else None
+
+    def callees(self, function: ir.Operation) -> list[ir.Operation]:
+        found = map(self.callee, walk.named(function, "func.call"))
+        return list(dict.fromkeys(callee for callee in found if callee is not None))
+
+    def is_inactive_call(self, op: ir.Operation) -> bool:
+        return op.name == "func.call" and (
+            INACTIVE_MARK in op.attributes
+            or INACTIVE_MARK in self[walk.text(op, "callee")].attributes
+        )
+
+
+def post_order(roots: Iterable[T], successors: Callable[[T], Iterable[T]]) -> list[T]:
+    """Return what `roots` reach, each after its successors unless they form a cycle."""
+    order: list[T] = []
+    seen: set[T] = set()
+    path: list[T] = []
+    pending = [iter(roots)]
+    while pending:
+        node = next((node for node in pending[-1] if node not in seen), None)
+        if node is not None:
+            seen.add(node)
+            path.append(node)
+            pending.append(iter(successors(node)))
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
+    return order
+
+
+class Summaries(Generic[T]):
+    """One fact per function, computed from the facts of its callees.
+
+    `summarize` must be monotone: facts start at `nothing` and grow until none changes. A function
+    must not be edited once its fact has been asked for.
+    """
+
+    def __init__(self, symbols: Symbols, nothing: T, summarize: Callable[[ir.Operation], T]):
+        self._symbols = symbols
+        self._nothing = nothing
+        self._summarize = summarize
+        self._facts: dict[str, T] = {}
+
+    def __getitem__(self, function: ir.Operation) -> T:
+        name = walk.symbol_name(function)
+        if name not in self._facts:
+            self._solve(function)
+        return self._facts[name]
+
+    def _solve(self, root: ir.Operation) -> None:
+        callers: dict[ir.Operation, list[ir.Operation]] = {}
+
+        def unsolved(function: ir.Operation) -> list[ir.Operation]:
+            callees = self._symbols.callees(function)
+            callees = [x for x in callees if walk.symbol_name(x) not in self._facts]
+            for callee in callees:
+                callers.setdefault(callee, []).append(function)
+            return callees
+
+        order = post_order([root], unsolved)
+        self._facts.update((walk.symbol_name(function), self._nothing) for function in order)
+        work = dict.fromkeys(reversed(order))
+        while work:
+            function, _ = work.popitem()
+            name, fact = walk.symbol_name(function), self._summarize(function)
+            if fact != self._facts[name]:
+                self._facts[name] = fact
+                work.update(dict.fromkeys(callers.get(function, ())))

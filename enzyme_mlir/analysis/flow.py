@@ -1,0 +1,159 @@
+"""Dependence graphs. Activity and lanes are both questions of reachability in one.
+
+The nodes are values, with one node for all the handles of a memory. Loops need no fixpoint of their
+own, because their carries are cycles in the graph. A call gets the edges of its callee's summary.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import joins
+from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.calls import Summaries
+from enzyme_mlir.ir import types, walk
+
+Node = Hashable
+
+
+class Hidden(Enum):
+    """Nodes that every function shares with its callers, without passing them."""
+
+    SHADOWED = "memory whose shadow is given beside it"
+    OUTSIDE = "what external functions remember between calls"
+    CALL = "the call itself"
+
+
+class Port(NamedTuple):
+    is_result: bool
+    position: int
+
+
+Summary = frozenset[tuple[Port | Hidden, Port | Hidden]]
+
+
+class Marks(NamedTuple):
+    """The arguments and results of a function that are active, or that have lanes."""
+
+    arguments: tuple[int, ...]
+    results: tuple[int, ...]
+
+    @staticmethod
+    def of(call: ir.Operation, marked: Container[ir.Value]) -> Marks:
+        return Marks(positions(call.operands, marked), positions(call.results, marked))
+
+
+def positions(values: Iterable[ir.Value], marked: Container[ir.Value]) -> tuple[int, ...]:
+    return tuple(i for i, value in enumerate(values) if value in marked)
+
+
+def reachable(edges: Mapping[Node, Sequence[Node]], starts: Iterable[Node]) -> set[Node]:
+    seen = set(starts)
+    work = list(seen)
+    while work:
+        for node in edges.get(work.pop(), ()):
+            if node not in seen:
+                seen.add(node)
+                work.append(node)
+    return seen
+
+
+class Graph:
+    """The dependences within one function. Subclasses say what each op adds."""
+
+    def __init__(self, aliasing: Aliasing, summaries: Summaries[Summary]) -> None:
+        self.aliasing = aliasing
+        self.function = aliasing.function
+        self._summaries = summaries
+        self.successors: dict[Node, list[Node]] = {}
+        self.arguments = self.nodes(walk.body(self.function).arguments)
+        self.results = self.nodes(walk.terminator(walk.body(self.function)).operands)
+        for op in aliasing.ops:
+            if op.name in joins.STRUCTURED:
+                self.add_structured(op)
+            elif (callee := aliasing.module.symbols.callee(op)) is not None:
+                self.add_call(op, summaries[callee])
+            else:
+                self.add_op(op)
+
+    @classmethod
+    def summaries(cls, module: ModuleAliasing) -> Summaries[Summary]:
+        table: Summaries[Summary] = Summaries(
+            module.symbols, frozenset(), lambda function: cls(module.of(function), table).summary()
+        )
+        return table
+
+    def uses(self, callee: ir.Operation, hidden: Hidden) -> bool:
+        """Whether `callee`, or what it calls, has an edge from `hidden` to itself."""
+        return (hidden, hidden) in self._summaries[callee]
+
+    def node(self, value: ir.Value) -> Node:
+        return self.aliasing.memory(value) if types.is_handle(value.type) else value
+
+    def nodes(self, values: Iterable[ir.Value]) -> list[Node]:
+        return [self.node(value) for value in values]
+
+    def connect(self, sources: Iterable[Node], targets: Sequence[Node]) -> None:
+        if targets:
+            for source in sources:
+                self.successors.setdefault(source, []).extend(targets)
+
+    @cached_property
+    def predecessors(self) -> dict[Node, list[Node]]:
+        found: dict[Node, list[Node]] = {}
+        for source, targets in self.successors.items():
+            for target in targets:
+                found.setdefault(target, []).append(source)
+        return found
+
+    def add_structured(self, op: ir.Operation) -> None:
+        for join in joins.joins(op):
+            self.connect(self.nodes(use.value for use in join.sources), self.nodes(join.targets))
+
+    def add_call(self, op: ir.Operation, summary: Summary) -> None:
+        ports = _ports(op, self.nodes(op.operands), self.nodes(op.results))
+        for source, target in summary:
+            self.connect([ports[source]], [ports[target]])
+
+    def add_op(self, op: ir.Operation) -> None:
+        """Make all that an op produces depend on all that it is given, its regions included."""
+        given = self.nodes(op.operands)
+        made = [*self.nodes(op.results), *self.aliasing.own_effects(op).writes]
+        for block in walk.blocks(op):
+            if len(block.operations):
+                given += self.nodes(walk.ops(block)[-1].operands)
+            made += self.nodes(block.arguments)
+        self.connect(given, made)
+
+    def summary(self) -> Summary:
+        ports = _ports(self.function, self.arguments, self.results)
+        found = set()
+        for source, start in ports.items():
+            reached = reachable(self.successors, self.successors.get(start, ()))
+            for target, end in ports.items():
+                if end in reached or (end == start and source != target):
+                    if self._can_flow(source, start, target, end):
+                        found.add((source, target))
+        return frozenset(found)
+
+    @staticmethod
+    def _can_flow(source: Port | Hidden, start: Node, target: Port | Hidden, end: Node) -> bool:
+        """A value only enters by an argument and leaves by a result. Memory goes both ways."""
+        if isinstance(source, Port) and source.is_result and isinstance(start, ir.Value):
+            return False
+        return not (isinstance(target, Port) and not target.is_result and isinstance(end, ir.Value))
+
+
+def _ports(
+    call: ir.Operation, arguments: Sequence[Node], results: Sequence[Node]
+) -> dict[Port | Hidden, Node]:
+    ports: dict[Port | Hidden, Node] = {hidden: hidden for hidden in Hidden}
+    ports[Hidden.CALL] = call
+    ports.update((Port(False, i), node) for i, node in enumerate(arguments))
+    ports.update((Port(True, i), node) for i, node in enumerate(results))
+    return ports

@@ -1,0 +1,101 @@
+"""One view of structured control flow: where values from several places meet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.ir import build, types, walk
+
+STRUCTURED = ("scf.for", "scf.while", "scf.if")
+"""The control flow that is left in a normalized function."""
+
+PARALLEL_MARK = "enzyme.parallel"
+"""Marks an `scf.for` that stands for a parallel loop."""
+
+
+class Use(NamedTuple):
+    op: ir.Operation
+    position: int
+
+    @property
+    def value(self) -> ir.Value:
+        return self.op.operands[self.position]
+
+
+class Join(NamedTuple):
+    """Operands that flow to the same block arguments and results, all of one type."""
+
+    sources: list[Use]
+    targets: list[ir.Value]
+
+
+def joins(op: ir.Operation) -> list[Join]:
+    """Return the joins of a `STRUCTURED` op."""
+    bodies = walk.blocks(op)
+    ends = [walk.terminator(block) for block in bodies]
+    results = enumerate(op.results)
+    if op.name == "scf.if":
+        return [Join([Use(end, i) for end in ends], [result]) for i, result in results]
+    if op.name == "scf.for":
+        carries = list(bodies[0].arguments)[1:]
+        return [Join([Use(op, 3 + i), Use(ends[0], i)], [carries[i], x]) for i, x in results]
+    tested = enumerate(bodies[0].arguments)
+    return [
+        *(Join([Use(op, i), Use(ends[1], i)], [carry]) for i, carry in tested),
+        *(Join([Use(ends[0], 1 + i)], [bodies[1].arguments[i], x]) for i, x in results),
+    ]
+
+
+def controls(op: ir.Operation) -> list[ir.Value]:
+    """Return the values that decide which regions of a `STRUCTURED` op run, and how often."""
+    if op.name == "scf.while":
+        return [walk.terminator(walk.body(op)).operands[0]]
+    return list(op.operands)[:3]
+
+
+@dataclass(frozen=True)
+class Range:
+    """The values that the counter of an `scf.for` takes."""
+
+    lower: ir.Value
+    upper: ir.Value
+    step: ir.Value
+    unsigned: bool = False
+
+    @staticmethod
+    def of(loop: ir.Operation) -> Range:
+        lower, upper, step = controls(loop)
+        return Range(lower, upper, step, "unsignedCmp" in loop.attributes)
+
+    def static_count(self) -> int | None:
+        lower, upper, step = map(walk.constant_int, (self.lower, self.upper, self.step))
+        if lower is None or upper is None or step is None or step <= 0:
+            return None
+        if self.unsigned and min(lower, upper) < 0:
+            return None
+        return len(range(lower, upper, step))
+
+    def count(self) -> build.Extent:
+        """Build the number of trips, as an index."""
+        known = self.static_count()
+        if known is not None:
+            return known
+        lower, upper, step = map(self._widen, (self.lower, self.upper, self.step))
+        end = build.arith("maxui" if self.unsigned else "maxsi", upper, lower)
+        return build.arith("ceildivui", build.arith("subi", end, lower), step)
+
+    def trip(self, counter: ir.Value) -> ir.Value:
+        """Build the number of trips before the one with this counter."""
+        distance = build.arith("subi", self._widen(counter), self._widen(self.lower))
+        return build.arith("divui", distance, self._widen(self.step))
+
+    def counter(self, trip: ir.Value) -> ir.Value:
+        """Build the counter of a trip: the converse of `trip`."""
+        distance = build.arith("muli", build.cast_integer(trip, self.lower.type), self.step)
+        return build.arith("addi", self.lower, distance)
+
+    def _widen(self, number: ir.Value) -> ir.Value:
+        return build.cast_integer(number, types.index(), self.unsigned)

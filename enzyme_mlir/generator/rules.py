@@ -1,0 +1,172 @@
+"""Python and a reference page from the derivative rules in TableGen."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from typing import Any, NamedTuple
+
+from enzyme_mlir.generator.records import Dag, Record, Records
+
+_HEADER = '''"""The derivative of each elementwise op, with respect to each of its operands."""
+
+from __future__ import annotations
+
+from mlir.ir import Value
+
+from enzyme_mlir.rules.elementwise import Partials, register
+from enzyme_mlir.transforms.algebra import Algebra
+'''
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+
+
+class Term(NamedTuple):
+    """An expression as Python and as mathematics."""
+
+    code: str
+    formula: str
+    linear: bool = False
+
+
+class _Function:
+    """Turns one expression into the body of a function, naming the steps that nest deeply."""
+
+    def __init__(self, rule: Record) -> None:
+        self.rule = rule
+        self.operands = [name for _, name in rule["operands"].arguments]
+        if None in self.operands or len(set(self.operands)) != len(self.operands):
+            raise rule.error("must give each operand a name of its own, as in (Operands $x, $y)")
+        self.steps: dict[str, str] = {}
+
+    def parameter(self, name: str) -> str:
+        return name if re.fullmatch("[xyzn]|low|high", name) else f"x{self.operands.index(name)}"
+
+    def source(self, name: str, result: Term) -> str:
+        names = ["d", *map(self.parameter, self.operands), "r"]
+        parameters = ", ".join(f"{parameter}: Value" for parameter in names)
+        lines = [f"def {name}(e: Algebra, {parameters}) -> Value:"]
+        lines += [f"    {step} = {code}" for code, step in self.steps.items()]
+        return "\n".join([*lines, f"    return {result.code}"])
+
+    def term(self, value: Any, name: str | None = None) -> Term:
+        if isinstance(value, Dag):
+            return self.call(value)
+        if value is None and name in self.operands:
+            return Term(self.parameter(name), name)
+        if isinstance(value, Record) and value.name in ("Seed", "Result"):
+            return Term("d", "d", True) if value.name == "Seed" else Term("r", "r")
+        if isinstance(value, int):
+            return Term(str(value), str(value))
+        if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", value):
+            if math.isfinite(float(value)):
+                return Term(repr(float(value)), f"{float(value):.6g}")
+        shown = f"${name}" if value is None else getattr(value, "name", repr(value))
+        raise self.rule.error(f"uses {shown}, which is not an operand, a number, Seed or Result")
+
+    def call(self, dag: Dag) -> Term:
+        helper = dag.operator
+        arguments = [self.term(*argument) for argument in dag.arguments]
+        if helper.name == "Just" and len(arguments) == 1:
+            return arguments[0]
+        if not helper.is_a("Helper") or not helper["method"].isidentifier():
+            raise self.rule.error(f"calls '{helper.name}', which is not a Helper or an Op")
+        linear = [i for i, argument in enumerate(arguments) if argument.linear]
+        if linear:
+            self.check_linear(helper, arguments, linear)
+        method = helper["linearMethod" if linear else "method"]
+        if not method.isidentifier():
+            raise self.rule.error(f"calls '{helper.name}', whose method is not a name")
+        if method == "times" and linear == [1]:
+            arguments.reverse()
+        codes = [self.named(argument.code) for argument in arguments]
+        if helper.is_a("Op"):
+            codes.insert(0, json.dumps(helper["opName"], ensure_ascii=False))
+        return Term(f"e.{method}({', '.join(codes)})", _formula(helper, arguments), bool(linear))
+
+    def check_linear(self, helper: Record, arguments: list[Term], linear: list[int]) -> None:
+        allowed = helper["linearIn"]
+        others = [x for i, x in enumerate(arguments) if i in allowed and i not in linear]
+        fits = all(x.code == "0" for x in others) if helper["additive"] else len(linear) == 1
+        if not fits or not set(linear) <= set(allowed):
+            raise self.rule.error("has an expression that is not linear in Seed")
+
+    def named(self, code: str) -> str:
+        if "(" not in code:
+            return code
+        return self.steps.setdefault(code, f"t{len(self.steps)}")
+
+
+def _formula(helper: Record, arguments: list[Term]) -> str:
+    method, parts = helper["method"], [argument.formula for argument in arguments]
+    if method in _INFIX:
+        return "(" + f" {_INFIX[method]} ".join(parts) + ")"
+    if method == "neg":
+        return f"-{parts[0]}"
+    name = helper["opName"].partition(".")[2] if helper.is_a("Op") else method
+    return f"{name}({', '.join(map(_bare, parts))})"
+
+
+def _bare(formula: str) -> str:
+    return formula[1:-1] if formula.startswith("(") else formula
+
+
+def _expressions(rule: Record, field: str) -> list[tuple[_Function, Term] | None]:
+    """Return each operand's expression, or None where it is Zero."""
+    if len(rule[field]) != len(rule["operands"].arguments):
+        raise rule.error(f"needs one expression in '{field}' for each operand")
+    found: list[tuple[_Function, Term] | None] = []
+    for dag in rule[field]:
+        if dag.operator.name == "Zero":
+            found.append(None)
+            continue
+        function = _Function(rule)
+        term = function.term(dag)
+        if not term.linear:
+            raise rule.error("has an expression that does not use Seed; write (Zero) for none")
+        found.append((function, term))
+    return found
+
+
+def python(records: Records) -> str:
+    chunks = [_HEADER.rstrip()]
+    for rule in records.of("Elementwise"):
+        stem = re.sub(r"\W", "_", rule["opName"], flags=re.ASCII)
+        arguments = []
+        for field in ("partials", "adjoints") if rule.is_a("Transposed") else ("partials",):
+            names = []
+            for position, expression in enumerate(_expressions(rule, field)):
+                names.append(f"_{stem}_{field[:-1]}_{position}" if expression else "None")
+                if expression:
+                    chunks.append(expression[0].source(names[-1], expression[1]))
+            arguments.append(f"[{', '.join(names)}]")
+        if rule.is_a("Holomorphic"):
+            arguments.append("holomorphic=True")
+        name = json.dumps(rule["opName"], ensure_ascii=False)
+        chunks.append(f"register({name}, Partials({', '.join(arguments)}))")
+    return "\n\n\n".join(chunks) + "\n"
+
+
+def inactive(records: Records) -> str:
+    names = sorted(record["opName"] for record in records.of("Inactive"))
+    lines = "".join(f"    {json.dumps(name, ensure_ascii=False)},\n" for name in names)
+    return f'"""The ops through which no derivative flows."""\n\nINACTIVE_OPS = {{\n{lines}}}\n'
+
+
+def reference(records: Records) -> str:
+    lines = [
+        "# Elementwise derivative rules",
+        "",
+        "Each formula is the change in the result `r` when one operand changes by `d`.",
+        "",
+        "| Op | Operand | Change in the result |",
+        "|---|---|---|",
+    ]
+    for rule in sorted(records.of("Elementwise"), key=lambda rule: rule["opName"]):
+        operands = [name for _, name in rule["operands"].arguments]
+        for operand, expression in zip(operands, _expressions(rule, "partials"), strict=True):
+            formula = _bare(expression[1].formula) if expression else "0"
+            lines.append(f"| `{rule['opName']}({', '.join(operands)})` | `{operand}` | `{formula}` |")
+    names = sorted(f"`{record['opName']}`" for record in records.of("Inactive"))
+    return "\n".join([*lines, "", "## Ops with a zero derivative", "", ", ".join(names)]) + "\n"

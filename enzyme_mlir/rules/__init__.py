@@ -1,0 +1,15 @@
+"""The rules of each dialect. Importing this package fills the tables in `transforms.registry`."""
+
+from enzyme_mlir.rules import (  # noqa: F401
+    calls,
+    checkpoints,
+    elementwise,
+    generated_partials,
+    libm,
+    memory,
+    memref_expansions,
+    scf,
+    scf_expansions,
+    stacks,
+    views,
+)

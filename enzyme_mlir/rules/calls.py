@@ -1,0 +1,59 @@
+"""Calls that were not inlined. Each transform calls a variant of the callee."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.rules import checkpoints
+from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.forward import Forward
+from enzyme_mlir.transforms.lifetimes import REPLAY_MARK
+from enzyme_mlir.transforms.reverse import Ports, Reverse
+from enzyme_mlir.transforms.workspace import retarget
+
+
+@registry.forward("func.call")
+def _call_forward(f: Forward, op: ir.Operation) -> None:
+    if f.mode.handles_only and f.workspace.symbols.callee(op) is None:
+        return
+    callee, marks = f.callee(op), f.activity.marks_of(op)
+    shadowed = f.mode.shadowed(callee, marks)
+    retarget(op, f.mode.variant(callee, marks))
+    with build.before(op):
+        shadows = [f.dense(op.operands[position]) for position in shadowed.arguments]
+    f.extend(op, shadows, shadowed.results)
+
+
+@registry.reverse("func.call")
+def _call_reverse(r: Reverse, op: ir.Operation) -> None:
+    if REPLAY_MARK in op.attributes:
+        checkpoints.reverse_loop(r, op)
+        return
+    callee, marks, operands = r.callee(op), r.activity.marks_of(op), list(op.operands)
+    stable = [
+        position
+        for position, operand in enumerate(operands)
+        if types.is_handle(operand.type) and r.lifetimes.is_intact(operand, op)
+    ]
+    for position in stable:
+        r.lifetimes.keep(operands[position])
+    ports, sweeps = Ports.of(callee, marks), r.mode.split(callee, marks, stable)
+    retarget(op, sweeps.forward)
+    given = [operands[position] for position in stable]
+    given += [r.shadow(operands[position]) for position in ports.shadows]
+    given += [r.take_dense(op.results[position]) for position in ports.seeds]
+    call = build.call(sweeps.reverse, given)
+    r.sweeps.calls.append((op, call, sweeps))
+    r.add_all([operands[position] for position in ports.gradients], list(call.results))
+
+
+@registry.batch("func.call")
+def _batch_call(b: Batch, op: ir.Operation) -> None:
+    callee = b.mode.workspace.symbols[walk.text(op, "callee")]
+    if b.diverges(op) or not walk.has_body(callee):
+        b.lane_by_lane(op)
+    else:
+        retarget(op, b.mode.variant(callee, b.marks_of(op)))
+        b.retype(op.results)

@@ -1,0 +1,144 @@
+"""Elementwise ops. The formulas are in `tblgen/`; this turns each into the rules of both modes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.ir import build, linalg, rewrite, types, walk
+from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms.algebra import zero_like
+from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.forward import Forward
+from enzyme_mlir.transforms.reverse import Reverse
+
+Formula = Callable[..., ir.Value]
+"""Takes an `Algebra`, a derivative, the operands of the op and its result."""
+
+
+@dataclass(frozen=True)
+class Partials:
+    """The formulas of one op, by operand. None is a derivative of zero."""
+
+    tangents: Sequence[Formula | None]
+    adjoints: Sequence[Formula | None] | None = None
+    holomorphic: bool = False
+
+    def forward(self, f: Forward, op: ir.Operation) -> None:
+        operands, result, terms = list(op.operands), op.result, []
+        for operand, formula in zip(operands, self.tangents, strict=True):
+            shadow = f.shadow(operand)
+            if shadow is not None and formula is not None:
+                terms.append(f.algebra.convert(formula(f.algebra, shadow, *operands, result), result))
+        f.set_shadow(result, f.algebra.total(terms))
+
+    def reverse(self, r: Reverse, op: ir.Operation) -> None:
+        operands, result, algebra = list(op.operands), op.result, r.algebra
+        seed = r.take_dense(result)
+        seed = algebra.conj(seed) if self.holomorphic else seed
+        for operand, formula in zip(operands, self.adjoints or self.tangents, strict=True):
+            if formula is not None and r.is_active(operand):
+                term = algebra.convert(formula(algebra, seed, *operands, result), operand)
+                r.add(operand, algebra.conj(term) if self.holomorphic else term)
+
+
+def register(name: str, partials: Partials) -> None:
+    registry.forward[name] = partials.forward
+    registry.reverse[name] = partials.reverse
+
+
+@registry.forward("arith.select")
+def _select_forward(f: Forward, op: ir.Operation) -> None:
+    if f.shadow(op.operands[1]) is not None or f.shadow(op.operands[2]) is not None:
+        f.repeat(op, [1, 2])
+
+
+@registry.reverse("arith.select")
+def _select_reverse(r: Reverse, op: ir.Operation) -> None:
+    condition, first, second = op.operands
+    seed = r.take_dense(op.result)
+    zero = zero_like(seed)
+    if r.is_active(first):
+        r.add(first, build.select(condition, seed, zero))
+    if r.is_active(second):
+        r.add(second, build.select(condition, zero, seed))
+
+
+@registry.expansion("math.sincos")
+def _sincos(_: Symbols, op: ir.Operation) -> bool:
+    operands, flags = list(op.operands), walk.attributes(op)
+    rewrite.replace(op, [build.value(x, operands, None, flags) for x in ("math.sin", "math.cos")])
+    return True
+
+
+@registry.batch("arith.*", "math.*")
+def _batch_elementwise(b: Batch, op: ir.Operation) -> None:
+    kinds = [b.single_type(value) for value in [*op.operands, *op.results]]
+    if any(isinstance(types.cell(kind), (ir.ComplexType, ir.VectorType)) for kind in kinds):
+        batch_cells(b, op)
+    else:
+        b.widen_operands(op, range(len(op.operands)))
+        b.retype(op.results)
+
+
+@registry.batch("complex.*", "index.*")
+def batch_cells(b: Batch, op: ir.Operation) -> None:
+    """Batch a pure op that does not take tensors of its operands, as a `linalg.generic` of it."""
+    if not behaviour.is_pure(op):
+        b.lane_by_lane(op)
+        return
+    mapped = [x for x in dict.fromkeys(op.operands) if b.has_lanes(x) or types.is_tensor(x.type)]
+    cells = [types.cell(type_) for type_ in op.results.types]
+
+    def body(arguments: list[ir.Value]) -> list[ir.Value]:
+        values = dict(zip(mapped, arguments, strict=True))
+        operands = [values.get(operand, operand) for operand in op.operands]
+        return list(build.op(op.name, operands, cells, walk.attributes(op)).results)
+
+    b.replace(op, linalg.map_cells([b.widen(value) for value in mapped], cells, body))
+
+
+@registry.batch("arith.select")
+def _batch_select(b: Batch, op: ir.Operation) -> None:
+    condition = op.operands[0]
+    kind = b.single_type(condition)
+    if isinstance(types.cell(kind), ir.VectorType):
+        batch_cells(b, op)
+        return
+    whole = not types.is_tensor(kind)
+    b.widen_operands(op, [1, 2] if whole else [0, 1, 2])
+    if whole and b.has_lanes(condition) and types.shape(op.result.type):
+        op.operands[0] = linalg.spread(condition, build.dims(op.operands[1]), [0])
+    b.retype(op.results)
+
+
+@registry.batch("enzyme.ignore_derivatives", "ub.poison")
+def _batch_unchanged(b: Batch, op: ir.Operation) -> None:
+    b.retype(op.results)
+
+
+@registry.forward("enzyme.broadcast")
+def _broadcast_forward(f: Forward, op: ir.Operation) -> None:
+    if f.shadow(op.operands[0]) is not None:
+        f.repeat(op, [0])
+
+
+@registry.reverse("enzyme.broadcast")
+def _broadcast_reverse(r: Reverse, op: ir.Operation) -> None:
+    source, seed = op.operands[0], r.take_dense(op.result)
+    if types.is_tensor(source.type):
+        r.add(source, r.algebra.sum_over(seed, range(len(walk.integers(op, "shape")))))
+    else:
+        r.add(source, r.algebra.sum_cells(seed))
+
+
+@registry.batch("enzyme.broadcast")
+def _batch_broadcast(b: Batch, op: ir.Operation) -> None:
+    source, added = op.operands[0], walk.integers(op, "shape")
+    lanes, *rest = build.dims(source)
+    axes = [0, *range(1 + len(added), 1 + len(added) + len(rest))]
+    b.replace(op, [linalg.spread(source, [lanes, *added, *rest], axes)])

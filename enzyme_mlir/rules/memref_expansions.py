@@ -1,0 +1,135 @@
+"""The ops of `memref` that are several loads and stores, or several views, in terms of those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.rules.scf_expansions import parallel_nest
+from enzyme_mlir.rules.views import groups_attribute
+from enzyme_mlir.transforms import registry
+
+
+def _store_everywhere(
+    buffer: ir.Value, extents: Sequence[build.Extent], cell: Callable[[list[ir.Value]], ir.Value]
+) -> None:
+    def body(indices: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
+        build.op("memref.store", [cell(indices), buffer, *indices])
+        return []
+
+    parallel_nest([(0, extent, 1) for extent in extents], [], body)
+
+
+@registry.expansion("memref.copy")
+def _copy(_: Symbols, op: ir.Operation) -> bool:
+    source, target = op.operands
+    if not types.is_memref(source.type) or not types.is_memref(target.type):
+        return False
+    _store_everywhere(target, build.dims(target), lambda at: buffers.load(source, at))
+    op.erase()
+    return True
+
+
+@registry.expansion("linalg.fill")
+def _fill(_: Symbols, op: ir.Operation) -> bool:
+    cell, target = op.operands
+    if not types.is_memref(target.type) or cell.type != types.cell(target.type):
+        return False
+    _store_everywhere(target, build.dims(target), lambda _: cell)
+    op.erase()
+    return True
+
+
+@registry.expansion("memref.realloc")
+def _realloc(_: Symbols, op: ir.Operation) -> bool:
+    source, *size = op.operands
+    extents = build.join_extents(types.shape(op.result.type), size)
+    grown = buffers.allocate(extents, types.cell(source.type), like=source.type)
+    kept = build.arith("minui", build.dim(source, 0), extents[0])
+    _store_everywhere(grown, [kept], lambda at: buffers.load(source, at))
+    buffers.free(source)
+    rewrite.replace(op, [grown])
+    return True
+
+
+@registry.expansion("memref.assume_alignment", "memref.distinct_objects")
+def _hint(_: Symbols, op: ir.Operation) -> bool:
+    """What is promised of a buffer need not hold for its shadow, so forget it."""
+    rewrite.replace(op, list(op.operands))
+    return True
+
+
+@registry.expansion("memref.reshape")
+def _reshape(_: Symbols, op: ir.Operation) -> bool:
+    """Flatten, then expand: unlike `memref.reshape`, both work on any strides."""
+    source, sizes = op.operands
+    if not types.is_memref(source.type) or not types.is_memref(op.result.type):
+        return False
+    old, new = types.shape(source.type), types.shape(op.result.type)
+
+    def flat(extents: list[int]) -> ir.Type:
+        total = types.row_major([1, *extents]).strides[0]
+        return types.memref([total], types.cell(source.type), like=source.type)
+
+    def regroup(buffer: ir.Value, type_: ir.Type, extents: Sequence[build.Extent]) -> ir.Value:
+        ranks = len(types.shape(buffer.type)), len(extents)
+        if ranks[0] == ranks[1]:
+            return buffers.cast(buffer, type_)
+        attributes = {"reassociation": groups_attribute([range(max(ranks))] * min(ranks))}
+        if ranks[0] > ranks[1]:
+            return build.value("memref.collapse_shape", [buffer], type_, attributes)
+        static, dynamic = build.split_extents(extents)
+        attributes["static_output_shape"] = build.i64s(static)
+        return build.value("memref.expand_shape", [buffer, *dynamic], type_, attributes)
+
+    def extent(axis: int) -> build.Extent:
+        if new[axis] != types.DYNAMIC:
+            return new[axis]
+        return build.cast_integer(buffers.load(sizes, [build.index(axis)]), types.index())
+
+    line = buffers.cast(regroup(source, flat(old), types.shape(flat(old))), flat(new))
+    rewrite.replace(op, [regroup(line, op.result.type, list(map(extent, range(len(new)))))])
+    return True
+
+
+def atomic_kind(op: ir.Operation) -> str:
+    from mlir.dialects.arith import AtomicRMWKind
+
+    return str(AtomicRMWKind(ir.IntegerAttr(op.attributes["kind"]).value))
+
+
+def _run_in_order(op: ir.Operation) -> None:
+    for loop in walk.ancestors(op):
+        rewrite.discard(loop, PARALLEL_MARK)
+
+
+@registry.expansion("memref.atomic_rmw")
+def _atomic(_: Symbols, op: ir.Operation) -> bool:
+    """The derivative of an update other than a sum depends on the order of the updates."""
+    operand, buffer, *indices = op.operands
+    if walk.is_used(op.result):
+        _run_in_order(op)
+    kind = atomic_kind(op)
+    if kind == "addf" or not types.is_differentiable(operand.type):
+        return False
+    _run_in_order(op)
+    old = buffers.load(buffer, indices)
+    new = operand if kind == "assign" else build.value(f"arith.{kind}", [old, operand])
+    buffers.write(new, buffer, indices)
+    rewrite.replace(op, [old])
+    return True
+
+
+@registry.expansion("memref.generic_atomic_rmw")
+def _generic_atomic(_: Symbols, op: ir.Operation) -> bool:
+    buffer, *indices = op.operands
+    _run_in_order(op)
+    old = buffers.load(buffer, indices)
+    (new,) = rewrite.move_block(walk.body(op), [old])
+    buffers.write(new, buffer, indices)
+    rewrite.replace(op, [old])
+    return True

@@ -1,0 +1,162 @@
+"""The arithmetic in which derivatives are built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.ir import build, linalg, types
+
+Operand = ir.Value | float
+
+
+def _is_complex(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.ComplexType)
+
+
+def _is_float(value: ir.Value) -> bool:
+    return isinstance(types.element(value.type), ir.FloatType)
+
+
+def _values(operands: Sequence[Operand]) -> list[ir.Value]:
+    """Turn numbers into constants like the first operand that is a value."""
+    like = next(x for x in operands if isinstance(x, ir.Value))
+    return [x if isinstance(x, ir.Value) else build.full_like(x, like) for x in operands]
+
+
+def zero_like(value: ir.Value) -> ir.Value:
+    return build.full_like(0, value)
+
+
+class Algebra:
+    """Builds arithmetic on real and complex scalars, vectors and tensors.
+
+    `plus`, `minus`, `times` and `over` act on derivatives. They may be contracted and reassociated,
+    and assume nothing about infinities or NaNs. The other methods compute partial derivatives from
+    primal values, and keep strict semantics.
+    """
+
+    def __init__(self, strong_zero: bool = False) -> None:
+        self.strong_zero = strong_zero
+        self._relaxed = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc,nsz,contract>")}
+
+    def plus(self, a: Operand, b: Operand) -> ir.Value:
+        return self._arithmetic("add", [a, b], self._relaxed)
+
+    def minus(self, a: Operand, b: Operand) -> ir.Value:
+        return self._arithmetic("sub", [a, b], self._relaxed)
+
+    def times(self, derivative: ir.Value, factor: Operand) -> ir.Value:
+        return self._guard(derivative, self._arithmetic("mul", [derivative, factor], self._relaxed))
+
+    def over(self, derivative: ir.Value, divisor: Operand) -> ir.Value:
+        return self._guard(derivative, self._arithmetic("div", [derivative, divisor], self._relaxed))
+
+    def total(self, terms: Sequence[ir.Value | None]) -> ir.Value | None:
+        """Add derivatives, where None is zero."""
+        result = None
+        for term in terms:
+            if term is not None:
+                result = term if result is None else self.plus(result, term)
+        return result
+
+    def sum_over(self, derivative: ir.Value, axes: Sequence[int]) -> ir.Value:
+        """Sum a tensor over `axes`. The result is a tensor, of rank 0 if no axis is left."""
+        rank = len(types.shape(derivative.type))
+        kept = [axis for axis in range(rank) if axis not in axes]
+        zero = build.constant(0, types.cell(derivative.type))
+        start = build.splat(zero, [build.dim(derivative, axis) for axis in kept])
+        maps = [linalg.projection(rank, range(rank)), linalg.projection(rank, kept)]
+        reductions = [axis in axes for axis in range(rank)]
+        return linalg.generic(
+            [derivative], [start], maps, reductions, lambda x: [self.plus(x[1], x[0])]
+        ).result
+
+    def sum_cells(self, derivative: ir.Value) -> ir.Value:
+        """Sum all the cells of a tensor into one value."""
+        total = self.sum_over(derivative, range(len(types.shape(derivative.type))))
+        return build.value("tensor.extract", [total], types.cell(derivative.type))
+
+    def add(self, a: Operand, b: Operand) -> ir.Value:
+        return self._arithmetic("add", [a, b])
+
+    def sub(self, a: Operand, b: Operand) -> ir.Value:
+        return self._arithmetic("sub", [a, b])
+
+    def mul(self, a: Operand, b: Operand) -> ir.Value:
+        return self._arithmetic("mul", [a, b])
+
+    def div(self, a: Operand, b: Operand) -> ir.Value:
+        return self._arithmetic("div", [a, b])
+
+    def neg(self, a: ir.Value) -> ir.Value:
+        return self._arithmetic("neg", [a])
+
+    def apply(self, name: str, *operands: Operand) -> ir.Value:
+        return build.value(name, _values(operands))
+
+    def select(self, condition: ir.Value, a: Operand, b: Operand) -> ir.Value:
+        return build.select(condition, *_values([a, b]))
+
+    def equal(self, a: Operand, b: Operand) -> ir.Value:
+        a, b = _values([a, b])
+        if _is_complex(a):
+            return build.value("complex.eq", [a, b], types.integer(1))
+        return build.cmpf("oeq", a, b) if _is_float(a) else build.cmpi("eq", a, b)
+
+    def at_least(self, a: Operand, b: Operand) -> ir.Value:
+        return build.cmpf("oge", *_values([a, b]))
+
+    def both(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return build.value("arith.andi", [a, b])
+
+    def convert(self, number: ir.Value, like: ir.Value) -> ir.Value:
+        """Return an integer or a float in the type of `like`."""
+        if number.type == like.type:
+            return number
+        if isinstance(like.type, ir.ComplexType):
+            return self.complex(build.value("arith.sitofp", [number], like.type.element_type), 0)
+        if not _is_float(number):
+            return build.value("arith.sitofp", [number], like.type)
+        source, target = (ir.FloatType(types.element(x.type)).width for x in (number, like))
+        return build.value("arith.extf" if source < target else "arith.truncf", [number], like.type)
+
+    def re(self, z: ir.Value) -> ir.Value:
+        return build.value("complex.re", [z], ir.ComplexType(z.type).element_type)
+
+    def im(self, z: ir.Value) -> ir.Value:
+        return build.value("complex.im", [z], ir.ComplexType(z.type).element_type)
+
+    def conj(self, z: ir.Value) -> ir.Value:
+        return build.value("complex.conj", [z])
+
+    def complex(self, re: Operand, im: Operand) -> ir.Value:
+        parts = _values([re, im])
+        return build.value("complex.create", parts, ir.ComplexType.get(parts[0].type))
+
+    def _guard(self, derivative: ir.Value, scaled: ir.Value) -> ir.Value:
+        """Keep a zero derivative zero, even against an infinity or a NaN, if that was asked for."""
+        if not self.strong_zero:
+            return scaled
+        return self.select(self.equal(derivative, 0), 0, scaled)
+
+    def _arithmetic(
+        self, name: str, operands: Sequence[Operand], flags: build.Attributes | None = None
+    ) -> ir.Value:
+        def scalar(values: Sequence[ir.Value]) -> ir.Value:
+            if _is_complex(values[0]):
+                return build.value(f"complex.{name}", values, attributes=flags)
+            if _is_float(values[0]):
+                return build.value(f"arith.{name}f", values, attributes=flags)
+            return build.value(f"arith.{name}i", values)
+
+        return _by_cell(_values(operands), scalar)
+
+
+def _by_cell(values: list[ir.Value], scalar: Callable[[list[ir.Value]], ir.Value]) -> ir.Value:
+    """Apply an op that takes tensors only of plain numbers."""
+    type_ = values[0].type
+    if types.is_tensor(type_) and isinstance(types.cell(type_), (ir.ComplexType, ir.VectorType)):
+        return linalg.map_cells(values, [types.cell(type_)], lambda cells: [scalar(cells)])[0]
+    return scalar(values)

@@ -1,0 +1,174 @@
+"""The two uses of batching: widening a derivative, and `enzyme.batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis import joins
+from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.analysis.lanes import Lanes
+from enzyme_mlir.errors import Error, error_at, position_of
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.transforms import checks
+from enzyme_mlir.transforms.batch import Batch, BatchMode
+from enzyme_mlir.transforms.inline import inline_call
+from enzyme_mlir.transforms.workspace import Workspace
+
+
+def _error(message: str) -> Error:
+    return Error(message, position_of(ir.Location.current))
+
+
+def widen(workspace: Workspace, derivative: ir.Operation, marks: Marks, width: int) -> ir.Operation:
+    """Give lanes to the shadows, seeds and gradients that `marks` lists, and run the primal once."""
+    lanes = workspace.lanes(derivative, marks)
+    if lanes.divergent:
+        culprit = lanes.culprit()
+        problem = f"cannot give '{culprit.name}' a shadow of width {width}: only width 1 works here"
+        raise error_at(culprit, problem)
+    entry = walk.body(derivative)
+    for values, marked in zip((entry.arguments, walk.terminator(entry).operands), marks, strict=True):
+        assert all(x not in lanes.values for i, x in enumerate(values) if i not in marked)
+    return _vectorized(workspace, derivative, marks, width)
+
+
+def batch(workspace: Workspace, function: ir.Operation, marks: Marks, size: int) -> ir.Operation:
+    """Return what a loop over `size` elements of the arguments in `marks` would compute."""
+    lanes = workspace.lanes(function, marks)
+    in_order = not _is_independent(lanes, marks)
+    looped = in_order or function in lanes.divergent or size in (0, types.DYNAMIC)
+    for position, result in enumerate(walk.terminator(walk.body(function)).operands):
+        if position not in marks.results and (result in lanes.values or in_order or size <= 0):
+            raise _error(f"result {position} must be batched: it may differ between elements")
+    if not looped:
+        return _vectorized(workspace, function, marks, size)
+    return _looped(workspace, _returning_values(workspace, function), marks, size, in_order)
+
+
+def _is_independent(lanes: Lanes, marks: Marks) -> bool:
+    """Whether the elements can run in step: none changes anything that another can see."""
+    aliasing = lanes.aliasing
+    effects = aliasing.effects(aliasing.function)
+    changed = effects.writes | effects.frees
+    return not effects.opaque and not any(
+        memory in changed or memory.values[0] in lanes.values
+        for memory in aliasing.memories()
+        if memory.foreign or not set(memory.arguments).issubset(marks.arguments)
+    )
+
+
+def _vectorized(
+    workspace: Workspace, function: ir.Operation, marks: Marks, size: int
+) -> ir.Operation:
+    mode = BatchMode(workspace, size)
+    batched = mode.variant(function, marks)
+    mode.finish()
+    return batched
+
+
+def _looped(
+    workspace: Workspace, function: ir.Operation, marks: Marks, size: int, in_order: bool
+) -> ir.Operation:
+    """Return a function that calls `function` once for each element."""
+    type_ = walk.function_type(function)
+    outer = workspace.function(function, "batched", type_.inputs, type_.results)
+    entry = walk.body(outer)
+    with ir.InsertionPoint(entry):
+        call = build.call(function, list(entry.arguments))
+        end = build.op("func.return", list(call.results))
+    mode = BatchMode(workspace, size)
+    driver = Batch(mode, outer, marks)
+    batched = [entry.arguments[position] for position in marks.arguments]
+    driver.retype(batched)
+    count: build.Extent = size
+    with build.before(call):
+        if size == types.DYNAMIC:
+            if not batched:
+                raise _error("a batch of dynamic size needs a batched operand")
+            count, *others = (build.dim(operand, 0) for operand in batched)
+            message = "the operands of a batch differ in their number of elements"
+            checks.same_extents(others, [count] * len(others), message)
+        driver.lane_by_lane(call, count)
+    if not in_order:
+        call.block.owner.attributes[joins.PARALLEL_MARK] = ir.UnitAttr.get()
+    with build.before(end):
+        for position, single in enumerate(type_.results):
+            if position not in marks.results:
+                end.operands[position] = buffers.lane(end.operands[position], 0, single)
+    mode.finish()
+    rewrite.refresh_signature(outer)
+    return outer
+
+
+def _returning_values(workspace: Workspace, function: ir.Operation) -> ir.Operation:
+    """Return `function`, or a copy that returns the contents of its buffers as tensors."""
+    if not any(map(types.is_handle, walk.function_type(function).results)):
+        return function
+    copy = workspace.copy(function, "values")
+    aliasing, end = workspace.aliasing.of(copy), walk.terminator(walk.body(copy))
+    owned = {}
+    with build.before(end):
+        for position, result in enumerate(list(end.operands)):
+            if types.is_handle(result.type):
+                memory = aliasing.memory(result)
+                if not types.is_memref(result.type) or not memory.is_local:
+                    problem = "its elements run one by one, so it can only return new buffers"
+                    raise _error(f"cannot batch result {position}: {problem}")
+                end.operands[position] = buffers.read(result)
+                owned[memory] = result
+        for buffer in owned.values():
+            buffers.free(buffer)
+    rewrite.refresh_signature(copy)
+    return copy
+
+
+def adapt(
+    workspace: Workspace, function: ir.Operation, wanted: ir.FunctionType, lanes: int
+) -> ir.Operation:
+    """Return `function` with the memref layouts of `wanted`, whose first `lanes` axes are lanes."""
+    type_ = walk.function_type(function)
+    if type_ == wanted:
+        return function
+    outer = workspace.function(function, "adapted", wanted.inputs, wanted.results)
+    passed = workspace.aliasing.summaries[function].memories
+    fresh = {x.results[0] for x in passed if len(x.results) == 1 and not (x.arguments or x.foreign)}
+    with ir.InsertionPoint(walk.body(outer)):
+        operands = list(map(buffers.cast, walk.body(outer).arguments, type_.inputs))
+        call = build.call(function, operands)
+        results = [
+            _adapt_result(result, wanted.results[position], position, position in fresh, lanes)
+            for position, result in enumerate(call.results)
+        ]
+        build.op("func.return", results)
+    inline_call(call, function)
+    return outer
+
+
+def _adapt_result(
+    result: ir.Value, wanted: ir.Type, position: int, fresh: bool, lanes: int
+) -> ir.Value:
+    if result.type == wanted:
+        return result
+    if fresh or types.is_tensor(result.type):
+        extents, cell = build.dims(result), types.cell(wanted)
+        lanes = lanes if types.layout(wanted).strides[lanes - 1] == 1 else 0
+        copy = buffers.allocate_lanes(extents[:lanes], extents[lanes:], cell)
+        if types.is_tensor(result.type):
+            buffers.write(result, copy)
+        else:
+            build.op("memref.copy", [result, copy])
+            buffers.free(result)
+        result = buffers.cast(copy, types.any_layout(wanted))
+    checks.has_layout(result, wanted, f"result {position} does not have the layout of {wanted}")
+    return buffers.cast(result, wanted)
+
+
+def batch_all(
+    workspace: Workspace, function: ir.Operation, marks: Marks, shape: Sequence[int]
+) -> ir.Operation:
+    """Batch over each dimension of `shape` in turn, innermost first."""
+    for size in reversed(shape):
+        function = batch(workspace, function, marks, size)
+    return function

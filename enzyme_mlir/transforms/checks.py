@@ -1,0 +1,77 @@
+"""Run-time checks, for mistakes that would give a wrong derivative and that types don't show."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.ir import build, types
+
+
+def same_extents(a: Sequence[build.Extent], b: Sequence[build.Extent], message: str) -> None:
+    for x, y in zip(a, b, strict=True):
+        if not (isinstance(x, int) and isinstance(y, int) and x == y):
+            build.require(build.cmpi("eq", build.index(x), build.index(y)), message)
+
+
+def same_shape(primal: ir.Value, derivative: ir.Value, what: str) -> None:
+    message = f"{what} does not have the shape of its primal"
+    same_extents(build.dims(primal), build.dims(derivative), message)
+
+
+class _Metadata(NamedTuple):
+    offset: ir.Value
+    sizes: list[ir.Value]
+    strides: list[ir.Value]
+
+
+def _metadata(buffer: ir.Value) -> _Metadata:
+    rank = len(types.shape(buffer.type))
+    base = types.memref([], types.cell(buffer.type), like=buffer.type)
+    results = [base, *[types.index()] * (1 + 2 * rank)]
+    _, offset, *rest = build.op("memref.extract_strided_metadata", [buffer], results).results
+    return _Metadata(offset, list(rest[:rank]), list(rest[rank:]))
+
+
+def has_layout(buffer: ir.Value, type_: ir.Type, message: str) -> None:
+    """Check that casting `buffer` to `type_` states no false stride or offset."""
+    found, wanted = _metadata(buffer), types.layout(type_)
+    pairs = zip([found.offset, *found.strides], [wanted.offset, *wanted.strides], strict=True)
+    for value, number in pairs:
+        if number != types.DYNAMIC:
+            same_extents([value], [number], message)
+
+
+def can_collapse(buffer: ir.Value, groups: Sequence[Sequence[int]], message: str) -> None:
+    """Check that the dimensions in each group follow one another in memory."""
+    _, sizes, strides = _metadata(buffer)
+    static = types.shape(buffer.type)
+    for group in groups:
+        axes = [axis for axis in group if static[axis] != 1]
+        for outer, inner in zip(axes, axes[1:], strict=False):
+            span = build.arith("muli", strides[inner], sizes[inner])
+            fits = build.cmpi("eq", strides[outer], span)
+            unused = build.cmpi("ule", sizes[outer], build.index(1))
+            build.require(build.arith("ori", fits, unused), message)
+
+
+def disjoint(a: ir.Value, b: ir.Value, message: str) -> None:
+    """Check that two buffers don't overlap, or if one is strided, that they start apart."""
+    (start_a, end_a), (start_b, end_b) = _addresses(a), _addresses(b)
+    apart = build.arith("ori", build.cmpi("ule", end_a, start_b), build.cmpi("ule", end_b, start_a))
+    build.require(apart, message)
+
+
+def _addresses(buffer: ir.Value) -> tuple[ir.Value, ir.Value]:
+    size = types.byte_size(types.cell(buffer.type)) or 1
+    offset, sizes, _ = _metadata(buffer)
+    count = build.index(1)
+    for extent in sizes:
+        count = build.arith("muli", count, extent)
+    if not types.has_identity_layout(buffer.type):
+        count = build.arith("minui", count, 1)
+    base = build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
+    start = build.arith("addi", base, build.arith("muli", offset, size))
+    return start, build.arith("addi", start, build.arith("muli", count, size))

@@ -1,0 +1,81 @@
+"""What the forward and reverse drivers have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import INACTIVE_MARK
+from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.errors import Error, error_at, position_of
+from enzyme_mlir.ir import rewrite, types, walk
+from enzyme_mlir.transforms.algebra import Algebra
+from enzyme_mlir.transforms.registry import Table
+from enzyme_mlir.transforms.workspace import Workspace
+
+Rule = TypeVar("Rule")
+
+
+class Differentiator:
+    direction: str
+    needed: set[ir.Operation]
+    """The ops that have a derivative, or hold an op that has."""
+
+    def __init__(
+        self, workspace: Workspace, algebra: Algebra, function: ir.Operation, marks: Marks
+    ) -> None:
+        self.workspace = workspace
+        self.algebra = algebra
+        self.function = function
+        self.activity = workspace.activity(function, marks)
+        self.aliasing = self.activity.aliasing
+        self.active = self.activity.values
+
+    def is_active(self, value: ir.Value) -> bool:
+        return value in self.active
+
+    def rule(self, table: Table[Rule], op: ir.Operation) -> Rule:
+        rule = table.get(op.name)
+        if rule is None:
+            raise self.refusal(op, f"no {self.direction} rule for '{op.name}'")
+        if any(types.is_unranked(value.type) for value in [*op.operands, *op.results]):
+            raise self.refusal(op, f"cannot differentiate '{op.name}' on an unranked type")
+        return rule
+
+    def refusal(self, op: ir.Operation, problem: str) -> Error:
+        """Return an error at `op` that also says why it needs a derivative."""
+        for kind, values in (("operand", op.operands), ("result", op.results)):
+            if positions := self.activity.positions(values):
+                return error_at(op, f"{problem}; {kind} {positions[0]} is active")
+        return error_at(op, f"{problem}; it holds an active value")
+
+    def callee(self, call: ir.Operation) -> ir.Operation:
+        callee = self.workspace.symbols.callee(call)
+        if callee is None:
+            name = call.attributes["callee"]
+            problem = f"{name} has no body, no rule and no {INACTIVE_MARK} mark"
+            raise self.refusal(call, f"cannot differentiate this call: {problem}")
+        return callee
+
+    def check_type(self, value: ir.Value, derivative: ir.Value) -> None:
+        if derivative.type != value.type:
+            problem = f"a {self.direction} rule gave {derivative.type} for a value of {value.type}"
+            raise Error(problem, position_of(derivative.location))
+
+    def copy_block(
+        self, block: ir.Block, arguments: Sequence[ir.Value]
+    ) -> tuple[list[ir.Operation], list[ir.Value]]:
+        """Copy `block` here, with its activity. Return the ops and what the block would yield."""
+        values: rewrite.ValueMap = dict(zip(block.arguments, arguments, strict=True))
+        *body, last = walk.ops(block)
+        copies = [rewrite.clone(op, values) for op in body]
+        for op, copy in zip(body, copies, strict=True):
+            for old, new in zip(walk.nested(op), walk.nested(copy), strict=True):
+                self.needed.update([new] * (old in self.needed))
+                values.update(zip(old.results, new.results, strict=True))
+                for source, target in zip(walk.blocks(old), walk.blocks(new), strict=True):
+                    values.update(zip(source.arguments, target.arguments, strict=True))
+        self.active.update([new for old, new in values.items() if old in self.active])
+        return copies, [values.get(operand, operand) for operand in last.operands]

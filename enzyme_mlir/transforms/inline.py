@@ -1,0 +1,59 @@
+"""Inlining, for functions that MLIR's inliner refuses because they hold enzyme ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.ir import build, rewrite, walk
+
+_GROWTH = 5000
+"""The number of ops to which the inlined copies of a function with several callers may add up."""
+
+
+def inline_call(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
+    """Replace `call` by a copy of the one block of `callee`. Return the ops of the copy."""
+    values: rewrite.ValueMap = dict(zip(walk.body(callee).arguments, call.operands, strict=True))
+    *body, last = walk.ops(walk.body(callee))
+    with build.before(call):
+        copies = [rewrite.clone(op, values) for op in body]
+    rewrite.replace(call, [values.get(operand, operand) for operand in last.operands])
+    return copies
+
+
+def inline_calls(
+    function: ir.Operation, target: Callable[[ir.Operation], ir.Operation | None]
+) -> None:
+    """Inline what `function` calls, and so on, but for recursion and too much growth.
+
+    `target` gives the one-block body to use for a call, or None if the call must stay.
+    """
+    calls: dict[ir.Operation, list[ir.Operation]] = {}
+
+    def callees(caller: ir.Operation) -> list[ir.Operation]:
+        found = map(target, walk.named(caller, "func.call"))
+        calls[caller] = [callee for callee in found if callee is not None]
+        return calls[caller]
+
+    order = post_order([function], callees)
+    sites = Counter(callee for called in calls.values() for callee in called)
+    sizes: dict[ir.Operation, int] = {}
+    recursive, chosen = set(), set()
+    for caller in order:
+        recursive.update(callee for callee in calls[caller] if callee not in sizes)
+        size = len(walk.nested(caller)) + sum(sizes[x] for x in calls[caller] if x in chosen)
+        sizes[caller] = size
+        if caller not in recursive and (sites[caller] == 1 or size * sites[caller] <= _GROWTH):
+            chosen.add(caller)
+
+    work = walk.named(function, "func.call")
+    while work:
+        call = work.pop()
+        callee = target(call)
+        if callee is not None and callee in chosen:
+            for op in inline_call(call, callee):
+                if op.name == "func.call" or len(op.regions):
+                    work += walk.named(op, "func.call")

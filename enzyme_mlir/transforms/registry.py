@@ -1,0 +1,43 @@
+"""The rule tables. The modules in `enzyme_mlir.rules` fill them, and the drivers look ops up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from mlir import ir
+
+if TYPE_CHECKING:
+    from enzyme_mlir.analysis.calls import Symbols
+    from enzyme_mlir.transforms.batch import Batch
+    from enzyme_mlir.transforms.forward import Forward
+    from enzyme_mlir.transforms.reverse import Reverse
+
+Rule = TypeVar("Rule")
+
+
+class Table(dict[str, Rule]):
+    """Rules by op name. Calling the table with op names gives a decorator that adds a rule."""
+
+    def __call__(self, *names: str) -> Callable[[Rule], Rule]:
+        def add(rule: Rule) -> Rule:
+            self.update(dict.fromkeys(names, rule))
+            return rule
+
+        return add
+
+
+expansion: Table[Callable[[Symbols, ir.Operation], bool]] = Table()
+"""Replaces an op before any transform sees it, and returns whether it did. Builds before it."""
+
+forward: Table[Callable[[Forward, ir.Operation], None]] = Table()
+"""Computes the shadows of an op's results, or updates shadow memory. Builds after the op."""
+
+reverse: Table[Callable[[Reverse, ir.Operation], None]] = Table()
+"""Passes the adjoints of an op's results on to its operands. Builds in the reverse sweep."""
+
+batch: Table[Callable[[Batch, ir.Operation], None]] = Table()
+"""Makes an op act on all lanes, or hands it to `Batch.lane_by_lane`. Builds before the op."""
+
+shadow_allocation: Table[Callable[[ir.Operation], ir.Value]] = Table()
+"""Builds zeroed memory like that which an op allocates."""

@@ -1,0 +1,67 @@
+"""Clean-up: MLIR's own passes, and what they cannot do for enzyme ops, which they don't know."""
+
+from __future__ import annotations
+
+from mlir import ir
+from mlir.passmanager import PassManager
+
+from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.ir import rewrite, types, walk
+
+_PURE = frozenset(
+    {
+        "enzyme.binomial_progress",
+        "enzyme.broadcast",
+        "enzyme.concat",
+        "enzyme.extract",
+        "enzyme.ignore_derivatives",
+    }
+)
+_REMOVABLE = _PURE | {"enzyme.read", "enzyme.init", "enzyme.get"}
+
+
+def run_passes(op: ir.Operation, pipeline: str) -> None:
+    """Run upstream passes on a function or module. They may abort on invalid IR, so verify it."""
+    manager = PassManager(op.name, op.context)
+    manager.add(pipeline)
+    manager.enable_verifier(False)
+    with mlir_errors():
+        op.verify()
+        manager.run(op)
+
+
+def simplify(op: ir.Operation) -> None:
+    """Fold, merge and remove ops in a function or module until nothing more is dead."""
+    run_passes(op, "canonicalize,cse")
+    while _tidy(op):
+        run_passes(op, "canonicalize,cse")
+
+
+def _tidy(root: ir.Operation) -> bool:
+    """Remove unused enzyme ops and merge equal ones within a block. Return whether any went."""
+    changed = False
+    for op in walk.named(root, "enzyme.read", "enzyme.write"):
+        changed |= _bypass_cast(op, op.name == "enzyme.write")
+    seen: dict[tuple[object, ...], ir.Operation] = {}
+    for op in walk.named(root, *_REMOVABLE):
+        if not walk.is_used(op.result):
+            op.erase()
+            changed = True
+        elif op.name in _PURE:
+            key = (op.block, op.name, op.result.type, *op.operands, *op.attributes.values())
+            first = seen.setdefault(key, op)
+            if first != op:
+                rewrite.replace(op, [first.result])
+                changed = True
+    return changed
+
+
+def _bypass_cast(op: ir.Operation, position: int) -> bool:
+    """Have `op` use a buffer as it was before a cast that only forgot its strides."""
+    cast = walk.definer(op.operands[position])
+    if cast is None or cast.name != "memref.cast" or not types.is_memref(cast.operands[0].type):
+        return False
+    if types.shape(cast.operands[0].type) != types.shape(cast.result.type):
+        return False
+    op.operands[position] = cast.operands[0]
+    return True
