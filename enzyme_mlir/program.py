@@ -79,18 +79,21 @@ def compile(source: Source, target: str = "cpu") -> Program:
     """
     if target not in TARGETS:
         raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
-    return Program(load(source))
+    return Program(_load(source))
 
 
-def load(source: Source) -> ir.Module:
+def read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read '{path}': {error.strerror}") from None
+
+
+def _load(source: Source) -> ir.Module:
     """Return `source` as a verified module in a context of its own."""
     filename = "<string>"
     if isinstance(source, os.PathLike):
-        filename = os.fspath(source)
-        try:
-            source = Path(source).read_bytes()
-        except OSError as error:
-            raise Error(f"cannot read '{filename}': {error.strerror}") from None
+        filename, source = os.fspath(source), read(Path(source))
     elif isinstance(source, (ir.Module, ir.Operation, ir.OpView)):
         source = io.to_text(source, generic=True, debug_info=True)
     elif not isinstance(source, (str, bytes)):

@@ -106,7 +106,7 @@ def as_array(value: object, slot: Slot) -> Array:
     if not isinstance(value, np.ndarray):
         if slot.kind in (Kind.MEMREF, Kind.POINTER):
             raise Mismatch(f"must be a NumPy array, not {_described(value)}")
-        value = _converted(value, dtype)
+        value = converted(value, dtype)
     if slot.kind is Kind.POINTER:
         if value.dtype.hasobject:
             raise Mismatch("must not hold Python objects")
@@ -115,7 +115,8 @@ def as_array(value: object, slot: Slot) -> Array:
     return np.asarray(value)
 
 
-def _converted(value: object, dtype: np.dtype[np.generic]) -> Array:
+def converted(value: object, dtype: np.dtype[np.generic]) -> Array:
+    """Return another library's array as it is, and lists or numbers as an array of `dtype`."""
     try:
         array = np.asarray(value)
         if hasattr(value, "dtype"):

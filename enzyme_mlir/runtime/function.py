@@ -142,9 +142,9 @@ class Function:
         ]
 
     def _needs_general_code(self, values: list[Any]) -> bool:
-        """Refuse a read-only buffer that is written, and copy each tensor that a write may reach."""
+        """Also refuse a read-only buffer that is written, and copy tensors that writes reach."""
         for position in self._buffers:
-            if not values[position].flags.writeable and position in self._written:
+            if not values[position].flags.writeable and position in self.written:
                 raise self._refusal(position, "is read-only, and the function may write to it")
         needed = any(min(values[k].strides, default=0) < 0 for k in self._strided)
         if len(self._arrays) > 1:
@@ -158,7 +158,7 @@ class Function:
         """Return whether buffers overlap in a way that matters, having moved the tensors away."""
         overlap = False
         for pair in combinations(self._arrays, 2):
-            is_written = pair[0] in self._written or pair[1] in self._written
+            is_written = pair[0] in self.written or pair[1] in self.written
             if is_written and np.may_share_memory(values[pair[0]], values[pair[1]]):
                 tensors = [position for position in pair if position not in self._buffers]
                 overlap |= not tensors
@@ -178,13 +178,13 @@ class Function:
             if slot.kind is Kind.MEMREF:
                 staged[0].flags.writeable = value.flags.writeable
                 for other in (given[k] for k in self._buffers if given[k] is not value):
-                    if self._written and np.may_share_memory(value, other):
+                    if self.written and np.may_share_memory(value, other):
                         raise self._refusal(position, "holds vectors and overlaps another buffer")
                 staged = copies.setdefault(id(value), staged)
             values[position] = staged[0]
         result = self._call(values)
         for position in set(self._staged).intersection(self._buffers):
-            if position in self._written:
+            if position in self.written:
                 given[position][...] = copies[id(given[position])][1]
         return result
 
@@ -197,8 +197,9 @@ class Function:
         return self._compiler.code(self.signature.name, general=True)
 
     @cached_property
-    def _written(self) -> Collection[int]:
-        return self._compiler.written(self.signature.name)
+    def written(self) -> Collection[int]:
+        """The positions of the arguments that a call may write."""
+        return self._compiler.written(self.signature.name) if self._buffers else ()
 
     def _error(self, message: str) -> Error:
         return Error(message, self.signature.position)

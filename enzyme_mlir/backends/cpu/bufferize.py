@@ -12,7 +12,7 @@ from collections.abc import Callable
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import cells, copies, generic, passes
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, types, walk
 
 _MANUAL = "bufferization.manual_deallocation"
 _BUFFERIZE = (
@@ -36,7 +36,7 @@ def has_tensors(module: ir.Operation) -> bool:
 def bufferize(module: ir.Operation) -> None:
     """Fuse and bufferize the tensors in `module`, and free their buffers."""
     passes.run(module, "canonicalize", "convert-elementwise-to-linalg")
-    _fill_splats(module)
+    passes.apply(module, {"arith.constant": _fill_constant, "tensor.splat": _fill_splat})
     passes.run(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
     for op in walk.named(module, "memref.alloc", "memref.dealloc"):
         op.attributes[_MANUAL] = ir.UnitAttr.get()
@@ -62,32 +62,27 @@ def bufferize(module: ir.Operation) -> None:
     )
 
 
-def _fill_splats(module: ir.Operation) -> None:
-    """Compute splats in loops, which fuse, and keep large ones out of the program's data."""
-    for op in walk.named(module, "tensor.splat", "arith.constant"):
-        type_ = op.result.type
-        if not types.is_tensor(type_):
-            continue
-        extents, cell = types.shape(type_), types.cell(type_)
-        with build.before(op):
-            if op.name == "tensor.splat":
-                scalar, *sizes = op.operands
-            elif _is_large_splat(dense := op.attributes["value"], extents):
-                attributes = {"value": ir.DenseElementsAttr(dense).get_splat_value()}
-                scalar, sizes = build.value("arith.constant", [], cell, attributes), []
-            else:
-                continue
-            empty = build.empty(build.join_extents(extents, sizes), cell)
-            filled = generic.elementwise([], empty, lambda _, scalar=scalar: scalar)  # type: ignore[misc]
-        rewrite.replace(op, [filled.result])
+def _filled(type_: ir.Type, cell: ir.Value, sizes: list[ir.Value]) -> list[ir.Value]:
+    empty = build.empty(build.join_extents(types.shape(type_), sizes), cell.type)
+    return [generic.elementwise([], empty, lambda _: cell).result]
 
 
-def _is_large_splat(dense: ir.Attribute, extents: list[int]) -> bool:
-    return (
-        isinstance(dense, (ir.DenseFPElementsAttr, ir.DenseIntElementsAttr))
-        and dense.is_splat
-        and math.prod(extents) > cells.MAX_ELEMENTS
-    )
+def _fill_splat(op: ir.Operation) -> list[ir.Value]:
+    """Compute a splat in a loop, which can fuse."""
+    cell, *sizes = op.operands
+    return _filled(op.result.type, cell, sizes)
+
+
+def _fill_constant(op: ir.Operation) -> list[ir.Value] | None:
+    """Keep a large splat constant out of the program's data."""
+    type_, dense = op.result.type, op.attributes["value"]
+    is_real = isinstance(dense, (ir.DenseFPElementsAttr, ir.DenseIntElementsAttr))
+    if not is_real or math.prod(types.shape(type_)) <= cells.MAX_ELEMENTS:
+        return None
+    if not (elements := ir.DenseElementsAttr(dense)).is_splat:
+        return None
+    attributes = {"value": elements.get_splat_value()}
+    return _filled(type_, build.value("arith.constant", [], types.cell(type_), attributes), [])
 
 
 def _hidden(type_: ir.Type) -> ir.Type:

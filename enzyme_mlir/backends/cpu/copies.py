@@ -1,4 +1,4 @@
-"""Large `enzyme.read` and `enzyme.write`, for bufferization: without a copy where none is needed."""
+"""Large `enzyme.read` and `enzyme.write`, for bufferization, with no needless copy."""
 
 from __future__ import annotations
 

@@ -18,6 +18,7 @@ from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.runtime import support
 from enzyme_mlir.runtime.function import Code, Function
 from enzyme_mlir.runtime.signature import Signature
+from enzyme_mlir.transforms.references import referenced_names
 
 Expand = Callable[[ir.Operation], None]
 
@@ -90,9 +91,9 @@ class Jit:
         return written
 
     def _expanded(self, general: bool) -> tuple[ir.Module, dict[str, ir.Operation]]:
-        """Return a copy of the source with its requests expanded, and what to call for each name."""
+        """Return an expanded copy of the source, and the function to call for each name."""
         module = copy_of(walk.ops(self._source.body), self._source.operation.location)
-        table, used = ir.SymbolTable(module.operation), _references(module.operation)
+        table, used = ir.SymbolTable(module.operation), set(referenced_names(module.operation))
         names = {}
         for name in self._signatures:
             function = table[name].operation
@@ -123,17 +124,6 @@ class Jit:
 
 def _is_variable(op: ir.Operation) -> bool:
     return op.name in ("memref.global", "llvm.mlir.global") and "constant" not in op.attributes
-
-
-def _references(module: ir.Operation) -> dict[str, ir.Operation]:
-    """Return an op that refers to each function that anything refers to."""
-    return {
-        attribute.value: op
-        for op in reversed(walk.nested(module))
-        if op.name.startswith(("func.", "enzyme.", "llvm."))
-        for attribute in walk.attributes(op).values()
-        if isinstance(attribute, ir.FlatSymbolRefAttr)
-    }
 
 
 def _marks(function: ir.Operation, general: bool) -> ir.Attribute | None:
@@ -218,8 +208,9 @@ def _link(module: ir.Operation) -> list[str]:
         name = walk.symbol_name(op)
         if name in (support.ALLOCATE, support.FREE, support.FAIL):
             imports.append(name)
-        elif not symbols.is_loaded(name) and not name.startswith("llvm."):
-            if (user := _references(module).get(name)) is not None:
+        elif not (symbols.is_loaded(name) or name.startswith("llvm.")):
+            user = next((x for x in walk.nested(module)[::-1] if name in referenced_names(x)), None)
+            if user is not None:
                 raise error_at(user, f"@{name} has no body, and no loaded library defines it")
         if name == support.ALLOCATE:
             op.attributes["res_attrs"] = ir.Attribute.parse("[{llvm.noalias}]")

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells, generic
+from enzyme_mlir.backends.cpu import cells, generic, passes
 from enzyme_mlir.backends.cpu.cells import Cells
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, linalg, types, walk
 
 
 def plan_loops(module: ir.Operation) -> None:
-    for op in walk.named(module, *_REWRITES):
-        with build.before(op):
-            values = _REWRITES[op.name](op)
-        if values is not None:
-            rewrite.replace(op, values)
+    passes.apply(module, _REWRITES)
     for op in walk.named(module, "linalg.generic"):
         _order_loops(op)
 
@@ -67,7 +63,7 @@ def _transfer_write(op: ir.Operation) -> list[ir.Value] | None:
     return []
 
 
-_REWRITES: dict[str, Callable[[ir.Operation], list[ir.Value] | None]] = {
+_REWRITES: dict[str, passes.Rewrite] = {
     "memref.copy": _copy,
     "vector.transfer_read": _transfer_read,
     "vector.transfer_write": _transfer_write,
@@ -100,7 +96,7 @@ def _order_loops(op: ir.Operation) -> None:
 def _interchange(op: ir.Operation, order: Sequence[int]) -> None:
     """Make the loop `order[k]` of a generic its loop `k`."""
     rank, renumbered = len(order), np.argsort(order).tolist()
-    substitution = generic.projection(rank, renumbered)
+    substitution = linalg.projection(rank, renumbered)
     op.attributes["indexing_maps"] = generic.map_array(
         [
             ir.AffineMap.get(rank, 0, [x.compose(substitution) for x in map_.results])

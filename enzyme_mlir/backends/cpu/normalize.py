@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -27,7 +27,7 @@ module attributes {transform.with_named_sequence} {
 
 
 def normalize(module: ir.Operation) -> None:
-    """Leave structured sequential control flow, generic linalg, and of enzyme's ops the accesses."""
+    """Leave sequential structured control flow, generic linalg, and enzyme's reads and writes."""
     lower_to_stock(module, LOWERED - _LANE_ACCESSES)
     raise_lane_ops(module)
     names = _known_names(module)
@@ -35,11 +35,7 @@ def normalize(module: ir.Operation) -> None:
         _decompose_softmax(module)
     structure = ["lift-cf-to-scf"] if names & {"cf.br", "cf.cond_br", "cf.switch"} else []
     passes.run(module, "lower-affine", *structure, "expand-realloc", "linalg-generalize-named-ops")
-    for op in walk.named(module, *_REWRITES):
-        with build.before(op):
-            values = _REWRITES[op.name](op)
-        if values is not None:
-            rewrite.replace(op, values)
+    passes.apply(module, _REWRITES)
     passes.run(module, "symbol-dce", "canonicalize", "cse")
 
 
@@ -97,15 +93,11 @@ def _poison(op: ir.Operation) -> list[ir.Value] | None:
 
 def _map(op: ir.Operation) -> list[ir.Value]:
     *inputs, output = op.operands
-    body = walk.body(op)
-
-    def apply(elements: list[ir.Value]) -> ir.Value:
-        return rewrite.move_block(body, list(ir.InsertionPoint.current.block.arguments))[0]
-
-    return list(generic.elementwise(inputs, output, apply).results)
+    made = generic.elementwise(inputs, output, lambda x: rewrite.move_block(walk.body(op), x)[0])
+    return list(made.results)
 
 
-_REWRITES: dict[str, Callable[[ir.Operation], list[ir.Value] | None]] = {
+_REWRITES: dict[str, passes.Rewrite] = {
     "linalg.map": _map,
     "scf.parallel": _sequential,
     "ub.poison": _poison,

@@ -1,11 +1,26 @@
-"""Running MLIR's own passes."""
+"""Running MLIR's passes, and our own rewrites, on a module."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 from mlir.passmanager import PassManager
 
 from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.ir import build, rewrite, walk
+
+Rewrite = Callable[[ir.Operation], Sequence[ir.Value] | None]
+"""Builds what replaces an op and returns its results, or returns None to keep the op."""
+
+
+def apply(module: ir.Operation, rewrites: Mapping[str, Rewrite]) -> None:
+    """Rewrite each op that `rewrites` names, inner ops first."""
+    for op in walk.named(module, *rewrites):
+        with build.before(op):
+            values = rewrites[op.name](op)
+        if values is not None:
+            rewrite.replace(op, values)
 
 
 def run(module: ir.Operation, *passes: str) -> None:

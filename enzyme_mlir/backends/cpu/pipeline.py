@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import bufferize, loops, maths, passes, placement, symbols
+from enzyme_mlir.backends.cpu import accesses, bufferize, loops, maths, passes, placement, symbols
 from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.registers import keep_in_registers
 from enzyme_mlir.errors import error_at
@@ -34,6 +34,7 @@ def lower_to_loops(module: ir.Operation) -> None:
 
 def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     """Finish what `lower_to_loops` began. `hosted` code takes its memory from our runtime."""
+    accesses.mend_accesses(module)
     distinct = {}
     for function in walk.named(module, "func.func"):
         if walk.has_body(function):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells, generic
+from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.backends.cpu.cells import Cells
-from enzyme_mlir.ir import build, types
+from enzyme_mlir.ir import build, linalg, types
 
 
 class RegisterFile:
@@ -72,7 +72,7 @@ Rule = Callable[[ir.Operation, RegisterFile], Sequence[ir.Value] | None]
 def _transfer(rank: int, *segments: int) -> dict[str, ir.Attribute]:
     """Return the attributes that transfer a whole tensor with its dimensions reversed."""
     return {
-        "permutation_map": ir.AffineMapAttr.get(generic.projection(rank, range(rank)[::-1])),
+        "permutation_map": ir.AffineMapAttr.get(linalg.projection(rank, range(rank)[::-1])),
         "in_bounds": ir.ArrayAttr.get([ir.BoolAttr.get(True)] * rank),
         **build.segment_sizes(*segments),
     }

@@ -23,7 +23,7 @@ def lower_to_stock(module: ir.Operation, names: Collection[str] | None = None) -
     move through `enzyme.read` and `enzyme.write`.
     """
     wanted = LOWERED if names is None else LOWERED.intersection(names)
-    with module.context:
+    with module.context, module.location:
         if wanted & stacks.NAMES:
             stacks.lower_stacks(module)
         for op in walk.named(module, *(wanted - stacks.NAMES)):

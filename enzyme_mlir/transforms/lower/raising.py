@@ -17,7 +17,7 @@ from enzyme_mlir.ir.build import Extent
 
 def raise_lane_ops(root: ir.Operation) -> None:
     """Turn each loop nest in `root` that only copies lanes into `enzyme.read` or `enzyme.write`."""
-    with root.context:
+    with root.context, root.location:
         for loop in _outermost_first(root):
             nest = _Nest.at(loop)
             if nest is not None and not _raise_read(nest):
