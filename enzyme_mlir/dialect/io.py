@@ -64,18 +64,21 @@ def parse(
     Ops, types and attributes of unknown dialects are refused unless `allow_unregistered` is set.
     """
     context = new_context() if context is None else context
-    context.allow_unregistered_dialects = True
-    from_bytecode = is_bytecode(source)
-    if from_bytecode and isinstance(source, bytes):
+    # MLIR aborts if this is set during a pass, or after one that raised an exception.
+    if not context.allow_unregistered_dialects:
+        context.allow_unregistered_dialects = True
+    if isinstance(source, bytes) and is_bytecode(source):
         source = as_text(source, filename)
     scanned = Source(decode(source, filename), filename)
     scanned.check_names()
     if not allow_unregistered:
         _refuse_unknown_dialects(scanned, context)
     generic = to_generic(scanned)
+    # Text that was printed with the parser's own file name says where its ops are already.
+    has_locations = f'loc("{_PARSER_FILENAME}":' in scanned.text
 
     def origin(location: ir.Location) -> Position | None:
-        if not from_bytecode and location.is_a_file() and location.filename == _PARSER_FILENAME:
+        if not has_locations and location.is_a_file() and location.filename == _PARSER_FILENAME:
             return generic.origin(location.start_line, location.start_col)
         return None
 

@@ -26,7 +26,7 @@ def affine_atomics(op: ir.Operation) -> None:
 
 def to_llvm(module: ir.Operation) -> None:
     from enzyme_mlir.backends.cpu import lower_to_llvm
-    from enzyme_mlir.transforms.expand import expand
+    from enzyme_mlir.transforms.expand import expand_all_requests
 
-    expand(module)
+    expand_all_requests(module)
     lower_to_llvm(module)

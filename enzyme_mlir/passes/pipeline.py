@@ -10,17 +10,19 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.verifier import verify
 from enzyme_mlir.errors import Error, error_at
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import rewrite, walk
 from enzyme_mlir.passes import stock
 from enzyme_mlir.passes.generated_passes import PASSES
 from enzyme_mlir.passes.syntax import Element, parse_options, parse_pipeline
 
 OURS = {definition.flag: definition for definition in PASSES}
 
+_MODULE = "builtin.module"
 _RESTRICTED = re.compile(r"restricted to '([\w.]+)'")
 _ANY = (*MODULES, *FUNCTIONS, "gpu.func")
 
@@ -104,18 +106,35 @@ def run_steps(steps: Sequence[Step], root: ir.Operation, verify_each: bool = Tru
             verify(root)
 
 
+def _replace_contents(module: ir.Operation, source: ir.Operation) -> None:
+    """Make `module` equal to `source`, which belongs to another context."""
+    with mlir_errors():
+        copy = ir.Module.parse(io.to_bytecode(source), module.context)
+    old = walk.body(module)
+    for op in reversed(walk.ops(old)):
+        op.erase()
+    for op in walk.ops(copy.body):
+        old.append(op)
+    rewrite.discard(module, *walk.attributes(module))
+    for name, attribute in walk.attributes(copy.operation).items():
+        module.attributes[name] = attribute
+
+
 def add_passes(manager: PassManager, pipeline: str) -> None:
     """Append passes to a pass manager that runs on a module.
 
-    `pipeline` is as for `PassManager.add`, and may name our passes. The module must come from
-    `enzyme_mlir.parse`, or keep the attributes of its enzyme ops out of `<{...}>`.
+    `pipeline` is as for `PassManager.add`, and may name our passes.
     """
     elements = parse_pipeline(pipeline)
-    prepare(elements, ir.Context(), "builtin.module")  # Refuses a bad pipeline now, not later.
+    prepare(elements, io.new_context(), _MODULE)  # Refuses a bad pipeline now, not later.
 
     def run(op: ir.Operation, _: object) -> None:
-        op.context.allow_unregistered_dialects = True
-        verify(op)
-        run_steps(prepare(elements, op.context, op.name), op)
+        if op.name != _MODULE:
+            raise error_at(op, f"enzyme passes need a pass manager for modules, not '{op.name}'")
+        # Our passes run pass managers themselves, on which a context that is running one aborts.
+        text = io.to_text(op, generic=True, debug_info=True)
+        copy = io.parse(text, allow_unregistered=True)
+        run_steps(prepare(elements, copy.context, _MODULE), copy.operation)
+        _replace_contents(op, copy.operation)
 
     manager.add(run, name=pipeline, argument="enzyme-mlir")

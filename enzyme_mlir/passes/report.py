@@ -51,7 +51,7 @@ def _chosen(module: ir.Operation, options: PrintActivityOptions) -> Iterator[_Su
 
 def _annotate(function: ir.Operation, report: dict[str, bool]) -> None:
     for op in walk.nested(function):
-        tag = walk.attributes(op).get("tag")
+        tag = op.attributes.get("tag")
         if isinstance(tag, ir.StringAttr) and tag.value in report:
             op.attributes["enzyme.icv"] = ir.BoolAttr.get(not report[tag.value])
 

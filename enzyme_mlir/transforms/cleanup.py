@@ -61,9 +61,6 @@ def _to_be_differentiated(root: ir.Operation) -> set[ir.Operation]:
         requests = walk.named(module, *CALL_FORMS, *REGION_FORMS, "enzyme.jacobian")
         for holder in reachable(module, requests):
             pending.update(walk.nested(holder)[1:])
-        # Under `postpasses`, `root` is about to be called where one of these requests stands.
-        if root.name not in MODULES and not pending.isdisjoint(requests):
-            pending.update(walk.nested(root))
     return pending
 
 

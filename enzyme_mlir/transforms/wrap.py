@@ -20,7 +20,7 @@ def _request(module: ir.Operation, primal: ir.Operation, derivative: Derivative)
     with build.after(primal):
         name = unused_name(module, f"{derivative.callee}_wrapper")
         wrapper = build.function(name, [slot.type for slot in slots.operands], results)
-        ir.SymbolTable.set_visibility(wrapper, "public")
+        rewrite.discard(wrapper, "sym_visibility")
         entry = walk.body(wrapper)
         with ir.InsertionPoint(entry):
             attributes = attributes_of(derivative, module.context)
@@ -59,14 +59,14 @@ def wrap(module: ir.Operation, derivative: Derivative, name: str = "") -> None:
     expand_requests(module, [derivative.mode.value])
     function = _unwrapped(module, wrapper)
     if name:
-        ir.SymbolTable.set_visibility(function, "private")
+        function.attributes["sym_visibility"] = ir.StringAttr.get("private")
         rename(function, name)
         return
     primal = symbols_of(module)[derivative.callee]
     function.move_before(primal)
     others = (op for op in walk.ops(walk.body(module)) if op != primal)
     if any(derivative.callee in referenced_names(op) for op in others):
-        ir.SymbolTable.set_visibility(primal, "private")
+        primal.attributes["sym_visibility"] = ir.StringAttr.get("private")
         rename(primal, unused_name(module, f"{derivative.callee}_primal"))
     else:
         primal.erase()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mlir import ir
 from mlir.passmanager import PassManager
 
 import enzyme_mlir
@@ -31,6 +32,35 @@ def test_passes_run_among_the_users_own() -> None:
 def test_a_bad_pipeline_is_refused_when_added() -> None:
     with pytest.raises(Error, match="unknown pass or option 'enzym'"):
         add_passes(PassManager("builtin.module", enzyme_mlir.new_context()), "enzym")
+
+
+def test_a_module_that_mlir_parsed() -> None:
+    context = ir.Context()
+    context.allow_unregistered_dialects = True
+    module = ir.Module.parse(
+        """module @kept attributes {a.b} {
+          func.func @f(%x: f64) -> f64 { return %x : f64 }
+          func.func @main(%x: tensor<2xf64>) -> tensor<2xf64> {
+            %y = "enzyme.batch"(%x) <{fn = @f, batch_shape = array<i64: 2>}>
+                : (tensor<2xf64>) -> tensor<2xf64>
+            return %y : tensor<2xf64>
+          }
+        }""",
+        context,
+    )
+    manager = PassManager("builtin.module", context)
+    add_passes(manager, "enzyme-lower-to-llvm")
+    manager.run(module.operation)
+    assert to_text(module).startswith("module @kept attributes {a.b")
+    assert "llvm.func @main(" in to_text(module)
+
+
+def test_the_manager_must_be_for_modules() -> None:
+    module = parse("func.func private @f()")
+    manager = PassManager("func.func", module.context)
+    add_passes(manager, "cse")
+    with pytest.raises(Error, match="need a pass manager for modules"):
+        manager.run(module.body.operations[0])
 
 
 def test_a_refusal_reaches_the_caller() -> None:
