@@ -105,6 +105,7 @@ class Aliasing:
         self.module = module
         self.ops = walk.nested(function)[1:]
         """Every op of the function, each before the ops inside it."""
+        self._positions = {op: position for position, op in enumerate(self.ops)}
         self._memory: dict[ir.Value, Memory] = {}
         self._accesses: dict[ir.Operation, behaviour.Access] = {}
         for position, argument in enumerate(walk.body(function).arguments):
@@ -279,10 +280,6 @@ class Aliasing:
                 kept.shared |= other.shared
                 kept.travels |= other.travels
         return kept
-
-    @cached_property
-    def _positions(self) -> dict[ir.Operation, int]:
-        return {op: position for position, op in enumerate(self.ops)}
 
     @cached_property
     def _writers(self) -> dict[Memory | None, list[int]]:

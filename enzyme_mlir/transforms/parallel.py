@@ -45,7 +45,7 @@ def _is_safe(aliasing: Aliasing, loop: ir.Operation) -> bool:
     effects = aliasing.effects(loop)
     if loop.operands[0].type != types.index() or "unsignedCmp" in loop.attributes:
         return False
-    if effects.opaque or None in _combiners(loop):
+    if effects.opaque or any(op is None for op in _combiners(loop)):
         return False
     if any(types.is_stack(x.type) for memory in effects.writes for x in memory.values):
         return False
