@@ -15,4 +15,4 @@ def _address(op: _ir.Operation) -> int:
 
 # The bindings compare ops by identity but hash their operands and attributes, so an op that is
 # edited gets lost in any set or dict that holds it. Hash what is compared, as for values and blocks.
-_ir._OperationBase.__hash__ = _address  # type: ignore[method-assign,assignment]
+_ir.Operation.__mro__[1].__hash__ = _address  # type: ignore[method-assign,assignment]
