@@ -42,7 +42,7 @@ def _parser() -> ArgumentParser:
         "arguments",
         metavar="ARGUMENT",
         nargs="*",
-        help="a number, a nested list, a .npy file, or one of zeros, ones and eye for a static shape",
+        help="a number, a nested list, a .npy file, or for a static shape zeros, ones or eye",
     )
     parser.add_argument(
         "--entry", metavar="NAME", help="the function to call (default: the only one, or main)"
@@ -103,7 +103,7 @@ def _argument(text: str, slot: Slot, name: str) -> Any:
         if None in slot.shape or slot.kind is Kind.POINTER or (text == "eye" and len(shape) != 2):
             wanted = "two static dimensions" if text == "eye" else "a static shape"
             raise Error(f"{name} cannot be '{text}', which needs {wanted}")
-        value = np.eye(*shape[:2]) if text == "eye" else np.full(shape, text == "ones")
+        value = np.eye(shape[0], shape[1]) if text == "eye" else np.full(shape, text == "ones")
         value = value.astype(slot.element)
     else:
         try:

@@ -143,15 +143,21 @@ class Function:
 
     def _needs_general_code(self, values: list[Any]) -> bool:
         """Also refuse a read-only buffer that is written, and copy tensors that writes reach."""
-        for position in self._buffers:
-            if not values[position].flags.writeable and position in self.written:
+        owners = set()
+        for position in self._arrays:
+            array = values[position]
+            flags = array.flags
+            if not flags.writeable and position in self.written:
                 raise self._refusal(position, "is read-only, and the function may write to it")
+            if flags.owndata:
+                owners.add(id(array))
+        if len(owners) == len(self._arrays):
+            return False
         needed = any(min(values[k].strides, default=0) < 0 for k in self._strided)
-        if len(self._arrays) > 1:
-            spans = sorted([bounds(values[position]) for position in self._arrays])
-            for earlier, later in pairwise(spans):
-                if later[0] < earlier[1]:
-                    return self._resolve_overlaps(values) or needed
+        spans = sorted([bounds(values[position]) for position in self._arrays])
+        for earlier, later in pairwise(spans):
+            if later[0] < earlier[1]:
+                return self._resolve_overlaps(values) or needed
         return needed
 
     def _resolve_overlaps(self, values: list[Any]) -> bool:
@@ -168,7 +174,7 @@ class Function:
 
     def _call_with_vectors(self, given: Sequence[Any]) -> Any:
         """Pass aligned copies of the arrays that hold vectors, and copy the buffers back."""
-        values, copies = list(given), {}
+        values, copies = list(given), dict[int, tuple[Array, Array]]()
         for position in self._staged:
             slot, value = self.signature.arguments[position], given[position]
             try:

@@ -6,11 +6,11 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from enzyme_mlir.runtime.arguments import Array, bounds, unpack_vectors
+from enzyme_mlir.runtime.arguments import Array, address_of, bounds, unpack_vectors
 from enzyme_mlir.runtime.signature import WORD, Kind, Slot
 
 Frame = ctypes.Array[ctypes.c_uint64]
@@ -25,7 +25,7 @@ def scalar_reader(slot: Slot, offset: int) -> Callable[[Frame], object]:
         unpack = struct.Struct(dtype.char).unpack_from
         return lambda frame: unpack(frame, offset)[0]
     convert = complex if dtype == np.complex128 else lambda number: number
-    return lambda frame: convert(np.frombuffer(frame, dtype, 1, offset)[0])
+    return lambda frame: convert(np.frombuffer(bytes(frame), dtype, 1, offset)[0])
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ def _view(address: int, like: Array | _Descriptor, owner: Array | None) -> Array
     return np.asarray(_Memory(interface, owner)).view(like.dtype)
 
 
-@dataclass(frozen=True)
-class _Descriptor:
+class _Descriptor(NamedTuple):
     allocation: int
     address: int
     shape: tuple[int, ...]
@@ -76,8 +75,8 @@ def copy_returned(frame: Frame, slots: Sequence[Slot], buffers: Sequence[Array])
         found = _Descriptor.read(frame, offset, slot)
         offset += slot.descriptor_bytes
         if slot.kind is not Kind.MEMREF or 0 in found.shape:
-            arrays[position] = np.empty(found.shape, slot.dtype)
-            ctypes.memmove(bounds(arrays[position])[0], found.address, arrays[position].nbytes)
+            copy = arrays[position] = np.empty(found.shape, slot.dtype)
+            ctypes.memmove(address_of(copy), found.address, copy.nbytes)
         elif found.allocation == 0:
             arrays[position] = _view(found.address, found, _owner(found.address, buffers))
         else:
@@ -101,8 +100,8 @@ def _copy_together(views: Sequence[Array]) -> list[Array]:
         return [views[0].copy()]
     lows, highs = zip(*map(bounds, views), strict=True)
     copy = np.empty(max(highs) - min(lows), np.uint8)
-    ctypes.memmove(bounds(copy)[0], min(lows), copy.nbytes)
-    starts = (view.__array_interface__["data"][0] - min(lows) for view in views)
+    ctypes.memmove(address_of(copy), min(lows), copy.nbytes)
+    starts = (address_of(view) - min(lows) for view in views)
     return [
         np.ndarray(view.shape, view.dtype, copy, start, view.strides)
         for view, start in zip(views, starts, strict=True)

@@ -15,6 +15,8 @@ from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 from mlir.passmanager import PassManager
 
+from enzyme_mlir.dialect.io import new_context
+
 CACHE_BYTES = 256 << 20
 """The most freed memory that one arena keeps."""
 
@@ -300,15 +302,18 @@ llvm.func @start(%table: !p) {{
 Arena = ctypes.Array[ctypes.c_uint64]
 
 
+def engine_for(module: ir.Module, opt_level: int) -> ExecutionEngine:
+    return ExecutionEngine(module, opt_level, enable_object_dump=False)  # type: ignore[call-arg]
+
+
 class Support:
     """The compiled runtime, and the arenas that no call is using."""
 
     def __init__(self) -> None:
-        with ir.Context() as context:
-            context.enable_multithreading(False)
+        with new_context():
             module = ir.Module.parse(_SOURCE + _start_function())
             PassManager.parse("builtin.module(convert-to-llvm)").run(module.operation)
-            self._engine = ExecutionEngine(module, opt_level=1, enable_object_dump=False)
+            self._engine = engine_for(module, opt_level=1)
         pointer = ctypes.c_void_p
         table = (pointer * len(_EXPORTS))()
         start = ctypes.CFUNCTYPE(None, pointer)(self._engine.raw_lookup("start"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import passes
+from enzyme_mlir.backends.cpu import cells, passes
 from enzyme_mlir.dialect.generated_ops import AtomicKind
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
@@ -51,8 +51,8 @@ def _compare_and_swap(op: ir.Operation) -> list[ir.Value] | None:
     if not is_generic and product is None:
         return None
     buffer, *indices = list(op.operands)[not is_generic :]
-    bits = types.integer(cell.width)
-    place = [_as_integers(buffer, cell.width), *indices]
+    bits = types.integer(cells.width(cell))
+    place = [_as_integers(buffer, cells.width(cell)), *indices]
     loop = build.op("memref.generic_atomic_rmw", place, [bits], regions=1)
     with ir.InsertionPoint(body := build.block(loop, [bits])):
         old = build.value("arith.bitcast", [body.arguments[0]], cell)

@@ -29,6 +29,12 @@ def is_scalar(type_: ir.Type) -> bool:
     return isinstance(type_, (ir.FloatType, ir.IntegerType, ir.IndexType))
 
 
+def width(type_: ir.Type) -> int:
+    """Return the bits of a float or integer, or of each one in a vector."""
+    scalar = types.element(type_)
+    return scalar.width if isinstance(scalar, (ir.FloatType, ir.IntegerType)) else 64
+
+
 def register_type(extents: Sequence[int], cell: ir.Type) -> ir.Type | None:
     """Return the vector that holds a block of this shape, if the block is small and plain."""
     fits = all(extent > 0 for extent in extents) and math.prod(extents) <= MAX_ELEMENTS
@@ -180,8 +186,7 @@ class Cells:
 
     def _is_packed(self) -> bool:
         """Whether elements lie in a vector as they do in memory, which bits do not."""
-        cell = types.cell(self.memory.type)
-        return isinstance(cell, ir.IndexType) or cell.width in (8, 16, 32, 64)
+        return width(self.memory.type) in (8, 16, 32, 64)
 
     def _runs(self) -> list[int]:
         """Return the axes that together span adjacent cells, fastest first."""

@@ -6,11 +6,13 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.backends.cpu.in_place import IN_PLACE, compute_in_place
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 IMMUTABLE = "enzyme.immutable"
 """Marks a read of a buffer that nothing writes or frees while the function runs."""
 
+_ACCESSES = ("enzyme.read", "enzyme.write")
 _VIEWS = frozenset(
     f"tensor.{name}" for name in "cast collapse_shape expand_shape extract_slice reshape".split()
 )
@@ -32,13 +34,14 @@ _CONSUMERS = frozenset(
 def lower_accesses(module: ir.Operation) -> None:
     """Replace each read and write in `module` by ops of the bufferization dialect."""
     aliasing = ModuleAliasing(Symbols(module))
+    functions = [f for f in walk.named(module, "func.func") if walk.named(f, *_ACCESSES)]
+    for function in functions:
+        compute_in_place(function, aliasing.of(function))
     borrowed: set[ir.Operation] = set()
-    for function in walk.named(module, "func.func"):
-        if reads := walk.named(function, "enzyme.read"):
-            facts = aliasing.of(function)
-            borrowed.update(read for read in reads if _can_borrow(read, facts))
-    accesses = [(op, op in borrowed) for op in walk.named(module, "enzyme.read", "enzyme.write")]
-    for op, is_borrowed in accesses:
+    for function in functions:
+        facts = aliasing.of(function)
+        borrowed.update(x for x in walk.named(function, "enzyme.read") if _can_borrow(x, facts))
+    for op, is_borrowed in [(op, op in borrowed) for op in walk.named(module, *_ACCESSES)]:
         with build.before(op):
             values = _read(op, is_borrowed) if op.name == "enzyme.read" else _write(op)
         rewrite.replace(op, values)
@@ -46,7 +49,7 @@ def lower_accesses(module: ir.Operation) -> None:
 
 def _can_borrow(read: ir.Operation, facts: Aliasing) -> bool:
     """Whether the buffer stays as it is until the last use of the tensor."""
-    if IMMUTABLE in read.attributes:
+    if IMMUTABLE in read.attributes or IN_PLACE in read.attributes:
         return True
     start = stop = facts.position(read)
     pending = [read.result]
@@ -58,7 +61,10 @@ def _can_borrow(read: ir.Operation, facts: Aliasing) -> bool:
                 return False
             # A use in a loop lasts as long as the loop.
             outermost = next(op for op in (user, *walk.ancestors(user)) if op.block == read.block)
-            stop = max(stop, facts.position(outermost) + len(walk.nested(outermost)))
+            end = facts.position(outermost) + len(walk.nested(outermost))
+            # A generic that computes in place does the write that follows it.
+            is_written_next = end < len(facts.ops) and facts.ops[end].name == "enzyme.write"
+            stop = max(stop, end + (user.name == "linalg.generic" and is_written_next))
     memory = facts.memory(read.operands[0])
     return not facts.is_written(memory, start, stop) and not any(
         memory.may_alias(freed)
@@ -88,7 +94,9 @@ def _read(op: ir.Operation, is_borrowed: bool) -> list[ir.Value]:
     if not is_borrowed:
         copy = buffers.allocate(build.dims(source), types.cell(source.type))
         build.op("memref.copy", [source, copy])
-        source, marks["writable"] = copy, ir.UnitAttr.get()
+        source = copy
+    if not is_borrowed or IN_PLACE in op.attributes:
+        marks["writable"] = ir.UnitAttr.get()
     type_ = types.tensor(types.shape(source.type), types.cell(source.type))
     tensor = build.value("bufferization.to_tensor", [source], type_, marks)
     return [buffers.cast(tensor, op.result.type)]

@@ -14,6 +14,7 @@ from fractions import Fraction
 import numpy as np
 from mlir import ir
 
+from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.ir import build, types
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
@@ -60,7 +61,7 @@ class _Term:
 
     @property
     def format(self) -> _Format:
-        return _FORMATS[types.element(self.value.type).width]
+        return _FORMATS[cells.width(self.value.type)]
 
     @property
     def is_float(self) -> bool:
@@ -159,7 +160,7 @@ def _tanh(x: _Term) -> _Term:
 
 
 def _log(x: _Term) -> _Term:
-    """With x = 2**k * (1 + f) and s = f / (2 + f), log(1 + f) = 2 * atanh(s) = f - s * (f - tail)."""
+    """With x = 2**k * (1 + f) and s = f / (2 + f), log(1 + f) is 2 * atanh(s)."""
     format_, shift = x.format, x.format.fraction_bits
     is_subnormal = x.test("olt", 2.0 ** (1 - format_.bias))
     bits = x.unless(is_subnormal, x * 2.0**shift).convert()

@@ -23,7 +23,7 @@ def _tool(name: str, *flags: str, source: bytes = b"") -> bytes:
 
 def emit(module: ir.Operation, form: str) -> bytes:
     """Lower `module`, whose requests are expanded, and return it in one of `FORMS`."""
-    from mlir.dialects.llvm import translate_module_to_llvmir
+    from mlir.dialects.llvm import translate_module_to_llvmir  # type: ignore[attr-defined]
 
     lower_to_llvm(module)
     triple = _tool("llvm-config", "--host-target").decode().strip()

@@ -36,7 +36,7 @@ def call_functions(module: ir.Operation) -> None:
 
 
 def _is_in_stream(op: ir.Operation, known: dict[ir.Operation, bool]) -> bool:
-    """Whether `op` is in an innermost loop that reads memory and may be long enough to vectorize."""
+    """Whether `op` is in an innermost loop that reads memory and may be worth vectorizing."""
     loop = next((parent for parent in walk.ancestors(op) if parent.name != "scf.if"), op)
     if loop.name == "scf.for" and loop not in known:
         names = {inner.name for inner in walk.nested(loop)[1:]}
@@ -78,7 +78,7 @@ class _Library:
         type_ = scalar.type
         helper = self._helper(name, type_, lambda x: build.value(f"math.{name}", [x]))
         variants = []
-        for length in (bits // type_.width for bits in _VARIANT_BITS):
+        for length in (bits // cells.width(type_) for bits in _VARIANT_BITS):
             vector = cells.flat_vector(length, type_)
             variant = self._helper(f"{name}.variant", vector, partial(self._vector_body, name))
             # Nothing calls it until the vectorizer has run, and it must last until then.

@@ -132,7 +132,8 @@ def _marks(function: ir.Operation, general: bool) -> ir.Attribute | None:
     old = [ir.DictAttr.get({})] * len(inputs) if given is None else list(ir.ArrayAttr(given))
     new = []
     for type_, marks in zip(inputs, old, strict=True):
-        kept = {mark.name: mark.attr for mark in ir.DictAttr(marks) if mark.name != NOALIAS}
+        entries = map(ir.DictAttr(marks).__getitem__, range(len(ir.DictAttr(marks))))
+        kept = {mark.name: mark.attr for mark in entries if mark.name != NOALIAS}
         if types.is_memref(type_) and not general:
             kept[NOALIAS] = ir.UnitAttr.get()
         new.append(ir.DictAttr.get(kept))
@@ -171,7 +172,7 @@ class _Lowered:
 
     def _engine(self, module: ir.Module) -> ExecutionEngine:
         try:
-            engine = ExecutionEngine(module, opt_level=3, enable_object_dump=False)
+            engine = support.engine_for(module, opt_level=3)
         except RuntimeError as error:
             raise error_at(module.operation, f"LLVM cannot compile this module: {error}") from None
         for name in self._imports:
@@ -181,7 +182,7 @@ class _Lowered:
 
 def _lower_checks(module: ir.Operation) -> list[Error]:
     """Make each `cf.assert` leave through the runtime, with its number. Return what they say."""
-    i64, checks = types.integer(64), []
+    i64, checks = types.integer(64), list[Error]()
     marks = {"passthrough": ir.Attribute.parse('["noreturn", "cold"]')}
     with build.at_start(walk.body(module)):
         fail = symbols.declare(

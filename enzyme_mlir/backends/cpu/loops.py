@@ -50,7 +50,9 @@ def _transferred(op: ir.Operation, vector: ir.Type, operands: Sequence[ir.Value]
 def _transfer_read(op: ir.Operation) -> list[ir.Value] | None:
     (buffer,), indices, *_ = walk.segments(op)
     block = _transferred(op, op.result.type, [buffer, *indices])
-    return block and [build.value("vector.shape_cast", [block.load()], op.result.type)]
+    if block is None:
+        return None
+    return [build.value("vector.shape_cast", [block.load()], op.result.type)]
 
 
 def _transfer_write(op: ir.Operation) -> list[ir.Value] | None:

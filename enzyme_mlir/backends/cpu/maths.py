@@ -58,7 +58,7 @@ def _power(op: ir.Operation) -> list[ir.Value]:
 def _narrowing(op: ir.Operation) -> list[ir.Value] | None:
     """Narrow f64 to 16 bits through f32, rounding to odd there so as to round only once."""
     wide, element = op.operands[0], types.element(op.result.type)
-    if types.element(wide.type).width != 64 or element.width != 16:
+    if cells.width(wide.type) != 64 or cells.width(element) != 16:
         return None
     f32, i32 = ir.F32Type.get(), types.integer(32)
     nearest = _convert("truncf", wide, f32)
@@ -74,7 +74,7 @@ def _narrowing(op: ir.Operation) -> list[ir.Value] | None:
 def _fma(op: ir.Operation) -> list[ir.Value] | None:
     """Compute a 16-bit fma in f64 as LLVM would, but without its call to narrow the result."""
     element, f64 = types.element(op.result.type), ir.F64Type.get()
-    if element.width != 16:
+    if cells.width(element) != 16:
         return None
     wide = build.value("math.fma", [_convert("extf", x, f64) for x in op.operands])
     return [_convert("truncf", wide, element)]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import generic, passes
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.backends.cpu import cells, generic, passes, symbols
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
+from enzyme_mlir.transforms.references import referenced_names
 
+_MAX_INLINING_DEPTH = 32
 _LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
 
 _DECOMPOSE_SOFTMAX = """
@@ -36,7 +40,9 @@ def normalize(module: ir.Operation) -> None:
     structure = ["lift-cf-to-scf"] if names & {"cf.br", "cf.cond_br", "cf.switch"} else []
     passes.run(module, "lower-affine", *structure, "expand-realloc", "linalg-generalize-named-ops")
     passes.apply(module, _REWRITES)
-    passes.run(module, "symbol-dce", "canonicalize", "cse")
+    passes.run(module, "symbol-dce")
+    _inline_tensor_functions(module)
+    passes.run(module, "canonicalize", "cse")
 
 
 def _known_names(module: ir.Operation) -> set[str]:
@@ -62,6 +68,42 @@ def _decompose_softmax(module: ir.Operation) -> None:
             op.erase()
     script = ir.Module.parse(_DECOMPOSE_SOFTMAX)
     interpreter.apply_named_sequence(module, script.body.operations[0], script)
+
+
+def _inline_tensor_functions(module: ir.Operation) -> None:
+    """Merge into its one caller each function on large tensors, so that ops fuse across the call.
+
+    A function that takes buffers is left for LLVM to inline, which keeps its alias facts.
+    """
+    table, uses = Symbols(module), Counter[str]()
+    functions = [op for op in walk.ops(walk.body(module)) if op.name == "func.func"]
+    pending = [
+        call for f in functions if symbols.is_public(f) for call in walk.named(f, "func.call")
+    ]
+    visited = set()
+    while pending:
+        call = pending.pop()
+        callee = table.callee(call)
+        if callee is None or symbols.is_public(callee) or walk.symbol_name(callee) in visited:
+            continue
+        visited.add(name := walk.symbol_name(callee))
+        pending += walk.named(callee, "func.call")
+        signature = [value.type for value in (*call.operands, *call.results)]
+        if any(map(types.is_handle, signature)) or not any(map(_is_large_tensor, signature)):
+            continue
+        uses = uses or Counter(referenced_names(module))
+        if (
+            uses[name] == 1
+            and len(callee.regions[0].blocks) == 1
+            and len(list(walk.ancestors(call))) < _MAX_INLINING_DEPTH
+        ):
+            with build.before(call):
+                rewrite.replace(call, rewrite.move_block(walk.body(callee), list(call.operands)))
+            callee.erase()
+
+
+def _is_large_tensor(type_: ir.Type) -> bool:
+    return types.is_tensor(type_) and not cells.register_type(types.shape(type_), types.cell(type_))
 
 
 def _sequential(op: ir.Operation) -> list[ir.Value]:

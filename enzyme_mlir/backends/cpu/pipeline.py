@@ -81,7 +81,7 @@ def _annotate(function: ir.Operation, distinct: list[int]) -> None:
     if "passthrough" not in attributes:
         attributes["passthrough"] = ir.Attribute.parse('[["prefer-vector-width", "512"]]')
     if distinct:
-        marks = [ir.DictAttr.get({})] * len(walk.body(function).arguments)
+        marks: list[ir.Attribute] = [ir.DictAttr.get({})] * len(walk.body(function).arguments)
         marks = list(ir.ArrayAttr(attributes["arg_attrs"])) if "arg_attrs" in attributes else marks
         for position in distinct:
             marks[position] = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})

@@ -21,6 +21,13 @@ _SLOT_BYTES = 16 << 10
 _FRAME_BYTES = 64 << 10
 _RECURSIVE_FRAME_BYTES = 512
 _MAX_BYTES = 2.0**56
+_PLAIN_ACCESSES = frozenset(
+    {
+        "linalg.generic",
+        *(f"memref.{name}" for name in "copy dealloc dim load store".split()),
+        *(f"vector.{name}" for name in "gather load scatter store".split()),
+    }
+)
 _BRANCHES = frozenset({"scf.if", "scf.index_switch", "scf.execute_region"})
 
 
@@ -130,7 +137,7 @@ def _may_outlive_iteration(op: ir.Operation) -> bool:
 
 def _escapes(op: ir.Operation) -> bool:
     """Whether a terminator or a store may take the buffer that `op` allocates out of its block."""
-    handles, seen = [op.result], set()
+    handles, seen = [op.result], set[ir.Operation]()
     while handles:
         handle = handles.pop()
         for user in set(walk.users(handle)) - seen:
@@ -159,7 +166,28 @@ def _to_heap(op: ir.Operation) -> None:
             buffers.free(made.result)
         rewrite.replace(op, [made.result])
         op = made
+    _release_early(op)
     _check(op)
+
+
+def _release_early(op: ir.Operation) -> None:
+    """Free a buffer after its last use, so that the next allocation finds it still in the cache."""
+    if len(op.block.region.blocks) > 1:
+        return
+    release, last, views = _release(op), op, [op.result]
+    while release is not None and views:
+        for user in walk.users(views.pop()):
+            if user.name in behaviour.VIEWS or user.name == "memref.extract_strided_metadata":
+                views.append(user.results[0])
+            elif user.name not in _PLAIN_ACCESSES or any(
+                types.holds_handles(x.type) for x in user.operands
+            ):
+                return
+            user = next(x for x in (user, *walk.ancestors(user)) if x.block == op.block)
+            if user != release and last.is_before_in_block(user):
+                last = user
+    if release is not None and last.is_before_in_block(release):
+        release.move_after(last)
 
 
 def _check(op: ir.Operation) -> None:

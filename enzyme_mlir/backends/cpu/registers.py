@@ -56,7 +56,9 @@ class _Conversion:
     def run(self) -> None:
         if walk.symbol_name(self.function) in self.internal:
             old = walk.function_type(self.function)
-            new = ir.FunctionType.get(*([*map(_converted, x)] for x in (old.inputs, old.results)))
+            new = ir.FunctionType.get(
+                [*map(_converted, old.inputs)], [*map(_converted, old.results)]
+            )
             self.function.attributes["function_type"] = ir.TypeAttr.get(new)
             self._retype(walk.body(self.function).arguments)
         pending = self._inner_ops(self.function)

@@ -107,7 +107,7 @@ def _generic(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
 
     def counters_at(step: Sequence[int]) -> list[Positions]:
         fixed = {loop: np.full(extents, k) for loop, k in zip(reduced, step, strict=True)}
-        return [{**grid, **fixed}[loop] for loop in range(len(is_parallel))]
+        return [grid[loop] if loop in grid else fixed[loop] for loop in range(len(is_parallel))]
 
     def places(position: int, counters: Sequence[Positions]) -> Positions:
         indices = tuple(_evaluate(x, counters) for x in indexing[position].results)

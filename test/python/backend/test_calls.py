@@ -266,7 +266,8 @@ def test_a_program_is_a_mapping():
 
 @pytest.mark.parametrize("name", ["exp", "free", "llvm.sin", "enzyme.entry", r"a \22b\22 {c}", ""])
 def test_any_name_is_only_a_name(name):
-    program = enzyme_mlir.compile(f"""func.func @"{name}"(%x: f64, %t: tensor<?xf64>) -> (f64, tensor<?xf64>) {{
+    program = enzyme_mlir.compile(f"""
+    func.func @"{name}"(%x: f64, %t: tensor<?xf64>) -> (f64, tensor<?xf64>) {{
       %y = math.exp %x : f64
       %u = arith.negf %t : tensor<?xf64>
       %v = linalg.map {{ math.sin }} ins(%u : tensor<?xf64>) outs(%u : tensor<?xf64>)

@@ -1,14 +1,15 @@
 """Lane accesses, stacks and the program's own buffers."""
 
+import re
 import resource
 
 import numpy as np
 import pytest
-from mlir.passmanager import PassManager
 
 import enzyme_mlir
 from enzyme_mlir.ir import walk
-from enzyme_mlir.transforms.lower import lower_to_stock, raise_lane_ops
+from enzyme_mlir.transforms.expand import expand
+from enzyme_mlir.transforms.lower import raise_lane_ops
 
 INDICES = """
   %c0 = arith.constant 0 : index
@@ -18,8 +19,7 @@ INDICES = """
 
 def expanded(source):
     module = enzyme_mlir.parse(source)
-    lower_to_stock(module.operation)
-    PassManager.parse("any(canonicalize,cse)", module.context).run(module.operation)
+    expand(module.operation)
     return module
 
 
@@ -312,3 +312,53 @@ def test_binomial_progress_leaves_the_rest_within_reach():
       return %r : index
     }""")["f"]
     assert [progress(n, 2) for n in range(12)] == [0, 1, 1, 1, 3, 3, 3, 6, 6, 6, 6, 10]
+
+
+MATRIX, TENSOR = "memref<?x?xf64>", "tensor<?x?xf64>"
+UPDATES = {
+    "add": (f"%r = arith.addf %a, %b : {TENSOR}", lambda a, b, c: a + b, 0),
+    "accumulate": (f"%r = arith.addf %c, %a : {TENSOR}", lambda a, b, c: c + a, 0),
+    "matmul": (
+        f"%r = linalg.matmul ins(%a, %b : {TENSOR}, {TENSOR}) outs(%c : {TENSOR}) -> {TENSOR}",
+        lambda a, b, c: c + a @ b,
+        0,
+    ),
+    "matmul onto another": (
+        f"""%s = arith.negf %b : {TENSOR}
+        %r = linalg.matmul ins(%a, %b : {TENSOR}, {TENSOR}) outs(%s : {TENSOR}) -> {TENSOR}""",
+        lambda a, b, c: a @ b - b,
+        0,
+    ),
+    "transpose": (
+        f"%r = linalg.transpose ins(%c : {TENSOR}) outs(%a : {TENSOR}) permutation = [1, 0]",
+        lambda a, b, c: c.T,
+        1,
+    ),
+    "stale content": (
+        f"""enzyme.fill_zero %z : {MATRIX}
+        %r = arith.subf %c, %a : {TENSOR}""",
+        lambda a, b, c: c - a,
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_large_updates_copy_only_what_they_must(name):
+    body, reference, copies = UPDATES[name]
+    marked = f"{MATRIX} {{llvm.noalias}}"
+    program = directly(f"""func.func @f(%x: {marked}, %y: {marked}, %z: {marked}) {{
+      %a = "enzyme.read"(%x) : ({MATRIX}) -> {TENSOR}
+      %b = "enzyme.read"(%y) : ({MATRIX}) -> {TENSOR}
+      %c = "enzyme.read"(%z) : ({MATRIX}) -> {TENSOR}
+      {body}
+      "enzyme.write"(%r, %z) : ({TENSOR}, {MATRIX}) -> ()
+      return
+    }}""")
+    assert len(re.findall(r"call .*@aligned_alloc", program.text("llvm"))) == copies
+    for picks in ([0, 1, 2], [0, 1, 0], [0, 0, 0]):
+        arrays = list(np.random.default_rng(0).integers(0, 9, (3, 20, 20)).astype(float))
+        a, b, c = (arrays[pick] for pick in picks)
+        wanted = reference(a, b, c).copy()
+        program["f"](a, b, c)
+        np.testing.assert_array_equal(c, wanted)
