@@ -35,7 +35,9 @@ def has_tensors(module: ir.Operation) -> bool:
 
 def bufferize(module: ir.Operation) -> None:
     """Fuse and bufferize the tensors in `module`, and free their buffers."""
-    passes.run(module, "canonicalize", "convert-elementwise-to-linalg")
+    passes.run(module, "canonicalize")
+    passes.apply(module, {"arith.select": _choose_whole})
+    passes.run(module, "convert-elementwise-to-linalg")
     passes.apply(module, {"arith.constant": _fill_constant, "tensor.splat": _fill_splat})
     passes.run(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
     for op in walk.named(module, "memref.alloc", "memref.dealloc"):
@@ -62,6 +64,14 @@ def bufferize(module: ir.Operation) -> None:
     )
 
 
+def _choose_whole(op: ir.Operation) -> list[ir.Value] | None:
+    """Keep a choice between tensors from becoming a loop, since their shapes may differ."""
+    condition, first, second = op.operands
+    if types.is_tensor(condition.type) or not types.is_dynamic(first.type):
+        return None
+    return [build.if_else(condition, lambda: [first], lambda: [second]).result]
+
+
 def _filled(type_: ir.Type, cell: ir.Value, sizes: list[ir.Value]) -> list[ir.Value]:
     empty = build.empty(build.join_extents(types.shape(type_), sizes), cell.type)
     return [generic.elementwise([], empty, lambda _: cell).result]
@@ -75,13 +85,16 @@ def _fill_splat(op: ir.Operation) -> list[ir.Value]:
 
 def _fill_constant(op: ir.Operation) -> list[ir.Value] | None:
     """Keep a large splat constant out of the program's data."""
-    type_, dense = op.result.type, op.attributes["value"]
-    is_real = isinstance(dense, (ir.DenseFPElementsAttr, ir.DenseIntElementsAttr))
-    if not is_real or math.prod(types.shape(type_)) <= cells.MAX_ELEMENTS:
+    type_ = op.result.type
+    if (
+        not cells.is_scalar(types.cell(type_))
+        or math.prod(types.shape(type_)) <= cells.MAX_ELEMENTS
+    ):
         return None
-    if not (elements := ir.DenseElementsAttr(dense)).is_splat:
+    dense = op.attributes["value"]
+    if not isinstance(dense, ir.DenseElementsAttr) or not dense.is_splat:
         return None
-    attributes = {"value": elements.get_splat_value()}
+    attributes = {"value": dense.get_splat_value()}
     return _filled(type_, build.value("arith.constant", [], types.cell(type_), attributes), [])
 
 

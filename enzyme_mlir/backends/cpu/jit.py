@@ -18,7 +18,6 @@ from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.runtime import support
 from enzyme_mlir.runtime.function import Code, Function
 from enzyme_mlir.runtime.signature import Signature
-from enzyme_mlir.transforms.references import referenced_names
 
 Expand = Callable[[ir.Operation], None]
 
@@ -93,7 +92,7 @@ class Jit:
     def _expanded(self, general: bool) -> tuple[ir.Module, dict[str, ir.Operation]]:
         """Return an expanded copy of the source, and the function to call for each name."""
         module = copy_of(walk.ops(self._source.body), self._source.operation.location)
-        table, used = ir.SymbolTable(module.operation), set(referenced_names(module.operation))
+        table, used = ir.SymbolTable(module.operation), symbols.references(module.operation)
         names = {}
         for name in self._signatures:
             function = table[name].operation
@@ -167,7 +166,8 @@ class _Lowered:
             self._engines[key] = self._engine(module)
         address = self._engines[key].raw_lookup(self._entries[name])
         if not address:
-            raise Error(f"cannot link @{name}: it needs a routine that this process has not loaded")
+            entry_op = ir.SymbolTable(self._module.operation)[self._entries[name]].operation
+            raise error_at(entry_op, f"@{name} needs a routine that this process has not loaded")
         return Code(address, self._checks, self._engines[key])
 
     def _engine(self, module: ir.Module) -> ExecutionEngine:
@@ -210,8 +210,7 @@ def _link(module: ir.Operation) -> list[str]:
         if name in (support.ALLOCATE, support.FREE, support.FAIL):
             imports.append(name)
         elif not (symbols.is_loaded(name) or name.startswith("llvm.")):
-            user = next((x for x in walk.nested(module)[::-1] if name in referenced_names(x)), None)
-            if user is not None:
+            for user in symbols.references(module).get(name, ()):
                 raise error_at(user, f"@{name} has no body, and no loaded library defines it")
         if name == support.ALLOCATE:
             op.attributes["res_attrs"] = ir.Attribute.parse("[{llvm.noalias}]")

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.backends.cpu import cells, generic, passes, symbols
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
-from enzyme_mlir.transforms.references import referenced_names
 
 _MAX_INLINING_DEPTH = 32
 _LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
@@ -46,13 +45,27 @@ def normalize(module: ir.Operation) -> None:
 
 
 def _known_names(module: ir.Operation) -> set[str]:
-    """Return the names of the ops in `module`, having refused any that MLIR does not know."""
-    examples = {op.name: op for op in reversed(walk.nested(module))}
+    """Return the names of the ops in `module`, having refused unknown ops and odd layouts."""
+    examples: dict[str, ir.Operation] = {}
+    for op in walk.nested(module):
+        examples.setdefault(op.name, op)
+        if op.name.startswith("memref."):
+            _refuse_odd_layouts(op, op.results.types)
+        elif op.name == "func.func":
+            _refuse_odd_layouts(op, walk.function_type(op).inputs)
     for name, op in examples.items():
         if name not in _LANE_ACCESSES and not module.context.is_registered_operation(name):
             hint = "; run --enzyme-expand first" if name.startswith("enzyme.") else ""
             raise error_at(op, f"the CPU back end cannot compile '{name}'{hint}")
     return set(examples)
+
+
+def _refuse_odd_layouts(op: ir.Operation, found: Iterable[ir.Type]) -> None:
+    for type_ in filter(types.is_memref, found):
+        try:
+            types.layout(type_)
+        except RuntimeError:
+            raise error_at(op, f"the CPU back end needs a strided layout, unlike {type_}") from None
 
 
 def _decompose_softmax(module: ir.Operation) -> None:
@@ -75,7 +88,7 @@ def _inline_tensor_functions(module: ir.Operation) -> None:
 
     A function that takes buffers is left for LLVM to inline, which keeps its alias facts.
     """
-    table, uses = Symbols(module), Counter[str]()
+    table, uses = Symbols(module), dict[str, list[ir.Operation]]()
     functions = [op for op in walk.ops(walk.body(module)) if op.name == "func.func"]
     pending = [
         call for f in functions if symbols.is_public(f) for call in walk.named(f, "func.call")
@@ -91,9 +104,9 @@ def _inline_tensor_functions(module: ir.Operation) -> None:
         signature = [value.type for value in (*call.operands, *call.results)]
         if any(map(types.is_handle, signature)) or not any(map(_is_large_tensor, signature)):
             continue
-        uses = uses or Counter(referenced_names(module))
+        uses = uses or symbols.references(module)
         if (
-            uses[name] == 1
+            len(uses[name]) == 1
             and len(callee.regions[0].blocks) == 1
             and len(list(walk.ancestors(call))) < _MAX_INLINING_DEPTH
         ):
@@ -133,6 +146,24 @@ def _poison(op: ir.Operation) -> list[ir.Value] | None:
     return [build.empty(extents, types.cell(type_))]
 
 
+def _to_buffer(op: ir.Operation) -> list[ir.Value]:
+    """Copy to a buffer that lives as long as its block, or longer if the block passes one on."""
+    source, end = op.operands[0], walk.terminator(op.block)
+    copy = buffers.allocate(build.dims(source), types.cell(source.type), like=op.result.type)
+    if types.is_memref(source.type):
+        build.op("memref.copy", [source, copy])
+    else:
+        buffers.write(source, copy)
+        if not behaviour.handles(end.operands) and not len(end.successors):
+            with build.before(end):
+                buffers.free(copy)
+    return [buffers.cast(copy, op.result.type)]
+
+
+def _bitcast(op: ir.Operation) -> list[ir.Value]:
+    return [build.value("arith.bitcast", list(op.operands), op.result.type)]
+
+
 def _map(op: ir.Operation) -> list[ir.Value]:
     *inputs, output = op.operands
     made = generic.elementwise(inputs, output, lambda x: rewrite.move_block(walk.body(op), x)[0])
@@ -140,7 +171,11 @@ def _map(op: ir.Operation) -> list[ir.Value]:
 
 
 _REWRITES: dict[str, passes.Rewrite] = {
+    "bufferization.clone": _to_buffer,
+    "bufferization.to_buffer": _to_buffer,
+    "bufferization.to_tensor": lambda op: [buffers.read(op.operands[0])],
     "linalg.map": _map,
     "scf.parallel": _sequential,
+    "tensor.bitcast": _bitcast,
     "ub.poison": _poison,
 }

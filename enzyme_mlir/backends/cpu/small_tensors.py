@@ -29,8 +29,8 @@ def _from_row_major(vector: ir.Value, extents: Sequence[int]) -> ir.Value:
 
 
 def _constant(op: ir.Operation, file: RegisterFile) -> Results:
-    dense = op.attributes["value"]
-    if not isinstance(dense, ir.DenseElementsAttr) or not file.fits(op.result):
+    dense = op.attributes["value"] if file.fits(op.result) else None
+    if not isinstance(dense, ir.DenseElementsAttr):
         return None
     type_, extents = _vector_type(op.result), file.shape(op.result)
     if dense.is_splat:

@@ -33,6 +33,17 @@ def is_defined(op: ir.Operation) -> bool:
     return op.name in ("func.func", "llvm.func") and walk.has_body(op)
 
 
+def references(module: ir.Operation) -> dict[str, list[ir.Operation]]:
+    """Return the calls, requests and addresses that name each symbol."""
+    found: dict[str, list[ir.Operation]] = {}
+    for op in walk.nested(module):
+        if op.name.startswith(("func.", "enzyme.", "llvm.call", "llvm.mlir.addressof")):
+            for attribute in walk.attributes(op).values():
+                if isinstance(attribute, ir.FlatSymbolRefAttr):
+                    found.setdefault(attribute.value, []).append(op)
+    return found
+
+
 def avoid_library_names(module: ir.Operation) -> None:
     """Rename private symbols such as `@exp` or `@free`, which generated calls would reach."""
     taken = ir.SymbolTable(module)

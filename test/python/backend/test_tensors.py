@@ -286,3 +286,35 @@ def test_tensors_of_complex_numbers_and_of_vectors(cell, product, value):
     }}"""
     given = np.multiply.outer(np.arange(4.0), value)
     close(enzyme_mlir.compile(source)["f"](value, given), given * value)
+
+
+def test_a_branch_between_tensors_of_different_shapes():
+    function = enzyme_mlir.compile("""
+    func.func @f(%c: i1, %a: tensor<?xf64>, %b: tensor<?xf64>) -> tensor<?xf64> {
+      %t = scf.if %c -> tensor<?xf64> {
+        scf.yield %a : tensor<?xf64>
+      } else {
+        scf.yield %b : tensor<?xf64>
+      }
+      %r = arith.negf %t : tensor<?xf64>
+      return %r : tensor<?xf64>
+    }""")["f"]
+    assert [function(c, [1], [2, 3]).tolist() for c in (True, False)] == [[-1], [-2, -3]]
+
+
+def test_a_buffer_made_from_a_tensor_can_be_returned():
+    function = enzyme_mlir.compile("""func.func @f(%m: memref<?xf64>) -> memref<?xf64> {
+      %t = bufferization.to_tensor %m : memref<?xf64> to tensor<?xf64>
+      %n = arith.negf %t : tensor<?xf64>
+      %b = bufferization.to_buffer %n : tensor<?xf64> to memref<?xf64>
+      return %b : memref<?xf64>
+    }""")["f"]
+    close(function(np.arange(400.0)), -np.arange(400.0))
+
+
+def test_complex_constants():
+    function = enzyme_mlir.compile("""func.func @f() -> tensor<2xcomplex<f64>> {
+      %c = arith.constant dense<[(1.0, 2.0), (3.0, 4.0)]> : tensor<2xcomplex<f64>>
+      return %c : tensor<2xcomplex<f64>>
+    }""")["f"]
+    assert function().tolist() == [1 + 2j, 3 + 4j]
