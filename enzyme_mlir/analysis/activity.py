@@ -11,6 +11,7 @@ from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.flow import Hidden, Marks, Node
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
 from enzyme_mlir.ir import types, walk
+from enzyme_mlir.ir.generic import Generic
 
 
 class ActivityGraph(flow.Graph):
@@ -34,6 +35,9 @@ class ActivityGraph(flow.Graph):
             return
         if name in behaviour.VIEWS and types.is_handle(op.result.type):
             return
+        if name == "linalg.generic" and len(op.results):
+            self._add_generic(Generic(op))
+            return
         if name == "func.call":
             if self.aliasing.module.symbols.is_inactive_call(op):
                 return
@@ -41,6 +45,17 @@ class ActivityGraph(flow.Graph):
             made = [*self.nodes(op.results), *self.aliasing.own_effects(op).writes]
             self.connect([Hidden.OUTSIDE], made)
         super().add_op(op)
+
+    def _add_generic(self, generic: Generic) -> None:
+        """Follow each operand through the body, so that an index beside a value stays inactive."""
+        for operand, cell in zip(generic.operands, generic.arguments, strict=True):
+            self.connect([self.node(operand.value)], [cell])
+        parts = (generic.outputs, generic.previous, generic.yields, generic.op.results)
+        for output, previous, yielded, result in zip(*parts, strict=True):
+            self.connect([yielded], [result])
+            if not output.is_visited_once:
+                self.connect([output.value], [result])
+                self.connect([yielded], [previous])
 
 
 class Activity:

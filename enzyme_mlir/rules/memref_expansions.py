@@ -34,16 +34,6 @@ def _copy(_: Symbols, op: ir.Operation) -> bool:
     return True
 
 
-@registry.expansion("linalg.fill")
-def _fill(_: Symbols, op: ir.Operation) -> bool:
-    cell, target = op.operands
-    if not types.is_memref(target.type) or cell.type != types.cell(target.type):
-        return False
-    _store_everywhere(target, build.dims(target), lambda _: cell)
-    op.erase()
-    return True
-
-
 @registry.expansion("memref.realloc")
 def _realloc(_: Symbols, op: ir.Operation) -> bool:
     source, *size = op.operands

@@ -89,6 +89,8 @@ class Batch:
         if self.has_lanes(value):
             return value
         source = walk.definer(value)
+        if source is not None and source.name in ("tensor.empty", "tensor.splat"):
+            return build.value(source.name, list(source.operands), self.batched_type(value.type))
         if source is not None and source.name == "arith.constant":
             number = source.attributes["value"]
             if isinstance(number, ir.DenseElementsAttr) and types.is_tensor(value.type):

@@ -64,6 +64,16 @@ class Differentiator:
             problem = f"a {self.direction} rule gave {derivative.type} for a value of {value.type}"
             raise Error(problem, position_of(derivative.location))
 
+    def forget(self, op: ir.Operation) -> None:
+        """Drop what is known of the inside of `op`. New values may reuse an erased one's address."""
+        for inner in walk.nested(op):
+            self.needed.discard(inner)
+            for value in [*inner.results, *(x for b in walk.blocks(inner) for x in b.arguments)]:
+                self.forget_value(value)
+
+    def forget_value(self, value: ir.Value) -> None:
+        self.active.discard(value)
+
     def copy_block(
         self, block: ir.Block, arguments: Sequence[ir.Value]
     ) -> tuple[list[ir.Operation], list[ir.Value]]:

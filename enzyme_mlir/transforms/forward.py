@@ -137,8 +137,16 @@ class Forward(Differentiator):
         copies, yielded = self.copy_block(block, arguments)
         for argument, shadow in zip(arguments, shadows, strict=True):
             self.set_shadow(argument, shadow)
+        # A rule may replace an op, and only the op's users learn of it.
+        holder = build.op("func.return", yielded)
         self.visit(copies)
+        yielded = list(holder.operands)
+        holder.erase()
         return yielded, [self.shadow(value) for value in yielded]
+
+    def forget_value(self, value: ir.Value) -> None:
+        super().forget_value(value)
+        self._shadows.pop(value, None)
 
     def run(self, shadowed: Marks) -> None:
         entry = walk.body(self.function)

@@ -10,6 +10,7 @@ from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.lifetimes import REPLAY_MARK
 from enzyme_mlir.transforms.normalize import mark_distinct
 from enzyme_mlir.transforms.workspace import Workspace
@@ -40,6 +41,9 @@ def prepare_for_reverse(workspace: Workspace, root: ir.Operation) -> None:
     """Make each `scf.while` count its trips, and outline each loop that asks for checkpoints."""
     functions = workspace.closure(root)
     for function in functions:
+        for op in walk.named(function, *registry.before_reverse):
+            with build.before(op):
+                registry.before_reverse[op.name](op)
         for loop in walk.named(function, "scf.while"):
             _count_trips(loop)
     while functions:

@@ -101,6 +101,8 @@ class Normalizer:
 
     def _apply_expansions(self, function: ir.Operation) -> None:
         """Expand ops, and then the ops that the expansions made, until none changes."""
+        if any(behaviour.dialect(op.name) == "linalg" for op in walk.nested(function)):
+            run_passes(function, "linalg-generalize-named-ops")
         changed = True
         while changed:
             changed = False

@@ -33,6 +33,9 @@ expansion: Table[Callable[[Symbols, ir.Operation], bool]] = Table()
 forward: Table[Callable[[Forward, ir.Operation], None]] = Table()
 """Computes the shadows of an op's results, or updates shadow memory. Builds after the op."""
 
+before_reverse: Table[Callable[[ir.Operation], None]] = Table()
+"""Replaces an op if it has a form that its reverse rule does not handle. Builds before it."""
+
 reverse: Table[Callable[[Reverse, ir.Operation], None]] = Table()
 """Passes the adjoints of an op's results on to its operands. Builds in the reverse sweep."""
 

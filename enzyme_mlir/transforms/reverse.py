@@ -229,10 +229,19 @@ class Reverse(Differentiator):
     ) -> list[ir.Value | None]:
         """Recompute a block of pure ops without regions here, and return its arguments' adjoints."""
         copies, yielded = self.copy_block(block, arguments)
-        self._needed.update(op for op in copies if op in self.needed)
         self.add_all(yielded, seeds)
-        self._visit(copies)
+        self.undo(copies)
         return [self.take(argument) for argument in arguments]
+
+    def undo(self, copies: Sequence[ir.Operation]) -> None:
+        """Build here the adjoints of pure ops without regions that `copy_block` has just made."""
+        self._needed.update(op for op in copies if op in self.needed)
+        self._visit(copies)
+        self._needed.difference_update(copies)
+
+    def forget_value(self, value: ir.Value) -> None:
+        super().forget_value(value)
+        self._adjoints.pop(value, None)
 
     def run(self) -> None:
         entry, stable = walk.body(self.function), self._key.stable
