@@ -79,7 +79,7 @@ def compile(source: Source, target: str = "cpu") -> Program:
     """
     if target not in TARGETS:
         raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
-    return Program(_load(source))
+    return Program(load(source))
 
 
 def read(path: Path) -> bytes:
@@ -89,7 +89,7 @@ def read(path: Path) -> bytes:
         raise Error(f"cannot read '{path}': {error.strerror}") from None
 
 
-def _load(source: Source) -> ir.Module:
+def load(source: Source) -> ir.Module:
     """Return `source` as a verified module in a context of its own."""
     filename = "<string>"
     if isinstance(source, os.PathLike):

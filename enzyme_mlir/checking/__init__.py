@@ -1,0 +1,53 @@
+"""Checks the derivatives of a user's function by running them against one another."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from enzyme_mlir import program
+from enzyme_mlir.backends.cpu.entry import signature_of
+from enzyme_mlir.checking import plan
+from enzyme_mlir.checking.checks import Checker
+from enzyme_mlir.checking.point import Point
+from enzyme_mlir.checking.tolerance import CheckFailed, tolerance_for
+from enzyme_mlir.errors import Error
+
+__all__ = ["CheckFailed", "check_derivatives"]
+
+MAX_ORDER = 4
+
+
+def check_derivatives(
+    source: program.Source,
+    name: str,
+    *args: Any,
+    const: Collection[int] = (),
+    width: int = 3,
+    order: int = 1,
+    seed: int = 0,
+    slack: float = 1.0,
+) -> None:
+    """Raise `CheckFailed` unless the derivatives and the batch of `@name` are right at `args`.
+
+    Integers, and the arguments at the positions in `const`, are held constant. `order=2` checks
+    the forward and the reverse derivative in turn as functions. `slack` multiplies every
+    tolerance. The arrays in `args` are not changed.
+    """
+    if not 1 <= order <= MAX_ORDER:
+        raise Error(f"order is {order}; it must be from 1 to {MAX_ORDER}")
+    if width < 1:
+        raise Error(f"width is {width}; it must be at least 1")
+    if not slack > 0:
+        raise Error(f"slack is {slack}; it must be positive")
+    loaded = program.load(source)
+    with loaded.context, loaded.operation.location:
+        module, function = plan.isolate(loaded, name)
+        point = Point.given(signature_of(function), args, const)
+        tolerance = tolerance_for(module.operation, point.values).times(slack)
+        subject = plan.add_requests(function, point.varied, point.overlaps, width, order)
+    checker = Checker(program.Program(module), tolerance, width, np.random.default_rng(seed))
+    with np.errstate(all="ignore"):
+        checker.check(subject, point)
