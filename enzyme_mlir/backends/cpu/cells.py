@@ -35,6 +35,11 @@ def width(type_: ir.Type) -> int:
     return scalar.width if isinstance(scalar, (ir.FloatType, ir.IntegerType)) else 64
 
 
+def is_packed(shaped: ir.Type) -> bool:
+    """Whether the elements of a buffer lie in it as they would in a vector, which bits do not."""
+    return is_scalar(types.cell(shaped)) and width(shaped) in (8, 16, 32, 64)
+
+
 def register_type(extents: Sequence[int], cell: ir.Type) -> ir.Type | None:
     """Return the vector that holds a block of this shape, if the block is small and plain."""
     fits = all(extent > 0 for extent in extents) and math.prod(extents) <= MAX_ELEMENTS
@@ -177,23 +182,24 @@ class Cells:
         kept = [axis for axis, extent in enumerate(self.extents) if extent > 1]
         extents, strides = [self.extents[k] for k in kept], [self.strides[k] for k in kept]
         cells = Cells(self.memory, self.offset, extents, strides)
-        if not kept or isinstance(strides[0], int) or cells._runs() or not self._is_packed():
+        if (
+            not kept
+            or isinstance(strides[0], int)
+            or cells._runs()
+            or not is_packed(self.memory.type)
+        ):
             return access(cells)
         adjacent = Cells(self.memory, self.offset, extents, [1, *strides[1:]])
         is_adjacent = build.cmpi("eq", strides[0], build.index(1))
         branch = build.if_else(is_adjacent, lambda: access(adjacent), lambda: access(cells))
         return list(branch.results)
 
-    def _is_packed(self) -> bool:
-        """Whether elements lie in a vector as they do in memory, which bits do not."""
-        return width(self.memory.type) in (8, 16, 32, 64)
-
     def _runs(self) -> list[int]:
         """Return the axes that together span adjacent cells, fastest first."""
         axes: list[int] = []
         length = 1
         static = {x: axis for axis, x in enumerate(self.strides) if isinstance(x, int)}
-        while length in static and self._is_packed():
+        while length in static and is_packed(self.memory.type):
             axes.append(static[length])
             length *= self.extents[axes[-1]]
         return axes
@@ -211,7 +217,7 @@ class Cells:
 
     def _is_scattered(self) -> bool:
         many = math.prod(self.extents) > _MAX_SCALAR_ACCESSES
-        return many and self._is_packed() and not self._runs()
+        return many and is_packed(self.memory.type) and not self._runs()
 
     def _gather_operands(self) -> list[ir.Value]:
         length = math.prod(self.extents)

@@ -1,12 +1,26 @@
-"""Reading and building `linalg.generic`."""
+"""Reading and building `linalg.generic`, and running its body on vectors."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+import numpy as np
 from mlir import ir
 
-from enzyme_mlir.ir import linalg, types
+from enzyme_mlir.backends.cpu import cells
+from enzyme_mlir.backends.cpu.cells import Positions
+from enzyme_mlir.ir import build, linalg, types, walk
+
+T = TypeVar("T")
+
+_OPERATORS: dict[type, Callable[[Positions, Positions], Positions]] = {
+    ir.AffineAddExpr: np.add,
+    ir.AffineMulExpr: np.multiply,
+    ir.AffineModExpr: np.mod,
+    ir.AffineFloorDivExpr: np.floor_divide,
+    ir.AffineCeilDivExpr: lambda a, b: -(-a // b),
+}
 
 
 def maps(op: ir.Operation) -> list[ir.AffineMap]:
@@ -37,3 +51,54 @@ def elementwise(
     rank = len(types.shape(output.type))
     indexing = [ir.AffineMap.get_identity(rank)] * (len(inputs) + 1)
     return linalg.generic(inputs, [output], indexing, [False] * rank, lambda x: [body(x)])
+
+
+def trips(op: ir.Operation, extent_of: Callable[[ir.Value, int], T]) -> list[T]:
+    """Return how often each loop runs, as `extent_of` an operand's axis that the loop indexes."""
+    axes = {
+        loop_of(expression): (operand, axis)
+        for operand, map_ in zip(op.operands, maps(op), strict=True)
+        for axis, expression in enumerate(map_.results)
+    }
+    return [extent_of(*axes[loop]) for loop in range(maps(op)[0].n_dims)]
+
+
+def evaluate(expression: ir.AffineExpr, counters: Sequence[Positions]) -> Positions:
+    if isinstance(expression, ir.AffineDimExpr):
+        return counters[expression.position]
+    if isinstance(expression, ir.AffineConstantExpr):
+        return np.asarray(expression.value)
+    binary = ir.AffineBinaryExpr(expression)
+    operator = _OPERATORS[type(expression)]
+    return operator(evaluate(binary.lhs, counters), evaluate(binary.rhs, counters))
+
+
+def is_scalar_arithmetic(body: ir.Block) -> bool:
+    return all(
+        op.name.startswith(("arith.", "math.", "linalg.index", "linalg.yield", "tensor.yield"))
+        and all(cells.is_scalar(value.type) for value in (*op.operands, *op.results))
+        for op in walk.ops(body)
+    )
+
+
+def on_vectors(
+    body: ir.Block, arguments: Sequence[ir.Value], counters: Sequence[Positions], length: int
+) -> list[ir.Value]:
+    """Build `body` on vectors of `length` elements. Return what it yields."""
+    vectors: dict[ir.Value, ir.Value] = dict(zip(body.arguments, arguments, strict=True))
+    *ops, last = walk.ops(body)
+
+    def widened(op: ir.Operation) -> list[ir.Value]:
+        return [vectors[x] if x in vectors else cells.splat(x, length) for x in op.operands]
+
+    for op in ops:
+        with op.location:
+            if op.name == "linalg.index":
+                made = [cells.index_vector(counters[ir.IntegerAttr(op.attributes["dim"]).value])]
+            elif op.name == "arith.constant":
+                made = [cells.splat(op.clone().operation.result, length)]
+            else:
+                results = [cells.flat_vector(length, type_) for type_ in op.results.types]
+                made = list(build.op(op.name, widened(op), results, walk.attributes(op)).results)
+        vectors.update(zip(op.results, made, strict=True))
+    return widened(last)

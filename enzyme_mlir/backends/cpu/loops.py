@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells, generic, passes
+from enzyme_mlir.backends.cpu import cells, generic, passes, tiles
 from enzyme_mlir.backends.cpu.cells import Cells
 from enzyme_mlir.ir import build, linalg, types, walk
 
 
 def plan_loops(module: ir.Operation) -> None:
     passes.apply(module, _REWRITES)
+    passes.apply(module, {"linalg.generic": tiles.tile})
     for op in walk.named(module, "linalg.generic"):
         _order_loops(op)
 

@@ -7,7 +7,7 @@ so that sums round as the loops would round them.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from mlir import ir
@@ -15,66 +15,17 @@ from mlir import ir
 from enzyme_mlir.backends.cpu import cells, generic
 from enzyme_mlir.backends.cpu.cells import Positions
 from enzyme_mlir.backends.cpu.register_file import RegisterFile, Rule
-from enzyme_mlir.ir import build, walk
+from enzyme_mlir.ir import walk
 
 _MAX_UNROLLED_OPS = 256
 
-_OPERATORS: dict[type, Callable[[Positions, Positions], Positions]] = {
-    ir.AffineAddExpr: np.add,
-    ir.AffineMulExpr: np.multiply,
-    ir.AffineModExpr: np.mod,
-    ir.AffineFloorDivExpr: np.floor_divide,
-    ir.AffineCeilDivExpr: lambda a, b: -(-a // b),
-}
-
-
-def _evaluate(expression: ir.AffineExpr, counters: Sequence[Positions]) -> Positions:
-    if isinstance(expression, ir.AffineDimExpr):
-        return counters[expression.position]
-    if isinstance(expression, ir.AffineConstantExpr):
-        return np.asarray(expression.value)
-    binary = ir.AffineBinaryExpr(expression)
-    operator = _OPERATORS[type(expression)]
-    return operator(_evaluate(binary.lhs, counters), _evaluate(binary.rhs, counters))
-
-
-def _is_scalar_arithmetic(body: ir.Block) -> bool:
-    return all(
-        op.name.startswith(("arith.", "math.", "linalg.index", "linalg.yield", "tensor.yield"))
-        and all(cells.is_scalar(value.type) for value in (*op.operands, *op.results))
-        for op in walk.ops(body)
-    )
-
-
-def _run_body(
-    body: ir.Block, arguments: Sequence[ir.Value], counters: Sequence[Positions], length: int
-) -> list[ir.Value]:
-    """Build `body` on vectors of `length` elements. Return what it yields."""
-    vectors: dict[ir.Value, ir.Value] = dict(zip(body.arguments, arguments, strict=True))
-    *ops, last = walk.ops(body)
-
-    def widened(op: ir.Operation) -> list[ir.Value]:
-        return [vectors[x] if x in vectors else cells.splat(x, length) for x in op.operands]
-
-    for op in ops:
-        with op.location:
-            if op.name == "linalg.index":
-                made = [cells.index_vector(counters[ir.IntegerAttr(op.attributes["dim"]).value])]
-            elif op.name == "arith.constant":
-                made = [cells.splat(op.clone().operation.result, length)]
-            else:
-                results = [cells.flat_vector(length, type_) for type_ in op.results.types]
-                made = list(build.op(op.name, widened(op), results, walk.attributes(op)).results)
-        vectors.update(zip(op.results, made, strict=True))
-    return widened(last)
-
 
 def _generate(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
-    if not file.fits(op.result) or not _is_scalar_arithmetic(walk.body(op)):
+    if not file.fits(op.result) or not generic.is_scalar_arithmetic(walk.body(op)):
         return None
     extents = file.shape(op.result)
     indices = [cells.index_vector(coordinates) for coordinates in np.indices(extents)]
-    (vector,) = _run_body(walk.body(op), indices, (), math.prod(extents))
+    (vector,) = generic.on_vectors(walk.body(op), indices, (), math.prod(extents))
     return [cells.shuffle(vector, cells.positions(extents))]
 
 
@@ -83,11 +34,7 @@ def _generic(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
     operands, indexing, is_parallel = [*inputs, *outputs], generic.maps(op), generic.is_parallel(op)
     if not all(file.fits(x) or cells.is_scalar(x.type) for x in operands):
         return None
-    trips = {
-        generic.loop_of(expression): extent
-        for operand, map_ in zip(operands, indexing, strict=True)
-        for expression, extent in zip(map_.results, file.shape(operand), strict=True)
-    }
+    trips = generic.trips(op, lambda operand, axis: file.shape(operand)[axis])
     parallel = [loop for loop, flag in enumerate(is_parallel) if flag]
     reduced = [loop for loop, flag in enumerate(is_parallel) if not flag]
     orders = [[*map(generic.loop_of, map_.results)] for map_ in indexing[len(inputs) :]]
@@ -96,7 +43,7 @@ def _generic(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
         not outputs
         or any(len(order) != len(parallel) or set(order) != set(parallel) for order in orders)
         or (reduced and math.prod(steps) * len(body.operations) > _MAX_UNROLLED_OPS)
-        or not _is_scalar_arithmetic(body)
+        or not generic.is_scalar_arithmetic(body)
     ):
         return None
 
@@ -110,7 +57,7 @@ def _generic(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
         return [grid[loop] if loop in grid else fixed[loop] for loop in range(len(is_parallel))]
 
     def places(position: int, counters: Sequence[Positions]) -> Positions:
-        indices = tuple(_evaluate(x, counters) for x in indexing[position].results)
+        indices = tuple(generic.evaluate(x, counters) for x in indexing[position].results)
         return np.broadcast_to(cells.positions(file.shape(operands[position]))[indices], extents)
 
     def gather(position: int, counters: Sequence[Positions]) -> ir.Value:
@@ -124,7 +71,7 @@ def _generic(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
     totals = [gather(position, first) for position in written]
     for counters in map(counters_at, np.ndindex(*steps)):
         arguments = [gather(position, counters) for position in range(len(inputs))]
-        totals = _run_body(body, [*arguments, *totals], counters, length)
+        totals = generic.on_vectors(body, [*arguments, *totals], counters, length)
     return [
         cells.shuffle(total, np.argsort(places(position, first).ravel(order="F")))
         for position, total in zip(written, totals, strict=True)
