@@ -1,0 +1,77 @@
+"""Builds one function that runs several samples, each in a callee and then in a loop."""
+
+from mlir import ir
+
+import enzyme_mlir
+from enzyme_mlir.backends.cpu import symbols
+from enzyme_mlir.ir import build, linalg, types, walk
+
+TRIPS = 2
+SHRINK = 63 / 64
+
+
+def packed(samples):
+    """Return a module with `@all`, its arguments and those of them that are const.
+
+    The ops of the k-th sample are located in a file called `str(k)`.
+    """
+    context, args, const = enzyme_mlir.new_context(), [TRIPS], []
+    with context, ir.Location.file("contexts", 1, 1):
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            functions = [_adopt(module, sample, str(k)) for k, sample in enumerate(samples)]
+            kinds = [walk.function_type(function) for function in functions]
+            inputs = [types.index(), *(x for kind in kinds for x in kind.inputs)]
+            outer = build.function("all", inputs, [x for kind in kinds for x in kind.results])
+        trips, *parameters = walk.body(outer).arguments
+        results = []
+        with ir.InsertionPoint(walk.body(outer)):
+            for sample, function in zip(samples, functions, strict=True):
+                own = parameters[len(args) - 1 :][: len(sample.args)]
+                results += _in_contexts(function, own, trips)
+                const += [len(args) + position for position in sample.const]
+                args += sample.args
+            build.op("func.return", results)
+    return module, args, const
+
+
+def _adopt(module, sample, filename):
+    """Copy the symbols of a sample, under names of their own unless they are declarations."""
+    source = enzyme_mlir.parse(sample.text, filename, module.context)
+    ops = walk.ops(source.body)
+    for op in filter(symbols.is_defined, ops):
+        old = walk.symbol_name(op)
+        for user in ops:
+            ir.SymbolTable.replace_all_symbol_uses(old, f"{old}.{filename}", user)
+        ir.SymbolTable.set_symbol_name(op, f"{old}.{filename}")
+    present = {walk.symbol_name(op) for op in walk.ops(module.body)}
+    copies = [op.clone().operation for op in ops if walk.symbol_name(op) not in present]
+    return next(op for op in copies if walk.symbol_name(op) == f"f.{filename}")
+
+
+def _in_contexts(function, arguments, trips):
+    """Sum the results of a call that stays one, and of inlined calls on ever smaller numbers."""
+    first = build.call(function, arguments)
+    first.attributes["no_inline"] = ir.UnitAttr.get()
+    numbers = [x for x in arguments if _is_number(x)]
+
+    def trip(_, carries):
+        shrunk = [_cellwise("mul", x, build.full_like(SHRINK, x)) for x in carries[: len(numbers)]]
+        current = dict(zip(numbers, shrunk, strict=True))
+        call = build.call(function, [current.get(x, x) for x in arguments])
+        sums = zip(carries[len(numbers) :], call.results, strict=True)
+        return [*shrunk, *(_cellwise("add", a, b) if _is_number(b) else b for a, b in sums)]
+
+    return list(build.for_loop(0, trips, [*numbers, *first.results], trip).results)[len(numbers) :]
+
+
+def _is_number(value):
+    return types.is_differentiable(value.type) and not types.is_handle(value.type)
+
+
+def _cellwise(name, a, b):
+    cell = types.cell(a.type)
+    if cell != a.type and not isinstance(cell, ir.FloatType):
+        return linalg.map_cells([a, b], [cell], lambda cells: [_cellwise(name, *cells)])[0]
+    is_complex = isinstance(cell, ir.ComplexType)
+    return build.value(f"complex.{name}" if is_complex else f"arith.{name}f", [a, b])
