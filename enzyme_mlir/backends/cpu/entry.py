@@ -89,7 +89,7 @@ def build_entry(name: str, function: ir.Operation, signature: Signature) -> ir.O
     entry = build.function(name, [ir.Type.parse("!llvm.ptr")], [])
     del entry.attributes["sym_visibility"]
     # The execution engine wraps it, and would compile a second copy.
-    entry.attributes["no_inline"] = ir.UnitAttr.get()
+    symbols.mark(entry, "noinline")
     with ir.InsertionPoint(walk.body(entry)):
         frame = _Frame(walk.body(entry).arguments[0], signature)
         operands = list(map(frame.argument, signature.arguments, inputs))

@@ -77,19 +77,20 @@ class _Library:
         """
         type_ = scalar.type
         helper = self._helper(name, type_, lambda x: build.value(f"math.{name}", [x]))
-        variants = []
-        for length in (bits // cells.width(type_) for bits in _VARIANT_BITS):
-            vector = cells.flat_vector(length, type_)
-            variant = self._helper(f"{name}.variant", vector, partial(self._vector_body, name))
-            # Nothing calls it until the vectorizer has run, and it must last until then.
-            rewrite.discard(variant, "sym_visibility")
-            variant.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<weak_odr>")
-            variant.attributes["no_inline"] = ir.UnitAttr.get()
-            variants.append(f"_ZGV_LLVM_N{length}v_{name}({walk.symbol_name(variant)})")
-        marks = f'[["vector-function-abi-variant", "{",".join(variants)}"]]'
-        helper.attributes["passthrough"] = ir.Attribute.parse(marks)
-        helper.attributes["no_inline"] = ir.UnitAttr.get()
+        if "passthrough" not in helper.attributes:
+            lengths = [bits // cells.width(type_) for bits in _VARIANT_BITS]
+            own = walk.symbol_name(helper)
+            variants = [f"_ZGV_LLVM_N{n}v_{own}({self._variant(name, n, type_)})" for n in lengths]
+            symbols.mark(helper, "noinline", ("vector-function-abi-variant", ",".join(variants)))
         return build.call(helper, [scalar]).result
+
+    def _variant(self, name: str, length: int, element: ir.Type) -> str:
+        vector = cells.flat_vector(length, element)
+        variant = self._helper(f"{name}.variant", vector, partial(self._vector_body, name))
+        # Nothing calls it until the vectorizer has run, and it must last until then.
+        rewrite.discard(variant, "sym_visibility")
+        variant.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<weak>")
+        return walk.symbol_name(variant)
 
     def _vector_body(self, name: str, x: ir.Value) -> ir.Value:
         if name in _NO_INTRINSIC:
@@ -114,7 +115,7 @@ class _Library:
             return [build.value("vector.insert", operands, vector.type, attributes)]
 
         loop = build.for_loop(0, cells.length_of(vector), [vector], one)
-        loop.attributes["llvm.loop_annotation"] = ir.Attribute.parse(
+        loop.attributes["loop_annotation"] = ir.Attribute.parse(
             "#llvm.loop_annotation<unroll = <disable = true>>"
         )
         return loop.result

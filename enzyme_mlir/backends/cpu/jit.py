@@ -183,11 +183,9 @@ class _Lowered:
 def _lower_checks(module: ir.Operation) -> list[Error]:
     """Make each `cf.assert` leave through the runtime, with its number. Return what they say."""
     i64, checks = types.integer(64), list[Error]()
-    marks = {"passthrough": ir.Attribute.parse('["noreturn", "cold"]')}
     with build.at_start(walk.body(module)):
-        fail = symbols.declare(
-            ir.SymbolTable(module), support.FAIL, ir.FunctionType.get([i64], []), marks
-        )
+        fail = symbols.declare(ir.SymbolTable(module), support.FAIL, ir.FunctionType.get([i64], []))
+    symbols.mark(fail, "noreturn", "cold")
 
     def leave() -> list[ir.Value]:
         return list(build.call(fail, [build.constant(len(checks), i64)]).results)

@@ -78,8 +78,7 @@ def _annotate(function: ir.Operation, distinct: list[int]) -> None:
     attributes = function.attributes
     if not symbols.is_public(function):
         attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
-    if "passthrough" not in attributes:
-        attributes["passthrough"] = ir.Attribute.parse('[["prefer-vector-width", "512"]]')
+    symbols.mark(function, ("prefer-vector-width", "512"))
     if distinct:
         marks: list[ir.Attribute] = [ir.DictAttr.get({})] * len(walk.body(function).arguments)
         marks = list(ir.ArrayAttr(attributes["arg_attrs"])) if "arg_attrs" in attributes else marks

@@ -57,8 +57,20 @@ def avoid_library_names(module: ir.Operation) -> None:
                 ir.SymbolTable.set_symbol_name(op, new)
 
 
+def mark(function: ir.Operation, *marks: str | tuple[str, str]) -> None:
+    """Give a function attributes of LLVM's, each a name or a name and a value."""
+    given = function.attributes.get("passthrough")
+    entries = [] if given is None else list(ir.ArrayAttr(given))
+    for entry in marks:
+        if isinstance(entry, str):
+            entries.append(ir.StringAttr.get(entry))
+        else:
+            entries.append(ir.ArrayAttr.get([ir.StringAttr.get(part) for part in entry]))
+    function.attributes["passthrough"] = ir.ArrayAttr.get(entries)
+
+
 def declare(
-    table: ir.SymbolTable, name: str, type_: ir.Type, marks: build.Attributes
+    table: ir.SymbolTable, name: str, type_: ir.Type, marks: build.Attributes | None = None
 ) -> ir.Operation:
     """Return the function `name`, having declared it at the insertion point if there was none."""
     if name not in table:
@@ -67,7 +79,7 @@ def declare(
             "sym_visibility": ir.StringAttr.get("private"),
             "function_type": ir.TypeAttr.get(type_),
         }
-        table.insert(build.op("func.func", attributes={**attributes, **marks}, regions=1))
+        table.insert(build.op("func.func", attributes={**attributes, **(marks or {})}, regions=1))
     return table[name].operation
 
 

@@ -1,6 +1,7 @@
 """Every `math` op links and is accurate, for each float type, as a scalar and in vectors."""
 
 import math
+import re
 
 import ml_dtypes
 import numpy as np
@@ -178,3 +179,14 @@ def test_stated_accuracy(name, bound, form, element):
     assert ulps(found, wanted, x.dtype).max() <= bound
     zeros = x == 0
     np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(wanted[zeros]))
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sin", "cos", "tanh"])
+def test_scalar_loops_become_vector_code(name):
+    program = enzyme_mlir.compile(f"""func.func @f(%x: tensor<?xf32>) -> tensor<?xf32> {{
+      %r = math.{name} %x : tensor<?xf32>
+      return %r : tensor<?xf32>
+    }}""")
+    text = program.text("llvm")
+    assert f"llvm.{name}.v" not in text
+    assert re.search(r"call .*@(llvm\.fma\.v|enzyme\.\w+\.variant)", text.partition("@f(")[2])

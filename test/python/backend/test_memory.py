@@ -321,13 +321,13 @@ UPDATES = {
     "matmul": (
         f"%r = linalg.matmul ins(%a, %b : {TENSOR}, {TENSOR}) outs(%c : {TENSOR}) -> {TENSOR}",
         lambda a, b, c: c + a @ b,
-        0,
+        1,  # Only the panel.
     ),
     "matmul onto another": (
         f"""%s = arith.negf %b : {TENSOR}
         %r = linalg.matmul ins(%a, %b : {TENSOR}, {TENSOR}) outs(%s : {TENSOR}) -> {TENSOR}""",
         lambda a, b, c: a @ b - b,
-        0,
+        1,
     ),
     "transpose": (
         f"%r = linalg.transpose ins(%c : {TENSOR}) outs(%a : {TENSOR}) permutation = [1, 0]",
