@@ -31,8 +31,8 @@ module attributes {transform.with_named_sequence} {
 
 def normalize(module: ir.Operation) -> None:
     """Leave sequential structured control flow, generic linalg, and enzyme's reads and writes."""
-    lower_to_stock(module, LOWERED - _LANE_ACCESSES)
     raise_lane_ops(module)
+    lower_to_stock(module, LOWERED - _LANE_ACCESSES)
     names = _known_names(module)
     if "linalg.softmax" in names:
         _decompose_softmax(module)

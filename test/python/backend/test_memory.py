@@ -129,6 +129,10 @@ def test_a_buffer_with_lanes_innermost(compile_):
       enzyme.fill_zero %m : {view}
       %t = "enzyme.broadcast"(%x) {{shape = array<i64: 3>}} : (f64) -> tensor<3xf64>
       "enzyme.write"(%t, %m, %c1) : (tensor<3xf64>, {view}, index) -> ()
+      %c2 = arith.constant 2 : index
+      "enzyme.write"(%t, %m, %c2) : (tensor<3xf64>, {view}, index) -> ()
+      %zeros = arith.constant dense<0.0> : tensor<3xf64>
+      "enzyme.write"(%zeros, %m, %c2) : (tensor<3xf64>, {view}, index) -> ()
       memref.copy %m, %out : {view} to memref<3x?xf64>
       memref.dealloc %m : {view}
       return
