@@ -22,7 +22,7 @@ class ActivityGraph(flow.Graph):
     """
 
     def add_op(self, op: ir.Operation) -> None:
-        name = op.name
+        name = behaviour.role(op)
         if name in INACTIVE_OPS:
             return
         if name == behaviour.SHADOWED or behaviour.SHADOW_MARK in op.attributes:
@@ -35,10 +35,15 @@ class ActivityGraph(flow.Graph):
             return
         if name in behaviour.VIEWS and types.is_handle(op.result.type):
             return
+        if name in behaviour.ALLOCATIONS:
+            return
+        if name in behaviour.BYTE_COPIES or name in behaviour.BYTE_FILLS:
+            self.connect([self.node(op.operands[1])], [self.node(op.operands[0])])
+            return
         if name == "linalg.generic" and len(op.results):
             self._add_generic(Generic(op))
             return
-        if name == "func.call":
+        if name in behaviour.CALLS:
             if self.aliasing.module.symbols.is_inactive_call(op):
                 return
             self.connect(self.nodes(op.operands), [Hidden.OUTSIDE])
@@ -94,7 +99,7 @@ class Activity:
         if any(result in self.values for result in op.results):
             return op.name != "memref.extract_strided_metadata" or walk.is_used(op.results[0])
         effects = self.aliasing.own_effects(op)
-        if op.name == "func.call":
+        if behaviour.role(op) in behaviour.CALLS:
             if self.aliasing.module.symbols.is_inactive_call(op):
                 return False
             if any(types.is_handle(x.type) and x in self.values for x in op.operands):

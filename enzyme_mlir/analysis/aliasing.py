@@ -22,6 +22,9 @@ from enzyme_mlir.ir import types, walk
 
 NOALIAS = "llvm.noalias"
 
+_POINTER_ESCAPES = ("llvm.insertelement", "llvm.insertvalue", "llvm.ptrtoint")
+"""Ops that put a pointer where it is not followed."""
+
 
 @dataclass(eq=False)
 class Memory:
@@ -92,6 +95,10 @@ class ModuleAliasing:
         return Aliasing(function, self)
 
 
+def _has_containers(memory: Memory) -> bool:
+    return any(types.holds_handles(x.type) or types.is_pointer(x.type) for x in memory.values)
+
+
 def is_noalias(function: ir.Operation, argument: int) -> bool:
     attributes = function.attributes.get("arg_attrs")
     return attributes is not None and NOALIAS in ir.DictAttr(ir.ArrayAttr(attributes)[argument])
@@ -116,6 +123,7 @@ class Aliasing:
                 self._note_container(argument)
         for op in self.ops:
             self._visit(op)
+        self._follow_byte_copies()
 
     def memory(self, handle: ir.Value) -> Memory:
         found = self._memory.get(handle)
@@ -168,18 +176,21 @@ class Aliasing:
         effects = self.effects(self.function)
         results: dict[Memory, list[int]] = {}
         for op in self.ops:
-            if op.name == "func.return":
+            if op.name in ("func.return", "llvm.return"):
                 for position, value in enumerate(op.operands):
                     if types.is_handle(value.type):
                         results.setdefault(self.memory(value), []).append(position)
+        # A function may allocate and free a buffer of its own that it swaps with an argument.
+        frees = (op for op in self._accesses if behaviour.freed_allocation(op) is None)
+        freed = {memory for op in frees for memory in self.own_effects(op).frees}
         passed = tuple(
             Passed(
                 tuple(sorted(memory.arguments)),
                 tuple(results.get(memory, ())),
                 memory in effects.reads,
                 memory in effects.writes,
-                memory in effects.frees,
-                bool(memory.allocations),
+                memory in freed,
+                bool(memory.allocations) and (memory in results or _has_containers(memory)),
                 memory.foreign,
                 memory.travels,
             )
@@ -189,8 +200,16 @@ class Aliasing:
         hidden = any(x.foreign and x.shared for x in effects.reads | effects.writes)
         return Summary(passed, effects.opaque or hidden)
 
+    def _follow_byte_copies(self) -> None:
+        """Bytes that are copied to or from memory that holds pointers may be those pointers."""
+        pairs = [list(op.operands)[:2] for op in self._accesses if op.name in behaviour.BYTE_COPIES]
+        while found := [pair for pair in pairs if any(self.memory(x).travels for x in pair)]:
+            for pair in found:
+                self._unite(pair)
+            pairs = [pair for pair in pairs if pair not in found]
+
     def _visit(self, op: ir.Operation) -> None:
-        name = op.name
+        name = behaviour.role(op)
         if name in joins.STRUCTURED:
             for join in joins.joins(op):
                 if types.is_handle(join.targets[0].type):
@@ -203,7 +222,7 @@ class Aliasing:
         access = behaviour.access(op)
         if access is not behaviour.NOTHING:
             self._accesses[op] = access
-        if name == "func.call":
+        if name in behaviour.CALLS or name in _POINTER_ESCAPES:
             for operand in handles(op.operands):
                 self.memory(operand).shared = True
         made = handles(op.results)

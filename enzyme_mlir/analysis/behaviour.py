@@ -9,8 +9,18 @@ from mlir import ir
 
 from enzyme_mlir.ir import types, walk
 
-ALLOCATIONS = frozenset({"memref.alloc", "memref.alloca", "llvm.alloca", "enzyme.init"})
+CALLS = ("func.call", "llvm.call")
+
+MALLOC, CALLOC, FREE = "llvm.call @malloc", "llvm.call @calloc", "llvm.call @free"
+"""The `role`s of calls of the C allocator."""
+
+ALLOCATIONS = frozenset(
+    {"memref.alloc", "memref.alloca", "llvm.alloca", "enzyme.init", MALLOC, CALLOC}
+)
 """Ops whose result is memory that nothing else refers to."""
+
+BYTE_COPIES = ("llvm.intr.memcpy", "llvm.intr.memcpy.inline", "llvm.intr.memmove")
+BYTE_FILLS = ("llvm.intr.memset", "llvm.intr.memset.inline")
 
 STRIDED_VIEWS = frozenset(
     {
@@ -47,6 +57,14 @@ SHADOW_MARK = "enzyme.shadow"
 UNNEEDED_MARK = "enzyme.unneeded"
 """Marks a store whose derivative is wanted, and that is erased once it has been differentiated."""
 
+_PURE_INTRINSICS = (
+    "bitreverse bswap frexp fshl fshr is.fpclass ldexp llrint llround lrint lround scmp ucmp"
+    " sadd.sat ssub.sat sshl.sat uadd.sat usub.sat ushl.sat sadd.with.overflow ssub.with.overflow"
+    " smul.with.overflow uadd.with.overflow usub.with.overflow umul.with.overflow"
+    " vector.reduce.add vector.reduce.mul vector.reduce.and vector.reduce.or vector.reduce.xor"
+    " vector.reduce.smax vector.reduce.smin vector.reduce.umax vector.reduce.umin"
+)
+"""Those that have no expansion to `arith` or `math`."""
 _PURE_DIALECTS = frozenset({"arith", "complex", "index", "math", "tensor", "ub", "vector"})
 _PURE_OPS = frozenset(
     {
@@ -63,11 +81,18 @@ _PURE_OPS = frozenset(
         "enzyme.extract",
         "enzyme.ignore_derivatives",
         "func.return",
+        "llvm.bitcast",
+        "llvm.extractelement",
         "llvm.extractvalue",
+        "llvm.freeze",
         "llvm.icmp",
+        "llvm.insertelement",
         "llvm.insertvalue",
+        *(f"llvm.intr.{name}" for name in _PURE_INTRINSICS.split()),
         "llvm.intr.lifetime.end",
         "llvm.intr.lifetime.start",
+        "llvm.inttoptr",
+        "llvm.mlir.addressof",
         "llvm.mlir.constant",
         "llvm.mlir.poison",
         "llvm.mlir.undef",
@@ -116,13 +141,24 @@ def dialect(name: str) -> str:
     return name.partition(".")[0]
 
 
+def role(op: ir.Operation) -> str:
+    """Return the name of `op`, or for a call of the C allocator one that tells its callee."""
+    name = op.name
+    if name == "llvm.call" and len(op.operands):
+        call = f"{name} {op.attributes.get('callee')}"
+        passed = list(op.operands) if call == FREE else list(op.results)
+        if call in (MALLOC, CALLOC, FREE) and len(handles(passed)) == 1:
+            return call
+    return name
+
+
 def handles(values: Sequence[ir.Value]) -> list[ir.Value]:
     return [value for value in values if types.is_handle(value.type)]
 
 
 def access(op: ir.Operation) -> Access:
     """Return what `op` itself does to memory. An unknown op reads and writes all that it can."""
-    name = op.name
+    name = role(op)
     prefix = dialect(name)
     if name in _PURE_OPS or prefix == "scf" or (prefix in _PURE_DIALECTS and prefix != "vector"):
         return NOTHING
@@ -133,9 +169,11 @@ def access(op: ir.Operation) -> Access:
         return Access(writes=[op.operands[1]])
     if name == "enzyme.push":
         return Access(writes=touched[:1])
+    if name in BYTE_COPIES or name in BYTE_FILLS:
+        return Access(reads=touched[1:], writes=touched[:1])
     if name == "memref.copy":
         return Access(reads=touched[:1], writes=touched[1:])
-    if name in ("memref.dealloc", "memref.realloc"):
+    if name in ("memref.dealloc", "memref.realloc", FREE):
         return Access(reads=touched if len(op.results) else (), frees=touched)
     if prefix == "linalg" and touched and "operandSegmentSizes" in op.attributes:
         written = handles(walk.segments(op)[1])
@@ -146,10 +184,18 @@ def access(op: ir.Operation) -> Access:
     return Access(touched, touched, opaque=not known) if touched or not known else NOTHING
 
 
+def freed_allocation(free: ir.Operation) -> ir.Operation | None:
+    """Return the `memref.alloc` whose buffer the op `free` frees, if views alone lead to it."""
+    source = walk.definer(free.operands[0]) if free.name == "memref.dealloc" else None
+    while source is not None and source.name in VIEWS and source.name != "arith.select":
+        source = walk.definer(source.operands[0])
+    return source if source is not None and source.name == "memref.alloc" else None
+
+
 def is_pure(op: ir.Operation) -> bool:
     """Whether `op` gives equal results for equal operands, and does nothing else."""
     return all(
-        access(inner) is NOTHING and inner.name not in ALLOCATIONS and inner.name != "cf.assert"
+        access(inner) is NOTHING and role(inner) not in ALLOCATIONS and inner.name != "cf.assert"
         for inner in (walk.nested(op) if len(op.regions) else (op,))
     )
 

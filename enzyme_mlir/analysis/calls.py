@@ -39,9 +39,10 @@ class Symbols:
         return list(dict.fromkeys(callee for callee in found if callee is not None))
 
     def is_inactive_call(self, op: ir.Operation) -> bool:
-        return op.name == "func.call" and (
-            INACTIVE_MARK in op.attributes
-            or INACTIVE_MARK in self[walk.text(op, "callee")].attributes
+        if op.name not in ("func.call", "llvm.call"):
+            return False
+        return INACTIVE_MARK in op.attributes or (
+            "callee" in op.attributes and INACTIVE_MARK in self[walk.text(op, "callee")].attributes
         )
 
 

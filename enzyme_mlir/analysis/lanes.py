@@ -24,7 +24,7 @@ _HANDLE_SOURCES = frozenset(
 
 def _is_ragged(type_: ir.Type) -> bool:
     """Whether lanes of this type may fail to fit side by side."""
-    return types.is_handle(type_) or types.is_dynamic(type_)
+    return types.is_handle(type_) or types.is_dynamic(type_) or types.is_aggregate(type_)
 
 
 def _is_single(memory: Memory) -> bool:
@@ -73,7 +73,7 @@ class LaneGraph(flow.Graph):
         if name == "memref.extract_strided_metadata" and not walk.is_used(op.results[0]):
             return []
         kinds = [operand.type for operand in op.operands]
-        if any(map(types.is_pointer, [*kinds, *op.results.types])):
+        if any(types.is_pointer(x) or types.is_aggregate(x) for x in [*kinds, *op.results.types]):
             return self.nodes([*op.operands, *op.results])
         if name not in _HANDLE_SOURCES and (made := behaviour.handles(op.results)):
             return self.nodes(made)
@@ -113,5 +113,10 @@ class Lanes:
         inside = [op for op in self.aliasing.ops if op.parent in self.divergent]
         makers = [op for op in inside if any(x in self.values for x in behaviour.handles(op.results))]
         rigid = [op for op in makers if op.name not in _HANDLE_SOURCES or "llvm." in op.name]
+        rigid += [
+            op
+            for op in inside
+            if any(x in self.values and types.is_aggregate(x.type) for x in op.results)
+        ]
         calls = [op for op in self.aliasing.ops if op in self.divergent]
         return (rigid or calls or [self.aliasing.function])[0]

@@ -70,6 +70,11 @@ class Batch:
     def has_lanes(self, value: ir.Value) -> bool:
         return value in self._lanes.values
 
+    def confine(self, values: Sequence[ir.Value]) -> None:
+        """Give lanes to these values and to no others, whatever depends on them."""
+        self._lanes.values.intersection_update(values)
+        self.retype(values)
+
     def diverges(self, op: ir.Operation) -> bool:
         """Whether the lanes may need different paths, shapes or handles inside `op`."""
         return op in self._lanes.divergent

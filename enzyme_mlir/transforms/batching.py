@@ -81,7 +81,7 @@ def _looped(
     mode = BatchMode(workspace, size)
     driver = Batch(mode, outer, marks)
     batched = [entry.arguments[position] for position in marks.arguments]
-    driver.retype(batched)
+    driver.confine(batched)
     count: build.Extent = size
     with build.before(call):
         if size == types.DYNAMIC:

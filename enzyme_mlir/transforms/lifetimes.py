@@ -86,22 +86,33 @@ class Lifetimes:
         return self._frees.get(None if memory.shared else memory, [])
 
     def _can_defer(self, free: ir.Operation) -> bool:
-        return self._stable is None and free.name == "memref.dealloc" and free.block == self._entry
+        is_plain = behaviour.role(free) in ("memref.dealloc", behaviour.FREE)
+        return self._stable is None and is_plain and free.block == self._entry
 
     def _pin(self, memory: Memory, call: ir.Operation) -> None:
         """Keep `memory` allocated until the reverse sweep is past `call`."""
-        frees = [x for x in self._frees_of(memory) if memory.shared or x not in self._dropped]
-        own = [x for x in frees if memory in self._aliasing.own_effects(x).frees]
+        frees = [x for x in self._frees_of(memory) if x not in self._dropped]
         if all(map(self._can_defer, frees)):
             self._deferred.update(frees)
-        elif own:
-            plain = all(op.name.startswith("memref.") for op in [*own, *memory.allocations])
-            returned = any(x in walk.terminator(self._entry).operands for x in memory.values)
-            if not plain or returned or not memory.is_local:
-                problem = "one of its buffers may be freed by the time it is replayed"
-                raise error_at(call, f"cannot checkpoint this loop: {problem}")
-            self._dropped.update(own)
-            self.adopted.update(memory.allocations)
+        else:
+            for free in frees:
+                if memory in self._aliasing.own_effects(free).frees:
+                    self.adopted.update(self._freed_by(free, memory, call))
+                    self._dropped.add(free)
         for op in memory.allocations:
             if op.name == "memref.alloca" and (self._stable is not None or op.block != self._entry):
                 self.adopted.add(op)
+
+    def _freed_by(
+        self, free: ir.Operation, memory: Memory, call: ir.Operation
+    ) -> list[ir.Operation]:
+        """Return the allocations that the reverse sweep must free in place of `free`."""
+        if (source := behaviour.freed_allocation(free)) is not None:
+            return [source]
+        if free.name == "memref.dealloc":
+            returned = any(x in memory.values for x in walk.terminator(self._entry).operands)
+            plain = all(op.name.startswith("memref.") for op in memory.allocations)
+            if memory.is_local and plain and not returned:
+                return memory.allocations
+        problem = "one of its buffers may be freed by the time it is replayed"
+        raise error_at(call, f"cannot checkpoint this loop: {problem}")

@@ -112,8 +112,6 @@ class _Expander:
         restore_parallel_loops(self.workspace, kept)
         for function in kept:
             rewrite.discard(function, "arg_attrs")
-            for op in walk.named(function, "memref.alloc", "memref.dealloc"):
-                rewrite.discard(op, behaviour.SHADOW_MARK)
         return published
 
     def expand_nested(self, function: ir.Operation) -> None:

@@ -105,6 +105,13 @@ class ReverseMode:
     def finish(self) -> None:
         self._variants.finish()
         self._pass_stacks()
+        # The hints are also in the segments of checkpointed loops, which run as they are.
+        halves = [f for x in self._variants.made.values() for f in (x.forward, x.reverse)]
+        for function in self.workspace.closure(*halves):
+            for op in walk.named(function, behaviour.SHADOWED):
+                rewrite.replace(op, [op.operands[0]])
+            for op in walk.named(function, "memref.alloc", "memref.dealloc", "func.call"):
+                rewrite.discard(op, behaviour.SHADOW_MARK, REPLAY_MARK)
 
     def _declare(self, key: _Key) -> Sweeps:
         if key.stable is None:
@@ -274,9 +281,6 @@ class Reverse(Differentiator):
         self.lifetimes.apply(end)
         for op in self._replaced:
             op.erase()
-        for function in {self.sweeps.forward, self.sweeps.reverse}:
-            for op in walk.named(function, behaviour.SHADOWED):
-                rewrite.replace(op, [op.operands[0]])
 
     def _open(
         self, block: ir.Block, known: Mapping[ir.Value, ir.Value], trip: ir.Value | None

@@ -68,10 +68,20 @@ class Loosener:
                 elif value in related and types.is_memref(value.type):
                     strict[value] = value.type
             if (callee := self._workspace.symbols.callee(inner)) is not None:
-                if any(marks := Marks.of(inner, strict)):
-                    retarget(inner, self._variants[_Key(callee, marks)])
+                self._loosen_call(inner, callee, Marks.of(inner, strict))
             elif inner.name not in _ANY_LAYOUT and behaviour.dialect(inner.name) != "linalg":
                 _copy_around(inner, strict)
+
+    def _loosen_call(self, call: ir.Operation, callee: ir.Operation, marks: Marks) -> None:
+        """Call a loose copy of `callee`. An argument that meets a loose one there is loose too."""
+        if not any(marks):
+            return
+        retarget(call, self._variants[_Key(callee, marks)])
+        for passed in self._workspace.aliasing.summaries[callee].memories:
+            for position in passed.arguments if set(passed.arguments) & {*marks.arguments} else ():
+                operand = call.operands[position]
+                with build.before(call):
+                    call.operands[position] = buffers.cast(operand, types.loosened(operand.type))
 
     def _loosen_value(
         self, op: ir.Operation, value: ir.Value, strict: dict[ir.Value, ir.Type]

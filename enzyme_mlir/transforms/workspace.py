@@ -53,10 +53,10 @@ class Workspace:
         self._temporaries[function] = None
         return function
 
-    def closure(self, function: ir.Operation) -> list[ir.Operation]:
-        """Return the temporaries that `function` reaches, callees first."""
+    def closure(self, *roots: ir.Operation) -> list[ir.Operation]:
+        """Return `roots` and the temporaries that they reach, callees first."""
         return post_order(
-            [function], lambda f: [x for x in self.symbols.callees(f) if x in self._temporaries]
+            roots, lambda f: [x for x in self.symbols.callees(f) if x in self._temporaries]
         )
 
     def keep(self, function: ir.Operation) -> list[ir.Operation]:
