@@ -12,7 +12,7 @@ from collections.abc import Callable
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import cells, copies, generic, passes
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 
 _MANUAL = "bufferization.manual_deallocation"
 _BUFFERIZE = (
@@ -38,7 +38,7 @@ def bufferize(module: ir.Operation) -> None:
     passes.run(module, "canonicalize")
     passes.apply(module, {"arith.select": _choose_whole})
     passes.run(module, "convert-elementwise-to-linalg")
-    passes.apply(module, {"arith.constant": _fill_constant, "tensor.splat": _fill_splat})
+    passes.apply(module, _BEFORE_FUSION)
     passes.run(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
     for op in walk.named(module, "memref.alloc", "memref.dealloc"):
         op.attributes[_MANUAL] = ir.UnitAttr.get()
@@ -96,6 +96,31 @@ def _fill_constant(op: ir.Operation) -> list[ir.Value] | None:
         return None
     attributes = {"value": dense.get_splat_value()}
     return _filled(type_, build.value("arith.constant", [], types.cell(type_), attributes), [])
+
+
+def _merge_inputs(op: ir.Operation) -> list[ir.Value] | None:
+    """Take a repeated input, as in `x * x`, only once: a producer fuses only into a single use."""
+    (inputs, outputs), indexing = walk.segments(op), generic.maps(op)
+    given = list(zip(inputs, indexing, strict=False))
+    distinct = list(dict.fromkeys(given))
+    if len(distinct) == len(given):
+        return None
+
+    def body(elements: list[ir.Value]) -> list[ir.Value]:
+        repeated = [elements[distinct.index(each)] for each in given]
+        return rewrite.move_block(walk.body(op), [*repeated, *elements[len(distinct) :]])
+
+    kept, maps = zip(*distinct, strict=True)
+    reductions = [not flag for flag in generic.is_parallel(op)]
+    merged = linalg.generic(kept, outputs, [*maps, *indexing[len(inputs) :]], reductions, body)
+    return list(merged.results)
+
+
+_BEFORE_FUSION: dict[str, passes.Rewrite] = {
+    "arith.constant": _fill_constant,
+    "linalg.generic": _merge_inputs,
+    "tensor.splat": _fill_splat,
+}
 
 
 def _hidden(type_: ir.Type) -> ir.Type:

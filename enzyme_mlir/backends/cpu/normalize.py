@@ -13,7 +13,9 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
 
-_MAX_INLINING_DEPTH = 32
+_MAX_INLINED_CALLS = 32
+"""Bufferization takes more than linear time in the size of a function."""
+
 _LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
 
 _DECOMPOSE_SOFTMAX = """
@@ -93,8 +95,8 @@ def _inline_tensor_functions(module: ir.Operation) -> None:
     pending = [
         call for f in functions if symbols.is_public(f) for call in walk.named(f, "func.call")
     ]
-    visited = set()
-    while pending:
+    visited, budget = set(), _MAX_INLINED_CALLS
+    while pending and budget:
         call = pending.pop()
         callee = table.callee(call)
         if callee is None or symbols.is_public(callee) or walk.symbol_name(callee) in visited:
@@ -105,11 +107,8 @@ def _inline_tensor_functions(module: ir.Operation) -> None:
         if any(map(types.is_handle, signature)) or not any(map(_is_large_tensor, signature)):
             continue
         uses = uses or symbols.references(module)
-        if (
-            len(uses[name]) == 1
-            and len(callee.regions[0].blocks) == 1
-            and len(list(walk.ancestors(call))) < _MAX_INLINING_DEPTH
-        ):
+        if len(uses[name]) == 1 and len(callee.regions[0].blocks) == 1:
+            budget -= 1
             with build.before(call):
                 rewrite.replace(call, rewrite.move_block(walk.body(callee), list(call.operands)))
             callee.erase()

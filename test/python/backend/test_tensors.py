@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import enzyme_mlir
+from enzyme_mlir.backends.cpu import lower_to_llvm
 
 SIZES = [("3", "5"), ("8", "1"), ("28", "3"), ("19", "30"), ("?", "?")]
 STATIC_SIZES = SIZES[:-1]
@@ -318,3 +319,15 @@ def test_complex_constants():
       return %c : tensor<2xcomplex<f64>>
     }""")["f"]
     assert function().tolist() == [1 + 2j, 3 + 4j]
+
+
+def test_elementwise_ops_fuse_into_one_loop():
+    module = enzyme_mlir.parse("""func.func @f(%a: tensor<999xf64>) -> tensor<999xf64> {
+      %b = arith.negf %a : tensor<999xf64>
+      %c = arith.mulf %b, %b : tensor<999xf64>
+      %d = arith.addf %c, %c : tensor<999xf64>
+      return %d : tensor<999xf64>
+    }""")
+    close(enzyme_mlir.compile(module)["f"](np.arange(999.0)), 2 * np.arange(999.0) ** 2)
+    lower_to_llvm(module.operation)
+    assert str(module).count("llvm.store") == 1
