@@ -56,6 +56,16 @@ def controls(op: ir.Operation) -> list[ir.Value]:
     return list(op.operands)[:3]
 
 
+def reduction_of(loop: ir.Operation, position: int) -> ir.Operation | None:
+    """Return the op that updates a carry of an `scf.for`, if nothing else sees either value."""
+    body = walk.body(loop)
+    carry, result = body.arguments[1 + position], walk.terminator(body).operands[position]
+    op = walk.definer(result)
+    if op is None or op.block != body or walk.users(carry) != [op]:
+        return None
+    return op if len(walk.users(result)) == 1 else None
+
+
 @dataclass(frozen=True)
 class Range:
     """The values that the counter of an `scf.for` takes."""

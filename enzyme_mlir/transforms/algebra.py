@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, linalg, types
+from enzyme_mlir.ir import build, linalg, llvm, types
 
 Operand = ir.Value | float
 
@@ -29,6 +29,12 @@ def zero_like(value: ir.Value) -> ir.Value:
     return build.full_like(0, value)
 
 
+def is_relaxed(op: ir.Operation) -> bool:
+    """Whether an arithmetic op may be reassociated, as that of a derivative may."""
+    flags = str(op.attributes.get("fastmath", ""))
+    return "reassoc" in flags or "<fast>" in flags
+
+
 class Algebra:
     """Builds arithmetic on real and complex scalars, vectors and tensors.
 
@@ -39,19 +45,23 @@ class Algebra:
 
     def __init__(self, strong_zero: bool = False) -> None:
         self.strong_zero = strong_zero
-        self._relaxed = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc,nsz,contract>")}
+        self.relaxed = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc,nsz,contract>")}
 
     def plus(self, a: Operand, b: Operand) -> ir.Value:
-        return self._arithmetic("add", [a, b], self._relaxed)
+        if isinstance(a, ir.Value) and isinstance(b, ir.Value) and types.is_aggregate(a.type):
+            positions = range(len(types.members(a.type)))
+            sums = [self.plus(llvm.member(a, i), llvm.member(b, i)) for i in positions]
+            return llvm.aggregate(sums, a.type)
+        return self._arithmetic("add", [a, b], self.relaxed)
 
     def minus(self, a: Operand, b: Operand) -> ir.Value:
-        return self._arithmetic("sub", [a, b], self._relaxed)
+        return self._arithmetic("sub", [a, b], self.relaxed)
 
     def times(self, derivative: ir.Value, factor: Operand) -> ir.Value:
-        return self._guard(derivative, self._arithmetic("mul", [derivative, factor], self._relaxed))
+        return self._guard(derivative, self._arithmetic("mul", [derivative, factor], self.relaxed))
 
     def over(self, derivative: ir.Value, divisor: Operand) -> ir.Value:
-        return self._guard(derivative, self._arithmetic("div", [derivative, divisor], self._relaxed))
+        return self._guard(derivative, self._arithmetic("div", [derivative, divisor], self.relaxed))
 
     def total(self, terms: Sequence[ir.Value | None]) -> ir.Value | None:
         """Add derivatives, where None is zero."""

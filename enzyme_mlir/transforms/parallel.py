@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.analysis.joins import PARALLEL_MARK, joins
+from enzyme_mlir.analysis.indices import Cell
+from enzyme_mlir.analysis.joins import PARALLEL_MARK, reduction_of
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms.workspace import Workspace
 
@@ -45,7 +45,7 @@ def _is_safe(aliasing: Aliasing, loop: ir.Operation) -> bool:
     effects = aliasing.effects(loop)
     if loop.operands[0].type != types.index() or "unsignedCmp" in loop.attributes:
         return False
-    if effects.opaque or any(op is None for op in _combiners(loop)):
+    if effects.opaque or len(_combiners(loop)) != len(loop.results):
         return False
     if any(types.is_stack(x.type) for memory in effects.writes for x in memory.values):
         return False
@@ -54,70 +54,21 @@ def _is_safe(aliasing: Aliasing, loop: ir.Operation) -> bool:
     accesses = [(op, aliasing.own_effects(op)) for op in walk.nested(loop)]
     for memory in effects.writes:
         sharing = [op for op, x in accesses if any(map(memory.may_alias, x.reads | x.writes))]
-        places = [_places(op, loop) for op in sharing]
+        places = [cell.private_axes(loop) if cell else set() for cell in map(Cell.of, sharing)]
         if not set.intersection(*places):
             return False
     return True
 
 
-def _combiners(loop: ir.Operation) -> list[ir.Operation | None]:
-    """Return, for each carry, the op that makes it a reduction, or None if it is not one."""
-    found: list[ir.Operation | None] = []
-    for join in joins(loop):
-        carry, result = join.targets[0], join.sources[1].value
-        op = walk.definer(result)
-        is_reduction = (
-            op is not None
-            and op.name in _COMBINERS
-            and op.block == walk.body(loop)
-            and not types.is_tensor(carry.type)
-            and walk.users(carry) == [op]
-            and len(walk.users(result)) == 1
-        )
-        found.append(op if is_reduction else None)
-    return found
-
-
-def _places(op: ir.Operation, loop: ir.Operation) -> set[tuple[ir.Value, int, ir.Value]]:
-    """Return each buffer, axis and index of this access that no two trips have in common."""
-    if op.name in ("memref.load", "enzyme.read"):
-        buffer, *indices = op.operands
-    elif op.name in ("memref.store", "enzyme.write"):
-        _, buffer, *indices = op.operands
-    else:
-        return set()
-    if not _is_invariant(buffer, loop):
-        return set()
-    axes = enumerate(reversed(indices))
-    return {(buffer, axis, index) for axis, index in axes if _is_injective(index, loop)}
-
-
-def _is_invariant(value: ir.Value, loop: ir.Operation) -> bool:
-    owner = walk.block_of(value).owner.operation
-    if owner != loop and loop not in walk.ancestors(owner):
-        return True
-    op = walk.definer(value)
-    if op is None or len(op.regions) or not behaviour.is_pure(op):
-        return False
-    return all(_is_invariant(operand, loop) for operand in op.operands)
-
-
-def _is_injective(index: ir.Value, loop: ir.Operation) -> bool:
-    op = walk.definer(index)
-    if op is None:
-        return index == walk.body(loop).arguments[0]
-    if op.name not in ("arith.addi", "arith.subi", "arith.muli"):
-        return False
-    for varying, fixed in (op.operands, reversed(op.operands)):
-        harmless = walk.constant_int(fixed) if op.name == "arith.muli" else _is_invariant(fixed, loop)
-        if harmless and _is_injective(varying, loop):
-            return True
-    return False
+def _combiners(loop: ir.Operation) -> list[ir.Operation]:
+    """Return the ops that make carries of `loop` reductions, for those carries that are."""
+    found = (reduction_of(loop, position) for position in range(len(loop.results)))
+    return [x for x in found if x and x.name in _COMBINERS and not types.is_tensor(x.result.type)]
 
 
 def _rebuild(loop: ir.Operation) -> None:
     body, count = walk.body(loop), len(loop.results)
-    combiners = [op for op in _combiners(loop) if op is not None]
+    combiners = _combiners(loop)
     attributes = {name: x for name, x in loop.attributes.items() if name.startswith("enzyme.")}
     attributes.update(build.segment_sizes(1, 1, 1, count))
     with build.before(loop):

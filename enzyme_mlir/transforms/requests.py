@@ -19,6 +19,7 @@ from enzyme_mlir.dialect.requests import Derivative, Mode, Role, derivative_of, 
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.transforms import batching
+from enzyme_mlir.transforms.accumulations import reorder_accumulations
 from enzyme_mlir.transforms.derivative import differentiate
 from enzyme_mlir.transforms.normalize import Normalizer, mark_distinct
 from enzyme_mlir.transforms.parallel import restore_parallel_loops
@@ -109,6 +110,9 @@ class _Expander:
             for op in group:
                 _replace_by_call(op, function)
         kept = [reached for function in published for reached in self.workspace.keep(function)]
+        for function in kept:
+            if reorder_accumulations(self.workspace, function):
+                simplify(function)
         restore_parallel_loops(self.workspace, kept)
         for function in kept:
             rewrite.discard(function, "arg_attrs")

@@ -1,0 +1,82 @@
+"""How the cells that a loop reads and writes depend on its counter."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.ir import walk
+
+_MAX_DEPTH = 16
+
+
+class Sum(NamedTuple):
+    """An integer as a constant plus multiples of other values."""
+
+    terms: frozenset[tuple[ir.Value, int]]
+    constant: int
+
+    @staticmethod
+    def of(value: ir.Value, depth: int = _MAX_DEPTH) -> Sum:
+        op = walk.definer(value)
+        if (number := walk.constant_int(value)) is not None:
+            return Sum(frozenset(), number)
+        if op is not None and depth and op.name in ("arith.addi", "arith.subi", "arith.muli"):
+            a, b = (Sum.of(operand, depth // 2) for operand in op.operands)
+            if op.name != "arith.muli":
+                return a.plus(b, 1 if op.name == "arith.addi" else -1)
+            for varying, factor in ((a, b), (b, a)):
+                if not factor.terms:
+                    return Sum(frozenset(), 0).plus(varying, factor.constant)
+        return Sum(frozenset([(value, 1)]), 0)
+
+    def plus(self, other: Sum, factor: int) -> Sum:
+        terms = dict(self.terms)
+        for value, count in other.terms:
+            terms[value] = terms.get(value, 0) + factor * count
+        kept = frozenset(term for term in terms.items() if term[1])
+        return Sum(kept, self.constant + factor * other.constant)
+
+    def slope(self, loop: ir.Operation) -> int | None:
+        """Return how much this grows with the counter of `loop`, if nothing else in it varies."""
+        counter = walk.body(loop).arguments[0]
+        if all(value == counter or is_invariant(value, loop) for value, _ in self.terms):
+            return dict(self.terms).get(counter, 0)
+        return None
+
+
+def is_invariant(value: ir.Value, loop: ir.Operation, depth: int = _MAX_DEPTH) -> bool:
+    """Whether `value` is the same in every trip of `loop`."""
+    owner = walk.block_of(value).owner.operation
+    if owner != loop and loop not in walk.ancestors(owner):
+        return True
+    op = walk.definer(value)
+    if op is None or not depth or len(op.regions) or not behaviour.is_pure(op):
+        return False
+    return all(is_invariant(operand, loop, depth // 2) for operand in op.operands)
+
+
+class Cell(NamedTuple):
+    """Where a load or a store goes. The indices are those of the last dimensions."""
+
+    buffer: ir.Value
+    indices: list[ir.Value]
+
+    @staticmethod
+    def of(op: ir.Operation) -> Cell | None:
+        if op.name not in ("memref.load", "enzyme.read", "memref.store", "enzyme.write"):
+            return None
+        buffer, *indices = list(op.operands)[op.name in behaviour.STORES :]
+        return Cell(buffer, indices)
+
+    def private_axes(self, loop: ir.Operation) -> set[tuple[ir.Value, int, Sum]]:
+        """Return each buffer, axis and index here that no two trips of `loop` have in common.
+
+        Accesses that share one of these can meet only within a trip.
+        """
+        if not is_invariant(self.buffer, loop):
+            return set()
+        sums = enumerate(map(Sum.of, reversed(self.indices)))
+        return {(self.buffer, axis, index) for axis, index in sums if index.slope(loop)}
