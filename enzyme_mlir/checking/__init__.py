@@ -33,8 +33,8 @@ def check_derivatives(
     """Raise `CheckFailed` unless the derivatives and the batch of `@name` are right at `args`.
 
     Integers, and the arguments at the positions in `const`, are held constant. `order=2` checks
-    the forward and the reverse derivative in turn as functions. `slack` multiplies every
-    tolerance. The arrays in `args` are not changed.
+    the forward and the reverse derivative in turn as functions. `width=1` leaves out the checks
+    of lanes and of the batch. `slack` multiplies every tolerance. No array in `args` is changed.
     """
     if not 1 <= order <= MAX_ORDER:
         raise Error(f"order is {order}; it must be from 1 to {MAX_ORDER}")

@@ -98,7 +98,7 @@ class _Planner:
                     [i for i, x in operands if x.role is not Role.PRIMAL or x.position in varied],
                     order - 1,
                 )
-        if all(map(can_carry_lanes, type_.inputs)):
+        if self.width > 1 and all(map(can_carry_lanes, type_.inputs)):
             self.add_batch(subject, type_, varied)
         return subject
 

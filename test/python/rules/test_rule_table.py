@@ -17,7 +17,7 @@ from enzyme_mlir.transforms.batch import Batch
 
 TABLES = {name: x for name, x in vars(registry).items() if isinstance(x, registry.Table)}
 SAMPLES = rule_samples.by_module()
-PACK = 6
+PACK = 10
 """How many samples share a compilation."""
 
 
@@ -75,8 +75,11 @@ def fired(monkeypatch):
 
 def check(pack):
     module, args, const = packed(pack)
-    options = {"const": const, "order": pack[0].order, "width": pack[0].width}
-    enzyme_mlir.check_derivatives(module, "all", *args, **options)
+    enzyme_mlir.check_derivatives(module, "all", *args, const=const, width=pack[0].width)
+    if pack[0].order > 1:
+        enzyme_mlir.check_derivatives(
+            module, "all", *args, const=const, width=1, order=pack[0].order
+        )
 
 
 @pytest.mark.parametrize("table", TABLES)

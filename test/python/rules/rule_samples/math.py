@@ -1,7 +1,4 @@
-import ml_dtypes
-import numpy as np
-
-from rule_samples import Sample, one_op
+from rule_samples import Sample, variants
 
 POINTS = {
     **dict.fromkeys("acos asin atan atanh cos cosh erf erfc exp exp2 expm1".split(), (-0.4,)),
@@ -12,19 +9,6 @@ POINTS = {
     "fma": (0.6, -1.3, 0.9),
     "powf": (1.4, -0.7),
 }
-DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
-
-
-def variants(dialect, points):
-    """Return each op on f64, and at first order on the other floats and on dynamic tensors."""
-    samples = []
-    for op, point in points.items():
-        name, rows = f"{dialect}.{op}", [np.array([x, 0.9 * x, 1.1 * x]) for x in point]
-        samples.append(one_op(name, "f64", *point))
-        samples += [one_op(name, type_, *point, order=1) for type_ in DTYPES]
-        samples.append(one_op(name, "tensor<?xf64>", *rows, order=1))
-    return samples
-
 
 SAMPLES = [
     *variants("math", POINTS),

@@ -1,0 +1,23 @@
+from rule_samples import Sample
+
+SAMPLES = [
+    Sample(
+        "ub.poison",
+        """(%x: f64, %n: index) -> f64 {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %none = ub.poison : memref<f64>
+          %cell = memref.alloc() : memref<f64>
+          memref.store %x, %cell[] : memref<f64>
+          %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %none, %b = %none)
+              -> (memref<f64>, memref<f64>) {
+            scf.yield %b, %cell : memref<f64>, memref<f64>
+          }
+          %y = memref.load %r#0[] : memref<f64>
+          %p = arith.mulf %y, %x : f64
+          memref.dealloc %cell : memref<f64>
+          return %p : f64
+        }""",
+        *(0.9, 2),
+    ),
+]
