@@ -2,6 +2,7 @@
 
 include "Arith.td"
 include "Complex.td"
+include "LLVM.td"
 include "Math.td"
 
 foreach name = ["enzyme.ignore_derivatives", "memref.dim", "memref.rank", "tensor.dim",

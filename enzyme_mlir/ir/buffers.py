@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, llvm, types, walk
 from enzyme_mlir.ir.build import Extent
 
 LANES_MARK = "enzyme.lanes"
@@ -45,7 +45,10 @@ def allocate_like(buffer: ir.Value) -> ir.Value:
 
 
 def free(buffer: ir.Value) -> None:
-    build.op("memref.dealloc", [buffer])
+    if types.is_pointer(buffer.type):
+        llvm.call_c("free", [buffer])
+    else:
+        build.op("memref.dealloc", [buffer])
 
 
 def fill(buffer: ir.Value, cell: ir.Value) -> None:

@@ -103,6 +103,8 @@ def join_extents(static: Sequence[int], dynamic: Sequence[ir.Value]) -> list[Ext
 def constant(number: complex, type_: ir.Type) -> ir.Value:
     """Build `number` as a scalar, or in every element of a vector or static tensor."""
     element = types.element(type_)
+    if number == 0 and (types.is_aggregate(type_) or types.is_pointer(element)):
+        return value("llvm.mlir.zero", [], type_)
     if isinstance(type_, ir.ComplexType):
         parts = [ir.FloatAttr.get(type_.element_type, x) for x in (number.real, number.imag)]
         return value("complex.constant", [], type_, {"value": ir.ArrayAttr.get(parts)})

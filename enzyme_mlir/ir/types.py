@@ -52,6 +52,27 @@ def is_pointer(type_: ir.Type) -> bool:
     return type(type_).__name__ in ("Type", "PointerType") and str(type_).startswith("!llvm.ptr")
 
 
+def is_aggregate(type_: ir.Type) -> bool:
+    """Whether this is a struct or array of the `llvm` dialect."""
+    kinds = ("!llvm.struct", "!llvm.array")
+    return type(type_).__name__ in ("Type", "StructType") and str(type_).startswith(kinds)
+
+
+def members(type_: ir.Type) -> list[ir.Type]:
+    """Return the types in an aggregate. Any other type has none."""
+    if not is_aggregate(type_):
+        return []
+    # The bindings have accessors only for a struct.
+    from mlir.dialects import llvm
+
+    count, text = "1", str(type_)
+    if text.startswith("!llvm.array"):
+        count, _, entry = text.removeprefix("!llvm.array<")[:-1].partition(" x ")
+        type_ = ir.Type.parse(f"!llvm.struct<({entry})>", type_.context)
+    body = llvm.StructType(type_).body or []  # type: ignore[attr-defined]
+    return [member.maybe_downcast() for member in body] * int(count)
+
+
 def is_stack(type_: ir.Type) -> bool:
     return (
         isinstance(type_, ir.OpaqueType)
@@ -98,6 +119,8 @@ def is_differentiable(type_: ir.Type) -> bool:
         type_ = inner
     if isinstance(type_, ir.ComplexType):
         type_ = type_.element_type
+    if is_aggregate(type_):
+        return any(map(is_differentiable, set(members(type_))))
     return isinstance(type_, ir.FloatType) or is_pointer(type_)
 
 

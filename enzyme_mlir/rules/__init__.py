@@ -1,6 +1,7 @@
 """The rules of each dialect. Importing this package fills the tables in `transforms.registry`."""
 
 from enzyme_mlir.rules import (  # noqa: F401
+    bufferization,
     calls,
     checkpoints,
     elementwise,
@@ -9,12 +10,19 @@ from enzyme_mlir.rules import (  # noqa: F401
     linalg,
     linalg_adjoints,
     linalg_expansions,
+    llvm_aggregates,
+    llvm_arithmetic,
+    llvm_memory,
     memory,
     memref_expansions,
+    scaling,
     scf,
     scf_expansions,
     stacks,
     tensor,
     tensor_expansions,
+    vector,
+    vector_expansions,
+    vector_memory,
     views,
 )

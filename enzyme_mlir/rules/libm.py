@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.ir import build, llvm, rewrite, types, walk
 from enzyme_mlir.transforms import registry
 
 _SAME_NAME = (
@@ -28,15 +31,49 @@ FUNCTIONS: dict[str, tuple[str, int]] = {
 """The op and the number of operands for each function of doubles. A final `f` means floats."""
 
 
-@registry.expansion("func.call")
+def _exp10(x: ir.Value) -> ir.Value:
+    return build.value("math.powf", [build.constant(10, x.type), x])
+
+
+def _hypot(x: ir.Value, y: ir.Value) -> ir.Value:
+    z = build.value("complex.create", [x, y], ir.ComplexType.get(x.type))
+    return build.value("complex.abs", [z], x.type)
+
+
+def _fdim(x: ir.Value, y: ir.Value) -> ir.Value:
+    difference = build.value("arith.subf", [x, y])
+    return build.select(build.cmpf("ole", x, y), build.constant(0, x.type), difference)
+
+
+def _ldexp(x: ir.Value, power: ir.Value) -> ir.Value:
+    return build.value("llvm.intr.ldexp", [x, power])
+
+
+COMPOSITES: dict[str, tuple[Callable[..., ir.Value], str]] = {
+    "exp10": (_exp10, "f"),
+    "fdim": (_fdim, "ff"),
+    "hypot": (_hypot, "ff"),
+    "ldexp": (_ldexp, "fi"),
+    "scalbn": (_ldexp, "fi"),
+}
+"""The functions that no op of `math` computes, and which operands are floats and which ints."""
+
+
+@registry.expansion(*behaviour.CALLS)
 def _libm_call(symbols: Symbols, op: ir.Operation) -> bool:
-    if symbols.callee(op) is not None or symbols.is_inactive_call(op):
+    if "callee" not in op.attributes or len(op.results) != 1 or symbols.is_inactive_call(op):
         return False
-    name = walk.text(op, "callee")
-    for suffix, type_ in (("", ir.F64Type.get()), ("f", ir.F32Type.get())):
-        known = FUNCTIONS.get(name.removesuffix(suffix)) if name.endswith(suffix) else None
-        kinds = [value.type for value in [*op.operands, *op.results]]
-        if known and len(op.results) == 1 and kinds == [type_] * (known[1] + 1):
-            rewrite.replace(op, [build.value(known[0], list(op.operands))])
-            return True
-    return False
+    name, type_, operands = walk.text(op, "callee"), op.result.type, list(op.operands)
+    suffix = {"f64": "", "f32": "f"}.get(str(type_))
+    if suffix is None or not name.endswith(suffix) or walk.blocks(symbols[name]):
+        return False
+    name, letters = name.removesuffix(suffix), {type_: "f", types.integer(32): "i"}
+    given = "".join(letters.get(operand.type, "?") for operand in operands)
+    if name in FUNCTIONS and given == "f" * FUNCTIONS[name][1]:
+        value = build.value(FUNCTIONS[name][0], operands, None, llvm.fastmath(op))
+    elif name in COMPOSITES and given == COMPOSITES[name][1]:
+        value = COMPOSITES[name][0](*operands)
+    else:
+        return False
+    rewrite.replace(op, [value])
+    return True

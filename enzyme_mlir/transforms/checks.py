@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, types
+from enzyme_mlir.ir import build, llvm, types
 
 
 def same_extents(a: Sequence[build.Extent], b: Sequence[build.Extent], message: str) -> None:
@@ -65,6 +65,10 @@ def disjoint(a: ir.Value, b: ir.Value, message: str) -> None:
 
 
 def _addresses(buffer: ir.Value) -> tuple[ir.Value, ir.Value]:
+    if types.is_pointer(buffer.type):
+        # Its extent is unknown: take one byte, or none for a null pointer.
+        start = build.cast_integer(llvm.address(buffer), types.index())
+        return start, build.arith("addi", start, build.arith("minui", start, 1))
     size = types.byte_size(types.cell(buffer.type)) or 1
     offset, sizes, _ = _metadata(buffer)
     count = build.index(1)

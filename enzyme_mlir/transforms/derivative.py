@@ -167,7 +167,8 @@ class _Builder:
         shared = {
             i: aliasing.memory(x)
             for i, x in enumerate(walk.body(self.primal).arguments)
-            if types.is_memref(x.type) and types.is_differentiable(x.type)
+            if types.is_pointer(x.type)
+            or (types.is_memref(x.type) and types.is_differentiable(x.type))
             if aliasing.memory(x).shared
         }
         last_read = {}

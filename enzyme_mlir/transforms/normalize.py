@@ -17,7 +17,7 @@ from enzyme_mlir.analysis.aliasing import NOALIAS
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
-from enzyme_mlir.transforms import barriers, registry
+from enzyme_mlir.transforms import barriers, llvm_functions, registry
 from enzyme_mlir.transforms.inline import inline_calls
 from enzyme_mlir.transforms.lower import lower_to_stock, raise_lane_ops
 from enzyme_mlir.transforms.simplify import run_passes, simplify
@@ -56,7 +56,7 @@ class Normalizer:
         def define(key: _Key, copy: ir.Operation) -> None:
             mark_distinct(copy, key.distinct or ())
             self._flatten(copy)
-            for call in walk.named(copy, "func.call"):
+            for call in walk.named(copy, *behaviour.CALLS):
                 if (callee := self._symbols.callee(call)) is not None:
                     inactive = key.inactive or self._symbols.is_inactive_call(call)
                     rewrite.discard(call, INACTIVE_MARK)
@@ -89,12 +89,15 @@ class Normalizer:
             return None
         if "no_inline" in call.attributes or "no_inline" in callee.attributes:
             return None
-        return self._structure(callee)
+        structured = self._structure(callee)
+        return None if "no_inline" in structured.attributes else structured
 
     def _structure(self, function: ir.Operation) -> ir.Operation:
         """Return a copy of `function` that has one block and no affine ops."""
         if function not in self._structured:
-            copy = self._structured[function] = self._workspace.copy(function, "structured")
+            copy = self._structured[function] = llvm_functions.working_copy(
+                self._workspace, function, "structured"
+            )
             rewrite.discard(copy, *(set(copy.attributes.keys()) - set(_KEPT_ATTRIBUTES)))
             _structure(copy)
         return self._structured[function]

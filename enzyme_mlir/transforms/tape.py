@@ -80,7 +80,8 @@ class _Planner:
         self.lifetimes = lifetimes
         self.new_stack = new_stack
         ops = walk.ops(self.top.reverse)
-        self.sweep = ops[ops.index(self.top.anchor) :]
+        # A reverse half allocates its shadows before the anchor, with sizes from the forward half.
+        self.sweep = ops[ops.index(self.top.anchor) :] if self.combined else ops
         self.derivatives = {*inputs, *(result for op in self.sweep for result in op.results)}
         self.partials: set[ir.Operation] = set()
         self.saved: set[ir.Value] = set()
@@ -288,6 +289,9 @@ def _cells(type_: ir.Type) -> int:
 
 
 def _bytes(type_: ir.Type) -> int:
+    if types.is_aggregate(type_):
+        # No stack can hold one, so this must cost more than saving its members.
+        return 1000 * (1 + sum(map(_bytes, types.members(type_))))
     if types.is_handle(type_):
         return 8 * (3 + 2 * len(types.shape(type_)))
     return _cells(type_) * (types.byte_size(types.element(type_)) or 8)

@@ -2,7 +2,8 @@
 
 Both become two rank-0 buffers: one holds a buffer of entries, which doubles when it is full, and
 one the number of entries. A cell is a stack whose only entry is replaced. An entry with a dynamic
-shape is boxed: it lies in a buffer of its own, which the stack owns.
+shape is boxed: it lies in a buffer of its own, which the stack owns. A memref cannot hold a pointer,
+so that is kept as an integer.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
 NAMES = frozenset({"enzyme.init", "enzyme.push", "enzyme.pop", "enzyme.get", "enzyme.set"})
@@ -37,7 +38,7 @@ def _entries_type(entry: ir.Type) -> ir.Type:
         return types.memref([types.DYNAMIC], types.memref(types.shape(entry), types.cell(entry)))
     if types.is_tensor(entry):
         return types.memref([types.DYNAMIC, *types.shape(entry)], types.cell(entry))
-    return types.memref([types.DYNAMIC], entry)
+    return types.memref([types.DYNAMIC], types.integer(64) if types.is_pointer(entry) else entry)
 
 
 def _state_types(entry: ir.Type) -> list[ir.Type]:
@@ -66,6 +67,8 @@ class _Stack:
             box = buffers.allocate(build.dims(pushed), types.cell(self.entry))
             buffers.write(pushed, box)
             pushed = box
+        elif types.is_pointer(self.entry):
+            pushed = llvm.address(pushed)
         buffers.write(pushed, self._by_position(), [count])
         buffers.write(build.arith("addi", count, 1), self.count)
 
@@ -78,6 +81,8 @@ class _Stack:
         if types.is_tensor(self.entry) and not _is_boxed(self.entry):
             return buffers.read(self._by_position(), [last])
         stored = buffers.load(self._by_position(), [last])
+        if types.is_pointer(self.entry):
+            return build.value("llvm.inttoptr", [stored], self.entry)
         if not _is_boxed(self.entry):
             return stored
         tensor = buffers.read(stored)

@@ -1,0 +1,86 @@
+"""The ops of `bufferization`, as the copies between tensors and buffers that they stand for."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.transforms import registry
+
+
+def _is_ranked(op: ir.Operation) -> bool:
+    return not any(types.is_unranked(value.type) for value in [*op.operands, *op.results])
+
+
+def _fits_new_buffer(type_: ir.Type) -> bool:
+    """Whether a new row-major buffer can be cast to `type_`."""
+    (strides, offset), plain = types.layout(type_), types.row_major(types.shape(type_))
+    pairs = zip([offset, *strides], [plain.offset, *plain.strides], strict=True)
+    return all(wanted in (types.DYNAMIC, made) for wanted, made in pairs)
+
+
+def _escapes(buffer: ir.Value) -> bool:
+    """Whether anything but reads and writes, through views or not, is done with `buffer`."""
+    for user in walk.users(buffer):
+        if user.name in behaviour.VIEWS:
+            if _escapes(user.result):
+                return True
+        elif user.name not in behaviour.SHAPE_QUERIES:
+            access = behaviour.access(user)
+            touched = buffer in access.reads or buffer in access.writes
+            if access.frees or not touched or behaviour.handles(user.results):
+                return True
+    return False
+
+
+@registry.expansion("bufferization.to_tensor")
+def _to_tensor(_: Symbols, op: ir.Operation) -> bool:
+    if not _is_ranked(op):
+        return False
+    rewrite.replace(op, [buffers.cast(buffers.read(op.operands[0]), op.result.type)])
+    return True
+
+
+@registry.expansion("bufferization.to_buffer", "bufferization.clone")
+def _to_buffer(_: Symbols, op: ir.Operation) -> bool:
+    """The owner of a clone frees it. The buffer of a tensor has no owner but its block."""
+    source, type_ = op.operands[0], op.result.type
+    if not _is_ranked(op) or not _fits_new_buffer(type_):
+        return False
+    buffer = buffers.allocate(build.dims(source), types.cell(type_), like=type_)
+    if types.is_tensor(source.type):
+        buffers.write(source, buffer)
+        if not _escapes(op.result):
+            with build.before(walk.terminator(op.block)):
+                buffers.free(buffer)
+    else:
+        build.op("memref.copy", [source, buffer])
+    rewrite.replace(op, [buffers.cast(buffer, type_)])
+    return True
+
+
+@registry.expansion("bufferization.materialize_in_destination")
+def _materialize(_: Symbols, op: ir.Operation) -> bool:
+    if not _is_ranked(op):
+        return False
+    source, target = op.operands
+    source = buffers.cast(source, types.tensor(types.shape(target.type), types.cell(target.type)))
+    if types.is_memref(target.type):
+        buffers.write(source, target)
+    rewrite.replace(op, [source][: len(op.results)])
+    return True
+
+
+@registry.expansion("bufferization.alloc_tensor")
+def _alloc_tensor(_: Symbols, op: ir.Operation) -> bool:
+    sizes, copy, _hint = walk.segments(op)
+    rewrite.replace(op, copy or [build.value("tensor.empty", sizes, op.result.type)])
+    return True
+
+
+@registry.expansion("bufferization.dealloc_tensor")
+def _dealloc_tensor(_: Symbols, op: ir.Operation) -> bool:
+    op.erase()
+    return True
