@@ -10,7 +10,7 @@ Canonicalization and LLVM find the static strides again.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
@@ -176,9 +176,9 @@ class Batch:
             return [_stack(x, lane, y) for x, y in zip(stacked, results, strict=True)]
 
         with build.before(op):
-            loop = build.for_loop(0, count, [start(result.type) for result in results], body)
+            loop = _lane_loop(count, [start(result.type) for result in results], body, results)
         loop.attributes[LANE_LOOP] = ir.UnitAttr.get()
-        for result, stacked, places in zip(results, loop.results, uses, strict=True):
+        for result, stacked, places in zip(results, loop.results, uses, strict=False):
             self._lanes.values.add(stacked)
             self._single[stacked] = result.type
             for user, position in places:
@@ -190,6 +190,27 @@ class Batch:
         self.visit(walk.ops(entry)[:-1])
         self.widen_operands(walk.terminator(entry), self._marks.results)
         rewrite.refresh_signature(self.function)
+
+
+def _lane_loop(
+    count: build.Extent,
+    inits: list[ir.Value],
+    body: Callable[[ir.Value, list[ir.Value]], list[ir.Value]],
+    singles: Sequence[ir.Value],
+) -> ir.Operation:
+    """Build a loop whose first results are its carries.
+
+    MLIR takes the carry of an `scf.for` to keep the shape that it starts with, so a loop that
+    learns a shape from its first lane is an `scf.while`.
+    """
+    if not any(types.is_dynamic(single.type) for single in singles):
+        return build.for_loop(0, count, inits, body)
+    end = build.index(count)
+    return build.while_loop(
+        [*inits, build.index(0)],
+        lambda state: (build.cmpi("slt", state[-1], end), state),
+        lambda state: [*body(state[-1], state[:-1]), build.arith("addi", state[-1], 1)],
+    )
 
 
 def _stack(stacked: ir.Value, lane: ir.Value, single: ir.Value) -> ir.Value:

@@ -91,7 +91,7 @@ def _looped(
             message = "the operands of a batch differ in their number of elements"
             checks.same_extents(others, [count] * len(others), message)
         driver.lane_by_lane(call, count)
-    if not in_order:
+    if not in_order and call.block.owner.operation.name == "scf.for":
         call.block.owner.attributes[joins.PARALLEL_MARK] = ir.UnitAttr.get()
     with build.before(end):
         for position, single in enumerate(type_.results):
