@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import importlib
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ import random_programs
 
 import enzyme_mlir
 
+_DIALECTS = "affine bufferization cf complex linalg memref scf tensor ub vector"
 _WARM_UP = "func.func @f(%x: f64) -> f64 {\n %y = math.sin %x : f64\n return %y : f64\n}"
 
 
@@ -73,6 +75,8 @@ def main():
             print(random_programs.generate(seed, options.size))
         return 0
     # Load everything once, for all the copies.
+    for dialect in _DIALECTS.split():
+        importlib.import_module(f"mlir.dialects.{dialect}")
     enzyme_mlir.check_derivatives(_WARM_UP, "f", 0.5)
     failed, began = [], time.monotonic()
     for done, (seed, code) in enumerate(outcomes(seeds, options), 1):
