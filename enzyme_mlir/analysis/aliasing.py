@@ -18,6 +18,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.behaviour import handles
 from enzyme_mlir.analysis.calls import Summaries, Symbols
+from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.ir import types, walk
 
 NOALIAS = "llvm.noalias"
@@ -89,10 +90,22 @@ class ModuleAliasing:
 
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
-        self.summaries = Summaries(symbols, Summary(), lambda f: self.of(f).summary())
+        self.summaries = Summaries(symbols, Summary(), lambda f: self.of(f).summary(), True)
 
     def of(self, function: ir.Operation) -> Aliasing:
         return Aliasing(function, self)
+
+    def distinct_operands(self, ops: Sequence[ir.Operation]) -> dict[ir.Operation, tuple[int, ...]]:
+        """Return, for each op, the positions of the buffers that nothing else refers to."""
+        analyses: dict[ir.Operation, Aliasing] = {}
+        found: dict[ir.Operation, tuple[int, ...]] = dict.fromkeys(ops, ())
+        for op in ops:
+            function = next((x for x in walk.ancestors(op) if x.name == "func.func"), None)
+            if function is not None and handles(op.operands):
+                if function not in analyses:
+                    analyses[function] = self.of(function)
+                found[op] = analyses[function].distinct(list(op.operands))
+        return found
 
 
 def _has_containers(memory: Memory) -> bool:
@@ -150,6 +163,11 @@ class Aliasing:
             return _NO_EFFECTS
         reads, writes, frees = (frozenset(map(self.memory, group)) for group in access[:3])
         return Effects(reads, writes, frees, access.opaque)
+
+    def knows(self, op: ir.Operation, handle: ir.Value) -> bool:
+        """Whether `op` and `handle` were in the function when this was made."""
+        source = walk.definer(handle)
+        return op in self._positions and (source is None or source in self._positions)
 
     def position(self, op: ir.Operation) -> int:
         return self._positions[op]
@@ -215,14 +233,16 @@ class Aliasing:
                 if types.is_handle(join.targets[0].type):
                     self._unite([*(use.value for use in join.sources), *join.targets], travels=True)
             return
-        callee = self.module.symbols.callee(op)
+        callee = self.module.symbols.definition(op) if name == op.name else None
         if callee is not None:
             self._visit_call(op, self.module.summaries[callee])
             return
         access = behaviour.access(op)
+        if name == "func.call":
+            access = self._external_access(op, access)
         if access is not behaviour.NOTHING:
             self._accesses[op] = access
-        if name in behaviour.CALLS or name in _POINTER_ESCAPES:
+        if (name in behaviour.CALLS and access.opaque) or name in _POINTER_ESCAPES:
             for operand in handles(op.operands):
                 self.memory(operand).shared = True
         made = handles(op.results)
@@ -250,6 +270,17 @@ class Aliasing:
         elif name == "func.return":
             for value in handles(op.operands):
                 self.memory(value).travels = True
+
+    def _external_access(self, call: ir.Operation, access: behaviour.Access) -> behaviour.Access:
+        """A function without a body may mark what it only reads. With a rule, it has no state."""
+        function, operands = self.module.symbols[walk.text(call, "callee")], list(call.operands)
+        readonly = custom_rules.readonly_arguments(function)
+        readonly += behaviour.DESCRIBED.get(f"@{walk.symbol_name(function)}", ())
+        if custom_rules.READONLY in call.attributes:
+            readonly += walk.integers(call, custom_rules.READONLY)
+        writes = handles([x for position, x in enumerate(operands) if position not in readonly])
+        opaque = not custom_rules.has_rule(function) or bool(handles(call.results))
+        return access._replace(writes=writes, opaque=opaque)
 
     def _visit_source(
         self, op: ir.Operation, made: list[ir.Value], access: behaviour.Access

@@ -47,10 +47,14 @@ class Sum(NamedTuple):
         return None
 
 
+def is_inside(value: ir.Value, op: ir.Operation) -> bool:
+    owner = walk.block_of(value).owner.operation
+    return owner == op or op in walk.ancestors(owner)
+
+
 def is_invariant(value: ir.Value, loop: ir.Operation, depth: int = _MAX_DEPTH) -> bool:
     """Whether `value` is the same in every trip of `loop`."""
-    owner = walk.block_of(value).owner.operation
-    if owner != loop and loop not in walk.ancestors(owner):
+    if not is_inside(value, loop):
         return True
     op = walk.definer(value)
     if op is None or not depth or len(op.regions) or not behaviour.is_pure(op):

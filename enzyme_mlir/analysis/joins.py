@@ -15,6 +15,9 @@ STRUCTURED = ("scf.for", "scf.while", "scf.if")
 PARALLEL_MARK = "enzyme.parallel"
 """Marks an `scf.for` that stands for a parallel loop."""
 
+BLOCKS_MARK = "enzyme.blocks"
+"""Marks the parallel loop over the blocks of a `gpu.launch`. Those inside are over its threads."""
+
 
 class Use(NamedTuple):
     op: ir.Operation

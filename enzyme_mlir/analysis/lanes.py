@@ -111,7 +111,9 @@ class Lanes:
     def culprit(self) -> ir.Operation:
         """Return an op that is a cause of divergence, the likeliest one first."""
         inside = [op for op in self.aliasing.ops if op.parent in self.divergent]
-        makers = [op for op in inside if any(x in self.values for x in behaviour.handles(op.results))]
+        makers = [
+            op for op in inside if any(x in self.values for x in behaviour.handles(op.results))
+        ]
         rigid = [op for op in makers if op.name not in _HANDLE_SOURCES or "llvm." in op.name]
         rigid += [
             op

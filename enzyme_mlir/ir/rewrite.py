@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
@@ -77,6 +77,21 @@ def rebuild(
     build.move_regions(op, made)
     replace(op, list(made.results)[:count])
     return made
+
+
+def make_conditional(
+    op: ir.Operation, condition: ir.Value, when: bool, otherwise: Callable[[], Sequence[ir.Value]]
+) -> None:
+    """Run `op` only `when` the condition has that value. `otherwise` builds its stand-in."""
+    with build.before(op):
+        choice = build.op("scf.if", [condition], op.results.types, regions=2)
+    for old, new in zip(op.results, choice.results, strict=True):
+        old.replace_all_uses_with(new)
+    with ir.InsertionPoint(build.block(choice, region=int(when))), op.location:
+        build.op("scf.yield", otherwise())
+    with ir.InsertionPoint(build.block(choice, region=int(not when))), op.location:
+        move_here(op)
+        build.op("scf.yield", list(op.results))
 
 
 def refresh_signature(function: ir.Operation) -> None:

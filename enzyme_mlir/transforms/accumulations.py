@@ -1,4 +1,4 @@
-"""Makes the innermost loops of a reverse sweep fit for a vectorizer.
+"""Makes the loops of a reverse sweep fit for a vectorizer and a prefetcher.
 
 Such a loop runs backwards, and the adjoint of a stencil adds to neighbouring cells, so that each
 trip waits for the one before. Additions commute. So where nothing else ties the trips together, the
@@ -20,8 +20,8 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.analysis.indices import Cell, Sum, is_invariant
-from enzyme_mlir.analysis.joins import PARALLEL_MARK, reduction_of
+from enzyme_mlir.analysis.indices import Cell, Sum, is_inside, is_invariant
+from enzyme_mlir.analysis.joins import PARALLEL_MARK, STRUCTURED
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms.algebra import Algebra, is_relaxed
 from enzyme_mlir.transforms.workspace import Workspace
@@ -33,7 +33,7 @@ _MAX_WAIT = 8
 Pairs = dict[tuple[ir.Value, ir.Value], None]
 
 
-class _Addition(NamedTuple):
+class Addition(NamedTuple):
     """`cell += term`, as three ops."""
 
     cell: Cell
@@ -52,62 +52,104 @@ def reorder_accumulations(workspace: Workspace, function: ir.Operation) -> bool:
     if not loops:
         return False
     aliasing = workspace.aliasing.of(function)
-    plans = [(loop, _conditions(aliasing, loop)) for loop in loops]
-    changed = False
+    plans = [(loop, _conditions(aliasing, loop)) for loop in reversed(loops)]
+    assumed: dict[ir.Operation, Pairs] = {}
     for loop, pairs in plans:
-        if pairs is not None and (not pairs or _stencils(loop)):
-            _rewrite(_guarded(loop, pairs) if pairs else loop)
-            changed = True
-    return changed
+        if pairs is None:
+            continue
+        known = [pair for outer in walk.ancestors(loop) for pair in assumed.get(outer, ())]
+        missing = [pair for pair in pairs if pair not in known and pair[::-1] not in known]
+        # Only a stencil gains enough to pay for a second copy of the loop.
+        if missing and not any(map(_stencils, walk.named(loop, "scf.for"))):
+            continue
+        assumed[loop] = pairs
+        if missing:
+            _guard(loop, missing)
+    for loop in reversed(assumed):
+        trip = _backward_trip(loop)
+        assert trip is not None
+        rewrite.replace(trip, [walk.body(loop).arguments[0]])
+        while stencils := _stencils(loop):
+            loop = _carry_terms(loop, stencils[0])
+    return bool(assumed)
 
 
 def _backward_trip(loop: ir.Operation) -> ir.Operation | None:
-    """Return `count - 1 - counter`, if that is how an innermost loop from 0 uses its counter."""
+    """Return `count - 1 - counter`, if that is how a loop from 0 uses its counter."""
     lower, upper, step = loop.operands[:3]
     users = walk.users(walk.body(loop).arguments[0])
     if len(users) != 1 or users[0].name != "arith.subi" or PARALLEL_MARK in loop.attributes:
         return None
     if (walk.constant_int(lower), walk.constant_int(step)) != (0, 1):
         return None
-    if any(len(op.regions) for op in walk.ops(walk.body(loop))):
-        return None
     is_last = Sum.of(upper).plus(Sum.of(users[0].operands[0]), -1) == Sum(frozenset(), 1)
     return users[0] if is_last else None
 
 
-def _accesses(loop: ir.Operation) -> list[ir.Operation]:
-    return [op for op in walk.ops(walk.body(loop))[:-1] if not behaviour.is_pure(op)]
+def accesses_in(loop: ir.Operation) -> list[ir.Operation]:
+    """Return the ops in `loop` that are not pure."""
+    inner = (op for op in walk.nested(loop) if op.name not in STRUCTURED)
+    return [op for op in inner if not behaviour.is_pure(op)]
 
 
-def _additions(loop: ir.Operation) -> list[_Addition]:
+def additions_in(loop: ir.Operation) -> list[Addition]:
     found = []
-    for load, store in pairwise(_accesses(loop)):
-        cell = Cell.of(load)
-        if load.name not in behaviour.LOADS or store.name not in behaviour.STORES or cell is None:
+    for store in walk.named(loop, *behaviour.STORES):
+        cell, add = Cell.of(store), walk.definer(store.operands[0])
+        if cell is None or add is None or add.name != "arith.addf" or not is_relaxed(add):
             continue
-        add = walk.definer(store.operands[0])
-        if (
-            add is not None
-            and add.name == "arith.addf"
-            and is_relaxed(add)
-            and cell == Cell.of(store)
-            and walk.users(load.result) == [add]
-            and walk.users(add.result) == [store]
-        ):
-            found.append(_Addition(cell, load, add, store))
+        for load in filter(None, map(walk.definer, add.operands)):
+            if (
+                load.name in behaviour.LOADS
+                and Cell.of(load) == cell
+                and load.block == store.block
+                and walk.users(load.result) == [add]
+                and walk.users(add.result) == [store]
+            ):
+                found.append(Addition(cell, load, add, store))
+                break
     return found
+
+
+def _commuting_additions(loop: ir.Operation) -> list[Addition]:
+    """Return the additions with no other access between their load and their store."""
+    following = dict(pairwise(accesses_in(loop)))
+    return [x for x in additions_in(loop) if following[x.load] == x.store]
+
+
+def terms_of_sum(loop: ir.Operation, position: int) -> list[ir.Value] | None:
+    """Return what `loop` and its inner loops add to a carry, if they do nothing else with it."""
+    body = walk.body(loop)
+    total, result = body.arguments[1 + position], walk.terminator(body).operands[position]
+    terms: list[ir.Value] = []
+    while len(uses := list(total.uses)) == 1 and (op := uses[0].owner.operation).block == body:
+        operand = uses[0].operand_number
+        if op.name == "scf.yield":
+            return terms if total == result else None
+        if op.name == "arith.addf" and is_relaxed(op):
+            terms.append(op.operands[1 - operand])
+            total = op.result
+        elif op.name == "scf.for" and operand < 3:
+            break
+        elif op.name == "scf.for" and (inner := terms_of_sum(op, operand - 3)) is not None:
+            terms += inner
+            total = op.results[operand - 3]
+        else:
+            break
+    return None
 
 
 def _conditions(aliasing: Aliasing, loop: ir.Operation) -> Pairs | None:
     """Return the buffers that must differ for the trips to commute, or None if they never may."""
-    accesses = _accesses(loop)
+    accesses = accesses_in(loop)
     cells = {op: cell for op in accesses if (cell := Cell.of(op)) is not None}
-    sums = [reduction_of(loop, position) for position in range(len(loop.results))]
     if len(cells) != len(accesses) or len(cells) > _MAX_ACCESSES:
         return None
-    if not all(op is not None and op.name == "arith.addf" and is_relaxed(op) for op in sums):
+    if any(terms_of_sum(loop, position) is None for position in range(len(loop.results))):
         return None
-    adding = {op for addition in _additions(loop) for op in (addition.load, addition.store)}
+    adding = {
+        op for addition in _commuting_additions(loop) for op in (addition.load, addition.store)
+    }
     private = {op: cell.private_axes(loop) for op, cell in cells.items()}
     pairs: Pairs = {}
     for store in (op for op in cells if op.name in behaviour.STORES):
@@ -118,7 +160,7 @@ def _conditions(aliasing: Aliasing, loop: ir.Operation) -> Pairs | None:
                 continue
             if private[store] & private[other]:
                 continue
-            is_named = all(walk.block_of(x) != walk.body(loop) for x in (written, buffer))
+            is_named = not any(is_inside(x, loop) for x in (written, buffer))
             is_viewed = any(x.name == "memref.view" for x in map(walk.definer, memory.values) if x)
             if buffer == written or memory.shared or is_viewed or not is_named:
                 return None
@@ -127,30 +169,27 @@ def _conditions(aliasing: Aliasing, loop: ir.Operation) -> Pairs | None:
     return pairs
 
 
-def _guarded(loop: ir.Operation, pairs: Pairs) -> ir.Operation:
-    """Return a copy of `loop` that runs in its place when the buffers of each pair differ."""
-    copies = []
-
-    def copy() -> list[ir.Value]:
-        copies.append(rewrite.clone(loop, {}))
-        return list(copies[-1].results)
-
+def _guard(loop: ir.Operation, pairs: Sequence[tuple[ir.Value, ir.Value]]) -> None:
+    """Run `loop` only where the buffers of each pair differ, and otherwise a copy of it."""
     with build.before(loop):
         differ = build.constant(1, types.integer(1))
         for pair in pairs:
             name = "memref.extract_aligned_pointer_as_index"
             a, b = (build.value(name, [buffer], types.index()) for buffer in pair)
             differ = build.arith("andi", differ, build.cmpi("ne", a, b))
-        rewrite.replace(loop, list(build.if_else(differ, copy, copy).results))
-    return copies[0]
+    rewrite.make_conditional(loop, differ, True, lambda: list(loop.clone().results))
 
 
-def _stencils(loop: ir.Operation) -> list[list[tuple[int, _Addition]]]:
+def _stencils(loop: ir.Operation) -> list[list[tuple[int, Addition]]]:
     """Group the additions that walk along one row, each with its distance along it."""
-    additions = _additions(loop)
+    if any(len(op.regions) for op in walk.ops(walk.body(loop))):
+        return []
+    additions = _commuting_additions(loop)
     adding = {op for addition in additions for op in (addition.load, addition.store)}
-    observed = {cell.buffer for op in _accesses(loop) if op not in adding and (cell := Cell.of(op))}
-    rows: dict[object, list[tuple[int, _Addition]]] = {}
+    observed = {
+        cell.buffer for op in accesses_in(loop) if op not in adding and (cell := Cell.of(op))
+    }
+    rows: dict[object, list[tuple[int, Addition]]] = {}
     for addition in additions:
         buffer, indices = addition.cell
         if not indices or buffer in observed or types.is_dynamic(addition.term.type):
@@ -164,15 +203,7 @@ def _stencils(loop: ir.Operation) -> list[list[tuple[int, _Addition]]]:
     return [row for row, span in spans if 0 < span <= _MAX_WAIT]
 
 
-def _rewrite(loop: ir.Operation) -> None:
-    trip = _backward_trip(loop)
-    assert trip is not None
-    rewrite.replace(trip, [walk.body(loop).arguments[0]])
-    while stencils := _stencils(loop):
-        loop = _carry_terms(loop, stencils[0])
-
-
-def _carry_terms(loop: ir.Operation, row: Sequence[tuple[int, _Addition]]) -> ir.Operation:
+def _carry_terms(loop: ir.Operation, row: Sequence[tuple[int, Addition]]) -> ir.Operation:
     """Replace the additions to one row by a single one, and add what still waits after the loop."""
     body, algebra = walk.body(loop), Algebra()
     slope = Sum.of(row[0][1].cell.indices[-1]).slope(loop) or 1

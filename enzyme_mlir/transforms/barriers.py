@@ -41,6 +41,8 @@ def move_to_loads(function: ir.Operation) -> None:
                 elif user.name in behaviour.VIEWS and len(behaviour.handles(user.operands)) == 1:
                     views.append(user.result)
                 elif user.name not in behaviour.SHAPE_QUERIES:
-                    message = f"a buffer from {_BARRIER} may only be read, not used by '{user.name}'"
+                    message = (
+                        f"a buffer from {_BARRIER} may only be read, not used by '{user.name}'"
+                    )
                     raise error_at(user, message)
         rewrite.replace(barrier, [barrier.operands[0]])

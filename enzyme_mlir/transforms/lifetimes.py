@@ -46,10 +46,13 @@ class Lifetimes:
             for handle in behaviour.handles(call.operands):
                 self._pin(aliasing.memory(handle), call)
 
-    def is_intact(self, handle: ir.Value, op: ir.Operation) -> bool:
-        """Whether the reverse sweep can find the memory of `handle` as `op` found it."""
-        memory = self._aliasing.memory(handle)
-        if self.is_overwritten(memory, self._aliasing.earliest(op)) or types.is_stack(handle.type):
+    def is_intact(self, handle: ir.Value, op: ir.Operation, after: bool = False) -> bool:
+        """Whether the reverse sweep can find the memory of `handle` as `op` found or left it."""
+        if not self._aliasing.knows(op, handle):
+            return False
+        memory, start = self._aliasing.memory(handle), self._aliasing.earliest(op)
+        start += after and start == self._aliasing.position(op)
+        if self.is_overwritten(memory, start) or types.is_stack(handle.type):
             return False
         frees = self._frees_of(memory)
         if self._stable is not None:

@@ -28,6 +28,16 @@ def adjoint_mark() -> ir.Attribute:
     return ir.StringAttr.get("adjoint")
 
 
+def unproved_mark() -> ir.Attribute:
+    """Return the value of `PARALLEL_MARK` on a loop whose trips may share any cell."""
+    return ir.StringAttr.get("unproved")
+
+
+def is_independent(loop: ir.Operation) -> bool:
+    """Whether the trips of a marked loop are known to share no cell that one of them writes."""
+    return isinstance(loop.attributes[PARALLEL_MARK], ir.UnitAttr)
+
+
 def restore_parallel_loops(workspace: Workspace, functions: Sequence[ir.Operation]) -> None:
     safe = []
     for function in functions:
@@ -49,7 +59,7 @@ def _is_safe(aliasing: Aliasing, loop: ir.Operation) -> bool:
         return False
     if any(types.is_stack(x.type) for memory in effects.writes for x in memory.values):
         return False
-    if loop.attributes[PARALLEL_MARK] != adjoint_mark():
+    if is_independent(loop):
         return True
     accesses = [(op, aliasing.own_effects(op)) for op in walk.nested(loop)]
     for memory in effects.writes:

@@ -50,7 +50,9 @@ def _report(
                 watch(op.attributes["tag"], list(op.results) or list(op.operands))
 
     normal = Normalizer(workspace, lambda _: None).normalize(copy)
-    watched = [(op.attributes["number"].value, list(op.operands)) for op in walk.named(normal, _PROBE)]
+    watched = [
+        (op.attributes["number"].value, list(op.operands)) for op in walk.named(normal, _PROBE)
+    ]
     for op in walk.named(normal, _PROBE):
         op.erase()
     type_ = walk.function_type(normal)

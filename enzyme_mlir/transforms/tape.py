@@ -122,6 +122,7 @@ class _Planner:
         the outcome of a comparison. Otherwise it is recomputed, at no cost, and this copy is dead.
         """
         undoing = {x.reverse: x for x in self.scopes.values() if x.reverse != x.forward}
+        moved: dict[tuple[object, ...], ir.Operation] = {}
         for op in self.reverse_ops():
             scope = undoing.get(op.block)
             if op.name in ("tensor.dim", "memref.dim") and self.scope_of(op.operands[0]):
@@ -140,6 +141,9 @@ class _Planner:
                 and not types.is_handle(op.result.type)
                 and all(map(self.is_primal, op.operands))
             ):
+                key = (scope.forward, op.name, op.result.type, *op.operands, *op.attributes.items())
+                if (first := moved.setdefault(key, op)) != op:
+                    op.result.replace_all_uses_with(first.result)
                 op.move_before(walk.terminator(scope.forward))
                 self.partials.add(op)
 
@@ -239,7 +243,9 @@ class _Planner:
             with build.before(walk.terminator(self.top.reverse)):
                 buffers.free(tape)
         with build.after_definition(value):
-            trips = [Range.of(x.forward.owner.operation).trip(x.forward.arguments[0]) for x in loops]
+            trips = [
+                Range.of(x.forward.owner.operation).trip(x.forward.arguments[0]) for x in loops
+            ]
             buffers.write(value, tape, trips)
         restore = buffers.read if types.is_tensor(type_) else buffers.load
         return restore(tape, [loop.trip for loop in loops if loop.trip is not None])

@@ -8,10 +8,12 @@ so that is kept as an integer.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from mlir import ir
 
+from enzyme_mlir.dialect.callees import MODULES, module_of
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
@@ -19,6 +21,8 @@ from enzyme_mlir.ir.build import Extent
 NAMES = frozenset({"enzyme.init", "enzyme.push", "enzyme.pop", "enzyme.get", "enzyme.set"})
 
 _FIRST_CAPACITY = 4
+
+Grow = Callable[["_Stack"], list[ir.Value]]
 
 
 def _entry_type(type_: ir.Type) -> ir.Type | None:
@@ -59,10 +63,10 @@ class _Stack:
         buffers.write(build.index(0), stack.count)
         return stack
 
-    def push(self, pushed: ir.Value) -> None:
+    def push(self, pushed: ir.Value, grow: Grow) -> None:
         count, entries = buffers.load(self.count, []), buffers.load(self.entries, [])
         is_full = build.cmpi("eq", count, build.index(build.dim(entries, 0)))
-        build.if_else(is_full, lambda: self._grow(entries, count))
+        build.if_else(is_full, lambda: grow(self))
         if _is_boxed(self.entry):
             box = buffers.allocate(build.dims(pushed), types.cell(self.entry))
             buffers.write(pushed, box)
@@ -107,7 +111,9 @@ class _Stack:
         entries = buffers.load(self.entries, [])
         return buffers.transpose(entries, [*range(1, len(types.shape(entries.type))), 0])
 
-    def _grow(self, entries: ir.Value, count: ir.Value) -> list[ir.Value]:
+    def grow(self) -> list[ir.Value]:
+        entries = buffers.load(self.entries, [])
+        count = build.dim(entries, 0)
         larger = self._allocate(build.arith("muli", count, 2))
         extents = types.shape(entries.type)
         part = buffers.Slice.whole([count, *extents[1:]])
@@ -124,6 +130,29 @@ class _Stack:
 
         if _is_boxed(self.entry):
             build.for_loop(0, buffers.load(self.count, []), [], free_box)
+
+
+class _Growers:
+    """One function for each kind of stack that doubles it, so that a push stays a few ops."""
+
+    def __init__(self, module: ir.Operation) -> None:
+        self._module = module
+        self._symbols = ir.SymbolTable(module)
+        self._functions: dict[ir.Type, ir.Operation] = {}
+
+    def __call__(self, stack: _Stack) -> list[ir.Value]:
+        if stack.entry not in self._functions:
+            with ir.InsertionPoint(walk.body(self._module)):
+                function = build.function("enzyme.grow", [stack.entries.type], [])
+            self._symbols.insert(function)
+            function.attributes["no_inline"] = ir.UnitAttr.get()
+            function.attributes["passthrough"] = ir.Attribute.parse('["cold"]')
+            with ir.InsertionPoint(walk.body(function)):
+                build.op(
+                    "func.return", replace(stack, entries=walk.body(function).arguments[0]).grow()
+                )
+            self._functions[stack.entry] = function
+        return list(build.call(self._functions[stack.entry], [stack.entries]).results)
 
 
 def lower_stacks(module: ir.Operation) -> None:
@@ -143,8 +172,13 @@ def lower_stacks(module: ir.Operation) -> None:
         for end in _ends(init):
             with build.before(end), init.location:
                 stack.destroy()
+    growers: dict[ir.Operation, Grow] = {}
     for user in dict.fromkeys(user for handle in stacks for user in walk.users(handle)):
-        _lower_use(user, stacks)
+        # A function that is lowered on its own has no symbols to add to.
+        scope = module_of(user)
+        if module.name in MODULES and scope not in growers:
+            growers[scope] = _Growers(scope)
+        _lower_use(user, stacks, growers.get(scope, _Stack.grow))
     for init in inits:
         init.erase()
     for function in takers:
@@ -200,7 +234,7 @@ def _drop_arguments(function: ir.Operation) -> None:
         function.attributes["arg_attrs"] = ir.ArrayAttr.get([*kept, *added])
 
 
-def _lower_use(user: ir.Operation, stacks: dict[ir.Value, _Stack]) -> None:
+def _lower_use(user: ir.Operation, stacks: dict[ir.Value, _Stack], grow: Grow) -> None:
     if user.name == "func.call":
         passed = [stacks[x] for x in user.operands if x in stacks]
         state = [part for stack in passed for part in (stack.entries, stack.count)]
@@ -213,7 +247,7 @@ def _lower_use(user: ir.Operation, stacks: dict[ir.Value, _Stack]) -> None:
         if user.name == "enzyme.set":
             stack.clear()
         if user.name in ("enzyme.push", "enzyme.set"):
-            stack.push(user.operands[1])
+            stack.push(user.operands[1], grow)
         else:
             user.result.replace_all_uses_with(stack.top(remove=user.name == "enzyme.pop"))
     user.erase()

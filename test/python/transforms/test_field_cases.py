@@ -295,7 +295,9 @@ def test_a_batch_of_batches():
 
 
 def test_a_shared_operand_gets_the_sum_of_its_gradients():
-    source = scalar("%s = arith.mulf %x, %x : f64\n%y = arith.mulf %w, %s : f64", "%w: f64, %x: f64")
+    source = scalar(
+        "%s = arith.mulf %x, %x : f64\n%y = arith.mulf %w, %s : f64", "%w: f64, %x: f64"
+    )
     main = reverse(ask_batch(source, [3], [0], name="g"), "active const", "active", callee="g")
     values, gradient = main(2.0, array(1, 2, 3), np.ones(3))
     assert_array_equal(values, [2, 8, 18])
