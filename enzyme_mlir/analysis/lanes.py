@@ -50,6 +50,10 @@ class LaneGraph(flow.Graph):
         if op.name in behaviour.SHAPE_QUERIES:
             self.connect(list(op.operands)[1:], list(op.results))
             return
+        if op.name == "linalg.generic" and len(op.results):
+            # Batched, it has one more loop, and its body still sees the cells of a single lane.
+            self.connect(self.nodes([*op.operands, *walk.captured(op)]), list(op.results))
+            return
         super().add_op(op)
         if len(op.regions):
             made = [*self.nodes(op.results), *self.aliasing.effects(op).writes]
