@@ -10,6 +10,8 @@ from collections.abc import Iterator
 
 from mlir import ir
 
+_ADVANCE = ir.WalkResult.ADVANCE
+
 
 def ops(block: ir.Block) -> list[ir.Operation]:
     """Return the ops of `block`, as a list that stays valid while the block is edited."""
@@ -40,7 +42,7 @@ def nested(op: ir.Operation, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER) -> li
 
     def visit(inner: ir.Operation) -> ir.WalkResult:
         found.append(inner)
-        return ir.WalkResult.ADVANCE
+        return _ADVANCE
 
     op.walk(visit, order)
     return found
@@ -48,7 +50,16 @@ def nested(op: ir.Operation, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER) -> li
 
 def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
     """Return the ops with one of these names in `op`, inner ones before those that hold them."""
-    return [inner for inner in nested(op, ir.WalkOrder.POST_ORDER) if inner.name in names]
+    found: list[ir.Operation] = []
+    wanted = frozenset(names)
+
+    def visit(inner: ir.Operation) -> ir.WalkResult:
+        if inner.name in wanted:
+            found.append(inner)
+        return _ADVANCE
+
+    op.walk(visit, ir.WalkOrder.POST_ORDER)
+    return found
 
 
 def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
