@@ -51,6 +51,12 @@ LOADS = frozenset({"memref.load", "enzyme.read", "llvm.load"})
 STORES = frozenset({"affine.store", "enzyme.write", "llvm.store", "memref.store"})
 """Ops that do nothing but write their first operand to their second."""
 
+DESCRIBED: dict[str, frozenset[int]] = {}
+"""The ops and `@callees` that a user has given rules, with the operands that each only reads.
+
+They depend on nothing but their operands.
+"""
+
 SHADOWED = "enzyme.shadowed"
 SHADOW_MARK = "enzyme.shadow"
 """Marks the allocation or release of a shadow that reverse mode makes in its forward sweep."""
@@ -163,6 +169,8 @@ def access(op: ir.Operation) -> Access:
     if name in _PURE_OPS or prefix == "scf" or (prefix in _PURE_DIALECTS and prefix != "vector"):
         return NOTHING
     touched = handles(op.operands)
+    if name == "llvm.call" and "callee" not in op.attributes:
+        touched = touched[1:]
     if name in _READS_ONLY:
         return Access(reads=touched)
     if name in STORES:
@@ -178,8 +186,12 @@ def access(op: ir.Operation) -> Access:
     if prefix == "linalg" and touched and "operandSegmentSizes" in op.attributes:
         written = handles(walk.segments(op)[1])
         return Access(reads=() if name == "linalg.fill" else touched, writes=written)
+    if name in DESCRIBED:
+        written = handles([x for i, x in enumerate(op.operands) if i not in DESCRIBED[name]])
+        return Access(touched, written) if touched or handles(op.results) else NOTHING
     known = (
-        prefix in _NO_HIDDEN_STATE and name not in ("enzyme.fwddiff", "enzyme.autodiff", "enzyme.batch")
+        prefix in _NO_HIDDEN_STATE
+        and name not in ("enzyme.fwddiff", "enzyme.autodiff", "enzyme.batch")
     ) or (prefix == "vector" and name != "vector.print")
     return Access(touched, touched, opaque=not known) if touched or not known else NOTHING
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from mlir import ir
 
+from enzyme_mlir.dialect.custom_rules import has_rule
 from enzyme_mlir.ir import walk
 
 T = TypeVar("T")
@@ -22,12 +23,30 @@ class Symbols:
         self.table = ir.SymbolTable(module)
 
     def __getitem__(self, name: str) -> ir.Operation:
+        if name not in self.table:
+            # A rule may have declared a library function since the table was made.
+            self.table = ir.SymbolTable(self.module)
         return self.table[name].operation
 
     def __contains__(self, name: str) -> bool:
         return name in self.table
 
     def callee(self, op: ir.Operation) -> ir.Operation | None:
+        """Return the function that `op` calls, unless it has no body or a rule stands for that."""
+        function = self.definition(op)
+        return None if function is None or has_rule(function) else function
+
+    def ruled_callee(self, op: ir.Operation) -> ir.Operation | None:
+        """Return the function that `op` calls, if it has a custom rule."""
+        function = self[walk.text(op, "callee")] if op.name == "func.call" else None
+        return function if function is not None and has_rule(function) else None
+
+    def definitions(self, function: ir.Operation) -> list[ir.Operation]:
+        """Like `callees`, with those too that have a rule beside their body."""
+        found = map(self.definition, walk.named(function, "func.call"))
+        return list(dict.fromkeys(callee for callee in found if callee is not None))
+
+    def definition(self, op: ir.Operation) -> ir.Operation | None:
         """Return the function that `op` calls, if it is a call and the function has a body."""
         if op.name != "func.call":
             return None
@@ -72,8 +91,14 @@ class Summaries(Generic[T]):
     must not be edited once its fact has been asked for.
     """
 
-    def __init__(self, symbols: Symbols, nothing: T, summarize: Callable[[ir.Operation], T]):
-        self._symbols = symbols
+    def __init__(
+        self,
+        symbols: Symbols,
+        nothing: T,
+        summarize: Callable[[ir.Operation], T],
+        through_rules: bool = False,
+    ):
+        self._callees = symbols.definitions if through_rules else symbols.callees
         self._nothing = nothing
         self._summarize = summarize
         self._facts: dict[str, T] = {}
@@ -88,7 +113,7 @@ class Summaries(Generic[T]):
         callers: dict[ir.Operation, list[ir.Operation]] = {}
 
         def unsolved(function: ir.Operation) -> list[ir.Operation]:
-            callees = self._symbols.callees(function)
+            callees = self._callees(function)
             callees = [x for x in callees if walk.symbol_name(x) not in self._facts]
             for callee in callees:
                 callers.setdefault(callee, []).append(function)

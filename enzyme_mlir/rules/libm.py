@@ -63,6 +63,8 @@ COMPOSITES: dict[str, tuple[Callable[..., ir.Value], str]] = {
 def _libm_call(symbols: Symbols, op: ir.Operation) -> bool:
     if "callee" not in op.attributes or len(op.results) != 1 or symbols.is_inactive_call(op):
         return False
+    if symbols.ruled_callee(op) is not None:
+        return False
     name, type_, operands = walk.text(op, "callee"), op.result.type, list(op.operands)
     suffix = {"f64": "", "f32": "f"}.get(str(type_))
     if suffix is None or not name.endswith(suffix) or walk.blocks(symbols[name]):

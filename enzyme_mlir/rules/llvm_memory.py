@@ -9,7 +9,7 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
+from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols, post_order
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, llvm, rewrite, types, walk
@@ -24,26 +24,22 @@ from enzyme_mlir.transforms.reverse import Reverse
 @registry.expansion("llvm.alloca")
 def _hoist(_: Symbols, op: ir.Operation) -> bool:
     """Give the variables of an inlined function one place in the frame, which all trips share."""
-    if FRAME_MARK in op.attributes:
-        rewrite.discard(op, FRAME_MARK)
-        *around, function = _up_to_function(op)
-        if around:
-            with build.at_start(walk.body(function)):
-                op.operands[0] = op.operands[0].owner.clone().operation.result
-                rewrite.move_here(op)
-        for loop in around:
-            rewrite.discard(loop, PARALLEL_MARK)
-    return False
+    if FRAME_MARK not in op.attributes:
+        return False
+    rewrite.discard(op, FRAME_MARK)
+    *around, function = _up_to_function(op)
+    if around:
+        with build.at_start(walk.body(function)):
+            op.operands[0] = op.operands[0].owner.clone().operation.result
+            rewrite.move_here(op)
+    for loop in around:
+        rewrite.discard(loop, PARALLEL_MARK)
+    return True
 
 
 def _up_to_function(op: ir.Operation) -> list[ir.Operation]:
     outer = list(walk.ancestors(op))
     return outer[: [x.name for x in outer].index("func.func") + 1]
-
-
-@registry.expansion("llvm.intr.masked.scatter")
-def _scatter(_: Symbols, op: ir.Operation) -> bool:
-    raise error_at(op, f"cannot tell what memory '{op.name}' writes through a vector of pointers")
 
 
 def _is_in_frame(op: ir.Operation) -> bool:
@@ -247,11 +243,10 @@ def _bytes_reverse(r: Reverse, op: ir.Operation) -> None:
 
 def _copied_type(r: Reverse, copy: ir.Operation) -> ir.Type:
     """Return the one float type as which the function uses the memory on both sides of `copy`."""
-    kinds: list[ir.Type] = []
-    for side in list(copy.operands)[:2]:
-        for handle in r.aliasing.memory(side).values:
-            for op in filter(None, [walk.definer(handle), *walk.users(handle)]):
-                kinds += _types_shown(op)
+    sides = list(copy.operands)[:2]
+    # A `Memory` also holds whatever points to it, so ask the pointers into the same object first.
+    kinds = _types_used(post_order(sides, _offset_pointers))
+    kinds = kinds or _types_used([x for side in sides for x in r.aliasing.memory(side).values])
     found = set()
     while kinds:
         kind = kinds.pop()
@@ -265,9 +260,24 @@ def _copied_type(r: Reverse, copy: ir.Operation) -> ir.Type:
     return cell
 
 
-def _types_shown(op: ir.Operation) -> list[ir.Type]:
+def _neighbours(handle: ir.Value) -> list[ir.Operation]:
+    return list(filter(None, [walk.definer(handle), *walk.users(handle)]))
+
+
+def _offset_pointers(handle: ir.Value) -> list[ir.Value]:
+    """Return the pointers that `handle` is computed from, and those computed from it."""
+    views = [x for x in _neighbours(handle) if x.name in (*behaviour.VIEWS, behaviour.SHADOWED)]
+    return [x for view in views for x in behaviour.handles([*view.operands, view.result])]
+
+
+def _types_used(handles: list[ir.Value]) -> list[ir.Type]:
+    return [kind for x in handles for op in _neighbours(x) for kind in _types_shown(op, x)]
+
+
+def _types_shown(op: ir.Operation, handle: ir.Value) -> list[ir.Type]:
     if op.name in ("llvm.load", "llvm.store"):
-        return [(op.result if op.name == "llvm.load" else op.operands[0]).type]
+        moved, address = [*op.results, *op.operands]
+        return [moved.type] * (address == handle)
     if "elem_type" not in op.attributes:
         return []
     # Offsets and untyped storage are counted in bytes.

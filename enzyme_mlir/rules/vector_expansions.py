@@ -80,8 +80,9 @@ def _masked(value: ir.Value, mask: ir.Value | None, otherwise: float) -> ir.Valu
 def _combine(
     kind: str, a: ir.Value, b: ir.Value, flags: build.Attributes | None = None
 ) -> ir.Value:
-    name = f"arith.{kind}f" if kind in ("add", "mul") else f"arith.{kind}"
-    return build.value(name, [a, b], attributes=flags)
+    if kind in ("add", "mul", "and", "or", "xor"):
+        kind += "f" if _is_float(a) else "i"
+    return build.value(f"arith.{kind}", [a, b], attributes=flags)
 
 
 def _rows(numbers: Picks, reduced: Sequence[int]) -> Picks:
@@ -174,11 +175,9 @@ def _contract(op: ir.Operation, mask: ir.Value | None) -> list[ir.Value] | None:
 
 
 @lowers("vector.scan")
-def _scan(op: ir.Operation, _: ir.Value | None) -> list[ir.Value] | None:
+def _scan(op: ir.Operation, _: ir.Value | None) -> list[ir.Value]:
     """An inclusive scan ignores its initial value. The second result is the scan's last slice."""
     (source, initial), kind = op.operands, vectors.kind_of(op)
-    if not _is_float(source):
-        return None
     axis = ir.IntegerAttr(op.attributes["reduction_dim"]).value
     rows = _rows(vectors.numbering(source.type), [axis])
     terms = [vectors.pick(source, row) for row in rows]

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.errors import Error, error_at, position_of
@@ -32,12 +33,26 @@ class Differentiator:
         self.activity = workspace.activity(function, marks)
         self.aliasing = self.activity.aliasing
         self.active = self.activity.values
+        self._replaced: list[tuple[ir.Operation, Sequence[ir.Value]]] = []
 
     def is_active(self, value: ir.Value) -> bool:
         return value in self.active
 
+    def is_needed(self, result: ir.Value) -> bool:
+        def is_dropped(user: ir.Operation, position: int) -> bool:
+            marked = user.name == "func.return" and behaviour.UNNEEDED_MARK in user.attributes
+            return marked and position in walk.integers(user, behaviour.UNNEEDED_MARK)
+
+        return not all(is_dropped(x.owner.operation, x.operand_number) for x in result.uses)
+
+    def replace_primal(self, op: ir.Operation, values: Sequence[ir.Value]) -> None:
+        """The driver does this last, so that what it knows of the results holds until then."""
+        if [value.type for value in values] != list(op.results.types):
+            raise error_at(op, f"a {self.direction} rule gave results of other types than its op's")
+        self._replaced.append((op, values))
+
     def rule(self, table: Table[Rule], op: ir.Operation) -> Rule:
-        rule = table.get(op.name)
+        rule = table.find(op)
         if rule is None:
             raise self.refusal(op, f"no {self.direction} rule for '{op.name}'")
         if any(types.is_unranked(value.type) for value in [*op.operands, *op.results]):
@@ -46,6 +61,10 @@ class Differentiator:
 
     def refusal(self, op: ir.Operation, problem: str) -> Error:
         """Return an error at `op` that also says why it needs a derivative."""
+        if position_of(op.location) is None:
+            # Canonicalization drops the location of a constant that it moves, such as an address.
+            users = [user for result in op.results for user in walk.users(result)]
+            op.location = ir.Location.fused([op.location, *(user.location for user in users[::-1])])
         for kind, values in (("operand", op.operands), ("result", op.results)):
             if positions := self.activity.positions(values):
                 return error_at(op, f"{problem}; {kind} {positions[0]} is active")

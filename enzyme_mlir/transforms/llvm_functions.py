@@ -8,6 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
 from enzyme_mlir.dialect.callees import callee_type
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, llvm, rewrite, walk
 from enzyme_mlir.transforms.simplify import run_passes
 from enzyme_mlir.transforms.workspace import Workspace
@@ -39,7 +40,9 @@ def working_copy(workspace: Workspace, function: ir.Operation, role: str) -> ir.
     if not any(op.name.startswith("llvm.") for op in walk.nested(copy)):
         return copy
     if copy.name == "llvm.func":
-        copy = _as_func(workspace, copy, role)
+        copy = _as_func(workspace, copy)
+    for op in walk.named(copy, "llvm.intr.masked.scatter"):
+        raise error_at(op, f"cannot tell what '{op.name}' writes through a vector of pointers")
     for op in walk.named(copy, *_HINTS):
         op.erase()
     for op in walk.named(copy, "llvm.call", "llvm.return", "llvm.unreachable", *_BRANCHES):
@@ -51,10 +54,11 @@ def working_copy(workspace: Workspace, function: ir.Operation, role: str) -> ir.
     return copy
 
 
-def _as_func(workspace: Workspace, source: ir.Operation, role: str) -> ir.Operation:
-    type_ = callee_type(source)
-    function = workspace.function(source, role, type_.inputs, type_.results)
-    walk.body(function).erase()
+def _as_func(workspace: Workspace, source: ir.Operation) -> ir.Operation:
+    signature = {"function_type": ir.TypeAttr.get(callee_type(source))}
+    with build.after(source):
+        function = build.op("func.func", attributes=signature, regions=1)
+    workspace.adopt(function, walk.symbol_name(source))
     build.move_regions(source, function)
     if "no_inline" in source.attributes:
         function.attributes["no_inline"] = ir.UnitAttr.get()

@@ -20,7 +20,7 @@ def lower_math(module: ir.Operation) -> None:
         module,
         "math-extend-to-supported-types",
         "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
-        "arith-expand{include-bf16}",
+        "arith-expand{include-bf16 include-f8e8m0}",
     )
     functions.call_functions(module)
 

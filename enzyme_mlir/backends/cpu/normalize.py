@@ -10,7 +10,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.backends.cpu import cells, generic, passes, symbols
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
+from enzyme_mlir.ir.generic import Generic
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
 
 _MAX_INLINED_CALLS = 32
@@ -169,12 +170,50 @@ def _map(op: ir.Operation) -> list[ir.Value]:
     return list(made.results)
 
 
+def _powi(op: ir.Operation) -> list[ir.Value]:
+    """LLVM would call a routine of a compiler's support library."""
+    base, power = op.operands
+    power = vectors.broadcast(power, types.with_element(base.type, power.type))
+    return [build.value("math.fpowi", [base, power])]
+
+
+def _scan(op: ir.Operation) -> Sequence[ir.Value] | None:
+    """No pass of MLIR lowers a scan. The rules are slow to import, so wait until one is met."""
+    from enzyme_mlir.rules.vector_expansions import LOWERINGS
+
+    return None if vectors.is_scalable(op) else LOWERINGS[op.name](op, None)
+
+
+def _indexed(op: ir.Operation) -> list[ir.Value]:
+    """No pass of MLIR lowers a gather or a scatter of tensors."""
+    from enzyme_mlir.rules.tensor_expansions import gathered, scattered
+
+    return [gathered(op) if op.name == "tensor.gather" else scattered(op)]
+
+
+def _partial_write(op: ir.Operation) -> list[ir.Value] | None:
+    """MLIR drops an output that the body does not read, even if some of its cells stay."""
+    parts = Generic(op)
+    pairs = zip(parts.outputs, parts.previous, strict=True)
+    if not len(op.results) or all(x.is_visited_once or walk.is_used(cell) for x, cell in pairs):
+        return None
+    from enzyme_mlir.rules.linalg_expansions import as_loops
+
+    return as_loops(parts)
+
+
 _REWRITES: dict[str, passes.Rewrite] = {
     "bufferization.clone": _to_buffer,
+    "bufferization.dealloc_tensor": lambda op: [],
     "bufferization.to_buffer": _to_buffer,
     "bufferization.to_tensor": lambda op: [buffers.read(op.operands[0])],
+    "linalg.generic": _partial_write,
     "linalg.map": _map,
+    "llvm.intr.powi": _powi,
     "scf.parallel": _sequential,
     "tensor.bitcast": _bitcast,
+    "tensor.gather": _indexed,
+    "tensor.scatter": _indexed,
     "ub.poison": _poison,
+    "vector.scan": _scan,
 }
