@@ -39,6 +39,8 @@ def normalize(module: ir.Operation) -> None:
     names = _known_names(module)
     if "linalg.softmax" in names:
         _decompose_softmax(module)
+    if "vector.mask" in names:
+        passes.run(module, "func.func(lower-vector-mask)")
     structure = ["lift-cf-to-scf"] if names & {"cf.br", "cf.cond_br", "cf.switch"} else []
     passes.run(module, "lower-affine", *structure, "expand-realloc", "linalg-generalize-named-ops")
     passes.apply(module, _REWRITES)

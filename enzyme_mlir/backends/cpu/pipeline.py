@@ -25,7 +25,7 @@ def lower_to_loops(module: ir.Operation) -> None:
     keep_in_registers(module)
     if bufferize.has_tensors(module):
         bufferize.bufferize(module)
-    passes.run(module, "scf-forall-to-for", "canonicalize", "func.func(lower-vector-mask)", "convert-vector-to-scf{full-unroll}")
+    passes.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
     loops.plan_loops(module)
     placement.place_buffers(module)
     passes.run(module, "convert-linalg-to-loops", "convert-complex-to-standard")

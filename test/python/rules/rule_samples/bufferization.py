@@ -15,6 +15,7 @@ SAMPLES = [
           return
         }""",
         *(ROW, 2 * ROW),
+        order=1,
     ),
     Sample(
         "expansion:bufferization.to_buffer expansion:bufferization.alloc_tensor"
@@ -28,6 +29,7 @@ SAMPLES = [
           return %y : f64
         }""",
         *(ROW, 1),
+        order=1,
     ),
     Sample(
         "expansion:bufferization.clone",
@@ -40,5 +42,6 @@ SAMPLES = [
           return %y : f64
         }""",
         *(ROW, 0.8, 1),
+        order=1,
     ),
 ]
