@@ -9,7 +9,8 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.ir import walk
 
-_MAX_DEPTH = 16
+_MAX_DEPTH = 64
+"""Halved at each step back through the operands, so that at most seven are taken."""
 
 
 class Sum(NamedTuple):

@@ -29,12 +29,6 @@ def zero_like(value: ir.Value) -> ir.Value:
     return build.full_like(0, value)
 
 
-def is_relaxed(op: ir.Operation) -> bool:
-    """Whether an arithmetic op may be reassociated, as that of a derivative may."""
-    flags = str(op.attributes.get("fastmath", ""))
-    return "reassoc" in flags or "<fast>" in flags
-
-
 class Algebra:
     """Builds arithmetic on real and complex scalars, vectors and tensors.
 

@@ -9,10 +9,9 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.additions import accesses_in, additions_in, is_relaxed, terms_of_sum
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.ir import rewrite, types, walk
-from enzyme_mlir.transforms.accumulations import accesses_in, additions_in, terms_of_sum
-from enzyme_mlir.transforms.algebra import is_relaxed
 
 Cases = frozenset[tuple[ir.Value, bool]]
 """Conditions, each with an outcome. A value is zero in every one of its cases."""

@@ -1,0 +1,85 @@
+"""Finds the sums that a loop adds to, in memory and in its carries."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.indices import Cell
+from enzyme_mlir.analysis.joins import STRUCTURED
+from enzyme_mlir.ir import walk
+
+
+class Addition(NamedTuple):
+    """`cell += term`, as three ops."""
+
+    cell: Cell
+    load: ir.Operation
+    add: ir.Operation
+    store: ir.Operation
+
+    @property
+    def term(self) -> ir.Value:
+        return self.add.operands[self.add.operands[0] == self.load.result]
+
+
+def is_relaxed(op: ir.Operation) -> bool:
+    """Whether an arithmetic op may be reassociated, as that of a derivative may."""
+    flags = str(op.attributes.get("fastmath", ""))
+    return "reassoc" in flags or "<fast>" in flags
+
+
+def accesses_in(loop: ir.Operation) -> list[ir.Operation]:
+    """Return the ops in `loop` that are not pure."""
+    inner = (op for op in walk.nested(loop) if op.name not in STRUCTURED)
+    return [op for op in inner if not behaviour.is_pure(op)]
+
+
+def additions_in(loop: ir.Operation) -> list[Addition]:
+    found = []
+    for store in walk.named(loop, *behaviour.STORES):
+        cell, add = Cell.of(store), walk.definer(store.operands[0])
+        if cell is None or add is None or add.name != "arith.addf" or not is_relaxed(add):
+            continue
+        for load in filter(None, map(walk.definer, add.operands)):
+            if (
+                load.name in behaviour.LOADS
+                and Cell.of(load) == cell
+                and load.block == store.block
+                and walk.users(load.result) == [add]
+                and walk.users(add.result) == [store]
+            ):
+                found.append(Addition(cell, load, add, store))
+                break
+    return found
+
+
+def commuting_additions(loop: ir.Operation) -> list[Addition]:
+    """Return the additions with no other access between their load and their store."""
+    following = dict(pairwise(accesses_in(loop)))
+    return [x for x in additions_in(loop) if following[x.load] == x.store]
+
+
+def terms_of_sum(loop: ir.Operation, position: int) -> list[ir.Value] | None:
+    """Return what `loop` and its inner loops add to a carry, if they do nothing else with it."""
+    body = walk.body(loop)
+    total, result = body.arguments[1 + position], walk.terminator(body).operands[position]
+    terms: list[ir.Value] = []
+    while len(uses := list(total.uses)) == 1 and (op := uses[0].owner.operation).block == body:
+        operand = uses[0].operand_number
+        if op.name == "scf.yield":
+            return terms if total == result else None
+        if op.name == "arith.addf" and is_relaxed(op):
+            terms.append(op.operands[1 - operand])
+            total = op.result
+        elif op.name == "scf.for" and operand < 3:
+            break
+        elif op.name == "scf.for" and (inner := terms_of_sum(op, operand - 3)) is not None:
+            terms += inner
+            total = op.results[operand - 3]
+        else:
+            break
+    return None

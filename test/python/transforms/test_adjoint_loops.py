@@ -1,0 +1,104 @@
+"""The rewrites that speed up a reverse sweep must not change its values."""
+
+import numpy as np
+import pytest
+from asking import ask, expanded, program, reverse, run
+from numpy.testing import assert_allclose
+
+import enzyme_mlir
+
+STENCIL = program("""
+func.func @f(%a: !grid, %b: !grid, %swap: i1) {
+  %rows = memref.dim %a, %c0 : !grid
+  %columns = memref.dim %a, %c1 : !grid
+  %m = arith.subi %rows, %c1 : index
+  %n = arith.subi %columns, %c3 : index
+  %target = arith.select %swap, %a, %b : !grid
+  scf.for %i = %c0 to %m step %c1 {
+    %below = arith.addi %i, %c1 : index
+    scf.for %j = %c1 to %n step %c1 {
+      %left = arith.subi %j, %c1 : index
+      %far = arith.addi %j, %c3 : index
+      %u = memref.load %a[%i, %left] : !grid
+      %v = memref.load %a[%below, %j] : !grid
+      %w = memref.load %a[%i, %far] : !grid
+      %r = math.fma %u, %v, %w : f64
+      memref.store %r, %target[%i, %j] : !grid
+    }
+  }
+  return
+}""").replace("!grid", "memref<?x?xf64>")
+
+
+def stencil_adjoint(a, da, b, db, in_place):
+    """The same loops, and their adjoint, in Python."""
+    target, dtarget = (a, da) if in_place else (b, db)
+    tape = []
+    for i, j in np.ndindex(max(len(a) - 1, 0), max(a.shape[1] - 4, 0)):
+        tape.append((i, j + 1, a[i, j], a[i + 1, j + 1]))
+        target[i, j + 1] = a[i, j] * a[i + 1, j + 1] + a[i, j + 4]
+    for i, j, u, v in reversed(tape):
+        seed = dtarget[..., i, j].copy()
+        dtarget[..., i, j] = 0
+        da[..., i, j - 1] += seed * v
+        da[..., i + 1, j] += seed * u
+        da[..., i, j + 3] += seed
+
+
+@pytest.mark.parametrize("lanes", [(), (3,)])
+def test_a_gathered_stencil_at_every_small_size_and_in_place(lanes):
+    source = ask(STENCIL, "autodiff", "dup dup const", width=lanes[0] if lanes else 1)
+    main, rng = run(source), np.random.default_rng(0)
+    for shape in [(0, 6), (1, 9), (2, 4), (2, 5), (3, 7), (4, 8), (5, 9), (3, 31)]:
+        for in_place in (False, True):
+            arrays = [rng.normal(size=x) for x in (shape, lanes + shape) * 2]
+            expected = [array.copy() for array in arrays]
+            stencil_adjoint(*expected, in_place)
+            main(*arrays, in_place)
+            for found, wanted in zip(arrays, expected, strict=True):
+                assert_allclose(found, wanted, atol=1e-13)
+
+
+def test_the_adjoint_of_a_stencil_stores_each_cell_once():
+    source = program("""
+    func.func @f(%a: memref<9xf64>, %b: memref<9xf64>) {
+      scf.for %i = %c0 to %c7 step %c1 {
+        %j = arith.addi %i, %c2 : index
+        %u = memref.load %a[%i] : memref<9xf64>
+        %v = memref.load %a[%j] : memref<9xf64>
+        %r = arith.mulf %u, %v : f64
+        memref.store %r, %b[%i] : memref<9xf64>
+      }
+      return
+    }""")
+    enzyme_mlir.check_derivatives(source, "f", np.arange(1.0, 10), np.zeros(9))
+    request = ask(source, "autodiff", "dup dup")[len(source) :]
+    distinct = request.replace("xf64>, %", "xf64> {llvm.noalias}, %", 3)
+    distinct = distinct.replace("xf64>) -> () {", "xf64> {llvm.noalias}) -> () {", 1)
+    loops = expanded(source + distinct).split("scf.for")[1:]
+    assert [loop.count("memref.store") for loop in loops] == [1] * 5
+
+
+NEAREST = program("""
+func.func @f(%points: memref<4x3xf64>) -> f64 {
+  %y = scf.for %i = %c0 to %c4 step %c1 iter_args(%least = %f5) -> f64 {
+    %norm = scf.for %j = %c0 to %c3 step %c1 iter_args(%s = %f0) -> f64 {
+      %v = memref.load %points[%i, %j] : memref<4x3xf64>
+      %t = math.fma %v, %v, %s : f64
+      scf.yield %t : f64
+    }
+    %less = arith.minimumf %least, %norm : f64
+    scf.yield %less : f64
+  }
+  return %y : f64
+}""")
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_the_adjoint_of_a_loop_that_lost_a_minimum_is_skipped(width):
+    points = np.array([[1, 1, 1], [2, 0, 0], [0.5, -1, 0], [1, 0, 1.0]])
+    seeds = np.array([1.0, 3.0]) if width > 1 else 1.0
+    gradient = np.ones((*np.shape(seeds), 4, 3))
+    reverse(NEAREST, "dup", "activenoneed", width)(points, gradient, seeds)
+    assert_allclose(gradient, 1 + np.multiply.outer(seeds, 2 * points * [[0], [0], [1], [0]]))
+    assert "scf.if" in expanded(ask(NEAREST, "autodiff", "dup", "activenoneed", width))
