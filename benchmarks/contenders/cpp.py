@@ -1,0 +1,46 @@
+"""The primal's loops in C++, by the system's compiler: $CXX, or else c++."""
+
+import ctypes
+import os
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.case import PROBLEMS, Arrays
+from benchmarks.cells import Job, Run, Shapes, Variants
+from benchmarks.problems import EVERY_CASE
+from enzyme_mlir.runtime.arguments import address_of
+
+COMPILER = os.environ.get("CXX", "c++")
+FLAGS = ("-O3", "-march=native")
+
+
+def _library(source: Path) -> ctypes.CDLL:
+    with TemporaryDirectory() as folder:
+        library = Path(folder) / "loops.so"
+        command = [COMPILER, *FLAGS, "-shared", "-fPIC", str(source), "-o", str(library)]
+        subprocess.run(command, check=True)
+        return ctypes.CDLL(str(library))
+
+
+def variants(job: Job, shapes: Shapes) -> Variants:
+    case = EVERY_CASE[job.case]
+    task, size = case.task(job.role), case.sizes[job.size]
+    arrays = [x for x in case.inputs(**size) if isinstance(x, np.ndarray)]
+
+    def build() -> Run:
+        function = _library(PROBLEMS / f"{case.problem}.cpp")[task.entry]
+        function.restype = None
+        pointers = len(shapes) + len(arrays)
+        function.argtypes = [ctypes.c_void_p] * pointers + [ctypes.c_long] * len(size)
+
+        def run() -> Arrays:
+            results = tuple([np.empty(shape) for shape in shapes])
+            function(*map(address_of, (*results, *arrays)), *size.values())
+            return results
+
+        return run
+
+    return {"": build}

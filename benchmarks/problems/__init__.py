@@ -1,0 +1,19 @@
+"""The problems. Each has four files: MLIR, the same loops in C++, JAX, and the case with NumPy.
+
+The definitions of llsq, lse, gmm, ba, det and kmeans are those of the GradBench suite.
+"""
+
+from benchmarks.problems import ba, det, gmm, heat, kmeans, llsq, lorenz96, lse, mlp
+
+CASES = {
+    case.name: case
+    for case in (
+        lorenz96.FORWARD,
+        lorenz96.REVERSE,
+        *(problem.CASE for problem in (heat, mlp, llsq, lse, gmm, ba, det, kmeans)),
+    )
+}
+"""The suite."""
+
+EVERY_CASE = CASES | {case.name: case for case in (lorenz96.BY_HAND, *lorenz96.AT_WIDTH.values())}
+"""The suite, and the variations of Lorenz-96 that only a target needs."""

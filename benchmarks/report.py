@@ -1,0 +1,151 @@
+"""The results of a run as tables, in plain text or in Markdown."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from benchmarks import plan, straight_line, targets
+from benchmarks.cells import Cell
+from benchmarks.problems import CASES, lorenz96
+from benchmarks.results import Results, Row
+from benchmarks.targets import Ratio
+
+_CONTENDERS = {
+    "ours": "enzyme-mlir",
+    "our_passes": "enzyme-mlir",
+    "cpp": "C++",
+    "xla": "JAX",
+    "enzyme_llvm": "Enzyme LLVM",
+    "upstream_passes": "upstream",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: int = 1
+    """How many columns, from the left, hold words. The others hold figures."""
+
+
+def duration(cell: Cell) -> str:
+    if math.isnan(cell.seconds):
+        return "failed" if cell.failure else "-"
+    unit, scale = next((x for x in (("s", 1), ("ms", 1e-3)) if cell.seconds >= x[1]), ("µs", 1e-6))
+    return f"{figure(cell.seconds / scale)} {unit}"
+
+
+def figure(value: float) -> str:
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"
+
+
+def _ratio(ratio: Ratio) -> str:
+    if ratio.over.failure or ratio.under.failure:
+        return "failed"
+    return "-" if math.isnan(ratio.value) else figure(ratio.value)
+
+
+def _of_each(row: Row, value: Callable[[Cell], float], digits: int) -> str:
+    values = map(value, (row.ours, row.jax, row.enzyme))
+    return " / ".join("-" if math.isnan(x) else f"{x:.{digits}f}" for x in values)
+
+
+def _suite(results: Results) -> Table:
+    header = (
+        *("Case", "Size", "Derivative", "JAX / ours", "Enzyme / ours"),
+        *("Derivative / primal", "Primal / C++", "Compile, s", "Peak, MB"),
+    )
+    rows = [
+        (
+            row.case,
+            " ".join(f"{name}={n:,}" for name, n in CASES[row.case].sizes[row.size].items()),
+            duration(row.ours),
+            _ratio(Ratio(row.jax, row.ours)),
+            _ratio(Ratio(row.enzyme, row.ours)),
+            _ratio(Ratio(row.ours, row.primal)),
+            _ratio(Ratio(row.primal, row.cpp)),
+            _of_each(row, lambda cell: cell.compile_seconds, 1),
+            _of_each(row, lambda cell: cell.peak_bytes / 1e6, 0),
+        )
+        for row in results.rows()
+    ]
+    title = "The suite. Compile time and peak memory are ours / JAX's / Enzyme LLVM's"
+    return Table(title, header, rows, words=2)
+
+
+def _widths(results: Results) -> Table:
+    rows = [("forward, by hand", "8", duration(results.cell(plan.WIDTHS, plan.BY_HAND_JOB)), "-")]
+    for mode in lorenz96.MODES:
+        for width in sorted((8, *lorenz96.WIDTHS)):
+            ratio = targets.per_lane(results, mode, width)
+            rows.append((mode, str(width), duration(ratio.over), _ratio(ratio)))
+    return Table("Lorenz-96 by width", ("Mode", "Width", "Time", "Per padded lane / width 8"), rows)
+
+
+def _calls(results: Results) -> Table:
+    overheads = targets.call_overheads(results).items()
+    rows = [(kind, duration(x.over), duration(x.under), _ratio(x)) for kind, x in overheads]
+    return Table("The overhead of a call", ("Arguments", "Ours", "jax.jit", "Ours / JAX"), rows)
+
+
+def _expansions(results: Results) -> Table:
+    rows = [
+        (
+            f"{straight_line.SIZES[size]:,}",
+            *(
+                duration(targets.expansion(results, size, x))
+                for x in ("our_passes", "upstream_passes")
+            ),
+        )
+        for size in plan.SIZES
+    ]
+    return Table("Expanding a reverse request", ("Ops", "Ours", "Upstream"), rows)
+
+
+def _targets(results: Results) -> Table:
+    rows = [
+        (x.verdict, x.claim, f"{'≥' if x.is_floor else '≤'} {x.bound:g}", x.figure)
+        for x in targets.targets(results)
+        if x.figure
+    ]
+    return Table("Targets", ("Verdict", "Ratio of times", "Target", "Measured"), rows, words=4)
+
+
+def _failures(results: Results) -> Table:
+    rows = [
+        (f"{job.case} {job.size}", f"{_CONTENDERS[job.contender]}, {job.role}", reason)
+        for job, reason in results.failures().items()
+    ]
+    return Table("Failures", ("Case", "Cell", "Reason"), rows, words=3)
+
+
+def _tables(results: Results) -> Iterator[Table]:
+    yield _suite(results)
+    parts = {plan.WIDTHS: _widths, plan.CALLS: _calls, straight_line.CASE: _expansions}
+    yield from (table(results) for part, table in parts.items() if part in results.groups)
+    yield _targets(results)
+    yield _failures(results)
+
+
+def _lines(table: Table, markdown: bool) -> Iterator[str]:
+    rows = [table.header, *table.rows]
+    if markdown:
+        rule = ["---" if i < table.words else "---:" for i in range(len(table.header))]
+        for row in (rows[0], rule, *rows[1:]):
+            yield "| " + " | ".join(text.replace("|", "\\|") for text in row) + " |"
+        return
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in (rows[0], ["-" * width for width in widths], *rows[1:]):
+        padded = (
+            text.ljust(width) if i < table.words else text.rjust(width)
+            for i, (text, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  ".join(padded).rstrip()
+
+
+def render(results: Results, markdown: bool = False) -> str:
+    blocks = ["; ".join(f"{name}: {value}" for name, value in results.machine.items()) + "."]
+    for table in _tables(results):
+        if table.rows:
+            blocks += [f"{table.title}:", "\n".join(_lines(table, markdown))]
+    return "\n\n".join(blocks) + "\n"
