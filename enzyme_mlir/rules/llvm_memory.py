@@ -6,6 +6,8 @@ bytes as the primal moves its own. Reverse mode has to add, so it needs to know 
 
 from __future__ import annotations
 
+from itertools import chain
+
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
@@ -136,7 +138,7 @@ def _null_reverse(r: Reverse, op: ir.Operation) -> None:
 def _alignment(op: ir.Operation, type_: ir.Type) -> dict[str, ir.Attribute]:
     """A shadow may be aligned for single numbers only, however well its primal is."""
     natural = types.byte_size(types.element(type_)) or 8
-    given = int(op.attributes.get("alignment", natural))
+    given = ir.IntegerAttr(walk.attributes(op).get("alignment", build.i64(natural))).value
     return {"alignment": build.i64(min(given, natural & -natural))}
 
 
@@ -276,7 +278,7 @@ def _types_used(handles: list[ir.Value]) -> list[ir.Type]:
 
 def _types_shown(op: ir.Operation, handle: ir.Value) -> list[ir.Type]:
     if op.name in ("llvm.load", "llvm.store"):
-        moved, address = [*op.results, *op.operands]
+        moved, address = chain(op.results, op.operands)
         return [moved.type] * (address == handle)
     if "elem_type" not in op.attributes:
         return []

@@ -159,7 +159,9 @@ def _transferred(
     for at in _cell_positions(vector, base):
         enabled = None
         if mask is not None:
-            enabled = vectors.extract(mask, [at[own] for _, own in axes] or [0] * mask.type.rank)
+            enabled = vectors.extract(
+                mask, [at[own] for _, own in axes] or [0] * len(vectors.shape(mask.type))
+            )
         moved = list(indices)
         for axis, own in axes:
             moved[axis] = build.arith("addi", indices[axis], at[own])

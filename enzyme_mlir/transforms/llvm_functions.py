@@ -9,6 +9,7 @@ from mlir import ir
 from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
 from enzyme_mlir.dialect.callees import callee_type
 from enzyme_mlir.errors import error_at
+from enzyme_mlir.dialect.custom_rules import has_rule
 from enzyme_mlir.ir import build, llvm, rewrite, walk
 from enzyme_mlir.transforms.simplify import run_passes
 from enzyme_mlir.transforms.workspace import Workspace
@@ -17,6 +18,7 @@ FRAME_MARK = "enzyme.frame"
 """Marks an `llvm.alloca` of fixed size that runs once for each call of its function."""
 
 _BRANCHES = {"llvm.br": "cf.br", "llvm.cond_br": "cf.cond_br", "llvm.switch": "cf.switch"}
+_TERMINATORS = ("llvm.return", "llvm.unreachable", *_BRANCHES)
 _BRANCH_ATTRIBUTES = ("operandSegmentSizes", "case_values", "case_operand_segments")
 _HINTS = (
     "llvm.intr.assume",
@@ -45,13 +47,32 @@ def working_copy(workspace: Workspace, function: ir.Operation, role: str) -> ir.
         raise error_at(op, f"cannot tell what '{op.name}' writes through a vector of pointers")
     for op in walk.named(copy, *_HINTS):
         op.erase()
-    for op in walk.named(copy, "llvm.call", "llvm.return", "llvm.unreachable", *_BRANCHES):
+    for op in walk.named(copy, "llvm.call", *_TERMINATORS):
         with build.before(op):
             _convert(workspace.symbols, op, walk.function_type(copy).results)
     if walk.named(copy, "llvm.alloca"):
         run_passes(copy, "sroa,mem2reg")
     _mark_frame(copy)
     return copy
+
+
+def outline_body(symbols: Symbols, function: ir.Operation) -> None:
+    """Move the body of an `llvm.func` to a new `func.func`, where it can be bufferized."""
+    type_ = callee_type(function)
+    attributes = {
+        "sym_name": ir.StringAttr.get(f"{walk.symbol_name(function)}.body"),
+        "sym_visibility": ir.StringAttr.get("private"),
+        "function_type": ir.TypeAttr.get(type_),
+    }
+    with build.after(function):
+        body = build.op("func.func", attributes=attributes, regions=1)
+    symbols.table.insert(body)
+    build.move_regions(function, body)
+    for op in walk.named(body, *_TERMINATORS):
+        with build.before(op):
+            _convert(symbols, op, type_.results)
+    with ir.InsertionPoint(entry := build.block(function, type_.inputs)), function.location:
+        build.op("llvm.return", list(build.call(body, list(entry.arguments)).results))
 
 
 def _as_func(workspace: Workspace, source: ir.Operation) -> ir.Operation:
@@ -62,7 +83,7 @@ def _as_func(workspace: Workspace, source: ir.Operation) -> ir.Operation:
     build.move_regions(source, function)
     if "no_inline" in source.attributes:
         function.attributes["no_inline"] = ir.UnitAttr.get()
-    marks = ir.ArrayAttr(source.attributes.get("arg_attrs", ir.ArrayAttr.get([])))
+    marks = ir.ArrayAttr(walk.attributes(source).get("arg_attrs", ir.ArrayAttr.get([])))
     for argument, mark in zip(walk.body(function).arguments, map(ir.DictAttr, marks), strict=False):
         if "llvm.byval" in mark:
             _copy_on_entry(argument, ir.TypeAttr(mark["llvm.byval"]).value)
@@ -81,7 +102,7 @@ def _convert(symbols: Symbols, op: ir.Operation, returned: Sequence[ir.Type]) ->
     if op.name == "llvm.call":
         if "callee" in attributes and "var_callee_type" not in attributes:
             callee = symbols[walk.text(op, "callee")]
-            if callee.name == "llvm.func" and walk.has_body(callee):
+            if callee.name == "llvm.func" and walk.has_body(callee) and not has_rule(callee):
                 kept = {
                     x: attributes[x]
                     for x in ("callee", "no_inline", INACTIVE_MARK)

@@ -27,6 +27,10 @@ _RELOAD = 2
 _TRANSCENDENTAL = 15
 _UNKNOWN_COUNT = 32
 """The guess for a trip count or an extent that is not static."""
+_COSTLY = frozenset(
+    f"stablehlo.{name}"
+    for name in "cholesky convolution custom_call dot_general fft triangular_solve".split()
+)
 _CHEAP_MATH = frozenset({"math.absf", "math.copysign", "math.fma"})
 
 
@@ -113,6 +117,9 @@ class _Planner:
         return None if scope is self.top and self.combined else scope
 
     def is_primal(self, value: ir.Value) -> bool:
+        """Whether the forward sweep has `value`. A pointer may be a shadow, so never counts."""
+        if types.is_pointer(value.type):
+            return False
         return walk.block_of(value) in self.scopes and value not in self.derivatives
 
     def offer_partials(self) -> None:
@@ -180,6 +187,8 @@ class _Planner:
         if op.name in behaviour.LOADS:
             return _RELOAD * cells if self.lifetimes.is_intact(op.operands[0], op) else INFINITE
         if not behaviour.is_pure(op):
+            return INFINITE
+        if op.name in _COSTLY:
             return INFINITE
         if op in self.partials or not len(op.operands) or types.is_handle(value.type):
             return 0

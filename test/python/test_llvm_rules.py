@@ -237,3 +237,18 @@ def test_an_active_value_cannot_escape_through_a_const_pointer():
     memory = np.ones(1)
     with pytest.raises(enzyme_mlir.Error, match="overlap"):
         enzyme_mlir.compile(text)["f"](memory, np.zeros(1), memory, 2.0)
+
+
+def test_an_llvm_function_with_branches_holds_a_wide_request():
+    holder = f"""
+    llvm.func @third(%x: f64, %n: i64) -> f64 {{
+      %seeds = arith.constant dense<[1.0, 2.0, 3.0]> : tensor<3xf64>
+      %y, %dy = enzyme.fwddiff @f(%x, %seeds, %n) {request([DUP, CONST], DUP)[:-1]}, width = 3}}
+          : (f64, tensor<3xf64>, i64) -> (f64, tensor<3xf64>)
+      llvm.br ^done
+    ^done:
+      %i = arith.constant 2 : index
+      %last = tensor.extract %dy[%i] : tensor<3xf64>
+      llvm.return %last : f64
+    }}"""
+    assert enzyme_mlir.compile(POWER + holder)["third"](2.0, 1) == pytest.approx(3 * np.cos(2))

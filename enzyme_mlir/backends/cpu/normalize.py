@@ -9,9 +9,11 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.backends.cpu import cells, generic, passes, symbols
+from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
 from enzyme_mlir.ir.generic import Generic
+from enzyme_mlir.transforms.llvm_functions import outline_body
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
 
 _MAX_INLINED_CALLS = 32
@@ -34,6 +36,10 @@ module attributes {transform.with_named_sequence} {
 
 def normalize(module: ir.Operation) -> None:
     """Leave sequential structured control flow, generic linalg, and enzyme's reads and writes."""
+    _drop_rules(module)
+    for function in walk.named(module, "llvm.func"):
+        if any(types.is_tensor(x) for op in walk.nested(function) for x in op.results.types):
+            outline_body(Symbols(module), function)
     raise_lane_ops(module)
     lower_to_stock(module, LOWERED - _LANE_ACCESSES)
     names = _known_names(module)
@@ -47,6 +53,13 @@ def normalize(module: ir.Operation) -> None:
     passes.run(module, "symbol-dce")
     _inline_tensor_functions(module)
     passes.run(module, "canonicalize", "cse")
+
+
+def _drop_rules(module: ir.Operation) -> None:
+    """No derivative is still to come, so a function need not keep its rules or stay a call."""
+    for function in walk.named(module, "func.func"):
+        if custom_rules.has_rule(function):
+            rewrite.discard(function, *custom_rules.ATTRIBUTES, "no_inline")
 
 
 def _known_names(module: ir.Operation) -> set[str]:
