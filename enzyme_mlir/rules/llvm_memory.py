@@ -120,11 +120,6 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
         raise _unknown_callee(op, r)
 
 
-@registry.shadow_allocation("llvm.mlir.zero")
-def _null_shadow(op: ir.Operation) -> ir.Value:
-    return op.clone().operation.result
-
-
 @registry.forward("llvm.mlir.zero")
 def _null_forward(f: Forward, op: ir.Operation) -> None:
     f.repeat(op, [])

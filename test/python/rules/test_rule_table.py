@@ -11,9 +11,11 @@ from rule_contexts import packed
 
 import enzyme_mlir
 import enzyme_mlir.rules
+from enzyme_mlir.analysis.behaviour import VIEWS, handles
 from enzyme_mlir.errors import position_of
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.driver import Differentiator
 
 TABLES = {name: x for name, x in vars(registry).items() if isinstance(x, registry.Table)}
 SAMPLES = rule_samples.by_module()
@@ -68,6 +70,15 @@ def fired(monkeypatch):
     for name, table in TABLES.items():
         for key, rule in table.items():
             monkeypatch.setitem(table, key, partial(record, name, rule))
+
+    def look_up(driver, table, op, find=Differentiator.rule):
+        # The reverse rule of a view only vouches for it: the driver repeats the view on the shadow.
+        views = (*VIEWS, "ub.poison", "llvm.mlir.zero")
+        if table is registry.reverse and op.name in views and handles(op.results):
+            record("reverse", lambda _: None, op)
+        return find(driver, table, op)
+
+    monkeypatch.setattr(Differentiator, "rule", look_up)
     fallback = partial(record, "fallback", Batch.lane_by_lane)
     monkeypatch.setattr(Batch, "lane_by_lane", lambda *args: fallback(*args))
     return found

@@ -39,6 +39,7 @@ def pointers(rules, lines, declarations="", **options):
     """Return a sample on the four doubles at `%p`, of which `%q` is the third."""
     text = f"""{declarations}
     func.func @f(%p: !llvm.ptr, %x: f64, %n: i64) -> f64 {{
+      %null = llvm.mlir.zero : !llvm.ptr
       %q = llvm.getelementptr %p[%n] : (!llvm.ptr, i64) -> !llvm.ptr, f64
       %bytes = llvm.mlir.constant(16 : i64) : i64
       {lines}
@@ -61,14 +62,14 @@ def allocation(rule, allocate, free="", declarations=""):
     return pointers(rules, "%count = llvm.mlir.constant(32 : i64) : i64\n" + lines, declarations)
 
 
-def bytes_moved(name, operands, kinds):
+def bytes_moved(name, operands, kinds, order=1):
     length, given = ("len = 16 : i64, ", "") if "inline" in name else ("", ", %bytes")
     lines = f"""%zero = llvm.mlir.constant(0 : i8) : i8
       %next = llvm.getelementptr %p[1] : (!llvm.ptr) -> !llvm.ptr, f64
       %v = llvm.load %q : !llvm.ptr -> f64
       "llvm.intr.{name}"({operands}{given}) <{{{length}isVolatile = false}}>
           : ({kinds}{", i64" if given else ""}) -> ()"""
-    return pointers(f"forward:llvm.intr.{name} reverse:llvm.intr.{name}", lines)
+    return pointers(f"forward:llvm.intr.{name} reverse:llvm.intr.{name}", lines, order=order)
 
 
 ARITHMETIC = [
@@ -212,16 +213,15 @@ MEMORY = [
         "llvm.func @malloc(i64) -> !llvm.ptr\nllvm.func @free(!llvm.ptr)",
     ),
     pointers(
-        "forward:llvm.mlir.zero reverse:llvm.mlir.zero shadow_allocation:llvm.mlir.zero",
-        """%null = llvm.mlir.zero : !llvm.ptr
-        %given = llvm.icmp "ne" %n, %bytes : i64
+        "forward:llvm.mlir.zero reverse:llvm.mlir.zero",
+        """%given = llvm.icmp "ne" %n, %bytes : i64
         %r = llvm.select %given, %q, %null : i1, !llvm.ptr
         %v = llvm.load %r : !llvm.ptr -> f64""",
     ),
     bytes_moved("memcpy", "%q, %p", "!llvm.ptr, !llvm.ptr"),
     bytes_moved("memcpy.inline", "%p, %q", "!llvm.ptr, !llvm.ptr"),
     bytes_moved("memmove", "%q, %next", "!llvm.ptr, !llvm.ptr"),
-    bytes_moved("memmove", "%next, %q", "!llvm.ptr, !llvm.ptr"),
+    bytes_moved("memmove", "%next, %q", "!llvm.ptr, !llvm.ptr", order=2),
     bytes_moved("memset", "%q, %zero", "!llvm.ptr, i8"),
     bytes_moved("memset.inline", "%next, %zero", "!llvm.ptr, i8"),
     pointers(
