@@ -64,8 +64,29 @@ def _compare_and_swap(op: ir.Operation) -> list[ir.Value] | None:
     return [build.value("arith.bitcast", [loop.result], cell)]
 
 
+def _expand_shape(op: ir.Operation) -> list[ir.Value] | None:
+    """Spell out the strides, since MLIR allows one dimension to expand into one dynamic extent."""
+    source, *sizes = op.operands
+    if len(sizes) < 2:
+        return None
+    extents = build.join_extents(walk.integers(op, "static_output_shape"), sizes)
+    groups = [ir.ArrayAttr(group) for group in ir.ArrayAttr(op.attributes["reassociation"])]
+    kinds = [types.memref([], types.cell(source.type), like=source.type)]
+    kinds += [types.index()] * (1 + 2 * len(groups))
+    base, offset, *rest = build.op("memref.extract_strided_metadata", [source], kinds).results
+    strides: list[build.Extent] = []
+    for group, stride in reversed(list(zip(groups, rest[len(groups) :], strict=True))):
+        for axis in reversed(list(group)):
+            strides.insert(0, stride)
+            stride = build.arith("muli", stride, extents[int(axis)])
+    loose = types.any_layout(op.result.type)
+    view = buffers.Slice([offset], extents, strides).apply("memref.reinterpret_cast", [base], loose)
+    return [buffers.cast(view, op.result.type)]
+
+
 _REWRITES = {
     "memref.atomic_rmw": _compare_and_swap,
+    "memref.expand_shape": _expand_shape,
     "memref.generic_atomic_rmw": _compare_and_swap,
     "memref.load": _load,
     "memref.store": _store,

@@ -80,6 +80,16 @@ def _fma(op: ir.Operation) -> list[ir.Value] | None:
     return [_convert("truncf", wide, element)]
 
 
+def _copysign(op: ir.Operation) -> list[ir.Value] | None:
+    """Copy the sign of a bf16 as a bit: LLVM aborts on some of the code that it makes otherwise."""
+    element = types.element(op.result.type)
+    if not isinstance(element, ir.BF16Type):
+        return None
+    size, sign = (_convert("bitcast", x, types.integer(16)) for x in op.operands)
+    flip = build.arith("andi", build.arith("xori", size, sign), -(1 << 15))
+    return [_convert("bitcast", build.arith("xori", size, flip), element)]
+
+
 def _clamp(op: ir.Operation) -> list[ir.Value]:
     x, low, high = op.operands
     return [build.value("arith.maximumf", [build.value("arith.minimumf", [x, high]), low])]
@@ -100,6 +110,7 @@ def _is_class(op: ir.Operation) -> list[ir.Value]:
 
 _REWRITES: dict[str, passes.Rewrite] = {
     "math.clampf": _clamp,
+    "math.copysign": _copysign,
     "math.fma": _fma,
     "math.fpowi": _power,
     **dict.fromkeys(_CLASSES, _is_class),
