@@ -207,6 +207,13 @@ def PopOp : Op<"pop"> {
   let results = (outs AnyType:$output);
 }
 
+def DepthOp : Op<"depth"> {
+  let summary = "Counts the values on a stack.";
+  let example = [{%count = "enzyme.depth"(%stack) : (!enzyme.Cache<f64>) -> index}];
+  let arguments = (ins Stack:$cache);
+  let results = (outs Index:$output);
+}
+
 def SetOp : Op<"set"> {
   let summary = "Puts a value in a cell.";
   let example = [{"enzyme.set"(%cell, %x) : (!enzyme.Gradient<f64>, f64) -> ()}];

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mlir import ir
 
@@ -14,13 +15,17 @@ from enzyme_mlir.backends.cpu.jit import Jit, copy_of
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import Error, error_at
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import hlo, walk
+from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.transforms.lower import LOWERED
 
+if TYPE_CHECKING:
+    from enzyme_mlir.backends.xla import Xla
+
 Source = str | bytes | os.PathLike[str] | ir.Module | ir.Operation | ir.OpView
 
-TARGETS = ("cpu",)
+TARGETS = ("cpu", "xla")
 FORMS = ("mlir", *emit.FORMS)
 
 
@@ -31,18 +36,26 @@ class UnknownFunction(Error, KeyError):
 class Program(Mapping[str, Function]):
     """The public functions of a module, by name."""
 
-    def __init__(self, module: ir.Module) -> None:
-        self._module = module
+    def __init__(self, module: ir.Module, target: str = "cpu") -> None:
+        self._module, self._target = module, target
         self._lock = threading.RLock()
-        self._jits: dict[str, Jit] = {}
+        self._jits: dict[str, Jit | Xla] = {}
         self._functions: dict[str, Function] = {}
         with module.context:
             for scope in walk.named(module.operation, "builtin.module"):
                 own = [op for op in walk.ops(walk.body(scope)) if op.name != "builtin.module"]
-                jit = Jit(copy_of(own, scope.location), _expand, self._lock)
+                jit = self._back_end(copy_of(own, scope.location))
                 for name in self._jits.keys() & jit.names:
                     raise error_at(scope, f"two modules have a public function @{name}")
                 self._jits.update(dict.fromkeys(jit.names, jit))
+
+    def _back_end(self, module: ir.Module) -> Jit | Xla:
+        if self._target == "xla":
+            from enzyme_mlir.backends.xla import Xla
+
+            return Xla(module)
+        _refuse_stablehlo(module.operation)
+        return Jit(module, _expand, self._lock)
 
     def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
@@ -79,7 +92,7 @@ def compile(source: Source, target: str = "cpu") -> Program:
     """
     if target not in TARGETS:
         raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
-    return Program(load(source))
+    return Program(load(source), target)
 
 
 def read(path: Path) -> bytes:
@@ -91,6 +104,7 @@ def read(path: Path) -> bytes:
 
 def load(source: Source) -> ir.Module:
     """Return `source` as a verified module in a context of its own."""
+    load_installed_plugins()
     filename = "<string>"
     if isinstance(source, os.PathLike):
         filename, source = os.fspath(source), read(Path(source))
@@ -109,7 +123,14 @@ def translate(module: ir.Module, form: str) -> bytes:
     with module.context, scope.location:
         copy = copy_of(walk.ops(walk.body(scope)), scope.location)
         _expand(copy.operation)
+        if form != "mlir":
+            _refuse_stablehlo(copy.operation)
         return io.to_text(copy).encode() if form == "mlir" else emit.emit(copy.operation, form)
+
+
+def _refuse_stablehlo(module: ir.Operation) -> None:
+    for op in filter(hlo.is_hlo, walk.nested(module)):
+        raise error_at(op, f"'{op.name}' can be compiled only by XLA, with the target 'xla'")
 
 
 def _expand(module: ir.Operation) -> None:

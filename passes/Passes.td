@@ -39,12 +39,14 @@ def Wrap : ModulePass<"enzyme-wrap", "differentiate.wrap"> {
   let summary = "Differentiate one function, named in the options";
   let description = [{
     Operands and results are ordered as for a request, but of the results only an `enzyme_dup` one
-    returns its primal.
+    returns its primal. `ReverseModePrimal` and `ReverseModeGradient` give the two halves of
+    [split reverse mode](../split-mode.md).
   }];
   let options = [
     StringOption<"infn", "infn", "The function to differentiate. Required.">,
     StringOption<"outfn", "outfn", "A name for the derivative. If empty, it replaces infn.">,
-    StringOption<"mode", "mode", "ForwardMode or ReverseModeCombined.", "ForwardMode">,
+    StringOption<"mode", "mode", "ForwardMode, or ReverseModeCombined, ReverseModePrimal or ReverseModeGradient.",
+                 "ForwardMode">,
     ListOption<"argTys", "argument_activities", "The activity of each argument.">,
     ListOption<"retTys", "result_activities", "The activity of each result.">,
     IntOption<"width", "width", "The number of lanes.", "1">,
@@ -111,6 +113,25 @@ def ToMemRef : ModulePass<"convert-enzyme-to-memref", "lower.to_memref"> {
 
 def BatchToTensor : Pass<"enzyme-batch-to-tensor", "lower.batch_to_tensor"> {
   let summary = "Lower enzyme.concat and enzyme.extract";
+}
+
+def BatchToStableHLO : Pass<"enzyme-batch-to-stablehlo", "stablehlo.batch_to_stablehlo"> {
+  let summary = "Lower enzyme.concat and enzyme.extract on tensors to StableHLO";
+}
+
+def ArithRaise : Pass<"arith-raise", "stablehlo.arith_raise"> {
+  let summary = "Turn elementwise ops on tensors, and enzyme.broadcast, into StableHLO";
+  let description = "The derivative of a StableHLO function has none of them left to begin with.";
+  let options = [BoolOption<"stablehlo", "stablehlo", "Must be true: there is no MHLO.", "true">];
+}
+
+def HloOpt : Pass<"enzyme-hlo-opt", "stablehlo.fold"> {
+  let summary = "Clean up StableHLO";
+  let description = [{
+    Folds `x + 0`, `x * 1` and their like, moves that change nothing, moves of splat constants and
+    repeated reshapes and transposes. Then merges equal ops and removes unused ones. It is not
+    Enzyme-JAX's optimiser, and has none of its options.
+  }];
 }
 
 def LowerBinomial : Pass<"lower-enzyme-binomial-progress", "lower.binomial_progress"> {

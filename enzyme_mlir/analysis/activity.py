@@ -10,7 +10,7 @@ from enzyme_mlir.analysis import behaviour, flow
 from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.flow import Hidden, Marks, Node
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
-from enzyme_mlir.ir import types, walk
+from enzyme_mlir.ir import hlo, types, walk
 from enzyme_mlir.ir.generic import Generic
 
 
@@ -40,16 +40,42 @@ class ActivityGraph(flow.Graph):
         if name in behaviour.BYTE_COPIES or name in behaviour.BYTE_FILLS:
             self.connect([self.node(op.operands[1])], [self.node(op.operands[0])])
             return
+        if name.startswith(hlo.PREFIXES) and name != "stablehlo.bitcast_convert":
+            self._add_stablehlo(op)
+            return
         if name == "linalg.generic" and len(op.results):
             self._add_generic(Generic(op))
             return
         if name in behaviour.CALLS:
             if self.aliasing.module.symbols.is_inactive_call(op):
                 return
+            if self.aliasing.module.symbols.ruled_callee(op) is not None:
+                self._add_ruled_call(op)
+                return
             self.connect(self.nodes(op.operands), [Hidden.OUTSIDE])
             made = [*self.nodes(op.results), *self.aliasing.own_effects(op).writes]
             self.connect([Hidden.OUTSIDE], made)
         super().add_op(op)
+
+    def _add_ruled_call(self, op: ir.Operation) -> None:
+        """Whatever the body does, a rule may take each float it is given to each it makes."""
+        given, made = (
+            [x for x in side if types.is_differentiable(x.type)]
+            for side in (op.operands, op.results)
+        )
+        writes = self.aliasing.own_effects(op).writes
+        written = [x for x in self.nodes(given) if x in writes]
+        self.connect(self.nodes(given), [*self.nodes(made), *written])
+
+    def _add_stablehlo(self, op: ir.Operation) -> None:
+        """Only a bitcast takes a derivative to an integer or back: an index carries none."""
+        given = [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
+        for integral in (False, True):
+            sources, targets = (
+                [x for x in side if isinstance(hlo.cell(x), ir.IntegerType) == integral]
+                for side in (given, op.results)
+            )
+            self.connect(sources, targets)
 
     def _add_generic(self, generic: Generic) -> None:
         """Follow each operand through the body, so that an index beside a value stays inactive."""

@@ -238,7 +238,7 @@ class Aliasing:
             self._visit_call(op, self.module.summaries[callee])
             return
         access = behaviour.access(op)
-        if name == "func.call":
+        if name in behaviour.CALLS and "callee" in op.attributes:
             access = self._external_access(op, access)
         if access is not behaviour.NOTHING:
             self._accesses[op] = access

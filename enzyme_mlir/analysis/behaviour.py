@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.ir import types, walk
+from enzyme_mlir.ir import hlo, types, walk
 
 CALLS = ("func.call", "llvm.call")
 
@@ -28,6 +28,7 @@ STRIDED_VIEWS = frozenset(
         "memref.cast",
         "memref.collapse_shape",
         "memref.expand_shape",
+        "memref.memory_space_cast",
         "memref.subview",
         "memref.transpose",
     }
@@ -37,7 +38,6 @@ STRIDED_VIEWS = frozenset(
 VIEWS = STRIDED_VIEWS | {
     "llvm.getelementptr",
     "memref.assume_alignment",
-    "memref.memory_space_cast",
     "memref.reinterpret_cast",
     "memref.view",
 }
@@ -50,6 +50,9 @@ LOADS = frozenset({"memref.load", "enzyme.read", "llvm.load"})
 
 STORES = frozenset({"affine.store", "enzyme.write", "llvm.store", "memref.store"})
 """Ops that do nothing but write their first operand to their second."""
+
+DEALLOCATORS: dict[str, str] = {}
+"""The functions that a user has named as allocators, each with the one that frees."""
 
 DESCRIBED: dict[str, frozenset[int]] = {}
 """The ops and `@callees` that a user has given rules, with the operands that each only reads.
@@ -114,6 +117,7 @@ _READS_ONLY = frozenset(
     {
         *LOADS,
         "affine.load",
+        "enzyme.depth",
         "vector.expandload",
         "vector.gather",
         "vector.load",
@@ -148,8 +152,14 @@ def dialect(name: str) -> str:
 
 
 def role(op: ir.Operation) -> str:
-    """Return the name of `op`, or for a call of the C allocator one that tells its callee."""
+    """Return the name of `op`, or for a call of an allocator that of the like one of C."""
     name = op.name
+    if DEALLOCATORS and name in CALLS and "callee" in op.attributes:
+        callee, given, made = walk.text(op, "callee"), handles(op.operands), handles(op.results)
+        if callee in DEALLOCATORS and len(made) == len(op.results) == 1:
+            return MALLOC
+        if callee in DEALLOCATORS.values() and len(given) == len(op.operands) == 1:
+            return FREE
     if name == "llvm.call" and len(op.operands):
         call = f"{name} {op.attributes.get('callee')}"
         passed = list(op.operands) if call == FREE else list(op.results)
@@ -167,6 +177,8 @@ def access(op: ir.Operation) -> Access:
     name = role(op)
     prefix = dialect(name)
     if name in _PURE_OPS or prefix == "scf" or (prefix in _PURE_DIALECTS and prefix != "vector"):
+        return NOTHING
+    if name.startswith(hlo.PREFIXES) and not hlo.has_effects(op):
         return NOTHING
     touched = handles(op.operands)
     if name == "llvm.call" and "callee" not in op.attributes:
@@ -218,6 +230,9 @@ def is_speculatable(op: ir.Operation) -> bool:
         name = inner.name
         if name in _MAY_FAULT:
             if (walk.constant_int(inner.operands[1]) or 0) <= 0:
+                return False
+        elif hlo.is_hlo(inner):
+            if hlo.has_effects(inner) or name == "stablehlo.custom_call":
                 return False
         elif dialect(name) not in ("arith", "complex", "index", "math", "ub") and name not in (
             "enzyme.broadcast",

@@ -38,7 +38,8 @@ class Symbols:
 
     def ruled_callee(self, op: ir.Operation) -> ir.Operation | None:
         """Return the function that `op` calls, if it has a custom rule."""
-        function = self[walk.text(op, "callee")] if op.name == "func.call" else None
+        is_direct = op.name in ("func.call", "llvm.call") and "callee" in op.attributes
+        function = self[walk.text(op, "callee")] if is_direct else None
         return function if function is not None and has_rule(function) else None
 
     def definitions(self, function: ir.Operation) -> list[ir.Operation]:

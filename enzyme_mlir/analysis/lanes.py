@@ -73,7 +73,7 @@ class LaneGraph(flow.Graph):
 
     def _deciders(self, op: ir.Operation) -> list[Node]:
         """Return the operands that decide which handle, or what shape, `op` works with."""
-        name = op.name
+        name = behaviour.role(op)
         if name == "memref.extract_strided_metadata" and not walk.is_used(op.results[0]):
             return []
         kinds = [operand.type for operand in op.operands]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mlir import ir
 
-from enzyme_mlir import __version__
+from enzyme_mlir import __version__, plugins
 from enzyme_mlir.cli.console import excerpt, printable, run_command, write_file
 from enzyme_mlir.cli.expectations import mismatches
 from enzyme_mlir.cli.opt_flags import SPLIT_MARKER, Flags, help_text, parse_flags
@@ -156,6 +156,7 @@ def _run(argv: Sequence[str]) -> int:
         return 0
     if flags.emit_bytecode and flags.split_input_file:
         raise Error("--emit-bytecode cannot be combined with --split-input-file")
+    plugins.load_all(flags.plugin, flags.rules)
     return _Driver(flags).run()
 
 

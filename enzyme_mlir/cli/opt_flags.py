@@ -24,6 +24,8 @@ class Flags:
     input: str = "-"
     passes: list[Element] = field(default_factory=list)
     o: str = "-"
+    rules: list[str] = field(default_factory=list)
+    plugin: list[str] = field(default_factory=list)
     pass_pipeline: str | None = None
     split_input_file: str = ""
     verify_diagnostics: bool = False
@@ -44,6 +46,8 @@ class Flags:
 _HELP = {
     "o": ("FILE", "Write here instead of to standard output"),
     "pass-pipeline": ("TEXT", "Run a pipeline such as 'builtin.module(enzyme,func.func(cse))'"),
+    "rules": ("FILE", "Load derivative rules from a TableGen file; may repeat"),
+    "plugin": ("FILE_OR_MODULE", "Run Python that registers rules; may repeat"),
     "split-input-file": ("", f"Treat each part between '{SPLIT_MARKER}' lines alone"),
     "verify-diagnostics": ("", "Check diagnostics against expected-error and like comments"),
     "verify-each": ("", "Verify after every pass (default: true)"),
@@ -83,6 +87,8 @@ def parse_flags(argv: Sequence[str]) -> Flags:
                 flags.split_input_file = value or SPLIT_MARKER
             elif (given := value if equals else next(words, None)) is None:
                 raise Error(f"'{word}' needs a value")
+            elif name in ("rules", "plugin"):
+                getattr(flags, name).append(given)
             else:
                 setattr(flags, attribute, given)
     if len(inputs) > 1:

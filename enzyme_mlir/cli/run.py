@@ -48,6 +48,9 @@ def _parser() -> ArgumentParser:
         "--entry", metavar="NAME", help="the function to call (default: the only one, or main)"
     )
     parser.add_argument(
+        "--target", choices=("cpu", "xla"), default="cpu", help="what compiles and runs the code"
+    )
+    parser.add_argument(
         "--emit",
         choices=("mlir", "llvm", "asm", "object"),
         help="call nothing, and write the module in this form",
@@ -59,6 +62,11 @@ def _parser() -> ArgumentParser:
         type=Path,
         help="where to write: for a call, a .npy file for one value or a .npz file for several",
     )
+    for flag, value, text in (
+        ("--rules", "FILE", "load derivative rules from a TableGen file"),
+        ("--plugin", "FILE_OR_MODULE", "run Python that registers rules"),
+    ):
+        parser.add_argument(flag, metavar=value, action="append", default=[], help=text)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     return parser
 
@@ -138,11 +146,11 @@ def _laid_out(array: Any, slot: Slot) -> Any:
     return copy
 
 
-def _call(module: ir.Module, entry: str | None, texts: Sequence[str]) -> dict[str, Any]:
+def _call(module: ir.Module, entry: str | None, texts: Sequence[str], target: str) -> dict[str, Any]:
     """Return the results of the call, and then the buffers that it may have written, by name."""
     from enzyme_mlir.program import Program
 
-    program = Program(module)
+    program = Program(module, target)
     function = program[entry or (next(iter(program)) if len(program) == 1 else "main")]
     signature = function.signature
     given: list[Any] = list(texts)
@@ -191,9 +199,10 @@ def _run(argv: Sequence[str]) -> int:
     if not options.emit and options.output and options.output.suffix not in (".npy", ".npz"):
         raise Error(f"cannot save results to '{options.output}': name a .npy or .npz file")
 
-    from enzyme_mlir import program
+    from enzyme_mlir import plugins, program
     from enzyme_mlir.dialect.io import parse
 
+    plugins.load_all(options.plugin, options.rules)
     filename = "<stdin>" if options.file == "-" else options.file
     source = sys.stdin.buffer.read() if options.file == "-" else program.read(Path(filename))
     try:
@@ -203,9 +212,9 @@ def _run(argv: Sequence[str]) -> int:
         elif options.emit:
             sys.stdout.buffer.write(program.translate(module, options.emit))
         elif options.output:
-            _save(options.output, _call(module, options.entry, texts))
+            _save(options.output, _call(module, options.entry, texts, options.target))
         else:
-            _print(_call(module, options.entry, texts))
+            _print(_call(module, options.entry, texts, options.target))
     except MemoryError:
         raise Error("the arguments or results do not fit in memory") from None
     except Error as error:

@@ -613,6 +613,28 @@ class PopOp(View):
         self.expect_type("cache", constraints.STACK, self.cache)
 
 
+class DepthOp(View):
+    """Counts the values on a stack."""
+
+    NAME = "enzyme.depth"
+    SYNTAX = "generic"
+
+    @property
+    def cache(self) -> ir.Value:
+        return self.op.operands[0]
+
+    @property
+    def output(self) -> ir.Value:
+        return self.op.results[0]
+
+    def verify(self) -> None:
+        self.expect_operands(1)
+        self.expect_results(1)
+        self.expect_regions()
+        self.expect_type("cache", constraints.STACK, self.cache)
+        self.expect_type("output", constraints.INDEX, self.output)
+
+
 class SetOp(View):
     """Puts a value in a cell."""
 
@@ -875,6 +897,7 @@ VIEWS: dict[str, type[View]] = {
     InitOp.NAME: InitOp,
     PushOp.NAME: PushOp,
     PopOp.NAME: PopOp,
+    DepthOp.NAME: DepthOp,
     SetOp.NAME: SetOp,
     GetOp.NAME: GetOp,
     FillZeroOp.NAME: FillZeroOp,

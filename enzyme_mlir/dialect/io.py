@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from io import BytesIO
 
 from mlir import ir
 
-from enzyme_mlir.dialect import attributes
+from enzyme_mlir.dialect import attributes, custom_rules, jaxlib
 from enzyme_mlir.dialect.bytecode import as_text, is_bytecode
 from enzyme_mlir.dialect.diagnostics import mlir_errors, to_error
 from enzyme_mlir.dialect.generated_ops import Activity
+from enzyme_mlir.dialect.generic import generic_ops
 from enzyme_mlir.dialect.printer import from_generic
 from enzyme_mlir.dialect.reader import to_generic
 from enzyme_mlir.dialect.source import Source
 from enzyme_mlir.dialect.verifier import verify, verify_enzyme_ops
 from enzyme_mlir.errors import Error, Position, error_at, position_of
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import hlo, walk
 
 __all__ = [
     "decode",
@@ -26,6 +28,7 @@ __all__ = [
     "parse",
     "to_bytecode",
     "to_error",
+    "to_jaxlib",
     "to_text",
 ]
 
@@ -33,6 +36,7 @@ _PARSER_FILENAME = "-"
 """What MLIR calls a text that it is given in memory."""
 _NO_INLINE_MARKS = ("enzyme_inactive", "enzyme.custom_rule")
 _CALLS_AND_FUNCTIONS = frozenset({"func.func", "func.call", "llvm.func", "llvm.call"})
+_OUR_PREFIXES = ("enzyme.", "check.", *hlo.PREFIXES)
 _ALLOW_HINT = "--allow-unregistered-dialect lets it pass"
 
 
@@ -73,7 +77,8 @@ def parse(
     scanned.check_names()
     if not allow_unregistered:
         _refuse_unknown_dialects(scanned, context)
-    generic = to_generic(scanned)
+    has_stablehlo = _needs_jaxlib(scanned)
+    generic = to_generic(scanned, jaxlib.DIALECTS)
     # Text that was printed with the parser's own file name says where its ops are already.
     has_locations = f'loc("{_PARSER_FILENAME}":' in scanned.text
 
@@ -82,12 +87,19 @@ def parse(
             return generic.origin(location.start_line, location.start_col)
         return None
 
-    with mlir_errors(lambda location: origin(location) or position_of(location)):
-        module = ir.Module.parse(generic.text, context)
+    def locate(location: ir.Location) -> Position | None:
+        return origin(location) or position_of(location)
+
+    text = generic.text
+    if has_stablehlo:
+        text = jaxlib.reprint(text, locate, generic=True, debug_info=True)
+        text = to_generic(Source(text, filename, max_depth=None)).text
+    with mlir_errors(locate):
+        module = ir.Module.parse(text, context)
     with context:
         for op in walk.nested(module.operation):
             _relocate(op, origin)
-            known = op.name.startswith("enzyme.") or context.is_registered_operation(op.name)
+            known = op.name.startswith(_OUR_PREFIXES) or context.is_registered_operation(op.name)
             if not (known or allow_unregistered):
                 raise error_at(op, f"op '{op.name}' is of an unknown dialect; {_ALLOW_HINT}")
             _normalize(op)
@@ -95,10 +107,20 @@ def parse(
     return module
 
 
+def _needs_jaxlib(source: Source) -> bool:
+    """Whether a text holds StableHLO, which is an error if JAX is not installed."""
+    offsets = [source.dialects[name] for name in jaxlib.DIALECTS if name in source.dialects]
+    names = (op.name.inside for op in generic_ops(source))
+    offsets += [name.start for name in names if source[name].startswith(hlo.PREFIXES)]
+    if offsets:
+        jaxlib.require(source.position(min(offsets)))
+    return bool(offsets)
+
+
 def _refuse_unknown_dialects(source: Source, context: ir.Context) -> None:
     for name, offset in source.dialects.items():
         try:
-            if name != "enzyme":
+            if name not in ("enzyme", *jaxlib.DIALECTS):
                 context.get_dialect_descriptor(name)
         except ValueError:
             raise source.error(offset, f"unknown dialect '{name}'; {_ALLOW_HINT}") from None
@@ -118,6 +140,8 @@ def _normalize(op: ir.Operation) -> None:
     """Give attributes their classic spelling, and keep `inline` from erasing our marks."""
     present = op.attributes
     if op.name in _CALLS_AND_FUNCTIONS and any(mark in present for mark in _NO_INLINE_MARKS):
+        present["no_inline"] = ir.UnitAttr.get()
+    if op.name in ("func.func", "llvm.func") and custom_rules.has_rule(op):
         present["no_inline"] = ir.UnitAttr.get()
     if not op.name.startswith("enzyme."):
         return
@@ -146,10 +170,26 @@ def to_text(
             verify(op.operation)
     except Error:
         generic = True
+    if not generic and op.operation.name == "builtin.module" and hlo.holds_hlo(op.operation):
+        with suppress(Error):
+            text = jaxlib.reprint(
+                to_jaxlib(op.operation),
+                position_of,
+                generic=False,
+                debug_info=debug_info,
+                local_scope=local_scope,
+            )
+            return from_generic(text, custom=True)
     text = op.operation.get_asm(
         print_generic_op_form=generic, enable_debug_info=debug_info, use_local_scope=local_scope
     )
     return from_generic(str(text), custom=not generic)
+
+
+def to_jaxlib(module: ir.Operation) -> str:
+    """Print a module that holds StableHLO so that jaxlib can parse it."""
+    text = module.get_asm(print_generic_op_form=True, enable_debug_info=True)
+    return from_generic(str(text), custom=False, keep=("enzyme",))
 
 
 def to_bytecode(op: ir.Module | ir.Operation) -> bytes:

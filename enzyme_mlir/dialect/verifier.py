@@ -10,6 +10,7 @@ from mlir import ir
 from enzyme_mlir.dialect import generated_ops as ops
 from enzyme_mlir.dialect.callees import Callees, callee_type
 from enzyme_mlir.dialect.constraints import held_type
+from enzyme_mlir.dialect.custom_rules import verify_rules
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.reader import unknown_op
 from enzyme_mlir.dialect.request_verifier import verify_batch, verify_derivative
@@ -141,9 +142,12 @@ def enzyme_ops(root: ir.Operation) -> list[ir.Operation]:
 def verify_enzyme_ops(root: ir.Operation) -> None:
     callees = Callees()
     with root.context, mlir_errors():
-        for op in enzyme_ops(root):
-            with op.location:
-                _verify_op(op, callees)
+        for op in walk.nested(root):
+            if op.name.startswith("enzyme."):
+                with op.location:
+                    _verify_op(op, callees)
+            elif op.name.endswith((".func", ".call")):
+                verify_rules(op, callees)
 
 
 def verify(root: ir.Operation) -> None:

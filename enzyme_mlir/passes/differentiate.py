@@ -15,8 +15,10 @@ from enzyme_mlir.transforms.wrap import wrap as wrap_function
 
 __all__ = ["batch", "differentiate", "expand", "wrap"]
 
-_MODES = {"ForwardMode": Mode.FORWARD, "ReverseModeCombined": Mode.REVERSE}
-_SPLIT_MODES = ("ReverseModePrimal", "ReverseModeGradient")
+_HALVES = {"ReverseModePrimal": "primal", "ReverseModeGradient": "gradient"}
+_MODES = {"ForwardMode": Mode.FORWARD} | dict.fromkeys(
+    ["ReverseModeCombined", *_HALVES], Mode.REVERSE
+)
 _WRAPPED_RESULTS = {Activity.CONST: Activity.CONSTNONEED, Activity.ACTIVE: Activity.ACTIVENONEED}
 
 
@@ -45,16 +47,18 @@ def wrap(module: ir.Operation, options: WrapOptions) -> None:
     if not options.infn:
         raise Error("enzyme-wrap: name the function to differentiate with 'infn'")
     if options.mode not in _MODES:
-        fault = "is not supported" if options.mode in _SPLIT_MODES else "is unknown"
-        raise Error(f"enzyme-wrap: the mode '{options.mode}' {fault}; use {' or '.join(_MODES)}")
+        raise Error(f"enzyme-wrap: the mode '{options.mode}' is unknown; use {', '.join(_MODES)}")
+    half = _HALVES.get(options.mode, "")
     results = _activities("retTys", options.result_activities)
     derivative = Derivative(
         _MODES[options.mode],
         options.infn,
         _activities("argTys", options.argument_activities),
-        tuple(_WRAPPED_RESULTS.get(activity, activity) for activity in results),
+        results
+        if half
+        else tuple(_WRAPPED_RESULTS.get(activity, activity) for activity in results),
         options.width,
         options.strong_zero,
         options.atomic_add,
     )
-    wrap_function(module, derivative, options.outfn)
+    wrap_function(module, derivative, options.outfn, half)

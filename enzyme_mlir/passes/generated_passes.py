@@ -35,6 +35,13 @@ class WrapOptions:
 
 
 @dataclass(frozen=True)
+class ArithRaiseOptions:
+    """The options of --arith-raise."""
+
+    stablehlo: bool = True
+
+
+@dataclass(frozen=True)
 class PrintActivityOptions:
     """The options of --print-activity-analysis."""
 
@@ -110,7 +117,7 @@ PASSES = (
             Option(
                 "mode",
                 "mode",
-                "ForwardMode or ReverseModeCombined.",
+                "ForwardMode, or ReverseModeCombined, ReverseModePrimal or ReverseModeGradient.",
             ),
             Option(
                 "argTys",
@@ -195,6 +202,32 @@ PASSES = (
         flag="enzyme-batch-to-tensor",
         summary="Lower enzyme.concat and enzyme.extract",
         shell="lower.batch_to_tensor",
+        needs_module=False,
+    ),
+    Pass(
+        flag="enzyme-batch-to-stablehlo",
+        summary="Lower enzyme.concat and enzyme.extract on tensors to StableHLO",
+        shell="stablehlo.batch_to_stablehlo",
+        needs_module=False,
+    ),
+    Pass(
+        flag="arith-raise",
+        summary="Turn elementwise ops on tensors, and enzyme.broadcast, into StableHLO",
+        shell="stablehlo.arith_raise",
+        needs_module=False,
+        options_class=ArithRaiseOptions,
+        options=(
+            Option(
+                "stablehlo",
+                "stablehlo",
+                "Must be true: there is no MHLO.",
+            ),
+        ),
+    ),
+    Pass(
+        flag="enzyme-hlo-opt",
+        summary="Clean up StableHLO",
+        shell="stablehlo.fold",
         needs_module=False,
     ),
     Pass(

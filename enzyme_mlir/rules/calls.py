@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, types, walk
-from enzyme_mlir.rules import checkpoints
+from enzyme_mlir.ir import build, types
+from enzyme_mlir.rules import checkpoints, ruled_calls
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch import Batch
 from enzyme_mlir.transforms.forward import Forward
@@ -17,6 +17,9 @@ from enzyme_mlir.transforms.workspace import retarget
 @registry.forward("func.call")
 def _call_forward(f: Forward, op: ir.Operation) -> None:
     if f.mode.handles_only and f.workspace.symbols.callee(op) is None:
+        return
+    if (function := f.workspace.symbols.ruled_callee(op)) is not None:
+        ruled_calls.forward(f, op, function)
         return
     callee, marks = f.callee(op), f.activity.marks_of(op)
     shadowed = f.mode.shadowed(callee, marks)
@@ -31,14 +34,17 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     if REPLAY_MARK in op.attributes:
         checkpoints.reverse_loop(r, op)
         return
+    if (function := r.workspace.symbols.ruled_callee(op)) is not None:
+        ruled_calls.reverse(r, op, function)
+        return
     callee, marks, operands = r.callee(op), r.activity.marks_of(op), list(op.operands)
     stable = [
         position
         for position, operand in enumerate(operands)
-        if types.is_handle(operand.type) and r.lifetimes.is_intact(operand, op)
+        if types.is_handle(operand.type) and not r.is_overwritten(operand)
     ]
-    for position in stable:
-        r.lifetimes.keep(operands[position])
+    # The caller can usually recompute an index, where the callee would have to save it.
+    stable += [position for position, x in enumerate(operands) if x.type == types.index()]
     ports, sweeps = Ports.of(callee, marks), r.mode.split(callee, marks, stable)
     retarget(op, sweeps.forward)
     given = [operands[position] for position in stable]
@@ -51,8 +57,8 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
 
 @registry.batch("func.call")
 def _batch_call(b: Batch, op: ir.Operation) -> None:
-    callee = b.mode.workspace.symbols[walk.text(op, "callee")]
-    if b.diverges(op) or not walk.has_body(callee):
+    callee = b.mode.workspace.symbols.callee(op)
+    if callee is None or b.diverges(op):
         b.lane_by_lane(op)
     else:
         retarget(op, b.mode.variant(callee, b.marks_of(op)))

@@ -145,7 +145,7 @@ class Batch:
                 if not any(map(self.has_lanes, values)) and not self.diverges(op):
                     continue
             rules = registry.batch
-            rule = rules.get(op.name) or rules.get(f"{behaviour.dialect(op.name)}.*")
+            rule = rules.find(op) or rules.get(f"{behaviour.dialect(op.name)}.*")
             for value in filter(self.has_lanes, values):
                 if types.is_unranked(value.type):
                     raise error_at(op, f"cannot batch '{op.name}' on an unranked type")

@@ -14,6 +14,7 @@ from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms import checks
 from enzyme_mlir.transforms.batch import Batch, BatchMode
 from enzyme_mlir.transforms.inline import inline_call
+from enzyme_mlir.transforms.parallel import unproved_mark
 from enzyme_mlir.transforms.workspace import Workspace
 
 
@@ -29,16 +30,22 @@ def widen(workspace: Workspace, derivative: ir.Operation, marks: Marks, width: i
         problem = f"cannot give '{culprit.name}' a shadow of width {width}: only width 1 works here"
         raise error_at(culprit, problem)
     entry = walk.body(derivative)
-    for values, marked in zip((entry.arguments, walk.terminator(entry).operands), marks, strict=True):
-        assert all(x not in lanes.values for i, x in enumerate(values) if i not in marked)
+    for values, marked in zip(
+        (entry.arguments, walk.terminator(entry).operands), marks, strict=True
+    ):
+        if any(x in lanes.values for i, x in enumerate(values) if i not in marked):
+            problem = "a custom rule lets a shadow reach a primal result or buffer"
+            raise _error(f"{problem}, so only width 1 works here")
     return _vectorized(workspace, derivative, marks, width)
 
 
-def batch(workspace: Workspace, function: ir.Operation, marks: Marks, size: int) -> ir.Operation:
+def batch(
+    workspace: Workspace, function: ir.Operation, marks: Marks, size: int, as_loop: bool = False
+) -> ir.Operation:
     """Return what a loop over `size` elements of the arguments in `marks` would compute."""
     lanes = workspace.lanes(function, marks)
     in_order = not _is_independent(lanes, marks)
-    looped = in_order or function in lanes.divergent or size in (0, types.DYNAMIC)
+    looped = as_loop or in_order or function in lanes.divergent or size in (0, types.DYNAMIC)
     for position, result in enumerate(walk.terminator(walk.body(function)).operands):
         if position not in marks.results and (result in lanes.values or in_order or size <= 0):
             raise _error(f"result {position} must be batched: it may differ between elements")
@@ -163,6 +170,18 @@ def _adapt_result(
         result = buffers.cast(copy, types.any_layout(wanted))
     checks.has_layout(result, wanted, f"result {position} does not have the layout of {wanted}")
     return buffers.cast(result, wanted)
+
+
+def batch_as_loops(
+    workspace: Workspace, function: ir.Operation, marks: Marks, shape: Sequence[int]
+) -> ir.Operation:
+    """Batch with one marked loop for each dimension, whose trips a GPU's threads can take."""
+    for size in reversed(shape):
+        function = batch(workspace, function, marks, size, as_loop=True)
+        for loop in walk.ops(walk.body(function)):
+            if loop.name == "scf.for" and joins.PARALLEL_MARK not in loop.attributes:
+                loop.attributes[joins.PARALLEL_MARK] = unproved_mark()
+    return function
 
 
 def batch_all(

@@ -14,7 +14,7 @@ from enzyme_mlir.transforms.lower import lower_to_stock
 from enzyme_mlir.transforms.references import reachable
 from enzyme_mlir.transforms.regions import CALL_FORMS, REGION_FORMS
 
-STACK_OPS = ("enzyme.init", "enzyme.push", "enzyme.pop", "enzyme.get", "enzyme.set")
+STACK_OPS = ("enzyme.init", "enzyme.push", "enzyme.pop", "enzyme.depth", "enzyme.get", "enzyme.set")
 MEMORY_OPS = (*STACK_OPS, "enzyme.read", "enzyme.write")
 
 _WITHOUT_PRIMAL = {

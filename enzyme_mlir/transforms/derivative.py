@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -15,7 +16,7 @@ from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.requests import Derivative, Mode, Role
 from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import buffers, build, types, walk
-from enzyme_mlir.transforms import checks, loops
+from enzyme_mlir.transforms import checks, custom_rules, loops
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.forward import ForwardMode
 from enzyme_mlir.transforms.globals import get_global, pass_globals
@@ -33,14 +34,24 @@ def differentiate(workspace: Workspace, primal: ir.Operation, request: Derivativ
 
     Errors and run-time checks that concern the request as a whole get the current location.
     """
-    return _Builder(workspace, primal, replace(request, width=1)).build()
+    return Builder(workspace, primal, request).build()
 
 
-class _Builder:
+class Analysis(NamedTuple):
+    activity: Activity
+    marks: Marks
+    given: tuple[int, ...]
+    """The arguments whose shadow the caller gives."""
+    hidden: list[int]
+    """The buffers through which active values pass, and whose shadow it does not give."""
+
+
+class Builder:
     def __init__(self, workspace: Workspace, primal: ir.Operation, request: Derivative) -> None:
         self.workspace = workspace
         self.primal = primal
-        self.request = request
+        self.request = replace(request, width=1)
+        self.is_wide = request.width > 1
         self.algebra = Algebra(request.strong_zero)
         self.type = walk.function_type(primal)
         self.globals = [workspace.symbols[name] for name in pass_globals(workspace, primal)]
@@ -49,7 +60,7 @@ class _Builder:
         constant = [count + i for i, x in enumerate(self.globals) if "constant" in x.attributes]
         mark_distinct(primal, distinct + constant)
 
-    def build(self) -> ir.Operation:
+    def analyze(self) -> Analysis:
         forward = self.request.mode is Mode.FORWARD
         if not forward:
             loops.prepare_for_reverse(self.workspace, self.primal)
@@ -59,7 +70,6 @@ class _Builder:
         results = _positions(self.request.ret_activity, self.type.results, seeded)
         activity = self.workspace.activity(self.primal, Marks(given + active, results))
         arguments = list(walk.body(self.primal).arguments)
-        # Active values pass through these buffers, for which the caller has given no shadow.
         hidden = [
             i
             for i in activity.positions(arguments)
@@ -67,7 +77,13 @@ class _Builder:
         ]
         marks = Marks(tuple(sorted([*given, *active, *hidden])), results)
         self.mark_unneeded_stores(activity)
+        self.mark_unneeded_results()
+        custom_rules.refuse_active_globals(self.workspace, activity, self.globals)
+        return Analysis(activity, marks, given, hidden)
 
+    def build(self) -> ir.Operation:
+        activity, marks, given, hidden = self.analyze()
+        forward, results = self.request.mode is Mode.FORWARD, marks.results
         signature = requests.signature(self.request, self.type)
         kinds = [[slot.type for slot in slots] for slots in (signature.operands, signature.results)]
         function = self.workspace.function(self.primal, "derivative", *kinds)
@@ -90,17 +106,23 @@ class _Builder:
             values = [self.output(slot, inputs, outputs) for slot in signature.results]
             build.op("func.return", values)
         inline_call(call, self.workspace.symbols[walk.text(call, "callee")])
+        self.finish(function)
+        return function
+
+    def finish(self, function: ir.Operation) -> None:
+        custom_rules.finish(self.workspace, function)
         for reached in self.workspace.closure(function):
             for store in walk.named(reached, *behaviour.STORES):
                 if behaviour.UNNEEDED_MARK in store.attributes:
                     store.erase()
-        return function
 
     def forward(self, inputs: Slots, marks: Marks) -> tuple[ir.Operation, Slots]:
-        mode = ForwardMode(self.workspace, self.algebra)
+        mode = ForwardMode(self.workspace, self.algebra, is_wide=self.is_wide)
         tangent = mode.variant(self.primal, marks)
         mode.finish()
-        call = build.call(tangent, self.primals(inputs) + _pick(inputs, Role.SHADOW, marks.arguments))
+        call = build.call(
+            tangent, self.primals(inputs) + _pick(inputs, Role.SHADOW, marks.arguments)
+        )
         return call, self.outputs(call, Role.SHADOW, marks.results)
 
     def reverse(self, inputs: Slots, marks: Marks) -> tuple[ir.Operation, Slots]:
@@ -149,7 +171,9 @@ class _Builder:
                 return buffers.cast(zero, type_)
         problem = f"cannot make a shadow of type {type_}"
         if argument is not None:
-            problem = f"an active value passes through {self.describe(argument)}: mark it enzyme_dup"
+            problem = (
+                f"an active value passes through {self.describe(argument)}: mark it enzyme_dup"
+            )
         raise Error(problem, position_of(ir.Location.current))
 
     def describe(self, argument: int) -> str:
@@ -188,6 +212,11 @@ class _Builder:
                     message = f"{both} overlap, so both must be enzyme_dup"
                     checks.disjoint(inputs[Role.PRIMAL, i], inputs[Role.PRIMAL, j], message)
 
+    def mark_unneeded_results(self) -> None:
+        unneeded = [i for i, x in enumerate(self.request.ret_activity) if x not in requests.NEEDED]
+        end = walk.terminator(walk.body(self.primal))
+        end.attributes[behaviour.UNNEEDED_MARK] = build.i64s(unneeded)
+
     def mark_unneeded_stores(self, activity: Activity) -> None:
         """Mark the primal stores to `dupnoneed` buffers that nothing can read."""
         aliasing = activity.aliasing
@@ -211,8 +240,14 @@ def _positions(
     kinds: Sequence[ir.Type],
     wanted: frozenset[requests.Activity],
 ) -> tuple[int, ...]:
-    pairs = enumerate(zip(activities, kinds, strict=True))
-    return tuple(i for i, (x, type_) in pairs if x in wanted and types.is_differentiable(type_))
+    """Return where the activity is one of `wanted`, but for integers, whose derivative is zero."""
+    chosen = [i for i, activity in enumerate(activities) if activity in wanted]
+    for type_ in (kinds[i] for i in chosen):
+        plain = isinstance(types.element(types.contents(type_)), (ir.IntegerType, ir.IndexType))
+        if types.is_unranked(type_) or not (plain or types.is_differentiable(type_)):
+            problem = f"a value of type {type_} has no derivative: mark it enzyme_const"
+            raise Error(problem, position_of(ir.Location.current))
+    return tuple(i for i in chosen if types.is_differentiable(kinds[i]))
 
 
 def _pick(slots: Slots, role: Role, positions: Sequence[int]) -> list[ir.Value]:

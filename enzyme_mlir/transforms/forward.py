@@ -22,6 +22,7 @@ from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.driver import Differentiator
+from enzyme_mlir.transforms.interface import ForwardHelper
 from enzyme_mlir.transforms.workspace import Variants, Workspace
 
 
@@ -33,10 +34,18 @@ class _Key(NamedTuple):
 class ForwardMode:
     """Makes the tangent of a normalized function, and of the callees that need one."""
 
-    def __init__(self, workspace: Workspace, algebra: Algebra, handles_only: bool = False) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        algebra: Algebra,
+        handles_only: bool = False,
+        is_wide: bool = False,
+    ) -> None:
         self.workspace = workspace
         self.algebra = algebra
         self.handles_only = handles_only
+        self.is_wide = is_wide
+        """Whether the shadows will be given lanes."""
         role = "shadowed" if handles_only else "tangent"
         self._variants: Variants[_Key, ir.Operation] = Variants(
             lambda key: workspace.copy(key.function, role),
@@ -61,7 +70,7 @@ class ForwardMode:
         )
 
 
-class Forward(Differentiator):
+class Forward(Differentiator, ForwardHelper):
     """Adds shadows to one function in place. This is what a forward rule is given."""
 
     direction = "forward"
@@ -81,6 +90,9 @@ class Forward(Differentiator):
     def has_shadow(self, value: ir.Value) -> bool:
         """Whether `value` is one of those that this transform gives a shadow."""
         return value in self._carrying
+
+    def primal(self, value: ir.Value) -> ir.Value:
+        return value
 
     def shadow(self, value: ir.Value) -> ir.Value | None:
         """Return the shadow of `value`, or None where it is zero."""
@@ -158,6 +170,8 @@ class Forward(Differentiator):
         with build.before(end):
             shadows = [self.dense(end.operands[position]) for position in shadowed.results]
         rewrite.rebuild(end, [*end.operands, *shadows])
+        for op, values in reversed(self._replaced):
+            rewrite.replace(op, values)
         rewrite.discard(self.function, "res_attrs")
         rewrite.refresh_signature(self.function)
         if self.mode.handles_only:

@@ -8,8 +8,8 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
 from enzyme_mlir.dialect.callees import callee_type
-from enzyme_mlir.errors import error_at
 from enzyme_mlir.dialect.custom_rules import has_rule
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, llvm, rewrite, walk
 from enzyme_mlir.transforms.simplify import run_passes
 from enzyme_mlir.transforms.workspace import Workspace

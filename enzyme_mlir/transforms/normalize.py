@@ -8,6 +8,7 @@ expansion.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
@@ -15,8 +16,10 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
+from enzyme_mlir.dialect.custom_rules import has_rule
+from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.transforms import barriers, llvm_functions, registry
 from enzyme_mlir.transforms.inline import inline_calls
 from enzyme_mlir.transforms.lower import lower_to_stock, raise_lane_ops
@@ -25,16 +28,18 @@ from enzyme_mlir.transforms.workspace import Variants, Workspace, retarget
 
 _KEPT_ATTRIBUTES = ("sym_name", "sym_visibility", "function_type", "no_inline")
 _LOWERED_FIRST = tuple(
-    f"enzyme.{name}" for name in ("affine_atomic_rmw", "atomic_rmw", "concat", "extract", "fill_zero")
+    f"enzyme.{name}"
+    for name in ("affine_atomic_rmw", "atomic_rmw", "concat", "extract", "fill_zero")
 )
 _LOOP_ATTRIBUTES = "enzyme.loop_attributes"
 
 
 class _Key(NamedTuple):
     function: ir.Operation
-    inactive: bool = False
-    distinct: tuple[int, ...] | None = None
-    """Given for the root alone, so that nothing calls that copy."""
+    inactive: bool
+    distinct: tuple[int, ...]
+    is_root: bool = False
+    """Nothing calls the copy of the root, so its user may change it freely."""
 
 
 class Normalizer:
@@ -44,37 +49,53 @@ class Normalizer:
         self._expand_requests = expand_requests
         self._structured: dict[ir.Operation, ir.Operation] = {}
 
-    def normalize(self, function: ir.Operation, distinct: Collection[int] = ()) -> ir.Operation:
+    def normalize(
+        self, function: ir.Operation, distinct: Collection[int] = (), mode: Mode | None = None
+    ) -> ir.Operation:
         """Return a normalized copy of `function`, whose callees are copies of its own too.
 
-        `distinct` lists the arguments whose memory nothing else refers to.
+        `distinct` lists the arguments whose memory nothing else refers to. A call of a function
+        with a custom rule stays as it is, unless the function has a body and no rule for `mode`.
         """
 
         def declare(key: _Key) -> ir.Operation:
             return self._workspace.copy(self._structure(key.function), "primal")
 
         def define(key: _Key, copy: ir.Operation) -> None:
-            mark_distinct(copy, key.distinct or ())
-            self._flatten(copy)
-            for call in walk.named(copy, *behaviour.CALLS):
-                if (callee := self._symbols.callee(call)) is not None:
+            mark_distinct(copy, key.distinct)
+            self._flatten(copy, mode)
+            calls = walk.named(copy, *behaviour.CALLS)
+            distinct = self._workspace.aliasing.distinct_operands(calls)
+            for call in calls:
+                if (callee := self._callee(call, mode, key.inactive)) is not None:
                     inactive = key.inactive or self._symbols.is_inactive_call(call)
                     rewrite.discard(call, INACTIVE_MARK)
-                    retarget(call, variants[_Key(callee, inactive)])
+                    retarget(call, variants[_Key(callee, inactive, distinct[call])])
                 elif key.inactive:
                     call.attributes[INACTIVE_MARK] = ir.UnitAttr.get()
             if key.inactive:
                 barriers.ignore_all_inputs(copy)
 
         variants = Variants(declare, define)
-        root = variants[_Key(function, INACTIVE_MARK in function.attributes, tuple(distinct))]
+        inactive = INACTIVE_MARK in function.attributes
+        root = variants[_Key(function, inactive, tuple(sorted(distinct)), is_root=True)]
         variants.finish()
         return root
 
-    def _flatten(self, function: ir.Operation) -> None:
-        inline_calls(function, self._inlined_body)
+    def _callee(self, call: ir.Operation, mode: Mode | None, inactive: bool) -> ir.Operation | None:
+        """Return the function whose body is to be transformed for `call`, if there is one."""
+        callee = self._symbols.definition(call)
+        if callee is None or inactive or self._symbols.is_inactive_call(call):
+            return callee
+        return None if has_rule(callee, mode) else callee
+
+    def _flatten(self, function: ir.Operation, mode: Mode | None) -> None:
+        inline_calls(function, partial(self._inlined_body, mode))
         self._expand_requests(function)
-        inline_calls(function, self._inlined_body)
+        inline_calls(function, partial(self._inlined_body, mode))
+        for op in filter(hlo.is_hlo, walk.nested(function)):
+            if not hlo.is_static(op):
+                raise error_at(op, f"cannot differentiate or batch '{op.name}' on a dynamic shape")
         raise_lane_ops(function)
         self._apply_expansions(function)
         barriers.move_to_loads(function)
@@ -83,8 +104,8 @@ class Normalizer:
         # Canonicalization makes some of the ops that have expansions.
         self._apply_expansions(function)
 
-    def _inlined_body(self, call: ir.Operation) -> ir.Operation | None:
-        callee = self._symbols.callee(call)
+    def _inlined_body(self, mode: Mode | None, call: ir.Operation) -> ir.Operation | None:
+        callee = self._callee(call, mode, False)
         if callee is None or self._symbols.is_inactive_call(call):
             return None
         if "no_inline" in call.attributes or "no_inline" in callee.attributes:

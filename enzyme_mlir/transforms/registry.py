@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.ir import walk
+
 if TYPE_CHECKING:
     from enzyme_mlir.analysis.calls import Symbols
     from enzyme_mlir.transforms.batch import Batch
@@ -25,6 +28,12 @@ class Table(dict[str, Rule]):
             return rule
 
         return add
+
+    def find(self, op: ir.Operation) -> Rule | None:
+        """Return the rule of `op`. That of a call may be under its callee, as `@name`."""
+        is_direct = op.name in behaviour.CALLS and "callee" in op.attributes
+        own = self.get(f"@{walk.text(op, 'callee')}") if is_direct else None
+        return self.get(op.name) if own is None else own
 
 
 expansion: Table[Callable[[Symbols, ir.Operation], bool]] = Table()

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from mlir import ir
 
 import enzyme_mlir.rules  # noqa: F401 (fills the rule tables)
-from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.dialect.callees import MODULES, callee_type, module_of
+from enzyme_mlir.dialect.custom_rules import has_rule, readonly_arguments
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.requests import Derivative, Mode, Role, derivative_of, signature
+from enzyme_mlir.dialect.requests import Derivative, Mode, Role, Signature, derivative_of, signature
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms import batching
 from enzyme_mlir.transforms.accumulations import reorder_accumulations
+from enzyme_mlir.transforms.custom_rules import CustomRules
 from enzyme_mlir.transforms.derivative import differentiate
+from enzyme_mlir.transforms.idle import skip_idle_loops
 from enzyme_mlir.transforms.normalize import Normalizer, mark_distinct
 from enzyme_mlir.transforms.parallel import restore_parallel_loops
 from enzyme_mlir.transforms.prune import prune
 from enzyme_mlir.transforms.simplify import simplify
+from enzyme_mlir.transforms.split import Halves, gradient_signature, split
+from enzyme_mlir.transforms.stablehlo import raise_if_stablehlo
 from enzyme_mlir.transforms.workspace import Workspace
 
 REQUESTS = (Mode.FORWARD.value, Mode.REVERSE.value, BatchOp.NAME)
@@ -66,11 +69,13 @@ def expand_requests(
     module: ir.Operation,
     names: Collection[str],
     postprocess: Callable[[ir.Operation], None] | None = None,
+    for_grid: bool = False,
 ) -> None:
     """Expand the ops with these names, here and in nested modules.
 
     A request inside a function that is differentiated or batched is expanded for that purpose,
     whatever its name. `postprocess` gets each function that a request was replaced by a call of.
+    `for_grid` makes each outermost batch a loop, and leaves parallel loops as marked `scf.for`s.
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
     with module.context, module.location, mlir_errors():
@@ -78,28 +83,52 @@ def expand_requests(
             if found := [op for op in walk.named(inner, *names) if module_of(op) == inner]:
                 workspace = Workspace(inner)
                 try:
-                    made = _Expander(workspace).expand(found)
+                    made = _Expander(workspace, for_grid).expand(found)
                 finally:
                     workspace.close()
                 for function in made if postprocess else ():
                     postprocess(function)
 
 
+def add_halves(
+    module: ir.Operation, request: Derivative, names: Mapping[str, str], strided: bool = False
+) -> list[ir.Operation]:
+    """Add the halves of a valid reverse-mode request as private functions, and return them.
+
+    `names` maps "primal", "gradient" or both to a name, which gains a number if it is taken. With
+    `strided`, the shadow buffers of a width above 1 may have any strides.
+    """
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
+    workspace = Workspace(module)
+    with module.context, workspace.symbols[request.callee].location, mlir_errors():
+        try:
+            expander = _Expander(workspace, False)
+            halves = expander.halves(request, strided)._asdict()
+            with ir.InsertionPoint(walk.body(module)):
+                made = [workspace.adopt(halves[x].clone().operation, y) for x, y in names.items()]
+            expander.publish(made)
+        finally:
+            workspace.close()
+    return made
+
+
 class _Expander:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, for_grid: bool = False) -> None:
         self.workspace = workspace
+        self.for_grid = for_grid
         self.normalizer = Normalizer(workspace, self.expand_nested)
         self.made: dict[tuple[_Request, frozenset[int]], ir.Operation] = {}
         self.in_progress: list[str] = []
+        workspace.rules = CustomRules(workspace, lambda f, x: self.normalizer.normalize(f, (), x))
 
     def expand(self, ops: list[ir.Operation]) -> list[ir.Operation]:
         """Expand requests in the user's functions, which stay as they are until all is built."""
         groups: dict[_Request, list[ir.Operation]] = {}
         for op in ops:
             groups.setdefault(_Request.of(op), []).append(op)
-        distinct = self.distinct_operands(ops)
+        distinct = self.workspace.aliasing.distinct_operands(ops)
         built = {
-            request: self.build(group[0], frozenset.intersection(*(distinct[x] for x in group)))
+            request: self.build(group[0], _common([distinct[op] for op in group]))
             for request, group in groups.items()
         }
         published = []
@@ -109,35 +138,27 @@ class _Expander:
             published.append(function)
             for op in group:
                 _replace_by_call(op, function)
+        self.publish(published)
+        return published
+
+    def publish(self, published: Collection[ir.Operation]) -> None:
+        """Keep these functions and what they call, in the form that users see."""
         kept = [reached for function in published for reached in self.workspace.keep(function)]
         for function in kept:
-            if reorder_accumulations(self.workspace, function):
+            if skip_idle_loops(function) | reorder_accumulations(self.workspace, function):
                 simplify(function)
         restore_parallel_loops(self.workspace, kept)
         for function in kept:
             rewrite.discard(function, "arg_attrs")
-        return published
 
     def expand_nested(self, function: ir.Operation) -> None:
         if walk.named(function, "enzyme.fwddiff_region", "enzyme.autodiff_region"):
             first = walk.named(function, "enzyme.fwddiff_region", "enzyme.autodiff_region")[0]
             raise error_at(first, f"outline '{first.name}' first, with --outline-enzyme-regions")
         ops = walk.named(function, *REQUESTS)
-        distinct = self.distinct_operands(ops)
-        for op, made in [(op, self.build(op, distinct[op])) for op in ops]:
+        distinct = self.workspace.aliasing.distinct_operands(ops)
+        for op, made in [(op, self.build(op, frozenset(distinct[op]))) for op in ops]:
             _replace_by_call(op, made)
-
-    def distinct_operands(self, ops: list[ir.Operation]) -> dict[ir.Operation, frozenset[int]]:
-        """Return, for each request, the buffers that it is given and nothing else refers to."""
-        analyses: dict[ir.Operation, Aliasing] = {}
-        found = dict.fromkeys(ops, frozenset[int]())
-        for op in ops:
-            function = next((x for x in walk.ancestors(op) if x.name == "func.func"), None)
-            if function is not None and behaviour.handles(op.operands):
-                if function not in analyses:
-                    analyses[function] = self.workspace.aliasing.of(function)
-                found[op] = frozenset(analyses[function].distinct(list(op.operands)))
-        return found
 
     def build(self, op: ir.Operation, distinct: frozenset[int]) -> ir.Operation:
         request = _Request.of(op)
@@ -145,7 +166,7 @@ class _Expander:
             return self.made[request, distinct]
         name = request.what.callee
         callee = self.workspace.symbols[name]
-        if not walk.has_body(callee):
+        if not walk.has_body(callee) and not has_rule(callee):
             raise error_at(op, f"'{op.name}' needs the body of {op.attributes['fn']}")
         if name in self.in_progress:
             problem = f"{op.attributes['fn']} leads to an '{op.name}' of itself, without end"
@@ -159,6 +180,7 @@ class _Expander:
             else:
                 function = self.derivative(callee, request.what, request.type, distinct)
             mark_distinct(function, distinct)
+            raise_if_stablehlo(self.workspace.symbols, function, self.workspace.closure)
         self.in_progress.pop()
         self.made[request, distinct] = function
         return function
@@ -173,9 +195,32 @@ class _Expander:
         slots = signature(request, callee_type(callee))
         primals = [i for i, slot in enumerate(slots.operands) if slot.role is Role.PRIMAL]
         positions = [position for position, i in enumerate(primals) if i in distinct]
-        primal = self.normalizer.normalize(callee, positions)
+        primal = self.normalized(callee, positions, request.mode)
         function = self.tidy(differentiate(self.workspace, primal, request))
-        if request.width == 1:
+        return self.widened(function, slots, type_, request.width)
+
+    def halves(self, request: Derivative, strided: bool) -> Halves:
+        callee = self.workspace.symbols[request.callee]
+        if not walk.has_body(callee) and not has_rule(callee):
+            raise error_at(callee, f"split reverse mode needs the body of @{request.callee}")
+        type_ = callee_type(callee)
+        readonly = [i for i in readonly_arguments(callee) if types.is_handle(type_.inputs[i])]
+        self.in_progress.append(request.callee)
+        primal = self.normalized(callee, (), request.mode)
+        halves = split(self.workspace, primal, request, readonly)
+        first, second = map(self.tidy, halves)
+        slots = gradient_signature(request, type_, readonly)
+        kinds = [
+            types.loosened(x.type) if strided and x.role is Role.SHADOW else x.type
+            for x in slots.operands
+        ]
+        wanted = ir.FunctionType.get(kinds, [slot.type for slot in slots.results])
+        return Halves(first, self.widened(second, slots, wanted, request.width))
+
+    def widened(
+        self, function: ir.Operation, slots: Signature, type_: ir.FunctionType, width: int
+    ) -> ir.Operation:
+        if width == 1:
             return function
         marks = Marks(
             *(
@@ -183,7 +228,7 @@ class _Expander:
                 for side in (slots.operands, slots.results)
             )
         )
-        function = batching.widen(self.workspace, function, marks, request.width)
+        function = batching.widen(self.workspace, function, marks, width)
         return self.tidy(batching.adapt(self.workspace, function, type_, 1))
 
     def batch(
@@ -200,9 +245,22 @@ class _Expander:
                 for pair in ((type_.inputs, single.inputs), (type_.results, single.results))
             )
         )
-        function = self.normalizer.normalize(callee, distinct)
-        function = batching.batch_all(self.workspace, function, marks, request.shape)
+        function = self.normalized(callee, distinct, None)
+        on_grid = self.for_grid and len(self.in_progress) == 1
+        batch_all = batching.batch_as_loops if on_grid else batching.batch_all
+        function = batch_all(self.workspace, function, marks, request.shape)
         return self.tidy(batching.adapt(self.workspace, function, type_, len(request.shape)))
+
+    def normalized(
+        self, callee: ir.Operation, distinct: Collection[int], mode: Mode | None
+    ) -> ir.Operation:
+        """Return the copy of a request's callee that the transforms start from."""
+        rules, distinct = self.workspace.rules, {*distinct, *readonly_arguments(callee)}
+        source = rules.caller(callee) if has_rule(callee) else callee
+        function = self.normalizer.normalize(source, distinct, mode)
+        if mode is Mode.REVERSE:
+            rules.derive_reverse_rules(function)
+        return function
 
     def tidy(self, root: ir.Operation) -> ir.Operation:
         functions = self.workspace.closure(root)
@@ -212,6 +270,10 @@ class _Expander:
             if prune(self.workspace, function):
                 simplify(function)
         return root
+
+
+def _common(positions: list[tuple[int, ...]]) -> frozenset[int]:
+    return frozenset(positions[0]).intersection(*positions)
 
 
 def _replace_by_call(op: ir.Operation, function: ir.Operation) -> None:

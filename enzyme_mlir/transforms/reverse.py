@@ -16,6 +16,7 @@ way: `ForwardMode` has carried its shadow beside it, and says so with `enzyme.sh
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,11 +26,16 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import with_ancestors
 from enzyme_mlir.analysis.calls import Summaries, post_order
 from enzyme_mlir.analysis.flow import Hidden, Marks
+from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms import checks, registry, tape
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
+from enzyme_mlir.transforms.custom_rules import TRANSIENT_MARK
 from enzyme_mlir.transforms.driver import Differentiator
+from enzyme_mlir.transforms.interface import ReverseHelper, Saved
 from enzyme_mlir.transforms.lifetimes import REPLAY_MARK, Lifetimes
+from enzyme_mlir.transforms.specialize import allocate_as
 from enzyme_mlir.transforms.tape import Scope, Stack
 from enzyme_mlir.transforms.workspace import Variants, Workspace
 
@@ -145,7 +151,7 @@ class ReverseMode:
             rewrite.refresh_signature(sweeps.reverse)
 
 
-class Reverse(Differentiator):
+class Reverse(Differentiator, ReverseHelper):
     """Builds the reverse sweep of one function. This is what a reverse rule is given."""
 
     direction = "reverse"
@@ -158,7 +164,8 @@ class Reverse(Differentiator):
         self._adjoints: dict[ir.Value, ir.Value] = {}
         self._shadows: dict[ir.Value, ir.Value] = {}
         self._scopes: dict[ir.Block, Scope] = {}
-        self._replaced: list[ir.Operation] = []
+        self._undoing: list[tuple[ir.Operation, list[ir.Value]]] = []
+        """The ops whose rules are running, each with the buffers to free when its rule ends."""
         self.lifetimes = Lifetimes(self.aliasing, key.stable, mode.replays)
         self._needed = set(filter(self._is_needed, self.aliasing.ops))
         self.needed = with_ancestors(self._needed | self.lifetimes.adopted)
@@ -209,14 +216,65 @@ class Reverse(Differentiator):
         """Whether additions to the shadow of `handle` must be atomic."""
         return self.mode.atomic and not self.aliasing.memory(handle).is_local
 
+    def free(self, allocation: ir.Operation, handle: ir.Value) -> None:
+        """Free memory that an op like `allocation` made."""
+        callee = walk.text(allocation, "callee") if allocation.name in behaviour.CALLS else ""
+        if callee not in behaviour.DEALLOCATORS:
+            buffers.free(handle)
+            return
+        name, symbols = behaviour.DEALLOCATORS[callee], self.workspace.symbols
+        wanted = ir.FunctionType.get([handle.type], [])
+        if (
+            name not in symbols
+            or symbols[name].name not in FUNCTIONS
+            or callee_type(symbols[name]) != wanted
+        ):
+            raise error_at(allocation, f"declare the deallocator @{name}, with the type {wanted}")
+        if symbols[name].name == "func.func":
+            build.call(symbols[name], [handle])
+        else:
+            attributes = {"callee": ir.FlatSymbolRefAttr.get(name), **build.segment_sizes(1, 0)}
+            attributes["op_bundle_sizes"] = ir.DenseI32ArrayAttr.get([])
+            build.op("llvm.call", [handle], [], attributes)
+
     def new_stack(self, entry: ir.Type) -> Stack:
         return self.sweeps.add_stack(object(), entry)
 
-    def replace_primal(self, op: ir.Operation, values: Sequence[ir.Value]) -> None:
-        """Have these values take the place of the results of `op` in the forward sweep."""
-        for result, value in zip(op.results, values, strict=True):
-            result.replace_all_uses_with(value)
-        self._replaced.append(op)
+    @property
+    def is_split(self) -> bool:
+        return self._key.stable is not None
+
+    def is_overwritten(self, buffer: ir.Value, after: bool = False) -> bool:
+        if not self.lifetimes.is_intact(buffer, self._undoing[-1][0], after):
+            return True
+        self.lifetimes.keep(buffer)
+        return False
+
+    def augmented(self) -> AbstractContextManager[None]:
+        return build.before(self._undoing[-1][0])
+
+    def save(self, value: ir.Value, after: bool = False) -> Saved:
+        op, type_ = self._undoing[-1][0], value.type
+        after = after or value in list(op.results)
+        if not types.is_handle(type_) or not self.is_overwritten(value, after):
+            return Saved(value, type_)
+        if not types.is_memref(type_) or types.holds_handles(type_):
+            raise self.refusal(
+                op, f"cannot copy what a {type_} refers to, which may be overwritten"
+            )
+        with (build.after if after else build.before)(op):
+            return Saved(buffers.read(value), type_)
+
+    def restore(self, saved: Saved) -> ir.Value:
+        if saved.value.type == saved.type:
+            return saved.value
+        copy = allocate_as(saved.type, build.dims(saved.value))
+        buffers.write(saved.value, copy)
+        self._undoing[-1][1].append(copy)
+        return copy
+
+    def primal(self, value: ir.Value) -> ir.Value:
+        return self.restore(self.save(value))
 
     def sweep(
         self,
@@ -277,9 +335,15 @@ class Reverse(Differentiator):
                 end = rewrite.rebuild(end, [*end.operands, *gradients])
             else:
                 end = build.op("func.return", gradients)
+        transient = [
+            (x, [x.operands[0]]) for x in self.aliasing.ops if TRANSIENT_MARK in x.attributes
+        ]
+        for op, values in self._replaced + transient:
+            for result, value in zip(op.results, values, strict=True):
+                result.replace_all_uses_with(value)
         tape.plan(self._scopes, entry, inputs, self.lifetimes, self.new_stack)
         self.lifetimes.apply(end)
-        for op in self._replaced:
+        for op, _ in self._replaced:
             op.erase()
 
     def _open(
@@ -302,9 +366,12 @@ class Reverse(Differentiator):
                 if op in self._needed or len(op.regions):
                     rule = self.rule(registry.reverse, op)
                     if not self._is_idle(op):
+                        self._undoing.append((op, []))
                         rule(self, op)
+                        for copy in self._undoing.pop()[1]:
+                            buffers.free(copy)
                 if op in self.lifetimes.adopted:
-                    buffers.free(op.result)
+                    self.free(op, op.result)
 
     def _is_idle(self, op: ir.Operation) -> bool:
         """Whether `op` only computes values, and all their adjoints are zero."""

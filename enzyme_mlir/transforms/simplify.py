@@ -5,8 +5,9 @@ from __future__ import annotations
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.dialect.diagnostics import mlir_errors
-from enzyme_mlir.ir import rewrite, types, walk
+from enzyme_mlir.ir import hlo, rewrite, types, walk
 
 _PURE = frozenset(
     {
@@ -35,13 +36,27 @@ def simplify(op: ir.Operation) -> None:
     run_passes(op, "canonicalize,cse")
     while _tidy(op):
         run_passes(op, "canonicalize,cse")
+    _separate_poisons(op)
+
+
+def _separate_poisons(root: ir.Operation) -> None:
+    """Give each use of a poison handle its own, or a primal and its shadow would seem to alias."""
+    for op in walk.named(root, "ub.poison"):
+        if types.is_handle(op.result.type):
+            for user, position in [(x.owner, x.operand_number) for x in op.result.uses][1:]:
+                with ir.InsertionPoint(op):
+                    user.operands[position] = op.clone().operation.result
 
 
 def _tidy(root: ir.Operation) -> bool:
     """Remove unused enzyme ops and merge equal ones within a block. Return whether any went."""
-    changed = False
+    changed = tidy_stablehlo(root)
     for op in walk.named(root, "enzyme.read", "enzyme.write"):
         changed |= _bypass_cast(op, op.name == "enzyme.write")
+    for op in reversed(walk.named(root, *behaviour.DESCRIBED)) if behaviour.DESCRIBED else ():
+        if len(op.results) and behaviour.is_pure(op) and not any(map(walk.is_used, op.results)):
+            op.erase()
+            changed = True
     seen: dict[tuple[object, ...], ir.Operation] = {}
     for op in walk.named(root, *_REMOVABLE):
         if not walk.is_used(op.result):
@@ -53,6 +68,31 @@ def _tidy(root: ir.Operation) -> bool:
             if first != op:
                 rewrite.replace(op, [first.result])
                 changed = True
+    return changed
+
+
+def tidy_stablehlo(root: ir.Operation) -> bool:
+    """The same for StableHLO ops, and for the loops and branches that hold them."""
+    ops = walk.nested(root, ir.WalkOrder.POST_ORDER)[:-1]
+    if not any(map(hlo.is_hlo, ops)):
+        return False
+    changed = False
+    seen: dict[tuple[object, ...], ir.Operation] = {}
+    for op in ops:
+        if hlo.is_hlo(op) and len(op.results) and not len(op.regions) and not hlo.has_effects(op):
+            key = (op.block, op.name, *op.results.types, *op.operands, *op.attributes.items())
+            if (first := seen.setdefault(key, op)) != op:
+                rewrite.replace(op, list(first.results))
+                changed = True
+    pending = [op for block in walk.blocks(root) for op in walk.ops(block)]
+    while pending:
+        op = pending.pop()
+        removable = (hlo.is_hlo(op) or op.name in joins.STRUCTURED) and len(op.results)
+        if removable and not any(map(walk.is_used, op.results)) and behaviour.is_pure(op):
+            op.erase()
+            changed = True
+        else:
+            pending += [inner for block in walk.blocks(op) for inner in walk.ops(block)]
     return changed
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from mlir import ir
 
@@ -14,12 +14,18 @@ from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
 from enzyme_mlir.ir import build, walk
 
+if TYPE_CHECKING:
+    from enzyme_mlir.transforms.custom_rules import CustomRules
+
 Key = TypeVar("Key", bound=Hashable)
 Made = TypeVar("Made")
 
 
 class Workspace:
     """Makes and analyses functions in a module. `close` erases all but those that were kept."""
+
+    rules: CustomRules
+    """Set by what expands requests, since a rule may hold requests of its own."""
 
     def __init__(self, module: ir.Operation) -> None:
         self.symbols = Symbols(module)
@@ -35,7 +41,11 @@ class Workspace:
         return Lanes(LaneGraph(self.aliasing.of(function), self._lanes), marks)
 
     def function(
-        self, like: ir.Operation, role: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type]
+        self,
+        like: ir.Operation,
+        role: str,
+        arguments: Sequence[ir.Type],
+        results: Sequence[ir.Type],
     ) -> ir.Operation:
         """Make an empty function, named after the function `like` and its `role`."""
         with ir.InsertionPoint(walk.body(self.symbols.module)), like.location:
@@ -63,7 +73,7 @@ class Workspace:
         """Keep `function` and the temporaries that it reaches, and return them."""
         kept = self.closure(function)
         for reached in kept:
-            del self._temporaries[reached]
+            self._temporaries.pop(reached, None)
         return kept
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from enzyme_mlir.dialect.requests import Derivative, attributes_of, signature
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.transforms.references import referenced_names, rename, unused_name
-from enzyme_mlir.transforms.requests import expand_requests
+from enzyme_mlir.transforms.requests import add_halves, expand_requests
 
 
 def _request(module: ir.Operation, primal: ir.Operation, derivative: Derivative) -> ir.Operation:
@@ -42,22 +42,33 @@ def _unwrapped(module: ir.Operation, wrapper: ir.Operation) -> ir.Operation:
     return callee
 
 
-def wrap(module: ir.Operation, derivative: Derivative, name: str = "") -> None:
+def wrap(module: ir.Operation, derivative: Derivative, name: str = "", half: str = "") -> None:
     """Add `derivative` as the private function `name`, or without one, replace its primal.
 
-    A replaced primal that is still called stays, as the private `<name>_primal`.
+    A replaced primal that is still called stays, as the private `<name>_primal`. With `half`,
+    which is "primal" or "gradient", the function is that half of split reverse mode. If `name` is
+    declared without a body, the function takes the place of that declaration.
     """
     symbols = symbols_of(module)
     primal = symbols.get(derivative.callee)
     if primal is None or primal.name not in FUNCTIONS:
         raise error_at(module, f"enzyme-wrap: there is no function '{derivative.callee}'")
-    if name in symbols:
+    declared = symbols.get(name)
+    if declared is not None and (declared.name != "func.func" or walk.has_body(declared)):
         raise error_at(symbols[name], f"enzyme-wrap: the name '{name}' is taken")
     if reason := check_activities(derivative, callee_type(primal)):
         raise error_at(primal, f"enzyme-wrap {reason}")
-    wrapper = _request(module, primal, derivative)
-    expand_requests(module, [derivative.mode.value])
-    function = _unwrapped(module, wrapper)
+    if half:
+        (function,) = add_halves(module, derivative, {half: f"{derivative.callee}_{half}"})
+    else:
+        wrapper = _request(module, primal, derivative)
+        expand_requests(module, [derivative.mode.value])
+        function = _unwrapped(module, wrapper)
+    if declared is not None:
+        if (type_ := walk.function_type(function)) != walk.function_type(declared):
+            problem = f"@{name} is declared with another type; expected the signature {type_}"
+            raise error_at(declared, f"enzyme-wrap: {problem}")
+        declared.erase()
     if name:
         function.attributes["sym_visibility"] = ir.StringAttr.get("private")
         rename(function, name)

@@ -18,7 +18,9 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
-NAMES = frozenset({"enzyme.init", "enzyme.push", "enzyme.pop", "enzyme.get", "enzyme.set"})
+NAMES = frozenset(
+    {"enzyme.init", "enzyme.push", "enzyme.pop", "enzyme.depth", "enzyme.get", "enzyme.set"}
+)
 
 _FIRST_CAPACITY = 4
 
@@ -248,6 +250,8 @@ def _lower_use(user: ir.Operation, stacks: dict[ir.Value, _Stack], grow: Grow) -
             stack.clear()
         if user.name in ("enzyme.push", "enzyme.set"):
             stack.push(user.operands[1], grow)
+        elif user.name == "enzyme.depth":
+            user.result.replace_all_uses_with(buffers.load(stack.count, []))
         else:
             user.result.replace_all_uses_with(stack.top(remove=user.name == "enzyme.pop"))
     user.erase()

@@ -1,0 +1,111 @@
+"""Puts a user's handlers in the rule tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+from mlir import ir
+
+import enzyme_mlir.rules  # noqa: F401 (a user's rules come after ours, and replace them)
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.dialect.custom_rules import HANDLED
+from enzyme_mlir.dialect.requests import Mode
+from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.plugins import describe
+from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms.forward import Forward
+from enzyme_mlir.transforms.interface import ForwardHelper, ReverseHelper
+
+ForwardHandler = Callable[[ForwardHelper, ir.Operation], None]
+ReverseHandler = Callable[[ReverseHelper, ir.Operation], None]
+_Helper = TypeVar("_Helper")
+
+_REWRITTEN = ("affine", "cf", "enzyme", "func", "linalg", "scf")
+"""The dialects whose ops the transforms rewrite or rely on before they look up any rule."""
+
+
+def forward(
+    *, op: str | None = None, callee: str | None = None, readonly: Collection[int] = ()
+) -> Callable[[ForwardHandler], ForwardHandler]:
+    """Decorate the forward rule of an op, or of the calls of a function.
+
+    `readonly` lists the operands that are buffers which the op does not write.
+    """
+    key = _key(op, callee)
+
+    def add(handler: ForwardHandler) -> ForwardHandler:
+        describe_op(key, readonly)
+        registry.forward[key] = _forward_rule(guarded(handler))
+        HANDLED[Mode.FORWARD].update([callee] if callee else [])
+        return handler
+
+    return add
+
+
+def reverse(
+    *, op: str | None = None, callee: str | None = None, readonly: Collection[int] = ()
+) -> Callable[[ReverseHandler], ReverseHandler]:
+    """Decorate the reverse rule of an op, or of the calls of a function. See `forward`."""
+    key = _key(op, callee)
+
+    def add(handler: ReverseHandler) -> ReverseHandler:
+        describe_op(key, readonly)
+        registry.reverse[key] = guarded(handler)
+        registry.before_reverse.pop(key, None)
+        HANDLED[Mode.REVERSE].update([callee] if callee else [])
+        if op:
+            registry.forward.setdefault(op, _forward_rule(None))
+        return handler
+
+    return add
+
+
+def describe_op(key: str, readonly: Collection[int] = ()) -> None:
+    """Tell the analyses of an op or `@callee` that a user has given a rule."""
+    if behaviour.dialect(key) in _REWRITTEN:
+        hint = "put it in a function, and give that the rule"
+        raise Error(f"'{key}' cannot have a custom rule: {hint}")
+    behaviour.DESCRIBED[key] = behaviour.DESCRIBED.get(key, frozenset()).union(readonly)
+    INACTIVE_OPS.discard(key)
+    registry.expansion.pop(key, None)
+
+
+def guarded(
+    handler: Callable[[_Helper, ir.Operation], None],
+) -> Callable[[_Helper, ir.Operation], None]:
+    """Return `handler`, with what it raises turned into an error at the op."""
+
+    def rule(helper: _Helper, op: ir.Operation) -> None:
+        try:
+            handler(helper, op)
+        except (Error, RecursionError):
+            raise
+        except Exception as error:
+            raise error_at(
+                op, f"the custom rule of '{op.name}' raised {describe(error)}"
+            ) from error
+
+    return rule
+
+
+def _key(op: str | None, callee: str | None) -> str:
+    if bool(op) == bool(callee):
+        raise Error("a handler is for either an op or a callee: give one of 'op' and 'callee'")
+    return op or f"@{callee}"
+
+
+def _forward_rule(handler: ForwardHandler | None) -> Callable[[Forward, ir.Operation], None]:
+    """Reverse mode borrows the forward driver to move handles, which is no work for a handler."""
+
+    def rule(f: Forward, op: ir.Operation) -> None:
+        if f.mode.handles_only:
+            if any(map(f.has_shadow, op.results)):
+                raise f.refusal(op, f"'{op.name}' has a custom rule and returns an active buffer")
+        elif handler is None:
+            raise f.refusal(op, f"no forward rule for '{op.name}'")
+        else:
+            handler(f, op)
+
+    return rule

@@ -1,0 +1,1 @@
+../../../tblgen/Common.td

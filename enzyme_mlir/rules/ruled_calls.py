@@ -1,0 +1,138 @@
+"""Calls of functions that name their own rules. The func.call rules hand these over."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.dialect.custom_rules import (
+    AUGMENTED,
+    FORWARD,
+    READONLY,
+    REVERSE,
+    float_buffers,
+    float_values,
+    with_shadows,
+)
+from enzyme_mlir.ir import buffers, types, walk
+from enzyme_mlir.transforms.custom_rules import call
+from enzyme_mlir.transforms.driver import Differentiator
+from enzyme_mlir.transforms.forward import Forward
+from enzyme_mlir.transforms.interface import Saved
+from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.specialize import Pattern
+
+
+def _written(driver: Differentiator, op: ir.Operation) -> list[int]:
+    """Return the positions of the buffers that a call may change."""
+    effects, operands = driver.aliasing.own_effects(op), enumerate(op.operands)
+    changed = effects.writes | effects.frees
+    return [
+        i for i, x in operands if types.is_handle(x.type) and driver.aliasing.memory(x) in changed
+    ]
+
+
+def forward(f: Forward, op: ir.Operation, function: ir.Operation) -> None:
+    name = op.attributes["callee"]
+    if FORWARD not in function.attributes:
+        raise f.refusal(
+            op, f"cannot differentiate this call: {name} has no body and no forward rule"
+        )
+    rules, operands, results = f.workspace.rules, list(op.operands), list(op.results)
+    rule, written = rules.of(function, FORWARD), _written(f, op)
+    takes, returns = (with_shadows([x.type for x in side]) for side in (operands, results))
+    # The lanes of an external rule cannot share one primal, so the function computes that itself.
+    keeps_primal = f.mode.is_wide and not walk.has_body(rule)
+    if keeps_primal and (written or float_buffers(op.results.types)):
+        problem = f"the forward rule of {name} has no body and writes primal memory"
+        hint = f"mark the buffers that {name} only reads {READONLY}"
+        raise f.refusal(op, f"{problem}, so only width 1 works here ({hint})")
+    zeros = [k for k, (i, shadow) in enumerate(takes) if shadow and f.shadow(operands[i]) is None]
+    wanted = [
+        k
+        for k, (i, shadow) in enumerate(returns)
+        if (f.is_active(results[i]) if shadow else not keeps_primal)
+    ]
+    unwritten = [k for k, (i, _) in enumerate(takes) if i not in written]
+    fitted = rules.fitted(rule, Pattern(tuple(zeros), (), tuple(wanted)), unwritten)
+    primals = [operands[i] for i, _ in takes]
+    given = fitted.operands(lambda k: f.dense(primals[k]) if takes[k][1] else primals[k], primals)
+    found = dict(zip((returns[k] for k in wanted), call(fitted.function, given), strict=True))
+    for i, result in enumerate(results):
+        f.set_shadow(result, found.get((i, True)))
+    if not keeps_primal:
+        f.replace_primal(op, [found[i, False] for i in range(len(results))])
+
+
+def reverse(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
+    operands, results = list(op.operands), list(op.results)
+    _require_pair(r, op, function)
+    rules, kinds, written = r.workspace.rules, [x.type for x in operands], _written(r, op)
+    shadowed = [operands[i] for i in float_buffers(kinds)]
+    seeded = [results[i] for i in float_values(op.results.types)]
+    seeds = [r.take(result) for result in seeded]
+    if not any(r.is_active(operands[i]) for i in written) and all(x is None for x in seeds):
+        return
+    saved, owned = _run_augmented(r, op, rules.of(function, AUGMENTED), written)
+
+    first, passed = len(saved), [*map(r.is_active, shadowed), *(x is not None for x in seeds)]
+    zeros = [first + k for k, is_passed in enumerate(passed) if not is_passed]
+    inputs = [first + k for k, i in enumerate(float_buffers(kinds)) if i not in written]
+    valued = [operands[i] for i in float_values(kinds)]
+    wanted = [k for k, operand in enumerate(valued) if r.is_active(operand)]
+    pattern = Pattern(tuple(zeros), tuple(k for k in zeros if k in inputs), tuple(wanted))
+    fitted = rules.fitted(rules.of(function, REVERSE), pattern, range(first))
+    kept: dict[int, Saved] = {
+        k: r.save(saved[k]) for k, axis in fitted.inputs if k < first and axis is None
+    }
+
+    def argument(k: int) -> ir.Value:
+        if k < first:
+            return r.restore(kept[k])
+        if k < first + len(shadowed):
+            return r.shadow(shadowed[k - first])
+        seed = seeds[k - first - len(shadowed)]
+        assert seed is not None
+        return seed
+
+    given = fitted.operands(argument, [*saved, *shadowed, *seeded])
+    r.add_all([valued[k] for k in wanted], call(fitted.function, given))
+    with r.augmented():
+        for buffer in owned:
+            buffers.free(buffer)
+
+
+def _require_pair(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
+    name = op.attributes["callee"]
+    if any(r.is_active(op.results[i]) for i in float_buffers(op.results.types)):
+        problem = f"{name} has a rule and returns an active buffer; pass the buffer in instead"
+    elif REVERSE in function.attributes:
+        return
+    elif FORWARD in function.attributes:
+        problem = f"{name} has no reverse rule, and none can be derived from its forward rule"
+    else:
+        problem = f"{name} has no body and no reverse rule"
+    raise r.refusal(op, f"cannot differentiate this call: {problem}")
+
+
+def _run_augmented(
+    r: Reverse, op: ir.Operation, rule: ir.Operation, written: list[int]
+) -> tuple[list[ir.Value], list[ir.Value]]:
+    """Run `rule` in place of `op`. Return what it saves, and the buffers among those to free."""
+    operands, count = list(op.operands), len(op.results)
+    everything = tuple(range(len(walk.function_type(rule).results)))
+    unwritten = [i for i in range(len(operands)) if i not in written]
+    fitted = r.workspace.rules.fitted(rule, Pattern((), (), everything), unwritten)
+    with r.augmented():
+        given = fitted.operands(operands.__getitem__, operands)
+        made = call(fitted.function, given)
+    r.replace_primal(op, made[:count])
+    # What is only passed through is the caller's own value, which may need no saving at all.
+    entry = walk.body(fitted.function)
+    returned, outside = (
+        list(walk.terminator(entry).operands),
+        dict(zip(entry.arguments, given, strict=True)),
+    )
+    saved = [outside.setdefault(x, y) for x, y in zip(returned, made, strict=True)][count:]
+    passed = r.workspace.aliasing.summaries[fitted.function].memories
+    fresh = [x for x in passed if x.allocated and not (x.arguments or x.foreign)]
+    return saved, [made[x.results[0]] for x in fresh if min(x.results) >= count]
