@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.rules.scf_expansions import parallel_nest
@@ -43,6 +45,18 @@ def _realloc(_: Symbols, op: ir.Operation) -> bool:
     _store_everywhere(grown, [kept], lambda at: buffers.load(source, at))
     buffers.free(source)
     rewrite.replace(op, [grown])
+    return True
+
+
+@registry.expansion("memref.alloca")
+def _alloca(_: Symbols, op: ir.Operation) -> bool:
+    """A branch is not a scope, so its buffer may outlive it. Then it is allocated before it."""
+    branch = op.block.owner.operation
+    if branch.name != "scf.if" or not behaviour.handles(branch.results):
+        return False
+    if any(is_inside(size, branch) for size in op.operands):
+        return False
+    op.move_before(branch)
     return True
 
 

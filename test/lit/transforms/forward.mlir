@@ -72,3 +72,18 @@ func.func @main(%x: f64, %dx: tensor<3xf64>, %n: index) -> (f64, tensor<3xf64>) 
       ret_activity = [#enzyme<activity enzyme_dup>], width = 3} : (f64, tensor<3xf64>, index) -> (f64, tensor<3xf64>)
   return %r#0, %r#1 : f64, tensor<3xf64>
 }
+
+// -----
+
+// Every float type has derivatives.
+// CHECK-LABEL: func.func private @fwddiffef
+//       CHECK:   math.cos %{{.*}} : f128
+func.func @f(%x: f128) -> f128 {
+  %y = math.sin %x : f128
+  return %y : f128
+}
+func.func @main(%x: f128) -> f128 {
+  %r = enzyme.fwddiff @f(%x, %x) {activity = [#enzyme<activity enzyme_dup>],
+      ret_activity = [#enzyme<activity enzyme_dupnoneed>]} : (f128, f128) -> f128
+  return %r : f128
+}

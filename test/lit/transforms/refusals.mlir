@@ -151,3 +151,15 @@ func.func @main(%x: tensor<2xf64>) {
   %r = enzyme.batch @f(%x) {batch_shape = array<i64: 2>} : (tensor<2xf64>) -> f64
   return
 }
+
+// -----
+
+func.func @f(%x: tuple<f64>) -> tuple<f64> {
+  return %x : tuple<f64>
+}
+func.func @main(%x: tuple<f64>) {
+  // expected-error @below {{a value of type tuple<f64> has no derivative}}
+  %r = enzyme.fwddiff @f(%x, %x) {activity = [#enzyme<activity enzyme_dup>],
+      ret_activity = [#enzyme<activity enzyme_dupnoneed>]} : (tuple<f64>, tuple<f64>) -> tuple<f64>
+  return
+}

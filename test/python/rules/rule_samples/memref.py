@@ -35,7 +35,9 @@ def allocation(name, free):
       {"memref.dealloc %m : memref<?xf64>" if free else ""}
       return %y : f64
     }}"""
-    return Sample(f"memref.{name} {'memref.dealloc' * free}", text, 0.9, 3, 2, 2)
+    tables = ("forward", "reverse", "batch", "shadow_allocation")
+    rules = [f"{table}:memref.{name}" for table in tables] + ["memref.dealloc"] * free
+    return Sample(" ".join(rules), text, 0.9, 3, 2, 2)
 
 
 def atomic(kind, rules):
@@ -61,6 +63,24 @@ SAMPLES = [
     ),
     allocation("alloc", free=True),
     allocation("alloca", free=False),
+    Sample(
+        "expansion:memref.alloca",
+        """(%m: memref<3xf64>, %x: f64, %i: index, %j: index) -> f64 {
+          %same = arith.cmpi eq, %i, %j : index
+          %chosen = scf.if %same -> memref<3xf64> {
+            %own = memref.alloca() : memref<3xf64>
+            %s = math.sin %x : f64
+            memref.store %s, %own[%i] : memref<3xf64>
+            scf.yield %own : memref<3xf64>
+          } else {
+            scf.yield %m : memref<3xf64>
+          }
+          %a = memref.load %chosen[%j] : memref<3xf64>
+          %y = arith.mulf %a, %x : f64
+          return %y : f64
+        }""",
+        *(ROW, 0.8, 1, 1),
+    ),
     atomic("addf", "forward:memref.atomic_rmw reverse:memref.atomic_rmw"),
     atomic("mulf", "expansion:memref.atomic_rmw"),
     Sample(
@@ -76,7 +96,7 @@ SAMPLES = [
         *(ROW, 0.8, 1),
     ),
     Sample(
-        "memref.alloca_scope expansion:memref.copy memref.realloc",
+        "memref.alloca_scope memref.copy memref.realloc",
         """(%m: memref<3xf64>, %n: index, %i: index) -> f64 {
           %y = memref.alloca_scope -> f64 {
             %small = memref.alloc() : memref<3xf64>
@@ -100,7 +120,7 @@ SAMPLES = [
         *(MATRIX, 1),
     ),
     Sample(
-        "expansion:memref.assume_alignment memref.distinct_objects",
+        "memref.assume_alignment memref.distinct_objects",
         """(%m: memref<3xf64>, %n: memref<3xf64>, %i: index) {
           %aligned = memref.assume_alignment %m, 8 : memref<3xf64>
           %from, %to = memref.distinct_objects %aligned, %n : memref<3xf64>, memref<3xf64>
@@ -156,6 +176,7 @@ SAMPLES = [
         """%v = memref.reinterpret_cast %m to offset: [1], sizes: [2], strides: [4]
              : memref<2x3xf64> to memref<2xf64, strided<[4], offset: 1>>""",
         *("memref<2xf64, strided<[4], offset: 1>>", "%i"),
+        width=1,
     ),
     view(
         "memref.memory_space_cast",
@@ -175,5 +196,6 @@ SAMPLES = [
           return %y : f64
         }""",
         *(0.9, 1, 1),
+        width=1,
     ),
 ]

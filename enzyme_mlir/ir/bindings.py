@@ -1,0 +1,37 @@
+"""Mends three faults of the MLIR bindings, for the whole process. Nothing else changes."""
+
+from __future__ import annotations
+
+import ctypes
+from contextlib import suppress
+
+from mlir import ir
+from mlir._mlir_libs._mlir import register_type_caster
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _address(op: ir.Operation) -> int:
+    return _capsule_pointer(op._CAPIPtr, b"mlir.ir.Operation._CAPIPtr") >> 4
+
+
+def _dense(attribute: ir.Attribute) -> ir.Attribute:
+    for kind in (ir.DenseFPElementsAttr, ir.DenseIntElementsAttr):
+        with suppress(ValueError):
+            return kind(attribute)
+    return ir.DenseElementsAttr(attribute)
+
+
+def mend() -> None:
+    # Ops compare by identity but hash their operands and attributes, so an op that is edited gets
+    # lost in any set or dict that holds it. Hash what is compared, as for values and blocks.
+    ir.Operation.__mro__[1].__hash__ = _address  # type: ignore[method-assign,assignment]
+    context = ir.Context(load_on_create_dialects=[])  # type: ignore[call-arg]
+    # These two are not known to be float types, and would pass for having no derivative.
+    for name in ("f80", "f128"):
+        register_type_caster(ir.Type.parse(name, context).typeid, replace=True)(ir.FloatType)
+    # Merely reading a dense attribute of complex numbers raises an exception.
+    dense = ir.Attribute.parse("dense<0> : tensor<i1>", context)
+    register_type_caster(dense.typeid, replace=True)(_dense)
