@@ -81,12 +81,14 @@ class WrongAnswer(Exception):
 
 
 def check(results: Any, expected: Sequence[Array]) -> float:
-    """Return the largest error, relative to the largest entry of its array, if it is tolerable."""
+    """Return the largest relative error of an array, in the 2-norm, if it is tolerable."""
     arrays = as_arrays(results)
     shapes, wanted = [x.shape for x in arrays], [x.shape for x in expected]
     if shapes != wanted:
         raise WrongAnswer(f"the results have the shapes {shapes}, not {wanted}")
-    errors = [np.abs(x - y).max() / np.abs(y).max() for x, y in zip(arrays, expected, strict=True)]
+    errors = [
+        np.linalg.norm(x - y) / np.linalg.norm(y) for x, y in zip(arrays, expected, strict=True)
+    ]
     for position, error in enumerate(errors):
         if not error <= TOLERANCE:
             raise WrongAnswer(f"result {position} has a relative error of {error:.1e}")

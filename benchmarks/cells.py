@@ -1,4 +1,4 @@
-"""Measuring each cell of the table in a process of its own, so that a crash costs only that cell."""
+"""Measuring each cell in a process of its own, so that a crash costs only that cell."""
 
 from __future__ import annotations
 

@@ -18,12 +18,13 @@ _EXAMPLE = (PROBLEMS.parents[1] / "examples" / "lorenz96.mlir").read_text
 _NEXT, _PREVIOUS, _SECOND = ((np.arange(STATES) + shift) % STATES for shift in (1, -1, -2))
 _REQUEST = """
 !shadow = memref<{width}x8xf64>
-func.func @wide(%x0: memref<8xf64>, %dx0: !shadow, %x: memref<8xf64>, %dx: !shadow, %steps: index) {{
+!state = memref<8xf64>
+func.func @wide(%x0: !state, %dx0: !shadow, %x: !state, %dx: !shadow, %steps: index) {{
   enzyme.{op} @lorenz96(%x0, %dx0, %x, %dx, %steps) {{
     activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_dup>,
                 #enzyme<activity enzyme_const>],
     ret_activity = [], width = {width}
-  }} : (memref<8xf64>, !shadow, memref<8xf64>, !shadow, index) -> ()
+  }} : (!state, !shadow, !state, !shadow, index) -> ()
   return
 }}
 """

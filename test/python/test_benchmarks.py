@@ -1,0 +1,100 @@
+"""The benchmark's programs give right answers, and its harness says so only when they do."""
+
+import math
+import shutil
+
+import numpy as np
+import pytest
+
+import enzyme_mlir
+from benchmarks import plan, report, straight_line
+from benchmarks.__main__ import main
+from benchmarks.case import WrongAnswer, as_arrays, check
+from benchmarks.cells import Cell, Job, measure
+from benchmarks.contenders import cpp, our_passes, ours
+from benchmarks.problems import CASES, EVERY_CASE
+from benchmarks.results import Results
+from benchmarks.targets import Ratio, Target
+
+# The two Lorenz-96 cases share a primal, and its wide variations differ only in their width.
+PRIMALS = [name for name in CASES if name != "lorenz96-reverse"]
+DERIVATIVES = [*CASES, "lorenz96-by-hand", "lorenz96-forward-3", "lorenz96-reverse-3"]
+
+
+@pytest.mark.parametrize(
+    ("name", "role"), [(x, "primal") for x in PRIMALS] + [(x, "derivative") for x in DERIVATIVES]
+)
+def test_mlir_agrees_with_numpy(name: str, role: str) -> None:
+    case = EVERY_CASE[name]
+    task, inputs = case.task(role), case.inputs(**case.sizes["tiny"])
+    results = task.call(enzyme_mlir.compile(ours.module_of(task))[task.entry], *inputs)
+    assert check(results, as_arrays(task.reference(*inputs))) < 1e-12
+
+
+@pytest.mark.skipif(not shutil.which(cpp.COMPILER), reason="there is no C++ compiler")
+@pytest.mark.parametrize("name", PRIMALS)
+def test_cpp_agrees_with_numpy(name: str) -> None:
+    job = Job(name, "tiny", "cpp", "primal")
+    expected = plan.expected(job)
+    assert expected is not None
+    (build,) = cpp.variants(job, [array.shape for array in expected]).values()
+    assert check(build()(), expected) < 1e-12
+
+
+def test_straight_line_request_is_expanded() -> None:
+    source = straight_line.source(straight_line.SIZES["tiny"])
+    our_passes.expand(source)
+    with pytest.raises(ValueError, match="not expanded"):
+        straight_line.require_expanded(source)
+
+
+@pytest.mark.parametrize("answer", [[1, math.nan], [1, math.inf], [0, 0], [1, 2 + 1e-8], [[1, 2]]])
+def test_check_refuses(answer: list[float]) -> None:
+    with pytest.raises(WrongAnswer):
+        check(np.array(answer), [np.array([1.0, 2.0])])
+
+
+def test_a_wrong_answer_costs_only_its_cell() -> None:
+    right, wrong = Job("llsq", "tiny", "ours", "primal"), Job("llsq", "tiny", "ours")
+    answers = {right: plan.expected(right), wrong: (np.ones(11),)}
+    cells = dict(measure([wrong, right], answers.get, rounds=1, timeout=120))
+    assert "relative error" in cells[wrong].failure and math.isnan(cells[wrong].seconds)
+    assert not cells[right].failure and cells[right].seconds > 0
+
+
+def test_a_cell_times_out() -> None:
+    cells = dict(measure([Job("llsq", "tiny", "ours")], plan.expected, rounds=1, timeout=0.001))
+    assert [cell.failure for cell in cells.values()] == ["timed out after 0.001 s"]
+
+
+FAST, SLOW, FAILED = Cell(seconds=1.0), Cell(seconds=4.0), Cell(failure="crashed")
+
+
+@pytest.mark.parametrize(
+    ("pairs", "is_mean", "verdict"),
+    [
+        ([(SLOW, FAST), (FAST, FAST)], False, "missed"),
+        ([(SLOW, FAST), (FAST, FAST)], True, "met"),
+        ([(SLOW, FAST), (FAILED, FAST)], False, "met"),
+        ([(SLOW, FAST), (SLOW, FAILED)], True, "missed"),
+        ([(Cell(), FAST)], False, "not measured"),
+    ],
+)
+def test_verdicts(pairs: list[tuple[Cell, Cell]], is_mean: bool, verdict: str) -> None:
+    ratios = {str(i): Ratio(peer, own) for i, (peer, own) in enumerate(pairs)}
+    assert Target("", ratios, 1.5, is_floor=True, is_mean=is_mean).verdict == verdict
+
+
+def test_report_shows_losses_and_failures_after_json() -> None:
+    cells = {"ours": SLOW, "xla": FAST, "enzyme_llvm": FAILED}
+    group = {Job("det", "small", contender): cell for contender, cell in cells.items()}
+    results = Results.from_json(Results({"cores": "2"}, {"det small": group}).to_json())
+    text = report.render(results, markdown=True)
+    assert "| det | order=8 | 4.00 s | 0.25 | failed |" in text
+    assert "| missed | JAX / ours, each | ≥ 0.8 | 0.25 |" in text
+    assert "| det small | Enzyme LLVM, derivative | crashed |" in text
+
+
+def test_print_gives_the_requests(capsys: pytest.CaptureFixture[str]) -> None:
+    assert main(["--print", "kmeans"]) == 0
+    assert "enzyme.fwddiff @gradient" in capsys.readouterr().out
