@@ -150,10 +150,9 @@ def _batch_allocation(b: Batch, op: ir.Operation) -> None:
     b.replace(op, [buffers.cast(view, b.batched_type(type_))])
 
 
-@registry.batch("memref.dealloc", "memref.copy")
-def _batch_whole_buffers(b: Batch, op: ir.Operation) -> None:
-    if not all(map(b.has_lanes, op.operands)):
-        b.lane_by_lane(op)
+@registry.batch("memref.dealloc")
+def _batch_dealloc(b: Batch, op: ir.Operation) -> None:
+    """The lanes of a buffer are one allocation."""
 
 
 @registry.batch("linalg.fill")

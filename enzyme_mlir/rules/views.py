@@ -14,7 +14,7 @@ from enzyme_mlir.transforms.batch import Batch
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse import Reverse
 
-_VIEWS = [*sorted(behaviour.VIEWS - {"arith.select"}), "ub.poison"]
+_VIEWS = [*sorted(behaviour.VIEWS - {"arith.select", "memref.assume_alignment"}), "ub.poison"]
 
 
 @registry.forward(*_VIEWS)
@@ -42,7 +42,7 @@ def _is_container(op: ir.Operation) -> bool:
     return types.holds_handles(op.operands[0].type)
 
 
-@registry.batch("memref.cast", "tensor.cast")
+@registry.batch("memref.cast", "memref.memory_space_cast", "tensor.cast")
 def _batch_cast(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)
 
@@ -53,11 +53,6 @@ def _batch_dim(b: Batch, op: ir.Operation) -> None:
         b.lane_by_lane(op)
     elif not _is_container(op):
         op.operands[1] = build.arith("addi", op.operands[1], 1)
-
-
-@registry.batch("memref.rank", "tensor.rank")
-def _batch_rank(b: Batch, op: ir.Operation) -> None:
-    b.replace(op, [build.index(len(types.shape(b.single_type(op.operands[0]))))])
 
 
 @registry.batch("memref.subview")

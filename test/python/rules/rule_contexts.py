@@ -1,5 +1,7 @@
 """Builds one function that runs several samples, each in a callee and then in a loop."""
 
+import copy
+
 from mlir import ir
 
 import enzyme_mlir
@@ -30,7 +32,7 @@ def packed(samples):
                 own = parameters[len(args) - 1 :][: len(sample.args)]
                 results += _in_contexts(function, own, trips)
                 const += [len(args) + position for position in sample.const]
-                args += sample.args
+                args += map(copy.copy, sample.args)
             build.op("func.return", results)
     return module, args, const
 

@@ -49,7 +49,8 @@ def derivative(op, argument, result):
 
 
 REQUESTS = {
-    "batch": f"enzyme.batch @f(%n, %wide) {{batch_shape = array<i64: 5>}} : (index, {WIDE}) -> {WIDE}",
+    "batch": f"""enzyme.batch @f(%n, %wide) {{batch_shape = array<i64: 5>}}
+      : (index, {WIDE}) -> {WIDE}""",
     "forward": derivative("fwddiff", "dup", "dupnoneed"),
     "reverse": derivative("autodiff", "active", "activenoneed"),
 }

@@ -36,7 +36,16 @@ class Case:
             np.testing.assert_allclose(
                 got, wanted, rtol=0, atol=1e-10, err_msg="the primal is wrong"
             )
-        enzyme_mlir.check_derivatives(self.text, "f", *self.args, **self.options)
+        try:
+            enzyme_mlir.check_derivatives(self.text, "f", *self.args, **self.options)
+        except enzyme_mlir.Error as error:
+            # The one refusal that is due: a derivative may pass through const buffers that overlap.
+            held = [id(self.args[position]) for position in self.options["const"]]
+            if len(set(held)) == len(held) or "both must be enzyme_dup" not in error.message:
+                raise
+            enzyme_mlir.check_derivatives(
+                self.text, "f", *self.args, **self.options | {"const": []}
+            )
 
 
 def generate(seed, size=SIZE):

@@ -41,13 +41,13 @@ def one_op(name, type_, *args, result=None, **options):
 
 
 def variants(dialect, points):
-    """Return each op on f64, and at first order on the other floats and on dynamic tensors."""
+    """Return each op on f64, and at first order on the other floats and on tensors."""
     samples = []
     for op, point in points.items():
         name, rows = f"{dialect}.{op}", [[x, 0.95 * x, 1.05 * x] for x in point]
         samples.append(one_op(name, "f64", *point))
         samples += [one_op(name, type_, *point, order=1) for type_ in ("f32", "f16", "bf16")]
-        samples.append(one_op(name, "tensor<?xf64>", *rows, order=1))
+        samples.append(one_op(name, "tensor<3xf64>", *rows, order=1))
     return samples
 
 

@@ -44,4 +44,14 @@ SAMPLES = [
         }""",
         3.2,
     ),
+    Sample(
+        "tensor.bitcast",
+        """(%x: tensor<2xf64>) -> tensor<2xf32> {
+          %whole = arith.fptosi %x : tensor<2xf64> to tensor<2xi32>
+          %bits = tensor.bitcast %whole : tensor<2xi32> to tensor<2xf32>
+          return %bits : tensor<2xf32>
+        }""",
+        [3.2, 1.5],
+        order=1,
+    ),
 ]

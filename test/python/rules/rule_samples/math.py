@@ -1,4 +1,4 @@
-from rule_samples import Sample, variants
+from rule_samples import Sample, one_op, variants
 
 POINTS = {
     **dict.fromkeys("acos asin atan atanh cos cosh erf erfc exp exp2 expm1".split(), (-0.4,)),
@@ -12,6 +12,7 @@ POINTS = {
 
 SAMPLES = [
     *variants("math", POINTS),
+    one_op("math.powf", "tensor<?xf32>", [1.4, 0.6], [-0.7, 1.2], order=1),
     Sample(
         "math.clampf",
         """(%x: f64, %low: f64, %high: f64) -> (f64, f64, f64) {
@@ -31,7 +32,7 @@ SAMPLES = [
         *(-1.3, -3),
     ),
     Sample(
-        "math.sincos",
+        "expansion:math.sincos",
         """(%x: f64) -> (f64, f64) {
           %s, %c = math.sincos %x : f64
           return %s, %c : f64, f64

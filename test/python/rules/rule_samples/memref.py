@@ -168,7 +168,8 @@ SAMPLES = [
            %sizes = memref.alloca() : memref<2xindex>
            memref.store %c3, %sizes[%c0] : memref<2xindex>
            memref.store %c2, %sizes[%c1] : memref<2xindex>
-           %v = memref.reshape %m(%sizes) : (memref<2x3xf64>, memref<2xindex>) -> memref<?x?xf64>""",
+           %v = memref.reshape %m(%sizes)
+             : (memref<2x3xf64>, memref<2xindex>) -> memref<?x?xf64>""",
         *("memref<?x?xf64>", "%i, %c0"),
     ),
     view(
