@@ -20,7 +20,9 @@ from benchmarks.contenders.xla import jitted, on_device
 from benchmarks.problems import EVERY_CASE
 
 _C_TYPES = {np.dtype(np.float64): "double", np.dtype(np.int64): "long"}
-_FLAGS = ("-O3", "-vectorize-loops", "-vectorize-slp", "-ffp-contract=fast", "-DWITH_ENZYME")
+# These go to Clang's front end, where -O3 does not imply them. Without unrolling, the reverse
+# derivative of Lorenz-96 crashes.
+_FLAGS = ("-O3", "-funroll-loops", "-vectorize-loops", "-vectorize-slp", "-ffp-contract=fast")
 
 
 def _host_cpu() -> str:
@@ -52,7 +54,7 @@ def variants(job: Job, shapes: Shapes) -> Variants:
     loops = (PROBLEMS / f"{case.problem}.cpp").read_text()
     source = loops + _adapter(case.task(job.role).entry, len(shapes), arrays, size)
     results = [jax.core.ShapedArray(shape, np.float64) for shape in shapes]
-    flags = (*_FLAGS, "-target-cpu", _host_cpu(), "-I", str(PROBLEMS))
+    flags = (*_FLAGS, "-DWITH_ENZYME", "-target-cpu", _host_cpu(), "-I", str(PROBLEMS))
     jitted(jax.numpy.sin, on_device((np.zeros(()),)))()
 
     def build(*macros: str) -> Run:
