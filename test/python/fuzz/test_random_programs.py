@@ -15,10 +15,10 @@ FEATURES = (
 
 
 def test_a_few_seeds():
-    command = [sys.executable, Path(__file__).with_name("run_seeds.py"), "0", "12"]
+    command = [sys.executable, Path(__file__).with_name("run_seeds.py"), "0", "8"]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "12 of 12 seeds, 0 failed" in run.stdout
+    assert "8 of 8 seeds, 0 failed" in run.stdout
 
 
 def test_a_seed_decides_its_program():

@@ -13,6 +13,7 @@ import enzyme_mlir
 import enzyme_mlir.rules
 from enzyme_mlir.analysis.behaviour import VIEWS, handles
 from enzyme_mlir.errors import position_of
+from enzyme_mlir.ir import hlo
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch import Batch
 from enzyme_mlir.transforms.driver import Differentiator
@@ -26,6 +27,11 @@ PACK = 10
 def key_for(table, op):
     """Return the entry of a table that serves an op, if any does."""
     return next((key for key in (op, f"{op.split('.')[0]}.*") if key in TABLES[table]), None)
+
+
+def is_for_stablehlo(key, rule):
+    """Those rules need XLA to run, and `stablehlo/test_hlo_rules.py` walks them in the same way."""
+    return key.startswith(hlo.PREFIXES) or "stablehlo" in getattr(rule, "__module__", "")
 
 
 def claims(sample):
@@ -97,7 +103,8 @@ def check(pack):
 def test_every_rule_has_a_sample(table):
     everything = {claim for samples in SAMPLES.values() for x in samples for claim in claims(x)}
     covered = {key_for(table, op) for claimed, op in everything if claimed == table}
-    missing = " ".join(sorted(TABLES[table].keys() - covered))
+    ours = {key for key, rule in TABLES[table].items() if not is_for_stablehlo(key, rule)}
+    missing = " ".join(sorted(ours - covered))
     assert not missing, f"no sample in rule_samples for the {table} rules of: {missing}"
 
 
