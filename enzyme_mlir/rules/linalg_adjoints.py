@@ -14,7 +14,7 @@ from mlir import ir
 from enzyme_mlir.ir import build, generic, linalg, rewrite, types, walk
 from enzyme_mlir.ir.generic import Generic, Operand
 from enzyme_mlir.rules.linalg import costly_results, name_cells
-from enzyme_mlir.rules.linalg_expansions import EXTREMES, to_loops
+from enzyme_mlir.rules.linalg_expansions import EXTREMES, as_loops
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import zero_like
 from enzyme_mlir.transforms.reverse import Reverse
@@ -83,7 +83,7 @@ def _prepare(op: ir.Operation) -> None:
     )
     branches = any(len(inner.regions) for inner in walk.ops(primal.body))
     if real and (gathers or branches or not all(map(_Reductions(primal).is_simple, real))):
-        to_loops(primal)
+        rewrite.replace(op, as_loops(primal))
 
 
 class _Target(NamedTuple):

@@ -32,7 +32,7 @@ def _contents(shaped: ir.Value) -> ir.Value:
 def _generic(_: Symbols, op: ir.Operation) -> bool:
     old = Generic(op)
     if not old.outputs or _needs_loops(old):
-        to_loops(old)
+        rewrite.replace(op, as_loops(old))
         return True
     if all(_is_filled(old, position) for position in range(len(old.outputs))):
         _fill(old)
@@ -94,7 +94,7 @@ def _passed_scalars(old: Generic) -> rewrite.ValueMap:
 
 def _fill(old: Generic) -> None:
     if not len(old.op.results):
-        to_loops(old)
+        rewrite.replace(old.op, as_loops(old))
         return
     scalars = _passed_scalars(old)
     pairs = zip(old.yields, old.outputs, strict=True)
@@ -131,8 +131,8 @@ def _deliver(results: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> list[i
     return kept
 
 
-def to_loops(old: Generic) -> None:
-    """Replace a generic by the loops that define it."""
+def as_loops(old: Generic) -> list[ir.Value]:
+    """Build the loops that define a generic, which is used up. Return its results."""
     extents, reductions = [old.extent(loop) for loop in range(old.rank)], old.reductions
     first = len(old.inputs)
     carried = [
@@ -167,7 +167,7 @@ def to_loops(old: Generic) -> None:
             loop.attributes[PARALLEL_MARK] = ir.UnitAttr.get()
         return list(loop.results)
 
-    rewrite.replace(old.op, nest([], [old.operands[position].value for position in carried]))
+    return nest([], [old.operands[position].value for position in carried])
 
 
 def _fetch(source: ir.Value, indices: list[ir.Value]) -> ir.Value:

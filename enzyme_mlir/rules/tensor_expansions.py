@@ -133,8 +133,14 @@ def _indexed_place(
     return place
 
 
-@registry.expansion("tensor.gather")
-def _gather(_: Symbols, op: ir.Operation) -> bool:
+@registry.expansion("tensor.gather", "tensor.scatter")
+def _indexed(_: Symbols, op: ir.Operation) -> bool:
+    rewrite.replace(op, [gathered(op) if op.name == "tensor.gather" else scattered(op)])
+    return True
+
+
+def gathered(op: ir.Operation) -> ir.Value:
+    """Build the result of a `tensor.gather`."""
     source, indices = op.operands
     axes, type_ = walk.integers(op, "gather_dims"), op.result.type
     entries, sizes = build.dims(indices)[:-1], build.dims(source)
@@ -145,17 +151,15 @@ def _gather(_: Symbols, op: ir.Operation) -> bool:
     def cell(at: list[ir.Value]) -> ir.Value:
         return extract(source, _indexed_place(indices, axes, source, at))
 
-    rewrite.replace(op, [tabulate(entries + sizes, type_, cell)])
-    return True
+    return tabulate(entries + sizes, type_, cell)
 
 
-@registry.expansion("tensor.scatter")
-def _scatter(_: Symbols, op: ir.Operation) -> bool:
+def scattered(op: ir.Operation) -> ir.Value:
+    """Build the result of a `tensor.scatter`."""
     source, target, indices = op.operands
     axes = walk.integers(op, "scatter_dims")
 
     def body(at: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
         return [insert(extract(source, at), carries[0], _indexed_place(indices, axes, target, at))]
 
-    rewrite.replace(op, parallel_nest([(0, x, 1) for x in build.dims(source)], [target], body))
-    return True
+    return parallel_nest([(0, extent, 1) for extent in build.dims(source)], [target], body)[0]

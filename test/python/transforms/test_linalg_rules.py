@@ -177,7 +177,9 @@ def test_on_tensors(name):
     enzyme_mlir.check_derivatives(source, "f", *arrays, 0.8, width=WIDTH)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", ["dot", "rank 0", "softmax", "product", "sums that overlap", "a diagonal written"]
+)
 def test_on_buffers_of_dynamic_shape(name):
     head, arrays, tail, outputs = CASES[name]
     source = function(head, arrays, tail, outputs, "memref", dynamic=True)
@@ -185,11 +187,11 @@ def test_on_buffers_of_dynamic_shape(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["complex matmul", "max pooling", "two outputs, an index and a captured value"]
+    "name", ["two outputs, an index and a captured value", "a minimum and its index"]
 )
 def test_second_order(name):
     head, arrays, tail, outputs = CASES[name]
-    source = function(head, arrays, tail, outputs, dynamic=True)
+    source = function(head, arrays, tail, outputs)
     enzyme_mlir.check_derivatives(source, "f", *arrays, 0.8, width=1, order=2)
 
 

@@ -1,0 +1,50 @@
+import numpy as np
+
+from rule_samples import Sample
+
+ROW = np.array([0.9, -1.1, 0.7])
+MATRIX = np.array([[0.9, -1.1, 0.7], [0.5, 1.05, -0.8]])
+PAIR = np.array([0.6, 1.2])
+RULES = "forward:linalg.generic reverse:linalg.generic batch:linalg.generic"
+
+
+def reduction(rules, combiner):
+    text = f"""(%m: tensor<?x3xf64>, %init: tensor<?xf64>) -> tensor<?xf64> {{
+      %r = linalg.reduce {{ arith.{combiner} }}
+        ins(%m : tensor<?x3xf64>) outs(%init : tensor<?xf64>) dimensions = [1]
+      %y = arith.mulf %r, %r : tensor<?xf64>
+      return %y : tensor<?xf64>
+    }}"""
+    return Sample(rules, text, MATRIX, PAIR)
+
+
+SAMPLES = [
+    Sample(
+        "linalg.generic",
+        """(%m: memref<2x3xf64>, %v: memref<3xf64>, %out: memref<2xf64>) {
+          linalg.matvec ins(%m, %v : memref<2x3xf64>, memref<3xf64>) outs(%out : memref<2xf64>)
+          return
+        }""",
+        *(MATRIX, ROW, PAIR),
+    ),
+    Sample(
+        RULES,
+        """(%v: tensor<?xf64>, %w: tensor<?xf64>, %out: tensor<?xf64>) -> tensor<?xf64> {
+          %y = linalg.conv_1d ins(%v, %w : tensor<?xf64>, tensor<?xf64>)
+            outs(%out : tensor<?xf64>) -> tensor<?xf64>
+          return %y : tensor<?xf64>
+        }""",
+        *(ROW, PAIR, -PAIR),
+    ),
+    reduction(RULES, "maximumf"),
+    reduction("before_reverse:linalg.generic", "mulf"),
+    Sample(
+        "linalg.softmax",
+        """(%m: tensor<2x3xf64>) -> tensor<2x3xf64> {
+          %y = linalg.softmax dimension(1) ins(%m : tensor<2x3xf64>)
+            outs(%m : tensor<2x3xf64>) -> tensor<2x3xf64>
+          return %y : tensor<2x3xf64>
+        }""",
+        MATRIX,
+    ),
+]
