@@ -83,7 +83,7 @@ def name_cells(cells: Sequence[ir.Value], *groups: Sequence[int]) -> list[dict[i
 def _under_lanes(operand: Operand, has_lanes: bool) -> Operand:
     """Return `operand` for loops that have a new first one, over the lanes."""
     count = operand.map.n_dims
-    indices = [ir.AffineExpr.get_dim(0)] * has_lanes
+    indices: list[ir.AffineExpr] = [ir.AffineExpr.get_dim(0)] * has_lanes
     indices += [index.shift_dims(count, 1) for index in operand.map.results]
     return Operand(operand.value, ir.AffineMap.get(count + 1, 0, indices))
 

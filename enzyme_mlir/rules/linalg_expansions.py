@@ -177,7 +177,7 @@ def _fetch(source: ir.Value, indices: list[ir.Value]) -> ir.Value:
     return build.value(name, [source, *indices], types.cell(source.type))
 
 
-_OPERATORS = {
+_OPERATORS: dict[type, str] = {
     ir.AffineAddExpr: "addi",
     ir.AffineMulExpr: "muli",
     ir.AffineFloorDivExpr: "floordivsi",

@@ -90,7 +90,7 @@ def _pad(_: Symbols, op: ir.Operation) -> bool:
     if any(map(walk.is_used, body.arguments)) or not behaviour.is_pure(op):
         padded = tabulate(extents, type_, cell)
     else:
-        filled = build.splat(rewrite.move_block(body, list(body.arguments))[0], extents)
+        filled = build.splat(rewrite.clone_block(body, list(body.arguments))[0], extents)
         part = buffers.Slice(low, sizes, [1] * len(sizes))
         padded = part.apply("tensor.insert_slice", [source, filled], type_)
     rewrite.replace(op, [padded])

@@ -98,12 +98,12 @@ def test_a_gather_adds_the_seeds_of_a_repeated_index():
 
 def test_a_scatter_takes_the_seeds_of_what_it_overwrites():
     source = """
-    func.func @f(%new: tensor<2xf64>, %m: tensor<2x3xf64>, %at: tensor<2x2xi32>) -> tensor<2x3xf64> {
+    func.func @f(%new: tensor<2xf64>, %m: tensor<2x3xf64>, %at: tensor<2x2xi8>) -> tensor<2x3xf64> {
       %y = tensor.scatter %new into %m[%at] scatter_dims([0, 1]) unique
-        : (tensor<2xf64>, tensor<2x3xf64>, tensor<2x2xi32>) -> tensor<2x3xf64>
+        : (tensor<2xf64>, tensor<2x3xf64>, tensor<2x2xi8>) -> tensor<2x3xf64>
       return %y : tensor<2x3xf64>
     }"""
-    at, seed = np.array([[1, 2], [0, 1]], np.int32), np.arange(1.0, 7).reshape(2, 3)
+    at, seed = np.array([[1, 2], [0, 1]], np.int8), np.arange(1.0, 7).reshape(2, 3)
     found = reverse(source, "active active const", "active")(np.array([8.0, 9]), 0 * seed, at, seed)
     assert [x.tolist() for x in found] == [[[0, 9, 0], [0, 0, 8]], [6, 2], [[1, 0, 3], [4, 5, 0]]]
 
