@@ -45,6 +45,10 @@ class Error(Exception):
         return f"{prefix}error: {self.message}"
 
 
+class UnknownFunction(Error, KeyError):
+    """A program has no public function of some name."""
+
+
 def error_at(op: ir.Operation, message: str) -> Error:
     """Return an error located at `op`."""
     return Error(message, position_of(op.location))

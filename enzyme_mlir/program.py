@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, overload
 
 from mlir import ir
 
@@ -14,23 +14,21 @@ from enzyme_mlir.backends.cpu import emit
 from enzyme_mlir.backends.cpu.jit import Jit, copy_of
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.verifier import enzyme_ops
-from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.errors import Error, UnknownFunction, error_at
+from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.transforms.lower import LOWERED
 
 if TYPE_CHECKING:
+    from enzyme_mlir import launcher
     from enzyme_mlir.backends.xla import Xla
 
 Source = str | bytes | os.PathLike[str] | ir.Module | ir.Operation | ir.OpView
 
-TARGETS = ("cpu", "xla")
+TARGETS = ("cpu", "cuda", "xla")
 FORMS = ("mlir", *emit.FORMS)
-
-
-class UnknownFunction(Error, KeyError):
-    """A program has no public function of some name."""
 
 
 class Program(Mapping[str, Function]):
@@ -85,21 +83,30 @@ class Program(Mapping[str, Function]):
             return translate(self._module, form).decode()
 
 
-def compile(source: Source, target: str = "cpu") -> Program:
+@overload
+def compile(source: Source, target: Literal["cpu", "xla"] = "cpu") -> Program: ...
+@overload
+def compile(source: Source, target: Literal["cuda"]) -> launcher.Program: ...
+@overload
+def compile(source: Source, target: str) -> Program | launcher.Program: ...
+def compile(source: Source, target: str = "cpu") -> Program | launcher.Program:
     """Expand the requests in MLIR text, bytecode, a file or a module, and compile it.
 
     A module that is given is not changed. Anything wrong with the program raises `Error` here.
     """
     if target not in TARGETS:
         raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
-    return Program(load(source), target)
+    return for_target(load(source), target)
 
 
-def read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise Error(f"cannot read '{path}': {error.strerror}") from None
+def for_target(module: ir.Module, target: str) -> Program | launcher.Program:
+    """Compile a module from `load` for one of `TARGETS`."""
+    if target != "cuda":
+        return Program(module, target)
+    from enzyme_mlir import launcher
+    from enzyme_mlir.backends.cuda import compile_module
+
+    return launcher.Program(compile_module(module.operation).plan())
 
 
 def load(source: Source) -> ir.Module:
@@ -107,7 +114,7 @@ def load(source: Source) -> ir.Module:
     load_installed_plugins()
     filename = "<string>"
     if isinstance(source, os.PathLike):
-        filename, source = os.fspath(source), read(Path(source))
+        filename, source = os.fspath(source), read_file(Path(source))
     elif isinstance(source, (ir.Module, ir.Operation, ir.OpView)):
         source = io.to_text(source, generic=True, debug_info=True)
     elif not isinstance(source, (str, bytes)):

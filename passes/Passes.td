@@ -151,6 +151,14 @@ def LowerToLLVM : ModulePass<"enzyme-lower-to-llvm", "lower.to_llvm"> {
   let description = "This is the CPU back end's lowering, which keeps lanes in SIMD vectors.";
 }
 
+def LowerToNVVM : ModulePass<"enzyme-lower-to-nvvm", "lower.to_nvvm"> {
+  let summary = "Expand every request and lower to GPU kernels in the NVVM dialect";
+  let description = [{
+    This is the CUDA back end's lowering. It leaves one `gpu.module`, and describes the launches of
+    each public function as JSON in the module's attribute `enzyme.launch_plan`.
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Reports
 //===----------------------------------------------------------------------===//

@@ -1,13 +1,11 @@
-"""What the commands share: how they report errors and write files."""
+"""What the commands share: how they report errors."""
 
 from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import NoReturn
 
 from enzyme_mlir.errors import Error, Position
@@ -32,25 +30,6 @@ def excerpt(source: str, position: Position) -> str:
         return ""
     line = lines[position.line - 1].rstrip("\r")
     return f"{line.expandtabs()}\n{' ' * len(line[: position.column - 1].expandtabs())}^\n"
-
-
-def write_file(path: Path, data: bytes) -> None:
-    """Write `path` whole or not at all. A device or pipe is written in place."""
-    try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)
-            return
-        target = path.resolve()
-        scratch = target.with_name(f".enzyme-{os.getpid()}.tmp")
-        try:
-            scratch.write_bytes(data)
-            if target.exists():
-                shutil.copymode(target, scratch)
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write '{path}': {error.strerror}") from None
 
 
 def run_command(name: str, command: Callable[[], int]) -> int:

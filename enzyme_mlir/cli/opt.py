@@ -11,12 +11,13 @@ from pathlib import Path
 from mlir import ir
 
 from enzyme_mlir import __version__, plugins
-from enzyme_mlir.cli.console import excerpt, printable, run_command, write_file
+from enzyme_mlir.cli.console import excerpt, printable, run_command
 from enzyme_mlir.cli.expectations import mismatches
 from enzyme_mlir.cli.opt_flags import SPLIT_MARKER, Flags, help_text, parse_flags
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.diagnostics import Diagnostic, diagnostics_of, flatten
 from enzyme_mlir.errors import Error
+from enzyme_mlir.files import write_file
 from enzyme_mlir.passes.pipeline import Step, prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from enzyme_mlir import __version__
-from enzyme_mlir.cli.console import ArgumentParser, excerpt, run_command, write_file
+from enzyme_mlir.cli.console import ArgumentParser, excerpt, run_command
 from enzyme_mlir.errors import Error
+from enzyme_mlir.files import read_file, write_file
 
 if TYPE_CHECKING:
     from mlir import ir
@@ -25,8 +26,10 @@ examples:
   enzyme-run square.mlir --entry dsquare 3.0 '[1, 10]'
   enzyme-run heat.mlir --entry step u.npy zeros -o after.npz
   enzyme-run square.mlir --emit asm
+  enzyme-run ensemble.mlir --target cuda --emit ptx -o ensemble.ptx
 """
 _NUMBER = re.compile(r"-(\d|\.\d|inf|nan)")
+_CUDA_FORMS = ("ptx", "program")
 _WORDS = {"inf": float("inf"), "nan": float("nan"), "true": True, "false": False}
 
 
@@ -48,12 +51,15 @@ def _parser() -> ArgumentParser:
         "--entry", metavar="NAME", help="the function to call (default: the only one, or main)"
     )
     parser.add_argument(
-        "--target", choices=("cpu", "xla"), default="cpu", help="what compiles and runs the code"
+        "--target",
+        choices=("cpu", "cuda", "xla"),
+        default="cpu",
+        help="what compiles and runs the code",
     )
     parser.add_argument(
         "--emit",
-        choices=("mlir", "llvm", "asm", "object"),
-        help="call nothing, and write the module in this form",
+        choices=("mlir", "llvm", "asm", "object", *_CUDA_FORMS),
+        help="call nothing, and write the module in this form; ptx and program are for CUDA",
     )
     parser.add_argument(
         "-o",
@@ -148,9 +154,9 @@ def _laid_out(array: Any, slot: Slot) -> Any:
 
 def _call(module: ir.Module, entry: str | None, texts: Sequence[str], target: str) -> dict[str, Any]:
     """Return the results of the call, and then the buffers that it may have written, by name."""
-    from enzyme_mlir.program import Program
+    from enzyme_mlir.program import for_target
 
-    program = Program(module, target)
+    program = for_target(module, target)
     function = program[entry or (next(iter(program)) if len(program) == 1 else "main")]
     signature = function.signature
     given: list[Any] = list(texts)
@@ -162,6 +168,18 @@ def _call(module: ir.Module, entry: str | None, texts: Sequence[str], target: st
     results = [returned] if len(signature.results) == 1 else returned or []
     values = {f"result{position}": result for position, result in enumerate(results)}
     return values | {f"arg{position}": given[position] for position in sorted(function.written)}
+
+
+def _emitted(module: ir.Module, form: str) -> bytes:
+    from enzyme_mlir.program import translate
+
+    if form not in _CUDA_FORMS:
+        return translate(module, form)
+    from enzyme_mlir.backends.cuda import compile_module
+    from enzyme_mlir.launcher.archive import to_bytes
+
+    plan = compile_module(module.operation).plan()
+    return plan.ptx.encode() if form == "ptx" else to_bytes(plan)
 
 
 def _save(path: Path, values: dict[str, Any]) -> None:
@@ -194,23 +212,25 @@ def _run(argv: Sequence[str]) -> int:
     texts = [text.strip() for text in options.arguments]
     if options.emit and texts:
         raise Error("--emit calls nothing, so it takes no arguments")
-    if options.emit == "object" and options.output is None:
-        raise Error("--emit object needs -o")
+    if options.emit in ("object", "program") and options.output is None:
+        raise Error(f"--emit {options.emit} needs -o")
+    if options.emit and (options.emit in _CUDA_FORMS) != (options.target == "cuda"):
+        raise Error("--emit ptx and --emit program go with --target cuda, and no other form does")
     if not options.emit and options.output and options.output.suffix not in (".npy", ".npz"):
         raise Error(f"cannot save results to '{options.output}': name a .npy or .npz file")
 
-    from enzyme_mlir import plugins, program
+    from enzyme_mlir import plugins
     from enzyme_mlir.dialect.io import parse
 
     plugins.load_all(options.plugin, options.rules)
     filename = "<stdin>" if options.file == "-" else options.file
-    source = sys.stdin.buffer.read() if options.file == "-" else program.read(Path(filename))
+    source = sys.stdin.buffer.read() if options.file == "-" else read_file(Path(filename))
     try:
         module = parse(source, filename, allow_unregistered=True)
         if options.emit and options.output:
-            write_file(options.output, program.translate(module, options.emit))
+            write_file(options.output, _emitted(module, options.emit))
         elif options.emit:
-            sys.stdout.buffer.write(program.translate(module, options.emit))
+            sys.stdout.buffer.write(_emitted(module, options.emit))
         elif options.output:
             _save(options.output, _call(module, options.entry, texts, options.target))
         else:

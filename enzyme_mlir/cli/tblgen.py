@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from enzyme_mlir import __version__
-from enzyme_mlir.cli.console import ArgumentParser, run_command, write_file
+from enzyme_mlir.cli.console import ArgumentParser, run_command
 from enzyme_mlir.errors import Error
+from enzyme_mlir.files import write_file
 from enzyme_mlir.generator.outputs import generate
 
 

@@ -255,6 +255,12 @@ PASSES = (
         needs_module=True,
     ),
     Pass(
+        flag="enzyme-lower-to-nvvm",
+        summary="Expand every request and lower to GPU kernels in the NVVM dialect",
+        shell="lower.to_nvvm",
+        needs_module=True,
+    ),
+    Pass(
         flag="print-activity-analysis",
         summary="Print whether each tagged value is active",
         shell="report.print_activity",

@@ -30,3 +30,9 @@ def to_llvm(module: ir.Operation) -> None:
 
     expand_all_requests(module)
     lower_to_llvm(module)
+
+
+def to_nvvm(module: ir.Operation) -> None:
+    from enzyme_mlir.backends.cuda import lower_to_nvvm
+
+    lower_to_nvvm(module)

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.joins import PARALLEL_MARK, STRUCTURED, Join, Range, joins
+from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Join, Range, joins
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch import Batch
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.loops import TRIP_COUNT
-from enzyme_mlir.transforms.parallel import adjoint_mark
+from enzyme_mlir.transforms.parallel import adjoint_mark, is_independent, unproved_mark
 from enzyme_mlir.transforms.reverse import Reverse
 
 
@@ -75,7 +75,9 @@ def _for_reverse(r: Reverse, op: ir.Operation) -> None:
 
     loop = build.for_loop(0, count, _take(r, outer + _targets(carried, 1)), body)
     if PARALLEL_MARK in op.attributes:
-        loop.attributes[PARALLEL_MARK] = adjoint_mark()
+        loop.attributes[PARALLEL_MARK] = adjoint_mark() if is_independent(op) else unproved_mark()
+    if BLOCKS_MARK in op.attributes:
+        loop.attributes[BLOCKS_MARK] = ir.UnitAttr.get()
     r.add_all(outer + _sources(carried, 0), list(loop.results))
 
 

@@ -75,7 +75,7 @@ def expand_requests(
 
     A request inside a function that is differentiated or batched is expanded for that purpose,
     whatever its name. `postprocess` gets each function that a request was replaced by a call of.
-    `for_grid` makes each outermost batch a loop, and leaves parallel loops as marked `scf.for`s.
+    `for_grid` makes a loop of each batch outside a derivative, and keeps parallel loops marked.
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
     with module.context, module.location, mlir_errors():
@@ -113,12 +113,13 @@ def add_halves(
 
 
 class _Expander:
-    def __init__(self, workspace: Workspace, for_grid: bool = False) -> None:
+    def __init__(self, workspace: Workspace, for_grid: bool) -> None:
         self.workspace = workspace
         self.for_grid = for_grid
         self.normalizer = Normalizer(workspace, self.expand_nested)
         self.made: dict[tuple[_Request, frozenset[int]], ir.Operation] = {}
         self.in_progress: list[str] = []
+        self.derivatives_in_progress = 0
         workspace.rules = CustomRules(workspace, lambda f, x: self.normalizer.normalize(f, (), x))
 
     def expand(self, ops: list[ir.Operation]) -> list[ir.Operation]:
@@ -144,10 +145,11 @@ class _Expander:
     def publish(self, published: Collection[ir.Operation]) -> None:
         """Keep these functions and what they call, in the form that users see."""
         kept = [reached for function in published for reached in self.workspace.keep(function)]
-        for function in kept:
-            if skip_idle_loops(function) | reorder_accumulations(self.workspace, function):
-                simplify(function)
-        restore_parallel_loops(self.workspace, kept)
+        if not self.for_grid:
+            for function in kept:
+                if skip_idle_loops(function) | reorder_accumulations(self.workspace, function):
+                    simplify(function)
+            restore_parallel_loops(self.workspace, kept)
         for function in kept:
             rewrite.discard(function, "arg_attrs")
 
@@ -178,7 +180,9 @@ class _Expander:
             if isinstance(request.what, Batching):
                 function = self.batch(callee, request.what, request.type, distinct)
             else:
+                self.derivatives_in_progress += 1
                 function = self.derivative(callee, request.what, request.type, distinct)
+                self.derivatives_in_progress -= 1
             mark_distinct(function, distinct)
             raise_if_stablehlo(self.workspace.symbols, function, self.workspace.closure)
         self.in_progress.pop()
@@ -246,7 +250,7 @@ class _Expander:
             )
         )
         function = self.normalized(callee, distinct, None)
-        on_grid = self.for_grid and len(self.in_progress) == 1
+        on_grid = self.for_grid and not self.derivatives_in_progress
         batch_all = batching.batch_as_loops if on_grid else batching.batch_all
         function = batch_all(self.workspace, function, marks, request.shape)
         return self.tidy(batching.adapt(self.workspace, function, type_, len(request.shape)))

@@ -13,7 +13,7 @@ from enzyme_mlir.ir import build, linalg, types, walk
 
 
 def plan_loops(module: ir.Operation) -> None:
-    passes.apply(module, _REWRITES)
+    passes.apply(module, {"memref.copy": _copy, **TRANSFERS})
     passes.apply(module, {"linalg.generic": tiles.tile})
     for op in walk.named(module, "linalg.generic"):
         _order_loops(op)
@@ -66,8 +66,7 @@ def _transfer_write(op: ir.Operation) -> list[ir.Value] | None:
     return []
 
 
-_REWRITES: dict[str, passes.Rewrite] = {
-    "memref.copy": _copy,
+TRANSFERS: dict[str, passes.Rewrite] = {
     "vector.transfer_read": _transfer_read,
     "vector.transfer_write": _transfer_write,
 }

@@ -13,6 +13,12 @@ _CLASSES = {"math.isnan": 0x3, "math.isinf": 0x204, "math.isfinite": 0x1F8, "mat
 
 
 def lower_math(module: ir.Operation) -> None:
+    mend_math(module)
+    functions.call_functions(module)
+
+
+def mend_math(module: ir.Operation) -> None:
+    """Do the part that does not depend on a math library."""
     passes.apply(module, _REWRITES)
     # Only now, since the rewrites above may end in a narrowing.
     passes.apply(module, {"arith.truncf": _narrowing})
@@ -22,7 +28,6 @@ def lower_math(module: ir.Operation) -> None:
         "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
         "arith-expand{include-bf16 include-f8e8m0}",
     )
-    functions.call_functions(module)
 
 
 def _convert(name: str, value: ir.Value, element: ir.Type) -> ir.Value:

@@ -40,6 +40,11 @@ def normalize(module: ir.Operation) -> None:
     for function in walk.named(module, "llvm.func"):
         if any(types.is_tensor(x) for op in walk.nested(function) for x in op.results.types):
             outline_body(Symbols(module), function)
+    for launch in walk.named(module, "gpu.launch"):
+        from enzyme_mlir.rules.gpu import expand_launch
+
+        with build.before(launch):
+            expand_launch(Symbols(module), launch)
     raise_lane_ops(module)
     lower_to_stock(module, LOWERED - _LANE_ACCESSES)
     names = _known_names(module)

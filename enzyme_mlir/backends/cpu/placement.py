@@ -31,11 +31,11 @@ _PLAIN_ACCESSES = frozenset(
 _BRANCHES = frozenset({"scf.if", "scf.index_switch", "scf.execute_region"})
 
 
-def place_buffers(module: ir.Operation) -> None:
+def place_buffers(module: ir.Operation, frame_bytes: int = _FRAME_BYTES) -> None:
     functions = [f for f in walk.named(module, "func.func", "llvm.func") if walk.has_body(f)]
     recursive = _recursive(functions, Symbols(module))
     for function in functions:
-        room = _RECURSIVE_FRAME_BYTES if function in recursive else _FRAME_BYTES
+        room = _RECURSIVE_FRAME_BYTES if function in recursive else frame_bytes
         for op in sorted(_allocations(function), key=_static_bytes):
             size = _static_bytes(op)
             if size <= min(room, _SLOT_BYTES) and _to_stack(op, function):
@@ -101,7 +101,7 @@ def _static_bytes(op: ir.Operation) -> float:
     return math.prod(types.shape(type_)) * _cell_bytes(types.cell(type_))
 
 
-def _release(op: ir.Operation) -> ir.Operation | None:
+def release_of(op: ir.Operation) -> ir.Operation | None:
     """Return the `dealloc` of the buffer that `op` allocates, if it is in the same block."""
     views = [op.result]
     while views:
@@ -117,7 +117,7 @@ def _release(op: ir.Operation) -> ir.Operation | None:
 
 def _to_stack(op: ir.Operation, function: ir.Operation) -> bool:
     if op.name == "memref.alloc":
-        release = _release(op)
+        release = release_of(op)
         if release is None:
             return False
         release.erase()
@@ -174,7 +174,7 @@ def _release_early(op: ir.Operation) -> None:
     """Free a buffer after its last use, so that the next allocation finds it still in the cache."""
     if len(op.block.region.blocks) > 1:
         return
-    release, last, views = _release(op), op, [op.result]
+    release, last, views = release_of(op), op, [op.result]
     while release is not None and views:
         for user in walk.users(views.pop()):
             if user.name in behaviour.VIEWS or user.name == "memref.extract_strided_metadata":

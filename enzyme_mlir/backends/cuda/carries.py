@@ -1,0 +1,189 @@
+"""Moving what a loop carries into buffers, which threads can share.
+
+    %r = scf.for %i iter_args(%t = %init)        write %init, %buffer
+      %u = tensor.insert %x into %t[%i]    ==>   scf.for %i
+      scf.yield %u                                 store %x, %buffer[%i]
+                                                 %r = read %buffer
+
+The loop means the same afterwards, so it may still run in order.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.backends.cuda import combiners
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+
+FINAL = "enzyme.final"
+"""Marks the read of a whole new buffer that nothing writes afterwards."""
+
+EXTRACTS = ("tensor.extract", "tensor.extract_slice", "tensor.dim")
+_INSERTS = ("tensor.insert", "tensor.insert_slice")
+
+
+class Moved(NamedTuple):
+    loop: ir.Operation
+    combined: list[ir.Value]
+    """The buffers that every trip updates as a whole."""
+
+
+class _Use(NamedTuple):
+    op: ir.Operation
+    version: ir.Value
+
+
+def move_to_buffers(loop: ir.Operation) -> Moved | None:
+    """Return `loop` without carries, or None, with nothing changed, if one resists."""
+    body, traces = walk.body(loop), list[list[_Use]]()
+    for position, carry in enumerate(list(body.arguments)[1:]):
+        traces.append([])
+        if _trace(carry, body, traces[-1]) != position:
+            return None
+    updates = [use.op for uses in traces for use in uses if use.op.name not in EXTRACTS]
+    if len(set(updates)) != len(updates):
+        return None
+    if not traces:
+        return Moved(loop, [])
+    combined, inits = [], list(loop.operands)[3:]
+    for position, (init, uses) in enumerate(zip(inits, traces, strict=True)):
+        buffer = _buffer_for(loop, loop.results[position], init)
+        if any(use.op.name not in (*EXTRACTS, *_INSERTS) for use in uses):
+            combined.append(buffer)
+        for use in reversed(uses):
+            with build.before(use.op):
+                rewrite.replace(use.op, [_on_buffer(use, buffer)])
+        body.arguments[1 + position].replace_all_uses_with(init)
+    rewrite.rebuild(walk.terminator(body), [])
+    for _ in inits:
+        body.erase_argument(1)
+    with build.before(loop):
+        made = build.op("scf.for", list(loop.operands)[:3], [], walk.attributes(loop), 1)
+    build.move_regions(loop, made)
+    loop.erase()
+    return Moved(made, combined)
+
+
+def _holder(op: ir.Operation, block: ir.Block) -> ir.Operation | None:
+    inner = (x for x in (op, *walk.ancestors(op)) if x.parent is not None)
+    return next((x for x in inner if x.block == block), None)
+
+
+def _trace(version: ir.Value, block: ir.Block, uses: list[_Use]) -> int | None:
+    """Follow a value through its updates in `block`. Return the position where it is yielded."""
+    while True:
+        held = [(user, _holder(user, block)) for user in walk.users(version)]
+        users = [(user, holder) for user, holder in held if holder is not None]
+        holders = {holder for user, holder in users if user.name not in EXTRACTS}
+        if len(holders) != 1:
+            return None
+        (last,) = holders
+        if any(last.is_before_in_block(holder) for _, holder in users):
+            return None
+        uses += [_Use(user, version) for user, holder in users if holder != last]
+        if last.name == "scf.if":
+            found = {_trace(version, branch, uses) for branch in walk.blocks(last)}
+            position = found.pop()
+            if found or position is None:
+                return None
+            version = last.results[position]
+            continue
+        if [user for user, holder in users if holder == last] != [last]:
+            return None
+        position = list(last.operands).index(version)
+        if last.name == "scf.yield":
+            return position
+        if last.name == "scf.for" and position >= 3:
+            inner = walk.body(last)
+            if _trace(inner.arguments[position - 2], inner, uses) != position - 3:
+                return None
+            version = last.results[position - 3]
+        elif (last.name in _INSERTS and position == 1) or combiners.of_update(last, version):
+            uses.append(_Use(last, version))
+            version = last.result
+        else:
+            return None
+
+
+def _buffer_for(loop: ir.Operation, result: ir.Value, init: ir.Value) -> ir.Value:
+    """Return the buffer for a carry, which starts as `init`, and leave `result` without uses."""
+    buffer = _destination(loop, result)
+    if buffer is None:
+        with build.before(loop):
+            buffer = buffers.allocate(build.dims(init), types.cell(init.type))
+        with build.after(loop):
+            final = _fetch(buffer, init.type)
+        if types.is_tensor(init.type):
+            final.owner.attributes[FINAL] = ir.UnitAttr.get()
+        result.replace_all_uses_with(final)
+        with build.before(walk.terminator(loop.block)):
+            buffers.free(buffer)
+    source = walk.definer(init)
+    if source is None or source.name != "tensor.empty":
+        with build.before(loop):
+            buffers.write(init, buffer)
+    return buffer
+
+
+def _destination(loop: ir.Operation, result: ir.Value) -> ir.Value | None:
+    """Take over the slice of an outer loop's buffer that `result` only goes to."""
+    users = walk.users(result)
+    if [user.name for user in users] != ["enzyme.write"] or users[0].block != loop.block:
+        return None
+    view = walk.definer(users[0].operands[1])
+    if view is None or FINAL not in view.attributes or view.block != loop.block:
+        return None
+    sources = [x for x in map(walk.definer, view.operands) if x and x.block == loop.block]
+    if any(not x.is_before_in_block(loop) for x in sources) or is_inside(view.operands[0], loop):
+        return None
+    view.move_before(loop)
+    users[0].erase()
+    return view.result
+
+
+def _fetch(buffer: ir.Value, type_: ir.Type) -> ir.Value:
+    return buffers.read(buffer) if types.is_tensor(type_) else buffers.load(buffer, [])
+
+
+def _slice(op: ir.Operation, buffer: ir.Value, like: ir.Value) -> ir.Value:
+    part = buffers.Slice.of(op)
+    return part.apply(
+        "memref.subview", [buffer], part.view_type(buffer.type, types.shape(like.type))
+    )
+
+
+def read_part(op: ir.Operation, buffer: ir.Value) -> ir.Value:
+    """Build an op of `EXTRACTS` on a buffer that holds its tensor."""
+    if op.name == "tensor.dim":
+        return build.value("memref.dim", [buffer, op.operands[1]], types.index())
+    if op.name == "tensor.extract":
+        return buffers.load(buffer, list(op.operands)[1:])
+    return buffers.read(_slice(op, buffer, op.result))
+
+
+def _on_buffer(use: _Use, buffer: ir.Value) -> ir.Value:
+    """Build `use` on `buffer`. An update gives the old version, which only passes through now."""
+    op, operands = use.op, list(use.op.operands)
+    if op.name in EXTRACTS:
+        return read_part(op, buffer)
+    if op.name == "tensor.insert":
+        buffers.write(operands[0], buffer, operands[2:])
+    elif op.name == "tensor.insert_slice":
+        view = _slice(op, buffer, operands[0])
+        origin = walk.definer(operands[1])
+        if origin is None and _is_only_update(op):
+            view.owner.attributes[FINAL] = ir.UnitAttr.get()
+        buffers.write(operands[0], view)
+    else:
+        values = {use.version: _fetch(buffer, use.version.type)}
+        buffers.write(rewrite.clone(op, values).result, buffer)
+    return use.version
+
+
+def _is_only_update(insert: ir.Operation) -> bool:
+    """Whether nothing else in the loop sees the carry that `insert` takes and yields."""
+    others = [*walk.users(insert.operands[1]), *walk.users(insert.result)]
+    return {x.name for x in others if x != insert} == {"scf.yield"}

@@ -1,0 +1,151 @@
+"""Choosing the loops whose trips become threads.
+
+Afterwards such a loop is an `scf.for` from 0 by 1, without carries, that has the mark `GRID`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.indices import is_inside, is_invariant
+from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range
+from enzyme_mlir.backends.cpu import cells
+from enzyme_mlir.backends.cuda import carries, sharing
+from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir.build import Extent
+
+GRID = "enzyme.grid"
+THREADS = "enzyme.threads"
+"""Marks a loop in a grid of `BLOCKS_MARK` whose trips the threads of a block share."""
+
+
+def grid_loop(count: Extent, body: Callable[[ir.Value], object]) -> ir.Operation:
+    def trip(counter: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        body(counter)
+        return []
+
+    loop = build.for_loop(0, count, [], trip)
+    loop.attributes[GRID] = ir.UnitAttr.get()
+    return loop
+
+
+def product(extents: Sequence[Extent]) -> Extent:
+    return reduce(cells.multiply, extents, 1)
+
+
+def unravel(position: ir.Value, extents: Sequence[Extent]) -> list[ir.Value]:
+    """Build the indices of a position in row-major order. Neighbours differ in the last."""
+    indices = []
+    for extent in reversed(extents[1:]):
+        indices.append(build.arith("remui", position, extent))
+        position = build.arith("divui", position, extent)
+    return [position, *reversed(indices)][: len(extents)]
+
+
+def choose_grids(function: ir.Operation, aliasing: ModuleAliasing) -> None:
+    """Make a grid of each outermost parallel loop, with the loops that nest perfectly in it."""
+    _Chooser(function, aliasing).visit(walk.body(function), GRID)
+    for loop in walk.named(function, "scf.for"):
+        rewrite.discard(loop, PARALLEL_MARK)
+
+
+class _Chooser:
+    def __init__(self, function: ir.Operation, aliasing: ModuleAliasing) -> None:
+        self._function, self._aliasing = function, aliasing
+
+    def visit(self, block: ir.Block, mark: str) -> None:
+        for op in [op for op in walk.ops(block) if op.name in STRUCTURED]:
+            is_concurrent = False
+            if PARALLEL_MARK in op.attributes:
+                op, is_concurrent = self._prepare(op)
+            if not is_concurrent:
+                for inner in walk.blocks(op):
+                    self.visit(inner, mark)
+            elif mark == GRID and BLOCKS_MARK in op.attributes:
+                self.visit(walk.body(op), THREADS)
+                _collapse([op], mark).attributes[BLOCKS_MARK] = ir.UnitAttr.get()
+            else:
+                _collapse(self._nest(op), mark)
+
+    def _facts(self) -> Aliasing:
+        return self._aliasing.of(self._function)
+
+    def _prepare(self, loop: ir.Operation) -> tuple[ir.Operation, bool]:
+        moved = carries.move_to_buffers(loop)
+        if moved is None:
+            return loop, False
+        return moved.loop, sharing.make_concurrent(self._facts(), moved.loop, moved.combined)
+
+    def _nest(self, loop: ir.Operation) -> list[ir.Operation]:
+        nest = [loop]
+        while inner := self._sole_loop(nest):
+            inner, is_concurrent = self._prepare(inner)
+            if not is_concurrent or self._sole_loop(nest) != inner:
+                break
+            nest.append(inner)
+        return nest
+
+    def _sole_loop(self, nest: list[ir.Operation]) -> ir.Operation | None:
+        """Return the parallel loop that is all the work of a trip, but for storing its results."""
+        ops = walk.ops(walk.body(nest[-1]))[:-1]
+        loops = [op for op in ops if len(op.regions)]
+        if len(loops) != 1 or PARALLEL_MARK not in loops[0].attributes:
+            return None
+        (inner,) = loops
+        if not all(is_invariant(bound, nest[0]) for bound in list(inner.operands)[:3]):
+            return None
+        facts = self._facts()
+        written = facts.effects(nest[-1]).writes
+        for op in ops:
+            if op.name in behaviour.LOADS:
+                if any(map(facts.memory(op.operands[0]).may_alias, written)):
+                    return None
+            elif op.name == "enzyme.write" and op.operands[0] in list(inner.results):
+                continue
+            elif op != inner and not (_is_cheap(op) or op.name == "cf.assert"):
+                return None
+        return inner
+
+
+def _is_cheap(op: ir.Operation) -> bool:
+    """Whether every thread may repeat `op`."""
+    is_slice = op.name in ("tensor.extract_slice", "tensor.empty")
+    return behaviour.is_pure(op) and (is_slice or not any(map(types.is_tensor, op.results.types)))
+
+
+def hoisted(value: ir.Value, loop: ir.Operation) -> ir.Value:
+    """Compute an invariant of `loop` here, outside it."""
+    if not is_inside(value, loop):
+        return value
+    op = value.owner.operation
+    copy = rewrite.clone(op, {operand: hoisted(operand, loop) for operand in op.operands})
+    return copy.results[list(op.results).index(value)]
+
+
+def _collapse(nest: list[ir.Operation], mark: str) -> ir.Operation:
+    """Replace perfectly nested loops by one."""
+    with build.before(nest[0]):
+        ranges = [
+            Range(*(hoisted(x, nest[0]) for x in list(loop.operands)[:3]), Range.of(loop).unsigned)
+            for loop in nest
+        ]
+        counts = [trips.count() for trips in ranges]
+
+        def body(position: ir.Value) -> None:
+            counters = list(map(Range.counter, ranges, unravel(position, counts)))
+            for loop, counter in reversed(list(zip(nest, counters, strict=True))[1:]):
+                with build.before(loop):
+                    rewrite.move_block(walk.body(loop), [counter])
+                loop.erase()
+            rewrite.move_block(walk.body(nest[0]), counters[:1])
+
+        made = grid_loop(product(counts), body)
+    nest[0].erase()
+    del made.attributes[GRID]
+    made.attributes[mark] = ir.UnitAttr.get()
+    return made

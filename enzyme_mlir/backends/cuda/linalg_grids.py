@@ -1,0 +1,139 @@
+"""A `linalg.generic` on buffers as a grid loop.
+
+Each thread takes one point of the parallel loops, and runs the reductions. Where those points are
+too few to fill a GPU, threads also share the reductions, and combine their parts atomically.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.backends.cpu import generic
+from enzyme_mlir.backends.cuda import combiners
+from enzyme_mlir.backends.cuda.combiners import Combiner
+from enzyme_mlir.backends.cuda.grids import grid_loop, product, unravel
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.build import Extent
+
+_SERIAL_POINTS = 64
+"""An op with no more points than this is not worth a launch of its own."""
+_WANTED_THREADS = 1 << 17
+_LEAST_SHARE = 16
+"""The fewest terms of a reduction that are worth a thread."""
+
+
+def spread(op: ir.Operation) -> None:
+    static = generic.trips(op, lambda buffer, axis: types.shape(buffer.type)[axis])
+    count = product(static)
+    if types.DYNAMIC not in static and isinstance(count, int) and count <= _SERIAL_POINTS:
+        return
+    with build.before(op):
+        _Spreader(op).build()
+    op.erase()
+
+
+class _Spreader:
+    def __init__(self, op: ir.Operation) -> None:
+        self.op, self.maps, self.body = op, generic.maps(op), walk.body(op)
+        self.inputs, self.outputs = walk.segments(op)
+        self.extents: list[Extent] = generic.trips(op, build.dim)
+        written = [[*map(generic.loop_of, x.results)] for x in self.maps[len(self.inputs) :]]
+        flags = generic.is_parallel(op)
+        # In the order of an output's axes, so that neighbouring threads write neighbouring cells.
+        self.parallel = [
+            loop
+            for loop in dict.fromkeys(written[0] if written else ())
+            if loop is not None and flags[loop] and all(loop in axes for axes in written)
+        ]
+        self.serial = [loop for loop in range(len(flags)) if loop not in self.parallel]
+        self.has_fixed_outputs = all(set(axes) <= set(self.parallel) for axes in written)
+
+    def build(self) -> None:
+        points = product([self.extents[loop] for loop in self.parallel])
+        terms = product([self.extents[loop] for loop in self.serial])
+        found = self._combiners()
+        if not self.serial or found is None:
+            grid_loop(points, self._whole)
+            return
+        wanted = build.arith("divui", _WANTED_THREADS, build.arith("maxui", points, 1))
+        most = build.arith("divui", terms, _LEAST_SHARE)
+        shares = build.arith("maxui", build.arith("minui", wanted, most), 1)
+
+        def part(trip: ir.Value) -> None:
+            if len(self.extents) - 1 in self.serial:
+                point, first = unravel(trip, [points, shares])
+            else:
+                first, point = unravel(trip, [shares, points])
+            self._part(self._counters(point, self.parallel), first, terms, shares, found)
+
+        grid_loop(build.arith("muli", points, shares), part)
+
+    def _combiners(self) -> list[Combiner] | None:
+        found = []
+        yielded = walk.terminator(self.body).operands
+        for old, new in zip(list(self.body.arguments)[len(self.inputs) :], yielded, strict=True):
+            op = walk.definer(new)
+            if op is None or walk.users(old) != [op] or len(walk.users(new)) != 1:
+                return None
+            found.append(combiners.of_update(op, old))
+        return None if None in found or not self.has_fixed_outputs else [x for x in found if x]
+
+    def _counters(self, position: ir.Value, loops: Sequence[int]) -> dict[int, ir.Value]:
+        return dict(zip(loops, unravel(position, [self.extents[k] for k in loops]), strict=True))
+
+    def _indices(self, operand: int, counters: dict[int, ir.Value]) -> list[ir.Value]:
+        rank = len(self.extents)
+        known = [counters[k] if k in counters else build.index(0) for k in range(rank)]
+        maps = (ir.AffineMap.get(rank, 0, [x]) for x in self.maps[operand].results)
+        attributes = ({"map": ir.AffineMapAttr.get(map_)} for map_ in maps)
+        return [build.value("affine.apply", known, types.index(), x) for x in attributes]
+
+    def _places(self, counters: dict[int, ir.Value]) -> list[tuple[ir.Value, list[ir.Value]]]:
+        first = len(self.inputs)
+        return [(x, self._indices(first + k, counters)) for k, x in enumerate(self.outputs)]
+
+    def _point(self, counters: dict[int, ir.Value], old: Sequence[ir.Value]) -> list[ir.Value]:
+        """Build the body at one point, and return the new outputs."""
+        given = [
+            buffers.load(x, self._indices(k, counters)) if types.is_memref(x.type) else x
+            for k, x in enumerate(self.inputs)
+        ]
+        block = ir.InsertionPoint.current.block
+        new = rewrite.clone_block(self.body, [*given, *old])
+        for index in (x for op in walk.ops(block) for x in walk.named(op, "linalg.index")):
+            counter = counters[ir.IntegerAttr(index.attributes["dim"]).value]
+            new = [counter if x == index.result else x for x in new]
+            rewrite.replace(index, [counter])
+        return new
+
+    def _whole(self, trip: ir.Value) -> None:
+        def nest(counters: dict[int, ir.Value], loops: Sequence[int]) -> list[ir.Value]:
+            if loops:
+                inner = lambda i, _: nest({**counters, loops[0]: i}, loops[1:])  # noqa: E731
+                build.for_loop(0, self.extents[loops[0]], [], inner)
+                return []
+            places = self._places(counters)
+            new = self._point(counters, [buffers.load(*place) for place in places])
+            for value, place in zip(new, places, strict=True):
+                buffers.write(value, *place)
+            return []
+
+        nest(self._counters(trip, self.parallel), self.serial)
+
+    def _part(
+        self,
+        counters: dict[int, ir.Value],
+        first: ir.Value,
+        terms: Extent,
+        step: ir.Value,
+        found: Sequence[Combiner],
+    ) -> None:
+        def term(position: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+            return self._point({**counters, **self._counters(position, self.serial)}, totals)
+
+        starts = [x.identity(types.cell(y.type)) for x, y in zip(found, self.outputs, strict=True)]
+        totals = build.for_loop(first, terms, starts, term, step).results
+        for combiner, total, place in zip(found, totals, self._places(counters), strict=True):
+            combiner.atomically(total, *place)

@@ -1,0 +1,180 @@
+"""Dividing an entry between the host and the device.
+
+The host keeps integers, views, allocations, and the control flow that holds a grid or lets a buffer
+escape. Each run of other ops becomes a grid of one trip. What such a run computes for later ops
+goes through a cell in device memory. Afterwards the host's only accesses to memory are loads of
+integers and of handles.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.joins import STRUCTURED, joins
+from enzyme_mlir.backends.cpu.placement import release_of
+from enzyme_mlir.backends.cuda import host, outline
+from enzyme_mlir.backends.cuda.grids import GRID, grid_loop
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+
+SERIAL = "enzyme.serial"
+"""Marks a grid of one trip."""
+
+_ALLOCATIONS = ("memref.alloc", "memref.alloca")
+
+
+def partition(function: ir.Operation) -> list[ir.Operation]:
+    """Return the grid loops of `function`, which then capture only numbers and buffers."""
+    _Partition(function).run()
+    return [op for op in walk.named(function, "scf.for") if GRID in op.attributes]
+
+
+def _has_grid(op: ir.Operation) -> bool:
+    return any(GRID in inner.attributes for inner in walk.named(op, "scf.for"))
+
+
+def _is_host_control(op: ir.Operation) -> bool:
+    if op.name not in STRUCTURED or GRID in op.attributes:
+        return False
+    allocations = walk.named(op, "memref.alloc")
+    paired = [release_of(allocation) for allocation in allocations]
+    is_closed = None not in paired and len(paired) == len(walk.named(op, "memref.dealloc"))
+    return _has_grid(op) or not is_closed or bool(behaviour.handles(op.results))
+
+
+class _Partition:
+    def __init__(self, function: ir.Operation) -> None:
+        self.function = function
+        self.entry = walk.body(function)
+        self.known = set(self.entry.arguments)
+        """The values that the host has without waiting for the device."""
+        self.repeated: dict[ir.Operation, None] = {}
+        """Pure ops on such values that the host cannot compute. Each kernel repeats them."""
+        self.cells: dict[ir.Value, ir.Value] = {}
+
+    def run(self) -> None:
+        for op in walk.named(self.function, "memref.get_global"):
+            if op != (first := walk.ops(self.entry)[0]):
+                op.move_before(first)
+        if not self._as_one_kernel():
+            self._visit(self.entry)
+        loops = [op for op in walk.named(self.function, "scf.for") if GRID in op.attributes]
+        for loop in loops:
+            outline.sink(loop, lambda op: op in self.repeated or outline.is_view_or_constant(op))
+            for value in walk.captured(loop):
+                if value in self.cells:
+                    with build.at_start(walk.body(loop)):
+                        rewrite.substitute(loop, {value: buffers.load(self.cells[value], [])})
+        for op in reversed(self.repeated):
+            op.erase()
+
+    def _as_one_kernel(self) -> bool:
+        """Give one thread all the work of a function that has no grid, if its results allow."""
+        *ops, end = walk.ops(self.entry)
+        results = [walk.definer(result) for result in end.operands]
+        if _has_grid(self.function) or any(x is None or len(x.operands) for x in results):
+            return False
+        kept = [op for op in ops if op in results or op.name == "memref.get_global"]
+        for op in kept:
+            op.move_before(end)
+        self._close([op for op in ops if op not in kept], end)
+        return True
+
+    def _cell(self, type_: ir.Type) -> ir.Value:
+        with build.at_start(self.entry):
+            cell = buffers.allocate([], type_)
+        self.known.add(cell)
+        return cell
+
+    def _visit(self, block: ir.Block) -> None:
+        run: list[ir.Operation] = []
+        released: list[ir.Operation] = []
+
+        def flush(before: ir.Operation) -> None:
+            self._close(run, before)
+            for release in released:
+                release.move_before(before)
+            run.clear()
+            released.clear()
+
+        for op in [op for op in walk.ops(block) if _is_host_control(op)]:
+            self._demote(op)
+        *ops, end = walk.ops(block)
+        for op in ops:
+            is_ready = self.known.issuperset(op.operands)
+            if GRID in op.attributes or _is_host_control(op):
+                flush(op)
+                self._fetch(op)
+                if GRID not in op.attributes:
+                    self.known.update(op.results)
+                    for inner in walk.blocks(op):
+                        self.known.update(inner.arguments)
+                        self._visit(inner)
+            elif op.name == "memref.dealloc" and is_ready:
+                released.append(op)
+            elif host.can_run(op) and (is_ready or self._must_run(op)):
+                if not is_ready:
+                    flush(op)
+                    self._fetch(op)
+                self.known.update(op.results)
+            elif self._is_repeatable(op):
+                self.repeated[op] = None
+            else:
+                run.append(op)
+        flush(end)
+        self._fetch(end)
+
+    @staticmethod
+    def _must_run(op: ir.Operation) -> bool:
+        return op.name in (*_ALLOCATIONS, "memref.dealloc")
+
+    def _is_repeatable(self, op: ir.Operation) -> bool:
+        if len(op.regions) or not behaviour.is_pure(op):
+            return False
+        if any(map(host.is_host_type, op.results.types)):
+            return False
+        return all(x in self.known or walk.definer(x) in self.repeated for x in op.operands)
+
+    def _close(self, run: list[ir.Operation], before: ir.Operation) -> None:
+        """Make a grid of one trip from `run`, and store the values that outlive it."""
+        if not run:
+            return
+        with ir.InsertionPoint(before), run[0].location:
+            loop = grid_loop(1, lambda _: [rewrite.move_here(op) for op in run])
+            loop.attributes[SERIAL] = ir.UnitAttr.get()
+        for value in (result for op in run for result in op.results):
+            outside = [use for use in value.uses if loop not in walk.ancestors(use.owner.operation)]
+            if not outside:
+                continue
+            cell = self._cell(value.type)
+            with build.after(loop):
+                loaded = buffers.load(cell, [])
+            for user, position in [(use.owner, use.operand_number) for use in outside]:
+                user.operands[position] = loaded
+            with build.before(walk.terminator(walk.body(loop))):
+                buffers.write(value, cell)
+            if types.is_memref(value.type):
+                self.known.add(loaded)
+            else:
+                self.cells[loaded] = cell
+
+    def _fetch(self, op: ir.Operation) -> None:
+        """Have the host wait for the operands of `op` that the device computes."""
+        for operand in op.operands:
+            if operand not in self.known:
+                del self.cells[operand]
+                self.known.add(operand)
+
+    def _demote(self, op: ir.Operation) -> None:
+        """Pass through cells the values that host control flow joins and the host cannot hold."""
+        demoted = [join for join in joins(op) if not host.is_host_type(join.targets[0].type)]
+        for join in demoted:
+            cell = self._cell(join.targets[0].type)
+            for target in join.targets:
+                with build.after_definition(target):
+                    target.replace_all_uses_with(buffers.load(cell, []))
+                target.set_type(types.index())
+            for use in join.sources:
+                with build.before(use.op):
+                    buffers.write(use.value, cell)
+                    use.op.operands[use.position] = build.index(0)

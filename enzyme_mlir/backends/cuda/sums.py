@@ -1,0 +1,141 @@
+"""Making a kernel's atomic updates few.
+
+A small buffer that a kernel only adds to is summed in each thread's registers, then in each block's
+shared memory, and only then atomically in the buffer itself. A larger one skips the first stage or
+both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from enzyme_mlir.analysis.aliasing import Aliasing
+from enzyme_mlir.backends.cpu import cells
+from enzyme_mlir.backends.cpu.cells import Cells
+from enzyme_mlir.backends.cuda import combiners, threads
+from enzyme_mlir.backends.cuda.combiners import Combiner
+from enzyme_mlir.backends.cuda.threads import SharedMemory
+from enzyme_mlir.dialect.generated_ops import AtomicKind
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.build import Extent
+
+_THREAD_CELLS = 32
+_BLOCK_CELLS = 1024
+_RENAMED = {"maxs": "maxsi", "maxu": "maxui", "mins": "minsi", "minu": "minui"}
+
+
+def drop_private_atomics(facts: Aliasing) -> None:
+    """A thread's own memory needs no atomics, and its local memory has none."""
+    for op in walk.named(facts.function, "memref.atomic_rmw", "memref.generic_atomic_rmw"):
+        is_generic = op.name == "memref.generic_atomic_rmw"
+        buffer, *indices = list(op.operands)[not is_generic :]
+        if facts.memory(buffer).is_local:
+            with build.before(op):
+                old = buffers.load(buffer, indices)
+                new = (
+                    rewrite.move_block(walk.body(op), [old])[0] if is_generic else _update(op, old)
+                )
+                buffers.write(new, buffer, indices)
+            rewrite.replace(op, [old])
+
+
+def _update(op: ir.Operation, old: ir.Value) -> ir.Value:
+    name = AtomicKind(ir.IntegerAttr(op.attributes["kind"]).value).name.lower()
+    if name == "assign":
+        return op.operands[0]
+    return build.value(f"arith.{_RENAMED.get(name, name)}", [old, op.operands[0]])
+
+
+def stage_sums(facts: Aliasing, grid: ir.Operation, shared: SharedMemory) -> None:
+    found = []
+    for memory in facts.memories():
+        if len(memory.arguments) == 1 and not (memory.shared or memory.allocations):
+            effects = ((op, facts.own_effects(op)) for op in facts.ops)
+            ops = [op for op, x in effects if memory in x.reads | x.writes]
+            kinds = set(map(combiners.of_atomic, ops))
+            if len(kinds) == 1 and (combiner := kinds.pop()) is not None:
+                found.append(
+                    (walk.body(facts.function).arguments[memory.arguments[0]], ops, combiner)
+                )
+    for root, ops, combiner in found:
+        with build.before(grid):
+            whole = Cells.of(root)
+            span = _span(whole, build.dims(root))
+        room = span if isinstance(span, int) else _BLOCK_CELLS
+        if 0 < room <= _BLOCK_CELLS and shared.size([room], types.cell(root.type)) <= shared.room:
+            _Sum(grid, whole, span, combiner).stage(ops, room, shared)
+
+
+def _span(whole: Cells, extents: list[Extent]) -> Extent:
+    span: Extent = 1
+    for extent, stride in zip(extents, whole.strides, strict=True):
+        span = cells.add(span, cells.multiply(cells.add(extent, -1), stride))
+    return span
+
+
+def _each(first: Extent, end: Extent, step: Extent, body: Callable[[ir.Value], None]) -> None:
+    def trip(counter: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        body(counter)
+        return []
+
+    build.for_loop(first, end, [], trip, step)
+
+
+@dataclass(frozen=True)
+class _Sum:
+    grid: ir.Operation
+    whole: Cells
+    span: Extent
+    combiner: Combiner
+
+    def stage(self, ops: list[ir.Operation], room: int, shared: SharedMemory) -> None:
+        combiner, cell = self.combiner, types.cell(self.whole.memory.type)
+        with build.before(self.grid):
+            first, step = threads.query("thread_id"), threads.query("block_dim")
+            identity, block = combiner.identity(cell), shared.allocate([room], cell)
+            fits = build.cmpi("sle", build.index(self.span), build.index(room))
+            end = build.select(fits, build.index(self.span), build.index(0))
+            _each(first, end, step, lambda k: buffers.write(identity, block, [k]))
+            threads.barrier()
+            own = buffers.allocate([room], cell, "memref.alloca") if room <= _THREAD_CELLS else None
+            if own is not None:
+                _each(0, room, 1, lambda k: buffers.write(identity, own, [k]))
+        for op in ops:
+            self._redirect(op, block, own, fits)
+        with build.before(walk.terminator(self.grid.block)):
+            if own is not None:
+                _each(0, room, 1, lambda k: self._pass_on(own, k, block, 0))
+            threads.barrier()
+            target = self.whole
+            _each(first, end, step, lambda k: self._pass_on(block, k, target.memory, target.offset))
+
+    def _redirect(
+        self, op: ir.Operation, block: ir.Value, own: ir.Value | None, fits: ir.Value
+    ) -> None:
+        term, buffer, *indices = op.operands
+        with build.before(op):
+            offset = Cells.of(buffer).part(indices, ()).offset
+            place = [build.arith("subi", offset, self.whole.offset)]
+            choice = build.if_else(fits, list)
+        with build.at_start(walk.body(choice)):
+            if own is None:
+                self.combiner.atomically(term, block, place)
+            else:
+                self.combiner.plainly(term, own, place)
+        op.move_before(walk.terminator(walk.body(choice, 1)))
+
+    def _pass_on(
+        self, source: ir.Value, position: ir.Value, target: ir.Value, offset: Extent
+    ) -> None:
+        """Add one cell to the next stage, unless nothing was added to it."""
+        total = buffers.load(source, [position])
+        pair = [total, self.combiner.identity(total.type)]
+        if isinstance(total.type, ir.FloatType):
+            pair = [
+                build.value("arith.bitcast", [x], types.integer(total.type.width)) for x in pair
+            ]
+        with build.at_start(walk.body(build.if_else(build.cmpi("ne", *pair), list))):
+            self.combiner.atomically(total, target, [build.index(cells.add(position, offset))])

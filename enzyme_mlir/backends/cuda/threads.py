@@ -1,0 +1,89 @@
+"""Building what a kernel knows of its grid: ids, barriers, shared memory and raw buffers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.backends.cuda.host import cell_bytes
+from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir.build import Extent
+
+WARP = 32
+SHARED_BYTES = 48 << 10
+"""The static shared memory that a block may have on every GPU."""
+
+
+def query(name: str) -> ir.Value:
+    """Build `gpu.<name>`. Grids have one dimension."""
+    dimension = {"dimension": ir.Attribute.parse("#gpu<dim x>")}
+    return build.value(f"gpu.{name}", [], types.index(), dimension)
+
+
+def barrier() -> None:
+    build.op("gpu.barrier")
+
+
+def pointer_type() -> ir.Type:
+    return ir.Type.parse("!llvm.ptr")
+
+
+def advance(pointer: ir.Value, words: ir.Value) -> ir.Value:
+    i64 = types.integer(64)
+    attributes = {
+        "elem_type": ir.TypeAttr.get(i64),
+        "rawConstantIndices": ir.DenseI32ArrayAttr.get([-(1 << 31)]),
+    }
+    return build.value(
+        "llvm.getelementptr", [pointer, build.cast_integer(words, i64)], None, attributes
+    )
+
+
+def buffer_at(
+    pointer: ir.Value, type_: ir.Type, offset: Extent, sizes_and_strides: Sequence[Extent]
+) -> ir.Value:
+    """Build the descriptor of a buffer whose base is `pointer`."""
+    rank, i64 = len(sizes_and_strides) // 2, types.integer(64)
+    arrays = f", array<{rank} x i64>" * 2 if rank else ""
+    made = build.value(
+        "llvm.mlir.poison", [], ir.Type.parse(f"!llvm.struct<(ptr, ptr, i64{arrays})>")
+    )
+    places = [[0], [1], [2], *([field, axis] for field in (3, 4) for axis in range(rank))]
+    numbers = [build.cast_integer(build.index(x), i64) for x in (offset, *sizes_and_strides)]
+    for place, field in zip(places, [pointer, pointer, *numbers], strict=True):
+        made = build.value("llvm.insertvalue", [made, field], None, {"position": build.i64s(place)})
+    return build.value("builtin.unrealized_conversion_cast", [made], type_)
+
+
+class SharedMemory:
+    """The shared memory of one kernel."""
+
+    def __init__(self, function: ir.Operation) -> None:
+        self._function, self._numbers = function, itertools.count()
+        self.room = SHARED_BYTES
+
+    @staticmethod
+    def size(extents: Sequence[int], cell: ir.Type) -> int:
+        return -(-math.prod(extents) * cell_bytes(cell) // 16) * 16
+
+    def allocate(self, extents: Sequence[int], cell: ir.Type) -> ir.Value:
+        """Build a buffer that all threads of a block see."""
+        name = f"{walk.symbol_name(self._function)}_shared{next(self._numbers)}"
+        self.room -= self.size(extents, cell)
+        type_ = ir.MemRefType.get(list(extents), cell, memory_space=build.i64(3))
+        attributes = {
+            "sym_name": ir.StringAttr.get(name),
+            "sym_visibility": ir.StringAttr.get("private"),
+            "type": ir.TypeAttr.get(type_),
+            "initial_value": ir.UnitAttr.get(),
+            "alignment": build.i64(16),
+        }
+        with build.before(self._function):
+            build.op("memref.global", attributes=attributes)
+        buffer = build.value(
+            "memref.get_global", [], type_, {"name": ir.FlatSymbolRefAttr.get(name)}
+        )
+        return build.value("memref.memory_space_cast", [buffer], types.memref(extents, cell))

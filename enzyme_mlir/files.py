@@ -1,0 +1,36 @@
+"""Reading and writing whole files, with failures as `Error`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from pathlib import Path
+
+from enzyme_mlir.errors import Error
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read '{path}': {error.strerror}") from None
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Write `path` whole or not at all. A device or pipe is written in place."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)
+            return
+        target = path.resolve()
+        scratch = target.with_name(f".enzyme-{os.getpid()}-{threading.get_ident()}.tmp")
+        try:
+            scratch.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, scratch)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}") from None

@@ -1,0 +1,121 @@
+"""Arrays in device memory: our own, and views of those of other libraries."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from enzyme_mlir.errors import Error
+from enzyme_mlir.launcher import dlpack
+from enzyme_mlir.launcher.device import Device
+from enzyme_mlir.runtime.arguments import Array, Mismatch
+
+STREAM = 1
+"""CUDA's legacy default stream, as both exchange protocols and the driver number it."""
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Return how many cells lie from the first element of an array to its last."""
+    return 0 if 0 in shape else 1 + sum((n - 1) * x for n, x in zip(shape, strides, strict=True))
+
+
+class DeviceArray:
+    """A row-major array on the GPU. Other libraries take it by `__cuda_array_interface__`."""
+
+    def __init__(
+        self, device: Device, address: int, shape: Sequence[int], dtype: np.dtype[Any]
+    ) -> None:
+        self.shape, self.dtype = tuple(shape), dtype
+        self._device, self._address = device, address
+        weakref.finalize(self, _free, device, address).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<enzyme_mlir device array of {self.dtype} with shape {self.shape}>"
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "data": (0 if 0 in self.shape else self._address, False),
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "strides": None,
+            "stream": STREAM,
+        }
+
+    def numpy(self) -> Array:
+        """Copy it to the host."""
+        array = np.empty(self.shape, self.dtype)
+        with self._device.working():
+            self._device.download(array, self._address)
+        return array
+
+
+def _free(device: Device, address: int) -> None:
+    # After a fault the context is lost with all its memory, and the faulting call has said so.
+    with suppress(Error), device.working():
+        device.free(address)
+
+
+@dataclass(frozen=True)
+class View:
+    """Where an array lies on the device."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    dtype: str
+    writable: bool = True
+    stream: int | None = None
+    """A stream that may still have work on it."""
+    owner: object = None
+
+
+def view_of(value: Any) -> View | None:
+    """Describe `value` if it is a device array."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return None
+    # DLPack comes first: PyTorch's `__cuda_array_interface__` names no stream.
+    if hasattr(value, "__dlpack_device__"):
+        return _from_dlpack(value) if value.__dlpack_device__()[0] in dlpack.ON_GPU else None
+    interface = getattr(value, "__cuda_array_interface__", None)
+    return None if interface is None else _from_interface(interface, value)
+
+
+def _from_dlpack(value: Any) -> View:
+    capsule = dlpack.export(value, STREAM)
+    tensor, writable = dlpack.borrow(capsule)
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major(shape)
+    address = tensor.data + tensor.byte_offset
+    return View(address, shape, strides, tensor.dtype_name, writable, owner=capsule)
+
+
+def _from_interface(interface: Any, owner: object) -> View:
+    try:
+        address, read_only = interface["data"]
+        shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
+        in_bytes, stream = interface.get("strides"), interface.get("stream")
+    except (LookupError, TypeError, ValueError):
+        raise Mismatch("has a malformed __cuda_array_interface__") from None
+    if interface.get("mask") is not None:
+        raise Mismatch("must not be masked")
+    if stream == 0:
+        raise Mismatch("names stream 0, which __cuda_array_interface__ forbids")
+    if in_bytes is not None and any(stride % dtype.itemsize for stride in in_bytes):
+        raise Mismatch("must be aligned")
+    strides = [x // dtype.itemsize for x in in_bytes] if in_bytes else row_major(shape)
+    # The interface has no name for bfloat16, and gives it as two raw bytes.
+    name = "bfloat16" if dtype == "V2" else dtype.name if dtype.isnative else dtype.str
+    return View(address or 0, shape, tuple(strides), name, not read_only, stream, owner)

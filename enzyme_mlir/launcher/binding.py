@@ -1,0 +1,119 @@
+"""Checking the arguments of a call, and bringing them to the device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from enzyme_mlir.launcher import arrays, integers
+from enzyme_mlir.launcher.arrays import View
+from enzyme_mlir.launcher.device import Device
+from enzyme_mlir.launcher.execute import Execution
+from enzyme_mlir.runtime import arguments
+from enzyme_mlir.runtime.arguments import Array, Mismatch
+from enzyme_mlir.runtime.signature import Kind, Slot
+
+Argument = int | View | Array
+"""The bits of a scalar, an array on the device, or one that is still on the host."""
+
+
+def checked(value: Any, slot: Slot, is_written: bool) -> Argument:
+    """Return `value` as an argument, or raise `Mismatch`. This needs no device."""
+    if slot.kind is Kind.SCALAR:
+        return _scalar(value, slot)
+    array = arrays.view_of(value) or arguments.as_array(value, slot)
+    pairs = zip(slot.shape, array.shape, strict=False)
+    if len(array.shape) != len(slot.shape) or any(n not in (None, given) for n, given in pairs):
+        raise Mismatch(arguments.shape_mismatch(slot.shape, array.shape))
+    if is_written and not (array.writable if isinstance(array, View) else array.flags.writeable):
+        raise Mismatch("is read-only, and the function may write to it")
+    if isinstance(array, View):
+        _check_view(array, slot)
+    elif min(filter(None, slot.strides or ()), default=0) < 0:
+        raise Mismatch("cannot be copied to a layout with a negative stride")
+    return array
+
+
+def _scalar(value: Any, slot: Slot) -> Argument:
+    field, dtype = arguments.scalar_encoder(slot)(value), slot.element
+    if isinstance(field, int) and dtype.kind in "biu":
+        return integers.signed(field, 1 if dtype.kind == "b" else 8 * dtype.itemsize)
+    data = field if isinstance(field, bytes) else np.array(field, dtype).tobytes()
+    if dtype.kind == "c":
+        return np.frombuffer(data, dtype).reshape(())
+    return int.from_bytes(data, "little", signed=True)
+
+
+def _check_view(view: View, slot: Slot) -> None:
+    dtype = slot.element
+    if view.dtype != dtype.name and not (dtype.kind == "i" and view.dtype == f"u{dtype.name}"):
+        raise Mismatch(f"must have dtype {dtype}, not {view.dtype}")
+    if 0 in view.shape:
+        return
+    if view.address % dtype.alignment:
+        raise Mismatch("must be aligned")
+    wanted = slot.strides or arrays.row_major(view.shape)
+    for extent, given, stride in zip(view.shape, view.strides, wanted, strict=True):
+        if extent > 1 and given < 0:
+            raise Mismatch("must not have a negative stride")
+        if extent > 1 and stride not in (None, given):
+            spelled = str(tuple(wanted)).replace("None", "?")
+            raise Mismatch(f"must have strides {spelled} in elements, not {view.strides}")
+
+
+def overlap(first: Argument, second: Argument, sizes: tuple[int, int]) -> bool:
+    """Whether two arguments, with elements of these sizes, may share memory."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return np.shares_memory(first, second)
+    if not isinstance(first, View) or not isinstance(second, View):
+        return False
+    views = zip((first, second), sizes, strict=True)
+    ends = [x.address + size * arrays.span(x.shape, x.strides) for x, size in views]
+    return max(first.address, second.address) < min(ends)
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A host array, and its copy on the device in the layout that its type demands."""
+
+    array: Array
+    view: View
+
+    @staticmethod
+    def upload(array: Array, slot: Slot, execution: Execution, device: Device) -> Staged:
+        strides = _strides(array.shape, slot)
+        address = execution.allocate(arrays.span(array.shape, strides) * array.itemsize)
+        staged = Staged(array, View(address, array.shape, strides, array.dtype.name))
+        image, elements = staged._image()
+        if elements is not array:
+            elements[...] = array
+        device.upload(address, image)
+        return staged
+
+    def download(self, device: Device) -> None:
+        image, elements = self._image()
+        device.download(image, self.view.address)
+        if elements is not self.array:
+            self.array[...] = elements
+
+    def _image(self) -> tuple[Array, Array]:
+        """Return host memory that is laid out as the copy is, and the array's elements in it."""
+        array, strides = self.array, self.view.strides
+        if array.flags.c_contiguous and strides == arrays.row_major(array.shape):
+            return array, array
+        image = np.zeros(arrays.span(array.shape, strides), array.dtype)
+        in_bytes = [stride * array.itemsize for stride in strides]
+        return image, np.ndarray(array.shape, array.dtype, image, 0, in_bytes)
+
+
+def _strides(shape: tuple[int, ...], slot: Slot) -> tuple[int, ...]:
+    """Choose the strides that the type leaves open: the first axis, the batch's, gets the least."""
+    if slot.strides is None:
+        return arrays.row_major(shape)
+    strides = [stride or 0 for stride in slot.strides]
+    for axis, stride in enumerate(slot.strides):
+        if stride is None:
+            strides[axis] = arrays.span(shape, strides)
+    return tuple(strides)

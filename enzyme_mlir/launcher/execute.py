@@ -1,0 +1,136 @@
+"""Carrying out the steps of a plan on a device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from enzyme_mlir.errors import Error
+from enzyme_mlir.launcher import integers, plan
+from enzyme_mlir.launcher.device import Device
+from enzyme_mlir.launcher.plan import Launch, Operand, Step
+
+_FIRST_SCRATCH = 1 << 10
+_GROWTH = 4
+
+
+class Execution:
+    """One call: its registers, and the device memory that it owns until `release`."""
+
+    def __init__(self, device: Device, checks: Sequence[Error], counted: dict[str, int]) -> None:
+        """`counted` has the scratch that each kernel that counts was last found to need."""
+        self.registers: dict[str, int] = {}
+        self._device, self._checks, self._counted = device, checks, counted
+        self._owned: set[int] = set()
+        self._status = 0
+
+    def value(self, operand: Operand) -> int:
+        return self.registers[operand] if isinstance(operand, str) else operand
+
+    def values(self, operands: Sequence[Operand]) -> list[int]:
+        return [self.value(operand) for operand in operands]
+
+    def allocate(self, size: int) -> int:
+        address = self._device.allocate(max(size, 1))
+        self._owned.add(address)
+        return address
+
+    def free(self, address: int) -> None:
+        if address not in self._owned:
+            raise Error("the program frees a buffer that it did not allocate, or frees one twice")
+        self.hand_over(address)
+        self._device.free(address)
+
+    def hand_over(self, address: int) -> None:
+        self._owned.remove(address)
+
+    def release(self) -> None:
+        while self._owned:
+            self._device.free(self._owned.pop())
+
+    def run(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            match step:
+                case plan.Compute(target, operation, bits, given):
+                    self.registers[target] = integers.compute(operation, bits, self.values(given))
+                case plan.Move(targets, sources):
+                    self.registers.update(zip(targets, self.values(sources), strict=True))
+                case plan.Allocate(target, factors):
+                    if min(self.values(factors)) < 0:
+                        raise Error("cannot allocate a buffer with a negative extent")
+                    self.registers[target] = self.allocate(math.prod(self.values(factors)))
+                case plan.Free(address):
+                    self.free(self.value(address))
+                case plan.Locate(target, symbol):
+                    self.registers[target] = self._device.locate(symbol)
+                case plan.Read(targets, address, bits):
+                    found = self._read(self.value(address), len(targets), bits)
+                    self.registers.update(zip(targets, found, strict=True))
+                case plan.Require(condition, check):
+                    if not self.value(condition):
+                        raise self._failure(check)
+                case plan.If(condition, then, otherwise):
+                    self.run(then if self.value(condition) else otherwise)
+                case plan.While():
+                    self._repeat(step)
+                case Launch():
+                    self._launch(step)
+
+    def _repeat(self, loop: plan.While) -> None:
+        self.run(loop.test)
+        while self.value(loop.condition):
+            self.run(loop.body)
+            self.run(loop.test)
+
+    def _failure(self, check: int) -> Error:
+        return Error(self._checks[check - 1].message, self._checks[check - 1].position)
+
+    def _read(self, address: int, count: int, bits: int) -> list[int]:
+        found = np.empty(count, f"i{-(-bits // 8)}")
+        self._device.download(found, address)
+        return [integers.signed(number, bits) for number in found.tolist()]
+
+    def _launch(self, step: Launch) -> None:
+        """Launch a kernel. One that counts stops when it lacks scratch, and says what it wanted."""
+        if self.value(step.trips) <= 0:
+            return
+        scratch = self.value(step.scratch)
+        if not step.counts:
+            if self._attempt(step, scratch):
+                raise Error("cannot allocate a thread's buffer")
+            return
+        spans = [(address, size) for address, size in map(self.values, step.updated) if size > 0]
+        saved = [self.allocate(size) for _, size in spans]
+        for copy, (address, size) in zip(saved, spans, strict=True):
+            self._device.copy(copy, address, size)
+        scratch = max(scratch, self._counted.pop(step.kernel, _FIRST_SCRATCH))
+        while wanted := self._attempt(step, scratch):
+            scratch = max(wanted, _GROWTH * scratch)
+            for copy, (address, size) in zip(saved, spans, strict=True):
+                self._device.copy(address, copy, size)
+        self._counted[step.kernel] = scratch
+        for copy in saved:
+            self.free(copy)
+
+    def _attempt(self, step: Launch, scratch: int) -> int:
+        """Launch once. Return the scratch that a thread wanted and did not have, or zero."""
+        trips, workspace = self.value(step.trips), 0
+        blocks = min(-(-trips // step.trips_per_block), self._device.max_blocks)
+        if scratch:
+            per_block = step.threads * scratch
+            # Fewer threads take more trips each, so long tapes cost time and not an error.
+            blocks = max(min(blocks, self._device.available() // 2 // per_block), 1)
+            workspace = self.allocate(blocks * per_block)
+        if step.reports:
+            self._status = self._status or self.allocate(16)
+            self._device.upload(self._status, np.zeros(2, np.int64))
+        words = [trips, self._status, workspace, scratch, *self.values(step.arguments)]
+        self._device.launch(step.kernel, blocks, step.threads, words)
+        if workspace:
+            self.free(workspace)
+        status = self._read(self._status, 2, 64) if step.reports else [0, 0]
+        if status[plan.FAILED] and not status[plan.WANTED]:
+            raise self._failure(status[plan.FAILED])
+        return status[plan.WANTED]

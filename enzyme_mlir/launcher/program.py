@@ -1,0 +1,169 @@
+"""A compiled CUDA program, and its functions as Python callables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from enzyme_mlir.errors import Error, UnknownFunction
+from enzyme_mlir.files import read_file, write_file
+from enzyme_mlir.launcher import archive, binding
+from enzyme_mlir.launcher.arrays import DeviceArray, View
+from enzyme_mlir.launcher.binding import Argument, Staged
+from enzyme_mlir.launcher.device import Device
+from enzyme_mlir.launcher.driver import Gpu
+from enzyme_mlir.launcher.execute import Execution
+from enzyme_mlir.launcher.plan import Operand, Plan, Routine
+from enzyme_mlir.runtime.arguments import Mismatch
+from enzyme_mlir.runtime.signature import Kind, Slot
+
+
+def load(path: str | os.PathLike[str], device: int = 0) -> Program:
+    """Read what `Program.save` wrote, to run on the GPU with this number."""
+    plan = archive.from_bytes(read_file(Path(path)), os.fspath(path))
+    return Program(plan, partial(Gpu, plan.ptx, device))
+
+
+class Program(Mapping[str, "Function"]):
+    """The public functions of a module, by name. It needs a GPU only once one is called."""
+
+    def __init__(self, plan: Plan, open_device: Callable[[], Device] | None = None) -> None:
+        self._plan, self._open_device = plan, open_device or partial(Gpu, plan.ptx, 0)
+        self._functions = {x.signature.name: Function(x, self) for x in plan.routines}
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._functions:
+            known = ", ".join(f"@{each}" for each in self) or "none"
+            raise UnknownFunction(f"there is no public function @{name}; there are: {known}")
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def __repr__(self) -> str:
+        return f"<enzyme_mlir CUDA program of {', '.join(f'@{x}' for x in self) or 'nothing'}>"
+
+    def text(self, form: str = "ptx") -> str:
+        """Return the device code."""
+        if form != "ptx":
+            raise Error(f"a CUDA program has no text '{form}'; there is: ptx")
+        return self._plan.ptx
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the program as one file, whole or not at all."""
+        write_file(Path(path), archive.to_bytes(self._plan))
+
+    def to_device(self, array: ArrayLike) -> DeviceArray:
+        """Copy an array to the program's GPU, to pass it to many calls."""
+        source, device = np.asarray(array, order="C"), self._device
+        if source.dtype.hasobject:
+            raise Error("a device array cannot hold Python objects")
+        with device.working():
+            address = device.allocate(max(source.nbytes, 1))
+            copy = DeviceArray(device, address, source.shape, source.dtype)
+            device.upload(address, source)
+        return copy
+
+    @cached_property
+    def _device(self) -> Device:
+        return self._open_device()
+
+
+class Function:
+    """Calling it checks the arguments, launches the kernels and waits for them."""
+
+    def __init__(self, routine: Routine, program: Program) -> None:
+        self.signature = routine.signature
+        self.written = routine.written
+        """The positions of the arguments that a call may write."""
+        self._routine, self._program = routine, program
+        self._counted: dict[str, int] = {}
+
+    def __repr__(self) -> str:
+        return f"<enzyme_mlir CUDA function {self.signature}>"
+
+    def __call__(self, *given: Any) -> Any:
+        arguments = self._checked(given)
+        device = self._program._device
+        execution = Execution(device, self._program._plan.checks, self._counted)
+        try:
+            with device.working():
+                try:
+                    results = self._run(arguments, execution, device)
+                finally:
+                    execution.release()
+        except Error as error:
+            raise Error(error.message, error.position or self.signature.position) from None
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _checked(self, given: Sequence[Any]) -> list[Argument]:
+        slots, arguments = self.signature.arguments, list[Argument]()
+        if len(given) != len(slots):
+            wanted = f"{len(slots)} argument{'s' * (len(slots) != 1)}"
+            problem = f"{self.signature} takes {wanted}, but got {len(given)}"
+            raise Error(problem, self.signature.position)
+        for position, (value, slot) in enumerate(zip(given, slots, strict=True)):
+            try:
+                arguments.append(binding.checked(value, slot, position in self.written))
+            except Mismatch as mismatch:
+                raise self._refusal(position, str(mismatch)) from None
+        for i, j in combinations(range(len(slots)), 2):
+            sizes = slots[i].element.itemsize, slots[j].element.itemsize
+            is_written = i in self.written or j in self.written
+            if is_written and binding.overlap(arguments[i], arguments[j], sizes):
+                raise self._refusal(j, f"overlaps argument {i}, and one of them may be written")
+        return arguments
+
+    def _run(self, arguments: list[Argument], execution: Execution, device: Device) -> list[Any]:
+        routine, staged = self._routine, dict[int, Staged]()
+        views = {k: x for k, x in enumerate(arguments) if isinstance(x, View)}
+        for position, view in views.items():
+            if 0 not in view.shape and not device.holds(view.address):
+                raise self._refusal(position, f"is not in the memory of GPU {device.ordinal}")
+        device.wait_for({view.stream for view in views.values() if view.stream is not None})
+        for position, argument in enumerate(arguments):
+            if isinstance(argument, np.ndarray):
+                slot = self.signature.arguments[position]
+                staged[position] = Staged.upload(argument, slot, execution, device)
+                argument = staged[position].view
+            if isinstance(argument, View):
+                words = [argument.address, *argument.shape, *argument.strides]
+            else:
+                words = [argument]
+            execution.registers.update(zip(routine.inputs[position], words, strict=True))
+        execution.run(routine.steps)
+        for position in staged.keys() & self.written:
+            staged[position].download(device)
+        pairs = zip(self.signature.results, routine.outputs, strict=True)
+        return [_result(slot, output, execution, device, bool(views)) for slot, output in pairs]
+
+    def _refusal(self, position: int, reason: str) -> Error:
+        name, type_ = self.signature.name, self.signature.arguments[position].text
+        return Error(f"argument {position} of @{name} ({type_}) {reason}", self.signature.position)
+
+
+def _result(
+    slot: Slot, output: Sequence[Operand], execution: Execution, device: Device, stays: bool
+) -> Any:
+    """Return a result. A scalar is a Python number, if one holds just that type."""
+    (address, *shape), dtype = execution.values(output), slot.element
+    if stays and slot.kind is not Kind.SCALAR:
+        execution.hand_over(address)
+        return DeviceArray(device, address, shape, dtype)
+    array = np.empty(shape, dtype)
+    device.download(array, address)
+    if slot.kind is not Kind.SCALAR:
+        return array
+    return (
+        array.item() if dtype.kind in "biu" or dtype in (np.float64, np.complex128) else array[()]
+    )
