@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from enzyme_mlir.dialect.source import Cursor, Piece, Source, Span
 
-_PREFIXES = ('"enzyme.', '"stablehlo.')
+_PREFIXES = ('"enzyme.', '"check.', '"stablehlo.', '"chlo.', '"sdy.')
 
 
 @dataclass(frozen=True)

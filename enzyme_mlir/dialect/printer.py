@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from enzyme_mlir.dialect import checks
 from enzyme_mlir.dialect.generated_ops import VIEWS, AtomicKind, Ordering
 from enzyme_mlir.dialect.generic import GenericOp, entries, generic_ops
 from enzyme_mlir.dialect.source import Cursor, Edit, Edited, Source, Span
@@ -95,14 +96,21 @@ _SYNTAXES: dict[str, Callable[[_Printer], list[Edit]]] = {
 }
 
 
-def from_generic(text: str, custom: bool) -> str:
-    """Drop the empty regions that reading added. With `custom`, the enzyme ops must be valid."""
+def from_generic(text: str, custom: bool, keep: tuple[str, ...] = ()) -> str:
+    """Drop the empty regions that reading added, but from the ops of the dialects in `keep`.
+
+    With `custom`, the enzyme ops must be valid.
+    """
     source = Source(text, "<output>", max_depth=None)
     edits = []
     for op in generic_ops(source):
         view = VIEWS.get(source[op.name.inside])
+        if source[op.name.inside].partition(".")[0] in keep:
+            continue
         if custom and view and view.SYNTAX != "generic":
             edits += _SYNTAXES[view.SYNTAX](_Printer(source, op, view))
+        elif custom and source[op.name].startswith('"check.'):
+            edits += checks.to_custom(source, op)
         elif len(op.regions) == 2 and re.compile(r"\{\s*\}").fullmatch(text, *op.regions[1]):
             edits.append(Edit(Span(op.regions[0].end, op.regions[1].end), []))
     return Edited(source, edits).text

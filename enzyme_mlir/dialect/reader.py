@@ -10,6 +10,7 @@ import difflib
 import enum
 from collections.abc import Callable
 
+from enzyme_mlir.dialect import checks
 from enzyme_mlir.dialect.generated_ops import VIEWS, AtomicKind, Ordering
 from enzyme_mlir.dialect.generic import dictionary, entries, generic_ops, joined, property_entries
 from enzyme_mlir.dialect.source import STRING, Cursor, Edit, Edited, Piece, Source, Span
@@ -151,9 +152,12 @@ def _custom_edits(source: Source, span: Span) -> list[Edit]:
     return reader.edits
 
 
-def to_generic(source: Source) -> Edited:
+def to_generic(source: Source, keep: tuple[str, ...] = ()) -> Edited:
+    """Ops of the dialects in `keep` stay as they are, for a parser that knows them."""
     edits = []
     for op in generic_ops(source):
+        if source[op.name.inside].partition(".")[0] in keep:
+            continue
         if op.properties:
             edits += [Edit(op.properties, []), Edit(op.tail, dictionary(op.attributes))]
         if len(op.regions) == 1:
@@ -161,4 +165,6 @@ def to_generic(source: Source) -> Edited:
     for name in source.names:
         if source.text.startswith("enzyme.", name.start):
             edits += _custom_edits(source, name)
+        elif source.text.startswith("check.", name.start):
+            edits += checks.to_generic(source, name)
     return Edited(source, edits)

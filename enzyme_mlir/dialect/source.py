@@ -19,7 +19,8 @@ _SPACE = re.compile(rf"(?:\s|{_COMMENT})*")
 _TOKEN = re.compile(
     rf"""(?P<open>[(\[{{<]) | (?P<close>[)\]}}>]) | -> | {_COMMENT} | (?P<quoted>@?{STRING})
     | [!\#](?P<dialect>[A-Za-z_][\w$]*)(?=[.<])
-    | (?<![\w$.%@^\#!-])(?P<bare>enzyme\.[\w$.]+)""",
+    | (?<![\w$.%@^\#!-])(?P<bare>(?:enzyme\.|check\.expect_)[\w$.]+)
+    | (?<![\w$.%@^\#!-])(?P<hlo>stablehlo|chlo|sdy)\.\w""",
     re.VERBOSE,
 )
 _LIST_TOKEN = re.compile(rf"{STRING}|{_COMMENT}|->|\S")
@@ -60,9 +61,9 @@ class Source:
         self.filename = filename
         self.group_ends: dict[int, int] = {}
         self.names: list[Span] = []
-        """Strings, quoted symbols, and bare words that start with `enzyme.`."""
+        """Strings, quoted symbols, and bare words that start with `enzyme.` or `check.`."""
         self.dialects: dict[str, int] = {}
-        """Where a type or attribute of each dialect first appears."""
+        """Where a type or attribute of each dialect, or a custom op of StableHLO, first appears."""
         opened: list[int] = []
         for token in _TOKEN.finditer(text):
             if token.lastgroup == "open":
@@ -71,8 +72,8 @@ class Source:
                     raise self.error(token.start(), f"nesting is deeper than {max_depth} levels")
             elif token.lastgroup == "close":
                 self._close(opened, token[0], token.end())
-            elif token.lastgroup == "dialect":
-                self.dialects.setdefault(token["dialect"], token.start())
+            elif token.lastgroup in ("dialect", "hlo"):
+                self.dialects.setdefault(token[token.lastgroup], token.start())
             elif token.lastgroup:
                 self.names.append(Span(*token.span()))
 

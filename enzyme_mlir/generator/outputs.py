@@ -26,6 +26,12 @@ OUTPUTS = [
     Output("enzyme_mlir/rules/generated_partials.py", "tblgen/Rules.td", rules.python),
     Output("enzyme_mlir/analysis/generated_inactive.py", "tblgen/Rules.td", rules.inactive),
     Output("docs/reference/rules.md", "tblgen/Rules.td", rules.reference),
+    Output(
+        "enzyme_mlir/rules/stablehlo/generated_partials.py",
+        "tblgen/StableHLO.td",
+        rules.stablehlo_python,
+    ),
+    Output("docs/reference/stablehlo-rules.md", "tblgen/StableHLO.td", rules.reference),
 ]
 
 

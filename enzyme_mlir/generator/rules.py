@@ -129,8 +129,15 @@ def _expressions(rule: Record, field: str) -> list[tuple[_Function, Term] | None
     return found
 
 
-def python(records: Records) -> str:
-    chunks = [_HEADER.rstrip()]
+def stablehlo_python(records: Records) -> str:
+    """StableHLO's formulas are built from its own ops, by an algebra of its own."""
+    header = _HEADER.partition("from enzyme_mlir")[0]
+    header += "from enzyme_mlir.rules.stablehlo.algebra import Algebra\n"
+    return python(records, header + "from enzyme_mlir.rules.stablehlo.elementwise import Partials, register")
+
+
+def python(records: Records, header: str = _HEADER) -> str:
+    chunks = [header.rstrip()]
     for rule in records.of("Elementwise"):
         stem = re.sub(r"\W", "_", rule["opName"], flags=re.ASCII)
         arguments = []
@@ -167,6 +174,8 @@ def reference(records: Records) -> str:
         operands = [name for _, name in rule["operands"].arguments]
         for operand, expression in zip(operands, _expressions(rule, "partials"), strict=True):
             formula = _bare(expression[1].formula) if expression else "0"
-            lines.append(f"| `{rule['opName']}({', '.join(operands)})` | `{operand}` | `{formula}` |")
+            lines.append(
+                f"| `{rule['opName']}({', '.join(operands)})` | `{operand}` | `{formula}` |"
+            )
     names = sorted(f"`{record['opName']}`" for record in records.of("Inactive"))
     return "\n".join([*lines, "", "## Ops with a zero derivative", "", ", ".join(names)]) + "\n"

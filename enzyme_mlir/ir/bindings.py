@@ -1,11 +1,13 @@
-"""Mends three faults of the MLIR bindings, for the whole process. Nothing else changes."""
+"""Mends four faults of the MLIR bindings, for the whole process. Nothing else changes."""
 
 from __future__ import annotations
 
 import ctypes
+import sys
 from contextlib import suppress
 
 from mlir import ir
+from mlir._mlir_libs._mlir import globals as binding_globals
 from mlir._mlir_libs._mlir import register_type_caster
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object, ctypes.c_char_p)(
@@ -35,3 +37,7 @@ def mend() -> None:
     # Merely reading a dense attribute of complex numbers raises an exception.
     dense = ir.Attribute.parse("dense<0> : tensor<i1>", context)
     register_type_caster(dense.typeid, replace=True)(_dense)
+    # Each op that is handed out has the disk searched for its dialect's module, until one is found.
+    binding_globals.append_dialect_search_prefix(__name__)
+    for dialect in ("enzyme", "stablehlo", "chlo", "sdy", "check"):
+        sys.modules[f"{__name__}.{dialect}"] = sys.modules[__name__]

@@ -109,8 +109,13 @@ def new_stack(entry: ir.Type) -> ir.Value:
     return build.value("enzyme.init", [], types.stack_of(entry))
 
 
-def push(stack: ir.Value, pushed: ir.Value) -> None:
-    build.op("enzyme.push", [stack, pushed])
+DEPTH_MARK = "enzyme.depth"
+"""On a push: by how many entries it can make the stack grow while the loop around it runs."""
+
+
+def push(stack: ir.Value, pushed: ir.Value, depth: int | None = None) -> None:
+    marks = {} if depth is None else {DEPTH_MARK: build.i64(depth)}
+    build.op("enzyme.push", [stack, pushed], attributes=marks)
 
 
 def pop(stack: ir.Value) -> ir.Value:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.callees import MODULES
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import hlo, walk
 
 _Run = Callable[[], None]
 
@@ -22,9 +23,13 @@ def _unregistered(targets: Sequence[ir.Operation]) -> list[ir.Operation]:
     return [op for op in ops if not op.context.is_registered_operation(op.name)]
 
 
+def _holds_our_ops(target: ir.Operation) -> bool:
+    return bool(enzyme_ops(target)) or hlo.holds_hlo(target)
+
+
 def _canonicalize(run: _Run, targets: Sequence[ir.Operation]) -> None:
     run()
-    for target in filter(enzyme_ops, targets):
+    for target in filter(_holds_our_ops, targets):
         from enzyme_mlir.transforms.cleanup import drop_unused_primals
         from enzyme_mlir.transforms.simplify import simplify
 
@@ -34,7 +39,7 @@ def _canonicalize(run: _Run, targets: Sequence[ir.Operation]) -> None:
 
 def _cse(run: _Run, targets: Sequence[ir.Operation]) -> None:
     run()
-    for target in filter(enzyme_ops, targets):
+    for target in filter(_holds_our_ops, targets):
         from enzyme_mlir.transforms.simplify import simplify
 
         simplify(target)
@@ -44,7 +49,7 @@ def _inline(run: _Run, targets: Sequence[ir.Operation]) -> None:
     for op in _unregistered(targets):
         if len(op.regions) == 1:
             raise error_at(op, f"inline cannot run around '{op.name}', an unknown op with a region")
-    for target in filter(enzyme_ops, targets):
+    for target in filter(_holds_our_ops, targets):
         from enzyme_mlir.transforms.stock_inline import inline_around_enzyme_ops
 
         if target.name in MODULES:
@@ -56,6 +61,9 @@ def _remove_dead_values(run: _Run, targets: Sequence[ir.Operation]) -> None:
     for op in _unregistered(targets):
         if op.name.startswith("enzyme.") and ("fn" in op.attributes or len(op.regions)):
             raise error_at(op, f"remove-dead-values cannot run until '{op.name}' is expanded")
+    for op in (op for target in targets for op in walk.named(target, "func.func")):
+        if any(name in op.attributes for name in custom_rules.ATTRIBUTES):
+            raise error_at(op, "remove-dead-values cannot run on a function that names a rule")
     run()
 
 

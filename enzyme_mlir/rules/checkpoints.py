@@ -8,6 +8,7 @@ advances to push another. Buffers are restored in place, so those that alias sti
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import isqrt
 
 from mlir import ir
 
@@ -40,6 +41,7 @@ class _Loop:
             *range(2, 2 + replay.carries),
             *range(replay.arguments, replay.arguments + extra),
         ]
+        self.longest, self.depth = self._limits()
         self.marks = self._marks()
         self.ports = Ports.of(self.segment, self.marks)
         self._refuse_what_cannot_be_replayed()
@@ -107,7 +109,22 @@ class _Loop:
             buffers.write(contents, buffer)
         r.replace_primal(call, results)
 
+    def _limits(self) -> tuple[int | None, int | None]:
+        """Return the most trips that are differentiated at once, and the most states kept.
+
+        A back end without a heap needs both to be static.
+        """
+        checkpoints, count = self.replay.checkpoints, walk.constant_int(self.count)
+        if self.replay.binomial:
+            return 1, checkpoints + 1 if count is None else min(checkpoints + 1, count)
+        if count is None:
+            return None, checkpoints or None
+        length = -(-count // checkpoints) if checkpoints else isqrt(max(count - 1, 0)) + 1
+        return length, -(-count // max(length, 1))
+
     def _segment_length(self) -> ir.Value:
+        if self.longest is not None:
+            return build.index(self.longest)
         if self.replay.checkpoints:
             return build.arith("ceildivui", self.count, self.replay.checkpoints)
         trips = build.cast_integer(self.count, types.integer(64))
@@ -155,7 +172,11 @@ class _Loop:
             below, remaining = build.arith("subi", used, 1), build.arith("subi", end, start)
 
             def differentiate() -> list[ir.Value]:
-                return [start, below, *self._gradient(start, end, carries, shadows, adjoints)]
+                length = remaining
+                if self.longest is not None:
+                    length = build.arith("minui", remaining, self.longest)
+                last = build.arith("addi", start, 1 if self.replay.binomial else length)
+                return [start, below, *self._gradient(start, last, carries, shadows, adjoints)]
 
             def subdivide() -> list[ir.Value]:
                 self._push(_REVERSE, start, carries)
@@ -204,7 +225,7 @@ class _Loop:
     def _push(self, side: int, trip: ir.Value, carries: Sequence[ir.Value]) -> None:
         state = [trip, *carries, *map(buffers.read, self.changing)]
         for stack, value in zip(self.stacks, state, strict=True):
-            buffers.push(stack[side], value)
+            buffers.push(stack[side], value, self.depth if side == _FORWARD else 0)
 
     def _pop(self) -> tuple[ir.Value, list[ir.Value]]:
         trip, *state = (buffers.pop(stack.reverse) for stack in self.stacks)

@@ -11,9 +11,11 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.algebra import zero_like
+from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
+from enzyme_mlir.transforms.interface import ForwardHelper, ReverseHelper
 from enzyme_mlir.transforms.reverse import Reverse
 
 Formula = Callable[..., ir.Value]
@@ -28,16 +30,22 @@ class Partials:
     adjoints: Sequence[Formula | None] | None = None
     holomorphic: bool = False
 
-    def forward(self, f: Forward, op: ir.Operation) -> None:
-        operands, result, terms = list(op.operands), op.result, []
+    def algebra(self, driver: Differentiator, op: ir.Operation) -> Algebra:
+        """Return the arithmetic in which the formulas are built for `op`."""
+        return driver.algebra
+
+    def forward(self, f: ForwardHelper, op: ir.Operation) -> None:
+        operands, result, terms, algebra = list(op.operands), op.result, [], self.algebra(f, op)
         for operand, formula in zip(operands, self.tangents, strict=True):
             shadow = f.shadow(operand)
             if shadow is not None and formula is not None:
-                terms.append(f.algebra.convert(formula(f.algebra, shadow, *operands, result), result))
-        f.set_shadow(result, f.algebra.total(terms))
+                terms.append(
+                    algebra.convert(formula(algebra, shadow, *operands, result), result)
+                )
+        f.set_shadow(result, algebra.total(terms))
 
-    def reverse(self, r: Reverse, op: ir.Operation) -> None:
-        operands, result, algebra = list(op.operands), op.result, r.algebra
+    def reverse(self, r: ReverseHelper, op: ir.Operation) -> None:
+        operands, result, algebra = list(op.operands), op.result, self.algebra(r, op)
         seed = r.take_dense(result)
         seed = algebra.conj(seed) if self.holomorphic else seed
         for operand, formula in zip(operands, self.adjoints or self.tangents, strict=True):

@@ -7,10 +7,12 @@ from mlir import ir
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import walk
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock
 from enzyme_mlir.transforms.regions import outline_regions
 from enzyme_mlir.transforms.requests import REQUESTS, expand_requests
 from enzyme_mlir.transforms.simplify import simplify
+from enzyme_mlir.transforms.stablehlo import raise_module
 
 __all__ = ["REQUESTS", "expand", "expand_all_requests"]
 
@@ -29,5 +31,7 @@ def expand(module: ir.Operation) -> None:
     """Expand every request in a valid module, and leave only ops that stock `mlir-opt` knows."""
     expand_all_requests(module)
     with module.context, module.location, mlir_errors():
+        for inner in walk.named(module, "builtin.module"):
+            raise_module(inner)
         lower_to_stock(module)
         simplify(module)

@@ -18,9 +18,9 @@ from enzyme_mlir.transforms.workspace import Workspace
 TRIP_COUNT = "enzyme.trip_count"
 """On an `scf.while`: the position of the result that counts how often its second region ran."""
 
-_ENABLE = "enzyme.enable_checkpointing"
-_PERIOD = "enzyme.checkpoint_period"
-_BINOMIAL = "enzyme.binomial_checkpointing"
+ENABLE = "enzyme.enable_checkpointing"
+PERIOD = "enzyme.checkpoint_period"
+BINOMIAL = "enzyme.binomial_checkpointing"
 
 
 class Replay(NamedTuple):
@@ -68,16 +68,16 @@ def _count_trips(loop: ir.Operation) -> None:
 
 
 def _is_checkpointed(loop: ir.Operation) -> bool:
-    enabled = loop.attributes.get(_ENABLE)
+    enabled = loop.attributes.get(ENABLE)
     return isinstance(enabled, ir.BoolAttr) and enabled.value
 
 
 def _checkpoints(loop: ir.Operation) -> int:
-    period, least = loop.attributes.get(_PERIOD), 2 if _BINOMIAL in loop.attributes else 1
+    period, least = loop.attributes.get(PERIOD), 2 if BINOMIAL in loop.attributes else 1
     if period is None and least == 1:
         return 0
     if not isinstance(period, ir.IntegerAttr) or period.value < least:
-        problem = f"{_PERIOD} must give a number of checkpoints, at least {least}"
+        problem = f"{PERIOD} must give a number of checkpoints, at least {least}"
         raise error_at(loop, problem)
     return period.value
 
@@ -92,7 +92,7 @@ def _outline(workspace: Workspace, aliasing: Aliasing, loop: ir.Operation) -> ir
         kinds = [operand.type for operand in operands]
         segment = workspace.function(aliasing.function, "segment", kinds, loop.results.types)
         call = build.call(segment, operands)
-    replay = Replay(checkpoints, _BINOMIAL in loop.attributes, len(inits), len(operands))
+    replay = Replay(checkpoints, BINOMIAL in loop.attributes, len(inits), len(operands))
     call.attributes[REPLAY_MARK] = build.i64s(replay)
     mark_distinct(segment, aliasing.distinct(operands))
 

@@ -54,7 +54,8 @@ def _tidy(root: ir.Operation) -> bool:
     for op in walk.named(root, "enzyme.read", "enzyme.write"):
         changed |= _bypass_cast(op, op.name == "enzyme.write")
     for op in reversed(walk.named(root, *behaviour.DESCRIBED)) if behaviour.DESCRIBED else ():
-        if len(op.results) and behaviour.is_pure(op) and not any(map(walk.is_used, op.results)):
+        is_plain = len(op.results) and not len(op.regions) and behaviour.is_pure(op)
+        if is_plain and not any(map(walk.is_used, op.results)):
             op.erase()
             changed = True
     seen: dict[tuple[object, ...], ir.Operation] = {}

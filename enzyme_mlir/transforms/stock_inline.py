@@ -6,7 +6,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.dialect.verifier import enzyme_ops
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.transforms.inline import inline_call
 
 
@@ -29,7 +29,7 @@ def inline_around_enzyme_ops(module: ir.Operation) -> None:
             callee = symbols.callee(call)
             if callee is None or callee not in finished or not _can_inline(call, callee):
                 continue
-            in_region = any(op.name.startswith("enzyme.") for op in walk.ancestors(call))
-            if in_region or enzyme_ops(callee):
+            in_region = any(op.name.startswith(("enzyme.", *hlo.PREFIXES)) for op in walk.ancestors(call))
+            if in_region or enzyme_ops(callee) or hlo.holds_hlo(callee):
                 inline_call(call, callee)
         finished.add(function)

@@ -1,0 +1,154 @@
+"""Every use of jaxlib. Its MLIR knows StableHLO, and text in generic form crosses to it and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from enzyme_mlir.dialect.diagnostics import Locate
+from enzyme_mlir.errors import Error, Position
+
+DIALECTS = ("stablehlo", "chlo", "sdy")
+
+JaxlibObject = Any
+"""A module, op, type or value of jaxlib's MLIR, none of which fits our own bindings."""
+
+
+def require(position: Position | None = None) -> None:
+    if find_spec("jax") is None:
+        raise Error("StableHLO needs JAX: pip install 'enzyme-mlir[jax]'", position)
+
+
+def _position(location: JaxlibObject, locate: Locate) -> Position | None:
+    from mlir import ir
+
+    with ir.Context():
+        return locate(ir.Location.from_attr(ir.Attribute.parse(str(location))))
+
+
+def _parse(text: str, locate: Locate, context: JaxlibObject = None) -> JaxlibObject:
+    """Parse and verify. Without a `context`, ops that jaxlib does not know may pass."""
+    from jax.interpreters import mlir
+
+    if context is None:
+        context = mlir.make_ir_context()
+        context.allow_unregistered_dialects = True
+    try:
+        return mlir.ir.Module.parse(text, context)
+    except mlir.ir.MLIRError as error:
+        first = error.error_diagnostics[0]
+        raise Error(first.message, _position(first.location, locate)) from None
+
+
+def reprint(
+    text: str, locate: Locate, *, generic: bool, debug_info: bool, local_scope: bool = False
+) -> str:
+    """Verify a text that holds StableHLO, and return it as jaxlib prints it."""
+    return _parse(text, locate).operation.get_asm(
+        print_generic_op_form=generic, enable_debug_info=debug_info, use_local_scope=local_scope
+    )
+
+
+def call_text(
+    ctx: JaxlibObject, text: str, locate: Locate, operands: Sequence[JaxlibObject]
+) -> list[JaxlibObject]:
+    """Within one of JAX's lowering rules, add a module to the program and call its `@main`."""
+    from jax.interpreters import mlir
+
+    outer = ctx.module_context
+    module = _parse(text, locate, outer.context)
+    results = mlir.ir.SymbolTable(module.operation)["main"].type.results
+    name = mlir.merge_mlir_modules(outer.module, "enzyme", module, dst_symtab=outer.symbol_table)
+    return create("func.call", operands, results, {"callee": f"@{name}"})
+
+
+def tensor_type(shape: Sequence[int], dtype: Any) -> JaxlibObject:
+    from jax.interpreters import mlir
+
+    return mlir.ir.RankedTensorType.get(shape, mlir.dtype_to_ir_type(dtype))
+
+
+def create(
+    name: str,
+    operands: Sequence[JaxlibObject],
+    results: Sequence[JaxlibObject],
+    attributes: dict[str, str],
+) -> list[JaxlibObject]:
+    """Within one of JAX's lowering rules, build an op whose attributes are given as text."""
+    from jax.interpreters.mlir import ir
+
+    parsed = {key: ir.Attribute.parse(text) for key, text in attributes.items()}
+    return list(ir.Operation.create(name, list(results), list(operands), parsed).results)
+
+
+def define(
+    ctx: JaxlibObject,
+    name: str,
+    arguments: Sequence[JaxlibObject],
+    body: Callable[[list[JaxlibObject]], Sequence[JaxlibObject]],
+    attributes: dict[str, str] | None = None,
+) -> str:
+    """Add a function to the module that JAX is lowering. Return `@name`, made unique if need be."""
+    from jax.interpreters.mlir import ir
+
+    outer = ctx.module_context
+    given = {key: ir.Attribute.parse(text) for key, text in (attributes or {}).items()}
+    given["sym_name"] = ir.StringAttr.get(name)
+    given["sym_visibility"] = ir.StringAttr.get("public" if name == "main" else "private")
+    function = ir.Operation.create("func.func", attributes=given, regions=1, ip=outer.ip)
+    symbol = outer.symbol_table.insert(function)
+    block = function.regions[0].blocks.append(*arguments)
+    with ir.InsertionPoint(block):
+        results = body(list(block.arguments))
+        create("func.return", results, [], {})
+    type_ = ir.FunctionType.get(list(arguments), [result.type for result in results])
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)
+    return f"@{symbol.value}"
+
+
+def lower_apart(ctx: JaxlibObject, build: Callable[[JaxlibObject], object]) -> str:
+    """Run `build` with a lowering context like `ctx` but for an empty module. Return its text."""
+    from jax.interpreters.mlir import ir
+
+    outer, module = ctx.module_context, ir.Module.create()
+    point, table = ir.InsertionPoint(module.body), ir.SymbolTable(module.operation)
+    inner = outer.replace(module=module, ip=point, symbol_table=table)
+    allowed, outer.context.allow_unregistered_dialects = (
+        outer.context.allow_unregistered_dialects,
+        True,
+    )
+    try:
+        build(ctx.replace(module_context=inner))
+        return module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
+    finally:
+        outer.context.allow_unregistered_dialects = allowed
+
+
+def executable(
+    text: str,
+    locate: Locate,
+    arguments: Sequence[tuple[Any, Any]],
+    results: Sequence[tuple[Any, Any]],
+) -> Callable[..., list[Any]]:
+    """Compile `@main` for JAX's default device, given the shape and dtype of what goes in and out."""
+    import jax
+    from jax.extend.core import Primitive
+    from jax.interpreters import mlir
+
+    primitive = Primitive("enzyme_module")
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(lambda *_: [jax.core.ShapedArray(*each) for each in results])
+    mlir.register_lowering(primitive, lambda ctx, *given: call_text(ctx, text, locate, given))
+    try:
+        with jax.enable_x64():
+            kinds = [jax.ShapeDtypeStruct(*each) for each in arguments]
+            compiled = jax.jit(lambda *given: primitive.bind(*given)).lower(*kinds).compile()
+    except jax.errors.JaxRuntimeError as error:
+        raise Error(f"XLA cannot compile this: {error}") from None
+
+    def run(*given: Any) -> list[Any]:
+        with jax.enable_x64():
+            return compiled(*given)
+
+    return run

@@ -1,0 +1,23 @@
+"""Shells of the passes that Enzyme-JAX's pipelines name."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.errors import Error
+from enzyme_mlir.passes.generated_passes import ArithRaiseOptions
+from enzyme_mlir.transforms.stablehlo.folding import fold
+from enzyme_mlir.transforms.stablehlo.values import raise_tensor_ops
+
+__all__ = ["arith_raise", "batch_to_stablehlo", "fold"]
+
+
+def arith_raise(op: ir.Operation, options: ArithRaiseOptions) -> None:
+    if not options.stablehlo:
+        raise Error("arith-raise: MHLO is not supported; leave out 'stablehlo=false'")
+    raise_tensor_ops(op)
+    raise_tensor_ops(op, "enzyme.broadcast")
+
+
+def batch_to_stablehlo(op: ir.Operation) -> None:
+    raise_tensor_ops(op, "enzyme.concat", "enzyme.extract")

@@ -1,0 +1,68 @@
+"""Ops that return their operands and tell the compiler something, and custom calls."""
+
+from __future__ import annotations
+
+import re
+
+from mlir import ir
+
+from enzyme_mlir.ir import walk
+from enzyme_mlir.rules.stablehlo.common import lift, linear, repeat
+from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.driver import Differentiator
+from enzyme_mlir.transforms.forward import Forward
+from enzyme_mlir.transforms.reverse import Reverse
+
+_SHARDINGS = ("sdy.sharding_constraint", "sdy.reshard")
+_AXES_START = re.compile(r", \[(?=[{\]])")
+
+
+@linear(*_SHARDINGS)
+def _same_again(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
+    """An adjoint is sharded as its primal is."""
+    copy = op.clone().operation
+    copy.operands[0] = seed
+    return copy.result
+
+
+@registry.batch(*_SHARDINGS)
+def _batch_sharding(b: Batch, op: ir.Operation) -> None:
+    """Leave it to the partitioner how the lanes are split."""
+    head, axes = _AXES_START.split(str(op.attributes["sharding"]), maxsplit=1)
+    lanes = "{?}" if op.name == "sdy.sharding_constraint" else "{}"
+    comma = "" if axes.startswith("]") else ", "
+    lift(b, op, [], sharding=ir.Attribute.parse(f"{head}, [{lanes}{comma}{axes}"))
+
+
+def _require_sharding(driver: Differentiator, op: ir.Operation) -> None:
+    if (target := walk.text(op, "call_target_name")) != "Sharding":
+        raise driver.refusal(op, f"no {driver.direction} rule for the custom call '{target}'")
+
+
+@registry.forward("stablehlo.custom_call")
+def _custom_call_forward(f: Forward, op: ir.Operation) -> None:
+    _require_sharding(f, op)
+    repeat(f, op)
+
+
+@registry.reverse("stablehlo.custom_call")
+def _custom_call_reverse(r: Reverse, op: ir.Operation) -> None:
+    _require_sharding(r, op)
+    r.add(op.operands[0], _same_again(op, r.take_dense(op.result), 0))
+
+
+@registry.forward("stablehlo.optimization_barrier")
+def _barrier_forward(f: Forward, op: ir.Operation) -> None:
+    for operand, result in zip(op.operands, op.results, strict=True):
+        f.set_shadow(result, f.shadow(operand))
+
+
+@registry.reverse("stablehlo.optimization_barrier")
+def _barrier_reverse(r: Reverse, op: ir.Operation) -> None:
+    r.add_all(list(op.operands), [r.take(result) for result in op.results])
+
+
+@registry.batch("stablehlo.optimization_barrier")
+def _batch_barrier(b: Batch, op: ir.Operation) -> None:
+    lift(b, op, range(len(op.operands)))
