@@ -37,6 +37,7 @@ def allocation(name, free):
     }}"""
     tables = ("forward", "reverse", "batch", "shadow_allocation")
     rules = [f"{table}:memref.{name}" for table in tables] + ["memref.dealloc"] * free
+    rules.append("batch:linalg.fill")  # It clears the shadow.
     return Sample(" ".join(rules), text, 0.9, 3, 2, 2)
 
 
