@@ -32,7 +32,9 @@ def has_rule(function: ir.Operation, mode: Mode | None = None) -> bool:
 
 
 def readonly_arguments(function: ir.Operation) -> list[int]:
-    marks = ir.ArrayAttr(function.attributes.get("arg_attrs", ir.ArrayAttr.get([])))
+    if "arg_attrs" not in function.attributes:
+        return []
+    marks = ir.ArrayAttr(function.attributes["arg_attrs"])
     return [position for position, mark in enumerate(marks) if READONLY in ir.DictAttr(mark)]
 
 

@@ -17,6 +17,8 @@ from enzyme_mlir.transforms.workspace import retarget
 @registry.forward("func.call")
 def _call_forward(f: Forward, op: ir.Operation) -> None:
     if f.mode.handles_only and f.workspace.symbols.callee(op) is None:
+        if f.workspace.symbols.ruled_callee(op) is not None:
+            ruled_calls.refuse_returned_buffers(f, op)
         return
     if (function := f.workspace.symbols.ruled_callee(op)) is not None:
         ruled_calls.forward(f, op, function)

@@ -13,9 +13,8 @@ from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.batch import Batch
-from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.interface import ForwardHelper, ReverseHelper
+from enzyme_mlir.transforms.interface import ForwardHelper, Helper, ReverseHelper
 from enzyme_mlir.transforms.reverse import Reverse
 
 Formula = Callable[..., ir.Value]
@@ -30,7 +29,7 @@ class Partials:
     adjoints: Sequence[Formula | None] | None = None
     holomorphic: bool = False
 
-    def algebra(self, driver: Differentiator, op: ir.Operation) -> Algebra:
+    def algebra(self, driver: Helper, op: ir.Operation) -> Algebra:
         """Return the arithmetic in which the formulas are built for `op`."""
         return driver.algebra
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.dialect.custom_rules import (
     AUGMENTED,
     FORWARD,
@@ -101,12 +102,20 @@ def reverse(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
             buffers.free(buffer)
 
 
+def refuse_returned_buffers(driver: Differentiator, op: ir.Operation) -> None:
+    """A reverse rule has no way to make or take the shadow of a result."""
+    if any(driver.is_active(op.results[i]) for i in float_buffers(op.results.types)):
+        problem = f"{op.attributes['callee']} has a rule and returns an active buffer; pass it in"
+        raise driver.refusal(op, f"cannot differentiate this call in reverse mode: {problem}")
+
+
 def _require_pair(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
     name = op.attributes["callee"]
-    if any(r.is_active(op.results[i]) for i in float_buffers(op.results.types)):
-        problem = f"{name} has a rule and returns an active buffer; pass the buffer in instead"
-    elif REVERSE in function.attributes:
-        return
+    refuse_returned_buffers(r, op)
+    if REVERSE in function.attributes:
+        if not any(r.is_active(x) and r.is_atomic(x) for x in behaviour.handles(op.operands)):
+            return
+        problem = f"the reverse rule of {name} does not know of atomic_add"
     elif FORWARD in function.attributes:
         problem = f"{name} has no reverse rule, and none can be derived from its forward rule"
     else:

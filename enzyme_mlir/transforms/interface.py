@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from mlir import ir
 
+from enzyme_mlir.errors import Error
 from enzyme_mlir.transforms.algebra import Algebra
 
 
@@ -32,6 +33,9 @@ class Helper(Protocol):
 
     def primal(self, value: ir.Value) -> ir.Value:
         """Return an operand or result. In reverse mode, a buffer is as the op found it."""
+
+    def refusal(self, op: ir.Operation, problem: str) -> Error:
+        """Return an error at `op` for the rule to raise, which also names an active operand."""
 
     def replace_primal(self, op: ir.Operation, values: Sequence[ir.Value]) -> None:
         """Have `values` take the place of the results of `op`, which then does not run."""
@@ -59,6 +63,9 @@ class ReverseHelper(Helper, Protocol):
 
     def shadow(self, handle: ir.Value) -> ir.Value:
         """Return the shadow of an active buffer."""
+
+    def is_atomic(self, handle: ir.Value) -> bool:
+        """Whether additions to the shadow of a buffer must be atomic."""
 
     def take(self, value: ir.Value) -> ir.Value | None:
         """Return the adjoint of a result, or None if it is zero, and reset it to zero."""

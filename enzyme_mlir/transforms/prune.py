@@ -17,11 +17,11 @@ _OVERWRITES = ("memref.store", "enzyme.write", "linalg.fill")
 
 def prune(workspace: Workspace, function: ir.Operation) -> bool:
     """Cut dead cycles and stores in a normalized function. Return whether there were any."""
+    changed = _drop_ruled_calls(workspace, function)
     if not walk.named(function, *joins.STRUCTURED, "memref.alloc", "memref.alloca"):
-        return False
+        return changed
     aliasing = workspace.aliasing.of(function)
     live = _live(aliasing)
-    changed = False
     for op in aliasing.ops:
         if op.name in ("scf.for", "scf.while"):
             for join in joins.joins(op):
@@ -30,6 +30,21 @@ def prune(workspace: Workspace, function: ir.Operation) -> bool:
     for op in [op for op in aliasing.ops if _is_overwrite(op) and op not in live]:
         op.erase()
         changed = True
+    return changed
+
+
+def _drop_ruled_calls(workspace: Workspace, function: ir.Operation) -> bool:
+    """Erase the idle calls of functions with custom rules, which inlining could not dissolve."""
+    calls = [op for op in walk.named(function, "func.call") if workspace.symbols.ruled_callee(op)]
+    if not calls:
+        return False
+    aliasing, changed = workspace.aliasing.of(function), False
+    for op in reversed(calls):
+        effects = aliasing.own_effects(op)
+        is_idle = len(op.results) and not (effects.writes or effects.frees or effects.opaque)
+        if is_idle and not any(map(walk.is_used, op.results)):
+            op.erase()
+            changed = True
     return changed
 
 

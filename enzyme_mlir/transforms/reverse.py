@@ -314,6 +314,9 @@ class Reverse(Differentiator, ReverseHelper):
         arguments, results = list(entry.arguments), list(end.operands)
         shadowed, seeded = [arguments[i] for i in ports.shadows], [results[i] for i in ports.seeds]
         ops = walk.ops(entry)[:-1]
+        transient = [
+            (x, [x.operands[0]]) for x in self.aliasing.ops if TRANSIENT_MARK in x.attributes
+        ]
         if stable is None:
             known, point = {}, ir.InsertionPoint(end)
             inputs = [entry.add_argument(x.type, x.location) for x in shadowed + seeded]
@@ -335,9 +338,6 @@ class Reverse(Differentiator, ReverseHelper):
                 end = rewrite.rebuild(end, [*end.operands, *gradients])
             else:
                 end = build.op("func.return", gradients)
-        transient = [
-            (x, [x.operands[0]]) for x in self.aliasing.ops if TRANSIENT_MARK in x.attributes
-        ]
         for op, values in self._replaced + transient:
             for result, value in zip(op.results, values, strict=True):
                 result.replace_all_uses_with(value)

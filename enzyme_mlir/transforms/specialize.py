@@ -23,12 +23,14 @@ from enzyme_mlir.transforms.simplify import simplify
 from enzyme_mlir.transforms.workspace import Workspace
 
 _PRODUCTS = ("arith.mulf", "complex.mul")
+_QUOTIENTS = ("arith.divf", "complex.div")
 _SUMS = ("arith.addf", "arith.subf", "complex.add", "complex.sub", "complex.create")
 _LINEAR_IN_FIRST = frozenset(
     {
-        *(f"arith.{name}" for name in "divf extf negf truncf".split()),
-        *(f"complex.{name}" for name in "conj div im neg re".split()),
+        *(f"arith.{name}" for name in "extf negf truncf".split()),
+        *(f"complex.{name}" for name in "conj im neg re".split()),
         *(f"tensor.{x}" for x in "cast collapse_shape expand_shape extract extract_slice".split()),
+        *_QUOTIENTS,
         *behaviour.LOADS,
         "enzyme.broadcast",
         "tensor.splat",
@@ -72,15 +74,11 @@ def fit(workspace: Workspace, function: ir.Operation, pattern: Pattern) -> Fitte
     dropped = {aliasing.memory(x): x for x in behaviour.handles(end.operands)}
     freed = [x for memory, x in dropped.items() if memory.is_local and memory not in returned]
     made = [i for i in pattern.zeros if aliasing.memory(arguments[i]) not in returned]
-    end = rewrite.rebuild(end, kept)
     known = _known_zeros(aliasing, [arguments[i] for i in pattern.zeros])
     unneeded = _writers(aliasing, [arguments[i] for i in pattern.sinks])
+    end = rewrite.rebuild(end, kept)
     for value in known:
-        if (op := walk.definer(value)) is not None and op.name in (
-            *_PRODUCTS,
-            "arith.divf",
-            "complex.div",
-        ):
+        if (op := walk.definer(value)) is not None and op.name in _PRODUCTS + _QUOTIENTS:
             with build.before(op):
                 value.replace_all_uses_with(zero_like(op.operands[0]))
     for op in unneeded:
@@ -121,7 +119,7 @@ def allocate_as(type_: ir.Type, extents: Sequence[build.Extent], problem: str = 
         if all(wanted in (types.DYNAMIC, made) for wanted, made in pairs):
             return buffers.cast(buffers.allocate(extents, types.cell(type_), like=type_), type_)
     problem = problem or f"a custom rule needs a new {type_} here, which cannot be allocated"
-    raise Error(problem, position_of(ir.Location.current))
+    raise Error(problem, position_of(ir.Location.current or ir.Location.unknown()))
 
 
 def zeros(type_: ir.Type, extents: Sequence[build.Extent], problem: str = "") -> ir.Value:

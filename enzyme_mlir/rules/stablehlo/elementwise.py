@@ -11,13 +11,13 @@ from enzyme_mlir.rules.stablehlo.algebra import Algebra
 from enzyme_mlir.rules.stablehlo.common import ELEMENTWISE, lift
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch import Batch
-from enzyme_mlir.transforms.driver import Differentiator
+from enzyme_mlir.transforms.interface import Helper
 
 __all__ = ["Partials", "register"]
 
 
 class Partials(elementwise.Partials):
-    def algebra(self, driver: Differentiator, op: ir.Operation) -> Algebra:
+    def algebra(self, driver: Helper, op: ir.Operation) -> Algebra:
         if op.name == "chlo.zeta" and driver.is_active(op.operands[0]):
             raise driver.refusal(op, "'chlo.zeta' has no derivative in its exponent")
         return Algebra(driver.algebra.strong_zero, hlo.SHARED_TIES in op.attributes)

@@ -18,8 +18,8 @@
 // MISSING: error: enzyme-wrap: there is no function 'h'
 // RUN: not enzyme-opt %s --enzyme-wrap="infn=g outfn=f" 2>&1 | FileCheck %s --check-prefix=TAKEN
 // TAKEN: error: enzyme-wrap: the name 'f' is taken
-// RUN: not enzyme-opt %s --enzyme-wrap="infn=g mode=ReverseModePrimal" 2>&1 | FileCheck %s --check-prefix=SPLIT
-// SPLIT: error: enzyme-wrap: the mode 'ReverseModePrimal' is not supported; use ForwardMode or ReverseModeCombined
+// RUN: not enzyme-opt %s --enzyme-wrap="infn=g mode=Backward" 2>&1 | FileCheck %s --check-prefix=MODE
+// MODE: error: enzyme-wrap: the mode 'Backward' is unknown; use ForwardMode, ReverseModeCombined, ReverseModePrimal, ReverseModeGradient
 // RUN: not enzyme-opt %s --enzyme-wrap="infn=g argTys=dup" 2>&1 | FileCheck %s --check-prefix=ACTIVITY
 // ACTIVITY: error: enzyme-wrap: 'argTys' holds 'dup'; use enzyme_const,
 // RUN: not enzyme-opt %s --enzyme-wrap="infn=f argTys=enzyme_dup retTys=enzyme_dup" 2>&1 | FileCheck %s --check-prefix=TOO-FEW

@@ -1,14 +1,16 @@
-"""Rules that functions name in their attributes. Most differ from the body, to show that they ran."""
+"""Rules that functions name in attributes. Most differ from the body, to show that they ran."""
 
 import re
 
 import numpy as np
 import pytest
 from asking import ask, ask_batch, expanded, forward, program, reverse, run
+from mlir import ir
 from numpy.testing import assert_allclose, assert_array_equal
 
 import enzyme_mlir
 from enzyme_mlir.cli import opt
+from enzyme_mlir.transforms.requests import REQUESTS, expand_requests
 
 FORWARD = "enzyme.forward_rule = @tangent"
 PAIR = "enzyme.augmented_rule = @augmented, enzyme.reverse_rule = @adjoint"
@@ -72,9 +74,11 @@ def test_reverse_in_a_loop_at_a_width(rules, attributes):
     assert_array_equal(main(2.0, 0, np.ones(3))[1], 1)
 
 
-@pytest.mark.parametrize("rules", KINDS[::2], ids=IDS[::2])
-def test_tensors_to_second_order(rules):
-    source = cube("tensor<?xf64>", rules) + twice("tensor<?xf64>")
+@pytest.mark.parametrize(
+    ("rules", "kind"), [(KINDS[0], "tensor<2xf64>"), (KINDS[2], "tensor<?xf64>")]
+)
+def test_tensors_to_second_order(rules, kind):
+    source = cube(kind, rules) + twice(kind)
     enzyme_mlir.check_derivatives(source, "f", np.array([0.9, -1.1]), 2, order=2)
 
 
@@ -288,7 +292,61 @@ def test_rules_without_bodies_run_once_for_each_lane():
         assert re.search(rf"scf.for .* to %c5 [^}}]*call @{each_lane}\(", text)
 
 
+def test_the_calls_of_external_rules_give_right_values_once_linked():
+    whole = product() + user("")
+    bare = re.sub(
+        r"(@(?:tangent|augmented|adjoint)\(.*) \{\n(?:.|\n)*?return.*\n *\}", r"\1", whole
+    )
+    source = ask(bare, "autodiff", "dup const dup", width=3)
+    module = enzyme_mlir.parse(source)
+    expand_requests(module.operation, REQUESTS)
+    defined = ir.SymbolTable(enzyme_mlir.parse(whole, context=module.context).operation)
+    table = ir.SymbolTable(module.operation)
+    for name in ("tangent", "augmented", "adjoint"):
+        assert not table[name].regions[0].blocks
+        table.erase(table[name])
+        defined[name].clone(ir.InsertionPoint(module.body))
+    dx, dz = np.zeros((3, 2)), np.arange(6.0).reshape(3, 2)
+    run(module)(np.ones(2), dx, np.array([2.0, 10]), np.zeros(2), dz)
+    assert_array_equal([dx, dz], [[[0, 10], [4, 30], [8, 50]], np.zeros((3, 2))])
+
+
+RETURNED = program(f"""
+func.func private @g(%x: f64) -> {M} attributes {{{FORWARD}}} {{
+  %b = memref.alloc(%c1) : {M}
+  memref.store %x, %b[%c0] : {M}
+  return %b : {M}
+}}
+func.func private @tangent(%x: f64, %dx: f64) -> ({M}, {M}) {{
+  %b = call @g(%x) : (f64) -> {M}
+  %db = memref.alloc(%c1) : {M}
+  %d = arith.mulf %dx, %f5 : f64
+  memref.store %d, %db[%c0] : {M}
+  return %b, %db : {M}, {M}
+}}
+func.func @f(%x: f64) -> f64 {{
+  %b = call @g(%x) : (f64) -> {M}
+  %y = memref.load %b[%c0] : {M}
+  memref.dealloc %b : {M}
+  return %y : f64
+}}""")
+
+
+def test_a_forward_rule_may_return_buffers():
+    assert_array_equal(forward(RETURNED, "dup", "dupnoneed", 2)(1.0, np.array([1.0, 2])), [5, 10])
+
+
+def test_remove_dead_values_is_refused(tmp_path, capsys):
+    (tmp_path / "a.mlir").write_text(EXTERNAL)
+    assert opt.main(["--remove-dead-values", str(tmp_path / "a.mlir")]) == 1
+    assert "cannot run on a function that names a rule" in capsys.readouterr().err
+
+
 REFUSALS = {
+    "does not know of atomic_add": ask(
+        EXTERNAL, "autodiff", "dup", "active", more="atomic_add = true"
+    ),
+    "returns an active buffer": ask(RETURNED, "autodiff", "active", "active"),
     "writes primal memory, so only width 1 works": ask(
         EXTERNAL.replace(" {enzyme.readonly}", ""), "fwddiff", "dup", "dup", width=2
     ),
@@ -322,7 +380,8 @@ REFUSALS = {
     "uses the active global @state": ask(
         cube().replace(
             "%a = arith.mulf %x",
-            "%m = memref.get_global @state : memref<f64>\n%v = memref.load %m[] : memref<f64>\n%a = arith.mulf %v",
+            "%m = memref.get_global @state : memref<f64>\n"
+            "%v = memref.load %m[] : memref<f64>\n%a = arith.mulf %v",
         )
         + """
         memref.global @state : memref<f64> = dense<0.0>
