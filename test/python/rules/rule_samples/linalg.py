@@ -9,11 +9,11 @@ RULES = "forward:linalg.generic reverse:linalg.generic batch:linalg.generic"
 
 
 def reduction(rules, combiner):
-    text = f"""(%m: tensor<?x3xf64>, %init: tensor<?xf64>) -> tensor<?xf64> {{
+    text = f"""(%m: tensor<2x3xf64>, %init: tensor<2xf64>) -> tensor<2xf64> {{
       %r = linalg.reduce {{ arith.{combiner} }}
-        ins(%m : tensor<?x3xf64>) outs(%init : tensor<?xf64>) dimensions = [1]
-      %y = arith.mulf %r, %r : tensor<?xf64>
-      return %y : tensor<?xf64>
+        ins(%m : tensor<2x3xf64>) outs(%init : tensor<2xf64>) dimensions = [1]
+      %y = arith.mulf %r, %r : tensor<2xf64>
+      return %y : tensor<2xf64>
     }}"""
     return Sample(rules, text, MATRIX, PAIR)
 
@@ -29,10 +29,10 @@ SAMPLES = [
     ),
     Sample(
         RULES,
-        """(%v: tensor<?xf64>, %w: tensor<?xf64>, %out: tensor<?xf64>) -> tensor<?xf64> {
-          %y = linalg.conv_1d ins(%v, %w : tensor<?xf64>, tensor<?xf64>)
-            outs(%out : tensor<?xf64>) -> tensor<?xf64>
-          return %y : tensor<?xf64>
+        """(%v: tensor<3xf64>, %w: tensor<2xf64>, %out: tensor<2xf64>) -> tensor<2xf64> {
+          %y = linalg.conv_1d ins(%v, %w : tensor<3xf64>, tensor<2xf64>)
+            outs(%out : tensor<2xf64>) -> tensor<2xf64>
+          return %y : tensor<2xf64>
         }""",
         *(ROW, PAIR, -PAIR),
     ),

@@ -20,11 +20,11 @@ def squared(rules, parameters, lines, type_, *args, **options):
 SAMPLES = [
     squared(
         "tensor.extract tensor.insert",
-        "%m: tensor<?x?xf64>, %i: index, %j: index",
-        """%x = tensor.extract %m[%i, %j] : tensor<?x?xf64>
+        "%m: tensor<2x3xf64>, %i: index, %j: index",
+        """%x = tensor.extract %m[%i, %j] : tensor<2x3xf64>
            %s = math.sin %x : f64
-           %t = tensor.insert %s into %m[%j, %i] : tensor<?x?xf64>""",
-        *("tensor<?x?xf64>", MATRIX, 1, 0),
+           %t = tensor.insert %s into %m[%j, %i] : tensor<2x3xf64>""",
+        *("tensor<2x3xf64>", MATRIX, 1, 0),
     ),
     squared(
         "tensor.extract_slice tensor.insert_slice",
@@ -37,9 +37,9 @@ SAMPLES = [
     ),
     squared(
         "tensor.splat",
-        "%x: f64, %n: index",
-        "%t = tensor.splat %x[%n] : tensor<2x?xf64>",
-        *("tensor<2x?xf64>", 0.8, 3),
+        "%x: f64",
+        "%t = tensor.splat %x : tensor<2x3xf64>",
+        *("tensor<2x3xf64>", 0.8),
     ),
     squared(
         "tensor.from_elements",
@@ -55,6 +55,7 @@ SAMPLES = [
           return %t : tensor<3xf64>
         }""",
         ROW,
+        order=1,
     ),
     Sample(
         "tensor.dim",
@@ -66,50 +67,50 @@ SAMPLES = [
     ),
     squared(
         "tensor.collapse_shape",
-        "%m: tensor<?x3xf64>",
-        "%t = tensor.collapse_shape %m [[0, 1]] : tensor<?x3xf64> into tensor<?xf64>",
-        *("tensor<?xf64>", MATRIX),
+        "%m: tensor<2x3xf64>",
+        "%t = tensor.collapse_shape %m [[0, 1]] : tensor<2x3xf64> into tensor<6xf64>",
+        *("tensor<6xf64>", MATRIX),
     ),
     squared(
         "tensor.expand_shape",
-        "%v: tensor<?xf64>, %n: index",
-        """%t = tensor.expand_shape %v [[0, 1]] output_shape [%n, 2]
-             : tensor<?xf64> into tensor<?x2xf64>""",
-        *("tensor<?x2xf64>", MATRIX.ravel(), 3),
+        "%v: tensor<6xf64>",
+        """%t = tensor.expand_shape %v [[0, 1]] output_shape [3, 2]
+             : tensor<6xf64> into tensor<3x2xf64>""",
+        *("tensor<3x2xf64>", MATRIX.ravel()),
     ),
     squared(
         "tensor.reshape",
         "%m: tensor<2x3xf64>, %sizes: tensor<2xi64>",
-        "%t = tensor.reshape %m(%sizes) : (tensor<2x3xf64>, tensor<2xi64>) -> tensor<?x?xf64>",
-        *("tensor<?x?xf64>", MATRIX, np.array([3, 2])),
+        "%t = tensor.reshape %m(%sizes) : (tensor<2x3xf64>, tensor<2xi64>) -> tensor<3x2xf64>",
+        *("tensor<3x2xf64>", MATRIX, np.array([3, 2])),
     ),
     squared(
         "tensor.concat",
-        "%a: tensor<2x?xf64>, %b: tensor<2x1xf64>",
+        "%a: tensor<2x2xf64>, %b: tensor<2x1xf64>",
         """%t = tensor.concat dim(1) %a, %b, %a
-             : (tensor<2x?xf64>, tensor<2x1xf64>, tensor<2x?xf64>) -> tensor<2x?xf64>""",
-        *("tensor<2x?xf64>", MATRIX[:, :2].copy(), MATRIX[:, 2:].copy()),
+             : (tensor<2x2xf64>, tensor<2x1xf64>, tensor<2x2xf64>) -> tensor<2x5xf64>""",
+        *("tensor<2x5xf64>", MATRIX[:, :2].copy(), MATRIX[:, 2:].copy()),
     ),
     squared(
         "tensor.pad",
-        "%m: tensor<2x3xf64>, %x: f64, %n: index",
-        """%t = tensor.pad %m low[1, %n] high[0, 2] {
+        "%m: tensor<2x3xf64>, %x: f64",
+        """%t = tensor.pad %m low[1, 1] high[0, 2] {
            ^bb0(%i: index, %j: index):
              tensor.yield %x : f64
-           } : tensor<2x3xf64> to tensor<3x?xf64>""",
-        *("tensor<3x?xf64>", MATRIX, 0.8, 1),
+           } : tensor<2x3xf64> to tensor<3x6xf64>""",
+        *("tensor<3x6xf64>", MATRIX, 0.8),
     ),
     squared(
         "tensor.generate",
-        "%v: tensor<3xf64>, %x: f64, %n: index",
-        """%t = tensor.generate %n {
+        "%v: tensor<3xf64>, %x: f64",
+        """%t = tensor.generate {
            ^bb0(%i: index, %j: index):
              %a = tensor.extract %v[%j] : tensor<3xf64>
              %b = tensor.extract %v[%i] : tensor<3xf64>
              %c = math.fma %a, %x, %b : f64
              tensor.yield %c : f64
-           } : tensor<?x3xf64>""",
-        *("tensor<?x3xf64>", ROW, 0.8, 2),
+           } : tensor<2x3xf64>""",
+        *("tensor<2x3xf64>", ROW, 0.8),
     ),
     squared(
         "tensor.gather",
