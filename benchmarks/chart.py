@@ -14,7 +14,7 @@ from benchmarks.results import Results
 from benchmarks.targets import Ratio
 
 _WIN, _LOSS, _INK = "#2a78b5", "#d9662b", "#333333"
-_LABEL_ROOM = 2.6
+_LABEL_ROOM = 3.5
 
 
 def _times(ratio: float) -> str:

@@ -65,7 +65,7 @@ class Target:
         """The mean, or the worst ratio and how many miss."""
         values = self._values
         if self._our_failures:
-            return f"failed: {', '.join(self._our_failures)}"
+            return f"failed {', '.join(self._our_failures)}".rstrip()
         if not values:
             return ""
         if self.is_mean:

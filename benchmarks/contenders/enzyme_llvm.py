@@ -47,6 +47,13 @@ def _adapter(entry: str, results: int, arrays: Sequence[jax.Array], size: Size) 
     """
 
 
+def _warm_up() -> None:
+    """Load Clang and XLA."""
+    source = "template <class T> void f(T& y, const T& x) { y[0] = x[0]; }"
+    copy = partial(cpp_call, out_shapes=[jax.core.ShapedArray((1,), np.float64)], source=source)
+    jitted(copy, on_device((np.zeros(1),)))()
+
+
 def variants(job: Job, shapes: Shapes) -> Variants:
     case = EVERY_CASE[job.case]
     size = case.sizes[job.size]
@@ -55,7 +62,7 @@ def variants(job: Job, shapes: Shapes) -> Variants:
     source = loops + _adapter(case.task(job.role).entry, len(shapes), arrays, size)
     results = [jax.core.ShapedArray(shape, np.float64) for shape in shapes]
     flags = (*_FLAGS, "-DWITH_ENZYME", "-target-cpu", _host_cpu(), "-I", str(PROBLEMS))
-    jitted(jax.numpy.sin, on_device((np.zeros(()),)))()
+    _warm_up()
 
     def build(*macros: str) -> Run:
         call = partial(cpp_call, out_shapes=results, source=source, argv=(*flags, *macros))
