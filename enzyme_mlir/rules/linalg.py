@@ -100,18 +100,19 @@ def _batch(b: Batch, op: ir.Operation) -> None:
     for index, loop in generic.counters_read(old.body):
         index.attributes["dim"] = build.i64(loop + 1)
 
+    slices: rewrite.ValueMap = {}
+
     def body(cells: list[ir.Value]) -> list[ir.Value]:
-        values = dict(zip(scalars, cells, strict=False))
-        for tensor in captured:
-            if tensor not in values:
-                values[tensor] = buffers.lane(tensor, generic.counter(0), b.single_type(tensor))
-        yields = rewrite.clone_block(old.body, cells[len(scalars) :], values)
         for tensor in captured:
             if tensor not in scalars:
-                _extract_directly(values[tensor])
-        return yields
+                slices[tensor] = buffers.lane(tensor, generic.counter(0), b.single_type(tensor))
+        values = slices | dict(zip(scalars, cells, strict=False))
+        return rewrite.clone_block(old.body, cells[len(scalars) :], values)
 
-    b.replace(op, list(generic.create(inputs, outputs, body).results))
+    made = generic.create(inputs, outputs, body)
+    for lane in slices.values():
+        _extract_directly(lane)
+    b.replace(op, list(made.results))
 
 
 def _extract_directly(lane: ir.Value) -> None:
