@@ -25,6 +25,9 @@ class ActivityGraph(flow.Graph):
         name = behaviour.role(op)
         if name in INACTIVE_OPS:
             return
+        if behaviour.is_arithmetic(name):
+            self.connect(op.operands, list(op.results))
+            return
         if name == behaviour.SHADOWED or behaviour.SHADOW_MARK in op.attributes:
             group = [Hidden.SHADOWED, *self.nodes(op.results if name == behaviour.SHADOWED else ())]
             self.connect(group, group)

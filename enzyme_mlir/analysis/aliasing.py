@@ -227,6 +227,8 @@ class Aliasing:
             pairs = [pair for pair in pairs if pair not in found]
 
     def _visit(self, op: ir.Operation) -> None:
+        if behaviour.is_arithmetic(op.name):
+            return
         name = behaviour.role(op)
         if name in joins.STRUCTURED:
             for join in joins.joins(op):

@@ -168,6 +168,11 @@ def role(op: ir.Operation) -> str:
     return name
 
 
+def is_arithmetic(name: str) -> bool:
+    """Whether this is a pure op without regions that never has to do with a handle."""
+    return name.startswith(("arith.", "math.", "complex.")) and name != "arith.select"
+
+
 def handles(values: Sequence[ir.Value]) -> list[ir.Value]:
     return [value for value in values if types.is_handle(value.type)]
 

@@ -6,7 +6,7 @@ an attribute of its own.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mlir import ir
 
@@ -50,11 +50,15 @@ def nested(op: ir.Operation, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER) -> li
 
 def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
     """Return the ops with one of these names in `op`, inner ones before those that hold them."""
+    return where(op, frozenset(names).__contains__)
+
+
+def where(op: ir.Operation, wanted: Callable[[str], bool]) -> list[ir.Operation]:
+    """Return the ops in `op` whose name is `wanted`, inner ones before those that hold them."""
     found: list[ir.Operation] = []
-    wanted = frozenset(names)
 
     def visit(inner: ir.Operation) -> ir.WalkResult:
-        if inner.name in wanted:
+        if wanted(inner.name):
             found.append(inner)
         return _ADVANCE
 

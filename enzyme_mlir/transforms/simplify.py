@@ -33,33 +33,40 @@ def run_passes(op: ir.Operation, pipeline: str) -> None:
 
 def simplify(op: ir.Operation) -> None:
     """Fold, merge and remove ops in a function or module until nothing more is dead."""
-    run_passes(op, "canonicalize,cse")
-    while _tidy(op):
+    while True:
         run_passes(op, "canonicalize,cse")
-    _separate_poisons(op)
+        others = walk.where(op, lambda name: not behaviour.is_arithmetic(name))
+        if not _tidy(op, others):
+            break
+    _separate_poisons([x for x in others if x.name == "ub.poison"])
 
 
-def _separate_poisons(root: ir.Operation) -> None:
+def _separate_poisons(poisons: list[ir.Operation]) -> None:
     """Give each use of a poison handle its own, or a primal and its shadow would seem to alias."""
-    for op in walk.named(root, "ub.poison"):
+    for op in poisons:
         if types.is_handle(op.result.type):
             for user, position in [(x.owner, x.operand_number) for x in op.result.uses][1:]:
                 with ir.InsertionPoint(op):
                     user.operands[position] = op.clone().operation.result
 
 
-def _tidy(root: ir.Operation) -> bool:
+def _tidy(root: ir.Operation, ops: list[ir.Operation]) -> bool:
     """Remove unused enzyme ops and merge equal ones within a block. Return whether any went."""
-    changed = tidy_stablehlo(root)
-    for op in walk.named(root, "enzyme.read", "enzyme.write"):
-        changed |= _bypass_cast(op, op.name == "enzyme.write")
-    for op in reversed(walk.named(root, *behaviour.DESCRIBED)) if behaviour.DESCRIBED else ():
+    if any(map(hlo.is_hlo, ops)) and tidy_stablehlo(root):
+        return True
+    changed = False
+    ours = [op for op in ops if op.name in _REMOVABLE]
+    described = [op for op in ops if op.name in behaviour.DESCRIBED]
+    for op in ops:
+        if op.name in ("enzyme.read", "enzyme.write"):
+            changed |= _bypass_cast(op, op.name == "enzyme.write")
+    for op in reversed(described):
         is_plain = len(op.results) and not len(op.regions) and behaviour.is_pure(op)
         if is_plain and not any(map(walk.is_used, op.results)):
             op.erase()
             changed = True
     seen: dict[tuple[object, ...], ir.Operation] = {}
-    for op in walk.named(root, *_REMOVABLE):
+    for op in ours:
         if not walk.is_used(op.result):
             op.erase()
             changed = True

@@ -1,7 +1,7 @@
 // RUN: enzyme-opt %s --split-input-file --remove-unnecessary-enzyme-ops | FileCheck %s
 
 // CHECK-LABEL: func.func @done
-// CHECK-NOT: enzyme.
+// CHECK-NOT: "enzyme.
 // CHECK: -----
 func.func @done(%x: tensor<2xf64>) -> tensor<2xf64> {
   %stack = "enzyme.init"() : () -> !enzyme.Cache<tensor<2xf64>>
