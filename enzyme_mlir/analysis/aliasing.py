@@ -23,7 +23,7 @@ from enzyme_mlir.ir import types, walk
 
 NOALIAS = "llvm.noalias"
 
-_POINTER_ESCAPES = ("llvm.insertelement", "llvm.insertvalue", "llvm.ptrtoint")
+POINTER_ESCAPES = ("llvm.insertelement", "llvm.insertvalue", "llvm.ptrtoint")
 """Ops that put a pointer where it is not followed."""
 
 
@@ -244,7 +244,7 @@ class Aliasing:
             access = self._external_access(op, access)
         if access is not behaviour.NOTHING:
             self._accesses[op] = access
-        if (name in behaviour.CALLS and access.opaque) or name in _POINTER_ESCAPES:
+        if (name in behaviour.CALLS and access.opaque) or name in POINTER_ESCAPES:
             for operand in handles(op.operands):
                 self.memory(operand).shared = True
         made = handles(op.results)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.jit import copy_of
+from enzyme_mlir import isolation
 from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type, symbols_of
 from enzyme_mlir.dialect.constraints import can_carry_lanes
@@ -15,7 +15,6 @@ from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode, Role, Signature, Slot
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, types, walk
-from enzyme_mlir.transforms.references import referenced_names
 
 
 @dataclass(frozen=True)
@@ -51,18 +50,7 @@ def isolate(source: ir.Module, name: str) -> tuple[ir.Module, ir.Operation]:
         raise Error(f"there is no function @{name} to check")
     if not walk.has_body(symbols[name]):
         raise error_at(symbols[name], f"@{name} has no body to check")
-    needed = [name]
-    for user in needed:
-        found = dict.fromkeys(referenced_names(symbols[user]))
-        needed += [other for other in found if other in symbols and other not in needed]
-    module = copy_of([symbols[each] for each in needed], scope.location)
-    function, *others = walk.ops(module.body)
-    for op in others:
-        op.attributes["sym_visibility"] = ir.StringAttr.get("private")
-    function.attributes["sym_visibility"] = ir.StringAttr.get("public")
-    if function.name == "llvm.func":
-        function.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<external>")
-    return module, function
+    return isolation.isolate(scope, name)
 
 
 def add_requests(

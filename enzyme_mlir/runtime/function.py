@@ -43,7 +43,7 @@ class Function:
 
     def __init__(self, signature: Signature, compiler: Compiler) -> None:
         self.signature = signature
-        self._compiler = compiler
+        self.compiler = compiler
         self._support = support()
         slots = signature.arguments
         self._encoders = [
@@ -81,7 +81,18 @@ class Function:
                 values.append(encode(value))
         except Mismatch as mismatch:
             raise self._refusal(len(values), str(mismatch)) from None
-        is_general = self._buffers and self._needs_general_code(values)
+        return self.run(values, bool(self._buffers) and self._needs_general_code(values))
+
+    def prepare(self) -> Function:
+        """Do now the compiling that the first call would, and return this function."""
+        _ = self._code
+        return self
+
+    def run(self, values: list[Any], is_general: bool) -> Any:
+        """Call it, with no checks, on what the encoders in `arguments` gave.
+
+        Only `is_general` allows a negative stride, or a written buffer that overlaps another.
+        """
         code = self._general_code if is_general else self._code
 
         fields = values.copy()
@@ -106,7 +117,7 @@ class Function:
                 raise Error(code.checks[failed - 1].message, code.checks[failed - 1].position)
             if returned:
                 buffers = [values[position] for position in self._buffers]
-                arrays += results.copy_returned(frame, returned, buffers)
+                arrays += results.take_returned(frame, returned, buffers, arena)
         finally:
             if returned:
                 native.release(arena)
@@ -196,16 +207,16 @@ class Function:
 
     @cached_property
     def _code(self) -> Code:
-        return self._compiler.code(self.signature.name, general=False)
+        return self.compiler.code(self.signature.name, general=False)
 
     @cached_property
     def _general_code(self) -> Code:
-        return self._compiler.code(self.signature.name, general=True)
+        return self.compiler.code(self.signature.name, general=True)
 
     @cached_property
     def written(self) -> Collection[int]:
         """The positions of the arguments that a call may write."""
-        return self._compiler.written(self.signature.name) if self._buffers else ()
+        return self.compiler.written(self.signature.name) if self._buffers else ()
 
     def _error(self, message: str) -> Error:
         return Error(message, self.signature.position)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import threading
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
@@ -10,16 +9,19 @@ from functools import cached_property
 from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
-from enzyme_mlir.analysis.aliasing import NOALIAS, ModuleAliasing
+from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.backends.cpu import entry, passes, pipeline, symbols
+from enzyme_mlir.backends.cpu import entry, launches, passes, pipeline, symbols
+from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
-from enzyme_mlir.runtime import support
+from enzyme_mlir.runtime import pool, support
 from enzyme_mlir.runtime.function import Code, Function
 from enzyme_mlir.runtime.signature import Signature
 
 Expand = Callable[[ir.Operation], None]
+
+_ADDRESS_TAKERS = ("memref.extract_aligned_pointer_as_index", *POINTER_ESCAPES)
 
 
 def copy_of(ops: Iterable[ir.Operation], location: ir.Location) -> ir.Module:
@@ -58,13 +60,18 @@ class Jit:
             except Error as refusal:
                 self._refusals[name] = refusal
         # State in globals must be one for all calls, so such a module is compiled only once.
-        self._has_state = any(map(_is_variable, walk.ops(source.body)))
+        self._has_state = any(map(is_variable, walk.ops(source.body)))
         self._usual = self._lower(general=self._has_state)
 
     def function(self, name: str) -> Function:
         if name in self._refusals:
             raise Error(self._refusals[name].message, self._refusals[name].position)
         return Function(self._signatures[name], self)
+
+    def source_text(self) -> str:
+        """Return the module as it was given, with its requests and locations."""
+        with self._lock:
+            return io.to_text(self._source, generic=True, debug_info=True)
 
     def code(self, name: str, general: bool) -> Code:
         with self._lock, self._source.context:
@@ -83,9 +90,15 @@ class Jit:
     def _written(self) -> dict[str, set[int]]:
         module, functions = self._expanded(general=False)
         aliasing, written = ModuleAliasing(Symbols(module.operation)), {}
+        # An op of unknown effects can reach a buffer that it is not given only by its address.
+        leaks = bool(walk.named(module.operation, *_ADDRESS_TAKERS))
         for name, function in functions.items():
             summary = aliasing.summaries[function]
-            changed = [memory for memory in summary.memories if memory.written or summary.opaque]
+            changed = [
+                x
+                for x in summary.memories
+                if x.written or (summary.opaque and (leaks or x.travels))
+            ]
             written[name] = {position for memory in changed for position in memory.arguments}
         return written
 
@@ -121,7 +134,7 @@ class Jit:
             return _Lowered(module, entries, general)
 
 
-def _is_variable(op: ir.Operation) -> bool:
+def is_variable(op: ir.Operation) -> bool:
     return op.name in ("memref.global", "llvm.mlir.global") and "constant" not in op.attributes
 
 
@@ -148,6 +161,7 @@ class _Lowered:
         pipeline.lower_to_loops(module.operation)
         self._checks = _lower_checks(module.operation)
         pipeline.convert_to_llvm(module.operation, hosted=True)
+        launches.launch_tasks(module.operation)
         self._imports = _link(module.operation)
         if general:
             _allow_negative_strides(module.operation)
@@ -176,7 +190,8 @@ class _Lowered:
         except RuntimeError as error:
             raise error_at(module.operation, f"LLVM cannot compile this module: {error}") from None
         for name in self._imports:
-            engine.raw_register_runtime(name, ctypes.c_void_p(support.support().symbols[name]))
+            address = pool.pool().share if name == pool.SHARE else support.support().symbols[name]
+            support.link(engine, name, address)
         return engine
 
 
@@ -205,7 +220,7 @@ def _link(module: ir.Operation) -> list[str]:
         if op.name not in ("llvm.func", "llvm.mlir.global") or symbols.is_defined(op):
             continue
         name = walk.symbol_name(op)
-        if name in (support.ALLOCATE, support.FREE, support.FAIL):
+        if name in (support.ALLOCATE, support.FREE, support.FAIL, pool.SHARE):
             imports.append(name)
         elif not (symbols.is_loaded(name) or name.startswith("llvm.")):
             for user in symbols.references(module).get(name, ()):

@@ -1,0 +1,126 @@
+"""Gradients, Jacobians and Hessians of compiled functions, as prepared callables.
+
+Each operator adds to a copy of the function one wrapper that seeds, zeroes, copies and loops, so
+that a call from Python is one call of compiled code.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Unpack
+
+from enzyme_mlir.dialect.requests import Mode
+from enzyme_mlir.operators import matrices, products
+from enzyme_mlir.operators.prepared import Operator
+from enzyme_mlir.operators.problem import Options, Problem
+from enzyme_mlir.operators.products import HessianProduct, KeptPullback, Pullback
+from enzyme_mlir.runtime.function import Function
+
+__all__ = [
+    "HessianProduct",
+    "KeptPullback",
+    "Operator",
+    "Pullback",
+    "derivative",
+    "gradient",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "pullback",
+    "pushforward",
+    "second_derivative",
+]
+
+
+def gradient(f: Function, **options: Unpack[Options]) -> Operator:
+    """Prepare the gradient of a function with one real scalar output."""
+    problem = Problem("gradient", f, options)
+    _need_scalar_output(problem)
+    return products.unit_derivative(problem, Mode.REVERSE, order=1)
+
+
+def derivative(f: Function, **options: Unpack[Options]) -> Operator:
+    """Prepare the derivative of any output in a real scalar."""
+    problem = Problem("derivative", f, options)
+    _need_scalar_inputs(problem)
+    return products.unit_derivative(problem, Mode.FORWARD, order=1)
+
+
+def second_derivative(f: Function, **options: Unpack[Options]) -> Operator:
+    """Prepare the second derivative of any output in a real scalar."""
+    problem = Problem("second derivative", f, options)
+    _need_scalar_inputs(problem)
+    return products.unit_derivative(problem, Mode.FORWARD, order=2)
+
+
+def pushforward(
+    f: Function, *, batch: bool = False, width: int | None = None, **options: Unpack[Options]
+) -> Operator:
+    """Prepare the product of the Jacobian and a tangent for each argument in `wrt`.
+
+    With `batch`, tangents have a leading dimension of any length, and go `width` at a time.
+    """
+    return products.pushforward(Problem("pushforward", f, options), batch, width)
+
+
+def pullback(
+    f: Function, *, batch: bool = False, width: int | None = None, **options: Unpack[Options]
+) -> Pullback:
+    """Prepare the product of a seed for each output and the Jacobian.
+
+    With `batch`, seeds have a leading dimension of any length, and go `width` at a time.
+    """
+    return Pullback(Problem("pullback", f, options), batch, width)
+
+
+def hvp(
+    f: Function, *, batch: bool = False, width: int | None = None, **options: Unpack[Options]
+) -> HessianProduct:
+    """Prepare the product of the Hessian and a tangent for each argument in `wrt`.
+
+    With `batch`, tangents have a leading dimension of any length, and go `width` at a time.
+    """
+    problem = Problem("hvp", f, options)
+    _need_scalar_output(problem)
+    return HessianProduct(problem, batch, width)
+
+
+def jacobian(
+    f: Function,
+    *,
+    mode: Literal["forward", "reverse"] | None = None,
+    width: int | None = None,
+    sparsity: Any = None,
+    **options: Unpack[Options],
+) -> Operator:
+    """Prepare the Jacobian, whose shape is that of the output and then that of the input.
+
+    With `sparsity`, a SciPy pattern that holds every entry that can be nonzero, it is a CSR array.
+    """
+    return matrices.prepare(Problem("Jacobian", f, options), 1, mode, width, sparsity)
+
+
+def hessian(
+    f: Function,
+    *,
+    mode: Literal["forward", "reverse"] | None = None,
+    width: int | None = None,
+    sparsity: Any = None,
+    **options: Unpack[Options],
+) -> Operator:
+    """Prepare the Hessian of a real scalar output: the `jacobian` of its gradient."""
+    problem = Problem("Hessian", f, options)
+    _need_scalar_output(problem)
+    return matrices.prepare(problem, 2, mode, width, sparsity)
+
+
+def _need_scalar_output(problem: Problem) -> None:
+    first, *others = problem.active
+    if others or first.slot.shape or first.is_complex:
+        found = " and ".join(map(str, problem.active))
+        raise problem.error(f"the output must be one real scalar, not {found}")
+
+
+def _need_scalar_inputs(problem: Problem) -> None:
+    for part in problem.inputs:
+        if part.slot.shape or part.is_complex:
+            raise problem.error(f"{part} must be a real scalar: see jacobian and pushforward")

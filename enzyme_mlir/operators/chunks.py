@@ -1,0 +1,213 @@
+"""Loops that take many directions through a sweep, one chunk of lanes at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.dialect.requests import Mode
+from enzyme_mlir.ir import buffers, build, types
+from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.operators.problem import Part
+from enzyme_mlir.operators.scope import Scope, copy, reshaped
+from enzyme_mlir.operators.sweeps import Buffers, Sweep
+
+_REGISTER_BYTES = 64
+
+
+def full_width(parts: Sequence[Part]) -> int:
+    """Return the lanes that fill a cache line, and so the widest vector register."""
+    return _REGISTER_BYTES // max(part.slot.element.itemsize for part in parts)
+
+
+def width_for(count: int | None, parts: Sequence[Part]) -> int:
+    """Return a width for `count` directions. Up to two registers of them take one pass."""
+    full = full_width(parts)
+    return max(count, 1) if count is not None and count <= 2 * full else full
+
+
+def _repeat(lower: Extent, upper: Extent, body: Callable[[ir.Value], None], step: int = 1) -> None:
+    def trip(i: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+        body(i)
+        return carries
+
+    build.for_loop(lower, upper, [], trip, step)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The directions from `start` on, with seeds and products as matrices of elements by lanes."""
+
+    start: ir.Value
+    width: int
+    seeds: Buffers
+    products: Buffers
+
+    def each(self, first: Extent, end: Extent, body: Callable[[ir.Value, ir.Value], None]) -> None:
+        """Loop over its directions in a range, with the place of each in that, and its lane."""
+        lower = build.arith("maxsi", self.start, first)
+        upper = build.arith("minsi", build.arith("addi", self.start, self.width), end)
+        _repeat(
+            lower,
+            upper,
+            lambda i: body(build.arith("subi", i, first), build.arith("subi", i, self.start)),
+        )
+
+
+Step = Callable[[Chunk], None]
+
+
+def _in_chunks(sweep: Sweep, width: int, count: Extent, fill: Step, drain: Step) -> None:
+    """Without directions there is still one pass, for the value."""
+    scope, ends = sweep.scope, sweep.subject.ends(sweep.mode)
+    with scope.scratch(ends[0], width) as seeds, scope.scratch(ends[1], width) as products:
+        flat = [
+            [reshaped(x, [scope.size(part), width]) for x, part in zip(*pair, strict=True)]
+            for pair in ((seeds, ends[0]), (products, ends[1]))
+        ]
+
+        def one_pass(start: ir.Value) -> None:
+            chunk = Chunk(start, width, *flat)
+            fill(chunk)
+            sweep(width, seeds, products)
+            drain(chunk)
+
+        _repeat(0, build.arith("maxsi", count, 1), one_pass, width)
+
+
+def _move(source: ir.Value, at: Buffers, target: ir.Value, to: Buffers) -> None:
+    """Copy one element, rounding it if the types differ."""
+    number, cell, f64 = buffers.load(source, at), types.cell(target.type), ir.F64Type.get()
+    if number.type != cell:
+        number = number if number.type == f64 else build.value("arith.extf", [number], f64)
+        number = number if cell == f64 else build.value("arith.truncf", [number], cell)
+    buffers.write(number, target, to)
+
+
+def one_product(sweep: Sweep, seeds: Buffers, products: Buffers) -> None:
+    """Take one direction through, and leave its seeds as they are."""
+    is_used_up = sweep.mode is Mode.REVERSE and sweep.subject.in_place
+    with sweep.scope.scratch(sweep.subject.ends(sweep.mode)[0] if is_used_up else ()) as copies:
+        for seed, private in zip(seeds, copies, strict=False):
+            copy(seed, private)
+        sweep(1, copies or seeds, products)
+
+
+def many_products(sweep: Sweep, width: int, seeds: Buffers, products: Buffers) -> None:
+    """Take through the directions that the first dimension of the seeds lists."""
+    count = build.dim(seeds[0], 0)
+
+    def transfer(chunk: Chunk, lanes: ir.Value, batch: ir.Value, inwards: bool) -> None:
+        rows = reshaped(batch, [count, build.dim(lanes, 0)])
+
+        def element(i: ir.Value, row: ir.Value, lane: ir.Value) -> None:
+            ends = (rows, [row, i]), (lanes, [i, lane])
+            _move(*ends[not inwards], *ends[inwards])
+
+        size = build.dim(lanes, 0)
+        _repeat(0, size, lambda i: chunk.each(0, count, lambda row, lane: element(i, row, lane)))
+
+    def fill(chunk: Chunk) -> None:
+        for lanes, batch in zip(chunk.seeds, seeds, strict=True):
+            buffers.clear(lanes)
+            transfer(chunk, lanes, batch, inwards=True)
+
+    def drain(chunk: Chunk) -> None:
+        for lanes, batch in zip(chunk.products, products, strict=True):
+            transfer(chunk, lanes, batch, inwards=False)
+
+    _in_chunks(sweep, width, count, fill, drain)
+
+
+def offsets(scope: Scope, parts: Sequence[Part]) -> list[Extent]:
+    """Return where each part starts if all are laid end to end, and where the last one ends."""
+    first: Extent = 0
+    sizes = map(scope.size, parts)
+    return list(accumulate(sizes, lambda a, b: build.arith("addi", a, b), initial=first))
+
+
+def dense_matrix(sweep: Sweep, width: int, blocks: Buffers) -> None:
+    """Take every unit direction through. `blocks` go by output, and then by input."""
+    scope, forward = sweep.scope, sweep.mode is Mode.FORWARD
+    inputs, outputs = sweep.subject.ends(Mode.FORWARD)
+    starts = offsets(scope, inputs if forward else outputs)
+
+    def seed(chunk: Chunk, k: int) -> None:
+        lanes = chunk.seeds[k]
+        buffers.clear(lanes)
+        one = build.constant(1, types.cell(lanes.type))
+        chunk.each(starts[k], starts[k + 1], lambda i, lane: buffers.write(one, lanes, [i, lane]))
+
+    def store(chunk: Chunk, output: int, input_: int) -> None:
+        sizes = [scope.size(outputs[output]), scope.size(inputs[input_])]
+        block = reshaped(blocks[output * len(inputs) + input_], sizes)
+        k, lanes = (input_, chunk.products[output]) if forward else (output, chunk.products[input_])
+
+        def element(i: ir.Value) -> None:
+            chunk.each(
+                starts[k],
+                starts[k + 1],
+                lambda j, lane: _move(lanes, [i, lane], block, [i, j] if forward else [j, i]),
+            )
+
+        _repeat(0, build.dim(lanes, 0), element)
+
+    def fill(chunk: Chunk) -> None:
+        for k in range(len(chunk.seeds)):
+            seed(chunk, k)
+
+    def drain(chunk: Chunk) -> None:
+        for k in range(len(blocks)):
+            store(chunk, *divmod(k, len(inputs)))
+
+    _in_chunks(sweep, width, starts[-1], fill, drain)
+
+
+class Tables(NamedTuple):
+    """Buffers of integers that say how a sparse matrix is coloured. See `sparse.Colouring`."""
+
+    colours: ir.Value
+    bounds: ir.Value
+    sources: ir.Value
+    targets: ir.Value
+
+
+def sparse_matrix(sweep: Sweep, width: int, count: int, tables: Tables, data: ir.Value) -> None:
+    """Take one direction through for each of `count` colours, and pick out the entries."""
+
+    def entry(table: ir.Value, i: ir.Value) -> ir.Value:
+        return build.cast_integer(buffers.load(table, [i]), types.index(), unsigned=True)
+
+    def fill(chunk: Chunk) -> None:
+        (lanes,) = chunk.seeds
+        zero, one = (build.constant(x, types.cell(lanes.type)) for x in (0, 1))
+
+        def element(i: ir.Value) -> None:
+            own = build.arith("subi", entry(tables.colours, i), chunk.start)
+            _repeat(
+                0,
+                width,
+                lambda lane: buffers.write(
+                    build.select(build.cmpi("eq", own, lane), one, zero), lanes, [i, lane]
+                ),
+            )
+
+        _repeat(0, build.dim(lanes, 0), element)
+
+    def drain(chunk: Chunk) -> None:
+        (lanes,) = chunk.products
+        flat = reshaped(lanes, [build.arith("muli", build.dim(lanes, 0), width)])
+        number = build.arith("divui", chunk.start, width)
+
+        def element(k: ir.Value) -> None:
+            target = k if count <= width else entry(tables.targets, k)
+            _move(flat, [entry(tables.sources, k)], data, [target])
+
+        following = build.arith("addi", number, 1)
+        _repeat(entry(tables.bounds, number), entry(tables.bounds, following), element)
+
+    _in_chunks(sweep, width, count, fill, drain)

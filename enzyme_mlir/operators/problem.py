@@ -1,0 +1,177 @@
+"""What an operator differentiates: the role of each argument and result of a function."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+from mlir import ir
+
+from enzyme_mlir import program
+from enzyme_mlir.backends.cpu.jit import Jit, is_variable
+from enzyme_mlir.dialect.callees import callee_type
+from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.ir import types, walk
+from enzyme_mlir.isolation import isolate
+from enzyme_mlir.runtime.function import Function
+from enzyme_mlir.runtime.signature import Kind, Slot
+
+Positions = int | Sequence[int]
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every operator takes."""
+
+    wrt: Positions
+    """The arguments to differentiate in. By default the first that is no output and no cache."""
+    value: bool
+    """Whether to return the function's value, and any lower derivative, first."""
+    outputs: Positions
+    """The buffer arguments to differentiate, in place of the function's results."""
+    caches: Positions
+    """The buffer arguments that are scratch: only their shape matters."""
+    strong_zero: bool
+    """Whether a zero derivative stays zero when it meets an infinity or a NaN."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """An input or an output of the function."""
+
+    name: str
+    slot: Slot
+    cell: ir.Type
+    argument: int | None
+    """Its position, unless it is a result."""
+
+    @property
+    def size(self) -> int | None:
+        """The number of its elements, if that is static."""
+        static = [extent for extent in self.slot.shape if extent is not None]
+        return math.prod(static) if len(static) == len(self.slot.shape) else None
+
+    @property
+    def is_complex(self) -> bool:
+        return self.slot.element.kind == "c"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.slot.text})"
+
+
+class Problem:
+    """A private copy of a compiled function, and the roles that the options give its parts."""
+
+    def __init__(self, operator: str, f: Function, options: Options) -> None:
+        if not (isinstance(f, Function) and isinstance(f.compiler, Jit)):
+            wanted = "a function that enzyme_mlir.compile made for the target 'cpu'"
+            raise Error(f"{operator} needs {wanted}, not {f!r}")
+        for keyword in sorted(options.keys() - Options.__annotations__.keys()):
+            raise TypeError(f"{operator}() got an unexpected keyword argument {keyword!r}")
+        self.operator, self.signature, self.written = operator, f.signature, sorted(f.written)
+        self._recipe = operator, f, options
+        self.value = options.get("value", False)
+        self.strong_zero = options.get("strong_zero", False)
+        source = program.load(f.compiler.source_text())
+        with source.context:
+            self.module, self.function = isolate(source.operation, f.signature.name)
+            self.function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+            self.type = callee_type(self.function)
+        self.arguments = [
+            Part(f"argument {i}", slot, types.cell(self.type.inputs[i]), i)
+            for i, slot in enumerate(f.signature.arguments)
+        ]
+        results = [
+            Part(f"result {i}", slot, types.cell(self.type.results[i]), None)
+            for i, slot in enumerate(f.signature.results)
+        ]
+        self.caches = self._buffers("caches", options.get("caches", ()))
+        self.outputs = self._outputs(options.get("outputs"), results)
+        """The results, integers included, or else the buffers that the function computes."""
+        self.active = [part for part in self.outputs if types.is_differentiable(part.cell)]
+        self.inputs = self._inputs(options.get("wrt"))
+        self.has_several_inputs = isinstance(options.get("wrt"), Sequence)
+        self.parts = list(dict.fromkeys([*self.inputs, *self.outputs]))
+        self._refuse_what_cannot_be_copied()
+
+    def anew(self) -> Problem:
+        """Return the same problem with a module to which nothing has been added."""
+        return Problem(*self._recipe)
+
+    @property
+    def title(self) -> str:
+        return f"the {self.operator} of @{self.signature.name}"
+
+    def error(self, message: str) -> Error:
+        return Error(f"{self.title}: {message}", self.signature.position)
+
+    def _listed(self, keyword: str, positions: Positions) -> list[Part]:
+        listed = list(positions) if isinstance(positions, Sequence) else [positions]
+        for position in listed:
+            if isinstance(position, (bool, float)) or position not in range(len(self.arguments)):
+                raise self.error(f"{keyword} has {position!r}, no argument of {self.signature}")
+            if listed.count(position) > 1:
+                raise self.error(f"{keyword} has argument {position} twice")
+        return [self.arguments[position] for position in listed]
+
+    def _buffers(self, keyword: str, positions: Positions) -> list[Part]:
+        parts = self._listed(keyword, positions)
+        for part in parts:
+            if part.slot.kind is not Kind.MEMREF or part.argument not in self.written:
+                raise self.error(f"{keyword} has {part}, which is no buffer that it writes")
+        return parts
+
+    def _outputs(self, positions: Positions | None, results: list[Part]) -> list[Part]:
+        if positions is not None:
+            parts = self._buffers("outputs", positions)
+            for part in (part for part in parts if part in self.caches):
+                raise self.error(f"{part} is both an output and a cache")
+        elif any(types.is_differentiable(part.cell) for part in results):
+            parts = results
+        else:
+            written = (self.arguments[position] for position in self.written)
+            parts = [x for x in written if x not in self.caches and types.is_differentiable(x.cell)]
+            if len(parts) > 1:
+                which = " and ".join(part.name for part in parts)
+                raise self.error(f"it writes {which}: say which are outputs= and which caches=")
+        if not any(types.is_differentiable(part.cell) for part in parts):
+            raise self.error(f"{self.signature} has no floating-point output")
+        return parts
+
+    def _inputs(self, positions: Positions | None) -> list[Part]:
+        if positions is None:
+            free = [x for x in self.arguments if x not in self.caches and x not in self.outputs]
+            parts = (free or [x for x in self.arguments if x not in self.caches])[:1]
+        else:
+            parts = self._listed("wrt", positions)
+        if not parts:
+            raise self.error("there is no argument to differentiate in")
+        for part in parts:
+            if part in self.caches:
+                raise self.error(f"{part} is both in wrt and a cache")
+            if part.slot.kind is Kind.POINTER or not types.is_differentiable(part.cell):
+                wanted = "a floating-point number, tensor or memref"
+                raise self.error(f"{part} is not {wanted}: choose another with wrt=")
+        return parts
+
+    def _refuse_what_cannot_be_copied(self) -> None:
+        for op in filter(is_variable, walk.ops(self.module.body)):
+            problem = f"{self.title} cannot share the variable @{walk.symbol_name(op)}"
+            raise error_at(op, f"{problem} with its program: pass it as an argument")
+        for part in (x for x in [*self.arguments, *self.outputs] if x.slot.vector):
+            raise self.error(f"{part} holds vectors: use a tensor or a memref of numbers")
+        for position, part in enumerate(self.arguments):
+            if position in self.written and part.slot.kind is Kind.POINTER:
+                raise self.error(f"{part} is written, and a pointer has no size to copy")
+            is_copied = position in self.written or part in self.inputs
+            if is_copied and not _admits_row_major(self.type.inputs[position]):
+                raise self.error(f"{part} must have a layout that a C-contiguous array fits")
+
+
+def _admits_row_major(type_: ir.Type) -> bool:
+    if not types.is_memref(type_):
+        return True
+    (strides, offset), plain = types.layout(type_), types.row_major(types.shape(type_))
+    pairs = zip([offset, *strides], [plain.offset, *plain.strides], strict=True)
+    return all(wanted in (types.DYNAMIC, made) for wanted, made in pairs)
