@@ -3,19 +3,19 @@
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from benchmarks import straight_line
+from benchmarks import operators, straight_line
 from benchmarks.case import Arrays, as_arrays
 from benchmarks.cells import Job
 from benchmarks.problems import CASES, EVERY_CASE, lorenz96
 
 SIZES = ("small", "large")
 WIDTHS, CALLS = "widths", "calls"
-PARTS = (*CASES, WIDTHS, CALLS, straight_line.CASE)
+PARTS = (*CASES, WIDTHS, CALLS, operators.CASE, straight_line.CASE)
 
 # A call's overhead is the time of a case with almost nothing to do.
 CALL_CASES = {"tensors": "lse", "memrefs": "llsq"}
 
-OURS = ("ours", "our_passes")
+OURS = ("ours", "our_operators", "our_passes")
 
 
 def _row(case: str, size: str) -> list[Job]:
@@ -37,6 +37,8 @@ def _groups(part: str, sizes: Collection[str]) -> Iterator[tuple[str, list[Job]]
         yield part, [BY_HAND_JOB, *jobs]
     elif part == CALLS:
         yield part, [Job(case, "tiny", x) for case in CALL_CASES.values() for x in ("ours", "xla")]
+    elif part == operators.CASE:
+        yield part, [job for size in operators.ROWS for job in operators.jobs(size)]
     elif part == straight_line.CASE:
         jobs = [Job(part, size, "our_passes") for size in sizes]
         yield part, jobs + [Job(part, "small", "upstream_passes")] * ("small" in sizes)
@@ -62,4 +64,6 @@ def _reference(name: str, size: str, role: str) -> Arrays:
 
 def expected(job: Job) -> Arrays | None:
     """Return the right results of a job, unless it is a compilation."""
+    if job.case == operators.CASE:
+        return operators.expected(job)
     return None if job.case == straight_line.CASE else _reference(job.case, job.size, job.role)

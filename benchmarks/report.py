@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks import plan, straight_line, targets
+from benchmarks import operators, plan, straight_line, targets
 from benchmarks.cells import Cell
 from benchmarks.problems import CASES, lorenz96
 from benchmarks.results import Results, Row
@@ -12,6 +12,7 @@ from benchmarks.targets import Ratio
 
 _CONTENDERS = {
     "ours": "enzyme-mlir",
+    "our_operators": "enzyme-mlir",
     "our_passes": "enzyme-mlir",
     "cpp": "C++",
     "xla": "JAX",
@@ -88,6 +89,15 @@ def _calls(results: Results) -> Table:
     return Table("The overhead of a call", ("Arguments", "Ours", "jax.jit", "Ours / JAX"), rows)
 
 
+def _operators(results: Results) -> Table:
+    costs = [(row, targets.operator_cost(results, size)) for size, row in operators.ROWS.items()]
+    rows = [
+        (row.title, f"{row.length:,}", duration(x.over), duration(x.under), _ratio(x))
+        for row, x in costs
+    ]
+    return Table("Operators", ("Call", "Elements", "Operator", "Baseline", "Ratio"), rows)
+
+
 def _expansions(results: Results) -> Table:
     rows = [
         (
@@ -122,6 +132,7 @@ def _failures(results: Results) -> Table:
 def _tables(results: Results) -> Iterator[Table]:
     yield _suite(results)
     parts = {plan.WIDTHS: _widths, plan.CALLS: _calls, straight_line.CASE: _expansions}
+    parts[operators.CASE] = _operators
     yield from (table(results) for part, table in parts.items() if part in results.groups)
     yield _targets(results)
     yield _failures(results)

@@ -3,9 +3,9 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from benchmarks import plan, straight_line
+from benchmarks import operators, plan, straight_line
 from benchmarks.cells import Cell, Job
 from benchmarks.problems import lorenz96
 from benchmarks.results import Results, Row
@@ -93,6 +93,12 @@ def call_overheads(results: Results) -> dict[str, Ratio]:
     }
 
 
+def operator_cost(results: Results, size: str, allowance: float = 0.0) -> Ratio:
+    """The time of an operator, over that of its baseline and `allowance` seconds more."""
+    operator, baseline = (results.cell(operators.CASE, job) for job in operators.jobs(size))
+    return Ratio(operator, replace(baseline, seconds=baseline.seconds + allowance))
+
+
 def expansion(results: Results, size: str, contender: str = "our_passes") -> Cell:
     return results.cell(straight_line.CASE, Job(straight_line.CASE, size, contender))
 
@@ -127,3 +133,10 @@ def targets(results: Results) -> Iterator[Target]:
     yield Target("Expanding 10,000 ops: upstream / ours", {"": upstream}, 1, is_floor=True)
     yield Target("Expanding 100,000 ops / 10,000 ops", {"": Ratio(large, small)}, 12)
     yield Target("Overhead of a call / that of jax.jit", call_overheads(results), 2)
+
+    for claim, cost, bound in (
+        ("gradient of 3 / (a request by hand + 2 µs)", operator_cost(results, "tiny", 2e-6), 1),
+        ("gradient of 10,000 / a request by hand", operator_cost(results, "small"), 1.1),
+        ("Tridiagonal jacobian of 100,000 / its primal", operator_cost(results, "large"), 10),
+    ):
+        yield Target(claim, {"": cost}, bound)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import enzyme_mlir
-from benchmarks import plan, report, straight_line
+from benchmarks import operators, plan, report, straight_line
 from benchmarks.__main__ import main
 from benchmarks.case import WrongAnswer, as_arrays, check
 from benchmarks.cells import Cell, Job, measure
@@ -39,6 +39,12 @@ def test_cpp_agrees_with_numpy(name: str) -> None:
     assert expected is not None
     (build,) = cpp.variants(job, [array.shape for array in expected]).values()
     assert check(build()(), expected) < 1e-12
+
+
+@pytest.mark.parametrize("size", ["tiny", "large"])
+def test_operators_agree_with_numpy(size: str) -> None:
+    for side in operators.ROWS[size].sides.values():
+        assert check(side.build(7)(), [side.reference(7)]) < 1e-12
 
 
 def test_straight_line_request_is_expanded() -> None:
