@@ -59,7 +59,7 @@ def _current(context: object) -> Iterator[None]:
 
 
 def _attribute(device: object, name: str) -> int:
-    attribute = bindings().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+    attribute = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
     return call("cuDeviceGetAttribute", attribute, device)
 
 

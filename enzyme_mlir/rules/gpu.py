@@ -53,7 +53,7 @@ def expand_launch(_: Symbols, op: ir.Operation) -> bool:
     message = f"a block has more than {_MAX_THREADS} threads"
     build.require(build.cmpi("ule", threads, build.index(_MAX_THREADS)), message)
     attributions = list(walk.body(op).arguments)[12:]
-    shared = int(op.attributes.get("workgroup_attributions", 0))
+    shared = ir.IntegerAttr(op.attributes.get("workgroup_attributions") or build.i64(0)).value
 
     def one_block(number: ir.Value) -> None:
         ids, memory = _unravel(number, grid), _allocate(op, attributions[:shared])
@@ -272,7 +272,7 @@ class _Fission:
                     self._provide(operand, values)
                 rewrite.clone(op, values)
                 is_cheap = not len(op.regions) and behaviour.is_pure(op)
-                if is_cheap and self.repeated.issuperset(filter(self._is_local, op.operands)):
+                if is_cheap and all(x in self.repeated for x in op.operands if self._is_local(x)):
                     self.repeated.update(op.results)
                     continue
                 for result in op.results:

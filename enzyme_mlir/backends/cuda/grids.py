@@ -62,6 +62,8 @@ class _Chooser:
         for op in [op for op in walk.ops(block) if op.name in STRUCTURED]:
             is_concurrent = False
             if PARALLEL_MARK in op.attributes:
+                if (first := carries.peel_first_trip(op)) is not None:
+                    self.visit(walk.body(first), mark)
                 op, is_concurrent = self._prepare(op)
             if not is_concurrent:
                 for inner in walk.blocks(op):
@@ -85,7 +87,7 @@ class _Chooser:
         nest = [loop]
         while inner := self._sole_loop(nest):
             inner, is_concurrent = self._prepare(inner)
-            if not is_concurrent or self._sole_loop(nest) != inner:
+            if not is_concurrent or self._sole_loop(nest) is None:
                 break
             nest.append(inner)
         return nest
@@ -118,22 +120,24 @@ def _is_cheap(op: ir.Operation) -> bool:
     return behaviour.is_pure(op) and (is_slice or not any(map(types.is_tensor, op.results.types)))
 
 
-def hoisted(value: ir.Value, loop: ir.Operation) -> ir.Value:
+def _hoisted(value: ir.Value, loop: ir.Operation) -> ir.Value:
     """Compute an invariant of `loop` here, outside it."""
     if not is_inside(value, loop):
         return value
     op = value.owner.operation
-    copy = rewrite.clone(op, {operand: hoisted(operand, loop) for operand in op.operands})
+    copy = rewrite.clone(op, {operand: _hoisted(operand, loop) for operand in op.operands})
     return copy.results[list(op.results).index(value)]
 
 
 def _collapse(nest: list[ir.Operation], mark: str) -> ir.Operation:
     """Replace perfectly nested loops by one."""
     with build.before(nest[0]):
-        ranges = [
-            Range(*(hoisted(x, nest[0]) for x in list(loop.operands)[:3]), Range.of(loop).unsigned)
-            for loop in nest
-        ]
+        ranges = []
+        for trips in map(Range.of, nest):
+            lower, upper, step = (
+                _hoisted(x, nest[0]) for x in (trips.lower, trips.upper, trips.step)
+            )
+            ranges.append(Range(lower, upper, step, trips.unsigned))
         counts = [trips.count() for trips in ranges]
 
         def body(position: ir.Value) -> None:

@@ -80,7 +80,7 @@ class Buffer(NamedTuple):
 
 
 class Translator:
-    """Builds the steps of one entry. `launches` builds those of each op that stands for a kernel."""
+    """Builds the steps of one entry. `launches` builds those of the ops that stand for kernels."""
 
     def __init__(
         self, checks: list[Error], launches: Mapping[ir.Operation, Callable[[Translator], None]]

@@ -121,12 +121,12 @@ class Kernel:
         values: rewrite.ValueMap = dict(zip(arguments[_FIXED:], self._captured, strict=True))
         with build.before(self.launch):
             for op in scratch.allocations(self.function):
-                sizes = [_on_host(size, values) for size in op.operands]
-                if None not in sizes:
-                    size = scratch.block_bytes(op, [x for x in sizes if x is not None])
+                is_known = all(_on_host(size, values) for size in op.operands)
+                if is_known:
+                    size = scratch.block_bytes(op, [values[x] for x in op.operands])
                     self._scratch = build.arith("addi", self._scratch, size)
                 is_once = op.block == walk.body(self._grid)
-                self._counts |= None in sizes or not (is_once or release_of(op))
+                self._counts |= not (is_known and (is_once or release_of(op)))
         if not isinstance(self._scratch, int):
             self.launch = rewrite.rebuild(self.launch, [*self.launch.operands, self._scratch])
         effects = facts.effects(self.function)
@@ -224,10 +224,12 @@ def _from_word(word: ir.Value, type_: ir.Type) -> ir.Value:
     )
 
 
-def _on_host(value: ir.Value, values: rewrite.ValueMap) -> ir.Value | None:
-    """Compute here a value of a kernel, if the host can from the arguments that `values` maps."""
+def _on_host(value: ir.Value, values: rewrite.ValueMap) -> bool:
+    """Compute here, into `values`, a value of a kernel, if the host can from its arguments."""
     op = walk.definer(value)
-    if value not in values and op is not None and host.can_run(op) and behaviour.is_pure(op):
-        if op.name != "memref.get_global" and all(_on_host(x, values) for x in op.operands):
-            rewrite.clone(op, values)
-    return values.get(value)
+    if value in values or op is None or not (host.can_run(op) and behaviour.is_pure(op)):
+        return value in values
+    if op.name == "memref.get_global" or not all(_on_host(x, values) for x in op.operands):
+        return False
+    rewrite.clone(op, values)
+    return True

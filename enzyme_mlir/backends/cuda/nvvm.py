@@ -48,7 +48,7 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     passes.run(
         device,
         f"nvvm-attach-target{{chip={CHIP} features={_PTX_VERSION} O=3}}",
-        "gpu.module(convert-gpu-to-nvvm,reconcile-unrealized-casts)",
+        "gpu.module(convert-gpu-to-nvvm,convert-math-to-llvm,convert-to-llvm,reconcile-unrealized-casts)",
     )
     _mend(module)
     left = [x for x in walk.nested(module)[1:] if not x.name.startswith(("llvm.", "nvvm."))]

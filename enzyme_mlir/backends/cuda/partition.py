@@ -38,7 +38,7 @@ def _is_host_control(op: ir.Operation) -> bool:
         return False
     allocations = walk.named(op, "memref.alloc")
     paired = [release_of(allocation) for allocation in allocations]
-    is_closed = None not in paired and len(paired) == len(walk.named(op, "memref.dealloc"))
+    is_closed = all(paired) and len(paired) == len(walk.named(op, "memref.dealloc"))
     return _has_grid(op) or not is_closed or bool(behaviour.handles(op.results))
 
 
@@ -140,8 +140,10 @@ class _Partition:
         if not run:
             return
         with ir.InsertionPoint(before), run[0].location:
-            loop = grid_loop(1, lambda _: [rewrite.move_here(op) for op in run])
+            loop = grid_loop(1, lambda _: None)
             loop.attributes[SERIAL] = ir.UnitAttr.get()
+        for op in run:
+            op.move_before(walk.terminator(walk.body(loop)))
         for value in (result for op in run for result in op.results):
             outside = [use for use in value.uses if loop not in walk.ancestors(use.owner.operation)]
             if not outside:

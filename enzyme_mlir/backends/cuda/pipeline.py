@@ -142,7 +142,7 @@ def _lower_grids(module: ir.Operation, made: Sequence[Entry]) -> Lowered:
 
 def _move_globals(module: ir.Operation, device: ir.Module) -> None:
     """Give the device the globals, under names that PTX allows and the driver can look up."""
-    names = {}
+    names: dict[str, str] = {}
     for op in walk.ops(walk.body(module)):
         if op.name == "llvm.mlir.global" or (
             op.name == "memref.global" and "initial_value" not in op.attributes
