@@ -55,7 +55,9 @@ def _is_overwrite(op: ir.Operation) -> bool:
 def _live(aliasing: Aliasing) -> set[flow.Node]:
     """Return the values, ops and memories that something outside the function depends on."""
     needs: dict[flow.Node, list[flow.Node]] = {}
-    roots: list[flow.Node] = [x for x in aliasing.memories() if not x.is_local or x.travels]
+    roots: list[flow.Node] = [
+        x for x in aliasing.memories() if not x.is_local or x.travels or x.shared
+    ]
 
     def depend(node: flow.Node, others: list[flow.Node]) -> None:
         needs.setdefault(node, []).extend(others)
