@@ -82,7 +82,8 @@ class Operator:
     def __repr__(self) -> str:
         problem = self._problem
         inputs = ", ".join(part.name for part in problem.inputs)
-        notes = [f"in {inputs}", self._details, "with the value" * problem.value]
+        has_value = len(self._interface.orders) > 1
+        notes = [f"in {inputs}", self._details, "with the value" * has_value]
         described = "; ".join(filter(None, notes))
         return f"<enzyme_mlir {problem.operator} of {problem.signature} {described}>"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TypedDict
 
 from mlir import ir
@@ -64,7 +65,7 @@ class Problem:
     """A private copy of a compiled function, and the roles that the options give its parts."""
 
     def __init__(self, operator: str, f: Function, options: Options) -> None:
-        if not (isinstance(f, Function) and isinstance(f.compiler, Jit)):
+        if type(f) is not Function or not isinstance(f.compiler, Jit):
             wanted = "a function that enzyme_mlir.compile made for the target 'cpu'"
             raise Error(f"{operator} needs {wanted}, not {f!r}")
         for keyword in sorted(options.keys() - Options.__annotations__.keys()):
@@ -109,7 +110,7 @@ class Problem:
     def _listed(self, keyword: str, positions: Positions) -> list[Part]:
         listed = list(positions) if isinstance(positions, Sequence) else [positions]
         for position in listed:
-            if isinstance(position, (bool, float)) or position not in range(len(self.arguments)):
+            if not isinstance(position, Integral) or position not in range(len(self.arguments)):
                 raise self.error(f"{keyword} has {position!r}, no argument of {self.signature}")
             if listed.count(position) > 1:
                 raise self.error(f"{keyword} has argument {position} twice")

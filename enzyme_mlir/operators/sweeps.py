@@ -1,6 +1,7 @@
 """One pass over a function, forward or in reverse, from buffers of seeds to buffers of products.
 
 Every buffer here is row-major. Above width 1, seeds and products have a last dimension of lanes.
+At width 1 the seed of a number may be a number, so that a constant one folds.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from enzyme_mlir.operators.scope import (
     new_function,
     parameter,
 )
+from enzyme_mlir.runtime.signature import Kind
 from enzyme_mlir.transforms import checks
 
 Buffers = Sequence[ir.Value]
@@ -142,9 +144,11 @@ def unit_sweeps(
     seeded = subject.ends(mode)[0]
     for i, part in enumerate(seeded):
         alone = replace(subject, inputs=[part]) if mode is Mode.FORWARD else subject
-        with scope.scratch([part]) as seeds:
-            buffers.write(build.constant(1, part.cell), seeds[0])
-            Request(alone, scope, mode, values)(1, seeds, products[i :: len(seeded)])
+        one = build.constant(1, part.cell)
+        with scope.scratch([] if part.slot.kind is Kind.SCALAR else [part]) as boxes:
+            for box in boxes:
+                buffers.write(one, box)
+            Request(alone, scope, mode, values)(1, boxes or [one], products[i :: len(seeded)])
 
 
 class Sweep(Protocol):
@@ -226,6 +230,8 @@ def exchange(
         if slot.role is Role.PRIMAL:
             return primals[slot[:2]]
         buffer = shadows[0][slot[:2]]
+        if not types.is_memref(buffer.type):
+            return buffer
         if types.is_memref(slot.type):
             return buffers.cast(buffer, slot.type) if width == 1 else buffer
         return buffers.read(buffer) if types.is_tensor(slot.type) else buffers.load(buffer, [])

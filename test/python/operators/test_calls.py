@@ -180,7 +180,9 @@ def test_wrong_options(operator, name, options, message):
 
 
 def test_only_compiled_functions_and_known_keywords():
-    with refused("gradient needs a function that enzyme_mlir.compile made for the target 'cpu'"):
-        enzyme_mlir.gradient(abs)
+    source = "func.func @f(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
+    for f in (abs, enzyme_mlir.compile(source, "xla")["f"]):
+        with refused("needs a function that enzyme_mlir.compile made for the target 'cpu'"):
+            enzyme_mlir.gradient(f)
     with pytest.raises(TypeError, match="unexpected keyword argument 'argnums'"):
         prepared("gradient", "squares", argnums=0)
