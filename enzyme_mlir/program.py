@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import emit
+from enzyme_mlir.backends.cpu import bounds, emit
 from enzyme_mlir.backends.cpu.jit import Jit, copy_of
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.verifier import enzyme_ops
@@ -34,8 +35,8 @@ FORMS = ("mlir", *emit.FORMS)
 class Program(Mapping[str, Function]):
     """The public functions of a module, by name."""
 
-    def __init__(self, module: ir.Module, target: str = "cpu") -> None:
-        self._module, self._target = module, target
+    def __init__(self, module: ir.Module, target: str = "cpu", check_bounds: bool = False) -> None:
+        self._module, self._target, self._check_bounds = module, target, check_bounds
         self._lock = threading.RLock()
         self._jits: dict[str, Jit | Xla] = {}
         self._functions: dict[str, Function] = {}
@@ -53,7 +54,7 @@ class Program(Mapping[str, Function]):
 
             return Xla(module)
         _refuse_stablehlo(module.operation)
-        return Jit(module, _expand, self._lock)
+        return Jit(module, partial(_expand, check_bounds=self._check_bounds), self._lock)
 
     def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
@@ -80,29 +81,38 @@ class Program(Mapping[str, Function]):
         if form not in FORMS[:-1]:
             raise Error(f"a program has no text '{form}'; there are: {', '.join(FORMS[:-1])}")
         with self._lock:
-            return translate(self._module, form).decode()
+            return translate(self._module, form, self._check_bounds).decode()
 
 
 @overload
-def compile(source: Source, target: Literal["cpu", "xla"] = "cpu") -> Program: ...
+def compile(
+    source: Source, target: Literal["cpu", "xla"] = "cpu", *, check_bounds: bool = False
+) -> Program: ...
 @overload
 def compile(source: Source, target: Literal["cuda"]) -> launcher.Program: ...
 @overload
 def compile(source: Source, target: str) -> Program | launcher.Program: ...
-def compile(source: Source, target: str = "cpu") -> Program | launcher.Program:
+def compile(
+    source: Source, target: str = "cpu", *, check_bounds: bool = False
+) -> Program | launcher.Program:
     """Expand the requests in MLIR text, bytecode, a file or a module, and compile it.
 
     A module that is given is not changed. Anything wrong with the program raises `Error` here.
+    With `check_bounds`, a call raises one for an access outside a buffer or tensor.
     """
     if target not in TARGETS:
         raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
-    return for_target(load(source), target)
+    return for_target(load(source), target, check_bounds)
 
 
-def for_target(module: ir.Module, target: str) -> Program | launcher.Program:
+def for_target(
+    module: ir.Module, target: str, check_bounds: bool = False
+) -> Program | launcher.Program:
     """Compile a module from `load` for one of `TARGETS`."""
+    if check_bounds and target != "cpu":
+        raise Error("bounds are checked only for the target 'cpu'")
     if target != "cuda":
-        return Program(module, target)
+        return Program(module, target, check_bounds)
     from enzyme_mlir import launcher
     from enzyme_mlir.backends.cuda import compile_module
 
@@ -122,14 +132,14 @@ def load(source: Source) -> ir.Module:
     return io.parse(source, filename, allow_unregistered=True)
 
 
-def translate(module: ir.Module, form: str) -> bytes:
+def translate(module: ir.Module, form: str, check_bounds: bool = False) -> bytes:
     """Return `module`, which is not changed, in one of `FORMS`."""
     scope = module.operation
     while [op.name for op in walk.ops(walk.body(scope))] == ["builtin.module"]:
         (scope,) = walk.ops(walk.body(scope))
     with module.context, scope.location:
         copy = copy_of(walk.ops(walk.body(scope)), scope.location)
-        _expand(copy.operation)
+        _expand(copy.operation, check_bounds)
         if form != "mlir":
             _refuse_stablehlo(copy.operation)
         return io.to_text(copy).encode() if form == "mlir" else emit.emit(copy.operation, form)
@@ -140,7 +150,7 @@ def _refuse_stablehlo(module: ir.Operation) -> None:
         raise error_at(op, f"'{op.name}' can be compiled only by XLA, with the target 'xla'")
 
 
-def _expand(module: ir.Operation) -> None:
+def _expand(module: ir.Operation, check_bounds: bool = False) -> None:
     """Expand the requests. The back end does better with the other enzyme ops than without."""
     if any(op.name not in LOWERED for op in enzyme_ops(module)):
         from enzyme_mlir.transforms.expand import REQUESTS
@@ -150,3 +160,5 @@ def _expand(module: ir.Operation) -> None:
         with module.location, io.mlir_errors():
             outline_regions(module)
             expand_requests(module, REQUESTS)
+    if check_bounds:
+        bounds.check_bounds(module)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ import numpy as np
 
 from enzyme_mlir.runtime.arguments import Array, address_of, bounds, unpack_vectors
 from enzyme_mlir.runtime.signature import WORD, Kind, Slot
+from enzyme_mlir.runtime.support import Arena, Block, support
 
 Frame = ctypes.Array[ctypes.c_uint64]
+
+_MAX_COPIED_BYTES = 64 << 10
 
 
 def scalar_reader(slot: Slot, offset: int) -> Callable[[Frame], object]:
@@ -36,10 +40,10 @@ class _Memory:
     owner: object
 
 
-def _view(address: int, like: Array | _Descriptor, owner: Array | None) -> Array:
+def _view(address: int, like: Array | _Descriptor, owner: Array | Block | None) -> Array:
     interface = {
         "version": 3,
-        "data": (address, owner is not None and not owner.flags.writeable),
+        "data": (address, isinstance(owner, np.ndarray) and not owner.flags.writeable),
         "typestr": f"|V{like.dtype.itemsize}",
         "shape": like.shape,
         "strides": like.strides,
@@ -62,19 +66,24 @@ class _Descriptor(NamedTuple):
         return _Descriptor(allocation, aligned + start * size, (*rest[:rank],), strides, slot.dtype)
 
 
-def copy_returned(frame: Frame, slots: Sequence[Slot], buffers: Sequence[Array]) -> list[Array]:
+def take_returned(
+    frame: Frame, slots: Sequence[Slot], buffers: Sequence[Array], arena: Arena
+) -> list[Array]:
     """Return the arrays that the entry returned, none of them in memory that the arena owns.
 
     A memref within one of `buffers`, the memref arguments, becomes a view of it. Memrefs that
-    share an allocation still do.
+    share an allocation still do. A large result that shares with none keeps its memory.
     """
     arrays: dict[int, Array] = {}
     allocations: dict[int, dict[int, Array]] = {}
-    offset = 0
-    for position, slot in enumerate(slots):
-        found = _Descriptor.read(frame, offset, slot)
+    descriptors, offset = [], 0
+    for slot in slots:
+        descriptors.append(_Descriptor.read(frame, offset, slot))
         offset += slot.descriptor_bytes
-        if slot.kind is not Kind.MEMREF or 0 in found.shape:
+    for position, (slot, found) in enumerate(zip(slots, descriptors, strict=True)):
+        if (kept := _keep(found, descriptors, arena)) is not None:
+            arrays[position] = kept
+        elif slot.kind is not Kind.MEMREF or 0 in found.shape:
             copy = arrays[position] = np.empty(found.shape, slot.dtype)
             ctypes.memmove(address_of(copy), found.address, copy.nbytes)
         elif found.allocation == 0:
@@ -89,6 +98,18 @@ def copy_returned(frame: Frame, slots: Sequence[Slot], buffers: Sequence[Array])
         unpack_vectors(arrays[position], slot) if slot.vector else arrays[position]
         for position, slot in enumerate(slots)
     ]
+
+
+def _keep(found: _Descriptor, results: Sequence[_Descriptor], arena: Arena) -> Array | None:
+    """Return an array that takes over the memory of a large row-major result."""
+    if (
+        math.prod(found.shape) * found.dtype.itemsize <= _MAX_COPIED_BYTES
+        or sum(other.allocation == found.allocation for other in results) > 1
+        or not _view(found.address, found, None).flags.c_contiguous
+    ):
+        return None
+    block = support().detach(arena, found.allocation)
+    return _view(found.address, found, Block(support(), block)) if block else None
 
 
 def _owner(address: int, buffers: Sequence[Array]) -> Array | None:

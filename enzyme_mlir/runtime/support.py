@@ -8,6 +8,7 @@ by size, so that a tape that is allocated on every call faults its pages in only
 from __future__ import annotations
 
 import ctypes
+import mmap
 import threading
 from functools import cache
 
@@ -21,14 +22,18 @@ CACHE_BYTES = 256 << 20
 """The most freed memory that one arena keeps."""
 
 FAIL = "_mlir_enzyme_fail"
+RUN = "_mlir_enzyme_run"
 ALLOCATE = "_mlir_memref_to_llvm_aligned_alloc"
 FREE = "_mlir_memref_to_llvm_free"
 
 # An arena, in words: the first live block, the bytes in the bins, the failed check, a jump buffer
 # and the bins. A block starts with the next block, the link that points to it, its size and its
 # bin. Its data starts at least 64 bytes in, right after the block's own address.
-_LIVE, _CACHED, _STATUS, _JUMP, _BINS, _WORDS = 0, 1, 2, 8, 136, 648
+_LIVE, _CACHED, _STATUS, _JUMP, _BINS, ARENA_WORDS = 0, 1, 2, 8, 136, 648
 _NEXT, _LINK, _SIZE, _BIN = range(4)
+
+_HUGE_BYTES = 4 << 20
+_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
 
 _SOURCE = f"""
 !p = !llvm.ptr
@@ -38,6 +43,7 @@ llvm.func @pthread_getspecific(i64) -> !p
 llvm.func @pthread_setspecific(i64, !p) -> i32
 llvm.func @aligned_alloc(i64, i64) -> !p
 llvm.func @free(!p)
+llvm.func @madvise(!p, i64, i32) -> i32
 llvm.func @_setjmp(!p) -> i32 attributes {{passthrough = ["returns_twice"]}}
 llvm.func @_longjmp(!p, i32) attributes {{passthrough = ["noreturn"]}}
 
@@ -96,7 +102,7 @@ llvm.func internal @flush(%arena: !p) attributes {{no_inline}} {{
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %first = arith.constant {_BINS} : i64
-  %end = arith.constant {_WORDS} : i64
+  %end = arith.constant {ARENA_WORDS} : i64
   %cached_at = llvm.getelementptr %arena[{_CACHED}] : (!p) -> !p, i64
   llvm.store %zero, %cached_at : i64, !p
   llvm.br ^look(%first : i64)
@@ -113,6 +119,23 @@ llvm.func internal @flush(%arena: !p) attributes {{no_inline}} {{
   %following = llvm.add %bin, %one : i64
   %more = llvm.icmp "ult" %following, %end : i64
   llvm.cond_br %more, ^look(%following : i64), ^done
+^done:
+  llvm.return
+}}
+
+// Large pages spare a large block most of its faults.
+llvm.func internal @advise(%block: !p, %size: i64) {{
+  %huge = arith.constant {_HUGE_BYTES} : i64
+  %is_huge = llvm.icmp "uge" %size, %huge : i64
+  llvm.cond_br %is_huge, ^ask, ^done
+^ask:
+  %mask = arith.constant {-mmap.PAGESIZE} : i64
+  %advice = arith.constant {_HUGE_PAGES} : i32
+  %address = llvm.ptrtoint %block : !p to i64
+  %rounded = llvm.and %address, %mask : i64
+  %page = llvm.inttoptr %rounded : i64 to !p
+  %refused = llvm.call @madvise(%page, %size, %advice) : (!p, i64, i32) -> i32
+  llvm.br ^done
 ^done:
   llvm.return
 }}
@@ -157,6 +180,7 @@ llvm.func internal @allocate(%wanted_alignment: i64, %bytes: i64) -> !p {{
   llvm.call @flush(%arena) : (!p) -> ()
   llvm.return %new : !p
 ^label:
+  llvm.call @advise(%new, %size) : (!p, i64) -> ()
   %size_at = llvm.getelementptr %new[{_SIZE}] : (!p) -> !p, i64
   %bin_at = llvm.getelementptr %new[{_BIN}] : (!p) -> !p, i64
   llvm.store %size, %size_at : i64, !p
@@ -232,6 +256,37 @@ llvm.func internal @release(%arena: !p) {{
   llvm.return
 }}
 
+// Takes the block that holds `data` out of the arena and returns it, or null if it is not there.
+llvm.func internal @detach(%arena: !p, %data: !p) -> !p {{
+  %live = llvm.getelementptr %arena[{_LIVE}] : (!p) -> !p, i64
+  llvm.br ^look(%live : !p)
+^look(%link: !p):
+  %block = llvm.load %link : !p -> !p
+  %none = llvm.call @is_null(%block) : (!p) -> i1
+  llvm.cond_br %none, ^done, ^compare
+^compare:
+  %size_at = llvm.getelementptr %block[{_SIZE}] : (!p) -> !p, i64
+  %size = llvm.load %size_at : !p -> i64
+  %start = llvm.ptrtoint %block : !p to i64
+  %address = llvm.ptrtoint %data : !p to i64
+  %distance = llvm.sub %address, %start : i64
+  %holds = llvm.icmp "ult" %distance, %size : i64
+  %next_at = llvm.getelementptr %block[{_NEXT}] : (!p) -> !p, i64
+  llvm.cond_br %holds, ^take, ^look(%next_at : !p)
+^take:
+  llvm.call @unlink(%block) : (!p) -> ()
+  llvm.br ^done
+^done:
+  llvm.return %block : !p
+}}
+
+llvm.func internal @recycle(%arena: !p, %block: !p) {{
+  %live = llvm.getelementptr %arena[{_LIVE}] : (!p) -> !p, i64
+  llvm.call @link(%live, %block) : (!p, !p) -> ()
+  llvm.call @retire(%arena, %block) : (!p, !p) -> ()
+  llvm.return
+}}
+
 llvm.func internal @fail(%check: i64) {{
   %one = arith.constant 1 : i32
   %arena = llvm.call @current() : () -> !p
@@ -278,7 +333,7 @@ llvm.func internal @run(%arena: !p, %entry: !p, %frame: !p) -> i64 {{
 }}
 """
 
-_EXPORTS = ("allocate", "deallocate", "fail", "release", "run", "run_and_keep")
+_EXPORTS = ("allocate", "deallocate", "detach", "fail", "recycle", "release", "run", "run_and_keep")
 
 
 def _start_function() -> str:
@@ -306,35 +361,67 @@ def engine_for(module: ir.Module, opt_level: int) -> ExecutionEngine:
     return ExecutionEngine(module, opt_level, enable_object_dump=False)  # type: ignore[call-arg]
 
 
+def compile_native(source: str) -> ExecutionEngine:
+    """Compile a part of the runtime, for good: it may run while the interpreter shuts down."""
+    with new_context():
+        module = ir.Module.parse(source)
+        PassManager.parse("builtin.module(convert-to-llvm)").run(module.operation)
+        engine = engine_for(module, opt_level=1)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+def link(engine: ExecutionEngine, name: str, address: int) -> None:
+    engine.raw_register_runtime(name, ctypes.c_void_p(address))
+
+
+def call_native(engine: ExecutionEngine, name: str, address: int) -> None:
+    """Call a function of the runtime that takes one pointer."""
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.raw_lookup(name))
+    function(ctypes.byref(ctypes.pointer(ctypes.c_void_p(address))))
+
+
 class Support:
     """The compiled runtime, and the arenas that no call is using."""
 
     def __init__(self) -> None:
-        with new_context():
-            module = ir.Module.parse(_SOURCE + _start_function())
-            PassManager.parse("builtin.module(convert-to-llvm)").run(module.operation)
-            self._engine = engine_for(module, opt_level=1)
+        self._engine = compile_native(_SOURCE + _start_function())
         pointer = ctypes.c_void_p
         table = (pointer * len(_EXPORTS))()
-        start = ctypes.CFUNCTYPE(None, pointer)(self._engine.raw_lookup("start"))
-        start(ctypes.byref(ctypes.pointer(ctypes.pointer(table))))
+        call_native(self._engine, "start", ctypes.addressof(table))
         address = dict(zip(_EXPORTS, table, strict=True))
         runner = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, pointer)
         self.run = runner(address["run"])
         self.run_and_keep = runner(address["run_and_keep"])
         self.release = ctypes.CFUNCTYPE(None, pointer)(address["release"])
+        self.detach = ctypes.CFUNCTYPE(pointer, pointer, pointer)(address["detach"])
+        self.recycle = ctypes.CFUNCTYPE(None, pointer, pointer)(address["recycle"])
         self.symbols = {
+            RUN: address["run"],
             ALLOCATE: address["allocate"],
             FREE: address["deallocate"],
             FAIL: address["fail"],
         }
         self.idle: list[Arena] = []
+        self._new_arena = ctypes.c_uint64 * ARENA_WORDS
 
     def take_arena(self) -> Arena:
         try:
             return self.idle.pop()
         except IndexError:
-            return (ctypes.c_uint64 * _WORDS)()
+            return self._new_arena()
+
+
+class Block:
+    """Memory that a call left to a result. It goes back to an arena when the result is dropped."""
+
+    def __init__(self, native: Support, address: int) -> None:
+        self._native, self._address = native, address
+
+    def __del__(self) -> None:
+        arena = self._native.take_arena()
+        self._native.recycle(arena, self._address)
+        self._native.idle.append(arena)
 
 
 _LOCK = threading.Lock()

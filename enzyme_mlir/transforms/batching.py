@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from mlir import ir
@@ -10,12 +11,15 @@ from enzyme_mlir.analysis import joins
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import Lanes
 from enzyme_mlir.errors import Error, error_at, position_of
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, hlo, rewrite, types, walk
 from enzyme_mlir.transforms import checks
 from enzyme_mlir.transforms.batch import Batch, BatchMode
 from enzyme_mlir.transforms.inline import inline_call
 from enzyme_mlir.transforms.parallel import unproved_mark
 from enzyme_mlir.transforms.workspace import Workspace
+
+_MAX_WHOLE_BATCH = 64
+_MAX_SMALL_ELEMENT = 32
 
 
 def _error(message: str) -> Error:
@@ -185,9 +189,32 @@ def batch_as_loops(
 
 
 def batch_all(
-    workspace: Workspace, function: ir.Operation, marks: Marks, shape: Sequence[int]
+    workspace: Workspace,
+    function: ir.Operation,
+    marks: Marks,
+    shape: Sequence[int],
+    is_final: bool = False,
 ) -> ir.Operation:
-    """Batch over each dimension of `shape` in turn, innermost first."""
-    for size in reversed(shape):
-        function = batch(workspace, function, marks, size)
+    """Batch over each dimension of `shape` in turn, innermost first.
+
+    A long batch of small elements would make a pass over memory of each op. If it `is_final`, and
+    so will not be transformed again, it becomes a loop, whose trips a back end can run in step.
+    """
+    for axis, size in reversed(list(enumerate(shape))):
+        is_long = is_final and axis == 0 and size > _MAX_WHOLE_BATCH
+        as_loop = is_long and _is_small(workspace, function, marks)
+        function = batch(workspace, function, marks, size, as_loop)
     return function
+
+
+def _is_small(workspace: Workspace, function: ir.Operation, marks: Marks) -> bool:
+    """Whether an element is arithmetic on a few numbers, and is not meant for XLA."""
+    kinds = {value.type for value in workspace.lanes(function, marks).values}
+    ops = [op for callee in workspace.closure(function) for op in walk.nested(callee)]
+    return (
+        not any(map(types.is_handle, walk.function_type(function).inputs))
+        and not any(map(types.is_handle, walk.function_type(function).results))
+        and not any(map(hlo.is_hlo, ops))
+        and any(op.name.startswith(("arith.", "math.")) and len(op.operands) for op in ops)
+        and all(0 < math.prod(types.shape(kind)) <= _MAX_SMALL_ELEMENT for kind in kinds)
+    )

@@ -251,8 +251,11 @@ class _Expander:
         )
         function = self.normalized(callee, distinct, None)
         on_grid = self.for_grid and not self.derivatives_in_progress
-        batch_all = batching.batch_as_loops if on_grid else batching.batch_all
-        function = batch_all(self.workspace, function, marks, request.shape)
+        if on_grid:
+            function = batching.batch_as_loops(self.workspace, function, marks, request.shape)
+        else:
+            is_final = len(self.in_progress) == 1
+            function = batching.batch_all(self.workspace, function, marks, request.shape, is_final)
         return self.tidy(batching.adapt(self.workspace, function, type_, len(request.shape)))
 
     def normalized(

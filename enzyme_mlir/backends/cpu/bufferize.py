@@ -11,8 +11,9 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells, copies, generic, passes
+from enzyme_mlir.backends.cpu import cells, copies, generic, passes, sharing
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
+from enzyme_mlir.ir.generic import Generic
 
 _MANUAL = "bufferization.manual_deallocation"
 _BUFFERIZE = (
@@ -33,15 +34,23 @@ def has_tensors(module: ir.Operation) -> bool:
     return False
 
 
-def bufferize(module: ir.Operation) -> None:
-    """Fuse and bufferize the tensors in `module`, and free their buffers."""
+def bufferize(module: ir.Operation, share_terms: bool = False) -> None:
+    """Fuse and bufferize the tensors in `module`, and free their buffers.
+
+    `share_terms` trades memory traffic for arithmetic, which pays on a CPU.
+    """
     passes.run(module, "canonicalize")
     passes.apply(module, {"arith.select": _choose_whole})
     passes.run(module, "convert-elementwise-to-linalg")
     passes.apply(module, _BEFORE_FUSION)
+    passes.apply(module, {generic.NAME: _take_init_as_input})
     passes.run(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
+    if share_terms:
+        sharing.share_terms(module)
+        passes.run(module, "canonicalize")
     for op in walk.named(module, "memref.alloc", "memref.dealloc"):
-        op.attributes[_MANUAL] = ir.UnitAttr.get()
+        if copies.MOVED not in op.attributes:
+            op.attributes[_MANUAL] = ir.UnitAttr.get()
     copies.lower_accesses(module)
     _retype_results(module, _hidden)
     passes.run(
@@ -114,6 +123,32 @@ def _merge_inputs(op: ir.Operation) -> list[ir.Value] | None:
     reductions = [not flag for flag in generic.is_parallel(op)]
     merged = linalg.generic(kept, outputs, [*maps, *indexing[len(inputs) :]], reductions, body)
     return list(merged.results)
+
+
+def _is_map(op: Generic) -> bool:
+    return len(op.op.results) == 1 and op.outputs[0].map.is_permutation and not any(op.reductions)
+
+
+def _take_init_as_input(op: ir.Operation) -> list[ir.Value] | None:
+    """Let an update of what an elementwise op has just made fuse with that op."""
+    update = Generic(op)
+    if not _is_map(update) or not walk.is_used(update.previous[0]):
+        return None
+    (init,) = update.outputs
+    source = walk.definer(init.value)
+    if source is None or source.name != generic.NAME or source.block != op.block:
+        return None
+    producer = Generic(source)
+    if (
+        not _is_map(producer)
+        or walk.is_used(producer.previous[0])
+        or walk.users(init.value) != [op]
+    ):
+        return None
+    maps = [x.map for x in (*update.operands, init)]
+    body = lambda cells: rewrite.move_block(update.body, cells[:-1])  # noqa: E731
+    made = linalg.generic(list(op.operands), [source.operands[-1]], maps, update.reductions, body)
+    return list(made.results)
 
 
 _BEFORE_FUSION: dict[str, passes.Rewrite] = {

@@ -12,6 +12,9 @@ from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 IMMUTABLE = "enzyme.immutable"
 """Marks a read of a buffer that nothing writes or frees while the function runs."""
 
+MOVED = "enzyme.moved"
+"""Marks an allocation and its last use, a read whose tensor takes the buffer over."""
+
 _ACCESSES = ("enzyme.read", "enzyme.write")
 _VIEWS = frozenset(
     f"tensor.{name}" for name in "cast collapse_shape expand_shape extract_slice reshape".split()
@@ -49,7 +52,7 @@ def lower_accesses(module: ir.Operation) -> None:
 
 def _can_borrow(read: ir.Operation, facts: Aliasing) -> bool:
     """Whether the buffer stays as it is until the last use of the tensor."""
-    if IMMUTABLE in read.attributes or IN_PLACE in read.attributes:
+    if any(mark in read.attributes for mark in (IMMUTABLE, IN_PLACE, MOVED)):
         return True
     start = stop = facts.position(read)
     pending = [read.result]
@@ -95,7 +98,7 @@ def _read(op: ir.Operation, is_borrowed: bool) -> list[ir.Value]:
         copy = buffers.allocate(build.dims(source), types.cell(source.type))
         build.op("memref.copy", [source, copy])
         source = copy
-    if not is_borrowed or IN_PLACE in op.attributes:
+    if not is_borrowed or IN_PLACE in op.attributes or MOVED in op.attributes:
         marks["writable"] = ir.UnitAttr.get()
     type_ = types.tensor(types.shape(source.type), types.cell(source.type))
     tensor = build.value("bufferization.to_tensor", [source], type_, marks)

@@ -14,6 +14,8 @@ from enzyme_mlir.ir import build, linalg, types, walk
 
 T = TypeVar("T")
 
+NAME = "linalg.generic"
+
 _OPERATORS: dict[type, Callable[[Positions, Positions], Positions]] = {
     ir.AffineAddExpr: np.add,
     ir.AffineMulExpr: np.multiply,
@@ -35,6 +37,13 @@ def is_parallel(op: ir.Operation) -> list[bool]:
 def loop_of(expression: ir.AffineExpr) -> int | None:
     """Return the loop whose counter `expression` is, if it is nothing more."""
     return expression.position if isinstance(expression, ir.AffineDimExpr) else None
+
+
+def depends_on(expression: ir.AffineExpr, loop: int) -> bool:
+    if isinstance(expression, (ir.AffineDimExpr, ir.AffineConstantExpr)):
+        return loop_of(expression) == loop
+    binary = ir.AffineBinaryExpr(expression)
+    return depends_on(binary.lhs, loop) or depends_on(binary.rhs, loop)
 
 
 def map_array(indexing: Sequence[ir.AffineMap]) -> ir.Attribute:
@@ -82,7 +91,10 @@ def is_scalar_arithmetic(body: ir.Block) -> bool:
 
 
 def on_vectors(
-    body: ir.Block, arguments: Sequence[ir.Value], counters: Sequence[Positions], length: int
+    body: ir.Block,
+    arguments: Sequence[ir.Value],
+    counters: Sequence[Positions | ir.Value],
+    length: int,
 ) -> list[ir.Value]:
     """Build `body` on vectors of `length` elements. Return what it yields."""
     vectors: dict[ir.Value, ir.Value] = dict(zip(body.arguments, arguments, strict=True))
@@ -94,7 +106,8 @@ def on_vectors(
     for op in ops:
         with op.location:
             if op.name == "linalg.index":
-                made = [cells.index_vector(counters[ir.IntegerAttr(op.attributes["dim"]).value])]
+                counter = counters[ir.IntegerAttr(op.attributes["dim"]).value]
+                made = [counter if isinstance(counter, ir.Value) else cells.index_vector(counter)]
             elif op.name == "arith.constant":
                 made = [cells.splat(op.clone().operation.result, length)]
             else:

@@ -7,16 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells, generic, passes, tiles
+from enzyme_mlir.backends.cpu import cells, generic, passes, reductions, tasks, tiles
 from enzyme_mlir.backends.cpu.cells import Cells
 from enzyme_mlir.ir import build, linalg, types, walk
 
 
 def plan_loops(module: ir.Operation) -> None:
     passes.apply(module, {"memref.copy": _copy, **TRANSFERS})
+    tasks.make_tasks(module, generic.NAME)
     passes.apply(module, {"linalg.generic": tiles.tile})
     for op in walk.named(module, "linalg.generic"):
         _order_loops(op)
+    passes.apply(module, {generic.NAME: reductions.vectorize})
+    tasks.make_tasks(module, "scf.for")
 
 
 def _copy(op: ir.Operation) -> list[ir.Value] | None:
@@ -88,8 +91,8 @@ def _order_loops(op: ir.Operation) -> None:
             for expression, stride, extent in zip(map_.results, strides, extents, strict=True):
                 if (loop := generic.loop_of(expression)) is not None:
                     scores[loop] += -8 if extent == 1 else 1 if stride == 1 else -1
-    reductions = [loop for loop in range(rank) if not is_parallel[loop]]
-    movable = [loop for loop in range(rank) if loop not in reductions[:-1]]
+    reduced = [loop for loop in range(rank) if not is_parallel[loop]]
+    movable = [loop for loop in range(rank) if loop not in reduced[:-1]]
     innermost = max(movable, key=lambda loop: (scores[loop], loop))
     if innermost != rank - 1:
         _interchange(op, [*(loop for loop in range(rank) if loop != innermost), innermost])

@@ -9,6 +9,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.backends.cpu import cells, generic, passes, symbols
+from enzyme_mlir.backends.cpu.tasks import INDEPENDENT
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
@@ -148,9 +149,9 @@ def _sequential(op: ir.Operation) -> list[ir.Value]:
         axis = len(counters)
         if axis < len(lowers):
             inner = lambda counter, carries: level([*counters, counter], carries)  # noqa: E731
-            return list(
-                build.for_loop(lowers[axis], uppers[axis], totals, inner, steps[axis]).results
-            )
+            loop = build.for_loop(lowers[axis], uppers[axis], totals, inner, steps[axis])
+            loop.attributes[INDEPENDENT] = ir.UnitAttr.get()
+            return list(loop.results)
         reducers = walk.blocks(walk.terminator(body))
         parts = zip(reducers, totals, rewrite.move_block(body, counters), strict=True)
         return [rewrite.move_block(reducer, [total, term])[0] for reducer, total, term in parts]

@@ -5,10 +5,12 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import accesses, bufferize, loops, maths, passes, placement, symbols
+from enzyme_mlir.backends.cpu.elements import spread_elements
 from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.registers import keep_in_registers
+from enzyme_mlir.backends.cpu.tasks import TASK, make_tasks
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import types, walk
+from enzyme_mlir.ir import rewrite, types, walk
 
 
 def lower_to_llvm(module: ir.Operation) -> None:
@@ -16,15 +18,19 @@ def lower_to_llvm(module: ir.Operation) -> None:
     with module.context, module.location:
         lower_to_loops(module)
         convert_to_llvm(module)
+        for function in walk.ops(walk.body(module)):
+            rewrite.discard(function, TASK)
 
 
 def lower_to_loops(module: ir.Operation) -> None:
     """Leave loops, buffers, vectors and scalars, with every run-time check a `cf.assert`."""
     symbols.avoid_library_names(module)
+    spread_elements(module)
     normalize(module)
+    make_tasks(module, "scf.for")
     keep_in_registers(module)
     if bufferize.has_tensors(module):
-        bufferize.bufferize(module)
+        bufferize.bufferize(module, share_terms=True)
     passes.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
     loops.plan_loops(module)
     placement.place_buffers(module)

@@ -49,6 +49,10 @@ def tile(op: ir.Operation) -> list[ir.Value] | None:
     return []
 
 
+def fits(op: ir.Operation) -> bool:
+    return _plan(op) is not None
+
+
 def _coefficients(map_: ir.AffineMap) -> list[list[int]]:
     """Return for each index of a linear map its factor for each loop, and then its constant."""
     points = np.eye(map_.n_dims, map_.n_dims + 1, dtype=np.int64)
@@ -56,6 +60,13 @@ def _coefficients(map_: ir.AffineMap) -> list[list[int]]:
         np.broadcast_to(generic.evaluate(x, list(points)), len(points) + 1) for x in map_.results
     ]
     return [[*(row[:-1] - row[-1]).tolist(), int(row[-1])] for row in values]
+
+
+def static_stride(buffer: ir.Value, map_: ir.AffineMap, loop: int) -> int:
+    """Return how many cells a step of `loop` moves in `buffer`, which may be `DYNAMIC`."""
+    factors = (row[loop] for row in _coefficients(map_))
+    terms = list(map(types.times, factors, types.layout(buffer.type).strides))
+    return types.DYNAMIC if types.DYNAMIC in terms else sum(terms)
 
 
 def _plan(op: ir.Operation) -> _Plan | None:
@@ -93,7 +104,7 @@ def _plan(op: ir.Operation) -> _Plan | None:
 
 
 @dataclass(frozen=True)
-class _Operand:
+class Operand:
     """Where an operand's element lies for given loop counters."""
 
     memory: ir.Value
@@ -102,14 +113,14 @@ class _Operand:
     """For each loop."""
 
     @staticmethod
-    def of(buffer: ir.Value, map_: ir.AffineMap) -> _Operand:
+    def of(buffer: ir.Value, map_: ir.AffineMap) -> Operand:
         whole = Cells.of(buffer)
         sums: list[Extent] = [*[0] * map_.n_dims, whole.offset]
         for factors, stride in zip(_coefficients(map_), whole.strides, strict=True):
             sums = [
                 cells.add(x, cells.multiply(k, stride)) for x, k in zip(sums, factors, strict=True)
             ]
-        return _Operand(whole.memory, sums[-1], sums[:-1])
+        return Operand(whole.memory, sums[-1], sums[:-1])
 
     def has_stride(self, loop: int, wanted: int) -> bool:
         return isinstance(stride := self.strides[loop], int) and stride == wanted
@@ -125,7 +136,7 @@ class _Tiling:
     def __init__(self, op: ir.Operation, plan: _Plan) -> None:
         self.body, self.plan = walk.body(op), plan
         self.trips = generic.trips(op, build.dim)
-        *self.inputs, self.output = map(_Operand.of, op.operands, generic.maps(op))
+        *self.inputs, self.output = map(Operand.of, op.operands, generic.maps(op))
         bits = max(cells.width(operand.type) for operand in op.operands)
         along, across = self.trips[plan.along], self.trips[plan.across]
         self.length = _VECTOR_BITS // bits
@@ -163,7 +174,7 @@ class _Tiling:
     def _in_panel(self, panel: ir.Value, counters: Counters) -> list[ir.Value]:
         return [panel, *(counters[loop] for loop in self.plan.reduced), build.index(0)]
 
-    def _load(self, operand: _Operand, counters: Counters, mask: ir.Value) -> ir.Value:
+    def _load(self, operand: Operand, counters: Counters, mask: ir.Value) -> ir.Value:
         unused = build.constant(0, cells.flat_vector(self.length, types.cell(operand.memory.type)))
         if operand.has_stride(self.plan.along, 1):
             return build.value(
@@ -224,6 +235,6 @@ class _Tiling:
             build.op("vector.maskedstore", [*self.output.at({**corner, **row}), mask, total])
         return []
 
-    def _splat(self, operand: _Operand, counters: Counters) -> ir.Value:
+    def _splat(self, operand: Operand, counters: Counters) -> ir.Value:
         memory, offset = operand.at(counters)
         return cells.splat(buffers.load(memory, [offset]), self.length)

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import enzyme_mlir
+from enzyme_mlir.backends.cpu import lower_to_llvm
 from enzyme_mlir.ir import walk
+from enzyme_mlir.program import load
 from enzyme_mlir.transforms.expand import expand
 from enzyme_mlir.transforms.lower import raise_lane_ops
 
@@ -351,15 +353,17 @@ UPDATES = {
 def test_large_updates_copy_only_what_they_must(name):
     body, reference, copies = UPDATES[name]
     marked = f"{MATRIX} {{llvm.noalias}}"
-    program = directly(f"""func.func @f(%x: {marked}, %y: {marked}, %z: {marked}) {{
+    source = f"""func.func @f(%x: {marked}, %y: {marked}, %z: {marked}) {{
       %a = "enzyme.read"(%x) : ({MATRIX}) -> {TENSOR}
       %b = "enzyme.read"(%y) : ({MATRIX}) -> {TENSOR}
       %c = "enzyme.read"(%z) : ({MATRIX}) -> {TENSOR}
       {body}
       "enzyme.write"(%r, %z) : ({TENSOR}, {MATRIX}) -> ()
       return
-    }}""")
-    assert len(re.findall(r"call .*@aligned_alloc", program.text("llvm"))) == copies
+    }}"""
+    program, lowered = directly(source), load(source)
+    lower_to_llvm(lowered.operation)
+    assert len(re.findall(r"call @aligned_alloc", str(lowered))) == copies
     for picks in ([0, 1, 2], [0, 1, 0], [0, 0, 0]):
         arrays = list(np.random.default_rng(0).integers(0, 9, (3, 20, 20)).astype(float))
         a, b, c = (arrays[pick] for pick in picks)

@@ -1,0 +1,109 @@
+"""Long batches, whose elements run in step where that pays."""
+
+import numpy as np
+import pytest
+
+import enzyme_mlir
+
+RNG = np.random.default_rng(0)
+DYNAMIC = -(1 << 63)
+
+
+def batched(element, operands, results, size=DYNAMIC):
+    """Compile a batch of `@element`. In the types, `N` stands for the batch's extent."""
+    extent = "?" if size == DYNAMIC else str(size)
+    operands, results = ([x.replace("N", extent) for x in side] for side in (operands, results))
+    names, made = [f"%a{k}" for k in range(len(operands))], [f"%r{k}" for k in range(len(results))]
+    parameters = ", ".join(map(": ".join, zip(names, operands, strict=True)))
+    return enzyme_mlir.compile(f"""{element}
+    func.func @f({parameters}) -> ({", ".join(results)}) {{
+      {", ".join(made)} = enzyme.batch @element({", ".join(names)})
+          {{batch_shape = array<i64: {size}>}} : ({", ".join(operands)}) -> ({", ".join(results)})
+      return {", ".join(made)} : {", ".join(results)}
+    }}""")
+
+
+LOOK_UP = """
+func.func private @element(%table: tensor<?x3xf64>, %k: index, %x: f64) -> (tensor<3xf64>, f64) {
+  %zero = arith.constant 0.0 : f64
+  %row = tensor.extract_slice %table[%k, 0] [1, 3] [1, 1] : tensor<?x3xf64> to tensor<3xf64>
+  %is_positive = arith.cmpf ogt, %x, %zero : f64
+  %r = scf.if %is_positive -> tensor<3xf64> {
+    %root = math.sqrt %x : f64
+    %roots = tensor.splat %root : tensor<3xf64>
+    %scaled = arith.mulf %row, %roots : tensor<3xf64>
+    scf.yield %scaled : tensor<3xf64>
+  } else {
+    scf.yield %row : tensor<3xf64>
+  }
+  %square = arith.mulf %x, %x : f64
+  return %r, %square : tensor<3xf64>, f64
+}"""
+
+
+@pytest.mark.parametrize("size", [DYNAMIC, 70, 1003])
+def test_indices_and_a_branch(size):
+    operands = ["tensor<?x3xf64>", "tensor<Nxindex>", "tensor<Nxf64>"]
+    program = batched(LOOK_UP, operands, ["tensor<Nx3xf64>", "tensor<Nxf64>"], size)
+    for n in (0, 3, 8, 21, 100_003) if size == DYNAMIC else (size,):
+        table, k, x = RNG.random((5, 3)), RNG.integers(0, 5, n), RNG.normal(size=n)
+        rows, squares = program["f"](table, k, x)
+        assert np.array_equal(rows, table[k] * np.sqrt(np.where(x > 0, x, 1))[:, None])
+        assert np.array_equal(squares, x * x)
+    assert "llvm.sqrt.v8f64" in program.text("llvm")
+
+
+def test_a_guarded_access_is_not_run_for_other_elements():
+    element = """func.func private @element(%table: tensor<?xf64>, %k: index, %ok: i1) -> f64 {
+      %r = scf.if %ok -> f64 {
+        %v = tensor.extract %table[%k] : tensor<?xf64>
+        scf.yield %v : f64
+      } else {
+        %zero = arith.constant 0.0 : f64
+        scf.yield %zero : f64
+      }
+      return %r : f64
+    }"""
+    operands = ["tensor<?xf64>", "tensor<Nxindex>", "tensor<Nxi1>"]
+    ok, table = RNG.random(50_000) < 0.5, np.array([1.0, 2.0])
+    found = batched(element, operands, ["tensor<Nxf64>"])["f"](table, np.where(ok, 1, 1 << 40), ok)
+    assert np.array_equal(found, 2.0 * ok)
+
+
+def test_shared_weights():
+    element = """func.func private @element(%w: tensor<12x40xf64>, %b: tensor<12xf64>,
+        %x: tensor<40xf64>) -> tensor<12xf64> {
+      %y = linalg.matvec ins(%w, %x : tensor<12x40xf64>, tensor<40xf64>)
+          outs(%b : tensor<12xf64>) -> tensor<12xf64>
+      return %y : tensor<12xf64>
+    }"""
+    operands = ["tensor<12x40xf64>", "tensor<12xf64>", "tensor<Nx40xf64>"]
+    f = batched(element, operands, ["tensor<Nx12xf64>"])["f"]
+    w, b, x = RNG.random((12, 40)), RNG.random(12), RNG.random((1003, 40))
+    together = f(w, b, x)
+    np.testing.assert_allclose(together, x @ w.T + b)
+    assert np.array_equal(together[:15], f(w, b, x[:15]))
+
+
+def test_a_tape_for_each_element():
+    element = """func.func private @power(%x: f64, %n: index) -> f64 {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r = scf.for %i = %c0 to %n step %c1 iter_args(%p = %x) -> f64 {
+        %q = arith.mulf %p, %x : f64
+        scf.yield %q : f64
+      }
+      return %r : f64
+    }
+    func.func private @element(%x: f64, %n: index) -> f64 {
+      %one = arith.constant 1.0 : f64
+      %d = enzyme.autodiff @power(%x, %n, %one) {
+        activity = [#enzyme<activity enzyme_active>, #enzyme<activity enzyme_const>],
+        ret_activity = [#enzyme<activity enzyme_activenoneed>]
+      } : (f64, index, f64) -> f64
+      return %d : f64
+    }"""
+    x = RNG.random(20_003)
+    for kind, n in (("index", 9), ("tensor<Nxindex>", RNG.integers(0, 20, len(x)))):
+        f = batched(element, ["tensor<Nxf64>", kind], ["tensor<Nxf64>"])["f"]
+        np.testing.assert_allclose(f(x, n), (n + 1) * x**n)
