@@ -1,4 +1,4 @@
-"""Every use of jaxlib. Its MLIR knows StableHLO, and text in generic form crosses to it and back."""
+"""Every use of jaxlib. Its MLIR knows StableHLO, and generic form crosses to it and back."""
 
 from __future__ import annotations
 
@@ -113,7 +113,13 @@ def lower_apart(ctx: JaxlibObject, build: Callable[[JaxlibObject], object]) -> s
 
     outer, module = ctx.module_context, ir.Module.create()
     point, table = ir.InsertionPoint(module.body), ir.SymbolTable(module.operation)
-    inner = outer.replace(module=module, ip=point, symbol_table=table)
+    inner = outer.replace(
+        module=module,
+        ip=point,
+        symbol_table=table,
+        lowering_cache={},
+        cached_primitive_lowerings={},
+    )
     allowed, outer.context.allow_unregistered_dialects = (
         outer.context.allow_unregistered_dialects,
         True,
@@ -131,7 +137,7 @@ def executable(
     arguments: Sequence[tuple[Any, Any]],
     results: Sequence[tuple[Any, Any]],
 ) -> Callable[..., list[Any]]:
-    """Compile `@main` for JAX's default device, given the shape and dtype of what goes in and out."""
+    """Compile `@main` for JAX's default device, given the shapes and dtypes in and out."""
     import jax
     from jax.extend.core import Primitive
     from jax.interpreters import mlir

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import math
 import re
+from textwrap import indent
 from typing import Any, NamedTuple
 
 from enzyme_mlir.generator.records import Dag, Record, Records
+from enzyme_mlir.generator.text import LINE_LENGTH
 
 _HEADER = '''"""The derivative of each elementwise op, with respect to each of its operands."""
 
@@ -20,6 +22,14 @@ from enzyme_mlir.transforms.algebra import Algebra
 '''
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+
+
+def _bracketed(opening: str, items: list[str], closing: str, depth: int = 0) -> str:
+    """Put `items` on one line if they fit so many levels deep, and otherwise each on its own."""
+    line = f"{opening}{', '.join(items)}{closing}"
+    if "\n" not in line and len(line) + 4 * depth < LINE_LENGTH:
+        return line
+    return "\n".join([opening, *(indent(f"{item},", "    ") for item in items), closing])
 
 
 class Term(NamedTuple):
@@ -45,8 +55,8 @@ class _Function:
 
     def source(self, name: str, result: Term) -> str:
         names = ["d", *map(self.parameter, self.operands), "r"]
-        parameters = ", ".join(f"{parameter}: Value" for parameter in names)
-        lines = [f"def {name}(e: Algebra, {parameters}) -> Value:"]
+        parameters = ["e: Algebra", *(f"{parameter}: Value" for parameter in names)]
+        lines = [_bracketed(f"def {name}(", parameters, ") -> Value:")]
         lines += [f"    {step} = {code}" for code, step in self.steps.items()]
         return "\n".join([*lines, f"    return {result.code}"])
 
@@ -133,7 +143,8 @@ def stablehlo_python(records: Records) -> str:
     """StableHLO's formulas are built from its own ops, by an algebra of its own."""
     header = _HEADER.partition("from enzyme_mlir")[0]
     header += "from enzyme_mlir.rules.stablehlo.algebra import Algebra\n"
-    return python(records, header + "from enzyme_mlir.rules.stablehlo.elementwise import Partials, register")
+    header += "from enzyme_mlir.rules.stablehlo.elementwise import Partials, register"
+    return python(records, header)
 
 
 def python(records: Records, header: str = _HEADER) -> str:
@@ -147,11 +158,12 @@ def python(records: Records, header: str = _HEADER) -> str:
                 names.append(f"_{stem}_{field[:-1]}_{position}" if expression else "None")
                 if expression:
                     chunks.append(expression[0].source(names[-1], expression[1]))
-            arguments.append(f"[{', '.join(names)}]")
+            arguments.append(_bracketed("[", names, "]", depth=2))
         if rule.is_a("Holomorphic"):
             arguments.append("holomorphic=True")
         name = json.dumps(rule["opName"], ensure_ascii=False)
-        chunks.append(f"register({name}, Partials({', '.join(arguments)}))")
+        partials = _bracketed("Partials(", arguments, ")", depth=1)
+        chunks.append(_bracketed("register(", [name, partials], ")"))
     return "\n\n\n".join(chunks) + "\n"
 
 

@@ -74,7 +74,9 @@ def shifted(axes: Iterable[int]) -> list[int]:
 
 
 def integer(op: ir.Operation, name: str, default: int = 0) -> int:
-    return int(op.attributes[name].value) if name in op.attributes else default
+    """Return an integer or boolean attribute."""
+    attribute = op.attributes.get(name)
+    return int(attribute.value) if isinstance(attribute, (ir.IntegerAttr, ir.BoolAttr)) else default
 
 
 def keyword(op: ir.Operation, name: str) -> str:
@@ -95,7 +97,9 @@ def number_in(value: ir.Value) -> float | None:
         return None
     attribute = op.attributes["value"]
     if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
-        return attribute.get_splat_value().maybe_downcast().value
+        number = attribute.get_splat_value().maybe_downcast()
+        if isinstance(number, (ir.FloatAttr, ir.IntegerAttr, ir.BoolAttr)):
+            return number.value
     return None
 
 
@@ -106,7 +110,7 @@ def make(
     element: ir.Type | None = None,
     **attributes: ir.Attribute,
 ) -> ir.Value:
-    """Build `stablehlo.<name>`. The result is like the first operand where nothing else is given."""
+    """Build `stablehlo.<name>`. By default the result is like the first operand."""
     extents = shape(operands[0]) if extents is None else extents
     result = types.tensor(extents, cell(operands[0]) if element is None else element)
     return build.value(f"stablehlo.{name}", operands, result, attributes)

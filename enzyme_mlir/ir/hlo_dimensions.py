@@ -128,7 +128,7 @@ class Indexing:
 
 
 class Layout(NamedTuple):
-    """The axes of a convolution's operand. A kernel has output and input features, in that order."""
+    """The axes of a convolution's operand. A kernel's `batch` is its output feature."""
 
     batch: int
     feature: int
@@ -138,7 +138,7 @@ class Layout(NamedTuple):
         return Layout(self.feature, self.batch, self.spatial)
 
 
-_CONVOLUTION_LETTERS = ("bf", "oi", "bf")
+_CONVOLUTION_LETTERS = (("b", "f"), ("o", "i"), ("b", "f"))
 
 
 def convolution_layouts(op: ir.Operation) -> list[Layout]:

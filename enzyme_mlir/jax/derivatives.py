@@ -261,7 +261,7 @@ def _blocks(
 def jacfwd(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Function:
-    """Return a function that gives the Jacobian of `fun` by one forward pass with a lane per input."""
+    """Return the Jacobian of `fun`, as one forward pass with a lane for each input."""
 
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
@@ -292,7 +292,7 @@ def jacrev(
     holomorphic: bool = False,
     allow_int: bool = False,
 ) -> Function:
-    """Return a function that gives the Jacobian of `fun` by one reverse pass with a lane per output."""
+    """Return the Jacobian of `fun`, as one reverse pass with a lane for each output."""
 
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:

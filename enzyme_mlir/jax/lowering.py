@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive, primitives
+from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 from mlir import ir
 
@@ -20,12 +20,29 @@ from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.jax import rules
-from enzyme_mlir.jax.tracing import Aval, Traced
+from enzyme_mlir.jax.rewriting import Lowering, rewrite
+from enzyme_mlir.jax.tracing import Aval, Traced, is_complex
 from enzyme_mlir.passes.pipeline import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
 from enzyme_mlir.transforms.expand import expand_all_requests
 
 _TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]
+
+_OPS = {
+    "stop_gradient": "enzyme.ignore_derivatives",
+    "logistic": "stablehlo.logistic",
+    "sin": "stablehlo.sine",
+    "cos": "stablehlo.cosine",
+}
+"""JAX lowers these to nothing, or to formulas whose derivatives fail at some points."""
+_SCANS = {"cummax": jax.lax.max, "cummin": jax.lax.min, "cumlogsumexp": jnp.logaddexp}
+_LINEAR = ("custom_linear_solve", "pvary", "psum", "psum_invariant")
+_RULED = {
+    **dict.fromkeys(("custom_jvp_call", "random_gamma", "bessel_i0e"), (custom_rules.FORWARD,)),
+    "custom_vjp_call": (custom_rules.REVERSE,),
+    **dict.fromkeys(_LINEAR, (custom_rules.FORWARD, custom_rules.REVERSE)),
+}
+"""The primitives whose derivative is by definition their rule, not that of what they run."""
 
 Values = Sequence[JaxlibObject]
 
@@ -46,7 +63,6 @@ request_p.multiple_results = True
 request_p.def_abstract_eval(lambda *_, request: list(request.outputs))
 
 
-@request_p.def_impl
 def _run(*operands: Any, request: Request) -> Any:
     with jax.disable_jit(False):
         return jax.jit(partial(request_p.bind, request=request))(*operands)
@@ -60,15 +76,10 @@ def _type(aval: Aval) -> JaxlibObject:
 
 def _inline(ctx: JaxlibObject, function: Traced, operands: Values, order: int) -> Values:
     """Lower `function` here. `order` says how many derivatives will be taken of it."""
-    outer = ctx.module_context
-    parameters = replace(outer.lowering_parameters, override_lowering_rules=_overrides(order))
-    inner = outer.replace(
-        lowering_parameters=parameters, lowering_cache={}, cached_primitive_lowerings={}
-    )
-    ctx = ctx.replace(
-        module_context=inner, avals_in=function.inputs, avals_out=function.outputs, tokens_out=None
-    )
-    return mlir.lower_fun(function.call)(ctx, *operands)
+    closed = jax.make_jaxpr(function.call)(*function.inputs)
+    call = jaxpr_as_fun(rewrite(closed, partial(_own_lowering, order)))
+    ctx = ctx.replace(avals_in=function.inputs, avals_out=function.outputs, tokens_out=None)
+    return mlir.lower_fun(call)(ctx, *operands)
 
 
 def _define(
@@ -126,10 +137,11 @@ def _lower(ctx: JaxlibObject, *operands: JaxlibObject, request: Request) -> Valu
     return jaxlib.call_text(ctx, xla.lower(module.operation, "main"), position_of, operands)
 
 
+request_p.def_impl(_run)
 mlir.register_lowering(request_p, _lower)
 
 
-def _same(name: str, ctx: JaxlibObject, x: JaxlibObject, **_: object) -> Values:
+def _same(name: str, ctx: JaxlibObject, x: JaxlibObject) -> Values:
     return jaxlib.create(name, [x], [x.type], {})
 
 
@@ -140,7 +152,7 @@ def _cholesky(ctx: JaxlibObject, x: JaxlibObject) -> Values:
 def _triangular_solve(
     ctx: JaxlibObject, a: JaxlibObject, b: JaxlibObject, **options: bool
 ) -> Values:
-    if options["conjugate_a"] and jnp.issubdtype(ctx.avals_in[0].dtype, jnp.complexfloating):
+    if options["conjugate_a"] and is_complex(ctx.avals_in[0]):
         (a,) = _same("chlo.conj", ctx, a)
     attributes = {x: json.dumps(bool(options[x])) for x in ("left_side", "lower", "unit_diagonal")}
     how = "TRANSPOSE" if options["transpose_a"] else "NO_TRANSPOSE"
@@ -149,61 +161,49 @@ def _triangular_solve(
 
 
 def _scan(
-    combine: Callable[[Any, Any], Any], ctx: JaxlibObject, x: JaxlibObject, **options: Any
+    combine: Callable[..., Any], order: int, ctx: JaxlibObject, x: JaxlibObject, **options: Any
 ) -> Values:
     """JAX breaks the ties of a running extreme as this scan does."""
-    scan = partial(jax.lax.associative_scan, combine, **options)
-    return mlir.lower_fun(scan, multiple_results=False)(ctx, x)
+
+    def call(given: Any) -> list[Any]:
+        return [jax.lax.associative_scan(combine, given, **options)]
+
+    return _inline(ctx, Traced(call, ctx.avals_in, ctx.avals_out), [x], order)
 
 
-def _with_rules(
-    primitive: Primitive,
-    kinds: Sequence[str],
-    order: int,
-    ctx: JaxlibObject,
-    *operands: JaxlibObject,
-    **params: Any,
-) -> Values:
-    """Call a function that has the primitive's own rules. They may use it again, to a lower order."""
-    function = rules.applied(primitive, params, ctx.avals_in, ctx.avals_out)
-    found = {}
-    if custom_rules.FORWARD in kinds:
+def _with_rules(equation: JaxprEqn, order: int, ctx: JaxlibObject, *operands: Any) -> Values:
+    """Call a function with the rules of an equation. They may use it again, to a lower order."""
+    function, found = rules.applied(equation), {}
+    if custom_rules.FORWARD in _RULED[equation.primitive.name]:
         found[custom_rules.FORWARD] = rules.forward(function)
-    if custom_rules.REVERSE in kinds:
+    if custom_rules.REVERSE in _RULED[equation.primitive.name]:
         found[custom_rules.AUGMENTED], found[custom_rules.REVERSE] = rules.reverse(function)
     attributes = {name: _define(ctx, "rule", rule, order - 1) for name, rule in found.items()}
-    results = list(map(_type, function.outputs))
-    if "call_jaxpr" in params:
-        body = replace(function, call=jax.extend.core.jaxpr_as_fun(params["call_jaxpr"]))
+    if "call_jaxpr" in equation.params:
+        body = replace(function, call=jaxpr_as_fun(equation.params["call_jaxpr"]))
         callee = _define(ctx, "ruled", body, order, attributes)
     else:
         callee = _define(ctx, "ruled", function, -1, attributes)
+    results = list(map(_type, function.outputs))
     return jaxlib.create("func.call", operands, results, {"callee": callee})
 
 
-def _overrides(order: int) -> tuple[tuple[Primitive, Callable[..., Values]], ...]:
-    """Return the lowerings that differ from JAX's, for a function differentiated `order` times."""
-    found: dict[Primitive, Callable[..., Values]] = {
-        request_p: partial(_emit, order=order),
-        primitives.stop_gradient_p: partial(_same, "enzyme.ignore_derivatives"),
-        primitives.logistic_p: partial(_same, "stablehlo.logistic"),
-        primitives.cholesky_p: _cholesky,
-        primitives.triangular_solve_p: _triangular_solve,
-        primitives.cummax_p: partial(_scan, jax.lax.max),
-        primitives.cummin_p: partial(_scan, jax.lax.min),
-        primitives.cumlogsumexp_p: partial(_scan, jnp.logaddexp),
-    }
-    ruled = {
-        primitives.custom_jvp_call_p: [custom_rules.FORWARD],
-        primitives.custom_vjp_call_p: [custom_rules.REVERSE],
-        primitives.random_gamma_p: [custom_rules.FORWARD],
-        primitives.bessel_i0e_p: [custom_rules.FORWARD],
-    }
-    # Reverse mode transposes a forward rule, and with it the solves that the rule makes.
-    linear = {primitives.linear_solve_p: [custom_rules.FORWARD, custom_rules.REVERSE]}
-    for primitive, kinds in {
-        **(ruled if order > 0 else {}),
-        **(linear if order >= 0 else {}),
-    }.items():
-        found[primitive] = partial(_with_rules, primitive, kinds, order)
-    return tuple(found.items())
+def _own_lowering(order: int, equation: JaxprEqn) -> Lowering | None:
+    """Return our lowering of an equation, where that of JAX would give another derivative."""
+    name, params = equation.primitive.name, equation.params
+    if equation.primitive is request_p:
+        return partial(_emit, order=order, **params)
+    # Reverse mode transposes a forward rule, and with it the linear equations in the rule.
+    if name in _RULED and order >= (0 if name in _LINEAR else 1):
+        return partial(_with_rules, equation, order)
+    if order < 0:
+        return None
+    if name in _SCANS:
+        return partial(_scan, _SCANS[name], order, **params)
+    if name in ("sin", "cos") and not is_complex(equation.outvars[0].aval):
+        return None
+    if name in _OPS:
+        return partial(_same, _OPS[name])
+    if name == "triangular_solve":
+        return partial(_triangular_solve, **params)
+    return _cholesky if name == "cholesky" else None

@@ -54,7 +54,7 @@ def vmap(
             for x, axis in zip(leaves, axes, strict=True)
             if axis is not None
         ]
-        sizes = {len(stack) for stack in stacks} | ({axis_size} - {None})
+        sizes = {x for x in (*map(len, stacks), axis_size) if x is not None}
         if len(sizes) != 1:
             raise ValueError(f"vmap needs one size for the mapped axis, but got {sizes or 'none'}")
         (size,) = sizes

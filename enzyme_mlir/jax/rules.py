@@ -6,22 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
-from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.jax.tracing import Aval, Traced, conjugate, inexact_positions, is_inexact, replaced
 
 
-def applied(
-    primitive: Primitive, params: JaxlibObject, inputs: Sequence[Aval], outputs: Sequence[Aval]
-) -> Traced:
-    """Return the function that applies one primitive."""
+def applied(equation: JaxprEqn) -> Traced:
+    """Return the function that one equation applies."""
+    primitive = equation.primitive
 
     def call(*operands: Any) -> Sequence[Any]:
-        results = primitive.bind(*operands, **primitive.get_bind_params(params))
+        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
         return results if primitive.multiple_results else [results]
 
-    return Traced(call, inputs, outputs)
+    return Traced(call, *([x.aval for x in side] for side in (equation.invars, equation.outvars)))
 
 
 def _with_shadows(avals: Sequence[Aval]) -> list[Aval]:
@@ -74,6 +72,6 @@ def reverse(function: Traced) -> tuple[Traced, Traced]:
 
     seeds, gradients = (list(filter(is_inexact, x)) for x in (function.outputs, function.inputs))
     return (
-        Traced(jax.extend.core.jaxpr_as_fun(closed), function.inputs, closed.out_avals),
+        Traced(jaxpr_as_fun(closed), function.inputs, closed.out_avals),
         Traced(backward, [*saved, *seeds], gradients),
     )

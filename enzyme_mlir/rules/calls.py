@@ -6,6 +6,7 @@ from mlir import ir
 
 from enzyme_mlir.ir import build, types
 from enzyme_mlir.rules import checkpoints, ruled_calls
+from enzyme_mlir.rules.stablehlo.ruled_calls import batch_call as batch_ruled_stablehlo
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch import Batch
 from enzyme_mlir.transforms.forward import Forward
@@ -60,6 +61,8 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
 @registry.batch("func.call")
 def _batch_call(b: Batch, op: ir.Operation) -> None:
     callee = b.mode.workspace.symbols.callee(op)
+    if callee is None and batch_ruled_stablehlo(b, op):
+        return
     if callee is None or b.diverges(op):
         b.lane_by_lane(op)
     else:

@@ -150,7 +150,10 @@ def _complex_add_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -
     return d
 
 
-register("complex.add", Partials([_complex_add_partial_0, _complex_add_partial_1], holomorphic=True))
+register(
+    "complex.add",
+    Partials([_complex_add_partial_0, _complex_add_partial_1], holomorphic=True),
+)
 
 
 def _complex_sub_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -161,7 +164,10 @@ def _complex_sub_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -
     return e.neg(d)
 
 
-register("complex.sub", Partials([_complex_sub_partial_0, _complex_sub_partial_1], holomorphic=True))
+register(
+    "complex.sub",
+    Partials([_complex_sub_partial_0, _complex_sub_partial_1], holomorphic=True),
+)
 
 
 def _complex_mul_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -172,7 +178,10 @@ def _complex_mul_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -
     return e.times(d, x)
 
 
-register("complex.mul", Partials([_complex_mul_partial_0, _complex_mul_partial_1], holomorphic=True))
+register(
+    "complex.mul",
+    Partials([_complex_mul_partial_0, _complex_mul_partial_1], holomorphic=True),
+)
 
 
 def _complex_div_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -185,7 +194,10 @@ def _complex_div_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -
     return e.times(d, t1)
 
 
-register("complex.div", Partials([_complex_div_partial_0, _complex_div_partial_1], holomorphic=True))
+register(
+    "complex.div",
+    Partials([_complex_div_partial_0, _complex_div_partial_1], holomorphic=True),
+)
 
 
 def _complex_neg_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
@@ -295,7 +307,10 @@ def _complex_atan2_partial_1(e: Algebra, d: Value, y: Value, x: Value, r: Value)
     return e.times(d, t4)
 
 
-register("complex.atan2", Partials([_complex_atan2_partial_0, _complex_atan2_partial_1], holomorphic=True))
+register(
+    "complex.atan2",
+    Partials([_complex_atan2_partial_0, _complex_atan2_partial_1], holomorphic=True),
+)
 
 
 def _complex_pow_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -317,7 +332,10 @@ def _complex_pow_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -
     return e.times(d, t3)
 
 
-register("complex.pow", Partials([_complex_pow_partial_0, _complex_pow_partial_1], holomorphic=True))
+register(
+    "complex.pow",
+    Partials([_complex_pow_partial_0, _complex_pow_partial_1], holomorphic=True),
+)
 
 
 def _complex_powi_partial_0(e: Algebra, d: Value, x: Value, n: Value, r: Value) -> Value:
@@ -382,7 +400,13 @@ def _complex_create_adjoint_1(e: Algebra, d: Value, x: Value, y: Value, r: Value
     return e.im(d)
 
 
-register("complex.create", Partials([_complex_create_partial_0, _complex_create_partial_1], [_complex_create_adjoint_0, _complex_create_adjoint_1]))
+register(
+    "complex.create",
+    Partials(
+        [_complex_create_partial_0, _complex_create_partial_1],
+        [_complex_create_adjoint_0, _complex_create_adjoint_1],
+    ),
+)
 
 
 def _complex_abs_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
@@ -786,23 +810,47 @@ def _math_fpowi_partial_0(e: Algebra, d: Value, x: Value, n: Value, r: Value) ->
 register("math.fpowi", Partials([_math_fpowi_partial_0, None]))
 
 
-def _math_clampf_partial_0(e: Algebra, d: Value, x: Value, low: Value, high: Value, r: Value) -> Value:
+def _math_clampf_partial_0(
+    e: Algebra,
+    d: Value,
+    x: Value,
+    low: Value,
+    high: Value,
+    r: Value,
+) -> Value:
     t0 = e.equal(r, x)
     return e.select(t0, d, 0)
 
 
-def _math_clampf_partial_1(e: Algebra, d: Value, x: Value, low: Value, high: Value, r: Value) -> Value:
+def _math_clampf_partial_1(
+    e: Algebra,
+    d: Value,
+    x: Value,
+    low: Value,
+    high: Value,
+    r: Value,
+) -> Value:
     t0 = e.equal(r, low)
     t1 = e.equal(r, x)
     t2 = e.select(t0, d, 0)
     return e.select(t1, 0, t2)
 
 
-def _math_clampf_partial_2(e: Algebra, d: Value, x: Value, low: Value, high: Value, r: Value) -> Value:
+def _math_clampf_partial_2(
+    e: Algebra,
+    d: Value,
+    x: Value,
+    low: Value,
+    high: Value,
+    r: Value,
+) -> Value:
     t0 = e.equal(r, low)
     t1 = e.equal(r, x)
     t2 = e.select(t0, 0, d)
     return e.select(t1, 0, t2)
 
 
-register("math.clampf", Partials([_math_clampf_partial_0, _math_clampf_partial_1, _math_clampf_partial_2]))
+register(
+    "math.clampf",
+    Partials([_math_clampf_partial_0, _math_clampf_partial_1, _math_clampf_partial_2]),
+)

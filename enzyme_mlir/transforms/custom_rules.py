@@ -76,7 +76,12 @@ class CustomRules:
         self._workspace = workspace
         self._symbols = workspace.symbols
         self._normalize = normalize
+        self.batched: dict[tuple[ir.Operation, int], ir.Operation] = {}
+        """The functions that were batched with their rules, by the original and the size."""
         self._fitted: dict[tuple[ir.Operation, Pattern, tuple[int, ...]], Fitted] = {}
+
+    def normalized(self, function: ir.Operation) -> ir.Operation:
+        return self._normalize(function, None)
 
     def of(self, function: ir.Operation, attribute: str) -> ir.Operation:
         return self._symbols[walk.text(function, attribute)]

@@ -76,7 +76,7 @@ class _Counter(NamedTuple):
 
 
 def _counter(op: ir.Operation) -> _Counter | None:
-    """Return the carry that counts up by a constant while it is below a fixed limit, if any does."""
+    """Return the carry that counts up by a constant to a fixed limit, if any does."""
     test, body = walk.blocks(op)
     tested, yields = list(test.arguments), list(walk.ops(body)[-1].operands)
     compare = walk.definer(walk.ops(test)[-1].operands[0])
@@ -153,7 +153,7 @@ def _can_repeat(loop: ir.Operation) -> bool:
 @registry.before_reverse("scf.for")
 def _fix_the_memory(loop: ir.Operation) -> None:
     if Range.of(loop).static_count() is None and _is_for_xla(loop) and _can_repeat(loop):
-        period = loop.attributes.get(loops.PERIOD, build.i64(CHECKPOINTS))
+        period = _marks(loop).get(loops.PERIOD, build.i64(CHECKPOINTS))
         if isinstance(period, ir.IntegerAttr) and period.value == 1:
             period = build.i64(2)
         enabled = {loops.ENABLE: ir.BoolAttr.get(True), loops.BINOMIAL: ir.UnitAttr.get()}

@@ -110,7 +110,7 @@ def _over_the_seed(slide: Slide, extent: int) -> Slide:
 
 @registry.batch(_NAME)
 def _batch(b: Batch, op: ir.Operation) -> None:
-    """Lanes are more images, more output features or, where both operands have them, more groups."""
+    """Lanes are more images, more output features or, if both operands have them, more groups."""
     source, kernel = op.operands
     in_source, in_kernel = b.has_lanes(source), b.has_lanes(kernel)
     c, both = _Convolution.of(op, hlo.shape(kernel)[in_kernel:]), in_source and in_kernel

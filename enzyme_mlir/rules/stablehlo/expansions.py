@@ -17,8 +17,10 @@ from enzyme_mlir.transforms import registry
 Meaning = Callable[[ir.Operation], Sequence[ir.Value] | None]
 """Builds the results of an op in other ways, or returns None to keep the op."""
 
-_BROADCASTING = """add and atan2 compare complex divide maximum minimum multiply next_after or polygamma
-power remainder select shift_left shift_right_arithmetic shift_right_logical subtract xor zeta"""
+_BROADCASTING = """
+    add and atan2 compare complex divide maximum minimum multiply next_after or polygamma power
+    remainder select shift_left shift_right_arithmetic shift_right_logical subtract xor zeta
+"""
 
 
 def _means(*names: str) -> Callable[[Meaning], Meaning]:

@@ -28,7 +28,10 @@ def _stablehlo_subtract_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: V
     return e.neg(d)
 
 
-register("stablehlo.subtract", Partials([_stablehlo_subtract_partial_0, _stablehlo_subtract_partial_1]))
+register(
+    "stablehlo.subtract",
+    Partials([_stablehlo_subtract_partial_0, _stablehlo_subtract_partial_1]),
+)
 
 
 def _stablehlo_negate_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
@@ -46,7 +49,10 @@ def _stablehlo_multiply_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: V
     return e.times(d, x)
 
 
-register("stablehlo.multiply", Partials([_stablehlo_multiply_partial_0, _stablehlo_multiply_partial_1], holomorphic=True))
+register(
+    "stablehlo.multiply",
+    Partials([_stablehlo_multiply_partial_0, _stablehlo_multiply_partial_1], holomorphic=True),
+)
 
 
 def _stablehlo_divide_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -59,7 +65,10 @@ def _stablehlo_divide_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Val
     return e.times(d, t1)
 
 
-register("stablehlo.divide", Partials([_stablehlo_divide_partial_0, _stablehlo_divide_partial_1], holomorphic=True))
+register(
+    "stablehlo.divide",
+    Partials([_stablehlo_divide_partial_0, _stablehlo_divide_partial_1], holomorphic=True),
+)
 
 
 def _stablehlo_remainder_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -73,7 +82,10 @@ def _stablehlo_remainder_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: 
     return e.times(d, t2)
 
 
-register("stablehlo.remainder", Partials([_stablehlo_remainder_partial_0, _stablehlo_remainder_partial_1], holomorphic=True))
+register(
+    "stablehlo.remainder",
+    Partials([_stablehlo_remainder_partial_0, _stablehlo_remainder_partial_1], holomorphic=True),
+)
 
 
 def _stablehlo_atan2_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -93,7 +105,10 @@ def _stablehlo_atan2_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Valu
     return e.times(d, t4)
 
 
-register("stablehlo.atan2", Partials([_stablehlo_atan2_partial_0, _stablehlo_atan2_partial_1], holomorphic=True))
+register(
+    "stablehlo.atan2",
+    Partials([_stablehlo_atan2_partial_0, _stablehlo_atan2_partial_1], holomorphic=True),
+)
 
 
 def _stablehlo_power_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -115,7 +130,10 @@ def _stablehlo_power_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Valu
     return e.times(d, t3)
 
 
-register("stablehlo.power", Partials([_stablehlo_power_partial_0, _stablehlo_power_partial_1], holomorphic=True))
+register(
+    "stablehlo.power",
+    Partials([_stablehlo_power_partial_0, _stablehlo_power_partial_1], holomorphic=True),
+)
 
 
 def _chlo_square_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
@@ -164,7 +182,10 @@ def _stablehlo_exponential_minus_one_partial_0(e: Algebra, d: Value, x: Value, r
     return e.times(d, t0)
 
 
-register("stablehlo.exponential_minus_one", Partials([_stablehlo_exponential_minus_one_partial_0], holomorphic=True))
+register(
+    "stablehlo.exponential_minus_one",
+    Partials([_stablehlo_exponential_minus_one_partial_0], holomorphic=True),
+)
 
 
 def _stablehlo_log_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
@@ -448,7 +469,13 @@ def _stablehlo_complex_adjoint_1(e: Algebra, d: Value, x: Value, y: Value, r: Va
     return e.im(d)
 
 
-register("stablehlo.complex", Partials([_stablehlo_complex_partial_0, _stablehlo_complex_partial_1], [_stablehlo_complex_adjoint_0, _stablehlo_complex_adjoint_1]))
+register(
+    "stablehlo.complex",
+    Partials(
+        [_stablehlo_complex_partial_0, _stablehlo_complex_partial_1],
+        [_stablehlo_complex_adjoint_0, _stablehlo_complex_adjoint_1],
+    ),
+)
 
 
 def _chlo_conj_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
@@ -473,15 +500,32 @@ def _stablehlo_abs_adjoint_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("stablehlo.abs", Partials([_stablehlo_abs_partial_0], [_stablehlo_abs_adjoint_0]))
 
 
-def _stablehlo_select_partial_1(e: Algebra, d: Value, x0: Value, x: Value, y: Value, r: Value) -> Value:
+def _stablehlo_select_partial_1(
+    e: Algebra,
+    d: Value,
+    x0: Value,
+    x: Value,
+    y: Value,
+    r: Value,
+) -> Value:
     return e.select(x0, d, 0)
 
 
-def _stablehlo_select_partial_2(e: Algebra, d: Value, x0: Value, x: Value, y: Value, r: Value) -> Value:
+def _stablehlo_select_partial_2(
+    e: Algebra,
+    d: Value,
+    x0: Value,
+    x: Value,
+    y: Value,
+    r: Value,
+) -> Value:
     return e.select(x0, 0, d)
 
 
-register("stablehlo.select", Partials([None, _stablehlo_select_partial_1, _stablehlo_select_partial_2]))
+register(
+    "stablehlo.select",
+    Partials([None, _stablehlo_select_partial_1, _stablehlo_select_partial_2]),
+)
 
 
 def _stablehlo_maximum_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -492,7 +536,10 @@ def _stablehlo_maximum_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Va
     return e.second(d, x, y, r)
 
 
-register("stablehlo.maximum", Partials([_stablehlo_maximum_partial_0, _stablehlo_maximum_partial_1]))
+register(
+    "stablehlo.maximum",
+    Partials([_stablehlo_maximum_partial_0, _stablehlo_maximum_partial_1]),
+)
 
 
 def _stablehlo_minimum_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -503,28 +550,55 @@ def _stablehlo_minimum_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Va
     return e.second(d, x, y, r)
 
 
-register("stablehlo.minimum", Partials([_stablehlo_minimum_partial_0, _stablehlo_minimum_partial_1]))
+register(
+    "stablehlo.minimum",
+    Partials([_stablehlo_minimum_partial_0, _stablehlo_minimum_partial_1]),
+)
 
 
-def _stablehlo_clamp_partial_0(e: Algebra, d: Value, low: Value, x: Value, high: Value, r: Value) -> Value:
+def _stablehlo_clamp_partial_0(
+    e: Algebra,
+    d: Value,
+    low: Value,
+    x: Value,
+    high: Value,
+    r: Value,
+) -> Value:
     t0 = e.equal(r, high)
     t1 = e.equal(r, x)
     t2 = e.select(t0, 0, d)
     return e.select(t1, 0, t2)
 
 
-def _stablehlo_clamp_partial_1(e: Algebra, d: Value, low: Value, x: Value, high: Value, r: Value) -> Value:
+def _stablehlo_clamp_partial_1(
+    e: Algebra,
+    d: Value,
+    low: Value,
+    x: Value,
+    high: Value,
+    r: Value,
+) -> Value:
     t0 = e.equal(r, x)
     t1 = e.select(t0, d, 0)
     t2 = e.untied(t1, x, low)
     return e.untied(t2, x, high)
 
 
-def _stablehlo_clamp_partial_2(e: Algebra, d: Value, low: Value, x: Value, high: Value, r: Value) -> Value:
+def _stablehlo_clamp_partial_2(
+    e: Algebra,
+    d: Value,
+    low: Value,
+    x: Value,
+    high: Value,
+    r: Value,
+) -> Value:
     t0 = e.equal(r, high)
     t1 = e.equal(r, x)
     t2 = e.select(t0, d, 0)
     return e.select(t1, 0, t2)
 
 
-register("stablehlo.clamp", Partials([_stablehlo_clamp_partial_0, _stablehlo_clamp_partial_1, _stablehlo_clamp_partial_2]))
+register(
+    "stablehlo.clamp",
+    Partials([_stablehlo_clamp_partial_0, _stablehlo_clamp_partial_1, _stablehlo_clamp_partial_2]),
+)

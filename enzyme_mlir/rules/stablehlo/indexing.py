@@ -180,7 +180,8 @@ class _Scatter:
         """Divide by the number of winners in each cell, where there can be several."""
         if self.combiner == "second" or hlo.SHARED_TIES not in self.op.attributes:
             return derivative
-        counts = self.put(*(hlo.convert(x, types.integer(32)) for x in (stays, arrives)), "add")
+        own, others = (hlo.convert(x, types.integer(32)) for x in (stays, arrives))
+        counts = self.put(own, others, "add")
         return hlo.apply("divide", derivative, hlo.convert(counts, hlo.cell(derivative)))
 
 
@@ -242,7 +243,7 @@ def _scatter_by_overwriting(_: Symbols, op: ir.Operation) -> bool:
 def _products(s: _Scatter) -> ir.Value:
     """Multiply the updates of each cell without dividing, so that zeros need no care.
 
-    Sorted by their cell, they form runs. Doubling steps leave each run's product in its first place.
+    Sorted by their cell, they form runs. Doubling steps take each run's product to its start.
     """
     extents, count = hlo.shape(s.table), prod(hlo.shape(s.updates))
     cells = hlo.reshape(s.get(positions(extents), prod(extents)), [count])

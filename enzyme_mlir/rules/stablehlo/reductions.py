@@ -20,7 +20,7 @@ _NAME = "stablehlo.reduce"
 
 @registry.expansion(_NAME)
 def _as_tree(_: Symbols, op: ir.Operation) -> bool:
-    """Combine neighbours until one is left. A product needs no division, so zeros are no trouble."""
+    """Combine neighbours until one is left. Nothing divides, so a product may hold zeros."""
     if hlo.combiner(op) in ("add", "maximum", "minimum") or not common.has_derivative(op):
         return False
     operands, count, extents = list(op.operands), len(op.results), hlo.shape(op.results[0])

@@ -56,10 +56,9 @@ def _fold(
 def _as_slices(_: Symbols, op: ir.Operation) -> bool:
     name, slides, count = hlo.combiner(op), slides_of(op), len(op.results)
     operands = list(op.operands)
-    if name in _IDENTITIES and hlo.number_in(operands[1]) == _IDENTITIES[name]:
-        if name == "add" or all(x.dilation == x.input_dilation == 1 for x in slides):
-            return False
-    if not common.has_derivative(op):
+    is_plain = name in _IDENTITIES and hlo.number_in(operands[1]) == _IDENTITIES[name]
+    is_dilated = any(x.dilation > 1 or x.input_dilation > 1 for x in slides)
+    if (is_plain and (name == "add" or not is_dilated)) or not common.has_derivative(op):
         return False
     wide = [hlo.convert(x, hlo.cell(op.results[i % count])) for i, x in enumerate(operands)]
     folded = _fold(wide[:count], wide[count:], slides, lambda cells: common.on_tensors(op, cells))

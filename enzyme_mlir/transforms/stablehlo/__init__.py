@@ -101,6 +101,6 @@ def raise_module(module: ir.Operation) -> None:
         return
     symbols = Symbols(module)
     for function in walk.ops(walk.body(module)):
-        if function.name == "func.func" and walk.has_body(function) and _is_on_tensors(function):
-            if _obstacle(symbols, [function]) is None:
-                raise_functions(symbols, function, lambda root: [root])
+        fits = function.name == "func.func" and walk.has_body(function) and _is_on_tensors(function)
+        if fits and _obstacle(symbols, [function]) is None:
+            raise_functions(symbols, function, lambda root: [root])

@@ -44,7 +44,7 @@ def _folded(op: ir.Operation) -> ir.Value | None:
 
 
 def fold(root: ir.Operation) -> None:
-    """Fold ops that change nothing and moves of constants, then merge equal ops and drop dead ones."""
+    """Fold idle ops and moves of constants, then merge equal ops and drop dead ones."""
     for op in walk.named(root, *_MOVES, *_NEUTRAL, "stablehlo.convert"):
         if hlo.is_static(op):
             with build.before(op):

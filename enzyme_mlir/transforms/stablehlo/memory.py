@@ -94,7 +94,9 @@ def _capacity(creation: ir.Operation) -> list[int]:
 def _entries(push: ir.Operation, creation: ir.Operation) -> int:
     """Return how many of the entries that `push` makes can be on the stack at once."""
     around = list(walk.ancestors(push))
-    loops = [op for op in around[: around.index(creation.parent)] if op.name != "scf.if"]
+    loops = [
+        op for op in around[: around.index(creation.block.owner.operation)] if op.name != "scf.if"
+    ]
     count = 1
     if buffers.DEPTH_MARK in push.attributes:
         count, loops = hlo.integer(push, buffers.DEPTH_MARK), loops[1:]

@@ -1,0 +1,45 @@
+"""Replaces equations of a jaxpr, at any depth, by ones that are lowered as we say."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
+from jax.interpreters import mlir
+
+Lowering = Callable[..., Sequence[Any]]
+"""Takes JAX's lowering context and the operands, and returns the results."""
+
+_replaced_p = Primitive("enzyme_replaced")
+_replaced_p.multiple_results = True
+_replaced_p.def_abstract_eval(lambda *_, lowering, outputs: outputs)
+mlir.register_lowering(_replaced_p, lambda ctx, *given, lowering, outputs: lowering(ctx, *given))
+
+
+def rewrite(jaxpr: Any, choose: Callable[[JaxprEqn], Lowering | None]) -> Any:
+    """Return `jaxpr` with the lowerings that `choose` gives. They survive being traced again."""
+    done: dict[int, Any] = {}
+
+    def equation(old: JaxprEqn) -> JaxprEqn:
+        lowering = choose(old)
+        if lowering is None:
+            return old.replace(params={name: inside(x) for name, x in old.params.items()})
+        params = {"lowering": lowering, "outputs": tuple(x.aval for x in old.outvars)}
+        return old.replace(primitive=_replaced_p, params=params)
+
+    def inside(parameter: Any) -> Any:
+        if isinstance(parameter, tuple):
+            parts = list(map(inside, parameter))
+            if all(new is old for new, old in zip(parts, parameter, strict=True)):
+                return parameter
+            return getattr(parameter, "_make", tuple)(parts)
+        if id(parameter) in done:
+            return done[id(parameter)]
+        if isinstance(parameter, Jaxpr):
+            done[id(parameter)] = parameter.replace(eqns=list(map(equation, parameter.eqns)))
+        elif isinstance(parameter, ClosedJaxpr):
+            done[id(parameter)] = parameter.replace(jaxpr=inside(parameter.jaxpr))
+        return done.get(id(parameter), parameter)
+
+    return inside(jaxpr)
