@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from textwrap import indent
 from typing import Any, NamedTuple
 
@@ -21,6 +23,7 @@ from enzyme_mlir.rules.elementwise import Partials, register
 from enzyme_mlir.transforms.algebra import Algebra
 '''
 
+_LINE_LENGTH = 100
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
@@ -38,6 +41,26 @@ class Term(NamedTuple):
     code: str
     formula: str
     linear: bool = False
+
+
+@dataclass(frozen=True)
+class _Brackets:
+    """A list, a call or a signature."""
+
+    start: str
+    items: Sequence[str | _Brackets]
+    end: str
+
+    def __str__(self) -> str:
+        return self.start + ", ".join(map(str, self.items)) + self.end
+
+    def layout(self, indent: str = "") -> str:
+        """Return this on one line if it fits, and otherwise with one item on each."""
+        if len(f"{indent}{self}") < _LINE_LENGTH:
+            return str(self)
+        inner = indent + "    "
+        items = (x if isinstance(x, str) else x.layout(inner) for x in self.items)
+        return f"{self.start}\n" + "".join(f"{inner}{x},\n" for x in items) + indent + self.end
 
 
 class _Function:
@@ -63,7 +86,7 @@ class _Function:
     def term(self, value: Any, name: str | None = None) -> Term:
         if isinstance(value, Dag):
             return self.call(value)
-        if value is None and name in self.operands:
+        if value is None and name is not None and name in self.operands:
             return Term(self.parameter(name), name)
         if isinstance(value, Record) and value.name in ("Seed", "Result"):
             return Term("d", "d", True) if value.name == "Seed" else Term("r", "r")
@@ -151,7 +174,7 @@ def python(records: Records, header: str = _HEADER) -> str:
     chunks = [header.rstrip()]
     for rule in records.of("Elementwise"):
         stem = re.sub(r"\W", "_", rule["opName"], flags=re.ASCII)
-        arguments = []
+        arguments: list[str | _Brackets] = []
         for field in ("partials", "adjoints") if rule.is_a("Transposed") else ("partials",):
             names = []
             for position, expression in enumerate(_expressions(rule, field)):

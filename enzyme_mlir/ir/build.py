@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from mlir import ir
 
+from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import types, walk
 
 Attributes = Mapping[str, ir.Attribute]
@@ -47,6 +48,12 @@ def after_definition(value: ir.Value) -> Iterator[None]:
     source = walk.definer(value)
     with at_start(walk.block_of(value)) if source is None else after(source):
         yield
+
+
+def error(message: str) -> Error:
+    """Return an error at the current location."""
+    location = ir.Location.current
+    return Error(message, None if location is None else position_of(location))
 
 
 def op(

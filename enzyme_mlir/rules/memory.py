@@ -141,7 +141,8 @@ def _batch_allocation(b: Batch, op: ir.Operation) -> None:
         b.retype(op.results)
         return
     extents = build.join_extents(types.shape(type_), walk.segments(op)[0])
-    inner = int(op.attributes.get(buffers.LANES_MARK, 0))
+    mark = op.attributes.get(buffers.LANES_MARK)
+    inner = 0 if mark is None else ir.IntegerAttr(mark).value
     axis = len(extents) - inner
     extents.insert(axis, b.size)
     storage = buffers.allocate(extents, types.cell(type_), op.name, type_)

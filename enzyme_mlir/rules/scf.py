@@ -24,8 +24,9 @@ def _forward(f: Forward, op: ir.Operation) -> None:
     results = []
     for join in active:
         for target in join.targets:
-            if isinstance(block := target.owner, ir.Block):
-                f.set_shadow(target, block.add_argument(target.type, target.location))
+            if walk.definer(target) is None:
+                twin = walk.block_of(target).add_argument(target.type, target.location)
+                f.set_shadow(target, twin)
             else:
                 results.append(ir.OpResult(target).result_number)
     for block in walk.blocks(op):

@@ -30,7 +30,7 @@ def _view_reverse(r: Reverse, op: ir.Operation) -> None:
 
 def groups_of(op: ir.Operation) -> list[list[int]]:
     groups = ir.ArrayAttr(op.attributes["reassociation"])
-    return [[int(axis) for axis in ir.ArrayAttr(group)] for group in groups]
+    return [[ir.IntegerAttr(axis).value for axis in ir.ArrayAttr(group)] for group in groups]
 
 
 def groups_attribute(groups: Sequence[Sequence[int]]) -> ir.Attribute:

@@ -10,7 +10,7 @@ from mlir import ir
 from enzyme_mlir.analysis import joins
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import Lanes
-from enzyme_mlir.errors import Error, error_at, position_of
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, hlo, rewrite, types, walk
 from enzyme_mlir.transforms import checks
 from enzyme_mlir.transforms.batch import Batch, BatchMode
@@ -22,12 +22,8 @@ _MAX_WHOLE_BATCH = 64
 _MAX_SMALL_ELEMENT = 32
 
 
-def _error(message: str) -> Error:
-    return Error(message, position_of(ir.Location.current))
-
-
 def widen(workspace: Workspace, derivative: ir.Operation, marks: Marks, width: int) -> ir.Operation:
-    """Give lanes to the shadows, seeds and gradients that `marks` lists, and run the primal once."""
+    """Give lanes to the shadows, seeds and gradients in `marks`. The primal runs once."""
     lanes = workspace.lanes(derivative, marks)
     if lanes.divergent:
         culprit = lanes.culprit()
@@ -39,7 +35,7 @@ def widen(workspace: Workspace, derivative: ir.Operation, marks: Marks, width: i
     ):
         if any(x in lanes.values for i, x in enumerate(values) if i not in marked):
             problem = "a custom rule lets a shadow reach a primal result or buffer"
-            raise _error(f"{problem}, so only width 1 works here")
+            raise build.error(f"{problem}, so only width 1 works here")
     return _vectorized(workspace, derivative, marks, width)
 
 
@@ -52,7 +48,7 @@ def batch(
     looped = as_loop or in_order or function in lanes.divergent or size in (0, types.DYNAMIC)
     for position, result in enumerate(walk.terminator(walk.body(function)).operands):
         if position not in marks.results and (result in lanes.values or in_order or size <= 0):
-            raise _error(f"result {position} must be batched: it may differ between elements")
+            raise build.error(f"result {position} must be batched: it may differ between elements")
     if not looped:
         return _vectorized(workspace, function, marks, size)
     return _looped(workspace, _returning_values(workspace, function), marks, size, in_order)
@@ -97,7 +93,7 @@ def _looped(
     with build.before(call):
         if size == types.DYNAMIC:
             if not batched:
-                raise _error("a batch of dynamic size needs a batched operand")
+                raise build.error("a batch of dynamic size needs a batched operand")
             count, *others = (build.dim(operand, 0) for operand in batched)
             message = "the operands of a batch differ in their number of elements"
             checks.same_extents(others, [count] * len(others), message)
@@ -126,7 +122,7 @@ def _returning_values(workspace: Workspace, function: ir.Operation) -> ir.Operat
                 memory = aliasing.memory(result)
                 if not types.is_memref(result.type) or not memory.is_local:
                     problem = "its elements run one by one, so it can only return new buffers"
-                    raise _error(f"cannot batch result {position}: {problem}")
+                    raise build.error(f"cannot batch result {position}: {problem}")
                 end.operands[position] = buffers.read(result)
                 owned[memory] = result
         for buffer in owned.values():
@@ -146,7 +142,7 @@ def adapt(
     passed = workspace.aliasing.summaries[function].memories
     fresh = {x.results[0] for x in passed if len(x.results) == 1 and not (x.arguments or x.foreign)}
     with ir.InsertionPoint(walk.body(outer)):
-        operands = list(map(buffers.cast, walk.body(outer).arguments, type_.inputs))
+        operands = list(map(_adapt_operand, walk.body(outer).arguments, type_.inputs))
         call = build.call(function, operands)
         results = [
             _adapt_result(result, wanted.results[position], position, position in fresh, lanes)
@@ -157,14 +153,22 @@ def adapt(
     return outer
 
 
+def _adapt_operand(operand: ir.Value, wanted: ir.Type) -> ir.Value:
+    if types.is_tensor(operand.type) and not types.is_tensor(wanted):  # The batch has rank 0.
+        return build.op("tensor.extract", [operand], [wanted]).result
+    return buffers.cast(operand, wanted)
+
+
 def _adapt_result(
     result: ir.Value, wanted: ir.Type, position: int, fresh: bool, lanes: int
 ) -> ir.Value:
     if result.type == wanted:
         return result
+    if types.is_tensor(wanted):  # The batch has rank 0.
+        return build.op("tensor.from_elements", [result], [wanted]).result
     if fresh or types.is_tensor(result.type):
         extents, cell = build.dims(result), types.cell(wanted)
-        lanes = lanes if types.layout(wanted).strides[lanes - 1] == 1 else 0
+        lanes = lanes if lanes and types.layout(wanted).strides[lanes - 1] == 1 else 0
         copy = buffers.allocate_lanes(extents[:lanes], extents[lanes:], cell)
         if types.is_tensor(result.type):
             buffers.write(result, copy)

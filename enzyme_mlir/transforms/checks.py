@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from mlir import ir
@@ -50,7 +51,7 @@ def can_collapse(buffer: ir.Value, groups: Sequence[Sequence[int]], message: str
     static = types.shape(buffer.type)
     for group in groups:
         axes = [axis for axis in group if static[axis] != 1]
-        for outer, inner in zip(axes, axes[1:], strict=False):
+        for outer, inner in pairwise(axes):
             span = build.arith("muli", strides[inner], sizes[inner])
             fits = build.cmpi("eq", strides[outer], span)
             unused = build.cmpi("ule", sizes[outer], build.index(1))

@@ -14,7 +14,6 @@ from enzyme_mlir.analysis.aliasing import is_noalias
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.requests import Derivative, Mode, Role
-from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.transforms import checks, custom_rules, loops
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
@@ -174,7 +173,7 @@ class Builder:
             problem = (
                 f"an active value passes through {self.describe(argument)}: mark it enzyme_dup"
             )
-        raise Error(problem, position_of(ir.Location.current))
+        raise build.error(problem)
 
     def describe(self, argument: int) -> str:
         count = len(self.type.inputs)
@@ -200,8 +199,9 @@ class Builder:
             last_read.update(dict.fromkeys(aliasing.own_effects(op).reads, op))
         for i, written in shared.items():
             writers = (x for x in aliasing.ops if written in aliasing.own_effects(x).writes)
-            first = next(writers, None) if last_read else None
-            for j, read in shared.items() if first is not None else ():
+            if not last_read or (first := next(writers, None)) is None:
+                continue
+            for j, read in shared.items():
                 if read is written or read not in last_read or read not in activity.useful:
                     continue
                 if (i in given and j in given) or min(i, j) >= count:
@@ -246,7 +246,7 @@ def _positions(
         plain = isinstance(types.element(types.contents(type_)), (ir.IntegerType, ir.IndexType))
         if types.is_unranked(type_) or not (plain or types.is_differentiable(type_)):
             problem = f"a value of type {type_} has no derivative: mark it enzyme_const"
-            raise Error(problem, position_of(ir.Location.current))
+            raise build.error(problem)
     return tuple(i for i in chosen if types.is_differentiable(kinds[i]))
 
 

@@ -84,7 +84,7 @@ class Differentiator:
             raise Error(problem, position_of(derivative.location))
 
     def forget(self, op: ir.Operation) -> None:
-        """Drop what is known of the inside of `op`. New values may reuse an erased one's address."""
+        """Drop what is known of the inside of `op`, whose addresses new values may reuse."""
         for inner in walk.nested(op):
             self.needed.discard(inner)
             for value in [*inner.results, *(x for b in walk.blocks(inner) for x in b.arguments)]:

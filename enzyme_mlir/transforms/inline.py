@@ -41,7 +41,8 @@ def inline_calls(
     order = post_order([function], callees)
     sites = Counter(callee for called in calls.values() for callee in called)
     sizes: dict[ir.Operation, int] = {}
-    recursive, chosen = set(), set()
+    recursive: set[ir.Operation] = set()
+    chosen: set[ir.Operation] = set()
     for caller in order:
         recursive.update(callee for callee in calls[caller] if callee not in sizes)
         size = len(walk.nested(caller)) + sum(sizes[x] for x in calls[caller] if x in chosen)

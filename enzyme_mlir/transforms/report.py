@@ -40,7 +40,8 @@ def _report(
         tags.append(tag.value if isinstance(tag, ir.StringAttr) else str(tag))
 
     with build.at_start(walk.body(copy)):
-        marks = ir.ArrayAttr(copy.attributes.get("arg_attrs", ir.ArrayAttr.get([])))
+        given = ir.ArrayAttr(copy.attributes["arg_attrs"]) if "arg_attrs" in copy.attributes else []
+        marks = map(ir.DictAttr, given)
         for argument, attributes in zip(walk.body(copy).arguments, marks, strict=False):
             if "enzyme.tag" in attributes:
                 watch(attributes["enzyme.tag"], [argument])
@@ -51,7 +52,8 @@ def _report(
 
     normal = Normalizer(workspace, lambda _: None).normalize(copy)
     watched = [
-        (op.attributes["number"].value, list(op.operands)) for op in walk.named(normal, _PROBE)
+        (ir.IntegerAttr(op.attributes["number"]).value, list(op.operands))
+        for op in walk.named(normal, _PROBE)
     ]
     for op in walk.named(normal, _PROBE):
         op.erase()

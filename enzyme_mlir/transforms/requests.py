@@ -86,8 +86,9 @@ def expand_requests(
                     made = _Expander(workspace, for_grid).expand(found)
                 finally:
                     workspace.close()
-                for function in made if postprocess else ():
-                    postprocess(function)
+                if postprocess is not None:
+                    for function in made:
+                        postprocess(function)
 
 
 def add_halves(

@@ -292,7 +292,7 @@ class Reverse(Differentiator, ReverseHelper):
     def inline(
         self, block: ir.Block, arguments: Sequence[ir.Value], seeds: Sequence[ir.Value | None]
     ) -> list[ir.Value | None]:
-        """Recompute a block of pure ops without regions here, and return its arguments' adjoints."""
+        """Recompute a block of pure ops without regions here. Return its arguments' adjoints."""
         copies, yielded = self.copy_block(block, arguments)
         self.add_all(yielded, seeds)
         self.undo(copies)

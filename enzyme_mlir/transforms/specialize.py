@@ -15,7 +15,6 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms.algebra import zero_like
 from enzyme_mlir.transforms.prune import prune
@@ -119,7 +118,7 @@ def allocate_as(type_: ir.Type, extents: Sequence[build.Extent], problem: str = 
         if all(wanted in (types.DYNAMIC, made) for wanted, made in pairs):
             return buffers.cast(buffers.allocate(extents, types.cell(type_), like=type_), type_)
     problem = problem or f"a custom rule needs a new {type_} here, which cannot be allocated"
-    raise Error(problem, position_of(ir.Location.current or ir.Location.unknown()))
+    raise build.error(problem)
 
 
 def zeros(type_: ir.Type, extents: Sequence[build.Extent], problem: str = "") -> ir.Value:

@@ -107,8 +107,9 @@ def _stencil(nest: Sequence[ir.Operation], additions: list[Addition]) -> Stencil
         elif cell is not None and cell.buffer not in written:
             fresh.add(op)
     for value in (value for values in needed for value in values):
-        op = walk.definer(value)
-        if value not in _counters(nest) and not (op and (op in fresh or behaviour.is_pure(op))):
+        source = walk.definer(value)
+        repeatable = source is not None and (source in fresh or behaviour.is_pure(source))
+        if not repeatable and value not in _counters(nest):
             return None
     return Stencil(nest, additions, shifts)
 

@@ -29,7 +29,9 @@ def inline_around_enzyme_ops(module: ir.Operation) -> None:
             callee = symbols.callee(call)
             if callee is None or callee not in finished or not _can_inline(call, callee):
                 continue
-            in_region = any(op.name.startswith(("enzyme.", *hlo.PREFIXES)) for op in walk.ancestors(call))
+            in_region = any(
+                op.name.startswith(("enzyme.", *hlo.PREFIXES)) for op in walk.ancestors(call)
+            )
             if in_region or enzyme_ops(callee) or hlo.holds_hlo(callee):
                 inline_call(call, callee)
         finished.add(function)

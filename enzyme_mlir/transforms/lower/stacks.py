@@ -2,8 +2,8 @@
 
 Both become two rank-0 buffers: one holds a buffer of entries, which doubles when it is full, and
 one the number of entries. A cell is a stack whose only entry is replaced. An entry with a dynamic
-shape is boxed: it lies in a buffer of its own, which the stack owns. A memref cannot hold a pointer,
-so that is kept as an integer.
+shape is boxed: it lies in a buffer of its own, which the stack owns. A memref cannot hold a
+pointer, so that is kept as an integer.
 """
 
 from __future__ import annotations

@@ -265,6 +265,7 @@ def test_mutual_recursion_that_writes_memory_between_its_calls():
 def test_callees_that_return_new_memory_and_views(attributes):
     check(
         f"""
+    !tail = memref<2xf64, strided<[1], offset: 3>>
     func.func private @squares(%a: memref<5xf64>) -> memref<5xf64> {attributes} {{
       %b = memref.alloc() : memref<5xf64>
       scf.for %i = %c0 to %c5 step %c1 {{
@@ -274,7 +275,7 @@ def test_callees_that_return_new_memory_and_views(attributes):
       }}
       return %b : memref<5xf64>
     }}
-    func.func private @tail(%a: memref<5xf64>) -> memref<2xf64,strided<[1],offset:3>> {attributes} {{
+    func.func private @tail(%a: memref<5xf64>) -> !tail {attributes} {{
       %t = memref.subview %a[3] [2] [1] : memref<5xf64> to memref<2xf64, strided<[1], offset: 3>>
       return %t : memref<2xf64, strided<[1], offset: 3>>
     }}
