@@ -64,7 +64,7 @@ def _compare_and_swap(op: ir.Operation) -> list[ir.Value] | None:
     return [build.value("arith.bitcast", [loop.result], cell)]
 
 
-def _expand_shape(op: ir.Operation) -> list[ir.Value] | None:
+def expand_shape(op: ir.Operation) -> list[ir.Value] | None:
     """Spell out the strides, since MLIR allows one dimension to expand into one dynamic extent."""
     source, *sizes = op.operands
     if len(sizes) < 2:
@@ -86,7 +86,7 @@ def _expand_shape(op: ir.Operation) -> list[ir.Value] | None:
 
 _REWRITES = {
     "memref.atomic_rmw": _compare_and_swap,
-    "memref.expand_shape": _expand_shape,
+    "memref.expand_shape": expand_shape,
     "memref.generic_atomic_rmw": _compare_and_swap,
     "memref.load": _load,
     "memref.store": _store,

@@ -12,7 +12,7 @@ from mlir import ir
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
-from enzyme_mlir.backends.cpu import bufferize, generic, loops, passes, placement
+from enzyme_mlir.backends.cpu import accesses, bufferize, generic, loops, passes, placement
 from enzyme_mlir.backends.cpu.jit import copy_of
 from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.registers import keep_in_registers
@@ -85,7 +85,7 @@ def _lower_to_grids(module: ir.Operation, made: Sequence[Entry]) -> None:
     if bufferize.has_tensors(module):
         bufferize.bufferize(module)
     passes.run(module, "canonicalize", "convert-vector-to-scf{full-unroll}")
-    passes.apply(module, {"memref.copy": _copy, **loops.TRANSFERS})
+    passes.apply(module, _ON_BUFFERS)
     passes.run(module, "linalg-generalize-named-ops")
     table = Symbols(module)
     for entry in made:
@@ -105,6 +105,13 @@ def _lower_to_grids(module: ir.Operation, made: Sequence[Entry]) -> None:
 def _copy(op: ir.Operation) -> list[ir.Value]:
     generic.elementwise([op.operands[0]], op.operands[1], lambda elements: elements[0])
     return []
+
+
+_ON_BUFFERS: dict[str, passes.Rewrite] = {
+    "memref.copy": _copy,
+    "memref.expand_shape": accesses.expand_shape,
+    **loops.TRANSFERS,
+}
 
 
 def _spread_linalg(function: ir.Operation) -> list[ir.Operation]:

@@ -9,7 +9,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
-from enzyme_mlir.analysis.indices import Cell, Sum, is_invariant
+from enzyme_mlir.analysis.indices import Cell, Sum, is_inside, is_invariant
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.backends.cuda import combiners
 from enzyme_mlir.backends.cuda.combiners import Combiner
@@ -32,12 +32,19 @@ def make_concurrent(facts: Aliasing, loop: ir.Operation, combined: Sequence[ir.V
     The mark says nothing about the buffers in `combined`.
     """
     effects, doubted = facts.effects(loop), set(map(facts.memory, combined))
-    if effects.opaque or effects.frees:
+    own = {
+        memory
+        for memory in effects.frees
+        for op in memory.allocations
+        if is_inside(op.results[0], loop)
+    }
+    if effects.opaque or effects.frees - own:
         return False
     accesses = {op: facts.own_effects(op) for op in walk.nested(loop)}
     atomic: list[_Update] = []
     for memory in effects.writes:
-        if any(types.is_stack(x.type) or types.holds_handles(x.type) for x in memory.values):
+        outside = (value.type for value in memory.values if not is_inside(value, loop))
+        if any(types.is_stack(type_) or types.holds_handles(type_) for type_ in outside):
             return False
         if is_independent(loop) and memory not in doubted:
             continue

@@ -201,6 +201,32 @@ def test_each_thread_has_its_own_large_temporaries():
     assert gpu(random(0, 37), random(0)).size == 0
 
 
+def test_buffers_that_swap_between_an_argument_and_a_temporary():
+    source = with_constants("""
+    func.func private @f(%x: memref<f64>, %n: index) -> f64 {
+      %spare = memref.alloc() : memref<f64>
+      %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x, %b = %spare)
+          -> (memref<f64>, memref<f64>) {
+        %old = memref.load %a[] : memref<f64>
+        %new = math.cos %old : f64
+        memref.store %new, %b[] : memref<f64>
+        scf.yield %b, %a : memref<f64>, memref<f64>
+      }
+      %y = memref.load %r#0[] : memref<f64>
+      memref.dealloc %spare : memref<f64>
+      return %y : f64
+    }
+    """)
+    gradient = request("autodiff", "f", "dup const", "activenoneed")
+    gpu = Emulated(
+        source
+        + caller("one", gradient, ["memref<f64>", "memref<f64>", "index", "f64"])
+        + caller("main", batch("one", ANY), [*["memref<?xf64>"] * 2, "tensor<?xindex>", "f64"])
+    )
+    gpu.agrees(random(200), random(200) / 2, np.arange(200) % 40, 1.5)
+    assert set(gpu.threads) == {256}
+
+
 def test_complex_numbers_branches_and_calls():
     source = """
     func.func private @square(%z: complex<f64>) -> complex<f64> attributes {no_inline} {
