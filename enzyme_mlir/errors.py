@@ -21,14 +21,17 @@ class Position(NamedTuple):
 
 def position_of(location: ir.Location) -> Position | None:
     """Return the first file position within `location`, if it has one."""
-    if location.is_a_file():
-        return Position(location.filename, location.start_line, location.start_col)
-    if location.is_a_name():
-        return position_of(location.child_loc)
-    if location.is_a_callsite():
-        return position_of(location.callee) or position_of(location.caller)
-    if location.is_a_fused():
-        return next(filter(None, map(position_of, location.locations)), None)
+    pending = [location]
+    while pending:
+        location = pending.pop()
+        if location.is_a_file():
+            return Position(location.filename, location.start_line, location.start_col)
+        if location.is_a_name():
+            pending.append(location.child_loc)
+        elif location.is_a_callsite():
+            pending += [location.caller, location.callee]
+        elif location.is_a_fused():
+            pending += reversed(location.locations)
     return None
 
 

@@ -13,6 +13,7 @@ from enzyme_mlir.dialect.bytecode import as_text, is_bytecode
 from enzyme_mlir.dialect.diagnostics import mlir_errors, to_error
 from enzyme_mlir.dialect.generated_ops import Activity
 from enzyme_mlir.dialect.generic import generic_ops
+from enzyme_mlir.dialect.limits import check_limits
 from enzyme_mlir.dialect.printer import from_generic
 from enzyme_mlir.dialect.reader import to_generic
 from enzyme_mlir.dialect.source import Source
@@ -75,6 +76,7 @@ def parse(
         source = as_text(source, filename)
     scanned = Source(decode(source, filename), filename)
     scanned.check_names()
+    check_limits(scanned)
     if not allow_unregistered:
         _refuse_unknown_dialects(scanned, context)
     has_stablehlo = _needs_jaxlib(scanned)

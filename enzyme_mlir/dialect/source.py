@@ -14,16 +14,16 @@ MAX_DEPTH = 500
 """How deeply brackets of all kinds may nest. MLIR's parser recurses, and has no limit itself."""
 
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_COMMENT = r"//[^\r\n]*"
-_SPACE = re.compile(rf"(?:\s|{_COMMENT})*")
+COMMENT = r"//[^\r\n]*"
+_SPACE = re.compile(rf"(?:\s|{COMMENT})*")
 _TOKEN = re.compile(
-    rf"""(?P<open>[(\[{{<]) | (?P<close>[)\]}}>]) | -> | {_COMMENT} | (?P<quoted>@?{STRING})
+    rf"""(?P<open>[(\[{{<]) | (?P<close>[)\]}}>]) | -> | {COMMENT} | (?P<quoted>@?{STRING})
     | [!\#](?P<dialect>[A-Za-z_][\w$]*)(?=[.<])
     | (?<![\w$.%@^\#!-])(?P<bare>(?:enzyme\.|check\.expect_)[\w$.]+)
     | (?<![\w$.%@^\#!-])(?P<hlo>stablehlo|chlo|sdy)\.\w""",
     re.VERBOSE,
 )
-_LIST_TOKEN = re.compile(rf"{STRING}|{_COMMENT}|->|\S")
+_LIST_TOKEN = re.compile(rf"{STRING}|{COMMENT}|->|\S")
 _HIGH_ESCAPE = re.compile(r"\\[89A-Fa-f][0-9A-Fa-f]")
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2})|\\.")
 _BEFORE_DATA = re.compile(r"(?<!sym_name)(?<!\bfn)(?<!\bloc)(?: = |[(\[]|, )$")

@@ -9,6 +9,7 @@ import pytest
 
 from enzyme_mlir import Error, new_context, parse, to_text
 from enzyme_mlir.dialect.io import to_bytecode
+from enzyme_mlir.dialect.limits import MAX_AFFINE_OPERATORS, MAX_ALIAS_DEPTH
 from enzyme_mlir.dialect.source import MAX_DEPTH
 
 MUTATIONS = int(os.environ.get("ENZYME_FUZZ_MUTATIONS", "1500"))
@@ -27,6 +28,48 @@ def test_nesting_up_to_the_limit() -> None:
 def test_deeper_nesting_is_refused(text: str) -> None:
     with pytest.raises(Error, match=f"nesting is deeper than {MAX_DEPTH} levels"):
         parse(text)
+
+
+def alias_chain(link: str, first: str, length: int) -> str:
+    return f"#a0 = {first}\n" + "".join(f"#a{n + 1} = {link.format(n)}\n" for n in range(length))
+
+
+def test_aliases_nest_up_to_the_limit() -> None:
+    use = f"func.func private @f() attributes {{a = #a{MAX_ALIAS_DEPTH}}}"
+    printed = to_text(parse(alias_chain("[#a{}]", "1", MAX_ALIAS_DEPTH) + use))
+    assert printed.count("[") == MAX_ALIAS_DEPTH
+    with pytest.raises(Error, match="nesting through aliases") as caught:
+        parse(alias_chain("[#a{}]", "1", 50_000))
+    assert caught.value.position.line == MAX_ALIAS_DEPTH + 2
+
+
+def test_a_deep_location_still_gives_a_position() -> None:
+    chain = alias_chain('loc("call"(#a{}))', 'loc("model.py":7:3)', 990)
+    with pytest.raises(Error) as caught:
+        parse(chain + '"enzyme.what"() : () -> () loc(#a990)')
+    assert caught.value.position == ("model.py", 7, 3)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "func.func private @f() attributes {a = affine_map<(d0) -> (SIGNS d0)>}",
+        "func.func private @f() attributes {a = affine_set<(d0) : (d0 >= 0, SIGNS d0 >= 0)>}",
+        "func.func @f(%m: memref<?xf64>, %i: index) {"
+        "  %x = affine.load %m[SIGNS %i] : memref<?xf64> return }",
+    ],
+)
+def test_the_limit_on_affine_operators(template: str) -> None:
+    assert "@f" in to_text(parse(template.replace("SIGNS", "- " * MAX_AFFINE_OPERATORS)))
+    with pytest.raises(Error, match=f"more than {MAX_AFFINE_OPERATORS} operators"):
+        parse(template.replace("SIGNS", "-" * 200_000))
+
+
+def test_the_limit_on_elements() -> None:
+    template = "// tensor<{0}x{0}xf64>\nfunc.func private @f(memref<?x{0}x0x4xf64>)"
+    assert "memref" in to_text(parse(template.format(2**54)))
+    with pytest.raises(Error, match=r"2:22: error: this type has more than [\d,]+ elements"):
+        parse(template.format(2**62))
 
 
 def test_explicit_locations_are_kept() -> None:

@@ -1,0 +1,76 @@
+"""Refuses text on which MLIR would overflow its stack or its 64-bit arithmetic."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from enzyme_mlir.dialect.source import COMMENT, STRING, Cursor, Source
+
+MAX_ALIAS_DEPTH = 2000
+"""How deeply brackets may nest in an alias, once the aliases that it uses are written out."""
+MAX_AFFINE_OPERATORS = 2000
+"""How many operators an affine map, set or subscript may hold. Each nests the expression."""
+MAX_ELEMENTS = 2**56
+"""The most that the static extents of a type may multiply to."""
+
+_ALIAS_TOKEN = re.compile(rf"{STRING}|{COMMENT}|(?P<open>[(\[{{<])|(?P<alias>[!#][\w$.-]+)|%")
+_AFFINE = re.compile(
+    rf"""{STRING} | {COMMENT} | (?P<attribute>affine_(?:map|set))\b
+    | (?P<op>affine\.(?:(?:vector_)?(?:load|store)|prefetch|dma_\w+|parallel)\b[^:{{"]*)""",
+    re.VERBOSE,
+)
+_OPERATOR = re.compile(rf"{COMMENT}|->|([-+*]|\b(?:mod|floordiv|ceildiv)\b)")
+_SHAPE = re.compile(
+    rf"{STRING}|{COMMENT}|\b(?:tensor|memref|vector)<(?P<extents>[\d?x\[\] ]{{17,}})"
+)
+
+
+def check_limits(source: Source) -> None:
+    _check_shapes(source)
+    _check_aliases(source)
+    if "affine" in source.text:
+        _check_affine_expressions(source)
+
+
+def _check_shapes(source: Source) -> None:
+    for token in _SHAPE.finditer(source.text):
+        extents = re.findall(r"[1-9]\d*", token["extents"] or "")
+        if math.prod(map(float, extents)) > MAX_ELEMENTS:
+            raise source.error(token.start(), f"this type has more than {MAX_ELEMENTS:,} elements")
+
+
+def _check_aliases(source: Source) -> None:
+    depths: dict[str, int] = {}
+    defined, ends, at = None, list[int](), 0
+    while token := _ALIAS_TOKEN.search(source.text, at):
+        at = token.end()
+        while ends and ends[-1] <= token.start():
+            ends.pop()
+        if token["open"] and defined:
+            ends.append(source.group_ends.get(token.start(), at))
+            depths[defined] = max(depths[defined], len(ends))
+        elif token["open"]:
+            at = source.group_ends.get(token.start(), at)
+        elif token[0] == "%":  # An alias holds no value, so an op has begun.
+            defined = None
+        elif token["alias"] and not ends and Cursor(source, at).sees("="):
+            defined = token[0]
+            depths[defined] = 0
+        elif token["alias"] and defined and token[0] != defined:
+            depths[defined] = max(depths[defined], len(ends) + depths.get(token[0], 0))
+            if depths[defined] > MAX_ALIAS_DEPTH:
+                message = f"nesting through aliases is deeper than {MAX_ALIAS_DEPTH} levels"
+                raise source.error(token.start(), message)
+
+
+def _check_affine_expressions(source: Source) -> None:
+    for token in _AFFINE.finditer(source.text):
+        start, end = token.span()
+        if token["attribute"]:
+            end = source.group_ends.get(Cursor(source, end).next_start(), end)
+        elif not token["op"]:
+            continue
+        if sum(map(bool, _OPERATOR.findall(source.text, start, end))) > MAX_AFFINE_OPERATORS:
+            message = f"these affine expressions have more than {MAX_AFFINE_OPERATORS} operators"
+            raise source.error(start, message)
