@@ -51,3 +51,19 @@ func.func @main(%x: tensor<4xf64>, %m: memref<4xf64>) -> tensor<4xf64> {
   %r = enzyme.batch @f(%x, %m) {batch_shape = array<i64: 4>} : (tensor<4xf64>, memref<4xf64>) -> tensor<4xf64>
   return %r : tensor<4xf64>
 }
+
+// -----
+
+// A batch of rank 0 has one element, and holds a scalar in a tensor.
+// CHECK-LABEL: func.func private @batched_one(%{{.*}}: tensor<f64>) -> tensor<f64>
+//  CHECK-NEXT:   tensor.extract
+//  CHECK-NEXT:   math.sin %{{.*}} : f64
+//  CHECK-NEXT:   tensor.from_elements
+func.func @one(%x: f64) -> f64 {
+  %y = math.sin %x : f64
+  return %y : f64
+}
+func.func @main(%x: tensor<f64>) -> tensor<f64> {
+  %y = enzyme.batch @one(%x) {batch_shape = array<i64>} : (tensor<f64>) -> tensor<f64>
+  return %y : tensor<f64>
+}
