@@ -55,13 +55,20 @@ def _objection(
     return None
 
 
-def check_activities(derivative: Derivative, callee_type: ir.FunctionType) -> str | None:
-    """Return why a function of this type has no such derivative, or None if it has."""
+def check_activities(
+    derivative: Derivative,
+    callee_type: ir.FunctionType,
+    names: tuple[str, str] = ("activity", "ret_activity"),
+) -> str | None:
+    """Return why a function of this type has no such derivative, or None if it has.
+
+    `names` are what the user calls the activities of the arguments and of the results.
+    """
     if not 1 <= derivative.width <= MAX_WIDTH:
         return f"has width {derivative.width}; it must be from 1 to {MAX_WIDTH}"
     for name, noun, activities, found in (
-        ("activity", "argument", derivative.activity, list(callee_type.inputs)),
-        ("ret_activity", "result", derivative.ret_activity, list(callee_type.results)),
+        (names[0], "argument", derivative.activity, list(callee_type.inputs)),
+        (names[1], "result", derivative.ret_activity, list(callee_type.results)),
     ):
         if len(activities) != len(found):
             return (

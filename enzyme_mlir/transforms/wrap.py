@@ -56,7 +56,7 @@ def wrap(module: ir.Operation, derivative: Derivative, name: str = "", half: str
     declared = symbols.get(name)
     if declared is not None and (declared.name != "func.func" or walk.has_body(declared)):
         raise error_at(symbols[name], f"enzyme-wrap: the name '{name}' is taken")
-    if reason := check_activities(derivative, callee_type(primal)):
+    if reason := check_activities(derivative, callee_type(primal), ("argTys", "retTys")):
         raise error_at(primal, f"enzyme-wrap {reason}")
     if half:
         (function,) = add_halves(module, derivative, {half: f"{derivative.callee}_{half}"})

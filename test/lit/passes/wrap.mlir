@@ -23,7 +23,7 @@
 // RUN: not enzyme-opt %s --enzyme-wrap="infn=g argTys=dup" 2>&1 | FileCheck %s --check-prefix=ACTIVITY
 // ACTIVITY: error: enzyme-wrap: 'argTys' holds 'dup'; use enzyme_const,
 // RUN: not enzyme-opt %s --enzyme-wrap="infn=f argTys=enzyme_dup retTys=enzyme_dup" 2>&1 | FileCheck %s --check-prefix=TOO-FEW
-// TOO-FEW: wrap.mlir:[[@LINE+1]]:1: error: enzyme-wrap needs one entry in 'activity' for each argument
+// TOO-FEW: wrap.mlir:[[@LINE+1]]:1: error: enzyme-wrap needs one entry in 'argTys' for each argument
 func.func @f(%x: f64, %k: f64) -> f64 {
   %s = call @g(%x) : (f64) -> f64
   %y = arith.mulf %s, %k : f64
