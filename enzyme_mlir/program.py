@@ -153,12 +153,8 @@ def _refuse_stablehlo(module: ir.Operation) -> None:
 def _expand(module: ir.Operation, check_bounds: bool = False) -> None:
     """Expand the requests. The back end does better with the other enzyme ops than without."""
     if any(op.name not in LOWERED for op in enzyme_ops(module)):
-        from enzyme_mlir.transforms.expand import REQUESTS
-        from enzyme_mlir.transforms.regions import outline_regions
-        from enzyme_mlir.transforms.requests import expand_requests
+        from enzyme_mlir.transforms.expand import expand_all_requests
 
-        with module.location, io.mlir_errors():
-            outline_regions(module)
-            expand_requests(module, REQUESTS)
+        expand_all_requests(module)
     if check_bounds:
         bounds.check_bounds(module)
