@@ -163,3 +163,17 @@ func.func @main(%x: tuple<f64>) {
       ret_activity = [#enzyme<activity enzyme_dupnoneed>]} : (tuple<f64>, tuple<f64>) -> tuple<f64>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<4xf32>) -> tensor<2x2xf32> {
+  %empty = tensor.empty() : tensor<2x2xf32>
+  // expected-error @below {{no reverse rule for 'linalg.pack'; operand 0 is active}}
+  %y = linalg.pack %x inner_dims_pos = [0] inner_tiles = [2] into %empty : tensor<4xf32> -> tensor<2x2xf32>
+  return %y : tensor<2x2xf32>
+}
+func.func @main(%x: tensor<4xf32>, %seed: tensor<2x2xf32>) {
+  %r = enzyme.autodiff @f(%x, %seed) {activity = [#enzyme<activity enzyme_active>],
+      ret_activity = [#enzyme<activity enzyme_activenoneed>]} : (tensor<4xf32>, tensor<2x2xf32>) -> tensor<4xf32>
+  return
+}
