@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells, copies, generic, passes, sharing
+from enzyme_mlir.backends.cpu import cells, copies, fusion, generic, passes, sharing
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.generic import Generic
 
@@ -34,10 +34,10 @@ def has_tensors(module: ir.Operation) -> bool:
     return False
 
 
-def bufferize(module: ir.Operation, share_terms: bool = False) -> None:
+def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
     """Fuse and bufferize the tensors in `module`, and free their buffers.
 
-    `share_terms` trades memory traffic for arithmetic, which pays on a CPU.
+    `for_cpu` allows generics with several results, which spare passes and costly terms.
     """
     passes.run(module, "canonicalize")
     passes.apply(module, {"arith.select": _choose_whole})
@@ -45,7 +45,8 @@ def bufferize(module: ir.Operation, share_terms: bool = False) -> None:
     passes.apply(module, _BEFORE_FUSION)
     passes.apply(module, {generic.NAME: _take_init_as_input})
     passes.run(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
-    if share_terms:
+    if for_cpu:
+        fusion.fuse_runs(module)
         sharing.share_terms(module)
         passes.run(module, "canonicalize")
     for op in walk.named(module, "memref.alloc", "memref.dealloc"):

@@ -10,8 +10,8 @@ from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
-from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.backends.cpu import entry, launches, passes, pipeline, symbols
+from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.backends.cpu import entry, launches, linking, pipeline, symbols
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
@@ -165,6 +165,8 @@ class _Lowered:
         self._imports = _link(module.operation)
         if general:
             _allow_negative_strides(module.operation)
+        self._references = linking.References(module.operation)
+        self._roots = self._references.roots(leaving_out=set(entries.values()))
 
     def code(self, name: str, alone: bool) -> Code:
         """Compile the entry for `name`: `alone`, or in one engine with all the others."""
@@ -172,11 +174,9 @@ class _Lowered:
         if key not in self._engines:
             module = self._module
             if alone and len(self._entries) > 1:
-                module = copy_of(walk.ops(module.body), module.operation.location)
-                table = ir.SymbolTable(module.operation)
-                for other in self._entries.keys() - {name}:
-                    table.erase(table[self._entries[other]])
-                passes.run(module.operation, "symbol-dce")
+                roots = [self._references[self._entries[name]], *self._roots]
+                needed = post_order(roots, self._references.used_by)
+                module = copy_of(needed, module.operation.location)
             self._engines[key] = self._engine(module)
         address = self._engines[key].raw_lookup(self._entries[name])
         if not address:

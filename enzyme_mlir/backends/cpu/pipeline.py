@@ -6,6 +6,8 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu import accesses, bufferize, loops, maths, passes, placement, symbols
 from enzyme_mlir.backends.cpu.elements import spread_elements
+from enzyme_mlir.backends.cpu.lanes import unroll_wide_loops
+from enzyme_mlir.backends.cpu.linking import limit_inlining, merge_tasks
 from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.registers import keep_in_registers
 from enzyme_mlir.backends.cpu.tasks import TASK, make_tasks
@@ -30,8 +32,9 @@ def lower_to_loops(module: ir.Operation) -> None:
     make_tasks(module, "scf.for")
     keep_in_registers(module)
     if bufferize.has_tensors(module):
-        bufferize.bufferize(module, share_terms=True)
+        bufferize.bufferize(module, for_cpu=True)
     passes.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
+    unroll_wide_loops(module)
     loops.plan_loops(module)
     placement.place_buffers(module)
     passes.run(module, "convert-linalg-to-loops", "convert-complex-to-standard")
@@ -63,6 +66,8 @@ def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     for function in walk.ops(walk.body(module)):
         if function.name == "llvm.func" and walk.has_body(function):
             _annotate(function, distinct.get(walk.symbol_name(function), []))
+    merge_tasks(module)
+    limit_inlining(module)
 
 
 def _distinct_pointers(function: ir.Operation) -> list[int]:
