@@ -37,7 +37,7 @@ module attributes {transform.with_named_sequence} {
 
 def normalize(module: ir.Operation) -> None:
     """Leave sequential structured control flow, generic linalg, and enzyme's reads and writes."""
-    _drop_rules(module)
+    drop_rules(module)
     for function in walk.named(module, "llvm.func"):
         if any(types.is_tensor(x) for op in walk.nested(function) for x in op.results.types):
             outline_body(Symbols(module), function)
@@ -61,7 +61,7 @@ def normalize(module: ir.Operation) -> None:
     passes.run(module, "canonicalize", "cse")
 
 
-def _drop_rules(module: ir.Operation) -> None:
+def drop_rules(module: ir.Operation) -> None:
     """No derivative is still to come, so a function need not keep its rules or stay a call."""
     for function in walk.named(module, "func.func"):
         if custom_rules.has_rule(function):

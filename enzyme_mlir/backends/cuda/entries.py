@@ -15,6 +15,7 @@ from enzyme_mlir.backends.cpu.cells import register_type
 from enzyme_mlir.backends.cpu.copies import IMMUTABLE
 from enzyme_mlir.backends.cpu.entry import signature_of
 from enzyme_mlir.backends.cpu.jit import public_functions
+from enzyme_mlir.backends.cpu.normalize import drop_rules
 from enzyme_mlir.backends.cuda.carries import FINAL
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
@@ -53,6 +54,7 @@ def make_entries(module: ir.Operation) -> list[Entry]:
             op.attributes["sym_visibility"] = ir.StringAttr.get("private")
     outline_regions(module)
     expand_requests(module, REQUESTS, for_grid=True)
+    drop_rules(module)
     passes.run(module, "symbol-dce")
     raise_lane_ops(module)
     passes.run(module, "lower-affine", "lift-cf-to-scf")

@@ -22,6 +22,8 @@ from enzyme_mlir.ir.build import Extent
 GRID = "enzyme.grid"
 THREADS = "enzyme.threads"
 """Marks a loop in a grid of `BLOCKS_MARK` whose trips the threads of a block share."""
+SERIAL_TRIPS = 64
+"""Work of no more trips than this is not worth a launch of its own, unless it asks for one."""
 
 
 def grid_loop(count: Extent, body: Callable[[ir.Value], object]) -> ir.Operation:
@@ -65,6 +67,10 @@ class _Chooser:
                 if (first := carries.peel_first_trip(op)) is not None:
                     self.visit(walk.body(first), mark)
                 op, is_concurrent = self._prepare(op)
+            elif op.parent == self._function and _is_long_and_plain(op):
+                op, is_concurrent = self._prepare(op)
+                if not is_concurrent and (turned := self._interchange(op)) is not None:
+                    op, is_concurrent = turned, True
             if not is_concurrent:
                 for inner in walk.blocks(op):
                     self.visit(inner, mark)
@@ -83,6 +89,34 @@ class _Chooser:
             return loop, False
         return moved.loop, sharing.make_concurrent(self._facts(), moved.loop, moved.combined)
 
+    def _interchange(self, outer: ir.Operation) -> ir.Operation | None:
+        """Replace a nest by one whose outer loop is its inner one, if that is then concurrent.
+
+        So threads take the columns of a scatter, and each meets the rows in their order.
+        """
+        inner = self._sole_loop([outer])
+        if inner is None:
+            return None
+
+        def column(counter: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+            copy = outer.clone().operation
+            (loop,) = [op for op in walk.ops(walk.body(copy)) if len(op.regions)]
+            with build.before(loop):
+                rewrite.move_block(walk.body(loop), [counter])
+            loop.erase()
+            return []
+
+        with build.before(outer):
+            lower, upper, step = (_hoisted(x, outer) for x in inner.operands)
+            turned = build.for_loop(lower, upper, [], column, step)
+        if "unsignedCmp" in inner.attributes or not sharing.make_concurrent(
+            self._facts(), turned, []
+        ):
+            turned.erase()
+            return None
+        outer.erase()
+        return turned
+
     def _nest(self, loop: ir.Operation) -> list[ir.Operation]:
         nest = [loop]
         while inner := self._sole_loop(nest):
@@ -96,7 +130,7 @@ class _Chooser:
         """Return the parallel loop that is all the work of a trip, but for storing its results."""
         ops = walk.ops(walk.body(nest[-1]))[:-1]
         loops = [op for op in ops if len(op.regions)]
-        if len(loops) != 1 or PARALLEL_MARK not in loops[0].attributes:
+        if len(loops) != 1 or not (PARALLEL_MARK in loops[0].attributes or _is_plain(loops[0])):
             return None
         (inner,) = loops
         if not all(is_invariant(bound, nest[0]) for bound in list(inner.operands)[:3]):
@@ -112,6 +146,25 @@ class _Chooser:
             elif op != inner and not (_is_cheap(op) or op.name == "cf.assert"):
                 return None
         return inner
+
+
+def _is_plain(op: ir.Operation) -> bool:
+    """Whether `op` is a loop of scalar work whose unmarked trips may prove independent."""
+    return (
+        op.name == "scf.for"
+        and not len(op.results)
+        and not any(
+            PARALLEL_MARK in inner.attributes
+            or behaviour.dialect(inner.name) == "linalg"
+            or any(map(types.is_dynamic, filter(types.is_tensor, inner.results.types)))
+            for inner in walk.nested(op)
+        )
+    )
+
+
+def _is_long_and_plain(op: ir.Operation) -> bool:
+    count = Range.of(op).static_count() if op.name == "scf.for" else 0
+    return (count is None or count > SERIAL_TRIPS) and _is_plain(op)
 
 
 def _is_cheap(op: ir.Operation) -> bool:

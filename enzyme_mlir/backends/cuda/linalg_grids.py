@@ -13,12 +13,10 @@ from mlir import ir
 from enzyme_mlir.backends.cpu import generic
 from enzyme_mlir.backends.cuda import combiners
 from enzyme_mlir.backends.cuda.combiners import Combiner
-from enzyme_mlir.backends.cuda.grids import grid_loop, product, unravel
+from enzyme_mlir.backends.cuda.grids import SERIAL_TRIPS, grid_loop, product, unravel
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
-_SERIAL_POINTS = 64
-"""An op with no more points than this is not worth a launch of its own."""
 _WANTED_THREADS = 1 << 17
 _LEAST_SHARE = 16
 """The fewest terms of a reduction that are worth a thread."""
@@ -27,7 +25,7 @@ _LEAST_SHARE = 16
 def spread(op: ir.Operation) -> None:
     static = generic.trips(op, lambda buffer, axis: types.shape(buffer.type)[axis])
     count = product(static)
-    if types.DYNAMIC not in static and isinstance(count, int) and count <= _SERIAL_POINTS:
+    if types.DYNAMIC not in static and isinstance(count, int) and count <= SERIAL_TRIPS:
         return
     with build.before(op):
         _Spreader(op).build()

@@ -27,9 +27,10 @@ class _Update(NamedTuple):
 
 
 def make_concurrent(facts: Aliasing, loop: ir.Operation, combined: Sequence[ir.Value]) -> bool:
-    """Make atomic what a marked loop without carries needs to be. If that can't do, return False.
+    """Make atomic what a loop without carries needs to be. If that can't do, return False.
 
-    The mark says nothing about the buffers in `combined`.
+    Its mark says nothing about the buffers in `combined`. Without a mark, its sums keep their order
+    unless their flags say otherwise.
     """
     effects, doubted = facts.effects(loop), set(map(facts.memory, combined))
     own = {
@@ -40,13 +41,14 @@ def make_concurrent(facts: Aliasing, loop: ir.Operation, combined: Sequence[ir.V
     }
     if effects.opaque or effects.frees - own:
         return False
+    mark = loop.attributes.get(PARALLEL_MARK)
     accesses = {op: facts.own_effects(op) for op in walk.nested(loop)}
     atomic: list[_Update] = []
     for memory in effects.writes:
         outside = (value.type for value in memory.values if not is_inside(value, loop))
         if any(types.is_stack(type_) or types.holds_handles(type_) for type_ in outside):
             return False
-        if is_independent(loop) and memory not in doubted:
+        if mark is not None and is_independent(loop) and memory not in doubted:
             continue
         ops = [op for op, x in accesses.items() if any(map(memory.may_alias, x.reads | x.writes))]
         if set.intersection(*(_private_axes(facts, op, memory, loop) for op in ops)):
@@ -54,16 +56,25 @@ def make_concurrent(facts: Aliasing, loop: ir.Operation, combined: Sequence[ir.V
         stores = [op for op in ops if accesses[op].writes]
         updates = [update for op in stores if (update := _update(op, stores))]
         others = set(ops) - {op for update in updates for op in (update.load, update.store)}
-        if loop.attributes[PARALLEL_MARK] == adjoint_mark() and memory not in doubted:
+        if mark is not None and mark == adjoint_mark() and memory not in doubted:
             # The adjoint of a store reads and clears a cell that only its trip of the primal wrote.
             others = {op for op in others if op in stores and not _clears(op)}
         kinds = {update.combiner for update in updates} | set(map(combiners.of_atomic, others))
         if None in kinds or len(kinds) > 1:
             return False
+        if mark is None and any(_rounds(update.combine) for update in updates):
+            return False
         atomic += updates
     for update in dict.fromkeys(atomic):
         _make_atomic(update)
     return True
+
+
+def _rounds(op: ir.Operation) -> bool:
+    """Whether the order of such ops changes a result that their author has not left open."""
+    is_inexact = op.name in ("arith.addf", "arith.subf", "arith.mulf")
+    flags = str(op.attributes.get("fastmath")).partition("<")[2]
+    return is_inexact and "reassoc" not in flags and "fast" not in flags
 
 
 def _identity(value: ir.Value) -> Hashable:
