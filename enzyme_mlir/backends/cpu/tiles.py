@@ -37,6 +37,8 @@ class _Plan:
     along: int
     across: int
     outer: list[int]
+    inner: list[int]
+    """Parallel loops that leave the panels as they are, and so run after those are filled."""
     reduced: list[int]
 
 
@@ -97,10 +99,11 @@ def _plan(op: ir.Operation) -> _Plan | None:
         return None
     factors = [_coefficients(map_) for map_ in indexing[: len(inputs)]]
     vectors = [rows for rows in factors if any(row[along] for row in rows)]
-    for across in reversed(long):
-        if across != along and not any(row[across] for rows in vectors for row in rows):
-            return _Plan(along, across, [x for x in parallel if x not in (along, across)], reduced)
-    return None
+    sharing = [x for x in long if x != along and not any(y[x] for rows in vectors for y in rows)]
+    if not sharing:
+        return None
+    outer = [x for x in parallel if x != along and x not in sharing]
+    return _Plan(along, sharing[-1], outer, sharing[:-1], reduced)
 
 
 @dataclass(frozen=True)
@@ -200,7 +203,8 @@ class _Tiling:
             return []
 
         self._nest(self.plan.reduced, counters, [], pack)
-        self._nest([self.plan.across], counters, [], lambda at, _: self._tile(at, panels, mask))
+        rows = [*self.plan.inner, self.plan.across]
+        self._nest(rows, counters, [], lambda at, _: self._tile(at, panels, mask))
         return []
 
     def _tile(
