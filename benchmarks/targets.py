@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks import operators, plan, straight_line
 from benchmarks.cells import Cell, Job
-from benchmarks.problems import lorenz96
+from benchmarks.problems import conv, lorenz96
 from benchmarks.results import Results, Row
 
 REGISTER_LANES = 8
@@ -125,6 +125,8 @@ def targets(results: Results) -> Iterator[Target]:
     yield Target("Primal / C++, each", each(lambda row: Ratio(row.primal, row.cpp)), 1.2)
     yield Target("JAX / ours, geometric mean", each(against_jax), 3, is_floor=True, is_mean=True)
     yield Target("JAX / ours, each", each(against_jax), 0.8, is_floor=True)
+    layer = each(against_jax, conv.CASE.name)
+    yield Target("JAX / ours, a convolution layer's gradient", layer, 1, is_floor=True)
     engine = each(lambda row: Ratio(row.enzyme, row.ours))
     yield Target("Enzyme LLVM / ours, each", engine, 1, is_floor=True)
 

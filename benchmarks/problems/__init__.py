@@ -3,14 +3,14 @@
 The definitions of llsq, lse, gmm, ba, det and kmeans are those of the GradBench suite.
 """
 
-from benchmarks.problems import ba, det, gmm, heat, kmeans, llsq, lorenz96, lse, mlp
+from benchmarks.problems import ba, conv, det, gmm, heat, kmeans, llsq, lorenz96, lse, mlp
 
 CASES = {
     case.name: case
     for case in (
         lorenz96.FORWARD,
         lorenz96.REVERSE,
-        *(problem.CASE for problem in (heat, mlp, llsq, lse, gmm, ba, det, kmeans)),
+        *(problem.CASE for problem in (heat, mlp, conv, llsq, lse, gmm, ba, det, kmeans)),
     )
 }
 """The suite."""
