@@ -136,9 +136,9 @@ class Graph:
         for source, start in ports.items():
             reached = reachable(self.successors, self.successors.get(start, ()))
             for target, end in ports.items():
-                if end in reached or (end == start and source != target):
-                    if self._can_flow(source, start, target, end):
-                        found.add((source, target))
+                connected = end in reached or (end == start and source != target)
+                if connected and self._can_flow(source, start, target, end):
+                    found.add((source, target))
         return frozenset(found)
 
     @staticmethod

@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from textwrap import indent
 from typing import Any, NamedTuple
 
@@ -23,7 +21,6 @@ from enzyme_mlir.rules.elementwise import Partials, register
 from enzyme_mlir.transforms.algebra import Algebra
 '''
 
-_LINE_LENGTH = 100
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
@@ -41,26 +38,6 @@ class Term(NamedTuple):
     code: str
     formula: str
     linear: bool = False
-
-
-@dataclass(frozen=True)
-class _Brackets:
-    """A list, a call or a signature."""
-
-    start: str
-    items: Sequence[str | _Brackets]
-    end: str
-
-    def __str__(self) -> str:
-        return self.start + ", ".join(map(str, self.items)) + self.end
-
-    def layout(self, indent: str = "") -> str:
-        """Return this on one line if it fits, and otherwise with one item on each."""
-        if len(f"{indent}{self}") < _LINE_LENGTH:
-            return str(self)
-        inner = indent + "    "
-        items = (x if isinstance(x, str) else x.layout(inner) for x in self.items)
-        return f"{self.start}\n" + "".join(f"{inner}{x},\n" for x in items) + indent + self.end
 
 
 class _Function:
@@ -92,9 +69,9 @@ class _Function:
             return Term("d", "d", True) if value.name == "Seed" else Term("r", "r")
         if isinstance(value, int):
             return Term(str(value), str(value))
-        if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", value):
-            if math.isfinite(float(value)):
-                return Term(repr(float(value)), f"{float(value):.6g}")
+        is_number = isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", value)
+        if is_number and math.isfinite(float(value)):
+            return Term(repr(float(value)), f"{float(value):.6g}")
         shown = f"${name}" if value is None else getattr(value, "name", repr(value))
         raise self.rule.error(f"uses {shown}, which is not an operand, a number, Seed or Result")
 
@@ -174,7 +151,7 @@ def python(records: Records, header: str = _HEADER) -> str:
     chunks = [header.rstrip()]
     for rule in records.of("Elementwise"):
         stem = re.sub(r"\W", "_", rule["opName"], flags=re.ASCII)
-        arguments: list[str | _Brackets] = []
+        arguments = []
         for field in ("partials", "adjoints") if rule.is_a("Transposed") else ("partials",):
             names = []
             for position, expression in enumerate(_expressions(rule, field)):

@@ -40,8 +40,8 @@ def _report(
         tags.append(tag.value if isinstance(tag, ir.StringAttr) else str(tag))
 
     with build.at_start(walk.body(copy)):
-        given = ir.ArrayAttr(copy.attributes["arg_attrs"]) if "arg_attrs" in copy.attributes else []
-        marks = map(ir.DictAttr, given)
+        given = copy.attributes.get("arg_attrs")
+        marks = [] if given is None else [ir.DictAttr(x) for x in ir.ArrayAttr(given)]
         for argument, attributes in zip(walk.body(copy).arguments, marks, strict=False):
             if "enzyme.tag" in attributes:
                 watch(attributes["enzyme.tag"], [argument])
