@@ -73,7 +73,7 @@ def parse(
     if not context.allow_unregistered_dialects:
         context.allow_unregistered_dialects = True
     if isinstance(source, bytes) and is_bytecode(source):
-        source = as_text(source, filename)
+        source = from_generic(decode(as_text(source, filename), filename), custom=False)
     scanned = Source(decode(source, filename), filename)
     scanned.check_names()
     check_limits(scanned)

@@ -11,6 +11,7 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.transforms.references import referenced_names, rename, unused_name
 from enzyme_mlir.transforms.requests import add_halves, expand_requests
+from enzyme_mlir.transforms.stablehlo import shardings
 
 
 def _request(module: ir.Operation, primal: ir.Operation, derivative: Derivative) -> ir.Operation:
@@ -64,6 +65,7 @@ def wrap(module: ir.Operation, derivative: Derivative, name: str = "", half: str
         wrapper = _request(module, primal, derivative)
         expand_requests(module, [derivative.mode.value])
         function = _unwrapped(module, wrapper)
+        shardings.annotate(function, symbols_of(module)[derivative.callee], derivative)
     if declared is not None:
         if (type_ := walk.function_type(function)) != walk.function_type(declared):
             problem = f"@{name} is declared with another type; expected the signature {type_}"

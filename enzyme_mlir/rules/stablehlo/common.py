@@ -8,11 +8,12 @@ from functools import reduce
 from mlir import ir
 
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import build, hlo, types, walk
+from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch import Batch
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.stablehlo import shardings
 
 Adjoint = Callable[[ir.Operation, ir.Value, int], ir.Value]
 """Takes an op, the adjoint of its result and a position, and gives the adjoint of that operand."""
@@ -110,6 +111,7 @@ def bilinear(name: str) -> Callable[[Adjoint], Adjoint]:
 def lift(b: Batch, op: ir.Operation, widened: Sequence[int], **attributes: ir.Attribute) -> None:
     """Batch `op` in place: give lanes to the `widened` operands, and set these attributes."""
     b.widen_operands(op, widened)
+    rewrite.discard(op, shardings.SHARDY, shardings.GSPMD)
     for name, attribute in attributes.items():
         op.attributes[name] = attribute
     b.retype(op.results)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from mlir import ir
 
 from enzyme_mlir.ir import walk
@@ -13,9 +11,9 @@ from enzyme_mlir.transforms.batch import Batch
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.stablehlo import shardings
 
 _SHARDINGS = ("sdy.sharding_constraint", "sdy.reshard")
-_AXES_START = re.compile(r", \[(?=[{\]])")
 
 
 @linear(*_SHARDINGS)
@@ -28,11 +26,8 @@ def _same_again(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
 
 @registry.batch(*_SHARDINGS)
 def _batch_sharding(b: Batch, op: ir.Operation) -> None:
-    """Leave it to the partitioner how the lanes are split."""
-    head, axes = _AXES_START.split(str(op.attributes["sharding"]), maxsplit=1)
     lanes = "{?}" if op.name == "sdy.sharding_constraint" else "{}"
-    comma = "" if axes.startswith("]") else ", "
-    lift(b, op, [], sharding=ir.Attribute.parse(f"{head}, [{lanes}{comma}{axes}"))
+    lift(b, op, [], sharding=shardings.with_lanes(op.attributes["sharding"], lanes))
 
 
 def _require_sharding(driver: Differentiator, op: ir.Operation) -> None:

@@ -13,17 +13,20 @@ from math import prod
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.rows import filled_row_by_row
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.hlo_dimensions import Indexing
 from enzyme_mlir.rules.stablehlo import common
-from enzyme_mlir.rules.stablehlo.common import lift, linear, on_tensors, prefixed, zeros
+from enzyme_mlir.rules.stablehlo.common import lift, on_tensors, prefixed, zeros
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch import Batch
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse import Reverse
 
-registry.forward("stablehlo.dynamic_slice", "stablehlo.gather")(common.repeat)
+registry.forward("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice", "stablehlo.gather")(
+    common.repeat
+)
 
 
 def positions(extents: Sequence[int]) -> ir.Value:
@@ -62,12 +65,14 @@ def _dynamic_slice_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(table, hlo.dynamic_update(zeros(table) if known is None else known, seed, starts))
 
 
-@linear("stablehlo.dynamic_update_slice")
-def _dynamic_update_adjoint(op: ir.Operation, seed: ir.Value, position: int) -> ir.Value:
-    _, update, *starts = op.operands
-    if position == 0:
-        return hlo.dynamic_update(seed, zeros(update), starts)
-    return hlo.dynamic_slice(seed, starts, hlo.shape(update))
+@registry.reverse("stablehlo.dynamic_update_slice")
+def _dynamic_update_reverse(r: Reverse, op: ir.Operation) -> None:
+    """XLA copies all of an adjoint in order to clear a part, so clear only what is read again."""
+    (table, update, *starts), seed = op.operands, r.take_dense(op.result)
+    r.add(update, hlo.dynamic_slice(seed, starts, hlo.shape(update)))
+    first = filled_row_by_row(op)
+    is_read_again = first is None or r.is_active(first)
+    r.add(table, hlo.dynamic_update(seed, zeros(update), starts) if is_read_again else seed)
 
 
 @registry.batch("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice")
@@ -309,4 +314,4 @@ def _top_by_gathering(_: Symbols, op: ir.Operation) -> bool:
 
 @registry.batch("chlo.top_k")
 def _batch_top(b: Batch, op: ir.Operation) -> None:
-    b.retype(op.results)
+    lift(b, op, [])

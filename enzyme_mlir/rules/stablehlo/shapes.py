@@ -34,7 +34,7 @@ def _reshape_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
 
 @registry.batch("stablehlo.reshape")
 def _batch_reshape(b: Batch, op: ir.Operation) -> None:
-    b.retype(op.results)
+    lift(b, op, [])
 
 
 @linear("stablehlo.transpose")

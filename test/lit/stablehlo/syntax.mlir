@@ -1,4 +1,5 @@
-// RUN: enzyme-opt %s | enzyme-opt --enzyme --inline --canonicalize --symbol-dce | FileCheck %s
+// RUN: enzyme-opt %s --emit-bytecode | enzyme-opt \
+// RUN:   | enzyme-opt --enzyme --inline --canonicalize --symbol-dce | FileCheck %s
 
 func.func private @total(%x: tensor<2xf64>) -> tensor<f64> {
   %zero = stablehlo.constant dense<0.0> : tensor<f64>

@@ -34,6 +34,15 @@ SHAPES = {
         lambda x: jnp.stack([x.T] * 2, 1),
         M,
     ),
+    "shardings": text(
+        "sdy.sharding_constraint sdy.reshard forward:custom_call reverse:custom_call",
+        """%s = sdy.sharding_constraint %a <mesh<[]>, [{}]> : tensor<2xf64>
+        %t = sdy.reshard %s <mesh<[]>, [{}]> : tensor<2xf64>
+        %r = stablehlo.custom_call @Sharding(%t) {mhlo.sharding = "{replicated}"}
+          : (tensor<2xf64>) -> tensor<2xf64>""",
+        lambda x: x,
+        X,
+    ),
     "old spellings": text(
         "broadcast dot map get_tuple_element composite",
         """
@@ -341,7 +350,7 @@ CONTROL = {
         lambda x: lax.switch(position(x[0]) % 3, [jnp.sin, jnp.square, lambda v: v[::-1]], x),
         X,
     ),
-    "scan": sample("while", recurrence, X, real(4, 2)),
+    "scan": sample("while before_reverse:scf.for", recurrence, X, real(4, 2)),
     "data-dependent while": sample("before_reverse:scf.while", until_large, X, twin=unrolled),
 }
 

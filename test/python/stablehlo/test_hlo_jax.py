@@ -176,6 +176,29 @@ def test_nested_loops_and_branches():
     assert_close(run(ours.jacrev(f), X, 2), run(jax.jacfwd(f), X, 2))
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_does_not_clear_the_adjoint_of_its_outputs(reverse):
+    """XLA would copy it in every trip. What is left writes the outputs, the tape and the gradient."""
+
+    def f(xs):
+        return (lax.scan(lambda c, x: (c * x, c), 1.0, xs, reverse=reverse)[1] ** 2).sum()
+
+    assert jax.jit(ours.grad(f)).lower(X).as_text().count("dynamic_update_slice %") == 3
+    agree(lambda api, xs: api.grad(f)(xs), X)
+
+
+@pytest.mark.parametrize("row", [lambda i: i, lambda i: i + 2, lambda i: i - i])
+@pytest.mark.parametrize("start", [jnp.sin, jnp.zeros_like])
+def test_a_loop_that_overwrites_rows(row, start):
+    def f(x):
+        def step(i, ys):
+            return lax.dynamic_update_slice(ys, x[:1] * i, [row(i)], allow_negative_indices=False)
+
+        return lax.fori_loop(0, 4, step, start(x)) @ x
+
+    agree(lambda api, x: api.grad(f)(x), X)
+
+
 def test_mixed_precision():
     def f(x):
         half = x.astype(jnp.bfloat16)
