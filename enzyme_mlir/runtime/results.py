@@ -12,12 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from enzyme_mlir.runtime.arguments import Array, address_of, bounds, unpack_vectors
-from enzyme_mlir.runtime.signature import WORD, Kind, Slot
+from enzyme_mlir.runtime.signature import MAX_COPIED_BYTES, WORD, Kind, Slot
 from enzyme_mlir.runtime.support import Arena, Block, support
 
 Frame = ctypes.Array[ctypes.c_uint64]
-
-_MAX_COPIED_BYTES = 64 << 10
 
 
 def scalar_reader(slot: Slot, offset: int) -> Callable[[Frame], object]:
@@ -103,7 +101,7 @@ def take_returned(
 def _keep(found: _Descriptor, results: Sequence[_Descriptor], arena: Arena) -> Array | None:
     """Return an array that takes over the memory of a large row-major result."""
     if (
-        math.prod(found.shape) * found.dtype.itemsize <= _MAX_COPIED_BYTES
+        math.prod(found.shape) * found.dtype.itemsize <= MAX_COPIED_BYTES
         or sum(other.allocation == found.allocation for other in results) > 1
         or not _view(found.address, found, None).flags.c_contiguous
     ):

@@ -1,7 +1,7 @@
 """What a compiled function takes and returns, and where each part lies in a call's frame.
 
 A frame is one block of bytes. It holds the descriptors of the buffers that the entry returns, then
-the scalar results, then the arguments, then the arrays that receive static tensors.
+the scalar results, then the arguments, then the arrays that receive small static tensors.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ from enzyme_mlir.errors import Position
 
 WORD = 8
 SCALAR_BYTES = 16
+MAX_COPIED_BYTES = 64 << 10
+"""A larger result stays in the memory where the call computed it."""
 
 
 class Kind(Enum):
@@ -71,8 +73,10 @@ class Slot:
 
     @property
     def is_output(self) -> bool:
-        """Whether the caller can allocate this result before the call."""
-        return self.kind is Kind.TENSOR and self.is_plain and not self.vector
+        """Whether the caller allocates this result before the call."""
+        size = math.prod(extent or 0 for extent in self.shape) * self.element.itemsize
+        is_static = self.kind is Kind.TENSOR and self.is_plain and not self.vector
+        return is_static and size <= MAX_COPIED_BYTES
 
     @property
     def descriptor_bytes(self) -> int:

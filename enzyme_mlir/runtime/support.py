@@ -361,6 +361,12 @@ def engine_for(module: ir.Module, opt_level: int) -> ExecutionEngine:
     return ExecutionEngine(module, opt_level, enable_object_dump=False)  # type: ignore[call-arg]
 
 
+def trim_heap() -> None:
+    """Give back the pages that a compilation freed. Otherwise glibc's heap grows with each one."""
+    if hasattr(process := ctypes.CDLL(None), "malloc_trim"):
+        process.malloc_trim(0)
+
+
 def compile_native(source: str) -> ExecutionEngine:
     """Compile a part of the runtime, for good: it may run while the interpreter shuts down."""
     with new_context():

@@ -182,6 +182,7 @@ class _Lowered:
         if not address:
             entry_op = ir.SymbolTable(self._module.operation)[self._entries[name]].operation
             raise error_at(entry_op, f"@{name} needs a routine that this process has not loaded")
+        support.trim_heap()
         return Code(address, self._checks, self._engines[key])
 
     def _engine(self, module: ir.Module) -> ExecutionEngine:

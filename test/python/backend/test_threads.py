@@ -179,6 +179,22 @@ def test_large_results_keep_their_memory(program):
     assert np.array_equal(others[1], (x + 2 + np.arange(300)).T)
 
 
+def test_large_static_results_are_arrays_of_their_own():
+    f = enzyme_mlir.compile("""!t = tensor<100x100xf64>
+    func.func @f(%x: !t) -> (!t, !t, !t, !t) {
+      %ones = arith.constant dense<1.0> : !t
+      %y = arith.negf %x : !t
+      return %x, %y, %y, %ones : !t, !t, !t, !t
+    }""")["f"]
+    x = RNG.random((100, 100))
+    for _ in range(2):
+        results = f(x)
+        for result, expected in zip(results, [x, -x, -x, np.ones_like(x)], strict=True):
+            assert np.array_equal(result, expected)
+            result[:] = 7
+        assert (x < 1).all()
+
+
 def test_concurrent_calls_agree(program):
     expected = program["fold"](LONG, 0.5)
     with ThreadPoolExecutor(4) as threads:
@@ -221,3 +237,45 @@ def test_any_thread_count_and_a_fork_give_the_same_sum(program, threads):
 
 def test_a_bad_thread_count_is_refused():
     assert "ENZYME_MLIR_NUM_THREADS is '0', and must be from 1" in in_a_process("0").stderr
+
+
+def test_derivatives_of_a_large_parallel_loop():
+    activity = "activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_dup>]"
+    buffers = "(%x: !x, %dx: !x, %y: !y, %dy: !y)"
+    request = (
+        f"@products(%x, %dx, %y, %dy) {{{activity}, ret_activity = []}} : (!x, !x, !y, !y) -> ()"
+    )
+    program = enzyme_mlir.compile(f"""!x = memref<?x?xf64> !y = memref<?xf64>
+    func.func private @products(%x: !x, %y: !y) {{{CONSTANTS}
+      %m = memref.dim %x, %c0 : !x
+      %n = memref.dim %x, %c1 : !x
+      %one = arith.constant 1.0 : f64
+      scf.parallel (%i) = (%c0) to (%m) step (%c1) {{
+        %product = memref.alloca() : memref<f64>
+        %row = memref.alloc(%n) : !y
+        memref.store %one, %product[] : memref<f64>
+        scf.for %j = %c0 to %n step %c1 {{
+          %v = memref.load %x[%i, %j] : !x
+          memref.store %v, %row[%j] : !y
+        }}
+        scf.for %j = %c0 to %n step %c1 {{
+          %v = memref.load %row[%j] : !y
+          %p = memref.load %product[] : memref<f64>
+          %q = arith.mulf %p, %v : f64
+          memref.store %q, %product[] : memref<f64>
+        }}
+        %p = memref.load %product[] : memref<f64>
+        memref.store %p, %y[%i] : !y
+        memref.dealloc %row : !y
+      }}
+      return
+    }}
+    func.func @forward{buffers} {{ enzyme.fwddiff {request} return }}
+    func.func @reverse{buffers} {{ enzyme.autodiff {request} return }}""")
+    x = RNG.uniform(0.9, 1.1, (20_000, 50))
+    expected, (y, dy) = x.prod(axis=1, keepdims=True) / x, np.zeros((2, len(x)))
+    for _ in range(5):
+        program["forward"](x, x * 0 + 1, y, dy)
+        np.testing.assert_allclose(dy, expected.sum(axis=1))
+        program["reverse"](x, dx := 0 * x, y, np.ones(len(x)))
+        np.testing.assert_allclose(dx, expected)
