@@ -117,6 +117,9 @@ def constant(number: complex, type_: ir.Type) -> ir.Value:
         return value("complex.constant", [], type_, {"value": ir.ArrayAttr.get(parts)})
     if isinstance(element, (ir.ComplexType, ir.VectorType)):
         return splat(constant(number, element), types.shape(type_))
+    if isinstance(type_, ir.IntegerType) and not type_.is_signless:  # Which arith cannot hold.
+        signless = constant(number, types.integer(type_.width))
+        return value("builtin.unrealized_conversion_cast", [signless], type_)
     attribute: ir.Attribute
     if isinstance(element, ir.FloatType):
         attribute = ir.FloatAttr.get(element, number.real)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, count
 
 from mlir import ir
@@ -30,8 +30,12 @@ def reachable(module: ir.Operation, roots: Iterable[ir.Operation]) -> list[ir.Op
 
 def unused_name(module: ir.Operation, name: str) -> str:
     """Return `name`, with a number after it if `module` has such a symbol."""
-    symbols = symbols_of(module)
-    return next(x for x in chain([name], (f"{name}_{n}" for n in count())) if x not in symbols)
+    return first_unused(name, symbols_of(module).__contains__)
+
+
+def first_unused(name: str, is_taken: Callable[[str], bool]) -> str:
+    """Return the first of `name`, `name_0`, `name_1` and so on that is not taken."""
+    return next(x for x in chain([name], (f"{name}_{n}" for n in count())) if not is_taken(x))
 
 
 def rename(symbol: ir.Operation, name: str) -> None:

@@ -23,6 +23,7 @@ from enzyme_mlir.transforms.custom_rules import CustomRules
 from enzyme_mlir.transforms.derivative import differentiate
 from enzyme_mlir.transforms.idle import skip_idle_loops
 from enzyme_mlir.transforms.normalize import Normalizer, mark_distinct
+from enzyme_mlir.transforms.order import check_order
 from enzyme_mlir.transforms.parallel import restore_parallel_loops
 from enzyme_mlir.transforms.prune import prune
 from enzyme_mlir.transforms.simplify import simplify
@@ -31,9 +32,6 @@ from enzyme_mlir.transforms.stablehlo import raise_if_stablehlo
 from enzyme_mlir.transforms.workspace import Workspace
 
 REQUESTS = (Mode.FORWARD.value, Mode.REVERSE.value, BatchOp.NAME)
-
-MAX_ORDER = 16
-"""How deeply requests may nest."""
 
 _STACK_FRAMES = 10_000
 """The drivers recurse into regions, and use about ten Python frames for each level."""
@@ -115,6 +113,7 @@ def add_halves(
 
 class _Expander:
     def __init__(self, workspace: Workspace, for_grid: bool) -> None:
+        check_order(workspace.symbols.module, REQUESTS)
         self.workspace = workspace
         self.for_grid = for_grid
         self.normalizer = Normalizer(workspace, self.expand_nested)
@@ -136,7 +135,8 @@ class _Expander:
         published = []
         for request, group in groups.items():
             with ir.InsertionPoint(walk.body(self.workspace.symbols.module)):
-                function = self.workspace.adopt(built[request].clone().operation, request.name)
+                name = self.workspace.unused_name(request.name)
+                function = self.workspace.adopt(built[request].clone().operation, name)
             published.append(function)
             for op in group:
                 _replace_by_call(op, function)
@@ -174,8 +174,6 @@ class _Expander:
         if name in self.in_progress:
             problem = f"{op.attributes['fn']} leads to an '{op.name}' of itself, without end"
             raise error_at(op, problem)
-        if len(self.in_progress) == MAX_ORDER:
-            raise error_at(op, f"requests are nested more than {MAX_ORDER} deep")
         self.in_progress.append(name)
         with op.location:
             if isinstance(request.what, Batching):

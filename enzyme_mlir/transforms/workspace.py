@@ -13,6 +13,7 @@ from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
 from enzyme_mlir.ir import build, walk
+from enzyme_mlir.transforms.references import first_unused
 
 if TYPE_CHECKING:
     from enzyme_mlir.transforms.custom_rules import CustomRules
@@ -62,6 +63,9 @@ class Workspace:
         self.symbols.table.insert(function)
         self._temporaries[function] = None
         return function
+
+    def unused_name(self, name: str) -> str:
+        return first_unused(name, self.symbols.table.__contains__)
 
     def closure(self, *roots: ir.Operation) -> list[ir.Operation]:
         """Return `roots` and the temporaries that they reach, callees first."""

@@ -87,3 +87,24 @@ func.func @main(%x: f128) -> f128 {
       ret_activity = [#enzyme<activity enzyme_dupnoneed>]} : (f128, f128) -> f128
   return %r : f128
 }
+
+// -----
+
+// Functions whose name is taken are numbered from 0. An unsigned integer has a zero tangent.
+// CHECK-LABEL: func.func @clashes
+//  CHECK-NEXT:   call @fwddiffesame_0(
+//  CHECK-NEXT:   call @fwddiffesame_1(
+//       CHECK: func.func private @fwddiffesame_0(
+//  CHECK-NEXT:   %[[ZERO:.*]] = arith.constant 0 : i8
+//  CHECK-NEXT:   unrealized_conversion_cast %[[ZERO]] : i8 to ui8
+func.func private @fwddiffesame()
+func.func @same(%x: ui8) -> ui8 {
+  return %x : ui8
+}
+func.func @clashes(%x: ui8) {
+  %0 = enzyme.fwddiff @same(%x, %x) {activity = [#enzyme<activity enzyme_dup>],
+      ret_activity = [#enzyme<activity enzyme_dupnoneed>]} : (ui8, ui8) -> ui8
+  %1:2 = enzyme.fwddiff @same(%x, %x) {activity = [#enzyme<activity enzyme_dup>],
+      ret_activity = [#enzyme<activity enzyme_dup>]} : (ui8, ui8) -> (ui8, ui8)
+  return
+}
