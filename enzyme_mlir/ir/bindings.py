@@ -1,4 +1,4 @@
-"""Mends four faults of the MLIR bindings, for the whole process. Nothing else changes."""
+"""Mends five faults of the MLIR bindings, for the whole process. Nothing else changes."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from mlir._mlir_libs._mlir import register_type_caster
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_narrow_integer = ir.IntegerAttr.__int__
 
 
 def _address(op: ir.Operation) -> int:
@@ -26,6 +27,13 @@ def _dense(attribute: ir.Attribute) -> ir.Attribute:
     return ir.DenseElementsAttr(attribute)
 
 
+def _integer(attribute: ir.IntegerAttr) -> int:
+    type_ = attribute.type
+    if isinstance(type_, ir.IntegerType) and type_.width > 64:
+        return int(str(attribute).partition(" ")[0])
+    return _narrow_integer(attribute)
+
+
 def mend() -> None:
     # Ops compare by identity but hash their operands and attributes, so an op that is edited gets
     # lost in any set or dict that holds it. Hash what is compared, as for values and blocks.
@@ -37,6 +45,8 @@ def mend() -> None:
     # Merely reading a dense attribute of complex numbers raises an exception.
     dense = ir.Attribute.parse("dense<0> : tensor<i1>", context)
     register_type_caster(dense.typeid, replace=True)(_dense)
+    # Reading an integer that needs more than 64 bits aborts.
+    ir.IntegerAttr.value = property(_integer)  # type: ignore[method-assign,assignment]
     # Each op that is handed out has the disk searched for its dialect's module, until one is found.
     binding_globals.append_dialect_search_prefix(__name__)
     for dialect in ("enzyme", "stablehlo", "chlo", "sdy", "check"):

@@ -20,6 +20,7 @@ TRIP_COUNT = "enzyme.trip_count"
 
 ENABLE = "enzyme.enable_checkpointing"
 PERIOD = "enzyme.checkpoint_period"
+MAX_CHECKPOINTS = 2**31 - 1
 BINOMIAL = "enzyme.binomial_checkpointing"
 
 
@@ -79,6 +80,8 @@ def _checkpoints(loop: ir.Operation) -> int:
     if not isinstance(period, ir.IntegerAttr) or period.value < least:
         problem = f"{PERIOD} must give a number of checkpoints, at least {least}"
         raise error_at(loop, problem)
+    if period.value > MAX_CHECKPOINTS:
+        raise error_at(loop, f"{PERIOD} may be at most {MAX_CHECKPOINTS}")
     return period.value
 
 

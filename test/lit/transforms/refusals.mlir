@@ -177,3 +177,20 @@ func.func @main(%x: tensor<4xf32>, %seed: tensor<2x2xf32>) {
       ret_activity = [#enzyme<activity enzyme_activenoneed>]} : (tensor<4xf32>, tensor<2x2xf32>) -> tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @f(%x: f64, %n: index) -> f64 {
+  %c1 = arith.constant 1 : index
+  // expected-error @below {{enzyme.checkpoint_period may be at most 2147483647}}
+  %y = scf.for %i = %c1 to %n step %c1 iter_args(%a = %x) -> f64 {
+    %s = math.sin %a : f64
+    scf.yield %s : f64
+  } {enzyme.enable_checkpointing = true, enzyme.checkpoint_period = 99999999999999999999 : i128}
+  return %y : f64
+}
+func.func @main(%x: f64, %n: index) {
+  %r = enzyme.autodiff @f(%x, %n, %x) {activity = [#enzyme<activity enzyme_active>, #enzyme<activity enzyme_const>],
+      ret_activity = [#enzyme<activity enzyme_activenoneed>]} : (f64, index, f64) -> f64
+  return
+}
