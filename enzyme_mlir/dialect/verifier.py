@@ -72,7 +72,8 @@ def _atomic(view: ops.AtomicRmwOp | ops.AffineAtomicRmwOp) -> None:
     if len(view.indices) != indices:
         raise invalid(view.op, f"has {len(view.indices)} indices instead of {indices}")
     numbers = ir.FloatType if view.kind.name.endswith("F") else ir.IntegerType
-    if view.kind is not ops.AtomicKind.ASSIGN and not isinstance(types.element(cell), numbers):
+    is_assignment = view.kind is ops.AtomicKind.ASSIGN
+    if not isinstance(cell, (ir.FloatType, ir.IntegerType) if is_assignment else numbers):
         raise invalid(view.op, f"cannot apply {view.kind.name.lower()} to {cell}")
 
 

@@ -166,3 +166,11 @@ func.func @main() {
   %0 = "enzyme.init"() : () -> !enzyme.Cache<>
   return
 }
+
+// -----
+
+func.func @main(%x: vector<2xf64>, %m: memref<4xvector<2xf64>>, %i: index) {
+  // expected-error @+1 {{cannot apply addf to vector<2xf64>}}
+  %0 = enzyme.atomic_rmw addf %x, %m[%i] monotonic : (vector<2xf64>, memref<4xvector<2xf64>>) -> vector<2xf64>
+  return
+}
