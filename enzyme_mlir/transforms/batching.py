@@ -187,9 +187,29 @@ def batch_as_loops(
     for size in reversed(shape):
         function = batch(workspace, function, marks, size, as_loop=True)
         for loop in walk.ops(walk.body(function)):
-            if loop.name == "scf.for" and joins.PARALLEL_MARK not in loop.attributes:
+            if loop.name == "scf.while":
+                _peel_first_element(loop)
+            elif loop.name == "scf.for" and joins.PARALLEL_MARK not in loop.attributes:
                 loop.attributes[joins.PARALLEL_MARK] = unproved_mark()
     return function
+
+
+def _peel_first_element(loop: ir.Operation) -> None:
+    """Run ahead the element that decides the results' shapes, so the rest are a plain loop."""
+    (*inits, zero), body = loop.operands, walk.body(loop, 1)
+    count = walk.ops(walk.body(loop))[0].operands[1]
+
+    def elements() -> list[ir.Value]:
+        *first, _ = rewrite.clone_block(body, [*inits, zero])
+        for choice in [op for op in walk.ops(body) if op.name == "scf.if"]:
+            rewrite.replace(choice, list(walk.terminator(walk.body(choice, 1)).operands))
+        rest = build.for_loop(1, count, first, lambda i, x: rewrite.move_block(body, [*x, i])[:-1])
+        rest.attributes[joins.PARALLEL_MARK] = unproved_mark()
+        return list(rest.results)
+
+    with build.before(loop):
+        results = build.if_else(build.cmpi("sgt", count, zero), elements, lambda: inits).results
+    rewrite.replace(loop, [*results, count])
 
 
 def batch_all(

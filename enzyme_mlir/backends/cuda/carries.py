@@ -71,42 +71,6 @@ def move_to_buffers(loop: ir.Operation) -> Moved | None:
     return Moved(made, combined)
 
 
-def peel_first_trip(loop: ir.Operation) -> ir.Operation | None:
-    """Split off a first trip that replaces a carry, as that of a batch does to fix result shapes.
-
-    Returns a loop of that trip alone, which now comes before `loop`.
-    """
-    counter, *carried = walk.body(loop).arguments
-    tests = [op.result for op in walk.users(counter) if _is_zero_test(op)]
-    users = [op for test in tests for op in walk.users(test)]
-    choices = [op for op in users if _kept(op) and set(_kept(op)).issubset(carried)]
-    if not choices or [*map(walk.constant_int, list(loop.operands)[:3:2])] != [0, 1]:
-        return None
-    with build.before(loop):
-        end = build.arith("minsi", loop.operands[1], 1)
-        first = loop.clone().operation
-    first.operands[1] = end
-    loop.operands[0] = loop.operands[2]
-    for position, result in enumerate(first.results, 3):
-        loop.operands[position] = result
-    for op in choices:
-        rewrite.replace(op, _kept(op))
-    return first
-
-
-def _is_zero_test(op: ir.Operation) -> bool:
-    is_equality = op.name == "arith.cmpi" and ir.IntegerAttr(op.attributes["predicate"]).value == 0
-    return is_equality and walk.constant_int(op.operands[1]) == 0
-
-
-def _kept(choice: ir.Operation) -> list[ir.Value]:
-    """Return what an op that only chooses gives when its condition is false."""
-    if choice.name == "arith.select":
-        return [choice.operands[2]]
-    ops = walk.ops(walk.body(choice, 1)) if choice.name == "scf.if" and len(choice.results) else []
-    return list(ops[0].operands) if len(ops) == 1 else []
-
-
 def _holder(op: ir.Operation, block: ir.Block) -> ir.Operation | None:
     inner = (x for x in (op, *walk.ancestors(op)) if x.parent is not None)
     return next((x for x in inner if x.block == block), None)

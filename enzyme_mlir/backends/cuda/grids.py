@@ -64,8 +64,6 @@ class _Chooser:
         for op in [op for op in walk.ops(block) if op.name in STRUCTURED]:
             is_concurrent = False
             if PARALLEL_MARK in op.attributes:
-                if (first := carries.peel_first_trip(op)) is not None:
-                    self.visit(walk.body(first), mark)
                 op, is_concurrent = self._prepare(op)
             elif op.parent == self._function and _is_long_and_plain(op):
                 op, is_concurrent = self._prepare(op)

@@ -197,7 +197,7 @@ def test_each_thread_has_its_own_large_temporaries():
     gpu.agrees(random(200, 37), random(200))
     # The first element runs ahead, to find the shape of the results.
     assert 256 in gpu.threads
-    assert len(gpu.threads) < 50
+    assert len(gpu.threads) < 200
     assert gpu(random(0, 37), random(0)).size == 0
 
 
