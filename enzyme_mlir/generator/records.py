@@ -13,6 +13,9 @@ from typing import Any
 
 from enzyme_mlir.errors import Error, Position
 
+MAX_SECONDS = 10
+"""For TableGen, which needs a fraction of a second, but follows a cycle of includes for ever."""
+
 _DIAGNOSTIC = re.compile(r"^(.*):(\d+):(\d+): error: (.*)$", re.MULTILINE)
 
 
@@ -86,7 +89,13 @@ def load(path: Path, *folders: Path) -> Records:
         raise Error(f"cannot find '{path}'")
     includes = [word for folder in (path.parent, *folders) for word in ("-I", str(folder))]
     command = [str(tool), "--dump-json", *includes, "--", str(path)]
-    run = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    try:
+        run = subprocess.run(
+            command, capture_output=True, encoding="utf-8", errors="replace", timeout=MAX_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        problem = f"TableGen did not finish '{path}' in {MAX_SECONDS} s"
+        raise Error(f"{problem}; does a file include itself?") from None
     if run.returncode == 0:
         return Records(json.loads(run.stdout), path.parent)
     if found := _DIAGNOSTIC.search(run.stderr):

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from enzyme_mlir import Error
 from enzyme_mlir.cli.tblgen import main
+from enzyme_mlir.generator import records
 
 ROOT = Path(__file__).parents[2]
 
@@ -78,3 +80,10 @@ def test_bad_record(project: Path, capsys: Capture, file: str, record: str, mess
 def test_missing_folder(tmp_path: Path, capsys: Capture) -> None:
     assert main([str(tmp_path)]) == 1
     assert "cannot find" in capsys.readouterr().err
+
+
+def test_a_cycle_of_includes(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(records, "MAX_SECONDS", 0.2)
+    (tmp_path / "a.td").write_text('include "a.td"\n')
+    with pytest.raises(Error, match="does a file include itself"):
+        records.load(tmp_path / "a.td")
