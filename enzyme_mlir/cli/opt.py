@@ -89,11 +89,11 @@ class _Driver:
             print(self._text(op), file=sys.stderr)
 
         def run(op: ir.Operation) -> None:
-            if self.flags.mlir_print_ir_before_all:
+            if self.flags.mlir_print_ir_before_all or step.name in self.flags.mlir_print_ir_before:
                 dump("Before", op)
             with self._timed(step.name):
                 step.run(op)
-            if self.flags.mlir_print_ir_after_all:
+            if self.flags.mlir_print_ir_after_all or step.name in self.flags.mlir_print_ir_after:
                 dump("After", op)
 
         return step._replace(run=run)

@@ -35,6 +35,8 @@ class Flags:
     mlir_print_op_generic: bool = False
     mlir_print_debuginfo: bool = False
     mlir_print_local_scope: bool = False
+    mlir_print_ir_before: list[str] = field(default_factory=list)
+    mlir_print_ir_after: list[str] = field(default_factory=list)
     mlir_print_ir_before_all: bool = False
     mlir_print_ir_after_all: bool = False
     mlir_timing: bool = False
@@ -56,6 +58,8 @@ _HELP = {
     "mlir-print-op-generic": ("", "Print ops in generic form"),
     "mlir-print-debuginfo": ("", "Print locations"),
     "mlir-print-local-scope": ("", "Print attributes and types in place, without aliases"),
+    "mlir-print-ir-before": ("PASSES", "Print the IR to standard error before these passes"),
+    "mlir-print-ir-after": ("PASSES", "Print the IR to standard error after these passes"),
     "mlir-print-ir-before-all": ("", "Print the IR to standard error before each pass"),
     "mlir-print-ir-after-all": ("", "Print the IR to standard error after each pass"),
     "mlir-timing": ("", "Print the time of each pass to standard error"),
@@ -89,6 +93,8 @@ def parse_flags(argv: Sequence[str]) -> Flags:
                 raise Error(f"'{word}' needs a value")
             elif name in ("rules", "plugin"):
                 getattr(flags, name).append(given)
+            elif name in ("mlir-print-ir-before", "mlir-print-ir-after"):
+                getattr(flags, attribute).extend(given.split(","))
             else:
                 setattr(flags, attribute, given)
     if len(inputs) > 1:

@@ -4,8 +4,12 @@
 // RUN: enzyme-opt %s --pass-pipeline='builtin.module(func.func(enzyme-simplify-math, cse))' | FileCheck %s --check-prefix=OUTER
 // RUN: enzyme-opt %s --pass-pipeline 'any(builtin.module(any(enzyme-simplify-math), canonicalize{max-iterations=2}), cse)' --verify-each=0 | FileCheck %s --check-prefix=INNER
 // RUN: enzyme-opt %s --enzyme-simplify-math --cse --mlir-print-ir-after-all --mlir-timing 2>&1 >/dev/null | FileCheck %s --check-prefix=DUMP
+// RUN: enzyme-opt %s --enzyme --cse --canonicalize --mlir-print-ir-before=cse --mlir-print-ir-after=enzyme,cse 2>&1 >/dev/null | FileCheck %s --check-prefix=SOME --implicit-check-not=Dump
 // RUN: enzyme-opt --mlir-print-debuginfo --mlir-print-local-scope < %s | FileCheck %s --check-prefix=LOC
 
+// SOME: IR Dump After enzyme
+// SOME: IR Dump Before cse
+// SOME: IR Dump After cse
 // ONE-NOT: arith.addf
 // ONE: return %0, %0
 // TWO: return %0, %1
