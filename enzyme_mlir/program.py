@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -127,6 +128,8 @@ def load(source: Source) -> ir.Module:
         filename, source = os.fspath(source), read_file(Path(source))
     elif isinstance(source, (ir.Module, ir.Operation, ir.OpView)):
         source = io.to_text(source, generic=True, debug_info=True)
+    elif isinstance(source, str) and re.fullmatch(r"[^\n{}]+\.mlir(bc)?", source):
+        raise Error(f"a string is MLIR text; for a file, give pathlib.Path({source!r})")
     elif not isinstance(source, (str, bytes)):
         raise Error(f"cannot compile a {type(source).__name__}: give text, a path or a module")
     return io.parse(source, filename, allow_unregistered=True)

@@ -162,6 +162,8 @@ def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) 
     from enzyme_mlir.program import for_target
 
     program, entry = for_target(module, options.target, options.check_bounds), options.entry
+    if not entry and len(program) > 1 and "main" not in program:
+        raise Error(f"choose a function with --entry: {', '.join(program)}")
     function = program[entry or (next(iter(program)) if len(program) == 1 else "main")]
     signature = function.signature
     given: list[Any] = list(texts)

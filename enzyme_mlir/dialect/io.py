@@ -68,6 +68,8 @@ def parse(
 
     Ops, types and attributes of unknown dialects are refused unless `allow_unregistered` is set.
     """
+    if not isinstance(source, (str, bytes)):
+        raise Error(f"cannot parse a {type(source).__name__}: give text or bytecode")
     context = new_context() if context is None else context
     # MLIR aborts if this is set during a pass, or after one that raised an exception.
     if not context.allow_unregistered_dialects:

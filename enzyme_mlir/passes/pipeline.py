@@ -13,7 +13,7 @@ from mlir.passmanager import PassManager
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
 from enzyme_mlir.dialect.diagnostics import mlir_errors
-from enzyme_mlir.dialect.verifier import verify
+from enzyme_mlir.dialect.verifier import enzyme_ops, verify
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import rewrite, walk
 from enzyme_mlir.passes import stock
@@ -135,6 +135,10 @@ def add_passes(manager: PassManager, pipeline: str) -> None:
         text = io.to_text(op, generic=True, debug_info=True)
         copy = io.parse(text, allow_unregistered=True)
         run_steps(prepare(elements, copy.context, _MODULE), copy.operation)
+        if not op.context.allow_unregistered_dialects:  # MLIR aborts if a pass sets it.
+            for left in enzyme_ops(copy.operation):
+                advice = "set its allow_unregistered_dialects, or end with enzyme-expand"
+                raise error_at(left, f"the module's context cannot hold '{left.name}'; {advice}")
         _replace_contents(op, copy.operation)
 
     manager.add(run, name=pipeline, argument="enzyme-mlir")

@@ -96,3 +96,24 @@ def test_wrap_twice_gives_a_second_derivative() -> None:
     assert f(0.5, 1.0, 3.0, np.array([1.0, 10.0])) == pytest.approx(
         -np.sin(0.5) * np.array([3, 30])
     )
+
+
+def test_a_context_that_cannot_hold_enzyme_ops() -> None:
+    source = "func.func @f(%x: f64) -> f64 { %y = math.sin %x : f64 return %y : f64 }"
+    wrap = "enzyme-wrap{infn=f argTys=enzyme_dup retTys=enzyme_dup width=2}"
+
+    def run(pipeline: str) -> str:
+        module = ir.Module.parse(source, ir.Context())
+        manager = PassManager("builtin.module", module.context)
+        add_passes(manager, pipeline)
+        manager.run(module.operation)
+        return str(module)
+
+    assert "tensor<2xf64>" in run(f"{wrap},enzyme-expand")
+    with pytest.raises(Error, match=r"context cannot hold 'enzyme\.broadcast'"):
+        run(wrap)
+
+
+def test_parse_takes_no_path() -> None:
+    with pytest.raises(Error, match="give text or bytecode"):
+        parse(LIT / "wrap.mlir")

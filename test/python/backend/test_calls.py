@@ -300,6 +300,7 @@ def test_a_declared_function_comes_from_the_process():
             "1:18: .* cannot compile",
         ),
         (3, "cannot compile a int"),
+        ("my models/heat.mlir", "for a file, give pathlib.Path"),
     ],
 )
 def test_refused_sources(source, message):
