@@ -41,6 +41,9 @@ def : Binary<"stablehlo.power",
                        (Select (Both (Equal $x, 0), (Equal $y, 0)), 0, (Sub $y, 1))))),
   (Mul Seed, (Mul Result, (Hlo<"log"> (Select (Equal $x, 0), 1, $x))))>;
 
+def : Holomorphic<"stablehlo.fma", (Operands $x, $y, $z),
+                  [(Mul Seed, $y), (Mul Seed, $x), (Just Seed)]>;
+
 def : Unary<"chlo.square", (Mul Seed, (Add $x, $x))>;
 def : Unary<"stablehlo.sqrt", (Div Seed, (Add Result, Result))>;
 def : Unary<"stablehlo.rsqrt", (Mul Seed, (Div (Mul "-0.5", Result), $x))>;

@@ -21,20 +21,27 @@ from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.jax import rules
 from enzyme_mlir.jax.rewriting import Lowering, rewrite
-from enzyme_mlir.jax.tracing import Aval, Traced, is_complex
+from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact
 from enzyme_mlir.passes.pipeline import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
 from enzyme_mlir.transforms.expand import expand_all_requests
 
 _TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]
 
+_IN_STABLEHLO = "abs atan2 cbrt log logistic rsqrt sqrt tan tanh"
+_IN_CHLO = """acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma
+    polygamma sinh square zeta"""
 _OPS = {
-    "stop_gradient": "enzyme.ignore_derivatives",
-    "logistic": "stablehlo.logistic",
-    "sin": "stablehlo.sine",
+    **{name: f"stablehlo.{name}" for name in _IN_STABLEHLO.split()},
+    **{name: f"chlo.{name}" for name in _IN_CHLO.split()},
     "cos": "stablehlo.cosine",
+    "exp": "stablehlo.exponential",
+    "expm1": "stablehlo.exponential_minus_one",
+    "log1p": "stablehlo.log_plus_one",
+    "sin": "stablehlo.sine",
+    "stop_gradient": "enzyme.ignore_derivatives",
 }
-"""JAX lowers these to nothing, or to formulas whose derivatives fail at some points."""
+"""JAX may lower these to nothing, or to approximations whose derivatives fail at some points."""
 _SCANS = {"cummax": jax.lax.max, "cummin": jax.lax.min, "cumlogsumexp": jnp.logaddexp}
 _LINEAR = ("custom_linear_solve", "pvary", "psum", "psum_invariant")
 _RULED = {
@@ -141,8 +148,17 @@ request_p.def_impl(_run)
 mlir.register_lowering(request_p, _lower)
 
 
-def _same(name: str, ctx: JaxlibObject, x: JaxlibObject) -> Values:
-    return jaxlib.create(name, [x], [x.type], {})
+def _elementwise(name: str, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:
+    """An operand may have extents of 1, or be a scalar, where the result has more."""
+    (result,), spread = ctx.avals_out, []
+    for operand, aval in zip(operands, ctx.avals_in, strict=True):
+        if aval.shape != result.shape:
+            axes = ", ".join(map(str, range(aval.ndim)))
+            attributes = {"broadcast_dimensions": f"array<i64{': ' * bool(axes)}{axes}>"}
+            wide = [jaxlib.tensor_type(result.shape, aval.dtype)]
+            (operand,) = jaxlib.create("stablehlo.broadcast_in_dim", [operand], wide, attributes)
+        spread.append(operand)
+    return jaxlib.create(name, spread, [_type(result)], {})
 
 
 def _cholesky(ctx: JaxlibObject, x: JaxlibObject) -> Values:
@@ -153,7 +169,7 @@ def _triangular_solve(
     ctx: JaxlibObject, a: JaxlibObject, b: JaxlibObject, **options: bool
 ) -> Values:
     if options["conjugate_a"] and is_complex(ctx.avals_in[0]):
-        (a,) = _same("chlo.conj", ctx, a)
+        (a,) = jaxlib.create("chlo.conj", [a], [a.type], {})
     attributes = {x: json.dumps(bool(options[x])) for x in ("left_side", "lower", "unit_diagonal")}
     how = "TRANSPOSE" if options["transpose_a"] else "NO_TRANSPOSE"
     attributes["transpose_a"] = f"#stablehlo<transpose {how}>"
@@ -200,10 +216,8 @@ def _own_lowering(order: int, equation: JaxprEqn) -> Lowering | None:
         return None
     if name in _SCANS:
         return partial(_scan, _SCANS[name], order, **params)
-    if name in ("sin", "cos") and not is_complex(equation.outvars[0].aval):
-        return None
-    if name in _OPS:
-        return partial(_same, _OPS[name])
+    if name in _OPS and is_inexact(equation.outvars[0].aval) and params.get("accuracy") is None:
+        return partial(_elementwise, _OPS[name])
     if name == "triangular_solve":
         return partial(_triangular_solve, **params)
     return _cholesky if name == "cholesky" else None

@@ -136,6 +136,48 @@ register(
 )
 
 
+def _stablehlo_fma_partial_0(
+    e: Algebra,
+    d: Value,
+    x: Value,
+    y: Value,
+    z: Value,
+    r: Value,
+) -> Value:
+    return e.times(d, y)
+
+
+def _stablehlo_fma_partial_1(
+    e: Algebra,
+    d: Value,
+    x: Value,
+    y: Value,
+    z: Value,
+    r: Value,
+) -> Value:
+    return e.times(d, x)
+
+
+def _stablehlo_fma_partial_2(
+    e: Algebra,
+    d: Value,
+    x: Value,
+    y: Value,
+    z: Value,
+    r: Value,
+) -> Value:
+    return d
+
+
+register(
+    "stablehlo.fma",
+    Partials(
+        [_stablehlo_fma_partial_0, _stablehlo_fma_partial_1, _stablehlo_fma_partial_2],
+        holomorphic=True,
+    ),
+)
+
+
 def _chlo_square_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     t0 = e.add(x, x)
     return e.times(d, t0)

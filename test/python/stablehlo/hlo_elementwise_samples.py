@@ -174,7 +174,7 @@ ELEMENTWISE = {
         twin=lambda x: x,
     ),
     "ties": sample(
-        "maximum minimum clamp select compare expansion:clamp expansion:select",
+        "maximum minimum clamp select compare",
         lambda x, y: (
             jnp.maximum(x, y),
             jnp.minimum(x, 0.25),
@@ -193,6 +193,24 @@ ELEMENTWISE = {
         " is_finite bitcast_convert",
         integers,
         X,
+    ),
+    "scalar operands": text(
+        "expansion:clamp expansion:select",
+        """%o = stablehlo.constant dense<0.6> : tensor<f64>
+        %p = stablehlo.compare LT, %b, %o : (tensor<f64>, tensor<f64>) -> tensor<i1>
+        %c = stablehlo.clamp %b, %a, %o : (tensor<f64>, tensor<2xf64>, tensor<f64>) -> tensor<2xf64>
+        %r = stablehlo.select %p, %c, %a : tensor<i1>, tensor<2xf64>""",
+        lambda x, low: jnp.clip(x, low, 0.6),
+        np.array([0.1, 0.5]),
+        np.array(0.3),
+    ),
+    "fma": text(
+        "fma",
+        '%r = "stablehlo.fma"(%a, %b, %a)'
+        " : (tensor<2xf64>, tensor<2xf64>, tensor<2xf64>) -> tensor<2xf64>",
+        lambda x, y: x * y + x,
+        X,
+        Y,
     ),
     "infinities": text(
         "chlo.is_inf chlo.is_neg_inf chlo.is_pos_inf", INFINITIES, lambda x, y: x, X, Y

@@ -178,7 +178,7 @@ def test_nested_loops_and_branches():
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_scan_does_not_clear_the_adjoint_of_its_outputs(reverse):
-    """XLA would copy it in every trip. What is left writes the outputs, the tape and the gradient."""
+    """XLA would copy it in each trip. The outputs, the tape and the gradient are still written."""
 
     def f(xs):
         return (lax.scan(lambda c, x: (c * x, c), 1.0, xs, reverse=reverse)[1] ** 2).sum()

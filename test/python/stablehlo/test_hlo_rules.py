@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import jax
 import pytest
 from hlo_harness import assert_like_jax
 from hlo_samples import SAMPLES
@@ -52,6 +53,8 @@ def test_every_rule_has_a_sample():
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_sample(name, fired):
+    if name == "fma" and jax.__version_info__ < (0, 12):
+        pytest.skip("this StableHLO has no fma")
     sample = SAMPLES[name]
     assert_like_jax(sample.function, sample.args, sample.twin, twice=name in REVERSED_TWICE)
     assert not claims(sample) - fired
