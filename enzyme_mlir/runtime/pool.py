@@ -24,6 +24,8 @@ MAX_THREADS = 128
 
 _YIELDS = 500
 """How often an idle worker looks for work before it sleeps."""
+_SPINS = 1 << 19
+"""How often a caller looks for the last piece before it yields, which on a busy host is slow."""
 _STACK_BYTES = 8 << 20
 
 # The words of the pool. `open` holds the first open piece, and above bit 32 the end of the open
@@ -234,14 +236,19 @@ llvm.func internal @share(%task: !p, %context: !p, %first: i64, %end: i64, %step
   llvm.br ^take
 ^take:
   llvm.call @take_pieces(%arenas_at, %true) : (!p, i1) -> ()
-  llvm.br ^wait
-^wait:
+  %patience = arith.constant {_SPINS} : i64
+  llvm.br ^wait(%zero : i64)
+^wait(%spins: i64):
   %unfinished = llvm.load %unfinished_at {_ATOMIC} : !p -> i64
   %is_finished = llvm.icmp "eq" %unfinished, %zero : i64
-  llvm.cond_br %is_finished, ^leave, ^yield
+  llvm.cond_br %is_finished, ^leave, ^spin
+^spin:
+  %more_spins = llvm.add %spins, %one : i64
+  %is_tired = llvm.icmp "uge" %spins, %patience : i64
+  llvm.cond_br %is_tired, ^yield, ^wait(%more_spins : i64)
 ^yield:
   %3 = llvm.call @sched_yield() : () -> i32
-  llvm.br ^wait
+  llvm.br ^wait(%spins : i64)
 ^leave:
   %failure = llvm.load %failure_at : !p -> i64
   llvm.store %zero, %busy_at {_ATOMIC} : i64, !p
