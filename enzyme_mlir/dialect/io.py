@@ -184,10 +184,10 @@ def to_text(
                 local_scope=local_scope,
             )
             return from_generic(text, custom=True)
-    text = op.operation.get_asm(
+    printed = op.operation.get_asm(
         print_generic_op_form=generic, enable_debug_info=debug_info, use_local_scope=local_scope
     )
-    return from_generic(str(text), custom=not generic)
+    return from_generic(str(printed), custom=not generic)
 
 
 def to_jaxlib(module: ir.Operation) -> str:
