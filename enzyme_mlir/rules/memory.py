@@ -6,10 +6,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.indices import Cell
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.rules.scf_expansions import parallel_nest
@@ -22,6 +24,8 @@ from enzyme_mlir.transforms.reverse import Reverse
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 _LOADS = ("memref.load", "enzyme.read")
 _STORES = ("memref.store", "enzyme.write")
+_MAX_BLOCK_OPS = 200
+"""Increments are sought only this far into a block, so that the time stays linear."""
 
 
 def _allocate_again(op: ir.Operation, name: str) -> ir.Operation:
@@ -117,11 +121,32 @@ def _load_reverse(r: Reverse, op: ir.Operation) -> None:
 def _store_reverse(r: Reverse, op: ir.Operation) -> None:
     """Read the shadow, then clear it: what was there before the store did not reach the output."""
     stored, buffer, *indices = op.operands
-    if not types.is_handle(stored.type):
+    if (term := _increment(op)) is not None:
+        # The cell's adjoint passes through as it is, so a constant term leaves nothing to do.
+        if r.is_active(term):
+            seed = _fetch(r.shadow(buffer), indices, stored)
+            r.add(term, r.algebra.neg(seed) if stored.owner.name == "arith.subf" else seed)
+    elif not types.is_handle(stored.type):
         shadow = r.shadow(buffer)
         seed = _fetch(shadow, indices, stored)
         buffers.write(zero_like(seed), shadow, indices)
         r.add(stored, seed)
+
+
+def _increment(store: ir.Operation) -> ir.Value | None:
+    """Return `term`, if `store` ends a `cell += term` or `cell -= term` with no write inside."""
+    total = walk.definer(store.operands[0])
+    if total is None or total.name not in ("arith.addf", "arith.subf"):
+        return None
+    old, term = total.operands
+    load = walk.definer(old)
+    if load is None or load.block != store.block or Cell.of(load) != Cell.of(store):
+        return None
+    ops = [x.operation for x in islice(store.block.operations, _MAX_BLOCK_OPS)]
+    if store not in ops:
+        return None
+    between = ops[ops.index(load) : ops.index(store)]
+    return term if all(x.name in _LOADS or behaviour.is_pure(x) for x in between) else None
 
 
 @registry.reverse("memref.atomic_rmw")
