@@ -19,7 +19,7 @@ import enzyme_mlir.jax
 Network = tuple[Callable[[Any], Any], Any]
 """A loss as a function of the parameters, and values for those."""
 
-ROUNDS = 200
+ROUNDS = 30
 
 
 def _weights(dtype: Any, **shapes: tuple[int, ...]) -> dict[str, Any]:
@@ -101,7 +101,7 @@ NETWORKS = {x.__name__: x for x in (convolutional, embedding, transformer)}
 
 
 def main() -> None:
-    """Print the least time of each gradient. The two take turns, so that they meet equal noise."""
+    """Print the median processor time of each gradient, which other work disturbs the least."""
     print("| Network | `jax.grad`, ms | Ours, ms | Ratio |\n| --- | --- | --- | --- |")
     for name, network in NETWORKS.items():
         loss, weights = network()
@@ -112,11 +112,11 @@ def main() -> None:
         times = np.zeros((ROUNDS, 2))
         for turn in times:
             for position, gradient in enumerate(gradients):
-                start = time.perf_counter()
+                start = time.process_time()
                 jax.block_until_ready(gradient(weights))
-                turn[position] = 1000 * (time.perf_counter() - start)
-        best = times.min(0)
-        print(f"| {name} | {best[0]:.1f} | {best[1]:.1f} | {best[1] / best[0]:.2f} |")
+                turn[position] = 1000 * (time.process_time() - start)
+        theirs, ours = np.median(times, 0)
+        print(f"| {name} | {theirs:.1f} | {ours:.1f} | {ours / theirs:.2f} |")
 
 
 if __name__ == "__main__":
