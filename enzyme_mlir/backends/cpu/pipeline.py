@@ -6,6 +6,7 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu import accesses, bufferize, loops, maths, passes, placement, symbols
 from enzyme_mlir.backends.cpu.elements import spread_elements
+from enzyme_mlir.backends.cpu.fences import fence_long_chains
 from enzyme_mlir.backends.cpu.lanes import unroll_wide_loops
 from enzyme_mlir.backends.cpu.linking import limit_inlining, merge_tasks
 from enzyme_mlir.backends.cpu.normalize import normalize
@@ -66,6 +67,7 @@ def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     for function in walk.ops(walk.body(module)):
         if function.name == "llvm.func" and walk.has_body(function):
             _annotate(function, distinct.get(walk.symbol_name(function), []))
+            fence_long_chains(function)
     merge_tasks(module)
     limit_inlining(module)
 
