@@ -121,7 +121,7 @@ def converted(value: object, dtype: np.dtype[np.generic]) -> Array:
         array = np.asarray(value)
         if hasattr(value, "dtype"):
             return array
-        like = np.float64 if dtype.name == "bfloat16" else dtype
+        like = np.float64 if dtype.name == "bfloat16" else np.int64 if dtype.kind == "u" else dtype
         if array.size == 0 or np.can_cast(array.dtype, like, "same_kind"):
             return np.array(value, dtype)
     except (ValueError, OverflowError):
