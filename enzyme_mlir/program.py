@@ -158,6 +158,6 @@ def _expand(module: ir.Operation, check_bounds: bool = False) -> None:
     if any(op.name not in LOWERED for op in enzyme_ops(module)):
         from enzyme_mlir.transforms.expand import expand_all_requests
 
-        expand_all_requests(module)
+        expand_all_requests(module, "cpu")
     if check_bounds:
         bounds.check_bounds(module)

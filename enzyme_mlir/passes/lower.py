@@ -28,7 +28,7 @@ def to_llvm(module: ir.Operation) -> None:
     from enzyme_mlir.backends.cpu import lower_to_llvm
     from enzyme_mlir.transforms.expand import expand_all_requests
 
-    expand_all_requests(module)
+    expand_all_requests(module, "cpu")
     lower_to_llvm(module)
 
 

@@ -11,7 +11,7 @@ from enzyme_mlir.analysis import joins
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import Lanes
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, hlo, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms import checks
 from enzyme_mlir.transforms.batch import Batch, BatchMode
 from enzyme_mlir.transforms.inline import inline_call
@@ -232,13 +232,12 @@ def batch_all(
 
 
 def _is_small(workspace: Workspace, function: ir.Operation, marks: Marks) -> bool:
-    """Whether an element is arithmetic on a few numbers, and is not meant for XLA."""
+    """Whether an element is arithmetic on a few numbers."""
     kinds = {value.type for value in workspace.lanes(function, marks).values}
     ops = [op for callee in workspace.closure(function) for op in walk.nested(callee)]
     return (
         not any(map(types.is_handle, walk.function_type(function).inputs))
         and not any(map(types.is_handle, walk.function_type(function).results))
-        and not any(map(hlo.is_hlo, ops))
         and any(op.name.startswith(("arith.", "math.")) and len(op.operands) for op in ops)
         and all(0 < math.prod(types.shape(kind)) <= _MAX_SMALL_ELEMENT for kind in kinds)
     )

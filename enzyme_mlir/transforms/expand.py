@@ -10,18 +10,18 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import walk
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock
 from enzyme_mlir.transforms.regions import outline_regions
-from enzyme_mlir.transforms.requests import REQUESTS, expand_requests
+from enzyme_mlir.transforms.requests import REQUESTS, Target, expand_requests
 from enzyme_mlir.transforms.simplify import simplify
 from enzyme_mlir.transforms.stablehlo import raise_module
 
 __all__ = ["REQUESTS", "expand", "expand_all_requests"]
 
 
-def expand_all_requests(module: ir.Operation) -> None:
+def expand_all_requests(module: ir.Operation, target: Target = None) -> None:
     """Expand every request in a valid module, and leave only enzyme ops that can be lowered."""
     with module.context, module.location, mlir_errors():
         outline_regions(module)
-        expand_requests(module, REQUESTS)
+        expand_requests(module, REQUESTS, target=target)
     for op in enzyme_ops(module):
         if op.name not in LOWERED:
             raise error_at(op, f"'{op.name}' has no expansion into stock ops")

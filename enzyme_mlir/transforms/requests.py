@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mlir import ir
 
@@ -32,6 +32,8 @@ from enzyme_mlir.transforms.stablehlo import raise_if_stablehlo
 from enzyme_mlir.transforms.workspace import Workspace
 
 REQUESTS = (Mode.FORWARD.value, Mode.REVERSE.value, BatchOp.NAME)
+
+Target = Literal["cpu", "cuda"] | None
 
 _STACK_FRAMES = 10_000
 """The drivers recurse into regions, and use about ten Python frames for each level."""
@@ -67,13 +69,14 @@ def expand_requests(
     module: ir.Operation,
     names: Collection[str],
     postprocess: Callable[[ir.Operation], None] | None = None,
-    for_grid: bool = False,
+    target: Target = None,
 ) -> None:
     """Expand the ops with these names, here and in nested modules.
 
     A request inside a function that is differentiated or batched is expanded for that purpose,
     whatever its name. `postprocess` gets each function that a request was replaced by a call of.
-    `for_grid` makes a loop of each batch outside a derivative, and keeps parallel loops marked.
+    A `target` is the back end that comes next. For "cpu", a long batch of small elements becomes a
+    loop. For "cuda", every batch outside a derivative does, and parallel loops stay marked.
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
     with module.context, module.location, mlir_errors():
@@ -81,7 +84,7 @@ def expand_requests(
             if found := [op for op in walk.named(inner, *names) if module_of(op) == inner]:
                 workspace = Workspace(inner)
                 try:
-                    made = _Expander(workspace, for_grid).expand(found)
+                    made = _Expander(workspace, target).expand(found)
                 finally:
                     workspace.close()
                 if postprocess is not None:
@@ -101,7 +104,7 @@ def add_halves(
     workspace = Workspace(module)
     with module.context, workspace.symbols[request.callee].location, mlir_errors():
         try:
-            expander = _Expander(workspace, False)
+            expander = _Expander(workspace, None)
             halves = expander.halves(request, strided)._asdict()
             with ir.InsertionPoint(walk.body(module)):
                 made = [workspace.adopt(halves[x].clone().operation, y) for x, y in names.items()]
@@ -112,10 +115,10 @@ def add_halves(
 
 
 class _Expander:
-    def __init__(self, workspace: Workspace, for_grid: bool) -> None:
+    def __init__(self, workspace: Workspace, target: Target) -> None:
         check_order(workspace.symbols.module, REQUESTS)
         self.workspace = workspace
-        self.for_grid = for_grid
+        self.target = target
         self.normalizer = Normalizer(workspace, self.expand_nested)
         self.made: dict[tuple[_Request, frozenset[int]], ir.Operation] = {}
         self.in_progress: list[str] = []
@@ -146,7 +149,7 @@ class _Expander:
     def publish(self, published: Collection[ir.Operation]) -> None:
         """Keep these functions and what they call, in the form that users see."""
         kept = [reached for function in published for reached in self.workspace.keep(function)]
-        if not self.for_grid:
+        if self.target != "cuda":
             for function in kept:
                 if skip_idle_loops(function) | reorder_accumulations(self.workspace, function):
                     simplify(function)
@@ -249,11 +252,11 @@ class _Expander:
             )
         )
         function = self.normalized(callee, distinct, None)
-        on_grid = self.for_grid and not self.derivatives_in_progress
+        on_grid = self.target == "cuda" and not self.derivatives_in_progress
         if on_grid:
             function = batching.batch_as_loops(self.workspace, function, marks, request.shape)
         else:
-            is_final = len(self.in_progress) == 1
+            is_final = self.target == "cpu" and len(self.in_progress) == 1
             function = batching.batch_all(self.workspace, function, marks, request.shape, is_final)
         return self.tidy(batching.adapt(self.workspace, function, type_, len(request.shape)))
 

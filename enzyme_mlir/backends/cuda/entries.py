@@ -53,7 +53,7 @@ def make_entries(module: ir.Operation) -> list[Entry]:
         if symbols.is_defined(op) and op not in wrappers:
             op.attributes["sym_visibility"] = ir.StringAttr.get("private")
     outline_regions(module)
-    expand_requests(module, REQUESTS, for_grid=True)
+    expand_requests(module, REQUESTS, target="cuda")
     drop_rules(module)
     passes.run(module, "symbol-dce")
     raise_lane_ops(module)
