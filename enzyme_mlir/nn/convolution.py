@@ -219,6 +219,10 @@ class _Nests:
     def _add(self, term: str, total: str) -> str:
         return self.f.value(f"arith.addf {total}, {term} fastmath<reassoc,contract> : {self.dtype}")
 
+    def _copy(self, cell: str, _: str) -> str:
+        """Add zero: LLVM unrolls a plain copy into a `memcpy` a row, and compiles that slowly."""
+        return self.f.apply("arith.addf", self.dtype, cell, self.f.constant(0, self.dtype))
+
     def _scale(self, value: str) -> str:
         f, alpha = self.f, self.layer.alpha
         if alpha == 1:
@@ -263,7 +267,9 @@ class _Nests:
                 layer.w, ["g", *("co" if layer.is_transposed else "oc"), *self.taps]
             )
             scaled = self._reshaped(buffer, ["g", "o", "c", *self.taps])
-            f.generic(scaled.indices, [given], scaled, lambda x, _: self._scale(x))
+            f.generic(
+                scaled.indices, [given], scaled, lambda x, old: self._copy(self._scale(x), old)
+            )
             yield self._reshaped(buffer, loops)
 
     @contextmanager
@@ -306,10 +312,10 @@ class _Nests:
             if any(axis.low or axis.high for axis in self.layer.axes):
                 padded = stack.enter_context(self._padded())
                 f.fill(padded, 0)
-                f.generic(image.indices, [image], self._inside(padded), lambda x, _: x)
+                f.generic(image.indices, [image], self._inside(padded), self._copy)
             if self.is_unfolded:
                 matrices, cells = stack.enter_context(self._matrices())
-                f.generic(cells.indices, [self._slid(padded)], cells, lambda x, _: x)
+                f.generic(cells.indices, [self._slid(padded)], cells, self._copy)
                 yield matrices
             else:
                 yield self._slid(padded)
