@@ -60,7 +60,8 @@ def assert_agrees(
         return value, tangents, jax.vmap(pull)(lanes[0])
 
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
-        value, tangents, gradients = jax.device_get(jax.jit(expected)(floats, lanes))
+        quickly = jax.jit(expected, compiler_options={"xla_backend_optimization_level": 0})
+        value, tangents, gradients = jax.device_get(quickly(floats, lanes))
 
     def assert_close(got, wanted):
         np.testing.assert_allclose(got, np.reshape(wanted, got.shape), rtol=1e-10, atol=1e-11)

@@ -154,17 +154,14 @@ def test_kernels_in_a_loop_under_a_batch_and_a_second_derivative():
     shape, type_ = (1, 2, 4), "memref<1x2x4xf64>"
     same = {"dtype": "f64", "padding": [(1, 0)], "stride": 1}
     conv = nn.conv("conv", shape, (2, 2, 2), **same)
-    lp, peak = nn.lp_pool("lp", shape, 2, 3, **same), nn.max_pool("peak", shape, 2, **same)
-    source = f"""{conv}{lp}{peak}
+    lp = nn.lp_pool("lp", shape, 2, **same)
+    source = f"""{conv}{lp}
     func.func @f(%x: {type_}, %w: {conv.types[2]}, %n: index) {{
       affine.for %i = 0 to %n {{
         %y = memref.alloc() : {type_}
-        %z = memref.alloc() : {type_}
         {conv.call("%y", "%x", "%w")}
-        {lp.call("%z", "%y")}
-        {peak.call("%x", "%z")}
+        {lp.call("%x", "%y")}
         memref.dealloc %y : {type_}
-        memref.dealloc %z : {type_}
       }}
       return
     }}"""

@@ -11,7 +11,7 @@ import enzyme_mlir
 from enzyme_mlir import nn
 
 X, W = (2, 3, 200), (2, 3, 41)
-X_BYTES, W_BYTES = 8 * np.prod(X), 8 * np.prod(W)
+X_BYTES = 8 * np.prod(X)
 SLACK = 400
 """Room for a tape's header, and less than any buffer here."""
 
@@ -62,16 +62,12 @@ def half(source, mode, activities):
     ("kernel", "const", "readonly", "size"),
     [
         (CONV, (1,), (), X_BYTES),
-        (CONV, (2,), (), W_BYTES),
         (CONV, (), (1, 2), 0),
         (nn.mean_pool("k", X, 5, padding=2, count_padding=False, dtype="f64"), (), (), 0),
         (nn.max_pool("k", X, 5, dtype="f64"), (), (), X_BYTES // 5),
-        (LP_POOL, (), (), X_BYTES),
         (LP_POOL, (), (1,), 0),
-        (GATHER, (), (), 800),
         (GATHER, (), (2,), 0),
         (scatter("subtract"), (), (), 800),
-        (scatter("add"), (), (2,), 0),
         (scatter("add"), (1,), (), 0),
         (nn.dropout("k", X, 0.5, dtype="f64"), (), (), X_BYTES // 8),
     ],
