@@ -74,7 +74,9 @@ def _parallel(_: Symbols, op: ir.Operation) -> bool:
 def _forall(_: Symbols, op: ir.Operation) -> bool:
     *dynamic, outputs = walk.segments(op)
     names = ("staticLowerBound", "staticUpperBound", "staticStep")
-    parts = [build.join_extents(walk.integers(op, n), x) for n, x in zip(names, dynamic, strict=True)]
+    parts = [
+        build.join_extents(walk.integers(op, n), x) for n, x in zip(names, dynamic, strict=True)
+    ]
     block = walk.body(op)
     shared = list(block.arguments)[len(parts[0]) :]
     inserts = walk.ops(walk.body(walk.terminator(block)))
