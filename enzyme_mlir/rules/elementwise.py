@@ -38,9 +38,7 @@ class Partials:
         for operand, formula in zip(operands, self.tangents, strict=True):
             shadow = f.shadow(operand)
             if shadow is not None and formula is not None:
-                terms.append(
-                    algebra.convert(formula(algebra, shadow, *operands, result), result)
-                )
+                terms.append(algebra.convert(formula(algebra, shadow, *operands, result), result))
         f.set_shadow(result, algebra.total(terms))
 
     def reverse(self, r: ReverseHelper, op: ir.Operation) -> None:

@@ -1,7 +1,7 @@
 """Bounds the chains of arithmetic that LLVM may rearrange.
 
-Its reassociation, and its search for a cheap negation of a fused multiply-add, follow a chain to its
-end from every link. On a long unrolled program that takes quadratic time and overflows the stack.
+Its reassociation, and its search for a cheap negation of a fused multiply-add, follow a chain to
+its end from every link. On a long unrolled program that is quadratic, and overflows the stack.
 """
 
 from __future__ import annotations
