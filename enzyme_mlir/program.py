@@ -156,7 +156,7 @@ def _refuse_stablehlo(module: ir.Operation) -> None:
 def _expand(module: ir.Operation, check_bounds: bool = False) -> None:
     """Expand the requests. The back end does better with the other enzyme ops than without."""
     if any(op.name not in LOWERED for op in enzyme_ops(module)):
-        from enzyme_mlir.transforms.expand import expand_all_requests
+        from enzyme_mlir.transforms.requests.expand import expand_all_requests
 
         expand_all_requests(module, "cpu")
     if check_bounds:

@@ -17,10 +17,10 @@ from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Signature
-from enzyme_mlir.transforms.expand import expand_all_requests
 from enzyme_mlir.transforms.references import rename
-from enzyme_mlir.transforms.simplify import simplify
+from enzyme_mlir.transforms.requests.expand import expand_all_requests
 from enzyme_mlir.transforms.stablehlo import raise_functions
+from enzyme_mlir.transforms.tidy.simplify import simplify
 
 _OUR_ATTRIBUTES = (*custom_rules.ATTRIBUTES, "no_inline", hlo.SHARED_TIES)
 

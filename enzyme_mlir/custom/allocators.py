@@ -10,9 +10,9 @@ from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, llvm, types
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 
 def allocator(allocate: str, free: str) -> None:

@@ -18,7 +18,7 @@ from enzyme_mlir.ir import types
 from enzyme_mlir.rules.elementwise import batch_cells
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 
 _Helper = TypeVar("_Helper")
 

@@ -24,7 +24,7 @@ from enzyme_mlir.jax.rewriting import Lowering, rewrite
 from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact
 from enzyme_mlir.passes.pipeline import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
-from enzyme_mlir.transforms.expand import expand_all_requests
+from enzyme_mlir.transforms.requests.expand import expand_all_requests
 
 _TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]
 

@@ -17,9 +17,9 @@ from enzyme_mlir.operators.problem import Problem
 from enzyme_mlir.operators.scope import Scope, parameter
 from enzyme_mlir.operators.sweeps import Buffers, Request, Subject, Sweep
 from enzyme_mlir.operators.wrapper import Interface, Port, Tree, new_wrapper
-from enzyme_mlir.transforms.packing import tape_type
-from enzyme_mlir.transforms.requests import add_halves
-from enzyme_mlir.transforms.split import gradient_signature
+from enzyme_mlir.transforms.requests.expander import add_halves
+from enzyme_mlir.transforms.requests.split import gradient_signature
+from enzyme_mlir.transforms.reverse.packing import tape_type
 
 
 def unit_derivative(problem: Problem, mode: Mode, order: int) -> Operator:

@@ -14,7 +14,7 @@ from enzyme_mlir.operators.problem import Part, Problem
 from enzyme_mlir.operators.scope import Scope, arguments_of, new_function, parameter, static_shape
 from enzyme_mlir.operators.sweeps import call_on_copies
 from enzyme_mlir.runtime.arguments import Array
-from enzyme_mlir.transforms.normalize import mark_distinct
+from enzyme_mlir.transforms.prepare.normalize import mark_distinct
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ from enzyme_mlir.errors import Error
 from enzyme_mlir.passes.generated_passes import DifferentiateOptions, WrapOptions
 from enzyme_mlir.passes.pipeline import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
-from enzyme_mlir.transforms.expand import expand
-from enzyme_mlir.transforms.requests import expand_requests
-from enzyme_mlir.transforms.wrap import wrap as wrap_function
+from enzyme_mlir.transforms.requests.expand import expand
+from enzyme_mlir.transforms.requests.expander import expand_requests
+from enzyme_mlir.transforms.requests.wrap import wrap as wrap_function
 
 __all__ = ["batch", "differentiate", "expand", "wrap"]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.transforms.cleanup import remove_unnecessary_ops
-from enzyme_mlir.transforms.merge import merge_requests
-from enzyme_mlir.transforms.regions import hoist_regions, inline_regions, outline_regions
-from enzyme_mlir.transforms.zeros import fold_zeros
+from enzyme_mlir.transforms.requests.merge import merge_requests
+from enzyme_mlir.transforms.requests.regions import hoist_regions, inline_regions, outline_regions
+from enzyme_mlir.transforms.tidy.cleanup import remove_unnecessary_ops
+from enzyme_mlir.transforms.tidy.zeros import fold_zeros
 
 __all__ = [
     "fold_zeros",

@@ -8,10 +8,10 @@ from enzyme_mlir.ir import build, types
 from enzyme_mlir.rules import checkpoints, ruled_calls
 from enzyme_mlir.rules.stablehlo.ruled_calls import batch_call as batch_ruled_stablehlo
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.lifetimes import REPLAY_MARK
-from enzyme_mlir.transforms.reverse import Ports, Reverse
+from enzyme_mlir.transforms.reverse.lifetimes import REPLAY_MARK
+from enzyme_mlir.transforms.reverse.mode import Ports, Reverse
 from enzyme_mlir.transforms.workspace import retarget
 
 

@@ -16,9 +16,9 @@ from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, types, walk
-from enzyme_mlir.transforms.loops import Replay
-from enzyme_mlir.transforms.reverse import Ports, Reverse
-from enzyme_mlir.transforms.tape import Stack
+from enzyme_mlir.transforms.reverse.loops import Replay
+from enzyme_mlir.transforms.reverse.mode import Ports, Reverse
+from enzyme_mlir.transforms.reverse.tape import Stack
 
 _FORWARD, _REVERSE = 0, 1
 

@@ -12,10 +12,10 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.interface import ForwardHelper, Helper, ReverseHelper
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 Formula = Callable[..., ir.Value]
 """Takes an `Algebra`, a derivative, the operands of the op and its result."""

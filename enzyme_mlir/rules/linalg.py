@@ -10,7 +10,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.ir import buffers, build, generic, linalg, rewrite, types, walk
 from enzyme_mlir.ir.generic import Generic, Operand
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
 
 

@@ -17,7 +17,7 @@ from enzyme_mlir.rules.linalg import costly_results, name_cells
 from enzyme_mlir.rules.linalg_expansions import EXTREMES, as_loops
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import zero_like
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _ADDENDS = {
     "arith.addf": (0, 1),

@@ -19,8 +19,8 @@ from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import zero_like
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.llvm_functions import FRAME_MARK
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.prepare.llvm_functions import FRAME_MARK
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 
 @registry.expansion("llvm.alloca")

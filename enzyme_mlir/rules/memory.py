@@ -17,9 +17,9 @@ from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.rules.scf_expansions import parallel_nest
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import zero_like
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 _LOADS = ("memref.load", "enzyme.read")

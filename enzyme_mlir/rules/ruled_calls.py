@@ -19,7 +19,7 @@ from enzyme_mlir.transforms.custom_rules import call
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.interface import Saved
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 from enzyme_mlir.transforms.specialize import Pattern
 
 

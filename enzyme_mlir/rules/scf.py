@@ -10,11 +10,11 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Join, Range, joins
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.loops import TRIP_COUNT
-from enzyme_mlir.transforms.parallel import adjoint_mark, is_independent, unproved_mark
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.loops import TRIP_COUNT
+from enzyme_mlir.transforms.reverse.mode import Reverse
+from enzyme_mlir.transforms.tidy.parallel import adjoint_mark, is_independent, unproved_mark
 
 
 @registry.forward(*STRUCTURED)

@@ -6,9 +6,9 @@ from mlir import ir
 
 from enzyme_mlir.ir import buffers, types
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _OPS = ("enzyme.init", "enzyme.push", "enzyme.pop")
 

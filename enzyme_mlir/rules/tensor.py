@@ -14,9 +14,9 @@ from enzyme_mlir.rules.tensor_expansions import extract, insert, regroup
 from enzyme_mlir.rules.views import groups_of
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import zero_like
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _REGROUPINGS = ("tensor.collapse_shape", "tensor.expand_shape")
 

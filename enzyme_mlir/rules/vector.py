@@ -13,7 +13,7 @@ from enzyme_mlir.rules.elementwise import batch_cells
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 registry.batch["vector.*"] = batch_cells
 

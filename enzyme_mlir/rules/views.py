@@ -10,9 +10,9 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.transforms import checks, registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _VIEWS = [*sorted(behaviour.VIEWS - {"arith.select", "memref.assume_alignment"}), "ub.poison"]
 

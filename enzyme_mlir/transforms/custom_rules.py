@@ -21,7 +21,7 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms import checks
 from enzyme_mlir.transforms.algebra import Algebra
-from enzyme_mlir.transforms.inline import inline_call
+from enzyme_mlir.transforms.prepare.inline import inline_call
 from enzyme_mlir.transforms.references import reachable
 from enzyme_mlir.transforms.specialize import Fitted, Pattern, allocate_as, fit
 from enzyme_mlir.transforms.workspace import Workspace, retarget

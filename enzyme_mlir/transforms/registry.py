@@ -12,9 +12,9 @@ from enzyme_mlir.ir import walk
 
 if TYPE_CHECKING:
     from enzyme_mlir.analysis.calls import Symbols
-    from enzyme_mlir.transforms.batch import Batch
+    from enzyme_mlir.transforms.batch.mode import Batch
     from enzyme_mlir.transforms.forward import Forward
-    from enzyme_mlir.transforms.reverse import Reverse
+    from enzyme_mlir.transforms.reverse.mode import Reverse
 
 Rule = TypeVar("Rule")
 

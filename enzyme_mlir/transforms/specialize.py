@@ -17,8 +17,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms.algebra import zero_like
-from enzyme_mlir.transforms.prune import prune
-from enzyme_mlir.transforms.simplify import simplify
+from enzyme_mlir.transforms.tidy.prune import prune
+from enzyme_mlir.transforms.tidy.simplify import simplify
 from enzyme_mlir.transforms.workspace import Workspace
 
 _PRODUCTS = ("arith.mulf", "complex.mul")

@@ -8,7 +8,7 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import cells, symbols
-from enzyme_mlir.backends.cpu.copies import IMMUTABLE
+from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.errors import error_at, position_of
 from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.build import Extent

@@ -11,7 +11,9 @@ from mlir.execution_engine import ExecutionEngine
 
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.backends.cpu import entry, launches, linking, pipeline, symbols
+from enzyme_mlir.backends.cpu import entry, pipeline, symbols
+from enzyme_mlir.backends.cpu.llvm import linking
+from enzyme_mlir.backends.cpu.threads import launches
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, types, walk

@@ -9,13 +9,13 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.backends.cpu import cells, generic, passes, symbols
-from enzyme_mlir.backends.cpu.tasks import INDEPENDENT
+from enzyme_mlir.backends.cpu.threads.tasks import INDEPENDENT
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
 from enzyme_mlir.ir.generic import Generic
-from enzyme_mlir.transforms.llvm_functions import outline_body
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
+from enzyme_mlir.transforms.prepare.llvm_functions import outline_body
 
 _MAX_INLINED_CALLS = 32
 """Bufferization takes more than linear time in the size of a function."""

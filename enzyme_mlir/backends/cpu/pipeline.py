@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import accesses, bufferize, loops, maths, passes, placement, symbols
-from enzyme_mlir.backends.cpu.elements import spread_elements
-from enzyme_mlir.backends.cpu.fences import fence_long_chains
-from enzyme_mlir.backends.cpu.lanes import unroll_wide_loops
-from enzyme_mlir.backends.cpu.linking import limit_inlining, merge_tasks
+from enzyme_mlir.backends.cpu import passes, placement, symbols
+from enzyme_mlir.backends.cpu.llvm import accesses
+from enzyme_mlir.backends.cpu.llvm.fences import fence_long_chains
+from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
+from enzyme_mlir.backends.cpu.loops.plan import plan_loops
+from enzyme_mlir.backends.cpu.maths.lower import lower_math
 from enzyme_mlir.backends.cpu.normalize import normalize
-from enzyme_mlir.backends.cpu.registers import keep_in_registers
-from enzyme_mlir.backends.cpu.tasks import TASK, make_tasks
+from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
+from enzyme_mlir.backends.cpu.registers.lanes import unroll_wide_loops
+from enzyme_mlir.backends.cpu.tensors import bufferize
+from enzyme_mlir.backends.cpu.threads.elements import spread_elements
+from enzyme_mlir.backends.cpu.threads.tasks import TASK, make_tasks
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import rewrite, types, walk
 
@@ -36,10 +40,10 @@ def lower_to_loops(module: ir.Operation) -> None:
         bufferize.bufferize(module, for_cpu=True)
     passes.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
     unroll_wide_loops(module)
-    loops.plan_loops(module)
+    plan_loops(module)
     placement.place_buffers(module)
     passes.run(module, "convert-linalg-to-loops", "convert-complex-to-standard")
-    maths.lower_math(module)
+    lower_math(module)
 
 
 def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:

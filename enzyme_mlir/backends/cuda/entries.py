@@ -12,21 +12,21 @@ from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.backends.cpu import passes, symbols
 from enzyme_mlir.backends.cpu.cells import register_type
-from enzyme_mlir.backends.cpu.copies import IMMUTABLE
 from enzyme_mlir.backends.cpu.entry import signature_of
 from enzyme_mlir.backends.cpu.jit import public_functions
 from enzyme_mlir.backends.cpu.normalize import drop_rules
+from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.backends.cuda.carries import FINAL
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.runtime.signature import Kind, Signature
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.inline import inline_call
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
-from enzyme_mlir.transforms.normalize import mark_distinct
-from enzyme_mlir.transforms.regions import outline_regions
-from enzyme_mlir.transforms.requests import REQUESTS, expand_requests
+from enzyme_mlir.transforms.prepare.inline import inline_call
+from enzyme_mlir.transforms.prepare.normalize import mark_distinct
+from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
+from enzyme_mlir.transforms.requests.regions import outline_regions
 
 _EXPANDED = ("gpu.launch", "scf.parallel", "scf.forall", "scf.index_switch", "scf.execute_region")
 _DIALECTS = frozenset(

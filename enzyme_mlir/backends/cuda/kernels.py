@@ -18,7 +18,7 @@ from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.launcher import plan
 from enzyme_mlir.launcher.plan import Operand
-from enzyme_mlir.transforms.normalize import mark_distinct
+from enzyme_mlir.transforms.prepare.normalize import mark_distinct
 
 STOP = "enzyme_stop"
 """A function whose call stands for a return from the kernel, while control flow is structured."""

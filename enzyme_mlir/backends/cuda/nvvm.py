@@ -6,9 +6,11 @@ from importlib import metadata
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import accesses, maths, passes
+from enzyme_mlir.backends.cpu import passes
 from enzyme_mlir.backends.cpu.emit import run_tool
 from enzyme_mlir.backends.cpu.jit import copy_of
+from enzyme_mlir.backends.cpu.llvm import accesses
+from enzyme_mlir.backends.cpu.maths.lower import mend_math
 from enzyme_mlir.backends.cuda.host import cell_bytes
 from enzyme_mlir.backends.cuda.kernels import STOP
 from enzyme_mlir.errors import Error, error_at
@@ -26,7 +28,7 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     with build.at_start(walk.body(device)):
         build.op("func.func", attributes=_declaration(STOP), regions=1)
     passes.run(device, "convert-complex-to-standard")
-    maths.mend_math(device)
+    mend_math(device)
     accesses.mend_accesses(device)
     passes.run(
         device,

@@ -9,11 +9,11 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
-from enzyme_mlir.backends.cpu.copies import IMMUTABLE
+from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.backends.cuda.carries import EXTRACTS, FINAL, read_part
 from enzyme_mlir.backends.cuda.grids import GRID, grid_loop
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.transforms.inline import inline_call
+from enzyme_mlir.transforms.prepare.inline import inline_call
 
 _CONSTANTS = ("arith.constant", "complex.constant", "ub.poison")
 _FREE_TENSORS = frozenset(

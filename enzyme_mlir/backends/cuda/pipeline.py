@@ -12,10 +12,13 @@ from mlir import ir
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
-from enzyme_mlir.backends.cpu import accesses, bufferize, generic, loops, passes, placement
+from enzyme_mlir.backends.cpu import generic, passes, placement
 from enzyme_mlir.backends.cpu.jit import copy_of
+from enzyme_mlir.backends.cpu.llvm import accesses
+from enzyme_mlir.backends.cpu.loops.plan import TRANSFERS
 from enzyme_mlir.backends.cpu.normalize import normalize
-from enzyme_mlir.backends.cpu.registers import keep_in_registers
+from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
+from enzyme_mlir.backends.cpu.tensors import bufferize
 from enzyme_mlir.backends.cuda import entries, grids, host, linalg_grids, nvvm, outline
 from enzyme_mlir.backends.cuda.entries import Entry
 from enzyme_mlir.backends.cuda.grids import GRID, THREADS
@@ -110,7 +113,7 @@ def _copy(op: ir.Operation) -> list[ir.Value]:
 _ON_BUFFERS: dict[str, passes.Rewrite] = {
     "memref.copy": _copy,
     "memref.expand_shape": accesses.expand_shape,
-    **loops.TRANSFERS,
+    **TRANSFERS,
 }
 
 

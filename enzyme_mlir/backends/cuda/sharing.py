@@ -14,7 +14,7 @@ from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.backends.cuda import combiners
 from enzyme_mlir.backends.cuda.combiners import Combiner
 from enzyme_mlir.ir import buffers, build, types, walk
-from enzyme_mlir.transforms.parallel import adjoint_mark, is_independent
+from enzyme_mlir.transforms.tidy.parallel import adjoint_mark, is_independent
 
 
 class _Update(NamedTuple):

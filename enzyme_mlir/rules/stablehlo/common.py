@@ -10,9 +10,9 @@ from mlir import ir
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 from enzyme_mlir.transforms.stablehlo import shardings
 
 Adjoint = Callable[[ir.Operation, ir.Value, int], ir.Value]

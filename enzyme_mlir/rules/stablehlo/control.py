@@ -15,7 +15,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
-from enzyme_mlir.transforms import loops, registry
+from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms.reverse import loops
 
 CHECKPOINTS = 64
 """How many states are kept of a loop whose length is not static, unless it says otherwise."""

@@ -12,7 +12,7 @@ from enzyme_mlir.ir import hlo_dimensions as dimensions
 from enzyme_mlir.ir.hlo_dimensions import Layout, Slide
 from enzyme_mlir.rules.stablehlo.common import bilinear
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 
 _NAME = "stablehlo.convolution"
 

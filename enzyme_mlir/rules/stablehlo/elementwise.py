@@ -10,7 +10,7 @@ from enzyme_mlir.rules.elementwise import register
 from enzyme_mlir.rules.stablehlo.algebra import Algebra
 from enzyme_mlir.rules.stablehlo.common import ELEMENTWISE, lift
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.interface import Helper
 
 __all__ = ["Partials", "register"]

@@ -7,10 +7,10 @@ from mlir import ir
 from enzyme_mlir.ir import walk
 from enzyme_mlir.rules.stablehlo.common import lift, linear, repeat
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 from enzyme_mlir.transforms.stablehlo import shardings
 
 _SHARDINGS = ("sdy.sharding_constraint", "sdy.reshard")

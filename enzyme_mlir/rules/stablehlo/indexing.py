@@ -19,10 +19,10 @@ from enzyme_mlir.ir.hlo_dimensions import Indexing
 from enzyme_mlir.rules.stablehlo import common
 from enzyme_mlir.rules.stablehlo.common import lift, on_tensors, prefixed, zeros
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 registry.forward("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice", "stablehlo.gather")(
     common.repeat

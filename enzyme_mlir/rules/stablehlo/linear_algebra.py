@@ -10,9 +10,9 @@ from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.ir.hlo_dimensions import Dot
 from enzyme_mlir.rules.stablehlo.common import bilinear, linear, total
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 
 @bilinear("stablehlo.dot_general")

@@ -11,9 +11,9 @@ from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.rules.stablehlo import common
 from enzyme_mlir.rules.stablehlo.indexing import positions
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _NAME = "stablehlo.reduce"
 

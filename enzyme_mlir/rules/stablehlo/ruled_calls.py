@@ -6,8 +6,8 @@ from mlir import ir
 
 from enzyme_mlir.dialect.custom_rules import ATTRIBUTES
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
-from enzyme_mlir.transforms.batch import Batch
-from enzyme_mlir.transforms.inline import inline_call
+from enzyme_mlir.transforms.batch.mode import Batch
+from enzyme_mlir.transforms.prepare.inline import inline_call
 from enzyme_mlir.transforms.references import reachable
 from enzyme_mlir.transforms.workspace import Workspace, retarget
 

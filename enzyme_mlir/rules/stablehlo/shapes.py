@@ -7,7 +7,7 @@ from mlir import ir
 from enzyme_mlir.ir import build, hlo, types, walk
 from enzyme_mlir.rules.stablehlo.common import lift, linear, prefixed, shifted
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 
 _PADDINGS = ("edge_padding_low", "edge_padding_high", "interior_padding")
 

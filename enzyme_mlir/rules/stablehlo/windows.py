@@ -12,10 +12,10 @@ from enzyme_mlir.ir import build, hlo, rewrite, types
 from enzyme_mlir.ir.hlo_dimensions import Slide, slide_attributes, slides_of
 from enzyme_mlir.rules.stablehlo import common
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse import Reverse
+from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _REDUCE, _SCATTER = "stablehlo.reduce_window", "stablehlo.select_and_scatter"
 _IDENTITIES = {"add": 0, "maximum": -math.inf, "minimum": math.inf}

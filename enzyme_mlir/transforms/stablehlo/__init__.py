@@ -15,8 +15,8 @@ from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import hlo, types, walk
-from enzyme_mlir.transforms.inline import inline_call
 from enzyme_mlir.transforms.lower import lower_to_stock
+from enzyme_mlir.transforms.prepare.inline import inline_call
 from enzyme_mlir.transforms.stablehlo import control, memory, values
 from enzyme_mlir.transforms.stablehlo.folding import fold
 

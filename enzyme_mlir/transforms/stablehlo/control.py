@@ -9,7 +9,7 @@ from mlir import ir
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, hlo, rewrite, walk
-from enzyme_mlir.transforms.loops import BINOMIAL, ENABLE, PERIOD
+from enzyme_mlir.transforms.reverse.loops import BINOMIAL, ENABLE, PERIOD
 from enzyme_mlir.transforms.stablehlo.values import RAISED, raise_op, raised_type
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.ir import build, hlo, rewrite, walk
-from enzyme_mlir.transforms.simplify import tidy_stablehlo
+from enzyme_mlir.transforms.tidy.simplify import tidy_stablehlo
 
 _MOVES = tuple(
     f"stablehlo.{name}" for name in ("broadcast_in_dim", "reshape", "slice", "transpose")

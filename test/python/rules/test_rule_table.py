@@ -15,7 +15,7 @@ from enzyme_mlir.analysis.behaviour import VIEWS, handles
 from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import hlo
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch import Batch
+from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.driver import Differentiator
 
 TABLES = {name: x for name, x in vars(registry).items() if isinstance(x, registry.Table)}

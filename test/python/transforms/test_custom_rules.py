@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import enzyme_mlir
 from enzyme_mlir.cli import opt
-from enzyme_mlir.transforms.requests import REQUESTS, expand_requests
+from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
 
 FORWARD = "enzyme.forward_rule = @tangent"
 PAIR = "enzyme.augmented_rule = @augmented, enzyme.reverse_rule = @adjoint"

@@ -14,8 +14,8 @@ from test_custom_rules import product, user
 import enzyme_mlir
 from enzyme_mlir.cli import opt
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode
-from enzyme_mlir.transforms.requests import add_halves
-from enzyme_mlir.transforms.wrap import wrap
+from enzyme_mlir.transforms.requests.expander import add_halves
+from enzyme_mlir.transforms.requests.wrap import wrap
 
 M, T = "memref<?xf64>", "tensor<?xf64>"
 

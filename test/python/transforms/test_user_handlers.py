@@ -19,7 +19,7 @@ from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
 from enzyme_mlir.cli import opt
 from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.requests import REQUESTS, expand_requests
+from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
 
 PAGE = (Path(__file__).parents[3] / "docs" / "custom-rules.md").read_text()
 POW, EXPANDED, SQUARE = re.findall(r"```mlir\n(.*?)```", PAGE, re.DOTALL)

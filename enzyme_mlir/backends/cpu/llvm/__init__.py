@@ -1,0 +1,1 @@
+"""Mending and annotating the conversion to the LLVM dialect."""

@@ -1,0 +1,1 @@
+"""The loops of linalg ops on buffers."""

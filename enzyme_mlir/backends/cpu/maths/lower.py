@@ -1,0 +1,123 @@
+"""The `math` ops, and conversions, that MLIR would lower inaccurately or not at all."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.backends.cpu import cells, passes
+from enzyme_mlir.backends.cpu.maths import functions
+from enzyme_mlir.ir import build, types, walk
+
+_MAX_INLINE_POWER = 16
+_CLASSES = {"math.isnan": 0x3, "math.isinf": 0x204, "math.isfinite": 0x1F8, "math.isnormal": 0x108}
+"""The masks that LLVM's `is.fpclass` takes."""
+
+
+def lower_math(module: ir.Operation) -> None:
+    mend_math(module)
+    functions.call_functions(module)
+
+
+def mend_math(module: ir.Operation) -> None:
+    """Do the part that does not depend on a math library."""
+    passes.apply(module, _REWRITES)
+    # Only now, since the rewrites above may end in a narrowing.
+    passes.apply(module, {"arith.truncf": _narrowing})
+    passes.run(
+        module,
+        "math-extend-to-supported-types",
+        "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
+        "arith-expand{include-bf16 include-f8e8m0}",
+    )
+
+
+def _convert(name: str, value: ir.Value, element: ir.Type) -> ir.Value:
+    type_ = types.with_element(value.type, element)
+    return value if type_ == value.type else build.value(f"arith.{name}", [value], type_)
+
+
+def _constant_exponent(value: ir.Value) -> int | None:
+    op = walk.definer(value)
+    dense = op.attributes["value"] if op is not None and op.name == "arith.constant" else None
+    if isinstance(dense, ir.DenseElementsAttr) and dense.is_splat:
+        return ir.IntegerAttr(dense.get_splat_value()).value
+    return walk.constant_int(value)
+
+
+def _power(op: ir.Operation) -> list[ir.Value]:
+    """Multiply out a small constant power. For others, repeated squaring would lose digits."""
+    base, exponent = op.operands
+    count = _constant_exponent(exponent)
+    if count is not None and 0 <= count <= _MAX_INLINE_POWER:
+        product = build.constant(1, base.type)
+        for bit in f"{count:b}":
+            product = build.value("arith.mulf", [product, product])
+            product = build.value("arith.mulf", [product, base]) if bit == "1" else product
+        return [product]
+    f64, element = ir.F64Type.get(), types.element(base.type)
+    power = build.value(
+        "math.powf", [_convert("extf", base, f64), _convert("sitofp", exponent, f64)]
+    )
+    return [_convert("truncf", power, element)]
+
+
+def _narrowing(op: ir.Operation) -> list[ir.Value] | None:
+    """Narrow f64 to 16 bits through f32, rounding to odd there so as to round only once."""
+    wide, element = op.operands[0], types.element(op.result.type)
+    if cells.width(wide.type) != 64 or cells.width(element) != 16:
+        return None
+    f32, i32 = ir.F32Type.get(), types.integer(32)
+    nearest = _convert("truncf", wide, f32)
+    sizes = [
+        build.value("math.absf", [x]) for x in (_convert("extf", nearest, ir.F64Type.get()), wide)
+    ]
+    is_beyond, is_inexact = (_convert("extui", build.cmpf(x, *sizes), i32) for x in ("ogt", "one"))
+    toward_zero = build.arith("subi", _convert("bitcast", nearest, i32), is_beyond)
+    odd = _convert("bitcast", build.arith("ori", toward_zero, is_inexact), f32)
+    return [_convert("truncf", odd, element)]
+
+
+def _fma(op: ir.Operation) -> list[ir.Value] | None:
+    """Compute a 16-bit fma in f64 as LLVM would, but without its call to narrow the result."""
+    element, f64 = types.element(op.result.type), ir.F64Type.get()
+    if cells.width(element) != 16:
+        return None
+    wide = build.value("math.fma", [_convert("extf", x, f64) for x in op.operands])
+    return [_convert("truncf", wide, element)]
+
+
+def _copysign(op: ir.Operation) -> list[ir.Value] | None:
+    """Copy the sign of a bf16 as a bit: LLVM aborts on some of the code that it makes otherwise."""
+    element = types.element(op.result.type)
+    if not isinstance(element, ir.BF16Type):
+        return None
+    size, sign = (_convert("bitcast", x, types.integer(16)) for x in op.operands)
+    flip = build.arith("andi", build.arith("xori", size, sign), -(1 << 15))
+    return [_convert("bitcast", build.arith("xori", size, flip), element)]
+
+
+def _clamp(op: ir.Operation) -> list[ir.Value]:
+    x, low, high = op.operands
+    return [build.value("arith.maximumf", [build.value("arith.minimumf", [x, high]), low])]
+
+
+def _is_class(op: ir.Operation) -> list[ir.Value]:
+    test = {"bit": ir.IntegerAttr.get(types.integer(32), _CLASSES[op.name])}
+    x = op.operands[0]
+    if not isinstance(x.type, ir.VectorType):
+        return [build.value("llvm.intr.is.fpclass", [x], op.result.type, test)]
+    flat = cells.flat_vector(cells.length_of(x), x.type.element_type)
+    x = build.value("vector.shape_cast", [x], flat)
+    mask = build.value(
+        "llvm.intr.is.fpclass", [x], types.with_element(flat, types.integer(1)), test
+    )
+    return [build.value("vector.shape_cast", [mask], op.result.type)]
+
+
+_REWRITES: dict[str, passes.Rewrite] = {
+    "math.clampf": _clamp,
+    "math.copysign": _copysign,
+    "math.fma": _fma,
+    "math.fpowi": _power,
+    **dict.fromkeys(_CLASSES, _is_class),
+}

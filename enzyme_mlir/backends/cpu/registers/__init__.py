@@ -1,0 +1,1 @@
+"""Small static tensors, as vectors."""

@@ -1,0 +1,1 @@
+"""Large and dynamic tensors: fusion and bufferization."""

@@ -1,0 +1,191 @@
+"""Giving buffers to the tensors that did not fit in registers.
+
+MLIR's deallocation owns the buffers that bufferization makes. The program's own buffers are kept
+from it: it would free them twice, and would copy those that a function returns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from mlir import ir
+
+from enzyme_mlir.backends.cpu import cells, generic, passes
+from enzyme_mlir.backends.cpu.tensors import copies, fusion, sharing
+from enzyme_mlir.ir import build, linalg, rewrite, types, walk
+from enzyme_mlir.ir.generic import Generic
+
+_MANUAL = "bufferization.manual_deallocation"
+_BUFFERIZE = (
+    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
+    " function-boundary-type-conversion=identity-layout-map}"
+)
+
+
+def has_tensors(module: ir.Operation) -> bool:
+    for op in walk.nested(module):
+        if op.name == "func.func":
+            signature = walk.function_type(op)
+            found = [*signature.inputs, *signature.results]
+        else:
+            found = op.results.types
+        if any(isinstance(t, (ir.RankedTensorType, ir.UnrankedTensorType)) for t in found):
+            return True
+    return False
+
+
+def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
+    """Fuse and bufferize the tensors in `module`, and free their buffers.
+
+    `for_cpu` allows generics with several results, which spare passes and costly terms.
+    """
+    passes.run(module, "canonicalize")
+    passes.apply(module, {"arith.select": _choose_whole})
+    passes.run(module, "convert-elementwise-to-linalg")
+    passes.apply(module, _BEFORE_FUSION)
+    passes.apply(module, {generic.NAME: _take_init_as_input})
+    passes.run(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
+    if for_cpu:
+        fusion.fuse_runs(module)
+        sharing.share_terms(module)
+        passes.run(module, "canonicalize")
+    for op in walk.named(module, "memref.alloc", "memref.dealloc"):
+        if copies.MOVED not in op.attributes:
+            op.attributes[_MANUAL] = ir.UnitAttr.get()
+    copies.lower_accesses(module)
+    _retype_results(module, _hidden)
+    passes.run(
+        module,
+        _BUFFERIZE,
+        "drop-equivalent-buffer-results",
+        "scf-forall-to-for",
+        "ownership-based-buffer-deallocation",
+    )
+    _retype_results(module, _revealed)
+    passes.run(
+        module,
+        "canonicalize",
+        "buffer-deallocation-simplification",
+        "bufferization-lower-deallocations",
+        "convert-bufferization-to-memref",
+        "linalg-generalize-named-ops",
+        "cse",
+        "canonicalize",
+    )
+
+
+def _choose_whole(op: ir.Operation) -> list[ir.Value] | None:
+    """Keep a choice between tensors from becoming a loop, since their shapes may differ."""
+    condition, first, second = op.operands
+    if types.is_tensor(condition.type) or not types.is_dynamic(first.type):
+        return None
+    return [build.if_else(condition, lambda: [first], lambda: [second]).result]
+
+
+def _filled(type_: ir.Type, cell: ir.Value, sizes: list[ir.Value]) -> list[ir.Value]:
+    empty = build.empty(build.join_extents(types.shape(type_), sizes), cell.type)
+    return [generic.elementwise([], empty, lambda _: cell).result]
+
+
+def _fill_splat(op: ir.Operation) -> list[ir.Value]:
+    """Compute a splat in a loop, which can fuse."""
+    cell, *sizes = op.operands
+    return _filled(op.result.type, cell, sizes)
+
+
+def _fill_constant(op: ir.Operation) -> list[ir.Value] | None:
+    """Keep a large splat constant out of the program's data."""
+    type_ = op.result.type
+    if (
+        not cells.is_scalar(types.cell(type_))
+        or math.prod(types.shape(type_)) <= cells.MAX_ELEMENTS
+    ):
+        return None
+    dense = op.attributes["value"]
+    if not isinstance(dense, ir.DenseElementsAttr) or not dense.is_splat:
+        return None
+    attributes = {"value": dense.get_splat_value()}
+    return _filled(type_, build.value("arith.constant", [], types.cell(type_), attributes), [])
+
+
+def _merge_inputs(op: ir.Operation) -> list[ir.Value] | None:
+    """Take a repeated input, as in `x * x`, only once: a producer fuses only into a single use."""
+    (inputs, outputs), indexing = walk.segments(op), generic.maps(op)
+    given = list(zip(inputs, indexing, strict=False))
+    distinct = list(dict.fromkeys(given))
+    if len(distinct) == len(given):
+        return None
+
+    def body(elements: list[ir.Value]) -> list[ir.Value]:
+        repeated = [elements[distinct.index(each)] for each in given]
+        return rewrite.move_block(walk.body(op), [*repeated, *elements[len(distinct) :]])
+
+    kept, maps = zip(*distinct, strict=True)
+    reductions = [not flag for flag in generic.is_parallel(op)]
+    merged = linalg.generic(kept, outputs, [*maps, *indexing[len(inputs) :]], reductions, body)
+    return list(merged.results)
+
+
+def _is_map(op: Generic) -> bool:
+    return len(op.op.results) == 1 and op.outputs[0].map.is_permutation and not any(op.reductions)
+
+
+def _take_init_as_input(op: ir.Operation) -> list[ir.Value] | None:
+    """Let an update of what an elementwise op has just made fuse with that op."""
+    update = Generic(op)
+    if not _is_map(update) or not walk.is_used(update.previous[0]):
+        return None
+    (init,) = update.outputs
+    source = walk.definer(init.value)
+    if source is None or source.name != generic.NAME or source.block != op.block:
+        return None
+    producer = Generic(source)
+    if (
+        not _is_map(producer)
+        or walk.is_used(producer.previous[0])
+        or walk.users(init.value) != [op]
+    ):
+        return None
+    maps = [x.map for x in (*update.operands, init)]
+    body = lambda cells: rewrite.move_block(update.body, cells[:-1])  # noqa: E731
+    made = linalg.generic(list(op.operands), [source.operands[-1]], maps, update.reductions, body)
+    return list(made.results)
+
+
+_BEFORE_FUSION: dict[str, passes.Rewrite] = {
+    "arith.constant": _fill_constant,
+    "linalg.generic": _merge_inputs,
+    "tensor.splat": _fill_splat,
+}
+
+
+def _hidden(type_: ir.Type) -> ir.Type:
+    is_buffer = isinstance(type_, (ir.MemRefType, ir.UnrankedMemRefType))
+    return ir.TupleType.get_tuple([type_]) if is_buffer else type_
+
+
+def _revealed(type_: ir.Type) -> ir.Type:
+    return type_.get_type(0) if isinstance(type_, ir.TupleType) else type_
+
+
+def _retype_results(module: ir.Operation, retype: Callable[[ir.Type], ir.Type]) -> None:
+    """Change the types that functions return, with a cast on either side of each return."""
+    cast = "builtin.unrealized_conversion_cast"
+    for op in walk.named(module, "func.func", "func.return", "func.call"):
+        if op.name == "func.func":
+            old = walk.function_type(op)
+            new = ir.FunctionType.get(old.inputs, [*map(retype, old.results)])
+            op.attributes["function_type"] = ir.TypeAttr.get(new)
+        elif op.name == "func.return":
+            for position, operand in enumerate(op.operands):
+                if (type_ := retype(operand.type)) != operand.type:
+                    with build.before(op):
+                        op.operands[position] = build.value(cast, [operand], type_)
+        else:
+            for result in op.results:
+                if (type_ := retype(result.type)) != result.type:
+                    with build.after(op):
+                        restored = build.op(cast, [result], [result.type])
+                    result.replace_all_uses_except(restored.result, restored)
+                    result.set_type(type_)

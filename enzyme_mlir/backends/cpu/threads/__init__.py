@@ -1,0 +1,1 @@
+"""Parallel loops and batches, in pieces for threads."""

@@ -1,0 +1,177 @@
+"""Loops that fill tensors slice by slice, as parallel loops that write buffers.
+
+These are `scf.forall` and the loop over the elements of an `enzyme.batch`.
+
+    %r = scf.for %i iter_args(%t = %empty)          %m = memref.alloc
+      %u = tensor.insert_slice %x into %t[%i]  =>   scf.parallel (%i)
+      scf.yield %u                                    enzyme.write %x, %m[%i]
+                                                    %r = enzyme.read %m {moved}
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.joins import Range, reduction_of
+from enzyme_mlir.backends.cpu import cells
+from enzyme_mlir.backends.cpu.tensors.copies import MOVED
+from enzyme_mlir.backends.cpu.threads import work
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.buffers import Slice
+from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.transforms.batch.mode import LANE_LOOP
+
+_MIN_ELEMENTS = 65
+_BOUNDS = ("staticLowerBound", "staticUpperBound", "staticStep")
+
+
+def spread_elements(module: ir.Operation) -> None:
+    """Rewrite the loops of `module`, whose stacks are not lowered yet."""
+    for op in walk.named(module, "scf.forall"):
+        with build.before(op):
+            _forall(op)
+    aliasing, found = ModuleAliasing(Symbols(module)), list[ir.Operation]()
+    for function in walk.ops(walk.body(module)):
+        loops = [x for x in walk.named(function, "scf.for") if LANE_LOOP in x.attributes]
+        if loops and function.name == "func.func":
+            facts = aliasing.of(function)
+            found += [loop for loop in loops if _is_batch(loop, facts)]
+    for loop in found:
+        with build.before(loop):
+            _batch(loop, module)
+
+
+def _parallel(bounds: Sequence[Sequence[Extent]], body: Callable[..., object]) -> None:
+    """Build an `scf.parallel` from its lower bounds, upper bounds and steps."""
+    rank, operands = len(bounds[0]), [build.index(x) for group in bounds for x in group]
+    loop = build.op("scf.parallel", operands, (), build.segment_sizes(rank, rank, rank, 0), 1)
+    with ir.InsertionPoint(block := build.block(loop, [types.index()] * rank)):
+        body(*block.arguments)
+        build.op("scf.reduce")
+
+
+def _buffer_for(init: ir.Value) -> ir.Value:
+    buffer = buffers.allocate(build.dims(init), types.cell(init.type))
+    if (source := walk.definer(init)) is None or source.name != "tensor.empty":
+        buffers.write(init, buffer)
+    return buffer
+
+
+def _as_tensor(buffer: ir.Value) -> ir.Value:
+    """Give up a buffer for its contents. A large tensor takes it over."""
+    tensor = buffers.read(buffer)
+    if cells.register_type(types.shape(buffer.type), types.cell(buffer.type)):
+        buffers.free(buffer)
+    else:
+        tensor.owner.attributes[MOVED] = buffer.owner.attributes[MOVED] = ir.UnitAttr.get()
+    return tensor
+
+
+def _write_slice(tensor: ir.Value, buffer: ir.Value, part: Slice) -> None:
+    type_ = part.view_type(buffer.type, types.shape(tensor.type))
+    buffers.write(tensor, part.apply("memref.subview", [buffer], type_))
+
+
+def _forall(op: ir.Operation) -> None:
+    *dynamic, inits = walk.segments(op)
+    pairs = zip(_BOUNDS, dynamic, strict=True)
+    bounds = [build.join_extents(walk.integers(op, name), x) for name, x in pairs]
+    block, rank = walk.body(op), len(bounds[0])
+    inserts, shared = walk.ops(walk.body(walk.terminator(block))), list(block.arguments)[rank:]
+    if not rank or any(x.name != "tensor.parallel_insert_slice" for x in inserts):
+        return
+    outputs = list(map(_buffer_for, inits))
+    targets = [outputs[shared.index(insert.operands[1])] for insert in inserts]
+
+    def body(*counters: ir.Value) -> None:
+        # A trip may read only what no other writes, and that is still as it began.
+        rewrite.move_block(block, [*counters, *inits])
+        for insert, target in zip(inserts, targets, strict=True):
+            _write_slice(insert.operands[0], target, Slice.of(insert))
+
+    _parallel(bounds, body)
+    rewrite.replace(op, list(map(_as_tensor, outputs)))
+
+
+def _is_element_access(op: ir.Operation, counter: ir.Value) -> bool:
+    """Whether `op` extracts or inserts the whole static element `counter` of a tensor."""
+    is_insert = op.name.startswith("tensor.insert")
+    if op.name in ("tensor.extract", "tensor.insert"):
+        return list(op.operands)[1 + is_insert :] == [counter]
+    if op.name not in ("tensor.extract_slice", "tensor.insert_slice"):
+        return False
+    extents = types.shape(op.operands[is_insert].type)[1:]
+    element = op.operands[0] if is_insert else op.result
+    (offsets, *others), part = walk.segments(op)[-3:], Slice.of(op)
+    static = [build.split_extents(x)[0] for x in (part.offsets, part.sizes, part.strides)]
+    whole = [[types.DYNAMIC, *[0] * len(extents)], [1, *extents], [1] * (1 + len(extents))]
+    is_whole = offsets == [counter] and not any(others) and static == whole
+    return is_whole and types.shape(element.type) == extents
+
+
+def _is_batch(loop: ir.Operation, facts: Aliasing) -> bool:
+    """Whether all that a trip of `loop` does is to give its own element of each result."""
+    effects, (counter, *carries) = facts.effects(loop), walk.body(loop).arguments
+    trips = Range.of(loop)
+    inserts = [reduction_of(loop, position) for position in range(len(carries))]
+    return (
+        not (effects.opaque or effects.writes or effects.frees)
+        and (walk.constant_int(trips.lower), walk.constant_int(trips.step)) == (0, 1)
+        and bool(inserts)
+        and all(
+            op is not None
+            and op.name.startswith("tensor.insert")
+            and op.operands[1] == carry
+            and _is_element_access(op, counter)
+            for op, carry in zip(inserts, carries, strict=True)
+        )
+    )
+
+
+def _batch(loop: ir.Operation, module: ir.Operation) -> None:
+    from enzyme_mlir.backends.cpu.threads import chunks
+
+    count = Range.of(loop).count()
+    is_short = isinstance(count, int) and count < _MIN_ELEMENTS
+    if is_short and work.is_small(work.product([count, work.work_of(loop, Symbols(module))])):
+        return
+    block, inits = walk.body(loop), list(loop.operands)[3:]
+    outputs, end = list(map(_buffer_for, inits)), walk.terminator(block)
+    # From here on the body yields its elements, and is no longer a valid loop.
+    for position, inserted in enumerate(list(end.operands)):
+        end.operands[position] = inserted.owner.operands[0]
+        inserted.owner.erase()
+    reads = [
+        op
+        for op in walk.ops(block)
+        if op.name.startswith("tensor.extract")
+        and _is_element_access(op, block.arguments[0])
+        and not is_inside(op.operands[0], loop)
+    ]
+    chunk = None if is_short else chunks.chunk_of(block, module, reads)
+
+    def one(counter: ir.Value, *_: object) -> list[ir.Value]:
+        for x, output in zip(rewrite.move_block(block, [counter, *inits]), outputs, strict=True):
+            if types.is_tensor(x.type):
+                _write_slice(x, output, Slice.whole(types.shape(x.type)).under(counter, 1))
+            else:
+                buffers.write(x, output, [counter])
+        return []
+
+    def several(start: ir.Value) -> None:
+        assert chunk is not None
+        for x, output in zip(chunk.build(start), outputs, strict=True):
+            _write_slice(x, output, Slice.whole(types.shape(x.type)[1:]).under(start, chunk.size))
+
+    if chunk is None:
+        _parallel([[0], [count], [1]], one)
+    else:
+        done = build.arith("andi", count, -chunk.size)
+        _parallel([[0], [done], [chunk.size]], several)
+        build.for_loop(done, count, [], one)
+    rewrite.replace(loop, list(map(_as_tensor, outputs)))

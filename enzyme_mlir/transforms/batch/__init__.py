@@ -1,0 +1,1 @@
+"""Batching: the driver, and its two uses."""

@@ -1,0 +1,1 @@
+"""Bringing functions to the form that the transforms work on."""

@@ -1,0 +1,1 @@
+"""From requests in a user's module to the functions that answer them."""

@@ -1,0 +1,1 @@
+"""Reverse mode: the driver, and the planning of what it saves."""

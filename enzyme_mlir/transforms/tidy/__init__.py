@@ -1,0 +1,1 @@
+"""Making finished code smaller or faster, without changing its values."""
