@@ -13,6 +13,17 @@ from enzyme_mlir.ir import build, rewrite, walk
 Rewrite = Callable[[ir.Operation], Sequence[ir.Value] | None]
 """Builds what replaces an op and returns its results, or returns None to keep the op."""
 
+TO_BRANCHES = (
+    "func.func(lower-vector-mask,lower-vector-multi-reduction)",
+    "memref-expand",
+    "expand-strided-metadata",
+    "lower-affine",
+    "convert-math-to-funcs",
+    "convert-scf-to-cf",
+    "convert-vector-to-llvm{force-32bit-vector-indices=false}",
+)
+"""From loops and vector ops to what each target converts to the LLVM dialect in its own way."""
+
 
 def apply(module: ir.Operation, rewrites: Mapping[str, Rewrite]) -> None:
     """Rewrite each op that `rewrites` names, inner ops first."""

@@ -55,13 +55,7 @@ def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
             distinct[walk.symbol_name(function)] = _distinct_pointers(function)
     passes.run(
         module,
-        "func.func(lower-vector-mask,lower-vector-multi-reduction)",
-        "memref-expand",
-        "expand-strided-metadata",
-        "lower-affine",
-        "convert-math-to-funcs",
-        "convert-scf-to-cf",
-        "convert-vector-to-llvm{force-32bit-vector-indices=false}",
+        *passes.TO_BRANCHES,
         f"finalize-memref-to-llvm{{use-aligned-alloc use-generic-functions={int(hosted)}}}",
         "convert-to-llvm",
         "reconcile-unrealized-casts",

@@ -30,16 +30,7 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     passes.run(device, "convert-complex-to-standard")
     mend_math(device)
     accesses.mend_accesses(device)
-    passes.run(
-        device,
-        "func.func(lower-vector-mask,lower-vector-multi-reduction)",
-        "memref-expand",
-        "expand-strided-metadata",
-        "lower-affine",
-        "convert-math-to-funcs",
-        "convert-scf-to-cf",
-        "convert-vector-to-llvm{force-32bit-vector-indices=false}",
-    )
+    passes.run(device, *passes.TO_BRANCHES)
     ops = walk.ops(walk.body(device))
     with ir.InsertionPoint(walk.body(device)):
         name = {"sym_name": ir.StringAttr.get("kernels")}
