@@ -10,11 +10,10 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
-from functools import cache
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.runtime import support
+from enzyme_mlir.runtime.engines import compile_native, once
 
 SHARE = "_mlir_enzyme_share"
 """`share(task, context, first, end, step)` calls `task(start, stop, context)` for each piece."""
@@ -67,7 +66,7 @@ llvm.func @sched_yield() -> i32
 llvm.func @{support.RUN}(!p, !p, !p) -> i64
 llvm.func @{support.FAIL}(i64)
 
-llvm.func @attach(%memory: !p) {{
+llvm.func internal @attach(%memory: !p) {{
   %null = llvm.mlir.zero : !p
   %at = llvm.mlir.addressof @pool : !p
   llvm.store %memory, %at : !p, !p{_PRELUDE}
@@ -261,12 +260,6 @@ llvm.func internal @share(%task: !p, %context: !p, %first: i64, %end: i64, %step
 ^done:
   llvm.return
 }}
-
-llvm.func @locate(%place: !p) {{
-  %share = llvm.mlir.addressof @share : !p
-  llvm.store %share, %place : !p, !p
-  llvm.return
-}}
 """
 
 
@@ -286,12 +279,9 @@ class Pool:
 
     def __init__(self) -> None:
         self._threads = thread_count()
-        self._engine = support.compile_native(_SOURCE)
-        for name in (support.RUN, support.FAIL):
-            support.link(self._engine, name, support.support().symbols[name])
-        place = ctypes.c_uint64()
-        support.call_native(self._engine, "locate", ctypes.addressof(place))
-        self.share = place.value
+        address = compile_native(_SOURCE, ["attach", "share"], support.support().symbols)
+        self._attach = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address["attach"])
+        self.share = address["share"]
         self._start_afresh()
         # A child has none of the threads, and may have been made in the middle of a loop.
         os.register_at_fork(after_in_child=self._start_afresh)
@@ -301,13 +291,7 @@ class Pool:
         calloc.restype, calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 2
         memory = calloc(_WORDS, 8)
         ctypes.c_uint64.from_address(memory + 8 * _FIELDS["threads"]).value = self._threads
-        support.call_native(self._engine, "attach", memory)
+        self._attach(memory)
 
 
-_LOCK = threading.Lock()
-_pool = cache(Pool)
-
-
-def pool() -> Pool:
-    with _LOCK:
-        return _pool()
+pool = once(Pool)

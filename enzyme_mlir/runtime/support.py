@@ -9,14 +9,8 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import threading
-from functools import cache
 
-from mlir import ir
-from mlir.execution_engine import ExecutionEngine
-from mlir.passmanager import PassManager
-
-from enzyme_mlir.dialect.io import new_context
+from enzyme_mlir.runtime.engines import compile_native, once
 
 CACHE_BYTES = 256 << 20
 """The most freed memory that one arena keeps."""
@@ -46,6 +40,13 @@ llvm.func @free(!p)
 llvm.func @madvise(!p, i64, i32) -> i32
 llvm.func @_setjmp(!p) -> i32 attributes {{passthrough = ["returns_twice"]}}
 llvm.func @_longjmp(!p, i32) attributes {{passthrough = ["noreturn"]}}
+
+llvm.func internal @start() {{
+  %key = llvm.mlir.addressof @key : !p
+  %null = llvm.mlir.zero : !p
+  %made = llvm.call @pthread_key_create(%key, %null) : (!p, !p) -> i32
+  llvm.return
+}}
 
 llvm.func internal @thread_key() -> i64 {{
   %at = llvm.mlir.addressof @key : !p
@@ -333,69 +334,17 @@ llvm.func internal @run(%arena: !p, %entry: !p, %frame: !p) -> i64 {{
 }}
 """
 
-_EXPORTS = ("allocate", "deallocate", "detach", "fail", "recycle", "release", "run", "run_and_keep")
-
-
-def _start_function() -> str:
-    """Return a function that makes the thread key and lists the addresses of `_EXPORTS`."""
-    stores = "".join(
-        f"""
-  %{name} = llvm.mlir.addressof @{name} : !p
-  %{name}_at = llvm.getelementptr %table[{position}] : (!p) -> !p, i64
-  llvm.store %{name}, %{name}_at : !p, !p"""
-        for position, name in enumerate(_EXPORTS)
-    )
-    return f"""
-llvm.func @start(%table: !p) {{
-  %key = llvm.mlir.addressof @key : !p
-  %null = llvm.mlir.zero : !p
-  %made = llvm.call @pthread_key_create(%key, %null) : (!p, !p) -> i32{stores}
-  llvm.return
-}}"""
-
+_EXPORTS = "allocate deallocate detach fail recycle release run run_and_keep start".split()
 
 Arena = ctypes.Array[ctypes.c_uint64]
-
-
-def engine_for(module: ir.Module, opt_level: int) -> ExecutionEngine:
-    return ExecutionEngine(module, opt_level, enable_object_dump=False)  # type: ignore[call-arg]
-
-
-def trim_heap() -> None:
-    """Give back the pages that a compilation freed. Otherwise glibc's heap grows with each one."""
-    if hasattr(process := ctypes.CDLL(None), "malloc_trim"):
-        process.malloc_trim(0)
-
-
-def compile_native(source: str) -> ExecutionEngine:
-    """Compile a part of the runtime, for good: it may run while the interpreter shuts down."""
-    with new_context():
-        module = ir.Module.parse(source)
-        PassManager.parse("builtin.module(convert-to-llvm)").run(module.operation)
-        engine = engine_for(module, opt_level=1)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    return engine
-
-
-def link(engine: ExecutionEngine, name: str, address: int) -> None:
-    engine.raw_register_runtime(name, ctypes.c_void_p(address))
-
-
-def call_native(engine: ExecutionEngine, name: str, address: int) -> None:
-    """Call a function of the runtime that takes one pointer."""
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.raw_lookup(name))
-    function(ctypes.byref(ctypes.pointer(ctypes.c_void_p(address))))
 
 
 class Support:
     """The compiled runtime, and the arenas that no call is using."""
 
     def __init__(self) -> None:
-        self._engine = compile_native(_SOURCE + _start_function())
-        pointer = ctypes.c_void_p
-        table = (pointer * len(_EXPORTS))()
-        call_native(self._engine, "start", ctypes.addressof(table))
-        address = dict(zip(_EXPORTS, table, strict=True))
+        address, pointer = compile_native(_SOURCE, _EXPORTS), ctypes.c_void_p
+        ctypes.CFUNCTYPE(None)(address["start"])()
         runner = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, pointer)
         self.run = runner(address["run"])
         self.run_and_keep = runner(address["run_and_keep"])
@@ -430,10 +379,4 @@ class Block:
         self._native.idle.append(arena)
 
 
-_LOCK = threading.Lock()
-_support = cache(Support)
-
-
-def support() -> Support:
-    with _LOCK:
-        return _support()
+support = once(Support)

@@ -12,18 +12,29 @@ from mlir.execution_engine import ExecutionEngine
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.backends.cpu import entry, pipeline, symbols
+from enzyme_mlir.backends.cpu.failures import Failures
 from enzyme_mlir.backends.cpu.llvm import linking
+from enzyme_mlir.backends.cpu.llvm.divisions import guard_divisions
+from enzyme_mlir.backends.cpu.llvm.recursion import guard_recursion
 from enzyme_mlir.backends.cpu.threads import launches
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
-from enzyme_mlir.runtime import pool, support
+from enzyme_mlir.runtime import engines, pool, stack, support
 from enzyme_mlir.runtime.function import Code, Function
 from enzyme_mlir.runtime.signature import Signature
 
 Expand = Callable[[ir.Operation], None]
 
 _ADDRESS_TAKERS = ("memref.extract_aligned_pointer_as_index", *POINTER_ESCAPES)
+_RUNTIME: dict[str, Callable[[], int]] = {
+    support.ALLOCATE: lambda: support.support().symbols[support.ALLOCATE],
+    support.FREE: lambda: support.support().symbols[support.FREE],
+    support.FAIL: lambda: support.support().symbols[support.FAIL],
+    pool.SHARE: lambda: pool.pool().share,
+    stack.LIMIT: stack.limit_address,
+}
+"""How to find each function of the runtime. A part of it is compiled when first asked for."""
 
 
 def copy_of(ops: Iterable[ir.Operation], location: ir.Location) -> ir.Module:
@@ -161,9 +172,12 @@ class _Lowered:
         self._module, self._entries = module, entries
         self._engines: dict[str | None, ExecutionEngine] = {}
         pipeline.lower_to_loops(module.operation)
-        self._checks = _lower_checks(module.operation)
+        self._failures = Failures(module.operation)
+        self._failures.lower_assertions()
         pipeline.convert_to_llvm(module.operation, hosted=True)
         launches.launch_tasks(module.operation)
+        guard_divisions(module.operation, self._failures)
+        guard_recursion(module.operation, self._failures)
         self._imports = _link(module.operation)
         if general:
             _allow_negative_strides(module.operation)
@@ -184,36 +198,17 @@ class _Lowered:
         if not address:
             entry_op = ir.SymbolTable(self._module.operation)[self._entries[name]].operation
             raise error_at(entry_op, f"@{name} needs a routine that this process has not loaded")
-        support.trim_heap()
-        return Code(address, self._checks, self._engines[key])
+        engines.trim_heap()
+        return Code(address, self._failures.errors, self._engines[key])
 
     def _engine(self, module: ir.Module) -> ExecutionEngine:
         try:
-            engine = support.engine_for(module, opt_level=3)
+            engine = engines.engine_for(module, opt_level=3)
         except RuntimeError as error:
             raise error_at(module.operation, f"LLVM cannot compile this module: {error}") from None
         for name in self._imports:
-            address = pool.pool().share if name == pool.SHARE else support.support().symbols[name]
-            support.link(engine, name, address)
+            engines.link(engine, name, _RUNTIME[name]())
         return engine
-
-
-def _lower_checks(module: ir.Operation) -> list[Error]:
-    """Make each `cf.assert` leave through the runtime, with its number. Return what they say."""
-    i64, checks = types.integer(64), list[Error]()
-    with build.at_start(walk.body(module)):
-        fail = symbols.declare(ir.SymbolTable(module), support.FAIL, ir.FunctionType.get([i64], []))
-    symbols.mark(fail, "noreturn", "cold")
-
-    def leave() -> list[ir.Value]:
-        return list(build.call(fail, [build.constant(len(checks), i64)]).results)
-
-    for op in walk.named(module, "cf.assert"):
-        checks.append(error_at(op, walk.text(op, "msg")))
-        with build.before(op):
-            build.if_else(op.operands[0], list, leave)
-        op.erase()
-    return checks
 
 
 def _link(module: ir.Operation) -> list[str]:
@@ -223,7 +218,7 @@ def _link(module: ir.Operation) -> list[str]:
         if op.name not in ("llvm.func", "llvm.mlir.global") or symbols.is_defined(op):
             continue
         name = walk.symbol_name(op)
-        if name in (support.ALLOCATE, support.FREE, support.FAIL, pool.SHARE):
+        if name in _RUNTIME:
             imports.append(name)
         elif not (symbols.is_loaded(name) or name.startswith("llvm.")):
             for user in symbols.references(module).get(name, ()):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import build, walk
 
 _PROCESS = ctypes.CDLL(None)
@@ -81,6 +82,16 @@ def declare(
         }
         table.insert(build.op("func.func", attributes={**attributes, **(marks or {})}, regions=1))
     return table[name].operation
+
+
+def add_missing(module: ir.Operation, source: str) -> Symbols:
+    """Add those functions of the text `source` whose names `module` lacks."""
+    symbols, parsed = Symbols(module), ir.Module.parse(source)
+    with ir.InsertionPoint(walk.body(module)):
+        for function in walk.ops(parsed.body):
+            if walk.symbol_name(function) not in symbols:
+                function.clone()
+    return Symbols(module)
 
 
 def call(

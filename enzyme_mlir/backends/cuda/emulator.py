@@ -20,8 +20,8 @@ from enzyme_mlir.backends.cpu.jit import copy_of
 from enzyme_mlir.backends.cuda.pipeline import Lowered
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, rewrite, types, walk
-from enzyme_mlir.runtime import support
 from enzyme_mlir.runtime.arguments import Array, address_of
+from enzyme_mlir.runtime.engines import engine_for
 
 _IDS = tuple(f"nvvm.read.ptx.sreg.{name}.x" for name in ("tid", "ctaid", "ntid", "nctaid"))
 _BARRIER = "emulated_barrier"
@@ -62,7 +62,7 @@ class Emulator:
         with lowered.device.context, lowered.device.operation.location:
             module = copy_of(walk.ops(walk.body(lowered.kernels)), lowered.kernels.location)
             self._with_barriers = _retarget(module.operation)
-            self._engine = support.engine_for(module, opt_level=1)
+            self._engine = engine_for(module, opt_level=1)
         self._engine.raw_register_runtime(_BARRIER, ctypes.cast(self._barrier, ctypes.c_void_p))
 
     @contextmanager

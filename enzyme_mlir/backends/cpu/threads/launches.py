@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.backends.cpu import symbols
 from enzyme_mlir.backends.cpu.threads.tasks import TASK
 from enzyme_mlir.ir import walk
 from enzyme_mlir.runtime.pool import SHARE
@@ -13,8 +14,8 @@ _DECLARATION = f"llvm.func @{SHARE}(!llvm.ptr, !llvm.ptr, i64, i64, i64)"
 
 def launch_tasks(module: ir.Operation) -> None:
     """Have each call of a task go through a function that shares its pieces, if it has several."""
-    body, sources = walk.body(module), dict[str, str]()
-    for task in walk.ops(body):
+    sources: dict[str, str] = {}
+    for task in walk.ops(walk.body(module)):
         if task.name == "llvm.func" and TASK in task.attributes:
             name = walk.symbol_name(task)
             sources[name] = _source(name, [str(x) for x in walk.body(task).arguments.types][2:])
@@ -23,11 +24,7 @@ def launch_tasks(module: ir.Operation) -> None:
     for call in walk.named(module, "llvm.call"):
         if "callee" in call.attributes and (name := walk.text(call, "callee")) in sources:
             call.attributes["callee"] = ir.FlatSymbolRefAttr.get(f"_mlir_launch.{name}")
-    parsed = ir.Module.parse("\n".join([_DECLARATION, *sources.values()]))
-    with ir.InsertionPoint(body):
-        for function in walk.ops(parsed.body):
-            if walk.symbol_name(function) not in sources:
-                function.clone()
+    symbols.add_missing(module, "\n".join([_DECLARATION, *sources.values()]))
 
 
 def _source(task: str, kinds: list[str]) -> str:

@@ -1,0 +1,48 @@
+"""Checks for the integer divisions that would end the process.
+
+They are made in the LLVM dialect, where the divisions of every other dialect have become four ops.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.backends.cpu.failures import Failures
+from enzyme_mlir.ir import build, llvm, types, walk
+
+_SIGNED, _UNSIGNED = ("llvm.sdiv", "llvm.srem"), ("llvm.udiv", "llvm.urem")
+
+
+def guard_divisions(module: ir.Operation, failures: Failures) -> None:
+    for op in walk.named(module, *_SIGNED, *_UNSIGNED):
+        if op.block.owner.operation.name == "llvm.func" and not _is_positive(op.operands[1]):
+            with build.before(op):
+                _guard(op, failures)
+
+
+def _equals(value: ir.Value, number: int) -> ir.Value:
+    text = f"dense<{number}>" if isinstance(value.type, ir.VectorType) else number
+    attributes = {"value": ir.Attribute.parse(f"{text} : {value.type}")}
+    return llvm.icmp("eq", value, build.value("llvm.mlir.constant", [], value.type, attributes))
+
+
+def _any(mask: ir.Value) -> ir.Value:
+    is_vector = isinstance(mask.type, ir.VectorType)
+    return (
+        build.value("llvm.intr.vector.reduce.or", [mask], types.integer(1)) if is_vector else mask
+    )
+
+
+def _is_positive(value: ir.Value) -> bool:
+    op = walk.definer(value)
+    number = op.attributes["value"] if op is not None and op.name == "llvm.mlir.constant" else None
+    return isinstance(number, ir.IntegerAttr) and number.value > 0
+
+
+def _guard(op: ir.Operation, failures: Failures) -> None:
+    dividend, divisor = op.operands
+    failures.refuse(_any(_equals(divisor, 0)), "integer division by zero")
+    if op.name in _SIGNED:
+        least = -(1 << ir.IntegerType(types.element(divisor.type)).width - 1)
+        overflows = build.value("llvm.and", [_equals(dividend, least), _equals(divisor, -1)])
+        failures.refuse(_any(overflows), f"integer division of {least} by -1 overflows")
