@@ -36,7 +36,7 @@ def apply(module: ir.Operation, rewrites: Mapping[str, Rewrite]) -> None:
 
 def run(module: ir.Operation, *passes: str) -> None:
     """Verify `module`, since a pass may abort on invalid IR, and run `passes` on it."""
-    manager = PassManager.parse(f"builtin.module({','.join(passes)})", module.context)
+    manager = PassManager.parse(f"{module.name}({','.join(passes)})", module.context)
     manager.enable_verifier(False)
     with mlir_errors():
         module.verify()

@@ -11,13 +11,16 @@ from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
 from enzyme_mlir.backends.cpu.loops.plan import plan_loops
 from enzyme_mlir.backends.cpu.maths.lower import lower_math
 from enzyme_mlir.backends.cpu.normalize import normalize
+from enzyme_mlir.backends.cpu.recursion import inline_base_cases
 from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
 from enzyme_mlir.backends.cpu.registers.lanes import unroll_wide_loops
+from enzyme_mlir.backends.cpu.segments import SegmentedStack
 from enzyme_mlir.backends.cpu.tensors import bufferize
 from enzyme_mlir.backends.cpu.threads.elements import spread_elements
 from enzyme_mlir.backends.cpu.threads.tasks import TASK, make_tasks
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import rewrite, types, walk
+from enzyme_mlir.transforms.lower.stacks import lower_stacks
 
 
 def lower_to_llvm(module: ir.Operation) -> None:
@@ -33,6 +36,7 @@ def lower_to_loops(module: ir.Operation) -> None:
     """Leave loops, buffers, vectors and scalars, with every run-time check a `cf.assert`."""
     symbols.avoid_library_names(module)
     spread_elements(module)
+    lower_stacks(module, SegmentedStack)
     normalize(module)
     make_tasks(module, "scf.for")
     keep_in_registers(module)
@@ -42,6 +46,7 @@ def lower_to_loops(module: ir.Operation) -> None:
     unroll_wide_loops(module)
     plan_loops(module)
     placement.place_buffers(module)
+    inline_base_cases(module)
     passes.run(module, "convert-linalg-to-loops", "convert-complex-to-standard")
     lower_math(module)
 

@@ -9,7 +9,10 @@ pointer, so that is kept as an integer.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
 
 from mlir import ir
 
@@ -22,9 +25,12 @@ NAMES = frozenset(
     {"enzyme.init", "enzyme.push", "enzyme.pop", "enzyme.depth", "enzyme.get", "enzyme.set"}
 )
 
-_FIRST_CAPACITY = 4
+FIRST_CAPACITY = 4
+EMPTY = "the stack is empty"
 
-Grow = Callable[["_Stack"], list[ir.Value]]
+Step = Callable[[], None]
+Seldom = Callable[[Step], None]
+"""Builds a method of a stack that seldom runs, or a call of it."""
 
 
 def _entry_type(type_: ir.Type) -> ir.Type | None:
@@ -47,46 +53,100 @@ def _entries_type(entry: ir.Type) -> ir.Type:
     return types.memref([types.DYNAMIC], types.integer(64) if types.is_pointer(entry) else entry)
 
 
-def _state_types(entry: ir.Type) -> list[ir.Type]:
-    return [types.memref([], _entries_type(entry)), types.memref([], types.index())]
+def _first(state: ir.Value) -> list[ir.Value]:
+    return [build.index(0) for _ in types.shape(state.type)]
 
 
 @dataclass(frozen=True)
-class _Stack:
+class Stack:
+    """Builds the ops on one stack. The first cells of its two buffers are those in use."""
+
     entry: ir.Type
-    entries: ir.Value
-    count: ir.Value
+    holder: ir.Value
+    counter: ir.Value
 
-    @staticmethod
-    def create(entry: ir.Type) -> _Stack:
-        cells = (buffers.allocate([], types.cell(t), "memref.alloca") for t in _state_types(entry))
-        stack = _Stack(entry, *cells)
-        buffers.write(stack._allocate(build.index(_FIRST_CAPACITY)), stack.entries)
-        buffers.write(build.index(0), stack.count)
-        return stack
+    SHAPES: ClassVar[tuple[list[int], list[int]]] = ([], [])
 
-    def push(self, pushed: ir.Value, grow: Grow) -> None:
-        count, entries = buffers.load(self.count, []), buffers.load(self.entries, [])
-        is_full = build.cmpi("eq", count, build.index(build.dim(entries, 0)))
-        build.if_else(is_full, lambda: grow(self))
+    @classmethod
+    def state_types(cls, entry: ir.Type) -> list[ir.Type]:
+        return list(map(types.memref, cls.SHAPES, [_entries_type(entry), types.index()]))
+
+    def entries(self) -> ir.Value:
+        return buffers.load(self.holder, _first(self.holder))
+
+    def set_entries(self, entries: ir.Value) -> None:
+        buffers.write(entries, self.holder, _first(self.holder))
+
+    def count(self) -> ir.Value:
+        """Build the number of entries in `entries`."""
+        return buffers.load(self.counter, _first(self.counter))
+
+    def set_count(self, count: Extent) -> None:
+        buffers.write(build.index(count), self.counter, _first(self.counter))
+
+    def capacity(self) -> ir.Value:
+        return build.index(build.dim(self.entries(), 0))
+
+    def allocate(self, capacity: Extent) -> ir.Value:
+        type_ = _entries_type(self.entry)
+        return buffers.allocate([build.index(capacity), *types.shape(type_)[1:]], types.cell(type_))
+
+    def start(self) -> None:
+        self.set_entries(self.allocate(FIRST_CAPACITY))
+        self.set_count(0)
+
+    def depth(self) -> ir.Value:
+        return self.count()
+
+    def grow(self) -> None:
+        """Make room in a full stack."""
+        entries, count = self.entries(), self.capacity()
+        larger = self.allocate(build.arith("muli", count, 2))
+        extents = types.shape(entries.type)
+        part = buffers.Slice.whole([count, *extents[1:]])
+        front = part.apply("memref.subview", [larger], part.view_type(larger.type, extents))
+        build.op("memref.copy", [entries, front])
+        buffers.free(entries)
+        self.set_entries(larger)
+
+    def reach_top(self, seldom: Seldom) -> None:
+        """Make sure that `entries` has the last entry."""
+        build.require(build.cmpi("sgt", self.count(), build.index(0)), EMPTY)
+
+    def destroy(self) -> None:
+        self._free_boxes()
+        buffers.free(self.entries())
+
+    def push(self, pushed: ir.Value, seldom: Seldom) -> None:
+        with when(build.cmpi("eq", self.count(), self.capacity())):
+            seldom(self.grow)
         if _is_boxed(self.entry):
             box = buffers.allocate(build.dims(pushed), types.cell(self.entry))
             buffers.write(pushed, box)
             pushed = box
         elif types.is_pointer(self.entry):
             pushed = llvm.address(pushed)
+        count = self.count()
         buffers.write(pushed, self._by_position(), [count])
-        buffers.write(build.arith("addi", count, 1), self.count)
+        self.set_count(build.arith("addi", count, 1))
 
-    def top(self, remove: bool) -> ir.Value:
-        last = build.arith("subi", buffers.load(self.count, []), 1)
-        is_filled = build.cmpi("sge", last, build.index(0))
-        build.require(is_filled, "the stack is empty" if remove else "the cell was never set")
-        if remove:
-            buffers.write(last, self.count)
+    def pop(self, seldom: Seldom) -> ir.Value:
+        self.reach_top(seldom)
+        self.set_count(last := build.arith("subi", self.count(), 1))
+        return self._read(last, remove=True)
+
+    def get(self) -> ir.Value:
+        build.require(build.cmpi("sgt", self.count(), build.index(0)), "the cell was never set")
+        return self._read(build.index(0), remove=False)
+
+    def clear(self) -> None:
+        self._free_boxes()
+        self.set_count(0)
+
+    def _read(self, position: ir.Value, remove: bool) -> ir.Value:
         if types.is_tensor(self.entry) and not _is_boxed(self.entry):
-            return buffers.read(self._by_position(), [last])
-        stored = buffers.load(self._by_position(), [last])
+            return buffers.read(self._by_position(), [position])
+        stored = buffers.load(self._by_position(), [position])
         if types.is_pointer(self.entry):
             return build.value("llvm.inttoptr", [stored], self.entry)
         if not _is_boxed(self.entry):
@@ -96,34 +156,10 @@ class _Stack:
             buffers.free(stored)
         return tensor
 
-    def clear(self) -> None:
-        self._free_boxes()
-        buffers.write(build.index(0), self.count)
-
-    def destroy(self) -> None:
-        self._free_boxes()
-        buffers.free(buffers.load(self.entries, []))
-
-    def _allocate(self, capacity: Extent) -> ir.Value:
-        type_ = _entries_type(self.entry)
-        return buffers.allocate([capacity, *types.shape(type_)[1:]], types.cell(type_))
-
     def _by_position(self) -> ir.Value:
         """View the entries with their position last, as `enzyme.read` indexes."""
-        entries = buffers.load(self.entries, [])
+        entries = self.entries()
         return buffers.transpose(entries, [*range(1, len(types.shape(entries.type))), 0])
-
-    def grow(self) -> list[ir.Value]:
-        entries = buffers.load(self.entries, [])
-        count = build.dim(entries, 0)
-        larger = self._allocate(build.arith("muli", count, 2))
-        extents = types.shape(entries.type)
-        part = buffers.Slice.whole([count, *extents[1:]])
-        front = part.apply("memref.subview", [larger], part.view_type(larger.type, extents))
-        build.op("memref.copy", [entries, front])
-        buffers.free(entries)
-        buffers.write(larger, self.entries)
-        return []
 
     def _free_boxes(self) -> None:
         def free_box(position: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
@@ -131,70 +167,92 @@ class _Stack:
             return []
 
         if _is_boxed(self.entry):
-            build.for_loop(0, buffers.load(self.count, []), [], free_box)
+            build.for_loop(0, self.count(), [], free_box)
 
 
-class _Growers:
-    """One function for each kind of stack that doubles it, so that a push stays a few ops."""
+def when(condition: ir.Value) -> AbstractContextManager[None]:
+    """Build what runs only if `condition` holds."""
+    return build.at_start(walk.body(build.if_else(condition, list)))
+
+
+class _Routines:
+    """The functions for what each kind of stack seldom does, so that a push stays a few ops."""
 
     def __init__(self, module: ir.Operation) -> None:
         self._module = module
         self._symbols = ir.SymbolTable(module)
-        self._functions: dict[ir.Type, ir.Operation] = {}
+        self._functions: dict[tuple[object, ...], ir.Operation] = {}
 
-    def __call__(self, stack: _Stack) -> list[ir.Value]:
-        if stack.entry not in self._functions:
+    def call(self, stack: Stack, step: Step) -> None:
+        state = [stack.holder, stack.counter]
+        if (key := (step.__name__, type(stack), stack.entry)) not in self._functions:
             with ir.InsertionPoint(walk.body(self._module)):
-                function = build.function("enzyme.grow", [stack.entries.type], [])
+                function = build.function(f"enzyme.{step.__name__}", [x.type for x in state], [])
             self._symbols.insert(function)
             function.attributes["no_inline"] = ir.UnitAttr.get()
             function.attributes["passthrough"] = ir.Attribute.parse('["cold"]')
-            with ir.InsertionPoint(walk.body(function)):
-                build.op(
-                    "func.return", replace(stack, entries=walk.body(function).arguments[0]).grow()
-                )
-            self._functions[stack.entry] = function
-        return list(build.call(self._functions[stack.entry], [stack.entries]).results)
+            with ir.InsertionPoint(body := walk.body(function)):
+                getattr(type(stack)(stack.entry, *body.arguments), step.__name__)()
+                build.op("func.return")
+            self._functions[key] = function
+        build.call(self._functions[key], state)
 
 
-def lower_stacks(module: ir.Operation) -> None:
-    """Lower every stack and cell in `module`, those that functions take as arguments too."""
+def lower_stacks(module: ir.Operation, kind: type[Stack] = Stack) -> None:
+    """Lower every stack and cell in `module`, those that functions take as arguments too.
+
+    `kind` builds the stacks whose entries are not boxed.
+    """
     takers = [
         function
         for function in walk.named(module, "func.func")
         if any(_entry_type(type_) is not None for type_ in walk.function_type(function).inputs)
     ]
     inits = walk.named(module, "enzyme.init")
-    stacks: dict[ir.Value, _Stack] = {}
+    stacks: dict[ir.Value, Stack] = {}
     for function in takers:
-        stacks.update(_add_arguments(function))
+        if not walk.has_body(function):
+            raise error_at(function, "a function that takes a stack or cell needs a body")
+        block = walk.body(function)
+        for handle in [x for x in block.arguments if _entry_type(x.type) is not None]:
+            add = partial(block.add_argument, loc=handle.location)
+            stacks[handle] = _declare(function, handle.type, kind, add)
     for init in inits:
         with build.before(init):
-            stack = stacks[init.result] = _Stack.create(_checked_entry(init, init.result.type))
+            stack = stacks[init.result] = _declare(init, init.result.type, kind, _local)
+            stack.start()
         for end in _ends(init):
             with build.before(end), init.location:
                 stack.destroy()
-    growers: dict[ir.Operation, Grow] = {}
+    routines: dict[ir.Operation, _Routines] = {}
     for user in dict.fromkeys(user for handle in stacks for user in walk.users(handle)):
         # A function that is lowered on its own has no symbols to add to.
         scope = module_of(user)
-        if module.name in MODULES and scope not in growers:
-            growers[scope] = _Growers(scope)
-        _lower_use(user, stacks, growers.get(scope, _Stack.grow))
+        if module.name in MODULES and scope not in routines:
+            routines[scope] = _Routines(scope)
+        _lower_use(user, stacks, routines.get(scope))
     for init in inits:
         init.erase()
     for function in takers:
         _drop_arguments(function)
 
 
-def _checked_entry(op: ir.Operation, type_: ir.Type) -> ir.Type:
+def _local(type_: ir.Type) -> ir.Value:
+    return buffers.allocate(types.shape(type_), types.cell(type_), "memref.alloca")
+
+
+def _declare(
+    op: ir.Operation, type_: ir.Type, kind: type[Stack], make: Callable[[ir.Type], ir.Value]
+) -> Stack:
+    """Return a stack or cell of `type_`, whose buffers come from `make`."""
     entry = _entry_type(type_)
     assert entry is not None
+    kind = kind if types.is_stack(type_) and not _is_boxed(entry) else Stack
     try:
-        _state_types(entry)
+        state = kind.state_types(entry)
     except ir.MLIRError:
         raise error_at(op, f"a stack or cell cannot hold {entry}") from None
-    return entry
+    return kind(entry, *map(make, state))
 
 
 def _ends(init: ir.Operation) -> list[ir.Operation]:
@@ -207,19 +265,6 @@ def _ends(init: ir.Operation) -> list[ir.Operation]:
         if not any(op.block == block for op in (user, *walk.ancestors(user)) if op.parent):
             raise error_at(user, "this stack or cell died at the end of the block that made it")
     return [walk.terminator(block)]
-
-
-def _add_arguments(function: ir.Operation) -> dict[ir.Value, _Stack]:
-    """Give `function` two more arguments, at the end, for each stack that it takes."""
-    if not walk.has_body(function):
-        raise error_at(function, "a function that takes a stack or cell needs a body")
-    block, stacks = walk.body(function), {}
-    for handle in list(block.arguments):
-        if _entry_type(handle.type) is not None:
-            entry = _checked_entry(function, handle.type)
-            state = (block.add_argument(type_, handle.location) for type_ in _state_types(entry))
-            stacks[handle] = _Stack(entry, *state)
-    return stacks
 
 
 def _drop_arguments(function: ir.Operation) -> None:
@@ -236,22 +281,30 @@ def _drop_arguments(function: ir.Operation) -> None:
         function.attributes["arg_attrs"] = ir.ArrayAttr.get([*kept, *added])
 
 
-def _lower_use(user: ir.Operation, stacks: dict[ir.Value, _Stack], grow: Grow) -> None:
+def _lower_use(
+    user: ir.Operation, stacks: dict[ir.Value, Stack], routines: _Routines | None
+) -> None:
     if user.name == "func.call":
         passed = [stacks[x] for x in user.operands if x in stacks]
-        state = [part for stack in passed for part in (stack.entries, stack.count)]
+        state = [part for stack in passed for part in (stack.holder, stack.counter)]
         rewrite.rebuild(user, [*(x for x in user.operands if x not in stacks), *state])
         return
     if user.name not in NAMES or user.operands[0] not in stacks:
         raise error_at(user, f"'{user.name}' cannot take a stack or cell: only a call can")
     stack = stacks[user.operands[0]]
+
+    def seldom(step: Step) -> None:
+        return step() if routines is None else routines.call(stack, step)
+
     with build.before(user):
         if user.name == "enzyme.set":
             stack.clear()
         if user.name in ("enzyme.push", "enzyme.set"):
-            stack.push(user.operands[1], grow)
-        elif user.name == "enzyme.depth":
-            user.result.replace_all_uses_with(buffers.load(stack.count, []))
+            stack.push(user.operands[1], seldom)
+        elif user.name == "enzyme.pop":
+            user.result.replace_all_uses_with(stack.pop(seldom))
         else:
-            user.result.replace_all_uses_with(stack.top(remove=user.name == "enzyme.pop"))
+            user.result.replace_all_uses_with(
+                stack.depth() if user.name == "enzyme.depth" else stack.get()
+            )
     user.erase()
