@@ -55,3 +55,9 @@ class UnknownFunction(Error, KeyError):
 def error_at(op: ir.Operation, message: str) -> Error:
     """Return an error located at `op`."""
     return Error(message, position_of(op.location))
+
+
+def expect(name: str, value: object, kinds: type | tuple[type, ...], wanted: str) -> None:
+    """Refuse an argument of the Python API that has the wrong type."""
+    if not isinstance(value, kinds):
+        raise Error(f"{name} must be {wanted}, not {type(value).__name__}")

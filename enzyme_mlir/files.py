@@ -10,9 +10,16 @@ from pathlib import Path
 from enzyme_mlir.errors import Error
 
 
+def name_for_messages(path: str | os.PathLike[str]) -> str:
+    """Return a path as valid Unicode, which a file name need not be."""
+    return os.fsdecode(path).encode(errors="replace").decode()
+
+
 def read_file(path: Path) -> bytes:
     try:
         return path.read_bytes()
+    except ValueError:
+        raise Error(f"cannot read {str(path)!r}: no file can have such a name") from None
     except OSError as error:
         raise Error(f"cannot read '{path}': {error.strerror}") from None
 
@@ -32,5 +39,7 @@ def write_file(path: Path, data: bytes) -> None:
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
+    except ValueError:
+        raise Error(f"cannot write {str(path)!r}: no file can have such a name") from None
     except OSError as error:
         raise Error(f"cannot write '{path}': {error.strerror}") from None

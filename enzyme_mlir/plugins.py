@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from importlib import metadata
 
-from enzyme_mlir.errors import Error
+from enzyme_mlir.errors import Error, expect
 
 GROUP = "enzyme_mlir.plugins"
 """The group of the entry points that name a module to import."""
@@ -37,7 +37,8 @@ def _load(name: str, run: Callable[[], object]) -> None:
 
 def load_plugin(plugin: str | os.PathLike[str]) -> None:
     """Run a file whose name ends in `.py`, or import a module."""
-    name = os.fspath(plugin)
+    expect("plugin", plugin, (str, os.PathLike), "a path or the name of a module")
+    name = os.fsdecode(plugin)
     _load(name, partial(runpy.run_path if name.endswith(".py") else importlib.import_module, name))
 
 

@@ -16,7 +16,7 @@ from enzyme_mlir.backends.cpu import bounds, emit
 from enzyme_mlir.backends.cpu.jit import Jit, copy_of
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.verifier import enzyme_ops
-from enzyme_mlir.errors import Error, UnknownFunction, error_at
+from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.plugins import load_installed_plugins
@@ -58,15 +58,15 @@ class Program(Mapping[str, Function]):
         return Jit(module, partial(_expand, check_bounds=self._check_bounds), self._lock)
 
     def __getitem__(self, name: str) -> Function:
+        if name not in self:
+            known = ", ".join(f"@{each}" for each in self) or "none"
+            raise UnknownFunction(f"there is no public function @{name}; there are: {known}")
         if name not in self._functions:
-            if name not in self._jits:
-                known = ", ".join(f"@{each}" for each in self) or "none"
-                raise UnknownFunction(f"there is no public function @{name}; there are: {known}")
             self._functions[name] = self._jits[name].function(name)
         return self._functions[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._jits
+        return isinstance(name, str) and name in self._jits
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._jits)
@@ -79,6 +79,7 @@ class Program(Mapping[str, Function]):
 
     def text(self, form: str = "mlir") -> str:
         """Return the module as "mlir" with its requests expanded, as "llvm" IR or as "asm"."""
+        expect("form", form, str, "a string")
         if form not in FORMS[:-1]:
             raise Error(f"a program has no text '{form}'; there are: {', '.join(FORMS[:-1])}")
         with self._lock:
@@ -101,6 +102,7 @@ def compile(
     A module that is given is not changed. Anything wrong with the program raises `Error` here.
     With `check_bounds`, a call raises one for an access outside a buffer or tensor.
     """
+    expect("target", target, str, "a string")
     if target not in TARGETS:
         raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
     return for_target(load(source), target, check_bounds)

@@ -86,4 +86,4 @@ def prepare(folder: Path) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="gpu-check prepare", description=__doc__)
     parser.add_argument("folder", type=Path)
-    raise SystemExit(run_command("gpu-check", lambda: prepare(parser.parse_args().folder)))
+    raise SystemExit(run_command("gpu-check", lambda argv: prepare(parser.parse_args(argv).folder)))

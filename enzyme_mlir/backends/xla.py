@@ -12,6 +12,7 @@ from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.backends.cpu.entry import signature_of
 from enzyme_mlir.backends.cpu.jit import copy_of, public_functions
 from enzyme_mlir.dialect import custom_rules, io, jaxlib
+from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import error_at, position_of
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.runtime import arguments
@@ -27,7 +28,7 @@ _OUR_ATTRIBUTES = (*custom_rules.ATTRIBUTES, "no_inline", hlo.SHARED_TIES)
 
 def lower(module: ir.Operation, name: str) -> str:
     """Return, for jaxlib, a module whose `@main` is the function `name` of an expanded module."""
-    with module.context, module.location, io.mlir_errors():
+    with module.context, module.location, mlir_errors():
         source = Symbols(module)
         meshes = walk.named(module, "sdy.mesh")
         copy = copy_of([*meshes, *post_order([source[name]], source.definitions)], module.location)

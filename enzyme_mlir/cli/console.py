@@ -1,14 +1,17 @@
-"""What the commands share: how they report errors."""
+"""What the commands share: how they read their input and report errors."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
+from enzyme_mlir.cli.supervision import continue_in_child
 from enzyme_mlir.errors import Error, Position
+from enzyme_mlir.files import name_for_messages, read_file
 
 
 class ArgumentParser(argparse.ArgumentParser):
@@ -16,11 +19,6 @@ class ArgumentParser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise Error(f"{message}; see --help")
-
-
-def printable(path: str) -> str:
-    """Return a path as valid Unicode, which a file name need not be."""
-    return os.fsencode(path).decode(errors="replace")
 
 
 def excerpt(source: str, position: Position) -> str:
@@ -32,10 +30,24 @@ def excerpt(source: str, position: Position) -> str:
     return f"{line.expandtabs()}\n{' ' * len(line[: position.column - 1].expandtabs())}^\n"
 
 
-def run_command(name: str, command: Callable[[], int]) -> int:
-    """Return the exit status of `command`, having printed any refusal without a traceback."""
+def read_input(name: str) -> tuple[bytes, str]:
+    """Return what a file holds, or standard input for `-`, and its name for messages."""
+    if name == "-":
+        return sys.stdin.buffer.read(), "<stdin>"
+    return read_file(Path(name)), name_for_messages(name)
+
+
+def run_command(
+    name: str, command: Callable[[Sequence[str]], int], argv: Sequence[str] | None = None
+) -> int:
+    """Return the exit status of `command`, having printed any refusal without a traceback.
+
+    Without `argv`, the command is the whole job of this process, and a crash is reported too.
+    """
     try:
-        status = command()
+        if argv is None:
+            continue_in_child()
+        status = command(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
         return status
     except Error as error:

@@ -11,10 +11,12 @@ from pathlib import Path
 from mlir import ir
 
 from enzyme_mlir import __version__, plugins
-from enzyme_mlir.cli.console import excerpt, printable, run_command
+from enzyme_mlir.cli.console import excerpt, read_input, run_command
 from enzyme_mlir.cli.expectations import mismatches
 from enzyme_mlir.cli.opt_flags import SPLIT_MARKER, Flags, help_text, parse_flags
+from enzyme_mlir.cli.supervision import doing
 from enzyme_mlir.dialect import io
+from enzyme_mlir.dialect.bytecode import is_bytecode
 from enzyme_mlir.dialect.diagnostics import Diagnostic, diagnostics_of, flatten
 from enzyme_mlir.errors import Error
 from enzyme_mlir.files import write_file
@@ -34,13 +36,6 @@ def _steps(flags: Flags, context: ir.Context) -> list[Step]:
     return prepare(inside, context, _MODULE)
 
 
-def _read(name: str) -> bytes:
-    try:
-        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    except OSError as error:
-        raise Error(f"cannot read '{name}': {error.strerror}") from None
-
-
 def _parts(text: str, marker: str) -> Iterator[str]:
     """Split at the marker. Blank lines stand in for earlier parts, to keep line numbers."""
     skipped = 0
@@ -56,12 +51,12 @@ class _Driver:
 
     def __init__(self, flags: Flags) -> None:
         self.flags = flags
-        self.filename = "<stdin>" if flags.input == "-" else printable(flags.input)
         self.seconds: dict[str, float] = {}
         self.diagnostics: list[Diagnostic] = []
         self.context = io.new_context()
         self.context.attach_diagnostic_handler(self._collect)
         self.steps = [self._observed(step) for step in _steps(flags, self.context)]
+        self.data, self.filename = read_input(flags.input)
 
     def _collect(self, diagnostic: ir.Diagnostic) -> bool:
         self.diagnostics += flatten(diagnostic)
@@ -91,7 +86,7 @@ class _Driver:
         def run(op: ir.Operation) -> None:
             if self.flags.mlir_print_ir_before_all or step.name in self.flags.mlir_print_ir_before:
                 dump("Before", op)
-            with self._timed(step.name):
+            with self._timed(step.name), doing(f"the pass '{step.name}'"):
                 step.run(op)
             if self.flags.mlir_print_ir_after_all or step.name in self.flags.mlir_print_ir_after:
                 dump("After", op)
@@ -100,7 +95,7 @@ class _Driver:
 
     def _transform(self, source: str | bytes) -> bytes:
         allow = self.flags.allow_unregistered_dialect
-        with self._timed("Parser"):
+        with self._timed("Parser"), doing("MLIR's parser"):
             module = io.parse(source, self.filename, self.context, allow_unregistered=allow)
         run_steps(self.steps, module.operation, self.flags.verify_each)
         with self._timed("Output"):
@@ -132,8 +127,8 @@ class _Driver:
             print(f"  {seconds:9.4f}s ({seconds / (total or 1):6.1%})  {name}", file=sys.stderr)
 
     def run(self) -> int:
-        flags, data = self.flags, _read(self.flags.input)
-        if io.is_bytecode(data):
+        flags, data = self.flags, self.data
+        if is_bytecode(data):
             results = [self._process(data)]
         else:
             parts = _parts(io.decode(data, self.filename), flags.split_input_file)
@@ -162,4 +157,4 @@ def _run(argv: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command("enzyme-opt", lambda: _run(sys.argv[1:] if argv is None else argv))
+    return run_command("enzyme-opt", _run, argv)

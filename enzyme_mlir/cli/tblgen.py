@@ -13,7 +13,7 @@ from enzyme_mlir.files import write_file
 from enzyme_mlir.generator.outputs import generate
 
 
-def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = ArgumentParser(
         prog="enzyme-tblgen",
         description="Generate op views, the pass table, derivative rules and reference pages.",
@@ -30,7 +30,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def _run(argv: Sequence[str] | None) -> int:
+def _run(argv: Sequence[str]) -> int:
     arguments = _arguments(argv)
     files = {path: text.encode() for path, text in generate(arguments.root).items()}
     stale = [path for path in files if not path.is_file() or path.read_bytes() != files[path]]
@@ -44,4 +44,4 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command("enzyme-tblgen", lambda: _run(argv))
+    return run_command("enzyme-tblgen", _run, argv)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
@@ -10,7 +11,7 @@ from mlir import ir
 
 from enzyme_mlir.dialect import attributes, custom_rules, jaxlib
 from enzyme_mlir.dialect.bytecode import as_text, is_bytecode
-from enzyme_mlir.dialect.diagnostics import mlir_errors, to_error
+from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import Activity
 from enzyme_mlir.dialect.generic import generic_ops
 from enzyme_mlir.dialect.limits import check_limits
@@ -18,20 +19,9 @@ from enzyme_mlir.dialect.printer import from_generic
 from enzyme_mlir.dialect.reader import to_generic
 from enzyme_mlir.dialect.source import Source
 from enzyme_mlir.dialect.verifier import verify, verify_enzyme_ops
-from enzyme_mlir.errors import Error, Position, error_at, position_of
+from enzyme_mlir.errors import Error, Position, error_at, expect, position_of
+from enzyme_mlir.files import name_for_messages
 from enzyme_mlir.ir import hlo, walk
-
-__all__ = [
-    "decode",
-    "is_bytecode",
-    "mlir_errors",
-    "new_context",
-    "parse",
-    "to_bytecode",
-    "to_error",
-    "to_jaxlib",
-    "to_text",
-]
 
 _PARSER_FILENAME = "-"
 """What MLIR calls a text that it is given in memory."""
@@ -70,7 +60,10 @@ def parse(
     """
     if not isinstance(source, (str, bytes)):
         raise Error(f"cannot parse a {type(source).__name__}: give text or bytecode")
+    expect("filename", filename, (str, os.PathLike), "a string")
+    filename = name_for_messages(filename)
     context = new_context() if context is None else context
+    expect("context", context, ir.Context, "an MLIR context")
     # MLIR aborts if this is set during a pass, or after one that raised an exception.
     if not context.allow_unregistered_dialects:
         context.allow_unregistered_dialects = True
@@ -169,6 +162,8 @@ def to_text(
     local_scope: bool = False,
 ) -> str:
     """Print in the classic spelling. IR that is not valid is printed in generic form."""
+    expect("what is printed", op, (ir.Module, ir.Operation, ir.OpView), "a module or an op")
+    generic, debug_info, local_scope = bool(generic), bool(debug_info), bool(local_scope)
     try:
         if not generic:
             verify(op.operation)

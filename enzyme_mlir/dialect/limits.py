@@ -1,4 +1,4 @@
-"""Refuses text on which MLIR would overflow its stack or its 64-bit arithmetic."""
+"""Refuses text on which MLIR would overflow its stack or its arithmetic, or never finish."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from enzyme_mlir.dialect.source import COMMENT, STRING, Cursor, Source
 
 MAX_ALIAS_DEPTH = 2000
 """How deeply brackets may nest in an alias, once the aliases that it uses are written out."""
+MAX_ALIAS_USES = 1_000_000
+"""How many aliases an alias may use, directly or not. MLIR prints it with all written out."""
 MAX_AFFINE_OPERATORS = 2000
 """How many operators an affine map, set or subscript may hold. Each nests the expression."""
 MAX_ELEMENTS = 2**56
@@ -41,8 +43,8 @@ def _check_shapes(source: Source) -> None:
 
 
 def _check_aliases(source: Source) -> None:
-    depths: dict[str, int] = {}
-    defined, ends, at = None, list[int](), 0
+    depths, uses = dict[str, int](), dict[str, int]()
+    defined, is_counted, ends, at = None, True, list[int](), 0
     while token := _ALIAS_TOKEN.search(source.text, at):
         at = token.end()
         while ends and ends[-1] <= token.start():
@@ -56,11 +58,17 @@ def _check_aliases(source: Source) -> None:
             defined = None
         elif token["alias"] and not ends and Cursor(source, at).sees("="):
             defined = token[0]
-            depths[defined] = 0
+            depths[defined] = uses[defined] = 0
+            # Debug information shares its parts freely, and is printed with aliases again.
+            is_counted = not Cursor(source, at).sees(r"=\s*#llvm\.di_")
         elif token["alias"] and defined and token[0] != defined:
             depths[defined] = max(depths[defined], len(ends) + depths.get(token[0], 0))
             if depths[defined] > MAX_ALIAS_DEPTH:
                 message = f"nesting through aliases is deeper than {MAX_ALIAS_DEPTH} levels"
+                raise source.error(token.start(), message)
+            uses[defined] += is_counted * (1 + uses.get(token[0], 0))
+            if uses[defined] > MAX_ALIAS_USES:
+                message = f"written out, {defined} uses more than {MAX_ALIAS_USES:,} aliases"
                 raise source.error(token.start(), message)
 
 

@@ -33,12 +33,6 @@ def address(handle: ir.Value) -> ir.Value:
     return build.value("llvm.ptrtoint", [handle], types.integer(64))
 
 
-def icmp(predicate: str, a: ir.Value, b: ir.Value) -> ir.Value:
-    number = build.i64({"eq": 0, "ult": 6}[predicate])
-    result = types.with_element(a.type, types.integer(1))
-    return build.value("llvm.icmp", [a, b], result, {"predicate": number})
-
-
 def element_pointer(base: ir.Value, cell: ir.Type, indices: Sequence[build.Extent]) -> ir.Value:
     """Build an `llvm.getelementptr`."""
     static = [index if isinstance(index, int) else _DYNAMIC_INDEX for index in indices]

@@ -14,7 +14,7 @@ from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.verifier import enzyme_ops, verify
-from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.errors import Error, error_at, expect
 from enzyme_mlir.ir import rewrite, walk
 from enzyme_mlir.passes import stock
 from enzyme_mlir.passes.generated_passes import PASSES
@@ -125,6 +125,8 @@ def add_passes(manager: PassManager, pipeline: str) -> None:
 
     `pipeline` is as for `PassManager.add`, and may name our passes.
     """
+    expect("manager", manager, PassManager, "a PassManager")
+    expect("pipeline", pipeline, str, "a string")
     elements = parse_pipeline(pipeline)
     prepare(elements, io.new_context(), _MODULE)  # Refuses a bad pipeline now, not later.
 

@@ -37,6 +37,8 @@ def _skip(text: str, at: int) -> int:
 
 def parse_pipeline(text: str) -> list[Element]:
     """Return the passes of a pipeline, in order."""
+    if re.search("[\0\ud800-\udfff]", text):
+        raise Error(f"the pipeline {text!r} is not valid text")
     elements: list[Element] = []
     anchors: list[str] = []
     at, after_element = 0, False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,20 @@ def bounds(array: Array) -> tuple[int, int]:
     return low, high + array.itemsize
 
 
+def overlaps_itself(array: Array) -> bool:
+    """Whether two elements of `array` lie in one place."""
+    axes = sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1)
+    reach = 0
+    for stride, extent in axes:
+        if not stride:
+            return True
+        if stride <= reach:
+            offsets = reduce(np.add.outer, [step * np.arange(count) for step, count in axes])
+            return len(np.unique(offsets)) < array.size
+        reach += stride * (extent - 1)
+    return False
+
+
 def field_format(slot: Slot) -> str:
     """Return the `struct` format of an argument's fields."""
     if slot.kind is not Kind.SCALAR:
@@ -52,6 +67,7 @@ def field_format(slot: Slot) -> str:
 def _is_number(value: object, kinds: str) -> bool:
     """Whether `value` is one number of one of these kinds. NumPy knows bfloat16 as kind V."""
     if isinstance(value, (np.generic, np.ndarray)):
+        _refuse_masked(value)
         kind = "f" if value.dtype.name == "bfloat16" else value.dtype.kind
         return value.ndim == 0 and kind in kinds
     return isinstance(value, (int, float, complex)) and np.dtype(type(value)).kind in kinds
@@ -61,6 +77,11 @@ def _described(value: object) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype} with shape {value.shape}"
     return type(value).__name__
+
+
+def _refuse_masked(value: object) -> None:
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise Mismatch("has masked elements")
 
 
 def scalar_encoder(slot: Slot) -> Callable[[Any], object]:
@@ -107,9 +128,12 @@ def as_array(value: object, slot: Slot) -> Array:
         if slot.kind in (Kind.MEMREF, Kind.POINTER):
             raise Mismatch(f"must be a NumPy array, not {_described(value)}")
         value = converted(value, dtype)
+    _refuse_masked(value)
     if slot.kind is Kind.POINTER:
         if value.dtype.hasobject:
             raise Mismatch("must not hold Python objects")
+        if not value.dtype.isnative:
+            raise Mismatch(f"must have this machine's byte order, unlike {value.dtype}")
     elif value.dtype != dtype and not (dtype.kind == "i" and value.dtype == f"u{dtype.itemsize}"):
         raise Mismatch(f"must have dtype {dtype}, not {value.dtype}")
     return np.asarray(value)
@@ -124,7 +148,7 @@ def converted(value: object, dtype: np.dtype[np.generic]) -> Array:
         like = np.float64 if dtype.name == "bfloat16" else np.int64 if dtype.kind == "u" else dtype
         if array.size == 0 or np.can_cast(array.dtype, like, "same_kind"):
             return np.array(value, dtype)
-    except (ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise Mismatch(f"must be an array of {dtype}, not {_described(value)}")
 

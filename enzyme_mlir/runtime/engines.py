@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -15,6 +16,10 @@ from mlir.passmanager import PassManager
 from enzyme_mlir.dialect.io import new_context
 
 T = TypeVar("T")
+
+if sys.platform == "linux":
+    # LLVM calls its routines for 128-bit numbers. MLIR has loaded it too, but for its own use only.
+    ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
 
 
 def engine_for(module: ir.Module, opt_level: int) -> ExecutionEngine:

@@ -153,13 +153,15 @@ class Function:
         ]
 
     def _needs_general_code(self, values: list[Any]) -> bool:
-        """Also refuse a read-only buffer that is written, and copy tensors that writes reach."""
+        """Also refuse a buffer that cannot take its writes, and copy tensors that writes reach."""
         owners = set()
         for position in self._arrays:
             array = values[position]
             flags = array.flags
             if not flags.writeable and position in self.written:
                 raise self._refusal(position, "is read-only, and the function may write to it")
+            if not flags.forc and position in self.written and arguments.overlaps_itself(array):
+                raise self._refusal(position, "overlaps itself, and the function may write to it")
             if flags.owndata:
                 owners.add(id(array))
         if len(owners) == len(self._arrays):

@@ -114,6 +114,21 @@ def test_a_context_that_cannot_hold_enzyme_ops() -> None:
         run(wrap)
 
 
-def test_parse_takes_no_path() -> None:
-    with pytest.raises(Error, match="give text or bytecode"):
-        parse(LIT / "wrap.mlir")
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda _: parse(LIT / "wrap.mlir"), "give text or bytecode"),
+        (lambda _: parse("", 3), "filename must be a string, not int"),
+        (lambda _: parse("", context="mine"), "context must be an MLIR context, not str"),
+        (lambda _: parse("?", "\udcff.mlir"), r"\?\.mlir:1:1"),
+        (lambda _: to_text("module {}"), "must be a module or an op, not str"),
+        (lambda _: add_passes(None, "cse"), "manager must be a PassManager, not NoneType"),
+        (lambda manager: add_passes(manager, ["cse"]), "pipeline must be a string, not list"),
+        (lambda manager: add_passes(manager, "cse\udcff"), "is not valid text"),
+        (lambda _: enzyme_mlir.compile("", ["cpu"]), "target must be a string, not list"),
+        (lambda _: enzyme_mlir.compile("")[["f"]], "there is no public function"),
+    ],
+)
+def test_misuse_is_an_error(misuse, message: str) -> None:
+    with pytest.raises(Error, match=message):
+        misuse(PassManager("builtin.module", enzyme_mlir.new_context()))

@@ -9,7 +9,7 @@ import pytest
 
 from enzyme_mlir import Error, new_context, parse, to_text
 from enzyme_mlir.dialect.io import to_bytecode
-from enzyme_mlir.dialect.limits import MAX_AFFINE_OPERATORS, MAX_ALIAS_DEPTH
+from enzyme_mlir.dialect.limits import MAX_AFFINE_OPERATORS, MAX_ALIAS_DEPTH, MAX_ALIAS_USES
 from enzyme_mlir.dialect.source import MAX_DEPTH
 
 MUTATIONS = int(os.environ.get("ENZYME_FUZZ_MUTATIONS", "1500"))
@@ -37,10 +37,20 @@ def alias_chain(link: str, first: str, length: int) -> str:
 def test_aliases_nest_up_to_the_limit() -> None:
     use = f"func.func private @f() attributes {{a = #a{MAX_ALIAS_DEPTH}}}"
     printed = to_text(parse(alias_chain("[#a{}]", "1", MAX_ALIAS_DEPTH) + use))
-    assert printed.count("[") == MAX_ALIAS_DEPTH
+    assert printed.count("[") == MAX_ALIAS_DEPTH, MAX_ALIAS_USES
     with pytest.raises(Error, match="nesting through aliases") as caught:
         parse(alias_chain("[#a{}]", "1", 50_000))
     assert caught.value.position.line == MAX_ALIAS_DEPTH + 2
+
+
+@pytest.mark.parametrize(
+    ("link", "first"), [("[#a{0}, #a{0}]", "1"), ("loc(callsite(#a{0} at #a{0}))", "loc(unknown)")]
+)
+def test_aliases_that_double_at_each_link(link: str, first: str) -> None:
+    use = "func.func private @f() attributes {a = #a10}"
+    assert "@f" in to_text(parse(alias_chain(link, first, 10) + use))
+    with pytest.raises(Error, match=f"20:.* #a19 uses more than {MAX_ALIAS_USES:,} aliases"):
+        parse(alias_chain(link, first, 100) + use)
 
 
 def test_a_deep_location_still_gives_a_position() -> None:

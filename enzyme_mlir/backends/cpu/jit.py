@@ -197,7 +197,8 @@ class _Lowered:
         address = self._engines[key].raw_lookup(self._entries[name])
         if not address:
             entry_op = ir.SymbolTable(self._module.operation)[self._entries[name]].operation
-            raise error_at(entry_op, f"@{name} needs a routine that this process has not loaded")
+            problem = "calls a routine for its number types that no loaded library defines"
+            raise error_at(entry_op, f"LLVM's code for @{name} {problem}")
         engines.trim_heap()
         return Code(address, self._failures.errors, self._engines[key])
 

@@ -21,6 +21,8 @@ _MAX_INLINED_CALLS = 32
 """Bufferization takes more than linear time in the size of a function."""
 
 _LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
+_UNSUPPORTED = frozenset({"linalg.pack", "linalg.unpack"})
+_CAST = "builtin.unrealized_conversion_cast"
 
 _DECOMPOSE_SOFTMAX = """
 module attributes {transform.with_named_sequence} {
@@ -78,7 +80,8 @@ def _known_names(module: ir.Operation) -> set[str]:
         elif op.name == "func.func":
             _refuse_odd_layouts(op, walk.function_type(op).inputs)
     for name, op in examples.items():
-        if name not in _LANE_ACCESSES and not module.context.is_registered_operation(name):
+        is_known = name in _LANE_ACCESSES or module.context.is_registered_operation(name)
+        if name in _UNSUPPORTED or not is_known:
             hint = "; run --enzyme-expand first" if name.startswith("enzyme.") else ""
             raise error_at(op, f"the CPU back end cannot compile '{name}'{hint}")
     return set(examples)
@@ -182,7 +185,21 @@ def _to_buffer(op: ir.Operation) -> list[ir.Value]:
 
 
 def _bitcast(op: ir.Operation) -> list[ir.Value]:
-    return [build.value("arith.bitcast", list(op.operands), op.result.type)]
+    """`arith` takes no integers that have a sign, so those change type one by one."""
+    source, cell = op.operands[0], types.element(op.result.type)
+    if all(x == _signless(x) for x in (types.element(source.type), cell)):
+        return [build.value("arith.bitcast", [source], op.result.type)]
+
+    def convert(elements: list[ir.Value]) -> ir.Value:
+        bits = build.value(_CAST, elements[:1], _signless(elements[0].type))
+        return build.value(_CAST, [build.value("arith.bitcast", [bits], _signless(cell))], cell)
+
+    output = build.empty(build.dims(source), cell)
+    return list(generic.elementwise([source], output, convert).results)
+
+
+def _signless(type_: ir.Type) -> ir.Type:
+    return types.integer(type_.width) if isinstance(type_, ir.IntegerType) else type_
 
 
 def _map(op: ir.Operation) -> list[ir.Value]:

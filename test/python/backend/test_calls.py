@@ -81,6 +81,8 @@ def test_scalars(type_, given, wanted):
         ("tensor<?x2xbf16>", np.arange(6).reshape(3, 2).astype(ml_dtypes.bfloat16)),
         ("tensor<?xi32>", np.zeros(0, np.int32)),
         ("tensor<3x2xf64>", np.arange(6.0).reshape(2, 3).T),
+        ("tensor<?x2xf64>", np.broadcast_to([1.0, 2.0], (3, 2))),
+        ("tensor<2xf64>", np.frombuffer(b"\1" * 17, offset=1)[::-1]),
         ("tensor<400xi1>", np.arange(400) % 3 == 0),
         ("tensor<2xcomplex<f32>>", np.array([1j, 2], np.complex64)),
         ("vector<2x3xf32>", np.arange(6, dtype=np.float32).reshape(2, 3)),
@@ -111,6 +113,9 @@ def test_a_tensor_may_be_a_list():
         ("tensor<2xi32>", [1.5, 2], "must be an array of int32, not list"),
         ("tensor<?x2xf64>", np.ones((2, 3)), r"must have shape \(\?, 2\), not \(2, 3\)"),
         ("vector<2xf64>", np.ones(3), r"must have shape \(2,\), not \(3,\)"),
+        ("memref<2xf64>", np.ones(2, ">f8"), "must have dtype float64, not >f8"),
+        ("memref<2xf64>", np.ma.masked_equal([1.0, 2.0], 2), "has masked elements"),
+        ("f64", np.ma.masked, "has masked elements"),
         ("memref<2xf64>", [1.0, 2.0], "must be a NumPy array, not list"),
         ("memref<2xf64>", np.ones(4)[::2], "must be C-contiguous"),
         ("memref<2xf64>", np.frombuffer(bytearray(17), offset=1), "must be aligned"),
@@ -134,6 +139,29 @@ def test_only_a_written_buffer_must_be_writeable(shift):
     assert out.tolist() == [0, 2, 2]
     with pytest.raises(Error, match=r"argument 1 of @shift .* is read-only"):
         shift(out, frozen, out)
+
+
+def test_any_strides_and_any_subclass(tmp_path):
+    view = "memref<?x?xf64, strided<[?, ?], offset: ?>>"
+    copy = enzyme_mlir.compile(f"""func.func @f(%a: {view}, %b: {view}) {{
+      memref.copy %a, %b : {view} to {view}
+      return
+    }}""")["f"]
+    numbers, strided = np.arange(12.0), np.lib.stride_tricks.as_strided
+    repeated, windows = (strided(numbers, (3, 2), strides) for strides in [(0, 8), (8, 8)])
+    for source in (repeated, windows, numbers.reshape(3, 4)[::-1, ::-2]):
+        for target in (
+            np.zeros((2, 3)).T[::-1],
+            strided(np.zeros(8), (3, 2), (16, 24)),
+            np.zeros((3, 2), "f8,i8")["f0"],
+            np.ma.zeros((3, 2)),
+            np.memmap(tmp_path / "mapped", float, "w+", shape=(3, 2)),
+        ):
+            copy(source, target)
+            np.testing.assert_array_equal(target, source)
+    for target in (repeated, windows):
+        with pytest.raises(Error, match=r"argument 1 of @f .* overlaps itself"):
+            copy(np.ones((3, 2)), target)
 
 
 def test_overlapping_arguments(shift):
@@ -187,6 +215,8 @@ def test_llvm_functions_take_arrays_as_pointers():
     }""")["f"]
     values = np.array([0.0, 8.0])
     assert (function(values, 1), values.tolist()) == (8, [2, 8])
+    with pytest.raises(Error, match="must have this machine's byte order"):
+        function(values.astype(values.dtype.newbyteorder()), 1)
 
 
 def test_a_failed_check_is_located_and_leaks_nothing(shift):
@@ -299,7 +329,16 @@ def test_a_declared_function_comes_from_the_process():
             "func.func @f() { async.runtime.create : !async.token return }",
             "1:18: .* cannot compile",
         ),
+        (
+            """func.func @f(%x: tensor<4xf64>, %y: tensor<2x2xf64>) -> tensor<2x2xf64> {
+              %z = linalg.pack %x inner_dims_pos = [0] inner_tiles = [2] into %y
+                  : tensor<4xf64> -> tensor<2x2xf64>
+              return %z : tensor<2x2xf64>
+            }""",
+            "2:20: .* cannot compile 'linalg.pack'",
+        ),
         (3, "cannot compile a int"),
+        (Path("a\0b"), "no file can have such a name"),
         ("my models/heat.mlir", "for a file, give pathlib.Path"),
     ],
 )

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.failures import Failures
-from enzyme_mlir.ir import build, llvm, types, walk
+from enzyme_mlir.backends.cpu.failures import Failures, icmp
+from enzyme_mlir.ir import build, types, walk
 
 _SIGNED, _UNSIGNED = ("llvm.sdiv", "llvm.srem"), ("llvm.udiv", "llvm.urem")
 
@@ -23,7 +23,7 @@ def guard_divisions(module: ir.Operation, failures: Failures) -> None:
 def _equals(value: ir.Value, number: int) -> ir.Value:
     text = f"dense<{number}>" if isinstance(value.type, ir.VectorType) else number
     attributes = {"value": ir.Attribute.parse(f"{text} : {value.type}")}
-    return llvm.icmp("eq", value, build.value("llvm.mlir.constant", [], value.type, attributes))
+    return icmp("eq", value, build.value("llvm.mlir.constant", [], value.type, attributes))
 
 
 def _any(mask: ir.Value) -> ir.Value:

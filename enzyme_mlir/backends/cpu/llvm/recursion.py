@@ -10,7 +10,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.backends.cpu import symbols
-from enzyme_mlir.backends.cpu.failures import Failures
+from enzyme_mlir.backends.cpu.failures import Failures, icmp
 from enzyme_mlir.ir import build, llvm, rewrite, types, walk
 from enzyme_mlir.runtime.stack import LIMIT
 
@@ -83,7 +83,7 @@ def guard_recursion(module: ir.Operation, failures: Failures) -> None:
         for call in filter(recurring.__contains__, walk.named(function, *_CALLS)):
             with build.before(call):
                 # The address escapes, so LLVM cannot make a loop of an endless recursion.
-                is_deep = llvm.icmp("ult", llvm.address(frame), limit_in(function))
+                is_deep = icmp("ult", llvm.address(frame), limit_in(function))
                 failures.refuse(is_deep, "the recursion through this call exhausts the stack")
     for call in (call for function in handed for call in calls.sites[function]):
         with build.before(call):

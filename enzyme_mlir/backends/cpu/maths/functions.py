@@ -12,6 +12,8 @@ from enzyme_mlir.backends.cpu.maths import elementary
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _NO_INTRINSIC = frozenset("acosh asinh atanh cbrt erf erfc expm1 log1p".split())
+_SUFFIXES = {"f32": "f", "f64": "", "f80": "l", "f128": "f128"}
+"""What libm adds to a function's name."""
 _VARIANT_BITS = (256, 512)
 
 
@@ -20,7 +22,8 @@ def call_functions(module: ir.Operation) -> None:
     library, streams = _Library(module), dict[ir.Operation, bool]()
     for op in walk.named(module, *(f"math.{name}" for name in _NO_INTRINSIC | elementary.NAMES)):
         name, x = op.name.removeprefix("math."), op.operands[0]
-        if not isinstance(types.element(x.type), (ir.F32Type, ir.F64Type)):
+        has_kernel = isinstance(types.element(x.type), (ir.F32Type, ir.F64Type))
+        if not (has_kernel or (name in _NO_INTRINSIC and str(types.element(x.type)) in _SUFFIXES)):
             continue
         with build.before(op):
             if isinstance(x.type, ir.VectorType):
@@ -57,7 +60,7 @@ class _Library:
 
     def from_libm(self, name: str, scalar: ir.Value) -> ir.Value:
         type_ = scalar.type
-        name += "f" if isinstance(type_, ir.F32Type) else ""
+        name += _SUFFIXES[str(type_)]
         marks = {"llvm.readnone": ir.UnitAttr.get()}
         with build.at_start(walk.body(self._module)):
             function = symbols.declare(

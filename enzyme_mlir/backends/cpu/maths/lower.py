@@ -25,7 +25,7 @@ def mend_math(module: ir.Operation) -> None:
     passes.apply(module, {"arith.truncf": _narrowing})
     passes.run(
         module,
-        "math-extend-to-supported-types",
+        "math-extend-to-supported-types{extra-types=f80,f128}",
         "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
         "arith-expand{include-bf16 include-f8e8m0}",
     )
@@ -54,9 +54,10 @@ def _power(op: ir.Operation) -> list[ir.Value]:
             product = build.value("arith.mulf", [product, product])
             product = build.value("arith.mulf", [product, base]) if bit == "1" else product
         return [product]
-    f64, element = ir.F64Type.get(), types.element(base.type)
+    element = types.element(base.type)
+    wide = element if ir.FloatType(element).width > 64 else ir.F64Type.get()
     power = build.value(
-        "math.powf", [_convert("extf", base, f64), _convert("sitofp", exponent, f64)]
+        "math.powf", [_convert("extf", base, wide), _convert("sitofp", exponent, wide)]
     )
     return [_convert("truncf", power, element)]
 
