@@ -18,7 +18,7 @@ from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
-from enzyme_mlir.ir import hlo, walk
+from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.transforms.lower import LOWERED
@@ -134,7 +134,14 @@ def load(source: Source) -> ir.Module:
         raise Error(f"a string is MLIR text; for a file, give pathlib.Path({source!r})")
     elif not isinstance(source, (str, bytes)):
         raise Error(f"cannot compile a {type(source).__name__}: give text, a path or a module")
-    return io.parse(source, filename, allow_unregistered=True)
+    return read(source, filename)
+
+
+def read(source: str | bytes, filename: str) -> ir.Module:
+    """Parse text or bytecode into a module that is ready to be compiled."""
+    module = io.parse(source, filename, allow_unregistered=True)
+    rewrite.erase_unreachable_blocks(module.operation)
+    return module
 
 
 def translate(module: ir.Module, form: str, check_bounds: bool = False) -> bytes:

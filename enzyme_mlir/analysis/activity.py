@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
 
 from mlir import ir
 
@@ -101,6 +102,7 @@ class Activity:
 
     def __init__(self, graph: ActivityGraph, marks: Marks) -> None:
         self.graph = graph
+        self.marks = marks
         self.aliasing = graph.aliasing
         inputs = [graph.arguments[i] for i in marks.arguments]
         outputs = [graph.results[i] for i in marks.results]
@@ -137,10 +139,10 @@ class Activity:
 
 
 def with_ancestors(ops: Iterable[ir.Operation]) -> set[ir.Operation]:
-    found: set[ir.Operation] = set()
-    for op in ops:
-        found.add(op)
-        for parent in walk.ancestors(op):
+    found = set(ops)
+    for block in {op.block for op in found}:
+        owner = block.owner.operation
+        for parent in chain([owner], walk.ancestors(owner)):
             if parent in found:
                 break
             found.add(parent)

@@ -127,14 +127,13 @@ def _run(argv: Sequence[str]) -> int:
     if not options.emit and options.output and options.output.suffix not in (".npy", ".npz"):
         raise Error(f"cannot save results to '{options.output}': name a .npy or .npz file")
 
-    from enzyme_mlir import plugins
+    from enzyme_mlir import plugins, program
     from enzyme_mlir.cli.values import save, show
-    from enzyme_mlir.dialect.io import parse
 
     plugins.load_all(options.plugin, options.rules)
     source, filename = read_input(options.file)
     try:
-        module = parse(source, filename, allow_unregistered=True)
+        module = program.read(source, filename)
         if options.emit and options.output:
             write_file(options.output, _emitted(module, options.emit, options.check_bounds))
         elif options.emit:

@@ -24,6 +24,11 @@ class GenericOp:
     """From after the regions, or where they would be, to the end of the attributes."""
 
 
+def may_hold_generic_ops(text: str) -> bool:
+    """Whether `generic_ops` may find any. This is far quicker than making a `Source`."""
+    return any(prefix in text for prefix in _PREFIXES)
+
+
 def generic_ops(source: Source) -> Iterator[GenericOp]:
     for name in source.names:
         if not source.text.startswith(_PREFIXES, name.start):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from io import BytesIO
 
 from mlir import ir
@@ -164,25 +165,25 @@ def to_text(
     """Print in the classic spelling. IR that is not valid is printed in generic form."""
     expect("what is printed", op, (ir.Module, ir.Operation, ir.OpView), "a module or an op")
     generic, debug_info, local_scope = bool(generic), bool(debug_info), bool(local_scope)
+    root = op.operation
+    asm = partial(root.get_asm, enable_debug_info=debug_info, use_local_scope=local_scope)
+    printed = str(asm(print_generic_op_form=generic))
+    if generic or not any(prefix in printed for prefix in _OUR_PREFIXES):
+        return from_generic(printed, custom=False)
     try:
-        if not generic:
-            verify(op.operation)
+        verify(root)
     except Error:
-        generic = True
-    if not generic and op.operation.name == "builtin.module" and hlo.holds_hlo(op.operation):
+        return from_generic(str(asm(print_generic_op_form=True)), custom=False)
+    if root.name == "builtin.module" and hlo.holds_hlo(root):
         with suppress(Error):
-            text = jaxlib.reprint(
-                to_jaxlib(op.operation),
+            printed = jaxlib.reprint(
+                to_jaxlib(root),
                 position_of,
                 generic=False,
                 debug_info=debug_info,
                 local_scope=local_scope,
             )
-            return from_generic(text, custom=True)
-    printed = op.operation.get_asm(
-        print_generic_op_form=generic, enable_debug_info=debug_info, use_local_scope=local_scope
-    )
-    return from_generic(str(printed), custom=not generic)
+    return from_generic(printed, custom=True)
 
 
 def to_jaxlib(module: ir.Operation) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from enzyme_mlir.dialect import checks
 from enzyme_mlir.dialect.generated_ops import VIEWS, AtomicKind, Ordering
-from enzyme_mlir.dialect.generic import GenericOp, entries, generic_ops
+from enzyme_mlir.dialect.generic import GenericOp, entries, generic_ops, may_hold_generic_ops
 from enzyme_mlir.dialect.source import Cursor, Edit, Edited, Source, Span
 from enzyme_mlir.dialect.view import View
 
@@ -101,6 +101,8 @@ def from_generic(text: str, custom: bool, keep: tuple[str, ...] = ()) -> str:
 
     With `custom`, the enzyme ops must be valid.
     """
+    if not may_hold_generic_ops(text):
+        return text
     source = Source(text, "<output>", max_depth=None)
     edits = []
     for op in generic_ops(source):

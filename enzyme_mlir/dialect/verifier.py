@@ -144,10 +144,10 @@ def verify_enzyme_ops(root: ir.Operation) -> None:
     callees = Callees()
     with root.context, mlir_errors():
         for op in walk.nested(root):
-            if op.name.startswith("enzyme."):
+            if (name := op.name).startswith("enzyme."):
                 with op.location:
                     _verify_op(op, callees)
-            elif op.name.endswith((".func", ".call")):
+            elif name.endswith((".func", ".call")):
                 verify_rules(op, callees)
 
 

@@ -10,14 +10,12 @@ from mlir import ir
 from mlir._mlir_libs._mlir import globals as binding_globals
 from mlir._mlir_libs._mlir import register_type_caster
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_ssize_t)(("PyCapsule_GetPointer", ctypes.pythonapi))
 _narrow_integer = ir.IntegerAttr.__int__
 
 
 def _address(op: ir.Operation) -> int:
-    return _capsule_pointer(op._CAPIPtr, b"mlir.ir.Operation._CAPIPtr") >> 4
+    return _capsule_pointer(ctypes.py_object(op._CAPIPtr), b"mlir.ir.Operation._CAPIPtr") >> 4
 
 
 def _dense(attribute: ir.Attribute) -> ir.Attribute:

@@ -32,7 +32,7 @@ def is_hlo(op: ir.Operation) -> bool:
 
 
 def holds_hlo(root: ir.Operation) -> bool:
-    return bool(walk.where(root, lambda name: name.startswith(PREFIXES)))
+    return bool(walk.prefixed(root, *PREFIXES))
 
 
 def is_static(op: ir.Operation) -> bool:

@@ -94,6 +94,33 @@ def make_conditional(
         build.op("scf.yield", list(op.results))
 
 
+def erase_unreachable_blocks(root: ir.Operation) -> None:
+    """Erase the blocks in `root` to which no path leads from the entry of their region."""
+    for op in walk.nested(root, ir.WalkOrder.POST_ORDER):
+        for region in op.regions if len(op.regions) else ():
+            if len(region.blocks) > 1:
+                _erase_blocks(_unreachable(region))
+
+
+def _unreachable(region: ir.Region) -> list[ir.Block]:
+    unreached, pending = dict.fromkeys(region.blocks), [region.blocks[0]]
+    while pending:
+        if (block := pending.pop()) in unreached:
+            del unreached[block]
+            pending += block.successors
+    return list(unreached)
+
+
+def _erase_blocks(blocks: Sequence[ir.Block]) -> None:
+    """The bindings erase a block only with the op that holds it."""
+    if blocks:
+        location = blocks[0].owner.location
+        holder = ir.Operation.create("scf.execute_region", regions=1, loc=location, ip=False)
+        for block in blocks:
+            block.append_to(holder.regions[0])
+        holder.erase()
+
+
 def refresh_signature(function: ir.Operation) -> None:
     """Make the type of a one-block function agree with its arguments and its return."""
     entry = walk.body(function)

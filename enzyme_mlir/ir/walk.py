@@ -7,19 +7,27 @@ an attribute of its own.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
+from operator import methodcaller
+from typing import Any
 
-from mlir import ir
+from mlir import ir, rewrite
 
 _ADVANCE = ir.WalkResult.ADVANCE
 
 
+def _items(sequence: Any) -> Iterator[Any]:
+    """Iterate and stop in time: the bindings end a list of ops or blocks with a C++ exception."""
+    return islice(sequence, len(sequence))
+
+
 def ops(block: ir.Block) -> list[ir.Operation]:
     """Return the ops of `block`, as a list that stays valid while the block is edited."""
-    return [op.operation for op in block.operations]
+    return [op.operation for op in _items(block.operations)]
 
 
 def blocks(op: ir.Operation) -> list[ir.Block]:
-    return [block for region in op.regions for block in region.blocks]
+    return [block for region in _items(op.regions) for block in _items(region.blocks)]
 
 
 def body(op: ir.Operation, region: int = 0) -> ir.Block:
@@ -49,8 +57,22 @@ def nested(op: ir.Operation, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER) -> li
 
 
 def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
-    """Return the ops with one of these names in `op`, inner ones before those that hold them."""
-    return where(op, frozenset(names).__contains__)
+    """Return the ops with one of these names in `op`, inner ones before those that hold them.
+
+    MLIR's pattern driver does the search, ten times as fast as `where`, and passes over blocks that
+    no branch leads to. So a user's IR goes through `rewrite.erase_unreachable_blocks` first.
+    """
+    found: list[ir.Operation] = []
+
+    def decline(match: ir.Operation, _: object) -> bool:
+        found.append(match.operation)
+        return True
+
+    patterns = rewrite.RewritePatternSet(op.context)
+    for name in set(names):
+        patterns.add(name, decline)
+    rewrite.walk_and_apply_patterns(op, patterns.freeze())
+    return [*found, op] if op.name in names else found
 
 
 def where(op: ir.Operation, wanted: Callable[[str], bool]) -> list[ir.Operation]:
@@ -64,6 +86,11 @@ def where(op: ir.Operation, wanted: Callable[[str], bool]) -> list[ir.Operation]
 
     op.walk(visit, ir.WalkOrder.POST_ORDER)
     return found
+
+
+def prefixed(op: ir.Operation, *prefixes: str) -> list[ir.Operation]:
+    """Return the ops in `op` whose name starts in one of these ways, as `where` would."""
+    return where(op, methodcaller("startswith", prefixes))
 
 
 def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:

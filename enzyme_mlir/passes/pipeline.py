@@ -53,6 +53,7 @@ def _our_step(element: Element) -> Step:
             if definition.needs_module and op.name not in MODULES:
                 raise error_at(op, f"'{element.name}' runs on a module, not on '{op.name}'")
             with op.context, op.location, mlir_errors():
+                rewrite.erase_unreachable_blocks(op)
                 shell(op)
 
     return Step(element.name, run, is_ours=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -21,8 +21,10 @@ def _is_float(value: ir.Value) -> bool:
 
 def _values(operands: Sequence[Operand]) -> list[ir.Value]:
     """Turn numbers into constants like the first operand that is a value."""
-    like = next(x for x in operands if isinstance(x, ir.Value))
-    return [x if isinstance(x, ir.Value) else build.full_like(x, like) for x in operands]
+    values = [x for x in operands if isinstance(x, ir.Value)]
+    if len(values) == len(operands):
+        return values
+    return [x if isinstance(x, ir.Value) else build.full_like(x, values[0]) for x in operands]
 
 
 def zero_like(value: ir.Value) -> ir.Value:
@@ -42,10 +44,6 @@ class Algebra:
         self.relaxed = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc,nsz,contract>")}
 
     def plus(self, a: Operand, b: Operand) -> ir.Value:
-        if isinstance(a, ir.Value) and isinstance(b, ir.Value) and types.is_aggregate(a.type):
-            positions = range(len(types.members(a.type)))
-            sums = [self.plus(llvm.member(a, i), llvm.member(b, i)) for i in positions]
-            return llvm.aggregate(sums, a.type)
         return self._arithmetic("add", [a, b], self.relaxed)
 
     def minus(self, a: Operand, b: Operand) -> ir.Value:
@@ -148,19 +146,17 @@ class Algebra:
     def _arithmetic(
         self, name: str, operands: Sequence[Operand], flags: build.Attributes | None = None
     ) -> ir.Value:
-        def scalar(values: Sequence[ir.Value]) -> ir.Value:
-            if _is_complex(values[0]):
-                return build.value(f"complex.{name}", values, attributes=flags)
-            if _is_float(values[0]):
-                return build.value(f"arith.{name}f", values, attributes=flags)
-            return build.value(f"arith.{name}i", values)
-
-        return _by_cell(_values(operands), scalar)
-
-
-def _by_cell(values: list[ir.Value], scalar: Callable[[list[ir.Value]], ir.Value]) -> ir.Value:
-    """Apply an op that takes tensors only of plain numbers."""
-    type_ = values[0].type
-    if types.is_tensor(type_) and isinstance(types.cell(type_), (ir.ComplexType, ir.VectorType)):
-        return linalg.map_cells(values, [types.cell(type_)], lambda cells: [scalar(cells)])[0]
-    return scalar(values)
+        values = _values(operands)
+        type_ = values[0].type
+        if isinstance(types.element(type_), ir.FloatType):
+            return build.value(f"arith.{name}f", values, type_, flags)
+        if isinstance(type_, ir.ComplexType):
+            return build.value(f"complex.{name}", values, type_, flags)
+        if types.is_aggregate(type_):
+            positions = range(len(types.members(type_)))
+            members = ([llvm.member(x, i) for x in values] for i in positions)
+            return llvm.aggregate([self._arithmetic(name, x, flags) for x in members], type_)
+        cell = types.cell(type_)
+        if types.is_tensor(type_) and isinstance(cell, (ir.ComplexType, ir.VectorType)):
+            return linalg.map_cells(values, [cell], lambda x: [self._arithmetic(name, x, flags)])[0]
+        return build.value(f"arith.{name}i", values, type_)

@@ -26,9 +26,7 @@ from enzyme_mlir.transforms.references import reachable
 from enzyme_mlir.transforms.specialize import Fitted, Pattern, allocate_as, fit
 from enzyme_mlir.transforms.workspace import Workspace, retarget
 
-TRANSIENT_MARK = "enzyme.transient"
-"""Marks an op that only steers one derivative, and then gives way to its first operand."""
-
+_TRANSIENT_MARK = "enzyme.transient"
 _INLINE_MARK = "enzyme.inline"
 _NOT_LINEAR = frozenset(
     f"arith.{name}" for name in "cmpf fptosi fptoui maximumf maxnumf minimumf minnumf remf".split()
@@ -45,10 +43,10 @@ def call(rule: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
 def finish(workspace: Workspace, root: ir.Operation) -> None:
     """Inline the rules that a finished derivative calls, and remove its transient ops."""
     for function in workspace.closure(root):
-        for op in walk.nested(function, ir.WalkOrder.POST_ORDER):
-            if TRANSIENT_MARK in op.attributes:
-                rewrite.replace(op, [op.operands[0]])
-            elif _INLINE_MARK in op.attributes:
+        for op in workspace.rules.transient_ops(function):
+            rewrite.replace(op, [op.operands[0]])
+        for op in walk.named(function, "func.call"):
+            if _INLINE_MARK in op.attributes:
                 inline_call(op, workspace.symbols[walk.text(op, "callee")])
 
 
@@ -79,6 +77,7 @@ class CustomRules:
         self.batched: dict[tuple[ir.Operation, int], ir.Operation] = {}
         """The functions that were batched with their rules, by the original and the size."""
         self._fitted: dict[tuple[ir.Operation, Pattern, tuple[int, ...]], Fitted] = {}
+        self._has_linearized = False
 
     def normalized(self, function: ir.Operation) -> ir.Operation:
         return self._normalize(function, None)
@@ -109,6 +108,11 @@ class CustomRules:
     def derive_reverse_rules(self, root: ir.Operation) -> None:
         """Replace each call that has only a forward rule by code whose adjoint is its transpose."""
         self._linearize_calls(root, ())
+
+    def transient_ops(self, function: ir.Operation) -> list[ir.Operation]:
+        """Return the ops that only steer one derivative, then give way to their first operand."""
+        ops = walk.nested(function) if self._has_linearized else ()
+        return [op for op in ops if _TRANSIENT_MARK in op.attributes]
 
     def _linearize_calls(
         self,
@@ -150,6 +154,7 @@ class CustomRules:
 
         The rule is linear in its shadows, so their values don't matter to its adjoint.
         """
+        self._has_linearized = True
         type_ = walk.function_type(function)
         layout = custom_rules.with_shadows(type_.inputs)
         rule = self._normalize(self.caller(self.of(function, FORWARD)), Mode.REVERSE)
@@ -210,7 +215,7 @@ def _call_linearized(
 
 
 def _transient(value: ir.Value) -> ir.Value:
-    value.owner.attributes[TRANSIENT_MARK] = ir.UnitAttr.get()
+    value.owner.attributes[_TRANSIENT_MARK] = ir.UnitAttr.get()
     return value
 
 

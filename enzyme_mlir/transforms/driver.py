@@ -8,8 +8,8 @@ from typing import TypeVar
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.activity import Activity
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
-from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.errors import Error, error_at, position_of
 from enzyme_mlir.ir import rewrite, types, walk
 from enzyme_mlir.transforms.algebra import Algebra
@@ -24,15 +24,13 @@ class Differentiator:
     needed: set[ir.Operation]
     """The ops that have a derivative, or hold an op that has."""
 
-    def __init__(
-        self, workspace: Workspace, algebra: Algebra, function: ir.Operation, marks: Marks
-    ) -> None:
+    def __init__(self, workspace: Workspace, algebra: Algebra, activity: Activity) -> None:
         self.workspace = workspace
         self.algebra = algebra
-        self.function = function
-        self.activity = workspace.activity(function, marks)
-        self.aliasing = self.activity.aliasing
-        self.active = self.activity.values
+        self.function = activity.graph.function
+        self.activity = activity
+        self.aliasing = activity.aliasing
+        self.active = activity.values
         self._replaced: list[tuple[ir.Operation, Sequence[ir.Value]]] = []
 
     def is_active(self, value: ir.Value) -> bool:
@@ -55,7 +53,9 @@ class Differentiator:
         rule = table.find(op)
         if rule is None:
             raise self.refusal(op, f"no {self.direction} rule for '{op.name}'")
-        if any(types.is_unranked(value.type) for value in [*op.operands, *op.results]):
+        # Arithmetic keeps the rank, so an unranked value is refused where it comes from.
+        values = () if behaviour.is_arithmetic(op.name) else [*op.operands, *op.results]
+        if any(types.is_unranked(value.type) for value in values):
             raise self.refusal(op, f"cannot differentiate '{op.name}' on an unranked type")
         return rule
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.activity import with_ancestors
+from enzyme_mlir.analysis.activity import Activity, with_ancestors
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms import registry
@@ -49,8 +49,13 @@ class ForwardMode:
         role = "shadowed" if handles_only else "tangent"
         self._variants: Variants[_Key, ir.Operation] = Variants(
             lambda key: workspace.copy(key.function, role),
-            lambda key, copy: Forward(self, copy, key.marks).run(self.shadowed(*key)),
+            self._define,
         )
+
+    def in_place(self, activity: Activity) -> None:
+        """Turn a function that nothing calls into its tangent, and finish those of its callees."""
+        Forward(self, activity).run(self.shadowed(activity.graph.function, activity.marks))
+        self.finish()
 
     def variant(self, function: ir.Operation, marks: Marks) -> ir.Operation:
         """Return the tangent of `function`. It is complete after `finish`."""
@@ -58,6 +63,9 @@ class ForwardMode:
 
     def finish(self) -> None:
         self._variants.finish()
+
+    def _define(self, key: _Key, copy: ir.Operation) -> None:
+        Forward(self, self.workspace.activity(copy, key.marks)).run(self.shadowed(*key))
 
     def shadowed(self, function: ir.Operation, marks: Marks) -> Marks:
         """Return the arguments and results whose shadows the variant takes and returns."""
@@ -75,8 +83,8 @@ class Forward(Differentiator, ForwardHelper):
 
     direction = "forward"
 
-    def __init__(self, mode: ForwardMode, function: ir.Operation, marks: Marks) -> None:
-        super().__init__(mode.workspace, mode.algebra, function, marks)
+    def __init__(self, mode: ForwardMode, activity: Activity) -> None:
+        super().__init__(mode.workspace, mode.algebra, activity)
         self.mode = mode
         self._shadows: dict[ir.Value, ir.Value] = {}
         self._carrying = self.active

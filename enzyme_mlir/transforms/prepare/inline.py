@@ -24,6 +24,29 @@ def inline_call(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
     return copies
 
 
+def absorb_call(call: ir.Operation, callee: ir.Operation) -> None:
+    """Inline a call in a function's one block, using up `callee`.
+
+    The caller's ops move into the callee's block, so the size of the callee costs nothing.
+    """
+    outer, inner = call.block, walk.body(callee)
+    for argument, operand in zip(inner.arguments, call.operands, strict=True):
+        argument.replace_all_uses_with(operand)
+    for position in reversed(range(len(inner.arguments))):
+        inner.erase_argument(position)
+    for argument in outer.arguments:
+        argument.replace_all_uses_with(inner.add_argument(argument.type, argument.location))
+    ops, first, end = walk.ops(outer), inner.operations[0], walk.terminator(inner)
+    for op in ops[: ops.index(call)]:
+        op.move_before(first)
+    for op in ops[ops.index(call) + 1 :]:
+        op.move_before(end)
+    rewrite.replace(call, list(end.operands))
+    end.erase()
+    inner.append_to(outer.region)
+    outer.append_to(callee.regions[0])
+
+
 def inline_calls(
     function: ir.Operation, target: Callable[[ir.Operation], ir.Operation | None]
 ) -> None:
@@ -38,7 +61,7 @@ def inline_calls(
         calls[caller] = [callee for callee in found if callee is not None]
         return calls[caller]
 
-    order = post_order([function], callees)
+    *order, _ = post_order([function], callees)
     sites = Counter(callee for called in calls.values() for callee in called)
     sizes: dict[ir.Operation, int] = {}
     recursive: set[ir.Operation] = set()

@@ -39,7 +39,7 @@ def working_copy(workspace: Workspace, function: ir.Operation, role: str) -> ir.
     Its `func.call`s may name an `llvm.func`, so each must be inlined or given another callee.
     """
     copy = workspace.copy(function, role)
-    if not any(op.name.startswith("llvm.") for op in walk.nested(copy)):
+    if not walk.prefixed(copy, "llvm."):
         return copy
     if copy.name == "llvm.func":
         copy = _as_func(workspace, copy)

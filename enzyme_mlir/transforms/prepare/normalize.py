@@ -94,7 +94,7 @@ class Normalizer:
         inline_calls(function, partial(self._inlined_body, mode))
         self._expand_requests(function)
         inline_calls(function, partial(self._inlined_body, mode))
-        for op in filter(hlo.is_hlo, walk.nested(function)):
+        for op in walk.prefixed(function, *hlo.PREFIXES):
             if not hlo.is_static(op):
                 raise error_at(op, f"cannot differentiate or batch '{op.name}' on a dynamic shape")
         raise_lane_ops(function)
@@ -126,7 +126,7 @@ class Normalizer:
 
     def _apply_expansions(self, function: ir.Operation) -> None:
         """Expand ops, and then the ops that the expansions made, until none changes."""
-        if any(behaviour.dialect(op.name) == "linalg" for op in walk.nested(function)):
+        if walk.prefixed(function, "linalg."):
             run_passes(function, "linalg-generalize-named-ops")
         changed = True
         while changed:
@@ -140,10 +140,9 @@ def _structure(function: ir.Operation) -> None:
     lower_to_stock(function, _LOWERED_FIRST)
     if walk.named(function, "enzyme.get", "enzyme.set"):
         lower_to_stock(function, ["enzyme.get"])
-    ops = walk.nested(function)
-    if any(behaviour.dialect(op.name) == "affine" for op in ops):
+    if walk.prefixed(function, "affine."):
         _lower_affine(function)
-    if any(len(op.successors) for op in ops):
+    if walk.named(function, "cf.br", "cf.cond_br", "cf.switch"):
         run_passes(function, "lift-cf-to-scf")
     if len(function.regions[0].blocks) > 1:
         run_passes(function, "canonicalize")

@@ -15,7 +15,7 @@ def _can_inline(call: ir.Operation, callee: ir.Operation) -> bool:
         return False
     # The symbols of an affine op must be defined at the top level of a function.
     at_top_level = call.parent is not None and call.parent.name == "func.func"
-    has_affine = any(op.name.startswith("affine.") for op in walk.nested(callee))
+    has_affine = walk.prefixed(callee, "affine.")
     return len(walk.blocks(callee)) == 1 and (at_top_level or not has_affine)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from mlir import ir
@@ -19,7 +20,7 @@ from enzyme_mlir.transforms import checks, custom_rules
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.forward import ForwardMode
 from enzyme_mlir.transforms.prepare.globals import get_global, pass_globals
-from enzyme_mlir.transforms.prepare.inline import inline_call
+from enzyme_mlir.transforms.prepare.inline import absorb_call
 from enzyme_mlir.transforms.prepare.normalize import mark_distinct
 from enzyme_mlir.transforms.reverse import loops
 from enzyme_mlir.transforms.reverse.mode import Ports, ReverseMode
@@ -83,7 +84,6 @@ class Builder:
 
     def build(self) -> ir.Operation:
         activity, marks, given, hidden = self.analyze()
-        forward, results = self.request.mode is Mode.FORWARD, marks.results
         signature = requests.signature(self.request, self.type)
         kinds = [[slot.type for slot in slots] for slots in (signature.operands, signature.results)]
         function = self.workspace.function(self.primal, "derivative", *kinds)
@@ -98,14 +98,15 @@ class Builder:
             self.check_arguments(inputs, activity, given)
             for i in hidden:
                 inputs[Role.SHADOW, i] = self.zero_buffer(inputs[Role.PRIMAL, i], i)
-            call, outputs = (self.forward if forward else self.reverse)(inputs, marks)
-            returned = [activity.graph.results[i] for i in results]
-            for i in hidden:
-                if activity.graph.arguments[i] not in returned:
-                    buffers.free(inputs[Role.SHADOW, i])
+            returned = [activity.graph.results[i] for i in marks.results]
+            temporary = [i for i in hidden if activity.graph.arguments[i] not in returned]
+            derive = self.forward if self.request.mode is Mode.FORWARD else self.reverse
+            call, outputs = derive(inputs, Activity(activity.graph, marks) if hidden else activity)
+            for i in temporary:
+                buffers.free(inputs[Role.SHADOW, i])
             values = [self.output(slot, inputs, outputs) for slot in signature.results]
             build.op("func.return", values)
-        inline_call(call, self.workspace.symbols[walk.text(call, "callee")])
+        absorb_call(call, self.workspace.symbols[walk.text(call, "callee")])
         self.finish(function)
         return function
 
@@ -116,32 +117,30 @@ class Builder:
                 if behaviour.UNNEEDED_MARK in store.attributes:
                     store.erase()
 
-    def forward(self, inputs: Slots, marks: Marks) -> tuple[ir.Operation, Slots]:
-        mode = ForwardMode(self.workspace, self.algebra, is_wide=self.is_wide)
-        tangent = mode.variant(self.primal, marks)
-        mode.finish()
-        call = build.call(
-            tangent, self.primals(inputs) + _pick(inputs, Role.SHADOW, marks.arguments)
-        )
-        return call, self.outputs(call, Role.SHADOW, marks.results)
+    def forward(self, inputs: Slots, activity: Activity) -> tuple[ir.Operation, Slots]:
+        ForwardMode(self.workspace, self.algebra, is_wide=self.is_wide).in_place(activity)
+        shadows = _pick(inputs, Role.SHADOW, activity.marks.arguments)
+        call = build.call(self.primal, self.primals(inputs) + shadows)
+        return call, self.outputs(call, Role.SHADOW, activity.marks.results)
 
-    def reverse(self, inputs: Slots, marks: Marks) -> tuple[ir.Operation, Slots]:
-        handles = ForwardMode(self.workspace, self.algebra, handles_only=True)
-        primal, carried = self.primal, Marks((), ())
-        if any(map(self.has_travelling_handle, self.workspace.closure(primal))):
-            primal, carried = handles.variant(primal, marks), handles.shadowed(primal, marks)
+    def reverse(self, inputs: Slots, activity: Activity) -> tuple[ir.Operation, Slots]:
+        function, marks, carried = self.primal, activity.marks, Marks((), ())
+        if self.has_travelling_handle(activity):
+            handles = ForwardMode(self.workspace, self.algebra, handles_only=True)
+            function, carried = handles.variant(function, marks), handles.shadowed(function, marks)
             handles.finish()
-        mode = ReverseMode(self.workspace, self.algebra, self.request.atomic_add)
-        gradient = mode.combined(primal, marks)
-        mode.finish()
-        ports = Ports.of(primal, marks)
+            activity = self.workspace.activity(function, marks)
+        ports = Ports.of(function, marks)
+        ReverseMode(self.workspace, self.algebra, self.request.atomic_add).in_place(activity)
         shadows = _pick(inputs, Role.SHADOW, [*carried.arguments, *ports.shadows])
         seeds = _pick(inputs, Role.SEED, ports.seeds)
-        call = build.call(gradient, self.primals(inputs) + shadows + seeds)
+        call = build.call(function, self.primals(inputs) + shadows + seeds)
         return call, self.outputs(call, Role.GRADIENT, ports.gradients)
 
-    def has_travelling_handle(self, function: ir.Operation) -> bool:
-        return any(memory.travels for memory in self.workspace.aliasing.of(function).memories())
+    def has_travelling_handle(self, activity: Activity) -> bool:
+        *callees, _ = self.workspace.closure(self.primal)
+        analyses = chain([activity.aliasing], map(self.workspace.aliasing.of, callees))
+        return any(memory.travels for aliasing in analyses for memory in aliasing.memories())
 
     def primals(self, inputs: Slots) -> list[ir.Value]:
         return _pick(inputs, Role.PRIMAL, range(len(self.type.inputs) + len(self.globals)))

@@ -22,6 +22,7 @@ from enzyme_mlir.transforms.custom_rules import CustomRules
 from enzyme_mlir.transforms.prepare.normalize import Normalizer, mark_distinct
 from enzyme_mlir.transforms.requests.derivative import differentiate
 from enzyme_mlir.transforms.requests.order import check_order
+from enzyme_mlir.transforms.requests.regions import REGION_FORMS
 from enzyme_mlir.transforms.requests.split import Halves, gradient_signature, split
 from enzyme_mlir.transforms.stablehlo import raise_if_stablehlo
 from enzyme_mlir.transforms.tidy.accumulations import reorder_accumulations
@@ -70,8 +71,8 @@ def expand_requests(
     names: Collection[str],
     postprocess: Callable[[ir.Operation], None] | None = None,
     target: Target = None,
-) -> None:
-    """Expand the ops with these names, here and in nested modules.
+) -> list[ir.Operation]:
+    """Expand the ops with these names, here and in nested modules. Return the functions they call.
 
     A request inside a function that is differentiated or batched is expanded for that purpose,
     whatever its name. `postprocess` gets each function that a request was replaced by a call of.
@@ -79,6 +80,7 @@ def expand_requests(
     loop. For "cuda", every batch outside a derivative does, and parallel loops stay marked.
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
+    published = []
     with module.context, module.location, mlir_errors():
         for inner in walk.named(module, *MODULES):
             if found := [op for op in walk.named(inner, *names) if module_of(op) == inner]:
@@ -90,6 +92,8 @@ def expand_requests(
                 if postprocess is not None:
                     for function in made:
                         postprocess(function)
+                published += made
+    return published
 
 
 def add_halves(
@@ -158,9 +162,8 @@ class _Expander:
             rewrite.discard(function, "arg_attrs")
 
     def expand_nested(self, function: ir.Operation) -> None:
-        if walk.named(function, "enzyme.fwddiff_region", "enzyme.autodiff_region"):
-            first = walk.named(function, "enzyme.fwddiff_region", "enzyme.autodiff_region")[0]
-            raise error_at(first, f"outline '{first.name}' first, with --outline-enzyme-regions")
+        for op in walk.named(function, *REGION_FORMS):
+            raise error_at(op, f"outline '{op.name}' first, with --outline-enzyme-regions")
         ops = walk.named(function, *REQUESTS)
         distinct = self.workspace.aliasing.distinct_operands(ops)
         for op, made in [(op, self.build(op, frozenset(distinct[op]))) for op in ops]:

@@ -85,7 +85,7 @@ class _Splitter(Builder):
 
     def refuse_travelling_handles(self) -> None:
         """Their shadows would have to be made by one half, and freed by one run of the other."""
-        if not any(map(self.has_travelling_handle, self.workspace.closure(self.primal))):
+        if not self.has_travelling_handle(self.activity):
             return
         mode = ForwardMode(self.workspace, self.algebra, handles_only=True)
         variant = mode.variant(self.primal, self.marks)

@@ -35,6 +35,8 @@ class Lifetimes:
         self._frees: dict[Memory | None, list[ir.Operation]] = {}
         replaying = []
         for op in aliasing.ops:
+            if behaviour.is_arithmetic(op.name):
+                continue
             if behaviour.SHADOW_MARK in op.attributes:
                 (self.adopted if len(op.results) else self._dropped).add(op)
             for memory in aliasing.own_effects(op).frees:

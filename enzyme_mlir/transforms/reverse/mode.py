@@ -23,7 +23,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.activity import with_ancestors
+from enzyme_mlir.analysis.activity import Activity, with_ancestors
 from enzyme_mlir.analysis.calls import Summaries, post_order
 from enzyme_mlir.analysis.flow import Hidden, Marks
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
@@ -31,7 +31,6 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms import checks, registry
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
-from enzyme_mlir.transforms.custom_rules import TRANSIENT_MARK
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.interface import ReverseHelper, Saved
 from enzyme_mlir.transforms.reverse import tape
@@ -99,7 +98,15 @@ class ReverseMode:
         self.algebra = algebra
         self.atomic = atomic
         self.replays: Summaries[bool] = Summaries(workspace.symbols, False, self._has_replay)
-        self._variants = Variants(self._declare, lambda key, made: Reverse(self, key, made).run())
+        self._variants = Variants(self._declare, self._define)
+
+    def in_place(self, activity: Activity) -> None:
+        """Turn a function that nothing calls into its `combined` form, and `finish`."""
+        function = activity.graph.function
+        sweeps = Sweeps(function, function)
+        self._variants.made[_Key(function, activity.marks, None)] = sweeps
+        Reverse(self, activity, sweeps, None).run()
+        self.finish()
 
     def combined(self, function: ir.Operation, marks: Marks) -> ir.Operation:
         """Return `(arguments, shadows, seeds) -> (results, gradients)`, complete after `finish`."""
@@ -131,6 +138,9 @@ class ReverseMode:
         reverse = self.workspace.function(key.function, "reverse", arguments, results)
         return Sweeps(self.workspace.copy(key.function, "augmented"), reverse)
 
+    def _define(self, key: _Key, sweeps: Sweeps) -> None:
+        Reverse(self, self.workspace.activity(sweeps.forward, key.marks), sweeps, key.stable).run()
+
     def _has_replay(self, function: ir.Operation) -> bool:
         marked = any(REPLAY_MARK in call.attributes for call in walk.named(function, "func.call"))
         return marked or any(self.replays[x] for x in self.workspace.symbols.callees(function))
@@ -157,17 +167,19 @@ class Reverse(Differentiator, ReverseHelper):
 
     direction = "reverse"
 
-    def __init__(self, mode: ReverseMode, key: _Key, sweeps: Sweeps) -> None:
-        super().__init__(mode.workspace, mode.algebra, sweeps.forward, key.marks)
+    def __init__(
+        self, mode: ReverseMode, activity: Activity, sweeps: Sweeps, stable: Sequence[int] | None
+    ) -> None:
+        super().__init__(mode.workspace, mode.algebra, activity)
         self.mode = mode
         self.sweeps = sweeps
-        self._key = key
+        self._stable = stable
         self._adjoints: dict[ir.Value, ir.Value] = {}
         self._shadows: dict[ir.Value, ir.Value] = {}
         self._scopes: dict[ir.Block, Scope] = {}
         self._undoing: list[tuple[ir.Operation, list[ir.Value]]] = []
         """The ops whose rules are running, each with the buffers to free when its rule ends."""
-        self.lifetimes = Lifetimes(self.aliasing, key.stable, mode.replays)
+        self.lifetimes = Lifetimes(self.aliasing, stable, mode.replays)
         self._needed = set(filter(self._is_needed, self.aliasing.ops))
         self.needed = with_ancestors(self._needed | self.lifetimes.adopted)
 
@@ -243,7 +255,7 @@ class Reverse(Differentiator, ReverseHelper):
 
     @property
     def is_split(self) -> bool:
-        return self._key.stable is not None
+        return self._stable is not None
 
     def is_overwritten(self, buffer: ir.Value, after: bool = False) -> bool:
         if not self.lifetimes.is_intact(buffer, self._undoing[-1][0], after):
@@ -310,14 +322,12 @@ class Reverse(Differentiator, ReverseHelper):
         self._adjoints.pop(value, None)
 
     def run(self) -> None:
-        entry, stable = walk.body(self.function), self._key.stable
-        ports, end = Ports.of(self.function, self._key.marks), walk.terminator(entry)
+        entry, stable = walk.body(self.function), self._stable
+        ports, end = Ports.of(self.function, self.activity.marks), walk.terminator(entry)
         arguments, results = list(entry.arguments), list(end.operands)
         shadowed, seeded = [arguments[i] for i in ports.shadows], [results[i] for i in ports.seeds]
         ops = walk.ops(entry)[:-1]
-        transient = [
-            (x, [x.operands[0]]) for x in self.aliasing.ops if TRANSIENT_MARK in x.attributes
-        ]
+        transient = self.workspace.rules.transient_ops(self.function)
         if stable is None:
             known, point = {}, ir.InsertionPoint(end)
             inputs = [entry.add_argument(x.type, x.location) for x in shadowed + seeded]
@@ -339,9 +349,11 @@ class Reverse(Differentiator, ReverseHelper):
                 end = rewrite.rebuild(end, [*end.operands, *gradients])
             else:
                 end = build.op("func.return", gradients)
-        for op, values in self._replaced + transient:
+        for op, values in self._replaced:
             for result, value in zip(op.results, values, strict=True):
                 result.replace_all_uses_with(value)
+        for op in transient:
+            op.result.replace_all_uses_with(op.operands[0])
         tape.plan(self._scopes, entry, inputs, self.lifetimes, self.new_stack)
         self.lifetimes.apply(end)
         for op, _ in self._replaced:

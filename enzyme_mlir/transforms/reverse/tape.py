@@ -66,7 +66,8 @@ def plan(
     new_stack: Callable[[ir.Type], Stack],
 ) -> None:
     """Make legal every use of a primal value by the reverse sweep, which is given `inputs`."""
-    _Planner(scopes, entry, inputs, lifetimes, new_stack).run()
+    if any(scope.forward != scope.reverse for scope in scopes.values()):
+        _Planner(scopes, entry, inputs, lifetimes, new_stack).run()
 
 
 class _Planner:
@@ -92,8 +93,6 @@ class _Planner:
         self.weights: dict[ir.Block, int] = {entry: 1}
 
     def run(self) -> None:
-        if self.combined and len(self.scopes) == 1:
-            return
         self.offer_partials()
         uses = [
             (op, position, operand)

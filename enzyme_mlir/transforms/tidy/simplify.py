@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 from mlir import ir
 from mlir.passmanager import PassManager
 
@@ -20,53 +22,51 @@ _PURE = frozenset(
 )
 _REMOVABLE = _PURE | {"enzyme.read", "enzyme.init", "enzyme.get"}
 
+_MANAGERS: WeakKeyDictionary[ir.Context, dict[str, PassManager]] = WeakKeyDictionary()
+"""Kept because setting `canonicalize` up costs more than running it on a small function."""
+
 
 def run_passes(op: ir.Operation, pipeline: str) -> None:
     """Run upstream passes on a function or module. They may abort on invalid IR, so verify it."""
-    manager = PassManager(op.name, op.context)
-    manager.add(pipeline)
-    manager.enable_verifier(False)
+    managers = _MANAGERS.setdefault(op.context, {})
+    text = f"{op.name}({pipeline})"
+    if text not in managers:
+        managers[text] = PassManager.parse(text, op.context)
+        managers[text].enable_verifier(False)
     with mlir_errors():
         op.verify()
-        manager.run(op)
+        managers[text].run(op)
 
 
 def simplify(op: ir.Operation) -> None:
     """Fold, merge and remove ops in a function or module until nothing more is dead."""
-    while True:
+    run_passes(op, "canonicalize,cse")
+    while tidy_stablehlo(op) or _tidy(op):
         run_passes(op, "canonicalize,cse")
-        others = walk.where(op, lambda name: not behaviour.is_arithmetic(name))
-        if not _tidy(op, others):
-            break
-    _separate_poisons([x for x in others if x.name == "ub.poison"])
+    _separate_poisons(op)
 
 
-def _separate_poisons(poisons: list[ir.Operation]) -> None:
+def _separate_poisons(root: ir.Operation) -> None:
     """Give each use of a poison handle its own, or a primal and its shadow would seem to alias."""
-    for op in poisons:
+    for op in walk.named(root, "ub.poison"):
         if types.is_handle(op.result.type):
             for user, position in [(x.owner, x.operand_number) for x in op.result.uses][1:]:
                 with ir.InsertionPoint(op):
                     user.operands[position] = op.clone().operation.result
 
 
-def _tidy(root: ir.Operation, ops: list[ir.Operation]) -> bool:
+def _tidy(root: ir.Operation) -> bool:
     """Remove unused enzyme ops and merge equal ones within a block. Return whether any went."""
-    if any(map(hlo.is_hlo, ops)) and tidy_stablehlo(root):
-        return True
     changed = False
-    ours = [op for op in ops if op.name in _REMOVABLE]
-    described = [op for op in ops if op.name in behaviour.DESCRIBED]
-    for op in ops:
-        if op.name in ("enzyme.read", "enzyme.write"):
-            changed |= _bypass_cast(op, op.name == "enzyme.write")
-    for op in reversed(described):
+    for op in walk.named(root, "enzyme.read", "enzyme.write"):
+        changed |= _bypass_cast(op, op.name == "enzyme.write")
+    for op in reversed(walk.named(root, *behaviour.DESCRIBED)):
         is_plain = len(op.results) and not len(op.regions) and behaviour.is_pure(op)
         if is_plain and not any(map(walk.is_used, op.results)):
             op.erase()
             changed = True
     seen: dict[tuple[object, ...], ir.Operation] = {}
-    for op in ours:
+    for op in walk.named(root, *_REMOVABLE):
         if not walk.is_used(op.result):
             op.erase()
             changed = True
@@ -81,13 +81,13 @@ def _tidy(root: ir.Operation, ops: list[ir.Operation]) -> bool:
 
 def tidy_stablehlo(root: ir.Operation) -> bool:
     """The same for StableHLO ops, and for the loops and branches that hold them."""
-    ops = walk.nested(root, ir.WalkOrder.POST_ORDER)[:-1]
-    if not any(map(hlo.is_hlo, ops)):
+    ops = [op for op in walk.prefixed(root, *hlo.PREFIXES) if op != root]
+    if not ops:
         return False
     changed = False
     seen: dict[tuple[object, ...], ir.Operation] = {}
     for op in ops:
-        if hlo.is_hlo(op) and len(op.results) and not len(op.regions) and not hlo.has_effects(op):
+        if len(op.results) and not len(op.regions) and not hlo.has_effects(op):
             key = (op.block, op.name, *op.results.types, *op.operands, *op.attributes.items())
             if (first := seen.setdefault(key, op)) != op:
                 rewrite.replace(op, list(first.results))
