@@ -5,13 +5,13 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import passes, placement, symbols
+from enzyme_mlir.backends.cpu.base_cases import inline_base_cases
 from enzyme_mlir.backends.cpu.llvm import accesses
 from enzyme_mlir.backends.cpu.llvm.fences import fence_long_chains
 from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
 from enzyme_mlir.backends.cpu.loops.plan import plan_loops
 from enzyme_mlir.backends.cpu.maths.lower import lower_math
 from enzyme_mlir.backends.cpu.normalize import normalize
-from enzyme_mlir.backends.cpu.recursion import inline_base_cases
 from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
 from enzyme_mlir.backends.cpu.registers.lanes import unroll_wide_loops
 from enzyme_mlir.backends.cpu.segments import SegmentedStack
