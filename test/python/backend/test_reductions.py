@@ -109,3 +109,70 @@ def test_an_adjoint_shares_its_exponentials_and_finds_the_first_maximum():
             np.testing.assert_allclose(program["gradient"](x, 1.0), expected, rtol=1e-9)
     functions = program.text("llvm").split("\ndefine ")
     assert sum(bool(re.search(r"call .*@(enzyme\.exp|llvm\.fma)", x)) for x in functions) <= 2
+
+
+LEADERS = """
+!v = tensor<?xf64>
+#fold = {
+  indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>, affine_map<(i) -> ()>],
+  iterator_types = ["reduction"]
+}
+func.func @f(%xs: !v, %init: tensor<f64>) -> (tensor<f64>, tensor<index>, tensor<f64>) {
+  %none = arith.constant dense<-1> : tensor<index>
+  %best = linalg.reduce { arith.FOLD } ins(%xs : !v) outs(%init : tensor<f64>) dimensions = [0]
+  %r:2 = linalg.generic #fold ins(%xs : !v) outs(%none, %init : tensor<index>, tensor<f64>) {
+  ^bb0(%x: f64, %winner: index, %old: f64):
+    %new = arith.FOLD %old, %x : f64
+    %i = linalg.index 0 : index
+    %c = arith.cmpf TEST : f64
+    %next = arith.select %c, SIDES : index
+    linalg.yield %next, %new : index, f64
+  } -> (tensor<index>, tensor<f64>)
+  return %best, %r#0, %r#1 : tensor<f64>, tensor<index>, tensor<f64>
+}"""
+
+
+@pytest.mark.parametrize(
+    ("name", "test", "sides", "fold", "moves"),
+    [
+        ("maximumf", "oeq, %new, %old", "%winner, %i", np.maximum, lambda x, old, new: new != old),
+        ("minnumf", "olt, %new, %old", "%i, %winner", np.fmin, lambda x, old, new: new < old),
+        ("maximumf", "oeq, %new, %x", "%i, %winner", np.maximum, lambda x, old, new: new == x),
+    ],
+)
+def test_positions_that_follow_a_fold(name, test, sides, fold, moves):
+    source = LEADERS.replace("FOLD", name).replace("TEST", test).replace("SIDES", sides)
+    f = enzyme_mlir.compile(source)["f"]
+    for n in [*SIZES, 4112, 8192]:
+        ties, holed = RNG.integers(-3000, 3000, n) / 8, RNG.normal(size=n)
+        holed[n // 3 :][:1] = np.nan
+        for x in (ties, holed, np.linspace(-1, 1, n), np.zeros(n)):
+            for init in (0.0, 1e9, -1e9):
+                running = fold.accumulate(np.append(init, x))
+                winner = max(np.flatnonzero(moves(x, running[:-1], running[1:]))[-1:], default=-1)
+                np.testing.assert_equal(f(x, np.array(init)), (running[-1], winner, running[-1]))
+
+
+def test_only_a_dead_input_is_overwritten():
+    program = enzyme_mlir.compile("""!v = tensor<?xf64>
+    func.func private @over_sum(%x: !v) -> !v {
+      %zero = arith.constant dense<0.0> : tensor<f64>
+      %sum = linalg.reduce { arith.addf } ins(%x : !v) outs(%zero : tensor<f64>) dimensions = [0]
+      %total = tensor.extract %sum[] : tensor<f64>
+      %c0 = arith.constant 0 : index
+      %n = tensor.dim %x, %c0 : !v
+      %totals = tensor.splat %total[%n] : !v
+      %r = arith.divf %x, %totals : !v
+      return %r : !v
+    }
+    func.func @f(%x: !v) -> (!v, !v) {
+      %e = math.exp %x : !v
+      %view = tensor.extract_slice %e[1] [400] [1] : !v to tensor<400xf64>
+      %soft = func.call @over_sum(%e) : (!v) -> !v
+      %kept = tensor.cast %view : tensor<400xf64> to !v
+      return %soft, %kept : !v, !v
+    }""")
+    x = RNG.normal(size=500)
+    soft, kept = program["f"](x)
+    np.testing.assert_allclose(soft, np.exp(x) / np.exp(x).sum())
+    np.testing.assert_allclose(kept, np.exp(x[1:401]))

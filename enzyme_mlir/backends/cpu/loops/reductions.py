@@ -4,12 +4,14 @@
 | fold in any order, as a maximum does     | It is folded into a vector of partial results         |
 | are sums of costly terms                 | It is added one term after the other                  |
 | only compare and select, as an argmax    | It is skipped if no term would change an accumulator  |
+| follow a maximum, as its adjoint's does  | So is a whole strip, whose maximum any thread finds   |
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 from mlir import ir
@@ -38,6 +40,18 @@ class _Plan:
     """The outputs that accumulate along the loop. The loop only writes the others."""
     combiners: list[ir.Operation]
     """The fold of each of those, or none at all if they select."""
+
+
+@dataclass(frozen=True)
+class _Leader:
+    """A maximum or the like, whose old and new values alone decide if the other outputs change."""
+
+    output: int
+    fold: ir.Operation
+    tests: list[ir.Operation]
+    """The ops of the body that need nothing but those two values."""
+    conditions: list[tuple[ir.Value, bool]]
+    """For each other output, a result of those, and the outcome that leaves it as it is."""
 
 
 def vectorize(op: ir.Operation) -> list[ir.Value] | None:
@@ -97,6 +111,32 @@ def _only_select(body: Sequence[ir.Operation], totals: Sequence[ir.Value]) -> bo
     return True
 
 
+def _leader(op: Generic) -> _Leader | None:
+    """Find the leader of a generic that only selects, if it has one."""
+    body = walk.ops(op.body)[:-1]
+    sources = {k: x for k, y in enumerate(op.yields) for x in body if y in list(x.results)}
+    found = [k for k, x in sources.items() if x.name in folds.IDEMPOTENT]
+    if len(found) != 1:
+        return None
+    fold, previous = sources[found[0]], op.previous[found[0]]
+    running, varying, tests = set(op.previous), set(op.arguments) - {previous}, []
+    for inner in body:
+        if not running.isdisjoint(inner.operands):
+            running.update(inner.results)
+        if inner != fold and (inner.name == "linalg.index" or varying & set(inner.operands)):
+            varying.update(inner.results)
+        elif inner != fold:
+            tests.append(inner)
+    conditions = []
+    for k, choice in sources.items():
+        if choice.name == "arith.select":
+            condition, *sides = choice.operands
+            if condition not in varying and op.previous[k] in sides:
+                conditions.append((condition, op.previous[k] == sides[0]))
+    is_led = len(conditions) == len(op.yields) - 1 and running & set(fold.operands) == {previous}
+    return _Leader(found[0], fold, tests, conditions) if is_led else None
+
+
 def _fold_lanes(fold: ir.Operation, vector: ir.Value, total: ir.Value) -> ir.Value:
     name = fold.name.removeprefix("arith.")
     attributes = {"kind": ir.Attribute.parse(f"#vector.kind<{_KINDS.get(name, name)}>")}
@@ -105,11 +145,15 @@ def _fold_lanes(fold: ir.Operation, vector: ir.Value, total: ir.Value) -> ir.Val
     return build.value("vector.reduction", [vector, total], total.type, attributes)
 
 
-def _differs(a: ir.Value, b: ir.Value) -> ir.Value:
-    if isinstance(types.element(a.type), ir.FloatType):
-        bits = types.with_element(a.type, types.integer(cells.width(a.type)))
-        a, b = (build.value("arith.bitcast", [x], bits) for x in (a, b))
-    return build.cmpi("ne", a, b)
+def _differ(olds: Sequence[ir.Value], news: Sequence[ir.Value]) -> ir.Value:
+    """Build whether the bits of any pair differ."""
+    changes = []
+    for a, b in zip(olds, news, strict=True):
+        if isinstance(types.element(a.type), ir.FloatType):
+            bits = types.with_element(a.type, types.integer(cells.width(a.type)))
+            a, b = (build.value("arith.bitcast", [x], bits) for x in (a, b))
+        changes.append(build.cmpi("ne", a, b))
+    return reduce(partial(build.arith, "ori"), changes)
 
 
 class _Reduction:
@@ -130,12 +174,13 @@ class _Reduction:
         count = build.index(self.trips[self.inner])
         whole = build.arith("andi", count, -self.length)
         combiners = self.plan.combiners
-        if combiners and all(map(folds.is_order_free, combiners)):
-            totals = self._in_strips(outer, whole, totals)
+        if combiners:
+            method = self._in_strips if all(map(folds.is_order_free, combiners)) else self._in_order
+            totals = method(outer, whole, totals)
+        elif not outer and (leader := _leader(self.op)) is not None:
+            totals = self._by_length(leader, whole, totals)
         else:
-            step = self._in_order if combiners else self._skipping
-            inside = lambda i, carries: step({**outer, self.inner: i}, carries)  # noqa: E731
-            totals = list(build.for_loop(0, whole, totals, inside, self.length).results)
+            totals = self._skipping(outer, build.index(0), whole, totals)
         totals = self._scalars(outer, whole, count, totals)
         for total, (memory, offset) in zip(totals, homes, strict=True):
             buffers.write(total, memory, [offset])
@@ -191,9 +236,18 @@ class _Reduction:
     def _neutrals(self, totals: Sequence[ir.Value]) -> list[ir.Value]:
         return [folds.neutral(*pair) for pair in zip(self.plan.combiners, totals, strict=True)]
 
-    def _in_order(self, at: Counters, totals: list[ir.Value]) -> list[ir.Value]:
-        terms = self._vectors(at, [cells.splat(x, self.length) for x in self._neutrals(totals)])
-        return list(map(_fold_lanes, self.plan.combiners, terms, totals))
+    def _in_order(self, outer: Counters, end: ir.Value, inits: list[ir.Value]) -> list[ir.Value]:
+        """Add each vector of terms a trip late, while the next one is being computed."""
+        neutrals, count = [cells.splat(x, self.length) for x in self._neutrals(inits)], len(inits)
+
+        def add(carries: Sequence[ir.Value]) -> list[ir.Value]:
+            return list(map(_fold_lanes, self.plan.combiners, carries[count:], carries[:count]))
+
+        def step(counter: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+            terms = self._vectors({**outer, self.inner: counter}, neutrals)
+            return [*add(carries), *terms]
+
+        return add(list(build.for_loop(0, end, [*inits, *neutrals], step, self.length).results))
 
     def _in_strips(self, outer: Counters, end: ir.Value, inits: list[ir.Value]) -> list[ir.Value]:
         neutrals, combiners = self._neutrals(inits), self.plan.combiners
@@ -213,17 +267,66 @@ class _Reduction:
             loop.attributes[INDEPENDENT] = ir.UnitAttr.get()
         return list(loop.results)
 
-    def _skipping(self, at: Counters, totals: list[ir.Value]) -> list[ir.Value]:
-        before = [cells.splat(total, self.length) for total in totals]
-        changes, *others = map(_differs, before, self._vectors(at, before))
-        for other in others:
-            changes = build.arith("ori", changes, other)
-        kind = {"kind": ir.Attribute.parse("#vector.kind<or>")}
-        any_changes = build.value("vector.reduction", [changes], types.integer(1), kind)
-        start = at[self.inner]
-        stop = build.arith("addi", start, self.length)
-        replay = lambda: self._scalars(at, start, stop, totals)  # noqa: E731
-        return list(build.if_else(any_changes, replay, lambda: totals).results)
+    def _skipping(
+        self, outer: Counters, first: ir.Value, end: ir.Value, inits: list[ir.Value]
+    ) -> list[ir.Value]:
+        def step(start: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+            before = [cells.splat(total, self.length) for total in totals]
+            after = self._vectors({**outer, self.inner: start}, before)
+            kind = {"kind": ir.Attribute.parse("#vector.kind<or>")}
+            changes = build.value(
+                "vector.reduction", [_differ(before, after)], types.integer(1), kind
+            )
+            stop = build.arith("addi", start, self.length)
+            replay = lambda: self._scalars(outer, start, stop, totals)  # noqa: E731
+            return list(build.if_else(changes, replay, lambda: totals).results)
+
+        return list(build.for_loop(first, end, inits, step, self.length).results)
+
+    def _by_length(self, leader: _Leader, end: ir.Value, inits: list[ir.Value]) -> list[ir.Value]:
+        choice = build.if_else(
+            build.cmpi("sgt", end, build.index(_STRIP)),
+            lambda: self._by_leader(leader, end, inits),
+            lambda: self._skipping({}, build.index(0), end, inits),
+        )
+        return list(choice.results)
+
+    def _by_leader(self, leader: _Leader, end: ir.Value, inits: list[ir.Value]) -> list[ir.Value]:
+        """Fold the leader over each strip, on any thread. Then run the strips that change it."""
+        fold, k = leader.fold, leader.output
+        folded = buffers.allocate([build.arith("ceildivui", end, _STRIP)], inits[k].type)
+
+        def bounds(strip: ir.Value) -> tuple[ir.Value, ir.Value]:
+            start = build.arith("muli", strip, _STRIP)
+            return start, build.arith("minsi", build.arith("addi", start, _STRIP), end)
+
+        def survey(strip: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+            starts = [cells.splat(x, self.length) for x in inits]
+
+            def step(counter: ir.Value, part: list[ir.Value]) -> list[ir.Value]:
+                return [self._vectors({0: counter}, [*starts[:k], *part, *starts[k + 1 :]])[k]]
+
+            part = build.for_loop(*bounds(strip), [starts[k]], step, self.length).result
+            buffers.write(_fold_lanes(fold, part, inits[k]), folded, [strip])
+            return []
+
+        def visit(strip: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+            best = build.value(fold.name, [totals[k], buffers.load(folded, [strip])])
+            known = dict.fromkeys([self.op.previous[k], fold.result], totals[k])
+            for op in leader.tests:
+                rewrite.clone(op, known)
+            changes = _differ([totals[k]], [best])
+            for condition, keeps in leader.conditions:
+                moves = build.arith("xori", known.get(condition, condition), int(keeps))
+                changes = build.arith("ori", changes, moves)
+            replay = lambda: self._skipping({}, *bounds(strip), totals)  # noqa: E731
+            return list(build.if_else(changes, replay, lambda: totals).results)
+
+        count = build.dim(folded, 0)
+        build.for_loop(0, count, [], survey).attributes[INDEPENDENT] = ir.UnitAttr.get()
+        results = build.for_loop(0, count, inits, visit).results
+        buffers.free(folded)
+        return list(results)
 
 
 def _split(place: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:

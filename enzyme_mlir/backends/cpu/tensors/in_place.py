@@ -1,4 +1,4 @@
-"""Letting a `linalg.generic` compute straight into the buffer that its result is written to.
+"""Letting a `linalg.generic` compute into a dead input, or the buffer that its result goes to.
 
 %old = read %m                        %m' = read %m {in place}
 %new = generic ins(%old, %x)    =>    %new = generic ins(%x) outs(%m')
@@ -13,9 +13,33 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.backends.cpu import generic
 from enzyme_mlir.ir import buffers, build, walk
+from enzyme_mlir.ir.generic import Generic
 
 IN_PLACE = "enzyme.in_place"
 """Marks a read whose tensor is the buffer itself. Its user is followed by a write back."""
+
+
+def overwrite_dead_inputs(module: ir.Operation) -> None:
+    """Have an elementwise generic put its result where an input lay that nothing reads again."""
+    for op in walk.named(module, generic.NAME):
+        view = Generic(op)
+        if len(op.results) != 1 or walk.is_used(view.previous[0]):
+            continue
+        (output,) = view.outputs
+        for tensor, map_ in view.inputs if output.is_visited_once else ():
+            if (map_, tensor.type) == (output.map, output.value.type) and _dies_at(tensor, op):
+                op.operands[len(view.inputs)] = tensor
+                break
+
+
+def _dies_at(tensor: ir.Value, op: ir.Operation) -> bool:
+    source = walk.definer(tensor)
+    if source is None or source.name != generic.NAME or source.block != op.block:
+        return False
+    readers = (x for x in walk.users(tensor) if x != op and x.name != "tensor.dim")
+    return all(
+        x.name == generic.NAME and x.block == op.block and x.is_before_in_block(op) for x in readers
+    )
 
 
 def compute_in_place(function: ir.Operation, facts: Aliasing) -> None:

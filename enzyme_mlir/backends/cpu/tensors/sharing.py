@@ -1,4 +1,4 @@
-"""Computing a costly term once when several generics on tensors need it, as adjoints often do.
+"""Computing a costly term or a fold once when several generics on tensors need it, as adjoints do.
 
 %s = generic ins(%x) { sum += exp(x) }         %s, %e = generic ins(%x) { e = exp(x); sum += e }
 %g = generic ins(%x) { exp(x) * c }      =>    %g = generic ins(%e) { e * c }
@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.backends.cpu import generic
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.generic import Generic, Operand
@@ -39,6 +41,53 @@ def share_terms(module: ir.Operation) -> None:
             saved = _save(first, span)
             for inner, _ in later:
                 _load(inner, saved)
+
+
+def share_reductions(module: ir.Operation) -> None:
+    """Replace a plain fold by a later generic that repeats it, as the adjoint of a maximum does."""
+    for block in dict.fromkeys(op.block for op in walk.named(module, generic.NAME)):
+        folds: dict[Hashable, ir.Operation] = {}
+        for op in walk.ops(block):
+            if folds and not behaviour.is_pure(op):
+                folds.clear()  # It may be a check that a later op relies on.
+            for position, result in enumerate(op.results if op.name == generic.NAME else ()):
+                if (key := _fold_key(Generic(op), position)) is None:
+                    continue
+                if len(op.results) == 1:
+                    folds[key] = op
+                elif key in folds and _hoist(op, folds[key]):
+                    rewrite.replace(folds.pop(key), [result])
+                    break
+
+
+def _fold_key(op: Generic, position: int) -> Hashable | None:
+    """Describe an output that is one op on itself and the cell of the only input."""
+    fold, output = walk.definer(op.yields[position]), op.outputs[position]
+    if (
+        fold is None
+        or len(op.inputs) != 1
+        or not types.is_tensor(op.inputs[0].value.type)
+        or not op.inputs[0].is_visited_once
+        or not generic.is_scalar_arithmetic(op.body)
+        or list(fold.operands) != [op.previous[position], op.arguments[0]]
+    ):
+        return None
+    return fold.name, *fold.attributes.values(), *op.inputs[0], *output
+
+
+def _hoist(op: ir.Operation, first: ir.Operation) -> bool:
+    """Move `op` before `first`, with the later ops that it needs, unless it needs `first`."""
+
+    def late(user: ir.Operation) -> list[ir.Operation]:
+        sources = map(walk.definer, [*user.operands, *walk.captured(user)])
+        here = (x for x in sources if x is not None and x.block == first.block)
+        return [x for x in here if not x.is_before_in_block(first)]
+
+    if first in (order := post_order([op], late)):
+        return False
+    for moved in order:
+        moved.move_before(first)
+    return True
 
 
 def _costly_terms(op: Generic, numbers: dict[Hashable, int]) -> dict[int, tuple[ir.Operation, int]]:
