@@ -12,10 +12,11 @@ TRIPS = 2
 SHRINK = 63 / 64
 
 
-def packed(samples):
+def packed(samples, bare=()):
     """Return a module with `@all`, its arguments and those of them that are const.
 
-    The ops of the k-th sample are located in a file called `str(k)`.
+    The ops of the k-th sample are located in a file called `str(k)`. A sample in `bare` is
+    just called once.
     """
     context, args, const = enzyme_mlir.new_context(), [TRIPS], []
     with context, ir.Location.file("contexts", 1, 1):
@@ -30,7 +31,10 @@ def packed(samples):
         with ir.InsertionPoint(walk.body(outer)):
             for sample, function in zip(samples, functions, strict=True):
                 own = parameters[len(args) - 1 :][: len(sample.args)]
-                results += _in_contexts(function, own, trips)
+                if sample in bare:
+                    results += build.call(function, own).results
+                else:
+                    results += _in_contexts(function, own, trips)
                 const += [len(args) + position for position in sample.const]
                 args += map(copy.copy, sample.args)
             build.op("func.return", results)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import rule_samples
+from llvm_effort import unoptimised
 from rule_contexts import packed
 
 import enzyme_mlir
@@ -22,6 +23,8 @@ TABLES = {name: x for name, x in vars(registry).items() if isinstance(x, registr
 SAMPLES = rule_samples.by_module()
 PACK = 10
 """How many samples share a compilation."""
+STATEFUL = re.compile(r"memref|llvm\.ptr|scf\.|affine\.|call |enzyme\.|gpu\.|tensor<\?")
+"""Finds memory, control flow and dynamic shapes, which a loop or a callee has to tape."""
 
 
 def key_for(table, op):
@@ -91,12 +94,16 @@ def fired(monkeypatch):
 
 
 def check(pack):
+    """Check in every context. At second order, only a stateful sample needs the contexts."""
+    first = pack[0]
     module, args, const = packed(pack)
-    enzyme_mlir.check_derivatives(module, "all", *args, const=const, width=pack[0].width)
-    if pack[0].order > 1:
-        enzyme_mlir.check_derivatives(
-            module, "all", *args, const=const, width=1, order=pack[0].order
-        )
+    enzyme_mlir.check_derivatives(module, "all", *args, const=const, width=first.width)
+    if first.order > 1:
+        module, args, const = packed(pack, bare=[x for x in pack if not STATEFUL.search(x.text)])
+        with unoptimised():
+            enzyme_mlir.check_derivatives(
+                module, "all", *args, const=const, width=1, order=first.order
+            )
 
 
 @pytest.mark.parametrize("table", TABLES)

@@ -5,7 +5,7 @@ from rule_samples import Sample
 ROW = np.array([0.9, -1.1, 0.7, 0.4])
 UNARY = (
     "acos asin atan ceil cos cosh exp exp2 exp10 fabs floor log log10 log2 nearbyint rint round"
-    " roundeven sin sinh sqrt tan tanh trunc ssa.copy"
+    " roundeven sin sinh sqrt tan tanh trunc"
 )
 BINARY = "atan2 copysign pow maxnum minnum maximum minimum"
 INTEGER = "add sub mul sdiv udiv srem urem and or xor shl lshr ashr"
@@ -28,11 +28,11 @@ def total(lines, parameters="%x: f64, %z: f64", type_="f64"):
     return "\n".join([*text, f"%y = arith.mulf %sum{len(lines)}, %x : f64", "return %y : f64 }"])
 
 
-def intrinsics(names, operands):
+def intrinsics(names, operands, **options):
     kinds = ", ".join(["f64"] * len(operands.split()))
     lines = [f'"llvm.intr.{name}"({operands}) : ({kinds}) -> f64' for name in names.split()]
     rules = expansions(" ".join(f"intr.{name}" for name in names.split()))
-    return Sample(rules, total(lines), 0.7, 1.3)
+    return Sample(rules, total(lines), 0.7, 1.3, **options)
 
 
 def pointers(rules, lines, declarations="", **options):
@@ -74,6 +74,7 @@ def bytes_moved(name, operands, kinds, order=1):
 
 ARITHMETIC = [
     intrinsics(UNARY, "%x"),
+    intrinsics("ssa.copy", "%x", order=1),  # Only LLVM's optimiser can compile it.
     intrinsics(BINARY, "%x, %z"),
     intrinsics("fma fmuladd", "%x, %z, %x"),
     Sample(
