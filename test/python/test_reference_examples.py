@@ -55,4 +55,8 @@ def test_example_round_trips(op: Record) -> None:
     assert to_text(parse(text)) == text
     assert to_text(parse(to_text(module, generic=True))) == text
     assert to_text(parse(to_text(module, debug_info=True))) == text
-    assert to_text(parse(to_bytecode(module))) == text
+
+
+def test_the_examples_round_trip_through_bytecode() -> None:
+    module = parse("".join(f"module {{{program(op)}}}" for op in OPS))
+    assert to_text(parse(to_bytecode(module))) == to_text(module)

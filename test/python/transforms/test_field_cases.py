@@ -1,6 +1,8 @@
 """Kinds of fault that users of automatic differentiation have met, each with its known answer."""
 
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -316,8 +318,15 @@ def test_a_missing_seed_is_an_error_that_gives_the_signature():
 
 
 def test_a_long_unrolled_product():
-    count = 30_000
+    """An eighth of the usual stack, and of the 30,000 links that would overflow that in LLVM."""
+    count = 30_000 // 8
     steps = [f"%v{i + 1} = arith.mulf %v{i}, %x : f64" for i in range(count)]
     steps = ["%v0 = arith.constant 1.0 : f64", *steps, f"%y = arith.addf %v{count}, %f0 : f64"]
     source = ask(scalar("\n".join(steps)), "autodiff", "active", "activenoneed")
-    assert run(source.replace("func @f", "func private @f"))(1.0, 1.0) == count
+    gradient = run(source.replace("func @f", "func private @f"))
+    usual = threading.stack_size(2**20)
+    try:
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(gradient, 1.0, 1.0).result() == count
+    finally:
+        threading.stack_size(usual)
