@@ -12,7 +12,7 @@ TRIPS = 2
 SHRINK = 63 / 64
 
 
-def packed(samples, bare=()):
+def packed(samples, bare):
     """Return a module with `@all`, its arguments and those of them that are const.
 
     The ops of the k-th sample are located in a file called `str(k)`. A sample in `bare` is

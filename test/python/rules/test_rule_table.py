@@ -96,7 +96,7 @@ def fired(monkeypatch):
 def check(pack):
     """Check in every context. At second order, only a stateful sample needs the contexts."""
     first = pack[0]
-    module, args, const = packed(pack)
+    module, args, const = packed(pack, bare=[x for x in pack if x.bare])
     enzyme_mlir.check_derivatives(module, "all", *args, const=const, width=first.width)
     if first.order > 1:
         module, args, const = packed(pack, bare=[x for x in pack if not STATEFUL.search(x.text)])

@@ -16,10 +16,12 @@ class Sample:
     the buffers as it left them.
 
     `const`, `order` and `width` are as for `check_derivatives`. Only a sample with `lane_by_lane`
-    may need the batch fallback.
+    may need the batch fallback. A `bare` one runs just once, outside any loop or callee.
     """
 
-    def __init__(self, rules, text, *args, const=(), order=2, width=WIDTH, lane_by_lane=False):
+    def __init__(
+        self, rules, text, *args, const=(), order=2, width=WIDTH, lane_by_lane=False, bare=False
+    ):
         self.rules = rules.split()
         self.text = f"func.func @f{text.lstrip()}" if text.lstrip().startswith("(") else text
         self.args = args
@@ -27,6 +29,7 @@ class Sample:
         self.order = order
         self.width = width
         self.lane_by_lane = lane_by_lane
+        self.bare = bare
 
 
 def one_op(name, type_, *args, result=None, **options):
@@ -41,13 +44,18 @@ def one_op(name, type_, *args, result=None, **options):
 
 
 def variants(dialect, points):
-    """Return each op on f64, and at first order on the other floats and on tensors."""
+    """Return each op on f64, and at first order on the other floats and on tensors.
+
+    What a loop or a callee does with those types does not depend on the op, so one op in five
+    shows it.
+    """
     samples = []
-    for op, point in points.items():
+    for number, (op, point) in enumerate(points.items()):
         name, rows = f"{dialect}.{op}", [[x, 0.95 * x, 1.05 * x] for x in point]
+        options = {"order": 1, "bare": number % 5 != 2}
         samples.append(one_op(name, "f64", *point))
-        samples += [one_op(name, type_, *point, order=1) for type_ in ("f32", "f16", "bf16")]
-        samples.append(one_op(name, "tensor<3xf64>", *rows, order=1))
+        samples += [one_op(name, type_, *point, **options) for type_ in ("f32", "f16", "bf16")]
+        samples.append(one_op(name, "tensor<3xf64>", *rows, **options))
     return samples
 
 
