@@ -4,12 +4,11 @@ from enzyme_mlir.custom.allocators import allocator
 from enzyme_mlir.custom.handlers import forward, reverse
 from enzyme_mlir.custom.tablegen import load_rules
 from enzyme_mlir.plugins import load_plugin
-from enzyme_mlir.transforms.interface import ForwardHelper, ReverseHelper, Saved
+from enzyme_mlir.transforms.interface import ForwardHelper, ReverseHelper
 
 __all__ = [
     "ForwardHelper",
     "ReverseHelper",
-    "Saved",
     "allocator",
     "forward",
     "load_plugin",

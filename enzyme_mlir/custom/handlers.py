@@ -10,6 +10,7 @@ from mlir import ir
 import enzyme_mlir.rules  # noqa: F401 (a user's rules come after ours, and replace them)
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.custom.helpers import helper_of
 from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import Error, error_at
@@ -37,7 +38,9 @@ def forward(
 
     def add(handler: ForwardHandler) -> ForwardHandler:
         describe_op(key, readonly)
-        registry.forward[key] = _forward_rule(guarded(handler))
+        registry.forward[key] = _forward_rule(
+            guarded(lambda f, op: handler(helper_of(f, ForwardHelper), op))
+        )
         HANDLED[Mode.FORWARD].update([callee] if callee else [])
         return handler
 
@@ -52,7 +55,7 @@ def reverse(
 
     def add(handler: ReverseHandler) -> ReverseHandler:
         describe_op(key, readonly)
-        registry.reverse[key] = guarded(handler)
+        registry.reverse[key] = guarded(lambda r, op: handler(helper_of(r, ReverseHelper), op))
         registry.before_reverse.pop(key, None)
         HANDLED[Mode.REVERSE].update([callee] if callee else [])
         if op:

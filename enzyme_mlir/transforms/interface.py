@@ -25,32 +25,32 @@ class Helper(Protocol):
     algebra: Algebra
     """Builds arithmetic on scalars, vectors and tensors, honouring `strong_zero`."""
 
-    def is_active(self, value: ir.Value) -> bool:
+    def is_active(self, value: ir.Value, /) -> bool:
         """Whether an operand or result has a derivative."""
 
-    def is_needed(self, result: ir.Value) -> bool:
+    def is_needed(self, result: ir.Value, /) -> bool:
         """Whether anything uses the primal value of a result."""
 
-    def primal(self, value: ir.Value) -> ir.Value:
+    def primal(self, value: ir.Value, /) -> ir.Value:
         """Return an operand or result. In reverse mode, a buffer is as the op found it."""
 
-    def refusal(self, op: ir.Operation, problem: str) -> Error:
+    def refusal(self, op: ir.Operation, problem: str, /) -> Error:
         """Return an error at `op` for the rule to raise, which also names an active operand."""
 
-    def replace_primal(self, op: ir.Operation, values: Sequence[ir.Value]) -> None:
+    def replace_primal(self, op: ir.Operation, values: Sequence[ir.Value], /) -> None:
         """Have `values` take the place of the results of `op`, which then does not run."""
 
 
 class ForwardHelper(Helper, Protocol):
     """What a forward rule is given. The rule builds just after its op."""
 
-    def shadow(self, value: ir.Value) -> ir.Value | None:
+    def shadow(self, value: ir.Value, /) -> ir.Value | None:
         """Return the shadow of an operand, or None where it is zero."""
 
-    def dense(self, value: ir.Value) -> ir.Value:
+    def dense(self, value: ir.Value, /) -> ir.Value:
         """Return the shadow of a value or an active buffer, building a zero if need be."""
 
-    def set_shadow(self, value: ir.Value, shadow: ir.Value | None) -> None:
+    def set_shadow(self, value: ir.Value, shadow: ir.Value | None, /) -> None:
         """Give a result its shadow. None, like no call at all, makes it zero."""
 
 
@@ -61,29 +61,29 @@ class ReverseHelper(Helper, Protocol):
     def is_split(self) -> bool:
         """Whether the two passes are in separate functions, so that other code runs between."""
 
-    def shadow(self, handle: ir.Value) -> ir.Value:
+    def shadow(self, handle: ir.Value, /) -> ir.Value:
         """Return the shadow of an active buffer."""
 
-    def is_atomic(self, handle: ir.Value) -> bool:
+    def is_atomic(self, handle: ir.Value, /) -> bool:
         """Whether additions to the shadow of a buffer must be atomic."""
 
-    def take(self, value: ir.Value) -> ir.Value | None:
+    def take(self, value: ir.Value, /) -> ir.Value | None:
         """Return the adjoint of a result, or None if it is zero, and reset it to zero."""
 
-    def take_dense(self, value: ir.Value) -> ir.Value:
+    def take_dense(self, value: ir.Value, /) -> ir.Value:
         """Like `take`, building a zero if need be."""
 
-    def add(self, value: ir.Value, adjoint: ir.Value | None) -> None:
+    def add(self, value: ir.Value, adjoint: ir.Value | None, /) -> None:
         """Add to the adjoint of an operand, if it is active."""
 
-    def is_overwritten(self, buffer: ir.Value, after: bool = False) -> bool:
+    def is_overwritten(self, buffer: ir.Value, /, *, after: bool = False) -> bool:
         """Whether `buffer` may change or go between the op's start, or end, and its reverse."""
 
     def augmented(self) -> AbstractContextManager[None]:
         """Build in the forward pass, just before the op."""
 
-    def save(self, value: ir.Value, after: bool = False) -> Saved:
+    def save(self, value: ir.Value, /, *, after: bool = False) -> Saved:
         """Keep a value, or what a buffer holds at the op's start, or end. Copy only if need be."""
 
-    def restore(self, saved: Saved) -> ir.Value:
+    def restore(self, saved: Saved, /) -> ir.Value:
         """Return what was saved. A buffer is for reading, and lasts until the rule returns."""

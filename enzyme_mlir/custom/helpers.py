@@ -1,0 +1,23 @@
+"""What a user's handler is given: the documented members of a driver, and no others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from enzyme_mlir.transforms.interface import Helper
+
+ARITHMETIC = "plus minus times over total add sub mul div neg select apply".split()
+"""The methods of `Algebra` that are public."""
+
+
+def helper_of(driver: Helper, interface: type) -> Any:
+    """Return an object with just the members of `interface`, which act on `driver`."""
+    helper = _only(driver, (name for name in dir(interface) if not name.startswith("_")))
+    helper.algebra = _only(driver.algebra, ARITHMETIC)
+    return helper
+
+
+def _only(owner: object, names: Iterable[str]) -> SimpleNamespace:
+    return SimpleNamespace(**{name: getattr(owner, name) for name in names})
