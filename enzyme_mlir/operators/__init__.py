@@ -95,6 +95,7 @@ def jacobian(
     """Prepare the Jacobian, whose shape is that of the output and then that of the input.
 
     With `sparsity`, a SciPy pattern that holds every entry that can be nonzero, it is a CSR array.
+    Calls 1, 2, 4, 8 and so on raise if they find a nonzero outside the pattern.
     """
     return matrices.prepare(Problem("Jacobian", f, options), 1, mode, width, sparsity)
 

@@ -18,7 +18,7 @@ from enzyme_mlir.runtime.arguments import Array, Mismatch
 from enzyme_mlir.runtime.signature import Kind, Slot
 
 Shapes = dict[Part, tuple[int, ...]]
-_Layout = tuple[tuple[int, ...], np.dtype[np.generic]]
+Layout = tuple[tuple[int, ...], np.dtype[np.generic]]
 
 
 class Compiled(NamedTuple):
@@ -35,7 +35,7 @@ class _Plan(NamedTuple):
     key: list[tuple[int, ...]] | None
     shapes: Shapes
     extents: list[int]
-    results: list[_Layout]
+    results: list[Layout]
     """The shape and type of each result that is an array."""
 
 
@@ -162,7 +162,7 @@ class Operator:
     def _has_negative_strides(self, values: list[Any]) -> bool:
         return any(stride < 0 for i in self._strided for stride in values[i].strides)
 
-    def _target(self, out: Any, layout: _Layout, given: Sequence[Any], name: str) -> Array:
+    def _target(self, out: Any, layout: Layout, given: Sequence[Any], name: str) -> Array:
         """Return the array that a result goes to: `out`, if it is fit for that."""
         shape, dtype = layout
         if out is None:

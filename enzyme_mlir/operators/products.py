@@ -63,11 +63,9 @@ class _Product:
     def details(self) -> str:
         return "" if self.width is None else f"batches at width {self.width}"
 
-    @property
-    def seeds(self) -> list[Port]:
-        forward = self.mode is Mode.FORWARD
-        port = ports.shaped_like("tangent" if forward else "seed", self.width is not None)
-        return list(map(port, self.problem.inputs if forward else self.problem.active))
+    def seeds(self, by_input: bool) -> list[Port]:
+        port = ports.shaped_like("tangent" if by_input else "seed", self.width is not None)
+        return list(map(port, self.problem.inputs if by_input else self.problem.active))
 
     def results(self, by_input: bool) -> Tree:
         port = ports.shaped_like(self.problem.operator, self.width is not None)
@@ -85,12 +83,18 @@ class _Product:
         with stages.building(problem):
             subject, lower = stages.subject_and_lower_orders(problem, inner)
             highest = self.results(by_input=Mode.REVERSE in (self.mode, inner))
-            interface = Interface([*lower, highest], self.seeds)
+            seeds = self.seeds(by_input=self.mode is Mode.FORWARD or inner is Mode.REVERSE)
+            interface = Interface([*lower, highest], seeds)
             with new_wrapper(problem, interface, problem.operator) as wrapper:
                 values, products = stages.split_results(wrapper, interface)
                 sweep = Request(subject, wrapper.scope, self.mode, values)
                 self.run(sweep, wrapper.seeds, products)
         return problem, interface, stages.compile_problem(problem), self.details
+
+
+def single_product(problem: Problem, mode: Mode, inner: Mode | None) -> Operator:
+    """Prepare the product of one seed and the Jacobian of the function, or of its gradient."""
+    return Operator(*_Product(problem, mode, None).prepare(inner))
 
 
 def pushforward(problem: Problem, batch: bool, width: int | None) -> Operator:
@@ -177,7 +181,8 @@ class _Keeper(Operator):
     def __init__(self, product: _Product) -> None:
         problem, self.product = product.problem, product
         first = Interface([ports.value(problem)])
-        self.second = Interface([product.results(by_input=True)], product.seeds, False)
+        seeds = product.seeds(by_input=False)
+        self.second = Interface([product.results(by_input=True)], seeds, False)
         with stages.building(problem):
             subject = sweeps.subject_of(problem)
             derivative = subject.derivative(Mode.REVERSE, product.width or 1, with_values=True)

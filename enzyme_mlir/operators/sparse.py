@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,9 @@ import rustworkx
 from scipy import sparse
 
 from enzyme_mlir.dialect.requests import Mode
+from enzyme_mlir.errors import Error
 from enzyme_mlir.operators import chunks, stages
+from enzyme_mlir.operators.patterns import PatternCheck
 from enzyme_mlir.operators.prepared import Operator, Shapes
 from enzyme_mlir.operators.problem import Problem
 from enzyme_mlir.operators.sweeps import Request
@@ -68,6 +72,9 @@ class SparseMatrix(Operator):
         if len(problem.inputs) > 1 or len(problem.active) > 1:
             raise problem.error("sparsity needs one argument in wrt, and one output")
         self._ends = (problem.inputs if inner else problem.active)[0], problem.inputs[0]
+        wider = max(self._ends, key=lambda part: part.slot.element.itemsize)
+        if wider.slot.element.itemsize < 4:
+            raise problem.error(f"SciPy has no sparse array for the numbers of {wider}")
         pattern = self._pattern = _pattern_of(problem, given)
         self._check_sizes(problem, [part.size for part in self._ends])
         sides = {Mode.FORWARD: pattern, Mode.REVERSE: pattern.T.tocsr()}
@@ -76,7 +83,6 @@ class SparseMatrix(Operator):
         count = int(colours.max(initial=-1)) + 1
         width = width or chunks.width_for(count, self._ends)
         colouring = _tables(pattern, mode, colours, count, width)
-        wider = max(self._ends, key=lambda part: part.slot.element.itemsize)
         with stages.building(problem):
             subject, lower = stages.subject_and_lower_orders(problem, inner)
             data = Port(f"the {problem.operator}", (), wider, (pattern.nnz,))
@@ -89,6 +95,8 @@ class SparseMatrix(Operator):
         entries = f"{pattern.nnz:,} entries in {count} colour{'s' * (count != 1)}"
         details = f"{entries}; {mode.name.lower()} at width {width}"
         super().__init__(problem, interface, stages.compile_problem(problem), details, colouring)
+        self._check = PatternCheck(problem, inner, mode)
+        self._calls: Iterator[int] = itertools.count(1)
 
     def __call__(self, *given: Any, out: Any = None) -> Any:
         pattern, (*lower, matrix) = self._pattern, out if isinstance(out, tuple) and out else [out]
@@ -103,7 +111,19 @@ class SparseMatrix(Operator):
         else:
             matrix.indices[:], matrix.indptr[:] = pattern.indices, pattern.indptr
         matrix.has_canonical_format = True
+        # One point may hide an entry behind a zero. Ever rarer checks cost nothing in the long run.
+        if next(self._calls).bit_count() == 1:
+            self._verify(given, matrix)
         return (*found[:-1], matrix) if self._problem.value else matrix
+
+    def _verify(self, given: Sequence[Any], matrix: Any) -> None:
+        """Once it has failed, every call is checked."""
+        shapes = self._shapes([encode(x) for encode, x in zip(self._encoders, given, strict=True)])
+        try:
+            self._check(given, matrix, [(shapes[x], x.slot.element) for x in self._ends])
+        except Error:
+            self._calls = itertools.repeat(1)
+            raise
 
     def _check_out(self, matrix: Any) -> None:
         pattern, error = self._pattern, self._problem.error

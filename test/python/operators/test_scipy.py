@@ -61,6 +61,18 @@ def test_sparse_hessian():
             hessian(x, 1.0, out=out)
 
 
+@pytest.mark.parametrize(("mode", "line"), [("forward", "row"), ("reverse", "column")])
+def test_an_entry_that_the_pattern_lacks_is_found(mode, line):
+    pattern = tridiagonal(6).toarray()
+    pattern[3, 4] = pattern[4, 3] = 0
+    hessian = enzyme_mlir.hessian(program()["rosenbrock"], sparsity=pattern, mode=mode)
+    assert hessian(np.zeros(6), 100.0).nnz == 14  # Those entries are zero here.
+    for _ in range(2):
+        with pytest.raises(enzyme_mlir.Error, match=f"lacks a nonzero entry in {line} 3, and in 1"):
+            hessian(random(6), 100.0)
+    assert np.isnan(hessian(np.full(6, np.nan), 100.0).data).any()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -72,6 +84,12 @@ def test_sparse_hessian():
 def test_wrong_sparsity(options, message):
     with pytest.raises(enzyme_mlir.Error, match=re.escape(message)):
         enzyme_mlir.jacobian(program()["oscillator"], **options)
+
+
+def test_half_precision_has_no_sparse_form():
+    f = enzyme_mlir.compile("func.func @f(%x: f16) -> f16 { return %x : f16 }")["f"]
+    with pytest.raises(enzyme_mlir.Error, match="SciPy has no sparse array"):
+        enzyme_mlir.jacobian(f, sparsity=np.eye(1))
 
 
 @pytest.mark.parametrize("method", ["trust-constr", "Newton-CG"])
