@@ -1,15 +1,14 @@
-"""Automatic differentiation for MLIR."""
+"""Automatic differentiation for MLIR. docs/api.md lists what is public."""
 
 from __future__ import annotations
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from enzyme_mlir.errors import Error
-
 if TYPE_CHECKING:
-    from enzyme_mlir.checking import check_derivatives
-    from enzyme_mlir.dialect.io import new_context, parse, to_text
+    from enzyme_mlir.checking import CheckFailed, check_derivatives
+    from enzyme_mlir.dialect.io import parse, to_text
+    from enzyme_mlir.errors import Error
     from enzyme_mlir.operators import (
         derivative,
         gradient,
@@ -20,12 +19,18 @@ if TYPE_CHECKING:
         pushforward,
         second_derivative,
     )
+    from enzyme_mlir.operators.prepared import Operator
     from enzyme_mlir.passes.pipeline import add_passes
-    from enzyme_mlir.program import compile
+    from enzyme_mlir.program import Program, compile
+    from enzyme_mlir.runtime.function import Function
 
 __version__ = "0.1.0"
 __all__ = [
+    "CheckFailed",
     "Error",
+    "Function",
+    "Operator",
+    "Program",
     "add_passes",
     "check_derivatives",
     "compile",
@@ -34,7 +39,6 @@ __all__ = [
     "hessian",
     "hvp",
     "jacobian",
-    "new_context",
     "parse",
     "pullback",
     "pushforward",
@@ -43,29 +47,24 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so that a command loads only the layers that it runs.
-_HOMES = {
-    "add_passes": "enzyme_mlir.passes.pipeline",
-    "check_derivatives": "enzyme_mlir.checking",
-    "compile": "enzyme_mlir.program",
-    "derivative": "enzyme_mlir.operators",
-    "gradient": "enzyme_mlir.operators",
-    "hessian": "enzyme_mlir.operators",
-    "hvp": "enzyme_mlir.operators",
-    "jacobian": "enzyme_mlir.operators",
-    "new_context": "enzyme_mlir.dialect.io",
-    "parse": "enzyme_mlir.dialect.io",
-    "pullback": "enzyme_mlir.operators",
-    "pushforward": "enzyme_mlir.operators",
-    "second_derivative": "enzyme_mlir.operators",
-    "to_text": "enzyme_mlir.dialect.io",
+_MODULES = {
+    "checking": "CheckFailed check_derivatives",
+    "dialect.io": "parse to_text",
+    "errors": "Error",
+    "operators": "derivative gradient hessian hvp jacobian pullback pushforward second_derivative",
+    "operators.prepared": "Operator",
+    "passes.pipeline": "add_passes",
+    "program": "Program compile",
+    "runtime.function": "Function",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return [*__all__, "__version__"]

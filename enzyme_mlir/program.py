@@ -88,14 +88,14 @@ class Program(Mapping[str, Function]):
 
 @overload
 def compile(
-    source: Source, target: Literal["cpu", "xla"] = "cpu", *, check_bounds: bool = False
+    source: Source, *, target: Literal["cpu", "xla"] = "cpu", check_bounds: bool = False
 ) -> Program: ...
 @overload
-def compile(source: Source, target: Literal["cuda"]) -> launcher.Program: ...
+def compile(source: Source, *, target: Literal["cuda"]) -> launcher.Program: ...
 @overload
-def compile(source: Source, target: str) -> Program | launcher.Program: ...
+def compile(source: Source, *, target: str) -> Program | launcher.Program: ...
 def compile(
-    source: Source, target: str = "cpu", *, check_bounds: bool = False
+    source: Source, *, target: str = "cpu", check_bounds: bool = False
 ) -> Program | launcher.Program:
     """Expand the requests in MLIR text, bytecode, a file or a module, and compile it.
 

@@ -68,7 +68,7 @@ def prepare(folder: Path) -> int:
         arrays = {f"argument{k}": np.array(x) for k, x in enumerate(case.arguments)}
         returned = function(*case.arguments)
         results = returned if isinstance(returned, tuple) else [returned] * (returned is not None)
-        expected = [*results, *(case.arguments[k] for k in sorted(function.written))]
+        expected = [*results, *(case.arguments[k] for k in sorted(function._written))]
         arrays |= {f"expected{k}": x for k, x in enumerate(expected)}
         np.savez_compressed(folder / f"{case.name}.npz", **arrays)
         listed.append({**case._asdict(), "arguments": len(case.arguments)})

@@ -100,7 +100,7 @@ def check(folder: Path, case: dict[str, Any], most: int) -> bool:
     returned = function(*given)
     results = returned if isinstance(returned, tuple) else [returned] * (returned is not None)
     is_right = agree(
-        [x.numpy() for x in (*results, *(given[k] for k in function.written))], expected
+        [x.numpy() for x in (*results, *(given[k] for k in function._written))], expected
     )
     line = f"{name:22} {'right' if is_right else 'WRONG'}"
     if count and is_right:

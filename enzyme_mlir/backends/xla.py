@@ -57,14 +57,14 @@ class XlaFunction(Function):
     """Takes NumPy or JAX arrays, and returns NumPy arrays."""
 
     def __init__(self, signature: Signature, text: str) -> None:
-        self.signature = signature
+        self._signature = signature
         self._buffers, self._staged = [], []
         self._encoders = [arguments.array_checker(slot) for slot in signature.arguments]
         kinds = [
             [(x.shape, x.element) for x in side]
             for side in (signature.arguments, signature.results)
         ]
-        self._run = jaxlib.executable(text, position_of, *kinds)
+        self._executable = jaxlib.executable(text, position_of, *kinds)
 
     def _call(self, given: Sequence[Any]) -> Any:
         values: list[Any] = []
@@ -73,11 +73,13 @@ class XlaFunction(Function):
                 values.append(check(value))
         except arguments.Mismatch as mismatch:
             raise self._refusal(len(values), str(mismatch)) from None
-        slots = self.signature.arguments
-        returned = self._run(*(x.view(slot.element) for x, slot in zip(values, slots, strict=True)))
+        slots = self._signature.arguments
+        returned = self._executable(
+            *(x.view(slot.element) for x, slot in zip(values, slots, strict=True))
+        )
         results = [
             np.array(result)[()] if slot.kind is Kind.SCALAR else np.array(result)
-            for result, slot in zip(returned, self.signature.results, strict=True)
+            for result, slot in zip(returned, self._signature.results, strict=True)
         ]
         return results[0] if len(results) == 1 else tuple(results) or None
 

@@ -57,12 +57,12 @@ class Checker:
             varied = [
                 i for i, x in slots if x.role is not Role.PRIMAL or x.position in point.varied
             ]
-            signature = self.program[higher.symbol].signature
+            signature = self.program[higher.symbol]._signature
             self.check(higher, Point(signature, dict(enumerate(operands)), varied))
 
     def call(self, symbol: str, operands: Sequence[Array]) -> list[Array]:
         function = self.program[symbol]
-        returned, slots = function(*operands), function.signature.results
+        returned, slots = function(*operands), function._signature.results
         returned = [returned] if len(slots) == 1 else returned or []
         return [np.asarray(x, slot.element) for x, slot in zip(returned, slots, strict=True)]
 
@@ -245,7 +245,7 @@ class _Checks:
                 raise self.failure(check, f"{what.format(place)}{found}")
 
     def failure(self, check: str, problem: str) -> CheckFailed:
-        position = self.checker.program[self.subject.symbol].signature.position
+        position = self.checker.program[self.subject.symbol]._signature.position
         return CheckFailed(f"{self.subject.title} fails the check of {check}: {problem}", position)
 
 

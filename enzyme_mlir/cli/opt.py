@@ -96,7 +96,7 @@ class _Driver:
     def _transform(self, source: str | bytes) -> bytes:
         allow = self.flags.allow_unregistered_dialect
         with self._timed("Parser"), doing("MLIR's parser"):
-            module = io.parse(source, self.filename, self.context, allow_unregistered=allow)
+            module = io.parse(source, self.filename, context=self.context, allow_unregistered=allow)
         run_steps(self.steps, module.operation, self.flags.verify_each)
         with self._timed("Output"):
             if self.flags.emit_bytecode:

@@ -87,7 +87,7 @@ def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) 
     if not entry and len(program) > 1 and "main" not in program:
         raise Error(f"choose a function with --entry: {', '.join(program)}")
     function = program[entry or (next(iter(program)) if len(program) == 1 else "main")]
-    signature = function.signature
+    signature = function._signature
     given: list[Any] = list(texts)
     if len(texts) == len(signature.arguments):
         for position, slot in enumerate(signature.arguments):
@@ -97,7 +97,7 @@ def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) 
         returned = function(*given)
     results = [returned] if len(signature.results) == 1 else returned or []
     values = {f"result{position}": result for position, result in enumerate(results)}
-    return values | {f"arg{position}": given[position] for position in sorted(function.written)}
+    return values | {f"arg{position}": given[position] for position in sorted(function._written)}
 
 
 def _emitted(module: ir.Module, form: str, check_bounds: bool) -> bytes:

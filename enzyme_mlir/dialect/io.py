@@ -51,8 +51,8 @@ def decode(source: str | bytes, filename: str) -> str:
 def parse(
     source: str | bytes,
     filename: str = "<string>",
-    context: ir.Context | None = None,
     *,
+    context: ir.Context | None = None,
     allow_unregistered: bool = False,
 ) -> ir.Module:
     """Parse and verify text or bytecode, in either of upstream's spellings.

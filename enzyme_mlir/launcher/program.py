@@ -25,7 +25,7 @@ from enzyme_mlir.runtime.arguments import Mismatch
 from enzyme_mlir.runtime.signature import Kind, Slot
 
 
-def load(path: str | os.PathLike[str], device: int = 0) -> Program:
+def load(path: str | os.PathLike[str], *, device: int = 0) -> Program:
     """Read what `Program.save` wrote, to run on the GPU with this number."""
     plan = archive.from_bytes(read_file(Path(path)), os.fspath(path))
     return Program(plan, partial(Gpu, plan.ptx, device))
@@ -83,14 +83,14 @@ class Function:
     """Calling it checks the arguments, launches the kernels and waits for them."""
 
     def __init__(self, routine: Routine, program: Program) -> None:
-        self.signature = routine.signature
-        self.written = routine.written
+        self._signature = routine.signature
+        self._written = routine.written
         """The positions of the arguments that a call may write."""
         self._routine, self._program = routine, program
         self._counted: dict[str, int] = {}
 
     def __repr__(self) -> str:
-        return f"<enzyme_mlir CUDA function {self.signature}>"
+        return f"<enzyme_mlir CUDA function {self._signature}>"
 
     def __call__(self, *given: Any) -> Any:
         arguments = self._checked(given)
@@ -103,23 +103,23 @@ class Function:
                 finally:
                     execution.release()
         except Error as error:
-            raise Error(error.message, error.position or self.signature.position) from None
+            raise Error(error.message, error.position or self._signature.position) from None
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _checked(self, given: Sequence[Any]) -> list[Argument]:
-        slots, arguments = self.signature.arguments, list[Argument]()
+        slots, arguments = self._signature.arguments, list[Argument]()
         if len(given) != len(slots):
             wanted = f"{len(slots)} argument{'s' * (len(slots) != 1)}"
-            problem = f"{self.signature} takes {wanted}, but got {len(given)}"
-            raise Error(problem, self.signature.position)
+            problem = f"{self._signature} takes {wanted}, but got {len(given)}"
+            raise Error(problem, self._signature.position)
         for position, (value, slot) in enumerate(zip(given, slots, strict=True)):
             try:
-                arguments.append(binding.checked(value, slot, position in self.written))
+                arguments.append(binding.checked(value, slot, position in self._written))
             except Mismatch as mismatch:
                 raise self._refusal(position, str(mismatch)) from None
         for i, j in combinations(range(len(slots)), 2):
             sizes = slots[i].element.itemsize, slots[j].element.itemsize
-            is_written = i in self.written or j in self.written
+            is_written = i in self._written or j in self._written
             if is_written and binding.overlap(arguments[i], arguments[j], sizes):
                 raise self._refusal(j, f"overlaps argument {i}, and one of them may be written")
         return arguments
@@ -133,7 +133,7 @@ class Function:
         device.wait_for({view.stream for view in views.values() if view.stream is not None})
         for position, argument in enumerate(arguments):
             if isinstance(argument, np.ndarray):
-                slot = self.signature.arguments[position]
+                slot = self._signature.arguments[position]
                 staged[position] = Staged.upload(argument, slot, execution, device)
                 argument = staged[position].view
             if isinstance(argument, View):
@@ -142,14 +142,14 @@ class Function:
                 words = [argument]
             execution.registers.update(zip(routine.inputs[position], words, strict=True))
         execution.run(routine.steps)
-        for position in staged.keys() & self.written:
+        for position in staged.keys() & self._written:
             staged[position].download(device)
-        pairs = zip(self.signature.results, routine.outputs, strict=True)
+        pairs = zip(self._signature.results, routine.outputs, strict=True)
         return [_result(slot, output, execution, device, bool(views)) for slot, output in pairs]
 
     def _refusal(self, position: int, reason: str) -> Error:
-        name, type_ = self.signature.name, self.signature.arguments[position].text
-        return Error(f"argument {position} of @{name} ({type_}) {reason}", self.signature.position)
+        name, type_ = self._signature.name, self._signature.arguments[position].text
+        return Error(f"argument {position} of @{name} ({type_}) {reason}", self._signature.position)
 
 
 def _result(

@@ -12,23 +12,8 @@ from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.operators import matrices, products
 from enzyme_mlir.operators.prepared import Operator
 from enzyme_mlir.operators.problem import Options, Problem
-from enzyme_mlir.operators.products import HessianProduct, KeptPullback, Pullback
+from enzyme_mlir.operators.products import HessianProduct, Pullback
 from enzyme_mlir.runtime.function import Function
-
-__all__ = [
-    "HessianProduct",
-    "KeptPullback",
-    "Operator",
-    "Pullback",
-    "derivative",
-    "gradient",
-    "hessian",
-    "hvp",
-    "jacobian",
-    "pullback",
-    "pushforward",
-    "second_derivative",
-]
 
 
 def gradient(f: Function, **options: Unpack[Options]) -> Operator:

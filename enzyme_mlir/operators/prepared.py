@@ -56,9 +56,9 @@ class Operator:
     ) -> None:
         self._problem, self._interface, self._details = problem, interface, details
         self._program, self._constants = compiled.program, list(constants)
-        function = compiled.program[interface.symbol].prepare()
-        self._run = function.run
-        self._measure = compiled.program[compiled.measure].prepare() if compiled.measure else None
+        function = compiled.program[interface.symbol]._prepare()
+        self._run = function._run
+        self._measure = compiled.program[compiled.measure]._prepare() if compiled.measure else None
         self._parts = problem.arguments if interface.with_arguments else []
         self._names = [*map(str, self._parts), *(port.name for port in interface.seeds)]
         self._encoders = [_argument_encoder(part.slot) for part in self._parts]
@@ -202,7 +202,7 @@ class Operator:
     def _shapes(self, values: list[Any]) -> Shapes:
         """Return the shape of each part, for these arguments."""
         is_general = self._has_negative_strides(values)
-        measured = () if self._measure is None else self._measure.run(values, is_general)
+        measured = () if self._measure is None else self._measure._run(values, is_general)
         extents = iter(measured if isinstance(measured, tuple) else [measured])
         return {
             part: tuple(next(extents) if n is None else n for n in part.slot.shape)

@@ -65,27 +65,27 @@ class Problem:
     """A private copy of a compiled function, and the roles that the options give its parts."""
 
     def __init__(self, operator: str, f: Function, options: Options) -> None:
-        if type(f) is not Function or not isinstance(f.compiler, Jit):
+        if type(f) is not Function or not isinstance(f._compiler, Jit):
             wanted = "a function that enzyme_mlir.compile made for the target 'cpu'"
             raise Error(f"{operator} needs {wanted}, not {f!r}")
         for keyword in sorted(options.keys() - Options.__annotations__.keys()):
             raise TypeError(f"{operator}() got an unexpected keyword argument {keyword!r}")
-        self.operator, self.signature, self.written = operator, f.signature, sorted(f.written)
+        self.operator, self.signature, self.written = operator, f._signature, sorted(f._written)
         self._recipe = operator, f, options
         self.value = options.get("value", False)
         self.strong_zero = options.get("strong_zero", False)
-        source = program.load(f.compiler.source_text())
+        source = program.load(f._compiler.source_text())
         with source.context:
-            self.module, self.function = isolate(source.operation, f.signature.name)
+            self.module, self.function = isolate(source.operation, f._signature.name)
             self.function.attributes["sym_visibility"] = ir.StringAttr.get("private")
             self.type = callee_type(self.function)
         self.arguments = [
             Part(f"argument {i}", slot, types.cell(self.type.inputs[i]), i)
-            for i, slot in enumerate(f.signature.arguments)
+            for i, slot in enumerate(f._signature.arguments)
         ]
         results = [
             Part(f"result {i}", slot, types.cell(self.type.results[i]), None)
-            for i, slot in enumerate(f.signature.results)
+            for i, slot in enumerate(f._signature.results)
         ]
         self.caches = self._buffers("caches", options.get("caches", ()))
         self.outputs = self._outputs(options.get("outputs"), results)

@@ -198,7 +198,7 @@ class _Keeper(Operator):
                 sweep = _GradientHalf(subject, wrapper.scope, halves[1], parameter(tape_type()))
                 product.run(sweep, wrapper.seeds, wrapper.results)
         self.compiled = stages.compile_problem(problem)
-        self.compiled.program[self.second.symbol].prepare()
+        self.compiled.program[self.second.symbol]._prepare()
         super().__init__(problem, first, self.compiled)
         self._is_one_array = False
 

@@ -39,11 +39,14 @@ class Compiler(Protocol):
 
 
 class Function:
-    """Calling it checks the arguments and runs the code with the GIL released."""
+    """Calling it checks the arguments and runs the code with the GIL released.
+
+    Users get this object, so even what the rest of the package calls has an underscore.
+    """
 
     def __init__(self, signature: Signature, compiler: Compiler) -> None:
-        self.signature = signature
-        self.compiler = compiler
+        self._signature = signature
+        self._compiler = compiler
         self._support = support()
         slots = signature.arguments
         self._encoders = [
@@ -66,12 +69,12 @@ class Function:
         self._readers = self._result_readers()
 
     def __repr__(self) -> str:
-        return f"<enzyme_mlir function {self.signature}>"
+        return f"<enzyme_mlir function {self._signature}>"
 
     def __call__(self, *given: Any) -> Any:
         if len(given) != len(self._encoders):
             wanted = f"{len(self._encoders)} argument{'s' * (len(self._encoders) != 1)}"
-            raise self._error(f"{self.signature} takes {wanted}, but got {len(given)}")
+            raise self._error(f"{self._signature} takes {wanted}, but got {len(given)}")
         return self._call_with_vectors(given) if self._staged else self._call(given)
 
     def _call(self, given: Sequence[Any]) -> Any:
@@ -81,14 +84,14 @@ class Function:
                 values.append(encode(value))
         except Mismatch as mismatch:
             raise self._refusal(len(values), str(mismatch)) from None
-        return self.run(values, bool(self._buffers) and self._needs_general_code(values))
+        return self._run(values, bool(self._buffers) and self._needs_general_code(values))
 
-    def prepare(self) -> Function:
+    def _prepare(self) -> Function:
         """Do now the compiling that the first call would, and return this function."""
         _ = self._code
         return self
 
-    def run(self, values: list[Any], is_general: bool) -> Any:
+    def _run(self, values: list[Any], is_general: bool) -> Any:
         """Call it, with no checks, on what the encoders in `arguments` gave.
 
         Only `is_general` allows a negative stride, or a written buffer that overlaps another.
@@ -109,7 +112,7 @@ class Function:
         frame = self._new_frame()
         self._pack(frame, 0, *fields)
 
-        native, returned = self._support, self.signature.returned
+        native, returned = self._support, self._signature.returned
         arena = native.take_arena()
         try:
             run = native.run_and_keep if returned else native.run
@@ -134,7 +137,7 @@ class Function:
 
     def _result_readers(self) -> list[Callable[[results.Frame, list[Array]], object]]:
         """Return what gives each result, from the frame or from the outputs and returned arrays."""
-        signature = self.signature
+        signature = self._signature
         outputs = iter(range(len(signature.outputs)))
         returned = iter(range(len(signature.outputs), len(signature.results)))
         offsets = iter(range(signature.scalars_offset, signature.arguments_offset, SCALAR_BYTES))
@@ -158,9 +161,9 @@ class Function:
         for position in self._arrays:
             array = values[position]
             flags = array.flags
-            if not flags.writeable and position in self.written:
+            if not flags.writeable and position in self._written:
                 raise self._refusal(position, "is read-only, and the function may write to it")
-            if not flags.forc and position in self.written and arguments.overlaps_itself(array):
+            if not flags.forc and position in self._written and arguments.overlaps_itself(array):
                 raise self._refusal(position, "overlaps itself, and the function may write to it")
             if flags.owndata:
                 owners.add(id(array))
@@ -177,7 +180,7 @@ class Function:
         """Return whether buffers overlap in a way that matters, having moved the tensors away."""
         overlap = False
         for pair in combinations(self._arrays, 2):
-            is_written = pair[0] in self.written or pair[1] in self.written
+            is_written = pair[0] in self._written or pair[1] in self._written
             if is_written and np.may_share_memory(values[pair[0]], values[pair[1]]):
                 tensors = [position for position in pair if position not in self._buffers]
                 overlap |= not tensors
@@ -189,7 +192,7 @@ class Function:
         """Pass aligned copies of the arrays that hold vectors, and copy the buffers back."""
         values, copies = list(given), dict[int, tuple[Array, Array]]()
         for position in self._staged:
-            slot, value = self.signature.arguments[position], given[position]
+            slot, value = self._signature.arguments[position], given[position]
             try:
                 staged = arguments.stage_vectors(value, slot)
             except Mismatch as mismatch:
@@ -197,32 +200,32 @@ class Function:
             if slot.kind is Kind.MEMREF:
                 staged[0].flags.writeable = value.flags.writeable
                 for other in (given[k] for k in self._buffers if given[k] is not value):
-                    if self.written and np.may_share_memory(value, other):
+                    if self._written and np.may_share_memory(value, other):
                         raise self._refusal(position, "holds vectors and overlaps another buffer")
                 staged = copies.setdefault(id(value), staged)
             values[position] = staged[0]
         result = self._call(values)
         for position in set(self._staged).intersection(self._buffers):
-            if position in self.written:
+            if position in self._written:
                 given[position][...] = copies[id(given[position])][1]
         return result
 
     @cached_property
     def _code(self) -> Code:
-        return self.compiler.code(self.signature.name, general=False)
+        return self._compiler.code(self._signature.name, general=False)
 
     @cached_property
     def _general_code(self) -> Code:
-        return self.compiler.code(self.signature.name, general=True)
+        return self._compiler.code(self._signature.name, general=True)
 
     @cached_property
-    def written(self) -> Collection[int]:
+    def _written(self) -> Collection[int]:
         """The positions of the arguments that a call may write."""
-        return self.compiler.written(self.signature.name) if self._buffers else ()
+        return self._compiler.written(self._signature.name) if self._buffers else ()
 
     def _error(self, message: str) -> Error:
-        return Error(message, self.signature.position)
+        return Error(message, self._signature.position)
 
     def _refusal(self, position: int, reason: str) -> Error:
-        name, type_ = self.signature.name, self.signature.arguments[position].text
+        name, type_ = self._signature.name, self._signature.arguments[position].text
         return self._error(f"argument {position} of @{name} ({type_}) {reason}")

@@ -31,7 +31,7 @@ def test_passes_run_among_the_users_own() -> None:
 
 def test_a_bad_pipeline_is_refused_when_added() -> None:
     with pytest.raises(Error, match="unknown pass or option 'enzym'"):
-        add_passes(PassManager("builtin.module", enzyme_mlir.new_context()), "enzym")
+        add_passes(PassManager("builtin.module", ir.Context()), "enzym")
 
 
 def test_a_module_that_mlir_parsed() -> None:
@@ -125,10 +125,10 @@ def test_a_context_that_cannot_hold_enzyme_ops() -> None:
         (lambda _: add_passes(None, "cse"), "manager must be a PassManager, not NoneType"),
         (lambda manager: add_passes(manager, ["cse"]), "pipeline must be a string, not list"),
         (lambda manager: add_passes(manager, "cse\udcff"), "is not valid text"),
-        (lambda _: enzyme_mlir.compile("", ["cpu"]), "target must be a string, not list"),
+        (lambda _: enzyme_mlir.compile("", target=["cpu"]), "target must be a string, not list"),
         (lambda _: enzyme_mlir.compile("")[["f"]], "there is no public function"),
     ],
 )
 def test_misuse_is_an_error(misuse, message: str) -> None:
     with pytest.raises(Error, match=message):
-        misuse(PassManager("builtin.module", enzyme_mlir.new_context()))
+        misuse(PassManager("builtin.module", ir.Context()))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from enzyme_mlir import Error, new_context, parse, to_text
-from enzyme_mlir.dialect.io import to_bytecode
+from enzyme_mlir import Error, parse, to_text
+from enzyme_mlir.dialect.io import new_context, to_bytecode
 from enzyme_mlir.dialect.limits import MAX_AFFINE_OPERATORS, MAX_ALIAS_DEPTH, MAX_ALIAS_USES
 from enzyme_mlir.dialect.source import MAX_DEPTH
 

@@ -73,4 +73,4 @@ def test_the_command(tmp_path, capsys):
 
 def test_other_targets_are_refused():
     with pytest.raises(enzyme_mlir.Error, match="only for the target 'cpu'"):
-        enzyme_mlir.compile(source(""), "xla", check_bounds=True)
+        enzyme_mlir.compile(source(""), target="xla", check_bounds=True)

@@ -91,7 +91,7 @@ def recursive():
 def test_division_by_zero(dividing, name, type_):
     function, line = dividing[f"{name} {type_}"], DIVISIONS.index((name, type_)) + 1
     shape = {"i": (), "t": (70,), "v": (2, 2)}[type_[0]]
-    dtype = function.signature.arguments[0].element
+    dtype = function._signature.arguments[0].element
     six, three = np.full(shape, 6, dtype), np.full(shape, 3, dtype)
     faulty = three.copy()
     faulty.flat[-1] = 0
@@ -131,7 +131,7 @@ def test_a_runaway_recursion(recursive, name, arguments):
 
 
 def test_a_thread_with_a_small_stack(recursive):
-    count, usual = recursive["count"].prepare(), threading.stack_size(128 << 10)
+    count, usual = recursive["count"]._prepare(), threading.stack_size(128 << 10)
     try:
         with ThreadPoolExecutor(1) as thread:
             assert thread.submit(count, 500).result() == 500

@@ -181,7 +181,7 @@ def test_wrong_options(operator, name, options, message):
 
 def test_only_compiled_functions_and_known_keywords():
     source = "func.func @f(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
-    for f in (abs, enzyme_mlir.compile(source, "xla")["f"]):
+    for f in (abs, enzyme_mlir.compile(source, target="xla")["f"]):
         with refused("needs a function that enzyme_mlir.compile made for the target 'cpu'"):
             enzyme_mlir.gradient(f)
     with pytest.raises(TypeError, match="unexpected keyword argument 'argnums'"):

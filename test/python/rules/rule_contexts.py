@@ -18,7 +18,7 @@ def packed(samples, bare):
     The ops of the k-th sample are located in a file called `str(k)`. A sample in `bare` is
     just called once.
     """
-    context, args, const = enzyme_mlir.new_context(), [TRIPS], []
+    context, args, const = ir.Context(), [TRIPS], []
     with context, ir.Location.file("contexts", 1, 1):
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
@@ -43,7 +43,7 @@ def packed(samples, bare):
 
 def _adopt(module, sample, filename):
     """Copy the symbols of a sample, under names of their own unless they are declarations."""
-    source = enzyme_mlir.parse(sample.text, filename, module.context)
+    source = enzyme_mlir.parse(sample.text, filename, context=module.context)
     ops = walk.ops(source.body)
     for op in filter(symbols.is_defined, ops):
         old = walk.symbol_name(op)
