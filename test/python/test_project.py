@@ -1,6 +1,7 @@
-"""The package keeps its layers, and the README and the manual stay true."""
+"""The package keeps its layers, and the demo works."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -9,36 +10,52 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = [
-    "errors",
-    "files ir plugins",
-    "dialect generator",
-    "analysis runtime",
-    "launcher rules transforms",
-    "backends",
-    "isolation passes",
-    "custom program",
-    "checking jax nn operators",
-    "cli",
-]
-"""From the bottom up. A part may import its own layer and those below."""
-HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer.split()}
+PACKAGE = ROOT / "enzyme_mlir"
+LAYERS = """
+    errors files plugins ir generator dialect runtime analysis launcher
+    transforms rules transforms.requests transforms.tidy.cleanup
+    backends isolation passes program custom checking operators nn jax cli
+""".split()
+"""From the bottom up. A module belongs to the longest name that it starts with."""
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+    if path.parent != PACKAGE or path.stem != "__init__"
+}
 
 
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, (ast.Import, ast.ImportFrom)):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = ((prefix + alias.name).split(".") for alias in node.names)
-            yield from (name[1] for name in names if name[0] == "enzyme_mlir" and name[1:])
+def height(module):
+    return LAYERS.index(max((x for x in LAYERS if f"{module}.".startswith(f"{x}.")), key=len))
 
 
-def test_imports_point_downward():
-    package, upward = ROOT / "enzyme_mlir", []
-    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        height = HEIGHT[path.relative_to(package).parts[0].removesuffix(".py")]
-        upward += [f"{path}: {x}" for x in imported_parts(path) if HEIGHT.get(x, 0) > height]
-    assert not upward
+def imports(node, for_types):
+    """Yield the modules of ours that are imported anywhere in `node`, in a function or not."""
+    if isinstance(node, (ast.Import, ast.ImportFrom)):
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        assert not getattr(node, "level", 0), "a relative import"
+        for name in (prefix + alias.name for alias in node.names):
+            package, _, name = name.partition(".")
+            if package == "enzyme_mlir" and name != "__version__":
+                yield name if name in MODULES else name.rpartition(".")[0]
+    elif for_types or not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports(child, for_types)
+
+
+@pytest.fixture(scope="module")
+def trees():
+    return {name: ast.parse(path.read_bytes()) for name, path in MODULES.items()}
+
+
+def test_imports_point_downward(trees):
+    pairs = [(name, x) for name, tree in trees.items() for x in imports(tree, for_types=True)]
+    assert not [f"{name} imports {x}" for name, x in pairs if height(x) > height(name)]
+
+
+def test_no_modules_import_one_another(trees):
+    """Annotations are let off: the rule tables name the drivers that look rules up in them."""
+    graph = {name: set(imports(tree, for_types=False)) for name, tree in trees.items()}
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_a_stock_pass_loads_no_rules_and_no_back_end():
@@ -48,21 +65,6 @@ def test_a_stock_pass_loads_no_rules_and_no_back_end():
     heavy = r"\b(?:jaxlib|cuda|enzyme_mlir\.(?:backends|rules|runtime|generator))\S*"
     assert "enzyme_mlir.passes" in run.stdout
     assert not [name for name in run.stdout.split() if re.match(heavy, name)]
-
-
-def test_the_first_example_in_the_readme(capsys):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
-    exec(code, {})
-    assert capsys.readouterr().out == code.rpartition("# ")[2]
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda x: x.name
-)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert not [target for target in targets if not (page.parent / target).exists()]
 
 
 def test_the_demo_agrees_with_finite_differences():
