@@ -13,7 +13,6 @@ import pytest
 
 import enzyme_mlir
 from enzyme_mlir import Error
-from enzyme_mlir.cli.run import main
 
 
 def identity(type_):
@@ -354,12 +353,3 @@ def test_other_refusals(tmp_path):
         enzyme_mlir.compile("", target="abacus")
     with pytest.raises(Error, match=r"Python cannot call @f, which takes memref<\*xf64>"):
         identity("memref<*xf64>")
-
-
-def test_the_example_in_the_manual(tmp_path, capsys):
-    manual = (Path(__file__).parents[3] / "docs" / "running.md").read_text()
-    example = manual.partition("```python")[2].partition("```")[0]
-    exec(example, {})
-    (path := tmp_path / "square.mlir").write_text(example.split('"""')[1])
-    assert main([str(path), "--entry", "tangents", "3", "[1, 10]"]) == 0
-    assert f"# prints {capsys.readouterr().out}" in manual

@@ -1,6 +1,5 @@
 """The kernels at ties, zeros and bad input, inside other programs, and in the examples."""
 
-import re
 import runpy
 from functools import partial
 from pathlib import Path
@@ -223,9 +222,3 @@ def test_a_call_takes_every_operand():
 @pytest.mark.parametrize("name", ["conv_gradient", "train_network"])
 def test_example(name):
     assert runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]() == 0
-
-
-def test_the_manual(capsys):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/nn.md").read_text("utf-8"), re.DOTALL)[1]
-    exec(code, {})
-    assert capsys.readouterr().out == code.rpartition("# ")[2]

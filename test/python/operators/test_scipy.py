@@ -124,9 +124,3 @@ def test_the_example_fits_and_plots(tmp_path):
     example = runpy.run_path(str(ROOT / "examples" / "fit_ode.py"))
     np.testing.assert_allclose(example["main"](tmp_path / "fit.svg"), example["TRUTH"], rtol=0.1)
     assert "<svg" in (tmp_path / "fit.svg").read_text()
-
-
-def test_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "operators.md").read_text(), re.S)
-    assert blocks
-    exec("\n".join(blocks), {})

@@ -193,12 +193,3 @@ for action in (lambda: enzyme_mlir.parse(sys.argv[2]), lambda: __import__("enzym
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     advice = "error: StableHLO needs JAX: pip install 'enzyme-mlir[jax]'"
     assert printed.splitlines() == [f"<string>:2:8: {advice}", advice]
-
-
-def test_the_manual():
-    manual = (ROOT / "docs" / "stablehlo.md").read_text()
-    names = {"source": re.search(r"```mlir\n(.*?)```", manual, re.DOTALL)[1]}
-    for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
-        exec(code, names)
-    assert names["slope"].tolist() == [2, 40, 600]
-    assert names["steps"] == pytest.approx(7 * 2.0**6)

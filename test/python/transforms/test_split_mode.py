@@ -1,6 +1,5 @@
 """Split reverse mode gives what combined mode gives, whatever happens between its halves."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from asking import program, reverse
+from manual_pages import listing
 from numpy.testing import assert_allclose, assert_array_equal
 from test_custom_rules import product, user
 
@@ -189,9 +189,11 @@ def test_what_needs_a_handle_on_the_tape_is_refused(next_, loop, message):
     assert raised.value.position is not None
 
 
-PAGE = (Path(__file__).parents[3] / "docs" / "split-mode.md").read_text()
-SOURCE = re.search(r"```mlir\n(.*?)```", PAGE, re.DOTALL)[1]
-FLAGS = [f"--enzyme-wrap={x}" for x in re.findall(r'--enzyme-wrap="(.*?)"', PAGE)]
+SOURCE = listing("split-mode.md", "f.mlir")
+FLAGS = [
+    f"--enzyme-wrap=infn=f {half} argTys=enzyme_dup,enzyme_active retTys=enzyme_active"
+    for half in ("outfn=first mode=ReverseModePrimal", "outfn=second mode=ReverseModeGradient")
+]
 
 
 def test_the_example_in_the_manual_with_each_half_from_a_process_of_its_own():

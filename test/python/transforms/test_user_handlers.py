@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from asking import ask, ask_batch, expanded, forward, program, reverse, run
+from asking import ask, ask_batch, forward, program, reverse, run
+from manual_pages import listing
 from mlir import ir
 from mlir.passmanager import PassManager
 from numpy.testing import assert_allclose, assert_array_equal
@@ -21,10 +22,8 @@ from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
 
-PAGE = (Path(__file__).parents[3] / "docs" / "custom-rules.md").read_text()
-POW, EXPANDED, SQUARE = re.findall(r"```mlir\n(.*?)```", PAGE, re.DOTALL)
-TABLEGEN, PYTHON = (
-    re.search(rf"```{x}\n(.*?)```", PAGE, re.DOTALL)[1] for x in ("tablegen", "python")
+POW, SQUARE, TABLEGEN, PYTHON = (
+    listing("custom-rules.md", name) for name in ("pow.mlir", "square.mlir", "pow.td", "pow.py")
 )
 CALL = "func.call @pow(%v, %y) : (f64, f64) -> f64"
 OP = '"my.pow"(%v, %y) : (f64, f64) -> f64'
@@ -92,11 +91,6 @@ def test_pow_under_a_second_derivative_and_a_batch(way):
     )
     main = compiled(ask_batch(source, [2], shared=(1, 2, 3, 4), callee="twice"))
     assert_allclose(main(np.array([-2.0, 1.5]), 1.0, 3.0, 2, 1.0), 72 * np.array([-2, 1.5]) ** 7)
-
-
-def test_the_page_shows_the_ir_that_results():
-    assert expanded(POW).split() == [*EXPANDED.split()[1:], "}"]
-    assert enzyme_mlir.compile(POW)["gradient"](-2.0, 3.0, 1.0) == 12
 
 
 def test_the_buffer_example_of_the_page():
