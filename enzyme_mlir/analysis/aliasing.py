@@ -76,6 +76,8 @@ class Passed:
     allocated: bool
     foreign: bool
     travels: bool
+    copied: bool
+    """Whether bytes, which may be pointers, are copied to or from it."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ class Aliasing:
         self._positions = {op: position for position, op in enumerate(self.ops)}
         self._memory: dict[ir.Value, Memory] = {}
         self._accesses: dict[ir.Operation, behaviour.Access] = {}
+        self._copies: list[list[ir.Value]] = []
+        """The handles among which each op may copy bytes."""
         for position, argument in enumerate(walk.body(function).arguments):
             if types.is_handle(argument.type):
                 memory = self.memory(argument)
@@ -201,6 +205,7 @@ class Aliasing:
         # A function may allocate and free a buffer of its own that it swaps with an argument.
         frees = (op for op in self._accesses if behaviour.freed_allocation(op) is None)
         freed = {memory for op in frees for memory in self.own_effects(op).frees}
+        copied = {self.memory(handle) for group in self._copies for handle in group}
         passed = tuple(
             Passed(
                 tuple(sorted(memory.arguments)),
@@ -211,6 +216,7 @@ class Aliasing:
                 bool(memory.allocations) and (memory in results or _has_containers(memory)),
                 memory.foreign,
                 memory.travels,
+                memory in copied,
             )
             for memory in self.memories()
             if memory.arguments or memory in results
@@ -220,7 +226,7 @@ class Aliasing:
 
     def _follow_byte_copies(self) -> None:
         """Bytes that are copied to or from memory that holds pointers may be those pointers."""
-        pairs = [list(op.operands)[:2] for op in self._accesses if op.name in behaviour.BYTE_COPIES]
+        pairs = self._copies
         while found := [pair for pair in pairs if any(self.memory(x).travels for x in pair)]:
             for pair in found:
                 self._unite(pair)
@@ -240,6 +246,8 @@ class Aliasing:
             self._visit_call(op, self.module.summaries[callee])
             return
         access = behaviour.access(op)
+        if name in behaviour.BYTE_COPIES:
+            self._copies.append(list(op.operands)[:2])
         if name in behaviour.CALLS and "callee" in op.attributes:
             access = self._external_access(op, access)
         if access is not behaviour.NOTHING:
@@ -301,7 +309,7 @@ class Aliasing:
             memory.foreign = memory.shared = True
 
     def _visit_call(self, op: ir.Operation, summary: Summary) -> None:
-        reads, writes, frees = [], [], []
+        reads, writes, frees, copied = [], [], [], []
         operands, results = list(op.operands), list(op.results)
         for passed in summary.memories:
             group = [operands[i] for i in passed.arguments] + [results[i] for i in passed.results]
@@ -313,6 +321,8 @@ class Aliasing:
             reads += group[: passed.read]
             writes += group[: passed.written]
             frees += group[: passed.freed]
+            copied += group[: passed.copied]
+        self._copies += [copied] * bool(copied)
         self._accesses[op] = behaviour.Access(reads, writes, frees, summary.opaque)
 
     def _note_container(self, handle: ir.Value) -> None:

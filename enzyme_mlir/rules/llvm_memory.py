@@ -6,12 +6,10 @@ bytes as the primal moves its own. Reverse mode has to add, so it needs to know 
 
 from __future__ import annotations
 
-from itertools import chain
-
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols, post_order
+from enzyme_mlir.analysis import behaviour, pointees
+from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, llvm, rewrite, types, walk
@@ -137,14 +135,22 @@ def _alignment(op: ir.Operation, type_: ir.Type) -> dict[str, ir.Attribute]:
     return {"alignment": build.i64(min(given, natural & -natural))}
 
 
+def _refuse_clash(driver: Differentiator, op: ir.Operation) -> None:
+    if pointees.CLASH in op.attributes:
+        problem = f"its memory is used as {walk.text(op, pointees.CLASH)}"
+        raise driver.refusal(op, f"cannot differentiate '{op.name}': {problem}")
+
+
 @registry.forward("llvm.load")
 def _load_forward(f: Forward, op: ir.Operation) -> None:
+    _refuse_clash(f, op)
     type_ = op.result.type
     f.set_shadow(op.result, llvm.load(f.dense(op.operands[0]), type_, _alignment(op, type_)))
 
 
 @registry.forward("llvm.store")
 def _store_forward(f: Forward, op: ir.Operation) -> None:
+    _refuse_clash(f, op)
     stored, target = op.operands
     llvm.store(f.dense(stored), f.dense(target), _alignment(op, stored.type))
 
@@ -178,6 +184,7 @@ def _take(op: ir.Operation, shadow: ir.Value, type_: ir.Type) -> ir.Value:
 
 @registry.reverse("llvm.load")
 def _load_reverse(r: Reverse, op: ir.Operation) -> None:
+    _refuse_clash(r, op)
     _refuse_integers(r, op, op.result)
     source = op.operands[0]
     _accumulate(r, op, source, r.shadow(source), r.take_dense(op.result))
@@ -185,6 +192,7 @@ def _load_reverse(r: Reverse, op: ir.Operation) -> None:
 
 @registry.reverse("llvm.store")
 def _store_reverse(r: Reverse, op: ir.Operation) -> None:
+    _refuse_clash(r, op)
     stored, target = op.operands
     if not types.is_handle(stored.type):
         _refuse_integers(r, op, stored)
@@ -239,44 +247,7 @@ def _bytes_reverse(r: Reverse, op: ir.Operation) -> None:
 
 
 def _copied_type(r: Reverse, copy: ir.Operation) -> ir.Type:
-    """Return the one float type as which the function uses the memory on both sides of `copy`."""
-    sides = list(copy.operands)[:2]
-    # A `Memory` also holds whatever points to it, so ask the pointers into the same object first.
-    kinds = _types_used(post_order(sides, _offset_pointers))
-    kinds = kinds or _types_used([x for side in sides for x in r.aliasing.memory(side).values])
-    found = set()
-    while kinds:
-        kind = kinds.pop()
-        kinds += dict.fromkeys(types.members(kind))
-        found.update([] if types.is_aggregate(kind) else [types.element(kind)])
-    if len(found) != 1 or not isinstance(cell := next(iter(found)), ir.FloatType):
-        uses = ", ".join(sorted(map(str, found))) or "no type"
-        raise r.refusal(
-            copy, f"cannot tell what '{copy.name}' copies: its memory is used as {uses}"
-        )
-    return cell
-
-
-def _neighbours(handle: ir.Value) -> list[ir.Operation]:
-    return list(filter(None, [walk.definer(handle), *walk.users(handle)]))
-
-
-def _offset_pointers(handle: ir.Value) -> list[ir.Value]:
-    """Return the pointers that `handle` is computed from, and those computed from it."""
-    views = [x for x in _neighbours(handle) if x.name in (*behaviour.VIEWS, behaviour.SHADOWED)]
-    return [x for view in views for x in behaviour.handles([*view.operands, view.result])]
-
-
-def _types_used(handles: list[ir.Value]) -> list[ir.Type]:
-    return [kind for x in handles for op in _neighbours(x) for kind in _types_shown(op, x)]
-
-
-def _types_shown(op: ir.Operation, handle: ir.Value) -> list[ir.Type]:
-    if op.name in ("llvm.load", "llvm.store"):
-        moved, address = chain(op.results, op.operands)
-        return [moved.type] * (address == handle)
-    if "elem_type" not in op.attributes:
-        return []
-    # Offsets and untyped storage are counted in bytes.
-    type_ = ir.TypeAttr(op.attributes["elem_type"]).value
-    return [] if set(types.members(type_) or [type_]) == {types.integer(8)} else [type_]
+    mark = copy.attributes[pointees.COPIED]
+    if isinstance(mark, ir.StringAttr):
+        raise r.refusal(copy, f"cannot tell what '{copy.name}' copies: {mark.value}")
+    return ir.TypeAttr(mark).value

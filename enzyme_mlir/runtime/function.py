@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -37,6 +37,9 @@ class Compiler(Protocol):
     def written(self, name: str) -> Collection[int]:
         """Return the positions of the arguments that `name` may write."""
 
+    def objection(self, name: str, first: int, second: int) -> Error | None:
+        """Return why an earlier and a later argument of `name` may not overlap, if so."""
+
 
 class Function:
     """Calling it checks the arguments and runs the code with the GIL released.
@@ -48,6 +51,7 @@ class Function:
         self._signature = signature
         self._compiler = compiler
         self._support = support()
+        self._objection = cache(partial(compiler.objection, signature.name))
         slots = signature.arguments
         self._encoders = [
             (arguments.scalar_encoder if slot.kind is Kind.SCALAR else arguments.array_checker)(
@@ -184,6 +188,10 @@ class Function:
             if is_written and np.may_share_memory(values[pair[0]], values[pair[1]]):
                 tensors = [position for position in pair if position not in self._buffers]
                 overlap |= not tensors
+                error = None if tensors else self._objection(*pair)
+                if error is not None and np.shares_memory(values[pair[0]], values[pair[1]]):
+                    both = f"arguments {pair[0]} and {pair[1]} of @{self.signature.name}"
+                    raise Error(f"{error.message}: {both} share memory", error.position)
                 for position in tensors:
                     values[position] = values[position].copy()
         return overlap

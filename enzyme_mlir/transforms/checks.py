@@ -10,6 +10,9 @@ from mlir import ir
 
 from enzyme_mlir.ir import build, llvm, types
 
+STARTS_ONLY = "enzyme.starts_only"
+"""Marks a check that two pointers are apart, which cannot know how far they reach."""
+
 
 def same_extents(a: Sequence[build.Extent], b: Sequence[build.Extent], message: str) -> None:
     for x, y in zip(a, b, strict=True):
@@ -59,10 +62,13 @@ def can_collapse(buffer: ir.Value, groups: Sequence[Sequence[int]], message: str
 
 
 def disjoint(a: ir.Value, b: ir.Value, message: str) -> None:
-    """Check that two buffers don't overlap, or if one is strided, that they start apart."""
+    """Check that two buffers don't overlap, or if one may have gaps, that they start apart."""
     (start_a, end_a), (start_b, end_b) = _addresses(a), _addresses(b)
     apart = build.arith("ori", build.cmpi("ule", end_a, start_b), build.cmpi("ule", end_b, start_a))
-    build.require(apart, message)
+    marks: dict[str, ir.Attribute] = {"msg": ir.StringAttr.get(message)}
+    if types.is_pointer(a.type) and types.is_pointer(b.type):
+        marks[STARTS_ONLY] = ir.UnitAttr.get()
+    build.op("cf.assert", [apart], attributes=marks)
 
 
 def _addresses(buffer: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -75,7 +81,9 @@ def _addresses(buffer: ir.Value) -> tuple[ir.Value, ir.Value]:
     count = build.index(1)
     for extent in sizes:
         count = build.arith("muli", count, extent)
-    if not types.has_identity_layout(buffer.type):
+    strides, plain = types.layout(buffer.type).strides, types.row_major(types.shape(buffer.type))
+    is_dense = strides == plain.strides and types.DYNAMIC not in strides
+    if not (is_dense or types.has_identity_layout(buffer.type)):
         count = build.arith("minui", count, 1)
     base = build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
     start = build.arith("addi", base, build.arith("muli", offset, size))

@@ -11,7 +11,7 @@ from mlir.execution_engine import ExecutionEngine
 
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.backends.cpu import entry, pipeline, symbols
+from enzyme_mlir.backends.cpu import entry, overlaps, pipeline, symbols
 from enzyme_mlir.backends.cpu.failures import Failures
 from enzyme_mlir.backends.cpu.llvm import linking
 from enzyme_mlir.backends.cpu.llvm.divisions import guard_divisions
@@ -72,6 +72,7 @@ class Jit:
                 self._signatures[name] = entry.signature_of(function)
             except Error as refusal:
                 self._refusals[name] = refusal
+        self._objections = overlaps.guard_shadows(source.operation)
         # State in globals must be one for all calls, so such a module is compiled only once.
         self._has_state = any(map(is_variable, walk.ops(source.body)))
         self._usual = self._lower(general=self._has_state)
@@ -94,6 +95,11 @@ class Jit:
     def written(self, name: str) -> Collection[int]:
         with self._lock, self._source.context:
             return self._written[name]
+
+    def objection(self, name: str, first: int, second: int) -> Error | None:
+        with self._lock, self._source.context:
+            found = self._objections.get((name, first, second), ())
+            return next((each.error for each in found if each.holds()), None)
 
     @cached_property
     def _general(self) -> _Lowered:
@@ -136,6 +142,11 @@ class Jit:
     def _lower(self, general: bool) -> _Lowered:
         with self._source.context, self._source.operation.location:
             module, functions = self._expanded(general)
+            left = overlaps.refuse_related_pointers(module.operation)
+            names = {walk.symbol_name(function): name for name, function in functions.items()}
+            for (symbol, i, j), found in left.items():
+                if symbol in names:
+                    self._objections.setdefault((names[symbol], i, j), []).extend(found)
             for op in walk.ops(module.body):
                 if symbols.is_defined(op):
                     op.attributes["sym_visibility"] = ir.StringAttr.get("private")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis import behaviour, pointees
 from enzyme_mlir.analysis.activity import Activity
 from enzyme_mlir.analysis.aliasing import is_noalias
 from enzyme_mlir.analysis.flow import Marks
@@ -65,6 +65,9 @@ class Builder:
         forward = self.request.mode is Mode.FORWARD
         if not forward:
             loops.prepare_for_reverse(self.workspace, self.primal)
+        self.has_pointers = pointees.mark_types(
+            self.workspace.symbols, self.workspace.closure(self.primal)
+        )
         given = _positions(self.request.activity, self.type.inputs, requests.DUPLICATED)
         active = _positions(self.request.activity, self.type.inputs, requests.ACTIVE)
         seeded = requests.DUPLICATED if forward else requests.ACTIVE
@@ -116,6 +119,8 @@ class Builder:
             for store in walk.named(reached, *behaviour.STORES):
                 if behaviour.UNNEEDED_MARK in store.attributes:
                     store.erase()
+            if self.has_pointers:
+                pointees.unmark(reached)
 
     def forward(self, inputs: Slots, activity: Activity) -> tuple[ir.Operation, Slots]:
         ForwardMode(self.workspace, self.algebra, is_wide=self.is_wide).in_place(activity)
