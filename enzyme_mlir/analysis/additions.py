@@ -63,8 +63,11 @@ def commuting_additions(loop: ir.Operation) -> list[Addition]:
     return [x for x in additions_in(loop) if following[x.load] == x.store]
 
 
-def terms_of_sum(loop: ir.Operation, position: int) -> list[ir.Value] | None:
-    """Return what `loop` and its inner loops add to a carry, if they do nothing else with it."""
+def terms_of_sum(loop: ir.Operation, position: int, ordered: bool = False) -> list[ir.Value] | None:
+    """Return what `loop` and its inner loops add to a carry, if they do nothing else with it.
+
+    Subtractions count too. Unless `ordered`, all must be free to reassociate.
+    """
     body = walk.body(loop)
     total, result = body.arguments[1 + position], walk.terminator(body).operands[position]
     terms: list[ir.Value] = []
@@ -72,12 +75,13 @@ def terms_of_sum(loop: ir.Operation, position: int) -> list[ir.Value] | None:
         operand = uses[0].operand_number
         if op.name == "scf.yield":
             return terms if total == result else None
-        if op.name == "arith.addf" and is_relaxed(op):
+        is_addition = op.name == "arith.addf" or (op.name == "arith.subf" and operand == 0)
+        if is_addition and (ordered or is_relaxed(op)):
             terms.append(op.operands[1 - operand])
             total = op.result
         elif op.name == "scf.for" and operand < 3:
             break
-        elif op.name == "scf.for" and (inner := terms_of_sum(op, operand - 3)) is not None:
+        elif op.name == "scf.for" and (inner := terms_of_sum(op, operand - 3, ordered)) is not None:
             terms += inner
             total = op.results[operand - 3]
         else:

@@ -9,6 +9,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Join, Range, joins
 from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.rules.sums import reverse_sum
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
@@ -62,6 +63,15 @@ def _targets(group: Sequence[Join], which: int) -> list[ir.Value]:
 
 @registry.reverse("scf.for")
 def _for_reverse(r: Reverse, op: ir.Operation) -> None:
+    loop = reverse_sum(r, op)
+    loop = _backwards(r, op) if loop is None else loop
+    if PARALLEL_MARK in op.attributes:
+        loop.attributes[PARALLEL_MARK] = adjoint_mark() if is_independent(op) else unproved_mark()
+    if BLOCKS_MARK in op.attributes:
+        loop.attributes[BLOCKS_MARK] = ir.UnitAttr.get()
+
+
+def _backwards(r: Reverse, op: ir.Operation) -> ir.Operation:
     carried, outer = _active(r, op)
     trips, block = Range.of(op), walk.body(op)
     count = trips.count()
@@ -75,11 +85,8 @@ def _for_reverse(r: Reverse, op: ir.Operation) -> None:
         return _take(r, outer + _targets(carried, 0))
 
     loop = build.for_loop(0, count, _take(r, outer + _targets(carried, 1)), body)
-    if PARALLEL_MARK in op.attributes:
-        loop.attributes[PARALLEL_MARK] = adjoint_mark() if is_independent(op) else unproved_mark()
-    if BLOCKS_MARK in op.attributes:
-        loop.attributes[BLOCKS_MARK] = ir.UnitAttr.get()
     r.add_all(outer + _sources(carried, 0), list(loop.results))
+    return loop
 
 
 @registry.reverse("scf.while")

@@ -15,7 +15,7 @@ way: `ForwardMode` has carried its shadow beside it, and says so with `enzyme.sh
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -98,6 +98,8 @@ class ReverseMode:
         self.algebra = algebra
         self.atomic = atomic
         self.replays: Summaries[bool] = Summaries(workspace.symbols, False, self._has_replay)
+        self.last_steps: list[Callable[[], None]] = []
+        """What rules have left to do until every function is complete."""
         self._variants = Variants(self._declare, self._define)
 
     def in_place(self, activity: Activity) -> None:
@@ -126,6 +128,8 @@ class ReverseMode:
                 rewrite.replace(op, [op.operands[0]])
             for op in walk.named(function, "memref.alloc", "memref.dealloc", "func.call"):
                 rewrite.discard(op, behaviour.SHADOW_MARK, REPLAY_MARK)
+        for step in self.last_steps:
+            step()
 
     def _declare(self, key: _Key) -> Sweeps:
         if key.stable is None:
