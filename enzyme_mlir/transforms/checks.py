@@ -71,6 +71,26 @@ def disjoint(a: ir.Value, b: ir.Value, message: str) -> None:
     build.op("cf.assert", [apart], attributes=marks)
 
 
+def are_apart(a: ir.Value, b: ir.Value) -> ir.Value:
+    """Build whether all cells of one buffer lie below all cells of the other."""
+    (start_a, end_a), (start_b, end_b) = _span(a), _span(b)
+    return build.arith("ori", build.cmpi("ule", end_a, start_b), build.cmpi("ule", end_b, start_a))
+
+
+def _span(buffer: ir.Value) -> tuple[ir.Value, ir.Value]:
+    size = types.byte_size(types.cell(buffer.type))
+    assert size is not None
+    offset, sizes, strides = _metadata(buffer)
+    first, end = offset, build.arith("addi", offset, 1)
+    for extent, stride in zip(sizes, strides, strict=True):
+        reach = build.arith("muli", build.arith("subi", extent, 1), stride)
+        first = build.arith("addi", first, build.arith("minsi", reach, 0))
+        end = build.arith("addi", end, build.arith("maxsi", reach, 0))
+    base = build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
+    low, high = (build.arith("addi", base, build.arith("muli", x, size)) for x in (first, end))
+    return low, high
+
+
 def _addresses(buffer: ir.Value) -> tuple[ir.Value, ir.Value]:
     if types.is_pointer(buffer.type):
         # Its extent is unknown: take one byte, or none for a null pointer.

@@ -12,6 +12,8 @@ from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
 from enzyme_mlir.backends.cpu.loops.plan import plan_loops
 from enzyme_mlir.backends.cpu.maths.lower import lower_math
 from enzyme_mlir.backends.cpu.normalize import normalize
+from enzyme_mlir.backends.cpu.outer.hoist import hoist_buffers
+from enzyme_mlir.backends.cpu.outer.spread import spread_outer_loops
 from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
 from enzyme_mlir.backends.cpu.registers.lanes import unroll_wide_loops
 from enzyme_mlir.backends.cpu.segments import SegmentedStack
@@ -38,6 +40,8 @@ def lower_to_loops(module: ir.Operation) -> None:
     spread_elements(module)
     lower_stacks(module, SegmentedStack)
     normalize(module)
+    spread_outer_loops(module)
+    hoist_buffers(module)
     make_tasks(module, "scf.for")
     keep_in_registers(module)
     if bufferize.has_tensors(module):

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 
+import random_nests
 import random_programs
 
 import enzyme_mlir
@@ -26,6 +27,14 @@ def parse_arguments():
     parser.add_argument("--jobs", type=int, default=1, help="how many to run at once")
     parser.add_argument(
         "--size", type=int, default=random_programs.SIZE, help="statements, at most"
+    )
+    parser.add_argument(
+        "--nests",
+        dest="kind",
+        action="store_const",
+        const=random_nests,
+        default=random_programs,
+        help="long loops around loops, for vectors and threads",
     )
     parser.add_argument("--limit", type=int, default=300, help="seconds allowed for one seed")
     parser.add_argument("--print", action="store_true", help="print the programs and run nothing")
@@ -45,7 +54,7 @@ def start(seed, options):
     try:
         faulthandler.enable()
         signal.alarm(options.limit)
-        random_programs.generate(seed, options.size).check()
+        options.kind.generate(seed, options.size).check()
         status = 0
     except enzyme_mlir.Error as error:
         print(f"seed {seed}: {error}")
@@ -72,7 +81,7 @@ def main():
     seeds = range(options.first, options.first + 1 if options.end is None else options.end)
     if options.print:
         for seed in seeds:
-            print(random_programs.generate(seed, options.size))
+            print(options.kind.generate(seed, options.size))
         return 0
     # Load everything once, for all the copies.
     for dialect in _DIALECTS.split():
@@ -85,7 +94,7 @@ def main():
         if code:
             failed.append(seed)
             if not options.quiet:
-                print(random_programs.generate(seed, options.size))
+                print(options.kind.generate(seed, options.size))
         if done % 25 == 0 or done == len(seeds):
             pace = (time.monotonic() - began) / done
             print(f"{done} of {len(seeds)} seeds, {len(failed)} failed, {pace:.2f} s each")

@@ -14,8 +14,9 @@ FEATURES = (
 )
 
 
-def test_a_few_seeds():
-    command = [sys.executable, Path(__file__).with_name("run_seeds.py"), "0", "8"]
+@pytest.mark.parametrize("kind", [[], ["--nests"]], ids=["programs", "nests"])
+def test_a_few_seeds(kind):
+    command = [sys.executable, Path(__file__).with_name("run_seeds.py"), "0", "8", *kind]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
     assert "8 of 8 seeds, 0 failed" in run.stdout

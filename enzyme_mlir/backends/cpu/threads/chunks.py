@@ -15,13 +15,13 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import Lanes
 from enzyme_mlir.backends.cpu import cells, generic
-from enzyme_mlir.backends.cpu.threads import tasks
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.transforms.batch.mode import LANE_LOOP, BatchMode
 from enzyme_mlir.transforms.prepare.normalize import Normalizer
 from enzyme_mlir.transforms.tidy.simplify import simplify
+from enzyme_mlir.transforms.trips import isolate
 from enzyme_mlir.transforms.workspace import Workspace
 
 _LANES = 8
@@ -105,7 +105,7 @@ def _element_function(
             if op not in reads:
                 rewrite.clone(op, values)
         build.op("func.return", [values.get(x, x) for x in end.operands])
-    return function, tasks.isolate(function)
+    return function, isolate(function)
 
 
 def _is_small(type_: ir.Type) -> bool:

@@ -26,26 +26,26 @@ from enzyme_mlir.backends.cpu.threads import work
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.generic import counters_read
+from enzyme_mlir.transforms.trips import isolate
 
 INDEPENDENT = "enzyme.independent"
 """Marks an `scf.for` whose trips may run in any order. Its carries are reductions."""
 TASK = "enzyme.task"
 """Marks a function whose first arguments are the bounds of a loop over pieces."""
 
-_PIECE_WORK = 1 << 16
-_MAX_PIECES = 128
 _MIN_STATIC_TRIPS = 4
 _TILED_TRIPS = 64
 _LINE = 32
 _LOOPS = ("scf.for", "scf.while")
-_REBUILT = frozenset(
-    {"arith.constant", "memref.cast", "memref.get_global", "tensor.empty", "ub.poison"}
-)
-"""Ops that a task repeats, because it gains from seeing them."""
 
 _Piece = Callable[[ir.Value, ir.Value, ir.Value], None]
 """Builds the trips from a start to a stop. It also gets the number of the piece."""
 _Uses = list[tuple[ir.OpView, int]]
+
+
+def mark_pieces(loop: ir.Operation) -> None:
+    """Say that `loop` counts from 0 by 1, and that each of its trips is a piece already."""
+    loop.attributes[INDEPENDENT] = ir.StringAttr.get("pieces")
 
 
 def make_tasks(module: ir.Operation, name: str) -> None:
@@ -58,11 +58,12 @@ def make_tasks(module: ir.Operation, name: str) -> None:
         split = maker.split_generic if name == generic.NAME else maker.split_loop
         for op in reversed(walk.named(function, name)):
             if (name == generic.NAME or INDEPENDENT in op.attributes) and maker.owns(op):
+                is_cut = isinstance(op.attributes.get(INDEPENDENT), ir.StringAttr)
                 rewrite.discard(op, INDEPENDENT)
                 with build.before(op):
                     anchor = build.index(0).owner.operation
                 with build.before(anchor):
-                    split(op)
+                    (maker.share_pieces if is_cut else split)(op)
     for loop in walk.named(module, "scf.for"):
         rewrite.discard(loop, INDEPENDENT)
 
@@ -121,6 +122,14 @@ class _Maker:
         around = list(walk.ancestors(op))
         return self._function in around and all(x.name != generic.NAME for x in around)
 
+    def share_pieces(self, loop: ir.Operation) -> None:
+        def piece(start: ir.Value, _stop: ir.Value, _number: ir.Value) -> None:
+            rewrite.move_block(walk.body(loop), [start])
+
+        _ = self._facts  # They must be those of the function before it changes.
+        self._outline(loop.operands[1], build.index(1), piece)
+        loop.erase()
+
     def split_loop(self, loop: ir.Operation) -> None:
         found = [_fold_of(loop, position) for position in range(len(loop.results))]
         combiners = [op for op in found if op is not None]
@@ -143,7 +152,7 @@ class _Maker:
 
         with self._if_large(loop, total):
             uses, grain = _uses(loop), _grain(count, each, 1, 1)
-            parts = [buffers.allocate([_MAX_PIECES], x.type, "memref.alloca") for x in inits]
+            parts = [buffers.allocate([work.MAX_PIECES], x.type, "memref.alloca") for x in inits]
             for init, part in zip(inits, parts, strict=True):
                 buffers.write(init, part, [build.index(0)])
             self._outline(count, grain, piece)
@@ -227,22 +236,6 @@ class _Maker:
         build.call(task, [build.index(0), build.index(count), grain, *given])
 
 
-def isolate(function: ir.Operation) -> list[ir.Value]:
-    """Make arguments of the outside values that a new function uses, and return those values."""
-    entry = walk.body(function)
-    while True:
-        sources = [(value, walk.definer(value)) for value in walk.captured(function)]
-        rebuilt = {x: op for x, op in sources if op is not None and op.name in _REBUILT}
-        if not rebuilt:
-            break
-        with build.at_start(entry):
-            rewrite.substitute(function, {x: op.clone().result for x, op in rebuilt.items()})
-    given = [value for value, _ in sources]
-    rewrite.substitute(function, {x: entry.add_argument(x.type, x.location) for x in given})
-    rewrite.refresh_signature(function)
-    return given
-
-
 def _marks(type_: ir.Type, is_distinct: bool) -> ir.Attribute:
     if isinstance(type_, (ir.RankedTensorType, ir.UnrankedTensorType)):
         return ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
@@ -252,8 +245,8 @@ def _marks(type_: ir.Type, is_distinct: bool) -> ir.Attribute:
 
 def _grain(count: Extent, each: Extent, least: int, multiple: int) -> ir.Value:
     """Build the number of trips in a piece: all of them, if the loop is small."""
-    worthwhile = build.arith("divui", _PIECE_WORK, build.arith("maxsi", each, 1))
-    grain = build.arith("maxsi", worthwhile, build.arith("ceildivui", count, _MAX_PIECES))
+    worthwhile = build.arith("divui", work.PIECE_WORK, build.arith("maxsi", each, 1))
+    grain = build.arith("maxsi", worthwhile, build.arith("ceildivui", count, work.MAX_PIECES))
     grain = build.arith("maxsi", grain, least)
     grain = build.arith("andi", build.arith("addi", grain, multiple - 1), -multiple)
     is_small = build.cmpi("ult", build.arith("muli", count, each), build.index(work.MIN_WORK))

@@ -16,6 +16,8 @@ from enzyme_mlir.ir.build import Extent
 
 MIN_WORK = 1 << 18
 """A loop of fewer operations is over before a second thread could help."""
+PIECE_WORK = 1 << 16
+MAX_PIECES = 128
 
 _GUESS = 64
 """Stands for a trip count or an extent that is not known before the loop."""

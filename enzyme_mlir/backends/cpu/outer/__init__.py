@@ -1,0 +1,1 @@
+"""Sequential loops around loops, whose trips can share SIMD registers and threads."""

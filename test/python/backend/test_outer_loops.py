@@ -1,0 +1,153 @@
+"""Sequential loops whose trips run on vectors and threads. `random_nests.py` has more."""
+
+import numpy as np
+import pytest
+
+import enzyme_mlir
+from enzyme_mlir.backends.cpu.pipeline import lower_to_loops
+
+CONSTANTS = """
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %zero = arith.constant 0.0 : f32"""
+
+DISTANCES = f"""
+!matrix = memref<?x?xf32>
+!any = memref<?x?xf32, strided<[?, ?], offset: ?>>
+// out[i] is the sum of (x[i, j] - w[c, j])^2 over j and c, and the result is the sum of out.
+func.func @distances(%x: !matrix, %w: !any, %out: memref<?xf32>, %n: index) -> f32 {{{CONSTANTS}
+  %k = memref.dim %w, %c0 : !any
+  %d = memref.dim %w, %c1 : !any
+  %total = scf.for %i = %c0 to %n step %c1 iter_args(%before = %zero) -> f32 {{
+    %all = scf.for %c = %c0 to %k step %c1 iter_args(%partial = %zero) -> f32 {{
+      %more = scf.for %j = %c0 to %d step %c1 iter_args(%sum = %partial) -> f32 {{
+        %a = memref.load %x[%i, %j] : !matrix
+        %b = memref.load %w[%c, %j] : !any
+        %gap = arith.subf %a, %b : f32
+        %square = arith.mulf %gap, %gap : f32
+        %next = arith.addf %sum, %square : f32
+        scf.yield %next : f32
+      }}
+      scf.yield %more : f32
+    }}
+    %is_number = arith.cmpf ord, %all, %all : f32
+    cf.assert %is_number, "not a number"
+    memref.store %all, %out[%i] : memref<?xf32>
+    %next = arith.addf %before, %all : f32
+    scf.yield %next : f32
+  }}
+  return %total : f32
+}}"""
+
+SOURCE = f"""{DISTANCES}
+// The same with three rows of x for w, and its first cells for out.
+func.func @overlapping(%cells: memref<?xf32>, %n: index) -> f32 {{
+  %x = memref.reinterpret_cast %cells to offset: [0], sizes: [%n, 4], strides: [4, 1]
+      : memref<?xf32> to memref<?x4xf32>
+  %w = memref.subview %x[1, 0] [3, 4] [1, 1]
+      : memref<?x4xf32> to memref<3x4xf32, strided<[4, 1], offset: 4>>
+  %xs = memref.cast %x : memref<?x4xf32> to !matrix
+  %ws = memref.cast %w : memref<3x4xf32, strided<[4, 1], offset: 4>> to !any
+  %y = func.call @distances(%xs, %ws, %cells, %n) : (!matrix, !any, memref<?xf32>, index) -> f32
+  return %y : f32
+}}
+
+// Adds t[i]^(j + 1) to sums[row, j], in any order.
+func.func @powers(%t: memref<?xf32>, %sums: !any, %row: index) {{{CONSTANTS}
+  %n = memref.dim %t, %c0 : memref<?xf32>
+  %m = memref.dim %sums, %c1 : !any
+  scf.for %i = %c0 to %n step %c1 {{
+    %point = memref.load %t[%i] : memref<?xf32>
+    %last = scf.for %j = %c0 to %m step %c1 iter_args(%power = %point) -> f32 {{
+      %old = memref.load %sums[%row, %j] : !any
+      %new = arith.addf %old, %power fastmath<reassoc> : f32
+      memref.store %new, %sums[%row, %j] : !any
+      %higher = arith.mulf %power, %point : f32
+      scf.yield %higher : f32
+    }}
+  }}
+  return
+}}
+
+func.func @each_row(%t: memref<?xf32>, %sums: !any) {{{CONSTANTS}
+  %rows = memref.dim %sums, %c0 : !any
+  scf.parallel (%row) = (%c0) to (%rows) step (%c1) {{
+    func.call @powers(%t, %sums, %row) : (memref<?xf32>, !any, index) -> ()
+  }}
+  return
+}}"""
+
+
+@pytest.fixture(scope="module")
+def program():
+    return enzyme_mlir.compile(SOURCE)
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+
+
+def in_order(terms):
+    return np.cumsum(terms, axis=-1, dtype=np.float32)[..., -1]
+
+
+def lowered(source):
+    module = enzyme_mlir.parse(source)
+    with module.context, module.operation.location:
+        lower_to_loops(module.operation)
+    return str(module)
+
+
+def test_the_trips_share_vectors_and_threads():
+    text = lowered(DISTANCES)
+    assert "arith.mulf" in text.partition("attributes {enzyme.task")[2]
+    assert any("arith.mulf" in line and "vector<32xf32>" in line for line in text.splitlines())
+
+
+def test_a_trip_that_reads_what_another_wrote_stays_in_order():
+    chained = DISTANCES.replace(
+        "%b = memref.load %w[%c, %j] : !any", "%b = memref.load %out[%j] : memref<?xf32>"
+    )
+    assert "vector<" not in lowered(chained)
+
+
+@pytest.mark.parametrize("n", [1, 31, 64, 1003, 2**18 + 77])
+def test_every_sum_keeps_its_bits(program, n):
+    x, w, out = numbers(n, 5), numbers(5, 3).T, np.zeros(n, np.float32)
+    wanted = in_order(((x[:, None] - w) ** 2).reshape(n, -1))
+    assert program["distances"](x, w, out, n) == in_order(wanted)
+    np.testing.assert_array_equal(out, wanted)
+
+
+def test_buffers_that_overlap_run_in_order(program):
+    n = 500
+    cells = numbers(4 * n) / 8
+    wanted = cells.copy()
+    for i in range(n):
+        rows = wanted.reshape(n, 4)
+        wanted[i] = in_order(((rows[i] - rows[1:4]) ** 2).ravel())
+    program["overlapping"](cells, n)
+    np.testing.assert_array_equal(cells, wanted)
+
+
+def test_a_row_that_no_trip_reads_need_not_exist(program):
+    n, nothing = 1 << 20, np.zeros((0, 4096), np.float32)
+    assert program["distances"](nothing, nothing[:, :8], np.ones(n, np.float32), n) == 0
+
+
+def test_a_check_fails_in_any_lane(program):
+    x = numbers(640, 8)
+    x[77, 3] = np.nan
+    with pytest.raises(enzyme_mlir.Error, match="not a number"):
+        program["distances"](x, numbers(9, 8), np.zeros(640, np.float32), 640)
+
+
+@pytest.mark.parametrize("view", [np.s_[:, :], np.s_[::-1, ::2]], ids=["dense", "strided"])
+def test_shared_sums_are_right_and_repeatable(program, view):
+    t, first, second = numbers(100_001), np.ones((4, 12), np.float32), np.ones((4, 12), np.float32)
+    program["powers"](t, first[view], 1)
+    program["each_row"](t, second[view])
+    wanted = np.ones((4, 12))
+    wanted[view][1] += [np.sum(t.astype(float) ** (j + 1)) for j in range(len(wanted[view][1]))]
+    np.testing.assert_allclose(first, wanted, rtol=1e-5, atol=2e-3)
+    np.testing.assert_array_equal(second[view], [first[view][1]] * 4)
