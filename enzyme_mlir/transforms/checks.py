@@ -77,6 +77,26 @@ def are_apart(a: ir.Value, b: ir.Value) -> ir.Value:
     return build.arith("ori", build.cmpi("ule", end_a, start_b), build.cmpi("ule", end_b, start_a))
 
 
+def has_distinct_cells(buffer: ir.Value) -> ir.Value:
+    """Build whether each stride of `buffer` steps over all that its smaller ones reach."""
+    found = build.constant(1, types.integer(1))
+    if types.has_identity_layout(buffer.type):
+        return found
+    _, sizes, strides = _metadata(buffer)
+    steps = [build.value("arith.maxsi", [x, build.arith("subi", 0, x)]) for x in strides]
+    lasts = [build.arith("subi", extent, 1) for extent in sizes]
+    for axis, step in enumerate(steps):
+        reach = zero = build.index(0)
+        for other in (k for k in range(len(steps)) if k != axis):
+            below = build.select(build.cmpi("sle", steps[other], step), steps[other], zero)
+            reach = build.arith("addi", reach, build.arith("muli", below, lasts[other]))
+        is_unused = build.cmpi("sle", lasts[axis], zero)
+        found = build.arith(
+            "andi", found, build.arith("ori", is_unused, build.cmpi("slt", reach, step))
+        )
+    return found
+
+
 def _span(buffer: ir.Value) -> tuple[ir.Value, ir.Value]:
     size = types.byte_size(types.cell(buffer.type))
     assert size is not None

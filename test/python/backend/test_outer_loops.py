@@ -69,6 +69,47 @@ func.func @powers(%t: memref<?xf32>, %sums: !any, %row: index) {{{CONSTANTS}
   return
 }}
 
+// Takes differences down each column of 8 rows, which start `step` cells apart.
+func.func @windows(%cells: memref<?xf32>, %n: index, %step: index) {{{CONSTANTS}
+  %c8 = arith.constant 8 : index
+  %one = arith.constant 1.0 : f32
+  %rows = memref.reinterpret_cast %cells to offset: [0], sizes: [8, %n], strides: [%step, 1]
+      : memref<?xf32> to memref<8x?xf32, strided<[?, 1]>>
+  scf.for %i = %c0 to %n step %c1 {{
+    %last = scf.for %j = %c0 to %c8 step %c1 iter_args(%before = %one) -> f32 {{
+      %old = memref.load %rows[%j, %i] : memref<8x?xf32, strided<[?, 1]>>
+      %new = arith.subf %before, %old : f32
+      memref.store %new, %rows[%j, %i] : memref<8x?xf32, strided<[?, 1]>>
+      scf.yield %old : f32
+    }}
+  }}
+  return
+}}
+
+// Counts each trip, in a region that is the same for all of them.
+func.func @count(%sums: memref<?xf32>, %t: memref<?xf32>, %which: index) -> f32 {{{CONSTANTS}
+  %one = arith.constant 1.0 : f32
+  %n = memref.dim %t, %c0 : memref<?xf32>
+  %total = scf.for %i = %c0 to %n step %c1 iter_args(%before = %zero) -> f32 {{
+    scf.index_switch %which case 0 {{
+      %old = memref.load %sums[%c0] : memref<?xf32>
+      %new = arith.addf %old, %one fastmath<reassoc> : f32
+      memref.store %new, %sums[%c0] : memref<?xf32>
+      scf.yield
+    }} default {{
+    }}
+    %point = memref.load %t[%i] : memref<?xf32>
+    %c99 = arith.constant 99 : index
+    %power = scf.for %j = %c0 to %c99 step %c1 iter_args(%lower = %one) -> f32 {{
+      %higher = arith.mulf %lower, %point : f32
+      scf.yield %higher : f32
+    }}
+    %next = arith.addf %before, %power : f32
+    scf.yield %next : f32
+  }}
+  return %total : f32
+}}
+
 func.func @each_row(%t: memref<?xf32>, %sums: !any) {{{CONSTANTS}
   %rows = memref.dim %sums, %c0 : !any
   scf.parallel (%row) = (%c0) to (%rows) step (%c1) {{
@@ -128,6 +169,24 @@ def test_buffers_that_overlap_run_in_order(program):
         wanted[i] = in_order(((rows[i] - rows[1:4]) ** 2).ravel())
     program["overlapping"](cells, n)
     np.testing.assert_array_equal(cells, wanted)
+
+
+@pytest.mark.parametrize("step", [0, 3, 999, 1000])
+def test_rows_that_overlap_run_in_order(program, step):
+    cells = numbers(8000)
+    wanted = cells.copy()
+    for i in range(1000):
+        before = np.float32(1)
+        for at in i + step * np.arange(8):
+            before, wanted[at] = wanted[at], before - wanted[at]
+    program["windows"](cells, 1000, step)
+    np.testing.assert_array_equal(cells, wanted)
+
+
+def test_what_is_the_same_in_all_lanes_still_adds_once_for_each(program):
+    sums = np.zeros(1, np.float32)
+    assert program["count"](sums, -np.ones(1000, np.float32), 0) == -1000
+    assert sums == 1000
 
 
 def test_a_row_that_no_trip_reads_need_not_exist(program):

@@ -12,20 +12,30 @@ from enzyme_mlir.analysis.additions import Addition, additions_in, terms_of_sum
 from enzyme_mlir.analysis.indices import Cell, is_inside
 from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.transforms import checks
 
 ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 
 @dataclass(frozen=True)
 class Independence:
-    """What the trips of a loop have in common. It holds where the `apart` buffers don't overlap."""
+    """What the trips of a loop have in common, provided that no `written` cell has two names."""
 
     fold: list[ir.Operation]
     """The ops that depend on the carries. They can run later, in order, given the `terms`."""
     terms: list[ir.Value]
     sums: list[ir.Value]
     """The buffers that trips only add to, in any order."""
-    apart: list[tuple[ir.Value, ir.Value]]
+    written: list[ir.Value]
+    read: list[ir.Value]
+    """The other buffers that the loop uses."""
+
+    def tests(self) -> list[ir.Value]:
+        """Build the conditions of that proviso."""
+        found = [checks.has_distinct_cells(x) for x in self.written if x not in self.sums]
+        for position, buffer in enumerate(self.written, 1):
+            found += [checks.are_apart(buffer, x) for x in self.written[position:] + self.read]
+        return found
 
 
 def independence_of(loop: ir.Operation) -> Independence | None:
@@ -41,9 +51,8 @@ def independence_of(loop: ir.Operation) -> Independence | None:
     additions = additions_in(loop)
     if not all(_is_sum(x, accesses[x], additions) for x in sums):
         return None
-    others = [x for x in accesses if x not in written]
-    apart = [(x, y) for k, x in enumerate(written) for y in written[k + 1 :] + others]
-    return Independence(fold, terms, sums, apart) if all(map(is_small, terms)) else None
+    read = [x for x in accesses if x not in written]
+    return Independence(fold, terms, sums, written, read) if all(map(is_small, terms)) else None
 
 
 def is_small(value: ir.Value) -> bool:

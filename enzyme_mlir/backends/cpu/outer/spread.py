@@ -25,7 +25,6 @@ from enzyme_mlir.backends.cpu.outer.vectorize import LANES
 from enzyme_mlir.backends.cpu.threads import work
 from enzyme_mlir.backends.cpu.threads.tasks import INDEPENDENT
 from enzyme_mlir.ir import build, rewrite, types, walk
-from enzyme_mlir.transforms import checks
 from enzyme_mlir.transforms.prepare.inline import inline_calls
 from enzyme_mlir.transforms.tidy.simplify import run_passes
 from enzyme_mlir.transforms.trips import clone_trip, isolate
@@ -137,7 +136,7 @@ class _Draft:
             total = work.product([walk.constant_int(count) or count, each])
             if isinstance(total, int) and total < least:
                 return False
-            tests = [checks.are_apart(*pair) for pair in plan.apart]
+            tests = plan.tests()
             tests.append(build.cmpi("sge", build.index(total), build.index(least)))
             if self._lanes > 1:
                 tests.append(build.cmpi("ule", _own_cells(loop), build.index(_MAX_WIDE_CELLS)))

@@ -35,10 +35,11 @@ class Variance:
         self.parts = {op for x in self.additions.values() for op in (x.load, x.add)}
         """The ops that go with the store of an addition."""
         self._edges: dict[flow.Node, list[flow.Node]] = {}
-        for op in walk.nested(loop)[1:]:
-            if op not in self.parts:
-                self._connect(op)
-        self._varying = flow.reachable(self._edges, [self.counter])
+        ops = [op for op in walk.nested(loop)[1:] if op not in self.parts]
+        for op in ops:
+            self._connect(op)
+        foreign = [op for op in ops if len(op.regions) and op.name not in joins.STRUCTURED]
+        self._varying = flow.reachable(self._edges, [self.counter, *foreign])
         self.in_step: list[ir.Operation] = []
         """The ops that run once for all lanes, in order."""
         self.apart: list[ir.Operation] = []
@@ -50,7 +51,7 @@ class Variance:
         return value in self._varying
 
     def diverges(self, op: ir.Operation) -> bool:
-        """Whether the lanes may take different paths through `op`."""
+        """Whether the lanes may give `op` different operands, or take different paths in it."""
         return op in self._varying
 
     def is_run(self, op: ir.Operation) -> bool:
@@ -98,11 +99,10 @@ class Variance:
             for join in joins.joins(op):
                 connect([*(use.value for use in join.sources), *join.targets], join.targets)
             connect(joins.controls(op), [op])
-            connect([op], [*op.results, *self._written(op)])
-        elif op.name == "memref.dim":
-            connect([op.operands[1]], [op.result])
         else:
-            connect([*op.operands, *walk.captured(op)], [*op.results, *self._written(op)])
+            # The shape of a buffer is the same in all lanes, whatever it holds.
+            connect(list(op.operands)[op.name == "memref.dim" :], [op])
+        connect([op], [*op.results, *self._written(op)])
 
     def _written(self, op: ir.Operation) -> list[ir.Value]:
         """Return the buffers of a trip's own that `op` writes."""
@@ -128,8 +128,7 @@ class Variance:
             return is_gathered and (op in self.additions or not self.is_run(op))
         if op.name in (*_BUFFER_USES, *ALLOCATIONS, "cf.assert"):
             return False
-        is_plain = op.name.startswith(("arith.", "math."))
-        return not is_plain and any(map(self.varies, [*op.operands, *walk.captured(op)]))
+        return self.diverges(op) and not op.name.startswith(("arith.", "math."))
 
     def _can_widen(self, op: ir.Operation) -> bool:
         """Whether a trip's buffer can hold all lanes, and its size is known before the loop."""
