@@ -16,9 +16,9 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.backends.cpu import passes
-from enzyme_mlir.backends.cpu.threads.tasks import isolate
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms.prepare.inline import inline_call
+from enzyme_mlir.transforms.trips import isolate
 
 _LEVELS = 3
 _MAX_OPS = 500
