@@ -22,6 +22,12 @@ Positions = NDArray[np.int64]
 MAX_ELEMENTS = 256
 """The most elements that a tensor may have and still live in registers."""
 
+REGISTER_BITS = 512
+LINE_BYTES = 64
+
+STREAMED = "enzyme.streamed"
+"""Marks a write of whole cache lines, which need not stay in the caches."""
+
 _MAX_SCALAR_ACCESSES = 16
 
 
@@ -176,6 +182,12 @@ class Cells:
 
     def store(self, vector: ir.Value) -> None:
         self._by_layout(lambda cells: cells._store(vector))
+
+    def stream(self, vector: ir.Value) -> None:
+        """Store a row-major block of whole cache lines, without fetching those first."""
+        marks = {"nontemporal": ir.BoolAttr.get(True), "alignment": build.i64(LINE_BYTES)}
+        in_order = shuffle(vector, positions(self.extents).ravel())
+        build.op("vector.store", [in_order, self.memory, build.index(self.offset)], (), marks)
 
     def _by_layout(self, access: Callable[[Cells], list[ir.Value]]) -> list[ir.Value]:
         """Build `access`, and a faster one beside it if the lanes may turn out to be adjacent."""

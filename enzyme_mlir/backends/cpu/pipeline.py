@@ -9,6 +9,7 @@ from enzyme_mlir.backends.cpu.base_cases import inline_base_cases
 from enzyme_mlir.backends.cpu.llvm import accesses
 from enzyme_mlir.backends.cpu.llvm.fences import fence_long_chains
 from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
+from enzyme_mlir.backends.cpu.llvm.pieces import cut_wide_vectors
 from enzyme_mlir.backends.cpu.loops.plan import plan_loops
 from enzyme_mlir.backends.cpu.maths.lower import lower_math
 from enzyme_mlir.backends.cpu.normalize import normalize
@@ -74,6 +75,7 @@ def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     for function in walk.ops(walk.body(module)):
         if function.name == "llvm.func" and walk.has_body(function):
             _annotate(function, distinct.get(walk.symbol_name(function), []))
+            cut_wide_vectors(function)
             fence_long_chains(function)
     merge_tasks(module)
     limit_inlining(module)

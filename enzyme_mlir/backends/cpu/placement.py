@@ -13,9 +13,8 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.backends.cpu.cells import LINE_BYTES
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-
-ALIGNMENT = 64
 
 _SLOT_BYTES = 16 << 10
 _FRAME_BYTES = 64 << 10
@@ -61,7 +60,7 @@ def _allocations(function: ir.Operation) -> list[ir.Operation]:
     for op in walk.named(function, "memref.alloc", "memref.alloca"):
         op = op if types.has_identity_layout(op.result.type) else _without_layout(op)
         given = op.attributes.get("alignment")
-        wanted = ALIGNMENT if _static_bytes(op) >= ALIGNMENT else 16
+        wanted = LINE_BYTES if _static_bytes(op) >= LINE_BYTES else 16
         alignment = max(wanted, 0 if given is None else ir.IntegerAttr(given).value)
         op.attributes["alignment"] = build.i64(alignment)
         found.append(op)

@@ -107,3 +107,25 @@ def test_a_tape_for_each_element():
     for kind, n in (("index", 9), ("tensor<Nxindex>", RNG.integers(0, 20, len(x)))):
         f = batched(element, ["tensor<Nxf64>", kind], ["tensor<Nxf64>"])["f"]
         np.testing.assert_allclose(f(x, n), (n + 1) * x**n)
+
+
+def test_results_too_large_for_the_caches():
+    element = """
+    func.func private @element(%x: f32) -> (tensor<2x3xf64>, f32, tensor<2xf32>) {
+      %factors = arith.constant dense<[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]> : tensor<2x3xf64>
+      %long = arith.extf %x : f32 to f64
+      %longs = tensor.splat %long : tensor<2x3xf64>
+      %block = arith.mulf %longs, %factors : tensor<2x3xf64>
+      %minus = arith.negf %x : f32
+      %pair = tensor.from_elements %x, %minus : tensor<2xf32>
+      return %block, %minus, %pair : tensor<2x3xf64>, f32, tensor<2xf32>
+    }"""
+    results = ["tensor<Nx2x3xf64>", "tensor<Nxf32>", "tensor<Nx2xf32>"]
+    program = batched(element, ["tensor<Nxf32>"], results)
+    assert "!nontemporal" in program.text("llvm")
+    for n in (1003, 600_005):
+        x = RNG.random(n, np.float32)
+        block, minus, pair = program["f"](x)
+        assert np.array_equal(block, x[:, None, None] * np.arange(1.0, 7).reshape(2, 3))
+        assert np.array_equal(minus, -x)
+        assert np.array_equal(pair, np.stack([x, -x], 1))

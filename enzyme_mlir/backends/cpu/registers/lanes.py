@@ -8,7 +8,6 @@ from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.ir import walk
 
-_REGISTER_BITS = 512
 _MAX_UNROLLED_OPS = 1024
 
 
@@ -22,7 +21,7 @@ def unroll_wide_loops(module: ir.Operation) -> None:
         if trips is None or trips * len(inside) > _MAX_UNROLLED_OPS:
             continue
         stored = (op.operands[0] for op in inside if op.name == "vector.store")
-        wide = sum(cells.length_of(x) * cells.width(x.type) > _REGISTER_BITS for x in stored)
+        wide = sum(cells.length_of(x) * cells.width(x.type) > cells.REGISTER_BITS for x in stored)
         is_innermost = all(op.name not in ("scf.for", "scf.while") for op in inside)
         if wide > 1 and is_innermost and "loop_annotation" not in loop.attributes:
             loop.attributes["loop_annotation"] = ir.Attribute.parse(

@@ -169,7 +169,8 @@ def _write(op: ir.Operation, file: RegisterFile) -> Results:
     tensor, *place = op.operands
     if not file.holds(tensor):
         return None
-    _lanes(file, file.shape(tensor), place).store(tensor)
+    target = _lanes(file, file.shape(tensor), place)
+    (target.stream if cells.STREAMED in op.attributes else target.store)(tensor)
     return []
 
 

@@ -10,7 +10,9 @@ These are `scf.forall` and the loop over the elements of an `enzyme.batch`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -27,6 +29,8 @@ from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.transforms.batch.mode import LANE_LOOP
 
 _MIN_ELEMENTS = 65
+_CACHE_BYTES = 32 << 20
+"""Results of this size would only push one another out of a processor's last cache."""
 _BOUNDS = ("staticLowerBound", "staticUpperBound", "staticStep")
 
 
@@ -72,9 +76,27 @@ def _as_tensor(buffer: ir.Value) -> ir.Value:
     return tensor
 
 
-def _write_slice(tensor: ir.Value, buffer: ir.Value, part: Slice) -> None:
+def _write_slice(tensor: ir.Value, buffer: ir.Value, part: Slice, *marks: str) -> list[ir.Value]:
     type_ = part.view_type(buffer.type, types.shape(tensor.type))
-    buffers.write(tensor, part.apply("memref.subview", [buffer], type_))
+    operands = [tensor, part.apply("memref.subview", [buffer], type_)]
+    build.op("enzyme.write", operands, attributes=dict.fromkeys(marks, ir.UnitAttr.get()))
+    return []
+
+
+def _write_chunks(chunks: Sequence[ir.Value], outputs: Sequence[ir.Value], start: ir.Value) -> None:
+    """Write the results of several elements: past the caches, if all of them would not fit."""
+    sizes = [math.prod(types.shape(x.type)) * cells.width(x.type) // 8 for x in chunks]
+    step = types.shape(chunks[0].type)[0]
+    trips = build.arith("divui", build.dim(outputs[0], 0), step)
+    is_large = build.cmpi("uge", build.arith("muli", trips, sum(sizes)), build.index(_CACHE_BYTES))
+    for tensor, output, size in zip(chunks, outputs, sizes, strict=True):
+        extents, cell = types.shape(tensor.type), types.cell(tensor.type)
+        write = partial(_write_slice, tensor, output, Slice.whole(extents[1:]).under(start, step))
+        fills_lines = cells.is_packed(output.type) and not size % cells.LINE_BYTES
+        if fills_lines and cells.register_type(extents, cell):
+            build.if_else(is_large, partial(write, cells.STREAMED), write)
+        else:
+            write()
 
 
 def _forall(op: ir.Operation) -> None:
@@ -165,8 +187,7 @@ def _batch(loop: ir.Operation, module: ir.Operation) -> None:
 
     def several(start: ir.Value) -> None:
         assert chunk is not None
-        for x, output in zip(chunk.build(start), outputs, strict=True):
-            _write_slice(x, output, Slice.whole(types.shape(x.type)[1:]).under(start, chunk.size))
+        _write_chunks(chunk.build(start), outputs, start)
 
     if chunk is None:
         _parallel([[0], [count], [1]], one)
