@@ -131,7 +131,7 @@ def test_a_runaway_recursion(recursive, name, arguments):
 
 
 def test_a_thread_with_a_small_stack(recursive):
-    count, usual = recursive["count"]._prepare(), threading.stack_size(128 << 10)
+    count, usual = recursive["count"], threading.stack_size(128 << 10)
     try:
         with ThreadPoolExecutor(1) as thread:
             assert thread.submit(count, 500).result() == 500
