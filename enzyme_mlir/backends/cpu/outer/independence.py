@@ -12,7 +12,7 @@ from enzyme_mlir.analysis.additions import Addition, additions_in, terms_of_sum
 from enzyme_mlir.analysis.indices import Cell, is_inside
 from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.ir import build, types, walk
-from enzyme_mlir.transforms import checks
+from enzyme_mlir.ir.addresses import Span, has_distinct_cells
 
 ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
@@ -32,9 +32,10 @@ class Independence:
 
     def tests(self) -> list[ir.Value]:
         """Build the conditions of that proviso."""
-        found = [checks.has_distinct_cells(x) for x in self.written if x not in self.sums]
-        for position, buffer in enumerate(self.written, 1):
-            found += [checks.are_apart(buffer, x) for x in self.written[position:] + self.read]
+        found = [has_distinct_cells(x) for x in self.written if x not in self.sums]
+        spans = list(map(Span.of, self.written + self.read)) if self.written else []
+        for position, span in enumerate(spans[: len(self.written)], 1):
+            found += map(span.is_apart_from, spans[position:])
         return found
 
 

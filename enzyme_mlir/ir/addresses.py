@@ -1,0 +1,72 @@
+"""Building what tells, at run time, where the cells of a buffer lie."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.ir import build, types
+
+
+class Metadata(NamedTuple):
+    offset: ir.Value
+    sizes: list[ir.Value]
+    strides: list[ir.Value]
+
+    @staticmethod
+    def of(buffer: ir.Value) -> Metadata:
+        rank = len(types.shape(buffer.type))
+        base = types.memref([], types.cell(buffer.type), like=buffer.type)
+        results = [base, *[types.index()] * (1 + 2 * rank)]
+        _, offset, *rest = build.op("memref.extract_strided_metadata", [buffer], results).results
+        return Metadata(offset, list(rest[:rank]), list(rest[rank:]))
+
+
+class Span(NamedTuple):
+    """A range of addresses."""
+
+    start: ir.Value
+    end: ir.Value
+
+    @staticmethod
+    def of(buffer: ir.Value) -> Span:
+        """Return a range that holds every cell of `buffer`."""
+        first, sizes, strides = Metadata.of(buffer)
+        end = build.arith("addi", first, 1)
+        for extent, stride in zip(sizes, strides, strict=True):
+            reach = build.arith("muli", build.arith("subi", extent, 1), stride)
+            first = build.arith("addi", first, build.arith("minsi", reach, 0))
+            end = build.arith("addi", end, build.arith("maxsi", reach, 0))
+        return Span.between(buffer, first, end)
+
+    @staticmethod
+    def between(buffer: ir.Value, first: ir.Value, end: ir.Value) -> Span:
+        """Return the range between two offsets, which count cells."""
+        size = types.byte_size(types.cell(buffer.type)) or 1
+        base = build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
+        return Span(
+            *(build.arith("addi", base, build.arith("muli", x, size)) for x in (first, end))
+        )
+
+    def is_apart_from(self, other: Span) -> ir.Value:
+        is_below = build.cmpi("ule", self.end, other.start)
+        return build.arith("ori", is_below, build.cmpi("ule", other.end, self.start))
+
+
+def has_distinct_cells(buffer: ir.Value) -> ir.Value:
+    """Build whether each stride of `buffer` steps over all that its smaller ones reach."""
+    found = build.constant(1, types.integer(1))
+    if types.has_identity_layout(buffer.type):
+        return found
+    _, sizes, strides = Metadata.of(buffer)
+    steps = [build.arith("maxsi", x, build.arith("subi", 0, x)) for x in strides]
+    lasts = [build.arith("subi", extent, 1) for extent in sizes]
+    for axis, step in enumerate(steps):
+        reach = zero = build.index(0)
+        for other in (k for k in range(len(steps)) if k != axis):
+            below = build.select(build.cmpi("sle", steps[other], step), steps[other], zero)
+            reach = build.arith("addi", reach, build.arith("muli", below, lasts[other]))
+        is_unused, is_clear = build.cmpi("sle", lasts[axis], zero), build.cmpi("slt", reach, step)
+        found = build.arith("andi", found, build.arith("ori", is_unused, is_clear))
+    return found
