@@ -13,98 +13,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from enzyme_mlir.dialect.requests import Activity, Mode
 from enzyme_mlir.jax import tracing
-from enzyme_mlir.jax.lowering import Request, request_p
-from enzyme_mlir.jax.tracing import Aval, conjugate, inexact_positions, is_complex, is_inexact
+from enzyme_mlir.jax.problem import Problem
+from enzyme_mlir.jax.tracing import Aval, inexact_positions, is_complex, is_inexact
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
-class _Problem:
-    """A function at a point, flattened. Lists of derivatives have one for each leaf."""
-
-    def __init__(self, fun: Function, primals: Any, has_aux: bool) -> None:
-        leaves, self.in_tree = jax.tree.flatten(primals)
-
-        def call(*given: Any) -> tuple[Any, Any]:
-            result = fun(self.in_tree.unflatten(given))
-            if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
-                raise TypeError(
-                    f"with has_aux, the function must return a pair, not {type(result)}"
-                )
-            return tuple(result) if has_aux else (result, None)
-
-        self.function, captured, tree = tracing.trace(call, leaves)
-        self.out_tree, self.aux_tree = tree.children()
-        self.operands, self.first = [*captured, *leaves], len(captured)
-        self.inputs = self.function.inputs[self.first :]
-        self.outputs = self.function.outputs[: self.out_tree.num_leaves]
-
-    def unflatten(self, results: Sequence[Any]) -> tuple[Any, Any]:
-        count = len(self.outputs)
-        return self.out_tree.unflatten(results[:count]), self.aux_tree.unflatten(results[count:])
-
-    def forward(self, tangents: Sequence[Any], width: int = 1) -> tuple[list[Any], list[Any]]:
-        """Return all the results, and the tangents of those that are not auxiliary."""
-        given = {self.first + i: tangents[i] for i in inexact_positions(self.inputs)}
-        operands = [
-            x for i, y in enumerate(self.operands) for x in ([y, given[i]] if i in given else [y])
-        ]
-        varied, outputs = inexact_positions(self.outputs), []
-        for position, aval in enumerate(self.function.outputs):
-            outputs += [aval, _widened(aval, width)] if position in varied else [aval]
-        values = iter(self._request(Mode.FORWARD, operands, outputs, width))
-        results, shadows = [], _no_tangents(self.outputs, width)
-        for position in range(len(self.function.outputs)):
-            results.append(next(values))
-            if position in varied:
-                shadows[position] = next(values)
-        return results, shadows
-
-    def reverse(self, cotangents: Sequence[Any], width: int = 1) -> tuple[list[Any], list[Any]]:
-        """Return all the results, and the cotangents of the inputs."""
-        seeds = [conjugate(cotangents[position]) for position in inexact_positions(self.outputs)]
-        active, count = inexact_positions(self.inputs), len(self.function.outputs)
-        outputs = [*self.function.outputs, *(_widened(self.inputs[i], width) for i in active)]
-        values = self._request(Mode.REVERSE, self.operands + seeds, outputs, width)
-        gradients = list(map(conjugate, values[count:]))
-        return values[:count], tracing.replaced(_no_tangents(self.inputs, width), active, gradients)
-
-    def _request(
-        self, mode: Mode, operands: list[Any], outputs: list[Aval], width: int
-    ) -> list[Any]:
-        varied = Activity.DUP if mode is Mode.FORWARD else Activity.ACTIVE
-
-        def activities(avals: Sequence[Aval], positions: range) -> str:
-            found = (
-                varied if i in positions and is_inexact(x) else Activity.CONST
-                for i, x in enumerate(avals)
-            )
-            return f"[{', '.join(f'#enzyme<activity {x.value}>' for x in found)}]"
-
-        attributes = {
-            "activity": activities(self.function.inputs, range(self.first, len(self.operands))),
-            "ret_activity": activities(self.function.outputs, range(len(self.outputs))),
-            "width": str(width),
-        }
-        return request_p.bind(
-            *operands, request=Request(self.function, outputs, mode.value, attributes)
-        )
-
-
-def _widened(aval: Aval, width: int) -> Aval:
-    return aval if width == 1 else tracing.with_lanes(aval, width)
-
-
-def _no_tangents(avals: Sequence[Aval], width: int) -> list[Any]:
-    return [tracing.no_tangent((width,) * (width > 1) + aval.shape) for aval in avals]
-
-
 def _select(
     fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_aux: bool
-) -> _Problem:
+) -> Problem:
     """Return `fun` as a function of the arguments at `argnums`. The others may be any objects."""
     many = isinstance(argnums, Sequence)
     numbers = list(map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums]))
@@ -120,7 +39,7 @@ def _select(
         return fun(*tracing.replaced(args, positions, chosen if many else [chosen]), **kwargs)
 
     chosen = tuple(args[position] for position in positions)
-    return _Problem(call, chosen if many else chosen[0], has_aux)
+    return Problem(call, chosen if many else chosen[0], has_aux)
 
 
 def _require(
@@ -207,7 +126,7 @@ def jvp(
     """Return `fun(*primals)`, and its derivative in the direction `tangents`."""
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("the primals and the tangents must each be a tuple or a list")
-    problem = _Problem(lambda args: fun(*args), tuple(primals), has_aux)
+    problem = Problem(lambda args: fun(*args), tuple(primals), has_aux)
     results, shadows = problem.forward(
         _like("tangent", tuple(tangents), problem.in_tree, problem.inputs)
     )
@@ -223,7 +142,7 @@ def vjp(
     That function keeps only the primals, and runs `fun` again.
     """
     _refuse_reduce_axes(reduce_axes)
-    problem = _Problem(lambda args: fun(*args), primals, has_aux)
+    problem = Problem(lambda args: fun(*args), primals, has_aux)
     operands, problem.operands = problem.operands, []
 
     def pullback(operands: list[Any], cotangents: Any) -> Any:

@@ -12,7 +12,8 @@ from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.operators import matrices, products
 from enzyme_mlir.operators.prepared import Operator
 from enzyme_mlir.operators.problem import Options, Problem
-from enzyme_mlir.operators.products import HessianProduct, Pullback
+from enzyme_mlir.operators.products import HessianProduct
+from enzyme_mlir.operators.pullbacks import Pullback
 from enzyme_mlir.runtime.function import Function
 
 

@@ -1,0 +1,116 @@
+"""The pullback, which can also keep the tape of one point, by split reverse mode."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+
+from enzyme_mlir.dialect.requests import Mode, Role
+from enzyme_mlir.ir import buffers, build, walk
+from enzyme_mlir.operators import ports, stages, sweeps
+from enzyme_mlir.operators.prepared import Operator, Shapes
+from enzyme_mlir.operators.problem import Problem
+from enzyme_mlir.operators.products import Product
+from enzyme_mlir.operators.scope import Scope, parameter
+from enzyme_mlir.operators.sweeps import Buffers, Subject
+from enzyme_mlir.operators.wrapper import Interface, new_wrapper
+from enzyme_mlir.transforms.requests.expander import add_halves
+from enzyme_mlir.transforms.requests.split import gradient_signature
+from enzyme_mlir.transforms.reverse.packing import tape_type
+
+
+class Pullback(Operator):
+    """A prepared `pullback`."""
+
+    def __init__(self, problem: Problem, batch: bool, width: int | None) -> None:
+        self._product = Product.of(problem, Mode.REVERSE, batch, width)
+        super().__init__(*self._product.prepare())
+        self._lock = threading.Lock()
+        self._keeper: _Keeper | None = None
+
+    def at(self, *given: Any) -> KeptPullback:
+        """Run the function once, and return its pullback at these arguments.
+
+        The first use compiles the two halves of split reverse mode.
+        """
+        with self._lock:
+            if self._keeper is None:
+                product = self._product
+                self._keeper = _Keeper(Product(product.problem.anew(), product.mode, product.width))
+        return self._keeper(*given)
+
+
+class KeptPullback(Operator):
+    """A pullback at one point. It takes only seeds, and does not run the function again."""
+
+    value: Any
+    """What the function gave at the point."""
+
+    def __init__(self, keeper: _Keeper, value: Any, tape: Any, shapes: Shapes) -> None:
+        product = keeper.product
+        details = "; ".join(filter(None, [product.details, f"kept in {tape.nbytes:,} bytes"]))
+        super().__init__(product.problem, keeper.second, keeper.compiled, details, [tape])
+        self.value, self._kept_shapes = value, shapes
+
+    def _shapes(self, values: list[Any]) -> Shapes:
+        return self._kept_shapes
+
+
+@dataclass
+class _GradientHalf:
+    """The sweep that reads a tape."""
+
+    subject: Subject
+    scope: Scope
+    function: ir.Operation
+    tape: ir.Value
+    mode: Mode = Mode.REVERSE
+
+    def __call__(self, width: int, seeds: Buffers, products: Buffers) -> None:
+        derivative = self.subject.derivative(self.mode, width, with_values=True)
+        slots = gradient_signature(derivative, walk.function_type(self.subject.function), ())
+        kinds = walk.function_type(self.function).inputs
+        sweeps.exchange(
+            slots,
+            {(Role.PRIMAL, slots.operands[0].position): self.tape},
+            {},
+            sweeps.shadows_of(self, width, seeds, products),
+            width,
+            lambda operands: build.call(self.function, list(map(buffers.cast, operands, kinds))),
+        )
+
+
+class _Keeper(Operator):
+    """Runs the primal half, and gives a `KeptPullback`."""
+
+    def __init__(self, product: Product) -> None:
+        problem, self.product = product.problem, product
+        first = Interface([ports.value(problem)])
+        seeds = product.seeds(by_input=False)
+        self.second = Interface([product.results(by_input=True)], seeds, False)
+        with stages.building(problem):
+            subject = sweeps.subject_of(problem)
+            derivative = subject.derivative(Mode.REVERSE, product.width or 1, with_values=True)
+            names = {half: f"{problem.signature.name}_{half}" for half in ("primal", "gradient")}
+            halves = add_halves(problem.module.operation, derivative, names, product.width != 1)
+            with new_wrapper(problem, first, "keep") as wrapper:
+                targets = wrapper.results if subject.in_place else []
+                *results, tape = build.call(halves[0], [*wrapper.scope.operands, *targets]).results
+                for result, buffer in zip(results, wrapper.results, strict=False):
+                    buffers.write(result, buffer)
+                wrapper.returned.append(tape)
+            with new_wrapper(problem, self.second, "kept_pullback") as wrapper:
+                sweep = _GradientHalf(subject, wrapper.scope, halves[1], parameter(tape_type()))
+                product.run(sweep, wrapper.seeds, wrapper.results)
+        self.compiled = stages.compile_problem(problem)
+        self.compiled.program[self.second.symbol]._prepare()
+        super().__init__(problem, first, self.compiled)
+        self._is_one_array = False
+
+    def _assemble(self, shapes: Shapes, results: Iterator[Any], further: Iterator[Any]) -> Any:
+        value = super()._assemble(shapes, results, further)
+        return KeptPullback(self, value, next(further), shapes)
