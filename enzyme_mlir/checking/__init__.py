@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from enzyme_mlir.checking import plan
 from enzyme_mlir.checking.checks import Checker
 from enzyme_mlir.checking.point import Point
 from enzyme_mlir.checking.tolerance import CheckFailed, tolerance_for
-from enzyme_mlir.errors import Error
+from enzyme_mlir.errors import Error, expect
 
 __all__ = ["CheckFailed", "check_derivatives"]
 
 MAX_ORDER = 4
+MAX_WIDTH = 1024
+"""Each lane is compared with a run of its own."""
 
 
 def check_derivatives(
@@ -36,10 +39,18 @@ def check_derivatives(
     the forward and the reverse derivative in turn as functions. `width=1` leaves out the checks
     of lanes and of the batch. `slack` multiplies every tolerance. No array in `args` is changed.
     """
-    if not 1 <= order <= MAX_ORDER:
-        raise Error(f"order is {order}; it must be from 1 to {MAX_ORDER}")
-    if width < 1:
-        raise Error(f"width is {width}; it must be at least 1")
+    expect("name", name, str, "a string")
+    expect("const", const, Collection, "a collection of positions")
+    expect("slack", slack, Real, "a number")
+    ranges = (
+        ("order", order, 1, MAX_ORDER),
+        ("width", width, 1, MAX_WIDTH),
+        ("seed", seed, 0, 2**64),
+    )
+    for option, value, least, most in ranges:
+        expect(option, value, int, "an int")
+        if not least <= value <= most:
+            raise Error(f"{option} is {value}; it must be from {least} to {most}")
     if not slack > 0:
         raise Error(f"slack is {slack}; it must be positive")
     loaded = program.load(source)

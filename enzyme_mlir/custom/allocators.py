@@ -6,6 +6,7 @@ from mlir import ir
 
 import enzyme_mlir.rules  # noqa: F401 (a user's rules come after ours)
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.custom.handlers import check_function_name
 from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, llvm, types
@@ -21,6 +22,8 @@ def allocator(allocate: str, free: str) -> None:
     `allocate` takes the dynamic extents of the memref that it returns, or the number of bytes
     behind the `!llvm.ptr` that it returns. `free` takes that memref or pointer alone.
     """
+    check_function_name("allocate", allocate)
+    check_function_name("free", free)
     if allocate == free:
         raise Error(f"'{allocate}' cannot be both an allocator and its deallocator")
     behaviour.DEALLOCATORS[allocate] = free

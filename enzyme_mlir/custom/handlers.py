@@ -34,7 +34,7 @@ def forward(
 
     `readonly` lists the operands that are buffers which the op does not write.
     """
-    key = _key(op, callee)
+    key = _key(op, callee, readonly)
 
     def add(handler: ForwardHandler) -> ForwardHandler:
         describe_op(key, readonly)
@@ -51,7 +51,7 @@ def reverse(
     *, op: str | None = None, callee: str | None = None, readonly: Collection[int] = ()
 ) -> Callable[[ReverseHandler], ReverseHandler]:
     """Decorate the reverse rule of an op, or of the calls of a function. See `forward`."""
-    key = _key(op, callee)
+    key = _key(op, callee, readonly)
 
     def add(handler: ReverseHandler) -> ReverseHandler:
         describe_op(key, readonly)
@@ -93,9 +93,21 @@ def guarded(
     return rule
 
 
-def _key(op: str | None, callee: str | None) -> str:
-    if bool(op) == bool(callee):
+def check_function_name(option: str, name: object) -> None:
+    if not isinstance(name, str) or not name or name.startswith("@"):
+        raise Error(f"{option} must be the name of a function, without its '@', not {name!r}")
+
+
+def _key(op: str | None, callee: str | None, readonly: Collection[int]) -> str:
+    """Return the key in the rule tables. A misspelt one would be a rule that never fires."""
+    if (op is None) == (callee is None):
         raise Error("a handler is for either an op or a callee: give one of 'op' and 'callee'")
+    if not isinstance(readonly, Collection) or not all(isinstance(x, int) for x in readonly):
+        raise Error(f"readonly must list the positions of operands, not {readonly!r}")
+    if op is None:
+        check_function_name("callee", callee)
+    elif not isinstance(op, str) or "." not in op:
+        raise Error(f"op must be a name with its dialect, such as 'my.pow', not {op!r}")
     return op or f"@{callee}"
 
 

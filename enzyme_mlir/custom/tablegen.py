@@ -11,7 +11,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
 from enzyme_mlir.custom.handlers import describe_op, guarded
-from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.errors import Error, error_at, expect
 from enzyme_mlir.generator import records, rules
 from enzyme_mlir.generator.records import Record
 from enzyme_mlir.ir import types
@@ -27,6 +27,7 @@ _INCLUDE = Path(records.__file__).with_name("include")
 
 def load_rules(path: str | os.PathLike[str]) -> None:
     """Add the rules in a `.td` file, which may include "Common.td". They replace any that exist."""
+    expect("path", path, (str, os.PathLike), "a path")
     found = records.load(Path(path), _INCLUDE)
     elementwise, inactive = found.of("Elementwise"), found.of("Inactive")
     if not elementwise and not inactive:

@@ -21,7 +21,7 @@ def prepare(
     problem: Problem, order: int, mode: str | None, width: int | None, sparsity: Any
 ) -> Operator:
     """Prepare the Jacobian of the function, or at order 2 that of its gradient."""
-    if mode not in _MODES:
+    if not isinstance(mode, str | None) or mode not in _MODES:
         raise problem.error(f"mode must be 'forward' or 'reverse', not {mode!r}")
     stages.check_width(problem, width)
     for part in (x for x in [*problem.inputs, *problem.active] if x.is_complex):

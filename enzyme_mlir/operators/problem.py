@@ -69,7 +69,8 @@ class Problem:
             wanted = "a function that enzyme_mlir.compile made for the target 'cpu'"
             raise Error(f"{operator} needs {wanted}, not {f!r}")
         for keyword in sorted(options.keys() - Options.__annotations__.keys()):
-            raise TypeError(f"{operator}() got an unexpected keyword argument {keyword!r}")
+            name = operator.lower().replace(" ", "_")
+            raise TypeError(f"{name}() got an unexpected keyword argument {keyword!r}")
         self.operator, self.signature, self.written = operator, f._signature, sorted(f._written)
         self._recipe = operator, f, options
         self.value = options.get("value", False)

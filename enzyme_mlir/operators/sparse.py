@@ -148,9 +148,10 @@ class SparseMatrix(Operator):
 
 def _pattern_of(problem: Problem, given: Any) -> Any:
     """Return a canonical CSR array of True: at each stored entry, or each nonzero of an array."""
-    if not (sparse.issparse(given) or isinstance(given, np.ndarray)) or given.ndim != 2:
-        wanted = "a SciPy sparse array or a NumPy array of two dimensions"
+    is_dense = isinstance(given, np.ndarray) and given.dtype.kind in "biufc"
+    if not (sparse.issparse(given) or is_dense) or given.ndim != 2:
+        wanted = "a SciPy sparse array or a NumPy array of numbers, of two dimensions"
         raise problem.error(f"sparsity must be {wanted}, not this {type(given).__name__}")
-    entries = sparse.coo_array(given)
+    entries = sparse.coo_array(given != 0 if is_dense else given)
     marks = np.ones(entries.nnz, bool)
     return sparse.csr_array((marks, (entries.row, entries.col)), shape=entries.shape)

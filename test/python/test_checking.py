@@ -154,6 +154,9 @@ def test_state_between_calls_is_reported():
     [
         ("g", [1.0], {}, "there is no function @g"),
         ("f", [], {}, "takes 1 argument, but got 0"),
+        ("f", [0.5], {"width": 10**9}, "width is 1000000000; it must be from 1 to 1024"),
+        ("f", [0.5], {"order": 1.5}, "order must be an int, not float"),
+        ("f", [0.5], {"const": 0}, "const must be a collection of positions"),
         ("f", ["one"], {}, r"argument 0 of @f \(f64\) must be a real number"),
         ("f", [1.0], {"const": [1]}, "const has 1, but"),
         ("f", [1.0], {"order": 0}, "order is 0"),

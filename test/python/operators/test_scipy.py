@@ -78,6 +78,8 @@ def test_an_entry_that_the_pattern_lacks_is_found(mode, line):
     [
         ({"wrt": 1, "sparsity": np.eye(3)}, "has 2 elements, but a sparsity of shape (3, 3)"),
         ({"wrt": (1, 2), "sparsity": np.eye(2)}, "sparsity needs one argument in wrt"),
+        ({"wrt": 1, "sparsity": np.full((2, 2), "x")}, "a NumPy array of numbers"),
+        ({"wrt": 1, "mode": ["forward"]}, "mode must be 'forward' or 'reverse'"),
         ({"wrt": 1, "sparsity": "banded"}, "sparsity must be a SciPy sparse array"),
     ],
 )

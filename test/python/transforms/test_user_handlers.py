@@ -150,6 +150,22 @@ def test_faults_in_tablegen_are_located(tmp_path, text, message):
     assert raised.value.position is not None
 
 
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda: custom.forward(), "give one of 'op' and 'callee'"),
+        (lambda: custom.forward(op="pow"), "a name with its dialect"),
+        (lambda: custom.reverse(callee="@pow"), "without its '@'"),
+        (lambda: custom.reverse(callee="pow", readonly=0), "readonly must list"),
+        (lambda: custom.allocator("get", None), "free must be the name of a function"),
+        (lambda: custom.load_rules(3), "path must be a path, not int"),
+    ],
+)
+def test_a_rule_that_could_never_fire_is_refused(misuse, message):
+    with pytest.raises(enzyme_mlir.Error, match=message):
+        misuse()
+
+
 def test_faults_in_plugins_are_errors(tmp_path, capsys):
     (tmp_path / "bad.py").write_text("\n1 / 0")
     for plugin, message in (
