@@ -190,7 +190,7 @@ class Function:
                 overlap |= not tensors
                 error = None if tensors else self._objection(*pair)
                 if error is not None and np.shares_memory(values[pair[0]], values[pair[1]]):
-                    both = f"arguments {pair[0]} and {pair[1]} of @{self.signature.name}"
+                    both = f"arguments {pair[0]} and {pair[1]} of @{self._signature.name}"
                     raise Error(f"{error.message}: {both} share memory", error.position)
                 for position in tensors:
                     values[position] = values[position].copy()
