@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -12,13 +13,14 @@ from mlir import ir
 
 from enzyme_mlir.dialect import attributes, custom_rules, jaxlib
 from enzyme_mlir.dialect.bytecode import as_text, is_bytecode
+from enzyme_mlir.dialect.constraints import held_type
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import Activity
 from enzyme_mlir.dialect.generic import generic_ops
 from enzyme_mlir.dialect.limits import check_limits
 from enzyme_mlir.dialect.printer import from_generic
 from enzyme_mlir.dialect.reader import to_generic
-from enzyme_mlir.dialect.source import Source
+from enzyme_mlir.dialect.source import COMMENT, STRING, Source
 from enzyme_mlir.dialect.verifier import verify, verify_enzyme_ops
 from enzyme_mlir.errors import Error, Position, error_at, expect, position_of
 from enzyme_mlir.files import name_for_messages
@@ -29,6 +31,7 @@ _PARSER_FILENAME = "-"
 _NO_INLINE_MARKS = ("enzyme_inactive", "enzyme.custom_rule")
 _CALLS_AND_FUNCTIONS = frozenset({"func.func", "func.call", "llvm.func", "llvm.call"})
 _OUR_PREFIXES = ("enzyme.", "check.", *hlo.PREFIXES)
+_CONTAINER = re.compile(rf"{STRING}|{COMMENT}|!enzyme\.(?P<name>Cache|Gradient)\b")
 _ALLOW_HINT = "--allow-unregistered-dialect lets it pass"
 
 
@@ -102,7 +105,19 @@ def parse(
                 raise error_at(op, f"op '{op.name}' is of an unknown dialect; {_ALLOW_HINT}")
             _normalize(op)
     verify_enzyme_ops(module.operation)
+    _verify_enzyme_types(scanned, context)
     return module
+
+
+def _verify_enzyme_types(source: Source, context: ir.Context) -> None:
+    """MLIR takes whatever stands between the brackets of a type that it does not know."""
+    for token in _CONTAINER.finditer(source.text) if "!enzyme" in source.text else ():
+        if name := token["name"]:
+            data = source.text[
+                token.start("name") : source.group_ends.get(token.end(), token.end())
+            ]
+            if held_type(ir.OpaqueType.get("enzyme", data, context), name) is None:
+                raise source.error(token.start(), f"expected !enzyme.{name}<type>, without aliases")
 
 
 def _needs_jaxlib(source: Source) -> bool:

@@ -1,4 +1,4 @@
-"""Refuses text on which MLIR would overflow its stack or its arithmetic, or never finish."""
+"""Refuses text on which MLIR would abort, overflow its stack or arithmetic, or never finish."""
 
 from __future__ import annotations
 
@@ -26,13 +26,26 @@ _OPERATOR = re.compile(rf"{COMMENT}|->|([-+*]|\b(?:mod|floordiv|ceildiv)\b)")
 _SHAPE = re.compile(
     rf"{STRING}|{COMMENT}|\b(?:tensor|memref|vector)<(?P<extents>[\d?x\[\] ]{{17,}})"
 )
+_ARRAY = re.compile(
+    rf"{STRING}|{COMMENT}|(?<![\w$.])array\s*<\s*(?P<element>index|[a-z]+\d\w*)\s*[:>]"
+)
+_ARRAY_ELEMENTS = ("i1", "i8", "i16", "i32", "i64", "f32", "f64")
 
 
 def check_limits(source: Source) -> None:
+    _check_arrays(source)
     _check_shapes(source)
     _check_aliases(source)
     if "affine" in source.text:
         _check_affine_expressions(source)
+
+
+def _check_arrays(source: Source) -> None:
+    """MLIR aborts on an array of indices, and its bindings can read only a few of the others."""
+    for token in _ARRAY.finditer(source.text) if "array" in source.text else ():
+        if token["element"] not in (None, *_ARRAY_ELEMENTS):
+            message = f"an array must hold one of {', '.join(_ARRAY_ELEMENTS)}"
+            raise source.error(token.start("element"), message)
 
 
 def _check_shapes(source: Source) -> None:

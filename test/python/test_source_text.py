@@ -82,6 +82,20 @@ def test_the_limit_on_elements() -> None:
         parse(template.format(2**62))
 
 
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("() attributes {a = array<index: 4>}", "1:46: error: an array must hold one of i1, i8"),
+        ("() attributes {a = array<f16>}", "1:46: error: an array must hold one of"),
+        ("(!enzyme.Cache<>)", "1:22: error: expected !enzyme.Cache<type>"),
+        ("(memref<2xf64>, !enzyme.Gradient<f46>)", "1:37: error: expected !enzyme.Gradient<type>"),
+    ],
+)
+def test_what_mlir_would_take_and_then_abort_on(rest: str, message: str) -> None:
+    with pytest.raises(Error, match=message):
+        parse(f"func.func private @f{rest}")
+
+
 def test_explicit_locations_are_kept() -> None:
     with pytest.raises(Error) as caught:
         parse('"enzyme.what"() : () -> () loc("model.py":7:3)', "a.mlir")

@@ -198,6 +198,15 @@ def _bitcast(op: ir.Operation) -> list[ir.Value]:
     return list(generic.elementwise([source], output, convert).results)
 
 
+def _same_size(op: ir.Operation) -> None:
+    """MLIR leaves this check to LLVM, which aborts."""
+    kinds = op.operands[0].type, op.result.type
+    if all(isinstance(types.element(x), (ir.IntegerType, ir.FloatType)) for x in kinds):
+        before, after = (cells.width(x) * vectors.size(x) for x in kinds)
+        if before != after:
+            raise error_at(op, f"'{op.name}' cannot turn {before} bits into {after}")
+
+
 def _signless(type_: ir.Type) -> ir.Type:
     return types.integer(type_.width) if isinstance(type_, ir.IntegerType) else type_
 
@@ -247,6 +256,7 @@ _REWRITES: dict[str, passes.Rewrite] = {
     "bufferization.to_tensor": lambda op: [buffers.read(op.operands[0])],
     "linalg.generic": _partial_write,
     "linalg.map": _map,
+    "llvm.bitcast": _same_size,
     "llvm.intr.powi": _powi,
     "scf.parallel": _sequential,
     "tensor.bitcast": _bitcast,

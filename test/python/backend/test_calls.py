@@ -336,6 +336,10 @@ def test_a_declared_function_comes_from_the_process():
             }""",
             "2:20: .* cannot compile 'linalg.pack'",
         ),
+        (
+            "func.func @f(%x: f32) -> i64 { %y = llvm.bitcast %x : f32 to i64 return %y : i64 }",
+            "1:37: .* cannot turn 32 bits into 64",
+        ),
         (3, "cannot compile a int"),
         (Path("a\0b"), "no file can have such a name"),
         ("my models/heat.mlir", "for a file, give pathlib.Path"),
