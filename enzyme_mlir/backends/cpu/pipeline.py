@@ -11,6 +11,8 @@ from enzyme_mlir.backends.cpu.llvm.fences import fence_long_chains
 from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
 from enzyme_mlir.backends.cpu.llvm.pieces import cut_wide_vectors
 from enzyme_mlir.backends.cpu.loops.plan import plan_loops
+from enzyme_mlir.backends.cpu.loops.short import pack_short_loops
+from enzyme_mlir.backends.cpu.loops.strips import run_in_strips
 from enzyme_mlir.backends.cpu.maths.lower import lower_math
 from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.outer.hoist import hoist_buffers
@@ -50,6 +52,8 @@ def lower_to_loops(module: ir.Operation) -> None:
     passes.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
     unroll_wide_loops(module)
     plan_loops(module)
+    pack_short_loops(module)
+    run_in_strips(module)
     placement.place_buffers(module)
     inline_base_cases(module)
     passes.run(module, "convert-linalg-to-loops", "convert-complex-to-standard")
@@ -59,7 +63,7 @@ def lower_to_loops(module: ir.Operation) -> None:
 def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     """Finish what `lower_to_loops` began. `hosted` code takes its memory from our runtime."""
     accesses.mend_accesses(module)
-    distinct = {}
+    distinct, has_vectors = {}, bool(walk.named(module, "vector.load", "vector.broadcast"))
     for function in walk.named(module, "func.func"):
         if walk.has_body(function):
             distinct[walk.symbol_name(function)] = _distinct_pointers(function)
@@ -74,7 +78,7 @@ def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     _refuse_leftovers(module)
     for function in walk.ops(walk.body(module)):
         if function.name == "llvm.func" and walk.has_body(function):
-            _annotate(function, distinct.get(walk.symbol_name(function), []))
+            _annotate(function, distinct.get(walk.symbol_name(function), []), has_vectors)
             cut_wide_vectors(function)
             fence_long_chains(function)
     merge_tasks(module)
@@ -95,12 +99,15 @@ def _distinct_pointers(function: ir.Operation) -> list[int]:
     return pointers
 
 
-def _annotate(function: ir.Operation, distinct: list[int]) -> None:
+def _annotate(function: ir.Operation, distinct: list[int], has_vectors: bool) -> None:
     """Tell LLVM what the conversion leaves out: linkage, alias facts and the vector width."""
     attributes = function.attributes
     if not symbols.is_public(function):
         attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
     symbols.mark(function, ("prefer-vector-width", "512"))
+    if has_vectors:
+        # Without a frame pointer LLVM does not align its spills, and each may span two cache lines.
+        attributes["frame_pointer"] = ir.Attribute.parse("#llvm.framePointerKind<all>")
     if distinct:
         marks: list[ir.Attribute] = [ir.DictAttr.get({})] * len(walk.body(function).arguments)
         marks = list(ir.ArrayAttr(attributes["arg_attrs"])) if "arg_attrs" in attributes else marks
