@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.jit import copy_of
+from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.ir import walk
 from enzyme_mlir.transforms.references import referenced_names

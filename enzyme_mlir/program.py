@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Literal, overload
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import bounds, emit
-from enzyme_mlir.backends.cpu.jit import Jit, copy_of
+from enzyme_mlir.backends.cpu.jit import Jit
+from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect

@@ -10,7 +10,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.backends.cpu.entry import signature_of
-from enzyme_mlir.backends.cpu.jit import copy_of, public_functions
+from enzyme_mlir.backends.cpu.symbols import copy_of, public_functions
 from enzyme_mlir.dialect import custom_rules, io, jaxlib
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import error_at, position_of

@@ -45,6 +45,8 @@ def run_command(
     Without `argv`, the command is the whole job of this process, and a crash is reported too.
     """
     try:
+        if None in (sys.stdin, sys.stdout):
+            raise Error("standard input and output must be open")
         if argv is None:
             continue_in_child()
         status = command(sys.argv[1:] if argv is None else argv)

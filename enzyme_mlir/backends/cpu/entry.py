@@ -10,7 +10,7 @@ from mlir import ir
 from enzyme_mlir.backends.cpu import cells, symbols
 from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.errors import error_at, position_of
-from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature, Slot
 
@@ -86,7 +86,7 @@ def signature_of(function: ir.Operation) -> Signature:
 def build_entry(name: str, function: ir.Operation, signature: Signature) -> ir.Operation:
     """Build the entry that unpacks a frame, calls `function` and hands over its results."""
     inputs, outputs = _types_of(function)
-    entry = build.function(name, [ir.Type.parse("!llvm.ptr")], [])
+    entry = build.function(name, [llvm.pointer()], [])
     del entry.attributes["sym_visibility"]
     # The execution engine wraps it, and would compile a second copy.
     symbols.mark(entry, "noinline")
@@ -103,12 +103,8 @@ def build_entry(name: str, function: ir.Operation, signature: Signature) -> ir.O
 
 
 def _advance(pointer: ir.Value, offset: int) -> ir.Value:
-    attributes = {
-        "elem_type": ir.TypeAttr.get(types.integer(8)),
-        "rawConstantIndices": ir.DenseI32ArrayAttr.get([-(1 << 31)]),
-    }
     distance = build.constant(offset, types.integer(64))
-    return build.value("llvm.getelementptr", [pointer, distance], attributes=attributes)
+    return llvm.element_pointer(pointer, types.integer(8), [distance])
 
 
 class _Frame:

@@ -3,55 +3,24 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 from mlir import ir
-from mlir.execution_engine import ExecutionEngine
 
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
-from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.backends.cpu import entry, overlaps, pipeline, symbols
-from enzyme_mlir.backends.cpu.failures import Failures
-from enzyme_mlir.backends.cpu.llvm import linking
-from enzyme_mlir.backends.cpu.llvm.divisions import guard_divisions
-from enzyme_mlir.backends.cpu.llvm.recursion import guard_recursion
-from enzyme_mlir.backends.cpu.threads import launches
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.backends.cpu import entry, overlaps, symbols
+from enzyme_mlir.backends.cpu.hosted import Hosted
 from enzyme_mlir.dialect import io
-from enzyme_mlir.errors import Error, error_at
-from enzyme_mlir.ir import build, rewrite, types, walk
-from enzyme_mlir.runtime import engines, pool, stack, support
+from enzyme_mlir.errors import Error
+from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.runtime.function import Code, Function
 from enzyme_mlir.runtime.signature import Signature
 
 Expand = Callable[[ir.Operation], None]
 
 _ADDRESS_TAKERS = ("memref.extract_aligned_pointer_as_index", *POINTER_ESCAPES)
-_RUNTIME: dict[str, Callable[[], int]] = {
-    support.ALLOCATE: lambda: support.support().symbols[support.ALLOCATE],
-    support.FREE: lambda: support.support().symbols[support.FREE],
-    support.FAIL: lambda: support.support().symbols[support.FAIL],
-    pool.SHARE: lambda: pool.pool().share,
-    stack.LIMIT: stack.limit_address,
-}
-"""How to find each function of the runtime. A part of it is compiled when first asked for."""
-
-
-def copy_of(ops: Iterable[ir.Operation], location: ir.Location) -> ir.Module:
-    """Return a new module that holds copies of `ops`."""
-    module = ir.Module.create(location)
-    with ir.InsertionPoint(module.body):
-        for op in ops:
-            op.clone()
-    return module
-
-
-def public_functions(module: ir.Operation) -> list[ir.Operation]:
-    return [
-        op
-        for op in walk.ops(walk.body(module))
-        if op.name in ("func.func", "llvm.func") and walk.has_body(op) and symbols.is_public(op)
-    ]
 
 
 class Jit:
@@ -66,7 +35,7 @@ class Jit:
         self._signatures: dict[str, Signature] = {}
         self._refusals: dict[str, Error] = {}
         self.names: list[str] = []
-        for function in public_functions(source.operation):
+        for function in symbols.public_functions(source.operation):
             self.names.append(name := walk.symbol_name(function))
             try:
                 self._signatures[name] = entry.signature_of(function)
@@ -102,7 +71,7 @@ class Jit:
             return next((each.error for each in found if each.holds()), None)
 
     @cached_property
-    def _general(self) -> _Lowered:
+    def _general(self) -> Hosted:
         return self._lower(general=True)
 
     @cached_property
@@ -123,7 +92,7 @@ class Jit:
 
     def _expanded(self, general: bool) -> tuple[ir.Module, dict[str, ir.Operation]]:
         """Return an expanded copy of the source, and the function to call for each name."""
-        module = copy_of(walk.ops(self._source.body), self._source.operation.location)
+        module = symbols.copy_of(walk.ops(self._source.body), self._source.operation.location)
         table, used = ir.SymbolTable(module.operation), symbols.references(module.operation)
         names = {}
         for name in self._signatures:
@@ -139,7 +108,7 @@ class Jit:
         table = ir.SymbolTable(module.operation)
         return module, {name: table[symbol].operation for name, symbol in names.items()}
 
-    def _lower(self, general: bool) -> _Lowered:
+    def _lower(self, general: bool) -> Hosted:
         with self._source.context, self._source.operation.location:
             module, functions = self._expanded(general)
             left = overlaps.refuse_related_pointers(module.operation)
@@ -155,7 +124,7 @@ class Jit:
                 with ir.InsertionPoint(module.body), function.location:
                     made = entry.build_entry("enzyme.entry", function, self._signatures[name])
                 entries[name] = table.insert(made).value
-            return _Lowered(module, entries, general)
+            return Hosted(module, entries, general)
 
 
 def is_variable(op: ir.Operation) -> bool:
@@ -174,77 +143,3 @@ def _marks(function: ir.Operation, general: bool) -> ir.Attribute | None:
             kept[NOALIAS] = ir.UnitAttr.get()
         new.append(ir.DictAttr.get(kept))
     return ir.ArrayAttr.get(new) if new != old else None
-
-
-class _Lowered:
-    """A module in the LLVM dialect, linked to the runtime, and the engines made from it."""
-
-    def __init__(self, module: ir.Module, entries: dict[str, str], general: bool) -> None:
-        self._module, self._entries = module, entries
-        self._engines: dict[str | None, ExecutionEngine] = {}
-        pipeline.lower_to_loops(module.operation)
-        self._failures = Failures(module.operation)
-        self._failures.lower_assertions()
-        pipeline.convert_to_llvm(module.operation, hosted=True)
-        launches.launch_tasks(module.operation)
-        guard_divisions(module.operation, self._failures)
-        guard_recursion(module.operation, self._failures)
-        self._imports = _link(module.operation)
-        if general:
-            _allow_negative_strides(module.operation)
-        self._references = linking.References(module.operation)
-        self._roots = self._references.roots(leaving_out=set(entries.values()))
-
-    def code(self, name: str, alone: bool) -> Code:
-        """Compile the entry for `name`: `alone`, or in one engine with all the others."""
-        key = name if alone else None
-        if key not in self._engines:
-            module = self._module
-            if alone and len(self._entries) > 1:
-                roots = [self._references[self._entries[name]], *self._roots]
-                needed = post_order(roots, self._references.used_by)
-                module = copy_of(needed, module.operation.location)
-            self._engines[key] = self._engine(module)
-        address = self._engines[key].raw_lookup(self._entries[name])
-        if not address:
-            entry_op = ir.SymbolTable(self._module.operation)[self._entries[name]].operation
-            problem = "calls a routine for its number types that no loaded library defines"
-            raise error_at(entry_op, f"LLVM's code for @{name} {problem}")
-        engines.trim_heap()
-        return Code(address, self._failures.errors, self._engines[key])
-
-    def _engine(self, module: ir.Module) -> ExecutionEngine:
-        try:
-            engine = engines.engine_for(module, opt_level=3)
-        except RuntimeError as error:
-            raise error_at(module.operation, f"LLVM cannot compile this module: {error}") from None
-        for name in self._imports:
-            engines.link(engine, name, _RUNTIME[name]())
-        return engine
-
-
-def _link(module: ir.Operation) -> list[str]:
-    """Return the runtime's functions that `module` needs, having refused a missing symbol."""
-    imports = []
-    for op in walk.ops(walk.body(module)):
-        if op.name not in ("llvm.func", "llvm.mlir.global") or symbols.is_defined(op):
-            continue
-        name = walk.symbol_name(op)
-        if name in _RUNTIME:
-            imports.append(name)
-        elif not (symbols.is_loaded(name) or name.startswith("llvm.")):
-            for user in symbols.references(module).get(name, ()):
-                raise error_at(user, f"@{name} has no body, and no loaded library defines it")
-        if name == support.ALLOCATE:
-            op.attributes["res_attrs"] = ir.Attribute.parse("[{llvm.noalias}]")
-            op.attributes["no_unwind"] = op.attributes["will_return"] = ir.UnitAttr.get()
-    return imports
-
-
-def _allow_negative_strides(module: ir.Operation) -> None:
-    """Take back the promise that MLIR makes for every access: that no index term is negative."""
-    for op in walk.named(module, "llvm.getelementptr", "llvm.mul", "llvm.add"):
-        with build.before(op):
-            kept = walk.attributes(op)
-            kept.pop("noWrapFlags" if op.name == "llvm.getelementptr" else "overflowFlags", None)
-            rewrite.replace(op, [build.value(op.name, list(op.operands), op.result.type, kept)])

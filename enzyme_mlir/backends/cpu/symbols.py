@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
@@ -32,6 +32,23 @@ def is_defined(op: ir.Operation) -> bool:
         given = "initial_value" in op.attributes or "value" in op.attributes
         return given or bool(walk.blocks(op))
     return op.name in ("func.func", "llvm.func") and walk.has_body(op)
+
+
+def public_functions(module: ir.Operation) -> list[ir.Operation]:
+    return [
+        op
+        for op in walk.ops(walk.body(module))
+        if op.name in ("func.func", "llvm.func") and walk.has_body(op) and is_public(op)
+    ]
+
+
+def copy_of(ops: Iterable[ir.Operation], location: ir.Location) -> ir.Module:
+    """Return a new module that holds copies of `ops`."""
+    module = ir.Module.create(location)
+    with ir.InsertionPoint(module.body):
+        for op in ops:
+            op.clone()
+    return module
 
 
 def references(module: ir.Operation) -> dict[str, list[ir.Operation]]:

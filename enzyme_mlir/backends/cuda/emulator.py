@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.jit import copy_of
+from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cuda.pipeline import Lowered
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, rewrite, types, walk

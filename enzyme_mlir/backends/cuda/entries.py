@@ -13,8 +13,8 @@ from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.backends.cpu import passes, symbols
 from enzyme_mlir.backends.cpu.cells import register_type
 from enzyme_mlir.backends.cpu.entry import signature_of
-from enzyme_mlir.backends.cpu.jit import public_functions
 from enzyme_mlir.backends.cpu.normalize import drop_rules
+from enzyme_mlir.backends.cpu.symbols import public_functions
 from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.backends.cuda.carries import FINAL
 from enzyme_mlir.dialect.verifier import enzyme_ops

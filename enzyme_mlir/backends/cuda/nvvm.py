@@ -8,9 +8,9 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu import passes
 from enzyme_mlir.backends.cpu.emit import run_tool
-from enzyme_mlir.backends.cpu.jit import copy_of
 from enzyme_mlir.backends.cpu.llvm import accesses
 from enzyme_mlir.backends.cpu.maths.lower import mend_math
+from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cuda.host import cell_bytes
 from enzyme_mlir.backends.cuda.kernels import STOP
 from enzyme_mlir.errors import Error, error_at

@@ -13,11 +13,11 @@ from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.backends.cpu import generic, passes, placement
-from enzyme_mlir.backends.cpu.jit import copy_of
 from enzyme_mlir.backends.cpu.llvm import accesses
 from enzyme_mlir.backends.cpu.loops.plan import TRANSFERS
 from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
+from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cpu.tensors import bufferize
 from enzyme_mlir.backends.cuda import entries, grids, host, linalg_grids, nvvm, outline
 from enzyme_mlir.backends.cuda.entries import Entry

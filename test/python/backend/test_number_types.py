@@ -1,4 +1,4 @@
-"""Numbers of over 64 bits, and integers that have a sign."""
+"""Numbers of over 64 bits, integers that have a sign, and scalable vectors."""
 
 import math
 import platform
@@ -40,6 +40,16 @@ def test_math_keeps_the_digits_of_a_wide_float(type_):
     x = 2.0**-27
     assert x - math.sin(x) == 0
     assert function(x, 5) == pytest.approx((x**3 / 6, x**5, x**5), rel=0.01, abs=0)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="this CPU may have scalable vectors")
+def test_scalable_vectors_are_refused():
+    with pytest.raises(enzyme_mlir.Error, match="2:12: error: this CPU has no scalable vectors"):
+        enzyme_mlir.compile("""func.func @f(%x: f64) -> f64 {
+      %v = vector.broadcast %x : f64 to vector<[2]xf64>
+      %y = vector.reduction <mul>, %v : vector<[2]xf64> into f64
+      return %y : f64
+    }""")
 
 
 @pytest.mark.parametrize("extent", ["3", "?"])

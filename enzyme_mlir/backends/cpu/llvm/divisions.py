@@ -8,14 +8,15 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.backends.cpu.failures import Failures, icmp
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, offsets, types, walk
 
 _SIGNED, _UNSIGNED = ("llvm.sdiv", "llvm.srem"), ("llvm.udiv", "llvm.urem")
 
 
 def guard_divisions(module: ir.Operation, failures: Failures) -> None:
     for op in walk.named(module, *_SIGNED, *_UNSIGNED):
-        if op.block.owner.operation.name == "llvm.func" and not _is_positive(op.operands[1]):
+        is_safe = (offsets.constant_of(op.operands[1]) or 0) > 0
+        if not is_safe and op.block.owner.operation.name == "llvm.func":
             with build.before(op):
                 _guard(op, failures)
 
@@ -31,12 +32,6 @@ def _any(mask: ir.Value) -> ir.Value:
     return (
         build.value("llvm.intr.vector.reduce.or", [mask], types.integer(1)) if is_vector else mask
     )
-
-
-def _is_positive(value: ir.Value) -> bool:
-    op = walk.definer(value)
-    number = op.attributes["value"] if op is not None and op.name == "llvm.mlir.constant" else None
-    return isinstance(number, ir.IntegerAttr) and number.value > 0
 
 
 def _guard(op: ir.Operation, failures: Failures) -> None:
