@@ -29,42 +29,76 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 0 if 0 in shape else 1 + sum((n - 1) * x for n, x in zip(shape, strides, strict=True))
 
 
+@dataclass
+class _Allocation:
+    device: Device
+    address: int
+    is_lent: bool = False
+
+    def free(self) -> None:
+        # After a fault the context is lost with all its memory, and the faulting call has said so.
+        with suppress(Error), self.device.working():
+            if self.is_lent:  # The pool would reuse it while another library's stream still does.
+                self.device.wait_for_all()
+            self.device.free(self.address)
+
+
 class DeviceArray:
-    """A row-major array on the GPU. Other libraries take it by `__cuda_array_interface__`."""
+    """A row-major array on the GPU. Its contents are complete, so no stream need wait for them."""
 
     def __init__(
         self, device: Device, address: int, shape: Sequence[int], dtype: np.dtype[Any]
     ) -> None:
         self.shape, self.dtype = tuple(shape), dtype
-        self._device, self._address = device, address
-        weakref.finalize(self, _free, device, address).atexit = False
+        self._memory = _Allocation(device, address)
+        weakref.finalize(self, self._memory.free).atexit = False
 
     def __repr__(self) -> str:
         return f"<enzyme_mlir device array of {self.dtype} with shape {self.shape}>"
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        self._memory.is_lent = True
         return {
             "version": 3,
-            "data": (0 if 0 in self.shape else self._address, False),
+            "data": (0 if 0 in self.shape else self._memory.address, False),
             "shape": self.shape,
             "typestr": self.dtype.str,
             "strides": None,
-            "stream": STREAM,
+            "stream": None,
         }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._memory.device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a device array is exported only to its own GPU; use its numpy()")
+        lent = self._copy() if copy else self
+        memory = lent._memory
+        memory.is_lent = True
+        return dlpack.lend(lent, memory.address, self.shape, self.dtype, memory.device.ordinal)
 
     def numpy(self) -> Array:
         """Copy it to the host."""
-        array = np.empty(self.shape, self.dtype)
-        with self._device.working():
-            self._device.download(array, self._address)
+        array, device = np.empty(self.shape, self.dtype), self._memory.device
+        with device.working():
+            device.download(array, self._memory.address)
         return array
 
-
-def _free(device: Device, address: int) -> None:
-    # After a fault the context is lost with all its memory, and the faulting call has said so.
-    with suppress(Error), device.working():
-        device.free(address)
+    def _copy(self) -> DeviceArray:
+        device, size = self._memory.device, max(math.prod(self.shape) * self.dtype.itemsize, 1)
+        with device.working():
+            copy = DeviceArray(device, device.allocate(size), self.shape, self.dtype)
+            device.copy(copy._memory.address, self._memory.address, size)
+        return copy
 
 
 @dataclass(frozen=True)
@@ -86,6 +120,9 @@ def view_of(value: Any) -> View | None:
     """Describe `value` if it is a device array."""
     if isinstance(value, (np.ndarray, np.generic)):
         return None
+    if isinstance(value, DeviceArray):
+        address, shape = value._memory.address, value.shape
+        return View(address, shape, row_major(shape), _name(value.dtype), owner=value)
     # DLPack comes first: PyTorch's `__cuda_array_interface__` names no stream.
     if hasattr(value, "__dlpack_device__"):
         return _from_dlpack(value) if value.__dlpack_device__()[0] in dlpack.ON_GPU else None
@@ -94,7 +131,7 @@ def view_of(value: Any) -> View | None:
 
 
 def _from_dlpack(value: Any) -> View:
-    capsule = dlpack.export(value, STREAM)
+    capsule = dlpack.request(value, STREAM)
     tensor, writable = dlpack.borrow(capsule)
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major(shape)
@@ -106,7 +143,9 @@ def _from_interface(interface: Any, owner: object) -> View:
     try:
         address, read_only = interface["data"]
         shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
-        in_bytes, stream = interface.get("strides"), interface.get("stream")
+        given, stream = interface.get("strides"), interface.get("stream")
+        in_bytes = given and [int(x) for x, _ in zip(given, shape, strict=True)]
+        address, stream = int(address or 0), None if stream is None else int(stream)
     except (LookupError, TypeError, ValueError):
         raise Mismatch("has a malformed __cuda_array_interface__") from None
     if interface.get("mask") is not None:
@@ -116,6 +155,9 @@ def _from_interface(interface: Any, owner: object) -> View:
     if in_bytes is not None and any(stride % dtype.itemsize for stride in in_bytes):
         raise Mismatch("must be aligned")
     strides = [x // dtype.itemsize for x in in_bytes] if in_bytes else row_major(shape)
-    # The interface has no name for bfloat16, and gives it as two raw bytes.
-    name = "bfloat16" if dtype == "V2" else dtype.name if dtype.isnative else dtype.str
-    return View(address or 0, shape, tuple(strides), name, not read_only, stream, owner)
+    return View(address, shape, tuple(strides), _name(dtype), not read_only, stream, owner)
+
+
+def _name(dtype: np.dtype[Any]) -> str:
+    """`__cuda_array_interface__` has no name for bfloat16, and gives it as two raw bytes."""
+    return "bfloat16" if dtype == "V2" else dtype.name if dtype.isnative else dtype.str

@@ -1,16 +1,13 @@
-"""Checking the arguments of a call, and bringing them to the device."""
+"""Checking the arguments of a call."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from enzyme_mlir.launcher import arrays, integers
 from enzyme_mlir.launcher.arrays import View
-from enzyme_mlir.launcher.device import Device
-from enzyme_mlir.launcher.execute import Execution
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.arguments import Array, Mismatch
 from enzyme_mlir.runtime.signature import Kind, Slot
@@ -30,7 +27,7 @@ def checked(value: Any, slot: Slot, is_written: bool) -> Argument:
     if is_written and not (array.writable if isinstance(array, View) else array.flags.writeable):
         raise Mismatch("is read-only, and the function may write to it")
     if isinstance(array, View):
-        _check_view(array, slot)
+        _check_view(array, slot, is_written)
     elif min(filter(None, slot.strides or ()), default=0) < 0:
         raise Mismatch("cannot be copied to a layout with a negative stride")
     return array
@@ -46,7 +43,7 @@ def _scalar(value: Any, slot: Slot) -> Argument:
     return int.from_bytes(data, "little", signed=True)
 
 
-def _check_view(view: View, slot: Slot) -> None:
+def _check_view(view: View, slot: Slot, is_written: bool) -> None:
     dtype = slot.element
     if view.dtype != dtype.name and not (dtype.kind == "i" and view.dtype == f"u{dtype.name}"):
         raise Mismatch(f"must have dtype {dtype}, not {view.dtype}")
@@ -58,6 +55,8 @@ def _check_view(view: View, slot: Slot) -> None:
     for extent, given, stride in zip(view.shape, view.strides, wanted, strict=True):
         if extent > 1 and given < 0:
             raise Mismatch("must not have a negative stride")
+        if extent > 1 and given == 0 and is_written:
+            raise Mismatch("has a stride of 0, and the function may write to it")
         if extent > 1 and stride not in (None, given):
             spelled = str(tuple(wanted)).replace("None", "?")
             raise Mismatch(f"must have strides {spelled} in elements, not {view.strides}")
@@ -72,48 +71,3 @@ def overlap(first: Argument, second: Argument, sizes: tuple[int, int]) -> bool:
     views = zip((first, second), sizes, strict=True)
     ends = [x.address + size * arrays.span(x.shape, x.strides) for x, size in views]
     return max(first.address, second.address) < min(ends)
-
-
-@dataclass(frozen=True)
-class Staged:
-    """A host array, and its copy on the device in the layout that its type demands."""
-
-    array: Array
-    view: View
-
-    @staticmethod
-    def upload(array: Array, slot: Slot, execution: Execution, device: Device) -> Staged:
-        strides = _strides(array.shape, slot)
-        address = execution.allocate(arrays.span(array.shape, strides) * array.itemsize)
-        staged = Staged(array, View(address, array.shape, strides, array.dtype.name))
-        image, elements = staged._image()
-        if elements is not array:
-            elements[...] = array
-        device.upload(address, image)
-        return staged
-
-    def download(self, device: Device) -> None:
-        image, elements = self._image()
-        device.download(image, self.view.address)
-        if elements is not self.array:
-            self.array[...] = elements
-
-    def _image(self) -> tuple[Array, Array]:
-        """Return host memory that is laid out as the copy is, and the array's elements in it."""
-        array, strides = self.array, self.view.strides
-        if array.flags.c_contiguous and strides == arrays.row_major(array.shape):
-            return array, array
-        image = np.zeros(arrays.span(array.shape, strides), array.dtype)
-        in_bytes = [stride * array.itemsize for stride in strides]
-        return image, np.ndarray(array.shape, array.dtype, image, 0, in_bytes)
-
-
-def _strides(shape: tuple[int, ...], slot: Slot) -> tuple[int, ...]:
-    """Choose the strides that the type leaves open: the first axis, the batch's, gets the least."""
-    if slot.strides is None:
-        return arrays.row_major(shape)
-    strides = [stride or 0 for stride in slot.strides]
-    for axis, stride in enumerate(slot.strides):
-        if stride is None:
-            strides[axis] = arrays.span(shape, strides)
-    return tuple(strides)

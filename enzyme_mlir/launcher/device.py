@@ -22,6 +22,9 @@ class Device(Protocol):
     def wait_for(self, streams: Collection[int]) -> None:
         """Order what follows after the work that these streams have now."""
 
+    def wait_for_all(self) -> None:
+        """Wait for the work of every stream, other libraries' too."""
+
     def holds(self, address: int) -> bool: ...
 
     def available(self) -> int:

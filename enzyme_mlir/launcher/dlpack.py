@@ -1,16 +1,20 @@
-"""Reading the tensor that a DLPack capsule describes."""
+"""Reading and making DLPack capsules."""
 
 from __future__ import annotations
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from enzyme_mlir.runtime.arguments import Mismatch
 
-ON_GPU = (2, 13)
+CUDA, _ = ON_GPU = (2, 13)
 """The device types `kDLCUDA` and `kDLCUDAManaged`."""
 
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_BFLOAT = 4
+_KINDS = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
 _READ_ONLY = 1
 _API = ctypes.pythonapi
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", _API))
@@ -55,11 +59,11 @@ class _Versioned(ctypes.Structure):
     )
 
 
-def export(value: Any, stream: int) -> object:
+def request(value: Any, stream: int) -> object:
     """Return a capsule of `value`, whose owner orders `stream` after its own work on it."""
     try:
         try:
-            return value.__dlpack__(stream=stream, max_version=(1, 0))
+            return value.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
         except TypeError:  # The protocol's way to find a producer from before version 1.
             return value.__dlpack__(stream=stream)
     except (BufferError, RuntimeError) as error:
@@ -75,3 +79,22 @@ def borrow(capsule: object) -> tuple[Tensor, bool]:
     if managed.major != 1:
         raise Mismatch(f"uses DLPack {managed.major}, and only version 1 is known")
     return managed.tensor, not managed.flags & _READ_ONLY
+
+
+def lend(
+    owner: object, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int
+) -> object:
+    """Return a capsule of a row-major array on a GPU, which keeps `owner` alive.
+
+    NumPy makes it, without touching the memory, since its deleter may run on any thread and while
+    Python shuts down. It is of the kind without a version, which every consumer takes.
+    """
+    is_bfloat = dtype.name == "bfloat16"
+    typestr = "u2" if is_bfloat else dtype.str
+    interface = {"version": 3, "data": (address, False), "shape": shape, "typestr": typestr}
+    capsule = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).__dlpack__()
+    tensor, _ = borrow(capsule)
+    tensor.device_type, tensor.device_id = CUDA, ordinal
+    tensor.data = 0 if 0 in shape else address
+    tensor.code = _BFLOAT if is_bfloat else tensor.code
+    return capsule

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +17,8 @@ from enzyme_mlir.runtime.arguments import Array, address_of
 _BLOCKS_PER_MULTIPROCESSOR = 32
 _KEPT_BYTES = 1 << 30
 """How much freed memory stays in the pool between calls."""
+
+_OPENING = threading.Lock()
 
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "there is no CUDA device",
@@ -74,6 +77,8 @@ def _open(ordinal: int) -> tuple[object, object, int]:
     device = call("cuDeviceGet", ordinal)
     if (major := _attribute(device, "COMPUTE_CAPABILITY_MAJOR")) < 8:
         raise Error(f"GPU {ordinal} has compute capability {major}.x, and 8.0 is the least")
+    if not _attribute(device, "MEMORY_POOLS_SUPPORTED"):
+        raise Error(f"the driver of GPU {ordinal} has no stream-ordered memory pools")
     context = call("cuDevicePrimaryCtxRetain", device)
     properties = cuda.CUmemPoolProps()
     properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -96,7 +101,8 @@ class Gpu:
 
     def __init__(self, ptx: str, ordinal: int) -> None:
         self.ordinal = ordinal
-        self._context, self._pool, multiprocessors = _open(ordinal)
+        with _OPENING:
+            self._context, self._pool, multiprocessors = _open(ordinal)
         self.max_blocks = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors
         self._kernels: dict[str, object] = {}
         with _current(self._context):
@@ -120,6 +126,9 @@ class Gpu:
             finally:
                 call("cuEventDestroy", event)
 
+    def wait_for_all(self) -> None:
+        call("cuCtxSynchronize")
+
     def holds(self, address: int) -> bool:
         cuda = bindings()
         attribute = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -129,7 +138,16 @@ class Gpu:
         return not status and ordinal == self.ordinal
 
     def available(self) -> int:
-        return call("cuMemGetInfo")
+        """The driver counts as taken what the pool keeps for us."""
+        names = bindings().CUmemPool_attribute
+        reserved, used = (
+            int(call("cuMemPoolGetAttribute", self._pool, name))
+            for name in (
+                names.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                names.CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+            )
+        )
+        return call("cuMemGetInfo") + reserved - used
 
     def allocate(self, size: int) -> int:
         try:

@@ -12,17 +12,15 @@ from enzyme_mlir.launcher import integers, plan
 from enzyme_mlir.launcher.device import Device
 from enzyme_mlir.launcher.plan import Launch, Operand, Step
 
-_FIRST_SCRATCH = 1 << 10
 _GROWTH = 4
 
 
 class Execution:
     """One call: its registers, and the device memory that it owns until `release`."""
 
-    def __init__(self, device: Device, checks: Sequence[Error], counted: dict[str, int]) -> None:
-        """`counted` has the scratch that each kernel that counts was last found to need."""
+    def __init__(self, device: Device, checks: Sequence[Error]) -> None:
         self.registers: dict[str, int] = {}
-        self._device, self._checks, self._counted = device, checks, counted
+        self._device, self._checks = device, checks
         self._owned: set[int] = set()
         self._status = 0
 
@@ -93,44 +91,54 @@ class Execution:
         return [integers.signed(number, bits) for number in found.tolist()]
 
     def _launch(self, step: Launch) -> None:
-        """Launch a kernel. One that counts stops when it lacks scratch, and says what it wanted."""
         if self.value(step.trips) <= 0:
             return
-        scratch = self.value(step.scratch)
-        if not step.counts:
-            if self._attempt(step, scratch):
-                raise Error("cannot allocate a thread's buffer")
-            return
+        scratch = self._count(step.counter, step) if step.counter else self.value(step.scratch)
+        status = self._run_kernel(step.kernel, step, scratch)
+        if status[plan.LACKED]:
+            raise Error(plan.MISCOUNTED)
+        self._check(status)
+
+    def _check(self, status: Sequence[int]) -> None:
+        if status[plan.FAILED]:
+            raise self._failure(status[plan.FAILED])
+
+    def _count(self, counter: str, step: Launch) -> int:
+        """Return the scratch that a thread needs. A counter that lacks room itself runs again."""
         spans = [(address, size) for address, size in map(self.values, step.updated) if size > 0]
         saved = [self.allocate(size) for _, size in spans]
         for copy, (address, size) in zip(saved, spans, strict=True):
             self._device.copy(copy, address, size)
-        scratch = max(scratch, self._counted.pop(step.kernel, _FIRST_SCRATCH))
-        while wanted := self._attempt(step, scratch):
-            scratch = max(wanted, _GROWTH * scratch)
+        scratch = self.value(step.scratch)
+        while True:
+            status = self._run_kernel(counter, step, scratch)
             for copy, (address, size) in zip(saved, spans, strict=True):
                 self._device.copy(address, copy, size)
-        self._counted[step.kernel] = scratch
+            if not status[plan.LACKED]:
+                break
+            scratch = max(status[plan.LACKED], _GROWTH * scratch)
         for copy in saved:
             self.free(copy)
+        self._check(status)
+        return status[plan.COUNTED]
 
-    def _attempt(self, step: Launch, scratch: int) -> int:
-        """Launch once. Return the scratch that a thread wanted and did not have, or zero."""
-        trips, workspace = self.value(step.trips), 0
+    def _run_kernel(self, kernel: str, step: Launch, scratch: int) -> list[int]:
+        """Launch with this much scratch for each thread, and return the status."""
+        trips, workspace, status = self.value(step.trips), 0, np.zeros(len(plan.STATUS), np.int64)
         blocks = min(-(-trips // step.trips_per_block), self._device.max_blocks)
         if scratch:
-            per_block = step.threads * scratch
             # Fewer threads take more trips each, so long tapes cost time and not an error.
-            blocks = max(min(blocks, self._device.available() // 2 // per_block), 1)
-            workspace = self.allocate(blocks * per_block)
+            affordable = self._device.available() // 2 // (step.threads * scratch)
+            blocks = max(min(blocks, affordable), 1)
+            warps = -(-trips * (step.threads // step.trips_per_block) // plan.WARP)
+            workspace = self.allocate(min(blocks * step.threads, warps * plan.WARP) * scratch)
         if step.reports:
-            self._status = self._status or self.allocate(16)
-            self._device.upload(self._status, np.zeros(2, np.int64))
+            self._status = self._status or self.allocate(status.nbytes)
+            self._device.upload(self._status, status)
         words = [trips, self._status, workspace, scratch, *self.values(step.arguments)]
-        self._device.launch(step.kernel, blocks, step.threads, words)
+        self._device.launch(kernel, blocks, step.threads, words)
         if workspace:
             self.free(workspace)
-        status = self._read(self._status, 2, 64) if step.reports else [0, 0]
-        if status[plan.FAILED] and not status[plan.WANTED]:
-            raise self._failure(status[plan.FAILED])
-        return status[plan.WANTED]
+        if step.reports:
+            self._device.download(status, self._status)
+        return status.tolist()

@@ -16,8 +16,13 @@ from enzyme_mlir.runtime.signature import Signature
 Operand = int | str
 """A number, or the name of a register."""
 
-FAILED, WANTED = 0, 1
-"""The words of a kernel's status: the number of a failed check, and the scratch that it lacked."""
+WARP = 32
+
+FAILED, LACKED, COUNTED = STATUS = range(3)
+"""The words of a kernel's status: the number of a failed check, the scratch that a thread wanted
+and did not have, and the most scratch that a counter found a thread to need."""
+
+MISCOUNTED = "a thread needs more memory than was counted for it"
 
 
 class Compute(NamedTuple):
@@ -80,12 +85,13 @@ class Launch(NamedTuple):
     trips_per_block: int
     arguments: Sequence[Operand]
     scratch: Operand
-    """The bytes that each thread needs, or if the kernel `counts`, the least that it may need."""
-    counts: bool
+    """The bytes that each thread needs, or that each thread of the `counter` starts with."""
     reports: bool
     """Whether it may set its status."""
+    counter: str | None
+    """A kernel with the same parameters that runs first, to find the scratch that this needs."""
     updated: Sequence[Sequence[Operand]]
-    """The address and bytes of each buffer to restore before a kernel that counts runs again."""
+    """The address and bytes of each buffer to restore after the `counter`."""
 
 
 class If(NamedTuple):

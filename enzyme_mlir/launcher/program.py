@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,12 @@ from enzyme_mlir.errors import Error, UnknownFunction
 from enzyme_mlir.files import read_file, write_file
 from enzyme_mlir.launcher import archive, binding
 from enzyme_mlir.launcher.arrays import DeviceArray, View
-from enzyme_mlir.launcher.binding import Argument, Staged
+from enzyme_mlir.launcher.binding import Argument
 from enzyme_mlir.launcher.device import Device
 from enzyme_mlir.launcher.driver import Gpu
 from enzyme_mlir.launcher.execute import Execution
 from enzyme_mlir.launcher.plan import Operand, Plan, Routine
+from enzyme_mlir.launcher.uploads import Upload
 from enzyme_mlir.runtime.arguments import Mismatch
 from enzyme_mlir.runtime.signature import Kind, Slot
 
@@ -36,6 +38,8 @@ class Program(Mapping[str, "Function"]):
 
     def __init__(self, plan: Plan, open_device: Callable[[], Device] | None = None) -> None:
         self._plan, self._open_device = plan, open_device or partial(Gpu, plan.ptx, 0)
+        self._opening = threading.Lock()
+        self._opened: Device | None = None
         self._functions = {x.signature.name: Function(x, self) for x in plan.routines}
 
     def __getitem__(self, name: str) -> Function:
@@ -74,9 +78,13 @@ class Program(Mapping[str, "Function"]):
             device.upload(address, source)
         return copy
 
-    @cached_property
+    @property
     def _device(self) -> Device:
-        return self._open_device()
+        """The code is loaded only once, since its globals have state."""
+        with self._opening:
+            if self._opened is None:
+                self._opened = self._open_device()
+            return self._opened
 
 
 class Function:
@@ -87,7 +95,6 @@ class Function:
         self._written = routine.written
         """The positions of the arguments that a call may write."""
         self._routine, self._program = routine, program
-        self._counted: dict[str, int] = {}
 
     def __repr__(self) -> str:
         return f"<enzyme_mlir CUDA function {self._signature}>"
@@ -95,7 +102,7 @@ class Function:
     def __call__(self, *given: Any) -> Any:
         arguments = self._checked(given)
         device = self._program._device
-        execution = Execution(device, self._program._plan.checks, self._counted)
+        execution = Execution(device, self._program._plan.checks)
         try:
             with device.working():
                 try:
@@ -125,7 +132,7 @@ class Function:
         return arguments
 
     def _run(self, arguments: list[Argument], execution: Execution, device: Device) -> list[Any]:
-        routine, staged = self._routine, dict[int, Staged]()
+        routine, uploads = self._routine, dict[int, Upload]()
         views = {k: x for k, x in enumerate(arguments) if isinstance(x, View)}
         for position, view in views.items():
             if 0 not in view.shape and not device.holds(view.address):
@@ -134,16 +141,16 @@ class Function:
         for position, argument in enumerate(arguments):
             if isinstance(argument, np.ndarray):
                 slot = self._signature.arguments[position]
-                staged[position] = Staged.upload(argument, slot, execution, device)
-                argument = staged[position].view
+                uploads[position] = Upload.of(argument, slot, execution, device)
+                argument = uploads[position].view
             if isinstance(argument, View):
                 words = [argument.address, *argument.shape, *argument.strides]
             else:
                 words = [argument]
             execution.registers.update(zip(routine.inputs[position], words, strict=True))
         execution.run(routine.steps)
-        for position in staged.keys() & self._written:
-            staged[position].download(device)
+        for position in uploads.keys() & self._written:
+            uploads[position].download(device)
         pairs = zip(self._signature.results, routine.outputs, strict=True)
         return [_result(slot, output, execution, device, bool(views)) for slot, output in pairs]
 

@@ -60,6 +60,8 @@ def scatter(
     `op` is "add", "subtract", "multiply", "max", "min", or "mean" to add the mean of the sources.
     """
     combiner = _COMBINERS[options.choice("op", op, _COMBINERS)]
+    # So that a GPU's threads may combine the sources in any order.
+    flags = "" if op in ("max", "min") else " fastmath<reassoc>"
     lookup = _Lookup.of("dst", dst, "src", indices, dtype, index_dtype, depth)
     table, src = lookup.table, lookup.rows
     f = lookup.entry(name, table, src)
@@ -76,7 +78,9 @@ def scatter(
                     value = f.convert("arith.extf", value, dtype, wide)
                     value = f.apply("arith.divf", wide, value, count)
                     value = f.convert("arith.truncf", value, wide, dtype)
-                f.update(combiner, table, [*target, *cell], value)
+                place = [*target, *cell]
+                operands = f"{f.load(table, place)}, {value}{flags}"
+                f.store(f.apply(combiner, dtype, operands), table, place)
 
     if op == "mean":
         with f.scratch(f.extents(table)[:depth], "index") as counts:

@@ -18,6 +18,7 @@ from enzyme_mlir.backends.cuda import threads
 from enzyme_mlir.backends.cuda.grids import THREADS
 from enzyme_mlir.backends.cuda.threads import SharedMemory
 from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.launcher.plan import WARP
 
 _MAX_THREADS = 256
 """Each of this many threads can still have every register that a thread can name."""
@@ -56,7 +57,7 @@ def cooperate(facts: Aliasing, grid: ir.Operation, shared: SharedMemory) -> int 
             else:
                 is_first = build.cmpi("eq", threads.query("thread_id"), build.index(0))
                 op.move_before(walk.terminator(walk.body(build.if_else(is_first, list))))
-    return -(-min(max(counts), _MAX_THREADS) // threads.WARP) * threads.WARP
+    return -(-min(max(counts), _MAX_THREADS) // WARP) * WARP
 
 
 def _sort(facts: Aliasing, block: ir.Block, parts: _Parts) -> bool:

@@ -34,6 +34,7 @@ class Combiner(NamedTuple):
         buffers.write(self.apply(buffers.load(buffer, indices), term), buffer, indices)
 
 
+LARGEST = Combiner("arith.maxsi", AtomicKind.MAXS, -math.inf)
 _ALL = (
     Combiner("arith.addf", AtomicKind.ADDF, -0.0),
     Combiner("arith.addi", AtomicKind.ADDI, 0),
@@ -43,7 +44,7 @@ _ALL = (
     Combiner("arith.minimumf", AtomicKind.MINIMUMF, math.inf),
     Combiner("arith.maxnumf", AtomicKind.MAXNUMF, math.nan),
     Combiner("arith.minnumf", AtomicKind.MINNUMF, math.nan),
-    Combiner("arith.maxsi", AtomicKind.MAXS, -math.inf),
+    LARGEST,
     Combiner("arith.minsi", AtomicKind.MINS, math.inf),
 )
 _BY_NAME = {combiner.name: combiner for combiner in _ALL}

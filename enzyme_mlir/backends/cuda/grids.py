@@ -5,17 +5,16 @@ Afterwards such a loop is an `scf.for` from 0 by 1, without carries, that has th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.indices import is_inside, is_invariant
-from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range
-from enzyme_mlir.backends.cpu import cells
+from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range, controls
 from enzyme_mlir.backends.cuda import carries, sharing
+from enzyme_mlir.backends.cuda.sizes import product, unravel
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
@@ -26,27 +25,26 @@ SERIAL_TRIPS = 64
 """Work of no more trips than this is not worth a launch of its own, unless it asks for one."""
 
 
-def grid_loop(count: Extent, body: Callable[[ir.Value], object]) -> ir.Operation:
+def each(
+    first: Extent, end: Extent, step: Extent, body: Callable[[ir.Value], object]
+) -> ir.Operation:
+    """Build a loop without carries."""
+
     def trip(counter: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
         body(counter)
         return []
 
-    loop = build.for_loop(0, count, [], trip)
+    return build.for_loop(first, end, [], trip, step)
+
+
+def grid_loop(count: Extent, body: Callable[[ir.Value], object]) -> ir.Operation:
+    loop = each(0, count, 1, body)
     loop.attributes[GRID] = ir.UnitAttr.get()
     return loop
 
 
-def product(extents: Sequence[Extent]) -> Extent:
-    return reduce(cells.multiply, extents, 1)
-
-
-def unravel(position: ir.Value, extents: Sequence[Extent]) -> list[ir.Value]:
-    """Build the indices of a position in row-major order. Neighbours differ in the last."""
-    indices = []
-    for extent in reversed(extents[1:]):
-        indices.append(build.arith("remui", position, extent))
-        position = build.arith("divui", position, extent)
-    return [position, *reversed(indices)][: len(extents)]
+def grid_loops(op: ir.Operation) -> list[ir.Operation]:
+    return [loop for loop in walk.named(op, "scf.for") if GRID in loop.attributes]
 
 
 def choose_grids(function: ir.Operation, aliasing: ModuleAliasing) -> None:
@@ -180,15 +178,16 @@ def _hoisted(value: ir.Value, loop: ir.Operation) -> ir.Value:
     return copy.results[list(op.results).index(value)]
 
 
+def hoisted_range(inner: ir.Operation, outer: ir.Operation) -> Range:
+    """Compute here, outside `outer`, the bounds of a loop that do not vary in it."""
+    lower, upper, step = (_hoisted(x, outer) for x in controls(inner))
+    return Range(lower, upper, step, Range.of(inner).unsigned)
+
+
 def _collapse(nest: list[ir.Operation], mark: str) -> ir.Operation:
     """Replace perfectly nested loops by one."""
     with build.before(nest[0]):
-        ranges = []
-        for trips in map(Range.of, nest):
-            lower, upper, step = (
-                _hoisted(x, nest[0]) for x in (trips.lower, trips.upper, trips.step)
-            )
-            ranges.append(Range(lower, upper, step, trips.unsigned))
+        ranges = [hoisted_range(loop, nest[0]) for loop in nest]
         counts = [trips.count() for trips in ranges]
 
         def body(position: ir.Value) -> None:

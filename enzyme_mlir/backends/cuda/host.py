@@ -6,7 +6,6 @@ An integer is one operand. A buffer is several: its base address, offset, extent
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.backends.cuda.sizes import cell_bytes
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.launcher import integers, plan
@@ -47,16 +47,6 @@ def can_run(op: ir.Operation) -> bool:
     dialect, _, name = op.name.partition(".")
     known = name in (*_RENAMED, "cmpi", "constant") or name in integers.OPERATIONS
     return (dialect == "arith" and known) or op.name == "ub.poison"
-
-
-def cell_bytes(cell: ir.Type) -> int:
-    """Return the distance between two cells in a buffer."""
-    if isinstance(cell, ir.MemRefType):
-        return 8 * (3 + 2 * cell.rank)
-    rows, size = 1, types.byte_size(types.element(cell)) or 8
-    if isinstance(cell, ir.VectorType) and cell.shape:
-        rows, size = math.prod(cell.shape[:-1]), size * cell.shape[-1]
-    return rows << (size - 1).bit_length()
 
 
 def _bits(type_: ir.Type) -> int:
@@ -103,7 +93,7 @@ class Translator:
         self.steps.append(plan.Compute(target := next(self._names), operation, bits, operands))
         return target
 
-    def span(self, buffer: Buffer) -> Operand:
+    def _span(self, buffer: Buffer) -> Operand:
         """Return how many cells lie from the first element of a buffer to its last."""
         span: Operand = 1
         for extent, stride in zip(buffer.extents, buffer.strides, strict=True):
@@ -111,6 +101,10 @@ class Translator:
         for extent in buffer.extents:
             span = self._times(self.compute("minsi", extent, 1), span)
         return span
+
+    def size(self, value: ir.Value) -> Operand:
+        """Return how many bytes lie from the first element of a buffer to the end of its last."""
+        return self._times(self._span(self.buffer(value)), cell_bytes(types.cell(value.type)))
 
     def address(self, value: ir.Value) -> Operand:
         """Return the address of the first element of a buffer."""
@@ -250,7 +244,7 @@ class Translator:
             layout = types.layout(type_)
             given = build.join_extents([layout.offset, *layout.strides], symbols)
             buffer = Buffer(base, self.word(given[0]), extents, [*map(self.word, given[1:])])
-            factors = [self.compute("addi", buffer.offset, self.span(buffer))]
+            factors = [self.compute("addi", buffer.offset, self._span(buffer))]
         if op.name == "memref.get_global":
             self.steps.append(plan.Locate(base, walk.text(op, "name")))
         else:

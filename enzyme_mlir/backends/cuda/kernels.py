@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import NOALIAS, Aliasing, is_noalias
+from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.backends.cpu.placement import release_of
-from enzyme_mlir.backends.cuda import blocks, host, scratch, sums, threads
-from enzyme_mlir.backends.cuda.grids import GRID
+from enzyme_mlir.backends.cuda import (
+    blocks,
+    combiners,
+    host,
+    parameters,
+    scratch,
+    status,
+    sums,
+    threads,
+    tiles,
+)
+from enzyme_mlir.backends.cuda.grids import grid_loops
 from enzyme_mlir.backends.cuda.partition import SERIAL
-from enzyme_mlir.dialect.generated_ops import AtomicKind
+from enzyme_mlir.backends.cuda.rehearsal import Rehearsal
+from enzyme_mlir.backends.cuda.threads import SharedMemory
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.launcher import plan
-from enzyme_mlir.launcher.plan import Operand
 from enzyme_mlir.transforms.prepare.normalize import mark_distinct
-
-STOP = "enzyme_stop"
-"""A function whose call stands for a return from the kernel, while control flow is structured."""
 
 _THREADS = 128
 _FIXED = 4
 """The parameters that every kernel has: trips, status, scratch and its size."""
+_HOLLOW_BYTES = 256
+"""The room that counting has at first, for the hollow blocks of each allocation."""
 
 Analyse = Callable[[ir.Operation], Aliasing]
 
@@ -38,7 +48,8 @@ class Kernel:
         self.name = name
         self._threads = self._trips_per_block = 1 if SERIAL in loop.attributes else _THREADS
         self._in_blocks = BLOCKS_MARK in loop.attributes
-        self._counts = self._reports = False
+        self._counter: str | None = None
+        self._reports = False
         self._updated: list[ir.Value] = []
         self._captured = captured
         self._scratch: ir.Value | int = 0
@@ -58,15 +69,11 @@ class Kernel:
         handles = [x for x in captured if types.is_handle(x.type)]
         is_distinct = all(map(_is_root, handles))
         mark_distinct(self.function, range(len(entry.arguments) if is_distinct else 0))
-        self._shared = threads.SharedMemory(self.function)
-
-    @property
-    def _grid(self) -> ir.Operation:
-        return next(op for op in walk.ops(walk.body(self.function)) if GRID in op.attributes)
+        self._shared = SharedMemory(self.function)
 
     def spread(self, analyse: Analyse) -> None:
         """Give the trips to threads, or to blocks."""
-        grid = self._grid
+        (grid,) = grid_loops(self.function)
         count = (
             blocks.cooperate(analyse(self.function), grid, self._shared)
             if self._in_blocks
@@ -86,110 +93,97 @@ class Kernel:
 
     def finish(self, analyse: Analyse, checks: list[Error]) -> None:
         """Lower what is left of memory and checks, once small buffers are on the stack."""
-        facts = analyse(self.function)
-        self._plan_scratch(facts)
-        if walk.named(self.function, "memref.atomic_rmw", "memref.generic_atomic_rmw"):
-            sums.drop_private_atomics(facts)
-            if self._threads > 1:
-                sums.stage_sums(analyse(self.function), self._grid, self._shared)
-            facts = analyse(self.function)
-        share = scratch.Share(*list(walk.body(self.function).arguments)[2:_FIXED])
-        scratch.lower_allocations(
-            facts, self._grid, share, self._threads > 1, lambda x: self._stop(plan.WANTED, x)
-        )
-        for op in walk.named(self.function, "cf.assert"):
-            checks.append(error_at(op, walk.text(op, "msg")))
-            with (
-                build.before(op),
-                build.at_start(walk.body(build.if_else(op.operands[0], list), 1)),
-            ):
-                self._stop(plan.FAILED, build.index(len(checks)))
-            op.erase()
-        self._take_words()
+        if not self._size_scratch():
+            counter = self._make_counter(analyse(self.function))
+            self._lower(counter, SharedMemory(counter, self._shared.room), analyse, checks)
+        self._lower(self.function, self._shared, analyse, checks)
 
-    def _stop(self, word: int, number: ir.Value) -> None:
-        self._reports, i64 = True, types.integer(64)
-        pointer = walk.body(self.function).arguments[1]
-        status = threads.buffer_at(pointer, types.memref([2], i64), 0, [2, 1])
-        operands = [build.cast_integer(number, i64), status, build.index(word)]
-        build.op("memref.atomic_rmw", operands, [i64], {"kind": build.i64(AtomicKind.MAXU)})
-        build.op("func.call", attributes={"callee": ir.FlatSymbolRefAttr.get(STOP)})
-
-    def _plan_scratch(self, facts: Aliasing) -> None:
-        """Have the host add up the sizes that it can know. Any other makes this kernel count."""
-        arguments = list(walk.body(self.function).arguments)
-        values: rewrite.ValueMap = dict(zip(arguments[_FIXED:], self._captured, strict=True))
+    def _size_scratch(self) -> bool:
+        """Have the host add up the sizes that it can know. Return whether those are all."""
+        (grid,), is_complete = grid_loops(self.function), True
+        arguments = list(walk.body(self.function).arguments)[_FIXED:]
+        values: rewrite.ValueMap = dict(zip(arguments, self._captured, strict=True))
+        made = scratch.allocations(self.function)
         with build.before(self.launch):
-            for op in scratch.allocations(self.function):
+            for op in made:
                 is_known = all(_on_host(size, values) for size in op.operands)
                 if is_known:
                     size = scratch.block_bytes(op, [values[x] for x in op.operands])
                     self._scratch = build.arith("addi", self._scratch, size)
-                is_once = op.block == walk.body(self._grid)
-                self._counts |= not (is_known and (is_once or release_of(op)))
+                is_complete &= is_known and (op.block == walk.body(grid) or bool(release_of(op)))
+            if not is_complete:
+                self._scratch = build.arith("addi", self._scratch, _HOLLOW_BYTES * len(made))
         if not isinstance(self._scratch, int):
             self.launch = rewrite.rebuild(self.launch, [*self.launch.operands, self._scratch])
-        effects = facts.effects(self.function)
-        for memory in effects.writes if self._counts else ():
-            if memory.arguments and any(map(memory.may_alias, effects.reads)):
-                self._updated += [values[arguments[position]] for position in memory.arguments]
+        return is_complete
+
+    def _make_counter(self, facts: Aliasing) -> ir.Operation:
+        """Add a kernel that does only what decides how much scratch this one takes."""
+        (grid,), made = grid_loops(self.function), scratch.allocations(self.function)
+        rehearsal = Rehearsal(facts, grid, made)
+        for op in made:
+            if not rehearsal.reads(op.result):
+                op.attributes[scratch.HOLLOW] = ir.UnitAttr.get()
+        arguments = list(walk.body(self.function).arguments)[_FIXED:]
+        self._updated = [self._captured[arguments.index(x)] for x in rehearsal.updated(arguments)]
         if any(types.holds_handles(x.type) for x in self._updated):
             problem = "a GPU cannot give this loop's threads buffers of sizes that depend on data"
-            raise error_at(self._grid, f"{problem}, as they also update a buffer of buffers")
+            raise error_at(grid, f"{problem}, as they also update a buffer of buffers")
+        with build.before(self.function):
+            counter = rehearsal.copy(self.function)[self.function]
+        self._counter = f"{self.name}_count"
+        counter.attributes["sym_name"] = ir.StringAttr.get(self._counter)
+        return counter
 
-    def _take_words(self) -> None:
-        """Replace each parameter by words: a buffer by its base and what its type leaves open."""
-        entry, i64 = walk.body(self.function), types.integer(64)
-        old, marks = list(entry.arguments), list[dict[str, ir.Attribute]]()
+    def _lower(
+        self, function: ir.Operation, shared: SharedMemory, analyse: Analyse, checks: list[Error]
+    ) -> None:
+        (grid,), in_warps = grid_loops(function), self._threads > 1
+        _, pointer, *share = list(walk.body(function).arguments)[:_FIXED]
+        words = status.Status(pointer)
+        tiles.share_copies(grid, self._threads, shared)
+        if walk.named(function, "memref.atomic_rmw", "memref.generic_atomic_rmw"):
+            sums.drop_private_atomics(analyse(function))
+            if in_warps:
+                sums.stage_sums(analyse(function), grid, shared)
+        facts, peak = analyse(function), None
+        if function != self.function:
+            with build.before(grid):
+                peak = words.word(plan.COUNTED)
 
-        def word(type_: ir.Type = i64, is_alone: bool = False) -> ir.Value:
-            marks.append({NOALIAS: ir.UnitAttr.get()} if is_alone else {})
-            return entry.add_argument(type_, self.function.location)
+        def tally(size: ir.Value) -> None:
+            assert peak is not None
+            combiners.LARGEST.atomically(build.cast_integer(size, types.integer(64)), peak, [])
 
-        with build.at_start(entry):
-            for position, argument in enumerate(old):
-                type_ = argument.type
-                if types.is_memref(type_):
-                    # In a block, other threads change a buffer in ways that `noalias` rules out.
-                    is_alone = is_noalias(self.function, position) and not self._in_blocks
-                    pointer = word(threads.pointer_type(), is_alone)
-                    given = [word() for number in _layout(type_) if number == types.DYNAMIC]
-                    numbers = [build.cast_integer(x, types.index()) for x in given]
-                    offset, *rest = build.join_extents(_layout(type_), numbers)
-                    new = threads.buffer_at(pointer, type_, offset, rest)
-                else:
-                    new = word(type_) if types.is_pointer(type_) else _from_word(word(), type_)
-                argument.replace_all_uses_with(new)
-        for _ in old:
-            entry.erase_argument(0)
-        self.function.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.DictAttr.get, marks)])
-        rewrite.refresh_signature(self.function)
+        give_up = partial(words.stop, plan.LACKED)
+        given = scratch.Share(share[0], share[1], give_up, None if peak is None else tally)
+        scratch.lower_allocations(facts, grid, given, in_warps)
+        if peak is not None and in_warps:
+            sums.stage_sum(grid, peak, walk.users(peak), combiners.LARGEST, shared)
+        for op in walk.named(function, "cf.assert"):
+            checks.append(error_at(op, walk.text(op, "msg")))
+            with build.before(op):
+                choice = build.if_else(op.operands[0], list)
+            with build.at_start(walk.body(choice, 1)):
+                words.stop(plan.FAILED, build.index(len(checks)))
+            op.erase()
+        if walk.named(grid, "gpu.barrier"):
+            status.stop_together(grid, shared)
+        self._reports |= words.is_used
+        # In a block, other threads change a buffer in ways that `noalias` rules out.
+        parameters.take_words(function, keeps_noalias=not self._in_blocks)
 
     def translate(self, translator: host.Translator) -> None:
-        words: list[Operand] = []
-        for value in self._captured:
-            if types.is_memref(value.type):
-                base, *rest = translator.buffer(value).words
-                pairs = zip(_layout(value.type), rest, strict=True)
-                words += [base, *(word for number, word in pairs if number == types.DYNAMIC)]
-            else:
-                words.append(translator.word(value))
-        updated = []
-        for value in self._updated:
-            span, size = translator.span(translator.buffer(value)), types.cell(value.type)
-            updated.append(
-                [translator.address(value), translator.compute("muli", span, host.cell_bytes(size))]
-            )
         step = plan.Launch(
             kernel=self.name,
             trips=translator.word(self.launch.operands[0]),
             threads=self._threads,
             trips_per_block=self._trips_per_block,
-            arguments=words,
+            arguments=parameters.give_words(translator, self._captured),
             scratch=translator.word(self._scratch),
-            counts=self._counts,
             reports=self._reports,
-            updated=updated,
+            counter=self._counter,
+            updated=[[translator.address(x), translator.size(x)] for x in self._updated],
         )
         translator.steps.append(step)
 
@@ -201,27 +195,6 @@ def _is_root(buffer: ir.Value) -> bool:
         return walk.block_of(buffer).owner.operation.name == "func.func"
     is_new = op.name in (*behaviour.ALLOCATIONS, "memref.get_global")
     return is_new and not types.holds_handles(buffer.type)
-
-
-def _layout(type_: ir.Type) -> list[int]:
-    strides, offset = types.layout(type_)
-    return [offset, *types.shape(type_), *strides]
-
-
-def _from_word(word: ir.Value, type_: ir.Type) -> ir.Value:
-    if not isinstance(type_, (ir.FloatType, ir.IntegerType)):
-        return build.cast_integer(word, type_)
-    bits = (
-        word
-        if type_.width == 64
-        else build.value("arith.trunci", [word], types.integer(type_.width))
-    )
-    if bits.type == type_:
-        return bits
-    is_float = isinstance(type_, ir.FloatType)
-    return build.value(
-        "arith.bitcast" if is_float else "builtin.unrealized_conversion_cast", [bits], type_
-    )
 
 
 def _on_host(value: ir.Value, values: rewrite.ValueMap) -> bool:

@@ -13,13 +13,16 @@ from mlir import ir
 from enzyme_mlir.backends.cpu import generic
 from enzyme_mlir.backends.cuda import combiners
 from enzyme_mlir.backends.cuda.combiners import Combiner
-from enzyme_mlir.backends.cuda.grids import SERIAL_TRIPS, grid_loop, product, unravel
+from enzyme_mlir.backends.cuda.grids import SERIAL_TRIPS, grid_loop
+from enzyme_mlir.backends.cuda.sizes import product, unravel
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
 _WANTED_THREADS = 1 << 17
 _LEAST_SHARE = 16
 """The fewest terms of a reduction that are worth a thread."""
+_SECTOR_CELLS = 8
+"""So many neighbouring cells of four bytes fill the least that a GPU fetches."""
 
 
 def spread(op: ir.Operation) -> None:
@@ -52,12 +55,14 @@ class _Spreader:
         points = product([self.extents[loop] for loop in self.parallel])
         terms = product([self.extents[loop] for loop in self.serial])
         found = self._combiners()
-        if not self.serial or found is None:
+        if found is None or (isinstance(terms, int) and terms < 2 * _LEAST_SHARE):
             grid_loop(points, self._whole)
             return
         wanted = build.arith("divui", _WANTED_THREADS, build.arith("maxui", points, 1))
         most = build.arith("divui", terms, _LEAST_SHARE)
         shares = build.arith("maxui", build.arith("minui", wanted, most), 1)
+        if self._reduces_rows():
+            shares = build.arith("maxui", shares, build.arith("minui", terms, _SECTOR_CELLS))
 
         def part(trip: ir.Value) -> None:
             if len(self.extents) - 1 in self.serial:
@@ -67,6 +72,14 @@ class _Spreader:
             self._part(self._counters(point, self.parallel), first, terms, shares, found)
 
         grid_loop(build.arith("muli", points, shares), part)
+
+    def _reduces_rows(self) -> bool:
+        """Whether neighbouring points would read different rows of an input, each along its own."""
+        inputs = ([*map(generic.loop_of, x.results)] for x in self.maps[: len(self.inputs)])
+        last = len(self.extents) - 1
+        return last in self.serial and any(
+            axes[-1:] == [last] and not set(self.parallel[-1:]).isdisjoint(axes) for axes in inputs
+        )
 
     def _combiners(self) -> list[Combiner] | None:
         found = []

@@ -11,22 +11,21 @@ from enzyme_mlir.backends.cpu.emit import run_tool
 from enzyme_mlir.backends.cpu.llvm import accesses
 from enzyme_mlir.backends.cpu.maths.lower import mend_math
 from enzyme_mlir.backends.cpu.symbols import copy_of
-from enzyme_mlir.backends.cuda.host import cell_bytes
-from enzyme_mlir.backends.cuda.kernels import STOP
+from enzyme_mlir.backends.cuda import status
+from enzyme_mlir.backends.cuda.sizes import cell_bytes
 from enzyme_mlir.errors import Error, error_at
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, rewrite, walk
 
 CHIP = "sm_80"
 """The oldest GPU that can run the PTX. The driver compiles it for the one that it has."""
-_PTX_VERSION = "+ptx78"
+_PTX_VERSION = "+ptx81"
+"""The first that allows more than 4 KiB of parameters."""
 _MONOTONIC = 2
 _FLAGS = ("-O3", "-mtriple=nvptx64-nvidia-cuda", f"-mcpu={CHIP}", f"-mattr={_PTX_VERSION}")
 
 
 def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     """Lower the kernels and globals in `device`, into a `gpu.module` there that is returned."""
-    with build.at_start(walk.body(device)):
-        build.op("func.func", attributes=_declaration(STOP), regions=1)
     passes.run(device, "convert-complex-to-standard")
     mend_math(device)
     accesses.mend_accesses(device)
@@ -43,7 +42,9 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
         f"nvvm-attach-target{{chip={CHIP} features={_PTX_VERSION} O=3}}",
         "gpu.module(convert-gpu-to-nvvm,convert-math-to-llvm,convert-to-llvm,reconcile-unrealized-casts)",
     )
-    _mend(module)
+    _mend_atomics(module)
+    _mend_alignments(module)
+    _mark_kernels(module)
     left = [x for x in walk.nested(module)[1:] if not x.name.startswith(("llvm.", "nvvm."))]
     # A cast is only the trace of an op that stayed behind.
     for op in sorted(left, key=lambda op: op.name.startswith("builtin.")):
@@ -51,41 +52,36 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     return module
 
 
-def _declaration(name: str) -> dict[str, ir.Attribute]:
-    return {
-        "sym_name": ir.StringAttr.get(name),
-        "sym_visibility": ir.StringAttr.get("private"),
-        "function_type": ir.TypeAttr.get(ir.FunctionType.get([], [])),
-    }
-
-
-def _mend(module: ir.Operation) -> None:
-    for op in walk.named(module, "llvm.call"):
-        if "callee" in op.attributes and walk.text(op, "callee") == STOP:
-            end = walk.terminator(op.block)
-            with build.before(end):
-                build.op("llvm.return")
-            end.erase()
-            op.erase()
-    for op in walk.named(module, "llvm.atomicrmw", "llvm.cmpxchg"):
-        # A launch orders nothing but whole kernels, and MLIR would ask for fences.
+def _mend_atomics(module: ir.Operation) -> None:
+    """A launch orders nothing but whole kernels, and MLIR would ask for fences."""
+    swaps = walk.named(module, "llvm.cmpxchg")
+    guesses = [x for op in swaps for x in walk.users(op.operands[0]) if x.name == "llvm.load"]
+    for op in (*walk.named(module, "llvm.atomicrmw"), *swaps, *guesses):
         op.attributes["syncscope"] = ir.StringAttr.get("device")
-        for name in {"ordering", "success_ordering"}.intersection(op.attributes.keys()):
-            op.attributes[name] = build.i64(_MONOTONIC)
+        op.attributes["success_ordering" if op in swaps else "ordering"] = build.i64(_MONOTONIC)
+    for op in guesses:
+        op.attributes["alignment"] = build.i64(cell_bytes(op.result.type))
+
+
+def _mend_alignments(module: ir.Operation) -> None:
+    """A GPU traps on a misaligned access, and a buffer of vectors is aligned only to 16 bytes."""
     for op in walk.named(module, "llvm.load", "llvm.store"):
         type_ = (op.result if op.name == "llvm.load" else op.operands[0]).type
-        if isinstance(type_, ir.VectorType) or str(type_).startswith("!llvm.array"):
-            # A buffer of vectors in scratch is aligned to 16 bytes, and a GPU traps on any doubt.
-            given = op.attributes.get("alignment")
-            most = 16 if given is None else min(ir.IntegerAttr(given).value, 16)
-            size = cell_bytes(type_ if given is not None else types.element(type_))
-            op.attributes["alignment"] = build.i64(
-                min(most, size) if types.element(type_) != type_ else 1
-            )
-    for op in walk.ops(walk.body(module)):
-        if walk.symbol_name(op) == STOP or walk.symbol_name(op).startswith("_mlir_ciface_"):
+        given = op.attributes.get("alignment")
+        if isinstance(type_, ir.VectorType):
+            size = cell_bytes(type_.element_type) if given is None else ir.IntegerAttr(given).value
+            op.attributes["alignment"] = build.i64(min(size, cell_bytes(type_), 16))
+        elif str(type_).startswith("!llvm.array"):
+            op.attributes["alignment"] = build.i64(1)
+
+
+def _mark_kernels(module: ir.Operation) -> None:
+    for op in walk.named(module, "llvm.func"):
+        name = walk.symbol_name(op)
+        if name in status.JUMPS or name.startswith("_mlir_ciface_"):
             op.erase()
-        elif op.name == "llvm.func" and walk.has_body(op) and "sym_visibility" not in op.attributes:
+        elif walk.has_body(op) and "sym_visibility" not in op.attributes:
+            status.lower_jumps(op)
             op.attributes["nvvm.kernel"] = ir.UnitAttr.get()
             rewrite.discard(op, "llvm.emit_c_interface")
 

@@ -11,7 +11,7 @@ from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.backends.cuda.carries import EXTRACTS, FINAL, read_part
-from enzyme_mlir.backends.cuda.grids import GRID, grid_loop
+from enzyme_mlir.backends.cuda.grids import GRID, grid_loop, grid_loops
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms.prepare.inline import inline_call
 
@@ -44,14 +44,10 @@ def is_view_or_constant(op: ir.Operation) -> bool:
     return is_view or op.name in _CONSTANTS or op.name == "memref.extract_strided_metadata"
 
 
-def isolate(module: ir.Operation, function: ir.Operation) -> None:
-    """Replace each grid loop in `function` by a call that passes no tensor.
-
-    So bufferization cannot let trips share a temporary, and no pass changes the loop. The call's
-    first operand is the number of trips, and the callee's first argument is the counter.
-    """
-    table, stored = ir.SymbolTable(module), dict[ir.Value, ir.Value]()
-    for loop in [op for op in walk.named(function, "scf.for") if GRID in op.attributes]:
+def pass_buffers(function: ir.Operation) -> None:
+    """Have each grid loop in `function` read from buffers the tensors that it uses."""
+    stored: rewrite.ValueMap = {}
+    for loop in grid_loops(function):
         sink(loop, _is_free)
         for tensor in (x for x in walk.captured(loop) if types.is_tensor(x.type)):
             if tensor not in stored:
@@ -61,6 +57,16 @@ def isolate(module: ir.Operation, function: ir.Operation) -> None:
                 copy = build.value("enzyme.read", [stored[tensor]], tensor.type, marks)
             rewrite.substitute(loop, {tensor: copy})
             _read_parts(copy)
+
+
+def isolate(module: ir.Operation, function: ir.Operation) -> None:
+    """Replace each grid loop in `function`, none of which captures a tensor, by a call.
+
+    So bufferization cannot let trips share a temporary, and no pass changes the loop. The call's
+    first operand is the number of trips, and the callee's first argument is the counter.
+    """
+    table = ir.SymbolTable(module)
+    for loop in grid_loops(function):
         captured = walk.captured(loop)
         with ir.InsertionPoint(walk.body(module)), loop.location:
             element = build.function(

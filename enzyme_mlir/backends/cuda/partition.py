@@ -14,7 +14,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import STRUCTURED, joins
 from enzyme_mlir.backends.cpu.placement import release_of
 from enzyme_mlir.backends.cuda import host, outline
-from enzyme_mlir.backends.cuda.grids import GRID, grid_loop
+from enzyme_mlir.backends.cuda.grids import GRID, grid_loop, grid_loops
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 SERIAL = "enzyme.serial"
@@ -26,11 +26,7 @@ _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 def partition(function: ir.Operation) -> list[ir.Operation]:
     """Return the grid loops of `function`, which then capture only numbers and buffers."""
     _Partition(function).run()
-    return [op for op in walk.named(function, "scf.for") if GRID in op.attributes]
-
-
-def _has_grid(op: ir.Operation) -> bool:
-    return any(GRID in inner.attributes for inner in walk.named(op, "scf.for"))
+    return grid_loops(function)
 
 
 def _is_host_control(op: ir.Operation) -> bool:
@@ -39,7 +35,7 @@ def _is_host_control(op: ir.Operation) -> bool:
     allocations = walk.named(op, "memref.alloc")
     paired = [release_of(allocation) for allocation in allocations]
     is_closed = all(paired) and len(paired) == len(walk.named(op, "memref.dealloc"))
-    return _has_grid(op) or not is_closed or bool(behaviour.handles(op.results))
+    return bool(grid_loops(op) or not is_closed or behaviour.handles(op.results))
 
 
 class _Partition:
@@ -53,13 +49,16 @@ class _Partition:
         self.cells: dict[ir.Value, ir.Value] = {}
 
     def run(self) -> None:
+        # One value for each global, since a kernel takes its buffers to be distinct.
+        located: dict[str, ir.Operation] = {}
         for op in walk.named(self.function, "memref.get_global"):
-            if op != (first := walk.ops(self.entry)[0]):
+            if (first := located.setdefault(walk.text(op, "name"), op)) != op:
+                rewrite.replace(op, [first.result])
+            elif op != (first := walk.ops(self.entry)[0]):
                 op.move_before(first)
         if not self._as_one_kernel():
             self._visit(self.entry)
-        loops = [op for op in walk.named(self.function, "scf.for") if GRID in op.attributes]
-        for loop in loops:
+        for loop in grid_loops(self.function):
             outline.sink(loop, lambda op: op in self.repeated or outline.is_view_or_constant(op))
             for value in walk.captured(loop):
                 if value in self.cells:
@@ -72,7 +71,7 @@ class _Partition:
         """Give one thread all the work of a function that has no grid, if its results allow."""
         *ops, end = walk.ops(self.entry)
         results = [walk.definer(result) for result in end.operands]
-        if _has_grid(self.function) or any(x is None or len(x.operands) for x in results):
+        if grid_loops(self.function) or any(x is None or len(x.operands) for x in results):
             return False
         kept = [op for op in ops if op in results or op.name == "memref.get_global"]
         for op in kept:

@@ -19,7 +19,18 @@ from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
 from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cpu.tensors import bufferize
-from enzyme_mlir.backends.cuda import entries, grids, host, linalg_grids, nvvm, outline
+from enzyme_mlir.backends.cuda import (
+    elements,
+    entries,
+    grids,
+    host,
+    linalg_grids,
+    nvvm,
+    outline,
+    status,
+    tiles,
+    trip_stacks,
+)
 from enzyme_mlir.backends.cuda.entries import Entry
 from enzyme_mlir.backends.cuda.grids import GRID, THREADS
 from enzyme_mlir.backends.cuda.kernels import Kernel
@@ -79,9 +90,13 @@ def lower_to_nvvm(module: ir.Operation) -> None:
 def _lower_to_grids(module: ir.Operation, made: Sequence[Entry]) -> None:
     """Leave entries of buffers, vectors and scalars, whose parallel work is in grid loops."""
     aliasing = ModuleAliasing(Symbols(module))
+    if [entry for entry in made if trip_stacks.split_stacks(aliasing.of(entry.function))]:
+        passes.run(module, "canonicalize", "cse")
     for entry in made:
         grids.choose_grids(entry.function, aliasing)
         entries.return_buffers(entry.function)
+        outline.pass_buffers(entry.function)
+        elements.copy_elements(aliasing.of(entry.function))
         outline.isolate(module, entry.function)
     normalize(module)
     keep_in_registers(module)
@@ -99,14 +114,18 @@ def _lower_to_grids(module: ir.Operation, made: Sequence[Entry]) -> None:
                 loop.attributes[THREADS] = loop.attributes[GRID]
                 del loop.attributes[GRID]
     passes.run(module, "convert-linalg-to-loops", "expand-strided-metadata", "lower-affine", "cse")
+    aliasing = ModuleAliasing(table)
     for entry in made:
+        elements.copy_elements(aliasing.of(entry.function))
         while calls := walk.named(entry.function, "func.call"):
             for call in calls:
                 outline.rejoin(call, table[walk.text(call, "callee")])
 
 
-def _copy(op: ir.Operation) -> list[ir.Value]:
-    generic.elementwise([op.operands[0]], op.operands[1], lambda elements: elements[0])
+def _copy(op: ir.Operation) -> list[ir.Value] | None:
+    if tiles.is_marked(op):
+        return None
+    generic.elementwise([op.operands[0]], op.operands[1], lambda cells: cells[0])
     return []
 
 
@@ -123,12 +142,13 @@ def _spread_linalg(function: ir.Operation) -> list[ir.Operation]:
         outer = list(walk.ancestors(op))
         if not any(THREADS in x.attributes or x.name == "linalg.generic" for x in outer):
             linalg_grids.spread(op)
-    return [op for op in walk.named(function, "scf.for") if GRID in op.attributes]
+    return grids.grid_loops(function)
 
 
 def _lower_grids(module: ir.Operation, made: Sequence[Entry]) -> Lowered:
     device, kernels = ir.Module.create(module.location), list[Kernel]()
     _move_globals(module, device)
+    status.declare_jumps(device.operation)
     for entry in made:
         # PTX names are plainer than MLIR's. The number keeps them apart.
         stem = re.sub(r"[^A-Za-z0-9]+", "_", entry.signature.name)[:40]

@@ -1,13 +1,16 @@
 """The buffers of a thread that do not fit its registers, such as long tapes.
 
 They lie in one device buffer, of which each thread has an equal share. The shares of a warp are
-interleaved word by word, so that its threads reach the same cell of their buffers in one
-transaction. A block of a share has two words, its size and the next free block, and then its cells.
+interleaved word by word, or by half words if no cell is larger, so that its threads reach the same
+cell of their buffers in one transaction. A block of a share has two words, its size and the next
+free block, and then its cells.
+
+A kernel that counts takes the same blocks, but gives only those two words to each hollow one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,14 +20,16 @@ from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.backends.cpu.cells import Cells
 from enzyme_mlir.backends.cuda import threads
-from enzyme_mlir.backends.cuda.grids import product
-from enzyme_mlir.backends.cuda.host import cell_bytes
-from enzyme_mlir.backends.cuda.threads import WARP
+from enzyme_mlir.backends.cuda.sizes import cell_bytes, product
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.launcher.plan import WARP
 
-_WORD = 8
+HOLLOW = "enzyme.hollow"
+"""Marks an allocation whose cells play no part in counting."""
+
+_WORD, _HALF = 8, 4
 _HEADER = 2
 _NONE = -1
 _ACCESSES = {"memref.load": 0, "memref.store": 1, "vector.load": 0, "vector.store": 1}
@@ -32,11 +37,15 @@ _ACCESSES = {"memref.load": 0, "memref.store": 1, "vector.load": 0, "vector.stor
 
 
 class Share(NamedTuple):
-    """What a kernel is told of its scratch."""
+    """A thread's scratch, and whom it tells about it."""
 
     pointer: ir.Value
     size: ir.Value
-    """For each thread, in bytes."""
+    """In bytes."""
+    give_up: Callable[[ir.Value], None]
+    """Stops a thread that wants so many bytes and lacks them."""
+    tally: Callable[[ir.Value], None] | None
+    """In a kernel that counts: takes the bytes that would be in use if no block were hollow."""
 
 
 def allocations(function: ir.Operation) -> list[ir.Operation]:
@@ -53,14 +62,7 @@ def block_bytes(op: ir.Operation, sizes: list[ir.Value]) -> ir.Value:
     return build.arith("andi", build.arith("addi", size, _HEADER * _WORD + 15), -16)
 
 
-def lower_allocations(
-    facts: Aliasing,
-    grid: ir.Operation,
-    share: Share,
-    in_warps: bool,
-    give_up: Callable[[ir.Value], None],
-) -> None:
-    """Allocate from `share`. `give_up` stops a thread that wants so many bytes and lacks them."""
+def lower_allocations(facts: Aliasing, grid: ir.Operation, share: Share, in_warps: bool) -> None:
     made = allocations(facts.function)
     releases = walk.named(facts.function, "memref.dealloc")
     for op in releases:
@@ -70,13 +72,15 @@ def lower_allocations(
         return
     memories = {facts.memory(op.result) for op in made}
     accesses = _plain_accesses(facts, memories, made) if in_warps else None
+    is_narrow = all(cell_bytes(types.cell(op.result.type)) <= _HALF for op in made)
+    unit = _HALF if is_narrow and accesses is not None else _WORD
     with build.at_start(walk.body(facts.function)):
-        heap = _Heap.start(share, 1 if accesses is None else WARP, give_up)
+        heap = _Heap.start(share, 1 if accesses is None else WARP, unit)
     with build.at_start(walk.body(grid)):
         heap.clear()
     for op in accesses or ():
         with build.before(op):
-            rewrite.replace(op, _interleaved(op))
+            rewrite.replace(op, _interleaved(op, unit))
     for op in releases:
         with build.before(op):
             heap.free(op.operands[0])
@@ -115,17 +119,17 @@ def _rank(type_: ir.Type) -> int:
     return type_.rank or 2 if isinstance(type_, ir.VectorType) else 0
 
 
-def _interleaved(op: ir.Operation) -> list[ir.Value]:
+def _interleaved(op: ir.Operation, unit: int) -> list[ir.Value]:
     buffer, *indices = list(op.operands)[_ACCESSES[op.name] :]
     corner = Cells.of(buffer).part(indices, ())
-    per_word = _WORD // cell_bytes(types.cell(buffer.type))
+    per_unit = unit // cell_bytes(types.cell(buffer.type))
 
     def place(step: int) -> list[ir.Value]:
         position = cells.add(corner.offset, step)
-        if per_word == 1:
+        if per_unit == 1:
             return [build.index(cells.multiply(position, WARP))]
-        word = build.arith("muli", build.arith("andi", position, -per_word), WARP)
-        return [build.arith("addi", word, build.arith("andi", position, per_word - 1))]
+        start = build.arith("muli", build.arith("andi", position, -per_unit), WARP)
+        return [build.arith("addi", start, build.arith("andi", position, per_unit - 1))]
 
     if op.name == "memref.load":
         return [buffers.load(corner.memory, place(0))]
@@ -145,41 +149,46 @@ def _interleaved(op: ir.Operation) -> list[ir.Value]:
 class _Heap:
     """A thread's allocator. Positions count words from the start of its share, gaps included."""
 
+    share: Share
     pointer: ir.Value
-    words: ir.Value
-    size: ir.Value
+    units: ir.Value
     pitch: int
     top: ir.Value
+    counted: ir.Value
+    """Where the top would be if no block were hollow."""
     first_free: ir.Value
-    give_up: Callable[[ir.Value], None]
 
     @staticmethod
-    def start(share: Share, pitch: int, give_up: Callable[[ir.Value], None]) -> _Heap:
+    def start(share: Share, pitch: int, unit: int) -> _Heap:
         thread, block, size = map(threads.query, ("thread_id", "block_id", "block_dim"))
         number = build.arith("addi", build.arith("muli", block, size), thread)
         lane = build.arith("remui", number, pitch)
         words = build.arith("divui", share.size, _WORD)
         start = build.arith("muli", build.arith("subi", number, lane), words)
-        pointer = threads.advance(share.pointer, build.arith("addi", start, lane))
-        view = threads.buffer_at(pointer, types.memref([1 << 48], types.index()), 0, [1 << 48, 1])
-        top, first_free = (buffers.allocate([], types.index(), "memref.alloca") for _ in range(2))
-        return _Heap(pointer, view, share.size, pitch, top, first_free, give_up)
+        pointer = threads.advance(threads.advance(share.pointer, start), lane, unit)
+        type_ = types.memref([1 << 48], types.integer(8 * unit))
+        view = threads.buffer_at(pointer, type_, 0, [1 << 48, 1])
+        state = (buffers.allocate([], types.index(), "memref.alloca") for _ in range(3))
+        return _Heap(share, pointer, view, pitch, *state)
 
     def clear(self) -> None:
         buffers.write(build.index(0), self.top)
+        buffers.write(build.index(0), self.counted)
         buffers.write(build.index(_NONE), self.first_free)
 
     def allocate(self, op: ir.Operation) -> ir.Value:
-        """Take the freed block of just this size, if there is one, or else a new one."""
+        """Take the freed block of just this size and kind, if there is one, or else a new one."""
         type_, sizes = op.result.type, walk.segments(op)[0]
-        length = build.arith(
-            "muli", build.arith("divui", block_bytes(op, sizes), _WORD), self.pitch
+        words = build.arith("divui", block_bytes(op, sizes), _WORD)
+        # A length is even, so its last bit is free to say that the block is hollow.
+        label = build.arith(
+            "ori", build.arith("muli", words, self.pitch), int(HOLLOW in op.attributes)
         )
 
         def goes_on(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
             differs = build.if_else(
                 self._exists(state[1]),
-                lambda: [build.cmpi("ne", buffers.load(self.words, [state[1]]), length)],
+                lambda: [build.cmpi("ne", self._word(state[1]), label)],
                 lambda: [build.constant(0, types.integer(1))],
             )
             return differs.result, state
@@ -189,7 +198,7 @@ class _Heap:
             first, goes_on, lambda x: [x[1], self._next(x[1])]
         ).results
         block = build.if_else(
-            self._exists(found), lambda: self._unlink(previous, found), lambda: self._grow(length)
+            self._exists(found), lambda: self._unlink(previous, found), lambda: self._grow(label)
         ).result
         extents = build.join_extents(types.shape(type_), sizes)
         strides: list[Extent] = [product(extents[axis + 1 :]) for axis in range(len(extents))]
@@ -198,26 +207,49 @@ class _Heap:
 
     def free(self, buffer: ir.Value) -> None:
         name = "memref.extract_aligned_pointer_as_index"
-        address, start = (build.value(name, [x], types.index()) for x in (buffer, self.words))
+        address, start = (build.value(name, [x], types.index()) for x in (buffer, self.units))
         distance = build.arith("divui", build.arith("subi", address, start), _WORD)
         block = build.arith("subi", distance, _HEADER * self.pitch)
-        end = build.arith("addi", block, buffers.load(self.words, [block]))
+        length, taken = self._lengths(self._word(block))
+        end = build.arith("addi", block, taken)
         choice = build.if_else(build.cmpi("eq", end, buffers.load(self.top, [])), list)
         with build.at_start(walk.body(choice)):
             buffers.write(block, self.top)
+            buffers.write(build.arith("subi", buffers.load(self.counted, []), length), self.counted)
         with build.at_start(walk.body(choice, 1)):
             self._link(block, buffers.load(self.first_free, []))
             buffers.write(block, self.first_free)
+
+    def _parts(self, position: ir.Value) -> Iterator[tuple[ir.Value, int]]:
+        """Yield where each unit of a word lies, and how many of the word's bits come before it."""
+        bits = cells.width(self.units.type)
+        first = build.arith("muli", position, 64 // bits)
+        for part in range(64 // bits):
+            yield build.arith("addi", first, part * self.pitch), part * bits
+
+    def _word(self, position: ir.Value) -> ir.Value:
+        word = build.index(0)
+        for place, shift in self._parts(position):
+            part = build.cast_integer(buffers.load(self.units, [place]), word.type, unsigned=True)
+            word = build.arith("ori", word, build.arith("shli", part, shift))
+        return word
+
+    def _set_word(self, position: ir.Value, word: ir.Value) -> None:
+        for place, shift in self._parts(position):
+            part = build.cast_integer(
+                build.arith("shrui", word, shift), types.cell(self.units.type)
+            )
+            buffers.write(part, self.units, [place])
 
     @staticmethod
     def _exists(block: ir.Value) -> ir.Value:
         return build.cmpi("ne", block, build.index(_NONE))
 
     def _next(self, block: ir.Value) -> ir.Value:
-        return buffers.load(self.words, [build.arith("addi", block, self.pitch)])
+        return self._word(build.arith("addi", block, self.pitch))
 
     def _link(self, block: ir.Value, following: ir.Value) -> None:
-        buffers.write(following, self.words, [build.arith("addi", block, self.pitch)])
+        self._set_word(build.arith("addi", block, self.pitch), following)
 
     def _unlink(self, previous: ir.Value, block: ir.Value) -> list[ir.Value]:
         following = self._next(block)
@@ -228,12 +260,28 @@ class _Heap:
             buffers.write(following, self.first_free)
         return [block]
 
-    def _grow(self, length: ir.Value) -> list[ir.Value]:
-        block = buffers.load(self.top, [])
-        end = build.arith("addi", block, length)
-        wanted = build.arith("muli", build.arith("divui", end, self.pitch), _WORD)
-        with build.at_start(walk.body(build.if_else(build.cmpi("ugt", wanted, self.size), list))):
-            self.give_up(wanted)
+    def _lengths(self, label: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Return the length of a block, and how much of that it takes in this kernel."""
+        length = build.arith("andi", label, -2)
+        if self.share.tally is None:
+            return length, length
+        is_hollow = build.cmpi("ne", length, label)
+        return length, build.select(is_hollow, build.index(_HEADER * self.pitch), length)
+
+    def _bytes(self, end: ir.Value) -> ir.Value:
+        return build.arith("muli", build.arith("divui", end, self.pitch), _WORD)
+
+    def _grow(self, label: ir.Value) -> list[ir.Value]:
+        block, (length, taken) = buffers.load(self.top, []), self._lengths(label)
+        end = build.arith("addi", block, taken)
+        wanted = self._bytes(end)
+        is_short = build.cmpi("ugt", wanted, self.share.size)
+        with build.at_start(walk.body(build.if_else(is_short, list))):
+            self.share.give_up(wanted)
         buffers.write(end, self.top)
-        buffers.write(length, self.words, [block])
+        self._set_word(block, label)
+        counted = build.arith("addi", buffers.load(self.counted, []), length)
+        buffers.write(counted, self.counted)
+        if self.share.tally is not None:
+            self.share.tally(self._bytes(counted))
         return [block]

@@ -44,9 +44,10 @@ def make_concurrent(facts: Aliasing, loop: ir.Operation, combined: Sequence[ir.V
     mark = loop.attributes.get(PARALLEL_MARK)
     accesses = {op: facts.own_effects(op) for op in walk.nested(loop)}
     atomic: list[_Update] = []
+    given = behaviour.handles(walk.captured(loop))
+    containers = [x for x in given if types.is_stack(x.type) or types.holds_handles(x.type)]
     for memory in effects.writes:
-        outside = (value.type for value in memory.values if not is_inside(value, loop))
-        if any(types.is_stack(type_) or types.holds_handles(type_) for type_ in outside):
+        if memory in map(facts.memory, containers):
             return False
         if mark is not None and is_independent(loop) and memory not in doubted:
             continue

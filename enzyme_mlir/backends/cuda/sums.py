@@ -7,7 +7,6 @@ both.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -17,6 +16,7 @@ from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.backends.cpu.cells import Cells
 from enzyme_mlir.backends.cuda import combiners, threads
 from enzyme_mlir.backends.cuda.combiners import Combiner
+from enzyme_mlir.backends.cuda.grids import each
 from enzyme_mlir.backends.cuda.threads import SharedMemory
 from enzyme_mlir.dialect.generated_ops import AtomicKind
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -61,12 +61,23 @@ def stage_sums(facts: Aliasing, grid: ir.Operation, shared: SharedMemory) -> Non
                     (walk.body(facts.function).arguments[memory.arguments[0]], ops, combiner)
                 )
     for root, ops, combiner in found:
-        with build.before(grid):
-            whole = Cells.of(root)
-            span = _span(whole, build.dims(root))
-        room = span if isinstance(span, int) else _BLOCK_CELLS
-        if 0 < room <= _BLOCK_CELLS and shared.size([room], types.cell(root.type)) <= shared.room:
-            _Sum(grid, whole, span, combiner).stage(ops, room, shared)
+        stage_sum(grid, root, ops, combiner, shared)
+
+
+def stage_sum(
+    grid: ir.Operation,
+    root: ir.Value,
+    ops: list[ir.Operation],
+    combiner: Combiner,
+    shared: SharedMemory,
+) -> None:
+    """Stage `ops`, which are all the accesses to the buffer `root`."""
+    with build.before(grid):
+        whole = Cells.of(root)
+        span = _span(whole, build.dims(root))
+    room = span if isinstance(span, int) else _BLOCK_CELLS
+    if 0 < room <= _BLOCK_CELLS and shared.size([room], types.cell(root.type)) <= shared.room:
+        _Sum(grid, whole, span, combiner).stage(ops, room, shared)
 
 
 def _span(whole: Cells, extents: list[Extent]) -> Extent:
@@ -74,14 +85,6 @@ def _span(whole: Cells, extents: list[Extent]) -> Extent:
     for extent, stride in zip(extents, whole.strides, strict=True):
         span = cells.add(span, cells.multiply(cells.add(extent, -1), stride))
     return span
-
-
-def _each(first: Extent, end: Extent, step: Extent, body: Callable[[ir.Value], None]) -> None:
-    def trip(counter: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-        body(counter)
-        return []
-
-    build.for_loop(first, end, [], trip, step)
 
 
 @dataclass(frozen=True)
@@ -98,19 +101,19 @@ class _Sum:
             identity, block = combiner.identity(cell), shared.allocate([room], cell)
             fits = build.cmpi("sle", build.index(self.span), build.index(room))
             end = build.select(fits, build.index(self.span), build.index(0))
-            _each(first, end, step, lambda k: buffers.write(identity, block, [k]))
+            each(first, end, step, lambda k: buffers.write(identity, block, [k]))
             threads.barrier()
             own = buffers.allocate([room], cell, "memref.alloca") if room <= _THREAD_CELLS else None
             if own is not None:
-                _each(0, room, 1, lambda k: buffers.write(identity, own, [k]))
+                each(0, room, 1, lambda k: buffers.write(identity, own, [k]))
         for op in ops:
             self._redirect(op, block, own, fits)
         with build.before(walk.terminator(self.grid.block)):
             if own is not None:
-                _each(0, room, 1, lambda k: self._pass_on(own, k, block, 0))
+                each(0, room, 1, lambda k: self._pass_on(own, k, block, 0))
             threads.barrier()
             target = self.whole
-            _each(first, end, step, lambda k: self._pass_on(block, k, target.memory, target.offset))
+            each(first, end, step, lambda k: self._pass_on(block, k, target.memory, target.offset))
 
     def _redirect(
         self, op: ir.Operation, block: ir.Value, own: ir.Value | None, fits: ir.Value

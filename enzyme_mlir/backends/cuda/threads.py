@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.backends.cuda.host import cell_bytes
+from enzyme_mlir.backends.cuda.sizes import cell_bytes
 from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.ir.build import Extent
 
-WARP = 32
 SHARED_BYTES = 48 << 10
 """The static shared memory that a block may have on every GPU."""
+SHARED_SPACE = 3
 
 
 def query(name: str) -> ir.Value:
@@ -27,18 +27,23 @@ def barrier() -> None:
     build.op("gpu.barrier")
 
 
+def warp_barrier() -> None:
+    build.op("nvvm.bar.warp.sync", [build.constant(-1, types.integer(32))])
+
+
 def pointer_type() -> ir.Type:
     return ir.Type.parse("!llvm.ptr")
 
 
-def advance(pointer: ir.Value, words: ir.Value) -> ir.Value:
+def advance(pointer: ir.Value, count: ir.Value, size: int = 8) -> ir.Value:
+    """Build a pointer that is `count` cells of `size` bytes further on."""
     i64 = types.integer(64)
     attributes = {
-        "elem_type": ir.TypeAttr.get(i64),
+        "elem_type": ir.TypeAttr.get(types.integer(8 * size)),
         "rawConstantIndices": ir.DenseI32ArrayAttr.get([-(1 << 31)]),
     }
     return build.value(
-        "llvm.getelementptr", [pointer, build.cast_integer(words, i64)], None, attributes
+        "llvm.getelementptr", [pointer, build.cast_integer(count, i64)], None, attributes
     )
 
 
@@ -61,9 +66,9 @@ def buffer_at(
 class SharedMemory:
     """The shared memory of one kernel."""
 
-    def __init__(self, function: ir.Operation) -> None:
+    def __init__(self, function: ir.Operation, room: int = SHARED_BYTES) -> None:
         self._function, self._numbers = function, itertools.count()
-        self.room = SHARED_BYTES
+        self.room = room
 
     @staticmethod
     def size(extents: Sequence[int], cell: ir.Type) -> int:
@@ -73,7 +78,7 @@ class SharedMemory:
         """Build a buffer that all threads of a block see."""
         name = f"{walk.symbol_name(self._function)}_shared{next(self._numbers)}"
         self.room -= self.size(extents, cell)
-        type_ = ir.MemRefType.get(list(extents), cell, memory_space=build.i64(3))
+        type_ = ir.MemRefType.get(list(extents), cell, memory_space=build.i64(SHARED_SPACE))
         attributes = {
             "sym_name": ir.StringAttr.get(name),
             "sym_visibility": ir.StringAttr.get("private"),

@@ -5,6 +5,7 @@ import subprocess
 from functools import cache
 from importlib import metadata
 
+import cuda_traces
 import numpy as np
 import pytest
 
@@ -41,22 +42,51 @@ def plan_of(source):
 
 
 class Emulated:
-    """A program whose kernels assemble for sm_80 and sm_90, and run on the emulated grid."""
+    """A program whose kernels assemble for sm_80 and sm_90, and run on the emulated grid.
 
-    def __init__(self, source, **options):
+    If it is `traced`, each launch is checked for races and misaligned accesses.
+    """
+
+    def __init__(self, source, traced=False, **options):
         lowered, plan = plan_of(source)
         self.source, self.ptx = source, plan.ptx
         self.report = [assemble(plan.ptx, chip) for chip in ("sm_80", "sm_90")][-1]
-        self.device = Emulator(lowered, **options)
+        self.device = Emulator(lowered, observer=self._observe if traced else None, **options)
         self.program = launcher.Program(plan, lambda: self.device)
-        self._cpu = None
+        self._cpu, self._traces = None, []
+
+    def _observe(self, accesses, shared):
+        cuda_traces.check(accesses, is_shared=False)
+        cuda_traces.check(shared, is_shared=True)
+        self._traces.append(accesses)
+
+    def forget(self):
+        """Drop what is known of the launches so far."""
+        self.device.launches.clear()
+        self._traces.clear()
+
+    @property
+    def accesses(self):
+        """How many accesses to device memory each launch of the last call made."""
+        return [len(x["address"]) for x in self._traces]
+
+    @property
+    def sectors(self):
+        """How many 32-byte sectors the warps' accesses touched in the last call."""
+        return sum(cuda_traces.traffic(x)[0] for x in self._traces)
+
+    @property
+    def waste(self):
+        """Those sectors, over the fewest that could hold as much."""
+        return self.sectors / sum(cuda_traces.traffic(x)[1] for x in self._traces)
 
     def __call__(self, *arguments, name="main"):
-        self.device.launches.clear()
+        self.forget()
+        before = set(self.device.buffers)
         try:
             return self.program[name](*arguments)
         finally:
-            assert not self.device.buffers
+            assert before.issuperset(self.device.buffers)
 
     def agrees(self, *arguments, name="main", rtol=1e-10):
         """Assert that the results and the buffers are as on the CPU."""
@@ -75,7 +105,7 @@ class Emulated:
     @property
     def threads(self):
         """How many threads each launch of the last call had."""
-        return [blocks * threads for _, blocks, threads in self.device.launches]
+        return [x.blocks * x.threads for x in self.device.launches]
 
 
 def request(op, callee, arguments, results="", width=1):

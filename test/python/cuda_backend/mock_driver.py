@@ -4,10 +4,13 @@ So the launcher's calls go through the bindings' own argument handling, and arri
 """
 
 import ctypes
+import itertools
 import shutil
 import subprocess
 import tempfile
+import threading
 import traceback
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +21,7 @@ from enzyme_mlir import Error
 SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT = 0, 1, 2, 100, 201
 ILLEGAL_ADDRESS, UNKNOWN = 700, 999
 LEGACY_STREAM, CONTEXT, POOL = 1, 0xC0, 0xB0
+_MULTIPROCESSORS, CAPABILITY, HAS_POOLS = 16, 75, 115
 
 _SOURCE = """
 void *(*resolve)(const char *);
@@ -54,14 +58,20 @@ class Driver:
         self.memory = None
         """What allocates: an emulator. Any will do, since addresses are the host's."""
         self.calls, self.failures, self.waits = [], {}, []
-        self.capability, self.depth = 9, 0
-        self._handles = [None]
+        self.attributes = {_MULTIPROCESSORS: 1, CAPABILITY: 9, HAS_POOLS: 1}
+        self.depths = Counter()
+        """How many times each thread has pushed the context."""
+        self.events = set()
+        self.kept = 0
+        """The free bytes that the pool holds on to."""
+        self._stream, self._numbers = threading.Lock(), itertools.count(1)
+        self._handles = {}
 
     def dispatch(self, name, words):
         self.calls.append(name)
         if name in self.failures:
             return self.failures[name]
-        if not self.depth and not name.startswith(_WITHOUT_CONTEXT):
+        if not self.depths[threading.get_ident()] and not name.startswith(_WITHOUT_CONTEXT):
             return INVALID_CONTEXT
         method = getattr(self, name)
         try:
@@ -71,8 +81,8 @@ class Driver:
             return UNKNOWN
 
     def _handle(self, address, value):
-        _put(address, len(self._handles))
-        self._handles.append(value)
+        _put(address, number := next(self._numbers))
+        self._handles[number] = value
 
     def cuInit(self, flags):
         assert _int(flags) == 0
@@ -87,17 +97,17 @@ class Driver:
         ctypes.memmove(name, b"Mock GPU\0", 9)
 
     def cuDeviceGetAttribute(self, value, attribute):
-        _put(value, {16: 1, 75: self.capability}[_int(attribute)], ctypes.c_int)
+        _put(value, self.attributes[_int(attribute)], ctypes.c_int)
 
     def cuDevicePrimaryCtxRetain(self, context):
         _put(context, CONTEXT)
 
     def cuCtxPushCurrent(self, context):
         assert context == CONTEXT
-        self.depth += 1
+        self.depths[threading.get_ident()] += 1
 
     def cuCtxPopCurrent(self):
-        self.depth -= 1
+        self.depths[threading.get_ident()] -= 1
 
     def cuMemPoolCreate(self, pool, properties):
         pinned, no_handles, on_device, first = 1, 0, 1, 0
@@ -111,6 +121,11 @@ class Driver:
 
     def cuMemPoolSetAttribute(self, pool, attribute, value):
         assert (pool, _int(attribute), _get(value)) == (POOL, 4, 1 << 30)
+
+    def cuMemPoolGetAttribute(self, pool, attribute, value):
+        assert pool == POOL
+        used = sum(x.size for x in list(self.memory.buffers.values()))
+        _put(value, {5: used + self.kept, 7: used}[_int(attribute)])
 
     def cuModuleLoadData(self, module, image):
         self._handle(module, ctypes.string_at(image).decode())
@@ -133,10 +148,11 @@ class Driver:
         assert [*map(_int, (gy, gz, by, bz, shared)), stream, extra] == [1, 1, 1, 1, 0, 1, 0]
         device, name, count = self._handles[function]
         words = [_get(_get(parameters + 8 * k)) for k in range(count)]
-        device.launch(name, _int(gx), _int(bx), words)
+        with self._stream:
+            device.launch(name, _int(gx), _int(bx), words)
 
     def cuMemGetInfo(self, free):
-        _put(free, self.memory.available())
+        _put(free, self.memory.available() - self.kept)
 
     def cuMemAllocFromPoolAsync(self, address, size, pool, stream):
         assert (pool, stream) == (POOL, LEGACY_STREAM)
@@ -170,8 +186,12 @@ class Driver:
     def cuStreamSynchronize(self, stream):
         assert stream == LEGACY_STREAM
 
+    def cuCtxSynchronize(self):
+        """Every call here has finished when it returns."""
+
     def cuEventCreate(self, event):
         self._handle(event, None)
+        self.events.add(_get(event))
 
     def cuEventRecord(self, event, stream):
         self._handles[event] = stream
@@ -180,7 +200,7 @@ class Driver:
         self.waits.append((stream, self._handles[event]))
 
     def cuEventDestroy(self, event):
-        self._handles[event] = None
+        self.events.remove(event)
 
 
 @cache

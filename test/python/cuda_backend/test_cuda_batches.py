@@ -91,12 +91,14 @@ def test_long_tapes_get_fewer_threads_and_then_an_error():
         gpu(x, 4000, x)
 
 
-def test_ragged_tapes_are_counted_once():
-    gpu, x = Emulated(gradients("f64", "tensor<?xindex>")), random(300)
-    gpu.agrees(x, np.arange(300), x)
-    assert len(gpu.threads) > 1
-    gpu.agrees(x, np.arange(300)[::-1].copy(), x)
-    assert len(gpu.threads) == 1
+def test_ragged_tapes_are_counted_once_and_exactly():
+    source, x, steps = gradients("f64", "tensor<?xindex>"), random(128), np.arange(128) * 7
+    gpu = Emulated(source)
+    gpu.agrees(x, steps, x)
+    assert [x.kernel for x in gpu.device.launches] == ["k0_main_count", "k0_main"]
+    header = 2
+    assert gpu.device.launches[-1].scratch == 8 * (steps.max() + 1 + header)
+    assert "fma" not in gpu.ptx.split(".entry k0_main_count")[1].split(".entry")[0]
 
 
 def test_a_small_static_tape_needs_no_memory():
@@ -116,8 +118,7 @@ def test_counting_leaves_no_trace_in_updated_buffers(width, lanes):
         + caller("main", batch("one", ANY), ["memref<?x2xf64>", f"memref<?x{shadow}"])
     )
     gpu.agrees(random(150, 2), random(150, *lanes, 2), rtol=1e-8)
-    assert len(gpu.threads) > 1
-    assert min(gpu.threads) > 1
+    assert gpu.threads == [256, 256]
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,12 @@ import re
 import subprocess
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import ml_dtypes
 import mock_driver
 import numpy as np
 import pytest
@@ -67,7 +69,8 @@ def mock():
     yield state
     state.failures.clear()
     gc.collect()
-    assert state.depth == 0
+    assert not any(state.depths.values())
+    assert not state.events
     assert not state.memory.buffers
 
 
@@ -91,7 +94,7 @@ class Exported:
         self.owner, self.view, self.versioned, self.streams = array, view, versioned, []
 
     def __dlpack_device__(self):
-        return dlpack.ON_GPU[0], 0
+        return dlpack.CUDA, 0
 
     def __dlpack__(self, stream, **options):
         if options and not self.versioned:
@@ -130,6 +133,55 @@ def test_dlpack(program, versioned):
     assert x.streams == y.streams == [mock_driver.LEGACY_STREAM]
 
 
+def on_host(capsule):
+    """Have NumPy consume a capsule, as it can when the memory is the mock's."""
+    dlpack.borrow(capsule)[0].device_type = 1
+    return np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+
+
+def test_results_are_exported_through_dlpack(mock, program):
+    result, _ = program["main"](program.to_device(random(6)), np.zeros(6), 1.0)
+    assert result.__dlpack_device__() == (2, 0)
+    capsule = result.__dlpack__(stream=0xAB, max_version=(1, 0), dl_device=(2, 0))
+    assert dlpack.borrow(capsule)[0].device_type == 2
+    shared, copied = on_host(capsule), on_host(result.__dlpack__(copy=True))
+    assert shared.ctypes.data == result.__cuda_array_interface__["data"][0] != copied.ctypes.data
+    with pytest.raises(BufferError, match="only to its own GPU"):
+        result.__dlpack__(dl_device=(1, 0))
+    del result, capsule
+    np.testing.assert_array_equal([shared, copied], [random(6)] * 2)
+    mock.calls.clear()
+    del shared
+    assert mock.calls.index("cuCtxSynchronize") < mock.calls.index("cuMemFreeAsync")
+    for array in (np.ones((2, 3), ml_dtypes.bfloat16), np.ones(0, bool), np.ones((), "c8")):
+        capsule = program.to_device(array).__dlpack__()
+        tensor, _ = dlpack.borrow(capsule)
+        assert (tensor.dtype_name, *tensor.shape[: tensor.ndim]) == (array.dtype.name, *array.shape)
+        assert (tensor.data == 0) == (array.size == 0)
+
+
+def test_calls_from_several_threads_leave_memory_flat(mock, program):
+    def work(scale):
+        x = program.to_device(random(3))
+        for turn in range(10):
+            y = np.zeros(3)
+            old, _ = program["main"](foreign(x, stream=9) if turn % 2 else random(3), y, scale)
+            np.testing.assert_array_equal(old.numpy() if turn % 2 else old, random(3))
+            np.testing.assert_allclose(y, scale * random(3) + 1)
+            assert len(mock.memory.buffers) <= 4 * 6
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [1.0, 2.0, 3.0, 4.0]))
+    assert not mock.memory.buffers
+    assert mock.calls.count("cuModuleLoadData") == mock.calls.count("cuMemPoolCreate") == 1
+
+
+def test_what_the_pool_keeps_is_available(mock):
+    mock.kept, gpu = 1 << 25, driver.Gpu(compiled(SOURCE)[1].ptx, 0)
+    with gpu.working():
+        assert gpu.available() == 1 << 26
+
+
 def test_arguments_that_do_not_fit_are_refused(mock, program):
     x, y, host = program.to_device(random(4)), program.to_device(np.zeros(4)), np.zeros(4)
     address, frozen = y.__cuda_array_interface__["data"][0], Exported(y)
@@ -146,6 +198,8 @@ def test_arguments_that_do_not_fit_are_refused(mock, program):
         (foreign(y, data=(host.ctypes.data, False)), "is not in the memory of GPU 0"),
         (foreign(y, stream=0), "names stream 0"),
         (foreign(y, data=None), "has a malformed"),
+        (foreign(y, strides=(8, 8)), "has a malformed"),
+        (foreign(y, strides=(0,)), "has a stride of 0"),
         ([1.0], "must be a NumPy array"),
     ]:
         with pytest.raises(Error, match=rf"argument 1 of @main \(memref<\?xf64>\) {message}"):
@@ -164,7 +218,7 @@ def test_every_status_is_checked(mock):
         program["main"](foreign(program.to_device(random(3)), stream=7), np.zeros(3), 1.0)
 
     call()
-    names = set(mock.calls) - {"cuModuleUnload"}
+    names = set(mock.calls) - {"cuModuleUnload", "cuCtxSynchronize"}  # Finalizers cannot raise.
     assert len(names) > 20
     for name in names:
         mock.failures = {name: mock_driver.UNKNOWN}
@@ -172,7 +226,8 @@ def test_every_status_is_checked(mock):
             call()
     gc.collect()
     # What a failed pop or free left behind is not the launcher's to clear.
-    mock.depth = 0
+    mock.depths.clear()
+    mock.events.clear()
     mock.memory.buffers.clear()
 
 
@@ -197,9 +252,13 @@ def test_failures_have_plain_messages(mock, program, name, status, message):
 def test_a_missing_or_old_device_is_named(mock, program):
     with pytest.raises(Error, match="there is no CUDA device 3: the driver sees 1"):
         launcher.load(SAMPLE, device=3)["main"]([1.0], [1.0])
-    mock.capability = 7
-    with pytest.raises(Error, match=r"compute capability 7\.x"):
-        program["main"](random(3), np.zeros(3), 1.0)
+    for attribute, value, message in [
+        (mock_driver.HAS_POOLS, 0, "has no stream-ordered memory pools"),
+        (mock_driver.CAPABILITY, 7, r"compute capability 7\.x"),
+    ]:
+        mock.attributes[attribute] = value
+        with pytest.raises(Error, match=message):
+            program["main"](random(3), np.zeros(3), 1.0)
 
 
 def test_a_saved_program_runs_as_the_compiled_one(program, tmp_path):

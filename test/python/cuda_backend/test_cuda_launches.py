@@ -103,11 +103,13 @@ def jacobian(function, x):
 
 
 def test_a_launch_keeps_its_blocks_shared_memory_and_barriers():
-    gpu = Emulated(TREE + caller("main", ("func.call @f", ""), [LINE] * 2), max_blocks=2)
+    gpu = Emulated(
+        TREE + caller("main", ("func.call @f", ""), [LINE] * 2), traced=True, max_blocks=2
+    )
     x, y = random(24), np.ones(3)
     gpu(x, y)
     np.testing.assert_allclose(y, 1 + tree(x))
-    assert [shape for _, *shape in gpu.device.launches] == [[2, 32]]
+    assert [[x.blocks, x.threads] for x in gpu.device.launches] == [[2, 32]]
     assert "bar.sync" in gpu.ptx
     assert "ld.shared" in gpu.ptx
 
@@ -117,14 +119,16 @@ def test_a_launch_keeps_its_blocks_shared_memory_and_barriers():
 def test_derivatives_through_shared_memory_and_barriers(op, lanes):
     shadow = "memref<3x?xf64>" if lanes else LINE
     derivative = request(op, "f", "dup dup", width=3 if lanes else 1)
-    gpu = Emulated(TREE + caller("main", derivative, [LINE, shadow] * 2), max_blocks=2)
+    gpu = Emulated(TREE + caller("main", derivative, [LINE, shadow] * 2), traced=True, max_blocks=2)
     x, dx, y, dy = random(24), random(*lanes, 24) / 2, np.zeros(3), random(*lanes, 3)
     matrix = jacobian(tree, x)
     want = (dx.copy(), dy + dx @ matrix) if op == "fwddiff" else (dx + dy @ matrix.T, dy.copy())
     gpu(x, dx, y, dy)
     for got, expected in zip((y, dx, dy), (tree(x), *want), strict=True):
         np.testing.assert_allclose(got, expected)
-    assert [shape for _, *shape in gpu.device.launches] == [[2, 32]] * (1 + (op == "autodiff"))
+    assert [[x.blocks, x.threads] for x in gpu.device.launches] == [[2, 32]] * (
+        1 + (op == "autodiff")
+    )
 
 
 @pytest.mark.parametrize("op", ["fwddiff", "autodiff"])
@@ -156,3 +160,13 @@ def test_unsupported_launches_are_refused(old, new, message):
     )
     with pytest.raises(Error, match=rf"<string>:\d+:\d+: error: .*{message}"):
         compile(source + caller("main", ("func.call @f", ""), [LINE] * 2), target="cuda")
+
+
+def test_a_block_stops_at_the_barrier_after_a_failed_check():
+    check = '%ok = arith.cmpi ne, %i, %c3 : index cf.assert %ok, "three" %own ='
+    source = TREE.replace("%own =", check) + caller("main", ("func.call @f", ""), [LINE] * 2)
+    gpu = Emulated(source)
+    y = gpu.program.to_device(np.ones(2))
+    with pytest.raises(Error, match="three"):
+        gpu.program["main"](random(16), y)
+    np.testing.assert_allclose(y.numpy(), [1, 1 + tree(random(16))[1]])

@@ -41,3 +41,9 @@ def test_a_kernel_and_both_derivatives_run_on_many_threads(name):
     for entry, kinds in (("f", kernel.types), ("main_forward", doubled), ("main_reverse", doubled)):
         gpu.agrees(*(sample(x, k) for k, x in enumerate(kinds)), name=entry)
         assert gpu.threads.count(1) <= (name == "conv") < gpu.threads.count(128), entry
+
+
+def test_threads_share_the_rows_of_a_scatter():
+    gpu = Emulated(str(nn.scatter("f", (5,), (None,), **F64)), traced=True)
+    gpu.agrees(random(5), random(300), np.arange(300) % 5, name="f")
+    assert gpu.threads == [384, 384]
