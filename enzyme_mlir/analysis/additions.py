@@ -1,4 +1,4 @@
-"""Finds the sums that a loop adds to, in memory and in its carries."""
+"""Finds the sums that a program adds to, in memory and in the carries of loops."""
 
 from __future__ import annotations
 
@@ -14,12 +14,24 @@ from enzyme_mlir.ir import walk
 
 
 class Addition(NamedTuple):
-    """`cell += term`, as three ops."""
+    """`cell += term` or `cell -= term`, as three ops of one block."""
 
     cell: Cell
     load: ir.Operation
     add: ir.Operation
     store: ir.Operation
+
+    @staticmethod
+    def ending_in(store: ir.Operation) -> Addition | None:
+        """Other ops may come between the three, and may use what the first two compute."""
+        cell, add = Cell.of(store), walk.definer(store.operands[0])
+        if cell is None or add is None or add.name not in ("arith.addf", "arith.subf"):
+            return None
+        addends = list(add.operands)[: 1 if add.name == "arith.subf" else 2]
+        for load in filter(None, map(walk.definer, addends)):
+            if Cell.of(load) == cell and load.block == store.block:
+                return Addition(cell, load, add, store)
+        return None
 
     @property
     def term(self) -> ir.Value:
@@ -39,22 +51,13 @@ def accesses_in(loop: ir.Operation) -> list[ir.Operation]:
 
 
 def additions_in(loop: ir.Operation) -> list[Addition]:
-    found = []
-    for store in walk.named(loop, *behaviour.STORES):
-        cell, add = Cell.of(store), walk.definer(store.operands[0])
-        if cell is None or add is None or add.name != "arith.addf" or not is_relaxed(add):
-            continue
-        for load in filter(None, map(walk.definer, add.operands)):
-            if (
-                load.name in behaviour.LOADS
-                and Cell.of(load) == cell
-                and load.block == store.block
-                and walk.users(load.result) == [add]
-                and walk.users(add.result) == [store]
-            ):
-                found.append(Addition(cell, load, add, store))
-                break
-    return found
+    """Return each `cell += term` that may be reassociated, and whose values nothing else uses."""
+    return [
+        x
+        for x in filter(None, map(Addition.ending_in, walk.named(loop, *behaviour.STORES)))
+        if x.add.name == "arith.addf" and is_relaxed(x.add)
+        if walk.users(x.load.result) == [x.add] and walk.users(x.add.result) == [x.store]
+    ]
 
 
 def commuting_additions(loop: ir.Operation) -> list[Addition]:

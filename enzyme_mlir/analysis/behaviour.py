@@ -66,6 +66,11 @@ SHADOW_MARK = "enzyme.shadow"
 UNNEEDED_MARK = "enzyme.unneeded"
 """Marks a store whose derivative is wanted, and that is erased once it has been differentiated."""
 
+PURE_ENZYME_OPS = frozenset(
+    f"enzyme.{name}"
+    for name in "binomial_progress broadcast concat extract ignore_derivatives".split()
+)
+
 _PURE_INTRINSICS = (
     "bitreverse bswap frexp fshl fshr is.fpclass ldexp llrint llround lrint lround scmp ucmp"
     " sadd.sat ssub.sat sshl.sat uadd.sat usub.sat ushl.sat sadd.with.overflow ssub.with.overflow"
@@ -80,15 +85,11 @@ _PURE_OPS = frozenset(
         *VIEWS,
         *SHAPE_QUERIES,
         *ALLOCATIONS,
+        *PURE_ENZYME_OPS,
         SHADOWED,
         "affine.apply",
         "affine.max",
         "affine.min",
-        "enzyme.binomial_progress",
-        "enzyme.broadcast",
-        "enzyme.concat",
-        "enzyme.extract",
-        "enzyme.ignore_derivatives",
         "func.return",
         "llvm.bitcast",
         "llvm.extractelement",

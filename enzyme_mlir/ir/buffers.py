@@ -13,6 +13,9 @@ from enzyme_mlir.ir.build import Extent
 LANES_MARK = "enzyme.lanes"
 """On an allocation: how many of its last dimensions are lanes."""
 
+DEPTH_MARK = "enzyme.depth"
+"""On a push: by how many entries it can make the stack grow while the loop around it runs."""
+
 
 def allocate(
     extents: Sequence[Extent],
@@ -42,6 +45,23 @@ def allocate_lanes(
 def allocate_like(buffer: ir.Value) -> ir.Value:
     """Allocate a row-major buffer with the shape of `buffer`."""
     return allocate(build.dims(buffer), types.cell(buffer.type), like=buffer.type)
+
+
+def allocate_as(type_: ir.Type, extents: Sequence[Extent], problem: str = "") -> ir.Value:
+    """Allocate a buffer that can stand in for one of `type_`, or refuse at the current location."""
+    if types.is_memref(type_) and not types.holds_handles(type_) and types.admits_row_major(type_):
+        return cast(allocate(extents, types.cell(type_), like=type_), type_)
+    problem = problem or f"a custom rule needs a new {type_} here, which cannot be allocated"
+    raise build.error(problem)
+
+
+def zeros(type_: ir.Type, extents: Sequence[Extent], problem: str = "") -> ir.Value:
+    """Build a value or a new buffer of zeros."""
+    if types.is_handle(type_):
+        clear(buffer := allocate_as(type_, extents, problem))
+        return buffer
+    cell = build.constant(0, types.cell(type_))
+    return build.splat(cell, extents) if types.is_tensor(type_) else cell
 
 
 def free(buffer: ir.Value) -> None:
@@ -83,8 +103,10 @@ def transpose(buffer: ir.Value, order: Sequence[int]) -> ir.Value:
     return build.value("memref.transpose", [buffer], type_, {"permutation": permutation})
 
 
-def load(buffer: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
-    return build.value("memref.load", [buffer, *indices], types.cell(buffer.type))
+def load(shaped: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
+    """Return one cell of a buffer or a tensor."""
+    name = "tensor.extract" if types.is_tensor(shaped.type) else "memref.load"
+    return build.value(name, [shaped, *indices], types.cell(shaped.type))
 
 
 def read(buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> ir.Value:
@@ -107,10 +129,6 @@ def broadcast(single: ir.Value, lanes: Sequence[int]) -> ir.Value:
 
 def new_stack(entry: ir.Type) -> ir.Value:
     return build.value("enzyme.init", [], types.stack_of(entry))
-
-
-DEPTH_MARK = "enzyme.depth"
-"""On a push: by how many entries it can make the stack grow while the loop around it runs."""
 
 
 def push(stack: ir.Value, pushed: ir.Value, depth: int | None = None) -> None:

@@ -107,6 +107,12 @@ def join_extents(static: Sequence[int], dynamic: Sequence[ir.Value]) -> list[Ext
     return [next(values) if extent == types.DYNAMIC else extent for extent in static]
 
 
+def number_attribute(number: float, type_: ir.Type) -> ir.Attribute:
+    if isinstance(type_, ir.FloatType):
+        return ir.FloatAttr.get(type_, number)
+    return ir.IntegerAttr.get(type_, int(number))
+
+
 def constant(number: complex, type_: ir.Type) -> ir.Value:
     """Build `number` as a scalar, or in every element of a vector or static tensor."""
     element = types.element(type_)
@@ -120,11 +126,7 @@ def constant(number: complex, type_: ir.Type) -> ir.Value:
     if isinstance(type_, ir.IntegerType) and not type_.is_signless:  # Which arith cannot hold.
         signless = constant(number, types.integer(type_.width))
         return value("builtin.unrealized_conversion_cast", [signless], type_)
-    attribute: ir.Attribute
-    if isinstance(element, ir.FloatType):
-        attribute = ir.FloatAttr.get(element, number.real)
-    else:
-        attribute = ir.IntegerAttr.get(element, int(number.real))
+    attribute = number_attribute(number.real, element)
     if element != type_:
         attribute = ir.DenseElementsAttr.get_splat(type_, attribute)
     return value("arith.constant", [], type_, {"value": attribute})
@@ -265,14 +267,19 @@ def move_regions(source: ir.Operation, target: ir.Operation) -> None:
             moved.append_to(new)
 
 
-def function(name: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type]) -> ir.Operation:
-    """Build a private function with an empty entry block."""
+def prototype(name: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type]) -> ir.Operation:
+    """Build a private function without a block."""
     attributes = {
         "sym_name": ir.StringAttr.get(name),
         "sym_visibility": ir.StringAttr.get("private"),
         "function_type": ir.TypeAttr.get(ir.FunctionType.get(list(arguments), list(results))),
     }
-    made = op("func.func", attributes=attributes, regions=1)
+    return op("func.func", attributes=attributes, regions=1)
+
+
+def function(name: str, arguments: Sequence[ir.Type], results: Sequence[ir.Type]) -> ir.Operation:
+    """Build a private function with an empty entry block."""
+    made = prototype(name, arguments, results)
     block(made, arguments)
     return made
 

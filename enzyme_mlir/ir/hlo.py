@@ -124,17 +124,12 @@ def fill_region(op: ir.Operation, region: int, arguments: Sequence[ir.Type], bod
 
 def constant(number: complex, type_: ir.Type) -> ir.Value:
     element = types.cell(type_)
-    attribute: ir.Attribute
     if isinstance(element, ir.ComplexType):
         part = types.tensor(types.shape(type_), element.element_type)
         return make(
             "complex", [constant(x, part) for x in (number.real, number.imag)], None, element
         )
-    if isinstance(element, ir.FloatType):
-        attribute = ir.FloatAttr.get(element, number.real)
-    else:
-        attribute = ir.IntegerAttr.get(element, int(number.real))
-    value = ir.DenseElementsAttr.get_splat(type_, attribute)
+    value = ir.DenseElementsAttr.get_splat(type_, build.number_attribute(number.real, element))
     return build.value("stablehlo.constant", [], type_, {"value": value})
 
 

@@ -95,9 +95,13 @@ def call_c(name: str, operands: Sequence[ir.Value]) -> ir.Operation:
     elif table[name].attributes.get("function_type") != type_:
         problem = f"shadow memory needs @{name} to be an llvm.func of type {_C_TYPES[name]}"
         raise Error(problem, position_of(table[name].location))
+    return call(name, operands, [pointer()] * (name == "calloc"))
+
+
+def call(name: str, operands: Sequence[ir.Value], results: Sequence[ir.Type]) -> ir.Operation:
     attributes = {
         "callee": ir.FlatSymbolRefAttr.get(name),
         "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
         **build.segment_sizes(len(operands), 0),
     }
-    return build.op("llvm.call", operands, [pointer()] * (name == "calloc"), attributes)
+    return build.op("llvm.call", operands, results, attributes)

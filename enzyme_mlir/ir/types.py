@@ -142,6 +142,13 @@ def tensor(extents: Sequence[int], cell_type: ir.Type) -> ir.Type:
     return ir.RankedTensorType.get(list(extents), cell_type)
 
 
+def with_shape(type_: ir.Type, extents: Sequence[int]) -> ir.Type:
+    """Return a tensor or row-major memref type like `type_` that has these extents."""
+    if is_memref(type_):
+        return memref(extents, cell(type_), like=type_)
+    return tensor(extents, cell(type_))
+
+
 def with_element(type_: ir.Type, element_type: ir.Type) -> ir.Type:
     """Return a scalar, vector or tensor type like `type_` that holds `element_type`."""
     if isinstance(type_, ir.RankedTensorType):
@@ -177,6 +184,13 @@ def layout(type_: ir.Type) -> Layout:
     assert isinstance(type_, ir.MemRefType)
     strides, offset = type_.get_strides_and_offset()
     return Layout(list(strides), offset)
+
+
+def admits_row_major(type_: ir.Type) -> bool:
+    """Whether a row-major buffer of its shape can be cast to this memref type."""
+    (strides, offset), plain = layout(type_), row_major(shape(type_))
+    pairs = zip([offset, *strides], [plain.offset, *plain.strides], strict=True)
+    return all(wanted in (DYNAMIC, made) for wanted, made in pairs)
 
 
 def has_identity_layout(type_: ir.Type) -> bool:
@@ -228,7 +242,4 @@ def with_lanes(type_: ir.Type, lanes: Sequence[int]) -> ir.Type:
     if is_stack(type_) or holds_handles(type_):
         entry = with_lanes(contents(type_), lanes)
         return with_contents(type_, loosened(entry))
-    extents = [*lanes, *shape(type_)]
-    if is_memref(type_):
-        return memref(extents, cell(type_), like=type_)
-    return tensor(extents, cell(type_))
+    return with_shape(type_, [*lanes, *shape(type_)])

@@ -59,7 +59,7 @@ def nested(op: ir.Operation, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER) -> li
 def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
     """Return the ops with one of these names in `op`, inner ones before those that hold them.
 
-    MLIR's pattern driver does the search, ten times as fast as `where`, and passes over blocks that
+    MLIR's pattern driver does the search, ten times as fast as a walk, and passes over blocks that
     no branch leads to. So a user's IR goes through `rewrite.erase_unreachable_blocks` first.
     """
     found: list[ir.Operation] = []
@@ -75,6 +75,11 @@ def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
     return [*found, op] if op.name in names else found
 
 
+def prefixed(op: ir.Operation, *prefixes: str) -> list[ir.Operation]:
+    """Return the ops in `op` whose name starts with one of `prefixes`, inner ones first."""
+    return where(op, methodcaller("startswith", prefixes))
+
+
 def where(op: ir.Operation, wanted: Callable[[str], bool]) -> list[ir.Operation]:
     """Return the ops in `op` whose name is `wanted`, inner ones before those that hold them."""
     found: list[ir.Operation] = []
@@ -88,9 +93,11 @@ def where(op: ir.Operation, wanted: Callable[[str], bool]) -> list[ir.Operation]
     return found
 
 
-def prefixed(op: ir.Operation, *prefixes: str) -> list[ir.Operation]:
-    """Return the ops in `op` whose name starts in one of these ways, as `where` would."""
-    return where(op, methodcaller("startswith", prefixes))
+def following(op: ir.Operation) -> Iterator[ir.Operation]:
+    """Yield the ops that come after `op` in its block."""
+    while (later := ir.InsertionPoint.after(op).ref_operation) is not None:
+        yield later
+        op = later
 
 
 def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:

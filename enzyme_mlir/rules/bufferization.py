@@ -14,13 +14,6 @@ def _is_ranked(op: ir.Operation) -> bool:
     return not any(types.is_unranked(value.type) for value in [*op.operands, *op.results])
 
 
-def _fits_new_buffer(type_: ir.Type) -> bool:
-    """Whether a new row-major buffer can be cast to `type_`."""
-    (strides, offset), plain = types.layout(type_), types.row_major(types.shape(type_))
-    pairs = zip([offset, *strides], [plain.offset, *plain.strides], strict=True)
-    return all(wanted in (types.DYNAMIC, made) for wanted, made in pairs)
-
-
 def _escapes(buffer: ir.Value) -> bool:
     """Whether anything but reads and writes, through views or not, is done with `buffer`."""
     for user in walk.users(buffer):
@@ -47,7 +40,7 @@ def _to_tensor(_: Symbols, op: ir.Operation) -> bool:
 def _to_buffer(_: Symbols, op: ir.Operation) -> bool:
     """The owner of a clone frees it. The buffer of a tensor has no owner but its block."""
     source, type_ = op.operands[0], op.result.type
-    if not _is_ranked(op) or not _fits_new_buffer(type_):
+    if not _is_ranked(op) or not types.admits_row_major(type_):
         return False
     buffer = buffers.allocate(build.dims(source), types.cell(type_), like=type_)
     if types.is_tensor(source.type):

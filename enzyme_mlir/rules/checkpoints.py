@@ -1,4 +1,4 @@
-"""The adjoint of a checkpointed loop, which `transforms.loops` has outlined as a segment function.
+"""The adjoint of a checkpointed loop, which `reverse.loops` has outlined as a segment function.
 
 The forward sweep runs the loop with no tape, and pushes its state at each checkpoint. The reverse
 sweep pops a state and either differentiates the trips from there, if they are few enough, or

@@ -147,7 +147,7 @@ def as_loops(old: Generic) -> list[ir.Value]:
         for op, loop in generic.counters_read(old.body):
             rewrite.replace(op, [counters[loop]])
         cells = [
-            _fetch(value, place) if walk.is_used(argument) else argument
+            buffers.load(value, place) if _is_shaped(value) and walk.is_used(argument) else value
             for value, place, argument in zip(values, places, old.arguments, strict=True)
         ]
         for position, cell in enumerate(rewrite.clone_block(old.body, cells), first):
@@ -168,13 +168,6 @@ def as_loops(old: Generic) -> list[ir.Value]:
         return list(loop.results)
 
     return nest([], [old.operands[position].value for position in carried])
-
-
-def _fetch(source: ir.Value, indices: list[ir.Value]) -> ir.Value:
-    if not _is_shaped(source):
-        return source
-    name = "tensor.extract" if types.is_tensor(source.type) else "memref.load"
-    return build.value(name, [source, *indices], types.cell(source.type))
 
 
 _OPERATORS: dict[type, str] = {

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.ir import build, llvm, rewrite, types, vectors, walk
+from enzyme_mlir.ir import build, llvm, types, vectors, walk
 from enzyme_mlir.rules.elementwise import Partials, batch_cells, register
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra
@@ -48,13 +47,7 @@ def _becomes(*names: str) -> Callable[[Rewrite], Rewrite]:
     """Add the expansion of ops with one result. It returns None to keep the op."""
 
     def add(make: Rewrite) -> Rewrite:
-        @registry.expansion(*names)
-        def expand(_: Symbols, op: ir.Operation) -> bool:
-            value = make(op)
-            if value is not None:
-                rewrite.replace(op, [value])
-            return value is not None
-
+        registry.replacement(*names)(lambda op: None if (value := make(op)) is None else [value])
         return make
 
     return add

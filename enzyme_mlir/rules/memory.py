@@ -11,7 +11,7 @@ from itertools import islice
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.indices import Cell
+from enzyme_mlir.analysis.additions import Addition
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.rules.scf_expansions import parallel_nest
@@ -24,8 +24,8 @@ from enzyme_mlir.transforms.reverse.mode import Reverse
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 _LOADS = ("memref.load", "enzyme.read")
 _STORES = ("memref.store", "enzyme.write")
-_MAX_BLOCK_OPS = 200
-"""Increments are sought only this far into a block, so that the time stays linear."""
+_MAX_ADDITION_OPS = 200
+"""How far a store may be from its load to count as an addition, so that the time stays linear."""
 
 
 def _allocate_again(op: ir.Operation, name: str) -> ir.Operation:
@@ -46,8 +46,8 @@ def _allocation_forward(f: Forward, op: ir.Operation) -> None:
         f.set_shadow(op.result, _shadow_allocation(op))
         return
     # This shadow must last until the reverse sweep, so it goes on the heap.
-    shadow, mark = _allocate_again(op, "memref.alloc"), {behaviour.SHADOW_MARK: ir.UnitAttr.get()}
-    shadow.attributes[behaviour.SHADOW_MARK] = ir.UnitAttr.get()
+    shadow, mark = _allocate_again(op, "memref.alloc"), ir.UnitAttr.get()
+    shadow.attributes[behaviour.SHADOW_MARK] = mark
     f.set_shadow(op.result, shadow.result)
     if op.name == "memref.alloca":
         scope = op.block
@@ -56,7 +56,7 @@ def _allocation_forward(f: Forward, op: ir.Operation) -> None:
                 raise error_at(op, "cannot differentiate a 'memref.alloca' that leaves its region")
             scope = scope.owner.operation.block
         with build.before(walk.terminator(op.block)):
-            build.op("memref.dealloc", [shadow.result], attributes=mark)
+            build.op("memref.dealloc", [shadow.result], attributes={behaviour.SHADOW_MARK: mark})
 
 
 @registry.reverse(*_ALLOCATIONS)
@@ -103,7 +103,7 @@ def accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: 
         raise error_at(r.function, f"atomic_add cannot add values of type {cell}")
 
     def add(leading: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
-        part = term if term.type == cell else build.value("tensor.extract", [term, *leading], cell)
+        part = term if term.type == cell else buffers.load(term, leading)
         addf = {"kind": build.i64(0)}
         build.op("memref.atomic_rmw", [part, shadow, *leading, *indices], [cell], addf)
         return []
@@ -121,11 +121,11 @@ def _load_reverse(r: Reverse, op: ir.Operation) -> None:
 def _store_reverse(r: Reverse, op: ir.Operation) -> None:
     """Read the shadow, then clear it: what was there before the store did not reach the output."""
     stored, buffer, *indices = op.operands
-    if (term := _increment(op)) is not None:
+    if (addition := Addition.ending_in(op)) is not None and _is_uninterrupted(addition):
         # The cell's adjoint passes through as it is, so a constant term leaves nothing to do.
-        if r.is_active(term):
+        if r.is_active(addition.term):
             seed = _fetch(r.shadow(buffer), indices, stored)
-            r.add(term, r.algebra.neg(seed) if stored.owner.name == "arith.subf" else seed)
+            r.add(addition.term, r.algebra.neg(seed) if addition.add.name == "arith.subf" else seed)
     elif not types.is_handle(stored.type):
         shadow = r.shadow(buffer)
         seed = _fetch(shadow, indices, stored)
@@ -133,20 +133,12 @@ def _store_reverse(r: Reverse, op: ir.Operation) -> None:
         r.add(stored, seed)
 
 
-def _increment(store: ir.Operation) -> ir.Value | None:
-    """Return `term`, if `store` ends a `cell += term` or `cell -= term` with no write inside."""
-    total = walk.definer(store.operands[0])
-    if total is None or total.name not in ("arith.addf", "arith.subf"):
-        return None
-    old, term = total.operands
-    load = walk.definer(old)
-    if load is None or load.block != store.block or Cell.of(load) != Cell.of(store):
-        return None
-    ops = [x.operation for x in islice(store.block.operations, _MAX_BLOCK_OPS)]
-    if store not in ops:
-        return None
-    between = ops[ops.index(load) : ops.index(store)]
-    return term if all(x.name in _LOADS or behaviour.is_pure(x) for x in between) else None
+def _is_uninterrupted(addition: Addition) -> bool:
+    """Whether nothing is written between the load and the store."""
+    for op in islice(walk.following(addition.load), _MAX_ADDITION_OPS):
+        if op.name not in _LOADS and not behaviour.is_pure(op):
+            return op == addition.store
+    return False
 
 
 @registry.reverse("memref.atomic_rmw")

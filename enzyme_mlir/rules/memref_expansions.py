@@ -12,7 +12,6 @@ from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.rules.scf_expansions import parallel_nest
-from enzyme_mlir.rules.views import groups_attribute
 from enzyme_mlir.transforms import registry
 
 
@@ -64,39 +63,6 @@ def _alloca(_: Symbols, op: ir.Operation) -> bool:
 def _hint(_: Symbols, op: ir.Operation) -> bool:
     """What is promised of a buffer need not hold for its shadow, so forget it."""
     rewrite.replace(op, list(op.operands))
-    return True
-
-
-@registry.expansion("memref.reshape")
-def _reshape(_: Symbols, op: ir.Operation) -> bool:
-    """Flatten, then expand: unlike `memref.reshape`, both work on any strides."""
-    source, sizes = op.operands
-    if not types.is_memref(source.type) or not types.is_memref(op.result.type):
-        return False
-    old, new = types.shape(source.type), types.shape(op.result.type)
-
-    def flat(extents: list[int]) -> ir.Type:
-        total = types.row_major([1, *extents]).strides[0]
-        return types.memref([total], types.cell(source.type), like=source.type)
-
-    def regroup(buffer: ir.Value, type_: ir.Type, extents: Sequence[build.Extent]) -> ir.Value:
-        ranks = len(types.shape(buffer.type)), len(extents)
-        if ranks[0] == ranks[1]:
-            return buffers.cast(buffer, type_)
-        attributes = {"reassociation": groups_attribute([range(max(ranks))] * min(ranks))}
-        if ranks[0] > ranks[1]:
-            return build.value("memref.collapse_shape", [buffer], type_, attributes)
-        static, dynamic = build.split_extents(extents)
-        attributes["static_output_shape"] = build.i64s(static)
-        return build.value("memref.expand_shape", [buffer, *dynamic], type_, attributes)
-
-    def extent(axis: int) -> build.Extent:
-        if new[axis] != types.DYNAMIC:
-            return new[axis]
-        return build.cast_integer(buffers.load(sizes, [build.index(axis)]), types.index())
-
-    line = buffers.cast(regroup(source, flat(old), types.shape(flat(old))), flat(new))
-    rewrite.replace(op, [regroup(line, op.result.type, list(map(extent, range(len(new)))))])
     return True
 
 

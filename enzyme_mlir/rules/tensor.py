@@ -10,8 +10,8 @@ from mlir import ir
 from enzyme_mlir.ir import buffers, build, linalg, types
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.ir.generic import counter
-from enzyme_mlir.rules.tensor_expansions import extract, insert, regroup
-from enzyme_mlir.rules.views import groups_of
+from enzyme_mlir.rules.tensor_expansions import extract, insert
+from enzyme_mlir.rules.views import groups_of, regroup
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import zero_like
 from enzyme_mlir.transforms.batch.mode import Batch

@@ -11,33 +11,15 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import buffers, build, generic, linalg, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.rules.scf_expansions import parallel_nest
-from enzyme_mlir.rules.views import groups_attribute
 from enzyme_mlir.transforms import registry
 
 
 def extract(source: ir.Value, indices: Sequence[Extent]) -> ir.Value:
-    return build.value(
-        "tensor.extract", [source, *map(build.index, indices)], types.cell(source.type)
-    )
+    return buffers.load(source, list(map(build.index, indices)))
 
 
 def insert(cell: ir.Value, target: ir.Value, indices: Sequence[Extent]) -> ir.Value:
     return build.value("tensor.insert", [cell, target, *map(build.index, indices)], target.type)
-
-
-def regroup(
-    source: ir.Value, groups: Sequence[Sequence[int]], extents: Sequence[Extent]
-) -> ir.Value:
-    """Collapse or expand `source` to `extents`. `groups` lists the axes of the higher rank."""
-    static, dynamic = build.split_extents(extents)
-    type_, rank = types.tensor(static, types.cell(source.type)), len(types.shape(source.type))
-    if rank == len(extents):
-        return buffers.cast(source, type_)
-    attributes = {"reassociation": groups_attribute(groups)}
-    if rank > len(extents):
-        return build.value("tensor.collapse_shape", [source], type_, attributes)
-    attributes["static_output_shape"] = build.i64s(static)
-    return build.value("tensor.expand_shape", [source, *dynamic], type_, attributes)
 
 
 def tabulate(
@@ -94,29 +76,6 @@ def _pad(_: Symbols, op: ir.Operation) -> bool:
         part = buffers.Slice(low, sizes, [1] * len(sizes))
         padded = part.apply("tensor.insert_slice", [source, filled], type_)
     rewrite.replace(op, [padded])
-    return True
-
-
-@registry.expansion("tensor.reshape")
-def _reshape(_: Symbols, op: ir.Operation) -> bool:
-    """Flatten, then expand."""
-    source, sizes = op.operands
-    if not types.is_tensor(source.type) or not types.is_tensor(op.result.type):
-        return False
-    old, new, cell = types.shape(source.type), types.shape(op.result.type), types.cell(source.type)
-    flat_old, flat_new = (
-        types.tensor(
-            [types.DYNAMIC if types.DYNAMIC in x else types.row_major([1, *x]).strides[0]], cell
-        )
-        for x in (old, new)
-    )
-    extents = [
-        build.cast_integer(extract(sizes, [axis]), types.index()) if x == types.DYNAMIC else x
-        for axis, x in enumerate(new)
-    ]
-    line = regroup(source, [range(len(old))] if old else [], types.shape(flat_old))
-    line = buffers.cast(line, flat_new)
-    rewrite.replace(op, [regroup(line, [range(len(new))] if new else [], extents)])
     return True
 
 

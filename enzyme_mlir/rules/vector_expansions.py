@@ -13,8 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.ir import build, rewrite, types, vectors, walk
+from enzyme_mlir.ir import build, types, vectors, walk
 from enzyme_mlir.ir.vectors import Picks
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra
@@ -39,31 +38,26 @@ def lowers(*names: str) -> Callable[[Lowering], Lowering]:
 
     def add(lowering: Lowering) -> Lowering:
         LOWERINGS.update(dict.fromkeys(names, lowering))
-        registry.expansion(*names)(_expand)
+        registry.replacement(*names)(_unmasked)
         return lowering
 
     return add
 
 
-def _expand(_: Symbols, op: ir.Operation) -> bool:
+def _unmasked(op: ir.Operation) -> Sequence[ir.Value] | None:
     if vectors.is_scalable(op) or op.block.owner.name == "vector.mask":
-        return False
-    values = LOWERINGS[op.name](op, None)
-    if values is not None:
-        rewrite.replace(op, values)
-    return values is not None
+        return None
+    return LOWERINGS[op.name](op, None)
 
 
-@registry.expansion("vector.mask")
-def _mask(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("vector.mask")
+def _mask(op: ir.Operation) -> Sequence[ir.Value] | None:
     mask, *passthrough = op.operands
     inner = walk.ops(walk.body(op))[0]
     if inner.name not in LOWERINGS or vectors.is_scalable(inner):
-        return False
+        return None
     values = LOWERINGS[inner.name](inner, mask)
-    if values is not None:
-        rewrite.replace(op, [build.select(mask, values[0], x) for x in passthrough] or values)
-    return values is not None
+    return [build.select(mask, values[0], passthrough[0])] if values and passthrough else values
 
 
 def _is_float(value: ir.Value) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.ir import build, types, vectors, walk
+from enzyme_mlir.ir import buffers, build, types, vectors, walk
 from enzyme_mlir.rules.vector_expansions import lowers
 
 
@@ -24,8 +24,7 @@ class _Place(NamedTuple):
 
 
 def _load(base: ir.Value, indices: Sequence[ir.Value]) -> list[ir.Value]:
-    name = "tensor.extract" if types.is_tensor(base.type) else "memref.load"
-    return [build.value(name, [base, *indices], types.cell(base.type))]
+    return [buffers.load(base, indices)]
 
 
 def _store(cell: ir.Value, base: ir.Value, indices: Sequence[ir.Value]) -> list[ir.Value]:

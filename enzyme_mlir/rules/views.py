@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from mlir import ir
 
@@ -33,8 +34,42 @@ def groups_of(op: ir.Operation) -> list[list[int]]:
     return [[ir.IntegerAttr(axis).value for axis in ir.ArrayAttr(group)] for group in groups]
 
 
-def groups_attribute(groups: Sequence[Sequence[int]]) -> ir.Attribute:
+def _groups_attribute(groups: Sequence[Sequence[int]]) -> ir.Attribute:
     return ir.ArrayAttr.get([ir.ArrayAttr.get(list(map(build.i64, group))) for group in groups])
+
+
+def regroup(
+    source: ir.Value, groups: Sequence[Sequence[int]], extents: Sequence[build.Extent]
+) -> ir.Value:
+    """Collapse or expand a tensor or row-major buffer. `groups` has the axes of the higher rank."""
+    static, dynamic = build.split_extents(extents)
+    type_, rank = types.with_shape(source.type, static), len(types.shape(source.type))
+    if rank == len(extents):
+        return buffers.cast(source, type_)
+    dialect = "memref" if types.is_memref(type_) else "tensor"
+    attributes = {"reassociation": _groups_attribute(groups)}
+    if rank > len(extents):
+        return build.value(f"{dialect}.collapse_shape", [source], type_, attributes)
+    attributes["static_output_shape"] = build.i64s(static)
+    return build.value(f"{dialect}.expand_shape", [source, *dynamic], type_, attributes)
+
+
+@registry.replacement("memref.reshape", "tensor.reshape")
+def _reshape(op: ir.Operation) -> list[ir.Value] | None:
+    """Flatten, then expand: unlike `memref.reshape`, both work on any strides."""
+    source, sizes = op.operands
+    if types.is_unranked(source.type) or types.is_unranked(op.result.type):
+        return None
+    old, new = types.shape(source.type), types.shape(op.result.type)
+    flat_old, flat_new = ([types.DYNAMIC if types.DYNAMIC in x else prod(x)] for x in (old, new))
+
+    def size(axis: int) -> ir.Value:
+        return build.cast_integer(buffers.load(sizes, [build.index(axis)]), types.index())
+
+    extents = [size(axis) if x == types.DYNAMIC else x for axis, x in enumerate(new)]
+    line = regroup(source, [range(len(old))] if old else [], flat_old)
+    line = buffers.cast(line, types.with_shape(source.type, flat_new))
+    return [buffers.cast(regroup(line, [range(len(new))] if new else [], extents), op.result.type)]
 
 
 def _is_container(op: ir.Operation) -> bool:
@@ -87,7 +122,7 @@ def _batch_reshape(b: Batch, op: ir.Operation) -> None:
     if len(groups) == 1:
         # One side had rank 0, so the other's dimensions are all 1, and join the lanes.
         groups = [list(range(max(len(types.shape(x.type)) for x in (source, op.result))))]
-    op.attributes["reassociation"] = groups_attribute(groups)
+    op.attributes["reassociation"] = _groups_attribute(groups)
     if "static_output_shape" in op.attributes:
         extents = [b.size, *walk.integers(op, "static_output_shape")]
         op.attributes["static_output_shape"] = build.i64s(extents)

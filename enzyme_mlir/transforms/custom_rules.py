@@ -7,30 +7,21 @@ derivative and batch that is made, so the next derivative finds the rule too.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import combinations
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity
-from enzyme_mlir.analysis.flow import Marks, Node
-from enzyme_mlir.dialect import custom_rules
-from enzyme_mlir.dialect.custom_rules import FORWARD, HANDLED, READONLY, REVERSE
+from enzyme_mlir.dialect.custom_rules import READONLY
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.transforms import checks
-from enzyme_mlir.transforms.algebra import Algebra
+from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.transforms.prepare.inline import inline_call
 from enzyme_mlir.transforms.references import reachable
-from enzyme_mlir.transforms.specialize import Fitted, Pattern, allocate_as, fit
-from enzyme_mlir.transforms.workspace import Workspace, retarget
+from enzyme_mlir.transforms.reverse.derived_rules import DerivedRules
+from enzyme_mlir.transforms.specialize import Fitted, Pattern, fit
+from enzyme_mlir.transforms.workspace import Workspace
 
-_TRANSIENT_MARK = "enzyme.transient"
 _INLINE_MARK = "enzyme.inline"
-_NOT_LINEAR = frozenset(
-    f"arith.{name}" for name in "cmpf fptosi fptoui maximumf maxnumf minimumf minnumf remf".split()
-)
 
 
 def call(rule: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
@@ -43,7 +34,7 @@ def call(rule: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
 def finish(workspace: Workspace, root: ir.Operation) -> None:
     """Inline the rules that a finished derivative calls, and remove its transient ops."""
     for function in workspace.closure(root):
-        for op in workspace.rules.transient_ops(function):
+        for op in workspace.rules.derived.transient_ops(function):
             rewrite.replace(op, [op.operands[0]])
         for op in walk.named(function, "func.call"):
             if _INLINE_MARK in op.attributes:
@@ -77,10 +68,10 @@ class CustomRules:
         self.batched: dict[tuple[ir.Operation, int], ir.Operation] = {}
         """The functions that were batched with their rules, by the original and the size."""
         self._fitted: dict[tuple[ir.Operation, Pattern, tuple[int, ...]], Fitted] = {}
-        self._has_linearized = False
+        self.derived = DerivedRules(workspace)
 
-    def normalized(self, function: ir.Operation) -> ir.Operation:
-        return self._normalize(function, None)
+    def normalized(self, function: ir.Operation, mode: Mode | None = None) -> ir.Operation:
+        return self._normalize(function, mode)
 
     def of(self, function: ir.Operation, attribute: str) -> ir.Operation:
         return self._symbols[walk.text(function, attribute)]
@@ -104,136 +95,3 @@ class CustomRules:
             copy = self._normalize(self.caller(rule, readonly), None)
             self._fitted[key] = fit(self._workspace, copy, pattern)
         return self._fitted[key]
-
-    def derive_reverse_rules(self, root: ir.Operation) -> None:
-        """Replace each call that has only a forward rule by code whose adjoint is its transpose."""
-        self._linearize_calls(root, ())
-
-    def transient_ops(self, function: ir.Operation) -> list[ir.Operation]:
-        """Return the ops that only steer one derivative, then give way to their first operand."""
-        ops = walk.nested(function) if self._has_linearized else ()
-        return [op for op in ops if _TRANSIENT_MARK in op.attributes]
-
-    def _linearize_calls(
-        self,
-        root: ir.Operation,
-        active: tuple[ir.Operation, ...],
-        keep: Sequence[ir.Operation] = (),
-    ) -> None:
-        """`active` lists the functions whose rules `root` is part of. Those use their bodies."""
-        for caller in self._workspace.closure(root):
-            for op in walk.named(caller, "func.call"):
-                function = self._symbols[walk.text(op, "callee")]
-                if op in keep or self._symbols.is_inactive_call(op) or not self._needs(function):
-                    continue
-                if function not in active:
-                    inline_call(op, self._linearized(function, (*active, function)))
-                elif walk.has_body(function):
-                    retarget(op, body := self._normalize(function, Mode.REVERSE))
-                    calls = [
-                        x for f in self._workspace.closure(body) for x in walk.named(f, "func.call")
-                    ]
-                    again = [x for x in calls if self._symbols[walk.text(x, "callee")] in active]
-                    self._linearize_calls(body, active, again)
-
-    def _needs(self, function: ir.Operation) -> bool:
-        """Whether the reverse rule of `function` is to be derived, and can be."""
-        if FORWARD not in function.attributes or REVERSE in function.attributes:
-            return False
-        type_ = walk.function_type(function)
-        handles = [type_.inputs[i] for i in custom_rules.float_buffers(type_.inputs)]
-        return (
-            walk.has_body(self.of(function, FORWARD))
-            and walk.symbol_name(function) not in HANDLED[Mode.REVERSE]
-            and all(types.is_memref(x) and not types.holds_handles(x) for x in handles)
-            and not custom_rules.float_buffers(type_.results)
-        )
-
-    def _linearized(self, function: ir.Operation, active: tuple[ir.Operation, ...]) -> ir.Operation:
-        """Return `x -> r + dr` where `r, dr = rule(constant x, x)`, with the sum transient.
-
-        The rule is linear in its shadows, so their values don't matter to its adjoint.
-        """
-        self._has_linearized = True
-        type_ = walk.function_type(function)
-        layout = custom_rules.with_shadows(type_.inputs)
-        rule = self._normalize(self.caller(self.of(function, FORWARD)), Mode.REVERSE)
-        shadows = tuple(i for i, (_, is_shadow) in enumerate(layout) if is_shadow)
-        activity = self._workspace.activity(rule, Marks(shadows, ()))
-        aliasing, primal_calls = activity.aliasing, []
-        for op in aliasing.ops:
-            operands = activity.graph.nodes(op.operands)
-            _require_linear(op, [x in activity.varied for x in operands], function)
-            if op.name == "func.call" and activity.varied.isdisjoint(operands):
-                primal_calls.append(op)
-        changed: set[Node] = {*aliasing.effects(rule).writes}
-        written = {layout[i][0] for i, x in enumerate(activity.graph.arguments) if x in changed}
-        self._linearize_calls(rule, active, primal_calls)
-
-        outer = self._workspace.function(function, "linearized", type_.inputs, type_.results)
-        with ir.InsertionPoint(walk.body(outer)), function.location:
-            made = _call_linearized(rule, list(walk.body(outer).arguments), written)
-            results = iter(made.results)
-            returned = [
-                _graft(next(results), next(results))
-                if types.is_differentiable(x)
-                else next(results)
-                for x in type_.results
-            ]
-            build.op("func.return", returned)
-        inline_call(made, rule)
-        return outer
-
-
-def _call_linearized(
-    rule: ir.Operation, arguments: Sequence[ir.Value], written: set[int]
-) -> ir.Operation:
-    """Call a forward rule. Each buffer becomes two copies, and only one carries derivatives."""
-    kinds = [argument.type for argument in arguments]
-    copied = custom_rules.float_buffers(kinds)
-    for i, j in combinations(copied, 2):
-        if written & {i, j}:
-            message = f"arguments {i} and {j} overlap, so this function needs a reverse rule"
-            checks.disjoint(arguments[i], arguments[j], message)
-    operands: dict[tuple[int, bool], ir.Value] = {}
-    for i, is_shadow in custom_rules.with_shadows(kinds):
-        value = buffers.read(arguments[i]) if i in copied else arguments[i]
-        if types.is_differentiable(kinds[i]) and not is_shadow:
-            value = _transient(build.value("enzyme.ignore_derivatives", [value]))
-        if i in copied:
-            buffers.write(value, copy := allocate_as(kinds[i], build.dims(arguments[i])))
-            value = copy
-        operands[i, is_shadow] = value
-    made = build.call(rule, list(operands.values()))
-    for i in copied:
-        primal, shadow = operands[i, False], operands[i, True]
-        if i in written:
-            buffers.write(_graft(buffers.read(primal), buffers.read(shadow)), arguments[i])
-        buffers.free(primal)
-        buffers.free(shadow)
-    return made
-
-
-def _transient(value: ir.Value) -> ir.Value:
-    value.owner.attributes[_TRANSIENT_MARK] = ir.UnitAttr.get()
-    return value
-
-
-def _graft(primal: ir.Value, linear: ir.Value) -> ir.Value:
-    """Build a value that is `primal`, and has the derivative of `linear`."""
-    return _transient(Algebra().add(primal, linear))
-
-
-def _require_linear(op: ir.Operation, varied: Sequence[bool], function: ir.Operation) -> None:
-    if op.name in ("arith.mulf", "complex.mul", "math.fma"):
-        is_linear = not (varied[0] and varied[1])
-    elif op.name in ("arith.divf", "complex.div"):
-        is_linear = not varied[1]
-    else:
-        is_linear = not any(varied) or not (
-            op.name in _NOT_LINEAR or behaviour.dialect(op.name) == "math"
-        )
-    if not is_linear:
-        name = walk.symbol_name(function)
-        problem = f"cannot derive reverse mode from the forward rule of @{name}"
-        raise error_at(op, f"{problem}: '{op.name}' is not linear in the shadows")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import rewrite, walk
 
 if TYPE_CHECKING:
     from enzyme_mlir.analysis.calls import Symbols
@@ -53,3 +53,21 @@ batch: Table[Callable[[Batch, ir.Operation], None]] = Table()
 
 shadow_allocation: Table[Callable[[ir.Operation], ir.Value]] = Table()
 """Builds zeroed memory like that which an op allocates."""
+
+Replacement = Callable[[ir.Operation], Sequence[ir.Value] | None]
+"""Builds the results of an op in other ways, or returns None to keep the op."""
+
+
+def replacement(*names: str) -> Callable[[Replacement], Replacement]:
+    """Return a decorator that makes a `Replacement` the `expansion` of these ops."""
+
+    def add(make: Replacement) -> Replacement:
+        @expansion(*names)
+        def expand(_: Symbols, op: ir.Operation) -> bool:
+            if (values := make(op)) is not None:
+                rewrite.replace(op, values)
+            return values is not None
+
+        return make
+
+    return add

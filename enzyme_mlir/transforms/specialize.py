@@ -92,7 +92,7 @@ def fit(workspace: Workspace, function: ir.Operation, pattern: Pattern) -> Fitte
         with build.at_start(entry):
             _answer_shape_queries(argument, extents)
             if position in pattern.zeros and walk.is_used(argument):
-                argument.replace_all_uses_with(zero := zeros(argument.type, extents))
+                argument.replace_all_uses_with(zero := buffers.zeros(argument.type, extents))
                 freed += [zero] * (types.is_handle(zero.type) and position in made)
     with build.before(end):
         for buffer in freed:
@@ -108,26 +108,6 @@ def fit(workspace: Workspace, function: ir.Operation, pattern: Pattern) -> Fitte
             del inputs[position]
     rewrite.refresh_signature(function)
     return Fitted(function, inputs)
-
-
-def allocate_as(type_: ir.Type, extents: Sequence[build.Extent], problem: str = "") -> ir.Value:
-    """Allocate a buffer that can stand in for one of `type_`, or refuse at the current location."""
-    if types.is_memref(type_) and not types.holds_handles(type_):
-        (strides, offset), plain = types.layout(type_), types.row_major(types.shape(type_))
-        pairs = zip([offset, *strides], [plain.offset, *plain.strides], strict=True)
-        if all(wanted in (types.DYNAMIC, made) for wanted, made in pairs):
-            return buffers.cast(buffers.allocate(extents, types.cell(type_), like=type_), type_)
-    problem = problem or f"a custom rule needs a new {type_} here, which cannot be allocated"
-    raise build.error(problem)
-
-
-def zeros(type_: ir.Type, extents: Sequence[build.Extent], problem: str = "") -> ir.Value:
-    """Build a value or a new buffer of zeros."""
-    if types.is_handle(type_):
-        buffers.clear(buffer := allocate_as(type_, extents, problem))
-        return buffer
-    cell = build.constant(0, types.cell(type_))
-    return build.splat(cell, extents) if types.is_tensor(type_) else cell
 
 
 def _answer_shape_queries(argument: ir.Value, extents: Sequence[build.Extent]) -> None:

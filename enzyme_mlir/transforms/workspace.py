@@ -12,7 +12,7 @@ from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
-from enzyme_mlir.ir import build, walk
+from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.transforms.references import first_unused
 
 if TYPE_CHECKING:
@@ -119,6 +119,4 @@ class Variants(Generic[Key, Made]):
 
 def retarget(call: ir.Operation, callee: ir.Operation) -> None:
     call.attributes["callee"] = ir.FlatSymbolRefAttr.get(walk.symbol_name(callee))
-    for name in ("arg_attrs", "res_attrs"):
-        if name in call.attributes:
-            del call.attributes[name]
+    rewrite.discard(call, "arg_attrs", "res_attrs")

@@ -58,11 +58,14 @@ def test_no_modules_import_one_another(trees):
     graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_a_stock_pass_loads_no_rules_and_no_back_end():
-    script = "import sys; from enzyme_mlir.cli import opt; opt.main(['--cse']); print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("flag", "unused"), [("--cse", "analysis|rules|transforms"), ("--enzyme-expand", "custom")]
+)
+def test_a_pass_loads_only_the_layers_that_it_runs(flag, unused):
+    script = f"import sys, enzyme_mlir.cli.opt as opt; opt.main(['{flag}']); print(*sys.modules)"
     command = [sys.executable, "-c", script]
     run = subprocess.run(command, input="module {}", capture_output=True, text=True, check=True)
-    heavy = r"\b(?:jaxlib|cuda|enzyme_mlir\.(?:backends|rules|runtime|generator))\S*"
+    heavy = rf"jax|cuda|enzyme_mlir\.(?:backends|generator|launcher|operators|runtime|{unused})"
     assert "enzyme_mlir.passes" in run.stdout
     assert not [name for name in run.stdout.split() if re.match(heavy, name)]
 

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from math import prod
 
 from mlir import ir
 
-from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.ir import build, hlo, rewrite, walk
+from enzyme_mlir.ir import build, hlo, walk
 from enzyme_mlir.ir.hlo_dimensions import Dot
 from enzyme_mlir.rules.stablehlo.algebra import Algebra
 from enzyme_mlir.rules.stablehlo.common import ELEMENTWISE, on_tensors
 from enzyme_mlir.transforms import registry
-
-Meaning = Callable[[ir.Operation], Sequence[ir.Value] | None]
-"""Builds the results of an op in other ways, or returns None to keep the op."""
 
 _BROADCASTING = """
     add and atan2 compare complex divide maximum minimum multiply next_after or polygamma power
@@ -23,25 +18,12 @@ _BROADCASTING = """
 """
 
 
-def _means(*names: str) -> Callable[[Meaning], Meaning]:
-    def register(meaning: Meaning) -> Meaning:
-        @registry.expansion(*names)
-        def expand(_: Symbols, op: ir.Operation) -> bool:
-            if (values := meaning(op)) is not None:
-                rewrite.replace(op, values)
-            return values is not None
-
-        return meaning
-
-    return register
-
-
 def _spread(x: ir.Value, like: ir.Value) -> ir.Value:
     """Broadcast as NumPy does."""
     return hlo.broadcast(x, hlo.shape(like), range(hlo.rank(like) - hlo.rank(x), hlo.rank(like)))
 
 
-@_means("stablehlo.select", "stablehlo.clamp")
+@registry.replacement("stablehlo.select", "stablehlo.clamp")
 def _without_scalars(op: ir.Operation) -> list[ir.Value] | None:
     if len(set(map(hlo.rank, op.operands))) == 1:
         return None
@@ -49,7 +31,7 @@ def _without_scalars(op: ir.Operation) -> list[ir.Value] | None:
     return [build.value(op.name, operands, op.result.type, walk.attributes(op))]
 
 
-@_means(*(f"chlo.broadcast_{name}" for name in _BROADCASTING.split()))
+@registry.replacement(*(f"chlo.broadcast_{name}" for name in _BROADCASTING.split()))
 def _broadcasting(op: ir.Operation) -> list[ir.Value]:
     name, result = op.name.removeprefix("chlo.broadcast_"), op.result
     operands = [
@@ -68,12 +50,12 @@ def _broadcasting(op: ir.Operation) -> list[ir.Value]:
     return [build.value(name, operands, result.type, attributes)]
 
 
-@_means("stablehlo.broadcast")
+@registry.replacement("stablehlo.broadcast")
 def _broadcast(op: ir.Operation) -> list[ir.Value]:
     return [_spread(op.operands[0], op.result)]
 
 
-@_means("stablehlo.sign")
+@registry.replacement("stablehlo.sign")
 def _complex_sign(op: ir.Operation) -> list[ir.Value] | None:
     """Only the sign of a real number is constant."""
     if not hlo.is_complex(op.result):
@@ -81,25 +63,25 @@ def _complex_sign(op: ir.Operation) -> list[ir.Value] | None:
     return [Algebra(share_ties=True).direction(op.operands[0])]
 
 
-@_means("stablehlo.dot")
+@registry.replacement("stablehlo.dot")
 def _dot(op: ir.Operation) -> list[ir.Value]:
     left, right = op.operands
     dot = Dot([], [], [hlo.rank(left) - 1], [0])
     return [dot.apply(left, right, hlo.cell(op.result), walk.attributes(op))]
 
 
-@_means("stablehlo.map")
+@registry.replacement("stablehlo.map")
 def _map(op: ir.Operation) -> list[ir.Value]:
     return on_tensors(op, list(op.operands))
 
 
-@_means("stablehlo.composite")
+@registry.replacement("stablehlo.composite")
 def _composite(op: ir.Operation) -> list[ir.Value]:
     callee = {"callee": op.attributes["decomposition"]}
     return list(build.op("func.call", list(op.operands), op.results.types, callee).results)
 
 
-@_means("stablehlo.get_tuple_element")
+@registry.replacement("stablehlo.get_tuple_element")
 def _member(op: ir.Operation) -> list[ir.Value] | None:
     source = walk.definer(op.operands[0])
     if source is None or source.name != "stablehlo.tuple":
@@ -133,13 +115,13 @@ class _Features:
         return self.apply("add", self.apply("multiply", unit, self.scale), offset)
 
 
-@_means("stablehlo.batch_norm_inference")
+@registry.replacement("stablehlo.batch_norm_inference")
 def _batch_norm_inference(op: ir.Operation) -> list[ir.Value]:
     *_, offset, mean, variance = op.operands
     return [_Features(op).normalized(mean, variance, offset)]
 
 
-@_means("stablehlo.batch_norm_training")
+@registry.replacement("stablehlo.batch_norm_training")
 def _batch_norm_training(op: ir.Operation) -> list[ir.Value]:
     features = _Features(op)
     mean = features.mean(features.source)
@@ -148,7 +130,7 @@ def _batch_norm_training(op: ir.Operation) -> list[ir.Value]:
     return [features.normalized(mean, variance, op.operands[2]), mean, variance]
 
 
-@_means("stablehlo.batch_norm_grad")
+@registry.replacement("stablehlo.batch_norm_grad")
 def _batch_norm_grad(op: ir.Operation) -> list[ir.Value]:
     features, (source, scale, mean, variance, seed) = _Features(op), op.operands
     unit = features.whitened(features.apply("subtract", source, mean), variance)

@@ -59,13 +59,8 @@ def working_copy(workspace: Workspace, function: ir.Operation, role: str) -> ir.
 def outline_body(symbols: Symbols, function: ir.Operation) -> None:
     """Move the body of an `llvm.func` to a new `func.func`, where it can be bufferized."""
     type_ = callee_type(function)
-    attributes = {
-        "sym_name": ir.StringAttr.get(f"{walk.symbol_name(function)}.body"),
-        "sym_visibility": ir.StringAttr.get("private"),
-        "function_type": ir.TypeAttr.get(type_),
-    }
     with build.after(function):
-        body = build.op("func.func", attributes=attributes, regions=1)
+        body = build.prototype(f"{walk.symbol_name(function)}.body", type_.inputs, type_.results)
     symbols.table.insert(body)
     build.move_regions(function, body)
     for op in walk.named(body, *_TERMINATORS):
@@ -76,10 +71,10 @@ def outline_body(symbols: Symbols, function: ir.Operation) -> None:
 
 
 def _as_func(workspace: Workspace, source: ir.Operation) -> ir.Operation:
-    signature = {"function_type": ir.TypeAttr.get(callee_type(source))}
+    name, type_ = walk.symbol_name(source), callee_type(source)
     with build.after(source):
-        function = build.op("func.func", attributes=signature, regions=1)
-    workspace.adopt(function, walk.symbol_name(source))
+        function = build.prototype(name, type_.inputs, type_.results)
+    workspace.adopt(function, name)
     build.move_regions(source, function)
     if "no_inline" in source.attributes:
         function.attributes["no_inline"] = ir.UnitAttr.get()

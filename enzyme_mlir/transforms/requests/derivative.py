@@ -165,20 +165,13 @@ class Builder:
         return self.zero_buffer(like, None) if types.is_handle(like.type) else zero_like(like)
 
     def zero_buffer(self, like: ir.Value, argument: int | None) -> ir.Value:
-        type_ = like.type
-        if types.is_memref(type_) and not types.holds_handles(type_):
-            (strides, offset), plain = types.layout(type_), types.row_major(types.shape(type_))
-            pairs = zip([offset, *strides], [plain.offset, *plain.strides], strict=True)
-            if all(wanted in (types.DYNAMIC, made) for wanted, made in pairs):
-                zero = buffers.allocate_like(like)
-                buffers.clear(zero)
-                return buffers.cast(zero, type_)
-        problem = f"cannot make a shadow of type {type_}"
+        problem = f"cannot make a shadow of type {like.type}"
         if argument is not None:
-            problem = (
-                f"an active value passes through {self.describe(argument)}: mark it enzyme_dup"
-            )
-        raise build.error(problem)
+            problem = self.needs_shadow(argument)
+        return buffers.zeros(like.type, build.dims(like), problem)
+
+    def needs_shadow(self, argument: int) -> str:
+        return f"an active value passes through {self.describe(argument)}: mark it enzyme_dup"
 
     def describe(self, argument: int) -> str:
         count = len(self.type.inputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
 from typing import Literal, NamedTuple
 
 from mlir import ir
@@ -79,16 +80,12 @@ def expand_requests(
     A `target` is the back end that comes next. For "cpu", a long batch of small elements becomes a
     loop. For "cuda", every batch outside a derivative does, and parallel loops stay marked.
     """
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
     published = []
     with module.context, module.location, mlir_errors():
         for inner in walk.named(module, *MODULES):
             if found := [op for op in walk.named(inner, *names) if module_of(op) == inner]:
-                workspace = Workspace(inner)
-                try:
+                with closing(Workspace(inner)) as workspace:
                     made = _Expander(workspace, target).expand(found)
-                finally:
-                    workspace.close()
                 if postprocess is not None:
                     for function in made:
                         postprocess(function)
@@ -104,22 +101,20 @@ def add_halves(
     `names` maps "primal", "gradient" or both to a name, which gains a number if it is taken. With
     `strided`, the shadow buffers of a width above 1 may have any strides.
     """
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
     workspace = Workspace(module)
-    with module.context, workspace.symbols[request.callee].location, mlir_errors():
-        try:
-            expander = _Expander(workspace, None)
-            halves = expander.halves(request, strided)._asdict()
-            with ir.InsertionPoint(walk.body(module)):
-                made = [workspace.adopt(halves[x].clone().operation, y) for x, y in names.items()]
-            expander.publish(made)
-        finally:
-            workspace.close()
+    location = workspace.symbols[request.callee].location
+    with module.context, location, mlir_errors(), closing(workspace):
+        expander = _Expander(workspace, None)
+        halves = expander.halves(request, strided)._asdict()
+        with ir.InsertionPoint(walk.body(module)):
+            made = [workspace.adopt(halves[x].clone().operation, y) for x, y in names.items()]
+        expander.publish(made)
     return made
 
 
 class _Expander:
     def __init__(self, workspace: Workspace, target: Target) -> None:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
         check_order(workspace.symbols.module, REQUESTS)
         self.workspace = workspace
         self.target = target
@@ -271,7 +266,7 @@ class _Expander:
         source = rules.caller(callee) if has_rule(callee) else callee
         function = self.normalizer.normalize(source, distinct, mode)
         if mode is Mode.REVERSE:
-            rules.derive_reverse_rules(function)
+            rules.derived.replace_calls(function)
         return function
 
     def tidy(self, root: ir.Operation) -> ir.Operation:

@@ -49,13 +49,8 @@ def _outline(request: ir.Operation, number: int, table: ir.SymbolTable) -> None:
             rewrite.substitute(op, arguments)
 
     name = f"{walk.symbol_name(parent)}{_SUFFIXES[derivative.mode]}{number}"
-    attributes = {
-        "sym_name": ir.StringAttr.get(name),
-        "sym_visibility": ir.StringAttr.get("private"),
-        "function_type": ir.TypeAttr.get(ir.FunctionType.get(entry.arguments.types, type_.results)),
-    }
     with build.after(parent), request.location:
-        function = build.op("func.func", attributes=attributes, regions=1)
+        function = build.prototype(name, entry.arguments.types, type_.results)
     _move_body(request, function, "enzyme.yield", "func.return")
     table.insert(function)
 

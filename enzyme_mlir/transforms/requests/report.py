@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from contextlib import closing
 
 from mlir import ir
 
@@ -20,12 +21,8 @@ def activity_report(
     function: ir.Operation, const_arguments: Set[int], results_active: bool
 ) -> list[tuple[str, bool]]:
     """Return the tag of each tagged argument and op of `function`, and whether it is active."""
-    workspace = Workspace(module_of(function))
-    try:
-        with function.context, function.location:
-            return _report(workspace, function, const_arguments, results_active)
-    finally:
-        workspace.close()
+    with function.context, function.location, closing(Workspace(module_of(function))) as workspace:
+        return _report(workspace, function, const_arguments, results_active)
 
 
 def _report(

@@ -26,7 +26,6 @@ from enzyme_mlir.transforms.prepare.inline import inline_call
 from enzyme_mlir.transforms.requests.derivative import Builder, Slots
 from enzyme_mlir.transforms.reverse import packing
 from enzyme_mlir.transforms.reverse.mode import Ports, ReverseMode
-from enzyme_mlir.transforms.specialize import zeros
 from enzyme_mlir.transforms.workspace import Workspace
 
 
@@ -159,7 +158,7 @@ class _Splitter(Builder):
                 buffers.free(inputs[Role.SHADOW, i])
             found = dict(zip(ports.gradients, call.results, strict=True))
             gradients = [
-                found[x.position] if x.position in found else zeros(x.type, shapes[x[:2]])
+                found[x.position] if x.position in found else buffers.zeros(x.type, shapes[x[:2]])
                 for x in slots.results
             ]
             build.op("func.return", gradients)
@@ -188,8 +187,8 @@ class _Splitter(Builder):
     ) -> ir.Value:
         if position >= len(self.type.inputs):
             return self.zero_buffer(inputs[Role.PRIMAL, position], position)
-        problem = f"an active value passes through argument {position}: mark it enzyme_dup"
-        return zeros(self.type.inputs[position], shapes[Role.SHADOW, position], problem)
+        type_, extents = self.type.inputs[position], shapes[Role.SHADOW, position]
+        return buffers.zeros(type_, extents, self.needs_shadow(position))
 
 
 def _only_entry(stack: ir.Value) -> ir.Value | None:

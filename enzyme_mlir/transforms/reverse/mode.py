@@ -28,15 +28,13 @@ from enzyme_mlir.analysis.calls import Summaries, post_order
 from enzyme_mlir.analysis.flow import Hidden, Marks
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 from enzyme_mlir.transforms import checks, registry
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.interface import ReverseHelper, Saved
-from enzyme_mlir.transforms.reverse import tape
 from enzyme_mlir.transforms.reverse.lifetimes import REPLAY_MARK, Lifetimes
-from enzyme_mlir.transforms.reverse.tape import Scope, Stack
-from enzyme_mlir.transforms.specialize import allocate_as
+from enzyme_mlir.transforms.reverse.tape import Planner, Scope, Stack
 from enzyme_mlir.transforms.workspace import Variants, Workspace
 
 
@@ -250,9 +248,7 @@ class Reverse(Differentiator, ReverseHelper):
         if symbols[name].name == "func.func":
             build.call(symbols[name], [handle])
         else:
-            attributes = {"callee": ir.FlatSymbolRefAttr.get(name), **build.segment_sizes(1, 0)}
-            attributes["op_bundle_sizes"] = ir.DenseI32ArrayAttr.get([])
-            build.op("llvm.call", [handle], [], attributes)
+            llvm.call(name, [handle], [])
 
     def new_stack(self, entry: ir.Type) -> Stack:
         return self.sweeps.add_stack(object(), entry)
@@ -285,7 +281,7 @@ class Reverse(Differentiator, ReverseHelper):
     def restore(self, saved: Saved) -> ir.Value:
         if saved.value.type == saved.type:
             return saved.value
-        copy = allocate_as(saved.type, build.dims(saved.value))
+        copy = buffers.allocate_as(saved.type, build.dims(saved.value))
         buffers.write(saved.value, copy)
         self._undoing[-1][1].append(copy)
         return copy
@@ -331,7 +327,7 @@ class Reverse(Differentiator, ReverseHelper):
         arguments, results = list(entry.arguments), list(end.operands)
         shadowed, seeded = [arguments[i] for i in ports.shadows], [results[i] for i in ports.seeds]
         ops = walk.ops(entry)[:-1]
-        transient = self.workspace.rules.transient_ops(self.function)
+        transient = self.workspace.rules.derived.transient_ops(self.function)
         if stable is None:
             known, point = {}, ir.InsertionPoint(end)
             inputs = [entry.add_argument(x.type, x.location) for x in shadowed + seeded]
@@ -358,7 +354,9 @@ class Reverse(Differentiator, ReverseHelper):
                 result.replace_all_uses_with(value)
         for op in transient:
             op.result.replace_all_uses_with(op.operands[0])
-        tape.plan(self._scopes, entry, inputs, self.lifetimes, self.new_stack)
+        # With both sweeps in one block, every primal value is still in scope.
+        if self.is_split or len(self._scopes) > 1:
+            Planner(self._scopes, entry, inputs, self.lifetimes, self.new_stack).run()
         self.lifetimes.apply(end)
         for op, _ in self._replaced:
             op.erase()

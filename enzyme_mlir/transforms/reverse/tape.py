@@ -58,19 +58,9 @@ class Scope:
         return self.anchor.block
 
 
-def plan(
-    scopes: Mapping[ir.Block, Scope],
-    entry: ir.Block,
-    inputs: Sequence[ir.Value],
-    lifetimes: Lifetimes,
-    new_stack: Callable[[ir.Type], Stack],
-) -> None:
-    """Make legal every use of a primal value by the reverse sweep, which is given `inputs`."""
-    if any(scope.forward != scope.reverse for scope in scopes.values()):
-        _Planner(scopes, entry, inputs, lifetimes, new_stack).run()
+class Planner:
+    """Makes legal every use of a primal value by the reverse sweep, which is given `inputs`."""
 
-
-class _Planner:
     def __init__(
         self,
         scopes: Mapping[ir.Block, Scope],

@@ -11,16 +11,7 @@ from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.ir import hlo, rewrite, types, walk
 
-_PURE = frozenset(
-    {
-        "enzyme.binomial_progress",
-        "enzyme.broadcast",
-        "enzyme.concat",
-        "enzyme.extract",
-        "enzyme.ignore_derivatives",
-    }
-)
-_REMOVABLE = _PURE | {"enzyme.read", "enzyme.init", "enzyme.get"}
+_REMOVABLE = behaviour.PURE_ENZYME_OPS | {"enzyme.read", "enzyme.init", "enzyme.get"}
 
 _MANAGERS: WeakKeyDictionary[ir.Context, dict[str, PassManager]] = WeakKeyDictionary()
 """Kept because setting `canonicalize` up costs more than running it on a small function."""
@@ -70,7 +61,7 @@ def _tidy(root: ir.Operation) -> bool:
         if not walk.is_used(op.result):
             op.erase()
             changed = True
-        elif op.name in _PURE:
+        elif op.name in behaviour.PURE_ENZYME_OPS:
             key = (op.block, op.name, op.result.type, *op.operands, *op.attributes.values())
             first = seen.setdefault(key, op)
             if first != op:

@@ -46,6 +46,42 @@ def test_views_of_views():
     )
 
 
+def test_stores_that_add_to_their_cell_and_those_that_only_seem_to():
+    def update(name, operands, between=""):
+        return f"""
+        scf.execute_region {{
+          %old = memref.load %a[%k] : memref<6xf64>
+          %other = memref.load %a[%c1] : memref<6xf64>
+          %term = math.sin %other : f64
+          {between}
+          %new = arith.{name} {operands} : f64
+          memref.store %new, %a[%k] : memref<6xf64>
+          scf.yield
+        }}
+        func.call @mix(%a) : (memref<6xf64>) -> ()"""
+
+    overwrite = "memref.store %term, %a[%c2] : memref<6xf64>"
+    updates = [
+        update(name, operands, between)
+        for name in ("addf", "subf")
+        for operands in ("%old, %term", "%term, %old")
+        for between in ("", overwrite)
+    ]
+    source = f"""
+    func.func private @mix(%a: memref<6xf64>) {{
+      %u = memref.load %a[%c1] : memref<6xf64>
+      %v = memref.load %a[%c2] : memref<6xf64>
+      %w = math.atan2 %u, %v : f64
+      memref.store %w, %a[%c1] : memref<6xf64>
+      return
+    }}
+    func.func @f(%a: memref<6xf64>, %k: index) {{
+      {"".join(updates)}
+      return
+    }}"""
+    check(source, VECTOR, 2, order=1)
+
+
 def test_a_buffer_that_grows_by_realloc():
     check(
         """
