@@ -17,6 +17,7 @@ from enzyme_mlir.backends.cpu.maths.lower import lower_math
 from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.outer.hoist import hoist_buffers
 from enzyme_mlir.backends.cpu.outer.spread import spread_outer_loops
+from enzyme_mlir.backends.cpu.records import merge_stacks
 from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
 from enzyme_mlir.backends.cpu.registers.lanes import unroll_wide_loops
 from enzyme_mlir.backends.cpu.segments import SegmentedStack
@@ -41,6 +42,7 @@ def lower_to_loops(module: ir.Operation) -> None:
     """Leave loops, buffers, vectors and scalars, with every run-time check a `cf.assert`."""
     symbols.avoid_library_names(module)
     spread_elements(module)
+    merge_stacks(module)
     lower_stacks(module, SegmentedStack)
     normalize(module)
     spread_outer_loops(module)

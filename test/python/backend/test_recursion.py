@@ -14,6 +14,8 @@ CONSTANTS = """
 """
 STACK = "!enzyme.Cache<index>"
 SOURCE = f"""
+!reals = !enzyme.Cache<f64>
+
 // Logs each visit before the test and after the branch. A level has as many calls as its depth.
 func.func private @log(%log: memref<?xindex>, %entry: index) {{ {CONSTANTS}
   %count = memref.load %log[%c0] : memref<?xindex>
@@ -109,6 +111,59 @@ func.func @play(%moves: memref<?xindex>, %seen: memref<?x2xindex>) {{ {CONSTANTS
   }}
   return
 }}
+
+// %a and %b go together, though popped in the other order. %c has one more entry than they do.
+func.func private @fill(%a: {STACK}, %b: !reals, %c: {STACK}, %n: index) {{ {CONSTANTS}
+  %more = arith.cmpi sgt, %n, %c0 : index
+  scf.if %more {{
+    %less = arith.subi %n, %c1 : index
+    func.call @fill(%a, %b, %c, %less) : ({STACK}, !reals, {STACK}, index) -> ()
+    "enzyme.push"(%a, %n) : ({STACK}, index) -> ()
+    "enzyme.push"(%c, %less) : ({STACK}, index) -> ()
+    %whole = arith.index_cast %n : index to i64
+    %real = arith.sitofp %whole : i64 to f64
+    %root = math.sqrt %real : f64
+    "enzyme.push"(%b, %root) : (!reals, f64) -> ()
+  }}
+  return
+}}
+func.func @records(%numbers: memref<?x2xindex>, %roots: memref<?xf64>) {{ {CONSTANTS}
+  %n = memref.dim %roots, %c0 : memref<?xf64>
+  %a = "enzyme.init"() : () -> {STACK}
+  %b = "enzyme.init"() : () -> !reals
+  %c = "enzyme.init"() : () -> {STACK}
+  func.call @fill(%a, %b, %c, %n) : ({STACK}, !reals, {STACK}, index) -> ()
+  "enzyme.push"(%c, %c0) : ({STACK}, index) -> ()
+  scf.for %i = %c0 to %n step %c1 {{
+    %root = "enzyme.pop"(%b) : (!reals) -> f64
+    memref.store %root, %roots[%i] : memref<?xf64>
+    %late = "enzyme.pop"(%c) : ({STACK}) -> index
+    %number = "enzyme.pop"(%a) : ({STACK}) -> index
+    memref.store %number, %numbers[%i, %c0] : memref<?x2xindex>
+    memref.store %late, %numbers[%i, %c1] : memref<?x2xindex>
+  }}
+  return
+}}
+
+// The two stacks change places at each call.
+func.func private @deal(%a: {STACK}, %b: {STACK}, %n: index) {{ {CONSTANTS}
+  %more = arith.cmpi sgt, %n, %c0 : index
+  scf.if %more {{
+    %less = arith.subi %n, %c1 : index
+    "enzyme.push"(%a, %n) : ({STACK}, index) -> ()
+    "enzyme.push"(%b, %c0) : ({STACK}, index) -> ()
+    func.call @deal(%b, %a, %less) : ({STACK}, {STACK}, index) -> ()
+  }}
+  return
+}}
+func.func @dealt(%n: index) -> (index, index) {{
+  %a = "enzyme.init"() : () -> {STACK}
+  %b = "enzyme.init"() : () -> {STACK}
+  func.call @deal(%a, %b, %n) : ({STACK}, {STACK}, index) -> ()
+  %first = "enzyme.pop"(%a) : ({STACK}) -> index
+  %second = "enzyme.pop"(%b) : ({STACK}) -> index
+  return %first, %second : index, index
+}}
 """
 
 
@@ -158,3 +213,11 @@ def test_a_stack_crosses_its_segments_both_ways(program):
     with pytest.raises(enzyme_mlir.Error, match="the stack is empty"):
         program["play"](np.array([*moves, 0]), seen)
     assert seen[:-1].tolist() == wanted
+
+
+def test_only_stacks_that_go_together_are_merged(program):
+    numbers, roots = np.zeros((70, 2), np.int64), np.zeros(70)
+    program["records"](numbers, roots)
+    assert numbers.tolist() == [[70, 0], *([k, k] for k in range(69, 0, -1))]
+    assert np.array_equal(roots, np.sqrt(numbers[:, 0]))
+    assert [program["dealt"](n) for n in (5, 6)] == [(1, 0), (0, 1)]
