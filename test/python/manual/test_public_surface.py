@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from manual_pages import ROOT
@@ -60,8 +61,7 @@ def python_surface(monkeypatch):
         found[module.__name__] = [spelt(name, getattr(module, name)) for name in module.__all__]
     program, saved = enzyme_mlir.compile(SOURCE), ROOT / "test/python/cuda_backend/version1.cuda"
     pullback, on_gpu = enzyme_mlir.pullback(program["f"]), launcher.load(saved)
-    monkeypatch.setattr("enzyme_mlir.launcher.arrays._free", lambda *_: None)
-    array = launcher.DeviceArray(None, 0, (), np.dtype(float))
+    array = launcher.DeviceArray(mock.MagicMock(), 0, (), np.dtype(float))
     found |= {
         "Error": members(enzyme_mlir.CheckFailed(""), AssertionError),
         "Program": members(program, Mapping),
@@ -74,7 +74,7 @@ def python_surface(monkeypatch):
         "hvp(f)": members(enzyme_mlir.hvp(program["f"])),
         "Kernel": members(nn.dropout("f", (1,), 0.5)),
         "launcher.Program": members(on_gpu, Mapping),
-        "launcher.Function": members(on_gpu["main"]),
+        "Function for CUDA": members(on_gpu["main"]),
         "DeviceArray": members(array),
     }
     forward, reverse = helpers(monkeypatch)
