@@ -176,3 +176,41 @@ def test_only_a_dead_input_is_overwritten():
     soft, kept = program["f"](x)
     np.testing.assert_allclose(soft, np.exp(x) / np.exp(x).sum())
     np.testing.assert_allclose(kept, np.exp(x[1:401]))
+
+
+ROW_SUMS = """
+!rows = tensor<?x?xf64>
+!v = tensor<?xf64>
+#cell = affine_map<(i, j) -> (i, j)>
+#row = affine_map<(i, j) -> (i)>
+#sum = {indexing_maps = [#cell, #row, #row], iterator_types = ["parallel", "reduction"]}
+func.func @f(%x: !rows, %c: !v) -> (!v, !v) {
+  %c0 = arith.constant 0 : index
+  %n = tensor.dim %c, %c0 : !v
+  %start = arith.constant START : f64
+  %starts = tensor.splat %start[%n] : !v
+  %sums = linalg.generic #sum ins(%x, %c : !rows, !v) outs(%starts : !v) {
+  ^bb0(%cell: f64, %unused: f64, %total: f64):
+    %e = math.exp %cell : f64
+    %next = arith.addf %total, %e : f64
+    linalg.yield %next : f64
+  } -> !v
+  %scaled = linalg.generic #sum ins(%x, %c : !rows, !v) outs(%sums : !v) {
+  ^bb0(%cell: f64, %factor: f64, %total: f64):
+    %e = math.exp %cell : f64
+    %term = arith.mulf %e, FACTOR fastmath<reassoc> : f64
+    %next = arith.addf %term, %total fastmath<reassoc> : f64
+    linalg.yield %next : f64
+  } -> !v
+  return %sums, %scaled : !v, !v
+}"""
+
+
+@pytest.mark.parametrize(("start", "factor"), [(0.0, "%factor"), (2.0, "%factor"), (0.0, "%cell")])
+def test_a_sum_of_scaled_terms(start, factor):
+    f = enzyme_mlir.compile(ROW_SUMS.replace("START", str(start)).replace("FACTOR", factor))["f"]
+    for columns in (0, 1, 50):
+        x, c = RNG.random((3, columns)), np.array([0.5, 3.0, np.inf])
+        sums = start + np.exp(x).sum(axis=1)
+        terms = np.exp(x) * (x if factor == "%cell" else c[:, None])
+        np.testing.assert_allclose(f(x, c), [sums, sums + terms.sum(axis=1)])

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import cells, generic, passes
-from enzyme_mlir.backends.cpu.tensors import copies, fusion, in_place, sharing
+from enzyme_mlir.backends.cpu.tensors import copies, factoring, fusion, in_place, sharing
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.generic import Generic
 
@@ -51,6 +51,7 @@ def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
         sharing.share_reductions(module)
         sharing.share_terms(module)
         passes.run(module, "canonicalize")
+        passes.apply(module, {generic.NAME: factoring.factor_sums})
         in_place.overwrite_dead_inputs(module)
     for op in walk.named(module, "memref.alloc", "memref.dealloc"):
         if copies.MOVED not in op.attributes:
