@@ -54,11 +54,11 @@ def lower_to_loops(module: ir.Operation) -> None:
     passes.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
     unroll_wide_loops(module)
     plan_loops(module)
-    pack_short_loops(module)
-    run_in_strips(module)
     placement.place_buffers(module)
     inline_base_cases(module)
     passes.run(module, "convert-linalg-to-loops", "convert-complex-to-standard")
+    pack_short_loops(module)
+    run_in_strips(module)
     lower_math(module)
 
 

@@ -70,13 +70,14 @@ def pack_short_loops(module: ir.Operation) -> None:
 
 
 def _is_short(loop: ir.Operation) -> bool:
-    """Whether `loop` has few trips, and runs to its end without calls or inner loops."""
+    """Whether `loop` has few trips, and runs to its end without library math, calls or loops."""
     if len(loop.results) or Range.of(loop).static_count() not in _TRIPS:
         return False
     names = [op.name for op in walk.nested(loop)[1:]]
     return (
         "memref.store" in names
         and len(names) <= _MAX_OPS
+        and _EXACT_MATH.issuperset(name for name in names if name.startswith("math."))
         and {"cf.assert", "scf.for", "scf.while", *behaviour.CALLS}.isdisjoint(names)
     )
 
