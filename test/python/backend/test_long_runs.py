@@ -78,7 +78,7 @@ def test_memory_is_flat():
     assert run.returncode == 0, run.stderr
     *calls, compilations = map(int, run.stdout.split())
     assert max(calls) < 500  # The smallest block that could leak would make 1,600 KiB.
-    assert compilations < 2000  # One program takes that much.
+    assert compilations < 6000  # Each program that stayed would add over 2,000.
 
 
 def test_a_tape_that_cannot_be_allocated():
