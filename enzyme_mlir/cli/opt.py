@@ -2,147 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 
-from mlir import ir
-
-from enzyme_mlir import __version__, plugins
-from enzyme_mlir.cli.console import excerpt, read_input, run_command
-from enzyme_mlir.cli.expectations import mismatches
-from enzyme_mlir.cli.opt_flags import SPLIT_MARKER, Flags, help_text, parse_flags
-from enzyme_mlir.cli.supervision import doing
-from enzyme_mlir.dialect import io
-from enzyme_mlir.dialect.bytecode import is_bytecode
-from enzyme_mlir.dialect.diagnostics import Diagnostic, diagnostics_of, flatten
+from enzyme_mlir import __version__
+from enzyme_mlir.cli.console import run_command
+from enzyme_mlir.cli.opt_flags import help_text, parse_flags
 from enzyme_mlir.errors import Error
-from enzyme_mlir.files import write_file
-from enzyme_mlir.passes.pipeline import Step, prepare, run_steps
-from enzyme_mlir.passes.syntax import parse_pipeline
-
-_MODULE = "builtin.module"
-
-
-def _steps(flags: Flags, context: ir.Context) -> list[Step]:
-    if flags.pass_pipeline is None:
-        return prepare(flags.passes, context, _MODULE, nest=True)
-    elements = parse_pipeline(flags.pass_pipeline)
-    if any(element.anchors[:1] not in ((_MODULE,), ("any",)) for element in elements):
-        raise Error(f"--pass-pipeline must be wrapped in '{_MODULE}(...)' or 'any(...)'")
-    inside = [element._replace(anchors=element.anchors[1:]) for element in elements]
-    return prepare(inside, context, _MODULE)
-
-
-def _parts(text: str, marker: str) -> Iterator[str]:
-    """Split at the marker. Blank lines stand in for earlier parts, to keep line numbers."""
-    skipped = 0
-    for part in text.split(marker) if marker else [text]:
-        # What follows a marker on its line, such as more dashes, is no part of the program.
-        rest, newline, body = part.partition("\n")
-        yield "\n" * skipped + (newline + body if skipped and not rest.strip("-\r ") else part)
-        skipped += part.count("\n")
-
-
-class _Driver:
-    """One run of the command."""
-
-    def __init__(self, flags: Flags) -> None:
-        self.flags = flags
-        self.seconds: dict[str, float] = {}
-        self.diagnostics: list[Diagnostic] = []
-        self.context = io.new_context()
-        self.context.attach_diagnostic_handler(self._collect)
-        self.steps = [self._observed(step) for step in _steps(flags, self.context)]
-        self.data, self.filename = read_input(flags.input)
-
-    def _collect(self, diagnostic: ir.Diagnostic) -> bool:
-        self.diagnostics += flatten(diagnostic)
-        return True
-
-    @contextmanager
-    def _timed(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
-
-    def _text(self, op: ir.Operation) -> str:
-        flags = self.flags
-        text = io.to_text(
-            op,
-            generic=flags.mlir_print_op_generic,
-            debug_info=flags.mlir_print_debuginfo,
-            local_scope=flags.mlir_print_local_scope,
-        )
-        return text.rstrip("\n") + "\n"
-
-    def _observed(self, step: Step) -> Step:
-        def dump(when: str, op: ir.Operation) -> None:
-            print(f"// -----// IR Dump {when} {step.name} //----- //", file=sys.stderr)
-            print(self._text(op), file=sys.stderr)
-
-        def run(op: ir.Operation) -> None:
-            if self.flags.mlir_print_ir_before_all or step.name in self.flags.mlir_print_ir_before:
-                dump("Before", op)
-            with self._timed(step.name), doing(f"the pass '{step.name}'"):
-                step.run(op)
-            if self.flags.mlir_print_ir_after_all or step.name in self.flags.mlir_print_ir_after:
-                dump("After", op)
-
-        return step._replace(run=run)
-
-    def _transform(self, source: str | bytes) -> bytes:
-        allow = self.flags.allow_unregistered_dialect
-        with self._timed("Parser"), doing("MLIR's parser"):
-            module = io.parse(source, self.filename, context=self.context, allow_unregistered=allow)
-        run_steps(self.steps, module.operation, self.flags.verify_each)
-        with self._timed("Output"):
-            if self.flags.emit_bytecode:
-                return io.to_bytecode(module)
-            return self._text(module.operation).encode()
-
-    def _process(self, source: str | bytes) -> tuple[bytes, bool]:
-        """Transform one part and report on it. Return the output, and whether all went well."""
-        self.diagnostics, output = [], b""
-        try:
-            output = self._transform(source)
-        except Error as error:
-            self.diagnostics += diagnostics_of(error)
-        text = source if isinstance(source, str) else ""
-        if self.flags.verify_diagnostics:
-            self.diagnostics = mismatches(text, self.filename, self.diagnostics)
-        for diagnostic in self.diagnostics:
-            position = diagnostic.position
-            print(diagnostic if position else f"enzyme-opt: {diagnostic}", file=sys.stderr)
-            if text and position and position.file == self.filename:
-                sys.stderr.write(excerpt(text, position))
-        return output, all(each.severity != "error" for each in self.diagnostics)
-
-    def _print_timing(self) -> None:
-        total = sum(self.seconds.values())
-        print(f"Execution time report\n  {'Wall time':>19}  Name", file=sys.stderr)
-        for name, seconds in [*self.seconds.items(), ("Total", total)]:
-            print(f"  {seconds:9.4f}s ({seconds / (total or 1):6.1%})  {name}", file=sys.stderr)
-
-    def run(self) -> int:
-        flags, data = self.flags, self.data
-        if is_bytecode(data):
-            results = [self._process(data)]
-        else:
-            parts = _parts(io.decode(data, self.filename), flags.split_input_file)
-            results = [self._process(part) for part in parts]
-        succeeded = all(well for _, well in results)
-        output = f"\n{SPLIT_MARKER}\n".encode().join(output for output, _ in results)
-        if flags.o == "-":
-            sys.stdout.flush()
-            sys.stdout.buffer.write(output)
-        elif succeeded:
-            write_file(Path(flags.o), output)
-        if flags.mlir_timing:
-            self._print_timing()
-        return 0 if succeeded else 1
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -152,8 +17,13 @@ def _run(argv: Sequence[str]) -> int:
         return 0
     if flags.emit_bytecode and flags.split_input_file:
         raise Error("--emit-bytecode cannot be combined with --split-input-file")
+
+    # Only now, since a process that has loaded MLIR is slow to fork.
+    from enzyme_mlir import plugins
+    from enzyme_mlir.cli.opt_driver import Driver
+
     plugins.load_all(flags.plugin, flags.rules)
-    return _Driver(flags).run()
+    return Driver(flags).run()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
