@@ -17,10 +17,11 @@ STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 COMMENT = r"//[^\r\n]*"
 _SPACE = re.compile(rf"(?:\s|{COMMENT})*")
 _TOKEN = re.compile(
-    rf"""(?P<open>[(\[{{<]) | (?P<close>[)\]}}>]) | -> | {COMMENT} | (?P<quoted>@?{STRING})
+    rf"""(?=[-(\[{{<)\]}}>/@"!\#ecs])  # How each token starts, which is far quicker to test.
+    (?: (?P<open>[(\[{{<]) | (?P<close>[)\]}}>]) | -> | {COMMENT} | (?P<quoted>@?{STRING})
     | [!\#](?P<dialect>[A-Za-z_][\w$]*)(?=[.<])
     | (?<![\w$.%@^\#!-])(?P<bare>(?:enzyme\.|check\.expect_)[\w$.]+)
-    | (?<![\w$.%@^\#!-])(?P<hlo>stablehlo|chlo|sdy)\.\w""",
+    | (?<![\w$.%@^\#!-])(?P<hlo>stablehlo|chlo|sdy)\.\w )""",
     re.VERBOSE,
 )
 _LIST_TOKEN = re.compile(rf"{STRING}|{COMMENT}|->|\S")
