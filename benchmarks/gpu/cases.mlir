@@ -49,6 +49,46 @@ func.func @ragged_tapes(%x: tensor<?xf64>, %n: tensor<?xindex>) -> tensor<?xf64>
   return %dx : tensor<?xf64>
 }
 
+// The adjoint of a parallel loop, whose trips each have a tape.
+func.func private @iterate_all(%x: memref<?xf64>, %n: memref<?xindex>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %count = memref.dim %x, %c0 : memref<?xf64>
+  scf.parallel (%i) = (%c0) to (%count) step (%c1) {
+    %a = memref.load %x[%i] : memref<?xf64>
+    %steps = memref.load %n[%i] : memref<?xindex>
+    %b = func.call @iterate(%a, %steps) : (f64, index) -> f64
+    memref.store %b, %x[%i] : memref<?xf64>
+  }
+  return
+}
+func.func @parallel_tapes(%x: memref<?xf64>, %dx: memref<?xf64>, %n: memref<?xindex>) {
+  enzyme.autodiff @iterate_all(%x, %dx, %n) {
+    activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>], ret_activity = []
+  } : (memref<?xf64>, memref<?xf64>, memref<?xindex>) -> ()
+  return
+}
+
+// Rows that are too long for registers, which warps move to scratch memory and back.
+func.func private @running_sum(%x: memref<?xf64>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %zero = arith.constant 0.0 : f64
+  %n = memref.dim %x, %c0 : memref<?xf64>
+  %total = scf.for %i = %c0 to %n step %c1 iter_args(%sum = %zero) -> f64 {
+    %a = memref.load %x[%i] : memref<?xf64>
+    %next = arith.addf %sum, %a : f64
+    memref.store %next, %x[%i] : memref<?xf64>
+    scf.yield %next : f64
+  }
+  return
+}
+func.func @long_rows(%x: memref<?x?xf64>) {
+  enzyme.batch @running_sum(%x) {batch_shape = array<i64: -9223372036854775808>}
+      : (memref<?x?xf64>) -> ()
+  return
+}
+
 // A gradient that all threads share.
 func.func private @look_up(%table: memref<?xf64>, %k: index) -> f64 {
   %a = memref.load %table[%k] : memref<?xf64>

@@ -49,6 +49,8 @@ def cases() -> list[Case]:
             Case(name, "cases", "shared_gradient", [*random((2, n)), keys % n, random(9001)])
             for name, n in (("small_shared_gradient", 10), ("large_shared_gradient", 2000))
         ),
+        Case("parallel_tapes", "cases", "parallel_tapes", [*random((2, 301)), keys[:301] % 50]),
+        Case("long_rows", "cases", "long_rows", [random((70, 37))]),
         Case("linalg", "cases", "linalg", layer),
         Case("barriers", "cases", "barriers", [*random((4, 320))]),
         Case("lorenz96", "ensemble", "jacobians", [states, directions, 1000], (0,), 100_000),

@@ -19,6 +19,7 @@ from enzyme_mlir.backends.cuda.combiners import Combiner
 from enzyme_mlir.backends.cuda.grids import each
 from enzyme_mlir.backends.cuda.threads import SharedMemory
 from enzyme_mlir.dialect.generated_ops import AtomicKind
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
@@ -32,7 +33,13 @@ def drop_private_atomics(facts: Aliasing) -> None:
     for op in walk.named(facts.function, "memref.atomic_rmw", "memref.generic_atomic_rmw"):
         is_generic = op.name == "memref.generic_atomic_rmw"
         buffer, *indices = list(op.operands)[not is_generic :]
-        if facts.memory(buffer).is_local:
+        memory = facts.memory(buffer)
+        if not memory.is_local and any(x.name == "memref.alloca" for x in memory.allocations):
+            problem = (
+                "a GPU cannot atomically update a buffer that is only sometimes a thread's own"
+            )
+            raise error_at(op, problem)
+        if memory.is_local:
             with build.before(op):
                 old = buffers.load(buffer, indices)
                 new = (

@@ -31,6 +31,8 @@ Only the offset of the other buffer differs between trips. What precedes a copy 
 _WHOLE_BYTES = 256
 """An element of up to this size passes through the tile at once."""
 _PART_BYTES = 128
+_REGISTER_CELLS = 64
+_ROUNDS_AT_ONCE = 4
 _NOWHERE = -(1 << 63)
 
 
@@ -160,11 +162,11 @@ class _Copy:
         def part(start: ir.Value) -> None:
             self._part(start, build.arith("minsi", build.arith("subi", size, start), width))
 
-        if isinstance(size, int) and size <= cells.MAX_ELEMENTS:
+        if isinstance(size, int) and size <= _REGISTER_CELLS:
             for start in range(0, size, width):
                 self._part(start, min(width, size - start))
         else:
-            each(0, size, width, part)
+            _unroll(each(0, size, width, part), "disable = true")
 
     def _part(self, start: Extent, count: Extent) -> None:
         """Move `count` cells of each element, from `start` on."""
@@ -212,13 +214,19 @@ class _Copy:
                 source, target = [cell, (self._rows, [row, column])][:: self._direction]
                 buffers.write(buffers.load(*source), *target)
 
-        each(0, width, 1, move)
+        _unroll(each(0, width, 1, move), f"count = {_ROUNDS_AT_ONCE} : i32")
 
     def _place(self, offset: Extent, position: Extent) -> ir.Value:
         indices = unravel(build.index(position), [extent for extent, _ in self._axes])
         for index, (_, stride) in zip(indices, self._axes, strict=True):
             offset = cells.add(offset, cells.multiply(index, stride))
         return build.index(offset)
+
+
+def _unroll(loop: ir.Operation, how: str) -> None:
+    """Left alone, LLVM would unroll every copy in full, and triple the code."""
+    hint = f"#llvm.loop_annotation<unroll = <{how}>>"
+    loop.attributes["loop_annotation"] = ir.Attribute.parse(hint)
 
 
 def _guarded(tests: list[ir.Value]) -> ir.Operation:

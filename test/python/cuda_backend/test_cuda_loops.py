@@ -5,6 +5,7 @@ import pytest
 from cuda_support import Emulated, caller, random, request, with_constants
 
 from enzyme_mlir import Error, compile
+from enzyme_mlir.backends.cuda import parameters
 
 LINE, PLANE = "memref<?xf64>", "tensor<?x?xf64>"
 
@@ -211,6 +212,34 @@ def test_what_cannot_run_on_the_device_is_refused_where_it_stands(line, message)
     with pytest.raises(Error, match=message) as raised:
         compile(source, target="cuda")
     assert raised.value.position.line == 3
+
+
+def test_a_global_that_is_named_twice_is_one_parameter():
+    branch = "%g = memref.get_global @g : memref<f64> memref.store %x, %g[] : memref<f64>"
+    gpu = Emulated(f"""memref.global "private" @g : memref<f64> = dense<0.0>
+    func.func @main(%x: f64, %p: i1, %q: i1) {{
+      scf.if %p {{ {branch} }}
+      scf.if %q {{ {branch} }}
+      return
+    }}""")
+    assert gpu.ptx.count(".param .u64") == 4 + 3 + 1
+
+
+def test_an_atomic_update_of_what_may_be_a_register_is_refused():
+    source = """func.func @main(%x: memref<f64>, %a: f64, %own: i1) {
+      %spare = memref.alloca() : memref<f64>
+      %m = arith.select %own, %spare, %x : memref<f64>
+      %old = memref.atomic_rmw addf %a, %m[] : (f64, memref<f64>) -> f64
+      return
+    }"""
+    with pytest.raises(Error, match=r":4:\d+: .* only sometimes a thread's own"):
+        compile(source, target="cuda")
+
+
+def test_a_kernel_with_too_many_parameters_is_refused(monkeypatch):
+    monkeypatch.setattr(parameters, "_MAX_WORDS", 4)
+    with pytest.raises(Error, match=r":1:\d+: .* can take 4 numbers, and not 6"):
+        compile("func.func @main(%x: f64) -> f64 { return %x : f64 }", target="cuda")
 
 
 def test_a_signature_with_vectors_is_refused():

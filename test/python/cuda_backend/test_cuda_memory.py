@@ -183,3 +183,25 @@ def test_the_trips_of_a_parallel_loop_have_their_own_tapes(callee, lanes):
     serial = zip(gpu.threads, gpu.accesses, strict=True)
     assert max(count for threads, count in serial if threads == 1) < 49
     assert 256 in gpu.threads
+
+
+def test_a_counter_that_needs_a_long_buffer_itself_gets_more_room():
+    source = with_constants("""
+    func.func private @f(%n: index) -> index {
+      %first = memref.alloc(%n) : memref<?xindex>
+      linalg.fill ins(%n : index) outs(%first : memref<?xindex>)
+      %half = arith.divui %n, %c2 : index
+      %m = memref.load %first[%half] : memref<?xindex>
+      %second = memref.alloc(%m) : memref<?xindex>
+      linalg.fill ins(%half : index) outs(%second : memref<?xindex>)
+      %r = memref.load %second[%half] : memref<?xindex>
+      memref.dealloc %first : memref<?xindex>
+      memref.dealloc %second : memref<?xindex>
+      return %r : index
+    }
+    """)
+    gpu = Emulated(source + caller("main", batch("f", ANY), *[["tensor<?xindex>"]] * 2))
+    assert gpu(np.array([2, 1000, 30])).tolist() == [1, 500, 15]
+    *counters, kernel = gpu.device.launches
+    assert 1 < len(counters) <= 3
+    assert kernel.scratch == 8 * (1000 + 2)  # The second buffer takes the place of the first.
