@@ -90,7 +90,8 @@ def lower_to_nvvm(module: ir.Operation) -> None:
 def _lower_to_grids(module: ir.Operation, made: Sequence[Entry]) -> None:
     """Leave entries of buffers, vectors and scalars, whose parallel work is in grid loops."""
     aliasing = ModuleAliasing(Symbols(module))
-    if [entry for entry in made if trip_stacks.split_stacks(aliasing.of(entry.function))]:
+    changed = [trip_stacks.split_stacks(aliasing.of(entry.function)) for entry in made]
+    if any(changed):
         passes.run(module, "canonicalize", "cse")
     for entry in made:
         grids.choose_grids(entry.function, aliasing)

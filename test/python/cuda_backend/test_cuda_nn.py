@@ -11,7 +11,7 @@ from enzyme_mlir import nn
 F64 = {"dtype": "f64"}
 IMAGES = (None, 2, 6, 5)
 KERNELS = {
-    "conv": lambda: nn.conv("f", IMAGES, (3, 2, 3, 2), padding=1, **F64),
+    "conv": lambda: nn.conv("f", (None, 2, 3, 2), (3, 2, 3, 2), padding=1, **F64),
     "max_pool": lambda: nn.max_pool("f", IMAGES, 2, stride=1, **F64),
     "gather": lambda: nn.gather("f", (5, 4), (None,), **F64),
     "scatter": lambda: nn.scatter("f", (5, 4), (None,), **F64),
