@@ -14,6 +14,7 @@ from typing import Any
 from mlir import ir, rewrite
 
 _ADVANCE = ir.WalkResult.ADVANCE
+_LONG = 4000
 
 
 def _items(sequence: Any) -> Iterator[Any]:
@@ -59,9 +60,12 @@ def nested(op: ir.Operation, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER) -> li
 def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
     """Return the ops with one of these names in `op`, inner ones before those that hold them.
 
-    MLIR's pattern driver does the search, ten times as fast as a walk, and passes over blocks that
-    no branch leads to. So a user's IR goes through `rewrite.erase_unreachable_blocks` first.
+    Long code is searched by MLIR's pattern driver, which is ten times as fast as a walk but leaks
+    200 bytes. It passes over blocks that no branch leads to, so a user's IR goes through
+    `rewrite.erase_unreachable_blocks` first.
     """
+    if _length(op) < _LONG:
+        return where(op, frozenset(names).__contains__)
     found: list[ir.Operation] = []
 
     def decline(match: ir.Operation, _: object) -> bool:
@@ -73,6 +77,13 @@ def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
         patterns.add(name, decline)
     rewrite.walk_and_apply_patterns(op, patterns.freeze())
     return [*found, op] if op.name in names else found
+
+
+def _length(op: ir.Operation) -> int:
+    """Return the number of ops right inside `op`, or inside the functions of a module."""
+    if op.name == "builtin.module":
+        return sum(map(_length, ops(body(op))))
+    return sum(len(block.operations) for block in blocks(op))
 
 
 def prefixed(op: ir.Operation, *prefixes: str) -> list[ir.Operation]:

@@ -30,7 +30,8 @@ func.func @f(%x: f64, %c: i1) -> f64 {
 """
 
 
-def test_every_op_is_found_in_order_once_unreachable_blocks_are_gone():
+def test_every_op_is_found_in_order_once_unreachable_blocks_are_gone(monkeypatch):
+    monkeypatch.setattr(walk, "_LONG", 0)
     module = enzyme_mlir.parse(SOURCE, allow_unregistered=True)
     root = module.operation
     assert walk.prefixed(root, "math.cos")

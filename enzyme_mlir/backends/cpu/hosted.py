@@ -81,7 +81,7 @@ class Hosted:
 def _refuse_scalable_vectors(module: ir.Operation) -> None:
     """LLVM aborts on them where the CPU has none."""
     if platform.machine() == "x86_64":
-        for op in walk.where(module, lambda name: name.startswith("vector.")):
+        for op in walk.prefixed(module, "vector."):
             if vectors.is_scalable(op):
                 raise error_at(op, "this CPU has no scalable vectors")
 

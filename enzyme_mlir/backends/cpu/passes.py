@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
-from mlir.passmanager import PassManager
 
-from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.transforms.tidy.simplify import run_passes
 
 Rewrite = Callable[[ir.Operation], Sequence[ir.Value] | None]
 """Builds what replaces an op and returns its results, or returns None to keep the op."""
@@ -35,9 +34,4 @@ def apply(module: ir.Operation, rewrites: Mapping[str, Rewrite]) -> None:
 
 
 def run(module: ir.Operation, *passes: str) -> None:
-    """Verify `module`, since a pass may abort on invalid IR, and run `passes` on it."""
-    manager = PassManager.parse(f"{module.name}({','.join(passes)})", module.context)
-    manager.enable_verifier(False)
-    with mlir_errors():
-        module.verify()
-        manager.run(module)
+    run_passes(module, ",".join(passes))

@@ -12,6 +12,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.additions import accesses_in, additions_in, is_relaxed, terms_of_sum
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.ir import rewrite, types, walk
+from enzyme_mlir.transforms.tidy.zeros import is_zero
 
 Cases = frozenset[tuple[ir.Value, bool]]
 """Conditions, each with an outcome. A value is zero in every one of its cases."""
@@ -37,21 +38,13 @@ def skip_idle_loops(function: ir.Operation) -> bool:
     return bool(guarded)
 
 
-def _is_zero(value: ir.Value) -> bool:
-    op = walk.definer(value)
-    number = op.attributes["value"] if op is not None and op.name == "arith.constant" else None
-    if isinstance(number, ir.DenseFPElementsAttr) and number.is_splat:
-        number = number.get_splat_value()
-    return isinstance(number, ir.FloatAttr) and number.value == 0
-
-
 def _cases(op: ir.Operation, cases: dict[ir.Value, Cases]) -> Cases:
     known = [cases.get(operand, Cases()) for operand in op.operands]
     if op.name == "arith.select":
         condition, first, second = op.operands
         scalar = condition.type == types.integer(1)
-        if _is_zero(first) or _is_zero(second):
-            own = [(condition, _is_zero(first))] if scalar else []
+        if is_zero(first) or is_zero(second):
+            own = [(condition, is_zero(first))] if scalar else []
             return known[1].union(known[2], own)
         return known[1] & known[2]
     if op.name in ("arith.negf", "enzyme.broadcast"):

@@ -13,7 +13,7 @@ _QUOTIENTS = ("arith.divf", "complex.div")
 _REPEATS = ("enzyme.broadcast", "tensor.splat", "vector.broadcast")
 
 
-def _is_zero(value: ir.Value) -> bool:
+def is_zero(value: ir.Value) -> bool:
     op = walk.definer(value)
     while op is not None and op.name in _REPEATS:
         op = walk.definer(op.operands[0])
@@ -34,14 +34,14 @@ def _assumes_no_nan(op: ir.Operation) -> bool:
 def _folded(op: ir.Operation) -> ir.Value | None:
     left, right = op.operands
     if op.name in _SUMS:
-        return right if _is_zero(left) else left if _is_zero(right) else None
+        return right if is_zero(left) else left if is_zero(right) else None
     if op.name in _NEGATIONS:
-        if _is_zero(right):
+        if is_zero(right):
             return left
         flags = {"fastmath": op.attributes["fastmath"]}
-        return build.value(_NEGATIONS[op.name], [right], None, flags) if _is_zero(left) else None
+        return build.value(_NEGATIONS[op.name], [right], None, flags) if is_zero(left) else None
     factors = [left, right] if op.name in _PRODUCTS else [left]
-    return next(filter(_is_zero, factors), None) if _assumes_no_nan(op) else None
+    return next(filter(is_zero, factors), None) if _assumes_no_nan(op) else None
 
 
 def fold_zeros(root: ir.Operation) -> None:
