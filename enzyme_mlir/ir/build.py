@@ -219,6 +219,26 @@ def for_loop(
     return loop
 
 
+def loop_nest(
+    extents: Sequence[Extent],
+    inits: Sequence[ir.Value],
+    body: Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]],
+) -> list[ir.Value]:
+    """Build a perfect nest of loops. `body` gets the counters and the carries."""
+    if not extents:
+        return list(body([], list(inits)))
+    zero, one, *uppers = map(index, (0, 1, *extents))
+
+    def level(counters: list[ir.Value], carries: list[ir.Value]) -> Sequence[ir.Value]:
+        if len(counters) == len(uppers):
+            return body(counters, carries)
+        upper = uppers[len(counters)]
+        loop = for_loop(zero, upper, carries, lambda i, c: level([*counters, i], c), one)
+        return list(loop.results)
+
+    return list(level([], list(inits)))
+
+
 def while_loop(
     inits: Sequence[ir.Value],
     test: Callable[[list[ir.Value]], tuple[ir.Value, Sequence[ir.Value]]],

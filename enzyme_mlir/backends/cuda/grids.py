@@ -15,7 +15,7 @@ from enzyme_mlir.analysis.indices import is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range, controls
 from enzyme_mlir.backends.cuda import carries, sharing
 from enzyme_mlir.backends.cuda.sizes import product, unravel
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
 GRID = "enzyme.grid"
@@ -49,9 +49,38 @@ def grid_loops(op: ir.Operation) -> list[ir.Operation]:
 
 def choose_grids(function: ir.Operation, aliasing: ModuleAliasing) -> None:
     """Make a grid of each outermost parallel loop, with the loops that nest perfectly in it."""
+    for op in walk.ops(walk.body(function)):
+        if op.name == "scf.for" and _only_fills_own_buffers(op):
+            for fill in walk.named(op, "linalg.fill"):
+                _spell_out(fill)
     _Chooser(function, aliasing).visit(walk.body(function), GRID)
     for loop in walk.named(function, "scf.for"):
         rewrite.discard(loop, PARALLEL_MARK)
+
+
+def _only_fills_own_buffers(loop: ir.Operation) -> bool:
+    """Whether the only parallel work in a nest clears a trip's buffers: too little to launch."""
+    inner = walk.named(loop, "scf.for")
+    ops = [op for op in walk.prefixed(loop, "linalg.") if op.name != "linalg.yield"]
+    sources = (walk.definer(op.operands[-1]) if op.name == "linalg.fill" else None for op in ops)
+    return (
+        len(inner) > 1
+        and not any(PARALLEL_MARK in op.attributes for op in inner)
+        and all(x and x.name == "memref.alloc" and is_inside(x.result, loop) for x in sources)
+        and all(op.operands[0].type == types.cell(op.operands[1].type) for op in ops)
+    )
+
+
+def _spell_out(fill: ir.Operation) -> None:
+    cell, buffer = fill.operands
+
+    def store(indices: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
+        buffers.write(cell, buffer, indices)
+        return []
+
+    with build.before(fill):
+        build.loop_nest(build.dims(buffer), [], store)
+    fill.erase()
 
 
 class _Chooser:

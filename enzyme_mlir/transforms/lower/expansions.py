@@ -2,30 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from mlir import ir
 
 from enzyme_mlir.ir import buffers, build, types, walk
-from enzyme_mlir.ir.build import Extent
-
-_Body = Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]]
-
-
-def _nest(extents: Sequence[Extent], inits: Sequence[ir.Value], body: _Body) -> list[ir.Value]:
-    """Build a perfect nest of loops. `body` gets the counters and the carries."""
-    if not extents:
-        return list(body([], list(inits)))
-    zero, one, *uppers = map(build.index, (0, 1, *extents))
-
-    def level(counters: list[ir.Value], carries: list[ir.Value]) -> Sequence[ir.Value]:
-        if len(counters) == len(uppers):
-            return body(counters, carries)
-        upper = uppers[len(counters)]
-        loop = build.for_loop(zero, upper, carries, lambda i, c: level([*counters, i], c), one)
-        return list(loop.results)
-
-    return list(level([], list(inits)))
 
 
 def _read(op: ir.Operation) -> list[ir.Value]:
@@ -38,7 +19,7 @@ def _read(op: ir.Operation) -> list[ir.Value]:
         cell = buffers.load(buffer, [*counters, *indices])
         return [build.value("tensor.insert", [cell, *carries, *counters], carries[0].type)]
 
-    (copied,) = _nest(extents, [build.empty(extents, types.cell(type_))], copy)
+    (copied,) = build.loop_nest(extents, [build.empty(extents, types.cell(type_))], copy)
     return [buffers.cast(copied, type_)]
 
 
@@ -50,7 +31,7 @@ def _write(op: ir.Operation) -> list[ir.Value]:
         buffers.write(cell, buffer, [*counters, *indices])
         return []
 
-    return _nest(build.dims(tensor), [], copy)
+    return build.loop_nest(build.dims(tensor), [], copy)
 
 
 def _broadcast(op: ir.Operation) -> list[ir.Value]:

@@ -1,5 +1,7 @@
 """Parallel loops and linalg ops as grids, and the host's control flow around them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from cuda_support import Emulated, caller, random, request, with_constants
@@ -245,3 +247,15 @@ def test_a_kernel_with_too_many_parameters_is_refused(monkeypatch):
 def test_a_signature_with_vectors_is_refused():
     with pytest.raises(Error, match=r":1:1: .* cannot pass vector<2xf64> to or from @main"):
         compile("func.func @main(%x: vector<2xf64>) { return }", target="cuda")
+
+
+def test_the_gradient_of_a_sum_over_points_has_a_thread_for_each():
+    from benchmarks.problems import gmm
+
+    inputs = gmm.inputs(n=200, d=3, k=2)
+    program = Emulated(Path(gmm.__file__).with_suffix(".mlir").read_text("utf-8"))
+    gradients = [np.zeros_like(x) for x in inputs[:4]]
+    program(*inputs, *gradients, name="gradient")
+    assert len(program.threads) < 20 and max(program.threads) >= 200
+    for got, wanted in zip(gradients, gmm.gradient(*inputs), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-9)

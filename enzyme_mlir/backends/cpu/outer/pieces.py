@@ -179,12 +179,8 @@ class _Sum:
         return view.apply("memref.reinterpret_cast", [self._copies], type_)
 
     def _each_cell(self, visit: Callable[[list[ir.Value]], None]) -> None:
-        def level(indices: dict[int, ir.Value]) -> list[ir.Value]:
-            if len(indices) == len(self._order):
-                visit([indices[axis] for axis in sorted(indices)])
-            else:
-                axis = self._order[len(indices)]
-                build.for_loop(0, self._extents[axis], [], lambda x, _: level({**indices, axis: x}))
+        def cell(counters: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
+            visit([counters[self._order.index(axis)] for axis in range(len(counters))])
             return []
 
-        level({})
+        build.loop_nest([self._extents[axis] for axis in self._order], [], cell)
