@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from enzyme_mlir.errors import Error, UnknownFunction
+from enzyme_mlir.errors import Error, UnknownFunction, expect
 from enzyme_mlir.files import read_file, write_file
 from enzyme_mlir.launcher import archive, binding
 from enzyme_mlir.launcher.arrays import DeviceArray, View
@@ -29,6 +29,8 @@ from enzyme_mlir.runtime.signature import Kind, Slot
 
 def load(path: str | os.PathLike[str], *, device: int = 0) -> Program:
     """Read what `Program.save` wrote, to run on the GPU with this number."""
+    expect("path", path, (str, os.PathLike), "a path")
+    expect("device", device, int, "an int")
     plan = archive.from_bytes(read_file(Path(path)), os.fspath(path))
     return Program(plan, partial(Gpu, plan.ptx, device))
 
@@ -65,6 +67,7 @@ class Program(Mapping[str, "Function"]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the program as one file, whole or not at all."""
+        expect("path", path, (str, os.PathLike), "a path")
         write_file(Path(path), archive.to_bytes(self._plan))
 
     def to_device(self, array: ArrayLike) -> DeviceArray:

@@ -286,6 +286,14 @@ def test_a_file_of_version_1_still_runs(mock):
         program["main"]([1.0, 2.0], [3.0])
 
 
+def test_arguments_of_the_wrong_type_are_refused():
+    for call in (launcher.load, launcher.load(SAMPLE).save):
+        with pytest.raises(Error, match="path must be a path, not NoneType"):
+            call(None)
+    with pytest.raises(Error, match="device must be an int, not str"):
+        launcher.load(SAMPLE, device="0")
+
+
 def test_a_damaged_or_newer_file_is_refused_by_name(tmp_path):
     data, start = SAMPLE.read_bytes(), len(archive.MAGIC)
     other = zlib.compress(b'{"checks": [], "ptx": "", "routines": [{}]}')
