@@ -1,5 +1,6 @@
 // The Lorenz-96 system with 8 states, integrated by the classical Runge-Kutta method, and the
-// sensitivity of its final state to its initial one.
+// sensitivity of its final state to its initial one. `contract` lets a multiply and an add fuse, as
+// GCC does by default.
 
 // rate[i] = (x[i+1] - x[i-2]) * x[i-1] - x[i] + 8, with indices that wrap around.
 func.func private @rates(%x: memref<8xf64>, %rate: memref<8xf64>) {
@@ -20,10 +21,10 @@ func.func private @rates(%x: memref<8xf64>, %rate: memref<8xf64>) {
     %b = memref.load %x[%second] : memref<8xf64>
     %c = memref.load %x[%previous] : memref<8xf64>
     %own = memref.load %x[%i] : memref<8xf64>
-    %gap = arith.subf %a, %b : f64
-    %advection = arith.mulf %gap, %c : f64
-    %damped = arith.subf %advection, %own : f64
-    %r = arith.addf %damped, %forcing : f64
+    %gap = arith.subf %a, %b fastmath<contract> : f64
+    %advection = arith.mulf %gap, %c fastmath<contract> : f64
+    %damped = arith.subf %advection, %own fastmath<contract> : f64
+    %r = arith.addf %damped, %forcing fastmath<contract> : f64
     memref.store %r, %rate[%i] : memref<8xf64>
   }
   return
@@ -37,8 +38,8 @@ func.func private @advance(%x: memref<8xf64>, %h: f64, %rate: memref<8xf64>, %ou
   scf.for %i = %c0 to %c8 step %c1 {
     %a = memref.load %x[%i] : memref<8xf64>
     %r = memref.load %rate[%i] : memref<8xf64>
-    %change = arith.mulf %h, %r : f64
-    %sum = arith.addf %a, %change : f64
+    %change = arith.mulf %h, %r fastmath<contract> : f64
+    %sum = arith.addf %a, %change fastmath<contract> : f64
     memref.store %sum, %out[%i] : memref<8xf64>
   }
   return
@@ -76,12 +77,12 @@ func.func @lorenz96(%x0: memref<8xf64>, %x: memref<8xf64>, %steps: index) {
       %r3 = memref.load %k3[%i] : memref<8xf64>
       %r4 = memref.load %k4[%i] : memref<8xf64>
       %old = memref.load %state[%i] : memref<8xf64>
-      %middle = arith.addf %r2, %r3 : f64
-      %doubled = arith.mulf %two, %middle : f64
-      %ends = arith.addf %r1, %r4 : f64
-      %slope = arith.addf %ends, %doubled : f64
-      %change = arith.mulf %sixth, %slope : f64
-      %new = arith.addf %old, %change : f64
+      %middle = arith.addf %r2, %r3 fastmath<contract> : f64
+      %doubled = arith.mulf %two, %middle fastmath<contract> : f64
+      %ends = arith.addf %r1, %r4 fastmath<contract> : f64
+      %slope = arith.addf %ends, %doubled fastmath<contract> : f64
+      %change = arith.mulf %sixth, %slope fastmath<contract> : f64
+      %new = arith.addf %old, %change fastmath<contract> : f64
       memref.store %new, %state[%i] : memref<8xf64>
     }
   }

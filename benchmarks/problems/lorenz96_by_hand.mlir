@@ -22,10 +22,10 @@ func.func private @rates(%x: !state, %dx: !shadow, %rate: !state, %drate: !shado
     %b = memref.load %x[%second] : !state
     %c = memref.load %x[%previous] : !state
     %own = memref.load %x[%i] : !state
-    %gap = arith.subf %a, %b : f64
-    %advection = arith.mulf %gap, %c : f64
-    %damped = arith.subf %advection, %own : f64
-    %r = arith.addf %damped, %forcing : f64
+    %gap = arith.subf %a, %b fastmath<contract> : f64
+    %advection = arith.mulf %gap, %c fastmath<contract> : f64
+    %damped = arith.subf %advection, %own fastmath<contract> : f64
+    %r = arith.addf %damped, %forcing fastmath<contract> : f64
     memref.store %r, %rate[%i] : !state
 
     %da = memref.load %dx[%next] : !shadow
@@ -52,8 +52,8 @@ func.func private @advance(%x: !state, %dx: !shadow, %h: f64, %rate: !state, %dr
   scf.for %i = %c0 to %c8 step %c1 {
     %a = memref.load %x[%i] : !state
     %r = memref.load %rate[%i] : !state
-    %change = arith.mulf %h, %r : f64
-    %sum = arith.addf %a, %change : f64
+    %change = arith.mulf %h, %r fastmath<contract> : f64
+    %sum = arith.addf %a, %change fastmath<contract> : f64
     memref.store %sum, %out[%i] : !state
 
     %da = memref.load %dx[%i] : !shadow
@@ -111,12 +111,12 @@ func.func @by_hand(%x0: !state, %dx0: memref<8x8xf64>, %x: !state, %dx: memref<8
       %r3 = memref.load %k3[%i] : !state
       %r4 = memref.load %k4[%i] : !state
       %old = memref.load %state[%i] : !state
-      %middle = arith.addf %r2, %r3 : f64
-      %doubled = arith.mulf %two, %middle : f64
-      %ends = arith.addf %r1, %r4 : f64
-      %slope = arith.addf %ends, %doubled : f64
-      %change = arith.mulf %sixth, %slope : f64
-      %new = arith.addf %old, %change : f64
+      %middle = arith.addf %r2, %r3 fastmath<contract> : f64
+      %doubled = arith.mulf %two, %middle fastmath<contract> : f64
+      %ends = arith.addf %r1, %r4 fastmath<contract> : f64
+      %slope = arith.addf %ends, %doubled fastmath<contract> : f64
+      %change = arith.mulf %sixth, %slope fastmath<contract> : f64
+      %new = arith.addf %old, %change fastmath<contract> : f64
       memref.store %new, %state[%i] : !state
 
       %dr1 = memref.load %dk1[%i] : !shadow

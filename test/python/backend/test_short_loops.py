@@ -160,5 +160,5 @@ def test_an_integrator_at_a_width_of_three_registers(request_):
     is_forward = request_ == "fwddiff"
     dx0, dx = (seeds.copy(), products) if is_forward else (products, seeds.copy())
     program["wide"](x0, dx0, final, dx, 50)
-    np.testing.assert_array_equal(final, x.real[0])
+    np.testing.assert_allclose(final, x.real[0], rtol=1e-14)
     np.testing.assert_allclose(products, seeds @ (columns if is_forward else columns.T), atol=1e-13)
