@@ -1,4 +1,4 @@
-"""Copies of a loop's trip that stand on their own."""
+"""Copies of a loop's trip, or of parts of it, that stand outside the loop."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.ir import buffers, build, rewrite, walk
 
 _REPEATED = frozenset(
@@ -26,6 +27,15 @@ def clone_trip(
     for buffer in own.values():
         buffers.free(buffer)
     return yielded
+
+
+def hoisted(value: ir.Value, loop: ir.Operation) -> ir.Value:
+    """Compute an invariant of `loop` here, outside it."""
+    if not is_inside(value, loop):
+        return value
+    op = value.owner.operation
+    copy = rewrite.clone(op, {operand: hoisted(operand, loop) for operand in op.operands})
+    return copy.results[list(op.results).index(value)]
 
 
 def isolate(function: ir.Operation, repeated: frozenset[str] = _REPEATED) -> list[ir.Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.analysis.additions import is_relaxed
 from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.ir import build
 
@@ -23,8 +24,7 @@ def is_fold(op: ir.Operation) -> bool:
 
 def is_order_free(op: ir.Operation) -> bool:
     """Whether a fold gives one result in any order, or has the flag that allows any."""
-    flags = str(op.attributes.get("fastmath")).partition("<")[2]
-    return op.name not in _ROUNDING or "reassoc" in flags or "fast" in flags
+    return op.name not in _ROUNDING or is_relaxed(op)
 
 
 def neutral(op: ir.Operation, init: ir.Value) -> ir.Value:

@@ -17,6 +17,7 @@ from enzyme_mlir.backends.cuda import carries, sharing
 from enzyme_mlir.backends.cuda.sizes import product, unravel
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.transforms.trips import hoisted
 
 GRID = "enzyme.grid"
 THREADS = "enzyme.threads"
@@ -132,7 +133,7 @@ class _Chooser:
             return []
 
         with build.before(outer):
-            lower, upper, step = (_hoisted(x, outer) for x in inner.operands)
+            lower, upper, step = (hoisted(x, outer) for x in inner.operands)
             turned = build.for_loop(lower, upper, [], column, step)
         if "unsignedCmp" in inner.attributes or not sharing.make_concurrent(
             self._facts(), turned, []
@@ -198,18 +199,9 @@ def _is_cheap(op: ir.Operation) -> bool:
     return behaviour.is_pure(op) and (is_slice or not any(map(types.is_tensor, op.results.types)))
 
 
-def _hoisted(value: ir.Value, loop: ir.Operation) -> ir.Value:
-    """Compute an invariant of `loop` here, outside it."""
-    if not is_inside(value, loop):
-        return value
-    op = value.owner.operation
-    copy = rewrite.clone(op, {operand: _hoisted(operand, loop) for operand in op.operands})
-    return copy.results[list(op.results).index(value)]
-
-
 def hoisted_range(inner: ir.Operation, outer: ir.Operation) -> Range:
     """Compute here, outside `outer`, the bounds of a loop that do not vary in it."""
-    lower, upper, step = (_hoisted(x, outer) for x in controls(inner))
+    lower, upper, step = (hoisted(x, outer) for x in controls(inner))
     return Range(lower, upper, step, Range.of(inner).unsigned)
 
 

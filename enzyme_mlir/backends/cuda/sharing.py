@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.additions import is_relaxed
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.analysis.indices import Cell, Sum, is_inside, is_invariant
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
@@ -73,9 +74,7 @@ def make_concurrent(facts: Aliasing, loop: ir.Operation, combined: Sequence[ir.V
 
 def _rounds(op: ir.Operation) -> bool:
     """Whether the order of such ops changes a result that their author has not left open."""
-    is_inexact = op.name in ("arith.addf", "arith.subf", "arith.mulf")
-    flags = str(op.attributes.get("fastmath")).partition("<")[2]
-    return is_inexact and "reassoc" not in flags and "fast" not in flags
+    return op.name in ("arith.addf", "arith.subf", "arith.mulf") and not is_relaxed(op)
 
 
 def _identity(value: ir.Value) -> Hashable:

@@ -8,7 +8,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.indices import is_inside, is_invariant
 from enzyme_mlir.backends.cpu.placement import release_of
 from enzyme_mlir.backends.cpu.threads.tasks import INDEPENDENT
-from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.ir import build, walk
+from enzyme_mlir.transforms.trips import hoisted
 
 
 def hoist_buffers(module: ir.Operation) -> None:
@@ -36,17 +37,10 @@ def _is_harmless(value: ir.Value, loop: ir.Operation) -> bool:
 
 
 def _hoist(op: ir.Operation, release: ir.Operation, loop: ir.Operation) -> None:
-    def outside(value: ir.Value) -> ir.Value:
-        if not is_inside(value, loop):
-            return value
-        values = {x: outside(x) for x in value.owner.operands}
-        rewrite.clone(value.owner.operation, values)
-        return values[value]
-
     with build.before(loop):
         # The sizes of a loop that never runs may be anything.
         runs = build.cmpi("ult" if "unsignedCmp" in loop.attributes else "slt", *loop.operands[:2])
         for position, extent in enumerate(op.operands):
-            op.operands[position] = build.select(runs, outside(extent), build.index(0))
+            op.operands[position] = build.select(runs, hoisted(extent, loop), build.index(0))
     op.move_before(loop)
     release.move_after(loop)
