@@ -195,12 +195,14 @@ class Builder:
         last_read = {}
         for op in aliasing.ops if len(shared) > 1 else ():
             last_read.update(dict.fromkeys(aliasing.own_effects(op).reads, op))
+            if op.name == "func.return":
+                last_read.update({aliasing.memory(x): op for x in behaviour.handles(op.operands)})
         for i, written in shared.items():
             writers = (x for x in aliasing.ops if written in aliasing.own_effects(x).writes)
             if not last_read or (first := next(writers, None)) is None:
                 continue
             for j, read in shared.items():
-                if read is written or read not in last_read or read not in activity.useful:
+                if i == j or read not in last_read or read not in activity.useful:
                     continue
                 if (i in given and j in given) or min(i, j) >= count:
                     continue

@@ -1,8 +1,9 @@
 """Programs that once failed, cut down to their cause."""
 
 import numpy as np
+import pytest
 
-from enzyme_mlir import check_derivatives
+from enzyme_mlir import Error, check_derivatives, compile
 
 
 def test_a_callee_has_a_buffer_of_dynamic_size():
@@ -31,3 +32,38 @@ def test_a_batch_that_runs_lane_by_lane_returns_a_dynamic_shape():
       return %t : tensor<?xf64>
     }"""
     check_derivatives(source, "f", 0.7, np.array(1.0), np.array(2.0), [0.1, 0.2], width=4)
+
+
+def test_const_buffers_that_overlap_and_meet_in_a_select():
+    source = """
+    func.func @f(%x: f64, %first: i1, %a: memref<f64>, %b: memref<f64>) -> f64 {
+      memref.store %x, %a[] : memref<f64>
+      %m = arith.select %first, %a, %b : memref<f64>
+      %y = memref.load %m[] : memref<f64>
+      return %y : f64
+    }"""
+    cell = np.array(1.0)
+    check_derivatives(source, "f", 0.7, False, cell, np.array(2.0), const=[2, 3])
+    with pytest.raises(Error, match="overlap, so both must be enzyme_dup"):
+        check_derivatives(source, "f", 0.7, False, cell, cell, const=[2, 3])
+
+
+def test_const_buffers_that_overlap_when_one_is_returned():
+    source = """
+    func.func private @f(%x: f64, %a: memref<f64>, %b: memref<f64>) -> memref<f64> {
+      memref.store %x, %a[] : memref<f64>
+      return %b : memref<f64>
+    }
+    func.func @main(%x: f64, %a: memref<f64>, %b: memref<f64>) -> f64 {
+      %dm = enzyme.fwddiff @f(%x, %x, %a, %b) {
+        activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>,
+                    #enzyme<activity enzyme_const>],
+        ret_activity = [#enzyme<activity enzyme_dupnoneed>]
+      } : (f64, f64, memref<f64>, memref<f64>) -> memref<f64>
+      %dy = memref.load %dm[] : memref<f64>
+      return %dy : f64
+    }"""
+    main, cell = compile(source)["main"], np.array(1.0)
+    assert main(0.7, cell, np.array(2.0)) == 0
+    with pytest.raises(Error, match="overlap, so both must be enzyme_dup"):
+        main(0.7, cell, cell)
