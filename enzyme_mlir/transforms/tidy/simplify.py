@@ -15,11 +15,14 @@ _REMOVABLE = behaviour.PURE_ENZYME_OPS | {"enzyme.read", "enzyme.init", "enzyme.
 
 _MANAGERS: WeakKeyDictionary[ir.Context, dict[str, PassManager]] = WeakKeyDictionary()
 """Kept because setting `canonicalize` up costs more than running it on a small function."""
+_REUSABLE = frozenset({"canonicalize", "cse"})
+"""Others may remember ops of their last run, as `convert-math-to-funcs` does."""
 
 
 def run_passes(op: ir.Operation, pipeline: str) -> None:
     """Run upstream passes on a function or module. They may abort on invalid IR, so verify it."""
-    managers = _MANAGERS.setdefault(op.context, {})
+    is_reusable = _REUSABLE.issuperset(pipeline.split(","))
+    managers = _MANAGERS.setdefault(op.context, {}) if is_reusable else {}
     text = f"{op.name}({pipeline})"
     if text not in managers:
         managers[text] = PassManager.parse(text, op.context)

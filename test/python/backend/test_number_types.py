@@ -65,3 +65,14 @@ def test_bitcasts_of_unsigned_integers(extent):
     a, b = function(numbers.view(np.uint32), numbers.view(np.int32))
     np.testing.assert_array_equal(a, numbers, strict=True)
     np.testing.assert_array_equal(b, numbers.view(np.uint32), strict=True)
+
+
+def test_an_integer_power_is_lowered_again_for_other_strides():
+    function = enzyme_mlir.compile("""!any = memref<?xi64, strided<[?], offset: ?>>
+    func.func @f(%x: !any, %i: index) -> i64 {
+      %v = memref.load %x[%i] : !any
+      %y = math.ipowi %v, %v : i64
+      return %y : i64
+    }""")["f"]
+    x = np.arange(2, 5)
+    assert (function(x, 0), function(x[::-1], 0)) == (2**2, 4**4)
