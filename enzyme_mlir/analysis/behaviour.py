@@ -126,12 +126,16 @@ _READS_ONLY = frozenset(
         "vector.transfer_read",
     }
 )
-_MAY_FAULT = frozenset(
+_DIVISIONS = frozenset(
     {
         *(f"arith.{name}" for name in "divsi divui remsi remui ceildivsi ceildivui".split()),
         *(f"index.{name}" for name in "divs divu rems remu ceildivs ceildivu floordivs".split()),
         "arith.floordivsi",
+        "math.ipowi",
     }
+)
+_TENSOR_ACCESSES = frozenset(
+    f"tensor.{name}" for name in "extract extract_slice gather insert insert_slice scatter".split()
 )
 _NO_HIDDEN_STATE = frozenset({"affine", "cf", "enzyme", "linalg", "memref", "scf", "bufferization"})
 
@@ -230,14 +234,24 @@ def is_pure(op: ir.Operation) -> bool:
     )
 
 
+def may_fault(op: ir.Operation) -> bool:
+    """Whether `op`, though pure, may divide by zero or reach outside a tensor."""
+    if op.name in _DIVISIONS:
+        return (walk.constant_int(op.operands[1]) or 0) <= 0
+    if op.name not in _TENSOR_ACCESSES:
+        return False
+    indices = [x for x in op.operands if types.element(x.type) == types.index()]
+    is_dynamic = any(types.is_dynamic(x.type) for x in op.operands)
+    return is_dynamic or any(walk.constant_int(x) is None for x in indices)
+
+
 def is_speculatable(op: ir.Operation) -> bool:
     """Whether `op` is safe and cheap to run even where the program would not have run it."""
     for inner in walk.nested(op):
         name = inner.name
-        if name in _MAY_FAULT:
-            if (walk.constant_int(inner.operands[1]) or 0) <= 0:
-                return False
-        elif hlo.is_hlo(inner):
+        if may_fault(inner):
+            return False
+        if hlo.is_hlo(inner):
             if hlo.has_effects(inner) or name == "stablehlo.custom_call":
                 return False
         elif dialect(name) not in ("arith", "complex", "index", "math", "ub") and name not in (

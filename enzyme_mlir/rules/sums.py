@@ -15,7 +15,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.additions import terms_of_sum
 from enzyme_mlir.analysis.flow import Marks
-from enzyme_mlir.analysis.joins import PARALLEL_MARK, Range
+from enzyme_mlir.analysis.joins import PARALLEL_MARK, Range, joins
 from enzyme_mlir.analysis.scratch import scratch_of
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms.prepare.inline import inline_call
@@ -30,7 +30,7 @@ _MIN_TRIPS = 32
 
 def reverse_sum(r: Reverse, loop: ir.Operation) -> ir.Operation | None:
     """Build the adjoint of `loop` and return it, if `loop` is a sum that would need a tape."""
-    sums = [k for k, carry in enumerate(list(walk.body(loop).arguments)[1:]) if r.is_active(carry)]
+    sums = [k for k, join in enumerate(joins(loop)) if any(map(r.is_active, join.targets))]
     if not _is_long_sum(r, loop, sums):
         return None
     scratch = scratch_of(r.aliasing, loop)

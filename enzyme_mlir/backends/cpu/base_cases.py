@@ -18,6 +18,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.backends.cpu import passes
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms.prepare.inline import inline_call
+from enzyme_mlir.transforms.tidy.invariants import hoist_invariants
 from enzyme_mlir.transforms.trips import isolate
 
 _LEVELS = 3
@@ -78,7 +79,8 @@ def _peel(function: ir.Operation, branch: ir.Block) -> ir.Operation:
     end.erase()
     for call in _calls(rest, function):
         inline_call(call, function)
-    passes.run(rest, "loop-invariant-code-motion", "cse")
+    hoist_invariants(rest)
+    passes.run(rest, "cse")
     _test_once(rest)
     return rest
 

@@ -24,6 +24,7 @@ from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.lower import lower_to_stock, raise_lane_ops
 from enzyme_mlir.transforms.prepare import barriers, llvm_functions
 from enzyme_mlir.transforms.prepare.inline import inline_calls
+from enzyme_mlir.transforms.tidy.invariants import hoist_invariants
 from enzyme_mlir.transforms.tidy.simplify import run_passes, simplify
 from enzyme_mlir.transforms.workspace import Variants, Workspace, retarget
 
@@ -100,7 +101,8 @@ class Normalizer:
         raise_lane_ops(function)
         self._apply_expansions(function)
         barriers.move_to_loads(function)
-        run_passes(function, "canonicalize,loop-invariant-code-motion")
+        run_passes(function, "canonicalize")
+        hoist_invariants(function)
         simplify(function)
         # Canonicalization makes some of the ops that have expansions.
         self._apply_expansions(function)

@@ -26,6 +26,7 @@ from enzyme_mlir.backends.cpu.threads import work
 from enzyme_mlir.backends.cpu.threads.tasks import INDEPENDENT
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms.prepare.inline import inline_calls
+from enzyme_mlir.transforms.tidy.invariants import hoist_invariants
 from enzyme_mlir.transforms.tidy.simplify import run_passes
 from enzyme_mlir.transforms.trips import clone_trip, isolate
 
@@ -164,7 +165,9 @@ class _Draft:
             return None
         steps = ["convert-linalg-to-loops", "lower-affine"] if self._lanes > 1 else []
         steps += ["fold-memref-alias-ops", "lower-affine", "canonicalize"]
-        run_passes(self.function, ",".join([*steps, "loop-invariant-code-motion", "cse"]))
+        run_passes(self.function, ",".join(steps))
+        hoist_invariants(self.function)
+        run_passes(self.function, "cse")
         loop = next(
             (x for x in walk.named(self.function, "scf.for") if _DRAFT in x.attributes), None
         )

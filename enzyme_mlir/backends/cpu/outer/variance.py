@@ -126,7 +126,7 @@ class Variance:
         if (cell := Cell.of(op)) is not None:
             is_gathered = any(map(self.varies, cell.indices))
             return is_gathered and (op in self.additions or not self.is_run(op))
-        if op.name in (*_BUFFER_USES, *ALLOCATIONS, "cf.assert"):
+        if op.name in (*ALLOCATIONS, "memref.dealloc", "cf.assert"):
             return False
         return self.diverges(op) and not op.name.startswith(("arith.", "math."))
 
