@@ -110,11 +110,11 @@ func.func @count(%sums: memref<?xf32>, %t: memref<?xf32>, %which: index) -> f32 
   return %total : f32
 }}
 
-// Sets x[i, 0] to d times the sum of two integers: the extent of axis i % 2, and max(i, 1)^-1.
+// Sets x[i, 0] to 99 times the sum of two integers: the extent of axis i % 2, and max(i, 1)^-1.
 func.func @integers(%x: !matrix) {{{CONSTANTS}
   %minus = arith.constant -1 : i64
+  %c99 = arith.constant 99 : index
   %n = memref.dim %x, %c0 : !matrix
-  %d = memref.dim %x, %c1 : !matrix
   scf.for %i = %c0 to %n step %c1 {{
     %axis = arith.andi %i, %c1 : index
     %extent = memref.dim %x, %axis : !matrix
@@ -130,7 +130,7 @@ func.func @integers(%x: !matrix) {{{CONSTANTS}
     %both = arith.addi %extent, %inverse : index
     %word = arith.index_cast %both : index to i64
     %term = arith.sitofp %word : i64 to f32
-    %total = scf.for %j = %c0 to %d step %c1 iter_args(%sum = %zero) -> f32 {{
+    %total = scf.for %j = %c0 to %c99 step %c1 iter_args(%sum = %zero) -> f32 {{
       %next = arith.addf %sum, %term : f32
       scf.yield %next : f32
     }}
@@ -221,7 +221,7 @@ def test_what_is_the_same_in_all_lanes_still_adds_once_for_each(program):
 def test_lanes_ask_for_their_own_extents_and_skip_a_guarded_power(program):
     x, i = np.zeros((1000, 9), np.float32), np.arange(1000)
     program["integers"](x)
-    np.testing.assert_array_equal(x[:, 0], 9 * (np.take(x.shape, i % 2) + (i < 2)))
+    np.testing.assert_array_equal(x[:, 0], 99 * (np.take(x.shape, i % 2) + (i < 2)))
 
 
 def test_a_row_that_no_trip_reads_need_not_exist(program):
