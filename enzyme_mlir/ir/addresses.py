@@ -43,7 +43,8 @@ class Span(NamedTuple):
     @staticmethod
     def between(buffer: ir.Value, first: ir.Value, end: ir.Value) -> Span:
         """Return the range between two offsets, which count cells."""
-        size = types.byte_size(types.cell(buffer.type)) or 1
+        # LLVM pads a cell such as an i24 or an f80 to a power of two.
+        size = 1 << ((types.byte_size(types.cell(buffer.type)) or 1) - 1).bit_length()
         base = build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
         return Span(
             *(build.arith("addi", base, build.arith("muli", x, size)) for x in (first, end))
