@@ -52,7 +52,7 @@ CASE = Case(
     problem="gmm",
     inputs=inputs,
     sizes={
-        "tiny": {"n": 11, "d": 5, "k": 3},
+        "tiny": {"n": 75, "d": 5, "k": 3},
         "small": {"n": 1_000, "d": 10, "k": 25},
         "large": {"n": 1_000, "d": 32, "k": 25},
     },

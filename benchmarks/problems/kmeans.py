@@ -30,7 +30,7 @@ CASE = Case(
     problem="kmeans",
     inputs=inputs,
     sizes={
-        "tiny": {"n": 19, "d": 5, "k": 3},
+        "tiny": {"n": 211, "d": 5, "k": 3},
         "small": {"n": 1_000, "d": 16, "k": 100},
         "large": {"n": 10_000, "d": 16, "k": 100},
     },

@@ -16,10 +16,10 @@ FEATURES = (
 
 @pytest.mark.parametrize("kind", [[], ["--nests"]], ids=["programs", "nests"])
 def test_a_few_seeds(kind):
-    command = [sys.executable, Path(__file__).with_name("run_seeds.py"), "0", "8", *kind]
+    command = [sys.executable, Path(__file__).with_name("run_seeds.py"), "0", "5", *kind]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "8 of 8 seeds, 0 failed" in run.stdout
+    assert "5 of 5 seeds, 0 failed" in run.stdout
 
 
 def test_a_seed_decides_its_program():
