@@ -186,7 +186,9 @@ class Writer:
             self.emit("}", "")
             self.has_scratch = True
         if rng.random() < 0.1:
-            self.floats.append(self.define("math.tanh %total : f64", "tanh(total)"))
+            # The feedback is weak, or hundreds of trips would magnify rounding errors.
+            weak = self.binary("mulf", self.binary("mulf", "total", "bar"), "bar")
+            self.floats.append(self.define(f"math.tanh %{weak} : f64", f"tanh({weak})"))
         self.floats.append(self.loop())
         value = self.statements(1)
         if rng.random() < 0.2:
