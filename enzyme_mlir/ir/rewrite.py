@@ -9,6 +9,7 @@ from mlir import ir
 from enzyme_mlir.ir import build, walk
 
 ValueMap = dict[ir.Value, ir.Value]
+_Uses = list[tuple[ir.OpView, int]]
 
 
 def replace(op: ir.Operation, values: Sequence[ir.Value]) -> None:
@@ -16,6 +17,23 @@ def replace(op: ir.Operation, values: Sequence[ir.Value]) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
+
+
+def uses_of(op: ir.Operation) -> list[_Uses]:
+    """Return where each result of `op` is used now, to `redirect` those uses and no later ones."""
+    return [[(use.owner, use.operand_number) for use in result.uses] for result in op.results]
+
+
+def redirect(uses: Sequence[_Uses], values: Sequence[ir.Value]) -> None:
+    for places, value in zip(uses, values, strict=True):
+        for user, position in places:
+            user.operands[position] = value
+
+
+def keep_rolled(loop: ir.Operation) -> None:
+    """Tell LLVM not to unroll an `scf.for`."""
+    annotation = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
+    loop.attributes["loop_annotation"] = annotation
 
 
 def substitute(op: ir.Operation, values: Mapping[ir.Value, ir.Value]) -> None:

@@ -119,9 +119,7 @@ class _Library:
             return [build.value("vector.insert", operands, vector.type, attributes)]
 
         loop = build.for_loop(0, cells.length_of(vector), [vector], one)
-        loop.attributes["loop_annotation"] = ir.Attribute.parse(
-            "#llvm.loop_annotation<unroll = <disable = true>>"
-        )
+        rewrite.keep_rolled(loop)
         return loop.result
 
     def _helper(

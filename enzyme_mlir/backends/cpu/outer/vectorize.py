@@ -42,12 +42,6 @@ def _widen(value: ir.Value) -> ir.Value:
     return value if _is_vector(value) else cells.splat(value, LANES)
 
 
-def _keep_rolled(loop: ir.Operation) -> None:
-    """A trip is several registers wide already, and LLVM would spend long on making it wider."""
-    annotation = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
-    loop.attributes["loop_annotation"] = annotation
-
-
 class _Wide:
     """A buffer with a last dimension of lanes. Bits take a byte each, unlike in a vector."""
 
@@ -138,7 +132,8 @@ class _Vectorizer:
         for target in (target for join in varying for target in join.targets):
             target.set_type(_vector(target.type))
         if op.name == "scf.for" and joins.Range.of(op).static_count() is None:
-            _keep_rolled(op)
+            # A trip is several registers wide, and LLVM would spend long on making it wider.
+            rewrite.keep_rolled(op)
         for block in walk.blocks(op):
             self._visit(walk.ops(block)[:-1])
         for use in (use for join in varying for use in join.sources):
@@ -188,7 +183,7 @@ class _Vectorizer:
         used = dict.fromkeys(x for each in ops for x in (*each.operands, *walk.captured(each)))
         idle = _idle_side(op)
         outputs = [_Wide([], result.type, "memref.alloca") for result in op.results]
-        uses = [[(use.owner, use.operand_number) for use in result.uses] for result in op.results]
+        uses = rewrite.uses_of(op)
         inputs = {
             x: _Wide([], types.element(x.type), "memref.alloca") for x in used if _is_vector(x)
         }
@@ -213,15 +208,12 @@ class _Vectorizer:
         with build.before(anchor):
             if idle is None:
                 fill()
-                _keep_rolled(build.for_loop(0, LANES, [], lambda lane, _: body(lane)))
+                rewrite.keep_rolled(build.for_loop(0, LANES, [], lambda lane, _: body(lane)))
             else:
                 for value, slot in zip(idle.yielded, outputs, strict=True):
                     slot.store(value, [])
                 _for_chosen_lanes(op.operands[0], not idle.when, fill, body)
-            for places, slot in zip(uses, outputs, strict=True):
-                whole = slot.load([])
-                for user, position in places:
-                    user.operands[position] = whole
+            rewrite.redirect(uses, [slot.load([]) for slot in outputs])
 
 
 class _Idle(NamedTuple):

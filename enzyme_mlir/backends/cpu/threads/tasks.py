@@ -40,7 +40,6 @@ _LOOPS = ("scf.for", "scf.while")
 
 _Piece = Callable[[ir.Value, ir.Value, ir.Value], None]
 """Builds the trips from a start to a stop. It also gets the number of the piece."""
-_Uses = list[tuple[ir.OpView, int]]
 
 
 def mark_pieces(loop: ir.Operation) -> None:
@@ -97,16 +96,6 @@ def _split_axis(op: ir.Operation) -> int | None:
     return None
 
 
-def _uses(op: ir.Operation) -> list[_Uses]:
-    return [[(use.owner, use.operand_number) for use in result.uses] for result in op.results]
-
-
-def _redirect(uses: Sequence[_Uses], values: Sequence[ir.Value]) -> None:
-    for places, value in zip(uses, values, strict=True):
-        for user, position in places:
-            user.operands[position] = value
-
-
 class _Maker:
     """Makes the tasks of one function."""
 
@@ -151,13 +140,15 @@ class _Maker:
                 buffers.write(result, part, [number])
 
         with self._if_large(loop, total):
-            uses, grain = _uses(loop), _grain(count, each, 1, 1)
+            uses, grain = rewrite.uses_of(loop), _grain(count, each, 1, 1)
             parts = [buffers.allocate([work.MAX_PIECES], x.type, "memref.alloca") for x in inits]
             for init, part in zip(inits, parts, strict=True):
                 buffers.write(init, part, [build.index(0)])
             self._outline(count, grain, piece)
             pieces = build.arith("ceildivui", count, grain)
-            _redirect(uses, [_combine(*x, pieces) for x in zip(combiners, parts, strict=True)])
+            rewrite.redirect(
+                uses, [_combine(*x, pieces) for x in zip(combiners, parts, strict=True)]
+            )
 
     def split_generic(self, op: ir.Operation) -> None:
         inside, axis = walk.nested(op)[1:], _split_axis(op)
@@ -204,10 +195,10 @@ class _Maker:
                 rewrite.discard(inner, INDEPENDENT)
             return list(copy.results)
 
-        uses, is_small = _uses(op), build.cmpi("slt", total, build.index(work.MIN_WORK))
+        uses, is_small = rewrite.uses_of(op), build.cmpi("slt", total, build.index(work.MIN_WORK))
         choice = build.if_else(is_small, small, lambda: list(op.results))
         op.move_before(end := walk.terminator(walk.body(choice, 1)))
-        _redirect(uses, list(choice.results))
+        rewrite.redirect(uses, list(choice.results))
         return ir.InsertionPoint(end)
 
     def _outline(self, count: Extent, grain: ir.Value, piece: _Piece) -> None:
