@@ -12,17 +12,16 @@ from typing import TYPE_CHECKING, Literal, overload
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import bounds, emit
+from enzyme_mlir.backends.cpu import emit
 from enzyme_mlir.backends.cpu.jit import Jit
 from enzyme_mlir.backends.cpu.symbols import copy_of
+from enzyme_mlir.backends.expand import expand
 from enzyme_mlir.dialect import io
-from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.runtime.function import Function
-from enzyme_mlir.transforms.lower import LOWERED
 
 if TYPE_CHECKING:
     from enzyme_mlir import launcher
@@ -56,7 +55,7 @@ class Program(Mapping[str, Function]):
 
             return Xla(module)
         _refuse_stablehlo(module.operation)
-        return Jit(module, partial(_expand, check_bounds=self._check_bounds), self._lock)
+        return Jit(module, partial(expand, check_bounds=self._check_bounds), self._lock)
 
     def __getitem__(self, name: str) -> Function:
         if name not in self:
@@ -152,7 +151,7 @@ def translate(module: ir.Module, form: str, check_bounds: bool = False) -> bytes
         (scope,) = walk.ops(walk.body(scope))
     with module.context, scope.location:
         copy = copy_of(walk.ops(walk.body(scope)), scope.location)
-        _expand(copy.operation, check_bounds)
+        expand(copy.operation, check_bounds)
         if form != "mlir":
             _refuse_stablehlo(copy.operation)
         return io.to_text(copy).encode() if form == "mlir" else emit.emit(copy.operation, form)
@@ -161,13 +160,3 @@ def translate(module: ir.Module, form: str, check_bounds: bool = False) -> bytes
 def _refuse_stablehlo(module: ir.Operation) -> None:
     for op in filter(hlo.is_hlo, walk.nested(module)):
         raise error_at(op, f"'{op.name}' can be compiled only by XLA, with the target 'xla'")
-
-
-def _expand(module: ir.Operation, check_bounds: bool = False) -> None:
-    """Expand the requests. The back end does better with the other enzyme ops than without."""
-    if any(op.name not in LOWERED for op in enzyme_ops(module)):
-        from enzyme_mlir.transforms.requests.expand import expand_all_requests
-
-        expand_all_requests(module, "cpu")
-    if check_bounds:
-        bounds.check_bounds(module)

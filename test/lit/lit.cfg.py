@@ -20,3 +20,4 @@ config.test_exec_root = str(here.parents[1] / "build" / "lit")
 config.environment["PATH"] = os.pathsep.join(
     [sysconfig.get_path("scripts"), str(llvm_tools), config.environment["PATH"]]
 )
+config.environment["PYTHONPATH"] = str(here.parents[1])
