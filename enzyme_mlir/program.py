@@ -16,10 +16,13 @@ from enzyme_mlir.backends.cpu import emit
 from enzyme_mlir.backends.cpu.jit import Jit
 from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.expand import expand
+from enzyme_mlir.caching import cached_property
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
+from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.runtime.function import Function
 
@@ -33,46 +36,73 @@ TARGETS = ("cpu", "cuda", "xla")
 FORMS = ("mlir", *emit.FORMS)
 
 
-class Program(Mapping[str, Function]):
-    """The public functions of a module, by name."""
+class Build(Picklable):
+    """A module with its options and back ends, which a program and its functions share."""
 
-    def __init__(self, module: ir.Module, target: str = "cpu", check_bounds: bool = False) -> None:
-        self._module, self._target, self._check_bounds = module, target, check_bounds
-        self._lock = threading.RLock()
-        self._jits: dict[str, Jit | Xla] = {}
-        self._functions: dict[str, Function] = {}
-        with module.context:
+    def __init__(self, module: ir.Module, target: str, check_bounds: bool) -> None:
+        self.module, self.target, self.check_bounds = module, target, check_bounds
+        self.back_ends: dict[str, Jit | Xla] = {}
+        with compiling(), module.context:
             for scope in walk.named(module.operation, "builtin.module"):
                 own = [op for op in walk.ops(walk.body(scope)) if op.name != "builtin.module"]
-                jit = self._back_end(copy_of(own, scope.location))
-                for name in self._jits.keys() & jit.names:
+                back_end = self._back_end(copy_of(own, scope.location))
+                for name in self.back_ends.keys() & back_end.names:
                     raise error_at(scope, f"two modules have a public function @{name}")
-                self._jits.update(dict.fromkeys(jit.names, jit))
+                self.back_ends.update(dict.fromkeys(back_end.names, back_end))
 
     def _back_end(self, module: ir.Module) -> Jit | Xla:
-        if self._target == "xla":
+        if self.target == "xla":
             from enzyme_mlir.backends.xla import Xla
 
             return Xla(module)
         _refuse_stablehlo(module.operation)
-        return Jit(module, partial(expand, check_bounds=self._check_bounds), self._lock)
+        return Jit(module, partial(expand, check_bounds=self.check_bounds), threading.RLock())
+
+    @compiling()
+    def function(self, name: str) -> Function:
+        function = self.back_ends[name].function(name)
+        function._build = self
+        return function
+
+    @cached_property
+    def _text(self) -> str:
+        with compiling():
+            return io.to_text(self.module, generic=True, debug_info=True)
+
+    def _recipe(self) -> Recipe:
+        return partial(_build_from_text, self._text, self.target, self.check_bounds)
+
+
+def _build_from_text(text: str, target: str, check_bounds: bool) -> Build:
+    return Build(load(text), target, check_bounds)
+
+
+class Program(Picklable, Mapping[str, Function]):
+    """The public functions of a module, by name."""
+
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self._functions: dict[str, Function] = {}
+
+    def _recipe(self) -> Recipe:
+        return partial(Program, self._build)
 
     def __getitem__(self, name: str) -> Function:
         if name not in self:
             known = ", ".join(f"@{each}" for each in self) or "none"
             raise UnknownFunction(f"there is no public function @{name}; there are: {known}")
         if name not in self._functions:
-            self._functions[name] = self._jits[name].function(name)
+            self._functions[name] = self._build.function(name)
         return self._functions[name]
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self._jits
+        return isinstance(name, str) and name in self._build.back_ends
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._jits)
+        return iter(self._build.back_ends)
 
     def __len__(self) -> int:
-        return len(self._jits)
+        return len(self._build.back_ends)
 
     def __repr__(self) -> str:
         return f"<enzyme_mlir program of {', '.join(f'@{name}' for name in self) or 'nothing'}>"
@@ -82,8 +112,7 @@ class Program(Mapping[str, Function]):
         expect("form", form, str, "a string")
         if form not in FORMS[:-1]:
             raise Error(f"a program has no text '{form}'; there are: {', '.join(FORMS[:-1])}")
-        with self._lock:
-            return translate(self._module, form, self._check_bounds).decode()
+        return translate(self._build.module, form, self._build.check_bounds).decode()
 
 
 @overload
@@ -108,6 +137,7 @@ def compile(
     return for_target(load(source), target, check_bounds)
 
 
+@compiling()
 def for_target(
     module: ir.Module, target: str, check_bounds: bool = False
 ) -> Program | launcher.Program:
@@ -115,13 +145,14 @@ def for_target(
     if check_bounds and target != "cpu":
         raise Error("bounds are checked only for the target 'cpu'")
     if target != "cuda":
-        return Program(module, target, check_bounds)
+        return Program(Build(module, target, check_bounds))
     from enzyme_mlir import launcher
     from enzyme_mlir.backends.cuda import compile_module
 
     return launcher.Program(compile_module(module.operation).plan())
 
 
+@compiling()
 def load(source: Source) -> ir.Module:
     """Return `source` as a verified module in a context of its own."""
     load_installed_plugins()
@@ -144,6 +175,7 @@ def read(source: str | bytes, filename: str) -> ir.Module:
     return module
 
 
+@compiling()
 def translate(module: ir.Module, form: str, check_bounds: bool = False) -> bytes:
     """Return `module`, which is not changed, in one of `FORMS`."""
     scope = module.operation

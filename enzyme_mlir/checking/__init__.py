@@ -59,6 +59,7 @@ def check_derivatives(
         point = Point.given(signature_of(function), args, const)
         tolerance = tolerance_for(module.operation, point.values).times(slack)
         subject = plan.add_requests(function, point.varied, point.overlaps, width, order)
-    checker = Checker(program.Program(module), tolerance, width, np.random.default_rng(seed))
+    compiled = program.Program(program.Build(module, "cpu", check_bounds=True))
+    checker = Checker(compiled, tolerance, width, np.random.default_rng(seed))
     with np.errstate(all="ignore"):
         checker.check(subject, point)

@@ -73,6 +73,7 @@ class Problem:
             raise TypeError(f"{name}() got an unexpected keyword argument {keyword!r}")
         self.operator, self.signature, self.written = operator, f._signature, sorted(f._written)
         self._recipe = operator, f, options
+        self.check_bounds: bool = f._build.check_bounds
         self.value = options.get("value", False)
         self.strong_zero = options.get("strong_zero", False)
         source = program.load(f._compiler.source_text())

@@ -12,7 +12,7 @@ from enzyme_mlir.operators.prepared import Compiled
 from enzyme_mlir.operators.problem import Problem
 from enzyme_mlir.operators.sweeps import Buffers, Subject
 from enzyme_mlir.operators.wrapper import Interface, Tree, Wrapper, add_measure, leaves
-from enzyme_mlir.program import Program
+from enzyme_mlir.program import Build, Program
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def split_results(wrapper: Wrapper, interface: Interface) -> tuple[Buffers, Buff
 def compile_problem(problem: Problem) -> Compiled:
     with building(problem):
         measure = add_measure(problem)
-    return Compiled(Program(problem.module), measure)
+    return Compiled(Program(Build(problem.module, "cpu", problem.check_bounds)), measure)
 
 
 def check_width(problem: Problem, width: int | None) -> None:

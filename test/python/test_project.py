@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "enzyme_mlir"
 LAYERS = """
-    errors files plugins ir generator dialect runtime analysis launcher
+    errors files caching compiling pickling plugins ir generator dialect runtime analysis launcher
     transforms rules transforms.requests transforms.tidy.cleanup
     backends isolation passes program custom checking operators nn jax cli
 """.split()
