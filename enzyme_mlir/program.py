@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -56,7 +55,7 @@ class Build(Picklable):
 
             return Xla(module)
         _refuse_stablehlo(module.operation)
-        return Jit(module, partial(expand, check_bounds=self.check_bounds), threading.RLock())
+        return Jit(module, partial(expand, check_bounds=self.check_bounds))
 
     @compiling()
     def function(self, name: str) -> Function:

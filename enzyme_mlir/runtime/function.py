@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
+from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.runtime import arguments, results
 from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
 from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature
@@ -41,11 +43,14 @@ class Compiler(Protocol):
         """Return why an earlier and a later argument of `name` may not overlap, if so."""
 
 
-class Function:
+class Function(Picklable):
     """Calling it checks the arguments and runs the code with the GIL released.
 
     Users get this object, so even what the rest of the package calls has an underscore.
     """
+
+    _build: Any
+    """The `program.Build` that made it."""
 
     def __init__(self, signature: Signature, compiler: Compiler) -> None:
         self._signature = signature
@@ -74,6 +79,9 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<enzyme_mlir function {self._signature}>"
+
+    def _recipe(self) -> Recipe:
+        return partial(self._build.function, self._signature.name)
 
     def __call__(self, *given: Any) -> Any:
         if len(given) != len(self._encoders):

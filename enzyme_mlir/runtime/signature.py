@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 
 import numpy as np
 
+from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Position
 
 WORD = 8

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection
-from functools import cached_property
 
 from mlir import ir
 
@@ -12,6 +10,8 @@ from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasi
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.backends.cpu import entry, overlaps, symbols
 from enzyme_mlir.backends.cpu.hosted import Hosted
+from enzyme_mlir.caching import cached_property
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, types, walk
@@ -30,8 +30,8 @@ class Jit:
     vectorize. A call that breaks this gets general code, compiled from the source again.
     """
 
-    def __init__(self, source: ir.Module, expand: Expand, lock: threading.RLock) -> None:
-        self._source, self._expand, self._lock = source, expand, lock
+    def __init__(self, source: ir.Module, expand: Expand) -> None:
+        self._source, self._expand = source, expand
         self._signatures: dict[str, Signature] = {}
         self._refusals: dict[str, Error] = {}
         self.names: list[str] = []
@@ -53,20 +53,20 @@ class Jit:
 
     def source_text(self) -> str:
         """Return the module as it was given, with its requests and locations."""
-        with self._lock:
+        with compiling():
             return io.to_text(self._source, generic=True, debug_info=True)
 
     def code(self, name: str, general: bool) -> Code:
-        with self._lock, self._source.context:
+        with compiling(), self._source.context:
             lowered = self._general if general and not self._has_state else self._usual
             return lowered.code(name, alone=not self._has_state)
 
     def written(self, name: str) -> Collection[int]:
-        with self._lock, self._source.context:
+        with compiling(), self._source.context:
             return self._written[name]
 
     def objection(self, name: str, first: int, second: int) -> Error | None:
-        with self._lock, self._source.context:
+        with compiling(), self._source.context:
             found = self._objections.get((name, first, second), ())
             return next((each.error for each in found if each.holds()), None)
 
