@@ -12,7 +12,7 @@ import ctypes
 import os
 
 from enzyme_mlir.errors import Error
-from enzyme_mlir.runtime import support
+from enzyme_mlir.runtime import interrupts, support
 from enzyme_mlir.runtime.engines import compile_native, once
 
 SHARE = "_mlir_enzyme_share"
@@ -28,8 +28,8 @@ _SPINS = 1 << 19
 _STACK_BYTES = 8 << 20
 
 # The words of the pool. `open` holds the first open piece, and above bit 32 the end of the open
-# pieces. `failure` holds the failed check, and above bit 32 its piece. `mutex` and `wake` have room
-# for the types of any C library.
+# pieces. `failure` holds the failed check, and above bit 32 its piece, or 0 after an interrupt.
+# `mutex` and `wake` have room for the types of any C library.
 _FIELDS = {
     **{"threads": 0, "started": 1, "busy": 2, "sleepers": 3},
     **{"task": 8, "context": 9, "first": 10, "end": 11, "step": 12},
@@ -37,11 +37,12 @@ _FIELDS = {
 }
 _WORDS = _FIELDS["arenas"] + MAX_THREADS * support.ARENA_WORDS
 
-_PRELUDE = """
+_PRELUDE = f"""
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %c32 = arith.constant 32 : i64
   %low_bits = arith.constant 0xFFFFFFFF : i64
+  %interrupted = arith.constant {interrupts.INTERRUPTED} : i64
   %pool_at = llvm.mlir.addressof @pool : !p
   %pool = llvm.load %pool_at : !p -> !p""" + "".join(
     f"\n  %{name}_at = llvm.getelementptr %pool[{word}] : (!p) -> !p, i64"
@@ -65,6 +66,10 @@ llvm.func @pthread_cond_broadcast(!p) -> i32
 llvm.func @sched_yield() -> i32
 llvm.func @{support.RUN}(!p, !p, !p) -> i64
 llvm.func @{support.FAIL}(i64)
+llvm.func @{interrupts.SHIELD}(i64)
+llvm.func @{interrupts.UNSHIELD}(i64)
+llvm.func @{interrupts.NUDGE}(!p)
+llvm.func @{interrupts.SHOULD_LEAVE}() -> i1
 
 llvm.func internal @attach(%memory: !p) {{
   %null = llvm.mlir.zero : !p
@@ -124,7 +129,7 @@ llvm.func internal @take_pieces(%arena: !p, %from_front: i1) {{{_PRELUDE}
   %piece = llvm.select %from_front, %front, %back : i1, i64
   %rank = llvm.shl %piece, %c32 : i64
   %failure = llvm.load %failure_at {_ATOMIC} : !p -> i64
-  %is_late = llvm.icmp "ugt" %rank, %failure : i64
+  %is_late = llvm.icmp "uge" %rank, %failure : i64
   llvm.cond_br %is_late, ^finish, ^run
 ^run:
   llvm.store %piece, %frame : i64, !p
@@ -133,7 +138,9 @@ llvm.func internal @take_pieces(%arena: !p, %from_front: i1) {{{_PRELUDE}
   llvm.cond_br %failed, ^report, ^finish
 ^report:
   %ranked = llvm.or %rank, %check : i64
-  %0 = llvm.atomicrmw umin %failure_at, %ranked seq_cst : !p, i64
+  %is_interrupt = llvm.icmp "eq" %check, %interrupted : i64
+  %reported = llvm.select %is_interrupt, %zero, %ranked : i1, i64
+  %0 = llvm.atomicrmw umin %failure_at, %reported seq_cst : !p, i64
   llvm.br ^finish
 ^finish:
   %1 = llvm.atomicrmw sub %unfinished_at, %one seq_cst : !p, i64
@@ -201,13 +208,42 @@ llvm.func internal @hire(%pieces: i64) {{{_PRELUDE}
   llvm.return
 }}
 
+// Passes an interrupt of the loop's caller on to the workers.
+llvm.func internal @relay_interrupt() {{{_PRELUDE}
+  %arena_words = arith.constant {support.ARENA_WORDS} : i64
+  %started = llvm.load %started_at : !p -> i64
+  %failure = llvm.load %failure_at {_ATOMIC} : !p -> i64
+  %is_stopping = llvm.icmp "eq" %failure, %zero : i64
+  llvm.cond_br %is_stopping, ^count(%started : i64), ^ask
+^ask:
+  %leaves = llvm.call @{interrupts.SHOULD_LEAVE}() : () -> i1
+  llvm.cond_br %leaves, ^stop, ^done
+^stop:
+  llvm.store %zero, %failure_at {_ATOMIC} : i64, !p
+  llvm.br ^count(%started : i64)
+^count(%number: i64):
+  %more = llvm.icmp "ne" %number, %zero : i64
+  llvm.cond_br %more, ^nudge, ^done
+^nudge:
+  %offset = llvm.mul %number, %arena_words : i64
+  %arena = llvm.getelementptr %arenas_at[%offset] : (!p, i64) -> !p, i64
+  %guard = llvm.getelementptr %arena[{support.SPARE_GUARD}] : (!p) -> !p, i64
+  llvm.call @{interrupts.NUDGE}(%guard) : (!p) -> ()
+  %less = llvm.sub %number, %one : i64
+  llvm.br ^count(%less : i64)
+^done:
+  llvm.return
+}}
+
 llvm.func internal @share(%task: !p, %context: !p, %first: i64, %end: i64, %step: i64) {{{_PRELUDE}
   %true = arith.constant true
   %none = arith.constant -1 : i64
+  llvm.call @{interrupts.SHIELD}(%one) : (i64) -> ()
   %swap = llvm.cmpxchg %busy_at, %zero, %one acquire monotonic : !p, i64
   %is_ours = llvm.extractvalue %swap[1] : !llvm.struct<(i64, i1)>
   llvm.cond_br %is_ours, ^post, ^alone
 ^alone:
+  llvm.call @{interrupts.UNSHIELD}(%one) : (i64) -> ()
   llvm.call %task(%first, %end, %context) : !p, (i64, i64, !p) -> ()
   llvm.return
 ^post:
@@ -246,6 +282,7 @@ llvm.func internal @share(%task: !p, %context: !p, %first: i64, %end: i64, %step
   %is_tired = llvm.icmp "uge" %spins, %patience : i64
   llvm.cond_br %is_tired, ^yield, ^wait(%more_spins : i64)
 ^yield:
+  llvm.call @relay_interrupt() : () -> ()
   %3 = llvm.call @sched_yield() : () -> i32
   llvm.br ^wait(%spins : i64)
 ^leave:
@@ -255,9 +292,12 @@ llvm.func internal @share(%task: !p, %context: !p, %first: i64, %end: i64, %step
   llvm.cond_br %failed, ^fail, ^done
 ^fail:
   %check = llvm.and %failure, %low_bits : i64
-  llvm.call @{support.FAIL}(%check) : (i64) -> ()
+  %is_interrupt = llvm.icmp "eq" %failure, %zero : i64
+  %cause = llvm.select %is_interrupt, %interrupted, %check : i1, i64
+  llvm.call @{support.FAIL}(%cause) : (i64) -> ()
   llvm.unreachable
 ^done:
+  llvm.call @{interrupts.UNSHIELD}(%one) : (i64) -> ()
   llvm.return
 }}
 """

@@ -6,6 +6,8 @@ import ctypes
 import sys
 
 from enzyme_mlir.runtime.engines import compile_native, once
+from enzyme_mlir.runtime.interrupts import SHIELD, UNSHIELD
+from enzyme_mlir.runtime.support import support
 
 LIMIT = "_mlir_enzyme_stack_limit"
 """`limit()` returns the lowest address at which a recursion may have a frame."""
@@ -48,6 +50,8 @@ llvm.func internal @find_extent(%thread: !p, %bottom_at: !p, %size_at: !p) {
 _SOURCE = f"""
 !p = !llvm.ptr
 llvm.mlir.global internal @key(0 : i64) : i64
+llvm.func @{SHIELD}(i64)
+llvm.func @{UNSHIELD}(i64)
 llvm.func @pthread_self() -> !p
 llvm.func @pthread_key_create(!p, !p) -> i32
 llvm.func @pthread_getspecific(i64) -> i64
@@ -74,6 +78,7 @@ llvm.func internal @limit() -> i64 {{
   %is_known = llvm.icmp "ne" %known, %zero : i64
   llvm.cond_br %is_known, ^done(%known : i64), ^ask
 ^ask:
+  llvm.call @{SHIELD}(%one) : (i64) -> ()
   llvm.store %zero, %bottom_at : i64, !p
   llvm.store %zero, %size_at : i64, !p
   %thread = llvm.call @pthread_self() : () -> !p
@@ -89,6 +94,7 @@ llvm.func internal @limit() -> i64 {{
   %top = llvm.add %bottom, %size : i64
   %found = llvm.sub %top, %usable : i64
   %0 = llvm.call @pthread_setspecific(%key, %found) : (i64, i64) -> i32
+  llvm.call @{UNSHIELD}(%one) : (i64) -> ()
   llvm.br ^done(%found : i64)
 ^done(%limit: i64):
   llvm.return %limit : i64
@@ -98,6 +104,6 @@ llvm.func internal @limit() -> i64 {{
 
 @once
 def limit_address() -> int:
-    address = compile_native(_SOURCE, ["start", "limit"])
+    address = compile_native(_SOURCE, ["start", "limit"], support().symbols)
     ctypes.CFUNCTYPE(None)(address["start"])()
     return address["limit"]

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 
+from enzyme_mlir.runtime import interrupts
 from enzyme_mlir.runtime.engines import compile_native, once
 
 CACHE_BYTES = 256 << 20
@@ -20,10 +21,11 @@ RUN = "_mlir_enzyme_run"
 ALLOCATE = "_mlir_memref_to_llvm_aligned_alloc"
 FREE = "_mlir_memref_to_llvm_free"
 
-# An arena, in words: the first live block, the bytes in the bins, the failed check, a jump buffer
-# and the bins. A block starts with the next block, the link that points to it, its size and its
-# bin. Its data starts at least 64 bytes in, right after the block's own address.
-_LIVE, _CACHED, _STATUS, _JUMP, _BINS, ARENA_WORDS = 0, 1, 2, 8, 136, 648
+# An arena, in words: the first live block, the bytes in the bins, the failed check, its thread's
+# guard against interrupts, room for such a guard, a jump buffer and the bins. A block starts with
+# the next block, the link that points to it, its size and its bin. Its data starts at least 64
+# bytes in, right after the block's own address.
+_LIVE, _CACHED, _STATUS, _GUARD, SPARE_GUARD, _JUMP, _BINS, ARENA_WORDS = 0, 1, 2, 3, 4, 8, 136, 648
 _NEXT, _LINK, _SIZE, _BIN = range(4)
 
 _HUGE_BYTES = 4 << 20
@@ -40,7 +42,9 @@ llvm.func @free(!p)
 llvm.func @madvise(!p, i64, i32) -> i32
 llvm.func @_setjmp(!p) -> i32 attributes {{passthrough = ["returns_twice"]}}
 llvm.func @_longjmp(!p, i32) attributes {{passthrough = ["noreturn"]}}
-
+llvm.func @PyEval_SaveThread() -> !p
+llvm.func @PyEval_RestoreThread(!p)
+{interrupts.SOURCE}
 llvm.func internal @start() {{
   %key = llvm.mlir.addressof @key : !p
   %null = llvm.mlir.zero : !p
@@ -58,6 +62,18 @@ llvm.func internal @current() -> !p {{
   %key = llvm.call @thread_key() : () -> i64
   %arena = llvm.call @pthread_getspecific(%key) : (i64) -> !p
   llvm.return %arena : !p
+}}
+
+llvm.func internal @guard_of(%arena: !p) -> !p {{
+  %guard_at = llvm.getelementptr %arena[{_GUARD}] : (!p) -> !p, i64
+  %guard = llvm.load %guard_at : !p -> !p
+  llvm.return %guard : !p
+}}
+
+llvm.func internal @current_guard() -> !p {{
+  %arena = llvm.call @current() : () -> !p
+  %guard = llvm.call @guard_of(%arena) : (!p) -> !p
+  llvm.return %guard : !p
 }}
 
 llvm.func internal @is_null(%pointer: !p) -> i1 {{
@@ -142,7 +158,7 @@ llvm.func internal @advise(%block: !p, %size: i64) {{
 }}
 
 // Sizes are rounded up to three significant bits, and each such size has a bin.
-llvm.func internal @allocate(%wanted_alignment: i64, %bytes: i64) -> !p {{
+llvm.func internal @obtain(%arena: !p, %wanted_alignment: i64, %bytes: i64) -> !p {{
   %c1 = arith.constant 1 : i64
   %c3 = arith.constant 3 : i64
   %c6 = arith.constant 6 : i64
@@ -161,7 +177,6 @@ llvm.func internal @allocate(%wanted_alignment: i64, %bytes: i64) -> !p {{
   %row = llvm.shl %shift, %c3 : i64
   %column = llvm.add %row, %leading : i64
   %bin = llvm.add %bins, %column : i64
-  %arena = llvm.call @current() : () -> !p
   %list = llvm.getelementptr %arena[%bin] : (!p, i64) -> !p, i64
   %kept = llvm.load %list : !p -> !p
   %empty = llvm.call @is_null(%kept) : (!p) -> i1
@@ -200,6 +215,16 @@ llvm.func internal @allocate(%wanted_alignment: i64, %bytes: i64) -> !p {{
   llvm.return %data : !p
 }}
 
+llvm.func internal @allocate(%alignment: i64, %bytes: i64) -> !p {{
+  %one = arith.constant 1 : i64
+  %arena = llvm.call @current() : () -> !p
+  %guard = llvm.call @guard_of(%arena) : (!p) -> !p
+  llvm.call @raise_shields(%guard, %one) : (!p, i64) -> ()
+  %data = llvm.call @obtain(%arena, %alignment, %bytes) : (!p, i64, i64) -> !p
+  llvm.call @lower_shields(%guard, %one) : (!p, i64) -> ()
+  llvm.return %data : !p
+}}
+
 // Moves a live block to its bin. When the bins are full, what they hold makes way.
 llvm.func internal @retire(%arena: !p, %block: !p) {{
   %limit = arith.constant {CACHE_BYTES} : i64
@@ -234,10 +259,14 @@ llvm.func internal @deallocate(%data: !p) {{
   %foreign = llvm.call @is_null(%data) : (!p) -> i1
   llvm.cond_br %foreign, ^done, ^ours
 ^ours:
+  %one = arith.constant 1 : i64
   %arena = llvm.call @current() : () -> !p
+  %guard = llvm.call @guard_of(%arena) : (!p) -> !p
   %block_at = llvm.getelementptr %data[-1] : (!p) -> !p, i64
   %block = llvm.load %block_at : !p -> !p
+  llvm.call @raise_shields(%guard, %one) : (!p, i64) -> ()
   llvm.call @retire(%arena, %block) : (!p, !p) -> ()
+  llvm.call @lower_shields(%guard, %one) : (!p, i64) -> ()
   llvm.br ^done
 ^done:
   llvm.return
@@ -289,8 +318,11 @@ llvm.func internal @recycle(%arena: !p, %block: !p) {{
 }}
 
 llvm.func internal @fail(%check: i64) {{
+  %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i32
   %arena = llvm.call @current() : () -> !p
+  %guard = llvm.call @guard_of(%arena) : (!p) -> !p
+  llvm.call @set_exposure(%guard, %zero) : (!p, i64) -> ()
   %status_at = llvm.getelementptr %arena[{_STATUS}] : (!p) -> !p, i64
   llvm.store %check, %status_at : i64, !p
   %jump = llvm.getelementptr %arena[{_JUMP}] : (!p) -> !p, i64
@@ -301,6 +333,7 @@ llvm.func internal @fail(%check: i64) {{
 // Calls an entry, whose results go to the start of its frame. Returns the failed check, or 0.
 llvm.func internal @run_and_keep(%arena: !p, %entry: !p, %frame: !p) -> i64 {{
   %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
   %three = arith.constant 3 : i64
   %direct = arith.constant 0 : i32
   %packed = llvm.alloca %three x !p : (i64) -> !p
@@ -313,15 +346,30 @@ llvm.func internal @run_and_keep(%arena: !p, %entry: !p, %frame: !p) -> i64 {{
   llvm.store %zero, %status_at : i64, !p
   %key = llvm.call @thread_key() : () -> i64
   %outer = llvm.call @current() : () -> !p
+  %is_outermost = llvm.call @is_null(%outer) : (!p) -> i1
+  llvm.cond_br %is_outermost, ^post, ^inherit
+^post:
+  %spare = llvm.getelementptr %arena[{SPARE_GUARD}] : (!p) -> !p, i64
+  %posted = llvm.call @post_guard(%spare) : (!p) -> !p
+  llvm.br ^enter(%posted : !p)
+^inherit:
+  %inherited = llvm.call @guard_of(%outer) : (!p) -> !p
+  llvm.br ^enter(%inherited : !p)
+^enter(%guard: !p):
+  %guard_at = llvm.getelementptr %arena[{_GUARD}] : (!p) -> !p, i64
+  llvm.store %guard, %guard_at : !p, !p
+  %shielded = llvm.call @exposure(%guard) : (!p) -> i64
   %entered = llvm.call @pthread_setspecific(%key, %arena) : (i64, !p) -> i32
   %jump = llvm.getelementptr %arena[{_JUMP}] : (!p) -> !p, i64
   %way = llvm.call @_setjmp(%jump) : (!p) -> i32
   %is_direct = llvm.icmp "eq" %way, %direct : i32
   llvm.cond_br %is_direct, ^call, ^done
 ^call:
+  llvm.call @set_exposure(%guard, %one) : (!p, i64) -> ()
   llvm.call %entry(%packed) : !p, (!p) -> ()
   llvm.br ^done
 ^done:
+  llvm.call @set_exposure(%guard, %shielded) : (!p, i64) -> ()
   %left = llvm.call @pthread_setspecific(%key, %outer) : (i64, !p) -> i32
   %status = llvm.load %status_at : !p -> i64
   llvm.return %status : i64
@@ -332,9 +380,19 @@ llvm.func internal @run(%arena: !p, %entry: !p, %frame: !p) -> i64 {{
   llvm.call @release(%arena) : (!p) -> ()
   llvm.return %status : i64
 }}
-"""
+""" + "".join(
+    f"""
+llvm.func internal @{name}_without_gil(%arena: !p, %entry: !p, %frame: !p) -> i64 {{
+  %state = llvm.call @PyEval_SaveThread() : () -> !p
+  %status = llvm.call @{name}(%arena, %entry, %frame) : (!p, !p, !p) -> i64
+  llvm.call @PyEval_RestoreThread(%state) : (!p) -> ()
+  llvm.return %status : i64
+}}"""
+    for name in ("run", "run_and_keep")
+)
 
-_EXPORTS = "allocate deallocate detach fail recycle release run run_and_keep start".split()
+_SYMBOLS = {RUN: "run", ALLOCATE: "allocate", FREE: "deallocate", FAIL: "fail"} | interrupts.EXPORTS
+_FOR_PYTHON = "detach recycle release run_without_gil run_and_keep_without_gil start watch".split()
 
 Arena = ctypes.Array[ctypes.c_uint64]
 
@@ -343,20 +401,18 @@ class Support:
     """The compiled runtime, and the arenas that no call is using."""
 
     def __init__(self) -> None:
-        address, pointer = compile_native(_SOURCE, _EXPORTS), ctypes.c_void_p
+        address = compile_native(_SOURCE, [*_SYMBOLS.values(), *_FOR_PYTHON])
+        pointer = ctypes.c_void_p
         ctypes.CFUNCTYPE(None)(address["start"])()
-        runner = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, pointer)
-        self.run = runner(address["run"])
-        self.run_and_keep = runner(address["run_and_keep"])
+        interrupts.start_nudging(address)
+        # Only after such a function does ctypes raise what a signal handler has raised within it.
+        runner = ctypes.PYFUNCTYPE(ctypes.c_int64, pointer, pointer, pointer)
+        self.run = runner(address["run_without_gil"])
+        self.run_and_keep = runner(address["run_and_keep_without_gil"])
         self.release = ctypes.CFUNCTYPE(None, pointer)(address["release"])
         self.detach = ctypes.CFUNCTYPE(pointer, pointer, pointer)(address["detach"])
         self.recycle = ctypes.CFUNCTYPE(None, pointer, pointer)(address["recycle"])
-        self.symbols = {
-            RUN: address["run"],
-            ALLOCATE: address["allocate"],
-            FREE: address["deallocate"],
-            FAIL: address["fail"],
-        }
+        self.symbols = {symbol: address[name] for symbol, name in _SYMBOLS.items()}
         self.idle: list[Arena] = []
         self._new_arena = ctypes.c_uint64 * ARENA_WORDS
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Callable
+from functools import partial
 
 from mlir import ir
 from mlir.execution_engine import ExecutionEngine
@@ -14,16 +15,23 @@ from enzyme_mlir.backends.cpu.failures import Failures
 from enzyme_mlir.backends.cpu.llvm import linking
 from enzyme_mlir.backends.cpu.llvm.divisions import guard_divisions
 from enzyme_mlir.backends.cpu.llvm.recursion import guard_recursion
+from enzyme_mlir.backends.cpu.llvm.shields import shield_foreign_calls
 from enzyme_mlir.backends.cpu.threads import launches
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, vectors, walk
-from enzyme_mlir.runtime import engines, pool, stack, support
+from enzyme_mlir.runtime import engines, interrupts, pool, stack, support
 from enzyme_mlir.runtime.function import Code
 
+
+def _from_support(name: str) -> int:
+    return support.support().symbols[name]
+
+
 _RUNTIME: dict[str, Callable[[], int]] = {
-    support.ALLOCATE: lambda: support.support().symbols[support.ALLOCATE],
-    support.FREE: lambda: support.support().symbols[support.FREE],
-    support.FAIL: lambda: support.support().symbols[support.FAIL],
+    **{
+        name: partial(_from_support, name)
+        for name in (support.ALLOCATE, support.FREE, support.FAIL, *interrupts.EXPORTS)
+    },
     pool.SHARE: lambda: pool.pool().share,
     stack.LIMIT: stack.limit_address,
 }
@@ -44,6 +52,7 @@ class Hosted:
         launches.launch_tasks(module.operation)
         guard_divisions(module.operation, self._failures)
         guard_recursion(module.operation, self._failures)
+        shield_foreign_calls(module.operation, _RUNTIME)
         self._imports = _link(module.operation)
         if general:
             _allow_negative_strides(module.operation)
