@@ -136,7 +136,16 @@ def _from_dlpack(value: Any) -> View:
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major(shape)
     address = tensor.data + tensor.byte_offset
-    return View(address, shape, strides, tensor.dtype_name, writable, owner=capsule)
+    # JAX's arrays are immutable, and come in a capsule of the kind that cannot say so.
+    answers = {writable, _is_writable_by_interface(value)} - {None}
+    return View(address, shape, strides, tensor.dtype_name, answers == {True}, owner=capsule)
+
+
+def _is_writable_by_interface(value: Any) -> bool | None:
+    try:
+        return not value.__cuda_array_interface__["data"][1]
+    except (AttributeError, LookupError, RuntimeError, TypeError):  # As for a dtype that it lacks.
+        return None
 
 
 def _from_interface(interface: Any, owner: object) -> View:

@@ -8,6 +8,7 @@ import numpy as np
 
 from enzyme_mlir.launcher import arrays, integers
 from enzyme_mlir.launcher.arrays import View
+from enzyme_mlir.launcher.uploads import strides_for
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.arguments import Array, Mismatch
 from enzyme_mlir.runtime.signature import Kind, Slot
@@ -27,10 +28,30 @@ def checked(value: Any, slot: Slot, is_written: bool) -> Argument:
     if is_written and not (array.writable if isinstance(array, View) else array.flags.writeable):
         raise Mismatch("is read-only, and the function may write to it")
     if isinstance(array, View):
-        _check_view(array, slot, is_written)
-    elif min(filter(None, slot.strides or ()), default=0) < 0:
-        raise Mismatch("cannot be copied to a layout with a negative stride")
+        _check_view(array, slot)
+    else:
+        _check_layout(array, slot)
+    if is_written and arguments.overlaps_itself(_cells(array, slot.element.itemsize)):
+        raise Mismatch("overlaps itself, and the function may write to it")
     return array
+
+
+def _cells(array: View | Array, size: int) -> Array:
+    if not isinstance(array, View):
+        return array
+    # An empty array may have a null address, for which NumPy would allocate.
+    return arguments.array_at(array.address or 1, array.shape, array.strides, size)
+
+
+def _check_layout(array: Array, slot: Slot) -> None:
+    """Check that the layout which the type demands can hold a copy of a host array."""
+    if slot.strides is None:
+        return
+    if min(filter(None, slot.strides), default=0) < 0:
+        raise Mismatch("cannot be copied to a layout with a negative stride")
+    copy = arguments.array_at(1, array.shape, strides_for(array.shape, slot), array.itemsize)
+    if arguments.overlaps_itself(copy):
+        arguments.check_strides(array, slot.strides)
 
 
 def _scalar(value: Any, slot: Slot) -> Argument:
@@ -43,7 +64,7 @@ def _scalar(value: Any, slot: Slot) -> Argument:
     return int.from_bytes(data, "little", signed=True)
 
 
-def _check_view(view: View, slot: Slot, is_written: bool) -> None:
+def _check_view(view: View, slot: Slot) -> None:
     dtype = slot.element
     if view.dtype != dtype.name and not (dtype.kind == "i" and view.dtype == f"u{dtype.name}"):
         raise Mismatch(f"must have dtype {dtype}, not {view.dtype}")
@@ -55,19 +76,13 @@ def _check_view(view: View, slot: Slot, is_written: bool) -> None:
     for extent, given, stride in zip(view.shape, view.strides, wanted, strict=True):
         if extent > 1 and given < 0:
             raise Mismatch("must not have a negative stride")
-        if extent > 1 and given == 0 and is_written:
-            raise Mismatch("has a stride of 0, and the function may write to it")
         if extent > 1 and stride not in (None, given):
             spelled = str(tuple(wanted)).replace("None", "?")
             raise Mismatch(f"must have strides {spelled} in elements, not {view.strides}")
 
 
 def overlap(first: Argument, second: Argument, sizes: tuple[int, int]) -> bool:
-    """Whether two arguments, with elements of these sizes, may share memory."""
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return np.shares_memory(first, second)
-    if not isinstance(first, View) or not isinstance(second, View):
+    """Whether two arguments, with elements of these sizes, share memory."""
+    if isinstance(first, int) or isinstance(second, int) or type(first) is not type(second):
         return False
-    views = zip((first, second), sizes, strict=True)
-    ends = [x.address + size * arrays.span(x.shape, x.strides) for x, size in views]
-    return max(first.address, second.address) < min(ends)
+    return np.shares_memory(_cells(first, sizes[0]), _cells(second, sizes[1]))

@@ -70,11 +70,11 @@ def request(value: Any, stream: int) -> object:
         raise Mismatch(f"cannot be exported through DLPack: {error}") from None
 
 
-def borrow(capsule: object) -> tuple[Tensor, bool]:
-    """Return the tensor and whether it is writable. The capsule still owns and will free it."""
+def borrow(capsule: object) -> tuple[Tensor, bool | None]:
+    """Return the tensor, which the capsule still owns, and whether it is writable, if it says."""
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        return Tensor.from_address(_capsule_pointer(capsule, name)), True
+        return Tensor.from_address(_capsule_pointer(capsule, name)), None
     managed = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
     if managed.major != 1:
         raise Mismatch(f"uses DLPack {managed.major}, and only version 1 is known")

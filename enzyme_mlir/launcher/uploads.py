@@ -23,7 +23,7 @@ class Upload:
 
     @staticmethod
     def of(array: Array, slot: Slot, execution: Execution, device: Device) -> Upload:
-        strides = _strides(array.shape, slot)
+        strides = strides_for(array.shape, slot)
         address = execution.allocate(arrays.span(array.shape, strides) * array.itemsize)
         upload = Upload(array, View(address, array.shape, strides, array.dtype.name))
         image, elements = upload._image()
@@ -48,7 +48,7 @@ class Upload:
         return image, np.ndarray(array.shape, array.dtype, image, 0, in_bytes)
 
 
-def _strides(shape: tuple[int, ...], slot: Slot) -> tuple[int, ...]:
+def strides_for(shape: tuple[int, ...], slot: Slot) -> tuple[int, ...]:
     """Choose the strides that the type leaves open: the last axis gets the least."""
     if slot.strides is None:
         return arrays.row_major(shape)

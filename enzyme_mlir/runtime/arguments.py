@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Slot
 
 Array = NDArray[Any]
 
+_MAX_RANK = 32
 _DATA_OFFSET = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
@@ -41,11 +44,23 @@ def bounds(array: Array) -> tuple[int, int]:
     return low, high + array.itemsize
 
 
+def array_at(address: int, shape: Sequence[int], strides: Sequence[int], size: int) -> Array:
+    """Describe cells of `size` bytes that may not be touched, to ask what they overlap."""
+    interface = {
+        "version": 3,
+        "data": (address, True),
+        "typestr": f"|V{size}",
+        "shape": tuple(shape),
+        "strides": tuple(stride * size for stride in strides),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
 def overlaps_itself(array: Array) -> bool:
     """Whether two elements of `array` lie in one place."""
     axes = sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1)
     reach = 0
-    for stride, extent in axes:
+    for stride, extent in axes if array.size else ():
         if not stride:
             return True
         if stride <= reach:
@@ -105,6 +120,14 @@ def scalar_encoder(slot: Slot) -> Callable[[Any], object]:
     return encode
 
 
+def as_scalar(value: object, dtype: np.dtype[np.generic]) -> Array:
+    """Return a scalar argument as an array of rank 0."""
+    field = scalar_encoder(Slot(Kind.SCALAR, "", dtype))(value)
+    if isinstance(field, bytes):
+        return np.frombuffer(field, dtype).reshape(()).copy()
+    return np.array(field).astype(dtype)
+
+
 def _integer_encoder(bits: int) -> Callable[[Any], object]:
     """MLIR's integers have no sign, so either reading of the bits is in range."""
     low, high = -(1 << bits - 1), 1 << bits
@@ -141,16 +164,59 @@ def as_array(value: object, slot: Slot) -> Array:
 
 def converted(value: object, dtype: np.dtype[np.generic]) -> Array:
     """Return another library's array as it is, and lists or numbers as an array of `dtype`."""
+    return unmasked(value) if hasattr(value, "dtype") else _stacked(value, dtype, ())
+
+
+def unmasked(value: object) -> Array:
+    """Return `value` as NumPy takes it, unless NumPy would drop a mask."""
     try:
-        array = np.asarray(value)
-        if hasattr(value, "dtype"):
-            return array
-        like = np.float64 if dtype.name == "bfloat16" else np.int64 if dtype.kind == "u" else dtype
-        if array.size == 0 or np.can_cast(array.dtype, like, "same_kind"):
-            return np.array(value, dtype)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise Mismatch(f"must be an array of {dtype}, not {_described(value)}")
+        array = np.asanyarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Mismatch(f"cannot be made a NumPy array: {error}") from None
+    _refuse_masked(array)
+    return np.asarray(array)
+
+
+def _stacked(value: object, dtype: np.dtype[np.generic], at: tuple[int, ...]) -> Array:
+    """Convert each number in the element `at` of an argument as a scalar argument would be."""
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes, memoryview)):
+        items = value
+    else:
+        try:
+            array = unmasked(value)
+            if not array.ndim:
+                return as_scalar(value if array.dtype.kind in "OSU" else array[()], dtype)
+        except Mismatch as mismatch:
+            raise _in_element(at, str(mismatch)) from None
+        if not array.size or np.can_cast(array.dtype, dtype):
+            return array.astype(dtype)
+        items = array.tolist()
+    if (row := _plain_row(items, dtype)) is not None:
+        return row
+    if len(at) == _MAX_RANK:
+        raise Mismatch(f"has lists nested more than {_MAX_RANK} deep")
+    rows = [_stacked(item, dtype, (*at, position)) for position, item in enumerate(items)]
+    for position, row in enumerate(rows):
+        if row.shape != rows[0].shape:
+            raise _in_element((*at, position), shape_mismatch(rows[0].shape, row.shape))
+    return np.array(rows, dtype)
+
+
+def _plain_row(row: Sequence[Any], dtype: np.dtype[np.generic]) -> Array | None:
+    """Convert a list of Python numbers at once, if each is plainly one that `dtype` takes."""
+    found = set(map(type, row))
+    if dtype.kind in "biu":
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        fits = found <= {bool, int} and low <= min(row, default=0) and max(row, default=0) <= high
+        return np.array(row, dtype) if fits else None
+    with suppress(OverflowError):
+        if found <= {bool, int, float}:
+            return np.array(row, np.float64).astype(dtype)
+    return np.array(row, dtype) if dtype.kind == "c" and found <= {float, complex} else None
+
+
+def _in_element(at: tuple[int, ...], problem: str) -> Mismatch:
+    return Mismatch(f"has an element {list(at)} that {problem}" if at else problem)
 
 
 def array_checker(slot: Slot) -> Callable[[Any], Array]:
@@ -175,7 +241,7 @@ def array_checker(slot: Slot) -> Callable[[Any], Array]:
             raise Mismatch("must be aligned")
         if slot.strides is None:
             raise Mismatch(f"must be C-contiguous, but has strides {value.strides}")
-        _check_strides(value, slot.strides)
+        check_strides(value, slot.strides)
         return value
 
     return check
@@ -185,7 +251,7 @@ def shape_mismatch(wanted: tuple[int | None, ...], given: tuple[int, ...]) -> st
     return f"must have shape {str(wanted).replace('None', '?')}, not {given}"
 
 
-def _check_strides(array: Array, wanted: tuple[int | None, ...]) -> None:
+def check_strides(array: Array, wanted: tuple[int | None, ...]) -> None:
     size = array.itemsize
     for extent, given, stride in zip(array.shape, array.strides, wanted, strict=True):
         if (

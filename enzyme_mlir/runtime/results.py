@@ -84,8 +84,8 @@ def take_returned(
         elif slot.kind is not Kind.MEMREF or 0 in found.shape:
             copy = arrays[position] = np.empty(found.shape, slot.dtype)
             ctypes.memmove(address_of(copy), found.address, copy.nbytes)
-        elif found.allocation == 0:
-            arrays[position] = _view(found.address, found, _owner(found.address, buffers))
+        elif found.allocation == 0 and (owner := _owner(found.address, buffers)) is not None:
+            arrays[position] = _view(found.address, found, owner)
         else:
             allocations.setdefault(found.allocation, {})[position] = _view(
                 found.address, found, None

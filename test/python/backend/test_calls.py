@@ -94,8 +94,26 @@ def test_values_come_back_as_copies(type_, given):
     assert found.flags.writeable and not np.shares_memory(found, given)
 
 
-def test_a_tensor_may_be_a_list():
-    assert identity("tensor<2xf32>")([1, 2.5]).tolist() == [1, 2.5]
+@pytest.mark.parametrize(
+    ("element", "numbers"),
+    [
+        ("f64", [10**30, 1, True, np.float32(0.1)]),
+        ("f32", [2**70, 0.1, np.int8(3), np.array(2.0)]),
+        ("bf16", [1, 0.1, 10**30, ml_dtypes.bfloat16(3)]),
+        ("i1", [1, 0, True, np.int64(1)]),
+        ("i8", [255, -128, np.uint8(200), False]),
+        ("i64", [2**64 - 1, -1, 0, 2**53 + 1]),
+        ("complex<f64>", [10**30, 1j, 0.5, np.complex64(2)]),
+    ],
+)
+def test_lists_convert_as_their_scalars_do(element, numbers):
+    tensor = f"tensor<?x2x{element}>"
+    program = enzyme_mlir.compile(f"""
+    func.func @f(%x: {element}, %t: {tensor}) -> ({element}, {tensor}) {{
+      return %x, %t : {element}, {tensor}
+    }}""")
+    found = [program["f"](x, [numbers[:2], tuple(numbers[2:])]) for x in numbers]
+    assert found[0][1].ravel().tolist() == [scalar for scalar, _ in found]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +127,13 @@ def test_a_tensor_may_be_a_list():
         ("i8", 256, "is 256, which does not fit"),
         ("tensor<2xf64>", np.ones(2, np.float32), "must have dtype float64, not float32"),
         ("tensor<2xf64>", np.ones(2, ">f8"), "must have dtype float64, not >f8"),
-        ("tensor<2xi32>", [1.5, 2], "must be an array of int32, not list"),
+        ("tensor<2xi32>", [1.5, 2], r"has an element \[0\] that must be an integer, not float"),
+        ("tensor<2xi1>", [1, 2], r"has an element \[1\] that is 2, which does not fit"),
+        ("tensor<1x2xf64>", [[0, 10**400]], r"has an element \[0, 1\] that is too large"),
+        ("tensor<2xf64>", [1, None], r"has an element \[1\] that must be a real number, not None"),
+        ("tensor<2x1xf64>", [[1], [1, 2]], r"has an element \[1\] that must have shape \(1,\)"),
+        ("tensor<1x1xf64>", [np.ma.masked_all(1)], r"has an element \[0\] that has masked"),
+        ("tensor<2xf64>", [1, np.ma.masked], r"has an element \[1\] that has masked"),
         ("tensor<?x2xf64>", np.ones((2, 3)), r"must have shape \(\?, 2\), not \(2, 3\)"),
         ("vector<2xf64>", np.ones(3), r"must have shape \(2,\), not \(3,\)"),
         ("memref<2xf64>", np.ones(2, ">f8"), "must have dtype float64, not >f8"),

@@ -77,7 +77,7 @@ def test_emit(run, tmp_path):
         ("--entry absent", "there is no public function @absent"),
         ("1", "takes 2 arguments, but got 1"),
         ("1 [1,2,3]", "argument 1 of @main (tensor<2xf64>) must have shape (2,), not (3,)"),
-        ("1 [1,[2]]", "must be an array of float64"),
+        ("1 [1,[2]]", "has an element [1] that must have shape"),
         ("print(1) [1,2]", "not a number, a list or a .npy file"),
         ("1 absent.npy", "cannot read 'absent.npy'"),
         ("1 ones -o out.npy", "holds one value, and the call gave 2"),

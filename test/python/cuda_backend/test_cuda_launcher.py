@@ -128,9 +128,36 @@ def test_device_arrays_are_not_copied_and_their_streams_come_first(mock, program
 def test_dlpack(program, versioned):
     x = Exported(program.to_device(random(10)), np.s_[1::3], versioned)
     y = Exported(program.to_device(np.zeros(3)), versioned=versioned)
+    interface = y.owner.__cuda_array_interface__
+    if not versioned:
+        with pytest.raises(Error, match=r"argument 1 .* is read-only"):
+            program["main"](x.owner, y, 2.0)
+    y.__cuda_array_interface__ = {**interface, "data": (interface["data"][0], True)}
+    with pytest.raises(Error, match=r"argument 1 .* is read-only"):
+        program["main"](x.owner, y, 2.0)
+    y.__cuda_array_interface__, y.streams = interface, []
     program["main"](x, y, 2.0)
     np.testing.assert_allclose(y.owner.numpy(), 2 * random(10)[1::3] + 1)
     assert x.streams == y.streams == [mock_driver.LEGACY_STREAM]
+
+
+def test_device_arrays_may_interleave_but_not_overlap_themselves(mock):
+    view = "memref<2x2xf64, strided<[?, ?], offset: ?>>"
+    lowered, plan = plan_of(f"""func.func @main(%from: {view}, %to: {view}) {{
+      memref.copy %from, %to : {view} to {view}
+      return
+    }}""")
+    mock.memory = mock.devices[plan.ptx] = Emulator(lowered, memory=1 << 26)
+    program = launcher.Program(plan)
+    both = program.to_device(np.arange(8.0))
+    start, _ = both.__cuda_array_interface__["data"]
+    even, odd = (
+        foreign(both, shape=(2, 2), strides=(32, 16), data=(start + k, False)) for k in (0, 8)
+    )
+    program["main"](even, odd)
+    assert both.numpy().tolist() == [0, 0, 2, 2, 4, 4, 6, 6]
+    with pytest.raises(Error, match=r"argument 1 .* overlaps itself"):
+        program["main"](np.ones((2, 2)), foreign(both, shape=(2, 2), strides=(8, 8)))
 
 
 def on_host(capsule):
@@ -198,7 +225,7 @@ def test_arguments_that_do_not_fit_are_refused(mock, program):
         (foreign(y, stream=0), "names stream 0"),
         (foreign(y, data=None), "has a malformed"),
         (foreign(y, strides=(8, 8)), "has a malformed"),
-        (foreign(y, strides=(0,)), "has a stride of 0"),
+        (np.lib.stride_tricks.as_strided(host, strides=(0,)), "overlaps itself"),
         ([1.0], "must be a NumPy array"),
     ]:
         with pytest.raises(Error, match=rf"argument 1 of @main \(memref<\?xf64>\) {message}"):
