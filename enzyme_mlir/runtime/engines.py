@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TypeVar
@@ -13,6 +12,7 @@ from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 from mlir.passmanager import PassManager
 
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect.io import new_context
 
 T = TypeVar("T")
@@ -64,10 +64,4 @@ def compile_native(
 
 def once(make: Callable[[], T]) -> Callable[[], T]:
     """Like `functools.cache`, but two threads never both call `make`."""
-    lock, cached = threading.Lock(), cache(make)
-
-    def get() -> T:
-        with lock:
-            return cached()
-
-    return get
+    return cache(compiling()(cache(make)))
