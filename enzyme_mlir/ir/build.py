@@ -110,6 +110,8 @@ def join_extents(static: Sequence[int], dynamic: Sequence[ir.Value]) -> list[Ext
 def number_attribute(number: float, type_: ir.Type) -> ir.Attribute:
     if isinstance(type_, ir.FloatType):
         return ir.FloatAttr.get(type_, number)
+    if isinstance(type_, ir.IntegerType) and type_.width > 64:  # Too wide for the bindings.
+        return ir.Attribute.parse(f"{int(number)} : {type_}")
     return ir.IntegerAttr.get(type_, int(number))
 
 

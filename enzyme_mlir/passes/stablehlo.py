@@ -6,6 +6,7 @@ from mlir import ir
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.passes.generated_passes import ArithRaiseOptions
+from enzyme_mlir.transforms.lower.rounding import expand_roundings
 from enzyme_mlir.transforms.stablehlo.folding import fold
 from enzyme_mlir.transforms.stablehlo.values import raise_tensor_ops
 
@@ -15,6 +16,7 @@ __all__ = ["arith_raise", "batch_to_stablehlo", "fold"]
 def arith_raise(op: ir.Operation, options: ArithRaiseOptions) -> None:
     if not options.stablehlo:
         raise Error("arith-raise: MHLO is not supported; leave out 'stablehlo=false'")
+    expand_roundings(op)
     raise_tensor_ops(op)
     raise_tensor_ops(op, "enzyme.broadcast")
 

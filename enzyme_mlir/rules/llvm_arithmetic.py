@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, llvm, types, vectors, walk
+from enzyme_mlir.ir import build, floats, llvm, types, vectors, walk
 from enzyme_mlir.rules.elementwise import Partials, batch_cells, register
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra
@@ -65,6 +65,12 @@ def _renamed(op: ir.Operation) -> ir.Value | None:
     if "predicate" in op.attributes:
         attributes["predicate"] = build.i64(ir.IntegerAttr(op.attributes["predicate"]).value)
     return build.value(RENAMED[op.name], list(op.operands), op.result.type, attributes)
+
+
+@_becomes(floats.CONSTRAINED_TRUNCATION)
+def _constrained_truncation(op: ir.Operation) -> ir.Value:
+    mode = {"roundingmode": ir.IntegerAttr.get(types.integer(32), floats.rounding_of(op))}
+    return build.value("arith.truncf", list(op.operands), op.result.type, mode)
 
 
 @_becomes("llvm.mlir.constant")

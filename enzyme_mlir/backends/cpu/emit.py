@@ -11,6 +11,9 @@ from enzyme_mlir.backends.cpu.pipeline import lower_to_llvm
 from enzyme_mlir.errors import Error
 
 FORMS = ("llvm", "asm", "object")
+CPU = "native"
+_STAND_ALONE = ("-relocation-model=pic", "-expand-div-rem-bits=64", "-expand-fp-convert-bits=64")
+"""Wide integers are divided and converted in line, not by a compiler's support library."""
 
 
 def run_tool(name: str, *flags: str, source: bytes = b"") -> bytes:
@@ -27,9 +30,9 @@ def emit(module: ir.Operation, form: str) -> bytes:
 
     lower_to_llvm(module)
     triple = run_tool("llvm-config", "--host-target").decode().strip()
-    flags = ("-O3", f"-mtriple={triple}", "-mcpu=native")
+    flags = ("-O3", f"-mtriple={triple}", f"-mcpu={CPU}")
     text = run_tool("opt", "-S", *flags, source=translate_module_to_llvmir(module).encode())
     if form == "llvm":
         return text
     filetype = "asm" if form == "asm" else "obj"
-    return run_tool("llc", *flags, "-relocation-model=pic", f"-filetype={filetype}", source=text)
+    return run_tool("llc", *flags, *_STAND_ALONE, f"-filetype={filetype}", source=text)

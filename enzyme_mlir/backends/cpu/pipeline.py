@@ -8,6 +8,7 @@ from enzyme_mlir.backends.cpu import passes, placement, symbols
 from enzyme_mlir.backends.cpu.base_cases import inline_base_cases
 from enzyme_mlir.backends.cpu.llvm import accesses
 from enzyme_mlir.backends.cpu.llvm.fences import fence_long_chains
+from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
 from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
 from enzyme_mlir.backends.cpu.llvm.pieces import cut_wide_vectors
 from enzyme_mlir.backends.cpu.loops.plan import plan_loops
@@ -25,7 +26,7 @@ from enzyme_mlir.backends.cpu.tensors import bufferize
 from enzyme_mlir.backends.cpu.threads.elements import spread_elements
 from enzyme_mlir.backends.cpu.threads.tasks import TASK, make_tasks
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import rewrite, types, walk
+from enzyme_mlir.ir import floats, rewrite, types, walk
 from enzyme_mlir.transforms.lower.stacks import lower_stacks
 
 
@@ -64,6 +65,7 @@ def lower_to_loops(module: ir.Operation) -> None:
 
 def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     """Finish what `lower_to_loops` began. `hosted` code takes its memory from our runtime."""
+    halves = floats.halves_in(module)
     accesses.mend_accesses(module)
     distinct, has_vectors = {}, bool(walk.named(module, "vector.load", "vector.broadcast"))
     for function in walk.named(module, "func.func"):
@@ -78,6 +80,7 @@ def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
         "symbol-dce",
     )
     _refuse_leftovers(module)
+    lower_halves(module, halves)
     for function in walk.ops(walk.body(module)):
         if function.name == "llvm.func" and walk.has_body(function):
             _annotate(function, distinct.get(walk.symbol_name(function), []), has_vectors)

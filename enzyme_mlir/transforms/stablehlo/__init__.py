@@ -16,6 +16,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import hlo, types, walk
 from enzyme_mlir.transforms.lower import lower_to_stock
+from enzyme_mlir.transforms.lower.rounding import expand_roundings, needs_expansion
 from enzyme_mlir.transforms.prepare.inline import inline_call
 from enzyme_mlir.transforms.stablehlo import control, memory, values
 from enzyme_mlir.transforms.stablehlo.folding import fold
@@ -81,6 +82,7 @@ def raise_functions(symbols: Symbols, root: ir.Operation, closure: Closure) -> N
                     inline_call(call, callee)
         inlined[function] = _needs_its_caller(function)
     for function in closure(root):
+        expand_roundings(function)
         memory.to_values(function)
         lower_to_stock(function, ["enzyme.binomial_progress"])
         control.raise_function(function)
@@ -88,10 +90,13 @@ def raise_functions(symbols: Symbols, root: ir.Operation, closure: Closure) -> N
 
 
 def raise_if_stablehlo(symbols: Symbols, root: ir.Operation, closure: Closure) -> None:
-    """Raise a function on tensors that holds StableHLO, unless it also holds what XLA lacks."""
-    if _is_on_tensors(root):
-        functions = closure(root)
-        if any(map(hlo.holds_hlo, functions)) and _obstacle(symbols, functions) is None:
+    """Raise a function on tensors that holds StableHLO, unless it also holds what XLA lacks.
+
+    The function may be differentiated again, so one whose roundings would become bits stays too.
+    """
+    if _is_on_tensors(root) and any(map(hlo.holds_hlo, functions := closure(root))):
+        truncations = (op for x in functions for op in walk.named(x, "arith.truncf"))
+        if _obstacle(symbols, functions) is None and not any(map(needs_expansion, truncations)):
             raise_functions(symbols, root, closure)
 
 

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
 from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cuda.emulator import retarget, trace
 from enzyme_mlir.backends.cuda.emulator.turns import Block, Turn
 from enzyme_mlir.backends.cuda.pipeline import Lowered
 from enzyme_mlir.backends.cuda.threads import SHARED_BYTES
 from enzyme_mlir.errors import Error
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import floats, walk
 from enzyme_mlir.runtime.arguments import Array, address_of
 from enzyme_mlir.runtime.engines import engine_for
 
@@ -64,6 +65,7 @@ class Emulator:
             self._with_barriers = retarget.retarget(module, address_of(self._shared))
             if observer is not None:
                 self._recorder.instrument(module)
+            lower_halves(module, floats.halves_in(module))
             self._engine = engine_for(copy, opt_level=1)
         barrier = ctypes.CFUNCTYPE(None, ctypes.c_int64)(lambda number: self._block.barrier(number))
         self._callbacks = {

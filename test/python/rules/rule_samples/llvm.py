@@ -138,10 +138,11 @@ ARITHMETIC = [
         order=1,
     ),
     Sample(
-        expansions("fptrunc fpext"),
+        expansions("fptrunc fpext intr.experimental.constrained.fptrunc"),
         """(%x: f64) -> f64 {
           %narrow = llvm.fptrunc %x : f64 to f32
-          %square = llvm.fmul %narrow, %narrow : f32
+          %up = llvm.intr.experimental.constrained.fptrunc %x upward ignore : f64 to f32
+          %square = llvm.fmul %narrow, %up : f32
           %y = llvm.fpext %square : f32 to f64
           return %y : f64
         }""",
