@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mlir import ir
@@ -23,6 +24,18 @@ class Metadata(NamedTuple):
         return Metadata(offset, list(rest[:rank]), list(rest[rank:]))
 
 
+def offset_range(
+    offset: build.Extent, sizes: Sequence[build.Extent], strides: Sequence[build.Extent]
+) -> tuple[ir.Value, ir.Value]:
+    """Build the least and the greatest offset of an element in a layout that is not empty."""
+    first = last = build.index(offset)
+    for extent, stride in zip(sizes, strides, strict=True):
+        reach = build.arith("muli", build.arith("subi", extent, 1), stride)
+        first = build.arith("addi", first, build.arith("minsi", reach, 0))
+        last = build.arith("addi", last, build.arith("maxsi", reach, 0))
+    return first, last
+
+
 class Span(NamedTuple):
     """A range of addresses."""
 
@@ -32,13 +45,8 @@ class Span(NamedTuple):
     @staticmethod
     def of(buffer: ir.Value) -> Span:
         """Return a range that holds every cell of `buffer`."""
-        first, sizes, strides = Metadata.of(buffer)
-        end = build.arith("addi", first, 1)
-        for extent, stride in zip(sizes, strides, strict=True):
-            reach = build.arith("muli", build.arith("subi", extent, 1), stride)
-            first = build.arith("addi", first, build.arith("minsi", reach, 0))
-            end = build.arith("addi", end, build.arith("maxsi", reach, 0))
-        return Span.between(buffer, first, end)
+        first, last = offset_range(*Metadata.of(buffer))
+        return Span.between(buffer, first, build.arith("addi", last, 1))
 
     @staticmethod
     def between(buffer: ir.Value, first: ir.Value, end: ir.Value) -> Span:
