@@ -22,8 +22,12 @@ ALLOCATIONS = frozenset(
 BYTE_COPIES = ("llvm.intr.memcpy", "llvm.intr.memcpy.inline", "llvm.intr.memmove")
 BYTE_FILLS = ("llvm.intr.memset", "llvm.intr.memset.inline")
 
+REINTERPRET = "enzyme.reinterpret"
+"""What a `memref.reinterpret_cast` is while it is transformed: see `rules.reinterpretations`."""
+
 STRIDED_VIEWS = frozenset(
     {
+        REINTERPRET,
         "arith.select",
         "memref.cast",
         "memref.collapse_shape",
@@ -68,7 +72,7 @@ UNNEEDED_MARK = "enzyme.unneeded"
 
 PURE_ENZYME_OPS = frozenset(
     f"enzyme.{name}"
-    for name in "binomial_progress broadcast concat extract ignore_derivatives".split()
+    for name in "binomial_progress broadcast concat extract ignore_derivatives reinterpret".split()
 )
 
 _PURE_INTRINSICS = (
@@ -88,6 +92,8 @@ _PURE_OPS = frozenset(
         *PURE_ENZYME_OPS,
         SHADOWED,
         "affine.apply",
+        "affine.delinearize_index",
+        "affine.linearize_index",
         "affine.max",
         "affine.min",
         "func.return",

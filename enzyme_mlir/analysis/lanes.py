@@ -83,6 +83,8 @@ class LaneGraph(flow.Graph):
             return self.nodes(made)
         if name in ("memref.load", "memref.store"):
             decides = types.holds_handles(kinds[name == "memref.store"])
+        elif name == behaviour.REINTERPRET:
+            decides = True
         elif name == "tensor.insert" or behaviour.dialect(name) in _SHAPE_FROM_TENSORS:
             decides = False
         else:

@@ -57,10 +57,12 @@ def flatten(value: ir.Value) -> ir.Value:
 
 
 def extract(vector: ir.Value, position: Sequence[build.Extent]) -> ir.Value:
-    """Return the element at `position`."""
+    """Return the element at `position`, or the smaller vector if that leaves out dimensions."""
     static, dynamic = build.split_extents(position)
+    type_, rest = types.element(vector.type), shape(vector.type)[len(position) :]
     attributes = {"static_position": build.i64s(static)}
-    return build.value("vector.extract", [vector, *dynamic], types.element(vector.type), attributes)
+    type_ = ir.VectorType.get(rest, type_) if rest else type_
+    return build.value("vector.extract", [vector, *dynamic], type_, attributes)
 
 
 def insert(part: ir.Value, vector: ir.Value, position: Sequence[build.Extent]) -> ir.Value:

@@ -13,6 +13,7 @@ from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.rules.scf_expansions import parallel_nest
 from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms.tidy.allocas import SCOPE, dissolve_scope
 
 
 def _store_everywhere(
@@ -57,6 +58,9 @@ def _alloca(_: Symbols, op: ir.Operation) -> bool:
         return False
     op.move_before(branch)
     return True
+
+
+registry.replacement(SCOPE)(dissolve_scope)
 
 
 @registry.expansion("memref.assume_alignment", "memref.distinct_objects")

@@ -33,7 +33,7 @@ def parallel_nest(
     return list(loop.results)
 
 
-@registry.expansion("scf.execute_region", "memref.alloca_scope")
+@registry.expansion("scf.execute_region")
 def _inline_region(_: Symbols, op: ir.Operation) -> bool:
     rewrite.replace(op, rewrite.move_block(walk.body(op), []))
     return True

@@ -1,19 +1,27 @@
 """The loads and stores of `vector`, as one access for each element.
 
 That suits a buffer with lanes, whose strides are arbitrary. LLVM joins adjacent accesses again.
+
+But for a transfer, an access that runs past the end of a row goes on in row-major order. MLIR's
+definitions leave that open, and its vectorizer and its folding of reshapes rely on it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.ir import buffers, build, types, vectors, walk
+from enzyme_mlir.analysis import joins
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.indices import Sum
+from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
 from enzyme_mlir.rules.vector_expansions import lowers
+from enzyme_mlir.transforms import registry
 
 
 class _Place(NamedTuple):
@@ -21,14 +29,30 @@ class _Place(NamedTuple):
 
     indices: list[ir.Value]
     enabled: ir.Value | None = None
+    wraps: bool = False
+    """Whether the last index may lie outside its row."""
+
+    def within(self, base: ir.Value) -> list[ir.Value]:
+        """Build indices that are each in range, if the element is in `base` at all."""
+        if not self.wraps:
+            return self.indices
+        (flat, *rest), extents = self.indices, build.dims(base)[1:]
+        for index, extent in zip(rest, extents, strict=True):
+            flat = build.arith("addi", build.arith("muli", flat, extent), index)
+        inner: list[ir.Value] = []
+        for extent in reversed(extents):
+            inner.insert(0, build.arith("remui", flat, extent))
+            flat = build.arith("divui", flat, extent)
+        return [flat, *inner]
 
 
-def _load(base: ir.Value, indices: Sequence[ir.Value]) -> list[ir.Value]:
-    return [buffers.load(base, indices)]
+def _load(base: ir.Value, place: _Place) -> list[ir.Value]:
+    return [buffers.load(base, place.within(base))]
 
 
-def _store(cell: ir.Value, base: ir.Value, indices: Sequence[ir.Value]) -> list[ir.Value]:
+def _store(cell: ir.Value, base: ir.Value, place: _Place) -> list[ir.Value]:
     """Return the new tensor, or nothing for a buffer."""
+    indices = place.within(base)
     if types.is_tensor(base.type):
         return [build.value("tensor.insert", [cell, base, *indices], base.type)]
     build.op("memref.store", [cell, base, *indices])
@@ -36,30 +60,30 @@ def _store(cell: ir.Value, base: ir.Value, indices: Sequence[ir.Value]) -> list[
 
 
 def _read(
-    op: ir.Operation, places: Sequence[_Place], defaults: Sequence[ir.Value] = ()
+    base: ir.Value, type_: ir.Type, places: Sequence[_Place], defaults: Sequence[ir.Value] = ()
 ) -> list[ir.Value]:
     scalars = []
-    for position, (indices, enabled) in enumerate(places):
-        load = partial(_load, op.operands[0], indices)
-        if enabled is None:
+    for position, place in enumerate(places):
+        load = partial(_load, base, place)
+        if place.enabled is None:
             (cell,) = load()
         else:
-            cell = build.if_else(enabled, load, partial(list, [defaults[position]])).result
+            cell = build.if_else(place.enabled, load, partial(list, [defaults[position]])).result
         scalars += vectors.elements(cell)
-    return [vectors.from_elements(scalars, op.result.type)]
+    return [vectors.from_elements(scalars, type_)]
 
 
 def _write(vector: ir.Value, base: ir.Value, places: Sequence[_Place]) -> list[ir.Value]:
     scalars, type_ = vectors.elements(vector), types.cell(base.type)
     step = vectors.size(type_)
     results = [base] if types.is_tensor(base.type) else []
-    for position, (indices, enabled) in enumerate(places):
+    for position, place in enumerate(places):
         cell = vectors.from_elements(scalars[position * step : (position + 1) * step], type_)
-        store = partial(_store, cell, results[0] if results else base, indices)
-        if enabled is None:
+        store = partial(_store, cell, results[0] if results else base, place)
+        if place.enabled is None:
             results = store()
         else:
-            results = list(build.if_else(enabled, store, partial(list, results)).results)
+            results = list(build.if_else(place.enabled, store, partial(list, results)).results)
     return results
 
 
@@ -90,16 +114,47 @@ def _block(
     ]
 
 
+def _upper_bound(index: ir.Value) -> float:
+    """Return the most that a sum of constants and of counted induction variables can be."""
+    total = Sum.of(index)
+    bound: float = total.constant
+    for value, factor in total.terms:
+        loop = walk.block_of(value).owner.operation
+        if loop.name != "scf.for" or value != walk.body(loop).arguments[0]:
+            return math.inf
+        lower, upper, step = map(walk.constant_int, joins.controls(loop))
+        if lower is None or upper is None or not step or lower >= upper:
+            return math.inf
+        bound += max(factor * lower, factor * range(lower, upper, step)[-1])
+    return bound
+
+
+def _along_rows(
+    access: Callable[[Sequence[_Place]], list[ir.Value]], base: ir.Value, places: list[_Place]
+) -> list[ir.Value]:
+    """Build an access whose last place reaches farthest. Only one that leaves its row divides."""
+    if len(places[-1].indices) < 2 or len(places) == 1:
+        return access(places)
+    end, extent = places[-1].indices[-1], build.dim(base, len(places[-1].indices) - 1)
+    if isinstance(extent, int) and _upper_bound(end) < extent:
+        return access(places)
+    wrapping = [place._replace(wraps=True) for place in places]
+    fits = build.cmpi("slt", end, build.index(extent))
+    return list(build.if_else(fits, partial(access, places), partial(access, wrapping)).results)
+
+
 @lowers("vector.load")
 def _plain_load(op: ir.Operation, _: ir.Value | None) -> list[ir.Value]:
     base, *indices = op.operands
-    return _read(op, _block(op.result.type, base, indices))
+    return _along_rows(
+        partial(_read, base, op.result.type), base, _block(op.result.type, base, indices)
+    )
 
 
 @lowers("vector.store")
 def _plain_store(op: ir.Operation, _: ir.Value | None) -> list[ir.Value]:
     vector, base, *indices = op.operands
-    return _write(vector, base, _block(vector.type, base, indices))
+    return _along_rows(partial(_write, vector, base), base, _block(vector.type, base, indices))
 
 
 def _packed(indices: Sequence[ir.Value], mask: ir.Value) -> list[_Place]:
@@ -113,30 +168,33 @@ def _packed(indices: Sequence[ir.Value], mask: ir.Value) -> list[_Place]:
 
 def _indexed(indices: Sequence[ir.Value], offsets: ir.Value, mask: ir.Value) -> list[_Place]:
     return [
-        _Place(_shifted(indices, [build.cast_integer(offset, types.index())]), enabled)
+        _Place(_shifted(indices, [build.cast_integer(offset, types.index())]), enabled, wraps=True)
         for offset, enabled in zip(vectors.elements(offsets), vectors.elements(mask), strict=True)
     ]
 
 
-def _masked_places(op: ir.Operation, outer: ir.Value | None) -> list[_Place]:
-    """Return the places of an op whose operands are a base, indices, a mask and a vector."""
+def _masked(
+    access: Callable[[Sequence[_Place]], list[ir.Value]], op: ir.Operation, outer: ir.Value | None
+) -> list[ir.Value]:
+    """Build the access of an op whose operands are a base, indices, a mask and a vector."""
     base, *indices, mask, vector = op.operands
     mask = mask if outer is None else build.arith("andi", mask, outer)
     if op.name in ("vector.gather", "vector.scatter"):
-        return _indexed(indices[:-1], indices[-1], mask)
+        return access(_indexed(indices[:-1], indices[-1], mask))
     if op.name in ("vector.expandload", "vector.compressstore"):
-        return _packed(indices, mask)
-    return _block(vector.type, base, indices, mask)
+        return _along_rows(access, base, _packed(indices, mask))
+    return _along_rows(access, base, _block(vector.type, base, indices, mask))
 
 
 @lowers("vector.maskedload", "vector.expandload", "vector.gather")
 def _masked_load(op: ir.Operation, mask: ir.Value | None) -> list[ir.Value]:
-    return _read(op, _masked_places(op, mask), vectors.elements(op.operands[-1]))
+    defaults = vectors.elements(op.operands[-1])
+    return _masked(partial(_read, op.operands[0], op.result.type, defaults=defaults), op, mask)
 
 
 @lowers("vector.maskedstore", "vector.compressstore", "vector.scatter")
 def _masked_store(op: ir.Operation, mask: ir.Value | None) -> list[ir.Value]:
-    return _write(op.operands[-1], op.operands[0], _masked_places(op, mask))
+    return _masked(partial(_write, op.operands[-1], op.operands[0]), op, mask)
 
 
 def _transferred(
@@ -177,7 +235,7 @@ def _transfer_read(op: ir.Operation, outer: ir.Value | None) -> list[ir.Value] |
     if types.element(types.cell(base.type)) != types.element(op.result.type):
         return None
     places = _transferred(op, op.result.type, base, indices, mask[0] if mask else outer)
-    return _read(op, places, [padding] * len(places))
+    return _read(base, op.result.type, places, [padding] * len(places))
 
 
 @lowers("vector.transfer_write")
@@ -187,3 +245,37 @@ def _transfer_write(op: ir.Operation, outer: ir.Value | None) -> list[ir.Value] 
         return None
     places = _transferred(op, vector.type, base, indices, mask[0] if mask else outer)
     return _write(vector, base, places)
+
+
+@registry.expansion("vector.type_cast")
+def _type_cast(_: Symbols, op: ir.Operation) -> bool:
+    """Have each load and store through the cast go to the buffer behind it."""
+    source = op.operands[0]
+    users = walk.users(op.result)
+    if not all(x.name in ("memref.load", "memref.store") for x in users):
+        return False
+    if any(x.name == "memref.store" and x.operands[0] == op.result for x in users):
+        return False
+    for user in users:
+        stored = user.operands[0] if user.name == "memref.store" else None
+        indices = list(user.operands)[1 if stored is None else 2 :]
+        with build.before(user):
+            rewrite.replace(user, _access_behind(source, indices, stored, op.result.type))
+    op.erase()
+    return True
+
+
+def _access_behind(
+    source: ir.Value, indices: list[ir.Value], stored: ir.Value | None, cast: ir.Type
+) -> list[ir.Value]:
+    """Build a load or a store at `indices` in the dimensions of `source` and then of its cells."""
+    rank, cell = len(types.shape(source.type)), types.cell(cast)
+    if len(indices) <= rank:
+        indices = indices + [build.index(0)] * (rank - len(indices))
+        places = _block(cell, source, indices)
+        return _read(source, cell, places) if stored is None else _write(stored, source, places)
+    whole = buffers.load(source, indices[:rank])
+    if stored is None:
+        return [vectors.extract(whole, indices[rank:])]
+    buffers.write(vectors.insert(stored, whole, indices[rank:]), source, indices[:rank])
+    return []

@@ -15,7 +15,8 @@ from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse.mode import Reverse
 
-_VIEWS = [*sorted(behaviour.VIEWS - {"arith.select", "memref.assume_alignment"}), "ub.poison"]
+_EXPANDED = {"memref.assume_alignment", "memref.reinterpret_cast"}
+_VIEWS = [*sorted(behaviour.VIEWS - {"arith.select", *_EXPANDED}), "ub.poison"]
 
 
 @registry.forward(*_VIEWS)

@@ -8,20 +8,23 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.backends.cpu import cells, generic, passes, symbols
+from enzyme_mlir.backends.cpu import cells, generic, passes, positions, symbols
 from enzyme_mlir.backends.cpu.threads.tasks import INDEPENDENT
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
 from enzyme_mlir.ir.generic import Generic
+from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
 from enzyme_mlir.transforms.prepare.llvm_functions import outline_body
+from enzyme_mlir.transforms.tidy.allocas import dissolve_scope
 
 _MAX_INLINED_CALLS = 32
 """Bufferization takes more than linear time in the size of a function."""
 
 _LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
-_UNSUPPORTED = frozenset({"linalg.pack", "linalg.unpack"})
+_UNLOWERED = frozenset({"bufferization.dealloc", "linalg.pack", "linalg.unpack"})
+"""The ops that the passes which follow don't lower, and that have an expansion."""
 _CAST = "builtin.unrealized_conversion_cast"
 
 _DECOMPOSE_SOFTMAX = """
@@ -53,6 +56,8 @@ def normalize(module: ir.Operation) -> None:
     names = _known_names(module)
     if "linalg.softmax" in names:
         _decompose_softmax(module)
+    if names & _UNLOWERED:
+        _expand(module, names & _UNLOWERED)
     if "vector.mask" in names:
         passes.run(module, "func.func(lower-vector-mask)")
     structure = ["lift-cf-to-scf"] if names & {"cf.br", "cf.cond_br", "cf.switch"} else []
@@ -81,7 +86,7 @@ def _known_names(module: ir.Operation) -> set[str]:
             _refuse_odd_layouts(op, walk.function_type(op).inputs)
     for name, op in examples.items():
         is_known = name in _LANE_ACCESSES or module.context.is_registered_operation(name)
-        if name in _UNSUPPORTED or not is_known:
+        if not is_known:
             hint = "; run --enzyme-expand first" if name.startswith("enzyme.") else ""
             raise error_at(op, f"the CPU back end cannot compile '{name}'{hint}")
     return set(examples)
@@ -93,6 +98,15 @@ def _refuse_odd_layouts(op: ir.Operation, found: Iterable[ir.Type]) -> None:
             types.layout(type_)
         except RuntimeError:
             raise error_at(op, f"the CPU back end needs a strided layout, unlike {type_}") from None
+
+
+def _expand(module: ir.Operation, names: Iterable[str]) -> None:
+    import enzyme_mlir.rules  # noqa: F401 (slow to import, so wait until they are needed)
+
+    table = Symbols(module)
+    for op in walk.named(module, *names):
+        with build.before(op):
+            registry.expansion[op.name](table, op)
 
 
 def _decompose_softmax(module: ir.Operation) -> None:
@@ -224,11 +238,17 @@ def _powi(op: ir.Operation) -> list[ir.Value]:
     return [build.value("math.fpowi", [base, power])]
 
 
-def _scan(op: ir.Operation) -> Sequence[ir.Value] | None:
-    """No pass of MLIR lowers a scan. The rules are slow to import, so wait until one is met."""
+def _by_element(op: ir.Operation) -> Sequence[ir.Value] | None:
+    """Expand an op of `vector`. The rules are slow to import, so wait until one is met."""
     from enzyme_mlir.rules.vector_expansions import LOWERINGS
 
     return None if vectors.is_scalable(op) else LOWERINGS[op.name](op, None)
+
+
+def _flat_offsets(op: ir.Operation) -> Sequence[ir.Value] | None:
+    """MLIR adds these offsets to an address, which is right only in a row-major buffer."""
+    base = op.operands[0].type
+    return None if types.is_memref(base) and types.has_identity_layout(base) else _by_element(op)
 
 
 def _indexed(op: ir.Operation) -> list[ir.Value]:
@@ -258,10 +278,15 @@ _REWRITES: dict[str, passes.Rewrite] = {
     "linalg.map": _map,
     "llvm.bitcast": _same_size,
     "llvm.intr.powi": _powi,
+    "memref.alloca_scope": dissolve_scope,
     "scf.parallel": _sequential,
     "tensor.bitcast": _bitcast,
     "tensor.gather": _indexed,
     "tensor.scatter": _indexed,
     "ub.poison": _poison,
-    "vector.scan": _scan,
+    "vector.extract": positions.extract,
+    "vector.gather": _flat_offsets,
+    "vector.insert": positions.insert,
+    "vector.scan": _by_element,
+    "vector.scatter": _flat_offsets,
 }

@@ -13,8 +13,10 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.analysis.stack import BRANCHES, home_of
 from enzyme_mlir.backends.cpu.cells import LINE_BYTES
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
+from enzyme_mlir.transforms.tidy.allocas import move_to_heap, repeated_home
 
 _SLOT_BYTES = 16 << 10
 _FRAME_BYTES = 64 << 10
@@ -27,7 +29,6 @@ _PLAIN_ACCESSES = frozenset(
         *(f"vector.{name}" for name in "gather load scatter store".split()),
     }
 )
-_BRANCHES = frozenset({"scf.if", "scf.index_switch", "scf.execute_region"})
 
 
 def place_buffers(module: ir.Operation, frame_bytes: int = _FRAME_BYTES) -> None:
@@ -121,6 +122,7 @@ def _to_stack(op: ir.Operation, function: ir.Operation) -> bool:
             return False
         release.erase()
     elif _may_outlive_iteration(op):
+        _restore_stack(op)
         return True
     with build.at_start(walk.body(function)), op.location:
         slot = build.value("memref.alloca", [], op.result.type, walk.attributes(op))
@@ -130,41 +132,31 @@ def _to_stack(op: ir.Operation, function: ir.Operation) -> bool:
 
 def _may_outlive_iteration(op: ir.Operation) -> bool:
     """Whether a `while` loop may carry this `alloca` on: unlike `scf.for`, it is not a scope."""
-    scope = next(parent for parent in walk.ancestors(op) if parent.name not in _BRANCHES)
-    return scope.name == "scf.while" and _escapes(op)
+    outer = walk.ancestors(op)
+    scope = next(parent for parent in outer if parent.name not in BRANCHES)
+    return scope.name == "scf.while" and home_of(op).owner.operation in outer
 
 
-def _escapes(op: ir.Operation) -> bool:
-    """Whether a terminator or a store may take the buffer that `op` allocates out of its block."""
-    handles, seen = [op.result], set[ir.Operation]()
-    while handles:
-        handle = handles.pop()
-        for user in set(walk.users(handle)) - seen:
-            seen.add(user)
-            is_stored = user.name == "memref.store" and user.operands[0] == handle
-            if is_stored or user.name in ("scf.yield", "scf.condition"):
-                return True
-            handles += behaviour.handles(user.results)
-    return False
+def _restore_stack(op: ir.Operation) -> None:
+    """Free an `alloca` that stays where it is, if a loop around it would pile up its buffers."""
+    if (home := repeated_home(op)) is not None:
+        with build.at_start(home):
+            saved = build.value("llvm.intr.stacksave", [], llvm.pointer())
+        with build.before(walk.terminator(home)):
+            build.op("llvm.intr.stackrestore", [saved])
 
 
 def _to_heap(op: ir.Operation) -> None:
     if op.name == "memref.alloca":
-        if _may_outlive_iteration(op) or len(op.block.region.blocks) > 1:
+        if len(op.block.region.blocks) > 1:
             return
-        if op.parent is not None and op.parent.name in _BRANCHES and _escapes(op):
-            if len(op.operands):
-                return
-            while op.parent is not None and op.parent.name in _BRANCHES:
-                op.move_before(op.parent)
-        with build.before(op):
-            made = build.op(
-                "memref.alloc", list(op.operands), [op.result.type], walk.attributes(op)
-            )
-        with build.before(walk.terminator(op.block)), op.location:
-            buffers.free(made.result)
-        rewrite.replace(op, [made.result])
-        op = made
+        home = home_of(op)
+        if _may_outlive_iteration(op) or (home != op.block and len(op.operands)):
+            _restore_stack(op)
+            return
+        while op.block != home:
+            op.move_before(op.block.owner.operation)
+        op = move_to_heap(op)
     _release_early(op)
     _check(op)
 

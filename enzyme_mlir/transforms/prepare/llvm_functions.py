@@ -126,7 +126,3 @@ def _mark_frame(function: ir.Operation) -> None:
             op.attributes[FRAME_MARK] = ir.UnitAttr.get()
         else:
             function.attributes["no_inline"] = ir.UnitAttr.get()
-    for op in walk.named(function, "llvm.intr.stackrestore"):
-        # The reverse sweep may read again what the entry block allocated.
-        if op.block == entry:
-            op.erase()

@@ -18,6 +18,7 @@ from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import Derivative, Mode, Role, Signature, derivative_of, signature
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.rules.reinterpretations import lower_reinterpretations
 from enzyme_mlir.transforms.batch import batching
 from enzyme_mlir.transforms.custom_rules import CustomRules
 from enzyme_mlir.transforms.prepare.normalize import Normalizer, mark_distinct
@@ -27,6 +28,7 @@ from enzyme_mlir.transforms.requests.regions import REGION_FORMS
 from enzyme_mlir.transforms.requests.split import Halves, gradient_signature, split
 from enzyme_mlir.transforms.stablehlo import raise_if_stablehlo
 from enzyme_mlir.transforms.tidy.accumulations import reorder_accumulations
+from enzyme_mlir.transforms.tidy.allocas import place_allocas
 from enzyme_mlir.transforms.tidy.idle import skip_idle_loops
 from enzyme_mlir.transforms.tidy.parallel import restore_parallel_loops
 from enzyme_mlir.transforms.tidy.prune import prune
@@ -148,6 +150,9 @@ class _Expander:
     def publish(self, published: Collection[ir.Operation]) -> None:
         """Keep these functions and what they call, in the form that users see."""
         kept = [reached for function in published for reached in self.workspace.keep(function)]
+        for function in kept:
+            if lower_reinterpretations(function):
+                simplify(function)
         if self.target != "cuda":
             for function in kept:
                 if skip_idle_loops(function) | reorder_accumulations(self.workspace, function):
@@ -155,6 +160,8 @@ class _Expander:
             restore_parallel_loops(self.workspace, kept)
         for function in kept:
             rewrite.discard(function, "arg_attrs")
+            if self.target is None:
+                place_allocas(function)
 
     def expand_nested(self, function: ir.Operation) -> None:
         for op in walk.named(function, *REGION_FORMS):

@@ -11,6 +11,7 @@ from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.analysis.calls import Summaries
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.transforms.reverse.frame import keep_frame
 
 REPLAY_MARK = "enzyme.replay"
 """Marks a call that stands for a checkpointed loop, which the reverse sweep runs again."""
@@ -75,6 +76,8 @@ class Lifetimes:
 
     def apply(self, end: ir.Operation) -> None:
         """Change the forward sweep's allocations and frees. `end` ends the reverse sweep."""
+        if self._stable is None:
+            keep_frame(self._aliasing)
         for op in sorted(self._deferred - self._dropped, key=self._aliasing.position):
             op.move_before(end)
         for op in self._dropped:

@@ -128,15 +128,18 @@ func.func @main(%a0: f64, %a1: f64, %a2: memref<2xf64, strided<[2]>>, %a3: index
 
 // -----
 
-func.func @f(%m: memref<4xf64>, %i: index) -> f64 {
-  // expected-error @below {{cannot give 'memref.reinterpret_cast' a shadow of width 2}}
-  %v = memref.reinterpret_cast %m to offset: [0], sizes: [2], strides: [2] : memref<4xf64> to memref<2xf64, strided<[2]>>
-  %y = memref.load %v[%i] : memref<2xf64, strided<[2]>>
+func.func @f(%x: f64, %shift: index) -> f64 {
+  %bytes = memref.alloca() : memref<32xi8>
+  // expected-error @below {{cannot give 'memref.view' a shadow of width 2}}
+  %v = memref.view %bytes[%shift][] : memref<32xi8> to memref<2xf64>
+  affine.store %x, %v[0] : memref<2xf64>
+  %w = memref.view %bytes[%shift][] : memref<32xi8> to memref<1xf64>
+  %y = affine.load %w[0] : memref<1xf64>
   return %y : f64
 }
-func.func @main(%a0: memref<4xf64>, %a1: memref<2x4xf64>, %a2: index) {
+func.func @main(%a0: f64, %a1: tensor<2xf64>, %a2: index) {
   %r = enzyme.fwddiff @f(%a0, %a1, %a2) {activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>],
-      ret_activity = [#enzyme<activity enzyme_dupnoneed>], width = 2} : (memref<4xf64>, memref<2x4xf64>, index) -> tensor<2xf64>
+      ret_activity = [#enzyme<activity enzyme_dupnoneed>], width = 2} : (f64, tensor<2xf64>, index) -> tensor<2xf64>
   return
 }
 
@@ -166,15 +169,17 @@ func.func @main(%x: tuple<f64>) {
 
 // -----
 
-func.func @f(%x: tensor<4xf32>) -> tensor<2x2xf32> {
-  %empty = tensor.empty() : tensor<2x2xf32>
-  // expected-error @below {{no reverse rule for 'linalg.pack'; operand 0 is active}}
-  %y = linalg.pack %x inner_dims_pos = [0] inner_tiles = [2] into %empty : tensor<4xf32> -> tensor<2x2xf32>
-  return %y : tensor<2x2xf32>
+!filter = tensor<1x3x3x1xf32>
+!tiles = tensor<4x4x1x1xf32>
+func.func @f(%x: !filter) -> !tiles {
+  %empty = tensor.empty() : !tiles
+  // expected-error @below {{no reverse rule for 'linalg.winograd_filter_transform'; operand 0 is active}}
+  %y = linalg.winograd_filter_transform fmr(F_2_3) ins(%x : !filter) outs(%empty : !tiles) -> !tiles
+  return %y : !tiles
 }
-func.func @main(%x: tensor<4xf32>, %seed: tensor<2x2xf32>) {
+func.func @main(%x: !filter, %seed: !tiles) {
   %r = enzyme.autodiff @f(%x, %seed) {activity = [#enzyme<activity enzyme_active>],
-      ret_activity = [#enzyme<activity enzyme_activenoneed>]} : (tensor<4xf32>, tensor<2x2xf32>) -> tensor<4xf32>
+      ret_activity = [#enzyme<activity enzyme_activenoneed>]} : (!filter, !tiles) -> !filter
   return
 }
 

@@ -44,4 +44,22 @@ SAMPLES = [
         *(ROW, 0.8, 1),
         order=1,
     ),
+    Sample(
+        "bufferization.dealloc",
+        """(%m: memref<3xf64>, %i: index, %which: i1) -> f64 {
+          %true = arith.constant true
+          %a = bufferization.clone %m : memref<3xf64> to memref<3xf64>
+          %b = memref.alloc() : memref<3xf64>
+          linalg.mul ins(%a, %a : memref<3xf64>, memref<3xf64>) outs(%b : memref<3xf64>)
+          %kept = arith.select %which, %b, %a : memref<3xf64>
+          %owned = bufferization.dealloc (%a, %b, %a : memref<3xf64>, memref<3xf64>, memref<3xf64>)
+              if (%true, %true, %true) retain (%kept : memref<3xf64>)
+          %y = memref.load %kept[%i] : memref<3xf64>
+          bufferization.dealloc (%kept : memref<3xf64>) if (%owned)
+          return %y : f64
+        }""",
+        *(ROW, 1, True),
+        order=1,
+        lane_by_lane=True,
+    ),
 ]

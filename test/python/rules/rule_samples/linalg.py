@@ -47,4 +47,20 @@ SAMPLES = [
         }""",
         MATRIX,
     ),
+    Sample(
+        "linalg.pack linalg.unpack",
+        """(%x: tensor<3x5xf64>, %pad: f64) -> (tensor<2x2x3x2xf64>, tensor<3x5xf64>) {
+          %tiles = tensor.empty() : tensor<2x2x3x2xf64>
+          %p = linalg.pack %x padding_value(%pad : f64) outer_dims_perm = [1, 0]
+              inner_dims_pos = [1, 0] inner_tiles = [3, 2] into %tiles
+              : tensor<3x5xf64> -> tensor<2x2x3x2xf64>
+          %squares = arith.mulf %p, %p : tensor<2x2x3x2xf64>
+          %u = linalg.unpack %squares inner_dims_pos = [1, 0] inner_tiles = [3, 2] into %x
+              : tensor<2x2x3x2xf64> -> tensor<3x5xf64>
+          return %p, %u : tensor<2x2x3x2xf64>, tensor<3x5xf64>
+        }""",
+        *(np.linspace(0.4, 1.1, 15).reshape(3, 5), 0.3),
+        order=1,
+        bare=True,
+    ),
 ]

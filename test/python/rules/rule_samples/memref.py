@@ -174,11 +174,21 @@ SAMPLES = [
         *("memref<?x?xf64>", "%i, %c0"),
     ),
     view(
-        "memref.reinterpret_cast",
+        "expansion:memref.reinterpret_cast enzyme.reinterpret",
         """%v = memref.reinterpret_cast %m to offset: [1], sizes: [2], strides: [4]
              : memref<2x3xf64> to memref<2xf64, strided<[4], offset: 1>>""",
         *("memref<2xf64, strided<[4], offset: 1>>", "%i"),
-        width=1,
+    ),
+    view(
+        "memref.extract_strided_metadata",
+        """%row = memref.subview %m[%i, 0] [1, 3] [1, 1]
+             : memref<2x3xf64> to memref<3xf64, strided<[1], offset: ?>>
+           %base, %offset, %size, %stride = memref.extract_strided_metadata %row
+             : memref<3xf64, strided<[1], offset: ?>> -> memref<f64>, index, index, index
+           %v = memref.reinterpret_cast %base to offset: [%offset], sizes: [2], strides: [2]
+             : memref<f64> to memref<2xf64, strided<[2], offset: ?>>""",
+        *("memref<2xf64, strided<[2], offset: ?>>", "%i"),
+        lane_by_lane=True,
     ),
     view(
         "memref.memory_space_cast",
@@ -186,7 +196,7 @@ SAMPLES = [
         *("memref<2x3xf64, 1>", "%c0, %i"),
     ),
     Sample(
-        "memref.view",
+        "expansion:memref.view",
         """(%x: f64, %i: index, %j: index) -> f64 {
           %c8 = arith.constant 8 : index
           %bytes = memref.alloc() : memref<32xi8>
@@ -198,6 +208,22 @@ SAMPLES = [
           return %y : f64
         }""",
         *(0.9, 1, 1),
+    ),
+    Sample(
+        "forward:memref.view reverse:memref.view",
+        """(%x: f64, %i: index, %j: index) -> f64 {
+          %c0 = arith.constant 0 : index
+          %c8 = arith.constant 8 : index
+          %bytes = memref.alloc() : memref<32xi8>
+          %all = memref.view %bytes[%c0][] : memref<32xi8> to memref<4xf64>
+          %rest = memref.view %bytes[%c8][] : memref<32xi8> to memref<3xf64>
+          memref.store %x, %all[%i] : memref<4xf64>
+          %a = memref.load %rest[%j] : memref<3xf64>
+          memref.dealloc %bytes : memref<32xi8>
+          %y = arith.mulf %a, %x : f64
+          return %y : f64
+        }""",
+        *(0.9, 2, 1),
         width=1,
     ),
 ]

@@ -196,6 +196,22 @@ ACCESSES = [
         %y = vector.transfer_write %p, %t[%c0, %i], %k : <4>, tensor<2x4xf64>""",
         "tensor<2x4xf64>",
     ),
+    Sample(
+        "expansion:vector.type_cast",
+        """(%x: vector<2x2xf64>, %i: index) -> vector<2x2xf64> {
+          %c0 = arith.constant 0 : index
+          %whole = memref.alloca() : memref<vector<2x2xf64>>
+          memref.store %x, %whole[] : memref<vector<2x2xf64>>
+          %rows = vector.type_cast %whole : memref<vector<2x2xf64>> to memref<2xvector<2xf64>>
+          %row = memref.load %rows[%i] : memref<2xvector<2xf64>>
+          %squares = arith.mulf %row, %row : vector<2xf64>
+          memref.store %squares, %rows[%c0] : memref<2xvector<2xf64>>
+          %y = memref.load %whole[] : memref<vector<2x2xf64>>
+          return %y : vector<2x2xf64>
+        }""",
+        *([[0.9, -1.1], [0.7, 0.4]], 1),
+        order=1,
+    ),
 ]
 
 SAMPLES = MOVES + COMPUTATIONS + ACCESSES

@@ -1,0 +1,199 @@
+"""Views that spell out an offset and strides, as `expand-strided-metadata` writes them.
+
+Those numbers suit the primal buffer alone: its shadow may start elsewhere, and with lanes it has
+other strides. So while it is transformed, a `memref.reinterpret_cast` is an `enzyme.reinterpret`,
+which counts from the first element of its source, and names the strides that it expects there. It
+serves any source whose strides are those times one factor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis.behaviour import REINTERPRET
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import Metadata, offset_range
+from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.transforms import checks, registry
+from enzyme_mlir.transforms.batch.mode import Batch
+
+_METADATA = "memref.extract_strided_metadata"
+_ALLOCATION_USERS = (
+    "memref.dealloc",
+    "memref.extract_aligned_pointer_as_index",
+    "memref.reinterpret_cast",
+)
+"""These see only the allocation behind their operand, so any view of it will do."""
+_MISFIT = "a buffer is reinterpreted, but its shadow or its lanes are not laid out as it is"
+
+
+class _View(NamedTuple):
+    """The operands of an `enzyme.reinterpret`. They leave out the lanes, which pass through."""
+
+    source: ir.Value
+    offset: Extent
+    sizes: Sequence[Extent]
+    strides: Sequence[Extent]
+    expected: Sequence[Extent]
+
+    @staticmethod
+    def of(op: ir.Operation) -> _View:
+        (source,), (offset,), *rest = walk.segments(op)
+        return _View(source, offset, *rest)
+
+    def build(self, type_: ir.Type) -> ir.Value:
+        groups = [[self.offset], self.sizes, self.strides, self.expected]
+        operands = [self.source, *(build.index(x) for group in groups for x in group)]
+        return build.value(REINTERPRET, operands, type_, build.segment_sizes(1, *map(len, groups)))
+
+
+def _layout(buffer: ir.Value) -> tuple[Extent, list[Extent]]:
+    """Return the offset and the strides of `buffer`, from its type as far as that tells."""
+    if types.has_identity_layout(buffer.type):
+        strides: list[Extent] = [1]
+        for extent in reversed(build.dims(buffer)):
+            strides.insert(0, build.arith("muli", extent, strides[0]))
+        return 0, strides[1:]
+    found, stated = Metadata.of(buffer), types.layout(buffer.type)
+    pairs = zip([stated.offset, *stated.strides], [found.offset, *found.strides], strict=True)
+    offset, *strides = (value if number == types.DYNAMIC else number for number, value in pairs)
+    return offset, strides
+
+
+@registry.expansion(_METADATA)
+def _metadata(_: Symbols, op: ir.Operation) -> bool:
+    """Do without the base buffer, which lanes cannot join, and without asking what a type says."""
+    source, (base, *numbers) = op.operands[0], op.results
+    if not walk.is_used(base) and not types.has_identity_layout(source.type):
+        return False
+    offset, strides = _layout(source)
+    for user, position in [(use.owner.operation, use.operand_number) for use in base.uses]:
+        if user.name in _ALLOCATION_USERS:
+            user.operands[position] = source
+    if walk.is_used(base):
+        start = _View(source, build.arith("subi", 0, offset), [], [], strides)
+        base.replace_all_uses_with(start.build(base.type))
+    for old, new in zip(numbers, [offset, *build.dims(source), *strides], strict=True):
+        old.replace_all_uses_with(build.index(new))
+    op.erase()
+    return True
+
+
+@registry.replacement("memref.reinterpret_cast")
+def _reinterpret(op: ir.Operation) -> list[ir.Value] | None:
+    source, view = op.operands[0], buffers.Slice.of(op)
+    if not types.is_memref(source.type):
+        return None
+    start, expected = _layout(source)
+    offset = build.arith("subi", view.offsets[0], start)
+    return [_View(source, offset, view.sizes, view.strides, expected).build(op.result.type)]
+
+
+@registry.expansion("memref.view")
+def _view(_: Symbols, op: ir.Operation) -> bool:
+    """Allocate with its type what has just this one view, as a promoted operand of linalg has."""
+    storage, _shift, *sizes = op.operands
+    source = walk.definer(storage)
+    if source is None or source.name not in ("memref.alloc", "memref.alloca"):
+        return False
+    frees = [user for user in walk.users(storage) if user != op]
+    if source.block != op.block or any(user.name != "memref.dealloc" for user in frees):
+        return False
+    if not all(free.block == op.block and op.is_before_in_block(free) for free in frees):
+        return False
+    extents = build.join_extents(types.shape(op.result.type), sizes)
+    typed = buffers.allocate(extents, types.cell(op.result.type), source.name, op.result.type)
+    for free in frees:
+        free.operands[0] = typed
+    rewrite.replace(op, [typed])
+    return True
+
+
+@registry.batch(REINTERPRET)
+def _batch(b: Batch, op: ir.Operation) -> None:
+    b.retype(op.results)
+
+
+def lower_reinterpretations(function: ir.Operation) -> bool:
+    """Turn each `enzyme.reinterpret` into a `memref.reinterpret_cast`. Return whether any was."""
+    found = walk.named(function, REINTERPRET)
+    for op in found:
+        with build.before(op):
+            rewrite.replace(op, [_lowered(_View.of(op), op.result.type)])
+    return bool(found)
+
+
+def _lowered(view: _View, type_: ir.Type) -> ir.Value:
+    source = view.source
+    (start, strides), extents = _layout(source), build.dims(source)
+    lanes = len(strides) - len(view.expected)
+    factor: Extent = 1
+    if lanes or not types.has_identity_layout(source.type):
+        factor = _factor(view, extents[lanes:], strides[lanes:])
+    if lanes:
+        _require_inside(view, extents[lanes:])
+    scaled = partial(build.arith, "muli", factor)
+    wanted = types.layout(type_)
+    offset, *steps = (
+        _as_stated(number, value)
+        for number, value in zip(
+            [wanted.offset, *wanted.strides],
+            [
+                build.arith("addi", start, scaled(view.offset)),
+                *strides[:lanes],
+                *map(scaled, view.strides),
+            ],
+            strict=True,
+        )
+    )
+    pairs = zip(types.shape(type_), [*extents[:lanes], *view.sizes], strict=True)
+    sizes = [value if number == types.DYNAMIC else number for number, value in pairs]
+    return buffers.Slice([offset], sizes, steps).apply("memref.reinterpret_cast", [source], type_)
+
+
+def _as_stated(number: int, value: Extent) -> Extent:
+    """Return an offset or a stride in the form that the type of the view has it."""
+    if number == types.DYNAMIC:
+        return build.index(value)
+    checks.same_extents([value], [number], _MISFIT)
+    return number
+
+
+def _factor(view: _View, extents: Sequence[Extent], strides: Sequence[Extent]) -> ir.Value:
+    """Build how many times as large as expected the strides are, and check that they all are."""
+    zero, one, factor = map(build.index, (0, 1, 1))
+    axes = [
+        (build.cmpi("sgt", build.index(extent), one), build.index(found), build.index(expected))
+        for extent, found, expected in zip(extents, strides, view.expected, strict=True)
+    ]
+    for is_long, found, expected in axes:
+        tells = build.arith("andi", is_long, build.cmpi("ne", expected, zero))
+        ratio = build.arith("divsi", found, build.select(tells, expected, one))
+        factor = build.select(tells, ratio, factor)
+    for is_long, found, expected in axes:
+        fits = build.cmpi(
+            "eq", found, build.select(is_long, build.arith("muli", factor, expected), found)
+        )
+        _require_unless_empty(view, fits, _MISFIT)
+    return factor
+
+
+def _require_inside(view: _View, extents: Sequence[Extent]) -> None:
+    """Nothing tells where the lanes of an element outside the source lie."""
+    first, last = offset_range(view.offset, view.sizes, view.strides)
+    lowest, highest = offset_range(0, extents, view.expected)
+    inside = build.arith("andi", build.cmpi("sle", lowest, first), build.cmpi("sle", last, highest))
+    _require_unless_empty(view, inside, "a buffer with lanes is reinterpreted beyond its elements")
+
+
+def _require_unless_empty(view: _View, condition: ir.Value, message: str) -> None:
+    for size in view.sizes:
+        condition = build.arith(
+            "ori", condition, build.cmpi("eq", build.index(size), build.index(0))
+        )
+    build.require(condition, message)

@@ -1,0 +1,105 @@
+"""Runs MLIR's own passes on the programs in this folder, and checks the derivatives of the result.
+
+Each program has `@f`, from a 3x5 matrix to a number.
+"""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+from asking import ask, signature
+from llvm_effort import unoptimised
+from mlir import ir
+from mlir.dialects.transform import interpreter
+from mlir.passmanager import PassManager
+
+import enzyme_mlir
+
+POINT = np.random.default_rng(0).uniform(0.4, 0.9, (3, 5))
+ANY = "!transform.any_op"
+
+
+def source_of(name):
+    return Path(__file__).with_name(f"{name}.mlir").read_text()
+
+
+def through(text, steps):
+    """Apply each step: a pass pipeline, or the body of a transform script if it has a `%`."""
+    with ir.Context() as context, ir.Location.unknown():
+        context.enable_multithreading(False)
+        module = ir.Module.parse(text)
+        for step in steps:
+            if "%" not in step:
+                PassManager.parse(f"builtin.module({step})").run(module.operation)
+                continue
+            script = ir.Module.parse(f"""
+            !op = {ANY}
+            module attributes {{transform.with_named_sequence}} {{
+              transform.named_sequence @__transform_main(%root: !op {{transform.readonly}}) {{
+                {step}
+                transform.yield
+              }}
+            }}""")
+            interpreter.apply_named_sequence(module.operation, script.body.operations[0], script)
+        printed = "\n".join(op.operation.get_asm(use_local_scope=True) for op in module.body)
+    return printed
+
+
+def each(names, action):
+    """Return a script that does `action` to every op with one of `names`, which it calls %op."""
+    listed = ", ".join(f'"{name}"' for name in names.split())
+    return f"""
+    %found = transform.structured.match ops{{[{listed}]}} in %root : (!op) -> !op
+    transform.foreach %found : !op {{
+    ^bb0(%each: !op):
+      transform.sequence %each : !op failures(suppress) {{
+      ^bb0(%op: !op):
+        {action}
+      }}
+    }}"""
+
+
+def patterns(*names):
+    listed = "\n".join(f"transform.apply_patterns.{name}" for name in names)
+    return each("func.func", f"transform.apply_patterns to %op {{ {listed} }} : !op")
+
+
+@functools.cache
+def reference(name):
+    """Return the value and, by central differences, the gradient of the program as it is."""
+    with unoptimised():
+        f = enzyme_mlir.compile(source_of(name))["f"]
+        steps = 1e-6 * np.eye(POINT.size).reshape(-1, *POINT.shape)
+        slopes = [(f(POINT + step) - f(POINT - step)) / 2e-6 for step in steps]
+    return f(POINT.copy()), np.reshape(slopes, POINT.shape)
+
+
+def check(text, value, gradient, widths=(1, 3)):
+    """Check `@f`, and both its derivatives at each width."""
+    is_buffer = signature(text, "f")[0][0].startswith("memref")
+    for width in widths:
+        text = ask(text, "fwddiff", "dup", "dupnoneed", width, name=f"forward{width}")
+        how = "dup" if is_buffer else "active"
+        text = ask(text, "autodiff", how, "activenoneed", width, name=f"reverse{width}")
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-7)
+    with unoptimised():
+        program = enzyme_mlir.compile(text)
+        close(program["f"](POINT.copy()), value)
+        for width in widths:
+            lanes = (width,) * (width > 1)
+            directions = np.random.default_rng(1).uniform(0.5, 1, lanes + POINT.shape)
+            slopes = program[f"forward{width}"](POINT.copy(), directions.copy())
+            close(slopes, np.tensordot(directions, gradient))
+            seeds, found = directions[..., 0, 0].copy(), np.zeros_like(directions)
+            if is_buffer:
+                program[f"reverse{width}"](POINT.copy(), found, seeds[()])
+            else:
+                found = program[f"reverse{width}"](POINT, seeds[()])
+            close(found, np.multiply.outer(seeds, gradient))
+
+
+LINALG = "linalg.generic linalg.matmul linalg.transpose linalg.fill"
+_BUFFERIZE = "one-shot-bufferize{allow-return-allocs-from-loops"
+BUFFERIZE_INSIDE = _BUFFERIZE + "}"
+BUFFERIZE = _BUFFERIZE + " bufferize-function-boundaries}"
+BUFFERIZE_ROW_MAJOR = BUFFERIZE[:-1] + " function-boundary-type-conversion=identity-layout-map}"
