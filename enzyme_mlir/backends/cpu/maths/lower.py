@@ -6,7 +6,9 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu import cells, passes
 from enzyme_mlir.backends.cpu.maths import functions
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, floats, types, walk
+from enzyme_mlir.ir.floats import convert
+from enzyme_mlir.transforms.lower.rounding import expand_roundings
 
 _MAX_INLINE_POWER = 16
 _CLASSES = {"math.isnan": 0x3, "math.isinf": 0x204, "math.isfinite": 0x1F8, "math.isnormal": 0x108}
@@ -21,19 +23,18 @@ def lower_math(module: ir.Operation) -> None:
 def mend_math(module: ir.Operation) -> None:
     """Do the part that does not depend on a math library."""
     passes.apply(module, _REWRITES)
-    # Only now, since the rewrites above may end in a narrowing.
-    passes.apply(module, {"arith.truncf": _narrowing})
-    passes.run(
-        module,
-        "math-extend-to-supported-types{extra-types=f80,f128}",
-        "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
-        "arith-expand{include-bf16 include-f8e8m0}",
-    )
-
-
-def _convert(name: str, value: ir.Value, element: ir.Type) -> ir.Value:
-    type_ = types.with_element(value.type, element)
-    return value if type_ == value.type else build.value(f"arith.{name}", [value], type_)
+    if walk.named(module, "arith.scaling_truncf"):
+        passes.run(module, "arith-expand")
+    # Only now, since all of the above may end in a truncation.
+    expand_roundings(module)
+    if floats.halves_in(module):
+        passes.run(
+            module,
+            "math-extend-to-supported-types{extra-types=f80,f128}",
+            "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
+        )
+        passes.apply(module, {"arith.extf": _extension})
+    passes.run(module, "arith-expand{include-bf16 include-f8e8m0}")
 
 
 def _constant_exponent(value: ir.Value) -> int | None:
@@ -57,25 +58,20 @@ def _power(op: ir.Operation) -> list[ir.Value]:
     element = types.element(base.type)
     wide = element if ir.FloatType(element).width > 64 else ir.F64Type.get()
     power = build.value(
-        "math.powf", [_convert("extf", base, wide), _convert("sitofp", exponent, wide)]
+        "math.powf", [convert("extf", base, wide), convert("sitofp", exponent, wide)]
     )
-    return [_convert("truncf", power, element)]
+    return [convert("truncf", power, element)]
 
 
-def _narrowing(op: ir.Operation) -> list[ir.Value] | None:
-    """Narrow f64 to 16 bits through f32, rounding to odd there so as to round only once."""
-    wide, element = op.operands[0], types.element(op.result.type)
-    if cells.width(wide.type) != 64 or cells.width(element) != 16:
+def _extension(op: ir.Operation) -> list[ir.Value] | None:
+    """Extend 16 bits through f32, and without the flag `contract`.
+
+    The passes that compute in f32 set that flag, with which a rounding just before would fold away.
+    """
+    if not floats.is_half(op.operands[0].type):
         return None
-    f32, i32 = ir.F32Type.get(), types.integer(32)
-    nearest = _convert("truncf", wide, f32)
-    sizes = [
-        build.value("math.absf", [x]) for x in (_convert("extf", nearest, ir.F64Type.get()), wide)
-    ]
-    is_beyond, is_inexact = (_convert("extui", build.cmpf(x, *sizes), i32) for x in ("ogt", "one"))
-    toward_zero = build.arith("subi", _convert("bitcast", nearest, i32), is_beyond)
-    odd = _convert("bitcast", build.arith("ori", toward_zero, is_inexact), f32)
-    return [_convert("truncf", odd, element)]
+    single = convert("extf", op.operands[0], ir.F32Type.get())
+    return [convert("extf", single, types.element(op.result.type))]
 
 
 def _fma(op: ir.Operation) -> list[ir.Value] | None:
@@ -83,8 +79,8 @@ def _fma(op: ir.Operation) -> list[ir.Value] | None:
     element, f64 = types.element(op.result.type), ir.F64Type.get()
     if cells.width(element) != 16:
         return None
-    wide = build.value("math.fma", [_convert("extf", x, f64) for x in op.operands])
-    return [_convert("truncf", wide, element)]
+    wide = build.value("math.fma", [convert("extf", x, f64) for x in op.operands])
+    return [convert("truncf", wide, element)]
 
 
 def _copysign(op: ir.Operation) -> list[ir.Value] | None:
@@ -92,9 +88,9 @@ def _copysign(op: ir.Operation) -> list[ir.Value] | None:
     element = types.element(op.result.type)
     if not isinstance(element, ir.BF16Type):
         return None
-    size, sign = (_convert("bitcast", x, types.integer(16)) for x in op.operands)
+    size, sign = (convert("bitcast", x, types.integer(16)) for x in op.operands)
     flip = build.arith("andi", build.arith("xori", size, sign), -(1 << 15))
-    return [_convert("bitcast", build.arith("xori", size, flip), element)]
+    return [convert("bitcast", build.arith("xori", size, flip), element)]
 
 
 def _clamp(op: ir.Operation) -> list[ir.Value]:
