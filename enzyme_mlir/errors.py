@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -21,18 +22,22 @@ class Position(NamedTuple):
 
 def position_of(location: ir.Location) -> Position | None:
     """Return the first file position within `location`, if it has one."""
+    return next(positions_in(location), None)
+
+
+def positions_in(location: ir.Location) -> Iterator[Position]:
+    """Yield the file positions within `location`, a callee's before its caller's."""
     pending = [location]
     while pending:
         location = pending.pop()
         if location.is_a_file():
-            return Position(location.filename, location.start_line, location.start_col)
-        if location.is_a_name():
+            yield Position(location.filename, location.start_line, location.start_col)
+        elif location.is_a_name():
             pending.append(location.child_loc)
         elif location.is_a_callsite():
             pending += [location.caller, location.callee]
         elif location.is_a_fused():
             pending += reversed(location.locations)
-    return None
 
 
 class Error(Exception):

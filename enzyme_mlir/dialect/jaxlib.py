@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -25,6 +25,13 @@ def _position(location: JaxlibObject, locate: Locate) -> Position | None:
 
     with ir.Context():
         return locate(ir.Location.from_attr(ir.Attribute.parse(str(location))))
+
+
+def current_position(locate: Locate) -> Position | None:
+    """Within one of JAX's lowering rules, return where the equation came from."""
+    from jax.interpreters import mlir
+
+    return _position(mlir.ir.Location.current, locate)
 
 
 def _parse(text: str, locate: Locate, context: JaxlibObject = None) -> JaxlibObject:
@@ -51,15 +58,36 @@ def reprint(
 
 
 def call_text(
-    ctx: JaxlibObject, text: str, locate: Locate, operands: Sequence[JaxlibObject]
+    ctx: JaxlibObject,
+    text: str,
+    locate: Locate,
+    operands: Sequence[JaxlibObject],
+    targets: Mapping[str, Callable[[JaxlibObject], Sequence[JaxlibObject]]] | None = None,
 ) -> list[JaxlibObject]:
-    """Within one of JAX's lowering rules, add a module to the program and call its `@main`."""
+    """Within one of JAX's lowering rules, add a module to the program and call its `@main`.
+
+    A custom call of one of `targets` is replaced by what that builds.
+    """
     from jax.interpreters import mlir
 
     outer = ctx.module_context
     module = _parse(text, locate, outer.context)
     results = mlir.ir.SymbolTable(module.operation)["main"].type.results
+    calls = []
+
+    def visit(op: JaxlibObject) -> JaxlibObject:
+        if op.name == "stablehlo.custom_call":
+            calls.append(op)
+        return mlir.ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
     name = mlir.merge_mlir_modules(outer.module, "enzyme", module, dst_symtab=outer.symbol_table)
+    for op in calls:
+        if build := (targets or {}).get(op.attributes["call_target_name"].value):
+            with mlir.ir.InsertionPoint(op), op.location:
+                for result, value in zip(op.results, build(op), strict=True):
+                    result.replace_all_uses_with(value)
+            op.erase()
     return create("func.call", operands, results, {"callee": f"@{name}"})
 
 
@@ -87,14 +115,12 @@ def define(
     name: str,
     arguments: Sequence[JaxlibObject],
     body: Callable[[list[JaxlibObject]], Sequence[JaxlibObject]],
-    attributes: dict[str, str] | None = None,
 ) -> str:
     """Add a function to the module that JAX is lowering. Return `@name`, made unique if need be."""
     from jax.interpreters.mlir import ir
 
     outer = ctx.module_context
-    given = {key: ir.Attribute.parse(text) for key, text in (attributes or {}).items()}
-    given["sym_name"] = ir.StringAttr.get(name)
+    given = {"sym_name": ir.StringAttr.get(name)}
     given["sym_visibility"] = ir.StringAttr.get("public" if name == "main" else "private")
     function = ir.Operation.create("func.func", attributes=given, regions=1, ip=outer.ip)
     symbol = outer.symbol_table.insert(function)

@@ -6,52 +6,37 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 from mlir import ir
 
 from enzyme_mlir.backends import xla
-from enzyme_mlir.dialect import custom_rules, io, jaxlib
+from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import hlo, walk
-from enzyme_mlir.jax import rules
-from enzyme_mlir.jax.rewriting import Lowering, rewrite
-from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact
+from enzyme_mlir.jax import opaque, primitives, rules
+from enzyme_mlir.jax.internals import RematTraced
+from enzyme_mlir.jax.rewriting import Lowering, replaced_p, rewrite
+from enzyme_mlir.jax.tracing import Aval, Traced, applied, is_complex, is_inexact, tensor_type
 from enzyme_mlir.passes.pipeline import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
 from enzyme_mlir.transforms.requests.expand import expand_all_requests
 
 _TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]
 
-_IN_STABLEHLO = "abs atan2 cbrt log logistic rsqrt sqrt tan tanh"
-_IN_CHLO = """acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma
-    polygamma sinh square zeta"""
-_OPS = {
-    **{name: f"stablehlo.{name}" for name in _IN_STABLEHLO.split()},
-    **{name: f"chlo.{name}" for name in _IN_CHLO.split()},
-    "cos": "stablehlo.cosine",
-    "exp": "stablehlo.exponential",
-    "expm1": "stablehlo.exponential_minus_one",
-    "log1p": "stablehlo.log_plus_one",
-    "sin": "stablehlo.sine",
-    "stop_gradient": "enzyme.ignore_derivatives",
-}
-"""JAX may lower these to nothing, or to approximations whose derivatives fail at some points."""
-_SCANS = {"cummax": jax.lax.max, "cummin": jax.lax.min, "cumlogsumexp": jnp.logaddexp}
-_LINEAR = ("custom_linear_solve", "pvary", "psum", "psum_invariant")
-_RULED = {
-    **dict.fromkeys(("custom_jvp_call", "random_gamma", "bessel_i0e"), (custom_rules.FORWARD,)),
-    "custom_vjp_call": (custom_rules.REVERSE,),
-    **dict.fromkeys(_LINEAR, (custom_rules.FORWARD, custom_rules.REVERSE)),
-}
-"""The primitives whose derivative is by definition their rule, not that of what they run."""
-
 Values = Sequence[JaxlibObject]
+
+
+class Counterpart(NamedTuple):
+    """What JAX itself would compute from the operands of a request."""
+
+    whole: Callable[..., Any]
+    primal: Callable[..., Any]
+    """The same without the derivative."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +45,7 @@ class Request:
 
     function: Traced
     outputs: Sequence[Aval]
+    counterpart: Counterpart
     name: str = ""
     attributes: dict[str, str] | None = None
     pipeline: str = ""
@@ -75,44 +61,51 @@ def _run(*operands: Any, request: Request) -> Any:
         return jax.jit(partial(request_p.bind, request=request))(*operands)
 
 
-def _type(aval: Aval) -> JaxlibObject:
-    if jnp.issubdtype(aval.dtype, jax.dtypes.prng_key):
-        aval = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
-    return jaxlib.tensor_type(aval.shape, aval.dtype)
-
-
-def _inline(ctx: JaxlibObject, function: Traced, operands: Values, order: int) -> Values:
-    """Lower `function` here. `order` says how many derivatives will be taken of it."""
+def _inline(ctx: JaxlibObject, function: Traced, operands: Values, in_batch: bool) -> Values:
+    """Lower `function` here. `in_batch` says whether a batch request is around it."""
     closed = jax.make_jaxpr(function.call)(*function.inputs)
-    call = jaxpr_as_fun(rewrite(closed, partial(_own_lowering, order)))
+    call = jaxpr_as_fun(rewrite(closed, partial(_own_lowering, in_batch)))
     ctx = ctx.replace(avals_in=function.inputs, avals_out=function.outputs, tokens_out=None)
     return mlir.lower_fun(call)(ctx, *operands)
 
 
-def _define(
-    ctx: JaxlibObject,
-    name: str,
-    function: Traced,
-    order: int,
-    attributes: dict[str, str] | None = None,
-) -> str:
-    body = partial(_inline, ctx, function, order=order)
-    return jaxlib.define(ctx, name, list(map(_type, function.inputs)), body, attributes)
+def _define(ctx: JaxlibObject, name: str, function: Traced, in_batch: bool) -> str:
+    body = partial(_inline, ctx, function, in_batch=in_batch)
+    return jaxlib.define(ctx, name, list(map(tensor_type, function.inputs)), body)
 
 
-def _emit(ctx: JaxlibObject, *operands: JaxlibObject, request: Request, order: int) -> Values:
+def _emit(ctx: JaxlibObject, *operands: JaxlibObject, request: Request, in_batch: bool) -> Values:
     """Lower a request inside a module that our passes will see."""
     if not request.name:
-        module = _module(ctx, lambda inner: _define(inner, "main", request.function, order))
+        module = _module(ctx, lambda inner: _define(inner, "main", request.function, in_batch))
         _run_pipeline(module, request.pipeline)
         return jaxlib.call_text(ctx, io.to_jaxlib(module.operation), position_of, operands)
-    order = max(order, 0) + (request.name != "enzyme.batch")
-    attributes = {**(request.attributes or {}), "fn": _define(ctx, "f", request.function, order)}
-    return jaxlib.create(request.name, operands, list(map(_type, request.outputs)), attributes)
+    callee = _define(ctx, "f", request.function, in_batch or request.name == "enzyme.batch")
+    attributes = {**(request.attributes or {}), "fn": callee}
+    results = list(map(tensor_type, request.outputs))
+    return jaxlib.create(request.name, operands, results, attributes)
 
 
-def _module(ctx: JaxlibObject, build: Callable[[JaxlibObject], object]) -> ir.Module:
-    return io.parse(jaxlib.lower_apart(ctx, build), "<jax>", allow_unregistered=True)
+def _module(
+    ctx: JaxlibObject, build: Callable[[JaxlibObject], object], context: ir.Context | None = None
+) -> ir.Module:
+    text = jaxlib.lower_apart(ctx, build)
+    return io.parse(text, "<jax>", context=context, allow_unregistered=True)
+
+
+def _sharing_ties(module: ir.Module) -> ir.Module:
+    with module.context:
+        for op in walk.named(module.operation, *_TIES):
+            if op.parent is not None and op.parent.name != "stablehlo.reduce_window":
+                op.attributes[hlo.SHARED_TIES] = ir.UnitAttr.get()
+    return module
+
+
+def as_module(
+    ctx: JaxlibObject, function: Traced, in_batch: bool, context: ir.Context
+) -> ir.Module:
+    """Return a module, ready for our passes, whose `@main` is `function`."""
+    return _sharing_ties(_module(ctx, lambda x: _define(x, "main", function, in_batch), context))
 
 
 def _run_pipeline(module: ir.Module, pipeline: str) -> None:
@@ -133,15 +126,14 @@ def _lower(ctx: JaxlibObject, *operands: JaxlibObject, request: Request) -> Valu
 
     def build(inner: JaxlibObject) -> None:
         kinds = [operand.type for operand in operands]
-        jaxlib.define(inner, "main", kinds, lambda x: _emit(inner, *x, request=request, order=0))
+        emit = partial(_emit, inner, request=request, in_batch=False)
+        jaxlib.define(inner, "main", kinds, lambda given: emit(*given))
 
-    module = _module(ctx, build)
-    with module.context:
-        for op in walk.named(module.operation, *_TIES):
-            if op.parent is not None and op.parent.name != "stablehlo.reduce_window":
-                op.attributes[hlo.SHARED_TIES] = ir.UnitAttr.get()
-    expand_all_requests(module.operation)
-    return jaxlib.call_text(ctx, xla.lower(module.operation, "main"), position_of, operands)
+    with opaque.new_table(ctx) as table:
+        module = _sharing_ties(_module(ctx, build))
+        expand_all_requests(module.operation)
+    text = xla.lower(module.operation, "main")
+    return jaxlib.call_text(ctx, text, position_of, operands, {opaque.TARGET: table.lower})
 
 
 request_p.def_impl(_run)
@@ -158,11 +150,7 @@ def _elementwise(name: str, ctx: JaxlibObject, *operands: JaxlibObject) -> Value
             wide = [jaxlib.tensor_type(result.shape, aval.dtype)]
             (operand,) = jaxlib.create("stablehlo.broadcast_in_dim", [operand], wide, attributes)
         spread.append(operand)
-    return jaxlib.create(name, spread, [_type(result)], {})
-
-
-def _cholesky(ctx: JaxlibObject, x: JaxlibObject) -> Values:
-    return jaxlib.create("stablehlo.cholesky", [x], [x.type], {"lower": "true"})
+    return jaxlib.create(name, spread, [tensor_type(result)], {})
 
 
 def _triangular_solve(
@@ -176,48 +164,28 @@ def _triangular_solve(
     return jaxlib.create("stablehlo.triangular_solve", [a, b], [b.type], attributes)
 
 
-def _scan(
-    combine: Callable[..., Any], order: int, ctx: JaxlibObject, x: JaxlibObject, **options: Any
-) -> Values:
-    """JAX breaks the ties of a running extreme as this scan does."""
-
-    def call(given: Any) -> list[Any]:
-        return [jax.lax.associative_scan(combine, given, **options)]
-
-    return _inline(ctx, Traced(call, ctx.avals_in, ctx.avals_out), [x], order)
-
-
-def _with_rules(equation: JaxprEqn, order: int, ctx: JaxlibObject, *operands: Any) -> Values:
-    """Call a function with the rules of an equation. They may use it again, to a lower order."""
-    function, found = rules.applied(equation), {}
-    if custom_rules.FORWARD in _RULED[equation.primitive.name]:
-        found[custom_rules.FORWARD] = rules.forward(function)
-    if custom_rules.REVERSE in _RULED[equation.primitive.name]:
-        found[custom_rules.AUGMENTED], found[custom_rules.REVERSE] = rules.reverse(function)
-    attributes = {name: _define(ctx, "rule", rule, order - 1) for name, rule in found.items()}
-    if "call_jaxpr" in equation.params:
-        body = replace(function, call=jaxpr_as_fun(equation.params["call_jaxpr"]))
-        callee = _define(ctx, "ruled", body, order, attributes)
-    else:
-        callee = _define(ctx, "ruled", function, -1, attributes)
-    results = list(map(_type, function.outputs))
-    return jaxlib.create("func.call", operands, results, {"callee": callee})
-
-
-def _own_lowering(order: int, equation: JaxprEqn) -> Lowering | None:
-    """Return our lowering of an equation, where that of JAX would give another derivative."""
-    name, params = equation.primitive.name, equation.params
+def _mixes_lanes(equation: JaxprEqn) -> bool:
     if equation.primitive is request_p:
-        return partial(_emit, order=order, **params)
-    # Reverse mode transposes a forward rule, and with it the linear equations in the rule.
-    if name in _RULED and order >= (0 if name in _LINEAR else 1):
-        return partial(_with_rules, equation, order)
-    if order < 0:
+        return rules.holds(equation.params["request"].function, _mixes_lanes)
+    return primitives.may_mix_lanes(equation)
+
+
+def _own_lowering(in_batch: bool, equation: JaxprEqn) -> Lowering | None:
+    """Return our lowering of an equation, or None if that of JAX keeps its meaning."""
+    name, params = primitives.name_in_jax(equation.primitive), equation.params
+    if equation.primitive is replaced_p:
         return None
-    if name in _SCANS:
-        return partial(_scan, _SCANS[name], order, **params)
-    if name in _OPS and is_inexact(equation.outvars[0].aval) and params.get("accuracy") is None:
-        return partial(_elementwise, _OPS[name])
-    if name == "triangular_solve":
-        return partial(_triangular_solve, **params)
-    return _cholesky if name == "cholesky" else None
+    if equation.primitive is request_p:
+        return partial(_emit, in_batch=in_batch, **params)
+    if name == "call_hi_primitive" and isinstance(params["_prim"], RematTraced):
+        body = replace(applied(equation), call=jaxpr_as_fun(params["_prim"].jaxpr))
+        return lambda ctx, *operands: _inline(ctx, body, operands, in_batch)
+    # Lanes that take different paths would run one by one, past the batching rules inside.
+    may_diverge = in_batch and name in ("cond", "while") and opaque.is_on_arrays(equation)
+    if not primitives.is_transparent(equation) or (
+        may_diverge and any(map(_mixes_lanes, primitives.nested(equation)))
+    ):
+        return partial(opaque.emit, opaque.Opaque(equation, in_batch))
+    if name in primitives.OPS and is_inexact(equation.outvars[0].aval):
+        return partial(_elementwise, primitives.OPS[name])
+    return partial(_triangular_solve, **params) if name == "triangular_solve" else None

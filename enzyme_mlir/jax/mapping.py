@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.interpreters import batching
 
 from enzyme_mlir.jax import tracing
-from enzyme_mlir.jax.lowering import Request, request_p
+from enzyme_mlir.jax.lowering import Counterpart, Request, request_p
 from enzyme_mlir.passes.syntax import parse_pipeline
 
 Function = Callable[..., Any]
@@ -68,7 +68,11 @@ def vmap(
         places = _axes("out_axes", out_axes, out_tree.unflatten(function.outputs))
         pairs = zip(function.outputs, places, strict=True)
         outputs = [aval if axis is None else tracing.with_lanes(aval, size) for aval, axis in pairs]
-        request = Request(function, outputs, "enzyme.batch", {"batch_shape": f"array<i64: {size}>"})
+        in_jax = jax.vmap(
+            function.call, (*[None] * len(captured), *[0] * len(stacks)), 0, None, size
+        )
+        shape = {"batch_shape": f"array<i64: {size}>"}
+        request = Request(function, outputs, Counterpart(in_jax, in_jax), "enzyme.batch", shape)
         results = zip(request_p.bind(*captured, *stacks, request=request), places, strict=True)
         return out_tree.unflatten([jnp.moveaxis(x, 0, axis) if axis else x for x, axis in results])
 
@@ -99,7 +103,8 @@ def apply_passes(fun: Function, pipeline: str) -> Function:
             return fun(*own, **named)
 
         function, captured, out_tree = tracing.trace(call, leaves)
-        request = Request(function, function.outputs, pipeline=pipeline)
+        counterpart = Counterpart(function.call, function.call)
+        request = Request(function, function.outputs, counterpart, pipeline=pipeline)
         return out_tree.unflatten(request_p.bind(*captured, *leaves, request=request))
 
     return transformed

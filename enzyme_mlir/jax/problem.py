@@ -8,9 +8,9 @@ from typing import Any
 import jax
 
 from enzyme_mlir.dialect.requests import Activity, Mode
-from enzyme_mlir.jax import tracing
-from enzyme_mlir.jax.lowering import Request, request_p
-from enzyme_mlir.jax.tracing import Aval, conjugate, inexact_positions, is_inexact
+from enzyme_mlir.jax import rules, tracing
+from enzyme_mlir.jax.lowering import Counterpart, Request, request_p
+from enzyme_mlir.jax.tracing import Aval, Traced, conjugate, inexact_positions, is_inexact
 
 
 class Problem:
@@ -80,9 +80,35 @@ class Problem:
             "ret_activity": activities(self.function.outputs, range(len(self.outputs))),
             "width": str(width),
         }
-        return request_p.bind(
-            *operands, request=Request(self.function, outputs, mode.value, attributes)
-        )
+        inputs = [self.first + i for i in inexact_positions(self.inputs)]
+        in_jax = _counterpart(self.function, mode, inputs, inexact_positions(self.outputs), width)
+        request = Request(self.function, outputs, in_jax, mode.value, attributes)
+        return request_p.bind(*operands, request=request)
+
+
+def _counterpart(
+    function: Traced, mode: Mode, varied: Sequence[int], seeded: Sequence[int], width: int
+) -> Counterpart:
+    def split(operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        values, primals, seeds = iter(operands), [], []
+        for position in range(len(function.inputs)):
+            primals.append(next(values))
+            seeds += [next(values)] if mode is Mode.FORWARD and position in varied else []
+        return primals, [*seeds, *map(conjugate, values)]
+
+    def whole(*operands: Any) -> Any:
+        primals, seeds = split(operands)
+        call, point = rules.restricted(function, primals, varied, seeded)
+
+        def derivative(given: list[Any]) -> Any:
+            if mode is Mode.FORWARD:
+                return jax.jvp(call, point, given, has_aux=True)
+            _, pullback, results = jax.vjp(call, *point, has_aux=True)
+            return results, pullback(given)
+
+        return (derivative if width == 1 else jax.vmap(derivative, axis_size=width))(seeds)
+
+    return Counterpart(whole, lambda *operands: function.call(*split(operands)[0]))
 
 
 def _widened(aval: Aval, width: int) -> Aval:

@@ -11,10 +11,10 @@ from jax.interpreters import mlir
 Lowering = Callable[..., Sequence[Any]]
 """Takes JAX's lowering context and the operands, and returns the results."""
 
-_replaced_p = Primitive("enzyme_replaced")
-_replaced_p.multiple_results = True
-_replaced_p.def_abstract_eval(lambda *_, lowering, outputs: outputs)
-mlir.register_lowering(_replaced_p, lambda ctx, *given, lowering, outputs: lowering(ctx, *given))
+replaced_p = Primitive("enzyme_replaced")
+replaced_p.multiple_results = True
+replaced_p.def_effectful_abstract_eval(lambda *_, lowering, outputs, does: (outputs, does))
+mlir.register_lowering(replaced_p, lambda ctx, *given, lowering, **_: lowering(ctx, *given))
 
 
 def rewrite(jaxpr: Any, choose: Callable[[JaxprEqn], Lowering | None]) -> Any:
@@ -25,8 +25,9 @@ def rewrite(jaxpr: Any, choose: Callable[[JaxprEqn], Lowering | None]) -> Any:
         lowering = choose(old)
         if lowering is None:
             return old.replace(params={name: inside(x) for name, x in old.params.items()})
-        params = {"lowering": lowering, "outputs": tuple(x.aval for x in old.outvars)}
-        return old.replace(primitive=_replaced_p, params=params)
+        outputs = tuple(x.aval for x in old.outvars)
+        params = {"lowering": lowering, "outputs": outputs, "does": frozenset(old.effects)}
+        return old.replace(primitive=replaced_p, params=params)
 
     def inside(parameter: Any) -> Any:
         if isinstance(parameter, tuple):

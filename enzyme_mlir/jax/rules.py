@@ -1,77 +1,141 @@
-"""The rules that users and libraries give JAX, as functions with the signatures of our own."""
+"""JAX's own derivatives and batches of a traced function, in the operands that vary."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import JaxprEqn, jaxpr_as_fun
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import jaxpr_as_fun
 
-from enzyme_mlir.jax.tracing import Aval, Traced, conjugate, inexact_positions, is_inexact, replaced
+from enzyme_mlir.jax.internals import jvp_jaxpr
+from enzyme_mlir.jax.primitives import name_in_jax, nested
+from enzyme_mlir.jax.tracing import Traced, conjugate, inexact_positions, replaced, with_lanes
 
+Positions = Sequence[int]
 
-def applied(equation: JaxprEqn) -> Traced:
-    """Return the function that one equation applies."""
-    primitive = equation.primitive
-
-    def call(*operands: Any) -> Sequence[Any]:
-        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-        return results if primitive.multiple_results else [results]
-
-    return Traced(call, *([x.aval for x in side] for side in (equation.invars, equation.outvars)))
+_ONLY_TRANSPOSED = ("custom_lin", "call_hi_primitive_linearized")
+"""What JAX's forward mode leaves for a `custom_vjp`. It cannot be run."""
 
 
-def _with_shadows(avals: Sequence[Aval]) -> list[Aval]:
-    return [aval for aval in avals for _ in range(1 + is_inexact(aval))]
+class Tangent(NamedTuple):
+    function: Traced
+    """Takes the operands and then the tangents, and returns the results and then theirs."""
+    varied: Positions
+    """The results that have a tangent."""
 
 
-def _varying(function: Traced, operands: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """Return `function` as one of its real and complex operands alone, and those."""
-    positions = inexact_positions(function.inputs)
+class Adjoint(NamedTuple):
+    augmented: Traced
+    """Returns the results, and then the residuals."""
+    backward: Traced
+    """Takes the residuals and then the seeds, and returns the gradients."""
+    reached: Positions
+    """The operands that get a gradient."""
+
+
+def traced(call: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Traced:
+    """Trace now, so that a rule that fails does so here."""
+    return _closed(jax.make_jaxpr(call)(*inputs))
+
+
+def _closed(closed: Any) -> Traced:
+    if any(isinstance(x, jax.core.Tracer) for x in closed.consts):
+        raise TypeError("its rule closes over a traced value; pass that as an argument")
+    return Traced(jaxpr_as_fun(closed), closed.in_avals, closed.out_avals)
+
+
+def restricted(
+    function: Traced, operands: Sequence[Any], varied: Positions, seeded: Positions
+) -> tuple[Callable[..., Any], list[Any]]:
+    """Return `function` from `varied` to `seeded`, with all results as auxiliary, and its point."""
 
     def call(*floats: Any) -> tuple[list[Any], list[Any]]:
-        results = list(function.call(*replaced(operands, positions, floats)))
-        return [results[i] for i in inexact_positions(function.outputs)], results
+        results = list(function.call(*replaced(operands, varied, floats)))
+        return [results[i] for i in seeded], results
 
-    return call, [operands[position] for position in positions]
+    return call, [operands[i] for i in varied]
 
 
-def forward(function: Traced) -> Traced:
-    """Return the rule in which a shadow follows each real or complex operand and result."""
+def holds(function: Traced, test: Callable[[Any], bool]) -> bool:
+    """Whether an equation at any depth of `function` passes `test`."""
+    equations = jax.make_jaxpr(function.call)(*function.inputs).jaxpr.eqns
+    return any(test(x) or any(map(test, nested(x))) for x in equations)
+
+
+def forward(function: Traced, varied: Positions) -> Tangent:
+    """The tangents of the other operands are symbolic zeros."""
+    nonzeros = [i in varied for i in range(len(function.inputs))]
+    closed, found = jvp_jaxpr(jax.make_jaxpr(function.call)(*function.inputs), nonzeros, False)
+    tangent = Tangent(_closed(closed), [i for i, is_varied in enumerate(found) if is_varied])
+    if holds(tangent.function, lambda x: name_in_jax(x.primitive) in _ONLY_TRANSPOSED):
+        return _transposed_pullback(function, varied)
+    return tangent
+
+
+def _transposed_pullback(function: Traced, varied: Positions) -> Tangent:
+    """The one forward derivative that agrees with a reverse rule. JAX refuses a nonlinear rule."""
+    count, floats = len(function.inputs), inexact_positions(function.outputs)
 
     def call(*given: Any) -> list[Any]:
-        values, primals, shadows = iter(given), [], []
-        for aval in function.inputs:
-            primals.append(next(values))
-            shadows += [next(values)] if is_inexact(aval) else []
-        _, tangents, results = jax.jvp(*_varying(function, primals), shadows, has_aux=True)
-        pairs = zip(results, function.outputs, strict=True)
-        return [x for y, aval in pairs for x in ([y, tangents.pop(0)] if is_inexact(aval) else [y])]
+        restriction, point = restricted(function, given[:count], varied, floats)
+        values, pullback, results = jax.vjp(restriction, *point, has_aux=True)
+        return results + jax.linear_transpose(pullback, values)(given[count:])[0]
 
-    return Traced(call, _with_shadows(function.inputs), _with_shadows(function.outputs))
+    return Tangent(traced(call, [*function.inputs, *(function.inputs[i] for i in varied)]), floats)
 
 
-def reverse(function: Traced) -> tuple[Traced, Traced]:
-    """Return the augmented pass, which also returns what it saves, and the reverse pass."""
-    structures = []
+def reverse(function: Traced, varied: Positions, seeded: Positions) -> Adjoint:
+    """The cotangents of the other results are symbolic zeros."""
+    structures, reached = [], []
+
+    def probe(position: int, x: Any) -> Any:
+        """`jax.vjp` fills in the gradients that are zero, so note which are not."""
+
+        def note(_: None, cotangent: Any) -> tuple[Any]:
+            reached.extend([position] * (not isinstance(cotangent, SymbolicZero)))
+            return (cotangent,)
+
+        identity = jax.custom_vjp(lambda x: x)
+        identity.defvjp(lambda x: (x.value, None), note, symbolic_zeros=True)
+        return identity(x)
 
     def augmented(*operands: Any) -> list[Any]:
-        call, floats = _varying(function, operands)
-        _, pullback, results = jax.vjp(call, *floats, has_aux=True)
-        saved, structure = jax.tree.flatten(pullback)
+        restriction, point = restricted(function, operands, varied, seeded)
+        _, pullback, results = jax.vjp(
+            lambda *floats: restriction(*map(probe, varied, floats)), *point, has_aux=True
+        )
+        residuals, structure = jax.tree.flatten(pullback)
         structures.append(structure)
-        return results + saved
+        return results + residuals
 
-    closed = jax.make_jaxpr(augmented)(*function.inputs)
-    saved = closed.out_avals[len(function.outputs) :]
+    first = traced(augmented, function.inputs)
+    saved = first.outputs[len(function.outputs) :]
 
     def backward(*given: Any) -> list[Any]:
         pullback = jax.tree.unflatten(structures[0], given[: len(saved)])
-        return list(map(conjugate, pullback(list(map(conjugate, given[len(saved) :])))))
+        gradients = pullback(list(map(conjugate, given[len(saved) :])))
+        return [conjugate(gradients[varied.index(i)]) for i in reached]
 
-    seeds, gradients = (list(filter(is_inexact, x)) for x in (function.outputs, function.inputs))
-    return (
-        Traced(jaxpr_as_fun(closed), function.inputs, closed.out_avals),
-        Traced(backward, [*saved, *seeds], gradients),
-    )
+    second = traced(backward, [*saved, *(function.outputs[i] for i in seeded)])
+    return Adjoint(first, second, reached)
+
+
+def linear_part(function: Traced, tangent: Tangent) -> Traced:
+    """Return `tangent` with its tangents in the places of all the results, zero or not."""
+    count = len(function.outputs)
+
+    def call(*given: Any) -> list[Any]:
+        found = tangent.function.call(*given)
+        return replaced(list(map(jnp.zeros_like, found[:count])), tangent.varied, found[count:])
+
+    return Traced(call, tangent.function.inputs, function.outputs)
+
+
+def batched(function: Traced, mapped: Positions, size: int) -> Traced:
+    """The operands at `mapped`, and all the results, have lanes."""
+    axes = tuple(0 if i in mapped else None for i in range(len(function.inputs)))
+    inputs = [with_lanes(x, size) if i in mapped else x for i, x in enumerate(function.inputs)]
+    return traced(jax.vmap(function.call, axes), inputs)

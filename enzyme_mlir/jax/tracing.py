@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import sysconfig
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn, jaxprs_in_params
 from jax.interpreters import mlir
+from mlir import ir
 
-from enzyme_mlir.errors import Error
+from enzyme_mlir.dialect import jaxlib
+from enzyme_mlir.errors import Error, Position, positions_in
+from enzyme_mlir.jax.internals import NamedAxisEffect
 
 Aval = Any
 """JAX's description of an array: its shape, dtype and sharding."""
+
+_LIBRARIES = (
+    sysconfig.get_path("purelib"),
+    sysconfig.get_path("stdlib"),
+    Path(__file__).parents[1],
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +56,50 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Trace
 
     inputs = [*map(jax.typeof, captured), *closed.in_avals]
     return Traced(call, inputs, closed.out_avals), captured, jax.tree.structure(shapes)
+
+
+def applied(equation: JaxprEqn) -> Traced:
+    """Return the function that one equation applies."""
+    primitive, origin = equation.primitive, equation.source_info.traceback
+
+    def call(*operands: Any) -> Sequence[Any]:
+        with source_info_util.user_context(origin), equation.ctx.manager:
+            results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+        return list(results) if primitive.multiple_results else [results]
+
+    return Traced(call, *([x.aval for x in side] for side in (equation.invars, equation.outvars)))
+
+
+def title(equation: JaxprEqn) -> str:
+    """Return what a message calls an equation: its primitive, and any function that it wraps."""
+    name, params = equation.primitive.name, equation.params
+    if "_prim" in params:
+        return type(params["_prim"]).__name__
+    if "call_jaxpr" in params:
+        return f"{name} of {next(jaxprs_in_params(params)).debug_info.func_name}"
+    return name
+
+
+def users_position(equation: JaxprEqn, location: ir.Location) -> Position | None:
+    """Return the innermost frame that is in no library. A location has only the last few."""
+    traceback = equation.source_info.traceback
+    frames = list(positions_in(location))
+    frames += [
+        Position(x.file_name, x.line_num, 1) for x in (traceback.frames if traceback else ())
+    ]
+    own = (x for x in frames if not any(map(Path(x.file).is_relative_to, _LIBRARIES)))
+    return next(own, frames[0] if frames else None)
+
+
+def side_effects(effects: Iterable[Any]) -> list[Any]:
+    """JAX also counts the use of a named axis as an effect."""
+    return [x for x in effects if not isinstance(x, NamedAxisEffect)]
+
+
+def tensor_type(aval: Aval) -> jaxlib.JaxlibObject:
+    if jnp.issubdtype(aval.dtype, jax.dtypes.prng_key):
+        aval = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
+    return jaxlib.tensor_type(aval.shape, aval.dtype)
 
 
 def is_inexact(aval: Aval) -> bool:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from mlir import ir
 
 from enzyme_mlir.ir import walk
@@ -30,21 +33,41 @@ def _batch_sharding(b: Batch, op: ir.Operation) -> None:
     lift(b, op, [], sharding=shardings.with_lanes(op.attributes["sharding"], lanes))
 
 
-def _require_sharding(driver: Differentiator, op: ir.Operation) -> None:
-    if (target := walk.text(op, "call_target_name")) != "Sharding":
-        raise driver.refusal(op, f"no {driver.direction} rule for the custom call '{target}'")
+class Target(NamedTuple):
+    """The rules of the custom calls of one target."""
+
+    forward: Callable[[Forward, ir.Operation], None]
+    reverse: Callable[[Reverse, ir.Operation], None]
+    batch: Callable[[Batch, ir.Operation], None] = Batch.lane_by_lane
+
+
+def _sharding_reverse(r: Reverse, op: ir.Operation) -> None:
+    r.add(op.operands[0], _same_again(op, r.take_dense(op.result), 0))
+
+
+TARGETS = {"Sharding": Target(repeat, _sharding_reverse)}
+
+
+def _target(driver: Differentiator, op: ir.Operation) -> Target:
+    if (name := walk.text(op, "call_target_name")) not in TARGETS:
+        raise driver.refusal(op, f"no {driver.direction} rule for the custom call '{name}'")
+    return TARGETS[name]
 
 
 @registry.forward("stablehlo.custom_call")
 def _custom_call_forward(f: Forward, op: ir.Operation) -> None:
-    _require_sharding(f, op)
-    repeat(f, op)
+    _target(f, op).forward(f, op)
 
 
 @registry.reverse("stablehlo.custom_call")
 def _custom_call_reverse(r: Reverse, op: ir.Operation) -> None:
-    _require_sharding(r, op)
-    r.add(op.operands[0], _same_again(op, r.take_dense(op.result), 0))
+    _target(r, op).reverse(r, op)
+
+
+@registry.batch("stablehlo.custom_call")
+def _batch_custom_call(b: Batch, op: ir.Operation) -> None:
+    target = TARGETS.get(walk.text(op, "call_target_name"))
+    (target.batch if target else Batch.lane_by_lane)(b, op)
 
 
 @registry.forward("stablehlo.optimization_barrier")

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from hlo_harness import Sample, cplx, real, sample, text
+from hlo_harness import Sample, cplx, from_text, real, sample, text
 from jax import lax
 from jax.scipy import special
 
@@ -78,6 +78,9 @@ def together(samples):
         lambda *x, f=f: [getattr(one, f)(*x) for one in samples] for f in ("function", "twin")
     )
     return Sample(claims, function, samples[0].args, twin)
+
+
+SHORTER = "%r = stablehlo.reduce_precision %a, format = e11m50 : tensor<2xf64>"
 
 
 def unary_text(op, twin, x=X):
@@ -169,7 +172,7 @@ ELEMENTWISE = {
     "complex sign": sample("expansion:sign", jnp.sign, Z, twin=lambda z: z / jnp.abs(z)),
     "nudges": sample(
         "reduce_precision chlo.next_after",
-        lambda x: jnp.nextafter(lax.reduce_precision(x, 11, 50), 2.0),
+        lambda x: jnp.nextafter(from_text(SHORTER, x)(x)[0], 2.0),
         X,
         twin=lambda x: x,
     ),

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import mlir
 
 import enzyme_mlir.jax as ours
 from enzyme_mlir.dialect import jaxlib
 from enzyme_mlir.errors import position_of
+from enzyme_mlir.jax.rewriting import replaced_p
 
 jax.config.update("jax_enable_x64", True)
 
@@ -62,11 +61,7 @@ class Sample:
 
 def from_text(body, *results):
     """Return a JAX function that lowers to `body`, where the arguments are %a, %b and so on."""
-    primitive = Primitive("text")
-    primitive.multiple_results = True
-    primitive.def_abstract_eval(
-        lambda *_: [jax.core.ShapedArray(x.shape, x.dtype) for x in results]
-    )
+    outputs = tuple(jax.core.ShapedArray(x.shape, x.dtype) for x in results)
 
     def lower(ctx, *operands):
         named = ", ".join(f"%{name}: {x.type}" for name, x in zip("abcdef", operands, strict=False))
@@ -79,8 +74,7 @@ def from_text(body, *results):
         }}{rest}"""
         return jaxlib.call_text(ctx, text, position_of, operands)
 
-    mlir.register_lowering(primitive, lower)
-    return lambda *args: primitive.bind(*args)
+    return lambda *args: replaced_p.bind(*args, lowering=lower, outputs=outputs, does=frozenset())
 
 
 def sample(claims, function, *args, twin=None):

@@ -35,7 +35,7 @@ SHAPES = {
         M,
     ),
     "shardings": text(
-        "sdy.sharding_constraint sdy.reshard forward:custom_call reverse:custom_call",
+        "sdy.sharding_constraint sdy.reshard custom_call",
         """%s = sdy.sharding_constraint %a <mesh<[]>, [{}]> : tensor<2xf64>
         %t = sdy.reshard %s <mesh<[]>, [{}]> : tensor<2xf64>
         %r = stablehlo.custom_call @Sharding(%t) {mhlo.sharding = "{replicated}"}
@@ -249,6 +249,7 @@ REVERSED = """%r = stablehlo.convolution(%a, %b) dim_numbers = [b, f, 0]x[o, i, 
   window = {stride = [2], pad = [[1, 0]], reverse = [true]}
   {batch_group_count = 1, feature_group_count = 1}
   : (tensor<1x2x5xf64>, tensor<1x2x2xf64>) -> tensor<1x1x3xf64>"""
+LOWER = "%r = stablehlo.cholesky %a, lower = true : tensor<4x4xf64>"
 UPPER = """%u = stablehlo.cholesky %a, lower = false : tensor<2x2xcomplex<f64>>
 %r = "stablehlo.triangular_solve"(%u, %b) {left_side = false, lower = false,
   unit_diagonal = false, transpose_a = #stablehlo<transpose ADJOINT>}
@@ -314,7 +315,12 @@ PRODUCTS = {
         real(2, 5),
         cplx(2, 4),
     ),
-    "cholesky": sample("cholesky", lambda x: jnp.linalg.cholesky(positive(x)), real(4, 4)),
+    "cholesky": sample(
+        "cholesky",
+        lambda x: jnp.tril(from_text(LOWER, x)(positive(x))[0]),
+        real(4, 4),
+        twin=lambda x: jnp.linalg.cholesky(positive(x)),
+    ),
     "solves": sample("triangular_solve", solves, cplx(2, 2), cplx(2, 1)),
     "upper cholesky": upper_cholesky(cplx(2, 2) + 3 * np.eye(2), cplx(1, 2)),
 }

@@ -221,15 +221,6 @@ def test_apply_passes():
         ours.apply_passes(f, "no-such-pass")(X)
 
 
-def test_a_custom_call_is_named_with_the_line_that_made_it():
-    def f(x):
-        return lax.linalg.eigh(x.reshape(2, 2))[1].sum()
-
-    with pytest.raises(Error, match=r"no reverse rule for the custom call 'lapack_\w+'") as caught:
-        ours.grad(f)(X)
-    assert caught.value.position[:2] == (__file__, f.__code__.co_firstlineno + 1)
-
-
 def printing(x):
     jax.debug.print("{}", x)
     return x.sum()

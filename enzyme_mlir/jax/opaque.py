@@ -1,0 +1,102 @@
+"""Opaque equations, which cross our passes as custom calls and are lowered by JAX afterwards.
+
+%y = stablehlo.custom_call @enzyme.jax(%x) {backend_config = "0"}
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+import jax
+from jax.extend.core import JaxprEqn
+from jax.interpreters import mlir
+from mlir import ir
+
+from enzyme_mlir.dialect import jaxlib
+from enzyme_mlir.dialect.jaxlib import JaxlibObject
+from enzyme_mlir.errors import Error
+from enzyme_mlir.ir import walk
+from enzyme_mlir.jax import tracing
+from enzyme_mlir.jax.internals import ordered_effects
+from enzyme_mlir.jax.primitives import name_in_jax
+
+TARGET = "enzyme.jax"
+
+
+class Opaque(NamedTuple):
+    equation: JaxprEqn
+    in_batch: bool
+    """Whether a batch request is around it."""
+
+
+@dataclass
+class Table:
+    """The opaque equations of one outermost request, by the numbers that their ops carry."""
+
+    ctx: JaxlibObject
+    entries: list[Opaque] = field(default_factory=list)
+    numbers: Iterator[int] = field(default_factory=count)
+    """For naming the functions of their rules."""
+
+    def __getitem__(self, op: ir.Operation) -> Opaque:
+        return self.entries[int(walk.text(op, "backend_config"))]
+
+    def lower(self, op: JaxlibObject) -> Sequence[JaxlibObject]:
+        """Build JAX's own lowering of one of our custom calls, once that is back in jaxlib."""
+        function = tracing.applied(self.entries[int(op.attributes["backend_config"].value)][0])
+        ctx = self.ctx.replace(
+            avals_in=function.inputs, avals_out=function.outputs, tokens_out=None, const_lowering={}
+        )
+        return mlir.lower_fun(function.call)(ctx, *op.operands)
+
+
+current: ContextVar[Table] = ContextVar("opaque equations")
+
+
+@contextmanager
+def new_table(ctx: JaxlibObject) -> Iterator[Table]:
+    token = current.set(Table(ctx))
+    try:
+        yield current.get()
+    finally:
+        current.reset(token)
+
+
+def is_on_arrays(equation: JaxprEqn) -> bool:
+    values = [*equation.invars, *equation.outvars]
+    return all(isinstance(x.aval, jax.core.ShapedArray) for x in values)
+
+
+def _obstacle(ctx: JaxlibObject, equation: JaxprEqn) -> str | None:
+    name = name_in_jax(equation.primitive)
+    if not is_on_arrays(equation):
+        return "it takes or gives more than arrays"
+    if name == "check" or ordered_effects.filter_in(equation.effects):
+        return "a rule may have no checks and no ordered effects"
+    devices = getattr(ctx.module_context.axis_context, "num_devices", None)
+    if name == "shard_map" and devices not in (None, equation.params["mesh"].size):
+        return "no argument is sharded over its mesh"
+    return None
+
+
+def emit(entry: Opaque, ctx: JaxlibObject, *operands: JaxlibObject) -> Sequence[JaxlibObject]:
+    """Lower an equation to the custom call that stands for it."""
+    equation, entries = entry.equation, current.get().entries
+    if obstacle := _obstacle(ctx, equation):
+        position = jaxlib.current_position(partial(tracing.users_position, equation))
+        raise Error(f"cannot transform '{tracing.title(equation)}': {obstacle}", position)
+    attributes = {
+        "call_target_name": json.dumps(TARGET),
+        "backend_config": json.dumps(str(len(entries))),
+        "has_side_effect": json.dumps(bool(tracing.side_effects(equation.effects))),
+    }
+    entries.append(entry)
+    results = [tracing.tensor_type(x.aval) for x in equation.outvars]
+    return jaxlib.create("stablehlo.custom_call", operands, results, attributes)

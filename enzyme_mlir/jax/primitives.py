@@ -1,0 +1,98 @@
+"""Which equations mean exactly their lowering. All others are *opaque*, and keep JAX's rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from jax.extend.core import JaxprEqn, Primitive, jaxprs_in_params
+from jax.interpreters import ad, batching
+
+from enzyme_mlir.jax.internals import NAMES
+
+_IN_STABLEHLO = "abs atan2 cbrt log logistic rsqrt sqrt tan tanh"
+_IN_CHLO = """acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma
+    polygamma sinh square zeta"""
+OPS = {
+    **{name: f"stablehlo.{name}" for name in _IN_STABLEHLO.split()},
+    **{name: f"chlo.{name}" for name in _IN_CHLO.split()},
+    "cos": "stablehlo.cosine",
+    "exp": "stablehlo.exponential",
+    "expm1": "stablehlo.exponential_minus_one",
+    "log1p": "stablehlo.log_plus_one",
+    "sin": "stablehlo.sine",
+    "stop_gradient": "enzyme.ignore_derivatives",
+}
+"""Each means one op, but JAX may lower it to nothing, or to an approximation."""
+
+_ELEMENTWISE = """add add_any and bitcast_convert_type ceil clamp clz complex conj
+    convert_element_type div eq eq_to floor ge gt imag integer_pow is_finite le le_to lt lt_to max
+    min mul mulhi ne neg nextafter not or population_count pow real rem round select_n shift_left
+    shift_right_arithmetic shift_right_logical sign sub xor"""
+_ON_ARRAYS = """argmax argmin broadcast_in_dim concatenate conv_general_dilated cumprod cumsum
+    dot_general dynamic_slice dynamic_update_slice empty empty2 fft gather iota pad reduce_and
+    reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_window_max reduce_window_min
+    reduce_window_sum reduce_xor reshape rev select_and_scatter_add slice sort split squeeze stack
+    symmetric_product tile top_k transpose triangular_solve unstack"""
+_IDENTITIES = """after_all copy create_token device_put name optimization_barrier platform_index
+    random_clone random_unwrap random_wrap reshard sharding_constraint stage"""
+_ON_REFERENCES = "addupdate empty_ref free_ref freeze get new_ref run_state swap"
+_STRUCTURED = "call closed_call composite cond eval_jaxpr jit remat2 scan while"
+_COMBINING = frozenset(
+    {"reduce", "reduce_window", "scatter"} | {f"scatter-{x}" for x in "add max min mul sub".split()}
+)
+"""Their bodies become regions, which must hold only elementwise ops."""
+_TRANSPARENT = frozenset(
+    f"{_ELEMENTWISE} {_ON_ARRAYS} {_IDENTITIES} {_ON_REFERENCES} {_STRUCTURED}".split()
+).union(OPS, _COMBINING)
+
+
+def name_in_jax(primitive: Primitive) -> str | None:
+    """Return the name of a primitive that is JAX's, with no rule of someone else's put on it."""
+    name, tables = NAMES.get(primitive), [ad.primitive_jvps, batching.fancy_primitive_batchers]
+    # Lineax gives `stop_gradient` a transpose, which no derivative of that primitive uses.
+    tables += [ad.primitive_transposes] * (name != "stop_gradient")
+    return name if name and all(_is_jax_code(x.get(primitive), set()) for x in tables) else None
+
+
+def _is_jax_code(rule: Any, seen: set[int]) -> bool:
+    """JAX's registration functions wrap what they are given, so look inside the wrappers."""
+    if id(rule) in seen:
+        return True
+    seen.add(id(rule))
+    if isinstance(rule, FunctionType):
+        if not rule.__globals__.get("__name__", "").startswith("jax."):
+            return False
+        rule = tuple(cell.cell_contents for cell in rule.__closure__ or ())
+    elif isinstance(rule, partial):
+        rule = (rule.func, *rule.args)
+    return not isinstance(rule, tuple) or all(_is_jax_code(part, seen) for part in rule)
+
+
+def nested(equation: JaxprEqn) -> Iterator[JaxprEqn]:
+    """Yield the equations inside `equation`, at any depth."""
+    pending, seen = list(jaxprs_in_params(equation.params)), set()
+    while pending:
+        if id(jaxpr := pending.pop()) not in seen:
+            seen.add(id(jaxpr))
+            for inner in jaxpr.eqns:
+                yield inner
+                pending += jaxprs_in_params(inner.params)
+
+
+def is_transparent(equation: JaxprEqn) -> bool:
+    """Whether our derivatives and batches of its lowering are what JAX's rules give."""
+    name, params = name_in_jax(equation.primitive), equation.params
+    if name == "integer_pow":
+        # The derivative of a reciprocal of a product is NaN at zero, and overflows early.
+        return params["y"] >= 0
+    if name in _COMBINING:
+        return all(map(is_transparent, nested(equation)))
+    return name in _TRANSPARENT and params.get("accuracy") is None
+
+
+def may_mix_lanes(equation: JaxprEqn) -> bool:
+    """Whether its batching rule is not JAX's own, and so may differ from a loop over the lanes."""
+    return name_in_jax(equation.primitive) in (None, "custom_vmap_call", "call_hi_primitive")
