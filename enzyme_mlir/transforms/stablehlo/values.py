@@ -12,6 +12,7 @@ from mlir import ir
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, generic, hlo, rewrite, types, walk
 from enzyme_mlir.ir.buffers import Slice
+from enzyme_mlir.transforms.stablehlo import integers
 
 Raise = Callable[[ir.Operation, list[ir.Value], ir.Type], ir.Value]
 """Builds the result of an op from operands that are raised already, in the type given."""
@@ -19,19 +20,15 @@ Raise = Callable[[ir.Operation, list[ir.Value], ir.Type], ir.Value]
 RAISED: dict[str, Raise] = {}
 
 _SAME = {
-    "arith": """addf=add addi=add subf=subtract subi=subtract mulf=multiply muli=multiply
-        divf=divide divsi=divide remf=remainder remsi=remainder negf=negate maximumf=maximum
-        minimumf=minimum maxsi=maximum minsi=minimum andi=and ori=or xori=xor shli=shift_left
-        shrsi=shift_right_arithmetic shrui=shift_right_logical bitcast=bitcast_convert""",
-    "math": """absf=abs absi=abs atan2 cbrt ceil cos=cosine exp=exponential floor log
+    "arith": """addf=add subf=subtract mulf=multiply divf=divide remf=remainder negf=negate
+        maximumf=maximum minimumf=minimum andi=and ori=or xori=xor bitcast=bitcast_convert""",
+    "math": """absf=abs atan2 cbrt ceil cos=cosine exp=exponential floor log
         expm1=exponential_minus_one log1p=log_plus_one powf=power round=round_nearest_afz
         roundeven=round_nearest_even rsqrt sin=sine sqrt tan tanh isfinite=is_finite""",
     "complex": """add sub=subtract mul=multiply div=divide neg=negate abs re=real im=imag
         create=complex exp=exponential log sqrt sin=sine cos=cosine tanh pow=power""",
 }
 _IN_CHLO = "acos acosh asin asinh atan atanh cosh sinh erf erfc"
-_UNSIGNED = {"divui": "divide", "remui": "remainder", "maxui": "maximum", "minui": "minimum"}
-_INTEGER_DIRECTIONS = "EQ NE LT LE GT GE LT LE GT GE".split()
 _FLOAT_DIRECTIONS = {1: "EQ", 2: "GT", 3: "GE", 4: "LT", 5: "LE"}
 
 
@@ -71,41 +68,31 @@ RAISED.update({f"math.{name}": _renamed(f"chlo.{name}") for name in _IN_CHLO.spl
 RAISED["complex.conj"] = lambda _, operands, type_: hlo.conj(operands[0])
 
 
-def _unsigned(x: ir.Value) -> ir.Value:
-    width = ir.IntegerType(hlo.cell(x)).width
-    return x if width == 1 else hlo.convert(x, ir.IntegerType.get_unsigned(width))
+@_raises(" ".join(integers.ARITHMETIC))
+def _integer_arithmetic(op: ir.Operation, operands: list[ir.Value], _: ir.Type) -> ir.Value:
+    return integers.arithmetic(op.name, operands)
 
 
-@_raises("arith.divui arith.remui arith.maxui arith.minui arith.ceildivui")
-def _unsigned_arithmetic(op: ir.Operation, operands: list[ir.Value], type_: ir.Type) -> ir.Value:
-    a, b = map(_unsigned, operands)
-    result = hlo.apply(_UNSIGNED.get(op.name.removeprefix("arith."), "divide"), a, b)
-    if op.name == "arith.ceildivui":
-        is_exact = hlo.compare("EQ", hlo.apply("remainder", a, b), 0)
-        result = hlo.select(is_exact, result, hlo.apply("add", result, 1))
-    return hlo.convert(result, types.cell(type_))
-
-
-@_raises("arith.extf arith.truncf arith.fptosi arith.fptoui arith.trunci")
-@_raises("arith.extsi arith.sitofp arith.index_cast arith.extui arith.uitofp arith.index_castui")
-def _convert(op: ir.Operation, operands: list[ir.Value], type_: ir.Type) -> ir.Value:
-    (x,), element, boolean = operands, types.cell(type_), types.integer(1)
-    if op.name in ("arith.extui", "arith.uitofp", "arith.index_castui"):
-        x = _unsigned(x)
-    elif op.name == "arith.fptoui":
-        x = hlo.convert(x, ir.IntegerType.get_unsigned(64))
-    elif hlo.cell(x) == boolean:
-        return hlo.apply("negate", hlo.convert(x, element))
-    if element == boolean and isinstance(hlo.cell(x), ir.IntegerType):
-        x = hlo.apply("and", x, 1)
-    return hlo.convert(x, element)
+@_raises(" ".join(integers.CASTS))
+def _integer_cast(op: ir.Operation, operands: list[ir.Value], type_: ir.Type) -> ir.Value:
+    return integers.cast(op.name, operands[0], types.cell(type_))
 
 
 @_raises("arith.cmpi")
 def _compare_integers(op: ir.Operation, operands: list[ir.Value], _: ir.Type) -> ir.Value:
-    predicate = hlo.integer(op, "predicate")
-    compared = map(_unsigned, operands) if predicate > 5 else operands
-    return hlo.compare(_INTEGER_DIRECTIONS[predicate], *compared)
+    return integers.compare(hlo.integer(op, "predicate"), *operands)
+
+
+@_raises("arith.extf arith.truncf")
+def _convert(op: ir.Operation, operands: list[ir.Value], type_: ir.Type) -> ir.Value:
+    return hlo.convert(operands[0], types.cell(type_))
+
+
+@_raises("arith.maxnumf arith.minnumf")
+def _extreme_number(op: ir.Operation, operands: list[ir.Value], _: ir.Type) -> ir.Value:
+    """These pass over a NaN, which StableHLO's `maximum` and `minimum` return."""
+    a, b = (hlo.select(hlo.compare("NE", x, x), y, x) for x, y in (operands, operands[::-1]))
+    return hlo.apply("maximum" if op.name == "arith.maxnumf" else "minimum", a, b)
 
 
 @_raises("arith.cmpf")
@@ -240,9 +227,10 @@ def _generic(op: ir.Operation, _: list[ir.Value], type_: ir.Type) -> ir.Value:
             raise refusal
         kind = types.tensor(extents, types.cell(raised_type(inner.result.type)))
         wide[inner.result] = RAISED[inner.name](inner, list(map(widened, inner.operands)), kind)
-    whole = hlo.reduce(widened(result), summed) if summed else widened(result)
+    plus = "xor" if hlo.cell(output.value) == types.integer(1) else "add"
+    whole = hlo.reduce(widened(result), summed, plus) if summed else widened(result)
     whole = hlo.transpose(whole, [sorted(output.axes).index(loop) for loop in output.axes])
-    return hlo.apply("add", output.value, whole) if summed else whole
+    return hlo.apply(plus, output.value, whole) if summed else whole
 
 
 def is_elementwise(op: ir.Operation) -> bool:
