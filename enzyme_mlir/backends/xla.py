@@ -14,10 +14,13 @@ from enzyme_mlir.backends.cpu.symbols import copy_of, public_functions
 from enzyme_mlir.dialect import custom_rules, io, jaxlib
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import error_at, position_of
-from enzyme_mlir.ir import hlo, rewrite, walk
+from enzyme_mlir.ir import build, hlo, rewrite, walk
+from enzyme_mlir.rules.stablehlo.common import is_on_cells
+from enzyme_mlir.rules.stablehlo.reductions import depends_on_schedule
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Signature
+from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.references import rename
 from enzyme_mlir.transforms.requests.expand import expand_all_requests
 from enzyme_mlir.transforms.stablehlo import raise_functions
@@ -43,6 +46,7 @@ def lower(module: ir.Operation, name: str) -> str:
             rewrite.replace(op, list(op.operands))
         simplify(copy.operation)
         symbols = Symbols(copy.operation)
+        _fix_schedules(symbols, copy.operation)
         main = symbols[name]
         raise_functions(symbols, main, lambda root: post_order([root], symbols.definitions))
         *callees, _ = post_order([main], symbols.definitions)
@@ -51,6 +55,15 @@ def lower(module: ir.Operation, name: str) -> str:
                 function.erase()
         rename(main, "main")
         return io.to_jaxlib(copy.operation)
+
+
+def _fix_schedules(symbols: Symbols, module: ir.Operation) -> None:
+    """Reduce as the derivatives of a function do, wherever XLA's own way could differ."""
+    for op in walk.named(module, "stablehlo.reduce", "stablehlo.reduce_window"):
+        is_plain = hlo.is_static(op) and all(map(is_on_cells, walk.ops(walk.body(op))[:-1]))
+        if is_plain and depends_on_schedule(op):
+            with build.before(op):
+                registry.expansion[op.name](symbols, op)
 
 
 class XlaFunction(Function):

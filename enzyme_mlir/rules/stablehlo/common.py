@@ -39,6 +39,7 @@ ELEMENTWISE = frozenset(
         ),
     }
 )
+_IDLE_ON_CELLS = ("stablehlo.broadcast_in_dim", "stablehlo.reshape")
 
 
 def total(terms: Sequence[ir.Value | None]) -> ir.Value | None:
@@ -132,6 +133,13 @@ def shares_body(b: Batch, op: ir.Operation, scalars: Sequence[ir.Value] = ()) ->
     return not any(map(b.has_lanes, [*scalars, *walk.captured(op)]))
 
 
+def is_on_cells(op: ir.Operation) -> bool:
+    """Whether `on_tensors` can apply this op of a region to whole tensors."""
+    is_constant = not len(op.operands) and op.name.endswith(".constant")
+    is_known = op.name in ELEMENTWISE or op.name in (*_IDLE_ON_CELLS, "enzyme.ignore_derivatives")
+    return (is_constant or is_known) and not any(map(hlo.rank, [*op.operands, *op.results]))
+
+
 def on_tensors(op: ir.Operation, arguments: Sequence[ir.Value], region: int = 0) -> list[ir.Value]:
     """Apply a region of `op`, which is written for single cells, to whole tensors of one shape."""
     block, extents = walk.body(op, region), hlo.shape(arguments[0])
@@ -143,16 +151,15 @@ def on_tensors(op: ir.Operation, arguments: Sequence[ir.Value], region: int = 0)
 
     *body, end = walk.ops(block)
     for inner in body:
-        scalar = not any(map(hlo.rank, [*inner.operands, *inner.results]))
-        if scalar and not len(inner.operands) and inner.name.endswith(".constant"):
+        if not is_on_cells(inner):
+            problem = f"the body of '{op.name}' may hold only elementwise ops, not '{inner.name}'"
+            raise error_at(inner, problem)
+        if not len(inner.operands):
             wide[inner.result] = hlo.broadcast(inner.clone().operation.result, extents)
-        elif scalar and inner.name in ("stablehlo.broadcast_in_dim", "stablehlo.reshape"):
+        elif inner.name in _IDLE_ON_CELLS:
             wide[inner.result] = widened(inner.operands[0])
-        elif scalar and (inner.name in ELEMENTWISE or inner.name == "enzyme.ignore_derivatives"):
+        else:
             operands = list(map(widened, inner.operands))
             type_ = types.tensor(extents, hlo.cell(inner.result))
             wide[inner.result] = build.value(inner.name, operands, type_, walk.attributes(inner))
-        else:
-            problem = f"the body of '{op.name}' may hold only elementwise ops, not '{inner.name}'"
-            raise error_at(inner, problem)
     return list(map(widened, end.operands))

@@ -1,13 +1,18 @@
-"""`stablehlo.reduce`. Sums and extremes have rules, and any other body becomes a tree of ops."""
+"""`stablehlo.reduce`. Sums and extremes have rules, and any other body is written out in ops.
+
+StableHLO leaves open in what order the cells are combined, and how often the initial value counts.
+XLA takes it once, thrice or never, by the length. Here it comes first and once, in `reduce_window`
+too, and the XLA back end holds a function to the same schedule as its derivatives.
+"""
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, prod
 
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.ir import hlo, rewrite, walk
+from enzyme_mlir.ir import build, hlo, rewrite, walk
 from enzyme_mlir.rules.stablehlo import common
 from enzyme_mlir.rules.stablehlo.indexing import positions
 from enzyme_mlir.transforms import registry
@@ -17,19 +22,57 @@ from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _NAME = "stablehlo.reduce"
 
+IDENTITIES = {"add": 0, "multiply": 1, "maximum": -inf, "minimum": inf}
+"""The bodies that are known to be associative."""
+_SHORT = 32
+
+
+def starts_at_identity(op: ir.Operation) -> bool:
+    name, start = hlo.combiner(op), op.operands[1]
+    if (parts := walk.definer(start)) is not None and parts.name == "stablehlo.complex":
+        return name in IDENTITIES and list(map(hlo.number_in, parts.operands)) == [
+            IDENTITIES[name],
+            0,
+        ]
+    return name in IDENTITIES and hlo.number_in(start) == IDENTITIES[name]
+
+
+def depends_on_schedule(op: ir.Operation) -> bool:
+    """Whether more than the rounding of a `reduce` or `reduce_window` may be left open."""
+    return hlo.combiner(op) not in ("maximum", "minimum") and not starts_at_identity(op)
+
+
+def is_sequential(op: ir.Operation, length: int) -> bool:
+    """Whether to combine so many cells one by one, as XLA does, in case their order matters."""
+    return length <= _SHORT and hlo.combiner(op) not in IDENTITIES
+
+
+def sum_from_zero(op: ir.Operation) -> None:
+    """Have a sum add its initial value afterwards."""
+    start, uses = op.operands[1], rewrite.uses_of(op)
+    op.operands[1] = common.zeros(start)
+    with build.after(op):
+        total = hlo.apply("add", hlo.broadcast(start, hlo.shape(op.result)), op.result)
+    rewrite.redirect(uses, [total])
+
 
 @registry.expansion(_NAME)
-def _as_tree(_: Symbols, op: ir.Operation) -> bool:
+def _as_ops(_: Symbols, op: ir.Operation) -> bool:
     """Combine neighbours until one is left. Nothing divides, so a product may hold zeros."""
-    if hlo.combiner(op) in ("add", "maximum", "minimum") or not common.has_derivative(op):
+    has_rules = hlo.combiner(op) in ("add", "maximum", "minimum")
+    if (has_rules and not depends_on_schedule(op)) or not common.has_derivative(op):
         return False
+    if has_rules:
+        sum_from_zero(op)
+        return True
     operands, count, extents = list(op.operands), len(op.results), hlo.shape(op.results[0])
     axes = sorted(walk.integers(op, "dimensions"))
     order = axes + hlo.others(hlo.rank(operands[0]), axes)
     length = prod(hlo.shape(operands[0])[axis] for axis in axes)
     wide = [hlo.convert(x, hlo.cell(op.results[i % count])) for i, x in enumerate(operands)]
     rows = [hlo.reshape(hlo.transpose(x, order), [length, *extents]) for x in wide[:count]]
-    while length > 1:
+    in_turn = is_sequential(op, length)
+    while length > 1 and not in_turn:
         even = length - length % 2
         pairs = [hlo.along(x, 0, slice(side, even, 2)) for side in (0, 1) for x in rows]
         combined = common.on_tensors(op, pairs)
@@ -38,8 +81,9 @@ def _as_tree(_: Symbols, op: ir.Operation) -> bool:
             combined = [hlo.concatenate(x, 0) for x in zip(combined, rest, strict=True)]
         rows, length = combined, (length + 1) // 2
     results = [hlo.broadcast(start, extents) for start in wide[count:]]
-    if length:
-        results = common.on_tensors(op, results + [hlo.reshape(x, extents) for x in rows])
+    for row in range(length):
+        cells = [hlo.reshape(hlo.along(x, 0, slice(row, row + 1)), extents) for x in rows]
+        results = common.on_tensors(op, results + cells)
     rewrite.replace(op, results)
     return True
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from itertools import product
 
 from mlir import ir
 
@@ -11,6 +13,12 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import build, hlo, rewrite, types
 from enzyme_mlir.ir.hlo_dimensions import Slide, slide_attributes, slides_of
 from enzyme_mlir.rules.stablehlo import common
+from enzyme_mlir.rules.stablehlo.reductions import (
+    IDENTITIES,
+    is_sequential,
+    starts_at_identity,
+    sum_from_zero,
+)
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.driver import Differentiator
@@ -18,8 +26,33 @@ from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse.mode import Reverse
 
 _REDUCE, _SCATTER = "stablehlo.reduce_window", "stablehlo.select_and_scatter"
-_IDENTITIES = {"add": 0, "maximum": -math.inf, "minimum": math.inf}
 _KEEPS_FIRST = {"maximum": "GE", "minimum": "LE"}
+
+
+def _padded(x: ir.Value, filler: hlo.Operand, slides: Sequence[Slide]) -> ir.Value:
+    return hlo.pad(x, filler, [(each.low, each.high, each.input_dilation - 1) for each in slides])
+
+
+def _has_padding(slides: Sequence[Slide]) -> bool:
+    return any(max(x.low, x.high, x.input_dilation - 1) > 0 for x in slides)
+
+
+def _fold_in_turn(
+    inputs: Sequence[ir.Value],
+    fillers: Sequence[ir.Value],
+    slides: Sequence[Slide],
+    combine: hlo.Body,
+    totals: list[ir.Value],
+) -> list[ir.Value]:
+    """Combine `totals` with one cell of each window after another."""
+    padded = [_padded(x, filler, slides) for x, filler in zip(inputs, fillers, strict=True)]
+    inside = _padded(_inside(inputs[0]), 0, slides) if _has_padding(slides) else None
+    for cell in product(*(range(0, x.span, x.dilation) for x in slides)):
+        axes = zip(cell, slides, hlo.shape(totals[0]), strict=True)
+        places = [range(start, start + count * x.stride, x.stride) for start, x, count in axes]
+        more = list(combine(totals + [hlo.window(x, places) for x in padded]))
+        totals = more if inside is None else _select(hlo.window(inside, places), more, totals)
+    return totals
 
 
 def _fold(
@@ -29,8 +62,7 @@ def _fold(
     combine: hlo.Body,
 ) -> list[ir.Value]:
     """Combine the cells of each window in order, in steps that are logarithmic in its size."""
-    widths = [(x.low, x.high, x.input_dilation - 1) for x in slides]
-    runs = [hlo.pad(x, filler, widths) for x, filler in zip(inputs, fillers, strict=True)]
+    runs = [_padded(x, filler, slides) for x, filler in zip(inputs, fillers, strict=True)]
     for axis, slide in reversed(list(enumerate(slides))):
 
         def cut(group: list[ir.Value], part: slice, axis: int = axis) -> list[ir.Value]:
@@ -52,18 +84,48 @@ def _fold(
     return runs
 
 
+def _inside(source: ir.Value) -> ir.Value:
+    """Return a mask which, padded as `source` is, tells its cells from the padding."""
+    return hlo.constant(1, types.with_element(source.type, types.integer(1)))
+
+
+def _select(condition: ir.Value, a: Sequence[ir.Value], b: Sequence[ir.Value]) -> list[ir.Value]:
+    return [hlo.select(condition, x, y) for x, y in zip(a, b, strict=True)]
+
+
 @registry.expansion(_REDUCE)
 def _as_slices(_: Symbols, op: ir.Operation) -> bool:
+    """The initial value counts once. Padding and the holes of a dilation don't, as in XLA."""
     name, slides, count = hlo.combiner(op), slides_of(op), len(op.results)
-    operands = list(op.operands)
-    is_plain = name in _IDENTITIES and hlo.number_in(operands[1]) == _IDENTITIES[name]
     is_dilated = any(x.dilation > 1 or x.input_dilation > 1 for x in slides)
-    if (is_plain and (name == "add" or not is_dilated)) or not common.has_derivative(op):
+    is_pooling = name in _KEEPS_FIRST and not is_dilated
+    if ((name == "add" or is_pooling) and starts_at_identity(op)) or not common.has_derivative(op):
         return False
-    wide = [hlo.convert(x, hlo.cell(op.results[i % count])) for i, x in enumerate(operands)]
-    folded = _fold(wide[:count], wide[count:], slides, lambda cells: common.on_tensors(op, cells))
-    starts = [hlo.broadcast(start, hlo.shape(folded[0])) for start in wide[count:]]
-    rewrite.replace(op, common.on_tensors(op, folded + starts))
+    if name == "add":
+        sum_from_zero(op)
+        return True
+    wide = [hlo.convert(x, hlo.cell(op.results[i % count])) for i, x in enumerate(op.operands)]
+    inputs, fillers = wide[:count], wide[count:]
+    starts = [hlo.broadcast(start, hlo.shape(op.results[0])) for start in fillers]
+    combine = partial(common.on_tensors, op)
+    if is_sequential(op, math.prod(x.size for x in slides)):
+        results = _fold_in_turn(inputs, fillers, slides, combine, starts)
+    elif name in _KEEPS_FIRST:
+        results = combine(_fold(inputs, fillers, slides, combine) + starts)
+    elif name in IDENTITIES or not _has_padding(slides):
+        neutral = [IDENTITIES[name]] if name in IDENTITIES else fillers
+        results = combine(starts + _fold(inputs, neutral, slides, combine))
+    else:
+
+        def combine_present(cells: list[ir.Value]) -> list[ir.Value]:
+            (*a, has_a), (*b, has_b) = cells[: count + 1], cells[count + 1 :]
+            either = _select(has_a, _select(has_b, combine(a + b), a), b)
+            return [*either, hlo.apply("or", has_a, has_b)]
+
+        masked = [*inputs, _inside(inputs[0])]
+        *folded, has_any = _fold(masked, [*fillers, 0], slides, combine_present)
+        results = _select(has_any, combine(starts + folded), starts)
+    rewrite.replace(op, results)
     return True
 
 
@@ -77,11 +139,10 @@ def _pick(op: ir.Operation, derivative: ir.Value) -> ir.Value:
         else:
             prefers = hlo.compare(_KEEPS_FIRST[hlo.combiner(op) or ""], a, b)
         keeps = hlo.apply("and", has_a, hlo.apply("or", prefers, hlo.apply("not", has_b)))
-        return [hlo.select(keeps, x, y) for x, y in zip(cells[:3], cells[3:], strict=True)]
+        return _select(keeps, cells[:3], cells[3:])
 
     source = op.operands[0]
-    inside = hlo.constant(1, types.with_element(source.type, types.integer(1)))
-    return _fold([source, derivative, inside], [0, 0, 0], slides_of(op), combine)[1]
+    return _fold([source, derivative, _inside(source)], [0, 0, 0], slides_of(op), combine)[1]
 
 
 @registry.forward(_REDUCE)
