@@ -11,6 +11,7 @@ from mlir import ir
 
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.callees import MODULES
+from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import hlo, walk
@@ -77,7 +78,8 @@ _COMPLETIONS = {
 
 def run(name: str, run_stock: _Run, targets: Sequence[ir.Operation]) -> None:
     """Run the stock pass `name`, which `run_stock` applies to each of `targets`."""
-    if name in _COMPLETIONS:
-        _COMPLETIONS[name](run_stock, targets)
-    else:
-        run_stock()
+    with keeping_checkpoints(*targets):
+        if name in _COMPLETIONS:
+            _COMPLETIONS[name](run_stock, targets)
+        else:
+            run_stock()

@@ -3,6 +3,8 @@
 The forward sweep runs the loop with no tape, and pushes its state at each checkpoint. The reverse
 sweep pops a state and either differentiates the trips from there, if they are few enough, or
 advances to push another. Buffers are restored in place, so those that alias still do.
+
+The schedules need the number of trips, which for an `scf.while` a dry run counts.
 """
 
 from __future__ import annotations
@@ -35,6 +37,7 @@ class _Loop:
         self.segment = r.callee(call)
         self.operands = list(call.operands)
         self.count = self.operands[1]
+        """The number of trips, once the dry run of an `scf.while` has been built."""
         # The shadows of carried handles are carries too. They follow all the primal operands.
         extra = len(call.results) - replay.carries
         self.carries = [
@@ -54,8 +57,10 @@ class _Loop:
         """A carry that is active in any trip is active at both ends of every segment."""
         marks = self.r.activity.marks_of(self.call)
         inner = self.r.workspace.activity(self.segment, marks)
-        loop = next(op for op in walk.ops(walk.body(self.segment)) if op.name == "scf.for")
-        active = [i for i, join in enumerate(joins.joins(loop)) if inner.positions(join.targets)]
+        loop = next(op for op in walk.ops(walk.body(self.segment)) if op.name in joins.STRUCTURED)
+        met, returned = joins.joins(loop), walk.terminator(walk.body(self.segment)).operands
+        carried = [met[ir.OpResult(result).result_number] for result in returned]
+        active = [i for i, join in enumerate(carried) if inner.positions(join.targets)]
         arguments = {*marks.arguments, *(self.carries[i] for i in active)}
         return Marks(tuple(sorted(arguments)), tuple(sorted({*marks.results, *active})))
 
@@ -98,6 +103,8 @@ class _Loop:
         with build.before(call):
             for stack, buffer in zip(once, self.overwritten, strict=True):
                 buffers.push(stack.forward, buffers.read(buffer))
+            if not self.replay.counted:
+                self.count = self._dry_run()
             length = None if self.replay.binomial else self._segment_length()
             _, used, *results = self._forward(length).results
 
@@ -109,12 +116,21 @@ class _Loop:
             buffers.write(contents, buffer)
         r.replace_primal(call, results)
 
+    def _dry_run(self) -> ir.Value:
+        """Run the whole loop, put back the buffers that it has changed, and return its trips."""
+        initial = [buffers.read(buffer) for buffer in self.changing]
+        trips = build.call(self.segment, self.operands).results[self.replay.carries - 1]
+        for contents, buffer in zip(initial, self.changing, strict=True):
+            buffers.write(contents, buffer)
+        return trips
+
     def _limits(self) -> tuple[int | None, int | None]:
         """Return the most trips that are differentiated at once, and the most states kept.
 
         A back end without a heap needs both to be static.
         """
-        checkpoints, count = self.replay.checkpoints, walk.constant_int(self.count)
+        checkpoints = self.replay.checkpoints
+        count = walk.constant_int(self.count) if self.replay.counted else None
         if self.replay.binomial:
             return 1, checkpoints + 1 if count is None else min(checkpoints + 1, count)
         if count is None:

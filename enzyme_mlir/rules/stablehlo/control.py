@@ -14,9 +14,9 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.dialect.checkpoints import BINOMIAL, PERIOD, SPELLINGS, Schedule, attributes_of
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.reverse import loops
 
 CHECKPOINTS = 64
 """How many states are kept of a loop whose length is not static, unless it says otherwise."""
@@ -36,14 +36,6 @@ def _tensor(index: ir.Value, type_: ir.Type) -> ir.Value:
     return build.value(
         "tensor.from_elements", [build.cast_integer(index, types.cell(type_))], type_
     )
-
-
-def _marks(op: ir.Operation) -> dict[str, ir.Attribute]:
-    """Return the checkpoint attributes of a loop, which Enzyme-JAX once spelled `enzymexla.*`."""
-    named = {x.replace("enzymexla.", "enzyme."): y for x, y in walk.attributes(op).items()}
-    return {
-        name: named[name] for name in (loops.ENABLE, loops.PERIOD, loops.BINOMIAL) if name in named
-    }
 
 
 def _mark(op: ir.Operation, marks: build.Attributes) -> None:
@@ -86,6 +78,8 @@ def _counter(op: ir.Operation) -> _Counter | None:
     counter, limit = compare.operands
     if hlo.keyword(compare, "comparison_direction") != "LT" or counter not in tested:
         return None
+    if "compare_type" in compare.attributes and hlo.keyword(compare, "compare_type") == "UNSIGNED":
+        return None
     element, position = hlo.cell(counter), tested.index(counter)
     if not isinstance(element, ir.IntegerType) or not element.is_signless or element.width == 1:
         return None
@@ -113,10 +107,7 @@ def _loop(_: Symbols, op: ir.Operation) -> bool:
     if counter is None:
 
         def check(carries: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
-            condition = _scalar(rewrite.move_block(test, carries)[0])
-            # Canonicalization drops the attributes of an `scf.while`, so its condition has them.
-            _mark(condition.owner.operation, _marks(op))
-            return condition, carries
+            return _scalar(rewrite.move_block(test, carries)[0]), carries
 
         loop = build.while_loop(inits, check, lambda carries: rewrite.move_block(body, carries))
         rewrite.replace(op, list(loop.results))
@@ -130,7 +121,6 @@ def _loop(_: Symbols, op: ir.Operation) -> bool:
 
     upper = limit if isinstance(limit, int) else _index(limit)
     loop = build.for_loop(_index(first), upper, inits, trip, step)
-    _mark(loop, _marks(op))
     trips, results = Range.of(loop), list(loop.results)
     results.insert(position, _tensor(trips.counter(build.index(trips.count())), first.type))
     rewrite.replace(op, results)
@@ -154,16 +144,17 @@ def _can_repeat(loop: ir.Operation) -> bool:
 @registry.before_reverse("scf.for")
 def _fix_the_memory(loop: ir.Operation) -> None:
     if Range.of(loop).static_count() is None and _is_for_xla(loop) and _can_repeat(loop):
-        period = _marks(loop).get(loops.PERIOD, build.i64(CHECKPOINTS))
+        period = attributes_of(loop).get(PERIOD, build.i64(CHECKPOINTS))
         if isinstance(period, ir.IntegerAttr) and period.value == 1:
             period = build.i64(2)
-        enabled = {loops.ENABLE: ir.BoolAttr.get(True), loops.BINOMIAL: ir.UnitAttr.get()}
-        _mark(loop, {**enabled, loops.PERIOD: period})
+        rewrite.discard(loop, *SPELLINGS)
+        _mark(loop, {BINOMIAL: ir.UnitAttr.get(), PERIOD: period})
 
 
 @registry.before_reverse("scf.while")
 def _count_first(loop: ir.Operation) -> None:
-    if not _is_for_xla(loop) or not _can_repeat(loop):
+    """Without effects, a checkpointed loop does better too as an `scf.for`, whose tape is fixed."""
+    if not (Schedule.of(loop) or _is_for_xla(loop)) or not _can_repeat(loop):
         return
     (test, body), inits = walk.blocks(loop), list(loop.operands)
 
@@ -179,7 +170,6 @@ def _count_first(loop: ir.Operation) -> None:
 
     trips = build.while_loop([build.index(0), *inits], check, count).results[0]
     counted = build.for_loop(0, trips, inits, trip)
-    if (condition := walk.definer(walk.terminator(test).operands[0])) is not None:
-        _mark(counted, _marks(condition))
+    _mark(counted, attributes_of(loop))
     _fix_the_memory(counted)
     rewrite.replace(loop, rewrite.clone_block(test, list(counted.results))[1:])

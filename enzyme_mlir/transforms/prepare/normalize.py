@@ -16,6 +16,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
+from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
 from enzyme_mlir.dialect.custom_rules import has_rule
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
@@ -33,7 +34,6 @@ _LOWERED_FIRST = tuple(
     f"enzyme.{name}"
     for name in ("affine_atomic_rmw", "atomic_rmw", "concat", "extract", "fill_zero")
 )
-_LOOP_ATTRIBUTES = "enzyme.loop_attributes"
 
 
 class _Key(NamedTuple):
@@ -99,13 +99,14 @@ class Normalizer:
             if not hlo.is_static(op):
                 raise error_at(op, f"cannot differentiate or batch '{op.name}' on a dynamic shape")
         raise_lane_ops(function)
-        self._apply_expansions(function)
-        barriers.move_to_loads(function)
-        run_passes(function, "canonicalize")
-        hoist_invariants(function)
-        simplify(function)
-        # Canonicalization makes some of the ops that have expansions.
-        self._apply_expansions(function)
+        with keeping_checkpoints(function):
+            self._apply_expansions(function)
+            barriers.move_to_loads(function)
+            run_passes(function, "canonicalize")
+            hoist_invariants(function)
+            simplify(function)
+            # Canonicalization makes some of the ops that have expansions.
+            self._apply_expansions(function)
 
     def _inlined_body(self, mode: Mode | None, call: ir.Operation) -> ir.Operation | None:
         callee = self._callee(call, mode, False)
@@ -123,7 +124,8 @@ class Normalizer:
                 self._workspace, function, "structured"
             )
             rewrite.discard(copy, *(set(copy.attributes.keys()) - set(_KEPT_ATTRIBUTES)))
-            _structure(copy)
+            with keeping_checkpoints(copy):
+                _structure(copy)
         return self._structured[function]
 
     def _apply_expansions(self, function: ir.Operation) -> None:
@@ -143,7 +145,7 @@ def _structure(function: ir.Operation) -> None:
     if walk.named(function, "enzyme.get", "enzyme.set"):
         lower_to_stock(function, ["enzyme.get"])
     if walk.prefixed(function, "affine."):
-        _lower_affine(function)
+        run_passes(function, "lower-affine")
     if walk.named(function, "cf.br", "cf.cond_br", "cf.switch"):
         run_passes(function, "lift-cf-to-scf")
     if len(function.regions[0].blocks) > 1:
@@ -151,20 +153,6 @@ def _structure(function: ir.Operation) -> None:
     for op in walk.nested(function):
         if len(op.successors):
             raise error_at(op, f"cannot turn '{op.name}' into structured control flow")
-
-
-def _lower_affine(function: ir.Operation) -> None:
-    """Run `lower-affine`, which drops a loop's attributes, so an op in its body holds them."""
-    for loop in walk.named(function, "affine.for"):
-        kept = {name: x for name, x in loop.attributes.items() if name.startswith("enzyme.")}
-        if kept:
-            with build.at_start(walk.body(loop)):
-                build.op(_LOOP_ATTRIBUTES, attributes=kept)
-    run_passes(function, "lower-affine")
-    for holder in walk.named(function, _LOOP_ATTRIBUTES):
-        for name, attribute in holder.attributes.items():
-            holder.block.owner.attributes[name] = attribute
-        holder.erase()
 
 
 def mark_distinct(function: ir.Operation, positions: Collection[int]) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.errors import error_at
+from enzyme_mlir.dialect.checkpoints import Schedule
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.prepare.normalize import mark_distinct
@@ -18,18 +18,20 @@ from enzyme_mlir.transforms.workspace import Workspace
 TRIP_COUNT = "enzyme.trip_count"
 """On an `scf.while`: the position of the result that counts how often its second region ran."""
 
-ENABLE = "enzyme.enable_checkpointing"
-PERIOD = "enzyme.checkpoint_period"
-MAX_CHECKPOINTS = 2**31 - 1
-BINOMIAL = "enzyme.binomial_checkpointing"
+UNBOUNDED = 2**63 - 1
+"""An end trip that no loop reaches."""
 
 
 class Replay(NamedTuple):
-    """A checkpointed loop, as a call of `(first trip, end trip, carries, captured) -> carries`."""
+    """A checkpointed loop, as a call of `(first trip, end trip, carries, captured) -> carries`.
+
+    An `scf.while` is not `counted`: it may stop before the end trip, and its last carry counts.
+    """
 
     checkpoints: int
     """How many to keep, or 0 for the square root of the number of trips."""
     binomial: int
+    counted: int
     carries: int
     arguments: int
 
@@ -50,11 +52,12 @@ def prepare_for_reverse(workspace: Workspace, root: ir.Operation) -> None:
     while functions:
         function = functions.pop(0)
         # Outer loops come last, and go first: each segment then knows what its arguments alias.
-        while found := list(filter(_is_checkpointed, walk.named(function, "scf.for"))):
-            functions.append(_outline(workspace, workspace.aliasing.of(function), found[-1]))
+        while found := list(filter(Schedule.of, walk.named(function, "scf.for", "scf.while"))):
+            outline = _outline_for if found[-1].name == "scf.for" else _outline_while
+            functions.append(outline(workspace, function, found[-1]))
 
 
-def _count_trips(loop: ir.Operation) -> None:
+def _count_trips(loop: ir.Operation) -> ir.Operation:
     first, second = walk.blocks(loop)
     counts = [block.add_argument(types.index(), loop.location) for block in (first, second)]
     test, end = walk.terminator(first), walk.terminator(second)
@@ -66,49 +69,81 @@ def _count_trips(loop: ir.Operation) -> None:
         zero = build.index(0)
     loop = rewrite.rebuild(loop, [*loop.operands, zero], [types.index()])
     loop.attributes[TRIP_COUNT] = build.i64(len(loop.results) - 1)
+    return loop
 
 
-def _is_checkpointed(loop: ir.Operation) -> bool:
-    enabled = loop.attributes.get(ENABLE)
-    return isinstance(enabled, ir.BoolAttr) and enabled.value
+def _outline_for(workspace: Workspace, function: ir.Operation, loop: ir.Operation) -> ir.Operation:
+    trips = Range.of(loop)
 
-
-def _checkpoints(loop: ir.Operation) -> int:
-    period, least = loop.attributes.get(PERIOD), 2 if BINOMIAL in loop.attributes else 1
-    if period is None and least == 1:
-        return 0
-    if not isinstance(period, ir.IntegerAttr) or period.value < least:
-        problem = f"{PERIOD} must give a number of checkpoints, at least {least}"
-        raise error_at(loop, problem)
-    if period.value > MAX_CHECKPOINTS:
-        raise error_at(loop, f"{PERIOD} may be at most {MAX_CHECKPOINTS}")
-    return period.value
-
-
-def _outline(workspace: Workspace, aliasing: Aliasing, loop: ir.Operation) -> ir.Operation:
-    trips, inits, checkpoints = Range.of(loop), list(loop.operands)[3:], _checkpoints(loop)
-    used = list(dict.fromkeys([trips.lower, trips.step, *walk.captured(loop)]))
-    constants = [x for x in used if (op := walk.definer(x)) and op.name == "arith.constant"]
-    captured = [value for value in used if value not in constants]
-    with build.before(loop):
-        operands = [build.index(0), build.index(trips.count()), *inits, *captured]
-        kinds = [operand.type for operand in operands]
-        segment = workspace.function(aliasing.function, "segment", kinds, loop.results.types)
-        call = build.call(segment, operands)
-    replay = Replay(checkpoints, BINOMIAL in loop.attributes, len(inits), len(operands))
-    call.attributes[REPLAY_MARK] = build.i64s(replay)
-    mark_distinct(segment, aliasing.distinct(operands))
-
-    start, end, *rest = walk.body(segment).arguments
-    values: rewrite.ValueMap = dict(zip(captured, rest[len(inits) :], strict=True))
-    with ir.InsertionPoint(walk.body(segment)), loop.location:
-        for constant in constants:
-            rewrite.clone(constant.owner.operation, values)
+    def run(
+        start: ir.Value, end: ir.Value, inits: list[ir.Value], values: rewrite.ValueMap
+    ) -> list[ir.Value]:
         inner = Range(values[trips.lower], values[trips.lower], values[trips.step])
 
         def body(trip: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
             return rewrite.clone_block(walk.body(loop), [inner.counter(trip), *carries], values)
 
-        build.op("func.return", list(build.for_loop(start, end, rest[: len(inits)], body).results))
+        return list(build.for_loop(start, end, inits, body).results)
+
+    with build.before(loop):
+        given = [build.index(trips.count()), *list(loop.operands)[3:]]
+        segment, call = _outline(workspace, function, loop, given, [trips.lower, trips.step], run)
     rewrite.replace(loop, list(call.results))
     return segment
+
+
+def _outline_while(
+    workspace: Workspace, function: ir.Operation, loop: ir.Operation
+) -> ir.Operation:
+    """Run the first region once, so that a trip is the second region and then the first."""
+    first, second = walk.blocks(loop)
+
+    def run(
+        _: ir.Value, end: ir.Value, inits: list[ir.Value], values: rewrite.ValueMap
+    ) -> list[ir.Value]:
+        def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
+            return build.arith("andi", state[0], build.cmpi("ult", state[-1], end)), state
+
+        def body(state: list[ir.Value]) -> list[ir.Value]:
+            carries = rewrite.clone_block(second, state[1:], values)
+            return rewrite.clone_block(first, carries, values)
+
+        return list(_count_trips(build.while_loop(inits, test, body)).results)[:-1]
+
+    with build.before(loop):
+        given = [build.index(UNBOUNDED), *rewrite.clone_block(first, list(loop.operands))]
+        segment, call = _outline(workspace, function, loop, given, [], run)
+    rewrite.replace(loop, list(call.results)[1:])
+    return segment
+
+
+def _outline(
+    workspace: Workspace,
+    function: ir.Operation,
+    loop: ir.Operation,
+    given: Sequence[ir.Value],
+    bounds: Sequence[ir.Value],
+    run: Callable[[ir.Value, ir.Value, list[ir.Value], rewrite.ValueMap], list[ir.Value]],
+) -> tuple[ir.Operation, ir.Operation]:
+    """Build a segment function whose body `run` builds, and its call on the end trip and inits."""
+    schedule, (end, *inits) = Schedule.of(loop), given
+    assert schedule is not None
+    used = list(dict.fromkeys([*bounds, *walk.captured(loop)]))
+    constants = [x for x in used if (op := walk.definer(x)) and op.name == "arith.constant"]
+    captured = [value for value in used if value not in constants]
+    operands = [build.index(0), end, *inits, *captured]
+    distinct = workspace.aliasing.of(function).distinct(operands)
+    kinds = [operand.type for operand in operands]
+    segment = workspace.function(function, "segment", kinds, [init.type for init in inits])
+    call = build.call(segment, operands)
+    replay = Replay(*schedule, loop.name == "scf.for", len(inits), len(operands))
+    call.attributes[REPLAY_MARK] = build.i64s(replay)
+    mark_distinct(segment, distinct)
+
+    start, end, *rest = walk.body(segment).arguments
+    values: rewrite.ValueMap = dict(zip(captured, rest[len(inits) :], strict=True))
+    with ir.InsertionPoint(walk.body(segment)):
+        for constant in constants:
+            rewrite.clone(constant.owner.operation, values)
+        build.op("func.return", run(start, end, rest[: len(inits)], values))
+    return segment, call

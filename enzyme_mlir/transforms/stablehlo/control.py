@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.errors import error_at
+from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
 from enzyme_mlir.ir import build, hlo, rewrite, walk
-from enzyme_mlir.transforms.reverse.loops import BINOMIAL, ENABLE, PERIOD
+from enzyme_mlir.transforms.stablehlo.integers import unsigned
 from enzyme_mlir.transforms.stablehlo.values import RAISED, raise_op, raised_type
 
 
 def raise_function(function: ir.Operation) -> None:
-    _raise_regions(function)
+    with keeping_checkpoints(function):
+        _raise_regions(function)
     rewrite.refresh_signature(function)
 
 
@@ -47,18 +48,17 @@ def _while(inits: Sequence[ir.Value], test: hlo.Body, body: hlo.Body) -> ir.Oper
 
 def _raise_for(op: ir.Operation) -> list[ir.Value]:
     trips = Range.of(op)
-    if trips.unsigned:
-        raise error_at(op, "a loop with unsigned bounds has no equivalent in StableHLO")
+
+    def test(state: list[ir.Value]) -> list[ir.Value]:
+        compared = [state[0], trips.upper]
+        return [hlo.compare("LT", *(map(unsigned, compared) if trips.unsigned else compared))]
 
     def body(state: list[ir.Value]) -> list[ir.Value]:
         carries = rewrite.move_block(walk.body(op), state)
         return [hlo.apply("add", state[0], trips.step), *carries]
 
     inits = [trips.lower, *list(op.operands)[3:]]
-    loop = _while(inits, lambda state: [hlo.compare("LT", state[0], trips.upper)], body)
-    for name in (ENABLE, PERIOD, BINOMIAL):
-        if name in op.attributes:
-            loop.attributes[name] = op.attributes[name]
+    loop = _while(inits, test, body)
     return list(loop.results)[1:]
 
 

@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from enzyme_mlir.analysis import behaviour, joins
+from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.ir import hlo, rewrite, types, walk
 
@@ -34,9 +35,10 @@ def run_passes(op: ir.Operation, pipeline: str) -> None:
 
 def simplify(op: ir.Operation) -> None:
     """Fold, merge and remove ops in a function or module until nothing more is dead."""
-    run_passes(op, "canonicalize,cse")
-    while tidy_stablehlo(op) or _tidy(op):
+    with keeping_checkpoints(op):
         run_passes(op, "canonicalize,cse")
+        while tidy_stablehlo(op) or _tidy(op):
+            run_passes(op, "canonicalize,cse")
     _separate_poisons(op)
 
 
