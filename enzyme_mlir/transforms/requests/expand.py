@@ -13,6 +13,7 @@ from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock
 from enzyme_mlir.transforms.requests.expander import REQUESTS, Target, expand_requests
 from enzyme_mlir.transforms.requests.regions import outline_regions
 from enzyme_mlir.transforms.stablehlo import raise_module
+from enzyme_mlir.transforms.tidy.allocas import place_allocas
 from enzyme_mlir.transforms.tidy.simplify import simplify
 
 __all__ = ["REQUESTS", "expand", "expand_all_requests"]
@@ -44,3 +45,4 @@ def expand(module: ir.Operation) -> None:
         for function in walk.named(module, *FUNCTIONS, "gpu.func"):
             if function not in finished:
                 simplify(function)
+        place_allocas(module)
