@@ -23,7 +23,7 @@ from enzyme_mlir.launcher.driver import Gpu
 from enzyme_mlir.launcher.execute import Execution
 from enzyme_mlir.launcher.plan import Operand, Plan, Routine
 from enzyme_mlir.launcher.uploads import Upload
-from enzyme_mlir.runtime.arguments import Mismatch
+from enzyme_mlir.runtime.arguments import Mismatch, unmasked
 from enzyme_mlir.runtime.signature import Kind, Slot
 
 
@@ -72,7 +72,11 @@ class Program(Mapping[str, "Function"]):
 
     def to_device(self, array: ArrayLike) -> DeviceArray:
         """Copy an array to the program's GPU, to pass it to many calls."""
-        source, device = np.asarray(array, order="C"), self._device
+        try:
+            source = np.asarray(unmasked(array), order="C")
+        except Mismatch as mismatch:
+            raise Error(f"the array {mismatch}") from None
+        device = self._device
         if source.dtype.hasobject:
             raise Error("a device array cannot hold Python objects")
         with device.working():
