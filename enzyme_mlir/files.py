@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import threading
+import unicodedata
 from pathlib import Path
 
 from enzyme_mlir.errors import Error
@@ -13,6 +14,20 @@ from enzyme_mlir.errors import Error
 def name_for_messages(path: str | os.PathLike[str]) -> str:
     """Return a path as valid Unicode, which a file name need not be."""
     return os.fsdecode(path).encode(errors="replace").decode()
+
+
+def naming_the_character(error: Error, text: str) -> Error:
+    """Return `error`, having added which character of `text` it is about, if it is about one."""
+    if error.message.lower() != "unexpected character" or error.position is None:
+        return error
+    _, line, column = error.position
+    character = "".join(text.split("\n")[line - 1 : line])[column - 1 : column]
+    if not character:
+        return error
+    words = [error.message, f"'{character}'" if character.isprintable() else ""]
+    if not (character.isascii() and character.isprintable()):
+        words.append(f"(U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip() + ")")
+    return Error(" ".join(filter(None, words)), error.position)
 
 
 def read_file(path: Path) -> bytes:

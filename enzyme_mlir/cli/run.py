@@ -25,7 +25,7 @@ examples:
   enzyme-run square.mlir --emit asm
   enzyme-run ensemble.mlir --target cuda --emit ptx -o ensemble.ptx
 """
-_NUMBER = re.compile(r"-(\d|\.\d|inf|nan)")
+_NUMBER = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 _CUDA_FORMS = ("ptx", "program")
 
 
@@ -124,7 +124,8 @@ def _run(argv: Sequence[str]) -> int:
         raise Error(f"--emit {options.emit} needs -o")
     if options.emit and (options.emit in _CUDA_FORMS) != (options.target == "cuda"):
         raise Error("--emit ptx and --emit program go with --target cuda, and no other form does")
-    if not options.emit and options.output and options.output.suffix not in (".npy", ".npz"):
+    saves = options.output and not options.emit
+    if saves and options.output.suffix.lower() not in (".npy", ".npz"):
         raise Error(f"cannot save results to '{options.output}': name a .npy or .npz file")
 
     from enzyme_mlir import plugins, program

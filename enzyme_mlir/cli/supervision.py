@@ -38,7 +38,7 @@ def continue_in_child() -> None:
     try:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     except KeyboardInterrupt:
-        os.kill(child, signal.SIGKILL)  # Native code would not notice the interrupt.
+        os.kill(child, signal.SIGKILL)  # MLIR and LLVM would not notice the interrupt.
         raise
     if status >= 0:
         os._exit(status)

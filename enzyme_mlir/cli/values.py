@@ -13,18 +13,27 @@ import numpy as np
 from enzyme_mlir.errors import Error
 from enzyme_mlir.files import write_file
 from enzyme_mlir.runtime import arguments
+from enzyme_mlir.runtime.arguments import Mismatch
 from enzyme_mlir.runtime.signature import Kind, Slot
 
-_WORDS = {"inf": float("inf"), "nan": float("nan"), "true": True, "false": False}
+_WORDS = {
+    "inf": float("inf"),
+    "infinity": float("inf"),
+    "nan": float("nan"),
+    "true": True,
+    "false": False,
+}
 
 
 def _evaluate(node: ast.expr) -> Any:
-    """Evaluate a nested list of numbers, which unlike Python's literals may be inf or nan."""
+    """Evaluate a nested list of numbers, which unlike Python's literals may be inf or NaN."""
     if isinstance(node, (ast.List, ast.Tuple)):
         return [_evaluate(item) for item in node.elts]
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        return -_evaluate(node.operand)
-    number = _WORDS[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, (ast.USub, ast.UAdd)):
+        return (
+            -_evaluate(node.operand) if isinstance(node.op, ast.USub) else +_evaluate(node.operand)
+        )
+    number = _WORDS[node.id.lower()] if isinstance(node, ast.Name) else ast.literal_eval(node)
     if not isinstance(number, (int, float, complex)):
         raise ValueError(number)
     return number
@@ -43,9 +52,33 @@ def _load(path: str, slot: Slot) -> Any:
     return array.view(slot.element) if is_bfloat else array
 
 
+def _without_loss(array: Any, slot: Slot) -> Any:
+    """Return the numbers of a file in the slot's type, or refuse the first that would change."""
+    if array.dtype.kind not in "biufc" and array.dtype != slot.element:
+        raise Mismatch(f"holds {array.dtype}, and not numbers")
+    array = array.astype(array.dtype.newbyteorder("="), order="C")
+    dtype = array.dtype if slot.kind is Kind.POINTER else slot.element
+    # MLIR's integers have no sign.
+    if array.dtype == dtype or (dtype.kind == "i" and array.dtype == f"u{dtype.itemsize}"):
+        return array
+    with np.errstate(all="ignore"):
+        converted = (array if dtype.kind == "c" else array.real).astype(dtype)
+        back = (converted if array.dtype.kind == "c" else converted.real).astype(array.dtype)
+        # Either cast may wrap or saturate, and the other undo that.
+        is_same = (back == array) & (converted.astype(np.clongdouble) == array)
+        is_lost = ~is_same & ~((array != array) & (converted != converted))
+    for at in np.argwhere(is_lost)[:1]:
+        place = f" at {at.tolist()}" if array.ndim else ""
+        raise Mismatch(f"has {array[tuple(at)]}{place}, and {dtype} cannot hold that exactly")
+    return converted
+
+
 def argument(text: str, slot: Slot, name: str) -> Any:
-    if text.endswith(".npy"):
-        value = _load(text, slot)
+    if text.lower().endswith(".npy"):
+        try:
+            value = _without_loss(_load(text, slot), slot)
+        except Mismatch as mismatch:
+            raise Error(f"{name} is '{text}', which {mismatch}") from None
     elif text in ("zeros", "ones", "eye"):
         shape = [extent for extent in (*slot.shape, *slot.vector) if extent is not None]
         if None in slot.shape or slot.kind is Kind.POINTER or (text == "eye" and len(shape) != 2):
@@ -62,7 +95,7 @@ def argument(text: str, slot: Slot, name: str) -> Any:
             try:
                 dtype = np.dtype(np.float64) if slot.kind is Kind.POINTER else slot.element
                 value = arguments.converted(value, dtype)
-            except arguments.Mismatch as mismatch:
+            except Mismatch as mismatch:
                 raise Error(f"{name} {mismatch}") from None
     return _laid_out(value, slot) if slot.kind is Kind.MEMREF and not slot.vector else value
 
@@ -86,7 +119,7 @@ def _laid_out(array: Any, slot: Slot) -> Any:
 
 def save(path: Path, values: dict[str, Any]) -> None:
     buffer = io.BytesIO()
-    if path.suffix == ".npz":
+    if path.suffix.lower() == ".npz":
         np.savez(buffer, **values)
     elif len(values) == 1:
         np.save(buffer, *values.values())

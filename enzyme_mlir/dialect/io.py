@@ -11,6 +11,7 @@ from io import BytesIO
 
 from mlir import ir
 
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import attributes, custom_rules, jaxlib
 from enzyme_mlir.dialect.bytecode import as_text, is_bytecode
 from enzyme_mlir.dialect.constraints import held_type
@@ -23,7 +24,7 @@ from enzyme_mlir.dialect.reader import to_generic
 from enzyme_mlir.dialect.source import COMMENT, STRING, Source
 from enzyme_mlir.dialect.verifier import verify, verify_enzyme_ops
 from enzyme_mlir.errors import Error, Position, error_at, expect, position_of
-from enzyme_mlir.files import name_for_messages
+from enzyme_mlir.files import name_for_messages, naming_the_character
 from enzyme_mlir.ir import hlo, walk
 
 _PARSER_FILENAME = "-"
@@ -51,6 +52,7 @@ def decode(source: str | bytes, filename: str) -> str:
         raise Error(f"'{filename}' is neither UTF-8 text nor MLIR bytecode: {error}") from None
 
 
+@compiling()
 def parse(
     source: str | bytes,
     filename: str = "<string>",
@@ -95,8 +97,11 @@ def parse(
     if has_stablehlo:
         text = jaxlib.reprint(text, locate, generic=True, debug_info=True)
         text = to_generic(Source(text, filename, max_depth=None)).text
-    with mlir_errors(locate):
-        module = ir.Module.parse(text, context)
+    try:
+        with mlir_errors(locate):
+            module = ir.Module.parse(text, context)
+    except Error as error:
+        raise naming_the_character(error, scanned.text) from None
     with context:
         for op in walk.nested(module.operation):
             _relocate(op, origin)
@@ -170,6 +175,7 @@ def _normalize(op: ir.Operation) -> None:
                 present[name] = ir.DenseI64ArrayAttr.get(numbers)
 
 
+@compiling()
 def to_text(
     op: ir.Module | ir.Operation | ir.OpView,
     *,
