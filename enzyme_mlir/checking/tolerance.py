@@ -47,11 +47,15 @@ _COARSEST_FIRST = {
 
 def tolerance_for(module: ir.Operation, arguments: Arrays) -> Tolerance:
     """Return the tolerance that fits the coarsest type of number in a program."""
+    return _COARSEST_FIRST[coarsest_type(module, arguments)]
+
+
+def coarsest_type(module: ir.Operation, arguments: Arrays) -> str:
     used = {"f64", *(x.dtype.name.replace("float", "f") for x in arguments.values())}
     for type_ in {x.type for op in walk.nested(module) for x in [*op.operands, *op.results]}:
         number = types.element(types.element(type_))
         used.add(str(number.element_type if isinstance(number, ir.ComplexType) else number))
-    return next(tolerance for name, tolerance in _COARSEST_FIRST.items() if name in used)
+    return next(name for name in _COARSEST_FIRST if name in used)
 
 
 def distance(got: Array, wanted: Array) -> Array:

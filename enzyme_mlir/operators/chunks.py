@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
 
 from mlir import ir
 
@@ -30,7 +29,7 @@ def width_for(count: int | None, parts: Sequence[Part]) -> int:
     return max(count, 1) if count is not None and count <= 2 * full else full
 
 
-def _repeat(lower: Extent, upper: Extent, body: Callable[[ir.Value], None], step: int = 1) -> None:
+def repeat(lower: Extent, upper: Extent, body: Callable[[ir.Value], None], step: int = 1) -> None:
     def trip(i: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
         body(i)
         return carries
@@ -51,7 +50,7 @@ class Chunk:
         """Loop over its directions in a range, with the place of each in that, and its lane."""
         lower = build.arith("maxsi", self.start, first)
         upper = build.arith("minsi", build.arith("addi", self.start, self.width), end)
-        _repeat(
+        repeat(
             lower,
             upper,
             lambda i: body(build.arith("subi", i, first), build.arith("subi", i, self.start)),
@@ -61,10 +60,14 @@ class Chunk:
 Step = Callable[[Chunk], None]
 
 
-def _in_chunks(sweep: Sweep, width: int, count: Extent, fill: Step, drain: Step) -> None:
+def in_chunks(
+    sweep: Sweep, width: int, count: Extent, fill: Step, drain: Step, given_seeds: Buffers = ()
+) -> None:
     """Without directions there is still one pass, for the value."""
     scope, ends = sweep.scope, sweep.subject.ends(sweep.mode)
-    with scope.scratch(ends[0], width) as seeds, scope.scratch(ends[1], width) as products:
+    seeded = () if given_seeds else ends[0]
+    with scope.scratch(seeded, width) as made, scope.scratch(ends[1], width) as products:
+        seeds = given_seeds or made
         flat = [
             [reshaped(x, [scope.size(part), width]) for x, part in zip(*pair, strict=True)]
             for pair in ((seeds, ends[0]), (products, ends[1]))
@@ -76,16 +79,20 @@ def _in_chunks(sweep: Sweep, width: int, count: Extent, fill: Step, drain: Step)
             sweep(width, seeds, products)
             drain(chunk)
 
-        _repeat(0, build.arith("maxsi", count, 1), one_pass, width)
+        repeat(0, build.arith("maxsi", count, 1), one_pass, width)
+
+
+def converted(number: ir.Value, cell: ir.Type) -> ir.Value:
+    """Return a float as another type of float."""
+    if number.type == cell:
+        return number
+    f64 = ir.F64Type.get()
+    number = number if number.type == f64 else build.value("arith.extf", [number], f64)
+    return number if cell == f64 else build.value("arith.truncf", [number], cell)
 
 
 def _move(source: ir.Value, at: Buffers, target: ir.Value, to: Buffers) -> None:
-    """Copy one element, rounding it if the types differ."""
-    number, cell, f64 = buffers.load(source, at), types.cell(target.type), ir.F64Type.get()
-    if number.type != cell:
-        number = number if number.type == f64 else build.value("arith.extf", [number], f64)
-        number = number if cell == f64 else build.value("arith.truncf", [number], cell)
-    buffers.write(number, target, to)
+    buffers.write(converted(buffers.load(source, at), types.cell(target.type)), target, to)
 
 
 def one_product(sweep: Sweep, seeds: Buffers, products: Buffers) -> None:
@@ -109,7 +116,7 @@ def many_products(sweep: Sweep, width: int, seeds: Buffers, products: Buffers) -
             _move(*ends[not inwards], *ends[inwards])
 
         size = build.dim(lanes, 0)
-        _repeat(0, size, lambda i: chunk.each(0, count, lambda row, lane: element(i, row, lane)))
+        repeat(0, size, lambda i: chunk.each(0, count, lambda row, lane: element(i, row, lane)))
 
     def fill(chunk: Chunk) -> None:
         for lanes, batch in zip(chunk.seeds, seeds, strict=True):
@@ -120,7 +127,7 @@ def many_products(sweep: Sweep, width: int, seeds: Buffers, products: Buffers) -
         for lanes, batch in zip(chunk.products, products, strict=True):
             transfer(chunk, lanes, batch, inwards=False)
 
-    _in_chunks(sweep, width, count, fill, drain)
+    in_chunks(sweep, width, count, fill, drain)
 
 
 def offsets(scope: Scope, parts: Sequence[Part]) -> list[Extent]:
@@ -154,7 +161,7 @@ def dense_matrix(sweep: Sweep, width: int, blocks: Buffers) -> None:
                 lambda j, lane: _move(lanes, [i, lane], block, [i, j] if forward else [j, i]),
             )
 
-        _repeat(0, build.dim(lanes, 0), element)
+        repeat(0, build.dim(lanes, 0), element)
 
     def fill(chunk: Chunk) -> None:
         for k in range(len(chunk.seeds)):
@@ -164,50 +171,4 @@ def dense_matrix(sweep: Sweep, width: int, blocks: Buffers) -> None:
         for k in range(len(blocks)):
             store(chunk, *divmod(k, len(inputs)))
 
-    _in_chunks(sweep, width, starts[-1], fill, drain)
-
-
-class Tables(NamedTuple):
-    """Buffers of integers that say how a sparse matrix is coloured. See `sparse.Colouring`."""
-
-    colours: ir.Value
-    bounds: ir.Value
-    sources: ir.Value
-    targets: ir.Value
-
-
-def sparse_matrix(sweep: Sweep, width: int, count: int, tables: Tables, data: ir.Value) -> None:
-    """Take one direction through for each of `count` colours, and pick out the entries."""
-
-    def entry(table: ir.Value, i: ir.Value) -> ir.Value:
-        return build.cast_integer(buffers.load(table, [i]), types.index(), unsigned=True)
-
-    def fill(chunk: Chunk) -> None:
-        (lanes,) = chunk.seeds
-        zero, one = (build.constant(x, types.cell(lanes.type)) for x in (0, 1))
-
-        def element(i: ir.Value) -> None:
-            own = build.arith("subi", entry(tables.colours, i), chunk.start)
-            _repeat(
-                0,
-                width,
-                lambda lane: buffers.write(
-                    build.select(build.cmpi("eq", own, lane), one, zero), lanes, [i, lane]
-                ),
-            )
-
-        _repeat(0, build.dim(lanes, 0), element)
-
-    def drain(chunk: Chunk) -> None:
-        (lanes,) = chunk.products
-        flat = reshaped(lanes, [build.arith("muli", build.dim(lanes, 0), width)])
-        number = build.arith("divui", chunk.start, width)
-
-        def element(k: ir.Value) -> None:
-            target = k if count <= width else entry(tables.targets, k)
-            _move(flat, [entry(tables.sources, k)], data, [target])
-
-        following = build.arith("addi", number, 1)
-        _repeat(entry(tables.bounds, number), entry(tables.bounds, following), element)
-
-    _in_chunks(sweep, width, count, fill, drain)
+    in_chunks(sweep, width, starts[-1], fill, drain)

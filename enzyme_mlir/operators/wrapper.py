@@ -87,6 +87,9 @@ class Wrapper:
         ]
         self.returned: list[ir.Value] = []
         """What it returns after the numbers."""
+        self.constants: list[Array] = []
+        """What it takes last."""
+        self._entry = ir.InsertionPoint.current.block
 
     @staticmethod
     def _box(port: Port, number: ir.Value | None = None) -> ir.Value:
@@ -95,10 +98,13 @@ class Wrapper:
             buffers.write(number, box)
         return box
 
-    @staticmethod
-    def table(array: Array) -> ir.Value:
-        """Add a parameter for a constant array of integers."""
-        return parameter(types.memref([types.DYNAMIC], types.integer(8 * array.itemsize)))
+    def table(self, array: Array) -> ir.Value:
+        """Add a parameter for a constant array of rank 1, of floats or unsigned integers."""
+        self.constants.append(array)
+        cell = ir.Type.parse(array.dtype.name.replace("uint", "i").replace("float", "f"))
+        return self._entry.add_argument(
+            types.memref([array.size], cell), self._entry.owner.location
+        )
 
 
 @contextmanager
