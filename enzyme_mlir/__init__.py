@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+from enzyme_mlir.compiling import compiling
 
 if TYPE_CHECKING:
     from enzyme_mlir.checking import CheckFailed, check_derivatives
@@ -63,7 +67,9 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names.s
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module = f"{__name__}.{_HOMES[name]}"
+    with nullcontext() if module in sys.modules else compiling():
+        return getattr(import_module(module), name)
 
 
 def __dir__() -> list[str]:

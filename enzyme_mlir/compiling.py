@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
@@ -22,42 +22,76 @@ def compiling() -> Iterator[None]:
     Threads take turns, as the GIL would make them anyway. A fork waits for its turn too, so that
     the child inherits no half-made module and no lock of an import.
     """
-    with _lock, _keeping_interrupts():
+    with _lock, _postponing_interrupts():
         yield
 
 
-class _Recorder:
-    """Stands in for Python's handler of SIGINT, and remembers what that raised."""
+class _Postponer:
+    """Stands in for the handler of SIGINT, and keeps what that raises for `interruption_point`.
 
-    def __init__(self) -> None:
-        self.handler = signal.getsignal(signal.SIGINT)
+    An exception at just any moment can abort the process: it may free an op that still has uses,
+    or unbalance MLIR's stack of contexts. In a callback it is dropped, or turned into another.
+    """
+
+    def __init__(self, handler: Callable[[int, FrameType | None], object]) -> None:
+        self.handler, self.is_patient = handler, True
         self.raised: BaseException | None = None
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        assert callable(self.handler)
         try:
             self.handler(number, frame)
         except BaseException as error:
             self.raised = error
-            raise
+            if not self.is_patient:
+                raise
+
+
+class _Local(threading.local):
+    postponer: _Postponer | None = None
+
+
+_local = _Local()
 
 
 @contextmanager
-def _keeping_interrupts() -> Iterator[None]:
-    """MLIR drops an exception in a callback, or turns it into another. Raise it all the same."""
-    recorder = _Recorder()
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or not callable(recorder.handler) or isinstance(recorder.handler, _Recorder):
+def _postponing_interrupts() -> Iterator[None]:
+    is_outermost = (
+        _local.postponer is None and threading.current_thread() is threading.main_thread()
+    )
+    if not (is_outermost and callable(handler := signal.getsignal(signal.SIGINT))):
         yield
         return
+    postponer = _Postponer(handler)
     try:
-        signal.signal(signal.SIGINT, recorder)
+        signal.signal(signal.SIGINT, postponer)
+        _local.postponer = postponer
         yield
     finally:
-        if signal.getsignal(signal.SIGINT) is recorder:
-            signal.signal(signal.SIGINT, recorder.handler)
-        if recorder.raised is not None:
-            raise recorder.raised from None
+        _local.postponer = None
+        if signal.getsignal(signal.SIGINT) is postponer:
+            signal.signal(signal.SIGINT, handler)
+        if postponer.raised is not None:
+            raise postponer.raised from None
+
+
+def interruption_point() -> None:
+    """Raise what the handler of Ctrl-C has raised during this compilation, if anything."""
+    if _local.postponer is not None and _local.postponer.raised is not None:
+        raise _local.postponer.raised
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C raise at once, in a user's code that has no interruption points."""
+    interruption_point()
+    if (postponer := _local.postponer) is None:
+        yield
+        return
+    was_patient, postponer.is_patient = postponer.is_patient, False
+    try:
+        yield
+    finally:
+        postponer.is_patient = was_patient
 
 
 def _before_fork() -> None:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import pickle
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from enzyme_mlir.compiling import compiling
+from enzyme_mlir.errors import Error
 
 Recipe = Callable[[], Any]
 
@@ -19,12 +22,13 @@ _KEPT = 64
 
 _alive: WeakValueDictionary[bytes, Picklable] = WeakValueDictionary()
 _restored: deque[Picklable] = deque(maxlen=_KEPT)
-_registrations: dict[bytes, Recipe] = {}
+_registrations: dict[bytes, bytes] = {}
+"""The pickled recipe of each custom rule, in order, by its token."""
 
 
 def remember(registration: Recipe) -> None:
     """Record how to register a custom rule again, where something is restored that may need it."""
-    _registrations[os.urandom(_TOKEN_BYTES)] = registration
+    _registrations[os.urandom(_TOKEN_BYTES)] = pickle.dumps(registration)
 
 
 class Picklable:
@@ -45,18 +49,27 @@ class Picklable:
         raise NotImplementedError
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rules = list(_registrations.items())[: self._registered]
+        rules = dict(islice(_registrations.items(), self._registered))
         return _restore, (self._token, rules, pickle.dumps(self._recipe()))
 
 
-def _restore(token: bytes, rules: Sequence[tuple[bytes, Recipe]], recipe: bytes) -> Picklable:
+def _restore(token: bytes, rules: dict[bytes, bytes], recipe: bytes) -> Picklable:
     if (found := _alive.get(token)) is not None:
         return found
     with compiling():
-        for name, registration in rules:
+        for name, registration in rules.items():
             if name not in _registrations:
-                registration()
+                _register_again(registration)
                 _registrations[name] = registration
         made = _alive[token] = pickle.loads(recipe)()
     _restored.append(made)
     return made
+
+
+def _register_again(registration: bytes) -> None:
+    """A plugin may be missing here. Its handlers then refuse any program that needs them."""
+    count = len(_registrations)
+    with suppress(Error):
+        pickle.loads(registration)()
+    while len(_registrations) > count:
+        _registrations.popitem()

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from importlib import metadata
 
+from enzyme_mlir.compiling import compiling, interruptible
 from enzyme_mlir.errors import Error, expect
+from enzyme_mlir.pickling import remember
 
 GROUP = "enzyme_mlir.plugins"
 """The group of the entry points that name a module to import."""
@@ -28,18 +30,21 @@ def describe(error: Exception) -> str:
 
 def _load(name: str, run: Callable[[], object]) -> None:
     try:
-        run()
+        with interruptible():
+            run()
     except Error:
         raise
     except Exception as error:
         raise Error(f"cannot load the plugin '{name}': {describe(error)}") from error
 
 
+@compiling()
 def load_plugin(plugin: str | os.PathLike[str]) -> None:
     """Run a file whose name ends in `.py`, or import a module."""
     expect("plugin", plugin, (str, os.PathLike), "a path or the name of a module")
     name = os.fsdecode(plugin)
     _load(name, partial(runpy.run_path if name.endswith(".py") else importlib.import_module, name))
+    remember(partial(load_plugin, os.path.abspath(name) if name.endswith(".py") else name))
 
 
 @cache

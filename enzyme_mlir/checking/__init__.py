@@ -14,6 +14,7 @@ from enzyme_mlir.checking import plan
 from enzyme_mlir.checking.checks import Checker
 from enzyme_mlir.checking.point import Point
 from enzyme_mlir.checking.tolerance import CheckFailed, tolerance_for
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.errors import Error, expect
 
 __all__ = ["CheckFailed", "check_derivatives"]
@@ -54,7 +55,7 @@ def check_derivatives(
     if not slack > 0:
         raise Error(f"slack is {slack}; it must be positive")
     loaded = program.load(source)
-    with loaded.context, loaded.operation.location:
+    with compiling(), loaded.context, loaded.operation.location:
         module, function = plan.isolate(loaded, name)
         point = Point.given(signature_of(function), args, const)
         tolerance = tolerance_for(module.operation, point.values).times(slack)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from mlir import ir
 
 import enzyme_mlir.rules  # noqa: F401 (a user's rules come after ours)
@@ -10,6 +12,7 @@ from enzyme_mlir.custom.handlers import check_function_name
 from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, llvm, types
+from enzyme_mlir.pickling import remember
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
@@ -33,6 +36,7 @@ def allocator(allocate: str, free: str) -> None:
     registry.forward.update({f"@{allocate}": _allocate_forward, f"@{free}": _free_forward})
     registry.reverse.update({f"@{allocate}": _allocate_reverse, f"@{free}": _free_reverse})
     registry.batch.update({f"@{allocate}": _batch_allocate, f"@{free}": _batch_free})
+    remember(partial(allocator, allocate, free))
 
 
 def _check(op: ir.Operation) -> None:

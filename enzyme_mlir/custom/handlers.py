@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import TypeVar
 
 from mlir import ir
@@ -10,7 +11,9 @@ from mlir import ir
 import enzyme_mlir.rules  # noqa: F401 (a user's rules come after ours, and replace them)
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.compiling import interruptible
 from enzyme_mlir.custom.helpers import helper_of
+from enzyme_mlir.custom.sending import remember_handler
 from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import Error, error_at
@@ -42,6 +45,7 @@ def forward(
             guarded(lambda f, op: handler(helper_of(f, ForwardHelper), op))
         )
         HANDLED[Mode.FORWARD].update([callee] if callee else [])
+        remember_handler(partial(forward, op=op, callee=callee, readonly=[*readonly]), handler)
         return handler
 
     return add
@@ -60,6 +64,7 @@ def reverse(
         HANDLED[Mode.REVERSE].update([callee] if callee else [])
         if op:
             registry.forward.setdefault(op, _forward_rule(None))
+        remember_handler(partial(reverse, op=op, callee=callee, readonly=[*readonly]), handler)
         return handler
 
     return add
@@ -82,7 +87,8 @@ def guarded(
 
     def rule(helper: _Helper, op: ir.Operation) -> None:
         try:
-            handler(helper, op)
+            with interruptible():
+                handler(helper, op)
         except (Error, RecursionError):
             raise
         except Exception as error:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from mlir import ir
 
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.custom.handlers import describe_op, guarded
 from enzyme_mlir.errors import Error, error_at, expect
 from enzyme_mlir.generator import records, rules
 from enzyme_mlir.generator.records import Record
 from enzyme_mlir.ir import types
+from enzyme_mlir.pickling import remember
 from enzyme_mlir.rules.elementwise import batch_cells
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.algebra import Algebra
@@ -25,10 +28,14 @@ _Helper = TypeVar("_Helper")
 _INCLUDE = Path(records.__file__).with_name("include")
 
 
+@compiling()
 def load_rules(path: str | os.PathLike[str]) -> None:
     """Add the rules in a `.td` file, which may include "Common.td". They replace any that exist."""
     expect("path", path, (str, os.PathLike), "a path")
-    found = records.load(Path(path), _INCLUDE)
+    _add_rules(records.load(Path(path), _INCLUDE), os.fspath(path))
+
+
+def _add_rules(found: records.Records, path: str) -> None:
     elementwise, inactive = found.of("Elementwise"), found.of("Inactive")
     if not elementwise and not inactive:
         raise Error(f"'{path}' defines no rule")
@@ -50,6 +57,7 @@ def load_rules(path: str | os.PathLike[str]) -> None:
         if f"{name.partition('.')[0]}.*" not in registry.batch:
             registry.batch.setdefault(name, _batch)
     INACTIVE_OPS.update(record["opName"] for record in inactive)
+    remember(partial(_add_rules, found, path))
 
 
 def _checked(

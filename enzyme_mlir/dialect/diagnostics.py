@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from enzyme_mlir.compiling import interruption_point
 from enzyme_mlir.errors import Error, Position, position_of
 
 Locate = Callable[[ir.Location], Position | None]
@@ -59,7 +60,8 @@ def diagnostics_of(error: Error) -> list[Diagnostic]:
 
 @contextmanager
 def mlir_errors(locate: Locate = position_of) -> Iterator[None]:
-    """Raise `Error` in place of `ir.MLIRError`."""
+    """Raise `Error` in place of `ir.MLIRError`. Where that is safe, an interrupt is too."""
+    interruption_point()
     try:
         yield
     except ir.MLIRError as error:

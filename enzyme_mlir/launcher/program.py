@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import combinations
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from enzyme_mlir.launcher.driver import Gpu
 from enzyme_mlir.launcher.execute import Execution
 from enzyme_mlir.launcher.plan import Operand, Plan, Routine
 from enzyme_mlir.launcher.uploads import Upload
+from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.runtime.arguments import Mismatch, unmasked
 from enzyme_mlir.runtime.signature import Kind, Slot
 
@@ -35,7 +37,7 @@ def load(path: str | os.PathLike[str], *, device: int = 0) -> Program:
     return Program(plan, partial(Gpu, plan.ptx, device))
 
 
-class Program(Mapping[str, "Function"]):
+class Program(Picklable, Mapping[str, "Function"]):
     """The public functions of a module, by name. It needs a GPU only once one is called."""
 
     def __init__(self, plan: Plan, open_device: Callable[[], Device] | None = None) -> None:
@@ -43,6 +45,10 @@ class Program(Mapping[str, "Function"]):
         self._opening = threading.Lock()
         self._opened: Device | None = None
         self._functions = {x.signature.name: Function(x, self) for x in plan.routines}
+        self._registered = 0  # It is compiled, and needs no custom rules.
+
+    def _recipe(self) -> Recipe:
+        return partial(Program, self._plan, self._open_device)
 
     def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
@@ -105,6 +111,9 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<enzyme_mlir CUDA function {self._signature}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getitem, (self._program, self._signature.name)
 
     def __call__(self, *given: Any) -> Any:
         arguments = self._checked(given)

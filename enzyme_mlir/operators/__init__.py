@@ -6,8 +6,12 @@ that a call from Python is one call of compiled code.
 
 from __future__ import annotations
 
-from typing import Any, Literal, Unpack
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial, wraps
+from typing import Any, Literal, ParamSpec, TypeVar, Unpack
 
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.operators import matrices, products
 from enzyme_mlir.operators.prepared import Operator
@@ -16,7 +20,24 @@ from enzyme_mlir.operators.products import HessianProduct
 from enzyme_mlir.operators.pullbacks import Pullback
 from enzyme_mlir.runtime.function import Function
 
+_Given = ParamSpec("_Given")
+_Prepared = TypeVar("_Prepared", bound=Operator)
 
+
+def _prepares(make: Callable[_Given, _Prepared]) -> Callable[_Given, _Prepared]:
+    """Mark a function that compiles an operator, which then pickles as the call that made it."""
+
+    @wraps(make)
+    def prepare(*f: _Given.args, **options: _Given.kwargs) -> _Prepared:
+        with compiling():
+            operator = make(*f, **options)
+        operator._made_by = partial(prepare, *f, **deepcopy(options))
+        return operator
+
+    return prepare
+
+
+@_prepares
 def gradient(f: Function, **options: Unpack[Options]) -> Operator:
     """Prepare the gradient of a function with one real scalar output."""
     problem = Problem("gradient", f, options)
@@ -24,6 +45,7 @@ def gradient(f: Function, **options: Unpack[Options]) -> Operator:
     return products.unit_derivative(problem, Mode.REVERSE, order=1)
 
 
+@_prepares
 def derivative(f: Function, **options: Unpack[Options]) -> Operator:
     """Prepare the derivative of any output in a real scalar."""
     problem = Problem("derivative", f, options)
@@ -31,6 +53,7 @@ def derivative(f: Function, **options: Unpack[Options]) -> Operator:
     return products.unit_derivative(problem, Mode.FORWARD, order=1)
 
 
+@_prepares
 def second_derivative(f: Function, **options: Unpack[Options]) -> Operator:
     """Prepare the second derivative of any output in a real scalar."""
     problem = Problem("second derivative", f, options)
@@ -38,6 +61,7 @@ def second_derivative(f: Function, **options: Unpack[Options]) -> Operator:
     return products.unit_derivative(problem, Mode.FORWARD, order=2)
 
 
+@_prepares
 def pushforward(
     f: Function, *, batch: bool = False, width: int | None = None, **options: Unpack[Options]
 ) -> Operator:
@@ -48,6 +72,7 @@ def pushforward(
     return products.pushforward(Problem("pushforward", f, options), batch, width)
 
 
+@_prepares
 def pullback(
     f: Function, *, batch: bool = False, width: int | None = None, **options: Unpack[Options]
 ) -> Pullback:
@@ -58,6 +83,7 @@ def pullback(
     return Pullback(Problem("pullback", f, options), batch, width)
 
 
+@_prepares
 def hvp(
     f: Function, *, batch: bool = False, width: int | None = None, **options: Unpack[Options]
 ) -> HessianProduct:
@@ -70,6 +96,7 @@ def hvp(
     return HessianProduct(problem, batch, width)
 
 
+@_prepares
 def jacobian(
     f: Function,
     *,
@@ -81,11 +108,12 @@ def jacobian(
     """Prepare the Jacobian, whose shape is that of the output and then that of the input.
 
     With `sparsity`, a SciPy pattern that holds every entry that can be nonzero, it is a CSR array.
-    Calls 1, 2, 4, 8 and so on raise if they find a nonzero outside the pattern.
+    A call raises if there is a nonzero outside the pattern.
     """
     return matrices.prepare(Problem("Jacobian", f, options), 1, mode, width, sparsity)
 
 
+@_prepares
 def hessian(
     f: Function,
     *,

@@ -12,6 +12,7 @@ import numpy as np
 from enzyme_mlir.errors import Error
 from enzyme_mlir.operators.problem import Part, Problem
 from enzyme_mlir.operators.wrapper import Interface, Port, Tree, leaves
+from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.program import Program
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.arguments import Array, Mismatch
@@ -39,12 +40,14 @@ class _Plan(NamedTuple):
     """The shape and type of each result that is an array."""
 
 
-class Operator:
+class Operator(Picklable):
     """Call it with the function's arguments, then the tangents or seeds if it has any.
 
     `out` is an array for each result, or for each block of the highest derivative, and is
     overwritten. Nothing else that is passed is changed. Any thread may call it.
     """
+
+    _made_by: Recipe
 
     def __init__(
         self,
@@ -86,6 +89,9 @@ class Operator:
         notes = [f"in {inputs}", self._details, "with the value" * has_value]
         described = "; ".join(filter(None, notes))
         return f"<enzyme_mlir {problem.operator} of {problem.signature} {described}>"
+
+    def _recipe(self) -> Recipe:
+        return self._made_by
 
     def text(self, form: str = "mlir") -> str:
         """Return the code that it runs, as "mlir", as "llvm" IR or as "asm"."""
@@ -169,6 +175,8 @@ class Operator:
             return np.empty(shape, dtype)
         if not isinstance(out, np.ndarray):
             raise self._problem.error(f"{name} must be a NumPy array, not {type(out).__name__}")
+        if type(out) is not np.ndarray and np.ma.is_masked(out):
+            raise self._problem.error(f"{name} has masked elements")
         if out.shape != shape:
             raise self._problem.error(f"{name} {arguments.shape_mismatch(shape, out.shape)}")
         if out.dtype is not dtype and out.dtype != dtype:
@@ -234,8 +242,9 @@ def _seed_encoder(port: Port) -> Callable[[Any], Any]:
 
     def encode(value: Any) -> Array:
         if type(value) is not np.ndarray or value.dtype is not dtype:
-            is_integer = isinstance(value, np.ndarray) and value.dtype.kind in "biu"
-            value = value.astype(dtype) if is_integer else arguments.as_array(value, slot)
+            if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
+                value = arguments.unmasked(value).astype(dtype)
+            value = arguments.as_array(value, slot)
         flags = value.flags
         return value if flags.c_contiguous and flags.aligned else np.array(value, order="C")
 

@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from types import NoneType
 from typing import TypedDict
 
+import numpy as np
 from mlir import ir
 
 from enzyme_mlir import program
@@ -74,8 +76,8 @@ class Problem:
         self.operator, self.signature, self.written = operator, f._signature, sorted(f._written)
         self._recipe = operator, f, options
         self.check_bounds: bool = f._build.check_bounds
-        self.value = options.get("value", False)
-        self.strong_zero = options.get("strong_zero", False)
+        self.value = self.flag("value", options.get("value", False))
+        self.strong_zero = self.flag("strong_zero", options.get("strong_zero", False))
         source = program.load(f._compiler.source_text())
         with source.context:
             self.module, self.function = isolate(source.operation, f._signature.name)
@@ -108,6 +110,11 @@ class Problem:
 
     def error(self, message: str) -> Error:
         return Error(f"{self.title}: {message}", self.signature.position)
+
+    def flag(self, keyword: str, given: object) -> bool:
+        if not isinstance(given, (Integral, np.bool_, NoneType)):
+            raise self.error(f"{keyword} must be True or False, not {given!r}")
+        return bool(given)
 
     def _listed(self, keyword: str, positions: Positions) -> list[Part]:
         listed = list(positions) if isinstance(positions, Sequence) else [positions]

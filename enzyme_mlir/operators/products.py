@@ -45,6 +45,7 @@ class Product:
     @staticmethod
     def of(problem: Problem, mode: Mode, batch: bool, width: int | None) -> Product:
         stages.check_width(problem, width)
+        batch = problem.flag("batch", batch)
         if width is not None and not batch:
             raise problem.error("width needs batch=True")
         chosen = width or chunks.full_width([*problem.inputs, *problem.active])
@@ -81,11 +82,6 @@ class Product:
                 sweep = Request(subject, wrapper.scope, self.mode, values)
                 self.run(sweep, wrapper.seeds, products)
         return problem, interface, stages.compile_problem(problem), self.details
-
-
-def single_product(problem: Problem, mode: Mode, inner: Mode | None) -> Operator:
-    """Prepare the product of one seed and the Jacobian of the function, or of its gradient."""
-    return Operator(*Product(problem, mode, None).prepare(inner))
 
 
 def pushforward(problem: Problem, batch: bool, width: int | None) -> Operator:

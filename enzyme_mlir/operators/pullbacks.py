@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mlir import ir
 
+from enzyme_mlir.caching import cached_property
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect.requests import Mode, Role
 from enzyme_mlir.ir import buffers, build, walk
 from enzyme_mlir.operators import ports, stages, sweeps
@@ -29,19 +31,25 @@ class Pullback(Operator):
     def __init__(self, problem: Problem, batch: bool, width: int | None) -> None:
         self._product = Product.of(problem, Mode.REVERSE, batch, width)
         super().__init__(*self._product.prepare())
-        self._lock = threading.Lock()
-        self._keeper: _Keeper | None = None
 
     def at(self, *given: Any) -> KeptPullback:
         """Run the function once, and return its pullback at these arguments.
 
         The first use compiles the two halves of split reverse mode.
         """
-        with self._lock:
-            if self._keeper is None:
-                product = self._product
-                self._keeper = _Keeper(Product(product.problem.anew(), product.mode, product.width))
         return self._keeper(*given)
+
+    @cached_property
+    @compiling()
+    def _keeper(self) -> _Keeper:
+        product = self._product
+        keeper = _Keeper(Product(product.problem.anew(), product.mode, product.width))
+        keeper._made_by = partial(_keeper_of, self._made_by)
+        return keeper
+
+
+def _keeper_of(made_by: Callable[[], Pullback]) -> _Keeper:
+    return made_by()._keeper
 
 
 class KeptPullback(Operator):
@@ -50,11 +58,18 @@ class KeptPullback(Operator):
     value: Any
     """What the function gave at the point."""
 
-    def __init__(self, keeper: _Keeper, value: Any, tape: Any, shapes: Shapes) -> None:
+    def __init__(
+        self, keeper: _Keeper, value: Any, tape: Any, shapes: list[tuple[int, ...]]
+    ) -> None:
         product = keeper.product
         details = "; ".join(filter(None, [product.details, f"kept in {tape.nbytes:,} bytes"]))
         super().__init__(product.problem, keeper.second, keeper.compiled, details, [tape])
-        self.value, self._kept_shapes = value, shapes
+        self.value, self._given = value, (keeper, value, tape, shapes)
+        self._kept_shapes = dict(zip(product.problem.parts, shapes, strict=True))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the code is kept by the process that restores it, and not the tape."""
+        return KeptPullback, self._given
 
     def _shapes(self, values: list[Any]) -> Shapes:
         return self._kept_shapes
@@ -113,4 +128,4 @@ class _Keeper(Operator):
 
     def _assemble(self, shapes: Shapes, results: Iterator[Any], further: Iterator[Any]) -> Any:
         value = super()._assemble(shapes, results, further)
-        return KeptPullback(self, value, next(further), shapes)
+        return KeptPullback(self, value, next(further), [shapes[x] for x in self._problem.parts])

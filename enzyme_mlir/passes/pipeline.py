@@ -10,6 +10,7 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
 from enzyme_mlir.dialect.diagnostics import mlir_errors
@@ -99,6 +100,7 @@ def prepare(
     ]
 
 
+@compiling()
 def run_steps(steps: Sequence[Step], root: ir.Operation, verify_each: bool = True) -> None:
     """Run passes on valid IR. It is verified at least before each of ours, and at the end."""
     for position, step in enumerate(steps, 1):
@@ -121,6 +123,7 @@ def _replace_contents(module: ir.Operation, source: ir.Operation) -> None:
         module.attributes[name] = attribute
 
 
+@compiling()
 def add_passes(manager: PassManager, pipeline: str) -> None:
     """Append passes to a pass manager that runs on a module.
 
@@ -131,6 +134,7 @@ def add_passes(manager: PassManager, pipeline: str) -> None:
     elements = parse_pipeline(pipeline)
     prepare(elements, io.new_context(), _MODULE)  # Refuses a bad pipeline now, not later.
 
+    @compiling()
     def run(op: ir.Operation, _: object) -> None:
         if op.name != _MODULE:
             raise error_at(op, f"enzyme passes need a pass manager for modules, not '{op.name}'")
