@@ -55,7 +55,7 @@ class Build(Picklable):
 
             return Xla(module)
         _refuse_stablehlo(module.operation)
-        return Jit(module, partial(expand, check_bounds=self.check_bounds))
+        return Jit(module, partial(expand, check_bounds=self.check_bounds), self.check_bounds)
 
     @compiling()
     def function(self, name: str) -> Function:

@@ -184,7 +184,7 @@ class _Types:
 
     def _uses_within(self, copy: ir.Operation) -> Iterator[_Use]:
         """Yield the uses of the copied bytes on both sides, with offsets from their start."""
-        length = _static_length(copy)
+        length = offsets.static_length(copy)
         for pointer in _first_two(copy):
             for pointee, start in self._places[pointer].items():
                 for use in self._uses[pointee] if start is not None else ():
@@ -204,16 +204,10 @@ class _Types:
         passes = sum(x in outside for other in self._copies for x in self._sides(other)) > 1
         is_array = any(use.offset is None or use.op.name not in _ACCESSES for use in uses)
         seen = {use.offset: offsets.size_of(use.type) for use in self._uses_within(copy)}
-        length = _static_length(copy)
+        length = offsets.static_length(copy)
         if passes and not is_array and (length is None or sum(seen.values()) < length):
             return ir.StringAttr.get(f"only some of its memory is used as {cell}")
         return ir.TypeAttr.get(cell)
-
-
-def _static_length(copy: ir.Operation) -> int | None:
-    if "len" in copy.attributes:
-        return ir.IntegerAttr(copy.attributes["len"]).value
-    return offsets.constant_of(copy.operands[2])
 
 
 def _settles_type(use: _Use) -> bool:

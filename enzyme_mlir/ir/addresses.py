@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.ir import build, types
+
+
+def cell_bytes(cell: ir.Type) -> int:
+    """Return the distance between two cells in a buffer, which LLVM pads to a power of two."""
+    if isinstance(cell, ir.MemRefType):
+        return 8 * (3 + 2 * cell.rank)
+    rows, size = 1, types.byte_size(types.element(cell)) or 8
+    if isinstance(cell, ir.VectorType) and cell.shape:
+        rows, size = math.prod(cell.shape[:-1]), size * cell.shape[-1]
+    return rows << (size - 1).bit_length()
 
 
 class Metadata(NamedTuple):
@@ -51,8 +62,7 @@ class Span(NamedTuple):
     @staticmethod
     def between(buffer: ir.Value, first: ir.Value, end: ir.Value) -> Span:
         """Return the range between two offsets, which count cells."""
-        # LLVM pads a cell such as an i24 or an f80 to a power of two.
-        size = 1 << ((types.byte_size(types.cell(buffer.type)) or 1) - 1).bit_length()
+        size = cell_bytes(types.cell(buffer.type))
         base = build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
         return Span(
             *(build.arith("addi", base, build.arith("muli", x, size)) for x in (first, end))

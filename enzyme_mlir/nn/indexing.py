@@ -147,6 +147,8 @@ class _Lookup:
         table, rows = self.table.name[1:], self.rows.name[1:]
         message = f"the shape of {rows} does not match those of indices and {table}"
         f.require_equal(f.extents(self.rows), [*count, *extents[self.depth :]], message)
+        f.require_apart(dst, src)
+        f.require_apart(dst, self.indices)
         with f.loops(count) as at:
             for axis, index in enumerate(self.target(f, at)):
                 inside = f.on_indices("arith.cmpi ult,", index, extents[axis])

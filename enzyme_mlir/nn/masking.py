@@ -34,6 +34,7 @@ def dropout(
     f = Function(options.function_name(name), [output, source, seed], is_public=True)
     extents = f.extents(source)
     f.require_equal(f.extents(output), extents, "y and x have different shapes")
+    f.require_apart(output, source, or_same=True)
     if p == 1:
         f.fill(output, 0)
     elif p == 0:

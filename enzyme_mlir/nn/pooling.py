@@ -94,7 +94,6 @@ def lp_pool(
     if (p := options.number("p", p, dtype)) < 1:
         raise options.refusal("p", "at least 1", p)
     entry = pool.entry(name)
-    entry.require_apart(pool.y, pool.x)
     # The pair keeps `x` once, where the body's adjoint would keep a cell for each window it is in.
     norms, augmented, reverse = reverse_pair(f"{name}.norms", pool.y, [pool.x])
     entry.call(norms.name, pool.y, pool.x)
@@ -156,6 +155,7 @@ class _Pool:
         f = Function(options.function_name(name), [self.y, self.x], is_public=True)
         message = "y and x have different batch sizes"
         f.require_equal(f.extents(self.y)[:1], f.extents(self.x)[:1], message)
+        f.require_apart(self.y, self.x)
         return f
 
     @contextmanager

@@ -11,7 +11,8 @@ from typing import NamedTuple
 Shape = tuple[int | None, ...]
 Index = str | int
 
-_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
+_FLOAT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
+_BYTES = {**_FLOAT_BYTES, "i32": 4, "i64": 8, "index": 8}
 
 
 def quoted(text: str) -> str:
@@ -130,7 +131,7 @@ class Function:
     # Scalars
 
     def constant(self, number: float, type_: str) -> str:
-        literal = f"{number:#.17g}" if type_ in _BYTES else str(number)
+        literal = f"{number:#.17g}" if type_ in _FLOAT_BYTES else str(number)
         if (literal, type_) not in self._constants:
             self._constants[literal, type_] = self.fresh()
         return self._constants[literal, type_]
@@ -170,14 +171,18 @@ class Function:
             if a != b:
                 self.require(self.on_indices("arith.cmpi eq,", a, b), message)
 
-    def require_apart(self, first: Buffer, second: Buffer) -> None:
+    def require_apart(self, first: Buffer, second: Buffer, *, or_same: bool = False) -> None:
         (a, a_end), (b, b_end) = self._addresses(first), self._addresses(second)
         start, end = (
             self.on_indices("arith.maxui", a, b),
             self.on_indices("arith.minui", a_end, b_end),
         )
-        message = f"{first.name[1:]} overlaps {second.name[1:]}"
-        self.require(self.on_indices("arith.cmpi ule,", end, start), message)
+        is_right = self.on_indices("arith.cmpi ule,", end, start)
+        if or_same:
+            is_right = self.apply(
+                "arith.ori", "i1", is_right, self.on_indices("arith.cmpi eq,", a, b)
+            )
+        self.require(is_right, f"{first.name[1:]} overlaps {second.name[1:]}")
 
     def _addresses(self, buffer: Buffer) -> tuple[str, str]:
         op = "memref.extract_aligned_pointer_as_index"

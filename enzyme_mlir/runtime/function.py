@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -16,7 +16,7 @@ from enzyme_mlir.errors import Error
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.runtime import arguments, results
 from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
-from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature
+from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature, element_code
 from enzyme_mlir.runtime.support import support
 
 
@@ -39,9 +39,6 @@ class Compiler(Protocol):
     def written(self, name: str) -> Collection[int]:
         """Return the positions of the arguments that `name` may write."""
 
-    def objection(self, name: str, first: int, second: int) -> Error | None:
-        """Return why an earlier and a later argument of `name` may not overlap, if so."""
-
 
 class Function(Picklable):
     """Calling it checks the arguments and runs the code with the GIL released.
@@ -56,7 +53,6 @@ class Function(Picklable):
         self._signature = signature
         self._compiler = compiler
         self._support = support()
-        self._objection = cache(partial(compiler.objection, signature.name))
         slots = signature.arguments
         self._encoders = [
             (arguments.scalar_encoder if slot.kind is Kind.SCALAR else arguments.array_checker)(
@@ -69,7 +65,9 @@ class Function(Picklable):
         self._strided = [k for k, slot in enumerate(slots) if slot.strides is not None]
         self._staged = [k for k, slot in enumerate(slots) if slot.vector]
         # From the last to the first, so that an array's fields can take its place in a list.
-        self._expanded = [(k, slots[k].is_plain) for k in reversed(self._arrays)]
+        self._expanded = [
+            (k, slots[k].is_plain, slots[k].kind is Kind.POINTER) for k in reversed(self._arrays)
+        ]
         formats = map(arguments.field_format, [*slots, *signature.outputs])
         layout = struct.Struct(f"={signature.arguments_offset}x{''.join(formats)}")
         self._pack = layout.pack_into
@@ -111,10 +109,13 @@ class Function(Picklable):
         code = self._general_code if is_general else self._code
 
         fields = values.copy()
-        for position, is_plain in self._expanded:
+        for position, is_plain, is_pointer in self._expanded:
             array = values[position]
             if is_plain:
                 fields[position] = address_of(array)
+            elif is_pointer:
+                code_of_type = element_code(array.dtype)
+                fields[position : position + 1] = address_of(array), array.nbytes, code_of_type
             else:
                 fields[position : position + 1] = address_of(array), *array.shape, *array.strides
         arrays = []
@@ -196,10 +197,6 @@ class Function(Picklable):
             if is_written and np.may_share_memory(values[pair[0]], values[pair[1]]):
                 tensors = [position for position in pair if position not in self._buffers]
                 overlap |= not tensors
-                error = None if tensors else self._objection(*pair)
-                if error is not None and np.shares_memory(values[pair[0]], values[pair[1]]):
-                    both = f"arguments {pair[0]} and {pair[1]} of @{self._signature.name}"
-                    raise Error(f"{error.message}: {both} share memory", error.position)
                 for position in tensors:
                     values[position] = values[position].copy()
         return overlap

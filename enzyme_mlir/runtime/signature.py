@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 
 import numpy as np
 
@@ -19,6 +20,20 @@ WORD = 8
 SCALAR_BYTES = 16
 MAX_COPIED_BYTES = 64 << 10
 """A larger result stays in the memory where the call computed it."""
+
+UNTYPED, FLOAT, BFLOAT = 0, 1 << 8, 2 << 8
+"""The code of an element is its size in bytes, plus one of these for a float."""
+
+
+@cache
+def element_code(dtype: np.dtype[np.generic]) -> int:
+    """Return what compiled code may access an array as. Bytes and records may hold anything."""
+    if dtype.name == "bfloat16":
+        return BFLOAT + dtype.itemsize
+    if dtype.kind in "fc":
+        return FLOAT + dtype.itemsize // (2 if dtype.kind == "c" else 1)
+    is_integer = dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize > 1)
+    return dtype.itemsize if is_integer else UNTYPED
 
 
 class Kind(Enum):
@@ -58,11 +73,16 @@ class Slot:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the address alone describes an array."""
-        return self.strides is None and None not in self.shape
+        return self.strides is None and None not in self.shape and self.kind is not Kind.POINTER
 
     @property
     def argument_bytes(self) -> int:
-        """A scalar itself, or an address and perhaps the extents and the strides in bytes."""
+        """A scalar itself, or an address and perhaps the extents and the strides in bytes.
+
+        The address for a pointer is followed by its array's size in bytes and `element_code`.
+        """
+        if self.kind is Kind.POINTER:
+            return 3 * WORD
         if self.kind is Kind.SCALAR:
             return SCALAR_BYTES
         return WORD * (1 if self.is_plain else 1 + 2 * len(self.shape))

@@ -7,11 +7,9 @@ from itertools import pairwise
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, llvm, types
-from enzyme_mlir.ir.addresses import Metadata, Span
-
-STARTS_ONLY = "enzyme.starts_only"
-"""Marks a check that two pointers are apart, which cannot know how far they reach."""
+from enzyme_mlir.ir import build, types
+from enzyme_mlir.ir.addresses import Metadata
+from enzyme_mlir.ir.footprints import Footprint
 
 
 def same_extents(a: Sequence[build.Extent], b: Sequence[build.Extent], message: str) -> None:
@@ -48,26 +46,4 @@ def can_collapse(buffer: ir.Value, groups: Sequence[Sequence[int]], message: str
 
 
 def disjoint(a: ir.Value, b: ir.Value, message: str) -> None:
-    """Check that two buffers don't overlap, or if one may have gaps, that they start apart."""
-    apart = _certain_span(a).is_apart_from(_certain_span(b))
-    marks: dict[str, ir.Attribute] = {"msg": ir.StringAttr.get(message)}
-    if types.is_pointer(a.type) and types.is_pointer(b.type):
-        marks[STARTS_ONLY] = ir.UnitAttr.get()
-    build.op("cf.assert", [apart], attributes=marks)
-
-
-def _certain_span(buffer: ir.Value) -> Span:
-    """Return a range that holds nothing but cells of `buffer`."""
-    if types.is_pointer(buffer.type):
-        # Its extent is unknown: take one byte, or none for a null pointer.
-        start = build.cast_integer(llvm.address(buffer), types.index())
-        return Span(start, build.arith("addi", start, build.arith("minui", start, 1)))
-    offset, sizes, _ = Metadata.of(buffer)
-    count = build.index(1)
-    for extent in sizes:
-        count = build.arith("muli", count, extent)
-    strides, plain = types.layout(buffer.type).strides, types.row_major(types.shape(buffer.type))
-    is_dense = strides == plain.strides and types.DYNAMIC not in strides
-    if not (is_dense or types.has_identity_layout(buffer.type)):
-        count = build.arith("minui", count, 1)
-    return Span.between(buffer, offset, build.arith("addi", offset, count))
+    build.require(Footprint.of(a).is_apart_from(Footprint.of(b)), message)

@@ -8,6 +8,7 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import cells, symbols
+from enzyme_mlir.backends.cpu.llvm.provenance import WITH_BOUNDS
 from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.errors import error_at, position_of
 from enzyme_mlir.ir import buffers, build, llvm, types, walk
@@ -121,7 +122,7 @@ class _Frame:
         if slot.kind is Kind.SCALAR:
             return buffers.load(self._cell(self._address(offset), type_), [])
         if slot.kind is Kind.POINTER:
-            return build.value("llvm.load", [self._address(offset)], type_)
+            return llvm.load(self._address(offset), type_, {WITH_BOUNDS: ir.UnitAttr.get()})
         if slot.kind is Kind.MEMREF:
             return self._buffer(offset, slot, type_)
         buffer = self._buffer(offset, slot, types.memref(types.shape(type_), types.cell(type_)))

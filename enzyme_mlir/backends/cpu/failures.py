@@ -26,7 +26,7 @@ llvm.func internal @{_REFUSE}(%is_wrong: i1, %check: i64) attributes {{always_in
 
 def icmp(predicate: str, a: ir.Value, b: ir.Value) -> ir.Value:
     """Compare in the LLVM dialect."""
-    number = build.i64({"eq": 0, "ult": 6}[predicate])
+    number = build.i64({"eq": 0, "ne": 1, "ult": 6, "ule": 7}[predicate])
     result = types.with_element(a.type, types.integer(1))
     return build.value("llvm.icmp", [a, b], result, {"predicate": number})
 

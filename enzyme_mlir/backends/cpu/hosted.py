@@ -14,6 +14,7 @@ from enzyme_mlir.backends.cpu import pipeline, symbols
 from enzyme_mlir.backends.cpu.failures import Failures
 from enzyme_mlir.backends.cpu.llvm import linking
 from enzyme_mlir.backends.cpu.llvm.divisions import guard_divisions
+from enzyme_mlir.backends.cpu.llvm.pointers import guard_pointers
 from enzyme_mlir.backends.cpu.llvm.recursion import guard_recursion
 from enzyme_mlir.backends.cpu.llvm.shields import shield_foreign_calls
 from enzyme_mlir.backends.cpu.threads import launches
@@ -49,6 +50,7 @@ class Hosted:
         self._failures = Failures(module.operation)
         self._failures.lower_assertions()
         pipeline.convert_to_llvm(module.operation, hosted=True)
+        guard_pointers(module.operation, self._failures)
         launches.launch_tasks(module.operation)
         guard_divisions(module.operation, self._failures)
         guard_recursion(module.operation, self._failures)

@@ -10,6 +10,7 @@ from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasi
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.backends.cpu import entry, overlaps, symbols
 from enzyme_mlir.backends.cpu.hosted import Hosted
+from enzyme_mlir.backends.cpu.llvm import pointers
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
@@ -19,6 +20,7 @@ from enzyme_mlir.runtime.function import Code, Function
 from enzyme_mlir.runtime.signature import Signature
 
 Expand = Callable[[ir.Operation], None]
+_Functions = dict[str, ir.Operation]
 
 _ADDRESS_TAKERS = ("memref.extract_aligned_pointer_as_index", *POINTER_ESCAPES)
 
@@ -30,8 +32,8 @@ class Jit:
     vectorize. A call that breaks this gets general code, compiled from the source again.
     """
 
-    def __init__(self, source: ir.Module, expand: Expand) -> None:
-        self._source, self._expand = source, expand
+    def __init__(self, source: ir.Module, expand: Expand, check_bounds: bool) -> None:
+        self._source, self._expand, self._check_bounds = source, expand, check_bounds
         self._signatures: dict[str, Signature] = {}
         self._refusals: dict[str, Error] = {}
         self.names: list[str] = []
@@ -41,7 +43,6 @@ class Jit:
                 self._signatures[name] = entry.signature_of(function)
             except Error as refusal:
                 self._refusals[name] = refusal
-        self._objections = overlaps.guard_shadows(source.operation)
         # State in globals must be one for all calls, so such a module is compiled only once.
         self._has_state = any(map(is_variable, walk.ops(source.body)))
         self._usual = self._lower(general=self._has_state)
@@ -65,18 +66,14 @@ class Jit:
         with compiling(), self._source.context:
             return self._written[name]
 
-    def objection(self, name: str, first: int, second: int) -> Error | None:
-        with compiling(), self._source.context:
-            found = self._objections.get((name, first, second), ())
-            return next((each.error for each in found if each.holds()), None)
-
     @cached_property
     def _general(self) -> Hosted:
         return self._lower(general=True)
 
     @cached_property
     def _written(self) -> dict[str, set[int]]:
-        module, functions = self._expanded(general=False)
+        module, functions = self._copy(general=False)
+        functions = self._expand_in(module, functions)
         aliasing, written = ModuleAliasing(Symbols(module.operation)), {}
         # An op of unknown effects can reach a buffer that it is not given only by its address.
         leaks = bool(walk.named(module.operation, *_ADDRESS_TAKERS))
@@ -90,11 +87,11 @@ class Jit:
             written[name] = {position for memory in changed for position in memory.arguments}
         return written
 
-    def _expanded(self, general: bool) -> tuple[ir.Module, dict[str, ir.Operation]]:
-        """Return an expanded copy of the source, and the function to call for each name."""
+    def _copy(self, general: bool) -> tuple[ir.Module, _Functions]:
+        """Return a copy of the source, and the function to call for each name."""
         module = symbols.copy_of(walk.ops(self._source.body), self._source.operation.location)
         table, used = ir.SymbolTable(module.operation), symbols.references(module.operation)
-        names = {}
+        functions = {}
         for name in self._signatures:
             function = table[name].operation
             if function.name == "func.func" and (marks := _marks(function, general)) is not None:
@@ -103,19 +100,22 @@ class Jit:
                         function = function.clone().operation
                     table.insert(function)
                 function.attributes["arg_attrs"] = marks
-            names[name] = walk.symbol_name(function)
+            functions[name] = function
+        return module, functions
+
+    def _expand_in(self, module: ir.Module, functions: _Functions) -> _Functions:
+        """Expand the requests, and find the functions again."""
+        names = {name: walk.symbol_name(function) for name, function in functions.items()}
         self._expand(module.operation)
         table = ir.SymbolTable(module.operation)
-        return module, {name: table[symbol].operation for name, symbol in names.items()}
+        return {name: table[symbol].operation for name, symbol in names.items()}
 
     def _lower(self, general: bool) -> Hosted:
         with self._source.context, self._source.operation.location:
-            module, functions = self._expanded(general)
-            left = overlaps.refuse_related_pointers(module.operation)
-            names = {walk.symbol_name(function): name for name, function in functions.items()}
-            for (symbol, i, j), found in left.items():
-                if symbol in names:
-                    self._objections.setdefault((names[symbol], i, j), []).extend(found)
+            module, functions = self._copy(general)
+            overlaps.guard_requests(module.operation, list(functions.values()) if general else ())
+            functions = self._expand_in(module, functions)
+            pointers.mark_accesses(module.operation, self._check_bounds)
             for op in walk.ops(module.body):
                 if symbols.is_defined(op):
                     op.attributes["sym_visibility"] = ir.StringAttr.get("private")

@@ -1,142 +1,187 @@
-"""Buffers that a derivative needs apart, traced back to where they come from.
+"""Checks, before each request, that its buffers do not overlap in a way that would spoil it.
 
-Two of them may be parts of one buffer, which is settled here, or arguments of a public function,
-which the runtime settles on the rare call whose arrays overlap. Other code pays nothing.
+A check is built only for buffers that may come from one allocation. So a request on distinct
+arguments of a public function has none, but for in the code for calls whose arrays overlap.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import product
+from itertools import combinations, product
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
-from enzyme_mlir.dialect.requests import Mode, Role, Slot, derivative_of, signature
-from enzyme_mlir.errors import Error, error_at
-from enzyme_mlir.ir import build, types, walk
-from enzyme_mlir.transforms import checks
-
-_REQUESTS = tuple(mode.value for mode in Mode)
-
-
-class Objection(NamedTuple):
-    error: Error
-    holds: Callable[[], bool]
-    """Whether the overlap would do harm, which takes an analysis to find out."""
+from enzyme_mlir.analysis.origins import GLOBALS, REQUESTS, Origins
+from enzyme_mlir.dialect.callees import callee_type
+from enzyme_mlir.dialect.generated_ops import BatchOp
+from enzyme_mlir.dialect.requests import Mode, Role, derivative_of, signature
+from enzyme_mlir.ir import buffers, build, footprints, types, walk
+from enzyme_mlir.ir.footprints import Footprint, correspond, either, every
+from enzyme_mlir.transforms.requests.regions import outline_regions
 
 
-Objections = dict[tuple[str, int, int], list[Objection]]
-"""Those against an overlap of two arguments of a function, the earlier one first."""
+def guard_requests(module: ir.Operation, overlapping: Collection[ir.Operation] = ()) -> None:
+    """Add the checks. Callers may give the `overlapping` functions arguments that share memory."""
+    outline_regions(module)
+    requests = [op for op in walk.named(module, *REQUESTS) if behaviour.handles(op.operands)]
+    if requests:
+        origins = Origins(Symbols(module), overlapping)
+        for request in requests:
+            with build.before(request):
+                guard = _Guard(request, origins)
+                guard.batch() if request.name == BatchOp.NAME else guard.derivative()
 
 
-class _Pair(NamedTuple):
-    user: ir.Operation
-    first: ir.Value
-    second: ir.Value
-    objection: Objection
+class _Buffer(NamedTuple):
+    name: str
+    handle: ir.Value
+    is_written: bool
+    lanes: int = 0
+    """How many of its first dimensions are lanes, or those of a batch."""
 
 
-def guard_shadows(module: ir.Operation) -> Objections:
-    """Check that no shadow of a request overlaps a primal, and return what is left to callers."""
-    aliasing = ModuleAliasing(Symbols(module))
-    pairs = [pair for op in walk.named(module, *_REQUESTS) for pair in _shadow_pairs(op, aliasing)]
-    related, left = _trace(aliasing.symbols, pairs)
-    for pair in [pair for pair in related if pair.objection.holds()]:
-        with build.before(pair.user):
-            checks.disjoint(pair.first, pair.second, pair.objection.error.message)
-    return left
+class _Guard:
+    def __init__(self, request: ir.Operation, origins: Origins) -> None:
+        self._request, self._origins = request, origins
+        self._callee = origins.symbols[walk.text(request, "fn")]
+        self._footprints: dict[ir.Value, Footprint] = {}
+
+    def derivative(self) -> None:
+        request = derivative_of(self._request)
+        slots = signature(request, callee_type(self._callee)).operands
+        primals, shadows = dict[int, _Buffer](), dict[int, _Buffer]()
+        for slot, operand in zip(slots, self._request.operands, strict=True):
+            if not footprints.has_footprint(operand.type):
+                continue
+            if slot.role is Role.PRIMAL:
+                primals[slot.position] = self._argument(slot.position, operand)
+            elif slot.position in primals and types.is_differentiable(operand.type):
+                name, _, is_written, _ = primals[slot.position]
+                is_written |= request.mode is Mode.REVERSE
+                shadow = _Buffer(f"the shadow of {name}", operand, is_written, request.width > 1)
+                shadows[slot.position] = shadow
+        for shadow, primal in product(shadows.values(), [*primals.values(), *self._globals()]):
+            self._require_apart(shadow, primal)
+        for i, shadow in shadows.items():
+            self._require_size(primals[i], shadow)
+            self._require_distinct_lanes(shadow)
+            if primals[i].is_written and (self._may_fold(primals[i]) or self._may_fold(shadow)):
+                self._require_same_folds(primals[i], shadow)
+        for i, j in combinations(shadows, 2):
+            if primals[i].is_written or primals[j].is_written:
+                self._require_same_overlap([primals[i], primals[j]], [shadows[i], shadows[j]])
+            elif shadows[i].lanes:
+                self._require_lanes_apart(shadows[i], shadows[j], "in different lanes")
+
+    def batch(self) -> None:
+        lanes, kinds = len(BatchOp(self._request).batch_shape), callee_type(self._callee).inputs
+        operands = [
+            self._argument(i, x)._replace(lanes=lanes * (x.type != kinds[i]))
+            for i, x in enumerate(self._request.operands)
+            if footprints.has_footprint(x.type)
+        ]
+        batched = [x for x in operands if x.lanes]
+        for buffer in batched:
+            self._require_distinct_lanes(buffer, "elements of the batch in")
+        for first, second in combinations(batched, 2):
+            self._require_lanes_apart(first, second, "in different elements of the batch")
+        # A batch that writes only to shared memory runs in order, and so needs no check.
+        shared = [*(x for x in operands if not x.lanes), *self._globals()]
+        for buffer, other in product([x for x in batched if x.is_written], shared):
+            self._require_apart(buffer, other, ", which all elements of the batch share")
+
+    def _argument(self, position: int, handle: ir.Value) -> _Buffer:
+        return _Buffer(f"argument {position}", handle, self._origins.writes(self._callee, position))
+
+    def _globals(self) -> Iterator[_Buffer]:
+        """Yield the globals that the callee uses, if an operand may be one."""
+        origins = self._origins
+        makers = (op for x in behaviour.handles(self._request.operands) for op in origins.makers(x))
+        if not any(op.name in GLOBALS for op in makers):
+            return
+        uses: dict[str, list[ir.Value]] = {}
+        for function in post_order([self._callee], partial(_callees, origins.symbols)):
+            for op in walk.named(function, *GLOBALS):
+                uses.setdefault(walk.text(op, GLOBALS[op.name]), []).append(op.result)
+        for name, found in uses.items():
+            yield _Buffer(f"the global '{name}'", found[0], any(map(origins.may_be_written, found)))
+
+    def _footprint(self, buffer: _Buffer) -> Footprint:
+        handle = buffer.handle
+        if handle not in self._footprints:
+            is_operand = handle in list(self._request.operands)
+            here = handle if is_operand else handle.owner.clone().operation.result
+            self._footprints[handle] = Footprint.of(here)
+        return self._footprints[handle]
+
+    def _may_clash(self, first: _Buffer, second: _Buffer) -> bool:
+        is_written = first.is_written or second.is_written
+        return is_written and self._origins.may_overlap(first.handle, second.handle)
+
+    def _may_fold(self, buffer: _Buffer) -> bool:
+        """Whether two of its elements may lie in one place. Python passes no such array."""
+        type_ = buffer.handle.type
+        is_strided = types.is_memref(type_) and not types.has_identity_layout(type_)
+        return is_strided and any(map(_may_fold, self._origins.makers(buffer.handle)))
+
+    def _require_apart(self, first: _Buffer, second: _Buffer, remark: str = "") -> None:
+        if self._may_clash(first, second):
+            is_apart = self._footprint(first).is_apart_from(self._footprint(second))
+            build.require(is_apart, f"{first.name} overlaps {second.name}{remark}")
+
+    def _require_size(self, primal: _Buffer, shadow: _Buffer) -> None:
+        pair = primal.handle, shadow.handle
+        if types.is_pointer(primal.handle.type) and all(map(self._origins.is_whole_argument, pair)):
+            fits = build.cmpi("ule", *map(footprints.object_bytes, pair))
+            build.require(fits, f"{shadow.name} is shorter than its primal")
+
+    def _require_distinct_lanes(self, buffer: _Buffer, what: str = "lanes of") -> None:
+        if buffer.lanes and buffer.is_written and self._may_fold(buffer):
+            footprint = self._footprint(buffer)
+            is_apart = footprint.lanes_are_apart_from(footprint, buffer.lanes)
+            build.require(is_apart, f"the {what} {buffer.name} overlap")
+
+    def _require_lanes_apart(self, first: _Buffer, second: _Buffer, where: str) -> None:
+        if self._may_clash(first, second):
+            a, b = self._footprint(first), self._footprint(second)
+            is_right = either(a.is_apart_from(b), lambda: a.lanes_are_apart_from(b, first.lanes))
+            build.require(is_right, f"{first.name} and {second.name} overlap {where}")
+
+    def _require_same_folds(self, primal: _Buffer, shadow: _Buffer) -> None:
+        x, dx = self._footprint(primal), self._footprint(shadow)
+        are_distinct = partial(every, (each.has_distinct_elements() for each in (x, dx)))
+        problem = f"{primal.name} overlaps itself in one way, and its shadow in another"
+        build.require(either(correspond([x], [dx]), are_distinct), problem)
+
+    def _require_same_overlap(self, primals: list[_Buffer], shadows: list[_Buffer]) -> None:
+        if not (doubtful := [pair for pair in (primals, shadows) if self._may_clash(*pair)]):
+            return
+        these, those = ([self._footprint(x) for x in pair] for pair in (primals, shadows))
+
+        def are_alike() -> ir.Value:
+            lanes_apart = those[0].lanes_are_apart_from(those[1], shadows[0].lanes)
+            return every([correspond(these, those), lanes_apart])
+
+        apart = (self._footprint(a).is_apart_from(self._footprint(b)) for a, b in doubtful)
+        both = f"{primals[0].name} and {primals[1].name}"
+        problem = f"{both} must overlap as their shadows do, since one of them may be written"
+        build.require(either(every(apart), are_alike), problem)
 
 
-def refuse_related_pointers(module: ir.Operation) -> Objections:
-    """Complete those checks of an expanded module that compare only where two pointers start."""
-    pairs = []
-    for op in walk.named(module, "cf.assert"):
-        steps = post_order([op], _inputs) if checks.STARTS_ONLY in op.attributes else []
-        if pointers := [step.operands[0] for step in steps if step.name == "llvm.ptrtoint"]:
-            error = error_at(op, walk.text(op, "msg").replace(" overlap", " may overlap", 1))
-            pairs.append(_Pair(op, pointers[0], pointers[-1], Objection(error, lambda: True)))
-    related, left = _trace(Symbols(module), pairs)
-    for pair in related:
-        if pair.first != pair.second:
-            raise pair.objection.error
-    return left
+def _callees(symbols: Symbols, function: ir.Operation) -> list[ir.Operation]:
+    ops = walk.named(function, *behaviour.CALLS, *REQUESTS)
+    names = (walk.text(op, key) for op in ops for key in ("callee", "fn") if key in op.attributes)
+    return [symbols[name] for name in names]
 
 
-def _inputs(op: ir.Operation) -> list[ir.Operation]:
-    return [] if op.name == "llvm.ptrtoint" else list(filter(None, map(walk.definer, op.operands)))
-
-
-def _operands(request: ir.Operation, symbols: Symbols) -> list[tuple[Slot, ir.Value]]:
-    derivative = derivative_of(request)
-    slots = signature(derivative, callee_type(symbols[derivative.callee])).operands
-    return list(zip(slots, request.operands, strict=True))
-
-
-def _shadow_pairs(request: ir.Operation, aliasing: ModuleAliasing) -> Iterator[_Pair]:
-    buffers = [
-        (slot, value)
-        for slot, value in _operands(request, aliasing.symbols)
-        if (types.is_memref(value.type) or types.is_pointer(value.type))
-        and types.is_differentiable(value.type)
-    ]
-    for (shadow, first), (primal, second) in product(buffers, repeat=2):
-        if (shadow.role, primal.role) == (Role.SHADOW, Role.PRIMAL):
-            i, j = shadow.position, primal.position
-            error = error_at(request, f"the shadow of argument {i} overlaps argument {j}")
-            holds = partial(_does_harm, request, aliasing, i, j)
-            yield _Pair(request, first, second, Objection(error, holds))
-
-
-def _does_harm(request: ir.Operation, aliasing: ModuleAliasing, shadow: int, primal: int) -> bool:
-    """Forward mode writes a shadow only where the function writes its primal."""
-    callee = aliasing.symbols[derivative_of(request).callee]
-    if request.name == Mode.REVERSE.value or not walk.has_body(callee):
-        return True
-    memories = aliasing.summaries[callee].memories
-    return any(x.written and (shadow in x.arguments or primal in x.arguments) for x in memories)
-
-
-def _base(handle: ir.Value) -> ir.Value:
-    """Return what `handle` is a view of."""
-    while (op := walk.definer(handle)) and op.name in behaviour.VIEWS - {"arith.select"}:
-        handle = op.operands[0]
-    return handle
-
-
-def _trace(symbols: Symbols, pairs: list[_Pair]) -> tuple[list[_Pair], Objections]:
-    """Follow pairs up through calls. Return those within one buffer, and those of arguments."""
-    related: list[_Pair] = []
-    left: Objections = defaultdict(list)
-    passed = _passed(symbols) if pairs else {}
-    while pairs:
-        pair = pairs.pop()
-        bases = _base(pair.first), _base(pair.second)
-        function = next((x for x in walk.ancestors(pair.user) if x.name in FUNCTIONS), None)
-        arguments = [] if function is None else list(walk.body(function).arguments)
-        if bases[0] == bases[1]:
-            related.append(pair)
-        elif function is not None and all(base in arguments for base in bases):
-            name, (i, j) = walk.symbol_name(function), sorted(map(arguments.index, bases))
-            if pair.objection not in left[name, i, j]:
-                left[name, i, j].append(pair.objection)
-                pairs += [_Pair(op, x[i], x[j], pair.objection) for op, x in passed.get(name, ())]
-    return related, dict(left)
-
-
-def _passed(symbols: Symbols) -> dict[str, list[tuple[ir.Operation, list[ir.Value]]]]:
-    """Return the calls of each function and the requests on it, each with the arguments."""
-    passed = defaultdict(list)
-    for op in walk.named(symbols.module, *behaviour.CALLS, *_REQUESTS, "enzyme.batch"):
-        given = list(op.operands)
-        if op.name in _REQUESTS:
-            given = [value for slot, value in _operands(op, symbols) if slot.role is Role.PRIMAL]
-        if (key := "callee" if op.name in behaviour.CALLS else "fn") in op.attributes:
-            passed[walk.text(op, key)].append((op, given))
-    return passed
+def _may_fold(op: ir.Operation) -> bool:
+    """Whether `op` can make a buffer that overlaps itself from one that does not."""
+    if op.name == "memref.subview":
+        return not all(isinstance(step, int) and step for step in buffers.Slice.of(op).strides)
+    if op.name in ("memref.reinterpret_cast", "memref.alloc", "memref.alloca"):
+        return not types.has_identity_layout(op.result.type)
+    return False

@@ -25,9 +25,9 @@ from enzyme_mlir.analysis.indices import Sum, is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, Range
 from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.backends.cuda.grids import grid_loops
-from enzyme_mlir.backends.cuda.sizes import cell_bytes
 from enzyme_mlir.backends.cuda.tiles import COPY_IN, COPY_OUT
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import cell_bytes
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.launcher.plan import WARP
 

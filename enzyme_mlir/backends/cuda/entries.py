@@ -14,6 +14,7 @@ from enzyme_mlir.backends.cpu import passes, symbols
 from enzyme_mlir.backends.cpu.cells import register_type
 from enzyme_mlir.backends.cpu.entry import signature_of
 from enzyme_mlir.backends.cpu.normalize import drop_rules
+from enzyme_mlir.backends.cpu.overlaps import guard_requests
 from enzyme_mlir.backends.cpu.symbols import public_functions
 from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.backends.cuda.carries import FINAL
@@ -52,6 +53,7 @@ def make_entries(module: ir.Operation) -> list[Entry]:
     for op in walk.ops(walk.body(module)):
         if symbols.is_defined(op) and op not in wrappers:
             op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+    guard_requests(module)
     outline_regions(module)
     expand_requests(module, REQUESTS, target="cuda")
     drop_rules(module)

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.backends.cuda.sizes import cell_bytes
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir.addresses import cell_bytes
 from enzyme_mlir.launcher import integers, plan
 from enzyme_mlir.launcher.plan import Operand, Step
 

@@ -12,9 +12,9 @@ from enzyme_mlir.backends.cpu.llvm import accesses
 from enzyme_mlir.backends.cpu.maths.lower import mend_math
 from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cuda import status
-from enzyme_mlir.backends.cuda.sizes import cell_bytes
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.ir.addresses import cell_bytes
 
 CHIP = "sm_80"
 """The oldest GPU that can run the PTX. The driver compiles it for the one that it has."""

@@ -20,9 +20,10 @@ from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.backends.cpu.cells import Cells
 from enzyme_mlir.backends.cuda import threads
-from enzyme_mlir.backends.cuda.sizes import cell_bytes, product
+from enzyme_mlir.backends.cuda.sizes import product
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import cell_bytes
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.launcher.plan import WARP
 

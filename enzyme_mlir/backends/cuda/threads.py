@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.backends.cuda.sizes import cell_bytes
 from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir.addresses import cell_bytes
 from enzyme_mlir.ir.build import Extent
 
 SHARED_BYTES = 48 << 10

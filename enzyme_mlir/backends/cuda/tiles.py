@@ -16,9 +16,10 @@ from enzyme_mlir.backends.cpu import cells
 from enzyme_mlir.backends.cpu.cells import Cells
 from enzyme_mlir.backends.cuda import status, threads
 from enzyme_mlir.backends.cuda.grids import each
-from enzyme_mlir.backends.cuda.sizes import cell_bytes, product, unravel
+from enzyme_mlir.backends.cuda.sizes import product, unravel
 from enzyme_mlir.backends.cuda.threads import SharedMemory
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import cell_bytes
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.launcher.plan import WARP
 

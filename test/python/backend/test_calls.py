@@ -353,14 +353,6 @@ def test_a_declared_function_comes_from_the_process():
             "1:18: .* cannot compile",
         ),
         (
-            """func.func @f(%x: tensor<4xf64>, %y: tensor<2x2xf64>) -> tensor<2x2xf64> {
-              %z = linalg.pack %x inner_dims_pos = [0] inner_tiles = [2] into %y
-                  : tensor<4xf64> -> tensor<2x2xf64>
-              return %z : tensor<2x2xf64>
-            }""",
-            "2:20: .* cannot compile 'linalg.pack'",
-        ),
-        (
             "func.func @f(%x: f32) -> i64 { %y = llvm.bitcast %x : f32 to i64 return %y : i64 }",
             "1:37: .* cannot turn 32 bits into 64",
         ),

@@ -1,0 +1,91 @@
+"""The calls in a module of the LLVM dialect, and giving its functions further arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.ir import rewrite, walk
+
+CALLS = ("llvm.call", "llvm.invoke")
+
+_Graph = dict[ir.Operation, list[ir.Operation]]
+
+
+class CallGraph:
+    def __init__(self, module: ir.Operation) -> None:
+        ops = walk.ops(walk.body(module))
+        named = {walk.symbol_name(x): x for x in ops if x.name == "llvm.func" and walk.has_body(x)}
+        self.callees: _Graph = {function: [] for function in named.values()}
+        self.sites: _Graph = {function: [] for function in named.values()}
+        """The direct calls of each function."""
+        self.fixed: set[ir.Operation] = set()
+        """The functions whose type must stay as it is."""
+        self.indirect: list[ir.Operation] = []
+        addressed = []
+        for op in walk.named(module, *CALLS, "llvm.mlir.addressof"):
+            key = "global_name" if op.name == "llvm.mlir.addressof" else "callee"
+            target = named.get(walk.text(op, key)) if key in op.attributes else None
+            if key not in op.attributes:
+                self.indirect.append(op)
+            elif target is not None and key == "global_name":
+                addressed.append(target)
+            elif target is not None:
+                self.callees[function_of(op)].append(target)
+                self.sites[target].append(op)
+            if key == "callee" and not _is_plain(op):
+                self.fixed.update(filter(None, [function_of(op), target]))
+        for caller in dict.fromkeys(map(function_of, self.indirect)):
+            self.callees[caller] += addressed
+        self.fixed.update(addressed)
+
+    def recursive(self) -> list[ir.Operation]:
+        """Return the functions on a cycle, or on a path from one cycle to another."""
+        callees = self.callees
+        order = {f: k for k, f in enumerate(post_order(callees, callees.__getitem__))}
+        callers: _Graph = {function: [] for function in callees}
+        heads = []
+        for function in callees:
+            for callee in callees[function]:
+                callers[callee].append(function)
+                heads += [callee] * (order[callee] >= order[function])
+        above = set(post_order(heads, callers.__getitem__))
+        return [x for x in post_order(heads, callees.__getitem__) if x in above]
+
+
+def function_of(op: ir.Operation) -> ir.Operation:
+    return op.block.owner.operation
+
+
+def _is_plain(call: ir.Operation) -> bool:
+    attributes = call.attributes
+    return (
+        call.name == "llvm.call"
+        and "var_callee_type" not in attributes
+        and "musttail" not in str(attributes.get("TailCallKind"))
+        and not walk.integers(call, "op_bundle_sizes")
+    )
+
+
+def add_argument(function: ir.Operation, type_: ir.Type) -> ir.Value:
+    body = walk.body(function)
+    head = str(function.attributes["function_type"]).removesuffix(")>")
+    extended = ir.Type.parse(f"{head}{', ' if len(body.arguments) else ''}{type_})>")
+    function.attributes["function_type"] = ir.TypeAttr.get(extended)
+    _extend_marks(function, 1)
+    return body.add_argument(type_, function.location)
+
+
+def add_operands(call: ir.Operation, more: Sequence[ir.Value]) -> None:
+    """Replace a direct call by one that has further operands."""
+    call = rewrite.rebuild(call, [*call.operands, *more])
+    call.attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([len(call.operands), 0])
+    _extend_marks(call, len(more))
+
+
+def _extend_marks(op: ir.Operation, count: int) -> None:
+    if "arg_attrs" in op.attributes:
+        marks = [*ir.ArrayAttr(op.attributes["arg_attrs"]), *[ir.DictAttr.get({})] * count]
+        op.attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
