@@ -21,6 +21,7 @@ from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Signature
 from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms.attributes import Stage, refuse_attributes
 from enzyme_mlir.transforms.references import rename
 from enzyme_mlir.transforms.requests.expand import expand_all_requests
 from enzyme_mlir.transforms.stablehlo import raise_functions
@@ -37,6 +38,7 @@ def lower(module: ir.Operation, name: str) -> str:
         copy = copy_of([*meshes, *post_order([source[name]], source.definitions)], module.location)
         ops = walk.nested(copy.operation)
         for op in ops:
+            refuse_attributes(op, Stage.XLA)
             rewrite.discard(op, *_OUR_ATTRIBUTES)
             if op.name.startswith("check."):
                 raise error_at(op, f"XLA cannot run '{op.name}'")

@@ -62,8 +62,6 @@ def verify_rules(op: ir.Operation, callees: Callees) -> None:
     named = [name for name in ATTRIBUTES if name in op.attributes]
     if not named:
         return
-    if op.name != "func.func":
-        raise error_at(op, f"{named[0]} belongs on a 'func.func', not on '{op.name}'")
     if (AUGMENTED in named) != (REVERSE in named):
         raise error_at(op, f"a reverse rule is a pair: give both {AUGMENTED} and {REVERSE}")
     found = {name: _rule_type(op, name, callees) for name in named}

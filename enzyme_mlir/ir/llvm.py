@@ -23,6 +23,13 @@ def fastmath(op: ir.Operation) -> dict[str, ir.Attribute]:
     return {} if flags == "none>" else {"fastmath": ir.Attribute.parse(f"#arith.fastmath<{flags}")}
 
 
+def is_volatile(access: ir.Operation) -> bool:
+    """Whether a load or store is volatile or atomic, so that its memory may change unseen."""
+    ordering = access.attributes.get("ordering")
+    is_atomic = isinstance(ordering, ir.IntegerAttr) and ordering.value > 0
+    return is_atomic or "volatile_" in access.attributes
+
+
 def as_i64(number: ir.Value) -> ir.Value:
     """Widen an unsigned integer."""
     wide = types.integer(64)

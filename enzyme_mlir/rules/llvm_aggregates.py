@@ -16,16 +16,6 @@ from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse.mode import Reverse
 
-_PROMISES = (
-    "access_groups",
-    "alias_scopes",
-    "dereferenceable",
-    "invariant",
-    "noalias_scopes",
-    "tbaa",
-)
-"""What an access says of its neighbours, which inlining and shadows make untrue."""
-
 
 def _member_pointers(base: ir.Value, type_: ir.Type) -> list[ir.Value]:
     count = len(types.members(type_))
@@ -39,7 +29,6 @@ def _member_attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
 
 @registry.expansion("llvm.load")
 def _load(_: Symbols, op: ir.Operation) -> bool:
-    rewrite.discard(op, *_PROMISES)
     type_ = op.result.type
     if not types.is_aggregate(type_):
         return False
@@ -51,7 +40,6 @@ def _load(_: Symbols, op: ir.Operation) -> bool:
 
 @registry.expansion("llvm.store")
 def _store(_: Symbols, op: ir.Operation) -> bool:
-    rewrite.discard(op, *_PROMISES)
     stored, base = op.operands
     if not types.is_aggregate(stored.type):
         return False

@@ -13,6 +13,7 @@ from enzyme_mlir.analysis.calls import INACTIVE_MARK
 from enzyme_mlir.errors import Error, error_at, position_of
 from enzyme_mlir.ir import rewrite, types, walk
 from enzyme_mlir.transforms.algebra import Algebra
+from enzyme_mlir.transforms.attributes import Stage, refuse_attributes
 from enzyme_mlir.transforms.registry import Table
 from enzyme_mlir.transforms.workspace import Workspace
 
@@ -53,6 +54,7 @@ class Differentiator:
         rule = table.find(op)
         if rule is None:
             raise self.refusal(op, f"no {self.direction} rule for '{op.name}'")
+        refuse_attributes(op, Stage.DERIVATIVE)
         # Arithmetic keeps the rank, so an unranked value is refused where it comes from.
         values = () if behaviour.is_arithmetic(op.name) else [*op.operands, *op.results]
         if any(types.is_unranked(value.type) for value in values):

@@ -122,6 +122,8 @@ class Forward(Differentiator, ForwardHelper):
         copy = op.clone().operation
         for position, shadow in shadows.items():
             copy.operands[position] = shadow
+        if "fastmath" in copy.attributes:  # A finite primal may have an infinite derivative.
+            copy.attributes["fastmath"] = self.algebra.relaxed["fastmath"]
         for result, shadow in zip(op.results, copy.results, strict=True):
             self.set_shadow(result, shadow)
         return copy

@@ -40,6 +40,8 @@ from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.launcher import archive
 from enzyme_mlir.launcher.plan import Plan, Routine
+from enzyme_mlir.transforms.attributes import Stage, refuse_attributes_in
+from enzyme_mlir.transforms.requests.c_interface import refuse_c_interface
 
 _FRAME_BYTES = 4 << 10
 """For a thread's small static buffers, which LLVM keeps in registers where indices allow."""
@@ -69,6 +71,8 @@ def compile_module(module: ir.Operation) -> Lowered:
         raise error_at(op, "a CUDA program is one module, with none nested in it")
     for op in filter(hlo.is_hlo, walk.nested(module)):
         raise error_at(op, f"'{op.name}' can be compiled only by XLA, with the target 'xla'")
+    refuse_c_interface(module)
+    refuse_attributes_in(module, Stage.CUDA)
     with module.context, module.location, mlir_errors():
         copy = copy_of(walk.ops(walk.body(module)), module.location)
         made = entries.make_entries(copy.operation)

@@ -22,6 +22,7 @@ from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms.attributes import Stage, forget_promises, refuse_attributes_in
 from enzyme_mlir.transforms.lower import lower_to_stock, raise_lane_ops
 from enzyme_mlir.transforms.prepare import barriers, llvm_functions
 from enzyme_mlir.transforms.prepare.inline import inline_calls
@@ -120,12 +121,14 @@ class Normalizer:
     def _structure(self, function: ir.Operation) -> ir.Operation:
         """Return a copy of `function` that has one block and no affine ops."""
         if function not in self._structured:
+            refuse_attributes_in(function, Stage.TRANSFORM)
             copy = self._structured[function] = llvm_functions.working_copy(
                 self._workspace, function, "structured"
             )
             rewrite.discard(copy, *(set(copy.attributes.keys()) - set(_KEPT_ATTRIBUTES)))
             with keeping_checkpoints(copy):
                 _structure(copy)
+            forget_promises(copy)
         return self._structured[function]
 
     def _apply_expansions(self, function: ir.Operation) -> None:

@@ -10,6 +10,7 @@ from enzyme_mlir.dialect.generated_ops import VIEWS
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock
+from enzyme_mlir.transforms.requests.c_interface import refuse_c_interface
 from enzyme_mlir.transforms.requests.expander import REQUESTS, Target, expand_requests
 from enzyme_mlir.transforms.requests.regions import outline_regions
 from enzyme_mlir.transforms.stablehlo import raise_module
@@ -24,6 +25,7 @@ def expand_all_requests(module: ir.Operation, target: Target = None) -> list[ir.
 
     Return the functions that the requests became calls of.
     """
+    refuse_c_interface(module)
     with module.context, module.location, mlir_errors():
         outline_regions(module)
         made = expand_requests(module, REQUESTS, target=target)

@@ -16,7 +16,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 from enzyme_mlir.transforms.reverse.lifetimes import Lifetimes
 from enzyme_mlir.transforms.reverse.mincut import INFINITE, SINK, SOURCE, Network
 
@@ -173,7 +173,7 @@ class Planner:
         if op is None or len(op.regions):
             return INFINITE
         cells = _cells(value.type)
-        if op.name in behaviour.LOADS:
+        if op.name in behaviour.LOADS and not llvm.is_volatile(op):
             return _RELOAD * cells if self.lifetimes.is_intact(op.operands[0], op) else INFINITE
         if not behaviour.is_pure(op):
             return INFINITE

@@ -1,0 +1,63 @@
+"""The attributes of our own namespace that ops of other dialects carry, and where each belongs."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterator
+
+from mlir import ir
+
+from enzyme_mlir.dialect import checkpoints, custom_rules
+from enzyme_mlir.dialect.callees import FUNCTIONS
+from enzyme_mlir.errors import error_at
+
+_CALLS = ("func.call", "llvm.call")
+_ARGUMENT, _RESULT = "an argument", "a result"
+_LOOP_MARKS = (*checkpoints.SPELLINGS, "enzyme.cache_use_tensor", "enzyme.disable_mincut")
+"""The last two are upstream's, and only tune its tape."""
+
+PLACES: dict[str, tuple[str, Collection[str]]] = {
+    **dict.fromkeys(_LOOP_MARKS, ("a loop", checkpoints.LOOPS)),
+    **dict.fromkeys(custom_rules.ATTRIBUTES, ("a 'func.func'", ["func.func"])),
+    **dict.fromkeys(["enzyme.const", "enzyme.tag"], (_ARGUMENT, [_ARGUMENT])),
+    custom_rules.READONLY: (_ARGUMENT, [_ARGUMENT, *_CALLS]),
+    "enzyme_inactive": ("a function or a call", [*FUNCTIONS, *_CALLS]),
+}
+"""The marks that users write, each with its place in words and as op names."""
+
+INTERNAL = frozenset(
+    f"enzyme.{name}"
+    for name in """
+    accessed_as blocks check_bounds clash confined copied copy_in copy_out depth draft final frame
+    grid hollow icv immutable in_bounds in_place independent inline lane_by_lane lanes launch_plan
+    moved object_end object_start own_cast parallel replay serial shadow share_ties starts_only
+    streamed task threads transient trip trip_count unneeded with_bounds
+    """.split()
+)
+"""The marks that we make. Some are in our output, which can be read again."""
+
+
+def _marks(op: ir.Operation) -> Iterator[tuple[str, str]]:
+    """Yield the name of each attribute of `op` and of its arguments and results, with its place."""
+    names = op.attributes.keys()
+    for name in names:
+        yield name, op.name
+        if name in ("arg_attrs", "res_attrs") and op.name in FUNCTIONS:
+            for entries in map(ir.DictAttr, ir.ArrayAttr(op.attributes[name])):
+                for position in range(len(entries)):
+                    yield entries[position].name, _ARGUMENT if name == "arg_attrs" else _RESULT
+
+
+def verify_marks(op: ir.Operation) -> None:
+    """Refuse a mark that nothing would read, for its name or its place."""
+    for name, place in _marks(op):
+        if name in PLACES:
+            wanted, places = PLACES[name]
+            if place not in places:
+                found = place if place in (_ARGUMENT, _RESULT) else f"'{place}'"
+                raise error_at(op, f"{name} belongs on {wanted}, not on {found}")
+        elif name.startswith(("enzyme.", "enzyme_")) and name not in INTERNAL:
+            bare = {known[len("enzyme.") :]: known for known in PLACES}
+            close = difflib.get_close_matches(name[len("enzyme.") :], bare, 1)
+            hint = f"; did you mean '{bare[close[0]]}'?" if close else ""
+            raise error_at(op, f"unknown attribute '{name}'{hint}")
