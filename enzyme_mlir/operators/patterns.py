@@ -28,8 +28,8 @@ from enzyme_mlir.operators.products import Product
 from enzyme_mlir.runtime.arguments import Array
 
 _PRECISIONS = {
-    "f64": (np.float64, 1e-15, 1e-7),
-    "f32": (np.float32, 5e-7, 1e-3),
+    "f64": (np.float64, 1e-15, 1e-10),
+    "f32": (np.float32, 5e-7, 1e-4),
     "f16": (np.float16, -1.0, -1.0),
     "bf16": (ml_dtypes.bfloat16, -1.0, -1.0),
 }
@@ -78,7 +78,7 @@ class PatternCheck:
 
     def _allow_for_rounding(self, disagreements: Array) -> None:
         """Keep a function that rounds this much from being doubted on every call."""
-        most = float(np.max(disagreements, initial=0, where=np.isfinite(disagreements)))
+        most = float(np.max(disagreements, initial=0, where=disagreements <= self._most))
         self.limits[0] = min(max(self.limits[0], 4 * most), self._most)
         if self._colouring.weighs and np.isinf(disagreements).any():
             self.limits[2] = 0

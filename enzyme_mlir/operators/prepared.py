@@ -77,6 +77,7 @@ class Operator(Picklable):
             (i, j) for i, j in product(memory, memory) if i in problem.written and i != j
         ]
         self._strided = [i for i, x in enumerate(self._parts) if x.slot.strides is not None]
+        self._written_strided = [i for i in memory if i in problem.written and i in self._strided]
         self._results = interface.results
         self._tree = interface.orders[0] if len(interface.orders) == 1 else tuple(interface.orders)
         self._is_one_array = isinstance(self._tree, Port) and self._tree.rank > 0
@@ -109,6 +110,9 @@ class Operator(Picklable):
         for i, j in self._kept_apart:
             if np.shares_memory(values[i], values[j]):
                 raise self._problem.error(f"{self._names[i]} is written, and overlaps argument {j}")
+        for i in self._written_strided:
+            if arguments.overlaps_itself(values[i]):
+                raise self._problem.error(f"{self._names[i]} is written, and overlaps itself")
         plan, key = self._plan, []
         for i in self._arrays:
             key.append(values[i].shape)

@@ -33,3 +33,13 @@ def test_an_operator_of_an_unchecked_function_has_no_checks():
     programs = [enzyme_mlir.compile(SOURCE, check_bounds=x) for x in (False, True)]
     without, checked = (enzyme_mlir.gradient(x["f"]).text().count("cf.assert") for x in programs)
     assert without < checked
+
+
+def test_a_written_buffer_may_not_overlap_itself():
+    f = enzyme_mlir.compile("""
+    func.func @f(%y: memref<2xf64, strided<[?]>>, %x: f64) {
+      linalg.fill ins(%x : f64) outs(%y : memref<2xf64, strided<[?]>>)
+      return
+    }""")["f"]
+    with pytest.raises(enzyme_mlir.Error, match="overlaps itself"):
+        enzyme_mlir.derivative(f)(np.lib.stride_tricks.as_strided(X, strides=[0]), 1.0)
