@@ -29,7 +29,7 @@ from enzyme_mlir.ir import hlo, walk
 
 _PARSER_FILENAME = "-"
 """What MLIR calls a text that it is given in memory."""
-_NO_INLINE_MARKS = ("enzyme_inactive", "enzyme.custom_rule")
+_NO_INLINE_MARK = "enzyme_inactive"
 _CALLS_AND_FUNCTIONS = frozenset({"func.func", "func.call", "llvm.func", "llvm.call"})
 _OUR_PREFIXES = ("enzyme.", "check.", *hlo.PREFIXES)
 _CONTAINER = re.compile(rf"{STRING}|{COMMENT}|!enzyme\.(?P<name>Cache|Gradient)\b")
@@ -157,7 +157,7 @@ def _relocate(op: ir.Operation, origin: Callable[[ir.Location], Position | None]
 def _normalize(op: ir.Operation) -> None:
     """Give attributes their classic spelling, and keep `inline` from erasing our marks."""
     present = op.attributes
-    if op.name in _CALLS_AND_FUNCTIONS and any(mark in present for mark in _NO_INLINE_MARKS):
+    if op.name in _CALLS_AND_FUNCTIONS and _NO_INLINE_MARK in present:
         present["no_inline"] = ir.UnitAttr.get()
     if op.name in ("func.func", "llvm.func") and custom_rules.has_rule(op):
         present["no_inline"] = ir.UnitAttr.get()
