@@ -25,15 +25,15 @@ def home_of(alloca: ir.Operation) -> ir.Block:
     return block
 
 
-def may_leave_block(alloca: ir.Operation) -> bool:
-    """Whether a terminator or a store may take the buffer of `alloca` out of its block."""
-    return _may_leave(alloca, alloca.block)
+def may_leave_block(allocation: ir.Operation) -> bool:
+    """Whether a terminator or a store may take the result of `allocation` out of its block."""
+    return _may_leave(allocation, allocation.block)
 
 
-def _may_leave(alloca: ir.Operation, block: ir.Block) -> bool:
-    reached, owner = post_order([alloca.result], _passed_to), block.owner.operation
-    is_passed_on = any(operand in reached for operand in walk.terminator(block).operands)
-    return is_passed_on or not all(is_inside(handle, owner) for handle in reached)
+def _may_leave(allocation: ir.Operation, block: ir.Block) -> bool:
+    reached, owner = post_order([allocation.result], _passed_to), block.owner.operation
+    outside = [*walk.terminator(block).operands, *block.arguments]
+    return any(x in outside or not is_inside(x, owner) for x in reached)
 
 
 def _passed_to(handle: ir.Value) -> Iterator[ir.Value]:

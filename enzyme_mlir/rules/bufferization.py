@@ -8,6 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.stack import may_leave_block
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms import registry
 
@@ -16,18 +17,10 @@ def _is_ranked(op: ir.Operation) -> bool:
     return not any(types.is_unranked(value.type) for value in [*op.operands, *op.results])
 
 
-def _escapes(buffer: ir.Value) -> bool:
-    """Whether anything but reads and writes, through views or not, is done with `buffer`."""
-    for user in walk.users(buffer):
-        if user.name in behaviour.VIEWS:
-            if _escapes(user.result):
-                return True
-        elif user.name not in behaviour.SHAPE_QUERIES:
-            access = behaviour.access(user)
-            touched = buffer in access.reads or buffer in access.writes
-            if access.frees or not touched or behaviour.handles(user.results):
-                return True
-    return False
+def _is_freed(buffer: ir.Value) -> bool:
+    users = walk.users(buffer)
+    views = (user.result for user in users if user.name in behaviour.VIEWS)
+    return any(user.name == "memref.dealloc" for user in users) or any(map(_is_freed, views))
 
 
 @registry.expansion("bufferization.to_tensor")
@@ -47,7 +40,7 @@ def _to_buffer(_: Symbols, op: ir.Operation) -> bool:
     buffer = buffers.allocate(build.dims(source), types.cell(type_), like=type_)
     if types.is_tensor(source.type):
         buffers.write(source, buffer)
-        if not _escapes(op.result):
+        if not may_leave_block(op) and not _is_freed(op.result):
             with build.before(walk.terminator(op.block)):
                 buffers.free(buffer)
     else:

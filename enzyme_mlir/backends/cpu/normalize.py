@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.stack import may_leave_block
 from enzyme_mlir.backends.cpu import cells, generic, passes, positions, symbols
 from enzyme_mlir.backends.cpu.threads.tasks import INDEPENDENT
 from enzyme_mlir.dialect import custom_rules
@@ -185,17 +185,22 @@ def _poison(op: ir.Operation) -> list[ir.Value] | None:
 
 
 def _to_buffer(op: ir.Operation) -> list[ir.Value]:
-    """Copy to a buffer that lives as long as its block, or longer if the block passes one on."""
+    """Copy to a buffer that lives as long as its block, unless the block passes it on."""
     source, end = op.operands[0], walk.terminator(op.block)
     copy = buffers.allocate(build.dims(source), types.cell(source.type), like=op.result.type)
     if types.is_memref(source.type):
         build.op("memref.copy", [source, copy])
     else:
         buffers.write(source, copy)
-        if not behaviour.handles(end.operands) and not len(end.successors):
+        if not may_leave_block(op) and not len(end.successors):
             with build.before(end):
                 buffers.free(copy)
     return [buffers.cast(copy, op.result.type)]
+
+
+def _materialize(op: ir.Operation) -> list[ir.Value] | None:
+    """A tensor as a destination is a wish that bufferization refuses if it is read-only."""
+    return [buffers.cast(op.operands[0], op.result.type)] if len(op.results) else None
 
 
 def _bitcast(op: ir.Operation) -> list[ir.Value]:
@@ -272,6 +277,7 @@ def _partial_write(op: ir.Operation) -> list[ir.Value] | None:
 _REWRITES: dict[str, passes.Rewrite] = {
     "bufferization.clone": _to_buffer,
     "bufferization.dealloc_tensor": lambda op: [],
+    "bufferization.materialize_in_destination": _materialize,
     "bufferization.to_buffer": _to_buffer,
     "bufferization.to_tensor": lambda op: [buffers.read(op.operands[0])],
     "linalg.generic": _partial_write,

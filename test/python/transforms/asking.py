@@ -24,7 +24,7 @@ def signature(source, name):
 
 
 def wide(kind, width):
-    shaped = re.fullmatch(r"(tensor|memref)<(.*)>", kind)
+    shaped = re.fullmatch(r"(tensor|memref)<(.*?)(?:,strided<.*>)?>", kind)
     return f"{shaped[1]}<{width}x{shaped[2]}>" if shaped else f"tensor<{width}x{kind}>"
 
 

@@ -13,10 +13,12 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu import cells, generic, passes
 from enzyme_mlir.backends.cpu.tensors import copies, factoring, fusion, in_place, sharing
-from enzyme_mlir.ir import build, linalg, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.generic import Generic
 
 _MANUAL = "bufferization.manual_deallocation"
+_OWN_CAST = "enzyme.own_cast"
+"""Tells the program's casts from those that bufferization makes."""
 _BUFFERIZE = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
     " function-boundary-type-conversion=identity-layout-map}"
@@ -58,9 +60,12 @@ def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
             op.attributes[_MANUAL] = ir.UnitAttr.get()
     copies.lower_accesses(module)
     _retype_results(module, _hidden)
+    for op in walk.named(module, "memref.cast"):
+        op.attributes[_OWN_CAST] = ir.UnitAttr.get()
+    passes.run(module, _BUFFERIZE)
+    passes.apply(module, {"memref.cast": _compact})
     passes.run(
         module,
-        _BUFFERIZE,
         "drop-equivalent-buffer-results",
         "scf-forall-to-for",
         "ownership-based-buffer-deallocation",
@@ -76,6 +81,21 @@ def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
         "cse",
         "canonicalize",
     )
+
+
+def _compact(cast: ir.Operation) -> list[ir.Value] | None:
+    """Copy a slice that is passed or returned: MLIR takes rows of dynamic length to be adjacent."""
+    source, type_ = cast.operands[0], cast.result.type
+    if _OWN_CAST in cast.attributes:
+        rewrite.discard(cast, _OWN_CAST)
+        return None
+    if not types.is_memref(source.type) or types.DYNAMIC not in types.shape(type_)[1:]:
+        return None
+    if types.has_identity_layout(source.type) or not types.has_identity_layout(type_):
+        return None
+    copy = buffers.allocate_like(source)
+    build.op("memref.copy", [source, copy])
+    return [buffers.cast(copy, type_)]
 
 
 def _choose_whole(op: ir.Operation) -> list[ir.Value] | None:

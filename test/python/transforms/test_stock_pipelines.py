@@ -1,12 +1,13 @@
-"""Runs MLIR's own passes on the programs in this folder, and checks the derivatives of the result.
+"""What MLIR's usual pipelines make of a program has the derivatives of that program.
 
-Each program has `@f`, from a 3x5 matrix to a number.
+Each of `programs/` has `@f`, from a 3x5 matrix to a number.
 """
 
 import functools
 from pathlib import Path
 
 import numpy as np
+import pytest
 from asking import ask, signature
 from llvm_effort import unoptimised
 from mlir import ir
@@ -16,11 +17,10 @@ from mlir.passmanager import PassManager
 import enzyme_mlir
 
 POINT = np.random.default_rng(0).uniform(0.4, 0.9, (3, 5))
-ANY = "!transform.any_op"
 
 
 def source_of(name):
-    return Path(__file__).with_name(f"{name}.mlir").read_text()
+    return (Path(__file__).parent / "programs" / f"{name}.mlir").read_text()
 
 
 def through(text, steps):
@@ -33,7 +33,7 @@ def through(text, steps):
                 PassManager.parse(f"builtin.module({step})").run(module.operation)
                 continue
             script = ir.Module.parse(f"""
-            !op = {ANY}
+            !op = !transform.any_op
             module attributes {{transform.with_named_sequence}} {{
               transform.named_sequence @__transform_main(%root: !op {{transform.readonly}}) {{
                 {step}
@@ -59,11 +59,6 @@ def each(names, action):
     }}"""
 
 
-def patterns(*names):
-    listed = "\n".join(f"transform.apply_patterns.{name}" for name in names)
-    return each("func.func", f"transform.apply_patterns to %op {{ {listed} }} : !op")
-
-
 @functools.cache
 def reference(name):
     """Return the value and, by central differences, the gradient of the program as it is."""
@@ -74,7 +69,7 @@ def reference(name):
     return f(POINT.copy()), np.reshape(slopes, POINT.shape)
 
 
-def check(text, value, gradient, widths=(1, 3)):
+def check(text, value, gradient, widths):
     """Check `@f`, and both its derivatives at each width."""
     is_buffer = signature(text, "f")[0][0].startswith("memref")
     for width in widths:
@@ -98,8 +93,48 @@ def check(text, value, gradient, widths=(1, 3)):
             close(found, np.multiply.outer(seeds, gradient))
 
 
-LINALG = "linalg.generic linalg.matmul linalg.transpose linalg.fill"
-_BUFFERIZE = "one-shot-bufferize{allow-return-allocs-from-loops"
-BUFFERIZE_INSIDE = _BUFFERIZE + "}"
-BUFFERIZE = _BUFFERIZE + " bufferize-function-boundaries}"
-BUFFERIZE_ROW_MAJOR = BUFFERIZE[:-1] + " function-boundary-type-conversion=identity-layout-map}"
+BUFFERIZE = "one-shot-bufferize{allow-return-allocs-from-loops bufferize-function-boundaries}"
+ROW_MAJOR = BUFFERIZE.replace("}", " function-boundary-type-conversion=identity-layout-map}")
+TILE = each(
+    "linalg.generic",
+    "%tile, %loop = transform.structured.tile_using_for %op tile_sizes [2] : (!op) -> (!op, !op)",
+)
+VECTORIZE = each("linalg.generic", "transform.structured.vectorize %op vector_sizes [3, 6] : !op")
+
+PIPELINES = {
+    "ownership": ("steps", 1, [ROW_MAJOR, "ownership-based-buffer-deallocation"]),
+    "strided-metadata": (
+        *("shapes", 3),
+        [TILE, BUFFERIZE, "buffer-deallocation-pipeline", "expand-strided-metadata"],
+    ),
+    "pack": ("layers", 1, ["linalg-block-pack-matmul{block-factors=2,2,2}"]),
+    "affine": (
+        *("nests", 3),
+        ["func.func(affine-super-vectorize{virtual-vector-size=2,3})", "convert-vector-to-scf"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_derivatives_survive(name):
+    program, width, steps = PIPELINES[name]
+    check(through(source_of(program), steps), *reference(program), [width])
+
+
+COLUMN = """
+!any = memref<3x5xf64, strided<[?, ?], offset: ?>>
+func.func @f(%x: !any) -> f64 {
+  %column = memref.subview %x[0, 2] [3, 1] [1, 1] : !any to memref<3xf64, strided<[?], offset: ?>>
+  %y = affine.load %column[1] : memref<3xf64, strided<[?], offset: ?>>
+  return %y : f64
+}"""
+
+
+def test_spelled_out_strides_serve_a_shadow_that_is_laid_out_alike():
+    text = through(COLUMN, ["expand-strided-metadata"])
+    forward = enzyme_mlir.compile(ask(text, "fwddiff", "dup", "dupnoneed"))["main"]
+    tangents = np.arange(60.0).reshape(6, 10)
+    assert forward(POINT, tangents.ravel()[7:22].reshape(3, 5)) == 14
+    assert forward(POINT, tangents.ravel()[:30:2].reshape(3, 5)) == 14
+    with pytest.raises(enzyme_mlir.Error, match="not laid out as it is"):
+        forward(POINT, np.asfortranarray(POINT))
