@@ -1,19 +1,29 @@
-"""What every back end does first: check the program's accesses, and expand its requests."""
+"""What a back end does first: guard the program as it was written, and expand its requests."""
 
 from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import bounds
+from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.verifier import enzyme_ops
+from enzyme_mlir.transforms import bounds
 from enzyme_mlir.transforms.lower import LOWERED
+from enzyme_mlir.transforms.prepare.truncations import keep_truncations
+from enzyme_mlir.transforms.requests.regions import outline_regions
+
+
+def guard(module: ir.Operation, check_bounds: bool) -> None:
+    with mlir_errors():
+        keep_truncations(module)
+        if check_bounds:
+            outline_regions(module)
+            bounds.check_bounds(module)
 
 
 def expand(module: ir.Operation, check_bounds: bool) -> None:
-    """Expand the requests. The back end does better with the other enzyme ops than without."""
+    """Expand for the CPU, whose back end does better with the other enzyme ops than without."""
+    guard(module, check_bounds)
     if any(op.name not in LOWERED for op in enzyme_ops(module)):
         from enzyme_mlir.transforms.requests.expand import expand_all_requests
 
         expand_all_requests(module, "cpu")
-    if check_bounds:
-        bounds.check_bounds(module)

@@ -177,6 +177,11 @@ def cmpi(predicate: str, a: ir.Value, b: ir.Value) -> ir.Value:
     return _compare("arith.cmpi", _INTEGER_PREDICATES.index(predicate), a, b)
 
 
+def predicate_of(comparison: ir.Operation) -> str:
+    """Return that of an `arith.cmpi`, such as "slt"."""
+    return _INTEGER_PREDICATES[ir.IntegerAttr(comparison.attributes["predicate"]).value]
+
+
 def cmpf(predicate: str, a: ir.Value, b: ir.Value) -> ir.Value:
     return _compare("arith.cmpf", _FLOAT_PREDICATES.index(predicate), a, b)
 

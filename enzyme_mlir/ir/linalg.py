@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 
 from mlir import ir
 
@@ -13,6 +14,13 @@ Body = Callable[[list[ir.Value]], Sequence[ir.Value]]
 
 def projection(rank: int, axes: Sequence[int]) -> ir.AffineMap:
     return ir.AffineMap.get(rank, 0, [ir.AffineExpr.get_dim(axis) for axis in axes])
+
+
+def indexing_maps(op: ir.Operation) -> list[ir.AffineMap] | None:
+    """Return the map of each operand of a structured op, named or generic."""
+    # `mlir.dialects.linalg` has the same function, but takes 0.1 s to import.
+    maps = import_module("mlir._mlir_libs._mlirDialectsLinalg").get_indexing_maps(op)
+    return None if maps is None else [ir.AffineMapAttr(x).value for x in maps]
 
 
 def generic(

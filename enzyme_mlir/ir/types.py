@@ -186,6 +186,22 @@ def layout(type_: ir.Type) -> Layout:
     return Layout(list(strides), offset)
 
 
+def is_strided(type_: ir.Type) -> bool:
+    """Whether this is a memref that has a `layout`."""
+    try:
+        return is_memref(type_) and bool(layout(type_))
+    except RuntimeError:
+        return False
+
+
+def is_contiguous(type_: ir.Type) -> bool:
+    """Whether the rows of a tensor or memref of this type always follow one another."""
+    if not is_memref(type_) or has_identity_layout(type_):
+        return True
+    strides = row_major(shape(type_)).strides
+    return is_strided(type_) and DYNAMIC not in strides and layout(type_).strides == strides
+
+
 def admits_row_major(type_: ir.Type) -> bool:
     """Whether a row-major buffer of its shape can be cast to this memref type."""
     (strides, offset), plain = layout(type_), row_major(shape(type_))

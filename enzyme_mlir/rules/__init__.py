@@ -3,6 +3,7 @@
 from enzyme_mlir.rules import (  # noqa: F401
     bufferization,
     calls,
+    cf,
     checkpoints,
     elementwise,
     generated_partials,

@@ -1,0 +1,204 @@
+"""Building the polynomials, formulas and checks that bounds checking has settled on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis.inequalities import Formula, Junction
+from enzyme_mlir.analysis.operations import DIVISIONS, PREDICATES
+from enzyme_mlir.analysis.polynomials import (
+    MIN,
+    ONE,
+    ZERO,
+    Interval,
+    Polynomial,
+    Symbol,
+    no_overflow,
+)
+from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope
+from enzyme_mlir.ir import build, rewrite, types
+
+_LIMITS = (MAX_EXTENT, 1 << 30, 1 << 19, 1 << 14)
+"""Magnitudes of symbols, one of which may keep a polynomial within `_ROOM`."""
+_ROOM = Interval(-(1 << 61), 1 << 61)
+
+
+class Sweep(NamedTuple):
+    """An access in rectangular loops: `start`, plus each stride times 0 to its `last`."""
+
+    start: Polynomial
+    extent: Polynomial
+    steps: tuple[tuple[Polynomial, Polynomial], ...]
+    """Each stride, with its `last` as an unsigned number."""
+    conditions: tuple[Polynomial, ...]
+    """All of these hold if there is any access."""
+
+
+def _truth(value: bool) -> ir.Value:
+    return build.constant(value, types.integer(1))
+
+
+def _fold(name: str, conditions: Iterable[ir.Value]) -> ir.Value:
+    return reduce(lambda a, b: build.arith(name, a, b), conditions)
+
+
+class Emitter:
+    """Builds each polynomial once, for a run of insertion points that follow one another."""
+
+    def __init__(self, known: dict[Polynomial, ir.Value] | None = None) -> None:
+        self._known = dict(known or {})
+
+    def number(self, value: Polynomial) -> ir.Value:
+        """Build `value` as an index, or as an `i1` if it is a condition."""
+        if value not in self._known:
+            symbol = value.symbol
+            self._known[value] = self._sum(value) if symbol is None else self._symbol(symbol)
+        return self._known[value]
+
+    def condition(self, test: Polynomial) -> ir.Value:
+        return self.number(test) if test.constant is None else _truth(bool(test.constant))
+
+    def _sum(self, value: Polynomial) -> ir.Value:
+        total = None
+        for monomial, factor in sorted(value.terms.items(), key=lambda x: (x[1] < 0, not x[0])):
+            is_subtracted = factor < 0 and total is not None
+            factor = -factor if is_subtracted else factor
+            parts = [self.number(Polynomial.of(symbol)) for symbol in monomial]
+            if factor != 1 or not parts:
+                parts.append(build.index((factor - MIN) % (1 << 64) + MIN))
+            term = _fold("muli", parts)
+            total = (
+                term
+                if total is None
+                else build.arith("subi" if is_subtracted else "addi", total, term)
+            )
+        return build.index(0) if total is None else total
+
+    def _symbol(self, symbol: Symbol) -> ir.Value:
+        name, operands = symbol.operation, symbol.operands
+        if (value := symbol.value) is not None:
+            if symbol.axis is not None:
+                name = "memref.dim" if types.is_handle(value.type) else "tensor.dim"
+                return build.value(name, [value, build.index(symbol.axis)], types.index())
+            is_condition = value.type == types.integer(1)
+            return value if is_condition else build.cast_integer(value, types.index())
+        if name == "not":
+            return build.arith("xori", self.condition(operands[0]), 1)
+        if name in ("and", "or"):
+            return build.arith(f"{name}i", *map(self.condition, operands))
+        if name == "select":
+            return build.select(self.condition(operands[0]), *map(self.number, operands[1:]))
+        if name == "truncate":
+            shift = 64 - operands[1].terms[()]
+            return build.arith("shrsi", build.arith("shli", self.number(operands[0]), shift), shift)
+        a, b = map(self.number, operands)
+        if name in PREDICATES:
+            return build.cmpi(name, a, b)
+        if name in DIVISIONS and (operands[1].constant or 0) <= 0:
+            # This may run where the program's own division does not.
+            overflows = build.arith("andi", _equals(a, MIN), _equals(b, -1))
+            faults = _equals(b, 0) if "ui" in name else build.arith("ori", _equals(b, 0), overflows)
+            b = build.select(faults, build.index(1), b)
+        return build.arith(name, a, b)
+
+    def formula(self, formula: Formula) -> ir.Value:
+        """Build a test that implies `formula`."""
+        if isinstance(formula, Junction):
+            return _fold("andi" if formula.needs_all else "ori", map(self.formula, formula.parts))
+        return _truth(formula) if isinstance(formula, bool) else self._inequality(formula)
+
+    def _inequality(self, claim: Polynomial) -> ir.Value:
+        """The test fails where the symbols are so large that the machine's sum could overflow."""
+        constant = claim.terms.get((), 0)
+        varying = claim - constant
+        limit = next((x for x in _LIMITS if _ROOM.covers(varying.interval(x))), None)
+        if limit is None or constant < _ROOM.low:
+            return _truth(False)
+        tests = []
+        for symbol in varying.symbols:
+            if not Interval(-limit, limit).covers(symbol.interval):
+                shifted = self.number(Polynomial.of(symbol) + limit)
+                tests.append(build.cmpi("ule", shifted, build.index(2 * limit)))
+        if claim.interval(limit).low < 0:
+            tests.append(build.cmpi("sge", self.number(varying), build.index(-constant)))
+        return _fold("andi", tests or [_truth(True)])
+
+    def is_within(self, sweep: Sweep) -> ir.Value:
+        """Build whether a sweep stays in bounds, exactly."""
+        fits = _fold("andi", self._at_corners(sweep) or self._step_by_step(sweep))
+        if not sweep.conditions:
+            return fits
+        is_reached = _fold("andi", map(self.condition, sweep.conditions))
+        return build.arith("ori", fits, build.arith("xori", is_reached, 1))
+
+    def _at_corners(self, sweep: Sweep) -> list[ir.Value]:
+        """Test the least and the greatest index, if they are known not to overflow."""
+        least = most = sweep.start
+        for stride, last in sweep.steps:
+            if stride.constant is None or no_overflow(last):
+                return []
+            least += last * min(stride.constant, 0)
+            most += last * max(stride.constant, 0)
+        if no_overflow(least, most) and sweep.steps:
+            return []
+        ends = [most] if least.interval().low >= 0 else dict.fromkeys([least, most])
+        return [build.cmpi("ult", self.number(end), self.number(sweep.extent)) for end in ends]
+
+    def _step_by_step(self, sweep: Sweep) -> list[ir.Value]:
+        """Test each step against the room that is left above and below, which cannot overflow."""
+        start = self.number(sweep.start)
+        tests = [build.cmpi("ult", start, self.number(sweep.extent))]
+        rooms = {True: self.number(sweep.extent - 1 - sweep.start), False: start}
+        for stride, last in sweep.steps:
+            for is_up, size in self._directions(stride):
+                most = rooms[is_up]
+                if size is not None:
+                    most = build.arith("divui", most, build.arith("maxui", size, 1))
+                test = build.cmpi("ule", count := self.number(last), most)
+                if size is not None and stride.constant is None:
+                    test = build.arith("ori", test, _equals(size, 0))
+                tests.append(test)
+                taken = count if size is None else build.arith("muli", count, size)
+                rooms[is_up] = build.arith("subi", rooms[is_up], taken)
+        return tests
+
+    def _directions(self, stride: Polynomial) -> list[tuple[bool, ir.Value | None]]:
+        """Return how far one step moves up and down, leaving out zeros and with None for 1."""
+        low, high = stride.interval()
+        if Interval(0, -MIN - 1).covers(Interval(low, high)) or MIN < low <= high <= 0:
+            size = stride if low >= 0 else -stride
+            return [(low >= 0, None if size == ONE else self.number(size))]
+        signed, zero = self.number(stride), self.number(ZERO)
+        down = build.arith("subi", zero, build.arith("minsi", signed, zero))
+        return [(True, build.arith("maxsi", signed, zero)), (False, down)]
+
+    def replay(
+        self, scopes: Sequence[Scope], used: set[Symbol], body: Callable[[Emitter], None]
+    ) -> None:
+        """Build these loops and branches around `body`. A loop that is not `used` runs once."""
+        if not scopes:
+            return body(self)
+        scope, inner = scopes[0], Emitter(self._known)
+
+        def inside(induction: ir.Value | None = None, _: object = ()) -> list[ir.Value]:
+            if isinstance(scope, Loop) and induction is not None:
+                inner._known[Polynomial.of(scope.induction)] = induction
+            inner.replay(scopes[1:], used, body)
+            return []
+
+        if isinstance(scope, Loop) and scope.induction in used:
+            lower, upper, step = map(self.number, (scope.lower, scope.upper, scope.step))
+            step = step if scope.step.constant else build.arith("maxsi", step, 1)
+            inner = Emitter(self._known)
+            rewrite.keep_rolled(build.for_loop(lower, upper, [], inside, step))
+        else:
+            assert scope.condition is not None
+            build.if_else(self.condition(scope.condition), inside)
+
+
+def _equals(value: ir.Value, number: int) -> ir.Value:
+    return build.cmpi("eq", value, build.index(number))

@@ -1,0 +1,274 @@
+"""Choosing where and how each access of a function is checked.
+
+The first of these that applies is taken. None can fail on a program that stays in bounds.
+
+1. No check, if the access is proved safe.
+2. One exact test before the outermost loop, if the loops are rectangular and the index is affine.
+3. A sufficient test before that loop. Where it fails, a *dry run* of the loops and branches, with
+   only their index arithmetic, finds out exactly.
+4. The same before the next loop inside, and so on.
+5. A test at the access, which a sufficient test before the loops may switch off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour, joins
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.inequalities import Formula, join, proves, sufficient
+from enzyme_mlir.analysis.polynomials import MAX, ONE, ZERO, Polynomial, Symbol
+from enzyme_mlir.analysis.symbolic import Loop, Scope, Symbolic
+from enzyme_mlir.ir import build, generic, linalg, types, vectors, walk
+from enzyme_mlir.transforms.bounds import vector_accesses  # noqa: F401 (fills the table)
+from enzyme_mlir.transforms.bounds.accesses import ACCESSES, Access, Site, is_counted, trip_counts
+from enzyme_mlir.transforms.bounds.emit import Emitter, Sweep
+
+_SEALED = ("scf.forall.in_parallel", "vector.mask")
+"""Ops whose region can hold no check."""
+_BARRIERS = ("cf.assert", *behaviour.CALLS)
+"""A test of shapes moves up its block, ahead of the ops that MLIR may fold a cast into, to here."""
+_MAX_HOISTING = 16
+"""The most scopes that a check leaves, and whose facts it uses."""
+
+
+@dataclass(frozen=True)
+class _Check:
+    op: ir.Operation
+    access: Access
+    scopes: Sequence[Scope]
+    """All that are around the access, the op's own last."""
+
+    @property
+    def message(self) -> str:
+        return f"'{self.op.name}' {self.access.problem}"
+
+
+@dataclass
+class _Level:
+    """The place in a block that the walk has reached."""
+
+    depth: int
+    anchor: ir.Operation
+    """The op being visited. Checks go before it."""
+    emitter: Emitter = field(default_factory=Emitter)
+    checked: set[Sweep] = field(default_factory=set)
+    dry_runs: list[tuple[Formula, _Check]] = field(default_factory=list)
+    barrier: ir.Operation | None = None
+
+
+def check_function(function: ir.Operation) -> None:
+    _Placement().visit(function.regions[0])
+
+
+class _Placement:
+    def __init__(self) -> None:
+        self._symbolic = Symbolic()
+        self._scopes: list[Scope] = []
+        self._levels: list[_Level] = []
+
+    def visit(self, region: ir.Region) -> None:
+        for block in region.blocks:
+            self._symbolic.enter(block, len(self._scopes))
+        for block in region.blocks:
+            ops = walk.ops(block)
+            self._levels += [_Level(len(self._scopes), ops[0])] if ops else []
+            for op in ops:
+                self._visit_op(op)
+            del self._levels[len(self._levels) - bool(ops) :]
+
+    def _visit_op(self, op: ir.Operation) -> None:
+        level = self._levels[-1]
+        level.anchor, name = op, op.name
+        for inner in walk.ops(walk.body(op)) if name in _SEALED else [op]:
+            rule = ACCESSES.get(inner.name) or ACCESSES.get(f"{behaviour.dialect(inner.name)}.*")
+            if rule is not None and not (name.startswith("vector.") and vectors.is_scalable(inner)):
+                with ir.InsertionPoint(op), inner.location:
+                    for access in rule(Site(inner, self._symbolic, level.depth)):
+                        self._place(_Check(inner, access, [*self._scopes, *access.scopes]))
+        if name in _BARRIERS:
+            level.barrier = op
+        elif len(op.regions) and name not in _SEALED:
+            for position, region in enumerate(op.regions):
+                if len(region.blocks):
+                    self._scopes += self._scopes_of(op, position)
+                    self.visit(region)
+                    del self._scopes[level.depth :]
+        if level.dry_runs:
+            self._build_dry_runs(level)
+
+    def _scopes_of(self, op: ir.Operation, region: int) -> Sequence[Scope]:
+        symbolic, depth, body = self._symbolic, len(self._scopes), walk.body(op, region)
+        if op.name == "scf.if":
+            condition = symbolic.of(op.operands[0])
+            return [symbolic.branch(symbolic.apply("not", condition) if region else condition)]
+        if op.name == "memref.alloca_scope":
+            return [symbolic.branch(ONE)]
+        ranges = _ranges(Site(op, symbolic, depth))
+        loops = [symbolic.loop(depth + k, *bounds) for k, bounds in enumerate(ranges)]
+        if op.name == generic.NAME:
+            inductions = [(index.result, k) for index, k in generic.counters_read(body)]
+        else:
+            inductions = [(body.arguments[k], k) for k in range(len(loops))]
+        for value, k in inductions:
+            induction = loops[k].induction
+            induction.value = induction.value or value
+            symbolic.define(value, Polynomial.of(induction))
+        if op.name == "scf.for" and loops:
+            self._define_counters(op, loops[0])
+        return loops or [Scope()]
+
+    def _define_counters(self, op: ir.Operation, loop: Loop) -> None:
+        """Express by the induction variable each carry that grows by the same amount each time."""
+        symbolic, body = self._symbolic, walk.body(op)
+        passed = symbolic.apply("divui", Polynomial.of(loop.induction) - loop.lower, loop.step)
+        for (first, then), (carry, _) in joins.joins(op):
+            update = walk.definer(then.value) if carry.type == types.index() else None
+            if update is not None and update.name == "arith.addi" and update.operands[0] == carry:
+                amount = update.operands[1]
+                if walk.block_of(amount) != body or walk.constant_int(amount) is not None:
+                    symbolic.define(carry, symbolic.of(first.value) + symbolic.of(amount) * passed)
+
+    def _place(self, check: _Check) -> None:
+        index, extent = check.access.index, check.access.extent
+        claims = [index, extent - 1 - index, -extent + MAX]
+        if all(claim.interval().low >= 0 for claim in claims):
+            return
+        facts = [fact for scope in check.scopes[-_MAX_HOISTING:] for fact in scope.facts]
+        if any(scope.condition == ZERO for scope in check.scopes) or proves(claims, facts):
+            return
+        *outer, here = self._levels
+        loops = [x for x in outer if here.depth - x.depth <= _MAX_HOISTING and self._repeats(x)]
+        for level in loops:
+            if (sweep := _sweep(check, level.depth)) is not None:
+                return self._require(level, sweep, check, level.emitter)
+            if _can_replay(check, level.depth) and (test := sufficient(claims, facts, level.depth)):
+                return level.dry_runs.append((test, check))
+        if (sweep := _sweep(check, here.depth)) is None:
+            return here.dry_runs.append((sufficient(claims, facts, here.depth), check))
+        if check.access.is_equation:
+            return self._require_early(here, sweep, check)
+        operands = [x for x in check.op.operands if x.type == types.index()]
+        emitter = Emitter({self._symbolic.of(x): x for x in operands})
+        for level in loops:
+            if test := sufficient(claims, facts, level.depth):
+                with ir.InsertionPoint(level.anchor):
+                    is_safe = level.emitter.formula(test)
+                return self._require(here, sweep, check, emitter, is_safe)
+        self._require(here, sweep, check, emitter)
+
+    def _repeats(self, level: _Level) -> bool:
+        return isinstance(self._scopes[level.depth], Loop) or level.anchor.name == "scf.while"
+
+    def _require(
+        self,
+        level: _Level,
+        sweep: Sweep,
+        check: _Check,
+        emitter: Emitter,
+        is_safe: ir.Value | None = None,
+        point: ir.InsertionPoint | None = None,
+    ) -> None:
+        if any(sweep in outer.checked for outer in self._levels if outer.depth <= level.depth):
+            return
+        level.checked.add(sweep)
+        with point or ir.InsertionPoint(level.anchor):
+            fits = emitter.is_within(sweep)
+            fits = fits if is_safe is None else build.arith("ori", is_safe, fits)
+            build.require(fits, check.message)
+
+    def _require_early(self, level: _Level, sweep: Sweep, check: _Check) -> None:
+        block, last = level.anchor.block, level.barrier
+        for symbol in _ingredients([sweep.start]):
+            source = None if symbol.value is None else walk.definer(symbol.value)
+            is_here = source is not None and source.block == block
+            if source and is_here and (last is None or last.is_before_in_block(source)):
+                last = source
+        point = ir.InsertionPoint.after(last) if last else ir.InsertionPoint.at_block_begin(block)
+        self._require(level, sweep, check, Emitter(), point=point)
+
+    def _build_dry_runs(self, level: _Level) -> None:
+        """Replay together the checks that lie in the same scopes."""
+        nests: dict[tuple[Scope, ...], dict[Sweep, _Check]] = {}
+        for _, check in level.dry_runs:
+            depth = len(check.scopes) - len(check.access.scopes)
+            depth = depth if _sweep(check, depth) else len(check.scopes)
+            sweep = _sweep(check, depth)
+            assert sweep is not None
+            nests.setdefault(tuple(check.scopes[level.depth : depth]), {}).setdefault(sweep, check)
+
+        def require_all(checks: dict[Sweep, _Check], emitter: Emitter) -> None:
+            for sweep, check in checks.items():
+                with check.op.location:
+                    build.require(emitter.is_within(sweep), check.message)
+
+        def dry_run() -> list[ir.Value]:
+            emitter = Emitter()
+            for scopes, checks in nests.items():
+                values = [x for check in checks.values() for x in _values(check, level.depth)]
+                emitter.replay(scopes, set(_ingredients(values)), partial(require_all, checks))
+            return []
+
+        with build.before(level.anchor):
+            is_safe = level.emitter.formula(join(True, (test for test, _ in level.dry_runs)))
+            build.if_else(is_safe, list, dry_run)
+        level.dry_runs.clear()
+
+
+def _ranges(site: Site) -> list[Sequence[Polynomial]]:
+    """Return the upper bound, and any lower bound and step, of each loop that an op counts."""
+    op = site.op
+    if op.name == generic.NAME:
+        return [[count] for count in trip_counts(site, linalg.indexing_maps(op) or [])]
+    if op.name == "tensor.generate":
+        return [[extent] for extent in site.extents(op.result)]
+    bounds: Sequence[Sequence[build.Extent]] = [[], [], []]
+    if op.name == "scf.for" and is_counted(op):
+        bounds = [[x] for x in joins.controls(op)]
+    elif op.name == "scf.parallel":
+        bounds = walk.segments(op)[:3]
+    elif op.name == "scf.forall":
+        static = (walk.integers(op, f"static{x}") for x in ("LowerBound", "UpperBound", "Step"))
+        bounds = list(map(build.join_extents, static, walk.segments(op)))
+    return [site.each([upper, lower, step]) for lower, upper, step in zip(*bounds, strict=True)]
+
+
+def _values(check: _Check, depth: int) -> Iterator[Polynomial]:
+    """Yield all that decides a check within `depth` scopes."""
+    yield from (check.access.index, check.access.extent)
+    for scope in check.scopes[depth:]:
+        yield from [] if scope.condition is None else [scope.condition]
+        yield from (scope.lower, scope.upper, scope.step) if isinstance(scope, Loop) else ()
+
+
+def _ingredients(values: Sequence[Polynomial]) -> list[Symbol]:
+    roots = [symbol for value in values for symbol in value.symbols]
+    return post_order(roots, lambda symbol: (x for y in symbol.operands for x in y.symbols))
+
+
+def _can_replay(check: _Check, depth: int) -> bool:
+    is_understood = all(scope.condition is not None for scope in check.scopes[depth:])
+    return is_understood and all(x.opacity <= depth for x in _values(check, depth))
+
+
+def _sweep(check: _Check, depth: int) -> Sweep | None:
+    """Return all that a check covers within `depth` scopes, if that is a `Sweep`."""
+    start, steps, conditions = check.access.index, [], dict[Polynomial, None]()
+    for scope in reversed(check.scopes[depth:]):
+        if scope.condition is None:
+            return None
+        conditions[scope.condition] = None
+        if isinstance(scope, Loop) and (slope := start.slope(scope.induction)) != ZERO:
+            if slope is None:
+                return None
+            steps.append((slope * scope.step, scope.last))
+            start = start.substitute(scope.induction, scope.lower)
+    conditions.pop(ONE, None)
+    parts = [start, check.access.extent, *conditions, *(x for step in steps for x in step)]
+    if any(part.depth > depth for part in parts):
+        return None
+    return Sweep(start, check.access.extent, tuple(steps), tuple(conditions))
