@@ -116,14 +116,18 @@ class Program(Picklable, Mapping[str, Function]):
 
 @overload
 def compile(
-    source: Source, *, target: Literal["cpu", "xla"] = "cpu", check_bounds: bool = False
+    source: Source, *, target: Literal["cpu", "xla"] = "cpu", check_bounds: bool = True
 ) -> Program: ...
 @overload
-def compile(source: Source, *, target: Literal["cuda"]) -> launcher.Program: ...
-@overload
-def compile(source: Source, *, target: str) -> Program | launcher.Program: ...
 def compile(
-    source: Source, *, target: str = "cpu", check_bounds: bool = False
+    source: Source, *, target: Literal["cuda"], check_bounds: bool = True
+) -> launcher.Program: ...
+@overload
+def compile(
+    source: Source, *, target: str, check_bounds: bool = True
+) -> Program | launcher.Program: ...
+def compile(
+    source: Source, *, target: str = "cpu", check_bounds: bool = True
 ) -> Program | launcher.Program:
     """Expand the requests in MLIR text, bytecode, a file or a module, and compile it.
 
@@ -137,18 +141,14 @@ def compile(
 
 
 @compiling()
-def for_target(
-    module: ir.Module, target: str, check_bounds: bool = False
-) -> Program | launcher.Program:
+def for_target(module: ir.Module, target: str, check_bounds: bool) -> Program | launcher.Program:
     """Compile a module from `load` for one of `TARGETS`."""
-    if check_bounds and target != "cpu":
-        raise Error("bounds are checked only for the target 'cpu'")
     if target != "cuda":
         return Program(Build(module, target, check_bounds))
     from enzyme_mlir import launcher
     from enzyme_mlir.backends.cuda import compile_module
 
-    return launcher.Program(compile_module(module.operation).plan())
+    return launcher.Program(compile_module(module.operation, check_bounds).plan())
 
 
 @compiling()
@@ -175,7 +175,7 @@ def read(source: str | bytes, filename: str) -> ir.Module:
 
 
 @compiling()
-def translate(module: ir.Module, form: str, check_bounds: bool = False) -> bytes:
+def translate(module: ir.Module, form: str, check_bounds: bool = True) -> bytes:
     """Return `module`, which is not changed, in one of `FORMS`."""
     scope = module.operation
     while [op.name for op in walk.ops(walk.body(scope))] == ["builtin.module"]:

@@ -54,8 +54,9 @@ def _parser() -> ArgumentParser:
     )
     parser.add_argument(
         "--check-bounds",
-        action="store_true",
-        help="report an access outside a buffer or tensor, at some cost in speed",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="report an access outside a buffer or tensor (the default)",
     )
     parser.add_argument(
         "--emit",
@@ -93,7 +94,8 @@ def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) 
         for position, slot in enumerate(signature.arguments):
             name = f"argument {position} of @{signature.name} ({slot.text})"
             given[position] = argument(texts[position], slot, name)
-    with doing(f"the call of @{signature.name}; --check-bounds finds bad indices"):
+    hint = "" if options.check_bounds else "; --check-bounds finds bad indices"
+    with doing(f"the call of @{signature.name}{hint}"):
         returned = function(*given)
     results = [returned] if len(signature.results) == 1 else returned or []
     values = {f"result{position}": result for position, result in enumerate(results)}
@@ -108,7 +110,7 @@ def _emitted(module: ir.Module, form: str, check_bounds: bool) -> bytes:
     from enzyme_mlir.backends.cuda import compile_module
     from enzyme_mlir.launcher.archive import to_bytes
 
-    plan = compile_module(module.operation).plan()
+    plan = compile_module(module.operation, check_bounds).plan()
     return plan.ptx.encode() if form == "ptx" else to_bytes(plan)
 
 
@@ -116,8 +118,6 @@ def _run(argv: Sequence[str]) -> int:
     # A leading space keeps argparse from taking a negative number for an option.
     options = _parser().parse_intermixed_args([f" {x}" if _NUMBER.match(x) else x for x in argv])
     texts = [text.strip() for text in options.arguments]
-    if options.check_bounds and options.target != "cpu":
-        raise Error("--check-bounds goes only with --target cpu")
     if options.emit and texts:
         raise Error("--emit calls nothing, so it takes no arguments")
     if options.emit in ("object", "program") and options.output is None:

@@ -29,12 +29,14 @@ def width_for(count: int | None, parts: Sequence[Part]) -> int:
     return max(count, 1) if count is not None and count <= 2 * full else full
 
 
-def repeat(lower: Extent, upper: Extent, body: Callable[[ir.Value], None], step: int = 1) -> None:
+def repeat(
+    lower: Extent, upper: Extent, body: Callable[[ir.Value], None], step: int = 1
+) -> ir.Operation:
     def trip(i: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
         body(i)
         return carries
 
-    build.for_loop(lower, upper, [], trip, step)
+    return build.for_loop(lower, upper, [], trip, step)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from enzyme_mlir.operators.scope import reshaped
 from enzyme_mlir.operators.sweeps import Sweep
 from enzyme_mlir.operators.wrapper import Wrapper
 from enzyme_mlir.runtime.arguments import Array
+from enzyme_mlir.transforms.bounds.placement import IN_BOUNDS
 
 
 def _index(table: ir.Value, i: ir.Value) -> ir.Value:
@@ -104,7 +105,8 @@ class CompressedMatrix:
         first, end = (_index(bounds, build.arith("addi", number, k)) for k in (0, 1))
 
         def each_entry(body: Callable[[ir.Value, ir.Value], None]) -> None:
-            chunks.repeat(first, end, lambda k: body(k, _index(sources, k)))
+            loop = chunks.repeat(first, end, lambda k: body(k, _index(sources, k)))
+            loop.attributes[IN_BOUNDS] = ir.UnitAttr.get()
 
         def pick(k: ir.Value, source: ir.Value) -> None:
             target = k if self._is_one_chunk else _index(table(entries.targets), k)

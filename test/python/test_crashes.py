@@ -63,7 +63,7 @@ def test_a_program_that_crashes(tmp_path):
       %x = memref.load %m[%i] : memref<?xf64>
       return %x : f64
     }""")
-    command = start("run", source, "[1]", 2**58)
+    command = start("run", source, "[1]", 2**58, "--no-check-bounds")
     assert "in the call of @f; --check-bounds" in command.communicate()[1]
     assert command.returncode == 1
 

@@ -35,6 +35,7 @@ from enzyme_mlir.backends.cuda.entries import Entry
 from enzyme_mlir.backends.cuda.grids import GRID, THREADS
 from enzyme_mlir.backends.cuda.kernels import Kernel
 from enzyme_mlir.backends.cuda.partition import partition
+from enzyme_mlir.backends.expand import guard
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import hlo, rewrite, walk
@@ -63,7 +64,7 @@ class Lowered:
             return Plan(nvvm.to_ptx(self.kernels), self.routines, self.checks)
 
 
-def compile_module(module: ir.Operation) -> Lowered:
+def compile_module(module: ir.Operation, check_bounds: bool = True) -> Lowered:
     """Compile the public functions of a valid module, which is not changed."""
     while [op.name for op in walk.ops(walk.body(module))] == ["builtin.module"]:
         (module,) = walk.ops(walk.body(module))
@@ -75,6 +76,7 @@ def compile_module(module: ir.Operation) -> Lowered:
     refuse_attributes_in(module, Stage.CUDA)
     with module.context, module.location, mlir_errors():
         copy = copy_of(walk.ops(walk.body(module)), module.location)
+        guard(copy.operation, check_bounds)
         made = entries.make_entries(copy.operation)
         _lower_to_grids(copy.operation, made)
         return _lower_grids(copy.operation, made)
@@ -82,7 +84,7 @@ def compile_module(module: ir.Operation) -> Lowered:
 
 def lower_to_nvvm(module: ir.Operation) -> None:
     """Replace the contents of `module` by a `gpu.module`, and the host's steps as JSON."""
-    lowered = compile_module(module)
+    lowered = compile_module(module, check_bounds=False)
     for op in reversed(walk.ops(walk.body(module))):
         op.erase()
     with ir.InsertionPoint(walk.body(module)), module.context:

@@ -18,9 +18,6 @@ from enzyme_mlir.transforms.lower import lower_to_stock
 from enzyme_mlir.transforms.prepare.inline import inline_calls
 from enzyme_mlir.transforms.tidy.simplify import run_passes
 
-IN_BOUNDS = "enzyme.in_bounds"
-"""Marks a function that we wrote, and whose own accesses need no checks."""
-
 _LOOPS = ("scf.for", "scf.while", "scf.parallel", "scf.forall")
 
 
@@ -29,7 +26,6 @@ def check_bounds(module: ir.Operation) -> None:
     lower_to_stock(module, ["enzyme.affine_atomic_rmw"])
     for scope in walk.named(module, *MODULES):
         functions = [op for op in walk.ops(walk.body(scope)) if op.name in (*FUNCTIONS, "gpu.func")]
-        functions = [op for op in functions if IN_BOUNDS not in op.attributes]
         for function in functions:
             if walk.prefixed(function, "affine."):
                 with keeping_checkpoints(function):

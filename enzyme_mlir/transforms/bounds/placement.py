@@ -28,6 +28,9 @@ from enzyme_mlir.transforms.bounds import vector_accesses  # noqa: F401 (fills t
 from enzyme_mlir.transforms.bounds.accesses import ACCESSES, Access, Site, is_counted, trip_counts
 from enzyme_mlir.transforms.bounds.emit import Emitter, Sweep
 
+IN_BOUNDS = "enzyme.in_bounds"
+"""Marks a loop that we wrote, whose indices come from tables that we made to fit."""
+
 _SEALED = ("scf.forall.in_parallel", "vector.mask")
 """Ops whose region can hold no check."""
 _BARRIERS = ("cf.assert", *behaviour.CALLS)
@@ -92,7 +95,7 @@ class _Placement:
                         self._place(_Check(inner, access, [*self._scopes, *access.scopes]))
         if name in _BARRIERS:
             level.barrier = op
-        elif len(op.regions) and name not in _SEALED:
+        elif len(op.regions) and name not in _SEALED and IN_BOUNDS not in op.attributes:
             for position, region in enumerate(op.regions):
                 if len(region.blocks):
                     self._scopes += self._scopes_of(op, position)

@@ -159,7 +159,7 @@ def program():
         for name, (text, _) in ACCESSES.items()
     ]
     source = "\n".join([TYPES, *functions])
-    return source, enzyme_mlir.compile(source, check_bounds=True)
+    return source, enzyme_mlir.compile(source)
 
 
 @pytest.mark.parametrize("name", ACCESSES)
@@ -187,7 +187,6 @@ def test_a_cast_is_checked_before_the_ops_that_it_folds_into():
           %z = tensor.cast %y : !t to tensor<99999999xf64>
           return %z : tensor<99999999xf64>
         }""",
-        check_bounds=True,
     )["f"]
     with pytest.raises(enzyme_mlir.Error, match=r":4:\d+: .*'tensor.cast' is out of bounds"):
         f(np.ones(3))
@@ -217,7 +216,7 @@ func.func @lookup(%t: tensor<?xf64>, %at: tensor<?xindex>, %y: tensor<?xf64>) ->
 
 
 def test_the_primal_checks_for_its_derivatives_and_batches():
-    program, x = enzyme_mlir.compile(GATHER, check_bounds=True), np.arange(4.0)
+    program, x = enzyme_mlir.compile(GATHER), np.arange(4.0)
     pick, lookup, at = program["pick"], program["lookup"], np.arange(200) % 4
     calls = [
         (lambda i: enzyme_mlir.gradient(pick)(x, i), [0, 0, 0, 6]),
@@ -272,14 +271,14 @@ def test_checks_leave_the_loops_and_go_where_they_can_be_proved(source):
         function = text[text.index("func.func @f") :]
         return function.count("cf.assert"), function[function.rindex("\n    scf.for") :]
 
-    count, loops = checks(enzyme_mlir.compile(source, check_bounds=True).text())
+    count, loops = checks(enzyme_mlir.compile(source).text())
     assert count == 1 and "cf.assert" not in loops
     if "@at(%x, %flat)" not in source:
         own = source.replace("func.call @at(%x", "func.call @at(%y")
-        assert checks(enzyme_mlir.compile(own, check_bounds=True).text())[0] == 0
+        assert checks(enzyme_mlir.compile(own).text())[0] == 0
 
 
 def test_the_command(tmp_path, capsys):
     (path := tmp_path / "f.mlir").write_text(GATHER)
-    assert main([str(path), "--entry", "pick", "[1]", "1", "--check-bounds"]) == 1
+    assert main([str(path), "--entry", "pick", "[1]", "1"]) == 1
     assert "f.mlir:3:8: error: 'memref.load' is out of bounds" in capsys.readouterr().err

@@ -29,7 +29,7 @@ def test_a_check_fails_exactly_where_python_leaves_the_buffer(module):
     nests = {seed: Nest(seed) for seed in range(module * NESTS, (module + 1) * NESTS)}
     choose, outcomes = random.Random(module).choice, set()
     with unoptimised():
-        program = enzyme_mlir.compile("".join(x.text for x in nests.values()), check_bounds=True)
+        program = enzyme_mlir.compile("".join(x.text for x in nests.values()))
         for seed, nest in nests.items():
             for _ in range(60):
                 point = choose(INTEGERS), choose(INTEGERS), choose(range(9)), choose(range(9))
