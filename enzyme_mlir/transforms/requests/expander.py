@@ -17,11 +17,12 @@ from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import Derivative, Mode, Role, Signature, derivative_of, signature
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, floats, rewrite, types, walk
 from enzyme_mlir.rules.reinterpretations import lower_reinterpretations
 from enzyme_mlir.transforms.batch import batching
 from enzyme_mlir.transforms.custom_rules import CustomRules
 from enzyme_mlir.transforms.prepare.normalize import Normalizer, mark_distinct
+from enzyme_mlir.transforms.promote import Callers, promote
 from enzyme_mlir.transforms.requests.derivative import differentiate
 from enzyme_mlir.transforms.requests.order import check_order
 from enzyme_mlir.transforms.requests.regions import REGION_FORMS
@@ -208,7 +209,9 @@ class _Expander:
         positions = [position for position, i in enumerate(primals) if i in distinct]
         primal = self.normalized(callee, positions, request.mode)
         function = self.tidy(differentiate(self.workspace, primal, request))
-        return self.widened(function, slots, type_, request.width)
+        function = self.widened(function, slots, type_, request.width)
+        is_final = self.target is not None and self.derivatives_in_progress == 1
+        return self.promoted(function, slots, Callers(distinct, request.atomic_add, not is_final))
 
     def halves(self, request: Derivative, strided: bool) -> Halves:
         callee = self.workspace.symbols[request.callee]
@@ -226,21 +229,21 @@ class _Expander:
             for x in slots.operands
         ]
         wanted = ir.FunctionType.get(kinds, [slot.type for slot in slots.results])
-        return Halves(first, self.widened(second, slots, wanted, request.width))
+        second = self.widened(second, slots, wanted, request.width)
+        return Halves(first, self.promoted(second, slots, Callers(atomic=request.atomic_add)))
 
     def widened(
         self, function: ir.Operation, slots: Signature, type_: ir.FunctionType, width: int
     ) -> ir.Operation:
         if width == 1:
             return function
-        marks = Marks(
-            *(
-                tuple(i for i, slot in enumerate(side) if slot.role is not Role.PRIMAL)
-                for side in (slots.operands, slots.results)
-            )
-        )
-        function = batching.widen(self.workspace, function, marks, width)
+        function = batching.widen(self.workspace, function, _derivatives(slots), width)
         return self.tidy(batching.adapt(self.workspace, function, type_, 1))
+
+    def promoted(self, function: ir.Operation, slots: Signature, callers: Callers) -> ir.Operation:
+        if not any(map(floats.halves_in, self.workspace.closure(function))):
+            return function
+        return self.tidy(promote(self.workspace, function, _derivatives(slots), callers))
 
     def batch(
         self,
@@ -284,6 +287,16 @@ class _Expander:
             if prune(self.workspace, function):
                 simplify(function)
         return root
+
+
+def _derivatives(slots: Signature) -> Marks:
+    """Return the operands and results that are shadows, seeds or gradients."""
+    return Marks(
+        *(
+            tuple(i for i, slot in enumerate(side) if slot.role is not Role.PRIMAL)
+            for side in (slots.operands, slots.results)
+        )
+    )
 
 
 def _common(positions: list[tuple[int, ...]]) -> frozenset[int]:
