@@ -104,7 +104,8 @@ class Usage:
         nests = [(op, loop) for op in writers for loop in _loops_around(op)]
         if len(writers) <= 1:
             return not all(_moves_on(op, loop) for op, loop in nests)
-        return bool(nests) or len(writers) > _FEW_ADDITIONS or all(map(_is_small, memory.values))
+        are_few = not nests and len(writers) <= _FEW_ADDITIONS and not any(map(_is_whole, writers))
+        return not are_few or all(map(_is_small, memory.values))
 
 
 def _handles(op: ir.Operation) -> list[ir.Value]:
@@ -133,6 +134,10 @@ def _moves_on(writer: ir.Operation, loop: ir.Operation) -> bool:
     if writer.name == "memref.atomic_rmw":
         cell = Cell(writer.operands[1], list(writer.operands)[2:])
     return loop.name == "scf.for" and cell is not None and bool(cell.private_axes(loop))
+
+
+def _is_whole(writer: ir.Operation) -> bool:
+    return (cell := Cell.of(writer)) is not None and not cell.indices
 
 
 def _is_small(buffer: ir.Value) -> bool:
