@@ -13,15 +13,16 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour, flow, joins
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.ir import buffers, build, floats, generic, hlo, linalg, rewrite, types, walk
+from enzyme_mlir.transforms.algebra import Algebra
 from enzyme_mlir.transforms.promote.memory import Usage
 from enzyme_mlir.transforms.workspace import Variants, Workspace, retarget
 
-_ARITHMETIC = ("arith.", "math.", "tensor.", "vector.", *hlo.PREFIXES)
+_ARITHMETIC = ("arith.", "complex.", "math.", "tensor.", "vector.", *hlo.PREFIXES)
 _LANE_OPS = ("enzyme.broadcast", "enzyme.concat", "enzyme.extract")
 _NEED_THEIR_TYPES = frozenset(
     """arith.bitcast arith.scaling_extf arith.scaling_truncf chlo.next_after stablehlo.composite
     stablehlo.bitcast_convert stablehlo.custom_call stablehlo.get_tuple_element tensor.bitcast
-    vector.bitcast vector.mask""".split()
+    complex.bitcast vector.bitcast vector.mask""".split()
 )
 _READERS = frozenset(
     """arith.cmpf arith.extf math.isfinite math.isinf math.isnan stablehlo.compare stablehlo.convert
@@ -35,6 +36,8 @@ _CASTS = ("arith.extf", "arith.truncf", "stablehlo.convert")
 
 def promoted(type_: ir.Type) -> ir.Type:
     """Return `type_` with `f32` for the `f16` or `bf16` that it is or holds."""
+    if isinstance(type_, ir.ComplexType):
+        return ir.ComplexType.get(promoted(type_.element_type))
     inner = types.contents(type_)
     if inner == type_:
         return ir.F32Type.get() if floats.is_half(type_) else type_
@@ -58,8 +61,11 @@ def convert(value: ir.Value, type_: ir.Type) -> ir.Value:
         return build.value(source.name, list(source.operands), type_)
     if source is not None and source.name == "tensor.splat":
         return build.splat(convert(source.operands[0], cell), build.dims(value))
-    if types.is_tensor(type_) and isinstance(cell, ir.VectorType):
+    if types.is_tensor(type_) and isinstance(cell, (ir.ComplexType, ir.VectorType)):
         return linalg.map_cells([value], [cell], lambda x: [convert(x[0], cell)])[0]
+    if isinstance(type_, ir.ComplexType):
+        parts = (Algebra().re(value), Algebra().im(value))
+        return Algebra().complex(*(convert(x, type_.element_type) for x in parts))
     return build.value("arith.truncf" if is_narrow(type_) else "arith.extf", [value], type_)
 
 

@@ -105,6 +105,15 @@ SCALARS = {
         %x = memref.cast %one : memref<1xH> to memref<?xH>
         memref.store %w, %x[%c0] : memref<?xH>""",
     ),
+    "complex": summing(
+        "%w: H",
+        VARYING
+        + """%one = math.exp %zero : H
+        %factor = complex.create %one, %zero : complex<H>
+        %product = complex.mul %z, %factor : complex<H>
+        %term = complex.re %product : complex<H>""",
+        "%z = complex.create %w, %w : complex<H>",
+    ),
     "vector": summing(
         "%w: H",
         "%term = vector.extract %v[%j] : H from vector<4xH>",
