@@ -10,7 +10,7 @@ from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
 from enzyme_mlir.dialect.callees import callee_type
 from enzyme_mlir.dialect.custom_rules import has_rule
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import build, llvm, rewrite, walk
+from enzyme_mlir.ir import build, llvm, rewrite, types, walk
 from enzyme_mlir.transforms.tidy.simplify import run_passes
 from enzyme_mlir.transforms.workspace import Workspace
 
@@ -39,6 +39,7 @@ def working_copy(workspace: Workspace, function: ir.Operation, role: str) -> ir.
     Its `func.call`s may name an `llvm.func`, so each must be inlined or given another callee.
     """
     copy = workspace.copy(function, role)
+    _copy_by_value(function, walk.body(copy))
     if not walk.prefixed(copy, "llvm."):
         return copy
     if copy.name == "llvm.func":
@@ -78,18 +79,23 @@ def _as_func(workspace: Workspace, source: ir.Operation) -> ir.Operation:
     build.move_regions(source, function)
     if "no_inline" in source.attributes:
         function.attributes["no_inline"] = ir.UnitAttr.get()
-    marks = ir.ArrayAttr(walk.attributes(source).get("arg_attrs", ir.ArrayAttr.get([])))
-    for argument, mark in zip(walk.body(function).arguments, map(ir.DictAttr, marks), strict=False):
-        if "llvm.byval" in mark:
-            _copy_on_entry(argument, ir.TypeAttr(mark["llvm.byval"]).value)
     return function
 
 
-def _copy_on_entry(argument: ir.Value, cell: ir.Type) -> None:
-    with build.after_definition(argument):
-        own = llvm.alloca(cell)
-        argument.replace_all_uses_with(own)
-        llvm.store(llvm.load(argument, cell), own)
+def _copy_by_value(function: ir.Operation, entry: ir.Block) -> None:
+    """Have `entry` copy what each `llvm.byval` argument of `function` points to."""
+    marks = ir.ArrayAttr(function.attributes.get("arg_attrs", ir.ArrayAttr.get([])))
+    for argument, mark in zip(entry.arguments, map(ir.DictAttr, marks), strict=False):
+        if "llvm.byval" in mark and types.is_pointer(argument.type):
+            cell = ir.TypeAttr(mark["llvm.byval"]).value
+            with build.after_definition(argument):
+                own = llvm.alloca(cell)
+                if "llvm.align" in mark:
+                    own.owner.attributes["alignment"] = build.i64(
+                        ir.IntegerAttr(mark["llvm.align"]).value
+                    )
+                argument.replace_all_uses_with(own)
+                llvm.store(llvm.load(argument, cell), own)
 
 
 def _convert(symbols: Symbols, op: ir.Operation, returned: Sequence[ir.Type]) -> None:
