@@ -2,14 +2,13 @@
 
 Those numbers suit the primal buffer alone: its shadow may start elsewhere, and with lanes it has
 other strides. So while it is transformed, a `memref.reinterpret_cast` is an `enzyme.reinterpret`,
-which counts from the first element of its source, and names the strides that it expects there. It
-serves any source whose strides are those times one factor.
+which counts from the first element of its source, and names the strides that it expects there. So
+it can be applied to a shadow as it stands, and `ir.layouts` finds the same elements there.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
@@ -17,8 +16,9 @@ from mlir import ir
 from enzyme_mlir.analysis.behaviour import REINTERPRET
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.ir.addresses import Metadata, offset_range
+from enzyme_mlir.ir.addresses import Metadata
 from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.ir.layouts import Part, relocate
 from enzyme_mlir.transforms import checks, registry
 from enzyme_mlir.transforms.batch.mode import Batch
 
@@ -29,7 +29,7 @@ _ALLOCATION_USERS = (
     "memref.reinterpret_cast",
 )
 """These see only the allocation behind their operand, so any view of it will do."""
-_MISFIT = "a buffer is reinterpreted, but its shadow or its lanes are not laid out as it is"
+_MISFIT = "a buffer is reinterpreted in a way that the layout of its shadow or its lanes rules out"
 
 
 class _View(NamedTuple):
@@ -132,28 +132,29 @@ def _lowered(view: _View, type_: ir.Type) -> ir.Value:
     source = view.source
     (start, strides), extents = _layout(source), build.dims(source)
     lanes = len(strides) - len(view.expected)
-    factor: Extent = 1
-    if lanes or not types.has_identity_layout(source.type):
-        factor = _factor(view, extents[lanes:], strides[lanes:])
-    if lanes:
-        _require_inside(view, extents[lanes:])
-    scaled = partial(build.arith, "muli", factor)
+    part = Part(view.offset, view.sizes, view.strides)
+    if lanes or not _is_as_expected(view, strides):
+        part, fits = relocate(part, extents[lanes:], view.expected, strides[lanes:], lanes > 0)
+        build.require(fits, _MISFIT)
+    found = [build.arith("addi", start, part.offset), *strides[:lanes], *part.strides]
     wanted = types.layout(type_)
-    offset, *steps = (
-        _as_stated(number, value)
-        for number, value in zip(
-            [wanted.offset, *wanted.strides],
-            [
-                build.arith("addi", start, scaled(view.offset)),
-                *strides[:lanes],
-                *map(scaled, view.strides),
-            ],
-            strict=True,
-        )
-    )
+    offset, *steps = map(_as_stated, [wanted.offset, *wanted.strides], found)
     pairs = zip(types.shape(type_), [*extents[:lanes], *view.sizes], strict=True)
     sizes = [value if number == types.DYNAMIC else number for number, value in pairs]
     return buffers.Slice([offset], sizes, steps).apply("memref.reinterpret_cast", [source], type_)
+
+
+def _is_as_expected(view: _View, strides: Sequence[Extent]) -> bool:
+    """Whether the source has the expected strides by its type, or is where they were read from."""
+
+    def is_own(expected: Extent) -> bool:
+        query = None if isinstance(expected, int) else walk.definer(expected)
+        return query is not None and query.name == _METADATA and query.operands[0] == view.source
+
+    pairs = zip(strides, view.expected, strict=True)
+    return types.has_identity_layout(view.source.type) or all(
+        isinstance(stride, int) or is_own(expected) for stride, expected in pairs
+    )
 
 
 def _as_stated(number: int, value: Extent) -> Extent:
@@ -162,38 +163,3 @@ def _as_stated(number: int, value: Extent) -> Extent:
         return build.index(value)
     checks.same_extents([value], [number], _MISFIT)
     return number
-
-
-def _factor(view: _View, extents: Sequence[Extent], strides: Sequence[Extent]) -> ir.Value:
-    """Build how many times as large as expected the strides are, and check that they all are."""
-    zero, one, factor = map(build.index, (0, 1, 1))
-    axes = [
-        (build.cmpi("sgt", build.index(extent), one), build.index(found), build.index(expected))
-        for extent, found, expected in zip(extents, strides, view.expected, strict=True)
-    ]
-    for is_long, found, expected in axes:
-        tells = build.arith("andi", is_long, build.cmpi("ne", expected, zero))
-        ratio = build.arith("divsi", found, build.select(tells, expected, one))
-        factor = build.select(tells, ratio, factor)
-    for is_long, found, expected in axes:
-        fits = build.cmpi(
-            "eq", found, build.select(is_long, build.arith("muli", factor, expected), found)
-        )
-        _require_unless_empty(view, fits, _MISFIT)
-    return factor
-
-
-def _require_inside(view: _View, extents: Sequence[Extent]) -> None:
-    """Nothing tells where the lanes of an element outside the source lie."""
-    first, last = offset_range(view.offset, view.sizes, view.strides)
-    lowest, highest = offset_range(0, extents, view.expected)
-    inside = build.arith("andi", build.cmpi("sle", lowest, first), build.cmpi("sle", last, highest))
-    _require_unless_empty(view, inside, "a buffer with lanes is reinterpreted beyond its elements")
-
-
-def _require_unless_empty(view: _View, condition: ir.Value, message: str) -> None:
-    for size in view.sizes:
-        condition = build.arith(
-            "ori", condition, build.cmpi("eq", build.index(size), build.index(0))
-        )
-    build.require(condition, message)

@@ -121,20 +121,48 @@ def test_derivatives_survive(name):
     check(through(source_of(program), steps), *reference(program), [width])
 
 
-COLUMN = """
-!any = memref<3x5xf64, strided<[?, ?], offset: ?>>
-func.func @f(%x: !any) -> f64 {
-  %column = memref.subview %x[0, 2] [3, 1] [1, 1] : !any to memref<3xf64, strided<[?], offset: ?>>
-  %y = affine.load %column[1] : memref<3xf64, strided<[?], offset: ?>>
+VIEWS = """
+!any = memref<3x4xf64, strided<[?, ?], offset: ?>>
+!part = memref<2x?xf64, strided<[?, ?], offset: ?>>
+func.func @f(%x: !any, %n: index) -> f64 {
+  %part = memref.subview %x[1, 0] [2, %n] [1, 2] : !any to !part
+  %y = affine.load %part[1, 1] : !part
   return %y : f64
+}
+func.func @flat(%x: memref<3x4xf64>, %n: index) -> f64 {
+  %all = memref.collapse_shape %x [[0, 1]] : memref<3x4xf64> into memref<12xf64>
+  %y = memref.load %all[%n] : memref<12xf64>
+  return %y : f64
+}
+"""
+WIDE = """
+!lanes = memref<2x3x4xf64, strided<[?, ?, ?], offset: ?>>
+func.func @wide(%x: memref<3x4xf64>, %dx: !lanes, %n: index) -> tensor<2xf64> {
+  %dy = enzyme.fwddiff @flat(%x, %dx, %n) {width = 2,
+      ret_activity = [#enzyme<activity enzyme_dupnoneed>],
+      activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>]}
+      : (memref<3x4xf64>, !lanes, index) -> tensor<2xf64>
+  return %dy : tensor<2xf64>
 }"""
 
 
-def test_spelled_out_strides_serve_a_shadow_that_is_laid_out_alike():
-    text = through(COLUMN, ["expand-strided-metadata"])
-    forward = enzyme_mlir.compile(ask(text, "fwddiff", "dup", "dupnoneed"))["main"]
-    tangents = np.arange(60.0).reshape(6, 10)
-    assert forward(POINT, tangents.ravel()[7:22].reshape(3, 5)) == 14
-    assert forward(POINT, tangents.ravel()[:30:2].reshape(3, 5)) == 14
-    with pytest.raises(enzyme_mlir.Error, match="not laid out as it is"):
-        forward(POINT, np.asfortranarray(POINT))
+def test_spelled_out_strides_serve_a_shadow_of_another_layout():
+    text = through(VIEWS, ["expand-strided-metadata"])
+    program = enzyme_mlir.compile(ask(text, "fwddiff", "dup const", "dupnoneed") + WIDE)
+
+    def layouts(start):
+        cells = np.arange(start, start + 60.0).reshape(6, 10)
+        return [
+            cells[:3, 1:5].copy(),
+            cells[:4, :3].T,
+            cells[::-2, 7:0:-2],
+            cells[3:, 4::-1][:, 1:],
+        ]
+
+    for x in layouts(0):
+        for dx in layouts(100):
+            assert program["main"](x, dx, 2) == dx[2, 2]
+    x, dx = np.zeros((3, 4)), np.moveaxis(np.arange(24.0).reshape(3, 4, 2), 2, 0)
+    assert program["wide"](x, dx, 7).tolist() == [14, 15]
+    with pytest.raises(enzyme_mlir.Error, match="the layout of its shadow"):
+        program["wide"](x, np.asfortranarray(dx), 7)
