@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import permutations, product
 from typing import NamedTuple
 
 from mlir import ir
@@ -15,6 +16,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.ir import offsets, rewrite, types, walk
+from enzyme_mlir.ir.offsets import Offset
 
 CLASH = "enzyme.clash"
 """Marks an access to a place that is used as two types. It names them."""
@@ -24,25 +26,34 @@ COPIED = "enzyme.copied"
 _ACCESSES = ("llvm.load", "llvm.store")
 _OFFSET = "llvm.getelementptr"
 
-_Places = dict[ir.Value, int | None]
+_Places = dict[ir.Value, Offset]
 """An offset into each object."""
 
 
 class _Use(NamedTuple):
-    offset: int | None
+    offset: Offset
     type: ir.Type
     op: ir.Operation
 
 
-def mark_types(symbols: Symbols, functions: Sequence[ir.Operation]) -> bool:
+class Doubts(NamedTuple):
+    """What only a run can show. Accesses to one object, of one type and offset, form a *group*."""
+
+    groups: list[list[ir.Operation]]
+    rivals: list[tuple[int, int]]
+    """The pairs of groups whose types differ, and which may or may not overlap."""
+    unaligned: dict[ir.Operation, ir.Type]
+    """The accesses and copies that could split an element of this type, unless they are aligned."""
+
+
+def mark_types(symbols: Symbols, functions: Sequence[ir.Operation]) -> Doubts | None:
     """Set `CLASH` and `COPIED` in normalized functions, of which the last calls the others.
 
-    Returns whether they use pointers at all.
+    Returns None if they use no pointers.
     """
-    has_pointers = any(walk.named(x, *_ACCESSES, *behaviour.BYTE_COPIES) for x in functions)
-    if has_pointers:
-        _Types(_Pointers(symbols, functions)).mark()
-    return has_pointers
+    if not any(walk.named(x, *_ACCESSES, *behaviour.BYTE_COPIES) for x in functions):
+        return None
+    return _Types(_Pointers(symbols, functions)).mark()
 
 
 def unmark(function: ir.Operation) -> None:
@@ -59,10 +70,6 @@ def _first_two(op: ir.Operation) -> list[ir.Value]:
     return [*op.results, *op.operands][:2]
 
 
-def _shifted(offset: int | None, distance: int | None) -> int | None:
-    return None if offset is None or distance is None else offset + distance
-
-
 class _Pointers:
     """Finds the places of every pointer."""
 
@@ -73,14 +80,14 @@ class _Pointers:
         self.outside: set[ir.Value] = set()
         """The objects that other code may use too."""
         self._held: dict[ir.Value, dict[int | None, _Places]] = defaultdict(dict)
-        self._flows: list[tuple[ir.Value, ir.Value, int | None]] = []
+        self._flows: list[tuple[ir.Value, ir.Value, Offset]] = []
         self._moves: list[ir.Operation] = []
         self._escaping: list[ir.Value] = []
+        self._changed = True
         for argument in _pointers(walk.body(functions[-1]).arguments):
             self._begin(argument, is_outside=True)
         for op in self.ops:
             self._visit(op)
-        self._changed = True
         while self._changed:
             self._changed = False
             for source, target, distance in self._flows:
@@ -90,11 +97,11 @@ class _Pointers:
         self.outside.update(x for pointer in self._escaping for x in self.places[pointer])
 
     def _begin(self, pointer: ir.Value, is_outside: bool) -> None:
-        self._merge(self.places[pointer], {pointer: 0}, 0)
+        self._merge(self.places[pointer], {pointer: Offset()}, Offset())
         self.outside.update([pointer] * is_outside)
 
     def _connect(self, sources: Sequence[ir.Value], targets: Sequence[ir.Value]) -> None:
-        self._flows += [(x, y, 0) for x in _pointers(sources) for y in _pointers(targets)]
+        self._flows += [(x, y, Offset()) for x in _pointers(sources) for y in _pointers(targets)]
 
     def _visit(self, op: ir.Operation) -> None:
         name, operands = behaviour.role(op), list(op.operands)
@@ -123,27 +130,28 @@ class _Pointers:
     def _move(self, op: ir.Operation) -> None:
         """Follow the pointers that an op loads, stores or copies."""
         first, second = _first_two(op)
-        for holder, offset in list(self.places[second].items()):
-            held = self._held[holder]
+        for holder, place in list(self.places[second].items()):
+            held, offset = self._held[holder], place.exact
             if op.name == "llvm.store":
-                self._merge(held.setdefault(offset, {}), self.places[first], 0)
+                self._merge(held.setdefault(offset, {}), self.places[first], Offset())
             elif op.name == "llvm.load":
                 if holder in self.outside:
                     self._begin(first, is_outside=True)
                 for at, places in held.items():
                     if None in (at, offset) or at == offset:
-                        self._merge(self.places[first], places, None if None in (at, offset) else 0)
+                        self._merge(self.places[first], places, Offset())
             else:
                 for target in self.places[first]:
                     for places in list(held.values()):
-                        self._merge(self._held[target].setdefault(None, {}), places, None)
+                        self._merge(self._held[target].setdefault(None, {}), places, Offset())
 
-    def _merge(self, places: _Places, more: _Places, distance: int | None) -> None:
+    def _merge(self, places: _Places, more: _Places, distance: Offset) -> None:
         for pointee, offset in list(more.items()):
-            offset = _shifted(offset, distance)
-            if pointee not in places or places[pointee] not in (offset, None):
-                places[pointee] = None if pointee in places else offset
-                self._changed = True
+            offset = offset.plus(distance)
+            if pointee in places:
+                offset = places[pointee].joined(offset)
+            self._changed |= places.get(pointee) != offset
+            places[pointee] = offset
 
 
 class _Types:
@@ -152,6 +160,7 @@ class _Types:
     def __init__(self, pointers: _Pointers) -> None:
         self._places, self._outside = pointers.places, pointers.outside
         self._copies = [op for op in pointers.ops if op.name in behaviour.BYTE_COPIES]
+        self._integer_moves = [op for op in pointers.ops if _moved_integer(op) is not None]
         self._uses: dict[ir.Value, list[_Use]] = defaultdict(list)
         for op in pointers.ops:
             if op.name in _ACCESSES:
@@ -166,30 +175,81 @@ class _Types:
                 continue
             for pointee, offset in self._places[pointer].items():
                 self._uses[pointee].append(_Use(offset, type_, op))
+        self._groups = {pointee: _grouped(uses) for pointee, uses in self._uses.items()}
 
-    def mark(self) -> None:
-        for uses in self._uses.values():
-            _mark_clashes(uses)
+    def mark(self) -> Doubts:
+        doubts = Doubts([], [], {})
+        for groups in self._groups.values():
+            _compare(groups, doubts)
         partners: dict[ir.Value, list[ir.Value]] = defaultdict(list)
-        for copy in self._copies:
-            _mark_clashes(list(self._uses_within(copy)))
-            for pointee in (sides := self._sides(copy)):
+        for move in [*self._copies, *self._integer_moves]:
+            self._compare_sides(move, doubts)
+            for pointee in (sides := self._sides(move)):
                 partners[pointee] += sides
+        seen: set[ir.Value] = set()
+        for pointee in (x for x in list(partners) if x not in seen):
+            seen.update(group := post_order([pointee], partners.__getitem__))
+            if not all(map(self._elements, group)):
+                self._compare_relayed(group)
         for copy in self._copies:
             group = post_order(self._sides(copy), partners.__getitem__)
             copy.attributes[COPIED] = self._copied_type(copy, group)
+        return doubts
 
-    def _sides(self, copy: ir.Operation) -> list[ir.Value]:
-        return [pointee for pointer in _first_two(copy) for pointee in self._places[pointer]]
+    def _sides(self, move: ir.Operation) -> list[ir.Value]:
+        return [pointee for pointer in _ends(move) for pointee in self._places[pointer]]
+
+    def _elements(self, pointee: ir.Value) -> set[ir.Type]:
+        return {group.element for group in self._groups.get(pointee, ())}
+
+    def _compare_sides(self, move: ir.Operation, doubts: Doubts) -> None:
+        """Mark the accesses that give the moved bytes one type before, and another after."""
+        moved = _moved_integer(move)
+        length = offsets.static_length(move) if moved is None else offsets.size_of(moved.type)
+
+        def within(pointee: ir.Value, start: Offset) -> list[_Group]:
+            shifted = (
+                x._replace(offset=x.offset.minus(start)) for x in self._groups.get(pointee, ())
+            )
+            return [x for x in shifted if x.may_meet(length)]
+
+        for (target, to), (source, from_) in product(
+            *(self._places[x].items() for x in _ends(move))
+        ):
+            is_alike = self._elements(target) == self._elements(source)
+            keeps_layout = is_alike and target != source and to == from_
+            written, read = within(target, to), within(source, from_)
+            for i, j in _clashes(both := written + read):
+                first, second = both[i], both[j]
+                is_known = first.is_beside(second)
+                if (i < len(written)) == (j < len(written)) or (keeps_layout and not is_known):
+                    continue
+                if is_known or first.element != second.element:
+                    _mark_clash(first, second)
+                else:
+                    loads = [] if moved is None else [moved.owner.operation]
+                    ops = [move, *loads, *first.accesses, *second.accesses]
+                    doubts.unaligned.update(dict.fromkeys(ops, first.element))
+
+    def _compare_relayed(self, pointees: list[ir.Value]) -> None:
+        """Bytes may go from any of `pointees` to any other, by way of one that has no type."""
+        by_elements: dict[frozenset[ir.Type], list[_Group]] = defaultdict(list)
+        for pointee in pointees:
+            by_elements[frozenset(self._elements(pointee))] += self._groups.get(pointee, ())
+        for these, those in permutations(by_elements, 2):
+            rival = next((x for x in by_elements[those] if x.element not in these), None)
+            for group in by_elements[these]:
+                if rival is not None and group.element not in those:
+                    _mark_clash(group, rival)
 
     def _uses_within(self, copy: ir.Operation) -> Iterator[_Use]:
         """Yield the uses of the copied bytes on both sides, with offsets from their start."""
         length = offsets.static_length(copy)
         for pointer in _first_two(copy):
             for pointee, start in self._places[pointer].items():
-                for use in self._uses[pointee] if start is not None else ():
-                    offset = _shifted(use.offset, -(start or 0))
-                    if offset is not None and 0 <= offset < (1 if length is None else length):
+                for use in self._uses[pointee]:
+                    offset = use.offset.minus(start)
+                    if not offset.grain and 0 <= offset.base < (1 if length is None else length):
                         yield use._replace(offset=offset)
 
     def _copied_type(self, copy: ir.Operation, group: list[ir.Value]) -> ir.Attribute:
@@ -202,7 +262,7 @@ class _Types:
         # Bytes that only pass from one outside place to another could be of any type.
         outside = self._outside.intersection(group)
         passes = sum(x in outside for other in self._copies for x in self._sides(other)) > 1
-        is_array = any(use.offset is None or use.op.name not in _ACCESSES for use in uses)
+        is_array = any(use.offset.exact is None or use.op.name not in _ACCESSES for use in uses)
         seen = {use.offset: offsets.size_of(use.type) for use in self._uses_within(copy)}
         length = offsets.static_length(copy)
         if passes and not is_array and (length is None or sum(seen.values()) < length):
@@ -210,26 +270,95 @@ class _Types:
         return ir.TypeAttr.get(cell)
 
 
-def _settles_type(use: _Use) -> bool:
-    """Whether a use shows what lies at its offset. An integer may be the bits of anything."""
-    element = types.element(use.type)
-    is_indexed = use.op.name == _OFFSET and offsets.distance(use.op) is None
-    is_typed = isinstance(element, ir.FloatType) or types.is_pointer(element)
-    return is_typed and (is_indexed or use.op.name in _ACCESSES)
+def _moved_integer(op: ir.Operation) -> ir.Value | None:
+    """Return the integer that `op` stores, if it comes straight from a load."""
+    if op.name != "llvm.store" or _is_typed((stored := op.operands[0]).type):
+        return None
+    source = walk.definer(stored)
+    return stored if source is not None and source.name == "llvm.load" else None
 
 
-def _mark_clashes(uses: list[_Use]) -> None:
-    """If two uses overlap and their elements differ, mark the accesses of those types."""
-    spans = {(x.offset, x.type) for x in uses if x.offset is not None and _settles_type(x)}
-    ends: dict[tuple[ir.Type, int], int] = {}
-    for start, type_ in sorted(spans, key=lambda span: (span[0], str(span[1]))):
-        element = types.element(type_)
-        kind = element, start % offsets.size_of(element)
-        for other, end in ends.items():
-            if other != kind and start < end:
-                mark = ir.StringAttr.get(f"{other[0]} and as an overlapping {element}")
-                for use in uses:
-                    if use.op.name in _ACCESSES and types.element(use.type) in (element, other[0]):
-                        use.op.attributes[CLASH] = mark
-                return
-        ends[kind] = max(ends.get(kind, start), start + offsets.size_of(type_))
+def _ends(move: ir.Operation) -> list[ir.Value]:
+    """Return the target and the source of a copy, or of a store that has a `_moved_integer`."""
+    if move.name == "llvm.store":
+        return [move.operands[1], move.operands[0].owner.operands[0]]
+    return _first_two(move)
+
+
+def _is_typed(type_: ir.Type) -> bool:
+    """Whether an access of this type shows what lies there. An integer may be anything's bits."""
+    return isinstance(types.element(type_), ir.FloatType) or types.is_pointer(types.element(type_))
+
+
+class _Group(NamedTuple):
+    offset: Offset
+    element: ir.Type
+    size: int
+    """The bytes of each access."""
+    accesses: list[ir.Operation]
+
+    def is_beside(self, other: _Group) -> bool:
+        """Whether the distance between the two is known."""
+        return not (self.offset.grain or other.offset.grain)
+
+    def may_meet(self, length: int | None) -> bool:
+        """Whether it may have a byte from 0 up to `length`."""
+        base, step, spread, _ = self.offset
+        if length is None:
+            return bool(step) or base + spread + self.size > 0
+        return Offset(base, step, spread + self.size + length - 2, 1).may_be(length - 1)
+
+    def may_clash_with(self, other: _Group) -> bool:
+        """Whether the two may overlap, other than in whole elements of one type."""
+        lead, unit = other.offset.minus(self.offset), offsets.size_of(self.element)
+        shifts = range(1 - other.size, self.size)
+        return any(lead.may_be(x) for x in shifts if self.element != other.element or x % unit)
+
+
+def _grouped(uses: list[_Use]) -> list[_Group]:
+    found: dict[tuple[Offset, ir.Type], list[ir.Operation]] = defaultdict(list)
+    for offset, type_, op in uses:
+        if op.name in _ACCESSES and _is_typed(type_):
+            found[offset, type_].append(op)
+    return [
+        _Group(offset, types.element(type_), offsets.stored_size(type_), accesses)
+        for (offset, type_), accesses in found.items()
+    ]
+
+
+def _clashes(groups: list[_Group]) -> Iterator[tuple[int, int]]:
+    """Yield the positions of the pairs that may clash, without trying those that lie far apart."""
+    phases: set[tuple[ir.Type, int, int]] = set()
+    for offset, element, _, _ in groups:
+        unit = offsets.size_of(element)
+        phases.add((element, offset.base % unit, offset.grain % unit))
+    if len(phases) == 1 and not phases.pop()[-1]:  # They are elements of one array.
+        return
+    order = sorted(range(len(groups)), key=lambda i: (not groups[i].offset.grain, groups[i].offset))
+    for place, i in enumerate(order):
+        first = groups[i]
+        for j in map(order.__getitem__, range(place, len(order))):
+            if not first.offset.grain and groups[j].offset.base >= first.offset.base + first.size:
+                break
+            if first.may_clash_with(groups[j]):
+                yield i, j
+
+
+def _compare(groups: list[_Group], doubts: Doubts) -> None:
+    """Mark the groups of one object that surely clash, and note those that may."""
+    before = len(doubts.groups)
+    doubts.groups.extend(group.accesses for group in groups)
+    for i, j in _clashes(groups):
+        first, second = groups[i], groups[j]
+        if first.is_beside(second):
+            _mark_clash(first, second)
+        elif first.element == second.element:
+            doubts.unaligned.update(dict.fromkeys(first.accesses + second.accesses, first.element))
+        else:
+            doubts.rivals.append((before + i, before + j))
+
+
+def _mark_clash(first: _Group, second: _Group) -> None:
+    mark = ir.StringAttr.get(f"{first.element} and as an overlapping {second.element}")
+    for op in [*first.accesses, *second.accesses]:
+        op.attributes[CLASH] = mark

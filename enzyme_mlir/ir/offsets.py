@@ -79,22 +79,77 @@ def static_length(op: ir.Operation) -> int | None:
     return constant_of(op.operands[2])
 
 
-def distance(op: ir.Operation) -> int | None:
-    """Return the bytes that an `llvm.getelementptr` adds, if they are known."""
-    values = iter(list(op.operands)[1:])
-    first, *inner = (
-        constant_of(next(values)) if index == _DYNAMIC_INDEX else index
-        for index in walk.integers(op, "rawConstantIndices") or [0]
-    )
-    if first is None:
-        return None
+class Offset(NamedTuple):
+    """What is known of a number of bytes: it is `base + k * step + j`, with `j` up to `spread`.
+
+    `k` is any integer, and both it and `j` change the number only by multiples of `grain`.
+    """
+
+    base: int = 0
+    step: int = 0
+    spread: int = 0
+    grain: int = 0
+
+    @property
+    def exact(self) -> int | None:
+        return None if self.grain else self.base
+
+    def plus(self, other: Offset) -> Offset:
+        step, grain = math.gcd(self.step, other.step), math.gcd(self.grain, other.grain)
+        spread = 0 if step == grain else self.spread + other.spread
+        return Offset(self.base + other.base, step, spread, grain)
+
+    def minus(self, other: Offset) -> Offset:
+        return self.plus(other._replace(base=-other.base - other.spread))
+
+    def joined(self, other: Offset) -> Offset:
+        """Return what holds for both. Repeating this soon reaches a fixpoint."""
+        shift = other.base - self.base
+        step, grain = (
+            math.gcd(self.step, other.step, shift),
+            math.gcd(self.grain, other.grain, shift),
+        )
+        if other.spread > self.spread or step == grain:
+            return Offset(self.base, grain, 0, grain)
+        return Offset(self.base, step, self.spread, grain)
+
+    def may_be(self, number: int) -> bool:
+        rest = number - self.base
+        if self.grain and rest % self.grain:
+            return False
+        return 0 <= (rest % self.step if self.step else rest) <= self.spread
+
+
+def _factor(index: ir.Value) -> int:
+    """Return a number that `index` is a multiple of."""
+    op = walk.definer(index)
+    if op is None or op.name not in ("arith.muli", "arith.shli", "llvm.mul", "llvm.shl"):
+        return 1
+    number = constant_of(op.operands[1])
+    if number is None or number <= 0:
+        return 1
+    return number if ".mul" in op.name else 1 << min(number, 32)
+
+
+def distance(op: ir.Operation) -> Offset:
+    """Return what an `llvm.getelementptr` adds. An index into an array is taken to fit it."""
+    values, total = iter(list(op.operands)[1:]), Offset()
     type_ = ir.TypeAttr(op.attributes["elem_type"]).value
-    total = first * size_of(type_)
-    for index in inner:
-        if index is None:
-            return None
-        if (array := _array(type_)) is None:
-            total, type_ = total + _layout(type_).offsets[index], types.members(type_)[index]
+    for depth, raw in enumerate(walk.integers(op, "rawConstantIndices")):
+        value = next(values) if raw == _DYNAMIC_INDEX else None
+        index = raw if value is None else constant_of(value)
+        if (array := _array(type_) if depth else (0, type_)) is None:
+            if index is None or not types.is_aggregate(type_):
+                return Offset(0, 1, 0, 1)
+            total = total.plus(Offset(_layout(type_).offsets[index]))
+            type_ = types.members(type_)[index]
+            continue
+        length, type_ = array
+        size = size_of(type_)
+        if value is None or index is not None:
+            total = total.plus(Offset((index or 0) * size))
+        elif length > 1:  # C ends a struct with a shorter array to give it any length.
+            total = total.plus(Offset(0, 0, (length - 1) * size, size))
         else:
-            total, type_ = total + index * size_of(array[1]), array[1]
+            total = total.plus(Offset(0, size * _factor(value), 0, size * _factor(value)))
     return total

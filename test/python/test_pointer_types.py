@@ -6,7 +6,7 @@ import pytest
 import enzyme_mlir
 from enzyme_mlir import Error
 
-ACTIVE, DUP = (f"#enzyme<activity enzyme_{name}>" for name in ("active", "dup"))
+ACTIVE, CONST, DUP = (f"#enzyme<activity enzyme_{name}>" for name in ("active", "const", "dup"))
 LIBRARY = """
 !p = !llvm.ptr
 !pair = !llvm.struct<(f32, f64)>
@@ -55,6 +55,10 @@ CLASHES = {
       llvm.store %a, %b : !p, !p
       %again = llvm.load %b : !p -> !p
       %y = llvm.call @single(%again) : (!p) -> f64""",
+    "through two copies": """llvm.store %x, %a : f64, !p
+      "llvm.intr.memcpy"(%b, %a, %size) <{isVolatile = false}> : (!p, !p, i64) -> ()
+      "llvm.intr.memcpy"(%c, %b, %size) <{isVolatile = false}> : (!p, !p, i64) -> ()
+      %y = llvm.call @single(%c) : (!p) -> f64""",
     "a pointer and then a float": """llvm.store %a, %b : !p, !p
       llvm.store %x, %b : f64, !p
       %y = llvm.load %b : !p -> f64""",
@@ -122,3 +126,108 @@ def test_bytes_that_only_pass_through(unit):
     to, seed, from_, total = np.ones((4, 2))
     enzyme_mlir.compile(source)["pull"](to, seed, from_, total)
     assert total.tolist() == [2, 1]
+
+
+def at_offsets(body):
+    """Return both modes' slopes at 3 of a function of two offsets, %i and %j, into its bytes."""
+    marks = f"activity = [{{0}}, {CONST}, {CONST}], ret_activity = [{{0}}]"
+    return f"""{LIBRARY}
+    !body = !llvm.struct<(f32, array<3 x f64>)>
+    llvm.func @f(%x: f64, %i: i64, %j: i64) -> f64 {{
+      %zero = llvm.mlir.constant(0 : i8) : i8
+      %size = llvm.mlir.constant(128 : i64) : i64
+      %bytes = llvm.call @malloc(%size) : (i64) -> !p
+      "llvm.intr.memset.inline"(%bytes, %zero) <{{len = 128 : i64, isVolatile = false}}>
+          : (!p, i8) -> ()
+      %first = llvm.getelementptr %bytes[%i] : (!p, i64) -> !p, i8
+      %second = llvm.getelementptr %bytes[%j] : (!p, i64) -> !p, i8
+      %narrow = llvm.fptrunc %x : f64 to f32
+      {body}
+      llvm.return %y : f64
+    }}
+    func.func @forward(%x: f64, %i: i64, %j: i64, %one: f64) -> f64 {{
+      %y, %d = enzyme.fwddiff @f(%x, %one, %i, %j) {{{marks.format(DUP)}}}
+          : (f64, f64, i64, i64) -> (f64, f64)
+      return %d : f64
+    }}
+    func.func @reverse(%x: f64, %i: i64, %j: i64, %one: f64) -> f64 {{
+      %y, %d = enzyme.autodiff @f(%x, %i, %j, %one) {{{marks.format(ACTIVE)}}}
+          : (f64, i64, i64, f64) -> (f64, f64)
+      return %d : f64
+    }}"""
+
+
+PRODUCT = """%u = llvm.call @single(%first) : (!p) -> f64
+  %v = llvm.load %second : !p -> f64
+  %y = llvm.fmul %u, %v : f64"""
+AT_RUN_TIME = {
+    "two widths": (
+        f"llvm.store %narrow, %first : f32, !p llvm.store %x, %second : f64, !p {PRODUCT}",
+        [(0, 8), (16, 8)],
+        [(8, 8), (12, 8)],
+    ),
+    "one width, out of step": (
+        """llvm.store %x, %first : f64, !p
+        llvm.store %x, %second : f64, !p
+        %u = llvm.load %first : !p -> f64
+        %y = llvm.fmul %u, %x : f64""",
+        [(0, 8), (8, 8)],
+        [(8, 12)],
+    ),
+    "a copy, out of step": (
+        """llvm.store %x, %first : f64, !p
+        llvm.call @copy(%second, %first) : (!p, !p) -> ()
+        %far = llvm.getelementptr %bytes[8] : (!p) -> !p, f64
+        %u = llvm.load %far : !p -> f64
+        %y = llvm.fmul %u, %x : f64""",
+        [(0, 64)],
+        [(0, 60)],
+    ),
+    "a member before an indexed array": (
+        """%cell = llvm.getelementptr %bytes[%j] : (!p, i64) -> !p, f64
+        llvm.store %narrow, %bytes : f32, !p
+        llvm.store %x, %cell : f64, !p
+        """
+        + PRODUCT.replace("%first", "%bytes").replace("%second", "%cell"),
+        [(0, 1), (0, 5)],
+        [(0, 0)],
+    ),
+    "an array of structs with arrays": (
+        """%mass = llvm.getelementptr %bytes[%i, 0] : (!p, i64) -> !p, !body
+        %place = llvm.getelementptr %bytes[%i, 1, %j] : (!p, i64, i64) -> !p, !body
+        %last = llvm.getelementptr %bytes[3, 0] : (!p) -> !p, !body
+        llvm.store %narrow, %last : f32, !p
+        llvm.store %narrow, %mass : f32, !p
+        llvm.store %x, %place : f64, !p
+        """
+        + PRODUCT.replace("%first", "%mass").replace("%second", "%place"),
+        [(0, 0), (1, 2)],
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AT_RUN_TIME)
+def test_offsets_that_only_a_run_shows(name):
+    body, right, wrong = AT_RUN_TIME[name]
+    program = enzyme_mlir.compile(at_offsets(body))
+    for function in (program["forward"], program["reverse"]):
+        assert [function(3.0, *offsets, 1.0) for offsets in right] == [6] * len(right)
+        for offsets in wrong:
+            with pytest.raises(Error, match=r"<string>:\d+:\d+: error: .* its memory is used as"):
+                function(3.0, *offsets, 1.0)
+
+
+MOVES = {
+    "a copy": "llvm.call @copy(%second, %first) : (!p, !p) -> ()",
+    "an integer": "%bits = llvm.load %first : !p -> i64 llvm.store %bits, %second : i64, !p",
+}
+
+
+@pytest.mark.parametrize("name", MOVES)
+def test_bits_that_move_to_a_place_of_another_type(name):
+    body = f"""llvm.store %x, %first : f64, !p
+      {MOVES[name]}
+      %y = llvm.call @single(%second) : (!p) -> f64"""
+    with pytest.raises(Error, match=r"its memory is used as f\d+ and as an overlapping"):
+        enzyme_mlir.compile(at_offsets(body))

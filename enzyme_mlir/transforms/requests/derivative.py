@@ -22,6 +22,7 @@ from enzyme_mlir.transforms.forward import ForwardMode
 from enzyme_mlir.transforms.prepare.globals import get_global, pass_globals
 from enzyme_mlir.transforms.prepare.inline import absorb_call
 from enzyme_mlir.transforms.prepare.normalize import mark_distinct
+from enzyme_mlir.transforms.prepare.punning import guard_types
 from enzyme_mlir.transforms.reverse import loops
 from enzyme_mlir.transforms.reverse.mode import Ports, ReverseMode
 from enzyme_mlir.transforms.workspace import Workspace
@@ -63,11 +64,9 @@ class Builder:
 
     def analyze(self) -> Analysis:
         forward = self.request.mode is Mode.FORWARD
+        self.has_pointers = guard_types(self.workspace, self.primal)
         if not forward:
             loops.prepare_for_reverse(self.workspace, self.primal)
-        self.has_pointers = pointees.mark_types(
-            self.workspace.symbols, self.workspace.closure(self.primal)
-        )
         given = _positions(self.request.activity, self.type.inputs, requests.DUPLICATED)
         active = _positions(self.request.activity, self.type.inputs, requests.ACTIVE)
         seeded = requests.DUPLICATED if forward else requests.ACTIVE

@@ -115,6 +115,33 @@ def test_convolution_checks_its_buffers():
     assert x.all()
 
 
+@pytest.mark.parametrize(
+    ("kernel", "source", "rest"),
+    [
+        (nn.max_pool("f", (1, 1, 4), 2, dtype="f64", stride=1), (1, 1, 4), []),
+        (nn.mean_pool("f", (1, 1, 4), 2, dtype="f64"), (1, 1, 4), []),
+        (nn.gather("f", (4,), (3,), dtype="f64"), (4,), [np.arange(3)]),
+        (nn.scatter("f", (3,), (4,), dtype="f64"), (4,), [np.zeros(4, int)]),
+        (nn.dropout("f", (4,), 0.5, dtype="f64"), (4,), [1]),
+    ],
+    ids=["max_pool", "mean_pool", "gather", "scatter", "dropout"],
+)
+def test_an_output_may_not_overlap_an_input(kernel, source, rest):
+    function, memory = compiled(kernel), np.arange(8.0)
+    x, count = memory[:4].reshape(source), np.prod(kernel.shape)
+    with pytest.raises(enzyme_mlir.Error, match=r"f: (y overlaps x|dst overlaps src)"):
+        function(memory[3 : 3 + count].reshape(kernel.shape), x, *rest)
+    assert memory.tolist() == list(range(8))
+    function(memory[4 : 4 + count].reshape(kernel.shape), x, *rest)
+
+
+def test_dropout_in_place():
+    function, y, x = compiled(nn.dropout("f", (9,), 0.5, dtype="f64")), *np.ones((2, 9))
+    function(y, x, 1)
+    function(x, x, 1)
+    assert x.tolist() == y.tolist()
+
+
 def test_dropout_masks():
     function, x = (
         compiled(nn.dropout("f", (200, 3, 100), 0.25, axes=(0, 2))),
