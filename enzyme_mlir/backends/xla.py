@@ -22,6 +22,7 @@ from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Signature
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.attributes import Stage, refuse_attributes
+from enzyme_mlir.transforms.prepare.truncations import keep_truncations
 from enzyme_mlir.transforms.references import rename
 from enzyme_mlir.transforms.requests.expand import expand_all_requests
 from enzyme_mlir.transforms.stablehlo import raise_functions
@@ -113,6 +114,7 @@ class Xla:
                         function, f"XLA needs numbers or static tensors, not {slot.text}"
                     )
         self.names = list(self._signatures)
+        keep_truncations(module.operation)
         expand_all_requests(module.operation)
         self._texts = {name: lower(module.operation, name) for name in self.names}
 

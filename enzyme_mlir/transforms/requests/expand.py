@@ -10,6 +10,7 @@ from enzyme_mlir.dialect.generated_ops import VIEWS
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock
+from enzyme_mlir.transforms.prepare.truncations import keep_truncations
 from enzyme_mlir.transforms.requests.c_interface import refuse_c_interface
 from enzyme_mlir.transforms.requests.expander import REQUESTS, Target, expand_requests
 from enzyme_mlir.transforms.requests.regions import outline_regions
@@ -37,6 +38,7 @@ def expand_all_requests(module: ir.Operation, target: Target = None) -> list[ir.
 def expand(module: ir.Operation) -> None:
     """Expand every request in a valid module, and leave only ops that stock `mlir-opt` knows."""
     has_stablehlo = hlo.holds_hlo(module)
+    keep_truncations(module)
     made = expand_all_requests(module)
     # A new function is simplified already, and stays so unless something in it is rewritten here.
     finished = {x for x in made if not has_stablehlo and not walk.named(x, *LOWERED)}

@@ -72,7 +72,7 @@ def arithmetic(name: str, operands: list[ir.Value]) -> ir.Value:
     numbers = list(map(_signed if name in _SIGNED else unsigned, operands))
     result = hlo.apply(ARITHMETIC[name], *numbers)
     if "ceildiv" in name or "floordiv" in name:
-        result = _rounded(result, *numbers, upwards="ceildiv" in name)
+        result = _rounded(result, numbers[0], numbers[1], upwards="ceildiv" in name)
     return _wrapped(result, hlo.cell(operands[0]))
 
 
