@@ -27,13 +27,6 @@ def _position(location: JaxlibObject, locate: Locate) -> Position | None:
         return locate(ir.Location.from_attr(ir.Attribute.parse(str(location))))
 
 
-def current_position(locate: Locate) -> Position | None:
-    """Within one of JAX's lowering rules, return where the equation came from."""
-    from jax.interpreters import mlir
-
-    return _position(mlir.ir.Location.current, locate)
-
-
 def _parse(text: str, locate: Locate, context: JaxlibObject = None) -> JaxlibObject:
     """Parse and verify. Without a `context`, ops that jaxlib does not know may pass."""
     from jax.interpreters import mlir

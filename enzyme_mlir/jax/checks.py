@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.experimental import checkify
 
 from enzyme_mlir.jax.internals import checkify_jaxpr, error_checks
@@ -21,17 +21,20 @@ def _check(*given: Any, request: Request) -> tuple[Any, Any]:
     if enabled <= checkify.user_checks:
         return error, results
 
-    def primal_and_results(*operands: Any) -> Any:
-        """For a derivative that JAX cannot take."""
-        # A NaN is reported at an arithmetic op that gives it.
-        floats = [results[i] for i in inexact_positions(request.outputs)]
-        return request.counterpart.primal(*operands), [x + jnp.zeros_like(x) for x in floats]
+    whole, primal, mapped = request.counterpart
+
+    def errors_of(function: Callable[..., Any]) -> Any:
+        return mapped(checkify.checkify(function, enabled))(*operands)[0]
 
     try:
-        closed = jax.make_jaxpr(request.counterpart.whole)(*operands)
+        found = [errors_of(whole)]
     except (NotImplementedError, ValueError):
-        closed = jax.make_jaxpr(primal_and_results)(*operands)
-    return checkify_jaxpr(*context, closed, enabled, error, *operands)[0], results
+        # JAX cannot take this derivative. A NaN in ours is found by the arithmetic on it.
+        floats = [results[i] for i in inexact_positions(request.outputs)]
+        add_zero = checkify.checkify(lambda: [x + 0 for x in floats], enabled)
+        found = [errors_of(primal), add_zero()[0]]
+    closed = jax.make_jaxpr(lambda: list(map(checkify.check_error, found)))()
+    return checkify_jaxpr(*context, closed, enabled, error)[0], results
 
 
 error_checks[request_p] = _check

@@ -21,7 +21,7 @@ from enzyme_mlir.jax import lowering, opaque, rules, tracing
 from enzyme_mlir.jax.primitives import name_in_jax
 from enzyme_mlir.jax.problem import Problem
 from enzyme_mlir.jax.rules import Adjoint, Positions
-from enzyme_mlir.jax.tracing import Traced, conjugate, inexact_positions
+from enzyme_mlir.jax.tracing import Traced, conjugate, inexact_positions, traced
 from enzyme_mlir.rules.stablehlo import hints
 from enzyme_mlir.transforms import custom_rules
 from enzyme_mlir.transforms.algebra import zero_like
@@ -151,7 +151,7 @@ def _adjoint(call: _Call, varied: Positions, seeded: Positions) -> Adjoint:
         return tangent.function.call(*operands, *zeros)[: len(function.outputs)]
 
     linear = rules.linear_part(function, tangent)
-    primal = Traced(results, function.inputs, function.outputs)
+    primal = traced(results, function.inputs)
     return _our_adjoint(primal, linear, range(count, count + len(varied)), seeded)._replace(
         reached=varied
     )
@@ -172,8 +172,8 @@ def _our_adjoint(primal: Traced, source: Traced, varied: Positions, seeded: Posi
         return list(map(conjugate, problem.reverse(list(map(conjugate, given[count:])))[1]))
 
     return Adjoint(
-        rules.traced(lambda *operands: [*primal.call(*operands), *operands], primal.inputs),
-        rules.traced(backward, [*primal.inputs, *(primal.outputs[i] for i in seeded)]),
+        traced(lambda *operands: [*primal.call(*operands), *operands], primal.inputs),
+        traced(backward, [*primal.inputs, *(primal.outputs[i] for i in seeded)]),
         varied,
     )
 

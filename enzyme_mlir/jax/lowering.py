@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 from mlir import ir
 
@@ -21,7 +21,7 @@ from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.jax import opaque, primitives, rules
 from enzyme_mlir.jax.internals import RematTraced
 from enzyme_mlir.jax.rewriting import Lowering, replaced_p, rewrite
-from enzyme_mlir.jax.tracing import Aval, Traced, applied, is_complex, is_inexact, tensor_type
+from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact, of_jaxpr, tensor_type
 from enzyme_mlir.passes.pipeline import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
 from enzyme_mlir.transforms.requests.expand import expand_all_requests
@@ -37,6 +37,8 @@ class Counterpart(NamedTuple):
     whole: Callable[..., Any]
     primal: Callable[..., Any]
     """The same without the derivative."""
+    mapped: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
+    """In a batch those are for one element, and this maps a function over all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +65,9 @@ def _run(*operands: Any, request: Request) -> Any:
 
 def _inline(ctx: JaxlibObject, function: Traced, operands: Values, in_batch: bool) -> Values:
     """Lower `function` here. `in_batch` says whether a batch request is around it."""
-    closed = jax.make_jaxpr(function.call)(*function.inputs)
-    call = jaxpr_as_fun(rewrite(closed, partial(_own_lowering, in_batch)))
+    ours = replace(function, closed=rewrite(function.closed, partial(_own_lowering, in_batch)))
     ctx = ctx.replace(avals_in=function.inputs, avals_out=function.outputs, tokens_out=None)
-    return mlir.lower_fun(call)(ctx, *operands)
+    return mlir.lower_fun(ours.call)(ctx, *operands)
 
 
 def _define(ctx: JaxlibObject, name: str, function: Traced, in_batch: bool) -> str:
@@ -178,14 +179,14 @@ def _own_lowering(in_batch: bool, equation: JaxprEqn) -> Lowering | None:
     if equation.primitive is request_p:
         return partial(_emit, in_batch=in_batch, **params)
     if name == "call_hi_primitive" and isinstance(params["_prim"], RematTraced):
-        body = replace(applied(equation), call=jaxpr_as_fun(params["_prim"].jaxpr))
+        body = of_jaxpr(params["_prim"].jaxpr)
         return lambda ctx, *operands: _inline(ctx, body, operands, in_batch)
     # Lanes that take different paths would run one by one, past the batching rules inside.
     may_diverge = in_batch and name in ("cond", "while") and opaque.is_on_arrays(equation)
     if not primitives.is_transparent(equation) or (
         may_diverge and any(map(_mixes_lanes, primitives.nested(equation)))
     ):
-        return partial(opaque.emit, opaque.Opaque(equation, in_batch))
+        return opaque.lowering(equation, in_batch)
     if name in primitives.OPS and is_inexact(equation.outvars[0].aval):
         return partial(_elementwise, primitives.OPS[name])
     return partial(_triangular_solve, **params) if name == "triangular_solve" else None

@@ -68,11 +68,12 @@ def vmap(
         places = _axes("out_axes", out_axes, out_tree.unflatten(function.outputs))
         pairs = zip(function.outputs, places, strict=True)
         outputs = [aval if axis is None else tracing.with_lanes(aval, size) for aval, axis in pairs]
-        in_jax = jax.vmap(
-            function.call, (*[None] * len(captured), *[0] * len(stacks)), 0, None, size
+        lanes = (None,) * len(captured) + (0,) * len(stacks)
+        in_jax = Counterpart(
+            function.call, function.call, lambda f: jax.vmap(f, lanes, 0, None, size)
         )
         shape = {"batch_shape": f"array<i64: {size}>"}
-        request = Request(function, outputs, Counterpart(in_jax, in_jax), "enzyme.batch", shape)
+        request = Request(function, outputs, in_jax, "enzyme.batch", shape)
         results = zip(request_p.bind(*captured, *stacks, request=request), places, strict=True)
         return out_tree.unflatten([jnp.moveaxis(x, 0, axis) if axis else x for x, axis in results])
 

@@ -26,6 +26,7 @@ from enzyme_mlir.ir import walk
 from enzyme_mlir.jax import tracing
 from enzyme_mlir.jax.internals import ordered_effects
 from enzyme_mlir.jax.primitives import name_in_jax
+from enzyme_mlir.jax.rewriting import Lowering
 
 TARGET = "enzyme.jax"
 
@@ -74,24 +75,28 @@ def is_on_arrays(equation: JaxprEqn) -> bool:
     return all(isinstance(x.aval, jax.core.ShapedArray) for x in values)
 
 
-def _obstacle(ctx: JaxlibObject, equation: JaxprEqn) -> str | None:
+def _obstacle(equation: JaxprEqn) -> str | None:
     name = name_in_jax(equation.primitive)
     if not is_on_arrays(equation):
         return "it takes or gives more than arrays"
     if name == "check" or ordered_effects.filter_in(equation.effects):
         return "a rule may have no checks and no ordered effects"
-    devices = getattr(ctx.module_context.axis_context, "num_devices", None)
+    devices = getattr(current.get().ctx.module_context.axis_context, "num_devices", None)
     if name == "shard_map" and devices not in (None, equation.params["mesh"].size):
         return "no argument is sharded over its mesh"
     return None
 
 
-def emit(entry: Opaque, ctx: JaxlibObject, *operands: JaxlibObject) -> Sequence[JaxlibObject]:
-    """Lower an equation to the custom call that stands for it."""
+def lowering(equation: JaxprEqn, in_batch: bool) -> Lowering:
+    """Return the lowering of an equation to the custom call that stands for it."""
+    if obstacle := _obstacle(equation):
+        problem = f"cannot transform '{tracing.title(equation)}': {obstacle}"
+        raise Error(problem, tracing.users_position(equation))
+    return partial(_emit, Opaque(equation, in_batch))
+
+
+def _emit(entry: Opaque, _: JaxlibObject, *operands: JaxlibObject) -> Sequence[JaxlibObject]:
     equation, entries = entry.equation, current.get().entries
-    if obstacle := _obstacle(ctx, equation):
-        position = jaxlib.current_position(partial(tracing.users_position, equation))
-        raise Error(f"cannot transform '{tracing.title(equation)}': {obstacle}", position)
     attributes = {
         "call_target_name": json.dumps(TARGET),
         "backend_config": json.dumps(str(len(entries))),

@@ -8,6 +8,8 @@ from typing import Any
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import mlir
 
+from enzyme_mlir.jax.tracing import side_effects
+
 Lowering = Callable[..., Sequence[Any]]
 """Takes JAX's lowering context and the operands, and returns the results."""
 
@@ -26,7 +28,11 @@ def rewrite(jaxpr: Any, choose: Callable[[JaxprEqn], Lowering | None]) -> Any:
         if lowering is None:
             return old.replace(params={name: inside(x) for name, x in old.params.items()})
         outputs = tuple(x.aval for x in old.outvars)
-        params = {"lowering": lowering, "outputs": outputs, "does": frozenset(old.effects)}
+        params = {
+            "lowering": lowering,
+            "outputs": outputs,
+            "does": frozenset(side_effects(old.effects)),
+        }
         return old.replace(primitive=replaced_p, params=params)
 
     def inside(parameter: Any) -> Any:

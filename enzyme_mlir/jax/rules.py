@@ -8,11 +8,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import jaxpr_as_fun
 
 from enzyme_mlir.jax.internals import jvp_jaxpr
 from enzyme_mlir.jax.primitives import name_in_jax, nested
-from enzyme_mlir.jax.tracing import Traced, conjugate, inexact_positions, replaced, with_lanes
+from enzyme_mlir.jax.tracing import (
+    Traced,
+    conjugate,
+    inexact_positions,
+    of_jaxpr,
+    replaced,
+    traced,
+    with_lanes,
+)
 
 Positions = Sequence[int]
 
@@ -36,17 +43,6 @@ class Adjoint(NamedTuple):
     """The operands that get a gradient."""
 
 
-def traced(call: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Traced:
-    """Trace now, so that a rule that fails does so here."""
-    return _closed(jax.make_jaxpr(call)(*inputs))
-
-
-def _closed(closed: Any) -> Traced:
-    if any(isinstance(x, jax.core.Tracer) for x in closed.consts):
-        raise TypeError("its rule closes over a traced value; pass that as an argument")
-    return Traced(jaxpr_as_fun(closed), closed.in_avals, closed.out_avals)
-
-
 def restricted(
     function: Traced, operands: Sequence[Any], varied: Positions, seeded: Positions
 ) -> tuple[Callable[..., Any], list[Any]]:
@@ -61,15 +57,15 @@ def restricted(
 
 def holds(function: Traced, test: Callable[[Any], bool]) -> bool:
     """Whether an equation at any depth of `function` passes `test`."""
-    equations = jax.make_jaxpr(function.call)(*function.inputs).jaxpr.eqns
+    equations = function.closed.jaxpr.eqns
     return any(test(x) or any(map(test, nested(x))) for x in equations)
 
 
 def forward(function: Traced, varied: Positions) -> Tangent:
     """The tangents of the other operands are symbolic zeros."""
     nonzeros = [i in varied for i in range(len(function.inputs))]
-    closed, found = jvp_jaxpr(jax.make_jaxpr(function.call)(*function.inputs), nonzeros, False)
-    tangent = Tangent(_closed(closed), [i for i, is_varied in enumerate(found) if is_varied])
+    closed, found = jvp_jaxpr(function.closed, nonzeros, False)
+    tangent = Tangent(of_jaxpr(closed), [i for i, is_varied in enumerate(found) if is_varied])
     if holds(tangent.function, lambda x: name_in_jax(x.primitive) in _ONLY_TRANSPOSED):
         return _transposed_pullback(function, varied)
     return tangent
@@ -131,7 +127,7 @@ def linear_part(function: Traced, tangent: Tangent) -> Traced:
         found = tangent.function.call(*given)
         return replaced(list(map(jnp.zeros_like, found[:count])), tangent.varied, found[count:])
 
-    return Traced(call, tangent.function.inputs, function.outputs)
+    return traced(call, tangent.function.inputs)
 
 
 def batched(function: Traced, mapped: Positions, size: int) -> Traced:

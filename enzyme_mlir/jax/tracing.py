@@ -35,9 +35,29 @@ _LIBRARIES = (
 class Traced:
     """A function of arrays that refers to no others."""
 
-    call: Callable[..., Sequence[Any]]
+    closed: Any
+    """Its jaxpr as first traced: tracing that again would lose what a custom rule closes over."""
     inputs: Sequence[Aval]
-    outputs: Sequence[Aval]
+    captured: int = 0
+    """How many of the inputs come first, in place of the constants of `closed`."""
+
+    @property
+    def outputs(self) -> Sequence[Aval]:
+        return self.closed.out_avals
+
+    def call(self, *given: Any) -> list[Any]:
+        constants = given[: self.captured] or self.closed.consts
+        return jax.core.eval_jaxpr(self.closed.jaxpr, constants, *given[self.captured :])
+
+
+def of_jaxpr(closed: Any) -> Traced:
+    if any(isinstance(x, jax.core.Tracer) for x in closed.consts):
+        raise TypeError("its rule closes over a traced value; pass that as an argument")
+    return Traced(closed, closed.in_avals)
+
+
+def traced(call: Callable[..., Sequence[Any]], inputs: Sequence[Aval]) -> Traced:
+    return of_jaxpr(jax.make_jaxpr(call)(*inputs))
 
 
 def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Traced, list[Any], Any]:
@@ -46,16 +66,11 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Trace
     The captured arrays become its first inputs.
     """
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    jaxpr, captured = closed.jaxpr, list(closed.consts)
     if effects := list(mlir.lowerable_effects.filter_in(closed.effects)):
         raise Error(f"cannot transform a function with side effects: {effects[0]}")
-    count = len(captured)
-
-    def call(*given: Any) -> Sequence[Any]:
-        return jax.core.eval_jaxpr(jaxpr, given[:count], *given[count:])
-
+    captured = list(closed.consts)
     inputs = [*map(jax.typeof, captured), *closed.in_avals]
-    return Traced(call, inputs, closed.out_avals), captured, jax.tree.structure(shapes)
+    return Traced(closed, inputs, len(captured)), captured, jax.tree.structure(shapes)
 
 
 def applied(equation: JaxprEqn) -> Traced:
@@ -67,7 +82,7 @@ def applied(equation: JaxprEqn) -> Traced:
             results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
         return list(results) if primitive.multiple_results else [results]
 
-    return Traced(call, *([x.aval for x in side] for side in (equation.invars, equation.outvars)))
+    return traced(call, [x.aval for x in equation.invars])
 
 
 def title(equation: JaxprEqn) -> str:
@@ -80,10 +95,10 @@ def title(equation: JaxprEqn) -> str:
     return name
 
 
-def users_position(equation: JaxprEqn, location: ir.Location) -> Position | None:
+def users_position(equation: JaxprEqn, location: ir.Location | None = None) -> Position | None:
     """Return the innermost frame that is in no library. A location has only the last few."""
     traceback = equation.source_info.traceback
-    frames = list(positions_in(location))
+    frames = list(positions_in(location)) if location else []
     frames += [
         Position(x.file_name, x.line_num, 1) for x in (traceback.frames if traceback else ())
     ]
@@ -92,8 +107,8 @@ def users_position(equation: JaxprEqn, location: ir.Location) -> Position | None
 
 
 def side_effects(effects: Iterable[Any]) -> list[Any]:
-    """JAX also counts the use of a named axis as an effect."""
-    return [x for x in effects if not isinstance(x, NamedAxisEffect)]
+    """JAX also counts it as an effect to use a named axis, or a reference of one's own."""
+    return [x for x in mlir.lowerable_effects.filter_in(effects) if type(x) is not NamedAxisEffect]
 
 
 def tensor_type(aval: Aval) -> jaxlib.JaxlibObject:
