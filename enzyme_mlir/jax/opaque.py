@@ -50,12 +50,14 @@ class Table:
         return self.entries[int(walk.text(op, "backend_config"))]
 
     def lower(self, op: JaxlibObject) -> Sequence[JaxlibObject]:
-        """Build JAX's own lowering of one of our custom calls, once that is back in jaxlib."""
+        """Build a call of JAX's own lowering of one of our custom calls, once back in jaxlib."""
         function = tracing.applied(self.entries[int(op.attributes["backend_config"].value)][0])
         ctx = self.ctx.replace(
             avals_in=function.inputs, avals_out=function.outputs, tokens_out=None, const_lowering={}
         )
-        return mlir.lower_fun(function.call)(ctx, *op.operands)
+        operands, body = list(op.operands), mlir.lower_fun(function.call)
+        name = jaxlib.define(ctx, "opaque", [x.type for x in operands], lambda x: body(ctx, *x))
+        return jaxlib.create("func.call", operands, [x.type for x in op.results], {"callee": name})
 
 
 current: ContextVar[Table] = ContextVar("opaque equations")

@@ -107,10 +107,15 @@ def test_batching_rules_where_lanes_diverge():
             api.vmap(f)(x),
             jax.vmap(lambda v: api.jvp(f, (v,), (v,)))(x),
             api.vmap(api.grad(branch))(x),
-            api.jacfwd(lambda v: shifted(v * v))(x),
         )
 
     agree(recipe, np.array([0.1, 0.6, 0.9]))
+
+
+def test_a_primitive_that_gives_a_result_with_its_tangent_is_widened():
+    square = jax.custom_batching.sequential_vmap(lambda x: x * x)
+    jacobian, value = run(ours.jacfwd(lambda x: (square(x),) * 2, has_aux=True), X)
+    assert_close((jacobian, value), (np.diag(2 * X), X * X))
 
 
 def test_a_primitive_with_no_rules_runs_where_none_is_needed():
