@@ -181,10 +181,12 @@ def _our_adjoint(primal: Traced, source: Traced, varied: Positions, seeded: Posi
 def _batch(b: Batch, op: ir.Operation) -> None:
     call, operands = _Call(b.mode.workspace, op), list(op.operands)
     mapped = [i for i, x in enumerate(operands) if b.has_lanes(x)]
+    # A loop stands in for a missing rule. The lanes of a Jacobian are ours, and need no rule.
+    tolerated = NotImplementedError if call.in_batch else Exception
     with call.running_rules("batch"):
         try:
             function = rules.batched(call.function, mapped, b.size)
-        except NotImplementedError:
+        except tolerated:
             function = None
     if function is None:
         b.lane_by_lane(op)

@@ -27,7 +27,7 @@ Aval = Any
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
     sysconfig.get_path("stdlib"),
-    Path(__file__).parents[1],
+    str(Path(__file__).parents[1]),
 )
 
 
