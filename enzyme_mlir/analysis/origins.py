@@ -18,12 +18,13 @@ from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import Mode, Role, derivative_of, signature
-from enzyme_mlir.ir import types, walk
+from enzyme_mlir.ir import offsets, types, walk
 
 REQUESTS = (*(mode.value for mode in Mode), BatchOp.NAME)
 GLOBALS = {"memref.get_global": "name", "llvm.mlir.addressof": "global_name"}
 """The ops that give the handle of a global, with the attribute that names it."""
 
+_OFFSET = "llvm.getelementptr"
 _RETURNS = ("func.return", "llvm.return")
 _ESCAPES = ("llvm.ptrtoint", "memref.extract_aligned_pointer_as_index")
 _ONLY_READ = ("affine.prefetch", "affine.vector_load", "bufferization.to_tensor")
@@ -43,6 +44,7 @@ class Origins:
         self._sources: dict[_Node, list[_Node]] = defaultdict(list)
         self._found: dict[ir.Value, frozenset[_Node]] = {}
         self._returns: dict[ir.Operation, list[ir.Operation]] = {}
+        self._reaches: dict[ir.Value, range | None] = {}
         self._writes: list[_Node] = []
         for function in overlapping:
             self._connect([_CALLER], handles(walk.body(function).arguments))
@@ -74,6 +76,46 @@ class Origins:
         passing = (*joins.STRUCTURED, "arith.select", "llvm.select")
         is_passed = all(op.name in passing for op in self.makers(handle))
         return is_passed and _MEMORY not in self._history(handle)
+
+    def reach(self, pointer: ir.Value) -> range | None:
+        """Return the bytes from `pointer` that are accessed through it, if all are known."""
+
+        def derived(value: ir.Value) -> list[ir.Value]:
+            found = () if value in self._reaches else map(self._derived, value.uses)
+            return [x for x in found if x is not None]
+
+        for value in post_order([pointer], derived):
+            if value not in self._reaches:
+                parts = list(map(self._reach_of, value.uses))
+                known = [x for x in parts if x is not None]
+                starts, stops = [x.start for x in known], [x.stop for x in known]
+                hull = range(min(starts, default=0), max(stops, default=0))
+                self._reaches[value] = hull if len(known) == len(parts) else None
+        return self._reaches[pointer]
+
+    def _derived(self, use: ir.OpOperand) -> ir.Value | None:
+        """Return the offset pointer, or the argument of a callee, that a use of a pointer gives."""
+        user = use.owner.operation
+        if user.name == _OFFSET:
+            return user.result
+        if user.name in behaviour.CALLS and "callee" in user.attributes:
+            callee = self.symbols[walk.text(user, "callee")]
+            arguments = list(walk.body(callee).arguments) if walk.has_body(callee) else []
+            return arguments[use.operand_number] if use.operand_number < len(arguments) else None
+        return None
+
+    def _reach_of(self, use: ir.OpOperand) -> range | None:
+        user = use.owner.operation
+        if (user.name, use.operand_number) in (("llvm.load", 0), ("llvm.store", 1)):
+            return range(offsets.stored_size([*user.results, *user.operands][0].type))
+        if user.name in (*behaviour.BYTE_COPIES, *behaviour.BYTE_FILLS):
+            length = offsets.static_length(user)
+            return None if length is None else range(length)
+        derived = self._derived(use)
+        if derived is None or (inner := self._reaches.get(derived)) is None:
+            return None
+        base, step, spread, _ = offsets.distance(user) if user.name == _OFFSET else offsets.Offset()
+        return None if step else range(base + inner.start, base + spread + inner.stop)
 
     def _history(self, handle: ir.Value) -> frozenset[_Node]:
         if handle not in self._found:

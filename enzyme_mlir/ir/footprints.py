@@ -52,7 +52,7 @@ def object_bytes(pointer: ir.Value) -> ir.Value:
 
 
 class Footprint(NamedTuple):
-    """The bytes that a handle gives access to. Those of a pointer are its whole object."""
+    """The bytes that a handle gives access to. A pointer may reach its whole object."""
 
     handle: ir.Value
     start: ir.Value
@@ -62,6 +62,8 @@ class Footprint(NamedTuple):
     """In bytes."""
     has_gaps: bool
     """Whether other bytes may lie between its elements."""
+    reach: range | None = None
+    """The bytes from `start` that are accessed through a pointer, if those are known."""
 
     @staticmethod
     def of(handle: ir.Value) -> Footprint:
@@ -82,7 +84,7 @@ class Footprint(NamedTuple):
         (start, end), (other_start, other_end) = self._span(), other._span()
         first, last = build.arith("maxui", start, other_start), build.arith("minui", end, other_end)
         is_apart = build.cmpi("ule", last, first)
-        if self._is_pointer and other._is_pointer:
+        if self._is_pointer and other._is_pointer and None in (self.reach, other.reach):
             differ = build.cmpi("ne", self.start, other.start)
             return every([is_apart, build.arith("ori", differ, _equal(self.start, 0))])
         if self._is_pointer or other._is_pointer or not (self.has_gaps or other.has_gaps):
@@ -126,6 +128,9 @@ class Footprint(NamedTuple):
         return first, build.arith("addi", last, cell_bytes(types.cell(self.handle.type)))
 
     def _span(self) -> tuple[ir.Value, ir.Value]:
+        if self.reach is not None:
+            start, end = self.reach.start, self.reach.stop
+            return build.arith("addi", self.start, start), build.arith("addi", self.start, end)
         if self._is_pointer:
             return _address(self.handle, OBJECT_START), _address(self.handle, OBJECT_END)
         start, end = self._hull(self.strides)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
-from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.backends.cpu import entry, overlaps, symbols
 from enzyme_mlir.backends.cpu.hosted import Hosted
 from enzyme_mlir.backends.cpu.llvm import pointers
@@ -76,7 +77,7 @@ class Jit:
         functions = self._expand_in(module, functions)
         aliasing, written = ModuleAliasing(Symbols(module.operation)), {}
         # An op of unknown effects can reach a buffer that it is not given only by its address.
-        leaks = bool(walk.named(module.operation, *_ADDRESS_TAKERS))
+        leaks = not all(map(_is_only_compared, walk.named(module.operation, *_ADDRESS_TAKERS)))
         for name, function in functions.items():
             summary = aliasing.summaries[function]
             changed = [
@@ -125,6 +126,13 @@ class Jit:
                     made = entry.build_entry("enzyme.entry", function, self._signatures[name])
                 entries[name] = table.insert(made).value
             return Hosted(module, entries, general)
+
+
+def _is_only_compared(address: ir.Operation) -> bool:
+    def users(op: ir.Operation) -> list[ir.Operation]:
+        return [] if op.name == "arith.cmpi" else [x for y in op.results for x in walk.users(y)]
+
+    return all(behaviour.dialect(op.name) == "arith" for op in post_order(users(address), users))
 
 
 def is_variable(op: ir.Operation) -> bool:

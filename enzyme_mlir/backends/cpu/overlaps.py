@@ -17,6 +17,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.origins import GLOBALS, REQUESTS, Origins
 from enzyme_mlir.dialect.callees import callee_type
+from enzyme_mlir.dialect.custom_rules import READONLY, has_rule, readonly_arguments
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import Mode, Role, derivative_of, signature
 from enzyme_mlir.ir import buffers, build, footprints, types, walk
@@ -42,6 +43,8 @@ class _Buffer(NamedTuple):
     is_written: bool
     lanes: int = 0
     """How many of its first dimensions are lanes, or those of a batch."""
+    reach: range | None = None
+    """The bytes that the callee accesses through a pointer, if those are known."""
 
 
 class _Guard:
@@ -60,10 +63,16 @@ class _Guard:
             if slot.role is Role.PRIMAL:
                 primals[slot.position] = self._argument(slot.position, operand)
             elif slot.position in primals and types.is_differentiable(operand.type):
-                name, _, is_written, _ = primals[slot.position]
-                is_written |= request.mode is Mode.REVERSE
-                shadow = _Buffer(f"the shadow of {name}", operand, is_written, request.width > 1)
-                shadows[slot.position] = shadow
+                primal = primals[slot.position]
+                shadows[slot.position] = primal._replace(
+                    name=f"the shadow of {primal.name}",
+                    handle=operand,
+                    is_written=primal.is_written or request.mode is Mode.REVERSE,
+                    lanes=int(request.width > 1),
+                )
+        for i, j in product(readonly_arguments(self._callee), primals):
+            if i in primals and i != j and primals[j].is_written:
+                self._require_apart(primals[j], primals[i], f", which is marked {READONLY}")
         for shadow, primal in product(shadows.values(), [*primals.values(), *self._globals()]):
             self._require_apart(shadow, primal)
         for i, shadow in shadows.items():
@@ -95,7 +104,10 @@ class _Guard:
             self._require_apart(buffer, other, ", which all elements of the batch share")
 
     def _argument(self, position: int, handle: ir.Value) -> _Buffer:
-        return _Buffer(f"argument {position}", handle, self._origins.writes(self._callee, position))
+        origins, callee, reach = self._origins, self._callee, None
+        if types.is_pointer(handle.type) and walk.has_body(callee) and not has_rule(callee):
+            reach = origins.reach(walk.body(callee).arguments[position])
+        return _Buffer(f"argument {position}", handle, origins.writes(callee, position), 0, reach)
 
     def _globals(self) -> Iterator[_Buffer]:
         """Yield the globals that the callee uses, if an operand may be one."""
@@ -116,7 +128,7 @@ class _Guard:
             is_operand = handle in list(self._request.operands)
             here = handle if is_operand else handle.owner.clone().operation.result
             self._footprints[handle] = Footprint.of(here)
-        return self._footprints[handle]
+        return self._footprints[handle]._replace(reach=buffer.reach)
 
     def _may_clash(self, first: _Buffer, second: _Buffer) -> bool:
         is_written = first.is_written or second.is_written

@@ -108,6 +108,33 @@ def test_offsets_of_one_pointer():
         enzyme_mlir.compile(POINTERS + caller)["g"](np.zeros(2), np.zeros(2), 1.0)
 
 
+def test_pointers_into_one_array_whose_accesses_are_known():
+    program = enzyme_mlir.compile(f"""{POINTERS}
+    llvm.func @g(%p: !p, %i: i64, %x: f64) -> f64 {{
+      %dp = llvm.getelementptr %p[4] : (!p) -> !p, f64
+      %q = llvm.getelementptr %p[%i] : (!p, i64) -> !p, f64
+      %dq = llvm.getelementptr %p[7] : (!p) -> !p, f64
+      %y, %dy = enzyme.fwddiff_region(%p, %dp, %q, %dq, %x, %x) {{
+      ^bb0(%a: !p, %b: !p, %c: f64):
+        %r = llvm.call @relay(%a, %b, %c) : (!p, !p, f64) -> f64
+        enzyme.yield %r : f64
+      }} attributes {{activity = [{DUP}, {DUP}, {DUP}], ret_activity = [{DUP}]}}
+          : (!p, !p, !p, !p, f64, f64) -> (f64, f64)
+      llvm.return %dy : f64
+    }}""")
+    assert [program["g"](np.arange(8.0), i, 2.0) for i in (0, 2)] == [7, 7]
+    for i, message in [(1, "must overlap as their shadows do"), (5, "overlaps argument 1")]:
+        with pytest.raises(Error, match=message):
+            program["g"](np.arange(8.0), i, 2.0)
+
+
+def test_a_readonly_argument_may_not_be_written_under_another_name():
+    marked = BUFFERS.replace("@square(%x: !m,", "@square(%x: !m {enzyme.readonly},")
+    x, dx = np.ones((2, 2))
+    with pytest.raises(Error, match=r"overlaps argument 0, which is marked enzyme\.readonly"):
+        enzyme_mlir.compile(marked)["reverse"](dx, x, dx, x)
+
+
 def request(mode, callee, operands, type_, activity="dup dup", more=""):
     kinds = ", ".join(type_ if isinstance(type_, list) else [type_] * len(operands.split(",")))
     listed = ", ".join(f"#enzyme<activity enzyme_{x}>" for x in activity.split())

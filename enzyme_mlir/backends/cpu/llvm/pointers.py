@@ -43,15 +43,11 @@ def mark_accesses(module: ir.Operation, check_bounds: bool) -> None:
 
 def guard_pointers(module: ir.Operation, failures: Failures) -> None:
     """Build the checks in a module of the LLVM dialect, and give `Footprint` its bounds."""
-    if any(op.name == "llvm.load" and types.is_pointer(op.result.type) for op in _own(module)):
-        # Bounds do not follow a pointer through a variable in memory.
+    own, edges = _marked(module)
+    if any(op.name == "llvm.load" and types.is_pointer(op.result.type) for op in own):
+        # Only the bounds of the call's arrays can be found again after a trip through memory.
         passes.run(module, "sroa", "mem2reg")
-    own = _own(module)
-    edges = [
-        op
-        for op in walk.named(module, "llvm.ptrtoint")
-        if OBJECT_START in op.attributes or OBJECT_END in op.attributes
-    ]
+        own, edges = _marked(module)
     if not own and not edges:
         return
     provenance = Provenance(module)
@@ -69,8 +65,11 @@ def guard_pointers(module: ir.Operation, failures: Failures) -> None:
         _gather_variables(function)
 
 
-def _own(module: ir.Operation) -> list[ir.Operation]:
-    return [op for op in walk.named(module, *_ACCESSES, "llvm.alloca") if _OWN in op.attributes]
+def _marked(module: ir.Operation) -> tuple[list[ir.Operation], list[ir.Operation]]:
+    """Return the program's own ops, and those that stand for a bound of an object."""
+    ops = walk.named(module, *_ACCESSES, "llvm.alloca", "llvm.ptrtoint")
+    edges = [op for op in ops if OBJECT_START in op.attributes or OBJECT_END in op.attributes]
+    return [op for op in ops if _OWN in op.attributes], edges
 
 
 def _binary(name: str, a: ir.Value, b: ir.Value) -> ir.Value:
