@@ -27,8 +27,13 @@ GLOBALS = {"memref.get_global": "name", "llvm.mlir.addressof": "global_name"}
 _OFFSET = "llvm.getelementptr"
 _RETURNS = ("func.return", "llvm.return")
 _ESCAPES = ("llvm.ptrtoint", "memref.extract_aligned_pointer_as_index")
-_ONLY_READ = ("affine.prefetch", "affine.vector_load", "bufferization.to_tensor")
-_ONLY_READ += ("llvm.intr.masked.load", "llvm.intr.prefetch")
+_ONLY_READ = (
+    "affine.prefetch",
+    "affine.vector_load",
+    "bufferization.to_tensor",
+    "llvm.intr.masked.load",
+    "llvm.intr.prefetch",
+)
 
 _Node = ir.Value | tuple[str, str]
 """A handle, a global, or one of the following."""

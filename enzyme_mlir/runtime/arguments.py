@@ -206,7 +206,8 @@ def _plain_row(row: Sequence[Any], dtype: np.dtype[np.generic]) -> Array | None:
     """Convert a list of Python numbers at once, if each is plainly one that `dtype` takes."""
     found = set(map(type, row))
     if dtype.kind in "biu":
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize - (dtype.kind == "i")
+        low, high = -(1 << bits) * (dtype.kind == "i"), (1 << bits) - 1
         fits = found <= {bool, int} and low <= min(row, default=0) and max(row, default=0) <= high
         return np.array(row, dtype) if fits else None
     with suppress(OverflowError):
