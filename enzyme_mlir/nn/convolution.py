@@ -6,7 +6,9 @@ rule of each calls the other two, and derivatives of every order run the same th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.nn import options, windows
@@ -87,8 +89,29 @@ def _adders(name: str, layer: Layer) -> Iterator[Function]:
     for target, body in bodies.items():
         sources = [x for x in bodies if x != target]
         function, augmented, reverse = reverse_pair(_adder(name, target), target, sources)
-        body(function, layer)
+        _in_f32(function, layer, target, body)
         for source in sources:
             factors = [shadow(x) if x == target else x for x in bodies if x != source]
             reverse.call(_adder(name, source), shadow(source), *factors)
         yield from (function, augmented, reverse)
+
+
+def _in_f32(
+    f: Function, layer: Layer, target: Buffer, body: Callable[[Function, Layer], None]
+) -> None:
+    """Write `body`. A 16-bit float would lose the terms of a long sum, so it gets wide copies."""
+    if target.element not in ("f16", "bf16"):
+        body(f, layer)
+        return
+
+    def copy(op: str, source: Buffer, into: Buffer) -> None:
+        with f.loops(f.extents(source), parallel=1) as at:
+            f.store(f.convert(op, f.load(source, at), source.element, into.element), into, at)
+
+    with ExitStack() as stack:
+        buffers = (layer.y, layer.x, layer.w)
+        wide = {x: stack.enter_context(f.scratch(f.extents(x), "f32")) for x in buffers}
+        for buffer in buffers:
+            copy("arith.extf", buffer, wide[buffer])
+        body(f, replace(layer, y=wide[layer.y], x=wide[layer.x], w=wide[layer.w]))
+        copy("arith.truncf", wide[target], target)

@@ -16,6 +16,7 @@ from enzyme_mlir.transforms.algebra import Algebra
 from enzyme_mlir.transforms.prepare.inline import inline_call
 from enzyme_mlir.transforms.promote.memory import Usage
 from enzyme_mlir.transforms.promote.retype import Key, Promotion, convert, is_narrow, promoted
+from enzyme_mlir.transforms.promote.ruled_calls import without_rules
 from enzyme_mlir.transforms.workspace import Workspace
 
 
@@ -33,6 +34,8 @@ def promote(
     workspace: Workspace, function: ir.Operation, derivatives: Marks, callers: Callers
 ) -> ir.Operation:
     """Return a promoted copy of `function` that has the same type."""
+    if not callers.may_differentiate:
+        function = without_rules(workspace, function)
     promotion, type_ = Promotion(workspace), walk.function_type(function)
     shadows = _Shadows(promotion, function, derivatives, callers.distinct)
     wrapper = workspace.function(function, "promoted", type_.inputs, type_.results)

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from asking import ask, ask_batch, program, run
+from llvm_effort import unoptimised
 from test_split_mode import half as half_of
 
 import enzyme_mlir
@@ -16,6 +17,12 @@ from enzyme_mlir import nn
 
 N = 3072
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
+
+
+@pytest.fixture(autouse=True)
+def quickly():
+    with unoptimised():
+        yield
 
 
 def source(text, half="f16"):
@@ -290,11 +297,23 @@ def test_the_gradient_half():
     assert dx.tolist() == [N, 0]
 
 
-def test_the_weights_of_a_kernel():
-    conv = nn.conv("f", (N // 8, 1, 8), (1, 1, 1), dtype="f16")
-    y, dy, x = np.ones((3, N // 8, 1, 8), np.float16)
-    w, dw = np.array([1, 0], np.float16).reshape(2, 1, 1, 1)
-    operands = ", ".join(f"%a{i}: {type_}" for i, type_ in enumerate(conv.types))
-    text = f"{conv}\nfunc.func @g({operands}) {{\n{conv.call('%a0', '%a1', '%a2')}\nreturn }}"
-    run(ask(text, "autodiff", "dup const dup", callee="g"))(y, dy, x, w, dw)
+def test_a_kernel_that_is_called_many_times():
+    conv = nn.conv("conv", (1, 1, 1), (1, 1, 1), dtype="f16")
+    text = source(f"""func.func @f(%y: memref<1x1x1xH>, %w: memref<1x1x1xH>) {{
+      %x = memref.alloca() : memref<1x1x1xH>
+      scf.for %i = %c0 to %n step %c1 {{
+        memref.copy %y, %x : memref<1x1x1xH> to memref<1x1x1xH>
+        {conv.call("%y", "%x", "%w")}
+      }}
+      return
+    }}""")
+    y, dy, w, dw = np.array([1, 1, 1, 0], np.float16).reshape(4, 1, 1, 1)
+    run(f"{conv}{ask(text, 'autodiff', 'dup dup')}")(y, dy, w, dw)
     assert dw.item() == N
+
+
+def test_a_convolution_sums_in_f32():
+    """Its derivatives are the same loops, so this serves them where their calls keep the rule."""
+    conv, y = nn.conv("conv", (1, N, 1), (1, N, 1), dtype="f16"), np.zeros((1, 1, 1), np.float16)
+    enzyme_mlir.compile(conv.text)["conv"](y, *np.ones((2, 1, N, 1), np.float16))
+    assert y.item() == N
