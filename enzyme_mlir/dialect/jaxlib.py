@@ -168,7 +168,9 @@ def executable(
     try:
         with jax.enable_x64():
             kinds = [jax.ShapeDtypeStruct(*each) for each in arguments]
-            compiled = jax.jit(lambda *given: primitive.bind(*given)).lower(*kinds).compile()
+            lowered = jax.jit(lambda *given: primitive.bind(*given)).lower(*kinds)
+            # By default XLA leaves out the rounding of a half that is then widened.
+            compiled = lowered.compile({"xla_allow_excess_precision": False})
     except jax.errors.JaxRuntimeError as error:
         raise Error(f"XLA cannot compile this: {error}") from None
 
