@@ -11,6 +11,7 @@ from jax.extend.core import JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
 from enzyme_mlir.jax.internals import NAMES
+from enzyme_mlir.jax.tracing import is_complex
 
 _IN_STABLEHLO = "abs atan2 cbrt log logistic rsqrt sqrt tan tanh"
 _IN_CHLO = """acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma
@@ -88,6 +89,11 @@ def is_transparent(equation: JaxprEqn) -> bool:
     if name == "integer_pow":
         # The derivative of a reciprocal of a product is NaN at zero, and overflows early.
         return params["y"] >= 0
+    # JAX's rules share these ties in other ways than ours.
+    if name in ("max", "min") and is_complex(equation.outvars[0].aval):
+        return False
+    if name == "reduce" and any(NAMES.get(x.primitive) in ("max", "min") for x in nested(equation)):
+        return False
     if name in _COMBINING:
         return all(map(is_transparent, nested(equation)))
     return name in _TRANSPARENT and params.get("accuracy") is None
