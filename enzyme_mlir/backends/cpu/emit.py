@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 from importlib import metadata
 
@@ -12,8 +13,6 @@ from enzyme_mlir.errors import Error
 
 FORMS = ("llvm", "asm", "object")
 CPU = "native"
-_STAND_ALONE = ("-relocation-model=pic", "-expand-div-rem-bits=64", "-expand-fp-convert-bits=64")
-"""Wide integers are divided and converted in line, not by a compiler's support library."""
 
 
 def run_tool(name: str, *flags: str, source: bytes = b"") -> bytes:
@@ -35,4 +34,18 @@ def emit(module: ir.Operation, form: str) -> bytes:
     if form == "llvm":
         return text
     filetype = "asm" if form == "asm" else "obj"
-    return run_tool("llc", *flags, *_STAND_ALONE, f"-filetype={filetype}", source=text)
+    return run_tool(
+        "llc",
+        *flags,
+        "-relocation-model=pic",
+        *_in_line(text),
+        f"-filetype={filetype}",
+        source=text,
+    )
+
+
+def _in_line(text: bytes) -> list[str]:
+    """Return flags that expand what LLVM would call a support library for, on wide integers."""
+    # LLVM aborts when it expands a conversion of those to a float of over 64 bits.
+    aborts = re.search(rb"[su]itofp .*\bi(6[5-9]|[7-9]\d|\d{3,})\b.* to .*(x86_fp80|fp128)", text)
+    return ["-expand-div-rem-bits=64", *["-expand-fp-convert-bits=64"] * (not aborts)]

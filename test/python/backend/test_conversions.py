@@ -234,6 +234,14 @@ def test_vectors_of_halves_need_no_calls(half):
     assert not re.search(r"call\w*\s+__", text)
 
 
+def test_a_wide_integer_becomes_a_wide_float():
+    text = """func.func @f(%x: i128) -> f128 {
+      %y = arith.sitofp %x : i128 to f128
+      return %y : f128
+    }"""
+    assert "__floattitf" in translate(load(text), "asm").decode()
+
+
 @pytest.mark.parametrize("cpu", [HOST, SSE4])
 def test_an_object_needs_no_support_library(cpu):
     text = """func.func @wide(%x: i128, %y: i128, %z: f64) -> (i128, f64) {
