@@ -1,7 +1,7 @@
 """Checks, before each request, that its buffers do not overlap in a way that would spoil it.
 
 A check is built only for buffers that may come from one allocation. So a request on distinct
-arguments of a public function has none, but for in the code for calls whose arrays overlap.
+arguments of a public function has none, except in the code for calls whose arrays overlap.
 """
 
 from __future__ import annotations
