@@ -137,6 +137,11 @@ def test_floats_against_the_cpu():
         (f"%r_ = arith.truncf %a : !f64 to {x}\n%r = arith.extf %r_ : {x} to !f64", "f64")
         for x in ("!f32", "tensor<100xbf16>", "tensor<100xf16>")
     ]
+    quotient = """%r_a = arith.truncf %a : !f64 to tensor<100xbf16>
+    %r_b = arith.truncf %b : !f64 to tensor<100xbf16>
+    %r_ = arith.divf %r_a, %r_b : tensor<100xbf16>
+    %r = arith.extf %r_ : tensor<100xbf16> to !f32"""
+    lines.append((quotient, "f32"))
     got = run("%a: !f64, %b: !f64", lines, a, b)
     want = run("%a: !f64, %b: !f64", lines, a, b, target="cpu")
     for (line, _), x, y in zip(lines, got, want, strict=True):
