@@ -114,32 +114,33 @@ def _block(
     ]
 
 
-def _upper_bound(index: ir.Value) -> float:
-    """Return the most that a sum of constants and of counted induction variables can be."""
+def _interval(index: ir.Value) -> tuple[float, float]:
+    """Return the least and the most that a sum of constants and induction variables can be."""
     total = Sum.of(index)
-    bound: float = total.constant
+    least = most = total.constant
     for value, factor in total.terms:
         loop = walk.block_of(value).owner.operation
         if loop.name != "scf.for" or value != walk.body(loop).arguments[0]:
-            return math.inf
+            return -math.inf, math.inf
         lower, upper, step = map(walk.constant_int, joins.controls(loop))
         if lower is None or upper is None or not step or lower >= upper:
-            return math.inf
-        bound += max(factor * lower, factor * range(lower, upper, step)[-1])
-    return bound
+            return -math.inf, math.inf
+        ends = factor * lower, factor * range(lower, upper, step)[-1]
+        least, most = least + min(ends), most + max(ends)
+    return least, most
 
 
 def _along_rows(
     access: Callable[[Sequence[_Place]], list[ir.Value]], base: ir.Value, places: list[_Place]
 ) -> list[ir.Value]:
-    """Build an access whose last place reaches farthest. Only one that leaves its row divides."""
-    if len(places[-1].indices) < 2 or len(places) == 1:
+    """Build an access to places in ascending order. Only one that leaves its row divides."""
+    if (rank := len(places[0].indices)) < 2:
         return access(places)
-    end, extent = places[-1].indices[-1], build.dim(base, len(places[-1].indices) - 1)
-    if isinstance(extent, int) and _upper_bound(end) < extent:
+    first, last, extent = places[0].indices[-1], places[-1].indices[-1], build.dim(base, rank - 1)
+    if isinstance(extent, int) and _interval(first)[0] >= 0 and _interval(last)[1] < extent:
         return access(places)
     wrapping = [place._replace(wraps=True) for place in places]
-    fits = build.cmpi("slt", end, build.index(extent))
+    fits = build.arith("andi", *(build.cmpi("ult", x, build.index(extent)) for x in (first, last)))
     return list(build.if_else(fits, partial(access, places), partial(access, wrapping)).results)
 
 
