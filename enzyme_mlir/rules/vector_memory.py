@@ -248,6 +248,14 @@ def _transfer_write(op: ir.Operation, outer: ir.Value | None) -> list[ir.Value] 
     return _write(vector, base, places)
 
 
+@registry.replacement("ub.poison")
+def _padding(op: ir.Operation) -> list[ir.Value] | None:
+    """The vectorizer pads with poison, which times a zero adjoint would poison its neighbour's."""
+    type_ = op.result.type
+    is_float = isinstance(types.element(type_), ir.FloatType) and not types.is_handle(type_)
+    return [build.constant(0, type_)] if is_float and not types.is_dynamic(type_) else None
+
+
 @registry.expansion("vector.type_cast")
 def _type_cast(_: Symbols, op: ir.Operation) -> bool:
     """Have each load and store through the cast go to the buffer behind it."""

@@ -22,11 +22,13 @@ _CONTROL_FLOW = BRANCHES | _SEQUENTIAL | {"affine.parallel", "scf.forall", "scf.
 def dissolve_scope(scope: ir.Operation) -> list[ir.Value]:
     """Move the body of a scope here, and return its results.
 
-    A buffer that would then seem to outlive its iteration is freed explicitly.
+    A buffer is freed explicitly if its size has no bound, or if its end would not be found again.
     """
-    body = walk.body(scope)
+    body, is_structured = walk.body(scope), len(scope.block.region.blocks) == 1
     for op in walk.ops(body):
-        if op.name == "memref.alloca" and may_leave_block(op):
+        if op.name == "memref.alloca" and (
+            len(op.operands) or not is_structured or may_leave_block(op)
+        ):
             move_to_heap(op)
     return rewrite.move_block(body, [])
 

@@ -14,7 +14,11 @@ SAMPLES = [
             scf.yield %b, %cell : memref<f64>, memref<f64>
           }
           %y = memref.load %r#0[] : memref<f64>
-          %p = arith.mulf %y, %x : f64
+          %padding = ub.poison : f64
+          %pair = vector.from_elements %y, %padding : vector<2xf64>
+          %both = vector.broadcast %x : f64 to vector<2xf64>
+          %products = arith.mulf %pair, %both : vector<2xf64>
+          %p = vector.extract %products[0] : f64 from vector<2xf64>
           memref.dealloc %cell : memref<f64>
           return %p : f64
         }""",
