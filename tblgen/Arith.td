@@ -1,15 +1,15 @@
-include "Common.td"
+include "Formulas.td"
 
 def : Elementwise<"arith.addf", (Operands $x, $y), [(Just Seed), (Just Seed)]>;
 def : Elementwise<"arith.subf", (Operands $x, $y), [(Just Seed), (Neg Seed)]>;
 def : Elementwise<"arith.negf", (Operands $x), [(Neg Seed)]>;
 def : Elementwise<"arith.mulf", (Operands $x, $y), [(Mul Seed, $y), (Mul Seed, $x)]>;
-def : Elementwise<"arith.divf", (Operands $x, $y),
-                  [(Div Seed, $y), (Mul Seed, (Neg (Div Result, $y)))]>;
+def : Elementwise<"arith.divf", (Operands $x, $y), divRule>, Widened;
 
 // The quotient comes from the remainder, because x / y may round up to the next integer.
 def : Elementwise<"arith.remf", (Operands $x, $y),
-                  [(Just Seed), (Mul Seed, (Op<"math.round"> (Div (Sub Result, $x), $y)))]>;
+                  [(Just Seed), (Mul Seed, (Op<"math.round"> (Div (Sub Result, $x), $y)))]>,
+      Widened;
 
 // A derivative is converted to the float type that it needs, so these have nothing else to do.
 def : Elementwise<"arith.extf", (Operands $x), [(Just Seed)]>;

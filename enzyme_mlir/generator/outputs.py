@@ -23,6 +23,7 @@ OUTPUTS = [
     Output("docs/reference/ops.md", "dialect/EnzymeOps.td", ops.reference),
     Output("enzyme_mlir/passes/generated_passes.py", "passes/Passes.td", passes.python),
     Output("docs/reference/passes.md", "passes/Passes.td", passes.reference),
+    Output("enzyme_mlir/rules/generated_formulas.py", "tblgen/Rules.td", rules.formulas),
     Output("enzyme_mlir/rules/generated_partials.py", "tblgen/Rules.td", rules.python),
     Output("enzyme_mlir/analysis/generated_inactive.py", "tblgen/Rules.td", rules.inactive),
     Output("docs/reference/rules.md", "tblgen/Rules.td", rules.reference),

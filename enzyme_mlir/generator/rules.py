@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Sequence
 from textwrap import indent
 from typing import Any, NamedTuple
 
 from enzyme_mlir.generator.records import Dag, Record, Records
-from enzyme_mlir.generator.text import LINE_LENGTH
+from enzyme_mlir.generator.text import LINE_LENGTH, docstring, table
 
 _HEADER = '''"""The derivative of each elementwise op, with respect to each of its operands."""
 
@@ -17,9 +18,22 @@ from __future__ import annotations
 
 from mlir.ir import Value
 
-from enzyme_mlir.rules.elementwise import Partials, register
-from enzyme_mlir.transforms.algebra import Algebra
+from enzyme_mlir.rules import generated_formulas as formulas
+{imports}
+from enzyme_mlir.rules.widening import widened
 '''
+_STOCK_HEADER = _HEADER.format(
+    imports="from enzyme_mlir.rules.elementwise import Partials, register"
+)
+_ALGEBRA = "from enzyme_mlir.transforms.algebra import Algebra"
+
+_FORMULAS_HEADER = f'''"""The functions of primal values that the rules of all dialects share."""
+
+from __future__ import annotations
+
+from mlir.ir import Value
+
+{_ALGEBRA}'''
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
@@ -51,14 +65,21 @@ class _Function:
         self.steps: dict[str, str] = {}
 
     def parameter(self, name: str) -> str:
-        return name if re.fullmatch("[xyzn]|low|high", name) else f"x{self.operands.index(name)}"
+        is_safe = re.fullmatch("[xyzn]|low|high", name) or self.rule.is_a("Formula")
+        return name if is_safe else f"x{self.operands.index(name)}"
+
+    def signature(self, name: str, before: Sequence[str] = (), after: Sequence[str] = ()) -> str:
+        names = [*before, *map(self.parameter, self.operands), *after]
+        parameters = ["e: Algebra", *(f"{parameter}: Value" for parameter in names)]
+        return _bracketed(f"def {name}(", parameters, ") -> Value:")
+
+    def body(self, result: Term) -> str:
+        lines = [f"{step} = {code}" for code, step in self.steps.items()]
+        return indent("\n".join([*lines, f"return {result.code}"]), "    ")
 
     def source(self, name: str, result: Term) -> str:
-        names = ["d", *map(self.parameter, self.operands), "r"]
-        parameters = ["e: Algebra", *(f"{parameter}: Value" for parameter in names)]
-        lines = [_bracketed(f"def {name}(", parameters, ") -> Value:")]
-        lines += [f"    {step} = {code}" for code, step in self.steps.items()]
-        return "\n".join([*lines, f"    return {result.code}"])
+        decorator = "@widened\n" * (self.rule.is_a("Widened") and result.code != "d")
+        return f"{decorator}{self.signature(name, ['d'], ['r'])}\n{self.body(result)}"
 
     def term(self, value: Any, name: str | None = None) -> Term:
         if isinstance(value, Dag):
@@ -80,6 +101,11 @@ class _Function:
         arguments = [self.term(*argument) for argument in dag.arguments]
         if helper.name == "Just" and len(arguments) == 1:
             return arguments[0]
+        if helper.is_a("Formula") and not any(argument.linear for argument in arguments):
+            codes = ["e", *(self.named(argument.code) for argument in arguments)]
+            module, name = "" if self.rule.is_a("Formula") else "formulas.", _snake_case(helper)
+            shown = ", ".join(_bare(argument.formula) for argument in arguments)
+            return Term(f"{module}{name}({', '.join(codes)})", f"{name}({shown})")
         if not helper.is_a("Helper") or not helper["method"].isidentifier():
             raise self.rule.error(f"calls '{helper.name}', which is not a Helper or an Op")
         linear = [i for i, argument in enumerate(arguments) if argument.linear]
@@ -106,6 +132,10 @@ class _Function:
         if "(" not in code:
             return code
         return self.steps.setdefault(code, f"t{len(self.steps)}")
+
+
+def _snake_case(record: Record) -> str:
+    return re.sub("(?<=.)(?=[A-Z])", "_", record.name).lower()
 
 
 def _formula(helper: Record, arguments: list[Term]) -> str:
@@ -139,15 +169,28 @@ def _expressions(rule: Record, field: str) -> list[tuple[_Function, Term] | None
     return found
 
 
+def formulas(records: Records) -> str:
+    chunks = [_FORMULAS_HEADER]
+    for record in records.of("Formula"):
+        real, complex_ = _Function(record), _Function(record)
+        usual = real.body(real.term(record["body"]))
+        other = complex_.body(complex_.term(record["complexBody"]))
+        summary = docstring(f"Return {record['summary']}.")
+        lines = [real.signature(_snake_case(record)), f"    {summary}"]
+        if other != usual:
+            lines += [f"    if e.is_complex({real.operands[0]}):", indent(other, "    ")]
+        chunks.append("\n".join([*lines, usual]))
+    return "\n\n\n".join(chunks) + "\n"
+
+
 def stablehlo_python(records: Records) -> str:
     """StableHLO's formulas are built from its own ops, by an algebra of its own."""
-    header = _HEADER.partition("from enzyme_mlir")[0]
-    header += "from enzyme_mlir.rules.stablehlo.algebra import Algebra\n"
-    header += "from enzyme_mlir.rules.stablehlo.elementwise import Partials, register"
-    return python(records, header)
+    imports = "from enzyme_mlir.rules.stablehlo.algebra import Algebra\n"
+    imports += "from enzyme_mlir.rules.stablehlo.elementwise import Partials, register"
+    return python(records, _HEADER.format(imports=imports))
 
 
-def python(records: Records, header: str = _HEADER) -> str:
+def python(records: Records, header: str = _STOCK_HEADER + _ALGEBRA) -> str:
     chunks = [header.rstrip()]
     for rule in records.of("Elementwise"):
         stem = re.sub(r"\W", "_", rule["opName"], flags=re.ASCII)
@@ -189,5 +232,13 @@ def reference(records: Records) -> str:
             lines.append(
                 f"| `{rule['opName']}({', '.join(operands)})` | `{operand}` | `{formula}` |"
             )
+    text = "\n".join(lines)
+    used = [x for x in records.of("Formula") if re.search(rf"\b{_snake_case(x)}\(", text)]
+    rows = [
+        [f"`{_snake_case(x)}({', '.join(_Function(x).operands)})`", f"`{x['summary']}`"]
+        for x in used
+    ]
+    source = "[`Formulas.td`](../../tblgen/Formulas.td) computes these over the whole range."
+    lines += ["", "## Named formulas", "", source, "", table(["Name", "Is"], sorted(rows))]
     names = sorted(f"`{record['opName']}`" for record in records.of("Inactive"))
     return "\n".join([*lines, "", "## Ops with a zero derivative", "", ", ".join(names)]) + "\n"

@@ -5,7 +5,9 @@ from __future__ import annotations
 
 from mlir.ir import Value
 
+from enzyme_mlir.rules import generated_formulas as formulas
 from enzyme_mlir.rules.elementwise import Partials, register
+from enzyme_mlir.rules.widening import widened
 from enzyme_mlir.transforms.algebra import Algebra
 
 
@@ -49,14 +51,15 @@ def _arith_mulf_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) ->
 register("arith.mulf", Partials([_arith_mulf_partial_0, _arith_mulf_partial_1]))
 
 
+@widened
 def _arith_divf_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
     return e.over(d, y)
 
 
+@widened
 def _arith_divf_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.div(r, y)
-    t1 = e.neg(t0)
-    return e.times(d, t1)
+    t0 = formulas.quotient_slope(e, x, y, r)
+    return e.times(d, t0)
 
 
 register("arith.divf", Partials([_arith_divf_partial_0, _arith_divf_partial_1]))
@@ -66,6 +69,7 @@ def _arith_remf_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) ->
     return d
 
 
+@widened
 def _arith_remf_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
     t0 = e.sub(r, x)
     t1 = e.div(t0, y)
@@ -88,6 +92,19 @@ def _arith_truncf_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 
 
 register("arith.truncf", Partials([_arith_truncf_partial_0]))
+
+
+def _arith_maximumf_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = e.equal(r, x)
+    return e.select(t0, d, 0)
+
+
+def _arith_maximumf_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = e.equal(r, x)
+    return e.select(t0, 0, d)
+
+
+register("arith.maximumf", Partials([_arith_maximumf_partial_0, _arith_maximumf_partial_1]))
 
 
 def _arith_minimumf_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -129,17 +146,11 @@ def _arith_minnumf_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value)
 register("arith.minnumf", Partials([_arith_minnumf_partial_0, _arith_minnumf_partial_1]))
 
 
-def _arith_maximumf_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.equal(r, x)
-    return e.select(t0, d, 0)
+def _complex_neg_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    return e.neg(d)
 
 
-def _arith_maximumf_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.equal(r, x)
-    return e.select(t0, 0, d)
-
-
-register("arith.maximumf", Partials([_arith_maximumf_partial_0, _arith_maximumf_partial_1]))
+register("complex.neg", Partials([_complex_neg_partial_0], holomorphic=True))
 
 
 def _complex_add_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -184,14 +195,15 @@ register(
 )
 
 
+@widened
 def _complex_div_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
     return e.over(d, y)
 
 
+@widened
 def _complex_div_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.div(r, y)
-    t1 = e.neg(t0)
-    return e.times(d, t1)
+    t0 = formulas.quotient_slope(e, x, y, r)
+    return e.times(d, t0)
 
 
 register(
@@ -200,111 +212,17 @@ register(
 )
 
 
-def _complex_neg_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    return e.neg(d)
-
-
-register("complex.neg", Partials([_complex_neg_partial_0], holomorphic=True))
-
-
-def _complex_sqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.add(r, r)
-    return e.over(d, t0)
-
-
-register("complex.sqrt", Partials([_complex_sqrt_partial_0], holomorphic=True))
-
-
-def _complex_rsqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.add(x, x)
-    t1 = e.div(r, t0)
-    t2 = e.neg(t1)
-    return e.times(d, t2)
-
-
-register("complex.rsqrt", Partials([_complex_rsqrt_partial_0], holomorphic=True))
-
-
-def _complex_exp_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    return e.times(d, r)
-
-
-register("complex.exp", Partials([_complex_exp_partial_0], holomorphic=True))
-
-
-def _complex_expm1_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("complex.exp", x)
+@widened
+def _complex_atan2_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.angle_slope(e, y, x)
     return e.times(d, t0)
 
 
-register("complex.expm1", Partials([_complex_expm1_partial_0], holomorphic=True))
-
-
-def _complex_log_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    return e.over(d, x)
-
-
-register("complex.log", Partials([_complex_log_partial_0], holomorphic=True))
-
-
-def _complex_log1p_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.add(1, x)
-    return e.over(d, t0)
-
-
-register("complex.log1p", Partials([_complex_log1p_partial_0], holomorphic=True))
-
-
-def _complex_sin_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("complex.cos", x)
-    return e.times(d, t0)
-
-
-register("complex.sin", Partials([_complex_sin_partial_0], holomorphic=True))
-
-
-def _complex_cos_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("complex.sin", x)
+@widened
+def _complex_atan2_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.angle_slope(e, x, y)
     t1 = e.neg(t0)
     return e.times(d, t1)
-
-
-register("complex.cos", Partials([_complex_cos_partial_0], holomorphic=True))
-
-
-def _complex_tan_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(r, r)
-    t1 = e.add(1, t0)
-    return e.times(d, t1)
-
-
-register("complex.tan", Partials([_complex_tan_partial_0], holomorphic=True))
-
-
-def _complex_tanh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(r, r)
-    t1 = e.sub(1, t0)
-    return e.times(d, t1)
-
-
-register("complex.tanh", Partials([_complex_tanh_partial_0], holomorphic=True))
-
-
-def _complex_atan2_partial_0(e: Algebra, d: Value, y: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.mul(y, y)
-    t2 = e.add(t0, t1)
-    t3 = e.div(x, t2)
-    return e.times(d, t3)
-
-
-def _complex_atan2_partial_1(e: Algebra, d: Value, y: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.mul(y, y)
-    t2 = e.add(t0, t1)
-    t3 = e.div(y, t2)
-    t4 = e.neg(t3)
-    return e.times(d, t4)
 
 
 register(
@@ -313,23 +231,16 @@ register(
 )
 
 
+@widened
 def _complex_pow_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.equal(x, 0)
-    t1 = e.equal(y, 0)
-    t2 = e.both(t0, t1)
-    t3 = e.sub(y, 1)
-    t4 = e.select(t2, 0, t3)
-    t5 = e.apply("complex.pow", x, t4)
-    t6 = e.mul(y, t5)
-    return e.times(d, t6)
+    t0 = formulas.power_slope(e, x, y, r)
+    return e.times(d, t0)
 
 
+@widened
 def _complex_pow_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.equal(x, 0)
-    t1 = e.select(t0, 1, x)
-    t2 = e.apply("complex.log", t1)
-    t3 = e.mul(r, t2)
-    return e.times(d, t3)
+    t0 = formulas.exponent_slope(e, x, y, r)
+    return e.times(d, t0)
 
 
 register(
@@ -338,17 +249,103 @@ register(
 )
 
 
+@widened
 def _complex_powi_partial_0(e: Algebra, d: Value, x: Value, n: Value, r: Value) -> Value:
-    t0 = e.equal(n, 0)
-    t1 = e.sub(n, 1)
-    t2 = e.select(t0, 0, t1)
-    t3 = e.convert(n, x)
-    t4 = e.apply("complex.powi", x, t2)
-    t5 = e.mul(t3, t4)
-    return e.times(d, t5)
+    t0 = formulas.whole_power_slope(e, x, n)
+    return e.times(d, t0)
 
 
 register("complex.powi", Partials([_complex_powi_partial_0, None], holomorphic=True))
+
+
+@widened
+def _complex_sqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.add(r, r)
+    return e.over(d, t0)
+
+
+register("complex.sqrt", Partials([_complex_sqrt_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_rsqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.mul(-0.5, r)
+    t1 = e.div(t0, x)
+    return e.times(d, t1)
+
+
+register("complex.rsqrt", Partials([_complex_rsqrt_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_exp_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    return e.times(d, r)
+
+
+register("complex.exp", Partials([_complex_exp_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_expm1_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.elementary("math.exp", x)
+    return e.times(d, t0)
+
+
+register("complex.expm1", Partials([_complex_expm1_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_log_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    return e.over(d, x)
+
+
+register("complex.log", Partials([_complex_log_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_log1p_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.add(1, x)
+    return e.over(d, t0)
+
+
+register("complex.log1p", Partials([_complex_log1p_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_sin_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = formulas.cosine(e, x)
+    return e.times(d, t0)
+
+
+register("complex.sin", Partials([_complex_sin_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_cos_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = formulas.sine(e, x)
+    t1 = e.neg(t0)
+    return e.times(d, t1)
+
+
+register("complex.cos", Partials([_complex_cos_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_tan_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = formulas.sec_squared(e, x, r)
+    return e.times(d, t0)
+
+
+register("complex.tan", Partials([_complex_tan_partial_0], holomorphic=True))
+
+
+@widened
+def _complex_tanh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = formulas.sech_squared(e, x)
+    return e.times(d, t0)
+
+
+register("complex.tanh", Partials([_complex_tanh_partial_0], holomorphic=True))
 
 
 def _complex_conj_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
@@ -409,107 +406,119 @@ register(
 )
 
 
+@widened
 def _complex_abs_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.equal(r, 0)
-    t1 = e.re(x)
-    t2 = e.select(t0, 1, r)
-    t3 = e.div(t1, t2)
-    t4 = e.re(d)
-    t5 = e.select(t0, 1, t3)
-    t6 = e.im(x)
-    t7 = e.im(d)
-    t8 = e.div(t6, t2)
-    t9 = e.times(t4, t5)
-    t10 = e.times(t7, t8)
-    return e.plus(t9, t10)
+    t0 = e.equal(x, 0)
+    t1 = e.select(t0, 1, x)
+    t2 = formulas.unit(e, t1)
+    t3 = e.re(d)
+    t4 = e.re(t2)
+    t5 = e.im(d)
+    t6 = e.im(t2)
+    t7 = e.times(t3, t4)
+    t8 = e.times(t5, t6)
+    return e.plus(t7, t8)
 
 
+@widened
 def _complex_abs_adjoint_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.equal(r, 0)
-    t1 = e.re(x)
-    t2 = e.select(t0, 1, r)
-    t3 = e.div(t1, t2)
-    t4 = e.select(t0, 1, t3)
-    t5 = e.im(x)
-    t6 = e.div(t5, t2)
-    t7 = e.times(d, t4)
-    t8 = e.times(d, t6)
-    return e.complex(t7, t8)
+    t0 = e.equal(x, 0)
+    t1 = e.select(t0, 1, x)
+    t2 = formulas.unit(e, t1)
+    t3 = e.re(t2)
+    t4 = e.im(t2)
+    t5 = e.times(d, t3)
+    t6 = e.times(d, t4)
+    return e.complex(t5, t6)
 
 
 register("complex.abs", Partials([_complex_abs_partial_0], [_complex_abs_adjoint_0]))
 
 
+@widened
 def _complex_angle_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.div(1, x)
-    t1 = e.re(d)
-    t2 = e.im(t0)
-    t3 = e.im(d)
-    t4 = e.re(t0)
-    t5 = e.times(t1, t2)
-    t6 = e.times(t3, t4)
-    return e.plus(t5, t6)
+    t0 = e.im(x)
+    t1 = e.re(x)
+    t2 = formulas.angle_slope(e, t0, t1)
+    t3 = e.re(d)
+    t4 = e.neg(t2)
+    t5 = e.im(d)
+    t6 = formulas.angle_slope(e, t1, t0)
+    t7 = e.times(t3, t4)
+    t8 = e.times(t5, t6)
+    return e.plus(t7, t8)
 
 
+@widened
 def _complex_angle_adjoint_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.div(1, x)
-    t1 = e.im(t0)
-    t2 = e.re(t0)
-    t3 = e.times(d, t1)
-    t4 = e.times(d, t2)
-    return e.complex(t3, t4)
+    t0 = e.im(x)
+    t1 = e.re(x)
+    t2 = formulas.angle_slope(e, t0, t1)
+    t3 = e.neg(t2)
+    t4 = formulas.angle_slope(e, t1, t0)
+    t5 = e.times(d, t3)
+    t6 = e.times(d, t4)
+    return e.complex(t5, t6)
 
 
 register("complex.angle", Partials([_complex_angle_partial_0], [_complex_angle_adjoint_0]))
 
 
+@widened
 def _complex_sign_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.im(d)
-    t1 = e.re(r)
-    t2 = e.re(d)
-    t3 = e.im(r)
-    t4 = e.times(t0, t1)
-    t5 = e.times(t2, t3)
-    t6 = e.conj(r)
-    t7 = e.mul(x, t6)
-    t8 = e.minus(t4, t5)
-    t9 = e.re(t7)
-    t10 = e.over(t8, t9)
-    t11 = e.neg(t3)
-    t12 = e.times(t10, t11)
-    t13 = e.times(t10, t1)
-    return e.complex(t12, t13)
+    t0 = e.im(x)
+    t1 = e.re(x)
+    t2 = formulas.angle_slope(e, t0, t1)
+    t3 = e.re(d)
+    t4 = e.neg(t2)
+    t5 = e.im(d)
+    t6 = formulas.angle_slope(e, t1, t0)
+    t7 = e.times(t3, t4)
+    t8 = e.times(t5, t6)
+    t9 = formulas.unit(e, x)
+    t10 = e.im(t9)
+    t11 = e.plus(t7, t8)
+    t12 = e.neg(t10)
+    t13 = e.re(t9)
+    t14 = e.times(t11, t12)
+    t15 = e.times(t11, t13)
+    return e.complex(t14, t15)
 
 
+@widened
 def _complex_sign_adjoint_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.im(d)
-    t1 = e.re(r)
-    t2 = e.re(d)
-    t3 = e.im(r)
-    t4 = e.times(t0, t1)
-    t5 = e.times(t2, t3)
-    t6 = e.conj(r)
-    t7 = e.mul(x, t6)
-    t8 = e.minus(t4, t5)
-    t9 = e.re(t7)
-    t10 = e.over(t8, t9)
-    t11 = e.neg(t3)
-    t12 = e.times(t10, t11)
-    t13 = e.times(t10, t1)
-    return e.complex(t12, t13)
+    t0 = e.im(x)
+    t1 = e.re(x)
+    t2 = formulas.angle_slope(e, t0, t1)
+    t3 = e.re(d)
+    t4 = e.neg(t2)
+    t5 = e.im(d)
+    t6 = formulas.angle_slope(e, t1, t0)
+    t7 = e.times(t3, t4)
+    t8 = e.times(t5, t6)
+    t9 = formulas.unit(e, x)
+    t10 = e.im(t9)
+    t11 = e.plus(t7, t8)
+    t12 = e.neg(t10)
+    t13 = e.re(t9)
+    t14 = e.times(t11, t12)
+    t15 = e.times(t11, t13)
+    return e.complex(t14, t15)
 
 
 register("complex.sign", Partials([_complex_sign_partial_0], [_complex_sign_adjoint_0]))
 
 
+@widened
 def _math_sqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(2, r)
+    t0 = e.add(r, r)
     return e.over(d, t0)
 
 
 register("math.sqrt", Partials([_math_sqrt_partial_0]))
 
 
+@widened
 def _math_rsqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     t0 = e.mul(-0.5, r)
     t1 = e.div(t0, x)
@@ -519,8 +528,9 @@ def _math_rsqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("math.rsqrt", Partials([_math_rsqrt_partial_0]))
 
 
+@widened
 def _math_cbrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(r, r)
+    t0 = formulas.cbrt_squared(e, x, r)
     t1 = e.mul(3, t0)
     return e.over(d, t1)
 
@@ -528,6 +538,7 @@ def _math_cbrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("math.cbrt", Partials([_math_cbrt_partial_0]))
 
 
+@widened
 def _math_exp_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     return e.times(d, r)
 
@@ -535,22 +546,16 @@ def _math_exp_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("math.exp", Partials([_math_exp_partial_0]))
 
 
-def _math_exp2_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(0.6931471805599453, r)
-    return e.times(d, t0)
-
-
-register("math.exp2", Partials([_math_exp2_partial_0]))
-
-
+@widened
 def _math_expm1_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("math.exp", x)
+    t0 = e.elementary("math.exp", x)
     return e.times(d, t0)
 
 
 register("math.expm1", Partials([_math_expm1_partial_0]))
 
 
+@widened
 def _math_log_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     return e.over(d, x)
 
@@ -558,22 +563,7 @@ def _math_log_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("math.log", Partials([_math_log_partial_0]))
 
 
-def _math_log2_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(0.6931471805599453, x)
-    return e.over(d, t0)
-
-
-register("math.log2", Partials([_math_log2_partial_0]))
-
-
-def _math_log10_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(2.302585092994046, x)
-    return e.over(d, t0)
-
-
-register("math.log10", Partials([_math_log10_partial_0]))
-
-
+@widened
 def _math_log1p_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     t0 = e.add(1, x)
     return e.over(d, t0)
@@ -582,16 +572,48 @@ def _math_log1p_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("math.log1p", Partials([_math_log1p_partial_0]))
 
 
+@widened
+def _math_log2_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.times(d, 1.4426950408889634)
+    return e.over(t0, x)
+
+
+register("math.log2", Partials([_math_log2_partial_0]))
+
+
+@widened
+def _math_log10_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.times(d, 0.4342944819032518)
+    return e.over(t0, x)
+
+
+register("math.log10", Partials([_math_log10_partial_0]))
+
+
+@widened
+def _math_exp2_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.mul(x, 0.5)
+    t1 = e.apply("math.exp2", t0)
+    t2 = e.mul(t1, 0.6931471805599453)
+    t3 = e.mul(t2, t1)
+    return e.times(d, t3)
+
+
+register("math.exp2", Partials([_math_exp2_partial_0]))
+
+
+@widened
 def _math_sin_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("math.cos", x)
+    t0 = formulas.cosine(e, x)
     return e.times(d, t0)
 
 
 register("math.sin", Partials([_math_sin_partial_0]))
 
 
+@widened
 def _math_cos_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("math.sin", x)
+    t0 = formulas.sine(e, x)
     t1 = e.neg(t0)
     return e.times(d, t1)
 
@@ -599,123 +621,111 @@ def _math_cos_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("math.cos", Partials([_math_cos_partial_0]))
 
 
+@widened
 def _math_tan_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(r, r)
-    t1 = e.add(1, t0)
-    return e.times(d, t1)
+    t0 = formulas.sec_squared(e, x, r)
+    return e.times(d, t0)
 
 
 register("math.tan", Partials([_math_tan_partial_0]))
 
 
+@widened
 def _math_asin_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, x)
-    t1 = e.add(1, x)
-    t2 = e.mul(t0, t1)
-    t3 = e.apply("math.sqrt", t2)
-    return e.over(d, t3)
+    t0 = formulas.cos_of_asin(e, x)
+    return e.over(d, t0)
 
 
 register("math.asin", Partials([_math_asin_partial_0]))
 
 
+@widened
 def _math_acos_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, x)
-    t1 = e.add(1, x)
-    t2 = e.mul(t0, t1)
-    t3 = e.apply("math.sqrt", t2)
-    t4 = e.neg(t3)
-    return e.over(d, t4)
+    t0 = formulas.cos_of_asin(e, x)
+    t1 = e.neg(t0)
+    return e.over(d, t1)
 
 
 register("math.acos", Partials([_math_acos_partial_0]))
 
 
+@widened
 def _math_atan_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.add(1, t0)
-    return e.over(d, t1)
+    t0 = formulas.atan_slope(e, x)
+    return e.times(d, t0)
 
 
 register("math.atan", Partials([_math_atan_partial_0]))
 
 
+@widened
 def _math_sinh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("math.cosh", x)
+    t0 = formulas.cosh(e, x)
     return e.times(d, t0)
 
 
 register("math.sinh", Partials([_math_sinh_partial_0]))
 
 
+@widened
 def _math_cosh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("math.sinh", x)
+    t0 = formulas.sinh(e, x)
     return e.times(d, t0)
 
 
 register("math.cosh", Partials([_math_cosh_partial_0]))
 
 
+@widened
 def _math_tanh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, r)
-    t1 = e.add(1, r)
-    t2 = e.mul(t0, t1)
-    return e.times(d, t2)
+    t0 = formulas.sech_squared(e, x)
+    return e.times(d, t0)
 
 
 register("math.tanh", Partials([_math_tanh_partial_0]))
 
 
+@widened
 def _math_asinh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.add(1, t0)
-    t2 = e.apply("math.sqrt", t1)
-    return e.over(d, t2)
+    t0 = formulas.asinh_slope(e, x)
+    return e.times(d, t0)
 
 
 register("math.asinh", Partials([_math_asinh_partial_0]))
 
 
+@widened
 def _math_acosh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(x, 1)
-    t1 = e.add(x, 1)
-    t2 = e.apply("math.sqrt", t0)
-    t3 = e.apply("math.sqrt", t1)
-    t4 = e.mul(t2, t3)
-    return e.over(d, t4)
+    t0 = formulas.sinh_of_acosh(e, x)
+    return e.over(d, t0)
 
 
 register("math.acosh", Partials([_math_acosh_partial_0]))
 
 
+@widened
 def _math_atanh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, x)
-    t1 = e.add(1, x)
-    t2 = e.mul(t0, t1)
-    return e.over(d, t2)
+    t0 = formulas.atanh_slope(e, x)
+    return e.times(d, t0)
 
 
 register("math.atanh", Partials([_math_atanh_partial_0]))
 
 
+@widened
 def _math_erf_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.neg(t0)
-    t2 = e.apply("math.exp", t1)
-    t3 = e.mul(1.1283791670955126, t2)
-    return e.times(d, t3)
+    t0 = formulas.erf_slope(e, x)
+    return e.times(d, t0)
 
 
 register("math.erf", Partials([_math_erf_partial_0]))
 
 
+@widened
 def _math_erfc_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
+    t0 = formulas.erf_slope(e, x)
     t1 = e.neg(t0)
-    t2 = e.apply("math.exp", t1)
-    t3 = e.mul(1.1283791670955126, t2)
-    t4 = e.neg(t3)
-    return e.times(d, t4)
+    return e.times(d, t1)
 
 
 register("math.erfc", Partials([_math_erfc_partial_0]))
@@ -740,26 +750,6 @@ def _math_copysign_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value)
 register("math.copysign", Partials([_math_copysign_partial_0, None]))
 
 
-def _math_atan2_partial_0(e: Algebra, d: Value, y: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.mul(y, y)
-    t2 = e.add(t0, t1)
-    t3 = e.div(x, t2)
-    return e.times(d, t3)
-
-
-def _math_atan2_partial_1(e: Algebra, d: Value, y: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.mul(y, y)
-    t2 = e.add(t0, t1)
-    t3 = e.div(y, t2)
-    t4 = e.neg(t3)
-    return e.times(d, t4)
-
-
-register("math.atan2", Partials([_math_atan2_partial_0, _math_atan2_partial_1]))
-
-
 def _math_fma_partial_0(e: Algebra, d: Value, x: Value, y: Value, z: Value, r: Value) -> Value:
     return e.times(d, y)
 
@@ -775,36 +765,41 @@ def _math_fma_partial_2(e: Algebra, d: Value, x: Value, y: Value, z: Value, r: V
 register("math.fma", Partials([_math_fma_partial_0, _math_fma_partial_1, _math_fma_partial_2]))
 
 
+@widened
+def _math_atan2_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.angle_slope(e, y, x)
+    return e.times(d, t0)
+
+
+@widened
+def _math_atan2_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.angle_slope(e, x, y)
+    t1 = e.neg(t0)
+    return e.times(d, t1)
+
+
+register("math.atan2", Partials([_math_atan2_partial_0, _math_atan2_partial_1]))
+
+
+@widened
 def _math_powf_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.equal(x, 0)
-    t1 = e.equal(y, 0)
-    t2 = e.both(t0, t1)
-    t3 = e.sub(y, 1)
-    t4 = e.select(t2, 0, t3)
-    t5 = e.apply("math.powf", x, t4)
-    t6 = e.mul(y, t5)
-    return e.times(d, t6)
+    t0 = formulas.power_slope(e, x, y, r)
+    return e.times(d, t0)
 
 
+@widened
 def _math_powf_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.equal(x, 0)
-    t1 = e.select(t0, 1, x)
-    t2 = e.apply("math.log", t1)
-    t3 = e.mul(r, t2)
-    return e.times(d, t3)
+    t0 = formulas.exponent_slope(e, x, y, r)
+    return e.times(d, t0)
 
 
 register("math.powf", Partials([_math_powf_partial_0, _math_powf_partial_1]))
 
 
+@widened
 def _math_fpowi_partial_0(e: Algebra, d: Value, x: Value, n: Value, r: Value) -> Value:
-    t0 = e.equal(n, 0)
-    t1 = e.sub(n, 1)
-    t2 = e.select(t0, 0, t1)
-    t3 = e.convert(n, x)
-    t4 = e.apply("math.fpowi", x, t2)
-    t5 = e.mul(t3, t4)
-    return e.times(d, t5)
+    t0 = formulas.whole_power_slope(e, x, n)
+    return e.times(d, t0)
 
 
 register("math.fpowi", Partials([_math_fpowi_partial_0, None]))

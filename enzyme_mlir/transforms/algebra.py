@@ -11,10 +11,6 @@ from enzyme_mlir.ir import build, linalg, llvm, types
 Operand = ir.Value | float
 
 
-def _is_complex(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.ComplexType)
-
-
 def _is_float(value: ir.Value) -> bool:
     return isinstance(types.element(value.type), ir.FloatType)
 
@@ -98,31 +94,66 @@ class Algebra:
     def apply(self, name: str, *operands: Operand) -> ir.Value:
         return build.value(name, _values(operands))
 
+    def elementary(self, name: str, *operands: Operand) -> ir.Value:
+        """Apply an op of `math`, or its counterpart for complex numbers."""
+        values = _values(operands)
+        if not self.is_complex(values[0]):
+            return build.value(name, values)
+        name = name.removeprefix("math.").removesuffix("f")
+        result = ir.ComplexType(values[0].type).element_type if name == "abs" else None
+        return build.value(f"complex.{name}", values, result)
+
+    def like(self, number: float, like: ir.Value) -> ir.Value:
+        return build.full_like(number, like)
+
+    def bound(self, fraction: float, like: ir.Value) -> ir.Value:
+        """Return a power of two. At a `fraction` of -1 it is the smallest normal f32 or f64."""
+        is_single = ir.FloatType(types.element(like.type)).width <= 32
+        return self.like(2.0 ** round(fraction * (126 if is_single else 1022)), like)
+
     def select(self, condition: ir.Value, a: Operand, b: Operand) -> ir.Value:
         return build.select(condition, *_values([a, b]))
 
     def equal(self, a: Operand, b: Operand) -> ir.Value:
         a, b = _values([a, b])
-        if _is_complex(a):
+        if self.is_complex(a):
             return build.value("complex.eq", [a, b], types.integer(1))
         return build.cmpf("oeq", a, b) if _is_float(a) else build.cmpi("eq", a, b)
 
     def at_least(self, a: Operand, b: Operand) -> ir.Value:
         return build.cmpf("oge", *_values([a, b]))
 
+    def less(self, a: Operand, b: Operand) -> ir.Value:
+        a, b = _values([a, b])
+        return build.cmpf("olt", a, b) if _is_float(a) else build.cmpi("slt", a, b)
+
+    def either(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return build.value("arith.ori", [a, b])
+
     def both(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return build.value("arith.andi", [a, b])
 
     def convert(self, number: ir.Value, like: ir.Value) -> ir.Value:
-        """Return an integer or a float in the type of `like`."""
-        if number.type == like.type:
+        """Return a number in the type of `like`."""
+        return self.cast(number, types.element(like.type))
+
+    def cast(self, number: ir.Value, element: ir.Type) -> ir.Value:
+        """Convert the elements of `number` to a float or complex type."""
+        source, type_ = types.element(number.type), types.with_element(number.type, element)
+        if source == element:
             return number
-        if isinstance(like.type, ir.ComplexType):
-            return self.complex(build.value("arith.sitofp", [number], like.type.element_type), 0)
-        if not _is_float(number):
-            return build.value("arith.sitofp", [number], like.type)
-        source, target = (ir.FloatType(types.element(x.type)).width for x in (number, like))
-        return build.value("arith.extf" if source < target else "arith.truncf", [number], like.type)
+        if isinstance(element, ir.ComplexType):
+            if not self.is_complex(number):
+                return self.complex(self.cast(number, element.element_type), 0)
+            parts = self.re(number), self.im(number)
+            return self.complex(*(self.cast(x, element.element_type) for x in parts))
+        if not isinstance(source, ir.FloatType):
+            return build.value("arith.sitofp", [number], type_)
+        widens = source.width < ir.FloatType(element).width
+        return build.value("arith.extf" if widens else "arith.truncf", [number], type_)
+
+    def is_complex(self, value: ir.Value) -> bool:
+        return isinstance(types.element(value.type), ir.ComplexType)
 
     def re(self, z: ir.Value) -> ir.Value:
         return build.value("complex.re", [z], ir.ComplexType(z.type).element_type)
@@ -159,4 +190,4 @@ class Algebra:
         cell = types.cell(type_)
         if types.is_tensor(type_) and isinstance(cell, (ir.ComplexType, ir.VectorType)):
             return linalg.map_cells(values, [cell], lambda x: [self._arithmetic(name, x, flags)])[0]
-        return build.value(f"arith.{name}i", values, type_)
+        return build.value("arith.divsi" if name == "div" else f"arith.{name}i", values, type_)

@@ -14,6 +14,7 @@ from enzyme_mlir.backends.cpu.llvm.pieces import cut_wide_vectors
 from enzyme_mlir.backends.cpu.loops.plan import plan_loops
 from enzyme_mlir.backends.cpu.loops.short import pack_short_loops
 from enzyme_mlir.backends.cpu.loops.strips import run_in_strips
+from enzyme_mlir.backends.cpu.maths.complex import lower_complex
 from enzyme_mlir.backends.cpu.maths.lower import lower_math
 from enzyme_mlir.backends.cpu.normalize import normalize
 from enzyme_mlir.backends.cpu.outer.hoist import hoist_buffers
@@ -57,7 +58,8 @@ def lower_to_loops(module: ir.Operation) -> None:
     plan_loops(module)
     placement.place_buffers(module)
     inline_base_cases(module)
-    passes.run(module, "convert-linalg-to-loops", "convert-complex-to-standard")
+    passes.run(module, "convert-linalg-to-loops")
+    lower_complex(module)
     pack_short_loops(module)
     run_in_strips(module)
     lower_math(module)

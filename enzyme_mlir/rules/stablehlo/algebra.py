@@ -9,9 +9,19 @@ from mlir import ir
 
 from enzyme_mlir.ir import build, hlo
 from enzyme_mlir.ir.hlo import Operand
+from enzyme_mlir.rules import generated_formulas as formulas
 from enzyme_mlir.transforms import algebra
 
 _NAMES = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negate"}
+_ELEMENTARY = {
+    "math.cos": "stablehlo.cosine",
+    "math.cosh": "chlo.cosh",
+    "math.exp": "stablehlo.exponential",
+    "math.powf": "stablehlo.power",
+    "math.sin": "stablehlo.sine",
+    "math.sinh": "chlo.sinh",
+}
+"""The functions whose names differ by more than the dialect."""
 
 _NODES, _TERMS, _FAR = 32, 14, 40
 """`bessel_slope` uses so many nodes below `_FAR`, and so many terms of a series above it."""
@@ -27,6 +37,14 @@ class Algebra(algebra.Algebra):
     def apply(self, name: str, *operands: Operand) -> ir.Value:
         return build.value(name, hlo.values(operands))
 
+    def elementary(self, name: str, *operands: Operand) -> ir.Value:
+        if name == "math.absf":
+            return hlo.part("abs", *hlo.values(operands))
+        return self.apply(_ELEMENTARY.get(name, name.replace("math", "stablehlo")), *operands)
+
+    def like(self, number: float, like: ir.Value) -> ir.Value:
+        return hlo.constant(number, like.type)
+
     def select(self, condition: ir.Value, a: Operand, b: Operand) -> ir.Value:
         return hlo.select(condition, a, b)
 
@@ -36,11 +54,17 @@ class Algebra(algebra.Algebra):
     def at_least(self, a: Operand, b: Operand) -> ir.Value:
         return hlo.compare("GE", a, b)
 
+    def less(self, a: Operand, b: Operand) -> ir.Value:
+        return hlo.compare("LT", a, b)
+
+    def either(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return hlo.apply("or", a, b)
+
     def both(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return hlo.apply("and", a, b)
 
-    def convert(self, number: ir.Value, like: ir.Value) -> ir.Value:
-        return hlo.convert(number, hlo.cell(like))
+    def cast(self, number: ir.Value, element: ir.Type) -> ir.Value:
+        return hlo.convert(number, element)
 
     def re(self, z: ir.Value) -> ir.Value:
         return hlo.part("real", z)
@@ -75,8 +99,7 @@ class Algebra(algebra.Algebra):
         if not hlo.is_complex(x):
             return self.select(self.at_least(x, 0), hlo.constant(1, x.type), -1)
         is_zero = self.equal(x, 0)
-        safe = self.select(is_zero, 1, x)
-        unit = self.div(safe, self.convert(hlo.part("abs", safe), x))
+        unit = formulas.unit(self, self.select(is_zero, 1, x))
         return self.select(is_zero, 0, unit) if self.share_ties else unit
 
     def bessel_slope(self, x: ir.Value) -> ir.Value:
@@ -90,9 +113,9 @@ class Algebra(algebra.Algebra):
         near, far = self.select(is_far, 0, size), self.select(is_far, size, _FAR)
         mean = series = hlo.constant(0, x.type)
         for node in range(_NODES):
-            cosine = math.cos(math.pi * (node + 0.5) / _NODES)
-            height = hlo.apply("exponential", self.mul(near, cosine - 1))
-            mean = self.add(mean, self.mul(height, (cosine - 1) * cosine / _NODES))
+            drop = -2 * math.sin(math.pi * (node + 0.5) / _NODES / 2) ** 2
+            height = hlo.apply("exponential", self.mul(near, drop))
+            mean = self.add(mean, self.mul(height, drop * (1 + drop) / _NODES))
         for k in reversed(range(_TERMS)):
             term = math.prod(((2 * j - 1) ** 2 - 4) / (8 * j) for j in range(1, k + 1))
             series = self.div(self.add(series, -(k + 0.5) * term), far)

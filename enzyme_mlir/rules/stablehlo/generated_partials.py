@@ -5,8 +5,10 @@ from __future__ import annotations
 
 from mlir.ir import Value
 
+from enzyme_mlir.rules import generated_formulas as formulas
 from enzyme_mlir.rules.stablehlo.algebra import Algebra
 from enzyme_mlir.rules.stablehlo.elementwise import Partials, register
+from enzyme_mlir.rules.widening import widened
 
 
 def _stablehlo_add_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
@@ -52,87 +54,6 @@ def _stablehlo_multiply_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: V
 register(
     "stablehlo.multiply",
     Partials([_stablehlo_multiply_partial_0, _stablehlo_multiply_partial_1], holomorphic=True),
-)
-
-
-def _stablehlo_divide_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    return e.over(d, y)
-
-
-def _stablehlo_divide_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.div(r, y)
-    t1 = e.neg(t0)
-    return e.times(d, t1)
-
-
-register(
-    "stablehlo.divide",
-    Partials([_stablehlo_divide_partial_0, _stablehlo_divide_partial_1], holomorphic=True),
-)
-
-
-def _stablehlo_remainder_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    return d
-
-
-def _stablehlo_remainder_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.sub(r, x)
-    t1 = e.div(t0, y)
-    t2 = e.apply("stablehlo.round_nearest_afz", t1)
-    return e.times(d, t2)
-
-
-register(
-    "stablehlo.remainder",
-    Partials([_stablehlo_remainder_partial_0, _stablehlo_remainder_partial_1], holomorphic=True),
-)
-
-
-def _stablehlo_atan2_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.mul(y, y)
-    t2 = e.add(t0, t1)
-    t3 = e.div(y, t2)
-    return e.times(d, t3)
-
-
-def _stablehlo_atan2_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.mul(y, y)
-    t2 = e.add(t0, t1)
-    t3 = e.div(x, t2)
-    t4 = e.neg(t3)
-    return e.times(d, t4)
-
-
-register(
-    "stablehlo.atan2",
-    Partials([_stablehlo_atan2_partial_0, _stablehlo_atan2_partial_1], holomorphic=True),
-)
-
-
-def _stablehlo_power_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.equal(x, 0)
-    t1 = e.equal(y, 0)
-    t2 = e.both(t0, t1)
-    t3 = e.sub(y, 1)
-    t4 = e.select(t2, 0, t3)
-    t5 = e.apply("stablehlo.power", x, t4)
-    t6 = e.mul(y, t5)
-    return e.times(d, t6)
-
-
-def _stablehlo_power_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.equal(x, 0)
-    t1 = e.select(t0, 1, x)
-    t2 = e.apply("stablehlo.log", t1)
-    t3 = e.mul(r, t2)
-    return e.times(d, t3)
-
-
-register(
-    "stablehlo.power",
-    Partials([_stablehlo_power_partial_0, _stablehlo_power_partial_1], holomorphic=True),
 )
 
 
@@ -186,6 +107,79 @@ def _chlo_square_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("chlo.square", Partials([_chlo_square_partial_0], holomorphic=True))
 
 
+@widened
+def _stablehlo_divide_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    return e.over(d, y)
+
+
+@widened
+def _stablehlo_divide_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.quotient_slope(e, x, y, r)
+    return e.times(d, t0)
+
+
+register(
+    "stablehlo.divide",
+    Partials([_stablehlo_divide_partial_0, _stablehlo_divide_partial_1], holomorphic=True),
+)
+
+
+def _stablehlo_remainder_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    return d
+
+
+@widened
+def _stablehlo_remainder_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = e.sub(r, x)
+    t1 = e.div(t0, y)
+    t2 = e.apply("stablehlo.round_nearest_afz", t1)
+    return e.times(d, t2)
+
+
+register(
+    "stablehlo.remainder",
+    Partials([_stablehlo_remainder_partial_0, _stablehlo_remainder_partial_1], holomorphic=True),
+)
+
+
+@widened
+def _stablehlo_atan2_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.angle_slope(e, y, x)
+    return e.times(d, t0)
+
+
+@widened
+def _stablehlo_atan2_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.angle_slope(e, x, y)
+    t1 = e.neg(t0)
+    return e.times(d, t1)
+
+
+register(
+    "stablehlo.atan2",
+    Partials([_stablehlo_atan2_partial_0, _stablehlo_atan2_partial_1], holomorphic=True),
+)
+
+
+@widened
+def _stablehlo_power_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.power_slope(e, x, y, r)
+    return e.times(d, t0)
+
+
+@widened
+def _stablehlo_power_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = formulas.exponent_slope(e, x, y, r)
+    return e.times(d, t0)
+
+
+register(
+    "stablehlo.power",
+    Partials([_stablehlo_power_partial_0, _stablehlo_power_partial_1], holomorphic=True),
+)
+
+
+@widened
 def _stablehlo_sqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     t0 = e.add(r, r)
     return e.over(d, t0)
@@ -194,6 +188,7 @@ def _stablehlo_sqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value
 register("stablehlo.sqrt", Partials([_stablehlo_sqrt_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_rsqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     t0 = e.mul(-0.5, r)
     t1 = e.div(t0, x)
@@ -203,8 +198,9 @@ def _stablehlo_rsqrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Valu
 register("stablehlo.rsqrt", Partials([_stablehlo_rsqrt_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_cbrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(r, r)
+    t0 = formulas.cbrt_squared(e, x, r)
     t1 = e.mul(3, t0)
     return e.over(d, t1)
 
@@ -212,6 +208,7 @@ def _stablehlo_cbrt_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value
 register("stablehlo.cbrt", Partials([_stablehlo_cbrt_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_exponential_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     return e.times(d, r)
 
@@ -219,8 +216,9 @@ def _stablehlo_exponential_partial_0(e: Algebra, d: Value, x: Value, r: Value) -
 register("stablehlo.exponential", Partials([_stablehlo_exponential_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_exponential_minus_one_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("stablehlo.exponential", x)
+    t0 = e.elementary("math.exp", x)
     return e.times(d, t0)
 
 
@@ -230,6 +228,7 @@ register(
 )
 
 
+@widened
 def _stablehlo_log_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     return e.over(d, x)
 
@@ -237,6 +236,7 @@ def _stablehlo_log_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("stablehlo.log", Partials([_stablehlo_log_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_log_plus_one_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     t0 = e.add(1, x)
     return e.over(d, t0)
@@ -245,25 +245,29 @@ def _stablehlo_log_plus_one_partial_0(e: Algebra, d: Value, x: Value, r: Value) 
 register("stablehlo.log_plus_one", Partials([_stablehlo_log_plus_one_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_logistic_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, r)
-    t1 = e.mul(r, t0)
-    return e.times(d, t1)
+    t0 = e.mul(x, 0.5)
+    t1 = formulas.sech_squared(e, t0)
+    t2 = e.mul(t1, 0.25)
+    return e.times(d, t2)
 
 
 register("stablehlo.logistic", Partials([_stablehlo_logistic_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_sine_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("stablehlo.cosine", x)
+    t0 = formulas.cosine(e, x)
     return e.times(d, t0)
 
 
 register("stablehlo.sine", Partials([_stablehlo_sine_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_cosine_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("stablehlo.sine", x)
+    t0 = formulas.sine(e, x)
     t1 = e.neg(t0)
     return e.times(d, t1)
 
@@ -271,147 +275,135 @@ def _stablehlo_cosine_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Val
 register("stablehlo.cosine", Partials([_stablehlo_cosine_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_tan_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(r, r)
-    t1 = e.add(1, t0)
-    return e.times(d, t1)
+    t0 = formulas.sec_squared(e, x, r)
+    return e.times(d, t0)
 
 
 register("stablehlo.tan", Partials([_stablehlo_tan_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_tan_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(r, r)
-    t1 = e.add(1, t0)
-    return e.times(d, t1)
+    t0 = formulas.sec_squared(e, x, r)
+    return e.times(d, t0)
 
 
 register("chlo.tan", Partials([_chlo_tan_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_asin_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, x)
-    t1 = e.add(1, x)
-    t2 = e.mul(t0, t1)
-    t3 = e.apply("stablehlo.sqrt", t2)
-    return e.over(d, t3)
+    t0 = formulas.cos_of_asin(e, x)
+    return e.over(d, t0)
 
 
 register("chlo.asin", Partials([_chlo_asin_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_acos_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, x)
-    t1 = e.add(1, x)
-    t2 = e.mul(t0, t1)
-    t3 = e.apply("stablehlo.sqrt", t2)
-    t4 = e.neg(t3)
-    return e.over(d, t4)
+    t0 = formulas.cos_of_asin(e, x)
+    t1 = e.neg(t0)
+    return e.over(d, t1)
 
 
 register("chlo.acos", Partials([_chlo_acos_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_atan_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.add(1, t0)
-    return e.over(d, t1)
+    t0 = formulas.atan_slope(e, x)
+    return e.times(d, t0)
 
 
 register("chlo.atan", Partials([_chlo_atan_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_sinh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("chlo.cosh", x)
+    t0 = formulas.cosh(e, x)
     return e.times(d, t0)
 
 
 register("chlo.sinh", Partials([_chlo_sinh_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_cosh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("chlo.sinh", x)
+    t0 = formulas.sinh(e, x)
     return e.times(d, t0)
 
 
 register("chlo.cosh", Partials([_chlo_cosh_partial_0], holomorphic=True))
 
 
+@widened
 def _stablehlo_tanh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, r)
-    t1 = e.add(1, r)
-    t2 = e.mul(t0, t1)
-    return e.times(d, t2)
+    t0 = formulas.sech_squared(e, x)
+    return e.times(d, t0)
 
 
 register("stablehlo.tanh", Partials([_stablehlo_tanh_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_asinh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.add(1, t0)
-    t2 = e.apply("stablehlo.sqrt", t1)
-    return e.over(d, t2)
+    t0 = formulas.asinh_slope(e, x)
+    return e.times(d, t0)
 
 
 register("chlo.asinh", Partials([_chlo_asinh_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_acosh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(x, 1)
-    t1 = e.add(x, 1)
-    t2 = e.apply("stablehlo.sqrt", t0)
-    t3 = e.apply("stablehlo.sqrt", t1)
-    t4 = e.mul(t2, t3)
-    return e.over(d, t4)
+    t0 = formulas.sinh_of_acosh(e, x)
+    return e.over(d, t0)
 
 
 register("chlo.acosh", Partials([_chlo_acosh_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_atanh_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.sub(1, x)
-    t1 = e.add(1, x)
-    t2 = e.mul(t0, t1)
-    return e.over(d, t2)
+    t0 = formulas.atanh_slope(e, x)
+    return e.times(d, t0)
 
 
 register("chlo.atanh", Partials([_chlo_atanh_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_erf_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
-    t1 = e.neg(t0)
-    t2 = e.apply("stablehlo.exponential", t1)
-    t3 = e.mul(1.1283791670955126, t2)
-    return e.times(d, t3)
+    t0 = formulas.erf_slope(e, x)
+    return e.times(d, t0)
 
 
 register("chlo.erf", Partials([_chlo_erf_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_erfc_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(x, x)
+    t0 = formulas.erf_slope(e, x)
     t1 = e.neg(t0)
-    t2 = e.apply("stablehlo.exponential", t1)
-    t3 = e.mul(1.1283791670955126, t2)
-    t4 = e.neg(t3)
-    return e.times(d, t4)
+    return e.times(d, t1)
 
 
 register("chlo.erfc", Partials([_chlo_erfc_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_erf_inv_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.mul(r, r)
-    t1 = e.apply("stablehlo.exponential", t0)
-    t2 = e.mul(0.886226925452758, t1)
-    return e.times(d, t2)
+    t0 = formulas.erf_inv_slope(e, x, r)
+    return e.times(d, t0)
 
 
 register("chlo.erf_inv", Partials([_chlo_erf_inv_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_lgamma_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     t0 = e.apply("chlo.digamma", x)
     return e.times(d, t0)
@@ -420,14 +412,16 @@ def _chlo_lgamma_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
 register("chlo.lgamma", Partials([_chlo_lgamma_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_digamma_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
-    t0 = e.apply("chlo.polygamma", 1, x)
+    t0 = formulas.trigamma(e, x)
     return e.times(d, t0)
 
 
 register("chlo.digamma", Partials([_chlo_digamma_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_bessel_i1e_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     t0 = e.bessel_slope(x)
     return e.times(d, t0)
@@ -436,21 +430,21 @@ def _chlo_bessel_i1e_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Valu
 register("chlo.bessel_i1e", Partials([_chlo_bessel_i1e_partial_0], holomorphic=True))
 
 
+@widened
 def _chlo_polygamma_partial_1(e: Algebra, d: Value, n: Value, x: Value, r: Value) -> Value:
-    t0 = e.add(n, 1)
-    t1 = e.apply("chlo.polygamma", t0, x)
-    return e.times(d, t1)
+    t0 = formulas.polygamma_slope(e, n, x)
+    return e.times(d, t0)
 
 
 register("chlo.polygamma", Partials([None, _chlo_polygamma_partial_1]))
 
 
+@widened
 def _chlo_zeta_partial_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
-    t0 = e.add(x, 1)
-    t1 = e.apply("chlo.zeta", t0, y)
-    t2 = e.mul(x, t1)
-    t3 = e.neg(t2)
-    return e.times(d, t3)
+    t0 = e.neg(x)
+    t1 = e.add(x, 1)
+    t2 = formulas.scaled_zeta(e, t0, t1, y)
+    return e.times(d, t2)
 
 
 register("chlo.zeta", Partials([None, _chlo_zeta_partial_1], holomorphic=True))
@@ -460,7 +454,7 @@ def _chlo_next_after_partial_0(e: Algebra, d: Value, x: Value, y: Value, r: Valu
     return d
 
 
-register("chlo.next_after", Partials([_chlo_next_after_partial_0, None], holomorphic=True))
+register("chlo.next_after", Partials([_chlo_next_after_partial_0, None]))
 
 
 def _stablehlo_convert_partial_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
