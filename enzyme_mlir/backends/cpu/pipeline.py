@@ -28,7 +28,9 @@ from enzyme_mlir.backends.cpu.threads.elements import spread_elements
 from enzyme_mlir.backends.cpu.threads.tasks import TASK, make_tasks
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import floats, rewrite, types, walk
+from enzyme_mlir.transforms.attributes import Stage, refuse_attributes_in
 from enzyme_mlir.transforms.lower.stacks import lower_stacks
+from enzyme_mlir.transforms.requests.c_interface import refuse_c_interface
 
 
 def lower_to_llvm(module: ir.Operation) -> None:
@@ -42,6 +44,8 @@ def lower_to_llvm(module: ir.Operation) -> None:
 
 def lower_to_loops(module: ir.Operation) -> None:
     """Leave loops, buffers, vectors and scalars, with every run-time check a `cf.assert`."""
+    refuse_c_interface(module)
+    refuse_attributes_in(module, Stage.CPU)
     symbols.avoid_library_names(module)
     spread_elements(module)
     merge_stacks(module)
