@@ -52,6 +52,9 @@ class Emitter:
     def __init__(self, known: dict[Polynomial, ir.Value] | None = None) -> None:
         self._known = dict(known or {})
 
+    def learn(self, value: Polynomial, built: ir.Value) -> None:
+        self._known.setdefault(value, built)
+
     def number(self, value: Polynomial) -> ir.Value:
         """Build `value` as an index, or as an `i1` if it is a condition."""
         if value not in self._known:
@@ -186,7 +189,7 @@ class Emitter:
 
         def inside(induction: ir.Value | None = None, _: object = ()) -> list[ir.Value]:
             if isinstance(scope, Loop) and induction is not None:
-                inner._known[Polynomial.of(scope.induction)] = induction
+                inner.learn(Polynomial.of(scope.induction), induction)
             inner.replay(scopes[1:], used, body)
             return []
 

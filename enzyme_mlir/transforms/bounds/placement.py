@@ -22,7 +22,7 @@ from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.inequalities import Formula, join, proves, sufficient
 from enzyme_mlir.analysis.polynomials import MAX, ONE, ZERO, Polynomial, Symbol
-from enzyme_mlir.analysis.symbolic import Loop, Scope, Symbolic
+from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic
 from enzyme_mlir.ir import build, generic, linalg, types, vectors, walk
 from enzyme_mlir.transforms.bounds import vector_accesses  # noqa: F401 (fills the table)
 from enzyme_mlir.transforms.bounds.accesses import ACCESSES, Access, Site, is_counted, trip_counts
@@ -34,7 +34,7 @@ IN_BOUNDS = "enzyme.in_bounds"
 _SEALED = ("scf.forall.in_parallel", "vector.mask")
 """Ops whose region can hold no check."""
 _BARRIERS = ("cf.assert", *behaviour.CALLS)
-"""A test of shapes moves up its block, ahead of the ops that MLIR may fold a cast into, to here."""
+"""No check moves up its block past these, which may have a better message."""
 _MAX_HOISTING = 16
 """The most scopes that a check leaves, and whose facts it uses."""
 
@@ -52,16 +52,27 @@ class _Check:
 
 
 @dataclass
+class _Family:
+    """Checks in one block whose indices differ by constants. The extreme ones stand for all."""
+
+    anchor: ir.Operation
+    """They go before this, the first op that needs one."""
+    is_safe: ir.Value | None
+    members: dict[int, tuple[Sweep, _Check]] = field(default_factory=dict)
+
+
+@dataclass
 class _Level:
     """The place in a block that the walk has reached."""
 
     depth: int
     anchor: ir.Operation
-    """The op being visited. Checks go before it."""
+    """The op being visited."""
+    barrier: ir.Operation | None = None
     emitter: Emitter = field(default_factory=Emitter)
     checked: set[Sweep] = field(default_factory=set)
+    families: dict[tuple[object, ...], _Family] = field(default_factory=dict)
     dry_runs: list[tuple[Formula, _Check]] = field(default_factory=list)
-    barrier: ir.Operation | None = None
 
 
 def check_function(function: ir.Operation) -> None:
@@ -77,12 +88,11 @@ class _Placement:
     def visit(self, region: ir.Region) -> None:
         for block in region.blocks:
             self._symbolic.enter(block, len(self._scopes))
-        for block in region.blocks:
-            ops = walk.ops(block)
-            self._levels += [_Level(len(self._scopes), ops[0])] if ops else []
+        for ops in filter(None, map(walk.ops, region.blocks)):
+            self._levels.append(_Level(len(self._scopes), ops[0]))
             for op in ops:
                 self._visit_op(op)
-            del self._levels[len(self._levels) - bool(ops) :]
+            self._build_families(self._levels.pop())
 
     def _visit_op(self, op: ir.Operation) -> None:
         level = self._levels[-1]
@@ -148,51 +158,64 @@ class _Placement:
         loops = [x for x in outer if here.depth - x.depth <= _MAX_HOISTING and self._repeats(x)]
         for level in loops:
             if (sweep := _sweep(check, level.depth)) is not None:
-                return self._require(level, sweep, check, level.emitter)
+                return self._require(level, sweep, check)
             if _can_replay(check, level.depth) and (test := sufficient(claims, facts, level.depth)):
                 return level.dry_runs.append((test, check))
         if (sweep := _sweep(check, here.depth)) is None:
             return here.dry_runs.append((sufficient(claims, facts, here.depth), check))
         if check.access.is_equation:
             return self._require_early(here, sweep, check)
-        operands = [x for x in check.op.operands if x.type == types.index()]
-        emitter = Emitter({self._symbolic.of(x): x for x in operands})
         for level in loops:
             if test := sufficient(claims, facts, level.depth):
                 with ir.InsertionPoint(level.anchor):
-                    is_safe = level.emitter.formula(test)
-                return self._require(here, sweep, check, emitter, is_safe)
-        self._require(here, sweep, check, emitter)
+                    return self._require(here, sweep, check, level.emitter.formula(test))
+        self._require(here, sweep, check)
 
     def _repeats(self, level: _Level) -> bool:
         return isinstance(self._scopes[level.depth], Loop) or level.anchor.name == "scf.while"
 
-    def _require(
-        self,
-        level: _Level,
-        sweep: Sweep,
-        check: _Check,
-        emitter: Emitter,
-        is_safe: ir.Value | None = None,
-        point: ir.InsertionPoint | None = None,
-    ) -> None:
-        if any(sweep in outer.checked for outer in self._levels if outer.depth <= level.depth):
-            return
+    def _is_new(self, level: _Level, sweep: Sweep) -> bool:
+        is_old = any(sweep in x.checked for x in self._levels if x.depth <= level.depth)
         level.checked.add(sweep)
-        with point or ir.InsertionPoint(level.anchor):
-            fits = emitter.is_within(sweep)
-            fits = fits if is_safe is None else build.arith("ori", is_safe, fits)
-            build.require(fits, check.message)
+        return not is_old
+
+    def _require(
+        self, level: _Level, sweep: Sweep, check: _Check, is_safe: ir.Value | None = None
+    ) -> None:
+        if self._is_new(level, sweep):
+            offset = sweep.start.terms.get((), 0)
+            # Offsets that are far apart could wrap round between the ends.
+            shift = offset if abs(offset) <= MAX_EXTENT else 0
+            key = level.barrier, is_safe, sweep._replace(start=sweep.start - shift)
+            family = level.families.setdefault(key, _Family(level.anchor, is_safe))
+            family.members[offset] = sweep, check
+
+    def _build_families(self, level: _Level) -> None:
+        emitter = Emitter()
+        for family in level.families.values():
+            for index in family.anchor.operands:
+                if index.type == types.index():
+                    emitter.learn(self._symbolic.of(index), index)
+            for offset in dict.fromkeys((min(family.members), max(family.members))):
+                sweep, check = family.members[offset]
+                with ir.InsertionPoint(family.anchor), check.op.location:
+                    fits = emitter.is_within(sweep)
+                    if family.is_safe is not None:
+                        fits = build.arith("ori", family.is_safe, fits)
+                    build.require(fits, check.message)
 
     def _require_early(self, level: _Level, sweep: Sweep, check: _Check) -> None:
+        """Compare shapes as soon as they are known: MLIR folds a cast into the ops before it."""
+        if not self._is_new(level, sweep):
+            return
         block, last = level.anchor.block, level.barrier
         for symbol in _ingredients([sweep.start]):
             source = None if symbol.value is None else walk.definer(symbol.value)
             is_here = source is not None and source.block == block
             if source and is_here and (last is None or last.is_before_in_block(source)):
                 last = source
-        point = ir.InsertionPoint.after(last) if last else ir.InsertionPoint.at_block_begin(block)
-        self._require(level, sweep, check, Emitter(), point=point)
+        with ir.InsertionPoint.after(last) if last else ir.InsertionPoint.at_block_begin(block):
+            build.require(Emitter().is_within(sweep), check.message)
 
     def _build_dry_runs(self, level: _Level) -> None:
         """Replay together the checks that lie in the same scopes."""

@@ -282,3 +282,17 @@ def test_the_command(tmp_path, capsys):
     (path := tmp_path / "f.mlir").write_text(GATHER)
     assert main([str(path), "--entry", "pick", "[1]", "1"]) == 1
     assert "f.mlir:3:8: error: 'memref.load' is out of bounds" in capsys.readouterr().err
+
+
+def test_two_checks_serve_a_run_of_constant_offsets():
+    loads = "\n".join(
+        f"%v{k} = affine.load %x[symbol(%i) + {k}] : memref<?xf64>" for k in range(50)
+    )
+    program = enzyme_mlir.compile(
+        f"func.func @f(%x: memref<?xf64>, %i: index) {{\n{loads} return }}"
+    )
+    assert program.text().count("cf.assert") == 2
+    program["f"](np.zeros(50), 0)
+    for start, line in ((-1, 2), (1, 51)):
+        with pytest.raises(enzyme_mlir.Error, match=f":{line}:"):
+            program["f"](np.zeros(50), start)
