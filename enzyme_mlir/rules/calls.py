@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.analysis.discards import Level
 from enzyme_mlir.ir import build, types
 from enzyme_mlir.rules import checkpoints, ruled_calls
 from enzyme_mlir.rules.stablehlo.ruled_calls import batch_call as batch_ruled_stablehlo
@@ -26,7 +27,8 @@ def _call_forward(f: Forward, op: ir.Operation) -> None:
         return
     callee, marks = f.callee(op), f.activity.marks_of(op)
     shadowed = f.mode.shadowed(callee, marks)
-    retarget(op, f.mode.variant(callee, marks))
+    level = Level.KEPT if f.mode.handles_only else f.discards.highest([op, *op.operands])
+    retarget(op, f.mode.variant(callee, marks, max(level, Level.UNUSED)))
     with build.before(op):
         shadows = [f.dense(op.operands[position]) for position in shadowed.arguments]
     f.extend(op, shadows, shadowed.results)
@@ -48,7 +50,10 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     ]
     # The caller can usually recompute an index, where the callee would have to save it.
     stable += [position for position, x in enumerate(operands) if x.type == types.index()]
-    ports, sweeps = Ports.of(callee, marks), r.mode.split(callee, marks, stable)
+    ports, sweeps = (
+        Ports.of(callee, marks),
+        r.mode.split(callee, marks, stable, r.level_of_seeds(op)),
+    )
     retarget(op, sweeps.forward)
     given = [operands[position] for position in stable]
     given += [r.shadow(operands[position]) for position in ports.shadows]

@@ -45,6 +45,7 @@ class _Loop:
             *range(replay.arguments, replay.arguments + extra),
         ]
         self.longest, self.depth = self._limits()
+        self.level = r.level_of_seeds(call)
         self.marks = self._marks()
         self.ports = Ports.of(self.segment, self.marks)
         self._refuse_what_cannot_be_replayed()
@@ -231,7 +232,7 @@ class _Loop:
         operands += [shadows[i] if i in shadows else next(carried) for i in ports.shadows]
         current = dict(zip(ports.gradients, adjoints, strict=True))
         operands += [current[self.carries[i]] for i in ports.seeds]
-        gradient = self.r.mode.combined(self.segment, self.marks)
+        gradient = self.r.mode.combined(self.segment, self.marks, self.level)
         call = build.call(gradient, operands, [*primal, *(x.type for x in adjoints)])
         return [
             new if i in self.carries else self.r.algebra.plus(current[i], new)

@@ -9,16 +9,20 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.discards import CHOICES
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
-from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms import guards, registry
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.interface import ForwardHelper, Helper, ReverseHelper
+from enzyme_mlir.transforms.interface import Helper
 from enzyme_mlir.transforms.reverse.mode import Reverse
 
 Formula = Callable[..., ir.Value]
 """Takes an `Algebra`, a derivative, the operands of the op and its result."""
+
+_MAX_CONDITIONS = 2
+"""Each condition costs a guard one `select`. Beyond so many, a test for zero is cheaper."""
 
 
 @dataclass(frozen=True)
@@ -33,22 +37,46 @@ class Partials:
         """Return the arithmetic in which the formulas are built for `op`."""
         return driver.algebra
 
-    def forward(self, f: ForwardHelper, op: ir.Operation) -> None:
+    def forward(self, f: Forward, op: ir.Operation) -> None:
         operands, result, terms, algebra = list(op.operands), op.result, [], self.algebra(f, op)
         for operand, formula in zip(operands, self.tangents, strict=True):
             shadow = f.shadow(operand)
             if shadow is not None and formula is not None:
-                terms.append(algebra.convert(formula(algebra, shadow, *operands, result), result))
+                term = algebra.convert(formula(algebra, shadow, *operands, result), result)
+                is_guarded = f.discards.level(operand).needs_guard and not algebra.strong_zero
+                terms.append(guards.guard(shadow, term) if is_guarded else term)
         f.set_shadow(result, algebra.total(terms))
+        _guard_tangent_of_guard(f, op)
 
-    def reverse(self, r: ReverseHelper, op: ir.Operation) -> None:
+    def reverse(self, r: Reverse, op: ir.Operation) -> None:
         operands, result, algebra = list(op.operands), op.result, self.algebra(r, op)
-        seed = r.take_dense(result)
+        kept, seed = r.kept_when(result), r.take_dense(result)
         seed = algebra.conj(seed) if self.holomorphic else seed
-        for operand, formula in zip(operands, self.adjoints or self.tangents, strict=True):
+        formulas = self.adjoints or self.tangents
+        for position, (operand, formula) in enumerate(zip(operands, formulas, strict=True)):
             if formula is not None and r.is_active(operand):
                 term = algebra.convert(formula(algebra, seed, *operands, result), operand)
-                r.add(operand, algebra.conj(term) if self.holomorphic else term)
+                if not algebra.strong_zero:
+                    term = guards.guard(seed, term, kept)
+                term = algebra.conj(term) if self.holomorphic else term
+                r.add(operand, term, _operand_kept_when(op, position, kept))
+
+
+def _operand_kept_when(
+    op: ir.Operation, position: int, kept: guards.Conditions | None
+) -> guards.Conditions | None:
+    """Return when `op` gives an operand a part of its adjoint, which is `kept` as said."""
+    if kept is None or op.name not in CHOICES:
+        return kept
+    is_known = op.name in guards.SELECTS and len(kept) < _MAX_CONDITIONS
+    return (*kept, (op.operands[0], position == 1)) if is_known else None
+
+
+def _guard_tangent_of_guard(f: Forward, op: ir.Operation) -> None:
+    """A partial derivative that was finite may have a tangent that is not."""
+    where = guards.condition_of(op)
+    if where is not None and (shadow := f.shadow(op.result)) is not None:
+        f.set_shadow(op.result, guards.without_nan(shadow, where))
 
 
 def register(name: str, partials: Partials) -> None:
@@ -60,17 +88,18 @@ def register(name: str, partials: Partials) -> None:
 def _select_forward(f: Forward, op: ir.Operation) -> None:
     if f.shadow(op.operands[1]) is not None or f.shadow(op.operands[2]) is not None:
         f.repeat(op, [1, 2])
+        _guard_tangent_of_guard(f, op)
 
 
 @registry.reverse("arith.select")
 def _select_reverse(r: Reverse, op: ir.Operation) -> None:
     condition, first, second = op.operands
-    seed = r.take_dense(op.result)
+    kept, seed = r.kept_when(op.result), r.take_dense(op.result)
     zero = zero_like(seed)
     if r.is_active(first):
-        r.add(first, build.select(condition, seed, zero))
+        r.add(first, build.select(condition, seed, zero), _operand_kept_when(op, 1, kept))
     if r.is_active(second):
-        r.add(second, build.select(condition, zero, seed))
+        r.add(second, build.select(condition, zero, seed), _operand_kept_when(op, 2, kept))
 
 
 @registry.expansion("math.sincos")

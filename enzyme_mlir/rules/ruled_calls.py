@@ -54,7 +54,10 @@ def forward(f: Forward, op: ir.Operation, function: ir.Operation) -> None:
         if (f.is_active(results[i]) if shadow else not keeps_primal)
     ]
     unwritten = [k for k, (i, _) in enumerate(takes) if i not in written]
-    fitted = rules.fitted(rule, Pattern(tuple(zeros), (), tuple(wanted)), unwritten)
+    levels = [f.discards.level(op if types.is_handle(x.type) else x) for x in operands]
+    guarded = [k for k, (i, shadow) in enumerate(takes) if shadow and levels[i].needs_guard]
+    pattern = Pattern(tuple(zeros), (), tuple(wanted), tuple(guarded))
+    fitted = rules.fitted(rule, pattern, unwritten)
     primals = [operands[i] for i, _ in takes]
     given = fitted.operands(lambda k: f.dense(primals[k]) if takes[k][1] else primals[k], primals)
     found = dict(zip((returns[k] for k in wanted), call(fitted.function, given), strict=True))
@@ -70,7 +73,7 @@ def reverse(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
     rules, kinds, written = r.workspace.rules, [x.type for x in operands], _written(r, op)
     shadowed = [operands[i] for i in float_buffers(kinds)]
     seeded = [results[i] for i in float_values(op.results.types)]
-    seeds = [r.take(result) for result in seeded]
+    is_guarded, seeds = r.level_of_seeds(op).needs_guard, [r.take(result) for result in seeded]
     if not any(r.is_active(operands[i]) for i in written) and all(x is None for x in seeds):
         return
     saved, owned = _run_augmented(r, op, rules.of(function, AUGMENTED), written)
@@ -80,7 +83,11 @@ def reverse(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
     inputs = [first + k for k, i in enumerate(float_buffers(kinds)) if i not in written]
     valued = [operands[i] for i in float_values(kinds)]
     wanted = [k for k, operand in enumerate(valued) if r.is_active(operand)]
-    pattern = Pattern(tuple(zeros), tuple(k for k in zeros if k in inputs), tuple(wanted))
+    guarded = [
+        k for k in range(first, first + len(passed)) if is_guarded and k not in inputs + zeros
+    ]
+    sinks = [k for k in zeros if k in inputs]
+    pattern = Pattern(tuple(zeros), tuple(sinks), tuple(wanted), tuple(guarded))
     fitted = rules.fitted(rules.of(function, REVERSE), pattern, range(first))
     kept: dict[int, Saved] = {
         k: r.save(saved[k]) for k, axis in fitted.inputs if k < first and axis is None

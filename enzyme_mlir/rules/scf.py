@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from mlir import ir
 
@@ -10,7 +11,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Join, Range, joins
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.rules.sums import reverse_sum
-from enzyme_mlir.transforms import registry
+from enzyme_mlir.transforms import guards, registry
 from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse.loops import TRIP_COUNT
@@ -118,18 +119,24 @@ def _while_reverse(r: Reverse, op: ir.Operation) -> None:
 def _if_reverse(r: Reverse, op: ir.Operation) -> None:
     active, outer = _active(r, op)
     blocks = walk.blocks(op)
-    seeds = [r.take(result) for result in _targets(active, 0)]
+    seeds = [(r.kept_when(x) == (), r.take(x)) for x in _targets(active, 0)]
     before = [r.take(value) for value in outer]
+    kept: dict[ir.Value, list[guards.Conditions | None]] = {value: [] for value in outer}
 
     def branch(which: int) -> list[ir.Value]:
         r.add_all(outer, before)
         if which < len(blocks):
-            r.add_all(_sources(active, which), seeds)
+            for source, (is_kept, seed) in zip(_sources(active, which), seeds, strict=True):
+                r.add(source, seed, () if is_kept else None)
             r.sweep(blocks[which])
+        for value in filter(r.is_pending, outer):
+            is_kept = r.kept_when(value) == ()
+            kept[value].append(((op.operands[0], which == 0),) if is_kept else None)
         return _take(r, outer)
 
     made = build.if_else(op.operands[0], lambda: branch(0), lambda: branch(1))
-    r.add_all(outer, list(made.results))
+    for value, adjoint in zip(outer, made.results, strict=True):
+        r.add(value, adjoint, reduce(guards.either, kept[value]) if kept[value] else None)
 
 
 @registry.batch(*STRUCTURED)

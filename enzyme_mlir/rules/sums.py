@@ -90,7 +90,10 @@ def _adjoint(
     outside = dict(enumerate(captured, 1 + count))
     active = [1 + k for k in sums] + [i for i, value in outside.items() if r.is_active(value)]
     marks = Marks(tuple(active), tuple(sums))
-    ports, gradient = Ports.of(trip, marks), r.mode.combined(trip, marks)
+    ports, gradient = (
+        Ports.of(trip, marks),
+        r.mode.combined(trip, marks, r.discards.highest(loop.results)),
+    )
     shadows = [r.shadow(outside[i]) for i in ports.shadows]
     seeds = [r.take_dense(loop.results[k]) for k in sums]
     scalars = [outside[i] for i in ports.gradients[len(sums) :]]

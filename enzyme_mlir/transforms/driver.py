@@ -10,6 +10,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
+from enzyme_mlir.analysis.discards import Discards
 from enzyme_mlir.errors import Error, error_at, position_of
 from enzyme_mlir.ir import rewrite, types, walk
 from enzyme_mlir.transforms.algebra import Algebra
@@ -22,6 +23,7 @@ Rule = TypeVar("Rule")
 
 class Differentiator:
     direction: str
+    discards: Discards
     needed: set[ir.Operation]
     """The ops that have a derivative, or hold an op that has."""
 
@@ -94,6 +96,7 @@ class Differentiator:
 
     def forget_value(self, value: ir.Value) -> None:
         self.active.discard(value)
+        self.discards.forget(value)
 
     def copy_block(
         self, block: ir.Block, arguments: Sequence[ir.Value]
@@ -109,4 +112,5 @@ class Differentiator:
                 for source, target in zip(walk.blocks(old), walk.blocks(new), strict=True):
                     values.update(zip(source.arguments, target.arguments, strict=True))
         self.active.update([new for old, new in values.items() if old in self.active])
+        self.discards.assign([(new, self.discards.level(old)) for old, new in values.items()])
         return copies, [values.get(operand, operand) for operand in last.operands]

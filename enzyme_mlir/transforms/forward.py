@@ -17,6 +17,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity, with_ancestors
+from enzyme_mlir.analysis.discards import DiscardedTangents, Level
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.transforms import registry
@@ -29,6 +30,7 @@ from enzyme_mlir.transforms.workspace import Variants, Workspace
 class _Key(NamedTuple):
     function: ir.Operation
     marks: Marks
+    shadows: Level
 
 
 class ForwardMode:
@@ -57,15 +59,18 @@ class ForwardMode:
         Forward(self, activity).run(self.shadowed(activity.graph.function, activity.marks))
         self.finish()
 
-    def variant(self, function: ir.Operation, marks: Marks) -> ir.Operation:
+    def variant(
+        self, function: ir.Operation, marks: Marks, shadows: Level = Level.KEPT
+    ) -> ir.Operation:
         """Return the tangent of `function`. It is complete after `finish`."""
-        return self._variants[_Key(function, marks)]
+        return self._variants[_Key(function, marks, shadows)]
 
     def finish(self) -> None:
         self._variants.finish()
 
     def _define(self, key: _Key, copy: ir.Operation) -> None:
-        Forward(self, self.workspace.activity(copy, key.marks)).run(self.shadowed(*key))
+        driver = Forward(self, self.workspace.activity(copy, key.marks), key.shadows)
+        driver.run(self.shadowed(key.function, key.marks))
 
     def shadowed(self, function: ir.Operation, marks: Marks) -> Marks:
         """Return the arguments and results whose shadows the variant takes and returns."""
@@ -83,10 +88,11 @@ class Forward(Differentiator, ForwardHelper):
 
     direction = "forward"
 
-    def __init__(self, mode: ForwardMode, activity: Activity) -> None:
+    def __init__(self, mode: ForwardMode, activity: Activity, shadows: Level = Level.KEPT) -> None:
         super().__init__(mode.workspace, mode.algebra, activity)
         self.mode = mode
         self._shadows: dict[ir.Value, ir.Value] = {}
+        self.discards = DiscardedTangents(activity, self.workspace.chooses, shadows)
         self._carrying = self.active
         needed = filter(self.activity.is_needed, self.aliasing.ops)
         if mode.handles_only:
@@ -137,11 +143,13 @@ class Forward(Differentiator, ForwardHelper):
         self.active.difference_update(old)
         self._carrying.difference_update(old)
         self.needed.discard(op)
+        levels = [self.discards.forget(x) for x in [*old, op]]
         made = rewrite.rebuild(op, [*op.operands, *operands], [old[i].type for i in results])
         new = list(made.results)
         for result, (active, carrying) in zip(new, flags, strict=False):
             self.active.update([result] * active)
             self._carrying.update([result] * carrying)
+        self.discards.assign(zip(new[: len(old)], levels, strict=False))
         for position, shadow in zip(results, new[len(old) :], strict=True):
             self.set_shadow(new[position], shadow)
         return made

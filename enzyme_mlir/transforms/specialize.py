@@ -17,6 +17,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.transforms.algebra import zero_like
+from enzyme_mlir.transforms.guarded_rules import guard_rule
 from enzyme_mlir.transforms.tidy.prune import prune
 from enzyme_mlir.transforms.tidy.simplify import simplify
 from enzyme_mlir.transforms.workspace import Workspace
@@ -47,6 +48,8 @@ class Pattern(NamedTuple):
     sinks: tuple[int, ...]
     """Those of the zero buffers that the rule only adds to, so that nothing depends on them."""
     wanted: tuple[int, ...]
+    guarded: tuple[int, ...] = ()
+    """The shadows and seeds that may be zero because something was discarded."""
 
 
 class Fitted(NamedTuple):
@@ -102,6 +105,7 @@ def fit(workspace: Workspace, function: ir.Operation, pattern: Pattern) -> Fitte
     simplify(function)
     if prune(workspace, function):
         simplify(function)
+    guard_rule(workspace, function, pattern.guarded)
     for position in reversed(range(len(inputs))):
         if not walk.is_used(entry.arguments[position]):
             entry.erase_argument(position)

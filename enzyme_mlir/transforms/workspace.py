@@ -10,6 +10,7 @@ from mlir import ir
 from enzyme_mlir.analysis.activity import Activity, ActivityGraph
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.analysis.discards import choosers
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
 from enzyme_mlir.ir import build, rewrite, walk
@@ -31,6 +32,7 @@ class Workspace:
     def __init__(self, module: ir.Operation) -> None:
         self.symbols = Symbols(module)
         self.aliasing = ModuleAliasing(self.symbols)
+        self.chooses = choosers(self.symbols)
         self._activity = ActivityGraph.summaries(self.aliasing)
         self._lanes = LaneGraph.summaries(self.aliasing)
         self._temporaries: dict[ir.Operation, None] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from mlir import ir
 
@@ -14,6 +14,7 @@ from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse.mode import Reverse
 from enzyme_mlir.transforms.stablehlo import shardings
+from enzyme_mlir.transforms.stablehlo.absorbing import absorb, absorbing, is_finite
 
 Adjoint = Callable[[ir.Operation, ir.Value, int], ir.Value]
 """Takes an op, the adjoint of its result and a position, and gives the adjoint of that operand."""
@@ -98,15 +99,36 @@ def bilinear(name: str) -> Callable[[Adjoint], Adjoint]:
             if (shadow := f.shadow(operand)) is not None:
                 copy = op.clone().operation
                 copy.operands[position] = shadow
+                if f.discards.level(operand).needs_guard or f.algebra.strong_zero:
+                    absorb(copy, position)
                 terms.append(copy.result)
         f.set_shadow(op.result, total(terms))
 
     def register(adjoint: Adjoint) -> Adjoint:
+        def reverse(r: Reverse, op: ir.Operation) -> None:
+            is_guarded = r.kept_when(op.result) != () or r.algebra.strong_zero
+            _reverse(partial(_guarded, adjoint, is_guarded))(r, op)
+
         registry.forward[name] = forward
-        registry.reverse[name] = _reverse(adjoint)
+        registry.reverse[name] = reverse
         return adjoint
 
     return register
+
+
+def _guarded(
+    adjoint: Adjoint, is_guarded: bool, op: ir.Operation, seed: ir.Value, position: int
+) -> ir.Value:
+    """Build an `adjoint`, which is an op like `op` with the seed in the place of one operand."""
+    earlier = walk.users(seed)
+    term = adjoint(op, seed, position)
+    for made in walk.users(seed) if is_guarded else ():
+        if made.name == op.name and made not in earlier:
+            absorb(made, position)
+    if position in absorbing(op):
+        finite = hlo.select(is_finite(term), term, 0)
+        term = hlo.select(hlo.compare("EQ", op.operands[position], 0), finite, term)
+    return term
 
 
 def lift(b: Batch, op: ir.Operation, widened: Sequence[int], **attributes: ir.Attribute) -> None:

@@ -13,6 +13,7 @@ from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.reverse.mode import Reverse
+from enzyme_mlir.transforms.stablehlo.absorbing import absorb, guard_matrices
 
 
 @bilinear("stablehlo.dot_general")
@@ -129,9 +130,16 @@ def _cholesky_forward(f: Forward, op: ir.Operation) -> None:
 @registry.reverse("stablehlo.cholesky")
 def _cholesky_reverse(r: Reverse, op: ir.Operation) -> None:
     factor, how = _cholesky(op)
-    inner = _half_lower(_times(_flipped(factor), _flipped(r.take_dense(op.result), how)))
+    seed = r.take_dense(op.result)
+    inner = _half_lower(_times(_flipped(factor), _flipped(seed, how)))
     change = _solve(factor, _solve(factor, inner, "ADJOINT"), "NO_TRANSPOSE", left_side=False)
-    r.add(op.operands[0], _flipped(_half_lower(_hermitian(change)), how))
+    r.add(op.operands[0], _guard(r, op, seed, _flipped(_half_lower(_hermitian(change)), how)))
+
+
+def _guard(r: Reverse, op: ir.Operation, seed: ir.Value, adjoint: ir.Value) -> ir.Value:
+    """A matrix of the batch whose result is discarded may be singular, or hold anything."""
+    is_guarded = r.discards.level(op.result).needs_guard
+    return guard_matrices([seed], adjoint) if is_guarded else adjoint
 
 
 class _System:
@@ -173,7 +181,11 @@ def _solve_reverse(r: Reverse, op: ir.Operation) -> None:
         adjoint = hlo.conj(system.solve(hlo.conj(seed), "NO_TRANSPOSE"))
     else:
         adjoint = system.solve(seed, "NO_TRANSPOSE" if system.how == "ADJOINT" else "ADJOINT")
+    adjoint = _guard(r, op, seed, adjoint)
     r.add(system.given, adjoint)
     if r.is_active(system.matrix):
-        outer = hlo.apply("negate", system.times(adjoint, _flipped(op.result)))
+        product = system.times(adjoint, _flipped(op.result))
+        if r.discards.level(op.result).needs_guard:
+            absorb(product.owner.operation, int(not system.flags["left_side"]))
+        outer = hlo.apply("negate", product)
         r.add(system.matrix, system.read(_flipped(outer, system.how)))

@@ -172,8 +172,9 @@ class Batch:
             rewrite.move_here(op)
             rewrite.substitute(op, values)
             slices = {new: self.single_type(old) for old, new in values.items()}
+            filled = [_stack(x, lane, y) for x, y in zip(stacked, results, strict=True)]
             self.mode.loosener.loosen(op, slices, self._lanes.values)
-            return [_stack(x, lane, y) for x, y in zip(stacked, results, strict=True)]
+            return filled
 
         with build.before(op):
             loop = _lane_loop(count, [start(result.type) for result in results], body, results)

@@ -11,8 +11,10 @@ from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import Metadata, cell_bytes
 from enzyme_mlir.transforms.workspace import Variants, Workspace, retarget
 
+_ADDRESS = "memref.extract_aligned_pointer_as_index"
 _ANY_LAYOUT = frozenset(
     {
         *behaviour.LOADS,
@@ -26,7 +28,7 @@ _ANY_LAYOUT = frozenset(
         "memref.atomic_rmw",
         "memref.copy",
         "memref.dealloc",
-        "memref.extract_aligned_pointer_as_index",
+        _ADDRESS,
         "memref.extract_strided_metadata",
         "memref.prefetch",
         "scf.condition",
@@ -69,6 +71,8 @@ class Loosener:
                     strict[value] = value.type
             if (callee := self._workspace.symbols.callee(inner)) is not None:
                 self._loosen_call(inner, callee, Marks.of(inner, strict))
+            elif inner.name == _ADDRESS and inner.operands[0] in strict:
+                _rebase(inner, strict[inner.operands[0]])
             elif inner.name not in _ANY_LAYOUT and behaviour.dialect(inner.name) != "linalg":
                 _copy_around(inner, strict)
 
@@ -103,6 +107,16 @@ class Loosener:
         ports += [walk.terminator(entry).operands[i] for i in key.marks.results]
         self.loosen(function, {}, {x for port in ports for x in aliasing.memory(port).values})
         rewrite.refresh_signature(function)
+
+
+def _rebase(address: ir.Operation, strict: ir.Type) -> None:
+    """Give a lane the base address from which the offset in its old type leads to it."""
+    if (stated := types.layout(strict).offset) != types.DYNAMIC:
+        uses = rewrite.uses_of(address)
+        with build.after(address):
+            shift = build.arith("subi", Metadata.of(address.operands[0]).offset, stated)
+            distance = build.arith("muli", shift, cell_bytes(types.cell(strict)))
+            rewrite.redirect(uses, [build.arith("addi", address.result, distance)])
 
 
 def _copy_around(op: ir.Operation, strict: Mapping[ir.Value, ir.Type]) -> None:

@@ -21,6 +21,7 @@ from enzyme_mlir.ir import build, floats, rewrite, types, walk
 from enzyme_mlir.rules.reinterpretations import lower_reinterpretations
 from enzyme_mlir.transforms.batch import batching
 from enzyme_mlir.transforms.custom_rules import CustomRules
+from enzyme_mlir.transforms.guards import shorten_guards
 from enzyme_mlir.transforms.prepare.normalize import Normalizer, mark_distinct
 from enzyme_mlir.transforms.promote import Callers, promote
 from enzyme_mlir.transforms.requests.derivative import differentiate
@@ -28,6 +29,7 @@ from enzyme_mlir.transforms.requests.order import check_order
 from enzyme_mlir.transforms.requests.regions import REGION_FORMS
 from enzyme_mlir.transforms.requests.split import Halves, gradient_signature, split
 from enzyme_mlir.transforms.stablehlo import raise_if_stablehlo
+from enzyme_mlir.transforms.stablehlo.absorbing import lower_absorbing
 from enzyme_mlir.transforms.tidy.accumulations import reorder_accumulations
 from enzyme_mlir.transforms.tidy.allocas import place_allocas
 from enzyme_mlir.transforms.tidy.idle import skip_idle_loops
@@ -152,6 +154,9 @@ class _Expander:
         """Keep these functions and what they call, in the form that users see."""
         kept = [reached for function in published for reached in self.workspace.keep(function)]
         for function in kept:
+            lower_absorbing(function)
+            if self.target is not None:
+                shorten_guards(function)
             if lower_reinterpretations(function):
                 simplify(function)
         if self.target != "cuda":

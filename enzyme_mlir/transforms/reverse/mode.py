@@ -25,6 +25,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity, with_ancestors
 from enzyme_mlir.analysis.calls import Summaries, post_order
+from enzyme_mlir.analysis.discards import DiscardedAdjoints, Level
 from enzyme_mlir.analysis.flow import Hidden, Marks
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
 from enzyme_mlir.errors import error_at
@@ -32,6 +33,7 @@ from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 from enzyme_mlir.transforms import checks, registry
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.driver import Differentiator
+from enzyme_mlir.transforms.guards import Conditions, either
 from enzyme_mlir.transforms.interface import ReverseHelper, Saved
 from enzyme_mlir.transforms.reverse.lifetimes import REPLAY_MARK, Lifetimes
 from enzyme_mlir.transforms.reverse.tape import Planner, Scope, Stack
@@ -86,6 +88,7 @@ class _Key(NamedTuple):
     marks: Marks
     stable: tuple[int, ...] | None
     """For a split function, the buffers that stay as they are until its reverse half runs."""
+    seeds: Level = Level.KEPT
 
 
 class ReverseMode:
@@ -105,16 +108,18 @@ class ReverseMode:
         function = activity.graph.function
         sweeps = Sweeps(function, function)
         self._variants.made[_Key(function, activity.marks, None)] = sweeps
-        Reverse(self, activity, sweeps, None).run()
+        Reverse(self, activity, sweeps, None, Level.KEPT).run()
         self.finish()
 
-    def combined(self, function: ir.Operation, marks: Marks) -> ir.Operation:
+    def combined(self, function: ir.Operation, marks: Marks, seeds: Level) -> ir.Operation:
         """Return `(arguments, shadows, seeds) -> (results, gradients)`, complete after `finish`."""
-        return self._variants[_Key(function, marks, None)].forward
+        return self._variants[_Key(function, marks, None, seeds)].forward
 
-    def split(self, function: ir.Operation, marks: Marks, stable: Sequence[int]) -> Sweeps:
+    def split(
+        self, function: ir.Operation, marks: Marks, stable: Sequence[int], seeds: Level = Level.KEPT
+    ) -> Sweeps:
         """Return `arguments -> results` and `(stable arguments, shadows, seeds) -> gradients`."""
-        return self._variants[_Key(function, marks, tuple(stable))]
+        return self._variants[_Key(function, marks, tuple(stable), seeds)]
 
     def finish(self) -> None:
         self._variants.finish()
@@ -141,7 +146,8 @@ class ReverseMode:
         return Sweeps(self.workspace.copy(key.function, "augmented"), reverse)
 
     def _define(self, key: _Key, sweeps: Sweeps) -> None:
-        Reverse(self, self.workspace.activity(sweeps.forward, key.marks), sweeps, key.stable).run()
+        activity = self.workspace.activity(sweeps.forward, key.marks)
+        Reverse(self, activity, sweeps, key.stable, key.seeds).run()
 
     def _has_replay(self, function: ir.Operation) -> bool:
         marked = any(REPLAY_MARK in call.attributes for call in walk.named(function, "func.call"))
@@ -170,13 +176,22 @@ class Reverse(Differentiator, ReverseHelper):
     direction = "reverse"
 
     def __init__(
-        self, mode: ReverseMode, activity: Activity, sweeps: Sweeps, stable: Sequence[int] | None
+        self,
+        mode: ReverseMode,
+        activity: Activity,
+        sweeps: Sweeps,
+        stable: Sequence[int] | None,
+        seeds: Level,
     ) -> None:
         super().__init__(mode.workspace, mode.algebra, activity)
         self.mode = mode
         self.sweeps = sweeps
         self._stable = stable
         self._adjoints: dict[ir.Value, ir.Value] = {}
+        self.discards: DiscardedAdjoints = DiscardedAdjoints(
+            activity, self.workspace.chooses, seeds
+        )
+        self._conditions: dict[ir.Value, Conditions | None] = {}
         self._shadows: dict[ir.Value, ir.Value] = {}
         self._scopes: dict[ir.Block, Scope] = {}
         self._undoing: list[tuple[ir.Operation, list[ir.Value]]] = []
@@ -187,18 +202,35 @@ class Reverse(Differentiator, ReverseHelper):
 
     def take(self, value: ir.Value) -> ir.Value | None:
         """Return the adjoint of `value` so far, or None if it is zero, and reset it to zero."""
+        self._conditions.pop(value, None)
         return self._adjoints.pop(value, None)
 
     def take_dense(self, value: ir.Value) -> ir.Value:
         adjoint = self.take(value)
         return zero_like(value) if adjoint is None else adjoint
 
-    def add(self, value: ir.Value, adjoint: ir.Value | None) -> None:
-        """Add to the adjoint of `value`, if it is active."""
+    def add(
+        self, value: ir.Value, adjoint: ir.Value | None, kept: Conditions | None = None
+    ) -> None:
+        """Add to the adjoint of `value`, if it is active. `kept` is as `kept_when` gives it."""
         if adjoint is not None and value in self.active:
             self.check_type(value, adjoint)
             known = self._adjoints.get(value)
             self._adjoints[value] = adjoint if known is None else self.algebra.plus(known, adjoint)
+            self._conditions[value] = either(self._conditions.get(value, kept), kept)
+
+    def is_pending(self, value: ir.Value) -> bool:
+        """Whether anything has been added to the adjoint of `value` since it was last taken."""
+        return value in self._adjoints
+
+    def kept_when(self, value: ir.Value) -> Conditions | None:
+        """Return when the adjoint of `value` is not discarded, or None if only its zeros tell."""
+        return self._conditions.get(value) if self.discards.level(value).needs_guard else ()
+
+    def level_of_seeds(self, op: ir.Operation) -> Level:
+        """Return the level for the gradient of a function that does the work of `op`."""
+        doubtful = [x for x in op.results if self.kept_when(x) != ()]
+        return max(Level.UNUSED, *map(self.discards.level, [op, *doubtful]))
 
     def add_all(self, values: Sequence[ir.Value], adjoints: Sequence[ir.Value | None]) -> None:
         for value, adjoint in zip(values, adjoints, strict=True):
@@ -319,7 +351,7 @@ class Reverse(Differentiator, ReverseHelper):
 
     def forget_value(self, value: ir.Value) -> None:
         super().forget_value(value)
-        self._adjoints.pop(value, None)
+        self.take(value)
 
     def run(self) -> None:
         entry, stable = walk.body(self.function), self._stable

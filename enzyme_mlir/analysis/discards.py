@@ -1,0 +1,408 @@
+"""Which derivatives may be zero because a `select`, a maximum or a branch chose something else.
+
+Such a zero must stay zero when it meets an infinite or NaN partial derivative. In reverse mode it
+is the adjoint of what was not chosen. In forward mode it is the tangent of a constant that was.
+
+A derivative is a sum of *terms*: one for each use in reverse mode, and for each operand in forward
+mode. It needs a guard only if every term may vanish, and some term does so by a choice. So the
+maximum that shifts a softmax costs nothing, since its operands are all used again.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour, joins
+from enzyme_mlir.analysis.activity import Activity
+from enzyme_mlir.analysis.aliasing import Memory
+from enzyme_mlir.analysis.calls import Summaries, Symbols
+from enzyme_mlir.analysis.flow import Hidden, Node
+from enzyme_mlir.dialect import custom_rules
+from enzyme_mlir.ir import generic, hlo, types, walk
+from enzyme_mlir.ir.generic import Generic
+
+
+class Level(IntEnum):
+    """Why a derivative, or an element of it, may have no term at all."""
+
+    KEPT = 0
+    """It always has one."""
+    UNUSED = 1
+    """Nothing reads the element, or it is a constant. That needs no guard by itself."""
+    SKIPPED = 2
+    """A loop has no iterations, or a vector's lane is dropped. Memory does not pass this on."""
+    DISCARDED = 3
+
+    @property
+    def needs_guard(self) -> bool:
+        return self >= Level.SKIPPED
+
+
+CHOICES = frozenset(
+    {
+        *(f"arith.{name}" for name in "maximumf maxnumf minimumf minnumf select".split()),
+        *(f"stablehlo.{name}" for name in "clamp maximum minimum select".split()),
+        "math.clampf",
+    }
+)
+"""The elementwise ops whose result is one of their operands."""
+
+ABSORBING = "enzyme.absorbing"
+"""On a contraction: the operands whose zeros absorb the other's infinities and NaNs."""
+
+_BRANCHES = ("scf.if", "scf.index_switch", "affine.if", "stablehlo.if", "stablehlo.case")
+
+_DROPS_LANES = frozenset(
+    f"vector.{name}"
+    for name in "extract extract_strided_slice insert insert_strided_slice shuffle".split()
+)
+"""Vectorized code computes on padding, and drops it with these."""
+
+_HOLDERS = ("scf.", "func.call", "stablehlo.")
+"""How the names start of the other ops that may discard something."""
+
+_MIXING = frozenset(
+    f"stablehlo.{name}"
+    for name in "add convolution divide dot_general multiply negate subtract".split()
+)
+"""With all of `arith` and `math`: ops in whose results every element of each operand has a part."""
+
+
+def choosers(symbols: Symbols) -> Summaries[bool]:
+    """Return whether each function, with what it calls and their rules, makes any choice."""
+
+    def chooses(function: ir.Operation) -> bool:
+        rules = [x for x in custom_rules.ATTRIBUTES if x in function.attributes]
+        parts = [function, *(symbols[walk.text(function, name)] for name in rules)]
+        return any(
+            op.name == "scf.if" or any(types.is_differentiable(x.type) for x in op.results)
+            for part in parts
+            for op in walk.named(part, *CHOICES, *_BRANCHES)
+        ) or any(table[callee] for part in parts for callee in symbols.definitions(part))
+
+    table: Summaries[bool] = Summaries(symbols, False, chooses, through_rules=True)
+    return table
+
+
+@dataclass(eq=False)
+class _Term:
+    node: Node
+    is_choice: bool
+    level: Level = Level.KEPT
+
+
+class _Place(NamedTuple):
+    """The branches around an op, and the number of loops around it that may have no iterations."""
+
+    branches: tuple[ir.Block, ...] = ()
+    loops: int = 0
+
+
+class Discards:
+    """The `Level` of each derivative of one function. Subclasses give the terms of one mode.
+
+    `given` is the level of the derivatives that the caller passes in, in values and in memory.
+    """
+
+    def __init__(self, activity: Activity, chooses: Summaries[bool], given: Level) -> None:
+        self._activity = activity
+        self._aliasing = activity.aliasing
+        self._chooses = chooses
+        self._given = given
+        self._entry = walk.body(activity.graph.function)
+        self._places = {self._entry: _Place()}
+        self._levels: dict[Node, Level] = {}
+        self._peaks: dict[Node, Level] = {}
+        self._kept: Counter[Node] = Counter()
+        self._floors: list[tuple[_Term, Level]] = []
+        self._dependents: dict[Node, list[_Term]] = {}
+        if given.needs_guard or any(map(_may_discard, self._aliasing.ops)):
+            self._add_terms()
+            self._solve()
+
+    def level(self, node: Node) -> Level:
+        """Return the level of a value, or for an op that of the memory that it depends on."""
+        return self._levels.get(node, Level.KEPT)
+
+    def highest(self, nodes: Iterable[Node]) -> Level:
+        return max(map(self.level, nodes), default=Level.KEPT)
+
+    def assign(self, levels: Iterable[tuple[ir.Value, Level]]) -> None:
+        """Give levels to values that a transform has made."""
+        self._levels.update(levels)
+
+    def forget(self, node: Node) -> Level:
+        """Drop the level of what is about to be erased, and return it."""
+        return self._levels.pop(node, Level.KEPT)
+
+    def _add_terms(self) -> None:
+        raise NotImplementedError
+
+    def _add(
+        self, node: Node, floor: Level, causes: Iterable[Node] = (), is_choice: bool = False
+    ) -> None:
+        """Add a term that may vanish for a reason of its own, or when any of `causes` does."""
+        term = _Term(node, is_choice)
+        self._kept[node] += not isinstance(node, (Memory, Hidden))
+        self._floors.append((term, floor))
+        for cause in causes:
+            self._dependents.setdefault(cause, []).append(term)
+
+    def _solve(self) -> None:
+        work = self._floors
+        while work:
+            term, level = work.pop()
+            if term.is_choice and level:
+                level = Level.DISCARDED
+            if level <= term.level:
+                continue
+            node = term.node
+            self._kept[node] -= term.level is Level.KEPT
+            term.level = level
+            peak = self._peaks[node] = max(level, self._peaks.get(node, level))
+            is_stopped = isinstance(node, (Memory, Hidden)) and peak < Level.DISCARDED
+            if self._kept[node] <= 0 and peak > self.level(node) and not is_stopped:
+                self._levels[node] = peak
+                work += [(dependent, peak) for dependent in self._dependents.get(node, ())]
+
+    def _active(self, values: Iterable[ir.Value]) -> list[ir.Value]:
+        return [x for x in values if x in self._activity.values and not types.is_handle(x.type)]
+
+    def _memories(self, memories: Iterable[Memory]) -> list[Node]:
+        """Return the nodes of those that are active. All that may overlap have the same."""
+        active = (x for x in memories if x.values[0] in self._activity.values)
+        return [Hidden.OUTSIDE if memory.shared else memory for memory in active]
+
+    def _memories_of(self, values: Sequence[ir.Value]) -> list[Node]:
+        return self._memories(map(self._aliasing.memory, behaviour.handles(values)))
+
+    def _place(self, block: ir.Block) -> _Place:
+        if block not in self._places:
+            owner = block.owner.operation
+            place = self._place(owner.block)
+            if owner.name == "scf.if":
+                place = place._replace(branches=(*place.branches, block))
+            elif _may_not_run(block):
+                place = place._replace(loops=place.loops + 1)
+            self._places[block] = place
+        return self._places[block]
+
+    def _is_choice(self, op: ir.Operation) -> bool:
+        """Whether `op`, which is not structured, may pass over an operand."""
+        if op.name == "func.call":
+            return self._chooses[self._aliasing.module.symbols[walk.text(op, "callee")]]
+        if op.name in ("stablehlo.custom_call", "stablehlo.select_and_scatter"):
+            return True
+        if hlo.is_hlo(op) and len(op.regions):
+            return bool(walk.named(op, *CHOICES))
+        return op.name in CHOICES or (hlo.is_hlo(op) and ABSORBING in op.attributes)
+
+
+class DiscardedAdjoints(Discards):
+    def _add_terms(self) -> None:
+        self._branches: dict[Node, set[ir.Block]] = {}
+        """For each memory, the branches in which it is read or written."""
+        self._loads: dict[object, ir.Operation] = {}
+        writers = {}
+        for op in self._aliasing.ops:
+            if op.name in joins.STRUCTURED:
+                self._add_joins(op)
+            elif op.name == generic.NAME:
+                self._add_generic(Generic(op))
+            elif op.name == "func.return":
+                for value in self._active(op.operands):
+                    is_seeded = any(op.operands[i] == value for i in self._activity.marks.results)
+                    self._use(op, value, self._given if is_seeded else Level.UNUSED)
+            elif written := self._add_op(op):
+                writers[op] = written
+        for memory in self._memories(x for x in self._aliasing.memories() if not x.is_local):
+            self._add(memory, self._given)
+        for memory in self._memories_of(list(walk.terminator(self._entry).operands)):
+            self._add(memory, self._given)
+        for op, written in writers.items():
+            # A branch around the store as well does not come between it and the other access.
+            around = set(self._place(op.block).branches)
+            is_sure = all(self._branches[memory] <= around for memory in written)
+            self._add(op, Level.KEPT if is_sure else Level.DISCARDED, written)
+
+    def _use(
+        self, user: ir.Operation, value: ir.Value, floor: Level, causes: Iterable[Node] = ()
+    ) -> None:
+        there, here = self._place(walk.block_of(value)), self._place(user.block)
+        if len(there.branches) < len(here.branches):
+            floor = Level.DISCARDED
+        elif there.loops < here.loops:
+            floor = max(floor, Level.SKIPPED)
+        self._add(value, floor, causes)
+
+    def _add_joins(self, op: ir.Operation) -> None:
+        for join in joins.joins(op):
+            if op.name == "scf.if":
+                for memory in self._memories_of(join.targets):
+                    self._add(memory, Level.DISCARDED)
+            if not (targets := self._active(join.targets)):
+                continue
+            for use in join.sources:
+                floor = Level.KEPT
+                if len(targets) < len(join.targets):
+                    is_entered = use.op == op or use.op.name == "scf.condition"
+                    may_skip = is_entered and _may_not_run(walk.blocks(op)[-1])
+                    floor = Level.SKIPPED if may_skip else Level.UNUSED
+                for value in self._active([use.value]):
+                    self._use(use.op, value, floor, targets)
+
+    def _add_generic(self, view: Generic) -> None:
+        end, results = walk.terminator(view.body), list(view.op.results)
+        for operand, cell in zip(view.inputs, view.arguments, strict=False):
+            if len(self._active([operand.value, cell])) == 2:
+                floor = Level.KEPT if operand.is_covered else Level.UNUSED
+                self._use(view.op, operand.value, floor, [cell])
+        for output, previous, yielded, result in zip(
+            view.outputs, view.previous, view.yields, results, strict=False
+        ):
+            carried = [] if output.is_visited_once else [previous]
+            if (targets := self._active([result, *carried])) and self._active([yielded]):
+                self._use(end, yielded, Level.KEPT, targets)
+            if self._active([output.value]):
+                self._use(view.op, output.value, Level.UNUSED, [previous, result])
+
+    def _add_op(self, op: ir.Operation) -> list[Node]:
+        """Add the terms that `op` gives its operands. Return the memories that it writes."""
+        effects, causes = self._aliasing.own_effects(op), list[Node](self._active(op.results))
+        read, written = self._memories(effects.reads), self._memories(effects.writes)
+        for memory in read + written:
+            self._branches.setdefault(memory, set()).update(self._place(op.block).branches[-1:])
+        is_choice = self._is_choice(op)
+        for memory in self._memories_of(op.operands) if is_choice else ():
+            self._add(memory, Level.DISCARDED)
+        causes += [op] * bool(written)
+        if not causes:
+            return written
+        if read:
+            self._add(cells := (self._first_load(op), "cells"), Level.KEPT, causes)
+            for memory in read:
+                self._add(memory, Level.KEPT, [cells])
+        floor = Level.DISCARDED if is_choice else _floor(op)
+        for value in self._active([*op.operands, *(walk.captured(op) if len(op.regions) else ())]):
+            self._use(op, value, max(floor, self._floor_in_callee(op, value)), causes)
+        return written
+
+    def _floor_in_callee(self, op: ir.Operation, value: ir.Value) -> Level:
+        """A callee skips an argument that only its loops use, if they may not run."""
+        if (callee := self._aliasing.module.symbols.callee(op)) is None:
+            return Level.KEPT
+        entry = walk.body(callee)
+        pairs = zip(op.operands, entry.arguments, strict=False)
+        users = [user for operand, x in pairs if operand == value for user in walk.users(x)]
+        self._places.setdefault(entry, _Place())
+        is_skipped = users and all(self._place(user.block).loops for user in users)
+        return Level.SKIPPED if is_skipped else Level.KEPT
+
+    def _first_load(self, op: ir.Operation) -> ir.Operation:
+        """Return the first of the loads that read just what `op` does, alone or as whole loops."""
+        if op.name not in behaviour.LOADS:
+            return op
+        outer, cells = op, list[object](op.operands)
+        while (loop := outer.block.owner.operation).name == "scf.for":
+            if (counter := outer.block.arguments[0]) not in cells:
+                break
+            bounds = (len(list(walk.ancestors(loop))), joins.Range.of(loop))
+            outer, cells = loop, [bounds if x == counter else x for x in cells]
+        memory, position = self._aliasing.memory(op.operands[0]), self._aliasing.position
+        if any(map(memory.may_alias, self._aliasing.effects(outer).writes)):
+            return op
+        key = (outer.block, op.result.type, *cells)
+        first = self._loads.setdefault(key, op)
+        if self._aliasing.is_written(memory, position(first), position(op)):
+            self._loads[key] = op
+        return self._loads[key]
+
+
+class DiscardedTangents(Discards):
+    def _add_terms(self) -> None:
+        for argument in self._active(self._entry.arguments):
+            self._add(argument, self._given)
+        for memory in self._memories(x for x in self._aliasing.memories() if not x.is_local):
+            self._add(memory, self._given)
+        self._conditional: set[Node] = set()
+        self._cleared: set[Node] = set()
+        for op in self._aliasing.ops:
+            if op.name in joins.STRUCTURED:
+                for join in joins.joins(op):
+                    for target in self._active(join.targets):
+                        self._pick(target, [x.value for x in join.sources], op.name == "scf.if")
+            elif op.name == generic.NAME:
+                self._add_generic(Generic(op))
+            else:
+                self._add_op(op)
+        for memory in self._conditional & self._cleared:
+            self._add(memory, Level.DISCARDED)
+
+    def _pick(self, node: Node, sources: Sequence[ir.Value], is_choice: bool = False) -> None:
+        """Have each element of `node` come from one of `sources`."""
+        numbers = [x for x in sources if types.is_differentiable(x.type)]
+        numbers = [x for x in numbers if not types.is_handle(x.type)]
+        active = self._active(numbers)
+        self._add(node, Level(len(active) < len(numbers)), active, is_choice)
+
+    def _add_generic(self, view: Generic) -> None:
+        for operand, cell in zip(view.inputs, view.arguments, strict=False):
+            self._pick(cell, [operand.value])
+        for output, previous, yielded, result in zip(
+            view.outputs, view.previous, view.yields, view.op.results, strict=False
+        ):
+            self._pick(previous, [output.value, *[yielded] * (not output.is_visited_once)])
+            self._pick(result, [yielded])
+
+    def _add_op(self, op: ir.Operation) -> None:
+        effects, results = self._aliasing.own_effects(op), self._active(op.results)
+        read, written = self._memories(effects.reads), self._memories(effects.writes)
+        if not results and not written:
+            return
+        operands, is_choice = self._active(op.operands), self._is_choice(op)
+        if read:
+            self._add(op, Level.KEPT, read)
+        if op.name == "func.call" or read or written:
+            for node in [*results, *written]:
+                self._add(node, Level.DISCARDED if is_choice else Level.KEPT, [op, *operands])
+            self._cleared.update(written * (not operands and not read))
+            self._conditional.update(written * bool(self._place(op.block).branches))
+        elif _mixes(op) and not is_choice:
+            for result in results:
+                for operand in operands:
+                    self._add(result, Level.KEPT, [operand])
+        else:
+            for result in results:
+                self._pick(result, list(op.operands), is_choice)
+
+
+def _may_discard(op: ir.Operation) -> bool:
+    name = op.name
+    return name in CHOICES or name in _DROPS_LANES or name.startswith(_HOLDERS)
+
+
+def _mixes(op: ir.Operation) -> bool:
+    return behaviour.is_arithmetic(op.name) or op.name in _MIXING
+
+
+def _floor(op: ir.Operation) -> Level:
+    """Return why an op that makes no choice may still leave out elements of its operands."""
+    if op.name in _DROPS_LANES:
+        return Level.SKIPPED
+    is_whole = _mixes(op) or op.name in behaviour.STORES or op.name == "tensor.splat"
+    is_scalar = op.name != "func.call" and not any(types.shape(x.type) for x in op.operands)
+    return Level.KEPT if is_whole or is_scalar else Level.UNUSED
+
+
+def _may_not_run(block: ir.Block) -> bool:
+    """Whether `block` is the body of a loop that may have no iterations."""
+    owner = block.owner.operation
+    if owner.name == "scf.for":
+        return not joins.Range.of(owner).static_count()
+    return owner.name == "scf.while" and block == walk.body(owner, 1)

@@ -1,0 +1,111 @@
+"""What JAX's `where` and its kin discard adds nothing to a derivative, not even NaN."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy.testing import assert_allclose
+
+import enzyme_mlir.jax as ours
+
+POINTS = np.float32([-1, 0, 4])
+
+
+def bad(x):
+    return x * jnp.sqrt(x)
+
+
+@jax.custom_jvp
+def ruled(x):
+    return bad(x)
+
+
+ruled.defjvp(lambda x, d: (ruled(x[0]), d[0] * 1.5 * jnp.sqrt(x[0])))
+
+
+def _before_a_branch(x):
+    root = jnp.sqrt(x)
+    return lax.cond(x > 0, lambda: x * root, lambda: x * x)
+
+
+def _ended_lanes(x):
+    """JAX runs the body for all elements, and keeps the old state of those that have ended."""
+
+    def one(x):
+        return lax.while_loop(lambda s: s[0], lambda s: (False, bad(x)), (x > 0, x * x))[1]
+
+    return jax.vmap(one)(jnp.stack([x, 4 + 0 * x]))[0]
+
+
+SCALARS = {
+    "where": lambda x: jnp.where(x > 0, bad(x), x * x),
+    "before_a_branch": _before_a_branch,
+    "ended_lanes": _ended_lanes,
+    "custom_rule": lambda x: jnp.where(x > 0, ruled(x), x * x),
+    "scan": lambda x: jnp.where(
+        x > 0, lax.scan(lambda a, _: (jnp.sqrt(a), None), x, length=2)[0] ** 6, x * x
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCALARS)
+def test_first_and_second_derivatives_under_and_over_a_batch(name):
+    f = SCALARS[name]
+
+    def total(x):
+        return ours.vmap(f)(x).sum()
+
+    def everything(x):
+        second = [ours.vmap(outer(ours.grad(f)))(x) for outer in (ours.jacfwd, ours.grad)]
+        return ours.grad(total)(x), *second
+
+    first, *second = jax.jit(everything)(POINTS)
+    assert_allclose(first, [-2, 0, 3], rtol=1e-5)
+    assert_allclose(second, [[2, 2, 0.375]] * 2, rtol=1e-5)
+
+
+def test_extremes_and_their_windows():
+    def f(x):
+        roots = jnp.sqrt(x)
+        pooled = lax.reduce_window(roots, -np.inf, lax.max, (2,), (1,), "VALID")
+        return pooled.sum() + jnp.sqrt(x + 0).max() + jax.nn.relu(jnp.cbrt(x) - 1.5).sum()
+
+    assert_allclose(ours.grad(f)(np.float32([1, 0, 64])), [0.5, 0, 1 / 8 + 1 / 48], rtol=1e-6)
+    clamped = ours.jacfwd(lambda x: jnp.sqrt(jnp.maximum(x, 0) @ jnp.eye(2)).sum())
+    assert_allclose(clamped(np.float32([-1, -2])), [0, 0])
+
+
+def _convolve(x, w):
+    return lax.conv(x[:, None], w.T[:, None], (1,), "VALID")[:, :, 0]
+
+
+@pytest.mark.parametrize("product", [jnp.matmul, _convolve])
+def test_contractions_whose_discarded_rows_and_columns_are_not_finite(product):
+    rng = np.random.default_rng(0)
+    x, w = (np.float32(rng.random(shape) + 1) for shape in [(4, 2), (2, 3)])
+    mask = np.outer([1, 0, 1, 0], [1, 1, 0]).astype(bool)
+
+    def f(x, w):
+        return (jnp.where(mask, product(jnp.sqrt(x), w), 0) ** 2).sum()
+
+    def derivatives(api, x, w):
+        gradient = api.grad(f, (0, 1))
+        along = api.jvp(gradient, (x, w), (jnp.ones_like(x), jnp.ones_like(w)))
+        return along, api.grad(lambda *a: sum(d.sum() for d in gradient(*a)), (0, 1))(x, w)
+
+    wanted = jax.tree.leaves(jax.jit(lambda *a: derivatives(jax, *a))(x, w))
+    x[1], x[3], w[:, 2] = [np.inf, -1], 0, [np.nan, -np.inf]
+    compiled = jax.jit(lambda *a: derivatives(ours, *a))
+    for found, want in zip(jax.tree.leaves(compiled(x, w)), wanted, strict=True):
+        assert_allclose(found, want, rtol=1e-5)
+    x[0, 0] = np.inf
+    assert not np.isfinite(compiled(x, w)[0][0][1][:, :2]).any()
+
+
+def test_a_discarded_matrix_that_has_no_factor():
+    def f(a):
+        solved = lax.linalg.triangular_solve(jnp.linalg.cholesky(a), a, lower=True)
+        return jnp.where(a > 0, solved, 0).sum()
+
+    assert_allclose(ours.grad(f)(np.float32([[[4]], [[-1]]])).ravel(), [0.25, 0])
