@@ -135,6 +135,24 @@ def test_an_output_may_not_overlap_an_input(kernel, source, rest):
     function(memory[4 : 4 + count].reshape(kernel.shape), x, *rest)
 
 
+def test_a_batch_of_kernels_on_parts_of_one_buffer():
+    y, x = (
+        f"memref<3x1x1x{n}xf64, strided<[{n}, {n}, {n}, 1], offset: {at}>>"
+        for n, at in ((1, 6), (2, 0))
+    )
+    program = enzyme_mlir.compile(f"""{nn.max_pool("pool", (1, 1, 2), 2, dtype="f64")}
+    func.func @f(%m: memref<9xf64>) {{
+      %y = memref.reinterpret_cast %m to offset: [6], sizes: [3, 1, 1, 1], strides: [1, 1, 1, 1]
+          : memref<9xf64> to {y}
+      %x = memref.reinterpret_cast %m to offset: [0], sizes: [3, 1, 1, 2], strides: [2, 2, 2, 1]
+          : memref<9xf64> to {x}
+      enzyme.batch @pool(%y, %x) {{batch_shape = array<i64: 3>}} : ({y}, {x}) -> ()
+      return
+    }}""")
+    program["f"](memory := np.arange(9.0))
+    assert memory[6:].tolist() == [1, 3, 5]
+
+
 def test_dropout_in_place():
     function, y, x = compiled(nn.dropout("f", (9,), 0.5, dtype="f64")), *np.ones((2, 9))
     function(y, x, 1)
