@@ -56,5 +56,6 @@ def _is_accessor(function: ir.Operation) -> bool:
         and len(walk.blocks(function)) == 1
         and types.index() in inputs
         and not walk.named(function, *_LOOPS, *behaviour.ALLOCATIONS, *behaviour.CALLS)
-        and any(types.shape(type_) for type_ in inputs)
+        and any(map(types.shape, inputs))
+        and not any(map(types.is_pointer, inputs))  # Their marks, such as `byval`, would be lost.
     )
