@@ -6,6 +6,7 @@ import sysconfig
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 import jax
@@ -66,8 +67,10 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Trace
     The captured arrays become its first inputs.
     """
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    if effects := list(mlir.lowerable_effects.filter_in(closed.effects)):
-        raise Error(f"cannot transform a function with side effects: {effects[0]}")
+    for equation in closed.jaxpr.eqns:
+        if effects := list(mlir.lowerable_effects.filter_in(equation.effects)):
+            problem = f"cannot transform '{title(equation)}', which has side effects: {effects[0]}"
+            raise Error(problem, users_position(equation))
     captured = list(closed.consts)
     inputs = [*map(jax.typeof, captured), *closed.in_avals]
     return Traced(closed, inputs, len(captured)), captured, jax.tree.structure(shapes)
@@ -95,15 +98,16 @@ def title(equation: JaxprEqn) -> str:
     return name
 
 
-def users_position(equation: JaxprEqn, location: ir.Location | None = None) -> Position | None:
-    """Return the innermost frame that is in no library. A location has only the last few."""
-    traceback = equation.source_info.traceback
-    frames = list(positions_in(location)) if location else []
-    frames += [
-        Position(x.file_name, x.line_num, 1) for x in (traceback.frames if traceback else ())
+def users_position(equation: JaxprEqn, location: ir.Location | None = None) -> Position:
+    """Return the innermost frame in no library. JAX cuts its tracebacks, so ours comes last."""
+    origin = equation.source_info.traceback
+    frames = [
+        *(positions_in(location) if location else ()),
+        *(Position(x.file_name, x.line_num, 1) for x in (origin.frames if origin else ())),
+        *(Position(x.f_code.co_filename, line, 1) for x, line in walk_stack(None)),
     ]
     own = (x for x in frames if not any(map(Path(x.file).is_relative_to, _LIBRARIES)))
-    return next(own, frames[0] if frames else None)
+    return next(own, frames[0])
 
 
 def side_effects(effects: Iterable[Any]) -> list[Any]:
