@@ -27,6 +27,7 @@ from enzyme_mlir.transforms import custom_rules
 from enzyme_mlir.transforms.algebra import zero_like
 from enzyme_mlir.transforms.batch.mode import Batch
 from enzyme_mlir.transforms.forward import Forward
+from enzyme_mlir.transforms.guarded_rules import guard_rule
 from enzyme_mlir.transforms.references import rename
 from enzyme_mlir.transforms.reverse.mode import Reverse
 from enzyme_mlir.transforms.workspace import Workspace
@@ -86,6 +87,8 @@ def _forward(f: Forward, op: ir.Operation) -> None:
     with call.running_rules("take a forward derivative of"):
         tangent = rules.forward(call.function, list(shadows))
     rule = call.load(tangent.function)
+    levels = enumerate((f.discards.level(operands[i]) for i in shadows), len(operands))
+    guard_rule(f.workspace, rule, [position for position, level in levels if level.needs_guard])
     found = custom_rules.call(rule, [*operands, *shadows.values()])
     for position, shadow in zip(tangent.varied, found[count:], strict=True):
         f.set_shadow(op.results[position], shadow)
@@ -104,6 +107,7 @@ def _lanes_of_tangents(call: _Call, rule: ir.Operation) -> Lanes:
 
 def _reverse(r: Reverse, op: ir.Operation) -> None:
     call, operands, count = _Call(r.workspace, op), list(op.operands), len(op.results)
+    is_guarded = r.level_of_seeds(op).needs_guard
     seeds = {i: x for i, x in enumerate(map(r.take, op.results)) if x is not None}
     varied = [i for i in inexact_positions(call.function.inputs) if r.is_active(operands[i])]
     if not seeds or not varied:
@@ -115,6 +119,10 @@ def _reverse(r: Reverse, op: ir.Operation) -> None:
     with r.augmented():
         found = _augment(augmented, operands)
     r.replace_primal(op, found[:count])
+    if is_guarded:
+        guard_rule(
+            r.workspace, backward, range(len(found) - count, len(found) - count + len(seeds))
+        )
     gradients = custom_rules.call(backward, [*found[count:], *seeds.values()])
     r.add_all([operands[i] for i in adjoint.reached], gradients)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hlo_harness import assert_close, assert_like_jax, cplx, real, run
+from hlo_harness import assert_close, assert_like_jax, cplx, from_text, real, run
 from jax import lax
 
 import enzyme_mlir.jax as ours
@@ -130,6 +130,23 @@ def test_rules_inside_a_loop(unroll):
 def test_a_function_with_rules_is_batched_without_a_loop():
     gradient = ours.grad(lambda x: ours.vmap(ours.grad(lambda v: jax.nn.softplus(v) ** 2))(x).sum())
     assert "while" not in jax.jit(gradient).lower(X).as_text()
+
+
+def test_a_function_with_a_rule_in_ir_is_batched_with_it():
+    ruled = from_text(
+        """%r = call @ruled(%a) : (tensor<f64>) -> tensor<f64>
+        // ---
+        func.func private @ruled(%x: tensor<f64>) -> tensor<f64>
+            attributes {enzyme.forward_rule = @rule} { return %x : tensor<f64> }
+        func.func private @rule(%x: tensor<f64>, %dx: tensor<f64>) -> (tensor<f64>, tensor<f64>) {
+          %dy = stablehlo.multiply %dx, %x : tensor<f64>
+          return %x, %dy : tensor<f64>, tensor<f64>
+        }""",
+        X[0],
+    )
+    gradient = ours.grad(lambda x: ours.vmap(ruled)(x)[0].sum())
+    assert "while" not in jax.jit(gradient).lower(X).as_text()
+    assert_close(run(gradient, X), X)
 
 
 def test_custom_vjp():
