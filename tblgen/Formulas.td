@@ -55,10 +55,10 @@ def IsRegular : Formula<"whether x is finite and not 0", (Operands $x),
 def IsSmall : Formula<"whether a size is near underflow when squared", (Operands $x),
   (Less $x, (Bound "-0.38", $x))>;
 def IsLarge : Formula<"whether a size is near overflow when squared", (Operands $x),
-  (Less (Bound "0.38", $x), $x)>;
+  (Less (Bound "0.48", $x), $x)>;
 
 def Shrink : Formula<"a power of two that keeps a size from being large", (Operands $x),
-  (Select (IsLarge $x), (Bound "-0.69", $x), 1)>;
+  (Select (IsLarge $x), (Bound "-0.53", $x), 1)>;
 def Grow : Formula<"a power of two that keeps a size from being small", (Operands $x),
   (Select (IsSmall $x), (Bound "0.69", $x), 1)>;
 
@@ -102,10 +102,11 @@ def AtanhSlope : Formula<"1 / (1 - x^2)", (Operands $x),
   (Div 1, (Mul (Sub 1, $x), (Add 1, $x))), (Mul (Div 1, oneMinus), (Div 1, onePlus))>;
 
 defvar shrink = (Shrink (Abs $x));
+defvar shrunkNorm = (SumOfSquares shrink, (Mul $x, shrink));
 def AtanSlope : Formula<"1 / (1 + x^2)", (Operands $x),
-  (Div shrink, (Add shrink, (Mul (Mul $x, shrink), $x))), (AtanhSlope (TimesI $x))>;
+  (Mul (Div shrink, shrunkNorm), shrink), (AtanhSlope (TimesI $x))>;
 def AsinhSlope : Formula<"1 / sqrt(1 + x^2)", (Operands $x),
-  (Div shrink, (Sqrt (SumOfSquares shrink, (Mul $x, shrink)))), (Div 1, (CosOfAsin (TimesI $x)))>;
+  (Div shrink, (Sqrt shrunkNorm)), (Div 1, (CosOfAsin (TimesI $x)))>;
 
 // Hyperbolic functions and tails
 
@@ -155,8 +156,10 @@ def IsInexactLessOne : Formula<"whether rounding y - 1 could spoil a power", (Op
   (Either (Less $y, "0.5"), (Less 16777216, $y)), (Less (Size $y), "0.5")>;
 
 // Where y - 1 would be rounded, x^y is divided by x instead. Where a large y would magnify what an
-// underflow has lost, the power is taken in two factors. The last select keeps 0 * inf out at 0^0.
-defvar divides = (Both (IsRegular $x), (IsInexactLessOne $y));
+// underflow has lost, the power is taken in two factors. At y = 0, 1 / x must be finite.
+defvar divides = (Both (Both (IsRegular $x), (IsInexactLessOne $y)),
+                       (Either (Less 0, (Size $y)),
+                               (Less (Bound -1, (Size $x)), (Mul (Size $x), 4))));
 defvar split = (Select (Both (Less 4, (Size $y)),
                              (Both (IsRegular $x), (Less (Size $r), (Bound "-0.9", (Size $r))))),
                        (Half $y), 0);

@@ -62,14 +62,14 @@ def is_small(e: Algebra, x: Value) -> Value:
 
 def is_large(e: Algebra, x: Value) -> Value:
     """Return whether a size is near overflow when squared."""
-    t0 = e.bound(0.38, x)
+    t0 = e.bound(0.48, x)
     return e.less(t0, x)
 
 
 def shrink(e: Algebra, x: Value) -> Value:
     """Return a power of two that keeps a size from being large."""
     t0 = is_large(e, x)
-    t1 = e.bound(-0.69, x)
+    t1 = e.bound(-0.53, x)
     return e.select(t0, t1, 1)
 
 
@@ -210,9 +210,9 @@ def atan_slope(e: Algebra, x: Value) -> Value:
     t0 = e.elementary("math.absf", x)
     t1 = shrink(e, t0)
     t2 = e.mul(x, t1)
-    t3 = e.mul(t2, x)
-    t4 = e.add(t1, t3)
-    return e.div(t1, t4)
+    t3 = sum_of_squares(e, t1, t2)
+    t4 = e.div(t1, t3)
+    return e.mul(t4, t1)
 
 
 def asinh_slope(e: Algebra, x: Value) -> Value:
@@ -388,27 +388,34 @@ def power_slope(e: Algebra, x: Value, y: Value, r: Value) -> Value:
     """Return y x^(y - 1), given r = x^y."""
     t0 = is_regular(e, x)
     t1 = is_inexact_less_one(e, y)
-    t2 = e.both(t0, t1)
-    t3 = e.equal(y, 0)
-    t4 = e.either(t2, t3)
-    t5 = e.sub(y, 1)
-    t6 = size(e, y)
-    t7 = size(e, r)
-    t8 = e.bound(-0.9, t7)
-    t9 = e.less(t7, t8)
-    t10 = e.less(4, t6)
-    t11 = e.both(t0, t9)
-    t12 = e.both(t10, t11)
-    t13 = half(e, y)
-    t14 = e.select(t4, y, t5)
-    t15 = e.select(t12, t13, 0)
-    t16 = e.sub(t14, t15)
-    t17 = e.elementary("math.powf", x, t16)
-    t18 = e.mul(y, t17)
-    t19 = e.select(t2, x, 1)
-    t20 = e.div(t18, t19)
-    t21 = e.elementary("math.powf", x, t15)
-    return e.mul(t20, t21)
+    t2 = size(e, y)
+    t3 = size(e, x)
+    t4 = e.bound(-1, t3)
+    t5 = e.mul(t3, 4)
+    t6 = e.less(0, t2)
+    t7 = e.less(t4, t5)
+    t8 = e.both(t0, t1)
+    t9 = e.either(t6, t7)
+    t10 = e.both(t8, t9)
+    t11 = e.equal(y, 0)
+    t12 = e.either(t10, t11)
+    t13 = e.sub(y, 1)
+    t14 = size(e, r)
+    t15 = e.bound(-0.9, t14)
+    t16 = e.less(t14, t15)
+    t17 = e.less(4, t2)
+    t18 = e.both(t0, t16)
+    t19 = e.both(t17, t18)
+    t20 = half(e, y)
+    t21 = e.select(t12, y, t13)
+    t22 = e.select(t19, t20, 0)
+    t23 = e.sub(t21, t22)
+    t24 = e.elementary("math.powf", x, t23)
+    t25 = e.mul(y, t24)
+    t26 = e.select(t10, x, 1)
+    t27 = e.div(t25, t26)
+    t28 = e.elementary("math.powf", x, t22)
+    return e.mul(t27, t28)
 
 
 def exponent_slope(e: Algebra, x: Value, y: Value, r: Value) -> Value:
