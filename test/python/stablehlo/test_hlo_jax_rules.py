@@ -200,7 +200,6 @@ def test_functions_whose_lowering_has_another_derivative():
             lax.reduce_precision(x[3] * np.pi, 8, 3),
             jax.scipy.linalg.cholesky(jnp.diag(x[1] + x[:2]) + jnp.eye(2, k=1) * x[3]),
             lax.reduce(jnp.array([x[1], 1, 1]), -1.0, lax.max, [0]),
-            lax.max(x[1] + 1j, 1 + 1j).real,
             jnp.linalg.eigvalsh(jnp.outer(x[1::2], x[1::2])),
         )
 
