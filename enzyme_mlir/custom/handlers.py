@@ -42,7 +42,7 @@ def forward(
     def add(handler: ForwardHandler) -> ForwardHandler:
         describe_op(key, readonly)
         registry.forward[key] = _forward_rule(
-            guarded(lambda f, op: handler(helper_of(f, ForwardHelper), op))
+            guarded(lambda f, op: handler(helper_of(f, ForwardHelper, f.level_of_shadows(op)), op))
         )
         HANDLED[Mode.FORWARD].update([callee] if callee else [])
         remember_handler(partial(forward, op=op, callee=callee, readonly=[*readonly]), handler)
@@ -59,7 +59,9 @@ def reverse(
 
     def add(handler: ReverseHandler) -> ReverseHandler:
         describe_op(key, readonly)
-        registry.reverse[key] = guarded(lambda r, op: handler(helper_of(r, ReverseHelper), op))
+        registry.reverse[key] = guarded(
+            lambda r, op: handler(helper_of(r, ReverseHelper, r.level_of_seeds(op)), op)
+        )
         registry.before_reverse.pop(key, None)
         HANDLED[Mode.REVERSE].update([callee] if callee else [])
         if op:

@@ -6,16 +6,23 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
+from enzyme_mlir.analysis.discards import Level
+from enzyme_mlir.transforms.algebra import Algebra
 from enzyme_mlir.transforms.interface import Helper
 
 ARITHMETIC = "plus minus times over total add sub mul div neg select apply".split()
 """The methods of `Algebra` that are public."""
 
 
-def helper_of(driver: Helper, interface: type) -> Any:
-    """Return an object with just the members of `interface`, which act on `driver`."""
+def helper_of(driver: Helper, interface: type, level: Level) -> Any:
+    """Return an object with just the members of `interface`, which act on `driver`.
+
+    `level` is that of the derivatives that the handler starts from.
+    """
     helper = _only(driver, (name for name in dir(interface) if not name.startswith("_")))
-    helper.algebra = _only(driver.algebra, ARITHMETIC)
+    helper.algebra = _only(
+        Algebra(strong_zero=True) if level.needs_guard else driver.algebra, ARITHMETIC
+    )
     return helper
 
 

@@ -27,8 +27,8 @@ def _call_forward(f: Forward, op: ir.Operation) -> None:
         return
     callee, marks = f.callee(op), f.activity.marks_of(op)
     shadowed = f.mode.shadowed(callee, marks)
-    level = Level.KEPT if f.mode.handles_only else f.discards.highest([op, *op.operands])
-    retarget(op, f.mode.variant(callee, marks, max(level, Level.UNUSED)))
+    level = Level.KEPT if f.mode.handles_only else f.level_of_shadows(op)
+    retarget(op, f.mode.variant(callee, marks, level))
     with build.before(op):
         shadows = [f.dense(op.operands[position]) for position in shadowed.arguments]
     f.extend(op, shadows, shadowed.results)

@@ -122,6 +122,10 @@ class Forward(Differentiator, ForwardHelper):
             self.check_type(value, shadow)
             self._shadows[value] = shadow
 
+    def level_of_shadows(self, op: ir.Operation) -> Level:
+        """Return the level for the tangent of a function that does the work of `op`."""
+        return max(Level.UNUSED, self.discards.highest([op, *op.operands]))
+
     def repeat(self, op: ir.Operation, linear: Sequence[int]) -> ir.Operation:
         """The rule of an op that is linear in these operands together: run it on their shadows."""
         shadows = {position: self.dense(op.operands[position]) for position in linear}

@@ -1,7 +1,7 @@
 """Contractions in which the zeros of a derivative absorb the other operand's infinities and NaNs.
 
 A `dot_general` or a `convolution` has no place for a guard inside. It is marked instead, which its
-tangents and batches inherit. Last of all it gets a slow path, for an operand that is not finite.
+tangents and batches inherit. Last of all it gets a slow path, for a result that holds NaN.
 """
 
 from __future__ import annotations
@@ -47,19 +47,20 @@ def guard_matrices(derivatives: Sequence[ir.Value], term: ir.Value) -> ir.Value:
 
 
 def lower_absorbing(function: ir.Operation) -> None:
+    """The contraction stays outside the branch: inside one, XLA runs convolutions slowly."""
     for op in walk.named(function, *CONTRACTIONS):
         if positions := absorbing(op):
             del op.attributes[ABSORBING]
-            with build.before(op):
-                rewrite.replace(op, [_checked(op, positions)])
+            uses = rewrite.uses_of(op)
+            with build.after(op):
+                rewrite.redirect(uses, [_checked(op, positions)])
 
 
 def _checked(op: ir.Operation, positions: Sequence[int]) -> ir.Value:
-    others = [op.operands[1 - position] for position in positions]
-    tests = [hlo.reduce(is_finite(x), range(hlo.rank(x)), "and", 1) for x in others]
-    test = reduce(partial(hlo.apply, "and"), tests)
-    choice = build.op("stablehlo.if", [test], [op.result.type], regions=2)
-    hlo.fill_region(choice, 0, [], lambda _: [_contract(op, list(op.operands))])
+    plain = op.result
+    test = hlo.reduce(hlo.compare("EQ", plain, plain), range(hlo.rank(plain)), "and", 1)
+    choice = build.op("stablehlo.if", [test], [plain.type], regions=2)
+    hlo.fill_region(choice, 0, [], lambda _: [plain])
     hlo.fill_region(choice, 1, [], lambda _: [_repaired(op, positions)])
     return choice.result
 
@@ -81,4 +82,4 @@ def _repaired(op: ir.Operation, positions: Sequence[int]) -> ir.Value:
         ]
         meetings.append(_contract(op, ones[::-1] if position else ones))
     is_clear = hlo.compare("EQ", reduce(partial(hlo.apply, "add"), meetings), 0)
-    return hlo.select(is_clear, _contract(op, cleaned), _contract(op, list(op.operands)))
+    return hlo.select(is_clear, _contract(op, cleaned), op.result)
