@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import islice
 from typing import NamedTuple
 
 from mlir import ir
@@ -63,6 +64,10 @@ _DROPS_LANES = frozenset(
     for name in "extract extract_strided_slice insert insert_strided_slice shuffle".split()
 )
 """Vectorized code computes on padding, and drops it with these."""
+
+_NOT_READERS = frozenset(
+    {*behaviour.SHAPE_QUERIES, "enzyme.write", "memref.dealloc", "memref.store"}
+)
 
 _HOLDERS = ("scf.", "func.call", "stablehlo.")
 """How the names start of the other ops that may discard something."""
@@ -384,7 +389,24 @@ class DiscardedTangents(Discards):
 
 def _may_discard(op: ir.Operation) -> bool:
     name = op.name
-    return name in CHOICES or name in _DROPS_LANES or name.startswith(_HOLDERS)
+    return (
+        name in CHOICES or name in _DROPS_LANES or name.startswith(_HOLDERS) or _drops_padding(op)
+    )
+
+
+def _drops_padding(op: ir.Operation) -> bool:
+    """Whether one slice is all that is used of what `op` slices or writes, as of a padded tile."""
+    if op.name == "tensor.extract_slice":
+        whole = op.operands[0]
+    elif op.name == "enzyme.write" and len(op.operands) == 2:
+        whole = op.operands[1]
+    else:
+        return False
+    made = op if op.name == "enzyme.write" else walk.definer(whole)
+    readers = (use.owner for use in whole.uses if use.owner.name not in _NOT_READERS)
+    users = list(islice(readers, 2))
+    is_sliced = [x.name for x in users] in (["tensor.extract_slice"], ["memref.subview"])
+    return is_sliced and made is not None and users[0].block == made.block
 
 
 def _mixes(op: ir.Operation) -> bool:
@@ -393,7 +415,7 @@ def _mixes(op: ir.Operation) -> bool:
 
 def _floor(op: ir.Operation) -> Level:
     """Return why an op that makes no choice may still leave out elements of its operands."""
-    if op.name in _DROPS_LANES:
+    if op.name in _DROPS_LANES or _drops_padding(op):
         return Level.SKIPPED
     is_whole = _mixes(op) or op.name in behaviour.STORES or op.name == "tensor.splat"
     is_scalar = op.name != "func.call" and not any(types.shape(x.type) for x in op.operands)
