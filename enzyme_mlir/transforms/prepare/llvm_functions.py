@@ -84,7 +84,7 @@ def _as_func(workspace: Workspace, source: ir.Operation) -> ir.Operation:
 
 def _copy_by_value(function: ir.Operation, entry: ir.Block) -> None:
     """Have `entry` copy what each `llvm.byval` argument of `function` points to."""
-    marks = ir.ArrayAttr(function.attributes.get("arg_attrs", ir.ArrayAttr.get([])))
+    marks = ir.ArrayAttr(walk.attributes(function).get("arg_attrs", ir.ArrayAttr.get([])))
     for argument, mark in zip(entry.arguments, map(ir.DictAttr, marks), strict=False):
         if "llvm.byval" in mark and types.is_pointer(argument.type):
             cell = ir.TypeAttr(mark["llvm.byval"]).value

@@ -42,7 +42,7 @@ def place_allocas(root: ir.Operation) -> None:
         is_once = _loops_around(home) == loops
         if is_once and not len(op.operands) and all(x.name in _SEQUENTIAL for x in loops):
             op.move_before(loops[-1])
-        elif home == op.block and op.result.type.memory_space is None:
+        elif home == op.block and ir.MemRefType(op.result.type).memory_space is None:
             move_to_heap(op)
         else:
             _enclose(home)

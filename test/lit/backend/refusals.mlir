@@ -1,9 +1,9 @@
 // RUN: enzyme-opt %s --split-input-file --enzyme-lower-to-llvm --verify-diagnostics
 
-func.func @f(%v: vector<2x3xf64>, %i: index) -> vector<3xf64> {
+func.func @f(%v: vector<2x[4]xf64>, %i: index) -> vector<[4]xf64> {
   // expected-error @+1 {{cannot compile 'vector.extract' on these types}}
-  %row = vector.extract %v[%i] : vector<3xf64> from vector<2x3xf64>
-  return %row : vector<3xf64>
+  %row = vector.extract %v[%i] : vector<[4]xf64> from vector<2x[4]xf64>
+  return %row : vector<[4]xf64>
 }
 
 // -----

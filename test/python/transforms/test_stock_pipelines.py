@@ -4,6 +4,7 @@ Each of `programs/` has `@f`, from a 3x5 matrix to a number.
 """
 
 import functools
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -70,14 +71,14 @@ def reference(name):
 
 
 def check(text, value, gradient, widths):
-    """Check `@f`, and both its derivatives at each width."""
+    """Check `@f`, and both its derivatives at each width. Only the optimiser exploits poison."""
     is_buffer = signature(text, "f")[0][0].startswith("memref")
     for width in widths:
         text = ask(text, "fwddiff", "dup", "dupnoneed", width, name=f"forward{width}")
         how = "dup" if is_buffer else "active"
         text = ask(text, "autodiff", how, "activenoneed", width, name=f"reverse{width}")
     close = functools.partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-7)
-    with unoptimised():
+    with nullcontext() if "ub.poison" in text else unoptimised():
         program = enzyme_mlir.compile(text)
         close(program["f"](POINT.copy()), value)
         for width in widths:
@@ -99,14 +100,23 @@ TILE = each(
     "linalg.generic",
     "%tile, %loop = transform.structured.tile_using_for %op tile_sizes [2] : (!op) -> (!op, !op)",
 )
+PAD = each(
+    "linalg.generic",
+    """%padded, %pads, %copies = transform.structured.pad %op {copy_back_op = "none",
+        padding_values = [0.0 : f64, 0.0 : f64], padding_dimensions = [0]}
+        : (!op) -> (!op, !op, !op)""",
+)
 VECTORIZE = each("linalg.generic", "transform.structured.vectorize %op vector_sizes [3, 6] : !op")
 
 PIPELINES = {
     "ownership": ("steps", 1, [ROW_MAJOR, "ownership-based-buffer-deallocation"]),
     "strided-metadata": (
         *("shapes", 3),
-        [TILE, BUFFERIZE, "buffer-deallocation-pipeline", "expand-strided-metadata"],
+        [BUFFERIZE, "buffer-deallocation-pipeline", "expand-strided-metadata"],
     ),
+    "masks": ("windows", 1, [VECTORIZE]),
+    "padding": ("windows", 1, [TILE, PAD]),
+    "padded-buffers": ("windows", 1, [TILE, PAD, ROW_MAJOR]),
     "pack": ("layers", 1, ["linalg-block-pack-matmul{block-factors=2,2,2}"]),
     "affine": (
         *("nests", 3),
