@@ -87,7 +87,7 @@ def _metadata(_: Symbols, op: ir.Operation) -> bool:
 @registry.replacement("memref.reinterpret_cast")
 def _reinterpret(op: ir.Operation) -> list[ir.Value] | None:
     source, view = op.operands[0], buffers.Slice.of(op)
-    if not types.is_memref(source.type):
+    if not types.is_memref(source.type) or not types.is_strided(source.type):
         return None
     start, expected = _layout(source)
     offset = build.arith("subi", view.offsets[0], start)

@@ -15,8 +15,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.stack import BRANCHES, home_of
 from enzyme_mlir.backends.cpu.cells import LINE_BYTES
-from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
-from enzyme_mlir.transforms.tidy.allocas import move_to_heap, repeated_home
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.transforms.tidy.allocas import move_to_heap, repeated_home, restore_stack_after
 
 _SLOT_BYTES = 16 << 10
 _FRAME_BYTES = 64 << 10
@@ -140,10 +140,7 @@ def _may_outlive_iteration(op: ir.Operation) -> bool:
 def _restore_stack(op: ir.Operation) -> None:
     """Free an `alloca` that stays where it is, if a loop around it would pile up its buffers."""
     if (home := repeated_home(op)) is not None:
-        with build.at_start(home):
-            saved = build.value("llvm.intr.stacksave", [], llvm.pointer())
-        with build.before(walk.terminator(home)):
-            build.op("llvm.intr.stackrestore", [saved])
+        restore_stack_after(home)
 
 
 def _to_heap(op: ir.Operation) -> None:

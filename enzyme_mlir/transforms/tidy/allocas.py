@@ -12,7 +12,7 @@ from itertools import takewhile
 from mlir import ir
 
 from enzyme_mlir.analysis.stack import BRANCHES, home_of, may_leave_block
-from enzyme_mlir.ir import buffers, build, rewrite, walk
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, walk
 
 SCOPE = "memref.alloca_scope"
 _SEQUENTIAL = frozenset({"affine.for", "scf.for", "scf.while"})
@@ -30,6 +30,8 @@ def dissolve_scope(scope: ir.Operation) -> list[ir.Value]:
             len(op.operands) or not is_structured or may_leave_block(op)
         ):
             move_to_heap(op)
+    if walk.named(scope, "llvm.alloca"):
+        restore_stack_after(body)
     return rewrite.move_block(body, [])
 
 
@@ -63,6 +65,14 @@ def move_to_heap(alloca: ir.Operation) -> ir.Operation:
         buffers.free(made.result)
     rewrite.replace(alloca, [made.result])
     return made
+
+
+def restore_stack_after(block: ir.Block) -> None:
+    """Have `block` free all that it allocates on the stack."""
+    with build.at_start(block):
+        saved = build.value("llvm.intr.stacksave", [], llvm.pointer())
+    with build.before(walk.terminator(block)):
+        build.op("llvm.intr.stackrestore", [saved])
 
 
 def _loops_around(block: ir.Block) -> list[ir.Operation]:

@@ -217,3 +217,14 @@ def test_block_scoped_arrays(name):
         compiled["autodiff"](1.5, 64, TRIPS, 1.0),
     ]
     np.testing.assert_allclose(found, np.array([2.25, 3, 3]) * TRIPS)
+
+
+def test_a_scope_frees_what_llvm_allocates():
+    body = scoped("""
+      %count = arith.index_cast %n : index to i64
+      %t = llvm.alloca %count x f64 : (i64) -> !llvm.ptr
+      %term = llvm.call @use(%t, %count, %x) : (!llvm.ptr, i64, f64) -> f64""")
+    source = ask(function(body, "f64"), "fwddiff", "dup const const", "dup")
+    compiled = enzyme_mlir.compile(BLOCKS + source)
+    assert compiled["f"](1.5, 64, TRIPS) == 2.25 * TRIPS
+    assert compiled["main"](1.5, 1.0, 64, TRIPS) == (2.25 * TRIPS, 3 * TRIPS)
