@@ -73,10 +73,15 @@ _HOLDERS = ("scf.", "func.call", "stablehlo.")
 """How the names start of the other ops that may discard something."""
 
 _MIXING = frozenset(
-    f"stablehlo.{name}"
-    for name in "add convolution divide dot_general multiply negate subtract".split()
+    f"stablehlo.{name}" for name in "add divide dot_general multiply negate subtract".split()
 )
 """With all of `arith` and `math`: ops in whose results every element of each operand has a part."""
+
+_WHOLE = frozenset(
+    {"enzyme.broadcast", "tensor.collapse_shape", "tensor.expand_shape", "tensor.splat"}
+    | {f"stablehlo.{name}" for name in "broadcast_in_dim reshape transpose".split()}
+)
+"""Ops that move or repeat every element."""
 
 
 def choosers(symbols: Symbols) -> Summaries[bool]:
@@ -234,7 +239,7 @@ class DiscardedAdjoints(Discards):
             # A branch around the store as well does not come between it and the other access.
             around = set(self._place(op.block).branches)
             is_sure = all(self._branches[memory] <= around for memory in written)
-            self._add(op, Level.KEPT if is_sure else Level.DISCARDED, written)
+            self._add(op, Level.UNUSED if is_sure else Level.DISCARDED, written)
 
     def _use(
         self, user: ir.Operation, value: ir.Value, floor: Level, causes: Iterable[Node] = ()
@@ -403,23 +408,23 @@ def _drops_padding(op: ir.Operation) -> bool:
     else:
         return False
     made = op if op.name == "enzyme.write" else walk.definer(whole)
-    readers = (use.owner for use in whole.uses if use.owner.name not in _NOT_READERS)
+    readers = (x.owner.operation for x in whole.uses if x.owner.name not in _NOT_READERS)
     users = list(islice(readers, 2))
     is_sliced = [x.name for x in users] in (["tensor.extract_slice"], ["memref.subview"])
     return is_sliced and made is not None and users[0].block == made.block
 
 
 def _mixes(op: ir.Operation) -> bool:
-    return behaviour.is_arithmetic(op.name) or op.name in _MIXING
+    is_arithmetic = behaviour.is_arithmetic(op.name) and op.name != "math.copysign"
+    return is_arithmetic or op.name in _MIXING
 
 
 def _floor(op: ir.Operation) -> Level:
     """Return why an op that makes no choice may still leave out elements of its operands."""
     if op.name in _DROPS_LANES or _drops_padding(op):
         return Level.SKIPPED
-    is_whole = _mixes(op) or op.name in behaviour.STORES or op.name == "tensor.splat"
-    is_scalar = op.name != "func.call" and not any(types.shape(x.type) for x in op.operands)
-    return Level.KEPT if is_whole or is_scalar else Level.UNUSED
+    is_cell = op.name == "tensor.extract" and not types.shape(op.operands[0].type)
+    return Level.KEPT if is_cell or _mixes(op) or op.name in _WHOLE else Level.UNUSED
 
 
 def _may_not_run(block: ir.Block) -> bool:

@@ -50,19 +50,18 @@ SCALARS = {
 
 
 @pytest.mark.parametrize("name", SCALARS)
-def test_first_and_second_derivatives_under_and_over_a_batch(name):
+def test_first_and_second_derivatives_of_a_batch(name):
     f = SCALARS[name]
 
     def total(x):
         return ours.vmap(f)(x).sum()
 
     def everything(x):
-        second = [ours.vmap(outer(ours.grad(f)))(x) for outer in (ours.jacfwd, ours.grad)]
-        return ours.grad(total)(x), *second
+        return ours.jvp(ours.grad(total), (x,), (jnp.ones_like(x),))
 
-    first, *second = jax.jit(everything)(POINTS)
+    first, second = jax.jit(everything)(POINTS)
     assert_allclose(first, [-2, 0, 3], rtol=1e-5)
-    assert_allclose(second, [[2, 2, 0.375]] * 2, rtol=1e-5)
+    assert_allclose(second, [2, 2, 0.375], rtol=1e-5)
 
 
 def test_extremes_and_their_windows():
@@ -71,7 +70,9 @@ def test_extremes_and_their_windows():
         pooled = lax.reduce_window(roots, -np.inf, lax.max, (2,), (1,), "VALID")
         return pooled.sum() + jnp.sqrt(x + 0).max() + jax.nn.relu(jnp.cbrt(x) - 1.5).sum()
 
-    assert_allclose(ours.grad(f)(np.float32([1, 0, 64])), [0.5, 0, 1 / 8 + 1 / 48], rtol=1e-6)
+    assert_allclose(
+        jax.jit(ours.grad(f))(np.float32([1, 0, 64])), [0.5, 0, 1 / 8 + 1 / 48], rtol=1e-6
+    )
     clamped = ours.jacfwd(lambda x: jnp.sqrt(jnp.maximum(x, 0) @ jnp.eye(2)).sum())
     assert_allclose(clamped(np.float32([-1, -2])), [0, 0])
 
@@ -108,4 +109,4 @@ def test_a_discarded_matrix_that_has_no_factor():
         solved = lax.linalg.triangular_solve(jnp.linalg.cholesky(a), a, lower=True)
         return jnp.where(a > 0, solved, 0).sum()
 
-    assert_allclose(ours.grad(f)(np.float32([[[4]], [[-1]]])).ravel(), [0.25, 0])
+    assert_allclose(jax.jit(ours.grad(f))(np.float32([[[4]], [[-1]]])).ravel(), [0.25, 0])

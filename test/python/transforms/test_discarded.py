@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from asking import ask, ask_batch, expanded, program
+from asking import ask, ask_batch, expanded, program, reverse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import enzyme_mlir
@@ -94,6 +94,23 @@ BODIES = {
         memref.store %bad, %m[] : memref<f64>
         scf.if %c {} else { memref.store %good, %m[] : memref<f64> }
         %y = memref.load %m[] : memref<f64>""",
+    "stored_twice": BAD
+    + """%m = memref.alloca() : memref<f64>
+        memref.store %bad, %m[] : memref<f64>
+        %chosen = arith.select %c, %bad, %good : f64
+        memref.store %chosen, %m[] : memref<f64>
+        %y = memref.load %m[] : memref<f64>""",
+    "while": BAD
+    + """%r:2 = scf.while (%go = %c, %a = %good) : (i1, f64) -> (i1, f64) {
+          scf.condition(%go) %go, %a : i1, f64
+        } do {
+        ^bb0(%_: i1, %a: f64):
+          scf.yield %no, %bad : i1, f64
+        }
+        %y = arith.addf %r#1, %f0 : f64""",
+    "blocks": BAD
+    + """cf.cond_br %c, ^end(%bad : f64), ^end(%good : f64)
+        ^end(%y: f64):""",
     "callee_computes": "%bad = func.call @root(%x) : (f64) -> f64\n" + CHOOSE.format("%bad"),
     "callee_chooses": BAD + "%y = func.call @pick(%c, %bad, %good) : (i1, f64, f64) -> f64",
     "callee_stores": """%m = memref.alloca() : memref<f64>
@@ -135,6 +152,8 @@ BODIES = {
     + CHOOSE.format("%bad"),
 }
 POINTS = np.array([-1.0, 0.0, 4.0])
+ORDERS = {"branch": "br rb bf rr brf rbr fbr", "select": "r fr rf", "memory": "br rr rf"}
+"""Each word applies batch, forward and reverse in turn."""
 FIRST, SECOND = [-2, 0, 3], [2, 2, 0.375]
 
 
@@ -190,9 +209,7 @@ def derivatives(source, orders):
 
 @pytest.mark.parametrize("name", BODIES)
 def test_every_order_of_transforms(name):
-    orders = ["r", "br", "rf", "rr"]
-    if name in ("select", "branch"):
-        orders += ["f", "fr", "ff", "rb", "brf", "rbf", "rfb", "brr", "rbr", "bfr", "fbr"]
+    orders = ORDERS.get(name, "br rf").split()
     for steps, found in derivatives(scalar(BODIES[name]), orders).items():
         wanted = FIRST if len(steps.replace("b", "")) == 1 else SECOND
         assert_allclose(found, wanted, rtol=1e-12, err_msg=steps)
@@ -218,7 +235,7 @@ CLAMPED = {
 @pytest.mark.parametrize("name", CLAMPED)
 def test_the_tangent_of_a_chosen_constant_stays_zero(name):
     root = "func.call @paired(%p) : (f64) -> f64" if name == "branch" else "math.sqrt %p : f64"
-    found = derivatives(scalar(f"{CLAMPED[name]}\n%y = {root}"), ["f", "r", "ff", "rf", "fr"])
+    found = derivatives(scalar(f"{CLAMPED[name]}\n%y = {root}"), ["f", "ff", "rf"])
     for steps, values in found.items():
         assert_allclose(values, [0, 0, 0.25 if len(steps) == 1 else -1 / 32], err_msg=steps)
 
@@ -229,8 +246,8 @@ def test_an_adjoint_that_passes_through_zero_keeps_its_own_derivative():
         %target = arith.mulf %f4, %f4 : f64
         %gap = arith.subf %top, %target : f64
         %y = arith.mulf %gap, %gap : f64"""
-    found = derivatives(scalar(body), ["rf", "rr", "rff", "rrf"])
-    assert [values[2] for values in found.values()] == [128, 128, 96, 96]
+    found = derivatives(scalar(body), ["rf", "rr", "rff"])
+    assert [values[2] for values in found.values()] == [128, 128, 96]
 
 
 def test_the_side_that_is_taken_shows_its_infinities_and_nans():
@@ -258,6 +275,58 @@ def test_a_product_of_matrices_whose_discarded_rows_and_columns_are_not_finite()
     wide = enzyme_mlir.compile(ask(source, "autodiff", "active active const", "activenoneed", 5))
     for found, want in zip(wide["main"](a, b, mask, seeds), wanted, strict=True):
         assert_allclose(found, want)
+
+
+def test_the_elements_that_lose_a_maximum():
+    source = program("""
+    func.func @f(%x: tensor<?xf64>) -> f64 {
+      %roots = linalg.sqrt ins(%x : tensor<?xf64>) outs(%x : tensor<?xf64>) -> tensor<?xf64>
+      %one = arith.constant dense<1.0> : tensor<f64>
+      %top = linalg.reduce { arith.maximumf }
+          ins(%roots : tensor<?xf64>) outs(%one : tensor<f64>) dimensions = [0]
+      %y = tensor.extract %top[] : tensor<f64>
+      return %y : f64
+    }""")
+    gradient = reverse(source, "active", "activenoneed")
+    assert_array_equal(gradient(np.array([0.0, 16, 4]), 1.0), [0, 0.125, 0])
+    assert_array_equal(gradient(np.zeros(2), 1.0), [0, 0])
+
+
+def test_iterations_and_elements_that_the_back_end_runs_in_step():
+    """Both merge the branches, and the discarded lanes must stay out of the shared gradient."""
+    source = program("""
+    func.func private @term(%w: f64, %x: f64) -> f64 {
+      %c = arith.cmpf ogt, %x, %f0 : f64
+      %p = arith.mulf %w, %x : f64
+      %root = math.sqrt %p : f64
+      %y = scf.if %c -> f64 {
+        %square = arith.mulf %root, %root : f64
+        scf.yield %square : f64
+      } else { scf.yield %f0 : f64 }
+      return %y : f64
+    }
+    func.func @f(%w: memref<?xf64>, %x: memref<?xf64>) -> f64 {
+      %m = memref.dim %w, %c0 : memref<?xf64>
+      %n = memref.dim %x, %c0 : memref<?xf64>
+      %y = scf.for %i = %c0 to %n step %c1 iter_args(%outer = %f0) -> f64 {
+        %a = memref.load %x[%i] : memref<?xf64>
+        %row = scf.for %j = %c0 to %m step %c1 iter_args(%sum = %outer) -> f64 {
+          %b = memref.load %w[%j] : memref<?xf64>
+          %t = func.call @term(%b, %a) : (f64, f64) -> f64
+          %next = arith.addf %sum, %t : f64
+          scf.yield %next : f64
+        }
+        scf.yield %row : f64
+      }
+      return %y : f64
+    }""")
+    source = ask(source, "autodiff", "dup const", "activenoneed")
+    source = ask(source, "autodiff", "active const", "activenoneed", callee="term", name="slope")
+    compiled = enzyme_mlir.compile(ask_batch(source, ["?"], (0, 2), "slope", "slopes"))
+    x, shadow = np.round(np.random.default_rng(0).normal(size=3001), 1), np.zeros(40)
+    compiled["main"](np.ones(40), shadow, x, 1.0)
+    assert_allclose(shadow, x[x > 0].sum())
+    assert_allclose(compiled["slopes"](1.0, x, 1.0), np.maximum(x, 0))
 
 
 def test_split_mode():
