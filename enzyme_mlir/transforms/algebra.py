@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.ir import build, linalg, llvm, types
+from enzyme_mlir.transforms.guards import guard
 
 Operand = ir.Value | float
 
@@ -170,9 +171,7 @@ class Algebra:
 
     def _guard(self, derivative: ir.Value, scaled: ir.Value) -> ir.Value:
         """Keep a zero derivative zero, even against an infinity or a NaN, if that was asked for."""
-        if not self.strong_zero:
-            return scaled
-        return self.select(self.equal(derivative, 0), 0, scaled)
+        return guard(derivative, scaled) if self.strong_zero else scaled
 
     def _arithmetic(
         self, name: str, operands: Sequence[Operand], flags: build.Attributes | None = None
