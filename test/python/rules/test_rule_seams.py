@@ -92,3 +92,23 @@ def test_limits_at_infinity():
     assert dict(zip(limits, slope(*[math.inf] * len(limits)), strict=True)) == limits
     is_nan = dict(zip(limits, np.isnan(slope(*[math.nan] * len(limits))), strict=True))
     assert [op for op in limits if not is_nan[op]] == ["math.powf %x, %c1"]
+
+
+@pytest.mark.parametrize("element", ["f16", "f32", "f64"])
+def test_constant_powers(element):
+    """These are multiplied out, and each product is rounded."""
+    powers, dtype = (3, 7, 16, 33), np.dtype(f"float{element[1:]}")
+    lines = [
+        f"%n{n} = arith.constant {n} : i32\n%y{n} = math.fpowi %x, %n{n} : {element}, i32"
+        for n in powers
+    ]
+    kinds = ", ".join([element] * len(powers))
+    function = enzyme_mlir.compile(f"""func.func @f(%x: {element}) -> ({kinds}) {{
+      {chr(10).join(lines)}
+      return {", ".join(f"%y{n}" for n in powers)} : {kinds}
+    }}""")["f"]
+    for x in np.random.default_rng(0).uniform(0.8, 1.3, 200).astype(dtype):
+        for n, got in zip(powers, function(x), strict=True):
+            assert abs(float(got) - mp.mpf(float(x)) ** n) <= 1.5 * np.spacing(dtype.type(got))
+    assert np.signbit(function(-0.0)).tolist() == [True, True, False, True]
+    assert list(function(-math.inf)) == [-math.inf, -math.inf, math.inf, -math.inf]

@@ -57,17 +57,15 @@ def _power(e: Algebra, flags: build.Attributes, x: ir.Value, y: ir.Value) -> ir.
     """MLIR's power of the modulus is best for a real `y`, and it knows zeros and infinities."""
     larger = e.apply("arith.maximumf", *(e.apply("math.absf", p) for p in (e.re(x), e.im(x))))
     is_regular = e.less(e.mul(larger, 0.5), larger)
-    is_hard = e.either(build.cmpf("one", e.im(y), e.like(0, larger)), _is_scaled(e, x))
+    one, zero = e.like(1, larger), e.like(0, larger)
+    is_hard = e.either(build.cmpf("one", e.im(y), zero), build.cmpf("one", _scale(e, x), one))
+    vanishes = e.both(e.equal(larger, 0), e.less(0, e.re(y)))
+    exponent = e.complex(e.re(y), e.select(vanishes, 0, e.im(y)))
     return build.if_else(
         e.both(is_regular, is_hard),
         lambda: [build.value("complex.exp", [e.mul(y, _logarithm(e, flags, x))], None, flags)],
-        lambda: [build.value("complex.pow", [x, y], None, flags)],
+        lambda: [build.value("complex.pow", [x, exponent], None, flags)],
     ).result
-
-
-def _is_scaled(e: Algebra, z: ir.Value) -> ir.Value:
-    scale = _scale(e, z)
-    return build.cmpf("one", scale, e.like(1, scale))
 
 
 _REWRITES: dict[str, Callable[..., ir.Value]] = {

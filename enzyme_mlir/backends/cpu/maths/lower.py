@@ -8,9 +8,10 @@ from enzyme_mlir.backends.cpu import cells, passes
 from enzyme_mlir.backends.cpu.maths import functions
 from enzyme_mlir.ir import build, floats, types, walk
 from enzyme_mlir.ir.floats import convert
+from enzyme_mlir.transforms.algebra import Algebra
 from enzyme_mlir.transforms.lower.rounding import expand_roundings
 
-_MAX_INLINE_POWER = 16
+_MAX_PLAIN_POWER, _MAX_INLINE_POWER = 4, 16
 _CLASSES = {"math.isnan": 0x3, "math.isinf": 0x204, "math.isfinite": 0x1F8, "math.isnormal": 0x108}
 """The masks that LLVM's `is.fpclass` takes."""
 
@@ -45,17 +46,33 @@ def _constant_exponent(value: ir.Value) -> int | None:
     return walk.constant_int(value)
 
 
+def _multiplied_out(base: ir.Value, count: int) -> ir.Value:
+    """Raise to a power by squaring. Past a few products, their roundings are added back."""
+    e = Algebra()
+    high, low = e.like(1, base), e.like(0, base)
+
+    def times(factor: ir.Value, weight: ir.Value) -> tuple[ir.Value, ir.Value]:
+        product = e.mul(high, factor)
+        rounding = e.apply("math.fma", high, factor, e.neg(product))
+        return product, e.apply("math.fma", low, weight, rounding)
+
+    for bit in f"{count:b}":
+        high, low = times(high, e.add(high, high))
+        if bit == "1":
+            high, low = times(base, base)
+    if count <= _MAX_PLAIN_POWER:
+        return high
+    # An infinity has no error, and a zero keeps its sign.
+    is_regular = e.less(e.apply("math.absf", low), e.apply("math.absf", high))
+    return e.select(is_regular, e.add(high, low), high)
+
+
 def _power(op: ir.Operation) -> list[ir.Value]:
-    """Multiply out a small constant power. For others, repeated squaring would lose digits."""
     base, exponent = op.operands
-    count = _constant_exponent(exponent)
+    count, element = _constant_exponent(exponent), types.element(base.type)
     if count is not None and 0 <= count <= _MAX_INLINE_POWER:
-        product = build.constant(1, base.type)
-        for bit in f"{count:b}":
-            product = build.value("arith.mulf", [product, product])
-            product = build.value("arith.mulf", [product, base]) if bit == "1" else product
-        return [product]
-    element = types.element(base.type)
+        single = convert("extf", base, ir.F32Type.get()) if floats.width(element) < 32 else base
+        return [convert("truncf", _multiplied_out(single, count), element)]
     wide = element if ir.FloatType(element).width > 64 else ir.F64Type.get()
     power = build.value(
         "math.powf", [convert("extf", base, wide), convert("sitofp", exponent, wide)]
