@@ -20,8 +20,7 @@ SOURCES = {
 }
 _LAUNCHER = (
     "__init__.py",
-    "errors.py",
-    "files.py",
+    *(f"{name}.py" for name in ("compiling", "errors", "files", "pickling")),
     "launcher/*.py",
     *(f"runtime/{name}.py" for name in ("__init__", "arguments", "signature")),
 )

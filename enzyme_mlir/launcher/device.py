@@ -16,8 +16,11 @@ class Device(Protocol):
     max_blocks: int
     """A grid of this many blocks keeps the device busy."""
 
-    def working(self) -> AbstractContextManager[None]:
-        """Surround all other calls. The device has finished them when this ends."""
+    def working(self, *used: object) -> AbstractContextManager[None]:
+        """Surround all other calls. The device has finished them when this ends.
+
+        An interrupt ends it at once, and what the calls `used` lives until they have finished.
+        """
 
     def wait_for(self, streams: Collection[int]) -> None:
         """Order what follows after the work that these streams have now."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import time
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,7 +19,12 @@ _BLOCKS_PER_MULTIPROCESSOR = 32
 _KEPT_BYTES = 1 << 30
 """How much freed memory stays in the pool between calls."""
 
+_SPIN_SECONDS = 0.01
+_LONGEST_NAP_SECONDS = 0.05
+
 _OPENING = threading.Lock()
+_in_use: dict[object, tuple[Gpu, object]] = {}
+"""The code and the arguments of each call that has queued all it will, until the GPU has run that."""
 
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "there is no CUDA device",
@@ -47,9 +53,22 @@ def call(name: str, *arguments: object) -> Any:
             "there is no NVIDIA driver" if name == "cuInit" else "the NVIDIA driver is too old"
         )
         raise Error(f"{problem}: {error}") from None
+    _check(name, status)
+    return results[0] if results else None
+
+
+def _check(name: str, status: Any) -> None:
     if status:
         raise Error(f"{_ADVICE.get(status.name, 'CUDA failed')}: {name} gave {status.name}")
-    return results[0] if results else None
+
+
+def _poll() -> None:
+    """Wait for the stream. Python could run no signal handler during a wait in the driver."""
+    cuda, start = bindings(), time.monotonic()
+    while (status := cuda.cuStreamQuery(STREAM)[0]) == cuda.CUresult.CUDA_ERROR_NOT_READY:
+        if (waited := time.monotonic() - start) > _SPIN_SECONDS:
+            time.sleep(min(waited / 100, _LONGEST_NAP_SECONDS))
+    _check("cuStreamQuery", status)
 
 
 @contextmanager
@@ -110,12 +129,26 @@ class Gpu:
         weakref.finalize(self, _unload, self._context, self._module).atexit = False
 
     @contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self, *used: object) -> Iterator[None]:
         with _current(self._context):
             try:
                 yield
-            finally:
-                call("cuStreamSynchronize", STREAM)
+            except Error:
+                self._finish(used)
+                raise
+            except BaseException:
+                _in_use[object()] = self, used
+                raise
+            self._finish(used)
+
+    def _finish(self, used: object) -> None:
+        _in_use[object()] = self, used
+        earlier = [key for key, (gpu, _) in _in_use.copy().items() if gpu.ordinal == self.ordinal]
+        _poll()
+        # This returns at once, and has the pool give back what it should not keep.
+        call("cuStreamSynchronize", STREAM)
+        for key in earlier:
+            _in_use.pop(key, None)
 
     def wait_for(self, streams: Collection[int]) -> None:
         for stream in set(streams) - {STREAM}:
@@ -127,6 +160,7 @@ class Gpu:
                 call("cuEventDestroy", event)
 
     def wait_for_all(self) -> None:
+        _poll()
         call("cuCtxSynchronize")
 
     def holds(self, address: int) -> bool:
@@ -160,10 +194,12 @@ class Gpu:
 
     def upload(self, address: int, source: Array) -> None:
         if source.nbytes:
+            _poll()
             call("cuMemcpyHtoD", address, address_of(source), source.nbytes)
 
     def download(self, target: Array, address: int) -> None:
         if target.nbytes:
+            _poll()
             call("cuMemcpyDtoH", address_of(target), address, target.nbytes)
 
     def copy(self, target: int, source: int, size: int) -> None:

@@ -23,6 +23,8 @@ class Execution:
         self._device, self._checks = device, checks
         self._owned: set[int] = set()
         self._status = 0
+        self._is_clear = False
+        """Whether the status on the device is all zeros."""
 
     def value(self, operand: Operand) -> int:
         return self.registers[operand] if isinstance(operand, str) else operand
@@ -95,9 +97,9 @@ class Execution:
             return
         scratch = self._count(step.counter, step) if step.counter else self.value(step.scratch)
         status = self._run_kernel(step.kernel, step, scratch)
+        self._check(status)
         if status[plan.LACKED]:
             raise Error(plan.MISCOUNTED)
-        self._check(status)
 
     def _check(self, status: Sequence[int]) -> None:
         if status[plan.FAILED]:
@@ -114,7 +116,7 @@ class Execution:
             status = self._run_kernel(counter, step, scratch)
             for copy, (address, size) in zip(saved, spans, strict=True):
                 self._device.copy(address, copy, size)
-            if not status[plan.LACKED]:
+            if status[plan.FAILED] or not status[plan.LACKED]:
                 break
             scratch = max(status[plan.LACKED], _GROWTH * scratch)
         for copy in saved:
@@ -132,7 +134,7 @@ class Execution:
             blocks = max(min(blocks, affordable), 1)
             warps = -(-trips * (step.threads // step.trips_per_block) // plan.WARP)
             workspace = self.allocate(min(blocks * step.threads, warps * plan.WARP) * scratch)
-        if step.reports:
+        if step.reports and not self._is_clear:
             self._status = self._status or self.allocate(status.nbytes)
             self._device.upload(self._status, status)
         words = [trips, self._status, workspace, scratch, *self.values(step.arguments)]
@@ -141,4 +143,5 @@ class Execution:
             self.free(workspace)
         if step.reports:
             self._device.download(status, self._status)
+            self._is_clear = not status.any()
         return status.tolist()

@@ -120,7 +120,7 @@ class Function:
         device = self._program._device
         execution = Execution(device, self._program._plan.checks)
         try:
-            with device.working():
+            with device.working(arguments):
                 try:
                     results = self._run(arguments, execution, device)
                 finally:

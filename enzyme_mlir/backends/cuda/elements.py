@@ -24,6 +24,7 @@ from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.indices import Sum, is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, Range
 from enzyme_mlir.backends.cpu import cells
+from enzyme_mlir.backends.cuda import checks
 from enzyme_mlir.backends.cuda.grids import grid_loops
 from enzyme_mlir.backends.cuda.tiles import COPY_IN, COPY_OUT
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -56,6 +57,8 @@ class _Element:
     """The axes of `view` of which all users take the same range."""
     choices: list[tuple[_Axis, int]] = field(default_factory=list)
     """Each range that leads from the buffer to the element, with the stride of its axis."""
+    is_guarded: bool = False
+    """Whether a check that cannot come first may be what keeps it within the buffer."""
     is_loaded: bool = True
     is_stored: bool = False
 
@@ -84,35 +87,41 @@ class _Element:
         )
 
 
-def copy_elements(facts: Aliasing) -> None:
-    """Give trips copies wherever the warps then move fewer bytes."""
-    grids = [_Grid(facts, x) for x in grid_loops(facts.function) if BLOCKS_MARK not in x.attributes]
+def copy_elements(facts: Aliasing, is_checked: bool) -> None:
+    """Give trips copies wherever the warps then move fewer bytes.
+
+    If every access `is_checked`, none relies on a check in a loop or a branch that has ended.
+    """
+    loops = [x for x in grid_loops(facts.function) if BLOCKS_MARK not in x.attributes]
+    grids = [_Grid(facts, loop, is_checked) for loop in loops]
     for grid, elements in [(grid, list(grid.elements())) for grid in grids]:
         if elements:
             grid.copy(elements)
 
 
 class _Grid:
-    def __init__(self, facts: Aliasing, loop: ir.Operation) -> None:
+    def __init__(self, facts: Aliasing, loop: ir.Operation, is_checked: bool) -> None:
         self._facts, self._loop, self._body = facts, loop, walk.body(loop)
         self._written = facts.effects(loop).writes
         self._spread = {self._body.arguments[0]: WARP}
         """The values that a trip can compute first, with how many different ones a warp has."""
         self._checks: list[ir.Operation] = []
-        """The checks at the start of a trip, which pass in all trips or in none."""
-        self._certain: set[ir.Operation] = set()
-        """The ops of the body that come before any other check."""
+        """The checks that a trip can make first."""
+        self._guarded: set[ir.Operation] = set()
+        """The ops of the body from the first other check on."""
         for op in walk.ops(self._body):
-            if op.name == "cf.assert" and is_invariant(op.operands[0], loop):
+            is_check = checks.is_check(op)
+            if is_check and all(map(self._is_early, checks.inputs(op))):
                 self._checks.append(op)
-            elif walk.named(op, "cf.assert"):
-                break
-            elif self._can_come_first(op):
+            elif is_check or self._guarded or (not is_checked and walk.named(op, "cf.assert")):
+                self._guarded.add(op)
+            if self._can_come_first(op):
                 self._spread.update(dict.fromkeys(op.results, self._spread_of(op)))
-            self._certain.add(op)
 
     def _can_come_first(self, op: ir.Operation) -> bool:
         if len(op.regions) or not all(map(self._is_early, op.operands)):
+            return False
+        if op in self._guarded and (op.name == "memref.load" or behaviour.may_fault(op)):
             return False
         if op.name != "memref.load":
             return behaviour.is_pure(op)
@@ -152,7 +161,8 @@ class _Grid:
                     continue
                 element.is_stored = True
                 element.is_loaded = not (is_overwritten or self._is_new(buffer))
-            yield element
+            if not (element.is_loaded and element.is_guarded):
+                yield element
 
     def _users(self, view: ir.Value) -> list[ir.Operation]:
         users = [op for op in walk.users(view) if self._loop in walk.ancestors(op)]
@@ -167,11 +177,13 @@ class _Grid:
             if op.result not in self._spread or not all(map(self._is_regular, axes)):
                 break
             element.choices += zip(axes, types.layout(element.view.type).strides, strict=False)
+            element.is_guarded |= op in self._guarded
             element.view, element.users = op.result, self._users(op.result)
         if not element.users or any(op.name in _RAW_VIEWS for op in self._reached(element.view)):
             return None
         is_sliced = all(op.name in _SLICES and _buffer(op) == element.view for op in element.users)
-        if is_sliced and any(self._is_certain(op, element.view) for op in element.users):
+        certain = {self._certain(op, element.view) for op in element.users} - {None}
+        if is_sliced and certain:
             strides = types.layout(element.view.type).strides
             for position, (axis, *others) in enumerate(
                 zip(*map(_axes, element.users), strict=True)
@@ -182,6 +194,7 @@ class _Grid:
                 if is_agreed and self._is_regular(axis) and _same(axis.step, 1):
                     element.box[position] = axis
                     element.choices.append((axis, strides[position]))
+                    element.is_guarded |= certain <= self._guarded
         return element
 
     def _is_regular(self, axis: _Axis) -> bool:
@@ -197,18 +210,18 @@ class _Grid:
 
         return (op for handle in post_order([view], made) for op in self._users(handle))
 
-    def _is_certain(self, op: ir.Operation, view: ir.Value) -> bool:
-        """Whether every trip runs `op`, unless `view` is empty."""
+    def _certain(self, op: ir.Operation, view: ir.Value) -> ir.Operation | None:
+        """Return the op of the body that holds `op`, if that surely runs unless `view` is empty."""
         while op.block != self._body:
             op = op.block.owner.operation
             if op.name != "scf.for":
-                return False
+                return None
             trips = Range.of(op)
             end = walk.definer(trips.upper)
             is_whole = end is not None and end.name == "memref.dim" and end.operands[0] == view
             if not (trips.static_count() or (is_whole and _same(trips.lower, 0))):
-                return False
-        return op in self._certain
+                return None
+        return op
 
     def _pays(self, element: _Element, memory: Memory) -> bool:
         varying = [(x, stride) for x, stride in element.choices if self._count(x.offset) > 1]
@@ -280,7 +293,7 @@ class _Grid:
         """Begin each trip with what its copies need, then with the copies, and end it with them."""
         wanted = [x for element in elements for axis in element.box.values() for x in axis]
         wanted += [element.view for element in elements]
-        wanted += [op.operands[0] for op in self._checks]
+        wanted += [x for op in self._checks for x in checks.inputs(op)]
         first = {*self._checks, *post_order(self._sources(wanted), self._inputs)}
         ops = walk.ops(self._body)
         rest = next(op for op in ops if op not in first)

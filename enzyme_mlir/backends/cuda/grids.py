@@ -5,15 +5,17 @@ Afterwards such a loop is an `scf.for` from 0 by 1, without carries, that has th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.indices import is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range, controls
-from enzyme_mlir.backends.cuda import carries, sharing
+from enzyme_mlir.backends.cuda import carries, checks, sharing
 from enzyme_mlir.backends.cuda.sizes import product, unravel
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
@@ -126,7 +128,7 @@ class _Chooser:
 
         def column(counter: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
             copy = outer.clone().operation
-            (loop,) = [op for op in walk.ops(walk.body(copy)) if len(op.regions)]
+            (loop,) = _control_flow(walk.body(copy))
             with build.before(loop):
                 rewrite.move_block(walk.body(loop), [counter])
             loop.erase()
@@ -155,11 +157,11 @@ class _Chooser:
     def _sole_loop(self, nest: list[ir.Operation]) -> ir.Operation | None:
         """Return the parallel loop that is all the work of a trip, but for storing its results."""
         ops = walk.ops(walk.body(nest[-1]))[:-1]
-        loops = [op for op in ops if len(op.regions)]
+        loops = _control_flow(walk.body(nest[-1]))
         if len(loops) != 1 or not (PARALLEL_MARK in loops[0].attributes or _is_plain(loops[0])):
             return None
         (inner,) = loops
-        if not all(is_invariant(bound, nest[0]) for bound in list(inner.operands)[:3]):
+        if not all(_can_hoist(bound, nest[0]) for bound in controls(inner)):
             return None
         facts = self._facts()
         written = facts.effects(nest[-1]).writes
@@ -169,9 +171,41 @@ class _Chooser:
                     return None
             elif op.name == "enzyme.write" and op.operands[0] in list(inner.results):
                 continue
-            elif op != inner and not (_is_cheap(op) or op.name == "cf.assert"):
+            elif op != inner and not (_is_cheap(op) or checks.is_check(op)):
                 return None
         return inner
+
+
+def _control_flow(block: ir.Block) -> list[ir.Operation]:
+    """Return the ops with regions, but for the checks under a condition, which are rarely run."""
+    ops = (op for op in walk.ops(block) if len(op.regions))
+    return [op for op in ops if not (op.name == "scf.if" and checks.is_check(op))]
+
+
+def _can_hoist(value: ir.Value, loop: ir.Operation) -> bool:
+    """Whether `value` is invariant, and takes no access that a check in `loop` may guard."""
+
+    def inputs(x: ir.Value) -> list[ir.Value]:
+        return list(x.owner.operands) if is_inside(x, loop) else []
+
+    if not is_invariant(value, loop):
+        return False
+    ops = (x.owner.operation for x in post_order([value], inputs) if is_inside(x, loop))
+    reads = any(op.name == "tensor.extract" and behaviour.may_fault(op) for op in ops)
+    return not (reads and walk.named(loop, "cf.assert"))
+
+
+def spread_dry_run(loop: ir.Operation) -> ir.Operation:
+    """Return a grid that replaces a loop of nothing but checks, or that loop if it is short."""
+    nest = [loop]
+    while inner := [*filter(checks.is_check, walk.ops(walk.body(nest[-1])))]:
+        is_perfect = [op.name for op in inner] == ["scf.for"]
+        if not is_perfect or not all(is_invariant(x, loop) for x in controls(inner[0])):
+            break
+        nest += inner
+    counts = [Range.of(op).static_count() for op in walk.named(loop, "scf.for")]
+    is_short = None not in counts and math.prod(x or 1 for x in counts) <= SERIAL_TRIPS
+    return loop if is_short else _collapse(nest, GRID)
 
 
 def _is_plain(op: ir.Operation) -> bool:

@@ -165,7 +165,8 @@ class Kernel:
             with build.before(op):
                 choice = build.if_else(op.operands[0], list)
             with build.at_start(walk.body(choice, 1)):
-                words.stop(plan.FAILED, build.index(len(checks)))
+                fail = words.report if status.DEFERRED in op.attributes else words.stop
+                fail(plan.FAILED, build.index(len(checks)))
             op.erase()
         if walk.named(grid, "gpu.barrier"):
             status.stop_together(grid, shared)

@@ -11,7 +11,7 @@ from enzyme_mlir.backends.cpu.emit import run_tool
 from enzyme_mlir.backends.cpu.llvm import accesses
 from enzyme_mlir.backends.cpu.maths.lower import mend_math
 from enzyme_mlir.backends.cpu.symbols import copy_of
-from enzyme_mlir.backends.cuda import status
+from enzyme_mlir.backends.cuda import arithmetic, status
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.ir.addresses import cell_bytes
@@ -22,11 +22,14 @@ _PTX_VERSION = "+ptx81"
 """The first that allows more than 4 KiB of parameters."""
 _MONOTONIC = 2
 _FLAGS = ("-O3", "-mtriple=nvptx64-nvidia-cuda", f"-mcpu={CHIP}", f"-mattr={_PTX_VERSION}")
+_LIBDEVICE_FLAGS = ("-nvvm-reflect-add=__CUDA_PREC_SQRT=1", "-nvvm-reflect-add=__CUDA_FTZ=0")
+"""All that libdevice asks, but for `__CUDA_ARCH`, which LLVM answers from the chip."""
 
 
 def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     """Lower the kernels and globals in `device`, into a `gpu.module` there that is returned."""
     passes.run(device, "convert-complex-to-standard")
+    arithmetic.mend_arithmetic(device)
     mend_math(device)
     accesses.mend_accesses(device)
     passes.run(device, *passes.TO_BRANCHES)
@@ -42,6 +45,7 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
         f"nvvm-attach-target{{chip={CHIP} features={_PTX_VERSION} O=3}}",
         "gpu.module(convert-gpu-to-nvvm,convert-math-to-llvm,convert-to-llvm,reconcile-unrealized-casts)",
     )
+    arithmetic.keep_subnormal_sums(module)
     _mend_atomics(module)
     _mend_alignments(module)
     _mark_kernels(module)
@@ -101,4 +105,5 @@ def to_ptx(module: ir.Operation) -> str:
     copy = copy_of(walk.ops(walk.body(module)), module.location)
     code = translate_module_to_llvmir(copy.operation).encode()
     linked = run_tool("llvm-link", "-", _libdevice(), "--only-needed", "--internalize", source=code)
-    return run_tool("llc", *_FLAGS, source=run_tool("opt", *_FLAGS, source=linked)).decode()
+    optimized = run_tool("opt", *_FLAGS, *_LIBDEVICE_FLAGS, source=linked)
+    return run_tool("llc", *_FLAGS, source=optimized).decode()

@@ -1,9 +1,9 @@
 """Dividing an entry between the host and the device.
 
-The host keeps integers, views, allocations, and the control flow that holds a grid or lets a buffer
-escape. Each run of other ops becomes a grid of one trip. What such a run computes for later ops
-goes through a cell in device memory. Afterwards the host's only accesses to memory are loads of
-integers and of handles.
+The host keeps integers, checks of them, views, allocations, and the control flow that holds a grid
+or lets a buffer escape. Each run of other ops becomes a grid of one trip. What such a run computes
+for later ops goes through a cell in device memory. Afterwards the host's only accesses to memory
+are loads of integers and of handles.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import STRUCTURED, joins
 from enzyme_mlir.backends.cpu.placement import release_of
-from enzyme_mlir.backends.cuda import host, outline
-from enzyme_mlir.backends.cuda.grids import GRID, grid_loop, grid_loops
+from enzyme_mlir.backends.cuda import checks, host, outline
+from enzyme_mlir.backends.cuda.grids import GRID, grid_loop, grid_loops, spread_dry_run
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 SERIAL = "enzyme.serial"
@@ -104,11 +104,9 @@ class _Partition:
             if GRID in op.attributes or _is_host_control(op):
                 flush(op)
                 self._fetch(op)
-                if GRID not in op.attributes:
-                    self.known.update(op.results)
-                    for inner in walk.blocks(op):
-                        self.known.update(inner.arguments)
-                        self._visit(inner)
+                self._enter(op)
+            elif len(op.regions) and self._is_host_check(op):
+                self._enter(spread_dry_run(op) if op.name == "scf.for" else op)
             elif op.name == "memref.dealloc" and is_ready:
                 released.append(op)
             elif host.can_run(op) and (is_ready or self._must_run(op)):
@@ -122,6 +120,15 @@ class _Partition:
                 run.append(op)
         flush(end)
         self._fetch(end)
+
+    def _enter(self, op: ir.Operation) -> None:
+        self.known.update(op.results)
+        for inner in walk.blocks(op) if GRID not in op.attributes else ():
+            self.known.update(inner.arguments)
+            self._visit(inner)
+
+    def _is_host_check(self, op: ir.Operation) -> bool:
+        return checks.is_check(op) and self.known.issuperset(checks.inputs(op))
 
     @staticmethod
     def _must_run(op: ir.Operation) -> bool:

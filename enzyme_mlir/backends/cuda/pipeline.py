@@ -20,6 +20,7 @@ from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
 from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cpu.tensors import bufferize
 from enzyme_mlir.backends.cuda import (
+    checks,
     elements,
     entries,
     grids,
@@ -78,7 +79,7 @@ def compile_module(module: ir.Operation, check_bounds: bool = True) -> Lowered:
         copy = copy_of(walk.ops(walk.body(module)), module.location)
         guard(copy.operation, check_bounds)
         made = entries.make_entries(copy.operation)
-        _lower_to_grids(copy.operation, made)
+        _lower_to_grids(copy.operation, made, check_bounds)
         return _lower_grids(copy.operation, made)
 
 
@@ -93,17 +94,18 @@ def lower_to_nvvm(module: ir.Operation) -> None:
         module.attributes["enzyme.launch_plan"] = ir.StringAttr.get(json.dumps(steps))
 
 
-def _lower_to_grids(module: ir.Operation, made: Sequence[Entry]) -> None:
+def _lower_to_grids(module: ir.Operation, made: Sequence[Entry], is_checked: bool) -> None:
     """Leave entries of buffers, vectors and scalars, whose parallel work is in grid loops."""
     aliasing = ModuleAliasing(Symbols(module))
     changed = [trip_stacks.split_stacks(aliasing.of(entry.function)) for entry in made]
     if any(changed):
         passes.run(module, "canonicalize", "cse")
     for entry in made:
+        checks.hoist_checks(entry.function)
         grids.choose_grids(entry.function, aliasing)
         entries.return_buffers(entry.function)
         outline.pass_buffers(entry.function)
-        elements.copy_elements(aliasing.of(entry.function))
+        elements.copy_elements(aliasing.of(entry.function), is_checked)
         outline.isolate(module, entry.function)
     normalize(module)
     keep_in_registers(module)
@@ -123,10 +125,11 @@ def _lower_to_grids(module: ir.Operation, made: Sequence[Entry]) -> None:
     passes.run(module, "convert-linalg-to-loops", "expand-strided-metadata", "lower-affine", "cse")
     aliasing = ModuleAliasing(table)
     for entry in made:
-        elements.copy_elements(aliasing.of(entry.function))
+        elements.copy_elements(aliasing.of(entry.function), is_checked)
         while calls := walk.named(entry.function, "func.call"):
             for call in calls:
                 outline.rejoin(call, table[walk.text(call, "callee")])
+        checks.hoist_checks(entry.function)
 
 
 def _copy(op: ir.Operation) -> list[ir.Value] | None:
@@ -168,13 +171,13 @@ def _lower_grids(module: ir.Operation, made: Sequence[Entry]) -> Lowered:
     for kernel in kernels:
         kernel.spread(analyse)
     placement.place_buffers(device.operation, _FRAME_BYTES)
-    checks: list[Error] = []
+    failures: list[Error] = []
     for kernel in kernels:
-        kernel.finish(analyse, checks)
+        kernel.finish(analyse, failures)
     launches = {kernel.launch: kernel.translate for kernel in kernels}
-    routines = [_routine(entry, host.Translator(checks, launches)) for entry in made]
+    routines = [_routine(entry, host.Translator(failures, launches)) for entry in made]
     nvvm.convert_to_nvvm(device.operation)
-    return Lowered(device, routines, checks)
+    return Lowered(device, routines, failures)
 
 
 def _move_globals(module: ir.Operation, device: ir.Module) -> None:

@@ -5,14 +5,19 @@ Structured control flow has no jumps, so calls stand for them until there are br
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mlir import ir
 
-from enzyme_mlir.backends.cuda import combiners, threads
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.backends.cuda import checks, combiners, threads
 from enzyme_mlir.backends.cuda.threads import SharedMemory
 from enzyme_mlir.ir import buffers, build, types, walk
 
 _RETURN, _SKIP, _RESUME = JUMPS = ("enzyme_return", "enzyme_skip", "enzyme_resume")
 _CONFINED = "enzyme.confined"
+DEFERRED = "enzyme.deferred"
+"""Marks a `cf.assert` that only reports. Its thread stops later, with its warp."""
 
 
 class Status:
@@ -27,10 +32,13 @@ class Status:
         pointer = threads.advance(self._pointer, build.index(position))
         return threads.buffer_at(pointer, types.memref([], types.integer(64)), 0, [])
 
-    def stop(self, position: int, number: ir.Value) -> None:
+    def report(self, position: int, number: ir.Value) -> None:
         word = self.word(position)
         combiners.LARGEST.atomically(build.cast_integer(number, types.integer(64)), word, [])
-        around = walk.ancestors(word.owner.operation)
+
+    def stop(self, position: int, number: ir.Value) -> None:
+        self.report(position, number)
+        around = walk.ancestors(walk.terminator(ir.InsertionPoint.current.block))
         _jump(_SKIP if any(_CONFINED in op.attributes for op in around) else _RETURN)
 
 
@@ -39,6 +47,48 @@ def confine_stops(op: ir.Operation) -> None:
     op.attributes[_CONFINED] = ir.UnitAttr.get()
     with build.after(op):
         _jump(_RESUME)
+
+
+def stop_as_warp(ops: Sequence[ir.Operation]) -> None:
+    """Have a warp stop as one if a check among `ops`, which all its threads run, fails in any.
+
+    A thread that left alone would leave its part of the warp's copies undone. They vote once for
+    all the checks since the last op that touched memory.
+    """
+    i1, passed = types.integer(1), None
+    for op in ops:
+        is_check = checks.is_check(op)
+        is_harmless = is_check or (behaviour.is_pure(op) and not behaviour.may_fault(op))
+        if passed is not None and (len(op.regions) or not is_harmless):
+            with build.before(op):
+                _vote(passed)
+            passed = None
+        if is_check:
+            if passed is None:
+                with build.at_start(op.parent.block):
+                    passed = buffers.allocate([], i1, "memref.alloca")
+                with build.before(op):
+                    buffers.write(build.constant(1, i1), passed)
+            for test in walk.named(op, "cf.assert"):
+                _defer(test, passed)
+    if passed is not None:
+        with build.after(ops[-1]):
+            _vote(passed)
+
+
+def _defer(test: ir.Operation, passed: ir.Value) -> None:
+    """Only the first check that a thread fails reports: those after it may test nonsense."""
+    with build.before(test):
+        so_far, holds = buffers.load(passed, []), test.operands[0]
+        buffers.write(build.arith("andi", so_far, holds), passed)
+        test.operands[0] = build.arith("ori", holds, build.arith("xori", so_far, 1))
+    test.attributes[DEFERRED] = ir.UnitAttr.get()
+
+
+def _vote(passed: ir.Value) -> None:
+    choice = build.if_else(threads.in_all_lanes(buffers.load(passed, [])), list)
+    with build.at_start(walk.body(choice, 1)):
+        _jump(_RETURN)
 
 
 def stop_together(grid: ir.Operation, shared: SharedMemory) -> None:

@@ -31,6 +31,13 @@ def warp_barrier() -> None:
     build.op("nvvm.bar.warp.sync", [build.constant(-1, types.integer(32))])
 
 
+def in_all_lanes(condition: ir.Value) -> ir.Value:
+    """Build whether `condition` holds in every thread of the warp, all of which must ask."""
+    everyone, kind = build.constant(-1, types.integer(32)), "#nvvm<vote_sync_kind all>"
+    attributes = {"kind": ir.Attribute.parse(kind)}
+    return build.value("nvvm.vote.sync", [everyone, condition], condition.type, attributes)
+
+
 def pointer_type() -> ir.Type:
     return ir.Type.parse("!llvm.ptr")
 

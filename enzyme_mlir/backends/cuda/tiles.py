@@ -26,7 +26,8 @@ from enzyme_mlir.launcher.plan import WARP
 COPY_IN, COPY_OUT = "enzyme.copy_in", "enzyme.copy_out"
 """Mark a `memref.copy` that begins a trip, into its own buffer, and one that ends it, out of that.
 
-Only the offset of the other buffer differs between trips. What precedes a copy in has no effect.
+Only the offset of the other buffer differs between trips. What precedes a copy in has no effect,
+but for checks.
 """
 
 _WHOLE_BYTES = 256
@@ -107,6 +108,7 @@ def _keep_warps_whole(
         lane = build.arith("andi", wanted, WARP - 1)
     for op in ops:
         rewrite.substitute(op, {body.arguments[0]: trip})
+    status.stop_as_warp(ops[:start])
 
     def work() -> list[ir.Value]:
         for op in ops[start:]:

@@ -19,7 +19,7 @@ import pytest
 from enzyme_mlir import Error
 
 SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT = 0, 1, 2, 100, 201
-ILLEGAL_ADDRESS, UNKNOWN = 700, 999
+NOT_READY, ILLEGAL_ADDRESS, UNKNOWN = 600, 700, 999
 LEGACY_STREAM, CONTEXT, POOL = 1, 0xC0, 0xB0
 _MULTIPROCESSORS, CAPABILITY, HAS_POOLS = 16, 75, 115
 
@@ -182,6 +182,9 @@ class Driver:
     def cuPointerGetAttribute(self, value, attribute, address):
         assert _int(attribute) == 9
         return _put(value, 0, ctypes.c_int) if self.memory.holds(address) else INVALID_VALUE
+
+    def cuStreamQuery(self, stream):
+        assert stream == LEGACY_STREAM
 
     def cuStreamSynchronize(self, stream):
         assert stream == LEGACY_STREAM

@@ -68,15 +68,17 @@ class Emulator:
             lower_halves(module, floats.halves_in(module))
             self._engine = engine_for(copy, opt_level=1)
         barrier = ctypes.CFUNCTYPE(None, ctypes.c_int64)(lambda number: self._block.barrier(number))
+        vote = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(lambda x: self._block.vote(x))
         self._callbacks = {
             retarget.BARRIER: barrier,
+            retarget.VOTE: vote,
             trace.FLUSH: ctypes.CFUNCTYPE(None)(self._recorder.flush),
         }
         for name, callback in self._callbacks.items():
             self._engine.raw_register_runtime(name, ctypes.cast(callback, ctypes.c_void_p))
 
     @contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self, *used: object) -> Iterator[None]:
         yield
 
     def wait_for(self, streams: Collection[int]) -> None:

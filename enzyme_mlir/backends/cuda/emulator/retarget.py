@@ -6,6 +6,7 @@ Only the registers that hold ids, barriers, shared memory and libdevice are repl
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -14,6 +15,8 @@ from enzyme_mlir.ir import build, rewrite, types, walk
 
 BARRIER = "emulated_barrier"
 """What the code calls to wait: with 0 for its warp, or a number of a barrier for its block."""
+VOTE = "emulated_vote"
+"""What it calls to wait for its warp, and learn whether all its threads gave a 1."""
 
 _IDS = tuple(f"nvvm.read.ptx.sreg.{name}.x" for name in ("tid", "ctaid", "ntid", "nctaid"))
 _WARP_BARRIER = "nvvm.bar.warp.sync"
@@ -50,6 +53,7 @@ def _is_shared(address: ir.Operation) -> bool:
 def retarget(module: ir.Operation, shared: int) -> set[str]:
     """Return the kernels that have barriers. Each shared buffer gets a slot, from `shared` on."""
     append(module, f"llvm.func @{BARRIER}(i64)")
+    append(module, f"llvm.func @{VOTE}(i64) -> i64")
     with_barriers = set()
     for kernel in kernels(module):
         slots = dict(zip(shared_names(kernel), itertools.count(shared, SHARED_BYTES)))
@@ -64,6 +68,11 @@ def retarget(module: ir.Operation, shared: int) -> set[str]:
             with build.before(op):
                 call(BARRIER, [word(0 if op.name == _WARP_BARRIER else number)])
             op.erase()
+        for op in walk.named(kernel, "nvvm.vote.sync"):
+            with build.before(op):
+                given = build.value("llvm.zext", [op.operands[1]], types.integer(64))
+                outcome = call(VOTE, [given], [given.type]).result
+                rewrite.replace(op, [build.value("llvm.trunc", [outcome], op.result.type)])
     for op in walk.ops(walk.body(module)):
         _retarget_symbol(module, op)
     return with_barriers
@@ -73,13 +82,13 @@ def word(number: int) -> ir.Value:
     return build.value("llvm.mlir.constant", [], types.integer(64), {"value": build.i64(number)})
 
 
-def call(name: str, operands: list[ir.Value]) -> None:
+def call(name: str, operands: list[ir.Value], results: Sequence[ir.Type] = ()) -> ir.Operation:
     attributes = {
         "callee": ir.FlatSymbolRefAttr.get(name),
         "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
         **build.segment_sizes(len(operands), 0),
     }
-    build.op("llvm.call", operands, attributes=attributes)
+    return build.op("llvm.call", operands, results, attributes)
 
 
 def append(module: ir.Operation, text: str) -> None:

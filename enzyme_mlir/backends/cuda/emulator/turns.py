@@ -28,6 +28,8 @@ class Block:
         self._ready = deque(self._turns)
         self._waiting: dict[int, int] = {}
         self._gates = [threading.Lock() for _ in self._turns]
+        self._vetoed: set[tuple[int, int]] = set()
+        """Each warp with a thread that voted no, and how many of its barriers came before."""
         self._running = 0
         self._diverged = False
 
@@ -56,6 +58,14 @@ class Block:
         self._waiting[thread] = number
         self._hand_over()
         self._gates[thread].acquire()
+
+    def vote(self, holds: int) -> bool:
+        """Wait for the warp, and return whether it `holds` in all its threads."""
+        ballot = self._running // WARP, self._turns[self._running].warp_barriers
+        if not holds:
+            self._vetoed.add(ballot)
+        self.barrier(0)
+        return ballot not in self._vetoed
 
     def _hand_over(self) -> None:
         first = self._running - self._running % WARP
