@@ -156,3 +156,36 @@ func.func @barriers(%x: memref<?xf64>, %dx: memref<?xf64>, %y: memref<?xf64>, %d
   } : (memref<?xf64>, memref<?xf64>, memref<?xf64>, memref<?xf64>) -> ()
   return
 }
+
+// Arithmetic that must be exact to the bit, and for which a GPU has cheaper instructions.
+func.func private @basic(%x: f32, %y: f32) -> (f32, f32, f32, f32, f32, f32) {
+  %size = math.absf %x : f32
+  %root = math.sqrt %size : f32
+  %inverse_root = math.rsqrt %size : f32
+  %quotient = arith.divf %x, %y : f32
+  %rest = arith.remf %x, %y : f32
+  %product = arith.mulf %quotient, %y : f32
+  %residual = arith.subf %product, %x : f32
+  %negated = arith.negf %residual : f32
+  %larger = arith.maximumf %residual, %negated : f32
+  return %root, %inverse_root, %quotient, %rest, %residual, %larger : f32, f32, f32, f32, f32, f32
+}
+!singles = tensor<?xf32>
+func.func @rounding(%x: !singles, %y: !singles)
+    -> (!singles, !singles, !singles, !singles, !singles, !singles) {
+  %r:6 = enzyme.batch @basic(%x, %y) {batch_shape = array<i64: -9223372036854775808>}
+      : (!singles, !singles) -> (!singles, !singles, !singles, !singles, !singles, !singles)
+  return %r#0, %r#1, %r#2, %r#3, %r#4, %r#5
+      : !singles, !singles, !singles, !singles, !singles, !singles
+}
+func.func @subnormal_sums(%terms: memref<?xf32>, %keys: memref<?xindex>, %sums: memref<?xf32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %count = memref.dim %terms, %c0 : memref<?xf32>
+  scf.parallel (%i) = (%c0) to (%count) step (%c1) {
+    %term = memref.load %terms[%i] : memref<?xf32>
+    %k = memref.load %keys[%i] : memref<?xindex>
+    %old = memref.atomic_rmw addf %term, %sums[%k] : (f32, memref<?xf32>) -> f32
+  }
+  return
+}

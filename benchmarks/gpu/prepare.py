@@ -34,6 +34,8 @@ class Case(NamedTuple):
     batched: tuple[int, ...] = ()
     """The arguments whose elements the GPU machine repeats, up to `elements` of them."""
     elements: int = 0
+    error: str = ""
+    """Part of the message with which the call must fail."""
 
 
 def cases() -> list[Case]:
@@ -41,7 +43,15 @@ def cases() -> list[Case]:
     line, keys = random(1021), np.arange(9001) * 7
     states, directions = 8 * random((101, 8)), np.eye(8).reshape(4, 2, 8)
     layer = [random((300, 50)) / 9, random((50, 7)) / 9, random((300, 7))]
+    # Up to 2^60, with subnormals among the dividends. Sums of the terms are exact in any order.
+    x, y = (np.ldexp(random(999) + 1, np.arange(999) % n - n + 60).astype("f4") for n in (209, 119))
+    terms, sums = np.ldexp(keys[:999] % 100, -149).astype("f4"), np.zeros(2000, "f4")
+    scene = [*ba.inputs(99)]
+    scene[2][50] = 1 << 40
     return [
+        Case("rounding", "cases", "rounding", [x, y]),
+        Case("subnormal_sums", "cases", "subnormal_sums", [terms, keys[:999] % 300, sums]),
+        Case("out_of_bounds", "ba", "jacobian", scene, error="is out of bounds"),
         Case("tapes", "cases", "tapes", [line, 100], (0,), 1_000_000),
         Case("ragged_tapes", "cases", "ragged_tapes", [line, keys[:1021] % 300], (0, 1), 1_000_000),
         *(
@@ -67,7 +77,7 @@ def prepare(folder: Path) -> int:
     for case in cases():
         function = on_cpu[case.program][case.function]
         arrays = {f"argument{k}": np.array(x) for k, x in enumerate(case.arguments)}
-        returned = function(*case.arguments)
+        returned = None if case.error else function(*case.arguments)
         results = returned if isinstance(returned, tuple) else [returned] * (returned is not None)
         expected = [*results, *(case.arguments[k] for k in sorted(function._written))]
         arrays |= {f"expected{k}": x for k, x in enumerate(expected)}

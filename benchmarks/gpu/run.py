@@ -40,10 +40,24 @@ def repeated(array: Any, count: int) -> Any:
 
 
 def agree(found: Sequence[Any], expected: Sequence[Any]) -> bool:
+    """The cases in single precision are those that must be exact."""
     return all(
-        x.shape == y.shape and np.allclose(x, y, rtol=_TOLERANCE, atol=_TOLERANCE)
+        x.shape == y.shape
+        and (
+            x.tobytes() == y.tobytes()
+            if y.dtype == np.float32
+            else np.allclose(x, y, rtol=_TOLERANCE, atol=_TOLERANCE)
+        )
         for x, y in zip(found, expected, strict=True)
     )
+
+
+def fails(call: Callable[[], object], message: str) -> bool:
+    try:
+        call()
+    except Error as error:
+        return message in error.message
+    return False
 
 
 def against_jax(name: str, arguments: Sequence[Any], expected: Sequence[Any], ours: float) -> str:
@@ -97,6 +111,10 @@ def check(folder: Path, case: dict[str, Any], most: int) -> bool:
         ]
         expected = [repeated(x, count) for x in expected]
     given = [program.to_device(x) if x.ndim else x.item() for x in arguments]
+    if case["error"]:
+        is_right = fails(lambda: function(*given), case["error"])
+        print(f"{name:22} {'right' if is_right else 'WRONG'}", flush=True)
+        return is_right
     returned = function(*given)
     results = returned if isinstance(returned, tuple) else [returned] * (returned is not None)
     is_right = agree(

@@ -24,7 +24,7 @@ _LONGEST_NAP_SECONDS = 0.05
 
 _OPENING = threading.Lock()
 _in_use: dict[object, tuple[Gpu, object]] = {}
-"""The code and the arguments of each call that has queued all it will, until the GPU has run that."""
+"""The code and the arguments of each call that is ending, until its kernels have ended too."""
 
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "there is no CUDA device",

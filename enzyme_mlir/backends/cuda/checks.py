@@ -8,9 +8,14 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.backends.cuda import host
-from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.ir import build, linalg, rewrite, types, vectors, walk
 
 _CONTROL = ("scf.for", "scf.if", "scf.yield")
+_DIVISIONS = (
+    *(f"arith.{name}" for name in "divsi divui remsi remui ceildivsi ceildivui floordivsi".split()),
+    *(f"index.{name}" for name in "divs divu rems remu ceildivs ceildivu floordivs".split()),
+    *(f"llvm.{name}" for name in "sdiv udiv srem urem".split()),
+)
 
 
 def is_check(op: ir.Operation) -> bool:
@@ -26,6 +31,41 @@ def _is_integer_math(op: ir.Operation) -> bool:
 
 def inputs(op: ir.Operation) -> list[ir.Value]:
     return [*op.operands, *walk.captured(op)]
+
+
+def guard_divisions(module: ir.Operation) -> None:
+    """Check that no integer is divided by zero, for which a GPU makes up a result."""
+    for op in walk.named(module, *_DIVISIONS):
+        if _may_be_zero(op.operands[1]):
+            with build.before(op):
+                _guard_division(op)
+
+
+def _may_be_zero(divisor: ir.Value) -> bool:
+    source = walk.definer(divisor)
+    if source is not None and source.name in ("arith.maxsi", "arith.maxui"):
+        return not any((walk.constant_int(x) or 0) > 0 for x in source.operands)
+    number = source.attributes["value"] if source and source.name == "arith.constant" else None
+    if isinstance(number, ir.DenseElementsAttr) and number.is_splat:
+        return not ir.IntegerAttr(number.get_splat_value()).value
+    return not walk.constant_int(divisor)
+
+
+def _guard_division(op: ir.Operation) -> None:
+    divisor = op.operands[1]
+    if not types.is_tensor(divisor.type):
+        for part in vectors.elements(divisor):
+            is_nonzero = build.cmpi("ne", part, build.constant(0, part.type))
+            build.require(is_nonzero, "integer division by zero")
+        return
+
+    def divide(parts: list[ir.Value]) -> list[ir.Value]:
+        scalar = build.op(op.name, parts, [parts[0].type], walk.attributes(op))
+        with build.before(scalar):
+            _guard_division(scalar)
+        return [scalar.result]
+
+    rewrite.replace(op, linalg.map_cells(list(op.operands), [types.cell(divisor.type)], divide))
 
 
 def hoist_checks(function: ir.Operation) -> None:

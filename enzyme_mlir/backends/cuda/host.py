@@ -132,11 +132,14 @@ class Translator:
         for op in ops:
             if op in self._launches:
                 self._launches[op](self)
-            elif not (behaviour.is_pure(op) or op.name == "memref.load") or any(
-                map(walk.is_used, op.results)
-            ):
+            elif self._has_effects(op) or any(map(walk.is_used, op.results)):
                 self._op(op)
         return self._flat(list(end.operands))
+
+    def _has_effects(self, op: ir.Operation) -> bool:
+        """A kernel that takes no buffer may still fail a check."""
+        is_pure = behaviour.is_pure(op) or op.name == "memref.load"
+        return not is_pure or any(inner in self._launches for inner in walk.nested(op))
 
     def _flat(self, values: Sequence[ir.Value]) -> list[Operand]:
         return [word for value in values for word in self._words[value]]

@@ -9,9 +9,11 @@ from mlir import ir
 from enzyme_mlir.backends.cpu import passes
 from enzyme_mlir.backends.cpu.emit import run_tool
 from enzyme_mlir.backends.cpu.llvm import accesses
+from enzyme_mlir.backends.cpu.maths.complex import lower_complex
 from enzyme_mlir.backends.cpu.maths.lower import mend_math
 from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cuda import arithmetic, status
+from enzyme_mlir.backends.cuda.threads import MONOTONIC
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.ir.addresses import cell_bytes
@@ -20,7 +22,6 @@ CHIP = "sm_80"
 """The oldest GPU that can run the PTX. The driver compiles it for the one that it has."""
 _PTX_VERSION = "+ptx81"
 """The first that allows more than 4 KiB of parameters."""
-_MONOTONIC = 2
 _FLAGS = ("-O3", "-mtriple=nvptx64-nvidia-cuda", f"-mcpu={CHIP}", f"-mattr={_PTX_VERSION}")
 _LIBDEVICE_FLAGS = ("-nvvm-reflect-add=__CUDA_PREC_SQRT=1", "-nvvm-reflect-add=__CUDA_FTZ=0")
 """All that libdevice asks, but for `__CUDA_ARCH`, which LLVM answers from the chip."""
@@ -28,7 +29,7 @@ _LIBDEVICE_FLAGS = ("-nvvm-reflect-add=__CUDA_PREC_SQRT=1", "-nvvm-reflect-add=_
 
 def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     """Lower the kernels and globals in `device`, into a `gpu.module` there that is returned."""
-    passes.run(device, "convert-complex-to-standard")
+    lower_complex(device)
     arithmetic.mend_arithmetic(device)
     mend_math(device)
     accesses.mend_accesses(device)
@@ -62,7 +63,7 @@ def _mend_atomics(module: ir.Operation) -> None:
     guesses = [x for op in swaps for x in walk.users(op.operands[0]) if x.name == "llvm.load"]
     for op in (*walk.named(module, "llvm.atomicrmw"), *swaps, *guesses):
         op.attributes["syncscope"] = ir.StringAttr.get("device")
-        op.attributes["success_ordering" if op in swaps else "ordering"] = build.i64(_MONOTONIC)
+        op.attributes["success_ordering" if op in swaps else "ordering"] = build.i64(MONOTONIC)
     for op in guesses:
         op.attributes["alignment"] = build.i64(cell_bytes(op.result.type))
 

@@ -96,6 +96,7 @@ def lower_to_nvvm(module: ir.Operation) -> None:
 
 def _lower_to_grids(module: ir.Operation, made: Sequence[Entry], is_checked: bool) -> None:
     """Leave entries of buffers, vectors and scalars, whose parallel work is in grid loops."""
+    checks.guard_divisions(module)
     aliasing = ModuleAliasing(Symbols(module))
     changed = [trip_stacks.split_stacks(aliasing.of(entry.function)) for entry in made]
     if any(changed):

@@ -107,7 +107,7 @@ def stop_together(grid: ir.Operation, shared: SharedMemory) -> None:
             combiners.LARGEST.atomically(build.constant(1, i32), flag, [])
     for op in walk.named(grid, "gpu.barrier"):
         with build.after(op):
-            is_set = build.cmpi("ne", buffers.load(flag, []), zero)
+            is_set = build.cmpi("ne", threads.load_in_block(flag), zero)
             with build.at_start(walk.body(build.if_else(is_set, list))):
                 _jump(_RETURN)
 

@@ -15,6 +15,8 @@ from enzyme_mlir.ir.build import Extent
 SHARED_BYTES = 48 << 10
 """The static shared memory that a block may have on every GPU."""
 SHARED_SPACE = 3
+MONOTONIC = 2
+"""The weakest ordering of an atomic access, as LLVM numbers it."""
 
 
 def query(name: str) -> ir.Value:
@@ -68,6 +70,20 @@ def buffer_at(
     for place, field in zip(places, [pointer, pointer, *numbers], strict=True):
         made = build.value("llvm.insertvalue", [made, field], None, {"position": build.i64s(place)})
     return build.value("builtin.unrealized_conversion_cast", [made], type_)
+
+
+def load_in_block(cell: ir.Value) -> ir.Value:
+    """Build an atomic load of a buffer of rank 0, which other threads of the block may set."""
+    descriptor = ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>")
+    fields = build.value("builtin.unrealized_conversion_cast", [cell], descriptor)
+    base = build.value("llvm.extractvalue", [fields], pointer_type(), {"position": build.i64s([1])})
+    type_ = types.cell(cell.type)
+    attributes = {
+        "ordering": build.i64(MONOTONIC),
+        "syncscope": ir.StringAttr.get("block"),
+        "alignment": build.i64(cell_bytes(type_)),
+    }
+    return build.value("llvm.load", [base], type_, attributes)
 
 
 class SharedMemory:

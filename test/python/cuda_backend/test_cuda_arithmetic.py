@@ -26,7 +26,8 @@ func.func @estimate(%x: f32) -> f32 {
   %r = math.rsqrt %x fastmath<afn> : f32
   return %r : f32
 }
-func.func @extrema(%x: f32, %y: f32, %u: f64, %v: f64, %a: tensor<2x2xf16>) -> (f32, f32, f64, f64, tensor<2x2xf16>) {
+func.func @extrema(%x: f32, %y: f32, %u: f64, %v: f64, %a: tensor<2x2xf16>)
+    -> (f32, f32, f64, f64, tensor<2x2xf16>) {
   %0 = arith.maximumf %x, %y : f32
   %1 = arith.minimumf %x, %y : f32
   %2 = arith.maximumf %u, %v : f64

@@ -59,13 +59,16 @@ func.func private @copy_row(%x: {ANY_ROW}, %y: {ANY_ROW}, %n: index, %skipped: i
   }}
   return
 }}
-func.func @main_product(%a: tensor<?x?xf64>, %x: tensor<?xf64>, %y: tensor<?xf64>) -> tensor<?xf64> {{
-  %r = linalg.matvec ins(%a, %x : tensor<?x?xf64>, tensor<?xf64>) outs(%y : tensor<?xf64>) -> tensor<?xf64> // product
+func.func @main_product(%a: tensor<?x?xf64>, %x: tensor<?xf64>, %y: tensor<?xf64>)
+    -> tensor<?xf64> {{
+  %r = linalg.matvec ins(%a, %x : tensor<?x?xf64>, tensor<?xf64>) // product
+      outs(%y : tensor<?xf64>) -> tensor<?xf64>
   return %r : tensor<?xf64>
 }}
 func.func @main_look_up(%x: tensor<?xf64>, %keys: tensor<100xindex>) -> tensor<100xf64> {{
   %empty = tensor.empty() : tensor<100xf64>
-  %y = linalg.map ins(%keys : tensor<100xindex>) outs(%empty : tensor<100xf64>) (%k: index, %old: f64) {{
+  %y = linalg.map ins(%keys : tensor<100xindex>) outs(%empty : tensor<100xf64>)
+      (%k: index, %old: f64) {{
     %a = tensor.extract %x[%k] : tensor<?xf64> // look up
     linalg.yield %a : f64
   }}
@@ -76,6 +79,13 @@ func.func @main_sized(%sizes: {KEYS}, %k: index) -> tensor<?xf64> {{
   %one = arith.constant 1.0 : f64
   %y = tensor.splat %one[%n] : tensor<?xf64>
   return %y : tensor<?xf64>
+}}
+func.func @main_quotients(%a: tensor<?xi32>, %b: tensor<?xi32>, %c: i8, %e: i8,
+    %d: tensor<3xi8>) -> (tensor<?xi32>, i8, tensor<3xi8>) {{
+  %q = arith.divsi %a, %b : tensor<?xi32>
+  %r = arith.remui %e, %c : i8
+  %s = arith.divui %d, %d : tensor<3xi8>
+  return %q, %r, %s : tensor<?xi32>, i8, tensor<3xi8>
 }}
 func.func private @shuffle(%x: {VECTOR}, %keys: {KEYS}, %y: {VECTOR}) {{
   gpu.launch blocks(%bx, %by, %bz) in (%gx = %c2, %gy = %c1, %gz = %c1)
@@ -170,6 +180,14 @@ def test_the_host_alone_checks_what_it_knows():
         assert not any(getattr(step, "reports", False) for step in routines[name].steps)
     fails("product", random(70, 5), random(4), random(70), name="product")
     assert gpu().threads == []
+
+
+def test_a_division_by_zero_is_an_error_as_on_the_cpu():
+    a, b, c = np.arange(-50, 50, dtype="i4"), np.arange(100, dtype="i4"), np.arange(3, dtype="i1")
+    gpu().agrees(a, b + 1, 3, 7, c + 1, name="main_quotients")
+    for wrong in ([b, 3, 7, c + 1], [b + 1, 0, 7, c + 1], [b + 1, 3, 7, c]):
+        with pytest.raises(Error, match=r":\d+:\d+: error: integer division by zero"):
+            gpu()(a, *wrong, name="main_quotients")
 
 
 def test_a_failure_in_any_kernel_ends_the_call():

@@ -6,8 +6,10 @@ import hashlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+import weakref
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -68,6 +70,7 @@ def mock():
     state.memory = state.devices[plan.ptx] = Emulator(lowered, memory=1 << 26)
     yield state
     state.failures.clear()
+    driver._in_use.clear()
     gc.collect()
     assert not any(state.depths.values())
     assert not state.events
@@ -275,6 +278,30 @@ def test_failures_have_plain_messages(mock, program, name, status, message):
         program["main"](random(3), np.zeros(3), 1.0)
 
 
+@pytest.mark.parametrize("is_on_device", [False, True])
+def test_an_interrupt_ends_a_wait_and_frees_memory(mock, program, monkeypatch, is_on_device):
+    def launch(*_):
+        mock.failures["cuStreamQuery"] = mock_driver.NOT_READY
+        mock.calls.clear()
+
+    x = program.to_device(random(3)) if is_on_device else random(3)
+    argument, before = weakref.ref(x), len(mock.memory.buffers)
+    with monkeypatch.context() as patch:
+        patch.setattr(mock.memory, "launch", launch)
+        patch.setattr(driver.time, "sleep", lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            program["main"](x, np.zeros(3), 1.0)
+    assert {"cuStreamSynchronize", "cuMemcpyDtoH"}.isdisjoint(mock.calls)
+    assert len(mock.memory.buffers) == before
+    del x
+    gc.collect()
+    assert argument() is not None, "the kernel may still read it"
+    mock.failures.clear()
+    assert program["main"](random(3), np.zeros(3), 1.0)[1] == 3
+    gc.collect()
+    assert argument() is None
+
+
 def test_a_missing_or_old_device_is_named(mock, program):
     with pytest.raises(Error, match="there is no CUDA device 3: the driver sees 1"):
         launcher.load(SAMPLE, device=3)["main"]([1.0], [1.0])
@@ -292,6 +319,8 @@ def test_a_saved_program_runs_as_the_compiled_one(program, tmp_path):
     y = np.zeros(3)
     assert launcher.load(tmp_path / "saved")["main"](random(3), y, 2.0)[1] == 3
     np.testing.assert_allclose(y, 2 * random(3) + 1)
+    with pytest.raises(Error, match=r"<string>:\d+:\d+: error: 'memref.load' is out of bounds"):
+        launcher.load(tmp_path / "saved")["main"](random(2), y, 2.0)
     assert os.listdir(tmp_path) == ["saved"]
     with pytest.raises(Error, match=r"cannot write '.*missing/saved'"):
         program.save(tmp_path / "missing" / "saved")
@@ -372,6 +401,8 @@ def test_the_command_emits_without_a_gpu_and_runs_with_one(mock, tmp_path, capsy
     assert launcher.load(tmp_path / "program").text() == (tmp_path / "ptx").read_text()
     assert run_command.main([*command, "[1, 2]", "[0, 0]", "3"]) == 0
     assert capsys.readouterr().out == "[1., 2.]\n2\narg1 = [4., 7.]\n"
+    assert run_command.main([*command, "[1]", "[0, 0]", "3"]) == 1
+    assert re.search(r"in\.mlir:\d+:\d+: error: .* out of bounds", capsys.readouterr().err)
     assert run_command.main([command[0], "--emit", "ptx"]) == 1
     assert "go with --target cuda" in capsys.readouterr().err
 

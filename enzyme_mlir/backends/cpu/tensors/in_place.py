@@ -63,7 +63,9 @@ def _producer(write: ir.Operation) -> ir.Operation | None:
     if op is None or op.name != "linalg.generic" or op.block != write.block:
         return None
     fits = len(op.results) == 1 and len(walk.users(tensor)) == 1
-    return op if fits and behaviour.is_pure(op) else None
+    work = (x for x in walk.nested(op) if not len(x.regions) and x.name != "cf.assert")
+    is_on_tensors = not behaviour.handles(op.operands)
+    return op if fits and is_on_tensors and all(map(behaviour.is_pure, work)) else None
 
 
 def _is_content_of(tensor: ir.Value, write: ir.Operation, facts: Aliasing) -> bool:
