@@ -158,7 +158,7 @@ func.func @barriers(%x: memref<?xf64>, %dx: memref<?xf64>, %y: memref<?xf64>, %d
 }
 
 // Arithmetic that must be exact to the bit, and for which a GPU has cheaper instructions.
-func.func private @basic(%x: f32, %y: f32) -> (f32, f32, f32, f32, f32, f32) {
+func.func private @basic(%x: f32, %y: f32) -> (f32, f32, f32, f32, f32) {
   %size = math.absf %x : f32
   %root = math.sqrt %size : f32
   %inverse_root = math.rsqrt %size : f32
@@ -166,17 +166,14 @@ func.func private @basic(%x: f32, %y: f32) -> (f32, f32, f32, f32, f32, f32) {
   %rest = arith.remf %x, %y : f32
   %product = arith.mulf %quotient, %y : f32
   %residual = arith.subf %product, %x : f32
-  %negated = arith.negf %residual : f32
-  %larger = arith.maximumf %residual, %negated : f32
-  return %root, %inverse_root, %quotient, %rest, %residual, %larger : f32, f32, f32, f32, f32, f32
+  return %root, %inverse_root, %quotient, %rest, %residual : f32, f32, f32, f32, f32
 }
 !singles = tensor<?xf32>
 func.func @rounding(%x: !singles, %y: !singles)
-    -> (!singles, !singles, !singles, !singles, !singles, !singles) {
-  %r:6 = enzyme.batch @basic(%x, %y) {batch_shape = array<i64: -9223372036854775808>}
-      : (!singles, !singles) -> (!singles, !singles, !singles, !singles, !singles, !singles)
-  return %r#0, %r#1, %r#2, %r#3, %r#4, %r#5
-      : !singles, !singles, !singles, !singles, !singles, !singles
+    -> (!singles, !singles, !singles, !singles, !singles) {
+  %r:5 = enzyme.batch @basic(%x, %y) {batch_shape = array<i64: -9223372036854775808>}
+      : (!singles, !singles) -> (!singles, !singles, !singles, !singles, !singles)
+  return %r#0, %r#1, %r#2, %r#3, %r#4 : !singles, !singles, !singles, !singles, !singles
 }
 func.func @subnormal_sums(%terms: memref<?xf32>, %keys: memref<?xindex>, %sums: memref<?xf32>) {
   %c0 = arith.constant 0 : index

@@ -10,6 +10,7 @@ A kernel that counts takes the same blocks, but gives only those two words to ea
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -33,6 +34,7 @@ HOLLOW = "enzyme.hollow"
 _WORD, _HALF = 8, 4
 _HEADER = 2
 _NONE = -1
+_MAX_BYTES = 1 << 48
 _ACCESSES = {"memref.load": 0, "memref.store": 1, "vector.load": 0, "vector.store": 1}
 """The position of the buffer among the operands."""
 
@@ -88,7 +90,18 @@ def lower_allocations(facts: Aliasing, grid: ir.Operation, share: Share, in_warp
         op.erase()
     for op in made:
         with build.before(op):
+            _check_size(op)
             rewrite.replace(op, [heap.allocate(op)])
+
+
+def _check_size(op: ir.Operation) -> None:
+    """A negative extent, or a product that wraps round, would get a block that is too small."""
+    type_ = op.result.type
+    static = math.prod(max(n, 1) for n in types.shape(type_)) * cell_bytes(types.cell(type_))
+    room = build.index(_MAX_BYTES // static)
+    for extent in walk.segments(op)[0]:
+        build.require(build.cmpi("ule", extent, room), "cannot allocate this buffer")
+        room = build.arith("divui", room, build.arith("maxui", extent, 1))
 
 
 def _plain_accesses(

@@ -87,6 +87,19 @@ func.func @main_quotients(%a: tensor<?xi32>, %b: tensor<?xi32>, %c: i8, %e: i8,
   %s = arith.divui %d, %d : tensor<3xi8>
   return %q, %r, %s : tensor<?xi32>, i8, tensor<3xi8>
 }}
+func.func @main_temporaries(%sizes: {KEYS}, %x: {VECTOR}) {{
+  %count = memref.dim %sizes, %c0 : {KEYS}
+  scf.parallel (%i) = (%c0) to (%count) step (%c1) {{
+    %n = memref.load %sizes[%i] : {KEYS}
+    %square = memref.alloc(%n, %n) : {MATRIX}
+    %a = memref.load %x[%i] : {VECTOR}
+    memref.store %a, %square[%i, %c0] : {MATRIX}
+    %b = memref.load %square[%i, %c0] : {MATRIX}
+    memref.store %b, %x[%i] : {VECTOR}
+    memref.dealloc %square : {MATRIX}
+  }}
+  return
+}}
 func.func private @shuffle(%x: {VECTOR}, %keys: {KEYS}, %y: {VECTOR}) {{
   gpu.launch blocks(%bx, %by, %bz) in (%gx = %c2, %gy = %c1, %gz = %c1)
              threads(%tx, %ty, %tz) in (%sx = %c20, %sy = %c1, %sz = %c1)
@@ -188,6 +201,13 @@ def test_a_division_by_zero_is_an_error_as_on_the_cpu():
     for wrong in ([b, 3, 7, c + 1], [b + 1, 0, 7, c + 1], [b + 1, 3, 7, c]):
         with pytest.raises(Error, match=r":\d+:\d+: error: integer division by zero"):
             gpu()(a, *wrong, name="main_quotients")
+
+
+def test_a_thread_gets_no_buffer_of_an_impossible_size():
+    gpu().agrees(np.full(9, 9), random(9), name="main_temporaries")
+    for wrong in (-1, 1 << 32):
+        with pytest.raises(Error, match="cannot allocate this buffer"):
+            gpu()(np.array([9] * 8 + [wrong]), random(9), name="main_temporaries")
 
 
 def test_a_failure_in_any_kernel_ends_the_call():
