@@ -65,7 +65,7 @@ def stop_as_warp(ops: Sequence[ir.Operation]) -> None:
             passed = None
         if is_check:
             if passed is None:
-                with build.at_start(op.parent.block):
+                with build.at_start(op.block.owner.operation.block):
                     passed = buffers.allocate([], i1, "memref.alloca")
                 with build.before(op):
                     buffers.write(build.constant(1, i1), passed)
