@@ -218,6 +218,8 @@ class DiscardedAdjoints(Discards):
     def _add_terms(self) -> None:
         self._branches: dict[Node, set[ir.Block]] = {}
         """For each memory, the branches in which it is read or written."""
+        self._variables: Counter[Node] = Counter()
+        """For each scalar in memory, the most loops that may skip a load of it."""
         self._loads: dict[object, ir.Operation] = {}
         writers = {}
         for op in self._aliasing.ops:
@@ -237,9 +239,13 @@ class DiscardedAdjoints(Discards):
             self._add(memory, self._given)
         for op, written in writers.items():
             # A branch around the store as well does not come between it and the other access.
-            around = set(self._place(op.block).branches)
-            is_sure = all(self._branches[memory] <= around for memory in written)
-            self._add(op, Level.UNUSED if is_sure else Level.DISCARDED, written)
+            branches, loops = self._place(op.block)
+            floor = Level.UNUSED
+            if not all(self._branches[memory] <= set(branches) for memory in written):
+                floor = Level.DISCARDED
+            elif any(self._variables[memory] > loops for memory in written):
+                floor = Level.SKIPPED
+            self._add(op, floor, written)
 
     def _use(
         self, user: ir.Operation, value: ir.Value, floor: Level, causes: Iterable[Node] = ()
@@ -298,6 +304,10 @@ class DiscardedAdjoints(Discards):
             self._add(cells := (self._first_load(op), "cells"), Level.KEPT, causes)
             for memory in read:
                 self._add(memory, Level.KEPT, [cells])
+            if _loads_variable(op):
+                self._variables[read[0]] = max(
+                    self._variables[read[0]], self._place(op.block).loops
+                )
         floor = Level.DISCARDED if is_choice else _floor(op)
         for value in self._active([*op.operands, *(walk.captured(op) if len(op.regions) else ())]):
             self._use(op, value, max(floor, self._floor_in_callee(op, value)), causes)
@@ -412,6 +422,13 @@ def _drops_padding(op: ir.Operation) -> bool:
     users = list(islice(readers, 2))
     is_sliced = [x.name for x in users] in (["tensor.extract_slice"], ["memref.subview"])
     return is_sliced and made is not None and users[0].block == made.block
+
+
+def _loads_variable(op: ir.Operation) -> bool:
+    """Whether `op` loads a scalar that has memory of its own, as in unoptimized code."""
+    if op.name == "llvm.load":
+        return (source := walk.definer(op.operands[0])) is not None and source.name == "llvm.alloca"
+    return op.name == "memref.load" and len(op.operands) == 1
 
 
 def _mixes(op: ir.Operation) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from asking import ask, ask_batch, expanded, program, reverse
+from asking import ask, ask_batch, expanded, forward, program, reverse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import enzyme_mlir
@@ -100,6 +100,14 @@ BODIES = {
         %chosen = arith.select %c, %bad, %good : f64
         memref.store %chosen, %m[] : memref<f64>
         %y = memref.load %m[] : memref<f64>""",
+    "loaded_in_no_iterations": BAD
+    + """%m = memref.alloca() : memref<f64>
+        memref.store %bad, %m[] : memref<f64>
+        %n = arith.select %c, %c1, %c0 : index
+        %y = scf.for %i = %c0 to %n step %c1 iter_args(%a = %good) -> f64 {
+          %l = memref.load %m[] : memref<f64>
+          scf.yield %l : f64
+        }""",
     "while": BAD
     + """%r:2 = scf.while (%go = %c, %a = %good) : (i1, f64) -> (i1, f64) {
           scf.condition(%go) %go, %a : i1, f64
@@ -248,6 +256,12 @@ def test_an_adjoint_that_passes_through_zero_keeps_its_own_derivative():
         %y = arith.mulf %gap, %gap : f64"""
     found = derivatives(scalar(body), ["rf", "rr", "rff"])
     assert [values[2] for values in found.values()] == [128, 128, 96]
+
+
+def test_strong_zero_keeps_that_derivative_too():
+    source = scalar("%gap = arith.subf %good, %f4 : f64\n%y = arith.mulf %gap, %gap : f64")
+    source = ask(source, "autodiff", "active", "activenoneed", more="strong_zero = true", name="g")
+    assert forward(source, "dup const", "dupnoneed", callee="g")(2.0, 1.0, 1.0) == 32
 
 
 def test_the_side_that_is_taken_shows_its_infinities_and_nans():
