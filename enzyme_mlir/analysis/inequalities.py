@@ -26,16 +26,37 @@ Formula: TypeAlias = "bool | Polynomial | Junction"
 
 def join(needs_all: bool, parts: Iterable[Formula]) -> Formula:
     """Return the conjunction or the disjunction, looking at no more parts than it takes."""
-    kept: dict[Formula, None] = {}
+    kept: dict[Formula, list[Formula]] = {}
     for part in parts:
         if isinstance(part, bool):
             if part != needs_all:
                 return part
-        elif isinstance(part, Junction) and part.needs_all == needs_all:
-            kept.update(dict.fromkeys(part.parts))
-        else:
-            kept[part] = None
-    return Junction(needs_all, tuple(kept)) if len(kept) > 1 else next(iter(kept), needs_all)
+            continue
+        is_alike = isinstance(part, Junction) and part.needs_all == needs_all
+        for new in part.parts if isinstance(part, Junction) and is_alike else [part]:
+            rivals = kept.setdefault(_without_offsets(new), [])
+            if not any(_supersedes(old, new, needs_all) for old in rivals):
+                rivals[:] = [*(old for old in rivals if not _supersedes(new, old, needs_all)), new]
+    found = tuple(part for rivals in kept.values() for part in rivals)
+    return Junction(needs_all, found) if len(found) > 1 else next(iter(found), needs_all)
+
+
+def claims_of(formula: Formula) -> list[Polynomial]:
+    if isinstance(formula, Junction):
+        return [claim for part in formula.parts for claim in claims_of(part)]
+    return [] if isinstance(formula, bool) else [formula]
+
+
+def _without_offsets(formula: Formula) -> Formula:
+    if isinstance(formula, Junction):
+        return Junction(formula.needs_all, tuple(map(_without_offsets, formula.parts)))
+    return formula if isinstance(formula, bool) else formula - formula.offset
+
+
+def _supersedes(a: Formula, b: Formula, needs_all: bool) -> bool:
+    """Of two formulas that differ only in offsets, whether a junction with `a` needs no `b`."""
+    pairs = zip(claims_of(a), claims_of(b), strict=True)
+    return all(x.offset <= y.offset if needs_all else x.offset >= y.offset for x, y in pairs)
 
 
 def proves(claims: Sequence[Polynomial], facts: Sequence[Fact]) -> bool:
@@ -58,6 +79,7 @@ def _sign(coefficient: Polynomial) -> int:
 class _Elimination:
     def __init__(self, depth: int) -> None:
         self._depth, self._steps = depth, _STEPS
+        self._reduced: dict[tuple[object, ...], Formula] = {}
 
     def all(self, claims: Iterable[Polynomial], facts: Sequence[Fact]) -> Formula:
         return join(True, (self._reduce(claim, facts) for claim in claims))
@@ -66,6 +88,11 @@ class _Elimination:
         (low, high), symbol = claim.interval(), claim.innermost
         if symbol is None or low >= 0 or high < 0:
             return low >= 0
+        if (key := (claim, *map(id, facts))) not in self._reduced:
+            self._reduced[key] = self._without(symbol, claim, facts)
+        return self._reduced[key]
+
+    def _without(self, symbol: Symbol, claim: Polynomial, facts: Sequence[Fact]) -> Formula:
         if symbol.depth <= self._depth:
             return proves([claim], facts) or claim
         self._steps -= 1

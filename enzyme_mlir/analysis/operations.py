@@ -44,7 +44,13 @@ class Operations:
 
     def truncate(self, value: Polynomial, bits: int) -> Polynomial:
         """Return the low `bits` of `value` as a signed number."""
-        return self.apply("truncate", value, Polynomial.of(bits))
+        # The low bits of a sum or product depend only on those of its operands.
+        whole = value
+        for symbol in value.symbols:
+            if symbol.operation == "truncate" and symbol.operands[1].terms[()] >= bits:
+                whole = whole.substitute(symbol, symbol.operands[0])
+        is_kept = whole.is_complicated or not no_overflow(value, bits=bits)
+        return self.apply("truncate", value if is_kept else whole, Polynomial.of(bits))
 
 
 def facts_of(condition: Polynomial, holds: bool = True) -> list[Fact]:
@@ -58,6 +64,21 @@ def facts_of(condition: Polynomial, holds: bool = True) -> list[Fact]:
     if test.operation not in PREDICATES:
         return []
     (a, b), predicate = test.operands, test.operation if holds else _OPPOSITES[test.operation]
+    facts = _comparison(predicate, a, b)
+    return [*facts, *filter(None, map(_untruncated, facts))]
+
+
+def _untruncated(fact: Fact) -> Fact | None:
+    """Restate a fact about a narrow integer for the sums that `truncate` has merged it into."""
+    symbol = fact.claim.innermost
+    if symbol is None or symbol.operation != "truncate":
+        return None
+    value, bits = symbol.operands
+    needs = [*fact.needs, *no_overflow(value, bits=bits.terms[()])]
+    return Fact(fact.claim.substitute(symbol, value), needs)
+
+
+def _comparison(predicate: str, a: Polynomial, b: Polynomial) -> list[Fact]:
     needs = no_overflow(a, b)
     if predicate == "eq":
         return [Fact(a - b, needs), Fact(b - a, needs)]

@@ -11,6 +11,8 @@ from mlir import ir
 
 MIN, MAX = -(1 << 63), (1 << 63) - 1
 
+_MAX_TERMS, _MAX_DEGREE = 16, 4
+
 _SERIAL_NUMBERS = itertools.count()
 
 
@@ -25,6 +27,14 @@ class Interval(NamedTuple):
     def times(self, other: Interval) -> Interval:
         corners = [a * b for a in self for b in other]
         return Interval(min(corners), max(corners))
+
+    @property
+    def magnitude(self) -> int:
+        return max(-self.low, self.high)
+
+    def within(self, limit: int) -> Interval:
+        """Move each end that has a magnitude above `limit` to that."""
+        return Interval(*(min(max(end, -limit), limit) for end in self))
 
     def covers(self, other: Interval) -> bool:
         return self.low <= other.low and other.high <= self.high
@@ -145,16 +155,21 @@ class Polynomial:
         return max((symbol.opacity for symbol in self.symbols), default=0)
 
     @property
-    def degree(self) -> int:
-        return max(map(len, self.terms), default=0)
+    def is_complicated(self) -> bool:
+        """Whether it is better kept as a symbol than reasoned about."""
+        return len(self.terms) > _MAX_TERMS or any(len(x) > _MAX_DEGREE for x in self.terms)
 
-    def interval(self, limit: int = -MIN) -> Interval:
-        """Bound this polynomial, where no symbol has a magnitude above `limit`."""
+    @property
+    def offset(self) -> int:
+        return self.terms.get((), 0)
+
+    def interval(self, narrowed: Mapping[Symbol, Interval] | None = None) -> Interval:
+        """Bound this polynomial by the intervals of its symbols, or by `narrowed` ones."""
         low = high = 0
         for monomial, factor in self.terms.items():
             term = Interval(factor, factor)
             for symbol in monomial:
-                term = term.times(Interval(*(min(max(x, -limit), limit) for x in symbol.interval)))
+                term = term.times(narrowed[symbol] if narrowed else symbol.interval)
             low, high = low + term.low, high + term.high
         return Interval(low, high)
 

@@ -27,8 +27,8 @@ from enzyme_mlir.ir import build, types, walk
 MAX_EXTENT = 1 << 48
 """No address space holds more elements."""
 
-_MAX_TERMS, _MAX_DEGREE, _MAX_HEIGHT = 16, 4, 12
-"""A value that is more complicated is a symbol."""
+_MAX_HEIGHT = 12
+"""A value that takes a longer chain of operations is a symbol."""
 
 _SIGNED = frozenset("divsi remsi floordivsi ceildivsi minsi maxsi".split())
 _UNSIGNED = frozenset("divui remui ceildivui minui maxui".split())
@@ -186,7 +186,7 @@ class Symbolic(Operations):
             return None
         name = _NAMES[op.name]
         found = self._condition(name, op) if bits == 1 else self._arithmetic(name, op, bits)
-        if found is None or len(found.terms) > _MAX_TERMS or found.degree > _MAX_DEGREE:
+        if found is None or found.is_complicated:
             return None
         if any(symbol.height > _MAX_HEIGHT for symbol in found.symbols):
             return None

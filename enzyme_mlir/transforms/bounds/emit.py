@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis.inequalities import Formula, Junction
+from enzyme_mlir.analysis.inequalities import Formula, Junction, claims_of
 from enzyme_mlir.analysis.operations import DIVISIONS, PREDICATES
 from enzyme_mlir.analysis.polynomials import (
     MIN,
@@ -19,11 +19,9 @@ from enzyme_mlir.analysis.polynomials import (
     Symbol,
     no_overflow,
 )
-from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope
+from enzyme_mlir.analysis.symbolic import Loop, Scope
 from enzyme_mlir.ir import build, rewrite, types
 
-_LIMITS = (MAX_EXTENT, 1 << 30, 1 << 19, 1 << 14)
-"""Magnitudes of symbols, one of which may keep a polynomial within `_ROOM`."""
 _ROOM = Interval(-(1 << 61), 1 << 61)
 
 
@@ -51,6 +49,7 @@ class Emitter:
 
     def __init__(self, known: dict[Polynomial, ir.Value] | None = None) -> None:
         self._known = dict(known or {})
+        self._tests: dict[Formula, ir.Value] = {}
 
     def learn(self, value: Polynomial, built: ir.Value) -> None:
         self._known.setdefault(value, built)
@@ -66,20 +65,15 @@ class Emitter:
         return self.number(test) if test.constant is None else _truth(bool(test.constant))
 
     def _sum(self, value: Polynomial) -> ir.Value:
-        total = None
-        for monomial, factor in sorted(value.terms.items(), key=lambda x: (x[1] < 0, not x[0])):
-            is_subtracted = factor < 0 and total is not None
-            factor = -factor if is_subtracted else factor
-            parts = [self.number(Polynomial.of(symbol)) for symbol in monomial]
-            if factor != 1 or not parts:
-                parts.append(build.index((factor - MIN) % (1 << 64) + MIN))
-            term = _fold("muli", parts)
-            total = (
-                term
-                if total is None
-                else build.arith("subi" if is_subtracted else "addi", total, term)
-            )
-        return build.index(0) if total is None else total
+        """Add the last term to the others, so that sums which start alike share that start."""
+        if (constant := value.constant) is not None:
+            return build.index((constant - MIN) % (1 << 64) + MIN)
+        monomial, factor = max(reversed(value.terms.items()), key=lambda x: (not x[0], x[1] < 0))
+        if (term := Polynomial({monomial: factor})) != value:
+            name, last = ("subi", -term) if factor < 0 else ("addi", term)
+            return build.arith(name, self.number(value - term), self.number(last))
+        parts = monomial if factor == 1 else (Polynomial({monomial: 1}), Polynomial.of(factor))
+        return _fold("muli", (self.number(Polynomial.of(part)) for part in parts))
 
     def _symbol(self, symbol: Symbol) -> ir.Value:
         name, operands = symbol.operation, symbol.operands
@@ -109,26 +103,29 @@ class Emitter:
         return build.arith(name, a, b)
 
     def formula(self, formula: Formula) -> ir.Value:
-        """Build a test that implies `formula`."""
-        if isinstance(formula, Junction):
-            return _fold("andi" if formula.needs_all else "ori", map(self.formula, formula.parts))
-        return _truth(formula) if isinstance(formula, bool) else self._inequality(formula)
+        """Build a test that implies `formula`, and fails where a sum in it could overflow."""
+        if formula not in self._tests:
+            narrowed = _narrowed(claims_of(formula))
+            tests = [self._test(formula, narrowed)]
+            for symbol, (low, high) in narrowed.items():
+                if symbol.interval != (low, high):
+                    shifted = self.number(Polynomial.of(symbol) - low)
+                    tests.append(build.cmpi("ule", shifted, build.index(high - low)))
+            self._tests[formula] = _fold("andi", tests)
+        return self._tests[formula]
 
-    def _inequality(self, claim: Polynomial) -> ir.Value:
-        """The test fails where the symbols are so large that the machine's sum could overflow."""
-        constant = claim.terms.get((), 0)
-        varying = claim - constant
-        limit = next((x for x in _LIMITS if _ROOM.covers(varying.interval(x))), None)
-        if limit is None or constant < _ROOM.low:
+    def _test(self, formula: Formula, narrowed: Mapping[Symbol, Interval]) -> ir.Value:
+        if isinstance(formula, Junction):
+            parts = (self._test(part, narrowed) for part in formula.parts)
+            return _fold("andi" if formula.needs_all else "ori", parts)
+        if isinstance(formula, bool):
+            return _truth(formula)
+        if formula.interval(narrowed).low >= 0:
+            return _truth(True)
+        varying = formula - formula.offset
+        if not _ROOM.covers(varying.interval(narrowed)) or formula.offset < _ROOM.low:
             return _truth(False)
-        tests = []
-        for symbol in varying.symbols:
-            if not Interval(-limit, limit).covers(symbol.interval):
-                shifted = self.number(Polynomial.of(symbol) + limit)
-                tests.append(build.cmpi("ule", shifted, build.index(2 * limit)))
-        if claim.interval(limit).low < 0:
-            tests.append(build.cmpi("sge", self.number(varying), build.index(-constant)))
-        return _fold("andi", tests or [_truth(True)])
+        return build.cmpi("sge", self.number(varying), build.index(-formula.offset))
 
     def is_within(self, sweep: Sweep) -> ir.Value:
         """Build whether a sweep stays in bounds, exactly."""
@@ -201,6 +198,18 @@ class Emitter:
         else:
             assert scope.condition is not None
             build.if_else(self.condition(scope.condition), inside)
+
+
+def _narrowed(values: Sequence[Polynomial]) -> dict[Symbol, Interval]:
+    """Return an interval for each symbol, within which each term keeps to its share of `_ROOM`."""
+    narrowed = {symbol: symbol.interval for value in values for symbol in value.symbols}
+    for value in values:
+        for monomial, factor in value.terms.items():
+            bits = max((_ROOM.high // len(value.terms) // abs(factor)).bit_length() - 1, 0)
+            if Polynomial({monomial: 1}).interval(narrowed).magnitude > 1 << bits:
+                for symbol in monomial:
+                    narrowed[symbol] = narrowed[symbol].within(1 << bits // len(monomial))
+    return narrowed
 
 
 def _equals(value: ir.Value, number: int) -> ir.Value:

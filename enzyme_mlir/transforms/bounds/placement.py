@@ -148,12 +148,16 @@ class _Placement:
 
     def _place(self, check: _Check) -> None:
         index, extent = check.access.index, check.access.extent
-        claims = [index, extent - 1 - index, -extent + MAX]
+        claims = [extent - 1 - index, index, -extent + MAX]
         if all(claim.interval().low >= 0 for claim in claims):
             return
         facts = [fact for scope in check.scopes[-_MAX_HOISTING:] for fact in scope.facts]
         if any(scope.condition == ZERO for scope in check.scopes) or proves(claims, facts):
             return
+        if (symbol := index.symbol) is not None and symbol.operation == "truncate":
+            # It is enough that nothing wraps round.
+            whole, size = symbol.operands[0], Polynomial.of(symbol.interval.high + 1)
+            claims[:2] = [self._symbolic.apply("minsi", extent, size) - 1 - whole, whole]
         *outer, here = self._levels
         loops = [x for x in outer if here.depth - x.depth <= _MAX_HOISTING and self._repeats(x)]
         for level in loops:
@@ -183,7 +187,7 @@ class _Placement:
         self, level: _Level, sweep: Sweep, check: _Check, is_safe: ir.Value | None = None
     ) -> None:
         if self._is_new(level, sweep):
-            offset = sweep.start.terms.get((), 0)
+            offset = sweep.start.offset
             # Offsets that are far apart could wrap round between the ends.
             shift = offset if abs(offset) <= MAX_EXTENT else 0
             key = level.barrier, is_safe, sweep._replace(start=sweep.start - shift)

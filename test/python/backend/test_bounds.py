@@ -278,6 +278,35 @@ def test_checks_leave_the_loops_and_go_where_they_can_be_proved(source):
         assert checks(enzyme_mlir.compile(own).text())[0] == 0
 
 
+NARROW_CUBE = """
+func.func @f(%x: memref<?xi8>, %n: i32, %shift: i32) {
+  %c0 = arith.constant 0 : i32 %c1 = arith.constant 1 : i32 %one = arith.constant 1 : i8
+  scf.for %i = %c0 to %n step %c1 : i32 { scf.for %j = %c0 to %n step %c1 : i32 {
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      %moved = arith.addi %i, %shift : i32 %is_inside = arith.cmpi ult, %moved, %n : i32
+      scf.if %is_inside {
+        %a = arith.muli %moved, %n : i32 %b = arith.addi %a, %j : i32
+        %c = arith.muli %b, %n : i32 %d = arith.addi %c, %k : i32
+        %at = arith.index_cast %d : i32 to index
+        memref.store %one, %x[%at] : memref<?xi8>
+      }
+    }
+  } }
+  return
+}"""
+
+
+def test_one_check_serves_a_nest_whose_index_is_computed_in_32_bits():
+    program = enzyme_mlir.compile(NARROW_CUBE)
+    text = program.text()
+    assert text.count("cf.assert") == 1 and text.index("cf.assert") < text.index("\n    scf.for")
+    for size, shift in ((27, 0), (27, 2), (18, -1), (0, 2**31 - 1)):
+        program["f"](np.zeros(size, np.int8), 3, shift)
+        if size:
+            with pytest.raises(enzyme_mlir.Error, match=":11:"):
+                program["f"](np.zeros(size - 1, np.int8), 3, shift)
+
+
 def test_the_command(tmp_path, capsys):
     (path := tmp_path / "f.mlir").write_text(GATHER)
     assert main([str(path), "--entry", "pick", "[1]", "1"]) == 1
