@@ -69,7 +69,7 @@ _NOT_READERS = frozenset(
     {*behaviour.SHAPE_QUERIES, "enzyme.write", "memref.dealloc", "memref.store"}
 )
 
-_HOLDERS = ("scf.", "func.call", "stablehlo.")
+_HOLDERS = ("scf.if", "scf.while", "func.call", "stablehlo.")
 """How the names start of the other ops that may discard something."""
 
 _MIXING = frozenset(
@@ -291,6 +291,8 @@ class DiscardedAdjoints(Discards):
     def _add_op(self, op: ir.Operation) -> list[Node]:
         """Add the terms that `op` gives its operands. Return the memories that it writes."""
         effects, causes = self._aliasing.own_effects(op), list[Node](self._active(op.results))
+        if not causes and behaviour.is_arithmetic(op.name):
+            return []
         read, written = self._memories(effects.reads), self._memories(effects.writes)
         for memory in read + written:
             self._branches.setdefault(memory, set()).update(self._place(op.block).branches[-1:])
@@ -404,6 +406,8 @@ class DiscardedTangents(Discards):
 
 def _may_discard(op: ir.Operation) -> bool:
     name = op.name
+    if name == "scf.for":
+        return _may_not_run(walk.body(op))
     return (
         name in CHOICES or name in _DROPS_LANES or name.startswith(_HOLDERS) or _drops_padding(op)
     )

@@ -24,6 +24,7 @@ from enzyme_mlir.transforms.interface import ForwardHelper, ReverseHelper
 
 ForwardHandler = Callable[[ForwardHelper, ir.Operation], None]
 ReverseHandler = Callable[[ReverseHelper, ir.Operation], None]
+_ForwardRule = Callable[[Forward, ir.Operation], None]
 _Helper = TypeVar("_Helper")
 
 _REWRITTEN = ("affine", "cf", "enzyme", "func", "linalg", "scf")
@@ -119,7 +120,7 @@ def _key(op: str | None, callee: str | None, readonly: Collection[int]) -> str:
     return op or f"@{callee}"
 
 
-def _forward_rule(handler: ForwardHandler | None) -> Callable[[Forward, ir.Operation], None]:
+def _forward_rule(handler: _ForwardRule | None) -> _ForwardRule:
     """Reverse mode borrows the forward driver to move handles, which is no work for a handler."""
 
     def rule(f: Forward, op: ir.Operation) -> None:
