@@ -95,10 +95,13 @@ def _select_forward(f: Forward, op: ir.Operation) -> None:
 def _select_reverse(r: Reverse, op: ir.Operation) -> None:
     condition, first, second = op.operands
     kept, seed = r.kept_when(op.result), r.take_dense(op.result)
-    zero = zero_like(seed)
+    # Tensors that are chosen whole may differ in shape.
+    is_whole = not types.is_tensor(condition.type)
     if r.is_active(first):
+        zero = zero_like(first if is_whole else seed)
         r.add(first, build.select(condition, seed, zero), _operand_kept_when(op, 1, kept))
     if r.is_active(second):
+        zero = zero_like(second if is_whole else seed)
         r.add(second, build.select(condition, zero, seed), _operand_kept_when(op, 2, kept))
 
 
