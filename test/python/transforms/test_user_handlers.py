@@ -74,6 +74,14 @@ def way(request, tmp_path):
     return source, compiled
 
 
+def test_a_rule_adds_nothing_for_a_result_that_is_discarded(way):
+    source, compiled = way
+    choice = "%c = arith.cmpf ogt, %x, %f0 : f64\n%s = arith.select %c, %r, %x : f64\nreturn %s :"
+    source = choice.join(source.rsplit("return %r :", 1))
+    gradient = compiled(ask(source, "autodiff", "active active const", "activenoneed"))
+    assert gradient(-1.0, 0.5, 2, 1.0) == (1, 0)
+
+
 def test_pow_with_either_argument_constant(way):
     source, compiled = way
     seeds = np.array([1.0, -2, 10])
