@@ -133,8 +133,12 @@ def Sine : Formula<"sin(x)", (Operands $x), (Sin $x), (Neg (TimesI (Sinh (TimesI
 defvar decay = (Exp (Mul (Abs $x), -2));
 def RealSechSquared : Formula<"1 / cosh(x)^2, for a real x", (Operands $x),
   (Div (Mul decay, 4), (Mul (Add 1, decay), (Add 1, decay)))>;
+// XLA's tanh loses digits as it nears 1.
+def RealTanh : Formula<"tanh(x), for a real x", (Operands $x),
+  (Select isNear, (Tanh $x), (Div (Select (Less $x, 0), (Sub decay, 1), (Sub 1, decay)),
+                                  (Add 1, decay)))>;
 // cosh(a + i b) is cosh(a) times this.
-defvar phase = (Complex (Cos (Im $x)), (Mul (Tanh (Re $x)), (Sin (Im $x))));
+defvar phase = (Complex (Cos (Im $x)), (Mul (RealTanh (Re $x)), (Sin (Im $x))));
 def SechSquared : Formula<"1 / cosh(x)^2", (Operands $x),
   (RealSechSquared $x), (Scaled (Div 1, (Mul phase, phase)), (RealSechSquared (Re $x)))>;
 def SecSquared : Formula<"1 / cos(x)^2, given r = tan(x)", (Operands $x, $r),

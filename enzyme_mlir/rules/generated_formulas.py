@@ -321,12 +321,28 @@ def real_sech_squared(e: Algebra, x: Value) -> Value:
     return e.div(t4, t5)
 
 
+def real_tanh(e: Algebra, x: Value) -> Value:
+    """Return tanh(x), for a real x."""
+    t0 = e.elementary("math.absf", x)
+    t1 = e.mul(t0, -2)
+    t2 = e.elementary("math.exp", t1)
+    t3 = e.less(x, 0)
+    t4 = e.sub(t2, 1)
+    t5 = e.sub(1, t2)
+    t6 = e.select(t3, t4, t5)
+    t7 = e.add(1, t2)
+    t8 = e.less(t0, 2)
+    t9 = e.elementary("math.tanh", x)
+    t10 = e.div(t6, t7)
+    return e.select(t8, t9, t10)
+
+
 def sech_squared(e: Algebra, x: Value) -> Value:
     """Return 1 / cosh(x)^2."""
     if e.is_complex(x):
         t0 = e.im(x)
         t1 = e.re(x)
-        t2 = e.elementary("math.tanh", t1)
+        t2 = real_tanh(e, t1)
         t3 = e.elementary("math.sin", t0)
         t4 = e.elementary("math.cos", t0)
         t5 = e.mul(t2, t3)

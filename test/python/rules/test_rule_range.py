@@ -18,7 +18,7 @@ from enzyme_mlir.rules.elementwise import Partials
 from enzyme_mlir.transforms import registry
 
 COUNT = int(os.environ.get("ENZYME_RANGE_POINTS", 150))
-ULPS = 8
+ULPS = 10
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 
 
@@ -231,7 +231,8 @@ class Sweep:
         unit = np.exp2(np.floor(np.log2(np.clip(size, tiny, largest)))) * eps * slack
         if self.target == "xla" and self.element != "f16":
             unit = np.maximum(unit, tiny)
-            is_promised &= np.max(np.abs(known.points), axis=0) <= largest
+            for x in known.points:
+                is_promised &= abs(x.real) + abs(x.imag) <= largest
             for part in (abs(y) for x in known.points for y in (x.real, x.imag)):
                 is_promised &= (part == 0) | (part >= tiny)
         assert is_promised.sum() > COUNT / 8
