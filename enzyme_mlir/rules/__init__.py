@@ -26,6 +26,7 @@ from enzyme_mlir.rules import (  # noqa: F401
     stacks,
     tensor,
     tensor_expansions,
+    ties,
     vector,
     vector_expansions,
     vector_memory,

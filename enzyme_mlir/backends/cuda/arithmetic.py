@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells, passes
+from enzyme_mlir.backends.cpu import passes
 from enzyme_mlir.ir import build, rewrite, walk
 
 LEAST_HARDWARE_TERM = 2.0**-101
@@ -44,7 +44,7 @@ llvm.func internal @{_ADD_F32}(%cell: !llvm.ptr, %term: f32) -> f32
 
 
 def mend_arithmetic(module: ir.Operation) -> None:
-    passes.apply(module, _REWRITES)
+    passes.apply(module, {"math.rsqrt": _reciprocal_root})
 
 
 def _reciprocal_root(op: ir.Operation) -> list[ir.Value] | None:
@@ -54,23 +54,6 @@ def _reciprocal_root(op: ir.Operation) -> list[ir.Value] | None:
         return None
     root = build.value("math.sqrt", [op.operands[0]], None, flags)
     return [build.value("arith.divf", [build.constant(1, root.type), root], None, flags)]
-
-
-def _extremum(op: ir.Operation) -> list[ir.Value]:
-    """Use the intrinsic, which puts -0 below +0. MLIR's expansion into a comparison does not."""
-    name, type_ = f"llvm.intr.{op.name.removeprefix('arith.')[:-1]}", op.result.type
-    if not isinstance(type_, ir.VectorType):
-        return [build.value(name, list(op.operands))]
-    flat = cells.flat_vector(cells.length_of(op.result), type_.element_type)
-    operands = [build.value("vector.shape_cast", [x], flat) for x in op.operands]
-    return [build.value("vector.shape_cast", [build.value(name, operands)], type_)]
-
-
-_REWRITES: dict[str, passes.Rewrite] = {
-    "math.rsqrt": _reciprocal_root,
-    "arith.maximumf": _extremum,
-    "arith.minimumf": _extremum,
-}
 
 
 def keep_subnormal_sums(module: ir.Operation) -> None:

@@ -35,6 +35,7 @@ def mend_math(module: ir.Operation) -> None:
             "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
         )
         passes.apply(module, {"arith.extf": _extension})
+    passes.apply(module, dict.fromkeys(("arith.maximumf", "arith.minimumf"), _extremum))
     passes.run(module, "arith-expand{include-bf16 include-f8e8m0}")
 
 
@@ -113,6 +114,18 @@ def _copysign(op: ir.Operation) -> list[ir.Value] | None:
 def _clamp(op: ir.Operation) -> list[ir.Value]:
     x, low, high = op.operands
     return [build.value("arith.maximumf", [build.value("arith.minimumf", [x, high]), low])]
+
+
+def _extremum(op: ir.Operation) -> list[ir.Value] | None:
+    """Use the intrinsic, which puts -0 below +0. MLIR's expansion into a comparison does not."""
+    name, type_ = f"llvm.intr.{op.name.removeprefix('arith.')[:-1]}", op.result.type
+    if any(flag in str(op.attributes.get("fastmath")) for flag in ("nsz", "<fast>")):
+        return None
+    if not isinstance(type_, ir.VectorType):
+        return [build.value(name, list(op.operands))]
+    flat = cells.flat_vector(cells.length_of(op.result), type_.element_type)
+    operands = [build.value("vector.shape_cast", [x], flat) for x in op.operands]
+    return [build.value("vector.shape_cast", [build.value(name, operands)], type_)]
 
 
 def _is_class(op: ir.Operation) -> list[ir.Value]:

@@ -7,8 +7,26 @@ POINTS = {
     "remf": (-1.5, 1.0),
 }
 
+EXTREMA = ("maximumf", "minimumf", "maxnumf", "minnumf")
+
+ELEMENTWISE = variants("arith", POINTS)
+for sample in ELEMENTWISE:
+    # These have an expansion only if a constant comes first.
+    if (name := sample.rules[0]).removeprefix("arith.") in EXTREMA:
+        sample.rules = [f"{table}:{name}" for table in ("forward", "reverse", "batch")]
+
 SAMPLES = [
-    *variants("arith", POINTS),
+    *ELEMENTWISE,
+    Sample(
+        " ".join(f"expansion:arith.{name}" for name in EXTREMA),
+        f"""(%x: f64) -> (f64, f64, f64, f64) {{
+          %one = arith.constant 1.0 : f64
+          {" ".join(f"%{name} = arith.{name} %one, %x : f64" for name in EXTREMA)}
+          return {", ".join(f"%{name}" for name in EXTREMA)} : f64, f64, f64, f64
+        }}""",
+        0.6,
+        order=1,
+    ),
     Sample(
         "arith.extf arith.truncf",
         """(%x: f32, %y: tensor<2xf64>) -> (f64, tensor<2xf32>) {
