@@ -8,10 +8,10 @@ from itertools import pairwise
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour, shapes
+from enzyme_mlir.analysis import behaviour, joins, shapes
 from enzyme_mlir.analysis.polynomials import MAX, ONE, ZERO, Polynomial, product
 from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic, bits_of
-from enzyme_mlir.ir import buffers, build, linalg, types, vectors, walk
+from enzyme_mlir.ir import buffers, build, generic, linalg, types, vectors, walk
 from enzyme_mlir.ir.addresses import Metadata
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.transforms.registry import Table
@@ -394,7 +394,7 @@ def _pack(site: Site) -> Iterator[Access]:
             yield Access(room - plain[axis], site.of(MAX), _SHAPES)
 
 
-def trip_counts(site: Site, maps: Sequence[ir.AffineMap]) -> list[Polynomial]:
+def _trip_counts(site: Site, maps: Sequence[ir.AffineMap]) -> list[Polynomial]:
     """Return that of each loop of a linalg op: the extent of an axis that it alone indexes."""
     counts: dict[int, Polynomial] = {}
     for operand, map_ in zip(site.op.operands, maps, strict=True):
@@ -412,7 +412,7 @@ def _structured(site: Site) -> Iterator[Access]:
     is_plain = all(map_.is_projected_permutation for map_ in maps)
     if is_plain and not any(types.is_dynamic(x.type) for x in site.op.operands):
         return  # The verifier has compared the shapes.
-    counts = trip_counts(site, maps)
+    counts = _trip_counts(site, maps)
     positions, loops = zip(*map(site.loop, counts), strict=True) if counts else ((), ())
     for operand, map_ in zip(site.op.operands, maps, strict=True):
         for axis, extent in enumerate(site.extents(operand)):
@@ -437,14 +437,34 @@ def _affine(site: Site, expression: ir.AffineExpr, dims: Sequence[Polynomial]) -
     return a - b * quotient if isinstance(expression, ir.AffineModExpr) else quotient
 
 
-def is_counted(loop: ir.Operation) -> bool:
+def _is_counted(loop: ir.Operation) -> bool:
     """Whether an `scf.for` compares signed numbers of the sizes that polynomials stand for."""
     return "unsignedCmp" not in loop.attributes and (bits_of(loop.operands[0]) or 0) > 1
 
 
-@ACCESSES("scf.for")
+def ranges(site: Site) -> list[Sequence[Polynomial]]:
+    """Return the upper bound, and any lower bound and step, of each loop that an op counts."""
+    op = site.op
+    if op.name == generic.NAME:
+        return [[count] for count in _trip_counts(site, linalg.indexing_maps(op) or [])]
+    if op.name == "tensor.generate":
+        return [[extent] for extent in site.extents(op.result)]
+    bounds: Sequence[Sequence[build.Extent]] = [[], [], []]
+    if op.name == "scf.for" and _is_counted(op):
+        bounds = [[x] for x in joins.controls(op)]
+    elif op.name == "scf.parallel":
+        bounds = walk.segments(op)[:3]
+    elif op.name == "scf.forall":
+        static = (walk.integers(op, f"static{x}") for x in ("LowerBound", "UpperBound", "Step"))
+        bounds = list(map(build.join_extents, static, walk.segments(op)))
+    return [site.each([upper, lower, step]) for lower, upper, step in zip(*bounds, strict=True)]
+
+
+@ACCESSES("scf.for", "scf.parallel", "scf.forall")
 def _step(site: Site) -> Iterator[Access]:
-    if is_counted(site.op):
-        lower, upper, step = site.each(list(site.op.operands)[:3])
-        runs = [site.when("slt", lower, upper)]
-        yield Access(step - 1, site.of(MAX), "has a step that is not positive", runs)
+    problem = "has a step that is not positive"
+    for upper, lower, step in ranges(site):
+        yield Access(step - 1, site.of(MAX), problem, [site.when("slt", lower, upper)])
+    if "unsignedCmp" in site.op.attributes and (bits_of(site.op.operands[0]) or 0) > 1:
+        lower, upper, step = site.each(joins.controls(site.op))
+        yield Access(ZERO, step, problem, [site.when("ult", lower, upper)])

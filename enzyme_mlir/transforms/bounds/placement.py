@@ -23,9 +23,9 @@ from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.inequalities import Formula, join, proves, sufficient
 from enzyme_mlir.analysis.polynomials import MAX, ONE, ZERO, Polynomial, Symbol
 from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic
-from enzyme_mlir.ir import build, generic, linalg, types, vectors, walk
+from enzyme_mlir.ir import build, generic, types, vectors, walk
 from enzyme_mlir.transforms.bounds import vector_accesses  # noqa: F401 (fills the table)
-from enzyme_mlir.transforms.bounds.accesses import ACCESSES, Access, Site, is_counted, trip_counts
+from enzyme_mlir.transforms.bounds.accesses import ACCESSES, Access, Site, ranges
 from enzyme_mlir.transforms.bounds.emit import Emitter, Sweep
 
 IN_BOUNDS = "enzyme.in_bounds"
@@ -121,8 +121,8 @@ class _Placement:
             return [symbolic.branch(symbolic.apply("not", condition) if region else condition)]
         if op.name == "memref.alloca_scope":
             return [symbolic.branch(ONE)]
-        ranges = _ranges(Site(op, symbolic, depth))
-        loops = [symbolic.loop(depth + k, *bounds) for k, bounds in enumerate(ranges)]
+        counted = ranges(Site(op, symbolic, depth))
+        loops = [symbolic.loop(depth + k, *bounds) for k, bounds in enumerate(counted)]
         if op.name == generic.NAME:
             inductions = [(index.result, k) for index, k in generic.counters_read(body)]
         else:
@@ -247,24 +247,6 @@ class _Placement:
             is_safe = level.emitter.formula(join(True, (test for test, _ in level.dry_runs)))
             build.if_else(is_safe, list, dry_run)
         level.dry_runs.clear()
-
-
-def _ranges(site: Site) -> list[Sequence[Polynomial]]:
-    """Return the upper bound, and any lower bound and step, of each loop that an op counts."""
-    op = site.op
-    if op.name == generic.NAME:
-        return [[count] for count in trip_counts(site, linalg.indexing_maps(op) or [])]
-    if op.name == "tensor.generate":
-        return [[extent] for extent in site.extents(op.result)]
-    bounds: Sequence[Sequence[build.Extent]] = [[], [], []]
-    if op.name == "scf.for" and is_counted(op):
-        bounds = [[x] for x in joins.controls(op)]
-    elif op.name == "scf.parallel":
-        bounds = walk.segments(op)[:3]
-    elif op.name == "scf.forall":
-        static = (walk.integers(op, f"static{x}") for x in ("LowerBound", "UpperBound", "Step"))
-        bounds = list(map(build.join_extents, static, walk.segments(op)))
-    return [site.each([upper, lower, step]) for lower, upper, step in zip(*bounds, strict=True)]
 
 
 def _values(check: _Check, depth: int) -> Iterator[Polynomial]:

@@ -126,6 +126,14 @@ ACCESSES = {
         "scf.for %j = %c0 to %c2 step %i { memref.store %one, %m[%j] : !m }",
         [*range(1, 6), 2**62],
     ),
+    "parallel_step": (
+        "scf.parallel (%j) = (%c0) to (%c2) step (%i) { memref.store %one, %m[%j] : !m }",
+        [*range(1, 6), 2**62],
+    ),
+    "unsigned_step": (
+        "scf.for unsigned %j = %c0 to %c1 step %i { memref.store %one, %m[%j] : !m }",
+        [-2, -1, *range(1, 6), 2**62, -(2**63)],
+    ),
     "wrapping_stride": (
         """%c4 = arith.constant 4 : index scf.for %j = %c0 to %i step %c1 {
           %at = arith.muli %j, %c4 : index memref.store %one, %m[%at] : !m }""",
