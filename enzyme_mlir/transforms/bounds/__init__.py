@@ -54,7 +54,7 @@ def _is_accessor(function: ir.Operation) -> bool:
     return (
         "no_inline" not in function.attributes
         and len(walk.blocks(function)) == 1
-        and types.index() in inputs
+        and any(isinstance(x, (ir.IndexType, ir.IntegerType)) for x in inputs)
         and not walk.named(function, *_LOOPS, *behaviour.ALLOCATIONS, *behaviour.CALLS)
         and any(map(types.shape, inputs))
         and not any(map(types.is_pointer, inputs))  # Their marks, such as `byval`, would be lost.

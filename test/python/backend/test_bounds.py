@@ -287,6 +287,11 @@ def test_checks_leave_the_loops_and_go_where_they_can_be_proved(source):
 
 
 NARROW_CUBE = """
+func.func private @set(%x: memref<?xi8>, %i: i32, %value: i8) {
+  %at = arith.index_cast %i : i32 to index
+  memref.store %value, %x[%at] : memref<?xi8>
+  return
+}
 func.func @f(%x: memref<?xi8>, %n: i32, %shift: i32) {
   %c0 = arith.constant 0 : i32 %c1 = arith.constant 1 : i32 %one = arith.constant 1 : i8
   scf.for %i = %c0 to %n step %c1 : i32 { scf.for %j = %c0 to %n step %c1 : i32 {
@@ -295,8 +300,7 @@ func.func @f(%x: memref<?xi8>, %n: i32, %shift: i32) {
       scf.if %is_inside {
         %a = arith.muli %moved, %n : i32 %b = arith.addi %a, %j : i32
         %c = arith.muli %b, %n : i32 %d = arith.addi %c, %k : i32
-        %at = arith.index_cast %d : i32 to index
-        memref.store %one, %x[%at] : memref<?xi8>
+        func.call @set(%x, %d, %one) : (memref<?xi8>, i32, i8) -> ()
       }
     }
   } }
@@ -306,12 +310,12 @@ func.func @f(%x: memref<?xi8>, %n: i32, %shift: i32) {
 
 def test_one_check_serves_a_nest_whose_index_is_computed_in_32_bits():
     program = enzyme_mlir.compile(NARROW_CUBE)
-    text = program.text()
+    text = program.text().partition("func.func @f")[2]
     assert text.count("cf.assert") == 1 and text.index("cf.assert") < text.index("\n    scf.for")
     for size, shift in ((27, 0), (27, 2), (18, -1), (0, 2**31 - 1)):
         program["f"](np.zeros(size, np.int8), 3, shift)
         if size:
-            with pytest.raises(enzyme_mlir.Error, match=":11:"):
+            with pytest.raises(enzyme_mlir.Error, match=":4:"):
                 program["f"](np.zeros(size - 1, np.int8), 3, shift)
 
 
