@@ -1,5 +1,8 @@
 """What a program does through an `!llvm.ptr` is checked against the array or object behind it."""
 
+from contextlib import nullcontext
+from itertools import product
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -183,3 +186,46 @@ def test_too_much_stack(program):
     ]:
         with pytest.raises(Error, match=r"'llvm\.alloca' needs more than is left of the stack"):
             program[name](*arguments)
+
+
+MASKED = {
+    "load": "%v = llvm.intr.masked.load %at, %mask {alignment = 8 : i32} : (!p, !m) -> !v",
+    "store": "llvm.intr.masked.store %ones, %at, %mask {alignment = 8 : i32} : !v, !m into !p",
+    "expandload": '%v = "llvm.intr.masked.expandload"(%at, %mask, %ones) : (!p, !m, !v) -> !v',
+    "compressstore": '"llvm.intr.masked.compressstore"(%ones, %at, %mask) : (!v, !p, !m) -> ()',
+    "gather": "%v = llvm.intr.masked.gather %each, %mask {alignment = 8 : i32} : (!ps, !m) -> !v",
+    "scatter": """%first = llvm.mlir.poison : !ps
+      %one = llvm.insertelement %at, %first[%zero : i64] : !ps
+      %all = llvm.shufflevector %one, %first [0, 0, 0, 0] : !ps
+      %far = llvm.getelementptr inbounds %all[%steps] : (!ps, vector<4xi64>) -> !ps, f64
+      llvm.intr.masked.scatter %ones, %far, %mask {alignment = 8 : i32} : !v, !m into !ps""",
+}
+
+
+@pytest.mark.parametrize("name", MASKED)
+def test_a_masked_access_needs_only_its_enabled_elements(name):
+    function = enzyme_mlir.compile(f"""!p = !llvm.ptr
+    !v = vector<4xf64>
+    !m = vector<4xi1>
+    !ps = vector<4x!p>
+    llvm.func @f(%x: !p, %i: i64, %bits: i8) {{
+      %zero = llvm.mlir.constant(0 : i64) : i64
+      %ones = llvm.mlir.constant(dense<1.0> : !v) : !v
+      %steps = llvm.mlir.constant(dense<[0, 1, 2, 3]> : vector<4xi64>) : vector<4xi64>
+      %four = llvm.trunc %bits : i8 to i4
+      %mask = llvm.bitcast %four : i4 to !m
+      %at = {AT.format("x")}
+      %each = llvm.getelementptr %at[%steps] : (!p, vector<4xi64>) -> !ps, f64
+      {MASKED[name]}
+      llvm.return
+    }}""")["f"]
+    memory = np.zeros(11)
+    for start, bits in product(range(-4, 4), range(16)):
+        enabled = [k for k in range(4) if bits >> k & 1]
+        reached = range(len(enabled)) if name in ("expandload", "compressstore") else enabled
+        is_inside = all(start + k in range(3) for k in reached)
+        with nullcontext() if is_inside else pytest.raises(Error, match="is out of bounds"):
+            function(memory[4:7], start, bits)
+    assert not np.delete(memory, [4, 5, 6]).any()
+    with pytest.raises(Error, match="another dtype"):
+        function(np.zeros(8, np.float32), 0, 1)

@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+from functools import cache, partial, reduce
+
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.backends.cpu import passes, symbols
 from enzyme_mlir.backends.cpu.failures import Failures, icmp
 from enzyme_mlir.backends.cpu.llvm.call_graph import function_of
+from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow, Loop
 from enzyme_mlir.backends.cpu.llvm.provenance import (
     BOUNDLESS,
     Bounds,
     Provenance,
+    binary,
     select,
     widened,
     word,
 )
+from enzyme_mlir.backends.cpu.llvm.reaches import (
+    ACCESSES,
+    TYPED,
+    UNMASKED,
+    Reach,
+    reaches,
+    typed_access,
+)
+from enzyme_mlir.backends.cpu.llvm.recurrences import Recurrences
 from enzyme_mlir.backends.cpu.llvm.recursion import stack_limit
-from enzyme_mlir.ir import build, llvm, offsets, types, walk
+from enzyme_mlir.ir import build, llvm, offsets, rewrite, types, walk
 from enzyme_mlir.ir.footprints import OBJECT_END, OBJECT_START
 from enzyme_mlir.runtime.signature import BFLOAT, FLOAT, UNTYPED
 
@@ -26,8 +38,6 @@ _OWN = "enzyme.check_bounds"
 _ACCESSED_AS = "enzyme.accessed_as"
 """The type that such an op had before lowering, unless it only moves bits."""
 
-_TYPED = ("llvm.load", "llvm.store", "llvm.atomicrmw", "llvm.cmpxchg")
-_ACCESSES = (*_TYPED, *behaviour.BYTE_COPIES, *behaviour.BYTE_FILLS)
 _BITCASTS = ("arith.bitcast", "llvm.bitcast")
 _SMALL_BYTES = 16 << 10
 """A variable of up to this size fits in what the runtime keeps free of the stack."""
@@ -35,9 +45,9 @@ _SMALL_BYTES = 16 << 10
 
 def mark_accesses(module: ir.Operation, check_bounds: bool) -> None:
     """Note, before lowering adds ops of the same kinds, which ones `guard_pointers` checks."""
-    for op in walk.named(module, *_ACCESSES, "llvm.alloca"):
+    for op in walk.named(module, *ACCESSES, "llvm.alloca"):
         op.attributes[_OWN] = ir.BoolAttr.get(check_bounds)
-        if op.name in _TYPED and not _is_only_bits(moved := _typed_access(op)[1]):
+        if op.name in TYPED and not _is_only_bits(moved := typed_access(op)[1]):
             op.attributes[_ACCESSED_AS] = ir.TypeAttr.get(moved.type)
 
 
@@ -50,30 +60,30 @@ def guard_pointers(module: ir.Operation, failures: Failures) -> None:
         own, edges = _marked(module)
     if not own and not edges:
         return
-    provenance = Provenance(module)
+    guard = _Guard(module, failures)
     for op in own:
-        with build.before(op):
-            if op.name != "llvm.alloca":
-                _guard_access(op, provenance, failures)
-            elif not _is_small_variable(op):
+        if op.name != "llvm.alloca":
+            guard.access(op)
+        elif not _is_small_variable(op):
+            with build.before(op):
                 _guard_allocation(op, stack_limit(module), failures)
     for op in edges:
         with build.before(op):
-            op.result.replace_all_uses_with(_edge(op, provenance.bounds(op.operands[0])))
-    provenance.finish()
+            op.result.replace_all_uses_with(_edge(op, guard.provenance.bounds(op.operands[0])))
+    guard.provenance.finish()
+    for op in walk.named(module, "llvm.func", "llvm.call"):
+        if op.name == "llvm.call" or walk.has_body(op):
+            # A check may end a function early, and bounds may leave it through memory.
+            rewrite.discard(op, "will_return", "memory_effects")
     for function in dict.fromkeys(map(function_of, own)):
         _gather_variables(function)
 
 
 def _marked(module: ir.Operation) -> tuple[list[ir.Operation], list[ir.Operation]]:
     """Return the program's own ops, and those that stand for a bound of an object."""
-    ops = walk.named(module, *_ACCESSES, "llvm.alloca", "llvm.ptrtoint")
+    ops = walk.named(module, *ACCESSES, "llvm.alloca", "llvm.ptrtoint")
     edges = [op for op in ops if OBJECT_START in op.attributes or OBJECT_END in op.attributes]
     return [op for op in ops if _OWN in op.attributes], edges
-
-
-def _binary(name: str, a: ir.Value, b: ir.Value) -> ir.Value:
-    return build.value(f"llvm.{name}", [a, b])
 
 
 def _edge(op: ir.Operation, bounds: Bounds) -> ir.Value:
@@ -81,44 +91,71 @@ def _edge(op: ir.Operation, bounds: Bounds) -> ir.Value:
     if OBJECT_START in op.attributes:
         return bounds.start
     size = select(icmp("eq", bounds.size, word(BOUNDLESS)), word(1), bounds.size)
-    return _binary("add", bounds.start, size)
+    return binary("add", bounds.start, size)
 
 
-def _typed_access(op: ir.Operation) -> tuple[ir.Value, ir.Value]:
-    """Return the pointer, and the value that is moved."""
-    operands = list(op.operands)
-    pointer = operands.pop(op.name == "llvm.store")
-    return pointer, operands[0] if operands else op.result
+class _Guard:
+    """Checks an access where it is, or once for all the iterations of a counted loop."""
+
+    def __init__(self, module: ir.Operation, failures: Failures) -> None:
+        self._failures, self._flow_of = failures, cache(ControlFlow)
+        self.provenance = Provenance(module, self._flow_of)
+        self._recurrences: dict[Loop, Recurrences] = {}
+
+    def access(self, op: ir.Operation) -> None:
+        loop = self._flow_of(function_of(op)).repeating(op.block)
+        if loop is not None and op.name in UNMASKED:
+            with ir.InsertionPoint(walk.terminator(loop.preheader)), op.location:
+                if self._hoist(op, loop):
+                    return
+        with build.before(op):
+            for reach in reaches(op):
+                bounds = self.provenance.bounds(reach.pointer)
+                is_outside = icmp("ule", *_room(reach, bounds))
+                self._refuse(op, bounds, is_outside, icmp("ne", reach.size, word(0)))
+
+    def _hoist(self, op: ir.Operation, loop: Loop) -> bool:
+        if loop not in self._recurrences:
+            self._recurrences[loop] = Recurrences(self._flow_of(function_of(op)), loop)
+        recurrences, (pointer, moved) = self._recurrences[loop], typed_access(op)
+        if (runs := recurrences.runs(op.block)) is None or not (address := recurrences.of(pointer)):
+            return False
+        bounds, last = self.provenance.bounds(address.first), binary("sub", runs, word(1))
+        places, offset = _room(Reach.of(address.first, moved.type), bounds)
+        fits = reduce(
+            partial(binary, "and"), address.holds(last), address.stays_below(offset, places, last)
+        )
+        self._refuse(op, bounds, icmp("eq", widened(fits), word(0)), icmp("ne", runs, word(0)))
+        return True
+
+    def _refuse(
+        self, op: ir.Operation, bounds: Bounds, is_outside: ir.Value, happens: ir.Value
+    ) -> None:
+        problems = [_type_problem(op, bounds.element)] if op.name in TYPED else []
+        if ir.BoolAttr(op.attributes[_OWN]).value:
+            problems.append((is_outside, "is out of bounds"))
+        for is_wrong, problem in problems:
+            # Where nothing is accessed, the pointer may be poison.
+            self._failures.refuse(select(happens, is_wrong, happens), f"'{op.name}' {problem}")
 
 
-def _guard_access(op: ir.Operation, provenance: Provenance, failures: Failures) -> None:
-    if op.name in _TYPED:
-        pointer, moved = _typed_access(op)
-        pointers, length = [pointer], offsets.stored_size(moved.type)
-        _guard_type(op, length, provenance.bounds(pointer).element, failures)
-        size = word(length)
-    else:
-        pointers, known = behaviour.handles(op.operands), offsets.static_length(op)
-        size = widened(op.operands[2]) if known is None else word(known)
-    for pointer in pointers if ir.BoolAttr(op.attributes[_OWN]).value else ():
-        bounds = provenance.bounds(pointer)
-        # One comparison with a number that no loop changes is the easiest for LLVM to remove.
-        places = _binary("intr.usub.sat", _binary("add", bounds.size, word(1)), size)
-        is_outside = icmp("ule", places, _binary("sub", llvm.address(pointer), bounds.start))
-        is_wrong = _binary("and", is_outside, icmp("ne", size, word(0)))
-        failures.refuse(is_wrong, f"'{op.name}' is out of bounds")
+def _room(reach: Reach, bounds: Bounds) -> tuple[ir.Value, ir.Value]:
+    """Build at how many offsets the access would fit in its object, and the one that it has."""
+    places = binary("intr.usub.sat", binary("add", bounds.size, word(1)), reach.size)
+    return places, binary("sub", reach.start, bounds.start)
 
 
-def _guard_type(op: ir.Operation, length: int, element: ir.Value, failures: Failures) -> None:
+def _type_problem(op: ir.Operation, element: ir.Value) -> tuple[ir.Value, str]:
     if _ACCESSED_AS in op.attributes:
         type_ = ir.TypeAttr(op.attributes[_ACCESSED_AS]).value
         is_wrong, codes, what = icmp("ne", element, word(UNTYPED)), _codes(type_), str(type_)
         if len(codes) == 1:
-            is_wrong = _binary("and", is_wrong, icmp("ne", element, word(codes.pop())))
+            is_wrong = binary("and", is_wrong, icmp("ne", element, word(codes.pop())))
     else:
-        is_wrong = icmp("ult", word(length), _binary("and", element, word(FLOAT - 1)))
+        length = offsets.stored_size(typed_access(op)[1].type)
+        is_wrong = icmp("ult", word(length), binary("and", element, word(FLOAT - 1)))
         what = f"{length} bytes"
-    failures.refuse(is_wrong, f"'{op.name}' of {what} reaches an array of another dtype")
+    return is_wrong, f"of {what} reaches an array of another dtype"
 
 
 def _codes(type_: ir.Type) -> set[int]:
@@ -153,9 +190,9 @@ def _is_small_variable(allocation: ir.Operation) -> bool:
 
 def _guard_allocation(op: ir.Operation, ask_limit: ir.Operation, failures: Failures) -> None:
     top = llvm.address(build.value("llvm.intr.stacksave", [], llvm.pointer()))
-    room = _binary("intr.usub.sat", top, symbols.call(ask_limit, [], [top.type]).result)
+    room = binary("intr.usub.sat", top, symbols.call(ask_limit, [], [top.type]).result)
     size = max(offsets.size_of(ir.TypeAttr(op.attributes["elem_type"]).value), 1)
-    is_large = icmp("ult", _binary("udiv", room, word(size)), widened(op.operands[0]))
+    is_large = icmp("ult", binary("udiv", room, word(size)), widened(op.operands[0]))
     failures.refuse(is_large, "'llvm.alloca' needs more than is left of the stack")
 
 

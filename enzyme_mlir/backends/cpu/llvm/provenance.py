@@ -23,7 +23,8 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import (
     add_operands,
     function_of,
 )
-from enzyme_mlir.ir import build, llvm, rewrite, types, walk
+from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
+from enzyme_mlir.ir import build, llvm, offsets, rewrite, types, walk
 from enzyme_mlir.runtime.signature import UNTYPED
 
 WITH_BOUNDS = "enzyme.with_bounds"
@@ -33,7 +34,6 @@ BOUNDLESS = 1 << 62
 """The size of an object that is not known. It is centred on the first pointer that is seen."""
 
 _SIZE_FACTORS = {"malloc": [0], "calloc": [0, 1], "realloc": [1], "aligned_alloc": [1]}
-_BRANCHES = ("llvm.br", "llvm.cond_br", "llvm.switch")
 
 _FIND = "_mlir_enzyme_find_bounds"
 _FIND_SOURCE = f"""
@@ -72,6 +72,10 @@ def word(number: int) -> ir.Value:
     return build.value("llvm.mlir.constant", [], types.integer(64), {"value": build.i64(number)})
 
 
+def binary(name: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    return build.value(f"llvm.{name}", [a, b])
+
+
 def select(condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
     return build.value("llvm.select", [condition, a, b], a.type)
 
@@ -79,6 +83,10 @@ def select(condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
 def widened(number: ir.Value) -> ir.Value:
     wide = types.integer(64)
     return number if number.type == wide else build.value("llvm.zext", [number], wide)
+
+
+def element_of(vector: ir.Value, position: int) -> ir.Value:
+    return build.value("llvm.extractelement", [vector, word(position)], types.element(vector.type))
 
 
 class Bounds(NamedTuple):
@@ -99,8 +107,10 @@ def _record(start: ir.Value, size: ir.Value, element: ir.Value | None = None) ->
 class Provenance:
     """Ask `bounds` for each pointer of interest, and then `finish`."""
 
-    def __init__(self, module: ir.Operation) -> None:
-        self._symbols, self._calls = Symbols(module), CallGraph(module)
+    def __init__(
+        self, module: ir.Operation, flow_of: Callable[[ir.Operation], ControlFlow]
+    ) -> None:
+        self._symbols, self._calls, self._flow_of = Symbols(module), CallGraph(module), flow_of
         self._records: dict[ir.Value, ir.Value] = {}
         self._pending: deque[Callable[[], None]] = deque()
         """What is left to pass bounds on to an argument, in the order of the new arguments."""
@@ -110,7 +120,6 @@ class Provenance:
         self._arrays = [
             op for op in walk.named(module, "llvm.load") if WITH_BOUNDS in op.attributes
         ]
-        self._branches: dict[ir.Block, list[ir.Operation]] = {}
 
     def bounds(self, pointer: ir.Value) -> Bounds:
         record = self._record_of(pointer)
@@ -151,11 +160,33 @@ class Provenance:
                 return _record(llvm.address(op.result), llvm.size_of(type_, word(1)))
         if op.name == "llvm.extractvalue":
             return self._of_member(op.operands[0], (*walk.integers(op, "position"),))
+        if op.name == "llvm.extractelement":
+            position = offsets.constant_of(op.operands[1])
+            return None if position is None else self._of_element(op.operands[0], position)
         if op.name == "llvm.call":
             return self._of_member(op.result, ())
         if WITH_BOUNDS in op.attributes:
             return llvm.load(op.operands[0], _record_type())
         return None
+
+    def _of_element(self, vector: ir.Value, position: int) -> ir.Value:
+        while (op := walk.definer(vector)) is not None and not types.is_pointer(vector.type):
+            if op.name == "llvm.getelementptr":
+                rewrite.discard(op, "noWrapFlags")
+                vector = op.operands[0]
+            elif op.name == "llvm.shufflevector":
+                chosen = max(walk.integers(op, "mask")[position], 0)
+                side, position = divmod(chosen, ir.VectorType(op.operands[0].type).shape[0])
+                vector = op.operands[side]
+            elif op.name == "llvm.insertelement":
+                if (changed := offsets.constant_of(op.operands[2])) is None:
+                    break
+                vector = op.operands[changed == position]
+            else:
+                break
+        if types.is_pointer(vector.type):
+            return self._record_of(vector)
+        return self._looked_up(element_of(vector, position))
 
     def _of_member(self, whole: ir.Value, path: _Path) -> ir.Value | None:
         while (op := walk.definer(whole)) is not None and op.name == "llvm.insertvalue":
@@ -178,7 +209,7 @@ class Provenance:
         if walk.has_body(callee) or walk.symbol_name(callee) not in _SIZE_FACTORS:
             return None
         factors = [widened(call.operands[i]) for i in _SIZE_FACTORS[walk.symbol_name(callee)]]
-        size = reduce(lambda a, b: build.value("llvm.mul", [a, b]), factors)
+        size = reduce(partial(binary, "mul"), factors)
         start = llvm.address(call.result)
         return _record(start, select(icmp("eq", start, word(0)), word(0), size))
 
@@ -202,7 +233,7 @@ class Provenance:
 
     def _looked_up(self, pointer: ir.Value) -> ir.Value:
         address = llvm.address(pointer)
-        start = build.value("llvm.sub", [address, word(BOUNDLESS // 2)])
+        start = binary("sub", address, word(BOUNDLESS // 2))
         unknown = _record(start, word(BOUNDLESS))
         if not self._arrays:
             return unknown
@@ -234,7 +265,7 @@ class Provenance:
         block, position = walk.block_of(pointer), ir.BlockArgument(pointer).arg_number
         function = block.owner.operation
         if block != walk.body(function):
-            return self._of_join(block, position)
+            return self._of_join(pointer)
         marks = function.attributes.get("arg_attrs")
         is_copy = marks is not None and "llvm.byval" in ir.DictAttr(ir.ArrayAttr(marks)[position])
         if is_copy or not self._is_private(function):
@@ -248,22 +279,14 @@ class Provenance:
         for call in self._calls.sites[function]:
             self._operands[call].append(operand(call))
 
-    def _of_join(self, block: ir.Block, position: int) -> ir.Value | None:
+    def _of_join(self, pointer: ir.Value) -> ir.Value | None:
         """The bounds go through a variable, which LLVM turns into an argument of the block."""
-        function = block.owner.operation
-        if block not in self._branches:
-            self._branches.update((each, []) for each in walk.blocks(function))
-            for end in map(walk.terminator, walk.blocks(function)):
-                for successor in end.successors:
-                    self._branches[successor].append(end)
-        branches = self._branches[block]
-        if len(set(branches)) < len(branches) or any(x.name not in _BRANCHES for x in branches):
+        function = walk.block_of(pointer).owner.operation
+        if (incoming := self._flow_of(function).incoming(pointer)) is None:
             return None
         slot = _new_slot(function)
-        for branch in branches:
-            targets = [(x, k) for x in branch.successors for k in range(len(x.arguments))]
-            operand = targets.index((block, position)) - len(targets)
-            self._pending.append(partial(self._store, branch.operands[operand], slot, branch))
+        for block, passed in incoming.items():
+            self._pending.append(partial(self._store, passed, slot, walk.terminator(block)))
         return llvm.load(slot, _record_type())
 
     def _store(self, pointer: ir.Value, slot: ir.Value, before: ir.Operation) -> None:
