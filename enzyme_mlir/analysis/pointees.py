@@ -7,8 +7,8 @@ may be unknown. They are followed through calls and through memory, whatever the
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import permutations, product
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, permutations, product
 from typing import NamedTuple
 
 from mlir import ir
@@ -24,6 +24,7 @@ COPIED = "enzyme.copied"
 """Marks a copy with the float type that it moves, or with a string that says why there is none."""
 
 _ACCESSES = ("llvm.load", "llvm.store")
+_BYTE_WRITES = (*behaviour.BYTE_COPIES, *behaviour.BYTE_FILLS)
 _OFFSET = "llvm.getelementptr"
 
 _Places = dict[ir.Value, Offset]
@@ -44,6 +45,8 @@ class Doubts(NamedTuple):
     """The pairs of groups whose types differ, and which may or may not overlap."""
     unaligned: dict[ir.Operation, ir.Type]
     """The accesses and copies that could split an element of this type, unless they are aligned."""
+    ragged: dict[ir.Operation, ir.Type]
+    """The copies and fills that could end within an element of this type."""
 
 
 def mark_types(symbols: Symbols, functions: Sequence[ir.Operation]) -> Doubts | None:
@@ -160,6 +163,7 @@ class _Types:
     def __init__(self, pointers: _Pointers) -> None:
         self._places, self._outside = pointers.places, pointers.outside
         self._copies = [op for op in pointers.ops if op.name in behaviour.BYTE_COPIES]
+        self._byte_writes = [op for op in pointers.ops if op.name in _BYTE_WRITES]
         self._integer_moves = [op for op in pointers.ops if _moved_integer(op) is not None]
         self._uses: dict[ir.Value, list[_Use]] = defaultdict(list)
         for op in pointers.ops:
@@ -175,12 +179,16 @@ class _Types:
                 continue
             for pointee, offset in self._places[pointer].items():
                 self._uses[pointee].append(_Use(offset, type_, op))
-        self._groups = {pointee: _grouped(uses) for pointee, uses in self._uses.items()}
+        self._groups = {
+            pointee: _grouped(uses, _is_typed_access) for pointee, uses in self._uses.items()
+        }
 
     def mark(self) -> Doubts:
-        doubts = Doubts([], [], {})
-        for groups in self._groups.values():
-            _compare(groups, doubts)
+        doubts = Doubts([], [], {}, {})
+        for pointee, groups in self._groups.items():
+            _compare(groups, _grouped(self._uses[pointee], _is_integer_store), doubts)
+        for op in self._byte_writes:
+            self._compare_edges(op, doubts)
         partners: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for move in [*self._copies, *self._integer_moves]:
             self._compare_sides(move, doubts)
@@ -201,6 +209,22 @@ class _Types:
 
     def _elements(self, pointee: ir.Value) -> set[ir.Type]:
         return {group.element for group in self._groups.get(pointee, ())}
+
+    def _compare_edges(self, write: ir.Operation, doubts: Doubts) -> None:
+        """Mark the floats of which a copy or a fill overwrites only a part."""
+        length = offsets.static_length(write)
+        for pointee, start in self._places[write.operands[0]].items():
+            written = _Group(start, types.integer(8), length or 0, [])
+            for group in self._groups.get(pointee, ()):
+                if length == 0 or (length is not None and not written.may_split(group)):
+                    continue
+                if length is not None and written.is_beside(group):
+                    _mark_clash(group, written)
+                elif self._holds_only(pointee, group.element):
+                    doubts.ragged[write] = group.element
+
+    def _holds_only(self, pointee: ir.Value, element: ir.Type) -> bool:
+        return all(offsets.scalars_in(use.type) == {element} for use in self._uses[pointee])
 
     def _compare_sides(self, move: ir.Operation, doubts: Doubts) -> None:
         """Mark the accesses that give the moved bytes one type before, and another after."""
@@ -314,12 +338,26 @@ class _Group(NamedTuple):
         shifts = range(1 - other.size, self.size)
         return any(lead.may_be(x) for x in shifts if self.element != other.element or x % unit)
 
+    def may_split(self, other: _Group) -> bool:
+        """Whether this may start or end within a float of `other`."""
+        lead, unit = self.offset.minus(other.offset), offsets.size_of(other.element)
+        inner = [x for x in range(other.size) if x % unit]
+        is_float = isinstance(other.element, ir.FloatType)
+        return is_float and any(lead.may_be(x - edge) for x in inner for edge in (0, self.size))
 
-def _grouped(uses: list[_Use]) -> list[_Group]:
+
+def _is_typed_access(use: _Use) -> bool:
+    return use.op.name in _ACCESSES and _is_typed(use.type)
+
+
+def _is_integer_store(use: _Use) -> bool:
+    return use.op.name == "llvm.store" and isinstance(types.element(use.type), ir.IntegerType)
+
+
+def _grouped(uses: list[_Use], wanted: Callable[[_Use], bool]) -> list[_Group]:
     found: dict[tuple[Offset, ir.Type], list[ir.Operation]] = defaultdict(list)
-    for offset, type_, op in uses:
-        if op.name in _ACCESSES and _is_typed(type_):
-            found[offset, type_].append(op)
+    for offset, type_, op in filter(wanted, uses):
+        found[offset, type_].append(op)
     return [
         _Group(offset, types.element(type_), offsets.stored_size(type_), accesses)
         for (offset, type_), accesses in found.items()
@@ -344,18 +382,39 @@ def _clashes(groups: list[_Group]) -> Iterator[tuple[int, int]]:
                 yield i, j
 
 
-def _compare(groups: list[_Group], doubts: Doubts) -> None:
-    """Mark the groups of one object that surely clash, and note those that may."""
-    before = len(doubts.groups)
+def _compare(typed: list[_Group], integers: list[_Group], doubts: Doubts) -> None:
+    """Mark the groups of one object that surely clash, and note those that may.
+
+    A store of an integer may replace whole floats, but no part of one.
+    """
+    before, groups = len(doubts.groups), typed + integers
     doubts.groups.extend(group.accesses for group in groups)
-    for i, j in _clashes(groups):
+    for i, j in chain(_clashes(typed), _splits(typed, integers)):
         first, second = groups[i], groups[j]
+        is_whole = j >= len(typed) and not second.size % offsets.size_of(first.element)
         if first.is_beside(second):
             _mark_clash(first, second)
-        elif first.element == second.element:
+        elif first.element == second.element or is_whole:
             doubts.unaligned.update(dict.fromkeys(first.accesses + second.accesses, first.element))
         else:
             doubts.rivals.append((before + i, before + j))
+
+
+def _splits(typed: list[_Group], integers: list[_Group]) -> Iterator[tuple[int, int]]:
+    """Yield the positions, in both lists together, of a float and a store that may split it."""
+    unplaced = [i for i, x in enumerate(typed) if x.offset.grain]
+    covering: dict[int, list[int]] = defaultdict(list)
+    for i, group in enumerate(typed):
+        for byte in range(group.size if integers and not group.offset.grain else 0):
+            covering[group.offset.base + byte].append(i)
+    for j, store in enumerate(integers, len(typed)):
+        start = store.offset.exact
+        near = (
+            None if start is None else {*unplaced, *covering[start], *covering[start + store.size]}
+        )
+        for i in range(len(typed)) if near is None else sorted(near):
+            if store.may_split(typed[i]):
+                yield i, j
 
 
 def _mark_clash(first: _Group, second: _Group) -> None:

@@ -231,3 +231,44 @@ def test_bits_that_move_to_a_place_of_another_type(name):
       %y = llvm.call @single(%second) : (!p) -> f64"""
     with pytest.raises(Error, match=r"its memory is used as f\d+ and as an overlapping"):
         enzyme_mlir.compile(at_offsets(body))
+
+
+STORE_BYTE = "llvm.store %byte, %at : i8, !p"
+FILL = '"llvm.intr.memset"({}, %byte, {}) <{{isVolatile = false}}> : (!p, i8, i64) -> ()'
+OVERWRITES = {
+    "the low half": ("llvm.store %word, %a : i32, !p", None),
+    "the sign": ("%at = llvm.getelementptr %a[7] : (!p) -> !p, i8\n" + STORE_BYTE, None),
+    "any byte": ("%at = llvm.getelementptr %a[%i] : (!p, i64) -> !p, i8\n" + STORE_BYTE, None),
+    "a short fill": (FILL.format("%a", "%four"), None),
+    "a fill of any length": ("%n = llvm.add %i, %four : i64\n" + FILL.format("%a", "%n"), None),
+    "a whole fill": ("%n = llvm.add %i, %size : i64\n" + FILL.format("%a", "%n"), 0),
+    "all of it": ("llvm.store %four, %a : i64, !p", 0),
+    "all of it, at any byte": (
+        "%at = llvm.getelementptr %a[%i] : (!p, i64) -> !p, i8\nllvm.store %four, %at : i64, !p",
+        0,
+    ),
+    "a byte beside it": (
+        """%far = llvm.getelementptr %a[8] : (!p) -> !p, i8
+        %at = llvm.getelementptr %far[%i] : (!p, i64) -> !p, i8
+        """
+        + STORE_BYTE,
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize("name", OVERWRITES)
+def test_an_integer_may_replace_a_float_but_no_part_of_one(name, mode):
+    write, expected = OVERWRITES[name]
+    body = f"""%byte = llvm.mlir.constant(0 : i8) : i8
+      %word = llvm.mlir.constant(1 : i32) : i32
+      %four = llvm.mlir.constant(4 : i64) : i64
+      llvm.store %x, %a : f64, !p
+      {write}
+      %y = llvm.load %a : !p -> f64"""
+    if expected is None:
+        with pytest.raises(Error, match=r":\d+: error: cannot differentiate .* used as .*f64"):
+            slope(body, mode)
+    else:
+        assert slope(body, mode) == expected

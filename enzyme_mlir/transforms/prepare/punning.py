@@ -27,6 +27,9 @@ def guard_types(workspace: Workspace, root: ir.Operation) -> bool:
     for op, element in doubts.unaligned.items():
         with build.before(op):
             _require_alignment(op, element)
+    for op, element in doubts.ragged.items():
+        with build.before(op):
+            _require_whole_elements(op, element)
     rivals: dict[int, list[int]] = defaultdict(list)
     for first, second in doubts.rivals:
         rivals[first].append(second)
@@ -56,6 +59,15 @@ def _require_alignment(op: ir.Operation, element: ir.Type) -> None:
         past = build.arith("remui", _address(pointer), offsets.size_of(element))
         problem = _problem(op, f"{element} at an offset that may split another")
         build.require(build.cmpi("eq", past, build.index(0)), problem)
+
+
+def _require_whole_elements(op: ir.Operation, element: ir.Type) -> None:
+    known = offsets.static_length(op)
+    length = build.cast_integer(op.operands[2], types.index(), True) if known is None else known
+    edges = build.arith("ori", _address(op.operands[0]), length)
+    past = build.arith("remui", edges, offsets.size_of(element))
+    problem = _problem(op, f"{element}, and this overwrites a part of one")
+    build.require(build.cmpi("eq", past, build.index(0)), problem)
 
 
 def _problem(access: ir.Operation, uses: str) -> str:
