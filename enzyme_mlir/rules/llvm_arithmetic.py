@@ -64,7 +64,9 @@ def _renamed(op: ir.Operation) -> ir.Value | None:
     attributes = {} if op.name == "llvm.select" else llvm.fastmath(op)
     if "predicate" in op.attributes:
         attributes["predicate"] = build.i64(ir.IntegerAttr(op.attributes["predicate"]).value)
-    return build.value(RENAMED[op.name], list(op.operands), op.result.type, attributes)
+    # LLVM writes a sum of disjoint bits as `or`, and indices are understood only as sums.
+    name = "arith.addi" if "isDisjoint" in op.attributes else RENAMED[op.name]
+    return build.value(name, list(op.operands), op.result.type, attributes)
 
 
 @_becomes(floats.CONSTRAINED_TRUNCATION)

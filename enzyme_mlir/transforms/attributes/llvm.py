@@ -18,7 +18,7 @@ _BYTES = "intr.memcpy intr.memcpy.inline intr.memmove intr.memset intr.memset.in
 harmless("llvm: *", "fastmathFlags", "it only permits, and derivatives have flags of their own")
 harmless("llvm: add mul shl sub trunc", "overflowFlags", _POISON)
 harmless("llvm: ashr lshr sdiv udiv", "isExact", _POISON)
-harmless("llvm: or", "isDisjoint", _POISON)
+honoured("llvm: or", "isDisjoint", "the op becomes an addition")
 harmless("llvm: uitofp zext", "nonNeg", _POISON)
 harmless("llvm: intr.abs intr.ctlz intr.cttz", "is_int_min_poison is_zero_poison", _POISON)
 harmless("llvm: intr.expect.with.probability", "prob", _HINT)
