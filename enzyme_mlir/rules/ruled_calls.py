@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
@@ -14,11 +16,12 @@ from enzyme_mlir.dialect.custom_rules import (
     float_values,
     with_shadows,
 )
-from enzyme_mlir.ir import buffers, types, walk
+from enzyme_mlir.ir import buffers, floats, types, walk
 from enzyme_mlir.transforms.custom_rules import call
 from enzyme_mlir.transforms.driver import Differentiator
 from enzyme_mlir.transforms.forward import Forward
 from enzyme_mlir.transforms.interface import Saved
+from enzyme_mlir.transforms.promote import add_through_copy
 from enzyme_mlir.transforms.reverse.mode import Reverse
 from enzyme_mlir.transforms.specialize import Pattern
 
@@ -97,16 +100,29 @@ def reverse(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
         if k < first:
             return r.restore(kept[k])
         if k < first + len(shadowed):
-            return r.shadow(shadowed[k - first])
+            shadow = r.shadow(shadowed[k - first])
+            is_summed = k in inputs and _is_rounded_by(r, fitted.function, shadow)
+            return copies.enter_context(add_through_copy(shadow)) if is_summed else shadow
         seed = seeds[k - first - len(shadowed)]
         assert seed is not None
         return seed
 
-    given = fitted.operands(argument, [*saved, *shadowed, *seeded])
-    r.add_all([valued[k] for k in wanted], call(fitted.function, given))
+    with ExitStack() as copies:
+        given = fitted.operands(argument, [*saved, *shadowed, *seeded])
+        r.add_all([valued[k] for k in wanted], call(fitted.function, given))
     with r.augmented():
         for buffer in owned:
             buffers.free(buffer)
+
+
+def _is_rounded_by(r: Reverse, rule: ir.Operation, shadow: ir.Value) -> bool:
+    """Whether a 16-bit shadow may reach code that keeps its types when the rest is promoted."""
+    if not types.is_memref(shadow.type) or not floats.is_half(types.element(shadow.type)):
+        return False
+    calls = (x for f in r.workspace.closure(rule) for x in walk.named(f, *behaviour.CALLS))
+    return not walk.has_body(rule) or any(
+        behaviour.handles(x.operands) and r.workspace.symbols.callee(x) is None for x in calls
+    )
 
 
 def refuse_returned_buffers(driver: Differentiator, op: ir.Operation) -> None:

@@ -8,6 +8,6 @@ This runs on a finished derivative, so no rule knows of it. No op computes both 
 derivative, and no memory holds both, so the primal and its tape stay as they are.
 """
 
-from enzyme_mlir.transforms.promote.boundary import Callers, promote
+from enzyme_mlir.transforms.promote.boundary import Callers, add_through_copy, promote
 
-__all__ = ["Callers", "promote"]
+__all__ = ["Callers", "add_through_copy", "promote"]

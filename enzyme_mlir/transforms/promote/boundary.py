@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from functools import partial, reduce
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis.flow import Marks, Port
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.addresses import Span, has_distinct_cells
+from enzyme_mlir.ir.footprints import every
 from enzyme_mlir.transforms.algebra import Algebra
 from enzyme_mlir.transforms.prepare.inline import inline_call
+from enzyme_mlir.transforms.promote import residuals
 from enzyme_mlir.transforms.promote.memory import Usage
 from enzyme_mlir.transforms.promote.retype import Key, Promotion, convert, is_narrow, promoted
 from enzyme_mlir.transforms.promote.ruled_calls import without_rules
@@ -28,6 +32,7 @@ class Callers(NamedTuple):
     atomic: bool = False
     """Whether other threads may add to the same elements of a shadow."""
     may_differentiate: bool = True
+    on_gpu: bool = False
 
 
 def promote(
@@ -40,27 +45,37 @@ def promote(
     shadows = _Shadows(promotion, function, derivatives, callers.distinct)
     wrapper = workspace.function(function, "promoted", type_.inputs, type_.results)
     arguments = list(walk.body(wrapper).arguments)
-    calls: list[tuple[ir.Operation, ir.Operation]] = []
+
+    def variant(copied: Sequence[int]) -> ir.Operation:
+        made = promotion.variants[Key(function, derivatives, Marks(tuple(copied), ()))]
+        promotion.variants.finish()
+        return made
+
+    def refusal(copied: Sequence[int]) -> Error | None:
+        return residuals.refusal(workspace, variant(copied), callers.on_gpu)
 
     def run(copied: Sequence[int]) -> list[ir.Value]:
-        variant = promotion.variants[Key(function, derivatives, Marks(tuple(copied), ()))]
         copies = {i: _Copy(arguments[i], i in shadows.observed) for i in copied}
         operands = [copies[i].buffer if i in copies else x for i, x in enumerate(arguments)]
-        calls.append((build.call(variant, operands), variant))
+        call = build.call(variant(copied), operands)
         for copy in copies.values():
             copy.flush(callers)
-        return list(calls[-1][0].results)
+        return list(call.results)
 
+    if (problem := refusal(shadows.copied)) is not None:
+        raise problem
     with ir.InsertionPoint(walk.body(wrapper)):
-        if tests := shadows.tests(arguments):
-            is_safe = reduce(partial(build.arith, "andi"), tests)
-            choice = build.if_else(is_safe, partial(run, shadows.copied), partial(run, ()))
+        tests = shadows.tests(arguments)
+        if tests and (problem := refusal(())) is None:
+            choice = build.if_else(every(tests), partial(run, shadows.copied), partial(run, ()))
             build.op("func.return", list(choice.results))
         else:
+            if problem is not None:
+                build.require(every(tests), problem.message)
             build.op("func.return", run(shadows.copied))
-    promotion.variants.finish()
-    for call, variant in calls:
-        inline_call(call, variant)
+    residuals.keep_residuals(workspace, walk.named(wrapper, "func.call"))
+    for call in walk.named(wrapper, "func.call"):
+        inline_call(call, workspace.symbols[walk.text(call, "callee")])
     return wrapper
 
 
@@ -158,6 +173,27 @@ class _Copy:
         addf = {"kind": build.i64(0)}
         build.op("memref.atomic_rmw", [term, self._shadow, *indices], [term.type], addf)
         return []
+
+
+@contextmanager
+def add_through_copy(shadow: ir.Value) -> Iterator[ir.Value]:
+    """Yield zeros to stand in for a narrow `shadow`, and then add them to it.
+
+    Code that cannot be promoted then rounds its own terms, and not the sum of all its calls.
+    """
+    storage, terms = _allocate(shadow.type, build.dims(shadow))
+    buffers.clear(storage)
+    yield terms
+
+    def element(indices: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
+        term = buffers.load(terms, indices)
+        # A layout may reach an element twice.
+        buffers.write(build.constant(0, term.type), terms, indices)
+        buffers.write(Algebra().plus(buffers.load(shadow, indices), term), shadow, indices)
+        return []
+
+    build.loop_nest(build.dims(shadow), [], element)
+    buffers.free(storage)
 
 
 def _allocate(type_: ir.Type, extents: Sequence[build.Extent]) -> tuple[ir.Value, ir.Value]:

@@ -94,18 +94,27 @@ class Usage:
         return Ports(*(frozenset(k for k, x in self.ports.items() if x in y) for y in classes))
 
     def may_hold_sums(self, memory: Memory) -> bool:
-        """Whether an element may be updated many times."""
-        aliasing = self._aliasing
-        writers = [op for op in aliasing.ops if memory in aliasing.own_effects(op).writes]
-        if memory not in aliasing.effects(aliasing.function).reads:
-            return False
-        if any(op.name == "func.call" for op in writers):
+        """Whether an element may be updated often enough to be worth a wide copy."""
+        writers = self._updates(memory)
+        if self.may_hold_long_sums(memory):
             return True
-        nests = [(op, loop) for op in writers for loop in _loops_around(op)]
-        if len(writers) <= 1:
-            return not all(_moves_on(op, loop) for op, loop in nests)
-        are_few = not nests and len(writers) <= _FEW_ADDITIONS and not any(map(_is_whole, writers))
-        return not are_few or all(map(_is_small, memory.values))
+        is_repeated = any(_loops_around(op) or _is_whole(op) for op in writers)
+        return len(writers) > 1 and (is_repeated or all(map(_is_small, memory.values)))
+
+    def may_hold_long_sums(self, memory: Memory) -> bool:
+        """Whether an element may be updated more than a few times."""
+        writers = self._updates(memory)
+        return len(writers) > _FEW_ADDITIONS or any(
+            op.name == "func.call" or not all(_moves_on(op, loop) for loop in _loops_around(op))
+            for op in writers
+        )
+
+    def _updates(self, memory: Memory) -> list[ir.Operation]:
+        """Return the ops that write `memory`, unless it is never read."""
+        aliasing = self._aliasing
+        if memory not in aliasing.effects(aliasing.function).reads:
+            return []
+        return [op for op in aliasing.ops if memory in aliasing.own_effects(op).writes]
 
 
 def _handles(op: ir.Operation) -> list[ir.Value]:

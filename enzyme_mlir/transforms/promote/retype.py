@@ -33,6 +33,14 @@ _PRODUCTS = ("stablehlo.convolution", "stablehlo.dot_general")
 """These sum in the type of their result, and are far quicker on narrow operands."""
 _CASTS = ("arith.extf", "arith.truncf", "stablehlo.convert")
 
+SUMMED = "enzyme.summed"
+"""Marks an access to narrow memory that may take many additions, for `residuals`.
+
+A load or a store has a `_PLACEHOLDER` of its own, between it and the promoted value.
+"""
+_PLACEHOLDER = "builtin.unrealized_conversion_cast"
+_UPDATES = ("memref.atomic_rmw", "enzyme.atomic_rmw", "llvm.atomicrmw")
+
 
 def promoted(type_: ir.Type) -> ir.Type:
     """Return `type_` with `f32` for the `f16` or `bf16` that it is or holds."""
@@ -74,6 +82,8 @@ class Key(NamedTuple):
     derivatives: Marks
     wide: Marks
     """The arguments and results whose types are promoted."""
+    summed: tuple[int, ...] | None = None
+    """The arguments whose memory stays narrow and holds long sums, if a caller has decided."""
 
 
 class Promotion:
@@ -97,6 +107,8 @@ class _Retyper:
         self._converted: dict[ir.Value, ir.Value] = {}
         self._derivatives: set[ir.Value] = set()
         self._wide_handles: list[ir.Value] = []
+        self._summed: set[ir.Value] = set()
+        """The handles of the memories that stay narrow, and may take many additions."""
         self._analyze()
 
     def _analyze(self) -> None:
@@ -114,8 +126,12 @@ class _Retyper:
                 self._derivatives.update(memory.values)
             if is_wide.get(memory, memory in nodes and memory not in usage.pinned):
                 self._wide_handles += memory.values
+            elif key.summed is not None and memory.arguments:
+                self._summed.update(memory.values if {*memory.arguments} & {*key.summed} else ())
+            elif memory in nodes and usage.may_hold_long_sums(memory):
+                self._summed.update(memory.values)
         # An addition to narrow memory must keep its form, or its loop could not run in parallel.
-        wide = set(self._wide_handles)
+        wide = {*self._wide_handles, *self._summed}
         self._derivatives -= {x.add.result for x in usage.additions if x.cell.buffer not in wide}
 
     def run(self) -> None:
@@ -164,12 +180,38 @@ class _Retyper:
                 self._generic(generic.Generic(op))
             elif (callee := self._symbols.callee(op)) is not None:
                 self._call(op, callee)
+            elif self._is_summed(op):
+                self._summed_access(op)
             elif self._follows(op):
                 self._whole(op)
             else:
                 self._pass(op, ())
                 self._retype(op.results if op.name in _PRODUCTS and self._wants(op.results) else ())
         self._pass(end, wide_yields)
+
+    def _is_summed(self, op: ir.Operation) -> bool:
+        if op.name not in (*behaviour.LOADS, *behaviour.STORES, *_UPDATES):
+            return False
+        moved = op.result if len(op.results) else op.operands[0]
+        type_ = self._originals.get(moved, moved.type)
+        is_number = is_narrow(type_) and not types.is_handle(type_)
+        return is_number and any(x in self._summed for x in op.operands)
+
+    def _summed_access(self, op: ir.Operation) -> None:
+        op.attributes[SUMMED] = ir.UnitAttr.get()
+        if op.name in behaviour.LOADS:
+            with build.after(op):
+                wide = build.value(_PLACEHOLDER, [op.result], promoted(op.result.type))
+            op.result.replace_all_uses_except(wide, wide.owner.operation)
+            self._originals[wide] = op.result.type
+            self._derivatives.add(wide)
+        elif op.name in behaviour.STORES:
+            narrow = self._originals.get(op.operands[0], op.operands[0].type)
+            self._pass(op, [0])
+            with build.before(op):
+                op.operands[0] = build.value(_PLACEHOLDER, [op.operands[0]], narrow)
+        else:
+            self._pass(op, ())
 
     def _follows(self, op: ir.Operation) -> bool:
         """Whether `op` is to take and make nothing but promoted types."""
@@ -216,7 +258,8 @@ class _Retyper:
         wide = Marks.of(op, self._originals)
         self._pass(op, wide.arguments)
         if any(derivatives) or any(wide):
-            retarget(op, self._promotion.variants[Key(callee, derivatives, wide)])
+            summed = Marks.of(op, self._summed).arguments
+            retarget(op, self._promotion.variants[Key(callee, derivatives, wide, summed)])
 
 
 def _numbers(values: Sequence[ir.Value]) -> list[ir.Value]:

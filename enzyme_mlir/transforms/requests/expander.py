@@ -216,7 +216,9 @@ class _Expander:
         function = self.tidy(differentiate(self.workspace, primal, request))
         function = self.widened(function, slots, type_, request.width)
         is_final = self.target is not None and self.derivatives_in_progress == 1
-        return self.promoted(function, slots, Callers(distinct, request.atomic_add, not is_final))
+        on_gpu = self.target == "cuda" or self.workspace.symbols.module.name == "gpu.module"
+        callers = Callers(distinct, request.atomic_add, not is_final, on_gpu)
+        return self.promoted(function, slots, callers)
 
     def halves(self, request: Derivative, strided: bool) -> Halves:
         callee = self.workspace.symbols[request.callee]

@@ -14,6 +14,7 @@ from test_split_mode import half as half_of
 
 import enzyme_mlir
 from enzyme_mlir import nn
+from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
 
 N = 3072
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
@@ -297,7 +298,9 @@ def test_the_gradient_half():
     assert dx.tolist() == [N, 0]
 
 
-def test_a_kernel_that_is_called_many_times():
+@pytest.mark.parametrize("is_final", [True, False])
+def test_a_kernel_that_is_called_many_times(is_final):
+    """A derivative that may be differentiated again keeps the kernel's rule, and so its types."""
     conv = nn.conv("conv", (1, 1, 1), (1, 1, 1), dtype="f16")
     text = source(f"""func.func @f(%y: memref<1x1x1xH>, %w: memref<1x1x1xH>) {{
       %x = memref.alloca() : memref<1x1x1xH>
@@ -308,7 +311,10 @@ def test_a_kernel_that_is_called_many_times():
       return
     }}""")
     y, dy, w, dw = np.array([1, 1, 1, 0], np.float16).reshape(4, 1, 1, 1)
-    run(f"{conv}{ask(text, 'autodiff', 'dup dup')}")(y, dy, w, dw)
+    module = enzyme_mlir.parse(f"{conv}{ask(text, 'autodiff', 'dup dup')}")
+    if not is_final:
+        expand_requests(module.operation, REQUESTS)
+    run(module)(y, dy, w, dw)
     assert dw.item() == N
 
 
@@ -317,3 +323,93 @@ def test_a_convolution_sums_in_f32():
     conv, y = nn.conv("conv", (1, N, 1), (1, N, 1), dtype="f16"), np.zeros((1, 1, 1), np.float16)
     enzyme_mlir.compile(conv.text)["conv"](y, *np.ones((2, 1, N, 1), np.float16))
     assert y.item() == N
+
+
+AT = """%k = arith.remui %i, %{} : index
+%position = arith.index_cast %k : index to i64
+%at = llvm.getelementptr %{}[%position] : (!llvm.ptr, i64) -> !llvm.ptr, H
+"""
+READ = "%term = llvm.load %at : !llvm.ptr -> H"
+POINTERS = {
+    "invariant": summing("%x: !llvm.ptr", AT.format("c1", "x") + READ),
+    "vector": summing(
+        "%x: !llvm.ptr",
+        """%both = llvm.load %x {alignment = 2} : !llvm.ptr -> vector<2xH>
+        %term = vector.extract %both[0] : H from vector<2xH>""",
+    ),
+    "callee": summing("%x: !llvm.ptr", "%term = llvm.call @get(%x) : (!llvm.ptr) -> H")
+    + f"""llvm.func internal @get(%at: !llvm.ptr) -> H attributes {{no_inline}} {{
+      {READ}
+      llvm.return %term : H
+    }}""",
+    "local copy": summing(
+        "%x: !llvm.ptr",
+        AT.format("c1", "own").replace("remui %i", "muli %j") + READ,
+        """%two = arith.constant 2 : i64
+        %own = llvm.alloca %two x H : (i64) -> !llvm.ptr
+        "llvm.intr.memcpy"(%own, %x, %two) <{isVolatile = false}>
+            : (!llvm.ptr, !llvm.ptr, i64) -> ()""",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", POINTERS)
+def test_a_shadow_behind_a_pointer(name):
+    half = "bf16" if len(name) % 2 else "f16"
+    x, dx = np.array([[1, 1], [512, 512]], DTYPES[half])
+    run(ask(source(POINTERS[name], half), "autodiff", "dup", "activenoneed"))(x, dx, 1)
+    assert dx.tolist() == [512 + N, 512]
+
+
+def test_many_elements_behind_a_pointer():
+    """Each takes 12 terms that alone would be lost."""
+    text = summing("%x: !llvm.ptr, %size: index", AT.format("size", "x") + READ)
+    x, dx = np.full((2, 256), 2048, np.float16)
+    run(ask(source(text), "autodiff", "dup const", "activenoneed"))(x, dx, 256, 0.5)
+    assert (dx == 2048 + N / 256 / 2).all()
+
+
+@pytest.mark.parametrize("outer", ["fwddiff", "autodiff"])
+def test_second_derivatives_behind_a_pointer(outer):
+    square = "%v = llvm.load %x : !llvm.ptr -> H\n%term = arith.mulf %v, %v : H"
+    text = ask(source(summing("%x: !llvm.ptr", square)), "autodiff", "dup", "activenoneed")
+    second = ask(text, outer, "dup dup const", callee="main", name="second")
+    x, dx, *shadows = np.array([[1], [0], [0], [0]], np.float16)
+    seed, result = shadows if outer == "fwddiff" else shadows[::-1]
+    seed[0] = 1
+    enzyme_mlir.compile(second)["second"](x, shadows[0], dx, shadows[1], 1)
+    assert (dx[0], result[0]) == (2 * N, 2 * N)
+
+
+def test_atomic_sums_behind_a_pointer_are_refused():
+    text = source(POINTERS["invariant"])
+    with pytest.raises(enzyme_mlir.Error, match=r":\d+: error: cannot sum many 16-bit derivatives"):
+        run(ask(text, "autodiff", "dup", "activenoneed", more="atomic_add = true"))
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_long_sum_in_shadows_that_overlap(width):
+    x, dx = np.ones(N + 2, np.float16), np.ones((width, N + 2), np.float16).squeeze()
+    dx[..., 0] = 0
+    text = (
+        source(SPREAD)
+        .replace("%y[%i]", "%y[%k]")
+        .replace("%v =", "%k = arith.addi %i, %c2 : index\n%v =")
+    )
+    run(ask(text, "autodiff", "dup dup", width=width))(x, dx, x, dx)
+    assert (dx[..., 0] == N).all()
+
+
+def test_a_shadow_that_is_returned():
+    text = source("""func.func @f(%w: H) -> memref<1xH> {
+      %power = memref.alloc() : memref<1xH>
+      memref.store %w, %power[%c0] : memref<1xH>
+      scf.for %i = %c1 to %n step %c1 {
+        %j = arith.divui %i, %n : index
+        %old = memref.load %power[%j] : memref<1xH>
+        %new = arith.mulf %old, %w : H
+        memref.store %new, %power[%j] : memref<1xH>
+      }
+      return %power : memref<1xH>
+    }""")
+    assert [x.item() for x in run(ask(text, "fwddiff", "dup", "dup"))(1, 1)] == [1, N]
