@@ -65,7 +65,7 @@ class ControlFlow:
 
     def _find_dominators(self, order: list[ir.Block]) -> dict[ir.Block, int]:
         """Return them for each block, as a set of bits."""
-        found, known = {order[0]: 1}, {}
+        found, known = {order[0]: 1}, dict[ir.Block, int]()
         while found != known:
             known = dict(found)
             for block in order[1:]:
