@@ -45,14 +45,11 @@ class Recurrence(NamedTuple):
         """Build whether `offset`, moving as this does, is below `end` up to iteration `last`."""
         step = binary("sub", _number(self.second), _number(self.first))
         rises = icmp("ult", step, word(1 << 62))
-        room = select(rises, binary("sub", binary("sub", end, word(1)), offset), offset)
         speed = select(rises, step, binary("sub", word(0), step))
-        speed, last, room = (
-            build.value("llvm.zext", [x], types.integer(128)) for x in (speed, last, room)
-        )
-        return binary(
-            "and", icmp("ult", offset, end), icmp("ule", binary("mul", speed, last), room)
-        )
+        span = _saturating_product(speed, last)
+        # Where this loop is in another, usually only `offset` changes.
+        least = binary("sub", offset, select(rises, word(0), span))
+        return icmp("ult", least, binary("intr.usub.sat", end, span))
 
     def holds(self, last: ir.Value) -> list[ir.Value]:
         """Build the conditions for this to be the value, up to iteration `last`."""
@@ -134,7 +131,7 @@ class Recurrences:
         if branch.name != "llvm.cond_br":
             return None
         test, stays = walk.definer(branch.operands[0]), branch.successors[0] in self._loop.blocks
-        if test is not None and test.name == "llvm.xor" and offsets.constant_of(test.operands[1]):
+        if test is not None and test.name == "llvm.xor" and _is_true(test.operands[1]):
             test, stays = walk.definer(test.operands[0]), not stays
         if test is None or test.name != "llvm.icmp":
             return None
@@ -148,8 +145,18 @@ class Recurrences:
         return None if counter.extended else _trip_count(counter, predicate, bound.first)
 
 
+def _is_true(condition: ir.Value) -> bool:
+    op = walk.definer(condition)
+    return op is not None and op.attributes.get("value") == ir.BoolAttr.get(True)
+
+
 def _number(value: ir.Value) -> ir.Value:
     return llvm.address(value) if types.is_pointer(value.type) else value
+
+
+def _saturating_product(a: ir.Value, b: ir.Value) -> ir.Value:
+    a, b, most = (build.value("llvm.zext", [x], types.integer(128)) for x in (a, b, word(-1)))
+    return build.value("llvm.trunc", [binary("intr.umin", binary("mul", a, b), most)], word(0).type)
 
 
 def _copy(op: ir.Operation, operands: Sequence[ir.Value]) -> ir.Value:
