@@ -2,6 +2,7 @@
 
 from enzyme_mlir.rules import (  # noqa: F401
     bufferization,
+    byte_views,
     calls,
     cf,
     checkpoints,

@@ -94,26 +94,6 @@ def _reinterpret(op: ir.Operation) -> list[ir.Value] | None:
     return [_View(source, offset, view.sizes, view.strides, expected).build(op.result.type)]
 
 
-@registry.expansion("memref.view")
-def _view(_: Symbols, op: ir.Operation) -> bool:
-    """Allocate with its type what has just this one view, as a promoted operand of linalg has."""
-    storage, _shift, *sizes = op.operands
-    source = walk.definer(storage)
-    if source is None or source.name not in ("memref.alloc", "memref.alloca"):
-        return False
-    frees = [user for user in walk.users(storage) if user != op]
-    if source.block != op.block or any(user.name != "memref.dealloc" for user in frees):
-        return False
-    if not all(free.block == op.block and op.is_before_in_block(free) for free in frees):
-        return False
-    extents = build.join_extents(types.shape(op.result.type), sizes)
-    typed = buffers.allocate(extents, types.cell(op.result.type), source.name, op.result.type)
-    for free in frees:
-        free.operands[0] = typed
-    rewrite.replace(op, [typed])
-    return True
-
-
 @registry.batch(REINTERPRET)
 def _batch(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)

@@ -210,6 +210,33 @@ SAMPLES = [
         *(0.9, 1, 1),
     ),
     Sample(
+        "expansion:memref.view",
+        """(%x: f64, %i: index, %j: index) -> f64 {
+          %c0 = arith.constant 0 : index
+          %c8 = arith.constant 8 : index
+          %c16 = arith.constant 16 : index
+          %c24 = arith.constant 24 : index
+          %bytes = memref.alloc() : memref<56xi8>
+          %place = memref.view %bytes[%c0][] : memref<56xi8> to memref<index>
+          %apart = memref.view %bytes[%c8][] : memref<56xi8> to memref<2xf64>
+          %all = memref.view %bytes[%c24][%i] : memref<56xi8> to memref<2x?xf64>
+          %shift = arith.addi %c24, %c16 : index
+          %rest = memref.view %bytes[%shift][] : memref<56xi8> to memref<2xf64>
+          memref.store %j, %place[] : memref<index>
+          linalg.fill ins(%x : f64) outs(%all : memref<2x?xf64>)
+          %sin = math.sin %x : f64
+          %k = memref.load %place[] : memref<index>
+          memref.store %sin, %all[%k, %c0] : memref<2x?xf64>
+          linalg.exp ins(%rest : memref<2xf64>) outs(%apart : memref<2xf64>)
+          %a = memref.load %apart[%c0] : memref<2xf64>
+          %b = memref.load %apart[%j] : memref<2xf64>
+          memref.dealloc %bytes : memref<56xi8>
+          %y = arith.divf %a, %b : f64
+          return %y : f64
+        }""",
+        *(0.9, 2, 1),
+    ),
+    Sample(
         "forward:memref.view reverse:memref.view",
         """(%x: f64, %i: index, %j: index) -> f64 {
           %c0 = arith.constant 0 : index
@@ -218,7 +245,9 @@ SAMPLES = [
           %all = memref.view %bytes[%c0][] : memref<32xi8> to memref<4xf64>
           %rest = memref.view %bytes[%c8][] : memref<32xi8> to memref<3xf64>
           memref.store %x, %all[%i] : memref<4xf64>
-          %a = memref.load %rest[%j] : memref<3xf64>
+          %tail = memref.subview %rest[%j] [1] [1] : memref<3xf64>
+              to memref<f64, strided<[], offset: ?>>
+          %a = memref.load %tail[] : memref<f64, strided<[], offset: ?>>
           memref.dealloc %bytes : memref<32xi8>
           %y = arith.mulf %a, %x : f64
           return %y : f64

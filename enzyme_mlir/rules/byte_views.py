@@ -1,0 +1,129 @@
+"""Gives the `memref.view`s of a local buffer of bytes an allocation of their own element type.
+
+A shadow of bytes can have neither lanes nor wider elements, and one of numbers can have both.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.transforms import registry
+
+_VIEW, _FREE = "memref.view", "memref.dealloc"
+_ANY_OFFSET = frozenset({*behaviour.LOADS, *behaviour.STORES, "memref.copy", "memref.dim"})
+
+
+@registry.expansion(_VIEW)
+def _view(_: Symbols, op: ir.Operation) -> bool:
+    if not walk.is_used(op.result):
+        op.erase()
+        return True
+    storage = op.operands[0]
+    source, users = walk.definer(storage), walk.users(storage)
+    if source is None or source.name not in ("memref.alloc", "memref.alloca"):
+        return False
+    if any(user.name not in (_VIEW, _FREE) for user in users):
+        return False
+    views = [user for user in users if user.name == _VIEW and walk.is_used(user.result)]
+    if any(_may_overlap(op, view) for view in views if view != op):
+        return _share(source, op, views)
+    if types.is_dynamic(op.result.type):
+        frees = (user for user in users if user.name == _FREE)
+        if source.block != op.block or not all(_follows(free, op) for free in frees):
+            return _share(source, op, views)
+        typed = _allocate(source, op, _extents(op))
+    else:
+        with build.after(source):
+            typed = _allocate(source, op, _extents(op))
+    rewrite.replace(op, [typed])
+    return True
+
+
+def _share(source: ir.Operation, op: ir.Operation, views: Sequence[ir.Operation]) -> bool:
+    """Make parts of one buffer of the views with the element type of `op`, if that is safe."""
+    cell = types.cell(op.result.type)
+    alike = [view for view in views if types.cell(view.result.type) == cell]
+    if any(_may_overlap(a, b) for a in alike for b in views if b not in alike):
+        return False
+    size = _cell_size(op)
+    if size is None or any(_span(view)[0] % size or not _takes_offset(view) for view in alike):
+        return False
+    with build.after(source):
+        length = build.dim(source.result, 0)
+        count = length // size if isinstance(length, int) else build.arith("divui", length, size)
+        typed = _allocate(source, op, [count])
+    # Each view stays, unused, until its own turn comes.
+    for view in alike:
+        with build.before(view):
+            view.result.replace_all_uses_with(_part(typed, view, size))
+    return True
+
+
+def _allocate(source: ir.Operation, view: ir.Operation, extents: Sequence[Extent]) -> ir.Value:
+    """Allocate elements like those of `view`, and free them wherever `source` is."""
+    typed = buffers.allocate(extents, types.cell(view.result.type), source.name, source.result.type)
+    for user in walk.users(source.result):
+        if user.name == _FREE:
+            with build.before(user):
+                buffers.free(typed)
+    return typed
+
+
+def _part(typed: ir.Value, view: ir.Operation, size: int) -> ir.Value:
+    """Build the elements of `typed` that stand for `view`."""
+    shift, extents, shape = view.operands[1], _extents(view), types.shape(view.result.type)
+    is_aligned = build.cmpi("eq", build.arith("remui", shift, size), build.index(0))
+    build.require(is_aligned, "a 'memref.view' is not aligned for its elements")
+    stated = types.row_major(shape).strides
+    strides: list[Extent] = list(stated)
+    for axis in reversed(range(len(shape))):
+        if stated[axis] == types.DYNAMIC:
+            strides[axis] = build.arith("muli", extents[axis + 1], strides[axis + 1])
+    layout = types.Layout(stated, types.DYNAMIC)
+    type_ = types.memref(shape, types.cell(typed.type), layout, typed.type)
+    part = buffers.Slice([build.arith("divui", shift, size)], extents, strides)
+    return part.apply("memref.reinterpret_cast", [typed], type_)
+
+
+def _extents(view: ir.Operation) -> list[Extent]:
+    return build.join_extents(types.shape(view.result.type), list(view.operands)[2:])
+
+
+def _cell_size(view: ir.Operation) -> int | None:
+    """Return the bytes of an element, if it is a number that needs no padding."""
+    size = types.byte_size(types.cell(view.result.type))
+    return size if size and size.bit_count() == 1 else None
+
+
+def _span(view: ir.Operation) -> tuple[int, float]:
+    """Return bounds on the first byte of `view`, and on the one after its last."""
+    type_, start, size = view.result.type, walk.constant_int(view.operands[1]), _cell_size(view)
+    if start is None or size is None or types.is_dynamic(type_):
+        return start or 0, math.inf
+    return start, start + size * math.prod(types.shape(type_))
+
+
+def _may_overlap(a: ir.Operation, b: ir.Operation) -> bool:
+    starts, ends = zip(_span(a), _span(b), strict=True)
+    return bool(max(starts) < min(ends))
+
+
+def _follows(later: ir.Operation, op: ir.Operation) -> bool:
+    return later.block == op.block and op.is_before_in_block(later)
+
+
+def _takes_offset(view: ir.Operation) -> bool:
+    """Whether every user of `view` stays valid if its type gets an offset."""
+    return all(
+        (user.name in _ANY_OFFSET or behaviour.dialect(user.name) in ("linalg", "vector"))
+        and not behaviour.handles(user.results)
+        and not (user.name in behaviour.STORES and user.operands[0] == view.result)
+        for user in walk.users(view.result)
+    )
