@@ -69,7 +69,7 @@ _NOT_READERS = frozenset(
     {*behaviour.SHAPE_QUERIES, "enzyme.write", "memref.dealloc", "memref.store"}
 )
 
-_HOLDERS = ("scf.if", "scf.while", "func.call", "stablehlo.")
+_HOLDERS = ("arith.cmpf", "scf.if", "scf.while", "func.call", "stablehlo.")
 """How the names start of the other ops that may discard something."""
 
 _MIXING = frozenset(
@@ -221,6 +221,7 @@ class DiscardedAdjoints(Discards):
         self._variables: Counter[Node] = Counter()
         """For each scalar in memory, the most loops that may skip a load of it."""
         self._loads: dict[object, ir.Operation] = {}
+        self._lookups = _lookups(self._aliasing.ops)
         writers = {}
         for op in self._aliasing.ops:
             if op.name in joins.STRUCTURED:
@@ -296,7 +297,7 @@ class DiscardedAdjoints(Discards):
         read, written = self._memories(effects.reads), self._memories(effects.writes)
         for memory in read + written:
             self._branches.setdefault(memory, set()).update(self._place(op.block).branches[-1:])
-        is_choice = self._is_choice(op)
+        is_choice = self._is_choice(op) or op in self._lookups
         for memory in self._memories_of(op.operands) if is_choice else ():
             self._add(memory, Level.DISCARDED)
         causes += [op] * bool(written)
@@ -411,6 +412,27 @@ def _may_discard(op: ir.Operation) -> bool:
     return (
         name in CHOICES or name in _DROPS_LANES or name.startswith(_HOLDERS) or _drops_padding(op)
     )
+
+
+def _lookups(ops: Iterable[ir.Operation]) -> set[ir.Operation]:
+    """Return the ops whose index a comparison of floats decides, as in `sides[x > 0]`."""
+    work = [op.result for op in ops if op.name == "arith.cmpf"]
+    seen, found = set(work), set()
+    while work:
+        value = work.pop()
+        for user in walk.users(value):
+            if not user.name.startswith("arith.") and types.element(value.type) != types.integer(1):
+                found.add(user)
+            made = list((user.block.owner if user.name.endswith(".yield") else user).results)
+            if user.name == generic.NAME:
+                made += walk.body(user).arguments
+            work += [x for x in made if x not in seen and _is_integer(x.type)]
+            seen.update(made)
+    return found
+
+
+def _is_integer(type_: ir.Type) -> bool:
+    return isinstance(types.element(type_), (ir.IndexType, ir.IntegerType))
 
 
 def _drops_padding(op: ir.Operation) -> bool:

@@ -89,6 +89,16 @@ BODIES = {
         %l = memref.load %m[%c1] : memref<2xf64>
         """
     + CHOOSE.format("%l"),
+    "lookup": BAD
+    + """%m = memref.alloca() : memref<2xf64>
+        memref.store %good, %m[%c0] : memref<2xf64>
+        memref.store %bad, %m[%c1] : memref<2xf64>
+        %i = arith.index_castui %c : i1 to index
+        %y = memref.load %m[%i] : memref<2xf64>""",
+    "tensor_lookup": BAD
+    + """%t = tensor.from_elements %bad, %good : tensor<2xf64>
+        %i = arith.select %c, %c0, %c1 : index
+        %y = tensor.extract %t[%i] : tensor<2xf64>""",
     "overwritten": BAD
     + """%m = memref.alloca() : memref<f64>
         memref.store %bad, %m[] : memref<f64>
