@@ -52,9 +52,13 @@ def positions(values: Iterable[ir.Value], marked: Container[ir.Value]) -> tuple[
     return tuple(i for i, value in enumerate(values) if value in marked)
 
 
-def reachable(edges: Mapping[Node, Sequence[Node]], starts: Iterable[Node]) -> set[Node]:
-    seen = set(starts)
-    work = list(seen)
+def reachable(
+    edges: Mapping[Node, Sequence[Node]], starts: Iterable[Node], seen: set[Node] | None = None
+) -> set[Node]:
+    """Given `seen`, an earlier result for the same edges, extend that."""
+    seen = set() if seen is None else seen
+    work = [x for x in starts if x not in seen]
+    seen.update(work)
     while work:
         for node in edges.get(work.pop(), ()):
             if node not in seen:

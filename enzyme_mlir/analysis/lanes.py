@@ -6,12 +6,17 @@ or need different shapes or handles inside it. Such an op has to run once for ea
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
+
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, flow, joins
 from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.flow import Marks, Node
 from enzyme_mlir.ir import types, walk
+
+Spread = Callable[[Sequence[int]], Sequence[int]]
+"""Takes the operands of an op that have lanes, and returns the results that get them."""
 
 _SHAPE_FROM_TENSORS = frozenset({"enzyme", "linalg"})
 """Dialects in which no scalar operand decides the shape of a result."""
@@ -97,16 +102,34 @@ class LaneGraph(flow.Graph):
         return [x for x, kind in zip(op.operands, kinds, strict=True) if isinstance(kind, integers)]
 
 
+def _reached(
+    graph: LaneGraph, starts: Sequence[Node], spreads: Mapping[ir.Operation, Spread]
+) -> set[Node]:
+    """Follow the graph, but ask the ops in `spreads`, in program order, where their lanes go."""
+    edges: Mapping[Node, Sequence[Node]] = graph.successors
+    if asked := {x for op in spreads for x in op.results}:
+        edges = {x: [y for y in targets if y not in asked] for x, targets in edges.items()}
+    reached, count = flow.reachable(edges, starts), 0
+    while count < len(reached):
+        count = len(reached)
+        for op, spread in spreads.items():
+            if mapped := flow.positions(op.operands, reached):
+                flow.reachable(edges, [op.results[i] for i in spread(mapped)], reached)
+    return reached
+
+
 class Lanes:
     """The values with lanes and the divergent ops, given the arguments and results with lanes."""
 
-    def __init__(self, graph: LaneGraph, marks: Marks) -> None:
+    def __init__(
+        self, graph: LaneGraph, marks: Marks, spreads: Mapping[ir.Operation, Spread]
+    ) -> None:
         self.aliasing = graph.aliasing
         starts = [graph.arguments[i] for i in marks.arguments]
         starts += [x for i in marks.results if isinstance(x := graph.results[i], Memory)]
         self.values: set[ir.Value] = set()
         self.divergent: set[ir.Operation] = set()
-        for node in flow.reachable(graph.successors, starts):
+        for node in _reached(graph, starts, spreads):
             if isinstance(node, Memory):
                 self.values.update(node.values)
             elif isinstance(node, ir.Value):

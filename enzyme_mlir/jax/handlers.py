@@ -20,7 +20,7 @@ from enzyme_mlir.ir import rewrite, walk
 from enzyme_mlir.jax import lowering, opaque, rules, tracing
 from enzyme_mlir.jax.primitives import name_in_jax
 from enzyme_mlir.jax.problem import Problem
-from enzyme_mlir.jax.rules import Adjoint, Positions
+from enzyme_mlir.jax.rules import Adjoint, Batched, Positions
 from enzyme_mlir.jax.tracing import Traced, conjugate, inexact_positions, traced
 from enzyme_mlir.rules.stablehlo import hints
 from enzyme_mlir.transforms import custom_rules
@@ -186,20 +186,38 @@ def _our_adjoint(primal: Traced, source: Traced, varied: Positions, seeded: Posi
     )
 
 
+def _batched(op: ir.Operation, size: int, mapped: Positions) -> Batched | Exception:
+    """Return what the batching rule gives or raises. An op that runs lane by lane needs none."""
+    table = opaque.current.get()
+    key = (walk.text(op, "backend_config"), size, *mapped)
+    if key not in table.batches:
+        try:
+            table.batches[key] = rules.batched(tracing.applied(table[op].equation), mapped, size)
+        except Exception as error:
+            table.batches[key] = error
+    return table.batches[key]
+
+
+def _lanes(op: ir.Operation, size: int, mapped: Positions) -> Positions:
+    found = _batched(op, size, mapped)
+    return found.mapped if isinstance(found, Batched) else range(len(op.results))
+
+
 def _batch(b: Batch, op: ir.Operation) -> None:
     call, operands = _Call(b.mode.workspace, op), list(op.operands)
-    mapped = [i for i, x in enumerate(operands) if b.has_lanes(x)]
-    # A loop stands in for a missing rule. The lanes of a Jacobian are ours, and need no rule.
-    tolerated = NotImplementedError if call.in_batch else Exception
-    with call.running_rules("batch"):
-        try:
-            function = rules.batched(call.function, mapped, b.size)
-        except tolerated:
-            function = None
-    if function is None:
+    found = _batched(op, b.size, [i for i, x in enumerate(operands) if b.has_lanes(x)])
+    if isinstance(found, Batched):
+        values = rewrite.clone_block(walk.body(call.load(found.function)), operands)
+        for position, result in enumerate(op.results):
+            if b.has_lanes(result) and position not in found.mapped:
+                values[position] = b.widen(values[position])
+        b.replace(op, values)
+    elif isinstance(found, NotImplementedError) or not call.in_batch:
+        # A loop stands in for a missing rule. The lanes of a Jacobian are ours, and need no rule.
         b.lane_by_lane(op)
     else:
-        b.replace(op, rewrite.clone_block(walk.body(call.load(function)), operands))
+        with call.running_rules("batch"):
+            raise found
 
 
-hints.TARGETS[opaque.TARGET] = hints.Target(_forward, _reverse, _batch)
+hints.TARGETS[opaque.TARGET] = hints.Target(_forward, _reverse, _batch, _lanes)

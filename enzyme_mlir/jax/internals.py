@@ -9,10 +9,12 @@ from jax._src.checkify import checkify_jaxpr, error_checks
 from jax._src.core import NamedAxisEffect
 from jax._src.effects import ordered_effects
 from jax._src.interpreters.ad import jvp_jaxpr
+from jax._src.interpreters.batching import BatchTracer
 from jax.extend.core import Primitive
 
 __all__ = [
     "NAMES",
+    "BatchTracer",
     "NamedAxisEffect",
     "RematTraced",
     "checkify_jaxpr",

@@ -168,7 +168,7 @@ def _triangular_solve(
 def _mixes_lanes(equation: JaxprEqn) -> bool:
     if equation.primitive is request_p:
         return rules.holds(equation.params["request"].function, _mixes_lanes)
-    return primitives.may_mix_lanes(equation)
+    return rules.may_mix_lanes(equation)
 
 
 def _own_lowering(in_batch: bool, equation: JaxprEqn) -> Lowering | None:

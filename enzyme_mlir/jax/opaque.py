@@ -15,6 +15,7 @@ from itertools import count
 from typing import NamedTuple
 
 import jax
+from jax.dtypes import extended, issubdtype, prng_key
 from jax.extend.core import JaxprEqn
 from jax.interpreters import mlir
 from mlir import ir
@@ -27,6 +28,7 @@ from enzyme_mlir.jax import tracing
 from enzyme_mlir.jax.internals import ordered_effects
 from enzyme_mlir.jax.primitives import name_in_jax
 from enzyme_mlir.jax.rewriting import Lowering
+from enzyme_mlir.jax.rules import Batched
 
 TARGET = "enzyme.jax"
 
@@ -45,6 +47,8 @@ class Table:
     entries: list[Opaque] = field(default_factory=list)
     numbers: Iterator[int] = field(default_factory=count)
     """For naming the functions of their rules."""
+    batches: dict[tuple[object, ...], Batched | Exception] = field(default_factory=dict)
+    """What their batching rules gave, since both the analysis of lanes and the batch ask."""
 
     def __getitem__(self, op: ir.Operation) -> Opaque:
         return self.entries[int(walk.text(op, "backend_config"))]
@@ -81,6 +85,9 @@ def _obstacle(equation: JaxprEqn) -> str | None:
     name = name_in_jax(equation.primitive)
     if not is_on_arrays(equation):
         return "it takes or gives more than arrays"
+    for dtype in (x.aval.dtype for x in [*equation.invars, *equation.outvars]):
+        if issubdtype(dtype, extended) and not issubdtype(dtype, prng_key):
+            return f"the dtype {dtype} has rules of its own"
     if name == "check" or ordered_effects.filter_in(equation.effects):
         return "a rule may have no checks and no ordered effects"
     devices = getattr(current.get().ctx.module_context.axis_context, "num_devices", None)

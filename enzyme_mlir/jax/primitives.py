@@ -97,8 +97,3 @@ def is_transparent(equation: JaxprEqn) -> bool:
     if name in _COMBINING:
         return all(map(is_transparent, nested(equation)))
     return name in _TRANSPARENT and params.get("accuracy") is None
-
-
-def may_mix_lanes(equation: JaxprEqn) -> bool:
-    """Whether its batching rule is not JAX's own, and so may differ from a loop over the lanes."""
-    return name_in_jax(equation.primitive) in (None, "custom_vmap_call", "call_hi_primitive")

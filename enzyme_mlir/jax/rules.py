@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import JaxprEqn
 
-from enzyme_mlir.jax.internals import jvp_jaxpr
+from enzyme_mlir.jax.internals import BatchTracer, jvp_jaxpr
 from enzyme_mlir.jax.primitives import name_in_jax, nested
 from enzyme_mlir.jax.tracing import (
     Traced,
+    applied,
     conjugate,
     inexact_positions,
     of_jaxpr,
@@ -41,6 +43,12 @@ class Adjoint(NamedTuple):
     """Takes the residuals and then the seeds, and returns the gradients."""
     reached: Positions
     """The operands that get a gradient."""
+
+
+class Batched(NamedTuple):
+    function: Traced
+    mapped: Positions
+    """The results that have lanes."""
 
 
 def restricted(
@@ -130,8 +138,39 @@ def linear_part(function: Traced, tangent: Tangent) -> Traced:
     return traced(call, tangent.function.inputs)
 
 
-def batched(function: Traced, mapped: Positions, size: int) -> Traced:
-    """The operands at `mapped`, and all the results, have lanes."""
+def batched(function: Traced, mapped: Positions, size: int) -> Batched:
+    """The operands at `mapped` have lanes. A result has none if the rules give it none."""
     axes = tuple(0 if i in mapped else None for i in range(len(function.inputs)))
     inputs = [with_lanes(x, size) if i in mapped else x for i, x in enumerate(function.inputs)]
-    return traced(jax.vmap(function.call, axes), inputs)
+    found: list[int] = []
+
+    def single(*operands: Any) -> tuple[list[Any], list[Any]]:
+        results = function.call(*operands)
+        found.extend(
+            i for i, x in enumerate(results) if type(x) is BatchTracer and x.batch_dim is not None
+        )
+        return [results[i] for i in found], replaced(results, found, [None] * len(found))
+
+    def call(*operands: Any) -> list[Any]:
+        wide, shared = jax.vmap(single, axes, (0, None))(*operands)
+        return replaced(shared, found, wide)
+
+    return Batched(traced(call, inputs), found)
+
+
+def _has_own_batching(equation: JaxprEqn) -> bool:
+    return name_in_jax(equation.primitive) in (None, "custom_vmap_call", "call_hi_primitive")
+
+
+def may_mix_lanes(equation: JaxprEqn) -> bool:
+    """Whether its batch, or that of its custom derivative, may differ from a loop over lanes."""
+    if name_in_jax(equation.primitive) not in ("custom_jvp_call", "custom_vjp_call"):
+        return _has_own_batching(equation)
+    function = applied(equation)
+    varied = [i for i in inexact_positions(function.inputs) if i >= equation.params["num_consts"]]
+    try:
+        adjoint = reverse(function, varied, inexact_positions(function.outputs))
+    except Exception:
+        # A rule may raise anything, and no derivative may be asked of it.
+        return False
+    return any(holds(x, _has_own_batching) for x in (adjoint.augmented, adjoint.backward))

@@ -51,6 +51,9 @@ reverse: Table[Callable[[Reverse, ir.Operation], None]] = Table()
 batch: Table[Callable[[Batch, ir.Operation], None]] = Table()
 """Makes an op act on all lanes, or hands it to `Batch.lane_by_lane`. Builds before the op."""
 
+lanes: Table[Callable[[ir.Operation, int, Sequence[int]], Sequence[int]]] = Table()
+"""Returns which results get lanes in a batch of this size, from these operands. By default, all."""
+
 shadow_allocation: Table[Callable[[ir.Operation], ir.Value]] = Table()
 """Builds zeroed memory like that which an op allocates."""
 

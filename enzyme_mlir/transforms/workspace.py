@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from mlir import ir
@@ -14,6 +15,7 @@ from enzyme_mlir.analysis.discards import choosers
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
 from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.references import first_unused
 
 if TYPE_CHECKING:
@@ -40,8 +42,12 @@ class Workspace:
     def activity(self, function: ir.Operation, marks: Marks) -> Activity:
         return Activity(ActivityGraph(self.aliasing.of(function), self._activity), marks)
 
-    def lanes(self, function: ir.Operation, marks: Marks) -> Lanes:
-        return Lanes(LaneGraph(self.aliasing.of(function), self._lanes), marks)
+    def lanes(self, function: ir.Operation, marks: Marks, size: int = 0) -> Lanes:
+        """Given the `size` of the batch, rules may say that some results need no lanes."""
+        aliasing, rules = self.aliasing.of(function), registry.lanes
+        ruled = [op for op in aliasing.ops if op.name in rules] if size > 0 else []
+        spreads = {op: partial(rules[op.name], op, size) for op in ruled}
+        return Lanes(LaneGraph(aliasing, self._lanes), marks, spreads)
 
     def function(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
@@ -33,12 +33,17 @@ def _batch_sharding(b: Batch, op: ir.Operation) -> None:
     lift(b, op, [], sharding=shardings.with_lanes(op.attributes["sharding"], lanes))
 
 
+def _all_results(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
+    return range(len(op.results))
+
+
 class Target(NamedTuple):
     """The rules of the custom calls of one target."""
 
     forward: Callable[[Forward, ir.Operation], None]
     reverse: Callable[[Reverse, ir.Operation], None]
     batch: Callable[[Batch, ir.Operation], None] = Batch.lane_by_lane
+    lanes: Callable[[ir.Operation, int, Sequence[int]], Sequence[int]] = _all_results
 
 
 def _sharding_reverse(r: Reverse, op: ir.Operation) -> None:
@@ -70,6 +75,12 @@ def _batch_custom_call(b: Batch, op: ir.Operation) -> None:
     (target.batch if target else Batch.lane_by_lane)(b, op)
 
 
+@registry.lanes("stablehlo.custom_call")
+def _custom_call_lanes(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
+    target = TARGETS.get(walk.text(op, "call_target_name"))
+    return (target.lanes if target else _all_results)(op, size, mapped)
+
+
 @registry.forward("stablehlo.optimization_barrier")
 def _barrier_forward(f: Forward, op: ir.Operation) -> None:
     for operand, result in zip(op.operands, op.results, strict=True):
@@ -83,4 +94,10 @@ def _barrier_reverse(r: Reverse, op: ir.Operation) -> None:
 
 @registry.batch("stablehlo.optimization_barrier")
 def _batch_barrier(b: Batch, op: ir.Operation) -> None:
-    lift(b, op, range(len(op.operands)))
+    b.widen_operands(op, [i for i, x in enumerate(op.results) if b.has_lanes(x)])
+    b.retype(op.results)
+
+
+@registry.lanes("stablehlo.optimization_barrier")
+def _barrier_lanes(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
+    return mapped

@@ -64,7 +64,7 @@ class Batch:
         self.size = mode.size
         self.function = function
         self._marks = marks
-        self._lanes = mode.workspace.lanes(function, marks)
+        self._lanes = mode.workspace.lanes(function, marks, mode.size)
         self._single: dict[ir.Value, ir.Type] = {}
 
     def has_lanes(self, value: ir.Value) -> bool:

@@ -88,7 +88,9 @@ def tidy_stablehlo(root: ir.Operation) -> bool:
     changed = False
     seen: dict[tuple[object, ...], ir.Operation] = {}
     for op in ops:
-        if len(op.results) and not len(op.regions) and not hlo.has_effects(op):
+        # The reverse rule of a custom call may be nonlinear, as one that clips its seed is.
+        is_mergeable = not hlo.has_effects(op) and op.name != "stablehlo.custom_call"
+        if len(op.results) and not len(op.regions) and is_mergeable:
             key = (op.block, op.name, *op.results.types, *op.operands, *op.attributes.items())
             if (first := seen.setdefault(key, op)) != op:
                 rewrite.replace(op, list(first.results))

@@ -9,7 +9,7 @@ import pytest
 from hlo_harness import assert_close, assert_like_jax, real, run
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, linear_call
-from jax.experimental import checkify
+from jax.experimental import checkify, primal_tangent_dtype
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.scipy import special
@@ -110,6 +110,39 @@ def test_batching_rules_where_lanes_diverge():
         )
 
     agree(recipe, np.array([0.1, 0.6, 0.9]))
+
+
+def test_a_batching_rule_inside_a_derivative_rule_where_lanes_diverge():
+    f = with_pullback(lambda x, seed: ranked.bind(x) * seed)
+
+    def branch(x):
+        return lax.cond(x > 0.5, f, jnp.sin, x)
+
+    agree(lambda api, x: api.vmap(api.grad(branch))(x), np.array([0.1, 0.6, 0.9]))
+
+
+def test_a_result_that_its_batching_rule_shares_has_no_lanes():
+    total = jax.custom_batching.custom_vmap(lambda x: x)
+    total.def_vmap(lambda size, _, xs: (xs.sum(0), False))
+    pair = jax.custom_jvp(lambda x, y: (x * y, y + 1))
+    pair.defjvp(lambda xs, ts: (pair(*xs), ts))
+
+    def f(x):
+        _, carried = lax.fori_loop(0, 3, lambda _, state: pair(*state), (x, 1.0))
+        _, kept = lax.optimization_barrier((x, total(x)))
+        return x * ranked.bind(total(x)), ranked.bind(carried), ranked.bind(kept)
+
+    agree(lambda api, x: api.vmap(f, out_axes=(0, None, None))(x), X)
+
+
+def test_equal_calls_each_apply_a_nonlinear_rule():
+    clipped = jax.jit(with_pullback(lambda _, seed: jnp.clip(seed, -1, 1)))
+
+    def f(x):
+        unrolled, _ = lax.scan(lambda c, k: (c + k * clipped(x), None), 0.0, 9 * X, unroll=True)
+        return 3 * clipped(x) + 4 * clipped(x) + unrolled
+
+    assert run(ours.grad(f), 1.0) == 5
 
 
 def test_a_primitive_that_gives_a_result_with_its_tangent_is_widened():
@@ -247,9 +280,15 @@ def checked(_, seed):
     return seed
 
 
+def quantized(x):
+    dtype = primal_tangent_dtype(jnp.int8, jnp.float32)
+    return lax.convert_element_type(x.astype(jnp.int8), dtype)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: ours.vmap(quantized)(X), "'to_edtype'"),
         (lambda: ours.jacfwd(bare.bind)(1.0), "forward derivative of 'bare'"),
         (lambda: ours.jacfwd(with_pullback(lambda _, g: jnp.clip(g, 0, 1)))(1.0), "custom_vjp"),
         (lambda: ours.grad(lambda y: closing(2.0, y, False))(1.0), "does not cover a value"),
