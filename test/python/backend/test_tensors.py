@@ -331,3 +331,23 @@ def test_elementwise_ops_fuse_into_one_loop():
     close(enzyme_mlir.compile(module)["f"](np.arange(999.0)), 2 * np.arange(999.0) ** 2)
     lower_to_llvm(module.operation)
     assert str(module).count("llvm.store") == 1
+
+
+def test_ops_of_unknown_effects_in_a_function_beside_tensors():
+    program = enzyme_mlir.compile("""
+    func.func @negate(%a: tensor<?xf64>) -> tensor<?xf64> {
+      %b = arith.negf %a : tensor<?xf64>
+      return %b : tensor<?xf64>
+    }
+    func.func @square(%m: memref<f64>) {
+      %stack = llvm.intr.stacksave : !llvm.ptr
+      %old = memref.generic_atomic_rmw %m[] : memref<f64> {
+      ^bb0(%x: f64):
+        %y = arith.mulf %x, %x : f64
+        memref.atomic_yield %y : f64
+      }
+      llvm.intr.stackrestore %stack : !llvm.ptr
+      return
+    }""")
+    program["square"](cell := np.array(3.0))
+    assert program["negate"](np.array([cell, 1])).tolist() == [-9, -1]

@@ -64,12 +64,9 @@ def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
         op.attributes[_OWN_CAST] = ir.UnitAttr.get()
     passes.run(module, _BUFFERIZE)
     passes.apply(module, {"memref.cast": _compact})
-    passes.run(
-        module,
-        "drop-equivalent-buffer-results",
-        "scf-forall-to-for",
-        "ownership-based-buffer-deallocation",
-    )
+    passes.run(module, "drop-equivalent-buffer-results", "scf-forall-to-for")
+    for function in filter(_may_own_buffers, walk.named(module, "func.func")):
+        passes.run(function, "ownership-based-buffer-deallocation")
     _retype_results(module, _revealed)
     passes.run(
         module,
@@ -81,6 +78,13 @@ def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
         "cse",
         "canonicalize",
     )
+
+
+def _may_own_buffers(function: ir.Operation) -> bool:
+    """Others are kept from MLIR's deallocation, which refuses ops such as `llvm.intr.stacksave`."""
+    makers = walk.named(function, "bufferization.clone", "func.call", "memref.alloc")
+    made = [x for op in makers if _MANUAL not in op.attributes for x in op.results.types]
+    return any(map(_is_buffer, [*made, *walk.function_type(function).results]))
 
 
 def _compact(cast: ir.Operation) -> list[ir.Value] | None:
@@ -183,9 +187,12 @@ _BEFORE_FUSION: dict[str, passes.Rewrite] = {
 }
 
 
+def _is_buffer(type_: ir.Type) -> bool:
+    return isinstance(type_, (ir.MemRefType, ir.UnrankedMemRefType))
+
+
 def _hidden(type_: ir.Type) -> ir.Type:
-    is_buffer = isinstance(type_, (ir.MemRefType, ir.UnrankedMemRefType))
-    return ir.TupleType.get_tuple([type_]) if is_buffer else type_
+    return ir.TupleType.get_tuple([type_]) if _is_buffer(type_) else type_
 
 
 def _revealed(type_: ir.Type) -> ir.Type:
