@@ -32,6 +32,8 @@ def _view(_: Symbols, op: ir.Operation) -> bool:
     if any(user.name not in (_VIEW, _FREE) for user in users):
         return False
     views = [user for user in users if user.name == _VIEW and walk.is_used(user.result)]
+    if len(views) > 1 and any(x.name == _FREE for view in views for x in walk.users(view.result)):
+        return False
     if any(_may_overlap(op, view) for view in views if view != op):
         return _share(source, op, views)
     if types.is_dynamic(op.result.type):

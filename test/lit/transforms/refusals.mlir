@@ -132,7 +132,8 @@ func.func @f(%x: f64, %shift: index) -> f64 {
   %bytes = memref.alloca() : memref<32xi8>
   // expected-error @below {{cannot give 'memref.view' a shadow of width 2}}
   %v = memref.view %bytes[%shift][] : memref<32xi8> to memref<2xf64>
-  affine.store %x, %v[0] : memref<2xf64>
+  %rows = memref.expand_shape %v [[0, 1]] output_shape [2, 1] : memref<2xf64> into memref<2x1xf64>
+  affine.store %x, %rows[0, 0] : memref<2x1xf64>
   %w = memref.view %bytes[%shift][] : memref<32xi8> to memref<1xf64>
   %y = affine.load %w[0] : memref<1xf64>
   return %y : f64
