@@ -5,22 +5,22 @@ A shadow of bytes can have neither lanes nor wider elements, and one of numbers 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.byte_views import VIEW, cell_size, may_overlap, span
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.transforms import registry
 
-_VIEW, _FREE = "memref.view", "memref.dealloc"
+_FREE = "memref.dealloc"
 _ANY_OFFSET = frozenset({*behaviour.LOADS, *behaviour.STORES, "memref.copy", "memref.dim"})
 
 
-@registry.expansion(_VIEW)
+@registry.expansion(VIEW)
 def _view(_: Symbols, op: ir.Operation) -> bool:
     if not walk.is_used(op.result):
         op.erase()
@@ -29,12 +29,12 @@ def _view(_: Symbols, op: ir.Operation) -> bool:
     source, users = walk.definer(storage), walk.users(storage)
     if source is None or source.name not in ("memref.alloc", "memref.alloca"):
         return False
-    if any(user.name not in (_VIEW, _FREE) for user in users):
+    if any(user.name not in (VIEW, _FREE) for user in users):
         return False
-    views = [user for user in users if user.name == _VIEW and walk.is_used(user.result)]
+    views = [user for user in users if user.name == VIEW and walk.is_used(user.result)]
     if len(views) > 1 and any(x.name == _FREE for view in views for x in walk.users(view.result)):
         return False
-    if any(_may_overlap(op, view) for view in views if view != op):
+    if any(may_overlap(op, view) for view in views if view != op):
         return _share(source, op, views)
     if types.is_dynamic(op.result.type):
         frees = (user for user in users if user.name == _FREE)
@@ -52,10 +52,10 @@ def _share(source: ir.Operation, op: ir.Operation, views: Sequence[ir.Operation]
     """Make parts of one buffer of the views with the element type of `op`, if that is safe."""
     cell = types.cell(op.result.type)
     alike = [view for view in views if types.cell(view.result.type) == cell]
-    if any(_may_overlap(a, b) for a in alike for b in views if b not in alike):
+    if any(may_overlap(a, b) for a in alike for b in views if b not in alike):
         return False
-    size = _cell_size(op)
-    if size is None or any(_span(view)[0] % size or not _takes_offset(view) for view in alike):
+    size = cell_size(op)
+    if size is None or any(span(view)[0] % size or not _takes_offset(view) for view in alike):
         return False
     with build.after(source):
         length = build.dim(source.result, 0)
@@ -96,25 +96,6 @@ def _part(typed: ir.Value, view: ir.Operation, size: int) -> ir.Value:
 
 def _extents(view: ir.Operation) -> list[Extent]:
     return build.join_extents(types.shape(view.result.type), list(view.operands)[2:])
-
-
-def _cell_size(view: ir.Operation) -> int | None:
-    """Return the bytes of an element, if it is a number that needs no padding."""
-    size = types.byte_size(types.cell(view.result.type))
-    return size if size and size.bit_count() == 1 else None
-
-
-def _span(view: ir.Operation) -> tuple[int, float]:
-    """Return bounds on the first byte of `view`, and on the one after its last."""
-    type_, start, size = view.result.type, walk.constant_int(view.operands[1]), _cell_size(view)
-    if start is None or size is None or types.is_dynamic(type_):
-        return start or 0, math.inf
-    return start, start + size * math.prod(types.shape(type_))
-
-
-def _may_overlap(a: ir.Operation, b: ir.Operation) -> bool:
-    starts, ends = zip(_span(a), _span(b), strict=True)
-    return bool(max(starts) < min(ends))
 
 
 def _follows(later: ir.Operation, op: ir.Operation) -> bool:

@@ -24,6 +24,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity, with_ancestors
+from enzyme_mlir.analysis.byte_views import refuse_punning
 from enzyme_mlir.analysis.calls import Summaries, post_order
 from enzyme_mlir.analysis.discards import DiscardedAdjoints, Level
 from enzyme_mlir.analysis.flow import Hidden, Marks
@@ -184,6 +185,7 @@ class Reverse(Differentiator, ReverseHelper):
         seeds: Level,
     ) -> None:
         super().__init__(mode.workspace, mode.algebra, activity)
+        refuse_punning(activity)
         self.mode = mode
         self.sweeps = sweeps
         self._stable = stable
