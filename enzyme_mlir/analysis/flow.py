@@ -48,7 +48,7 @@ class Marks(NamedTuple):
         return Marks(positions(call.operands, marked), positions(call.results, marked))
 
 
-def positions(values: Iterable[ir.Value], marked: Container[ir.Value]) -> tuple[int, ...]:
+def positions(values: Iterable[ir.Value], marked: Container[Node]) -> tuple[int, ...]:
     return tuple(i for i, value in enumerate(values) if value in marked)
 
 

@@ -22,6 +22,7 @@ from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Signature
 from enzyme_mlir.transforms import registry
 from enzyme_mlir.transforms.attributes import Stage, refuse_attributes
+from enzyme_mlir.transforms.guards import shorten_guards
 from enzyme_mlir.transforms.prepare.truncations import keep_truncations
 from enzyme_mlir.transforms.references import rename
 from enzyme_mlir.transforms.requests.expand import expand_all_requests
@@ -47,6 +48,7 @@ def lower(module: ir.Operation, name: str) -> str:
                 raise error_at(op, f"XLA cannot call {op.attributes['callee']}, which has no body")
         for op in walk.named(copy.operation, "enzyme.ignore_derivatives"):
             rewrite.replace(op, list(op.operands))
+        shorten_guards(copy.operation)
         simplify(copy.operation)
         symbols = Symbols(copy.operation)
         _fix_schedules(symbols, copy.operation)

@@ -53,10 +53,10 @@ def guard(derivative: ir.Value, term: ir.Value, kept: Conditions | None = None) 
 
 def either(a: Conditions | None, b: Conditions | None) -> Conditions | None:
     """Return the conditions under which `a` or `b` holds, if there are such."""
-    if a is None or b is None or len(a) != len(b):
+    if a is None or b is None:
         return None
-    if a == b:
-        return a
+    if a[: len(b)] == b[: len(a)]:
+        return min(a, b, key=len)
     return a[:-1] if a[:-1] == b[:-1] and a[-1][0] == b[-1][0] else None
 
 
@@ -85,7 +85,7 @@ def condition_of(select: ir.Operation) -> ir.Value | None:
 
 def shorten_guards(function: ir.Operation) -> None:
     """Give guards the plainer form, in a function that nothing will differentiate."""
-    for op in walk.named(function, "arith.select"):
+    for op in walk.named(function, *SELECTS):
         where = condition_of(op)
         sides = [] if where is None else _compared(where)
         if sides and _number(sides[1]) == 0 and _vanishes(op.operands[2], sides[0], always=False):

@@ -1,5 +1,7 @@
 """What JAX's `where` and its kin discard adds nothing to a derivative, not even NaN."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -110,3 +112,17 @@ def test_a_discarded_matrix_that_has_no_factor():
         return jnp.where(a > 0, solved, 0).sum()
 
     assert_allclose(jax.jit(ours.grad(f))(np.float32([[[4]], [[-1]]])).ravel(), [0.25, 0])
+
+
+def test_guards_use_a_quotient_once():
+    """XLA ends a fusion at a quotient with several uses, and copies the whole sweep into each."""
+
+    def tests_of_equality(step):
+        gradient = ours.grad(lambda x: step(step(step(x))).sum())
+        text = jax.jit(gradient).lower(POINTS).as_text()
+        return re.findall(r"compare +EQ, (%\w+), (%\w+)", text)
+
+    assert not tests_of_equality(lambda x: jnp.where(x > 1, bad(x), jnp.sin(x)))
+    pairs = tests_of_equality(lambda x: jnp.where(x > 1, bad(x) + jnp.log(x), 1))
+    assert pairs
+    assert all(a != b for a, b in pairs)
