@@ -36,14 +36,18 @@ def may_overlap(a: ir.Operation, b: ir.Operation) -> bool:
 
 
 def refuse_punning(activity: Activity) -> None:
-    """Refuse to pass on active floats as another type, in which their adjoints could not add."""
+    """Refuse to pass on active floats as another type, in which their adjoints could not add.
+
+    The reverse rules check single integers at run time instead.
+    """
     aliasing = activity.aliasing
     if not any(op.name == VIEW for op in aliasing.ops):
         return
     written: dict[Memory, list[ir.Value]] = defaultdict(list)
     for op in (x for x in aliasing.ops if x.name not in behaviour.CALLS):
         access = behaviour.access(op)
-        is_passed_on = any(x in activity.values for x in (*op.results, *access.writes))
+        made = [x for x in (*op.results, *access.writes) if not isinstance(x.type, ir.IntegerType)]
+        is_passed_on = any(x in activity.values for x in made)
         for read in access.reads if is_passed_on else ():
             earlier = reversed(written[aliasing.memory(read)] if read in activity.values else [])
             last = next((x for x in earlier if _surely_overlap(x, read)), read)

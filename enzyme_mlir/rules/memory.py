@@ -92,11 +92,21 @@ def _fetch(buffer: ir.Value, indices: Sequence[ir.Value], like: ir.Value) -> ir.
     return (buffers.read if types.is_tensor(like.type) else buffers.load)(buffer, indices)
 
 
+def _require_one_term(a: ir.Value, b: ir.Value) -> None:
+    """Integers may carry the bits of a float's adjoint, but cannot add two."""
+    if isinstance(a.type, (ir.IntegerType, ir.IndexType)):
+        is_zero = (build.cmpi("eq", x, build.constant(0, x.type)) for x in (a, b))
+        problem = "cannot differentiate floats that are copied as integers and also used elsewhere"
+        build.require(build.arith("ori", *is_zero), problem)
+
+
 def accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: ir.Value) -> None:
     """Add `term` to the shadow of `buffer`, at `indices` in its trailing dimensions."""
     shadow = r.shadow(buffer)
     if not r.is_atomic(buffer):
-        buffers.write(r.algebra.plus(_fetch(shadow, indices, term), term), shadow, indices)
+        old = _fetch(shadow, indices, term)
+        _require_one_term(old, term)
+        buffers.write(r.algebra.plus(old, term), shadow, indices)
         return
     cell = types.cell(term.type)
     if not isinstance(cell, ir.FloatType):
@@ -130,6 +140,9 @@ def _store_reverse(r: Reverse, op: ir.Operation) -> None:
         shadow = r.shadow(buffer)
         seed = _fetch(shadow, indices, stored)
         buffers.write(zero_like(seed), shadow, indices)
+        if not types.is_differentiable(stored.type) and (known := r.take(stored)) is not None:
+            _require_one_term(known, seed)
+            r.add(stored, known)
         r.add(stored, seed)
 
 

@@ -207,11 +207,11 @@ func.func @f(%x: f32) -> f32 {
   %c0 = arith.constant 0 : index
   %bytes = memref.alloca() : memref<16xi8>
   %singles = memref.view %bytes[%c0][] : memref<16xi8> to memref<4xf32>
-  %pairs = memref.view %bytes[%c0][] : memref<16xi8> to memref<2xi64>
+  %pairs = memref.view %bytes[%c0][] : memref<16xi8> to memref<2xf64>
   affine.store %x, %singles[0] : memref<4xf32>
-  // expected-error @below {{it reads as i64 what was written as f32}}
-  %pair = affine.load %pairs[0] : memref<2xi64>
-  affine.store %pair, %pairs[1] : memref<2xi64>
+  // expected-error @below {{it reads as f64 what was written as f32}}
+  %pair = affine.load %pairs[0] : memref<2xf64>
+  affine.store %pair, %pairs[1] : memref<2xf64>
   %y = affine.load %singles[2] : memref<4xf32>
   return %y : f32
 }

@@ -1,0 +1,29 @@
+"""Floats that are copied as bytes have the right gradient, or the call fails."""
+
+import pytest
+
+import enzyme_mlir
+
+SNAPSHOT = """
+!bytes = memref<8xi8>
+func.func @f(%x: f64, %weight: f64) -> f64 {
+  %c0 = arith.constant 0 : index
+  %first = memref.alloca() : !bytes
+  %second = memref.alloca() : !bytes
+  %original = memref.view %first[%c0][] : !bytes to memref<f64>
+  %copy = memref.view %second[%c0][] : !bytes to memref<f64>
+  memref.store %x, %original[] : memref<f64>
+  memref.copy %first, %second : !bytes to !bytes
+  %a = memref.load %original[] : memref<f64>
+  %b = memref.load %copy[] : memref<f64>
+  %square = arith.mulf %b, %b : f64
+  %y = math.fma %weight, %a, %square : f64
+  return %y : f64
+}"""
+
+
+def test_adjoints_are_never_added_as_bytes():
+    gradient = enzyme_mlir.gradient(enzyme_mlir.compile(SNAPSHOT)["f"])
+    assert gradient(3.0, 0.0) == 6
+    with pytest.raises(enzyme_mlir.Error, match="copied as integers"):
+        gradient(3.0, 1.0)
