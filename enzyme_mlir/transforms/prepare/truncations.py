@@ -17,9 +17,6 @@ def keep_truncations(root: ir.Operation) -> None:
     for op in walk.named(root, *_CASTS):
         type_ = op.result.type
         if isinstance(element := types.element(type_), ir.IntegerType) and element.width < 64:
-            # A cast to 32 bits seldom drops any, and loop analyses do better if it can be folded.
-            if element.width >= 32 and not any(x.name in _CASTS for x in walk.users(op.result)):
-                continue
             with build.before(op):
                 long = build.value(
                     op.name, op.operands, types.with_element(type_, types.integer(64))

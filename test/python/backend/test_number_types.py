@@ -76,3 +76,15 @@ def test_an_integer_power_is_lowered_again_for_other_strides():
     }""")["f"]
     x = np.arange(2, 5)
     assert (function(x, 0), function(x[::-1], 0)) == (2**2, 4**4)
+
+
+def test_a_cast_from_index_and_back_truncates():
+    f = enzyme_mlir.compile("""func.func @f(%i: index) -> (index, index) {
+      %byte = arith.index_castui %i : index to i8
+      %low = arith.index_castui %byte : i8 to index
+      %int = arith.index_cast %i : index to i32
+      %long = arith.extsi %int : i32 to i64
+      %back = arith.index_cast %long : i64 to index
+      return %low, %back : index, index
+    }""")["f"]
+    assert f(2**32 + 257) == (1, 257)
