@@ -10,6 +10,7 @@ from mlir import ir
 from enzyme_mlir.dialect import checkpoints, custom_rules
 from enzyme_mlir.dialect.callees import FUNCTIONS
 from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import walk
 
 _CALLS = ("func.call", "llvm.call")
 _ARGUMENT, _RESULT = "an argument", "a result"
@@ -48,8 +49,13 @@ def _marks(op: ir.Operation) -> Iterator[tuple[str, str]]:
                     yield entries[position].name, _ARGUMENT if name == "arg_attrs" else _RESULT
 
 
-def verify_marks(op: ir.Operation) -> None:
-    """Refuse a mark that nothing would read, for its name or its place."""
+def verify_marks(root: ir.Operation) -> None:
+    """Refuse a mark that no transform would read, for its name or its place."""
+    for op in walk.nested(root):
+        _verify(op)
+
+
+def _verify(op: ir.Operation) -> None:
     for name, place in _marks(op):
         if name in PLACES:
             wanted, places = PLACES[name]

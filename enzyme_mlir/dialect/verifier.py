@@ -12,7 +12,6 @@ from enzyme_mlir.dialect.callees import Callees, callee_type
 from enzyme_mlir.dialect.constraints import held_type
 from enzyme_mlir.dialect.custom_rules import verify_rules
 from enzyme_mlir.dialect.diagnostics import mlir_errors
-from enzyme_mlir.dialect.marks import verify_marks
 from enzyme_mlir.dialect.reader import unknown_op
 from enzyme_mlir.dialect.request_verifier import verify_batch, verify_derivative
 from enzyme_mlir.dialect.view import View, invalid
@@ -150,7 +149,6 @@ def verify_enzyme_ops(root: ir.Operation) -> None:
                     _verify_op(op, callees)
             elif name == "func.func":
                 verify_rules(op, callees)
-            verify_marks(op)
 
 
 def verify(root: ir.Operation) -> None:

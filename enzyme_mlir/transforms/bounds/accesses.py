@@ -269,17 +269,17 @@ def _reshape(site: Site) -> Iterator[Access]:
         yield from _holds(site, sizes, product(site.extents(source)))
 
 
+_VIEWS = behaviour.VIEWS - {"arith.select", "memref.view"} | {"memref.extract_strided_metadata"}
+
+
 def _allocation(buffer: ir.Value) -> ir.Value | None:
     """Return the widest buffer of which `buffer` is known to be a view, if that has bounds."""
-    while (op := walk.definer(buffer)) is not None and op.name not in (
-        "arith.select",
-        "memref.view",
-    ):
-        if op.name not in (*behaviour.VIEWS, "memref.extract_strided_metadata"):
-            break
+    while (op := walk.definer(buffer)) is not None and op.name in _VIEWS:
         buffer = op.operands[0]
-    # A buffer without dimensions that comes from elsewhere may be the base of any other.
-    is_sized = types.shape(buffer.type) or (op is not None and op.name in behaviour.ALLOCATIONS)
+    # Within a module, a buffer without dimensions may be passed as the base of any other.
+    source = op or walk.block_of(buffer).owner.operation
+    is_entry = source.name == "func.func" and "sym_visibility" not in source.attributes
+    is_sized = types.shape(buffer.type) or is_entry or source.name in behaviour.ALLOCATIONS
     return buffer if is_sized and types.is_strided(buffer.type) else None
 
 

@@ -15,6 +15,7 @@ from enzyme_mlir.dialect.callees import MODULES, callee_type, module_of
 from enzyme_mlir.dialect.custom_rules import has_rule, readonly_arguments
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import BatchOp
+from enzyme_mlir.dialect.marks import verify_marks
 from enzyme_mlir.dialect.requests import Derivative, Mode, Role, Signature, derivative_of, signature
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, floats, rewrite, types, walk
@@ -85,6 +86,7 @@ def expand_requests(
     A `target` is the back end that comes next. For "cpu", a long batch of small elements becomes a
     loop. For "cuda", every batch outside a derivative does, and parallel loops stay marked.
     """
+    verify_marks(module)
     published = []
     with module.context, module.location, mlir_errors():
         for inner in walk.named(module, *MODULES):
@@ -106,6 +108,7 @@ def add_halves(
     `names` maps "primal", "gradient" or both to a name, which gains a number if it is taken. With
     `strided`, the shadow buffers of a width above 1 may have any strides.
     """
+    verify_marks(module)
     workspace = Workspace(module)
     location = workspace.symbols[request.callee].location
     with module.context, location, mlir_errors(), closing(workspace):

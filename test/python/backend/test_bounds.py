@@ -337,3 +337,14 @@ def test_two_checks_serve_a_run_of_constant_offsets():
     for start, line in ((-1, 2), (1, 51)):
         with pytest.raises(enzyme_mlir.Error, match=f":{line}:"):
             program["f"](np.zeros(50), start)
+
+
+def test_an_argument_without_dimensions_has_one_element():
+    f = enzyme_mlir.compile("""func.func @f(%x: memref<f64>, %n: index) {
+      %v = memref.reinterpret_cast %x to offset: [0], sizes: [%n], strides: [1]
+          : memref<f64> to memref<?xf64>
+      return
+    }""")["f"]
+    f(np.zeros(()), 1)
+    with pytest.raises(enzyme_mlir.Error, match=r":2:.*reaches outside the buffer"):
+        f(np.zeros(()), 2)
