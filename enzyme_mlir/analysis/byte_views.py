@@ -9,7 +9,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity
-from enzyme_mlir.analysis.aliasing import Memory
+from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import types, walk
 
@@ -44,19 +44,36 @@ def refuse_punning(activity: Activity) -> None:
     if not any(op.name == VIEW for op in aliasing.ops):
         return
     written: dict[Memory, list[ir.Value]] = defaultdict(list)
-    for op in (x for x in aliasing.ops if x.name not in behaviour.CALLS):
-        access = behaviour.access(op)
+    for op in aliasing.ops:
+        access = _call_access(aliasing, op) if op.name in behaviour.CALLS else behaviour.access(op)
         made = [x for x in (*op.results, *access.writes) if not isinstance(x.type, ir.IntegerType)]
         is_passed_on = any(x in activity.values for x in made)
         for read in access.reads if is_passed_on else ():
-            earlier = reversed(written[aliasing.memory(read)] if read in activity.values else [])
-            last = next((x for x in earlier if _surely_overlap(x, read)), read)
-            if types.is_differentiable(last.type) and _scalar(last) != _scalar(read):
-                problem = f"it reads as {_scalar(read)} what was written as {_scalar(last)}"
-                raise error_at(op, f"cannot differentiate this access: {problem}")
+            earlier = written[aliasing.memory(read)] if read in activity.values else []
+            for source in _sources(read, earlier):
+                if types.is_differentiable(source.type) and _scalar(source) != _scalar(read):
+                    problem = f"it reads as {_scalar(read)} what was written as {_scalar(source)}"
+                    raise error_at(op, f"cannot differentiate this access: {problem}")
         for buffer in access.writes:
             if types.is_memref(buffer.type):
                 written[aliasing.memory(buffer)].append(buffer)
+
+
+def _call_access(aliasing: Aliasing, call: ir.Operation) -> behaviour.Access:
+    """A callee that writes a buffer may well do so before it reads."""
+    effects, given = aliasing.own_effects(call), behaviour.handles(call.operands)
+    reads = [x for x in given if aliasing.memory(x) in effects.reads - effects.writes]
+    return behaviour.Access(reads, [x for x in given if aliasing.memory(x) in effects.writes])
+
+
+def _sources(read: ir.Value, written: list[ir.Value]) -> list[ir.Value]:
+    """Return the last of `written` that surely overlaps `read`, or else all the views that may."""
+    for buffer in reversed(written):
+        if _surely_overlap(buffer, read):
+            return [buffer]
+    own = _view_of(read)
+    views = {buffer: _view_of(buffer) for buffer in written}
+    return [x for x, view in views.items() if own and view and may_overlap(own, view)]
 
 
 def _scalar(buffer: ir.Value) -> ir.Type:
