@@ -13,7 +13,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from enzyme_mlir.jax import tracing
+from enzyme_mlir.jax import rules, tracing
+from enzyme_mlir.jax.lowering import reaches
+from enzyme_mlir.jax.mapping import in_one_lane
 from enzyme_mlir.jax.problem import Problem
 from enzyme_mlir.jax.tracing import Aval, inexact_positions, is_complex, is_inexact
 
@@ -143,6 +145,7 @@ def vjp(
     """
     _refuse_reduce_axes(reduce_axes)
     problem = Problem(lambda args: fun(*args), primals, has_aux)
+    value, aux = problem.unflatten(problem.results())
     operands, problem.operands = problem.operands, []
 
     def pullback(operands: list[Any], cotangents: Any) -> Any:
@@ -151,12 +154,26 @@ def vjp(
         _, gradients = there.reverse(_like("cotangent", cotangents, there.out_tree, there.outputs))
         return there.in_tree.unflatten(gradients)
 
-    value, aux = problem.unflatten(problem.function.call(*operands))
     return (value, jax.tree_util.Partial(pullback, operands), aux)[: 2 + has_aux]
 
 
+def _one_lane(
+    derivative: Function, seeds: Sequence[Any], others: Sequence[Aval]
+) -> tuple[list[Any], list[Any]]:
+    """A derivative of width 1 has no lanes, so only a batch around it runs the batching rules."""
+    floats = inexact_positions(others)
+
+    def lane(*given: Any) -> tuple[list[Any], list[Any]]:
+        results, derivatives = derivative(given)
+        return results, [derivatives[i] for i in floats]
+
+    results, derivatives = in_one_lane(lane, seeds)
+    zeros = [tracing.no_tangent(aval.shape) for aval in others]
+    return results, tracing.replaced(zeros, floats, derivatives)
+
+
 def _blocks(
-    derivative: Function, seeded: Sequence[Aval], others: Sequence[Aval]
+    problem: Problem, derivative: Function, seeded: Sequence[Aval], others: Sequence[Aval]
 ) -> tuple[list[Any], list[list[Any]]]:
     """Seed each cell of `seeded` in a lane of its own, and split the derivatives of `others`.
 
@@ -169,7 +186,10 @@ def _blocks(
         jnp.eye(width, prod(aval.shape), -start, aval.dtype).reshape(lanes + aval.shape)
         for aval, start in zip(seeded, starts, strict=False)
     ]
-    results, derivatives = derivative(seeds, width)
+    if starts[-1] == 1 and reaches(problem.function, rules.may_mix_lanes):
+        results, derivatives = _one_lane(derivative, seeds, others)
+    else:
+        results, derivatives = derivative(seeds, width)
     rows = [x.reshape(width, *aval.shape) for x, aval in zip(derivatives, others, strict=True)]
     return results, [
         [x[start:end].reshape(aval.shape + x.shape[1:]) for x in rows]
@@ -187,7 +207,7 @@ def jacfwd(
         problem = _select(fun, argnums, args, kwargs, has_aux)
         _require("the arguments", problem.inputs, holomorphic, True)
         _require("the results", problem.outputs, holomorphic, False, allow_int=True)
-        results, columns = _blocks(problem.forward, problem.inputs, problem.outputs)
+        results, columns = _blocks(problem, problem.forward, problem.inputs, problem.outputs)
 
         def block(column: Any, aval: Aval) -> Any:
             return column.transpose([*range(aval.ndim, column.ndim), *range(aval.ndim)])
@@ -218,7 +238,7 @@ def jacrev(
         problem = _select(fun, argnums, args, kwargs, has_aux)
         _require("the arguments", problem.inputs, holomorphic, False, allow_int)
         _require("the results", problem.outputs, holomorphic, True)
-        results, rows = _blocks(problem.reverse, problem.outputs, problem.inputs)
+        results, rows = _blocks(problem, problem.reverse, problem.outputs, problem.inputs)
         found = problem.out_tree.unflatten([problem.in_tree.unflatten(row) for row in rows])
         return (found, problem.unflatten(results)[1]) if has_aux else found
 

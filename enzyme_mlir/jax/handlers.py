@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,13 +16,14 @@ from mlir import ir
 
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import Lanes
+from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import rewrite, walk
 from enzyme_mlir.jax import lowering, opaque, rules, tracing
-from enzyme_mlir.jax.primitives import name_in_jax
+from enzyme_mlir.jax.primitives import name_in_jax, nested
 from enzyme_mlir.jax.problem import Problem
 from enzyme_mlir.jax.rules import Adjoint, Batched, Positions
-from enzyme_mlir.jax.tracing import Traced, conjugate, inexact_positions, traced
+from enzyme_mlir.jax.tracing import Traced, conjugate, inexact_positions, is_inexact, traced
 from enzyme_mlir.rules.stablehlo import hints
 from enzyme_mlir.transforms import custom_rules
 from enzyme_mlir.transforms.algebra import zero_like
@@ -39,8 +41,14 @@ class _Call:
     def __init__(self, workspace: Workspace, op: ir.Operation) -> None:
         self.workspace, self.op = workspace, op
         self.table = opaque.current.get()
-        self.equation, self.in_batch = self.table[op]
-        self.function = tracing.applied(self.equation)
+        entry = self.table[op]
+        self.equation, self.in_batch = entry.equation, entry.in_batch
+        self.unvaried = replace(entry, variations=entry.variations[:-1])
+        """What a derivative that has reached it starts from."""
+
+    @cached_property
+    def function(self) -> Traced:
+        return self.unvaried.function()
 
     def refusal(self, what: str, reason: str) -> Error:
         message = f"cannot {what} '{tracing.title(self.equation)}': {reason}"
@@ -78,10 +86,23 @@ class _Call:
         return self.workspace.rules.normalized(self.workspace.symbols[f"{prefix}_main"])
 
 
+def _has_own_primal(op: ir.Operation) -> bool:
+    equation = opaque.current.get()[op].equation
+    return any(map(rules.has_own_primal, [equation, *nested(equation)]))
+
+
+def _vary(op: ir.Operation, positions: Positions) -> None:
+    table = opaque.current.get()
+    entry = table[op]
+    varied = [i for i in positions if is_inexact(entry.equation.invars[i].aval)]
+    table[op] = replace(entry, variations=(*entry.variations, varied))
+
+
 def _forward(f: Forward, op: ir.Operation) -> None:
     call, operands, count = _Call(f.workspace, op), list(op.operands), len(op.results)
     shadows = {i: x for i, x in enumerate(map(f.shadow, operands)) if x is not None}
     if not shadows:
+        call.table[op] = call.unvaried
         return
     call.require_arguments(list(shadows))
     with call.running_rules("take a forward derivative of"):
@@ -143,7 +164,7 @@ def _adjoint(call: _Call, varied: Positions, seeded: Positions) -> Adjoint:
     try:
         return rules.reverse(function, varied, seeded)
     except (NotImplementedError, ValueError):
-        if name_in_jax(call.equation.primitive) in ("cond", "while"):
+        if name_in_jax(call.equation.primitive) in ("cond", "scan", "while"):
             call.in_batch = False
             return _our_adjoint(function, function, varied, seeded)
         tangent = rules.forward(function, varied)
@@ -192,7 +213,7 @@ def _batched(op: ir.Operation, size: int, mapped: Positions) -> Batched | Except
     key = (walk.text(op, "backend_config"), size, *mapped)
     if key not in table.batches:
         try:
-            table.batches[key] = rules.batched(tracing.applied(table[op].equation), mapped, size)
+            table.batches[key] = rules.batched(table[op].function(), mapped, size)
         except Exception as error:
             table.batches[key] = error
     return table.batches[key]
@@ -220,4 +241,6 @@ def _batch(b: Batch, op: ir.Operation) -> None:
             raise found
 
 
-hints.TARGETS[opaque.TARGET] = hints.Target(_forward, _reverse, _batch, _lanes)
+hints.TARGETS[opaque.TARGET] = hints.Target(
+    _forward, _reverse, _batch, _lanes, _has_own_primal, _vary
+)

@@ -51,6 +51,8 @@ class Request:
     name: str = ""
     attributes: dict[str, str] | None = None
     pipeline: str = ""
+    is_vmap: bool = False
+    """Whether it is a batch that the user asked for, and so needs batching rules that work."""
 
 
 request_p = Primitive("enzyme")
@@ -64,7 +66,7 @@ def _run(*operands: Any, request: Request) -> Any:
 
 
 def _inline(ctx: JaxlibObject, function: Traced, operands: Values, in_batch: bool) -> Values:
-    """Lower `function` here. `in_batch` says whether a batch request is around it."""
+    """Lower `function` here. `in_batch` says whether a `vmap` is around it."""
     ours = replace(function, closed=rewrite(function.closed, partial(_own_lowering, in_batch)))
     ctx = ctx.replace(avals_in=function.inputs, avals_out=function.outputs, tokens_out=None)
     return mlir.lower_fun(ours.call)(ctx, *operands)
@@ -81,7 +83,7 @@ def _emit(ctx: JaxlibObject, *operands: JaxlibObject, request: Request, in_batch
         module = _module(ctx, lambda inner: _define(inner, "main", request.function, in_batch))
         _run_pipeline(module, request.pipeline)
         return jaxlib.call_text(ctx, io.to_jaxlib(module.operation), position_of, operands)
-    callee = _define(ctx, "f", request.function, in_batch or request.name == "enzyme.batch")
+    callee = _define(ctx, "f", request.function, in_batch or request.is_vmap)
     attributes = {**(request.attributes or {}), "fn": callee}
     results = list(map(tensor_type, request.outputs))
     return jaxlib.create(request.name, operands, results, attributes)
@@ -165,28 +167,56 @@ def _triangular_solve(
     return jaxlib.create("stablehlo.triangular_solve", [a, b], [b.type], attributes)
 
 
-def _mixes_lanes(equation: JaxprEqn) -> bool:
+def _passes(test: Callable[[JaxprEqn], bool], equation: JaxprEqn) -> bool:
     if equation.primitive is request_p:
-        return rules.holds(equation.params["request"].function, _mixes_lanes)
-    return rules.may_mix_lanes(equation)
+        return reaches(equation.params["request"].function, test)
+    return test(equation)
 
 
-def _own_lowering(in_batch: bool, equation: JaxprEqn) -> Lowering | None:
-    """Return our lowering of an equation, or None if that of JAX keeps its meaning."""
+def reaches(function: Traced, test: Callable[[JaxprEqn], bool]) -> bool:
+    """Whether an equation of `function`, or of a request inside it, passes `test`."""
+    return rules.holds(function, partial(_passes, test))
+
+
+def _needs_batching_rule(equation: JaxprEqn) -> bool:
+    """Whether our batch of its lowering would give the batching rules inside it other lanes."""
+    name, params = primitives.name_in_jax(equation.primitive), equation.params
+    # Lanes that take different paths would run one by one. In an unrolled loop, a carry would
+    # have no lanes until it got some.
+    is_unrolled = name == "scan" and (params["unroll"] != 1 or params["length"] <= 1)
+    return (
+        (is_unrolled or name in ("cond", "while"))
+        and opaque.is_on_arrays(equation)
+        and any(_passes(rules.may_mix_lanes, x) for x in primitives.nested(equation))
+    )
+
+
+def _unvaried(closed: Any) -> Any:
+    """JAX does not differentiate the condition of a loop, so no rule gives a result there."""
+    condition = Traced(closed, closed.in_avals)
+    if not reaches(condition, rules.has_own_primal):
+        return closed
+
+    def stopped(x: Any) -> Any:
+        return jax.lax.stop_gradient(x) if isinstance(x.aval, jax.core.ShapedArray) else x
+
+    return jax.make_jaxpr(lambda *given: condition.call(*map(stopped, given)))(*condition.inputs)
+
+
+def _own_lowering(in_batch: bool, equation: JaxprEqn) -> Lowering | JaxprEqn:
+    """Return our lowering of an equation, or an equation whose lowering by JAX has its meaning."""
     name, params = primitives.name_in_jax(equation.primitive), equation.params
     if equation.primitive is replaced_p:
-        return None
+        return equation
     if equation.primitive is request_p:
         return partial(_emit, in_batch=in_batch, **params)
     if name == "call_hi_primitive" and isinstance(params["_prim"], RematTraced):
         body = of_jaxpr(params["_prim"].jaxpr)
         return lambda ctx, *operands: _inline(ctx, body, operands, in_batch)
-    # Lanes that take different paths would run one by one, past the batching rules inside.
-    may_diverge = in_batch and name in ("cond", "while") and opaque.is_on_arrays(equation)
-    if not primitives.is_transparent(equation) or (
-        may_diverge and any(map(_mixes_lanes, primitives.nested(equation)))
-    ):
+    if not primitives.is_transparent(equation) or (in_batch and _needs_batching_rule(equation)):
         return opaque.lowering(equation, in_batch)
     if name in primitives.OPS and is_inexact(equation.outvars[0].aval):
         return partial(_elementwise, primitives.OPS[name])
-    return partial(_triangular_solve, **params) if name == "triangular_solve" else None
+    if name == "while":
+        return equation.replace(params={**params, "cond_jaxpr": _unvaried(params["cond_jaxpr"])})
+    return partial(_triangular_solve, **params) if name == "triangular_solve" else equation

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
 
@@ -13,6 +13,7 @@ from jax.interpreters import batching
 
 from enzyme_mlir.jax import tracing
 from enzyme_mlir.jax.lowering import Counterpart, Request, request_p
+from enzyme_mlir.jax.tracing import Aval, Traced
 from enzyme_mlir.passes.syntax import parse_pipeline
 
 Function = Callable[..., Any]
@@ -28,6 +29,23 @@ def _axes(what: str, prefix: Any, tree: Any) -> list[int | None]:
     except ValueError as error:
         raise ValueError(f"{what} must be a tree prefix of the values: {error}") from None
     return [axis for axis, part in zip(axes, parts, strict=True) for _ in jax.tree.leaves(part)]
+
+
+def _request(function: Traced, outputs: Sequence[Aval], size: int, is_vmap: bool) -> Request:
+    """All the inputs have lanes but those that were captured."""
+    lanes = (None,) * function.captured + (0,) * (len(function.inputs) - function.captured)
+    in_jax = Counterpart(function.call, function.call, lambda f: jax.vmap(f, lanes, 0, None, size))
+    shape = {"batch_shape": f"array<i64: {size}>"}
+    return Request(function, outputs, in_jax, "enzyme.batch", shape, is_vmap=is_vmap)
+
+
+def in_one_lane(fun: Function, operands: Sequence[Any]) -> Any:
+    """Return `fun(*operands)`, computed as the only lane of a batch."""
+    function, captured, tree = tracing.trace(fun, operands)
+    outputs = [tracing.with_lanes(aval, 1) for aval in function.outputs]
+    request = _request(function, outputs, 1, is_vmap=False)
+    results = request_p.bind(*captured, *(x[None] for x in operands), request=request)
+    return tree.unflatten([x[0] for x in results])
 
 
 def vmap(
@@ -68,12 +86,7 @@ def vmap(
         places = _axes("out_axes", out_axes, out_tree.unflatten(function.outputs))
         pairs = zip(function.outputs, places, strict=True)
         outputs = [aval if axis is None else tracing.with_lanes(aval, size) for aval, axis in pairs]
-        lanes = (None,) * len(captured) + (0,) * len(stacks)
-        in_jax = Counterpart(
-            function.call, function.call, lambda f: jax.vmap(f, lanes, 0, None, size)
-        )
-        shape = {"batch_shape": f"array<i64: {size}>"}
-        request = Request(function, outputs, in_jax, "enzyme.batch", shape)
+        request = _request(function, outputs, size, is_vmap=True)
         results = zip(request_p.bind(*captured, *stacks, request=request), places, strict=True)
         return out_tree.unflatten([jnp.moveaxis(x, 0, axis) if axis else x for x, axis in results])
 

@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from itertools import count
-from typing import NamedTuple
 
 import jax
 from jax.dtypes import extended, issubdtype, prng_key
@@ -24,19 +23,31 @@ from enzyme_mlir.dialect import jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import walk
-from enzyme_mlir.jax import tracing
+from enzyme_mlir.jax import rules, tracing
 from enzyme_mlir.jax.internals import ordered_effects
 from enzyme_mlir.jax.primitives import name_in_jax
 from enzyme_mlir.jax.rewriting import Lowering
-from enzyme_mlir.jax.rules import Batched
+from enzyme_mlir.jax.rules import Batched, Positions
+from enzyme_mlir.jax.tracing import Traced
 
 TARGET = "enzyme.jax"
 
 
-class Opaque(NamedTuple):
+@dataclass(frozen=True)
+class Opaque:
     equation: JaxprEqn
     in_batch: bool
-    """Whether a batch request is around it."""
+    """Whether a `vmap` is around it."""
+    variations: tuple[Positions, ...] = ()
+    """The operands that vary in each derivative around it, from the innermost out."""
+
+    def function(self) -> Traced:
+        """Return what it computes, which inside a derivative is for its rule to say."""
+        try:
+            return reduce(rules.primal, self.variations, tracing.applied(self.equation))
+        except TypeError as error:
+            problem = f"cannot differentiate '{tracing.title(self.equation)}': {error}"
+            raise Error(problem, tracing.users_position(self.equation)) from error
 
 
 @dataclass
@@ -53,9 +64,13 @@ class Table:
     def __getitem__(self, op: ir.Operation) -> Opaque:
         return self.entries[int(walk.text(op, "backend_config"))]
 
+    def __setitem__(self, op: ir.Operation, entry: Opaque) -> None:
+        op.attributes["backend_config"] = ir.StringAttr.get(str(len(self.entries)))
+        self.entries.append(entry)
+
     def lower(self, op: JaxlibObject) -> Sequence[JaxlibObject]:
         """Build a call of JAX's own lowering of one of our custom calls, once back in jaxlib."""
-        function = tracing.applied(self.entries[int(op.attributes["backend_config"].value)][0])
+        function = self.entries[int(op.attributes["backend_config"].value)].function()
         ctx = self.ctx.replace(
             avals_in=function.inputs, avals_out=function.outputs, tokens_out=None, const_lowering={}
         )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import jax
 
 from enzyme_mlir.dialect.requests import Activity, Mode
 from enzyme_mlir.jax import rules, tracing
-from enzyme_mlir.jax.lowering import Counterpart, Request, request_p
+from enzyme_mlir.jax.lowering import Counterpart, Request, reaches, request_p
 from enzyme_mlir.jax.tracing import Aval, Traced, conjugate, inexact_positions, is_inexact
 
 
@@ -36,6 +37,14 @@ class Problem:
     def unflatten(self, results: Sequence[Any]) -> tuple[Any, Any]:
         count = len(self.outputs)
         return self.out_tree.unflatten(results[:count]), self.aux_tree.unflatten(results[count:])
+
+    def results(self) -> list[Any]:
+        """Return all the results as a derivative has them, without taking one."""
+        if not reaches(self.function, rules.has_own_primal):
+            return self.function.call(*self.operands)
+        unseeded = copy(self)
+        unseeded.outputs = []
+        return unseeded.reverse([])[0]
 
     def forward(self, tangents: Sequence[Any], width: int = 1) -> tuple[list[Any], list[Any]]:
         """Return all the results, and the tangents of those that are not auxiliary."""

@@ -19,14 +19,19 @@ replaced_p.def_effectful_abstract_eval(lambda *_, lowering, outputs, does: (outp
 mlir.register_lowering(replaced_p, lambda ctx, *given, lowering, **_: lowering(ctx, *given))
 
 
-def rewrite(jaxpr: Any, choose: Callable[[JaxprEqn], Lowering | None]) -> Any:
-    """Return `jaxpr` with the lowerings that `choose` gives. They survive being traced again."""
+def rewrite(jaxpr: Any, choose: Callable[[JaxprEqn], Lowering | JaxprEqn]) -> Any:
+    """Return `jaxpr` with the lowerings that `choose` gives. They survive being traced again.
+
+    It may give an equation instead, which JAX lowers.
+    """
     done: dict[int, Any] = {}
+    kept: list[JaxprEqn] = []  # While these live, the keys of `done` are not reused.
 
     def equation(old: JaxprEqn) -> JaxprEqn:
         lowering = choose(old)
-        if lowering is None:
-            return old.replace(params={name: inside(x) for name, x in old.params.items()})
+        if isinstance(lowering, JaxprEqn):
+            kept.append(lowering)
+            return old.replace(params={name: inside(x) for name, x in lowering.params.items()})
         outputs = tuple(x.aval for x in old.outvars)
         params = {
             "lowering": lowering,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import JaxprEqn
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from enzyme_mlir.jax.internals import BatchTracer, jvp_jaxpr
 from enzyme_mlir.jax.primitives import name_in_jax, nested
@@ -74,9 +76,43 @@ def forward(function: Traced, varied: Positions) -> Tangent:
     nonzeros = [i in varied for i in range(len(function.inputs))]
     closed, found = jvp_jaxpr(function.closed, nonzeros, False)
     tangent = Tangent(of_jaxpr(closed), [i for i, is_varied in enumerate(found) if is_varied])
-    if holds(tangent.function, lambda x: name_in_jax(x.primitive) in _ONLY_TRANSPOSED):
+    if holds(tangent.function, _is_only_transposed):
         return _transposed_pullback(function, varied)
     return tangent
+
+
+def _is_only_transposed(equation: JaxprEqn) -> bool:
+    return name_in_jax(equation.primitive) in _ONLY_TRANSPOSED
+
+
+def has_own_primal(equation: JaxprEqn) -> bool:
+    """Whether its derivative rule is not JAX's, and so may give other results than it does."""
+    wrappers = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")
+    return name_in_jax(equation.primitive) in (None, *wrappers)
+
+
+def primal(function: Traced, varied: Positions) -> Traced:
+    """Return `function` with the results that its rules give when these operands vary."""
+    if not varied:
+        return function
+    nonzeros = [i in varied for i in range(len(function.inputs))]
+    try:
+        closed, _ = jvp_jaxpr(function.closed, nonzeros, False)
+    except Exception:
+        # A missing rule gives no results. That is refused where a derivative is needed.
+        return function
+    tangent = of_jaxpr(closed)
+
+    def call(*operands: Any) -> list[Any]:
+        if holds(tangent, _is_only_transposed):
+            restriction, point = restricted(function, operands, varied, ())
+            return jax.vjp(restriction, *point, has_aux=True)[2]
+        zeros = [jnp.zeros_like(operands[i]) for i in varied]
+        return tangent.call(*operands, *zeros)[: len(function.outputs)]
+
+    whole = traced(call, function.inputs).closed
+    live, _ = dce_jaxpr(whole.jaxpr, [True] * len(function.outputs), instantiate=True)
+    return traced(partial(jax.core.eval_jaxpr, live, whole.consts), function.inputs)
 
 
 def _transposed_pullback(function: Traced, varied: Positions) -> Tangent:

@@ -98,9 +98,11 @@ def title(equation: JaxprEqn) -> str:
     return name
 
 
-def users_position(equation: JaxprEqn, location: ir.Location | None = None) -> Position:
+def users_position(
+    equation: JaxprEqn | None = None, location: ir.Location | None = None
+) -> Position:
     """Return the innermost frame in no library. JAX cuts its tracebacks, so ours comes last."""
-    origin = equation.source_info.traceback
+    origin = equation.source_info.traceback if equation else None
     frames = [
         *(positions_in(location) if location else ()),
         *(Position(x.file_name, x.line_num, 1) for x in (origin.frames if origin else ())),

@@ -44,6 +44,10 @@ class Target(NamedTuple):
     reverse: Callable[[Reverse, ir.Operation], None]
     batch: Callable[[Batch, ir.Operation], None] = Batch.lane_by_lane
     lanes: Callable[[ir.Operation, int, Sequence[int]], Sequence[int]] = _all_results
+    has_own_primal: Callable[[ir.Operation], bool] = lambda _: False
+    """Whether the derivative rules of a call may give other results than the call does."""
+    vary: Callable[[ir.Operation, Sequence[int]], None] = lambda *_: None
+    """Tells such a call which operands vary, before its function is differentiated."""
 
 
 def _sharding_reverse(r: Reverse, op: ir.Operation) -> None:

@@ -16,6 +16,7 @@ from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.requests import Derivative, Mode, Role
 from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.rules.stablehlo.varied_calls import tell_varied
 from enzyme_mlir.transforms import checks, custom_rules
 from enzyme_mlir.transforms.algebra import Algebra, zero_like
 from enzyme_mlir.transforms.forward import ForwardMode
@@ -65,10 +66,11 @@ class Builder:
     def analyze(self) -> Analysis:
         forward = self.request.mode is Mode.FORWARD
         self.has_pointers = guard_types(self.workspace, self.primal)
-        if not forward:
-            loops.prepare_for_reverse(self.workspace, self.primal)
         given = _positions(self.request.activity, self.type.inputs, requests.DUPLICATED)
         active = _positions(self.request.activity, self.type.inputs, requests.ACTIVE)
+        tell_varied(self.workspace, self.primal, given + active)
+        if not forward:
+            loops.prepare_for_reverse(self.workspace, self.primal)
         seeded = requests.DUPLICATED if forward else requests.ACTIVE
         results = _positions(self.request.ret_activity, self.type.results, seeded)
         activity = self.workspace.activity(self.primal, Marks(given + active, results))

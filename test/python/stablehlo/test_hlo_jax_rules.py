@@ -135,6 +135,73 @@ def test_a_result_that_its_batching_rule_shares_has_no_lanes():
     agree(lambda api, x: api.vmap(f, out_axes=(0, None, None))(x), X)
 
 
+def test_a_jacobian_of_one_lane_uses_batching_rules():
+    shifted = primitive("shifted", lambda x: x)
+    ad.deflinear2(shifted, lambda seed, _: [shifted.bind(seed)])
+    batching.primitive_batchers[shifted] = lambda xs, axes: (xs[0] + 7, axes[0])
+
+    def f(x):
+        return shifted.bind(x * x), x + 2
+
+    agree(lambda api, x: [d(f, has_aux=True)(x) for d in (api.jacfwd, api.jacrev)], 1.5)
+
+
+def test_a_carry_has_lanes_in_every_iteration_of_an_unrolled_scan():
+    f = jax.custom_batching.custom_vmap(lambda x, y: x * y)
+    f.def_vmap(lambda size, mapped, x, y: (x * y * (2 + mapped[0]), True))
+
+    def scans(x):
+        def step(carry, _):
+            return (carry[1], f(carry[0], x)), None
+
+        options = [(1, 1), (2, True), (4, 2)]
+        return [lax.scan(step, (1.0, 2.0), length=n, unroll=by)[0] for n, by in options]
+
+    agree(lambda api, x: api.vmap(scans)(x), X)
+
+
+by_jvp = jax.custom_jvp(lambda x: x)
+by_jvp.defjvp(lambda xs, ts: (xs[0] ** 2 + by_jvp(*xs), ts[0]))
+by_vjp = jax.custom_vjp(lambda x: x)
+by_vjp.defvjp(lambda x: (2 * x, None), lambda _, seed: (jnp.clip(seed, -9, 9),))
+by_primitive = primitive("by_primitive", lambda x: x)
+ad.primitive_jvps[by_primitive] = lambda xs, ts: (jnp.exp(*xs), ts[0])
+
+
+def test_a_rule_gives_the_result_where_no_derivative_is_needed():
+    @jax.jit
+    def rules(x):
+        return jnp.array([by_jvp(x), by_vjp(x), by_primitive.bind(x)])
+
+    def f(x, constant):
+        carried, _ = lax.scan(lambda c, _: (rules(c).sum() / 9, None), x, length=2)
+        return x * lax.stop_gradient(rules(x)).sum(), (carried, rules(constant))
+
+    def recipe(api, x):
+        def inner(v):
+            return api.grad(lambda w: (w, by_jvp(w)), has_aux=True)(v)[1]
+
+        return (
+            api.grad(f, has_aux=True)(x, x),
+            api.vjp(lambda v: f(v, x), x)[0],
+            api.jvp(lambda v: (v, by_jvp(v)), (x,), (x,), has_aux=True),
+            api.vmap(api.value_and_grad(inner))(x * X),
+        )
+
+    agree(recipe, 1.5)
+
+
+def test_a_rule_gives_the_results_in_the_body_of_a_loop_but_not_in_its_condition():
+    def f(x):
+        return lax.while_loop(lambda v: by_jvp(v) < 50, lambda v: by_jvp(v) + 1, x)
+
+    assert_close(run(ours.value_and_grad(f), 0.5), run(lambda x: jax.jvp(f, (x,), (1.0,)), 0.5))
+
+
+def test_a_missing_rule_is_not_asked_for_a_result():
+    assert_close(run(ours.grad(lambda x: x * lax.stop_gradient(bare.bind(x))), 1.0), np.exp(1.0))
+
+
 def test_equal_calls_each_apply_a_nonlinear_rule():
     clipped = jax.jit(with_pullback(lambda _, seed: jnp.clip(seed, -1, 1)))
 
@@ -149,6 +216,7 @@ def test_a_primitive_that_gives_a_result_with_its_tangent_is_widened():
     square = jax.custom_batching.sequential_vmap(lambda x: x * x)
     jacobian, value = run(ours.jacfwd(lambda x: (square(x),) * 2, has_aux=True), X)
     assert_close((jacobian, value), (np.diag(2 * X), X * X))
+    assert run(ours.jacfwd(square), 1.5) == 3
 
 
 def test_a_primitive_with_no_rules_runs_where_none_is_needed():
@@ -258,6 +326,12 @@ def halving(x):
 def test_checkify_sees_inside(function, x, words):
     error, _ = run(checkify.checkify(function, checkify.automatic_checks), x)
     assert error.get() is None if words is None else words in error.get()
+
+
+@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="a newer JAX may batch these checks")
+def test_checkify_refuses_a_mapped_loop_as_jax_does():
+    with pytest.raises(Error, match="automatic checks"):
+        checkify.checkify(ours.vmap(halving), checkify.float_checks)(X)
 
 
 def test_a_refusal_names_the_primitive_and_the_line():
