@@ -6,6 +6,7 @@ from mlir import ir
 
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.verifier import enzyme_ops
+from enzyme_mlir.ir import rewrite, walk
 from enzyme_mlir.transforms import bounds
 from enzyme_mlir.transforms.lower import LOWERED
 from enzyme_mlir.transforms.prepare.truncations import keep_truncations
@@ -27,3 +28,6 @@ def expand(module: ir.Operation, check_bounds: bool) -> None:
         from enzyme_mlir.transforms.requests.expand import expand_all_requests
 
         expand_all_requests(module, "cpu")
+    for op in walk.named(module, "memref.assume_alignment") if check_bounds else ():
+        # The promise gains too little to be worth a check, and a false one ends the process.
+        rewrite.replace(op, list(op.operands))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis.behaviour import REINTERPRET
+from enzyme_mlir.analysis.behaviour import REINTERPRET, STRIDED_VIEWS
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import Metadata
@@ -29,6 +29,8 @@ _ALLOCATION_USERS = (
     "memref.reinterpret_cast",
 )
 """These see only the allocation behind their operand, so any view of it will do."""
+_KEEP_OFFSET = STRIDED_VIEWS - {"arith.select"}
+"""Views that start where their operand does, or for a subview, a stated way into it."""
 _MISFIT = "a buffer is reinterpreted in a way that the layout of its shadow or its lanes rules out"
 
 
@@ -62,14 +64,31 @@ def _layout(buffer: ir.Value) -> tuple[Extent, list[Extent]]:
     found, stated = Metadata.of(buffer), types.layout(buffer.type)
     pairs = zip([stated.offset, *stated.strides], [found.offset, *found.strides], strict=True)
     offset, *strides = (value if number == types.DYNAMIC else number for number, value in pairs)
-    return offset, strides
+    return _offset_by_source(buffer) if _derives_offset(buffer) else offset, strides
+
+
+def _derives_offset(buffer: ir.Value) -> bool:
+    op = walk.definer(buffer)
+    is_view = op is not None and op.name in _KEEP_OFFSET and types.is_strided(op.operands[0].type)
+    return is_view and types.layout(buffer.type).offset == types.DYNAMIC
+
+
+def _offset_by_source(view: ir.Value) -> Extent:
+    """Count from the offset that the type of the source states, which lanes will not move."""
+    op = view.owner.operation
+    offset, strides = _layout(op.operands[0])
+    starts = buffers.Slice.of(op).offsets if op.name == "memref.subview" else []
+    for start, stride in zip(starts, strides, strict=False):
+        offset = build.arith("addi", offset, build.arith("muli", start, stride))
+    return offset
 
 
 @registry.expansion(_METADATA)
 def _metadata(_: Symbols, op: ir.Operation) -> bool:
     """Do without the base buffer, which lanes cannot join, and without asking what a type says."""
     source, (base, *numbers) = op.operands[0], op.results
-    if not walk.is_used(base) and not types.has_identity_layout(source.type):
+    is_derived = walk.is_used(numbers[0]) and _derives_offset(source)
+    if not (walk.is_used(base) or is_derived or types.has_identity_layout(source.type)):
         return False
     offset, strides = _layout(source)
     for user, position in [(use.owner.operation, use.operand_number) for use in base.uses]:

@@ -313,17 +313,6 @@ def _view(site: Site) -> Iterator[Access]:
     yield _strided(site, site.of(shift), sizes, row_major(sizes), site.extents(source)[0], problem)
 
 
-@ACCESSES("memref.assume_alignment")
-def _assume_alignment(site: Site) -> Iterator[Access]:
-    buffer, alignment = site.op.operands[0], ir.IntegerAttr(site.op.attributes["alignment"]).value
-    size = types.byte_size(types.cell(buffer.type))
-    if size is not None and types.is_strided(buffer.type):
-        base = build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
-        start = site.of(base) + _layout(site, buffer)[0] * size
-        rest = site.symbolic.apply("remui", start, site.of(alignment))
-        yield equal(rest, ZERO, f"is wrong: the buffer is not aligned to {alignment} bytes")
-
-
 @ACCESSES("tensor.empty", "tensor.generate", "tensor.splat")
 def _new_tensor(site: Site) -> Iterator[Access]:
     for size in site.extents(site.op.result) if types.is_dynamic(site.op.result.type) else ():

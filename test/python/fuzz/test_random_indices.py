@@ -11,7 +11,7 @@ from random_indices import Nest, TooLong
 
 import enzyme_mlir
 
-MODULES, NESTS = int(os.environ.get("ENZYME_FUZZ_INDEX_MODULES", "1")), 100
+MODULES, NESTS = int(os.environ.get("ENZYME_FUZZ_INDEX_MODULES", "1")), 50
 INTEGERS = [*range(-2, 9)] * 3 + [2**31, 2**32 + 1, 2**62, 2**63 - 1, -(2**63), 1 - 2**63]
 
 

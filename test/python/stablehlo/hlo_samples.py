@@ -25,7 +25,10 @@ SHAPES = {
     ),
     "pad": sample("pad", lambda x, c: lax.pad(x, c, [(1, -2, 1), (-1, 2, 0)]), M, real()),
     "barrier": sample(
-        "optimization_barrier", lambda x, y: lax.optimization_barrier((x * y, y)), X, Y
+        "optimization_barrier lanes:optimization_barrier",
+        lambda x, y: lax.optimization_barrier((x * y, y)),
+        X,
+        Y,
     ),
     "permuting broadcast": text(
         "",
@@ -35,7 +38,7 @@ SHAPES = {
         M,
     ),
     "shardings": text(
-        "sdy.sharding_constraint sdy.reshard custom_call",
+        "sdy.sharding_constraint sdy.reshard custom_call lanes:custom_call",
         """%s = sdy.sharding_constraint %a <mesh<[]>, [{}]> : tensor<2xf64>
         %t = sdy.reshard %s <mesh<[]>, [{}]> : tensor<2xf64>
         %r = stablehlo.custom_call @Sharding(%t) {mhlo.sharding = "{replicated}"}
