@@ -216,12 +216,13 @@ class _Expander:
         primals = [i for i, slot in enumerate(slots.operands) if slot.role is Role.PRIMAL]
         positions = [position for position, i in enumerate(primals) if i in distinct]
         primal = self.normalized(callee, positions, request.mode)
+        is_narrow = self.has_narrow_floats(primal)
         function = self.tidy(differentiate(self.workspace, primal, request))
         function = self.widened(function, slots, type_, request.width)
         is_final = self.target is not None and self.derivatives_in_progress == 1
         on_gpu = self.target == "cuda" or self.workspace.symbols.module.name == "gpu.module"
         callers = Callers(distinct, request.atomic_add, not is_final, on_gpu)
-        return self.promoted(function, slots, callers)
+        return self.promoted(function, slots, callers) if is_narrow else function
 
     def halves(self, request: Derivative, strided: bool) -> Halves:
         callee = self.workspace.symbols[request.callee]
@@ -231,6 +232,7 @@ class _Expander:
         readonly = [i for i in readonly_arguments(callee) if types.is_handle(type_.inputs[i])]
         self.in_progress.append(request.callee)
         primal = self.normalized(callee, (), request.mode)
+        is_narrow = self.has_narrow_floats(primal)
         halves = split(self.workspace, primal, request, readonly)
         first, second = map(self.tidy, halves)
         slots = gradient_signature(request, type_, readonly)
@@ -240,7 +242,9 @@ class _Expander:
         ]
         wanted = ir.FunctionType.get(kinds, [slot.type for slot in slots.results])
         second = self.widened(second, slots, wanted, request.width)
-        return Halves(first, self.promoted(second, slots, Callers(atomic=request.atomic_add)))
+        if is_narrow:
+            second = self.promoted(second, slots, Callers(atomic=request.atomic_add))
+        return Halves(first, second)
 
     def widened(
         self, function: ir.Operation, slots: Signature, type_: ir.FunctionType, width: int
@@ -250,9 +254,10 @@ class _Expander:
         function = batching.widen(self.workspace, function, _derivatives(slots), width)
         return self.tidy(batching.adapt(self.workspace, function, type_, 1))
 
+    def has_narrow_floats(self, function: ir.Operation) -> bool:
+        return any(map(floats.halves_in, self.workspace.closure(function)))
+
     def promoted(self, function: ir.Operation, slots: Signature, callers: Callers) -> ir.Operation:
-        if not any(map(floats.halves_in, self.workspace.closure(function))):
-            return function
         return self.tidy(promote(self.workspace, function, _derivatives(slots), callers))
 
     def batch(
