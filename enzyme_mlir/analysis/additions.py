@@ -40,8 +40,7 @@ class Addition(NamedTuple):
 
 def is_relaxed(op: ir.Operation) -> bool:
     """Whether an arithmetic op may be reassociated, as that of a derivative may."""
-    flags = str(op.attributes.get("fastmath", ""))
-    return "reassoc" in flags or "<fast>" in flags
+    return walk.has_fastmath(op, "reassoc")
 
 
 def accesses_in(loop: ir.Operation) -> list[ir.Operation]:

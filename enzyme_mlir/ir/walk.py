@@ -182,6 +182,12 @@ def text(op: ir.Operation, name: str) -> str:
     return attribute.value
 
 
+def has_fastmath(op: ir.Operation, flag: str) -> bool:
+    """Whether an op of `arith` or `math` has this flag, by name or as part of `fast`."""
+    flags = str(op.attributes.get("fastmath", ""))
+    return flag in flags or "<fast>" in flags
+
+
 def symbol_name(op: ir.Operation) -> str:
     return text(op, "sym_name")
 

@@ -94,10 +94,8 @@ def _known_names(module: ir.Operation) -> set[str]:
 
 def _refuse_odd_layouts(op: ir.Operation, found: Iterable[ir.Type]) -> None:
     for type_ in filter(types.is_memref, found):
-        try:
-            types.layout(type_)
-        except RuntimeError:
-            raise error_at(op, f"the CPU back end needs a strided layout, unlike {type_}") from None
+        if not types.is_strided(type_):
+            raise error_at(op, f"the CPU back end needs a strided layout, unlike {type_}")
 
 
 def _expand(module: ir.Operation, names: Iterable[str]) -> None:

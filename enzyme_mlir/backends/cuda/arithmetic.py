@@ -49,9 +49,9 @@ def mend_arithmetic(module: ir.Operation) -> None:
 
 def _reciprocal_root(op: ir.Operation) -> list[ir.Value] | None:
     """Divide by the root, as the CPU does. The GPU's own instruction is an approximation."""
-    flags = walk.attributes(op)
-    if any(flag in str(flags.get("fastmath")) for flag in ("afn", "<fast>")):
+    if walk.has_fastmath(op, "afn"):
         return None
+    flags = walk.attributes(op)
     root = build.value("math.sqrt", [op.operands[0]], None, flags)
     return [build.value("arith.divf", [build.constant(1, root.type), root], None, flags)]
 

@@ -119,7 +119,7 @@ def _clamp(op: ir.Operation) -> list[ir.Value]:
 def _extremum(op: ir.Operation) -> list[ir.Value] | None:
     """Use the intrinsic, which puts -0 below +0. MLIR's expansion into a comparison does not."""
     name, type_ = f"llvm.intr.{op.name.removeprefix('arith.')[:-1]}", op.result.type
-    if any(flag in str(op.attributes.get("fastmath")) for flag in ("nsz", "<fast>")):
+    if walk.has_fastmath(op, "nsz"):
         return None
     if not isinstance(type_, ir.VectorType):
         return [build.value(name, list(op.operands))]
