@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.symbols import copy_of
+from enzyme_mlir.autodiff.references import referenced_names
+from enzyme_mlir.codegen.symbols import copy_of
 from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.ir import walk
-from enzyme_mlir.transforms.references import referenced_names
 
 
 def isolate(scope: ir.Operation, name: str) -> tuple[ir.Module, ir.Operation]:

@@ -13,9 +13,9 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu import emit
 from enzyme_mlir.backends.cpu.jit import Jit
-from enzyme_mlir.backends.cpu.symbols import copy_of
-from enzyme_mlir.backends.expand import expand
 from enzyme_mlir.caching import cached_property
+from enzyme_mlir.codegen.guard import expand
+from enzyme_mlir.codegen.symbols import copy_of
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect

@@ -43,7 +43,7 @@ def main() -> int:
     dw = np.zeros_like(w)
     enzyme_mlir.compile(SOURCE)["gradient"](x, w, dw)
 
-    # Each tap's derivative is the sum of the cells that it meets. Convolution reverses the taps.
+    # Each tap's derivative is the sum of the elements that it meets. Convolution reverses the taps.
     sums = sliding_window_view(x, FILTERS[2:], (2, 3)).sum((0, 2, 3), np.float64)
     error = np.abs(dw - sums[:, ::-1, ::-1]).max() / np.abs(sums).max()
     print(f"The gradient has the shape {dw.shape}. From channel 0 to channel 0 it is:\n{dw[0, 0]}")

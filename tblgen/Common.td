@@ -16,7 +16,7 @@ def Zero;
 // The whole expression, where it is just its one argument.
 def Just;
 
-// A method of `enzyme_mlir.transforms.algebra.Algebra`. This class, `Additive` and `Rule` only serve
+// A method of `enzyme_mlir.autodiff.algebra.Algebra`. This class, `Additive` and `Rule` only serve
 // to define the rest, and may change.
 class Helper<string method_> {
   string method = method_;

@@ -76,15 +76,15 @@ class ActivityGraph(flow.Graph):
         given = [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
         for integral in (False, True):
             sources, targets = (
-                [x for x in side if isinstance(hlo.cell(x), ir.IntegerType) == integral]
+                [x for x in side if isinstance(hlo.element_type(x), ir.IntegerType) == integral]
                 for side in (given, op.results)
             )
             self.connect(sources, targets)
 
     def _add_generic(self, generic: Generic) -> None:
         """Follow each operand through the body, so that an index beside a value stays inactive."""
-        for operand, cell in zip(generic.operands, generic.arguments, strict=True):
-            self.connect([self.node(operand.value)], [cell])
+        for operand, element in zip(generic.operands, generic.arguments, strict=True):
+            self.connect([self.node(operand.value)], [element])
         parts = (generic.outputs, generic.previous, generic.yields, generic.op.results)
         for output, previous, yielded, result in zip(*parts, strict=True):
             self.connect([yielded], [result])

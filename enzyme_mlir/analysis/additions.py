@@ -8,15 +8,15 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.indices import Cell
+from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.joins import STRUCTURED
 from enzyme_mlir.ir import walk
 
 
 class Addition(NamedTuple):
-    """`cell += term` or `cell -= term`, as three ops of one block."""
+    """`element += term` or `element -= term`, as three ops of one block."""
 
-    cell: Cell
+    element: Element
     load: ir.Operation
     add: ir.Operation
     store: ir.Operation
@@ -24,13 +24,13 @@ class Addition(NamedTuple):
     @staticmethod
     def ending_in(store: ir.Operation) -> Addition | None:
         """Other ops may come between the three, and may use what the first two compute."""
-        cell, add = Cell.of(store), walk.definer(store.operands[0])
-        if cell is None or add is None or add.name not in ("arith.addf", "arith.subf"):
+        element, add = Element.of(store), walk.definer(store.operands[0])
+        if element is None or add is None or add.name not in ("arith.addf", "arith.subf"):
             return None
         addends = list(add.operands)[: 1 if add.name == "arith.subf" else 2]
         for load in filter(None, map(walk.definer, addends)):
-            if Cell.of(load) == cell and load.block == store.block:
-                return Addition(cell, load, add, store)
+            if Element.of(load) == element and load.block == store.block:
+                return Addition(element, load, add, store)
         return None
 
     @property
@@ -50,7 +50,7 @@ def accesses_in(loop: ir.Operation) -> list[ir.Operation]:
 
 
 def additions_in(loop: ir.Operation) -> list[Addition]:
-    """Return each `cell += term` that may be reassociated, and whose values nothing else uses."""
+    """Return each `element += term` that may be reassociated and whose values nothing else uses."""
     return [
         x
         for x in filter(None, map(Addition.ending_in, walk.named(loop, *behaviour.STORES)))

@@ -246,7 +246,7 @@ def may_fault(op: ir.Operation) -> bool:
         return (walk.constant_int(op.operands[1]) or 0) <= 0
     if op.name not in _TENSOR_ACCESSES:
         return False
-    indices = [x for x in op.operands if types.element(x.type) == types.index()]
+    indices = [x for x in op.operands if types.element_or_self(x.type) == types.index()]
     is_dynamic = any(types.is_dynamic(x.type) for x in op.operands)
     return is_dynamic or any(walk.constant_int(x) is None for x in indices)
 

@@ -16,15 +16,15 @@ from enzyme_mlir.ir import types, walk
 VIEW = "memref.view"
 
 
-def cell_size(view: ir.Operation) -> int | None:
+def element_size(view: ir.Operation) -> int | None:
     """Return the bytes of an element, if it is a number that needs no padding."""
-    size = types.byte_size(types.cell(view.result.type))
+    size = types.byte_size(types.element(view.result.type))
     return size if size and size.bit_count() == 1 else None
 
 
 def span(view: ir.Operation) -> tuple[int, float]:
     """Return bounds on the first byte of `view`, and on the one after its last."""
-    type_, start, size = view.result.type, walk.constant_int(view.operands[1]), cell_size(view)
+    type_, start, size = view.result.type, walk.constant_int(view.operands[1]), element_size(view)
     if start is None or size is None or types.is_dynamic(type_):
         return start or 0, math.inf
     return start, start + size * math.prod(types.shape(type_))
@@ -77,7 +77,7 @@ def _sources(read: ir.Value, written: list[ir.Value]) -> list[ir.Value]:
 
 
 def _scalar(buffer: ir.Value) -> ir.Type:
-    element = types.element(types.cell(buffer.type))
+    element = types.element_or_self(types.element(buffer.type))
     return element.element_type if isinstance(element, ir.ComplexType) else element
 
 

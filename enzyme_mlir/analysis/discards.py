@@ -276,10 +276,10 @@ class DiscardedAdjoints(Discards):
 
     def _add_generic(self, view: Generic) -> None:
         end, results = walk.terminator(view.body), list(view.op.results)
-        for operand, cell in zip(view.inputs, view.arguments, strict=False):
-            if len(self._active([operand.value, cell])) == 2:
+        for operand, element in zip(view.inputs, view.arguments, strict=False):
+            if len(self._active([operand.value, element])) == 2:
                 floor = Level.KEPT if operand.is_covered else Level.UNUSED
-                self._use(view.op, operand.value, floor, [cell])
+                self._use(view.op, operand.value, floor, [element])
         for output, previous, yielded, result in zip(
             view.outputs, view.previous, view.yields, results, strict=False
         ):
@@ -304,9 +304,9 @@ class DiscardedAdjoints(Discards):
         if not causes:
             return written
         if read:
-            self._add(cells := (self._first_load(op), "cells"), Level.KEPT, causes)
+            self._add(elements := (self._first_load(op), "elements"), Level.KEPT, causes)
             for memory in read:
-                self._add(memory, Level.KEPT, [cells])
+                self._add(memory, Level.KEPT, [elements])
             if _loads_variable(op):
                 self._variables[read[0]] = max(
                     self._variables[read[0]], self._place(op.block).loops
@@ -331,16 +331,16 @@ class DiscardedAdjoints(Discards):
         """Return the first of the loads that read just what `op` does, alone or as whole loops."""
         if op.name not in behaviour.LOADS:
             return op
-        outer, cells = op, list[object](op.operands)
+        outer, elements = op, list[object](op.operands)
         while (loop := outer.block.owner.operation).name == "scf.for":
-            if (counter := outer.block.arguments[0]) not in cells:
+            if (iv := outer.block.arguments[0]) not in elements:
                 break
             bounds = (len(list(walk.ancestors(loop))), joins.Range.of(loop))
-            outer, cells = loop, [bounds if x == counter else x for x in cells]
+            outer, elements = loop, [bounds if x == iv else x for x in elements]
         memory, position = self._aliasing.memory(op.operands[0]), self._aliasing.position
         if any(map(memory.may_alias, self._aliasing.effects(outer).writes)):
             return op
-        key = (outer.block, op.result.type, *cells)
+        key = (outer.block, op.result.type, *elements)
         first = self._loads.setdefault(key, op)
         if self._aliasing.is_written(memory, position(first), position(op)):
             self._loads[key] = op
@@ -375,8 +375,8 @@ class DiscardedTangents(Discards):
         self._add(node, Level(len(active) < len(numbers)), active, is_choice)
 
     def _add_generic(self, view: Generic) -> None:
-        for operand, cell in zip(view.inputs, view.arguments, strict=False):
-            self._pick(cell, [operand.value])
+        for operand, element in zip(view.inputs, view.arguments, strict=False):
+            self._pick(element, [operand.value])
         for output, previous, yielded, result in zip(
             view.outputs, view.previous, view.yields, view.op.results, strict=False
         ):
@@ -421,7 +421,9 @@ def _lookups(ops: Iterable[ir.Operation]) -> set[ir.Operation]:
     while work:
         value = work.pop()
         for user in walk.users(value):
-            if not user.name.startswith("arith.") and types.element(value.type) != types.integer(1):
+            if not user.name.startswith("arith.") and types.element_or_self(
+                value.type
+            ) != types.integer(1):
                 found.add(user)
             made = list((user.block.owner if user.name.endswith(".yield") else user).results)
             if user.name == generic.NAME:
@@ -432,7 +434,7 @@ def _lookups(ops: Iterable[ir.Operation]) -> set[ir.Operation]:
 
 
 def _is_integer(type_: ir.Type) -> bool:
-    return isinstance(types.element(type_), (ir.IndexType, ir.IntegerType))
+    return isinstance(types.element_or_self(type_), (ir.IndexType, ir.IntegerType))
 
 
 def _drops_padding(op: ir.Operation) -> bool:
@@ -466,8 +468,8 @@ def _floor(op: ir.Operation) -> Level:
     """Return why an op that makes no choice may still leave out elements of its operands."""
     if op.name in _DROPS_LANES or _drops_padding(op):
         return Level.SKIPPED
-    is_cell = op.name == "tensor.extract" and not types.shape(op.operands[0].type)
-    return Level.KEPT if is_cell or _mixes(op) or op.name in _WHOLE else Level.UNUSED
+    is_element = op.name == "tensor.extract" and not types.shape(op.operands[0].type)
+    return Level.KEPT if is_element or _mixes(op) or op.name in _WHOLE else Level.UNUSED
 
 
 def _may_not_run(block: ir.Block) -> bool:

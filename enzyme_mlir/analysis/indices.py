@@ -1,4 +1,4 @@
-"""How the cells that a loop reads and writes depend on its counter."""
+"""How the elements that a loop reads and writes depend on its induction variable."""
 
 from __future__ import annotations
 
@@ -41,10 +41,12 @@ class Sum(NamedTuple):
         return Sum(kept, self.constant + factor * other.constant)
 
     def slope(self, loop: ir.Operation) -> int | None:
-        """Return how much this grows with the counter of `loop`, if nothing else in it varies."""
-        counter = walk.body(loop).arguments[0]
-        if all(value == counter or is_invariant(value, loop) for value, _ in self.terms):
-            return dict(self.terms).get(counter, 0)
+        """Return how much this grows with the induction variable of `loop`, if nothing else in it
+        varies.
+        """
+        iv = walk.body(loop).arguments[0]
+        if all(value == iv or is_invariant(value, loop) for value, _ in self.terms):
+            return dict(self.terms).get(iv, 0)
         return None
 
 
@@ -54,7 +56,7 @@ def is_inside(value: ir.Value, op: ir.Operation) -> bool:
 
 
 def is_invariant(value: ir.Value, loop: ir.Operation, depth: int = _MAX_DEPTH) -> bool:
-    """Whether `value` is the same in every trip of `loop`."""
+    """Whether `value` is the same in every iteration of `loop`."""
     if not is_inside(value, loop):
         return True
     op = walk.definer(value)
@@ -63,23 +65,23 @@ def is_invariant(value: ir.Value, loop: ir.Operation, depth: int = _MAX_DEPTH) -
     return all(is_invariant(operand, loop, depth // 2) for operand in op.operands)
 
 
-class Cell(NamedTuple):
+class Element(NamedTuple):
     """Where a load or a store goes. The indices are those of the last dimensions."""
 
     buffer: ir.Value
     indices: list[ir.Value]
 
     @staticmethod
-    def of(op: ir.Operation) -> Cell | None:
+    def of(op: ir.Operation) -> Element | None:
         if op.name not in ("memref.load", "enzyme.read", "memref.store", "enzyme.write"):
             return None
         buffer, *indices = list(op.operands)[op.name in behaviour.STORES :]
-        return Cell(buffer, indices)
+        return Element(buffer, indices)
 
     def private_axes(self, loop: ir.Operation) -> set[tuple[ir.Value, int, Sum]]:
-        """Return each buffer, axis and index here that no two trips of `loop` have in common.
+        """Return each buffer, axis and index here that no two iterations of `loop` have in common.
 
-        Accesses that share one of these can meet only within a trip.
+        Accesses that share one of these can meet only within an iteration.
         """
         if not is_invariant(self.buffer, loop):
             return set()

@@ -71,7 +71,7 @@ def reduction_of(loop: ir.Operation, position: int) -> ir.Operation | None:
 
 @dataclass(frozen=True)
 class Range:
-    """The values that the counter of an `scf.for` takes."""
+    """The values that the induction variable of an `scf.for` takes."""
 
     lower: ir.Value
     upper: ir.Value
@@ -92,7 +92,7 @@ class Range:
         return len(range(lower, upper, step))
 
     def count(self) -> build.Extent:
-        """Build the number of trips, as an index."""
+        """Build the number of iterations, as an index."""
         known = self.static_count()
         if known is not None:
             return known
@@ -100,14 +100,14 @@ class Range:
         end = build.arith("maxui" if self.unsigned else "maxsi", upper, lower)
         return build.arith("ceildivui", build.arith("subi", end, lower), step)
 
-    def trip(self, counter: ir.Value) -> ir.Value:
-        """Build the number of trips before the one with this counter."""
-        distance = build.arith("subi", self._widen(counter), self._widen(self.lower))
+    def iteration(self, iv: ir.Value) -> ir.Value:
+        """Build the number of iterations before the one with this induction variable."""
+        distance = build.arith("subi", self._widen(iv), self._widen(self.lower))
         return build.arith("divui", distance, self._widen(self.step))
 
-    def counter(self, trip: ir.Value) -> ir.Value:
-        """Build the counter of a trip: the converse of `trip`."""
-        distance = build.arith("muli", build.cast_integer(trip, self.lower.type), self.step)
+    def iv(self, iteration: ir.Value) -> ir.Value:
+        """Build the induction variable of an iteration: the converse of `iteration`."""
+        distance = build.arith("muli", build.cast_integer(iteration, self.lower.type), self.step)
         return build.arith("addi", self.lower, distance)
 
     def _widen(self, number: ir.Value) -> ir.Value:

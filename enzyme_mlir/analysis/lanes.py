@@ -56,7 +56,7 @@ class LaneGraph(flow.Graph):
             self.connect(list(op.operands)[1:], list(op.results))
             return
         if op.name == "linalg.generic" and len(op.results):
-            # Batched, it has one more loop, and its body still sees the cells of a single lane.
+            # Batched, it has one more loop, and its body still sees the elements of a single lane.
             self.connect(self.nodes([*op.operands, *walk.captured(op)]), list(op.results))
             return
         super().add_op(op)

@@ -280,7 +280,7 @@ class _Types:
         """`group` has the objects among which copies may move the same bytes."""
         uses = [use for pointee in group for use in self._uses[pointee]]
         found = {x for type_ in {use.type for use in uses} for x in offsets.scalars_in(type_)}
-        if len(found) != 1 or not isinstance(cell := next(iter(found)), ir.FloatType):
+        if len(found) != 1 or not isinstance(element := next(iter(found)), ir.FloatType):
             named = ", ".join(sorted(map(str, found))) or "no type"
             return ir.StringAttr.get(f"its memory is used as {named}")
         # Bytes that only pass from one outside place to another could be of any type.
@@ -290,8 +290,8 @@ class _Types:
         seen = {use.offset: offsets.size_of(use.type) for use in self._uses_within(copy)}
         length = offsets.static_length(copy)
         if passes and not is_array and (length is None or sum(seen.values()) < length):
-            return ir.StringAttr.get(f"only some of its memory is used as {cell}")
-        return ir.TypeAttr.get(cell)
+            return ir.StringAttr.get(f"only some of its memory is used as {element}")
+        return ir.TypeAttr.get(element)
 
 
 def _moved_integer(op: ir.Operation) -> ir.Value | None:
@@ -311,7 +311,9 @@ def _ends(move: ir.Operation) -> list[ir.Value]:
 
 def _is_typed(type_: ir.Type) -> bool:
     """Whether an access of this type shows what lies there. An integer may be anything's bits."""
-    return isinstance(types.element(type_), ir.FloatType) or types.is_pointer(types.element(type_))
+    return isinstance(types.element_or_self(type_), ir.FloatType) or types.is_pointer(
+        types.element_or_self(type_)
+    )
 
 
 class _Group(NamedTuple):
@@ -351,7 +353,9 @@ def _is_typed_access(use: _Use) -> bool:
 
 
 def _is_integer_store(use: _Use) -> bool:
-    return use.op.name == "llvm.store" and isinstance(types.element(use.type), ir.IntegerType)
+    return use.op.name == "llvm.store" and isinstance(
+        types.element_or_self(use.type), ir.IntegerType
+    )
 
 
 def _grouped(uses: list[_Use], wanted: Callable[[_Use], bool]) -> list[_Group]:
@@ -359,7 +363,7 @@ def _grouped(uses: list[_Use], wanted: Callable[[_Use], bool]) -> list[_Group]:
     for offset, type_, op in filter(wanted, uses):
         found[offset, type_].append(op)
     return [
-        _Group(offset, types.element(type_), offsets.stored_size(type_), accesses)
+        _Group(offset, types.element_or_self(type_), offsets.stored_size(type_), accesses)
         for (offset, type_), accesses in found.items()
     ]
 

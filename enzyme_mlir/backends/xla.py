@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from enzyme_mlir.analysis.attributes import Stage, refuse_attributes
 from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.guards import shorten_guards
+from enzyme_mlir.autodiff.prepare.truncations import keep_truncations
+from enzyme_mlir.autodiff.references import rename
+from enzyme_mlir.autodiff.requests.expand import expand_all_requests
+from enzyme_mlir.autodiff.rules.stablehlo.common import is_on_elements
+from enzyme_mlir.autodiff.rules.stablehlo.reduce import depends_on_schedule
+from enzyme_mlir.autodiff.stablehlo import raise_functions
+from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.backends.cpu.entry import signature_of
-from enzyme_mlir.backends.cpu.symbols import copy_of, public_functions
+from enzyme_mlir.codegen.symbols import copy_of, public_functions
 from enzyme_mlir.dialect import custom_rules, io, jaxlib
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import error_at, position_of
 from enzyme_mlir.ir import build, hlo, rewrite, walk
-from enzyme_mlir.rules.stablehlo.common import is_on_cells
-from enzyme_mlir.rules.stablehlo.reductions import depends_on_schedule
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Signature
-from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.attributes import Stage, refuse_attributes
-from enzyme_mlir.transforms.guards import shorten_guards
-from enzyme_mlir.transforms.prepare.truncations import keep_truncations
-from enzyme_mlir.transforms.references import rename
-from enzyme_mlir.transforms.requests.expand import expand_all_requests
-from enzyme_mlir.transforms.stablehlo import raise_functions
-from enzyme_mlir.transforms.tidy.simplify import simplify
 
 _OUR_ATTRIBUTES = (*custom_rules.ATTRIBUTES, "no_inline", hlo.SHARED_TIES)
 
@@ -65,7 +65,7 @@ def lower(module: ir.Operation, name: str) -> str:
 def _fix_schedules(symbols: Symbols, module: ir.Operation) -> None:
     """Reduce as the derivatives of a function do, wherever XLA's own way could differ."""
     for op in walk.named(module, "stablehlo.reduce", "stablehlo.reduce_window"):
-        is_plain = hlo.is_static(op) and all(map(is_on_cells, walk.ops(walk.body(op))[:-1]))
+        is_plain = hlo.is_static(op) and all(map(is_on_elements, walk.ops(walk.body(op))[:-1]))
         if is_plain and depends_on_schedule(op):
             with build.before(op):
                 registry.expansion[op.name](symbols, op)

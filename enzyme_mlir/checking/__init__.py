@@ -10,7 +10,7 @@ import numpy as np
 
 from enzyme_mlir import program
 from enzyme_mlir.backends.cpu.entry import signature_of
-from enzyme_mlir.checking import plan
+from enzyme_mlir.checking import subjects
 from enzyme_mlir.checking.checks import Checker
 from enzyme_mlir.checking.point import Point
 from enzyme_mlir.checking.tolerance import CheckFailed, tolerance_for
@@ -56,10 +56,10 @@ def check_derivatives(
         raise Error(f"slack is {slack}; it must be positive")
     loaded = program.load(source)
     with compiling(), loaded.context, loaded.operation.location:
-        module, function = plan.isolate(loaded, name)
+        module, function = subjects.isolate(loaded, name)
         point = Point.given(signature_of(function), args, const)
         tolerance = tolerance_for(module.operation, point.values).times(slack)
-        subject = plan.add_requests(function, point.varied, point.overlaps, width, order)
+        subject = subjects.add_requests(function, point.varied, point.overlaps, width, order)
     compiled = program.Program(program.Build(module, "cpu", check_bounds=True))
     checker = Checker(compiled, tolerance, width, np.random.default_rng(seed))
     with np.errstate(all="ignore"):

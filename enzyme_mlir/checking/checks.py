@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enzyme_mlir.checking.plan import Subject
 from enzyme_mlir.checking.point import Arrays, Point, is_inexact, magnitude, precise
+from enzyme_mlir.checking.subjects import Subject
 from enzyme_mlir.checking.tolerance import CheckFailed, Tolerance, disagreement, distance, size
 from enzyme_mlir.dialect.requests import Mode, Role
 from enzyme_mlir.program import Program

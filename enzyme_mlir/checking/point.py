@@ -115,14 +115,14 @@ class Point:
         ]
 
     def counted(self, position: int) -> Array:
-        """Return which elements a sum over all arguments takes, so as to take no cell twice."""
+        """Return which elements a sum over all arguments takes, so as to take no element twice."""
         (group,) = (group for group in self.groups if position in group)
         value = self.values[position]
         if position not in self.buffers or (len(group) == 1 and value.flags.forc):
             return np.ones(value.shape, bool)
-        cells = [_addresses(self.values[i]).ravel() for i in group if i <= position]
-        is_first = np.zeros(sum(map(len, cells)), bool)
-        is_first[np.unique(np.concatenate(cells), return_index=True)[1]] = True
+        elements = [_addresses(self.values[i]).ravel() for i in group if i <= position]
+        is_first = np.zeros(sum(map(len, elements)), bool)
+        is_first[np.unique(np.concatenate(elements), return_index=True)[1]] = True
         return is_first[len(is_first) - value.size :].reshape(value.shape)
 
 

@@ -53,7 +53,7 @@ def tolerance_for(module: ir.Operation, arguments: Arrays) -> Tolerance:
 def coarsest_type(module: ir.Operation, arguments: Arrays) -> str:
     used = {"f64", *(x.dtype.name.replace("float", "f") for x in arguments.values())}
     for type_ in {x.type for op in walk.nested(module) for x in [*op.operands, *op.results]}:
-        number = types.element(types.element(type_))
+        number = types.element_or_self(types.element_or_self(type_))
         used.add(str(number.element_type if isinstance(number, ir.ComplexType) else number))
     return next(name for name in _COARSEST_FIRST if name in used)
 

@@ -1,10 +1,10 @@
 """Derivative rules of your own, in Python or TableGen. They hold for the rest of the process."""
 
+from enzyme_mlir.autodiff.interface import ForwardHelper, ReverseHelper
 from enzyme_mlir.custom.allocators import allocator
 from enzyme_mlir.custom.handlers import forward, reverse
 from enzyme_mlir.custom.tablegen import load_rules
 from enzyme_mlir.plugins import load_plugin
-from enzyme_mlir.transforms.interface import ForwardHelper, ReverseHelper
 
 __all__ = [
     "ForwardHelper",

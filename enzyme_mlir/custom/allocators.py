@@ -6,17 +6,17 @@ from functools import partial
 
 from mlir import ir
 
-import enzyme_mlir.rules  # noqa: F401 (a user's rules come after ours)
+import enzyme_mlir.autodiff.rules  # noqa: F401 (a user's rules come after ours)
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.custom.handlers import check_function_name
 from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, llvm, types
 from enzyme_mlir.pickling import remember
-from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch.mode import Batch
-from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.reverse.mode import Reverse
 
 
 def allocator(allocate: str, free: str) -> None:
@@ -91,7 +91,7 @@ def _batch_allocate(b: Batch, op: ir.Operation) -> None:
     _check(op)
     sizes = [build.cast_integer(size, types.index()) for size in op.operands]
     extents = build.join_extents(types.shape(op.result.type), sizes)
-    made = buffers.allocate_lanes([b.size], extents, types.cell(op.result.type))
+    made = buffers.allocate_lanes([b.size], extents, types.element(op.result.type))
     b.replace(op, [buffers.cast(made, b.batched_type(op.result.type))])
 
 

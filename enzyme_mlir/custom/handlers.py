@@ -8,9 +8,12 @@ from typing import TypeVar
 
 from mlir import ir
 
-import enzyme_mlir.rules  # noqa: F401 (a user's rules come after ours, and replace them)
+import enzyme_mlir.autodiff.rules  # noqa: F401 (a user's rules come after ours, and replace them)
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.interface import ForwardHelper, ReverseHelper
 from enzyme_mlir.compiling import interruptible
 from enzyme_mlir.custom.helpers import helper_of
 from enzyme_mlir.custom.sending import remember_handler
@@ -18,9 +21,6 @@ from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.plugins import describe
-from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.forward import Forward
-from enzyme_mlir.transforms.interface import ForwardHelper, ReverseHelper
 
 ForwardHandler = Callable[[ForwardHelper, ir.Operation], None]
 ReverseHandler = Callable[[ReverseHelper, ir.Operation], None]

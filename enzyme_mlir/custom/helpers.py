@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from enzyme_mlir.analysis.discards import Level
-from enzyme_mlir.transforms.algebra import Algebra
-from enzyme_mlir.transforms.interface import Helper
+from enzyme_mlir.autodiff.algebra import Algebra
+from enzyme_mlir.autodiff.interface import Helper
 
 ARITHMETIC = "plus minus times over total add sub mul div neg select apply".split()
 """The methods of `Algebra` that are public."""

@@ -11,17 +11,17 @@ from typing import TypeVar
 from mlir import ir
 
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.algebra import Algebra
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.rules.elementwise import batch_elements
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.custom.handlers import describe_op, guarded
 from enzyme_mlir.errors import Error, error_at, expect
-from enzyme_mlir.generator import records, rules
+from enzyme_mlir.generator import records, rule_code
 from enzyme_mlir.generator.records import Record
 from enzyme_mlir.ir import types
 from enzyme_mlir.pickling import remember
-from enzyme_mlir.rules.elementwise import batch_cells
-from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.algebra import Algebra
-from enzyme_mlir.transforms.batch.mode import Batch
 
 _Helper = TypeVar("_Helper")
 
@@ -43,7 +43,7 @@ def _add_rules(found: records.Records, path: str) -> None:
         for method in filter(None, (helper["method"], helper["linearMethod"])):
             if method.startswith("_") or not hasattr(Algebra, method):
                 raise helper.error(f"names '{method}', which is not a method of Algebra")
-    source = rules.python(found)
+    source = rule_code.python(found)
     for record in elementwise:
         try:
             describe_op(record["opName"])
@@ -76,7 +76,9 @@ def _checked(
 
 
 def _batch(b: Batch, op: ir.Operation) -> None:
-    """Give an op only what it has been seen to take: tensors for tensors, and cells for cells."""
+    """Give an op only what it has been seen to take: tensors for tensors, and elements for
+    elements.
+    """
     given = [types.is_tensor(b.single_type(value)) for value in [*op.operands, *op.results]]
     if all(given):
         b.widen_operands(op, range(len(op.operands)))
@@ -84,4 +86,4 @@ def _batch(b: Batch, op: ir.Operation) -> None:
     elif any(given):
         b.lane_by_lane(op)
     else:
-        batch_cells(b, op)
+        batch_elements(b, op)

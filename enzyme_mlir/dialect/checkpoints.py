@@ -35,7 +35,7 @@ def attributes_of(loop: ir.Operation) -> dict[str, ir.Attribute]:
 
 class Schedule(NamedTuple):
     checkpoints: int
-    """How many to keep, or 0 for the square root of the number of trips."""
+    """How many to keep, or 0 for the square root of the number of iterations."""
     binomial: bool
 
     @staticmethod

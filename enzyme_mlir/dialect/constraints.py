@@ -33,14 +33,15 @@ def held_type(type_: ir.Type, container: str) -> ir.Type | None:
 
 def can_carry_lanes(type_: ir.Type) -> bool:
     """Whether there is a type for several values of this one."""
-    while (inner := held_type(type_, "Cache") or types.cell(type_)) != type_:
+    while (inner := held_type(type_, "Cache") or types.element(type_)) != type_:
         type_ = inner
     return isinstance(type_, _NUMBERS)
 
 
 INDEX = Constraint("index", lambda t: isinstance(t, ir.IndexType))
 INTEGER_LIKE = Constraint(
-    "an integer or index", lambda t: isinstance(types.element(t), (ir.IntegerType, ir.IndexType))
+    "an integer or index",
+    lambda t: isinstance(types.element_or_self(t), (ir.IntegerType, ir.IndexType)),
 )
 NUMERIC = Constraint(
     "a scalar, a vector or a ranked tensor", lambda t: isinstance(t, _NUMBERS) or types.is_tensor(t)

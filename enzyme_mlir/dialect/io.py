@@ -17,7 +17,7 @@ from enzyme_mlir.dialect.bytecode import as_text, is_bytecode
 from enzyme_mlir.dialect.constraints import held_type
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import Activity
-from enzyme_mlir.dialect.generic import generic_ops
+from enzyme_mlir.dialect.generic_form import generic_ops
 from enzyme_mlir.dialect.limits import check_limits
 from enzyme_mlir.dialect.printer import from_generic
 from enzyme_mlir.dialect.reader import to_generic

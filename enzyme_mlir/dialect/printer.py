@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from enzyme_mlir.dialect import checks
+from enzyme_mlir.dialect import check_ops
 from enzyme_mlir.dialect.generated_ops import VIEWS, AtomicKind, Ordering
-from enzyme_mlir.dialect.generic import GenericOp, entries, generic_ops, may_hold_generic_ops
+from enzyme_mlir.dialect.generic_form import GenericOp, entries, generic_ops, may_hold_generic_ops
 from enzyme_mlir.dialect.source import Cursor, Edit, Edited, Source, Span
 from enzyme_mlir.dialect.view import View
 
@@ -112,7 +112,7 @@ def from_generic(text: str, custom: bool, keep: tuple[str, ...] = ()) -> str:
         if custom and view and view.SYNTAX != "generic":
             edits += _SYNTAXES[view.SYNTAX](_Printer(source, op, view))
         elif custom and source[op.name].startswith('"check.'):
-            edits += checks.to_custom(source, op)
+            edits += check_ops.to_custom(source, op)
         elif len(op.regions) == 2 and re.compile(r"\{\s*\}").fullmatch(text, *op.regions[1]):
             edits.append(Edit(Span(op.regions[0].end, op.regions[1].end), []))
     return Edited(source, edits).text

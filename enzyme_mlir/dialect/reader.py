@@ -10,9 +10,15 @@ import difflib
 import enum
 from collections.abc import Callable
 
-from enzyme_mlir.dialect import checks
+from enzyme_mlir.dialect import check_ops
 from enzyme_mlir.dialect.generated_ops import VIEWS, AtomicKind, Ordering
-from enzyme_mlir.dialect.generic import dictionary, entries, generic_ops, joined, property_entries
+from enzyme_mlir.dialect.generic_form import (
+    dictionary,
+    entries,
+    generic_ops,
+    joined,
+    property_entries,
+)
 from enzyme_mlir.dialect.source import STRING, Cursor, Edit, Edited, Piece, Source, Span
 
 _VALUE = r"%[\w$.-]+(?:#\d+)?"
@@ -166,5 +172,5 @@ def to_generic(source: Source, keep: tuple[str, ...] = ()) -> Edited:
         if source.text.startswith("enzyme.", name.start):
             edits += _custom_edits(source, name)
         elif source.text.startswith("check.", name.start):
-            edits += checks.to_generic(source, name)
+            edits += check_ops.to_generic(source, name)
     return Edited(source, edits)

@@ -46,7 +46,7 @@ def _concat(view: ops.ConcatOp) -> None:
 
 
 def _extract(view: ops.ExtractOp) -> None:
-    shape, cell = types.shape(view.input.type), types.cell(view.input.type)
+    shape, cell = types.shape(view.input.type), types.element(view.input.type)
     if not shape or view.index < 0 or 0 <= shape[0] <= view.index:
         raise invalid(view.op, f"index {view.index} is out of range for {view.input.type}")
     scalar = [cell] if len(shape) == 1 else []
@@ -54,14 +54,14 @@ def _extract(view: ops.ExtractOp) -> None:
 
 
 def _leading_part(view: ops.ReadOp | ops.WriteOp) -> ir.Type:
-    shape, cell = types.shape(view.memref.type), types.cell(view.memref.type)
+    shape, cell = types.shape(view.memref.type), types.element(view.memref.type)
     if len(view.indices) > len(shape):
         raise invalid(view.op, f"has more indices than {view.memref.type} has dimensions")
     return types.tensor(shape[: len(shape) - len(view.indices)], cell)
 
 
 def _atomic(view: ops.AtomicRmwOp | ops.AffineAtomicRmwOp) -> None:
-    cell, rank = types.cell(view.memref.type), len(types.shape(view.memref.type))
+    cell, rank = types.element(view.memref.type), len(types.shape(view.memref.type))
     _expect(view, "value", view.value, cell)
     _expect(view, "output", view.output, cell)
     indices = rank

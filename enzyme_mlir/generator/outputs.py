@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from enzyme_mlir.generator import ops, passes, rules
+from enzyme_mlir.generator import ops, pass_table, rule_code
 from enzyme_mlir.generator.records import Records, load
 
 
@@ -21,18 +21,20 @@ class Output(NamedTuple):
 OUTPUTS = [
     Output("enzyme_mlir/dialect/generated_ops.py", "dialect/EnzymeOps.td", ops.python),
     Output("docs/reference/ops.md", "dialect/EnzymeOps.td", ops.reference),
-    Output("enzyme_mlir/passes/generated_passes.py", "passes/Passes.td", passes.python),
-    Output("docs/reference/passes.md", "passes/Passes.td", passes.reference),
-    Output("enzyme_mlir/rules/generated_formulas.py", "tblgen/Rules.td", rules.formulas),
-    Output("enzyme_mlir/rules/generated_partials.py", "tblgen/Rules.td", rules.python),
-    Output("enzyme_mlir/analysis/generated_inactive.py", "tblgen/Rules.td", rules.inactive),
-    Output("docs/reference/rules.md", "tblgen/Rules.td", rules.reference),
+    Output("enzyme_mlir/passes/generated_passes.py", "passes/Passes.td", pass_table.python),
+    Output("docs/reference/passes.md", "passes/Passes.td", pass_table.reference),
     Output(
-        "enzyme_mlir/rules/stablehlo/generated_partials.py",
-        "tblgen/StableHLO.td",
-        rules.stablehlo_python,
+        "enzyme_mlir/autodiff/rules/generated_formulas.py", "tblgen/Rules.td", rule_code.formulas
     ),
-    Output("docs/reference/stablehlo-rules.md", "tblgen/StableHLO.td", rules.reference),
+    Output("enzyme_mlir/autodiff/rules/generated_partials.py", "tblgen/Rules.td", rule_code.python),
+    Output("enzyme_mlir/analysis/generated_inactive.py", "tblgen/Rules.td", rule_code.inactive),
+    Output("docs/reference/rules.md", "tblgen/Rules.td", rule_code.reference),
+    Output(
+        "enzyme_mlir/autodiff/rules/stablehlo/generated_hlo_partials.py",
+        "tblgen/StableHLO.td",
+        rule_code.stablehlo_python,
+    ),
+    Output("docs/reference/stablehlo-rules.md", "tblgen/StableHLO.td", rule_code.reference),
 ]
 
 

@@ -34,5 +34,5 @@ def prose(text: str) -> str:
 
 def table(header: list[str], rows: list[list[str]]) -> str:
     """Return a Markdown table."""
-    lines = [[" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in rows]
+    lines = [[" ".join(element.split()).replace("|", "\\|") for element in row] for row in rows]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *lines])

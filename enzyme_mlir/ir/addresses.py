@@ -1,4 +1,4 @@
-"""Building what tells, at run time, where the cells of a buffer lie."""
+"""Building what tells, at run time, where the elements of a buffer lie."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from mlir import ir
 from enzyme_mlir.ir import build, types
 
 
-def cell_bytes(cell: ir.Type) -> int:
-    """Return the distance between two cells in a buffer, which LLVM pads to a power of two."""
-    if isinstance(cell, ir.MemRefType):
-        return 8 * (3 + 2 * cell.rank)
-    rows, size = 1, types.byte_size(types.element(cell)) or 8
-    if isinstance(cell, ir.VectorType) and cell.shape:
-        rows, size = math.prod(cell.shape[:-1]), size * cell.shape[-1]
+def element_bytes(element: ir.Type) -> int:
+    """Return the distance between two elements in a buffer, which LLVM pads to a power of two."""
+    if isinstance(element, ir.MemRefType):
+        return 8 * (3 + 2 * element.rank)
+    rows, size = 1, types.byte_size(types.element_or_self(element)) or 8
+    if isinstance(element, ir.VectorType) and element.shape:
+        rows, size = math.prod(element.shape[:-1]), size * element.shape[-1]
     return rows << (size - 1).bit_length()
 
 
@@ -29,7 +29,7 @@ class Metadata(NamedTuple):
     @staticmethod
     def of(buffer: ir.Value) -> Metadata:
         rank = len(types.shape(buffer.type))
-        base = types.memref([], types.cell(buffer.type), like=buffer.type)
+        base = types.memref([], types.element(buffer.type), like=buffer.type)
         results = [base, *[types.index()] * (1 + 2 * rank)]
         _, offset, *rest = build.op("memref.extract_strided_metadata", [buffer], results).results
         return Metadata(offset, list(rest[:rank]), list(rest[rank:]))
@@ -55,14 +55,14 @@ class Span(NamedTuple):
 
     @staticmethod
     def of(buffer: ir.Value) -> Span:
-        """Return a range that holds every cell of `buffer`."""
+        """Return a range that holds every element of `buffer`."""
         first, last = offset_range(*Metadata.of(buffer))
         return Span.between(buffer, first, build.arith("addi", last, 1))
 
     @staticmethod
     def between(buffer: ir.Value, first: ir.Value, end: ir.Value) -> Span:
-        """Return the range between two offsets, which count cells."""
-        size = cell_bytes(types.cell(buffer.type))
+        """Return the range between two offsets, which count elements."""
+        size = element_bytes(types.element(buffer.type))
         base = build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
         return Span(
             *(build.arith("addi", base, build.arith("muli", x, size)) for x in (first, end))
@@ -73,7 +73,7 @@ class Span(NamedTuple):
         return build.arith("ori", is_below, build.cmpi("ule", other.end, self.start))
 
 
-def has_distinct_cells(buffer: ir.Value) -> ir.Value:
+def has_distinct_elements(buffer: ir.Value) -> ir.Value:
     """Build whether each stride of `buffer` steps over all that its smaller ones reach."""
     found = build.constant(1, types.integer(1))
     if types.has_identity_layout(buffer.type):

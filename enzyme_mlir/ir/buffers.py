@@ -19,23 +19,23 @@ DEPTH_MARK = "enzyme.depth"
 
 def allocate(
     extents: Sequence[Extent],
-    cell: ir.Type,
+    element: ir.Type,
     name: str = "memref.alloc",
     like: ir.Type | None = None,
 ) -> ir.Value:
     static, dynamic = build.split_extents(extents)
-    type_ = types.memref(static, cell, like=like)
+    type_ = types.memref(static, element, like=like)
     return build.value(name, dynamic, type_, build.segment_sizes(len(dynamic), 0))
 
 
 def allocate_lanes(
     lanes: Sequence[Extent],
     extents: Sequence[Extent],
-    cell: ir.Type,
+    element: ir.Type,
     name: str = "memref.alloc",
 ) -> ir.Value:
     """Allocate a buffer of shape `lanes + extents` whose lanes lie innermost in memory."""
-    storage = allocate([*extents, *lanes], cell, name)
+    storage = allocate([*extents, *lanes], element, name)
     if lanes:
         storage.owner.attributes[LANES_MARK] = build.i64(len(lanes))
     count, rank = len(extents), len(extents) + len(lanes)
@@ -44,13 +44,13 @@ def allocate_lanes(
 
 def allocate_like(buffer: ir.Value) -> ir.Value:
     """Allocate a row-major buffer with the shape of `buffer`."""
-    return allocate(build.dims(buffer), types.cell(buffer.type), like=buffer.type)
+    return allocate(build.dims(buffer), types.element(buffer.type), like=buffer.type)
 
 
 def allocate_as(type_: ir.Type, extents: Sequence[Extent], problem: str = "") -> ir.Value:
     """Allocate a buffer that can stand in for one of `type_`, or refuse at the current location."""
     if types.is_memref(type_) and not types.holds_handles(type_) and types.admits_row_major(type_):
-        return cast(allocate(extents, types.cell(type_), like=type_), type_)
+        return cast(allocate(extents, types.element(type_), like=type_), type_)
     problem = problem or f"a custom rule needs a new {type_} here, which cannot be allocated"
     raise build.error(problem)
 
@@ -60,8 +60,8 @@ def zeros(type_: ir.Type, extents: Sequence[Extent], problem: str = "") -> ir.Va
     if types.is_handle(type_):
         clear(buffer := allocate_as(type_, extents, problem))
         return buffer
-    cell = build.constant(0, types.cell(type_))
-    return build.splat(cell, extents) if types.is_tensor(type_) else cell
+    element = build.constant(0, types.element(type_))
+    return build.splat(element, extents) if types.is_tensor(type_) else element
 
 
 def free(buffer: ir.Value) -> None:
@@ -71,15 +71,15 @@ def free(buffer: ir.Value) -> None:
         build.op("memref.dealloc", [buffer])
 
 
-def fill(buffer: ir.Value, cell: ir.Value) -> None:
-    made = build.op("linalg.fill", [cell, buffer], (), build.segment_sizes(1, 1), regions=1)
-    body = build.block(made, [cell.type, cell.type])
+def fill(buffer: ir.Value, element: ir.Value) -> None:
+    made = build.op("linalg.fill", [element, buffer], (), build.segment_sizes(1, 1), regions=1)
+    body = build.block(made, [element.type, element.type])
     with ir.InsertionPoint(body):
         build.op("linalg.yield", [body.arguments[0]])
 
 
 def clear(buffer: ir.Value) -> None:
-    fill(buffer, build.constant(0, types.cell(buffer.type)))
+    fill(buffer, build.constant(0, types.element(buffer.type)))
 
 
 def cast(shaped: ir.Value, type_: ir.Type) -> ir.Value:
@@ -91,7 +91,7 @@ def cast(shaped: ir.Value, type_: ir.Type) -> ir.Value:
 def transposed_type(source: ir.Type, order: Sequence[int]) -> ir.Type:
     extents, (strides, offset) = types.shape(source), types.layout(source)
     layout = types.Layout([strides[axis] for axis in order], offset)
-    return types.memref([extents[axis] for axis in order], types.cell(source), layout, source)
+    return types.memref([extents[axis] for axis in order], types.element(source), layout, source)
 
 
 def transpose(buffer: ir.Value, order: Sequence[int]) -> ir.Value:
@@ -104,20 +104,20 @@ def transpose(buffer: ir.Value, order: Sequence[int]) -> ir.Value:
 
 
 def load(shaped: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
-    """Return one cell of a buffer or a tensor."""
+    """Return one element of a buffer or a tensor."""
     name = "tensor.extract" if types.is_tensor(shaped.type) else "memref.load"
-    return build.value(name, [shaped, *indices], types.cell(shaped.type))
+    return build.value(name, [shaped, *indices], types.element(shaped.type))
 
 
 def read(buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> ir.Value:
     """Copy to a tensor the leading dimensions of `buffer`, at `indices` in the trailing ones."""
     extents = types.shape(buffer.type)
-    type_ = types.tensor(extents[: len(extents) - len(indices)], types.cell(buffer.type))
+    type_ = types.tensor(extents[: len(extents) - len(indices)], types.element(buffer.type))
     return build.value("enzyme.read", [buffer, *indices], type_)
 
 
 def write(stored: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> None:
-    """Store one cell, or a tensor as the converse of `read`."""
+    """Store one element, or a tensor as the converse of `read`."""
     name = "enzyme.write" if types.is_tensor(stored.type) else "memref.store"
     build.op(name, [stored, buffer, *indices])
 
@@ -182,7 +182,7 @@ class Slice:
             if len(kept) < len(extents) and size == extents[len(kept)]:
                 kept.append(types.times(step, stride))
         layout = types.Layout(kept, types.DYNAMIC if types.DYNAMIC in terms else sum(terms))
-        return types.memref(extents, types.cell(source), layout, source)
+        return types.memref(extents, types.element(source), layout, source)
 
 
 def lane(batched: ir.Value, position: Extent, type_: ir.Type) -> ir.Value:

@@ -117,7 +117,7 @@ def number_attribute(number: float, type_: ir.Type) -> ir.Attribute:
 
 def constant(number: complex, type_: ir.Type) -> ir.Value:
     """Build `number` as a scalar, or in every element of a vector or static tensor."""
-    element = types.element(type_)
+    element = types.element_or_self(type_)
     if number == 0 and (types.is_aggregate(type_) or types.is_pointer(element)):
         return value("llvm.mlir.zero", [], type_)
     if isinstance(type_, ir.ComplexType):
@@ -150,21 +150,21 @@ def dims(shaped: ir.Value) -> list[Extent]:
     return [dim(shaped, axis) for axis in range(len(types.shape(shaped.type)))]
 
 
-def splat(cell: ir.Value, extents: Sequence[Extent]) -> ir.Value:
+def splat(element: ir.Value, extents: Sequence[Extent]) -> ir.Value:
     static, dynamic = split_extents(extents)
-    return value("tensor.splat", [cell, *dynamic], types.tensor(static, cell.type))
+    return value("tensor.splat", [element, *dynamic], types.tensor(static, element.type))
 
 
-def empty(extents: Sequence[Extent], cell: ir.Type) -> ir.Value:
+def empty(extents: Sequence[Extent], element: ir.Type) -> ir.Value:
     static, dynamic = split_extents(extents)
-    return value("tensor.empty", dynamic, types.tensor(static, cell))
+    return value("tensor.empty", dynamic, types.tensor(static, element))
 
 
 def full_like(number: complex, like: ir.Value, type_: ir.Type | None = None) -> ir.Value:
     """Build `number` with the run-time shape of `like`, and its type unless `type_` is given."""
     type_ = like.type if type_ is None else type_
     if types.is_dynamic(type_):
-        return splat(constant(number, types.cell(type_)), dims(like))
+        return splat(constant(number, types.element(type_)), dims(like))
     return constant(number, type_)
 
 
@@ -215,14 +215,16 @@ def for_loop(
     body: Callable[[ir.Value, list[ir.Value]], Sequence[ir.Value]],
     step: Extent = 1,
 ) -> ir.Operation:
-    """Build an `scf.for`. `body` gets the counter and the carries, and returns the next carries."""
+    """Build an `scf.for`. `body` gets the induction variable and the carries, and returns the next
+    carries.
+    """
     bounds = [index(lower), index(upper), index(step)]
     carried = [init.type for init in inits]
     loop = op("scf.for", [*bounds, *inits], carried, regions=1)
     inside = block(loop, [bounds[0].type, *carried])
     with ir.InsertionPoint(inside):
-        counter, *carries = inside.arguments
-        op("scf.yield", body(counter, list(carries)))
+        iv, *carries = inside.arguments
+        op("scf.yield", body(iv, list(carries)))
     return loop
 
 
@@ -231,16 +233,16 @@ def loop_nest(
     inits: Sequence[ir.Value],
     body: Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]],
 ) -> list[ir.Value]:
-    """Build a perfect nest of loops. `body` gets the counters and the carries."""
+    """Build a perfect nest of loops. `body` gets the induction variables and the carries."""
     if not extents:
         return list(body([], list(inits)))
     zero, one, *uppers = map(index, (0, 1, *extents))
 
-    def level(counters: list[ir.Value], carries: list[ir.Value]) -> Sequence[ir.Value]:
-        if len(counters) == len(uppers):
-            return body(counters, carries)
-        upper = uppers[len(counters)]
-        loop = for_loop(zero, upper, carries, lambda i, c: level([*counters, i], c), one)
+    def level(ivs: list[ir.Value], carries: list[ir.Value]) -> Sequence[ir.Value]:
+        if len(ivs) == len(uppers):
+            return body(ivs, carries)
+        upper = uppers[len(ivs)]
+        loop = for_loop(zero, upper, carries, lambda i, c: level([*ivs, i], c), one)
         return list(loop.results)
 
     return list(level([], list(inits)))

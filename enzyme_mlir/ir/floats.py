@@ -63,7 +63,7 @@ _FORMATS = {
 
 def is_half(type_: ir.Type) -> bool:
     """Whether this is `f16` or `bf16`, or a vector, tensor or buffer of one."""
-    return isinstance(types.element(type_), (ir.F16Type, ir.BF16Type))
+    return isinstance(types.element_or_self(type_), (ir.F16Type, ir.BF16Type))
 
 
 def halves_in(op: ir.Operation) -> set[str]:
@@ -74,7 +74,7 @@ def halves_in(op: ir.Operation) -> set[str]:
 
 
 def width(type_: ir.Type) -> int:
-    return ir.FloatType(types.element(type_)).width
+    return ir.FloatType(types.element_or_self(type_)).width
 
 
 def convert(name: str, value: ir.Value, element: ir.Type) -> ir.Value:
@@ -94,7 +94,7 @@ def rounding_of(op: ir.Operation) -> Rounding:
 
 
 def _format(type_: ir.Type) -> Format:
-    name = str(types.element(type_))
+    name = str(types.element_or_self(type_))
     if name not in _FORMATS:
         raise build.error(f"a rounding mode is supported only between IEEE formats, unlike {name}")
     return _FORMATS[name]
@@ -172,7 +172,7 @@ def to_sticky_f64(op: ir.Operation) -> ir.Value:
     Of a number with more than 53 bits, only whether any of the last 11 is set is kept.
     """
     (number,), name = op.operands, op.name.removeprefix("arith.")
-    if ir.IntegerType(types.element(number.type)).width > 53:
+    if ir.IntegerType(types.element_or_self(number.type)).width > 53:
         low = (1 << 11) - 1
         sticky = _op("andi", _op("ori", number, _op("addi", _op("andi", number, low), low)), ~low)
         high = _op("shrsi", number, 52)

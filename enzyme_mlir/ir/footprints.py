@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.ir import build, llvm, types
-from enzyme_mlir.ir.addresses import Metadata, cell_bytes, offset_range
+from enzyme_mlir.ir.addresses import Metadata, element_bytes, offset_range
 
 OBJECT_START, OBJECT_END = "enzyme.object_start", "enzyme.object_end"
 """Mark an `llvm.ptrtoint` that stands for a bound of the object that the pointer leads into.
@@ -71,7 +71,7 @@ class Footprint(NamedTuple):
         if types.is_pointer(type_):
             return Footprint(handle, _address(handle), [], [], False)
         offset, sizes, strides = Metadata.of(handle)
-        size = cell_bytes(types.cell(type_))
+        size = element_bytes(types.element(type_))
         offset, *strides = (build.arith("muli", x, size) for x in (offset, *strides))
         base = build.value("memref.extract_aligned_pointer_as_index", [handle], types.index())
         plain = types.row_major(types.shape(type_)).strides
@@ -125,7 +125,7 @@ class Footprint(NamedTuple):
 
     def _hull(self, strides: Sequence[ir.Value]) -> tuple[ir.Value, ir.Value]:
         first, last = offset_range(self.start, self.sizes, strides)
-        return first, build.arith("addi", last, cell_bytes(types.cell(self.handle.type)))
+        return first, build.arith("addi", last, element_bytes(types.element(self.handle.type)))
 
     def _span(self) -> tuple[ir.Value, ir.Value]:
         if self.reach is not None:
@@ -170,7 +170,7 @@ def correspond(primals: Sequence[Footprint], shadows: Sequence[Footprint]) -> ir
     among the primals, or if each pair is one view given twice.
     """
     first, last = primals[0], primals[-1]
-    if types.cell(first.handle.type) != types.cell(last.handle.type):
+    if types.element(first.handle.type) != types.element(last.handle.type):
         return build.constant(0, types.integer(1))
     steps, shadow_steps = (
         [[x._step(k) for k in range(-len(y.sizes), 0)] for x, y in zip(side, primals, strict=True)]

@@ -18,13 +18,15 @@ class Operand(NamedTuple):
 
     @property
     def axes(self) -> dict[int, int]:
-        """The loops whose counter is an index as it stands, and the axis that each indexes."""
+        """The loops whose induction variable is an index as it stands, and the axis that each
+        indexes.
+        """
         indices = enumerate(self.map.results)
         return {x.position: axis for axis, x in indices if isinstance(x, ir.AffineDimExpr)}
 
     @property
     def is_covered(self) -> bool:
-        """Whether the loops in `axes` reach every cell, and the others don't move."""
+        """Whether the loops in `axes` reach every element, and the others don't move."""
         walked, extents = self.axes.values(), types.shape(self.value.type)
         return all(
             axis in walked or (extents[axis] == 1 and isinstance(index, ir.AffineConstantExpr))
@@ -33,20 +35,20 @@ class Operand(NamedTuple):
 
     @property
     def is_visited_once(self) -> bool:
-        """Whether the points of the loops and the cells match one to one."""
+        """Whether the points of the loops and the elements match one to one."""
         return len(self.axes) == self.map.n_dims and self.is_covered
 
     def holding(self, value: ir.Value) -> Operand:
         return Operand(value, self.map)
 
-    def blank(self, cell: ir.Type | None = None) -> Operand:
+    def blank(self, element: ir.Type | None = None) -> Operand:
         """Return an empty tensor of this shape, with this map."""
-        cell = types.cell(self.value.type) if cell is None else cell
-        return self.holding(build.empty(build.dims(self.value), cell))
+        element = types.element(self.value.type) if element is None else element
+        return self.holding(build.empty(build.dims(self.value), element))
 
 
 class Generic:
-    """The parts of a `linalg.generic`. `arguments` has a cell of each of the `operands`."""
+    """The parts of a `linalg.generic`. `arguments` has an element of each of the `operands`."""
 
     def __init__(self, op: ir.Operation) -> None:
         maps = [ir.AffineMapAttr(x).value for x in ir.ArrayAttr(op.attributes["indexing_maps"])]
@@ -72,11 +74,11 @@ class Generic:
         return build.dim(*(static or places)[0])
 
 
-def counter(loop: int) -> ir.Value:
+def iv(loop: int) -> ir.Value:
     return build.value("linalg.index", [], types.index(), {"dim": build.i64(loop)})
 
 
-def counters_read(body: ir.Block) -> list[tuple[ir.Operation, int]]:
+def ivs_read(body: ir.Block) -> list[tuple[ir.Operation, int]]:
     """Return each `linalg.index` of a body, with its loop."""
     found = (op for op in walk.ops(body) if op.name == "linalg.index")
     return [(op, ir.IntegerAttr(op.attributes["dim"]).value) for op in found]
@@ -85,7 +87,7 @@ def counters_read(body: ir.Block) -> list[tuple[ir.Operation, int]]:
 def create(
     inputs: Sequence[Operand], outputs: Sequence[Operand], body: linalg.Body
 ) -> ir.Operation:
-    """Build a generic. A loop is parallel if no two of its trips can write the same cell."""
+    """Build a generic. A loop is parallel if no two iterations can write the same element."""
     parallel = set.intersection(*(set(output.axes) for output in outputs))
     return linalg.generic(
         [x.value for x in inputs],
@@ -112,9 +114,9 @@ def trim(draft: ir.Operation, count: int, extent: Callable[[int], build.Extent])
         window = build.empty([extent(loop) for loop in free], types.integer(32))
         inputs.append(Operand(window, linalg.projection(old.rank, free)))
 
-    def body(cells: list[ir.Value]) -> list[ir.Value]:
-        values = {old.arguments[i]: x for i, x in zip(read, cells, strict=False)}
-        values.update(zip((old.previous[i] for i in written), cells[len(inputs) :], strict=True))
+    def body(elements: list[ir.Value]) -> list[ir.Value]:
+        values = {old.arguments[i]: x for i, x in zip(read, elements, strict=False)}
+        values.update(zip((old.previous[i] for i in written), elements[len(inputs) :], strict=True))
         for op in walk.ops(old.body):
             if not live.isdisjoint(op.results):
                 rewrite.clone(op, values)

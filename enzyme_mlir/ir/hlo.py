@@ -55,12 +55,12 @@ def rank(value: ir.Value) -> int:
     return len(shape(value))
 
 
-def cell(value: ir.Value) -> ir.Type:
-    return types.cell(value.type)
+def element_type(value: ir.Value) -> ir.Type:
+    return types.element(value.type)
 
 
 def is_complex(value: ir.Value) -> bool:
-    return isinstance(cell(value), ir.ComplexType)
+    return isinstance(element_type(value), ir.ComplexType)
 
 
 def others(count: int, axes: Iterable[int]) -> list[int]:
@@ -89,7 +89,7 @@ def keyword_attribute(kind: str, word: str) -> ir.Attribute:
 
 
 def number_in(value: ir.Value) -> float | None:
-    """Return the real number that is in every cell of `value`, if that is a constant."""
+    """Return the real number that is in every element of `value`, if that is a constant."""
     op = walk.definer(value)
     while op is not None and op.name in ("stablehlo.broadcast_in_dim", "stablehlo.reshape"):
         op = walk.definer(op.operands[0])
@@ -112,7 +112,7 @@ def make(
 ) -> ir.Value:
     """Build `stablehlo.<name>`. By default the result is like the first operand."""
     extents = shape(operands[0]) if extents is None else extents
-    result = types.tensor(extents, cell(operands[0]) if element is None else element)
+    result = types.tensor(extents, element_type(operands[0]) if element is None else element)
     return build.value(f"stablehlo.{name}", operands, result, attributes)
 
 
@@ -123,7 +123,7 @@ def fill_region(op: ir.Operation, region: int, arguments: Sequence[ir.Type], bod
 
 
 def constant(number: complex, type_: ir.Type) -> ir.Value:
-    element = types.cell(type_)
+    element = types.element(type_)
     if isinstance(element, ir.ComplexType):
         part = types.tensor(types.shape(type_), element.element_type)
         return make(
@@ -156,25 +156,29 @@ def compare(direction: str, a: Operand, b: Operand) -> ir.Value:
 def select(condition: ir.Value, a: Operand, b: Operand) -> ir.Value:
     chosen = values([a, b])
     condition = broadcast(condition, shape(chosen[0]), range(rank(condition)))
-    return make("select", [condition, *chosen], None, cell(chosen[0]))
+    return make("select", [condition, *chosen], None, element_type(chosen[0]))
 
 
 def part(name: str, z: ir.Value) -> ir.Value:
     """Build the "real" or "imag" part, or the "abs", of real or complex numbers."""
-    return make(name, [z], None, ir.ComplexType(cell(z)).element_type if is_complex(z) else None)
+    return make(
+        name, [z], None, ir.ComplexType(element_type(z)).element_type if is_complex(z) else None
+    )
 
 
 def conj(z: ir.Value) -> ir.Value:
     if not is_complex(z):
         return z
-    return make("complex", [part("real", z), apply("negate", part("imag", z))], None, cell(z))
+    return make(
+        "complex", [part("real", z), apply("negate", part("imag", z))], None, element_type(z)
+    )
 
 
 def convert(x: ir.Value, element: ir.Type) -> ir.Value:
     """Convert between any element types. A real type gets the real part of a complex number."""
     if is_complex(x) and not isinstance(element, ir.ComplexType):
         x = part("real", x)
-    return x if cell(x) == element else make("convert", [x], None, element)
+    return x if element_type(x) == element else make("convert", [x], None, element)
 
 
 def iota(extents: Sequence[int], axis: int, element: ir.Type | None = None) -> ir.Value:
@@ -244,13 +248,13 @@ def dilated(extent: int, dilation: int) -> int:
 
 
 def pad(x: ir.Value, filler: Operand, widths: Sequence[tuple[int, int, int]]) -> ir.Value:
-    """Pad each axis before, after and between its cells."""
+    """Pad each axis before, after and between its elements."""
     if not any(map(any, widths)):
         return x
     pairs = zip(shape(x), widths, strict=True)
     extents = [low + dilated(extent, gap + 1) + high for extent, (low, high, gap) in pairs]
     low, high, gap = map(build.i64s, zip(*widths, strict=True))
-    filler = filler if isinstance(filler, ir.Value) else scalar(filler, cell(x))
+    filler = filler if isinstance(filler, ir.Value) else scalar(filler, element_type(x))
     attributes = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": gap}
     return make("pad", [x, filler], extents, None, **attributes)
 
@@ -270,15 +274,15 @@ def dynamic_update(x: ir.Value, update: ir.Value, starts: Sequence[ir.Value]) ->
 
 
 def combining(op: ir.Operation, region: int, name: str) -> ir.Value:
-    """Give `op` a region that combines two cells by `stablehlo.<name>`, and return its result."""
-    single = types.tensor([], cell(op.result))
-    fill_region(op, region, [single, single], lambda cells: [apply(name, *cells)])
+    """Give `op` a region that combines two elements by `stablehlo.<name>`. Return its result."""
+    single = types.tensor([], element_type(op.result))
+    fill_region(op, region, [single, single], lambda elements: [apply(name, *elements)])
     return op.result
 
 
 def reduce(x: ir.Value, axes: Sequence[int], name: str = "add", start: Operand = 0) -> ir.Value:
-    start = start if isinstance(start, ir.Value) else scalar(start, cell(x))
-    result = types.tensor([shape(x)[axis] for axis in others(rank(x), axes)], cell(x))
+    start = start if isinstance(start, ir.Value) else scalar(start, element_type(x))
+    result = types.tensor([shape(x)[axis] for axis in others(rank(x), axes)], element_type(x))
     attributes = {"dimensions": build.i64s(axes)}
     return combining(build.op("stablehlo.reduce", [x, start], [result], attributes, 2), 0, name)
 
@@ -287,7 +291,7 @@ def combiner(op: ir.Operation, region: int = 0) -> str | None:
     """Return what a region does to its two arguments, if that is one op, or "second"."""
     block = walk.body(op, region)
     arguments, (*inner, end) = list(block.arguments), walk.ops(block)
-    if len(arguments) != 2 or cell(arguments[0]) != cell(op.operands[0]):
+    if len(arguments) != 2 or element_type(arguments[0]) != element_type(op.operands[0]):
         return None
     if end.operands[0] == arguments[1]:
         return "second"

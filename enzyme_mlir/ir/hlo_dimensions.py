@@ -78,12 +78,12 @@ class Dot:
 
 @dataclass(frozen=True)
 class Indexing:
-    """How a gather or a scatter pairs the cells of a table with those of its windows."""
+    """How a gather or a scatter pairs the elements of a table with those of its windows."""
 
     window_axes: list[int]
     """The axes of the gathered or scattered values that run within one window."""
     collapsed: list[int]
-    """The axes of the table along which a window has one cell, and no axis."""
+    """The axes of the table along which a window has one element, and no axis."""
     table_batch: list[int]
     index_batch: list[int]
     indexed: list[int]
@@ -123,7 +123,9 @@ class Indexing:
         op = build.op("stablehlo.scatter", [table, indices, updates], [table.type], attributes, 2)
         if name != "second":
             return hlo.combining(op, 0, name)
-        hlo.fill_region(op, 0, [types.tensor([], hlo.cell(table))] * 2, lambda cells: cells[1:])
+        hlo.fill_region(
+            op, 0, [types.tensor([], hlo.element_type(table))] * 2, lambda elements: elements[1:]
+        )
         return op.result
 
 
@@ -181,7 +183,7 @@ class Slide(NamedTuple):
         return max((padded - self.span) // self.stride + 1, 0)
 
     def transposed(self, extent: int) -> Slide:
-        """Return the slide over the results that meets all that one cell of the input went to."""
+        """Return the slide over the results that meets all that one input element went to."""
         low = self.span - 1 - self.low
         high = hlo.dilated(extent, self.input_dilation) + self.low
         high -= hlo.dilated(self.places(extent), self.stride)

@@ -42,18 +42,20 @@ def generic(
     operands = [*inputs, *outputs]
     results = [output.type for output in outputs if types.is_tensor(output.type)]
     made = build.op("linalg.generic", operands, results, attributes, regions=1)
-    block = build.block(made, [types.cell(operand.type) for operand in operands])
+    block = build.block(made, [types.element(operand.type) for operand in operands])
     with ir.InsertionPoint(block):
         build.op("linalg.yield", body(list(block.arguments)))
     return made
 
 
-def map_cells(tensors: Sequence[ir.Value], cells: Sequence[ir.Type], body: Body) -> list[ir.Value]:
-    """Apply `body` at each position of tensors of one shape. It returns values of types `cells`."""
+def map_elements(
+    tensors: Sequence[ir.Value], elements: Sequence[ir.Type], body: Body
+) -> list[ir.Value]:
+    """Apply `body` at each position of tensors of one shape. It returns the types `elements`."""
     extents = build.dims(tensors[0])
     rank, count = len(extents), len(tensors)
-    outputs = [build.empty(extents, cell) for cell in cells]
-    maps = [projection(rank, range(rank))] * (count + len(cells))
+    outputs = [build.empty(extents, element) for element in elements]
+    maps = [projection(rank, range(rank))] * (count + len(elements))
     return list(generic(tensors, outputs, maps, [False] * rank, lambda x: body(x[:count])).results)
 
 
@@ -61,5 +63,5 @@ def spread(source: ir.Value, extents: Sequence[build.Extent], axes: Sequence[int
     """Broadcast a tensor to `extents`. Its dimension `i` becomes dimension `axes[i]`."""
     rank = len(extents)
     maps = [projection(rank, axes), projection(rank, range(rank))]
-    output = build.empty(extents, types.cell(source.type))
+    output = build.empty(extents, types.element(source.type))
     return generic([source], [output], maps, [False] * rank, lambda x: x[:1]).result

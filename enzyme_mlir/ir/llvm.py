@@ -40,25 +40,25 @@ def address(handle: ir.Value) -> ir.Value:
     return build.value("llvm.ptrtoint", [handle], types.integer(64))
 
 
-def element_pointer(base: ir.Value, cell: ir.Type, indices: Sequence[build.Extent]) -> ir.Value:
+def element_pointer(base: ir.Value, element: ir.Type, indices: Sequence[build.Extent]) -> ir.Value:
     """Build an `llvm.getelementptr`."""
     static = [index if isinstance(index, int) else _DYNAMIC_INDEX for index in indices]
     attributes = {
-        "elem_type": ir.TypeAttr.get(cell),
+        "elem_type": ir.TypeAttr.get(element),
         "rawConstantIndices": ir.DenseI32ArrayAttr.get(static),
     }
     dynamic = [index for index in indices if not isinstance(index, int)]
     return build.value("llvm.getelementptr", [base, *dynamic], attributes=attributes)
 
 
-def size_of(cell: ir.Type, count: ir.Value) -> ir.Value:
-    """Return the bytes that `count` cells take, in whatever data layout the target has."""
-    return address(element_pointer(build.value("llvm.mlir.zero", [], pointer()), cell, [count]))
+def size_of(element: ir.Type, count: ir.Value) -> ir.Value:
+    """Return the bytes that `count` elements take, in whatever data layout the target has."""
+    return address(element_pointer(build.value("llvm.mlir.zero", [], pointer()), element, [count]))
 
 
-def alloca(cell: ir.Type) -> ir.Value:
+def alloca(element: ir.Type) -> ir.Value:
     one = build.value("llvm.mlir.constant", [], types.integer(64), {"value": build.i64(1)})
-    return build.value("llvm.alloca", [one], pointer(), {"elem_type": ir.TypeAttr.get(cell)})
+    return build.value("llvm.alloca", [one], pointer(), {"elem_type": ir.TypeAttr.get(element)})
 
 
 def load(source: ir.Value, type_: ir.Type, attributes: build.Attributes | None = None) -> ir.Value:

@@ -31,7 +31,7 @@ def _array(type_: ir.Type) -> tuple[int, ir.Type] | None:
 def _layout(type_: ir.Type) -> _Layout:
     if not types.is_aggregate(type_):
         count = math.prod(type_.shape) if isinstance(type_, ir.VectorType) else 1
-        size = 1 << (count * (types.byte_size(types.element(type_)) or 8) - 1).bit_length()
+        size = 1 << (count * (types.byte_size(types.element_or_self(type_)) or 8) - 1).bit_length()
         return _Layout(size, size, [])
     if (array := _array(type_)) is not None:
         size, alignment, _ = _layout(array[1])
@@ -60,7 +60,7 @@ def stored_size(type_: ir.Type) -> int:
 def scalars_in(type_: ir.Type) -> set[ir.Type]:
     """Return the types of the numbers and pointers that make up `type_`."""
     if not types.is_aggregate(type_):
-        return {types.element(type_)}
+        return {types.element_or_self(type_)}
     members = types.members(type_) if (array := _array(type_)) is None else [array[1]]
     return {scalar for member in set(members) for scalar in scalars_in(member)}
 

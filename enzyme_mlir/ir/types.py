@@ -21,17 +21,17 @@ def integer(bits: int) -> ir.Type:
     return ir.IntegerType.get_signless(bits)
 
 
-def element(type_: ir.Type) -> ir.Type:
+def element_or_self(type_: ir.Type) -> ir.Type:
     """Return the element type of a tensor, memref or vector, and any other type unchanged."""
     return type_.element_type if isinstance(type_, ir.ShapedType) else type_
 
 
 def shape(type_: ir.Type) -> list[int]:
-    """Return the shape of a ranked tensor or memref. Any other type, vectors too, is one cell."""
+    """Return the shape of a ranked tensor or memref. All else, vectors too, is one element."""
     return list(type_.shape) if isinstance(type_, (ir.RankedTensorType, ir.MemRefType)) else []
 
 
-def cell(type_: ir.Type) -> ir.Type:
+def element(type_: ir.Type) -> ir.Type:
     """Return what each position of `shape(type_)` holds."""
     return type_.element_type if isinstance(type_, (ir.RankedTensorType, ir.MemRefType)) else type_
 
@@ -105,7 +105,7 @@ def stack_entry(stack: ir.Type) -> ir.Type:
 
 def contents(type_: ir.Type) -> ir.Type:
     """Return what a stack, tensor, memref or vector holds, and any other type unchanged."""
-    return stack_entry(type_) if is_stack(type_) else element(type_)
+    return stack_entry(type_) if is_stack(type_) else element_or_self(type_)
 
 
 def holds_handles(type_: ir.Type) -> bool:
@@ -138,15 +138,15 @@ def byte_size(type_: ir.Type) -> int | None:
     return 8 if isinstance(type_, ir.IndexType) else None
 
 
-def tensor(extents: Sequence[int], cell_type: ir.Type) -> ir.Type:
-    return ir.RankedTensorType.get(list(extents), cell_type)
+def tensor(extents: Sequence[int], element_type: ir.Type) -> ir.Type:
+    return ir.RankedTensorType.get(list(extents), element_type)
 
 
 def with_shape(type_: ir.Type, extents: Sequence[int]) -> ir.Type:
     """Return a tensor or row-major memref type like `type_` that has these extents."""
     if is_memref(type_):
-        return memref(extents, cell(type_), like=type_)
-    return tensor(extents, cell(type_))
+        return memref(extents, element(type_), like=type_)
+    return tensor(extents, element(type_))
 
 
 def with_element(type_: ir.Type, element_type: ir.Type) -> ir.Type:
@@ -219,20 +219,20 @@ def has_identity_layout(type_: ir.Type) -> bool:
 
 def memref(
     extents: Sequence[int],
-    cell_type: ir.Type,
+    element_type: ir.Type,
     strided: Layout | None = None,
     like: ir.Type | None = None,
 ) -> ir.Type:
     """Return a memref type, in the memory space of `like` if that is given."""
     attribute = ir.StridedLayoutAttr.get(strided.offset, strided.strides) if strided else None
     space = like.memory_space if isinstance(like, ir.MemRefType) else None
-    return ir.MemRefType.get(list(extents), cell_type, attribute, space)
+    return ir.MemRefType.get(list(extents), element_type, attribute, space)
 
 
 def any_layout(type_: ir.Type) -> ir.Type:
     """Return the type to which a memref of this shape can be cast, whatever its strides."""
     extents = shape(type_)
-    return memref(extents, cell(type_), Layout([DYNAMIC] * len(extents), DYNAMIC), type_)
+    return memref(extents, element(type_), Layout([DYNAMIC] * len(extents), DYNAMIC), type_)
 
 
 def with_contents(container: ir.Type, entry: ir.Type) -> ir.Type:

@@ -36,7 +36,7 @@ def is_scalable(op: ir.Operation) -> bool:
 
 
 def _line(length: int, like: ir.Value) -> ir.Type:
-    return ir.VectorType.get([length], types.element(like.type))
+    return ir.VectorType.get([length], types.element_or_self(like.type))
 
 
 def broadcast(value: ir.Value, type_: ir.Type) -> ir.Value:
@@ -59,7 +59,7 @@ def flatten(value: ir.Value) -> ir.Value:
 def extract(vector: ir.Value, position: Sequence[build.Extent]) -> ir.Value:
     """Return the element at `position`, or the smaller vector if that leaves out dimensions."""
     static, dynamic = build.split_extents(position)
-    type_, rest = types.element(vector.type), shape(vector.type)[len(position) :]
+    type_, rest = types.element_or_self(vector.type), shape(vector.type)[len(position) :]
     attributes = {"static_position": build.i64s(static)}
     type_ = ir.VectorType.get(rest, type_) if rest else type_
     return build.value("vector.extract", [vector, *dynamic], type_, attributes)
@@ -103,7 +103,7 @@ def reduce(
     """Build a `vector.reduction` of all the elements of `vector`."""
     operands = [flatten(vector)] if start is None else [flatten(vector), start]
     attributes = {"kind": ir.Attribute.parse(f"#vector.kind<{kind}>"), **(flags or {})}
-    return build.value("vector.reduction", operands, types.element(vector.type), attributes)
+    return build.value("vector.reduction", operands, types.element_or_self(vector.type), attributes)
 
 
 def kind_of(op: ir.Operation) -> str:

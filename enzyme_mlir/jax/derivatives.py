@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from enzyme_mlir.jax import rules, tracing
 from enzyme_mlir.jax.lowering import reaches
 from enzyme_mlir.jax.mapping import in_one_lane
-from enzyme_mlir.jax.problem import Problem
+from enzyme_mlir.jax.traced_problem import Problem
 from enzyme_mlir.jax.tracing import Aval, inexact_positions, is_complex, is_inexact
 
 Function = Callable[..., Any]
@@ -175,7 +175,7 @@ def _one_lane(
 def _blocks(
     problem: Problem, derivative: Function, seeded: Sequence[Aval], others: Sequence[Aval]
 ) -> tuple[list[Any], list[list[Any]]]:
-    """Seed each cell of `seeded` in a lane of its own, and split the derivatives of `others`.
+    """Seed each element of `seeded` in a lane of its own, and split the derivatives of `others`.
 
     Return the results, and a block for each pair, with the axes of the seeded array first.
     """

@@ -13,6 +13,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 from mlir import ir
 
+from enzyme_mlir.autodiff.requests.expand import expand_all_requests
 from enzyme_mlir.backends import xla
 from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
@@ -24,7 +25,6 @@ from enzyme_mlir.jax.rewriting import Lowering, replaced_p, rewrite
 from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact, of_jaxpr, tensor_type
 from enzyme_mlir.passes.pipeline import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
-from enzyme_mlir.transforms.requests.expand import expand_all_requests
 
 _TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]
 

@@ -25,7 +25,7 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """Return how many cells lie from the first element of an array to its last."""
+    """Return how many elements lie from the first element of an array to its last."""
     return 0 if 0 in shape else 1 + sum((n - 1) * x for n, x in zip(shape, strides, strict=True))
 
 

@@ -31,12 +31,12 @@ def checked(value: Any, slot: Slot, is_written: bool) -> Argument:
         _check_view(array, slot)
     else:
         _check_layout(array, slot)
-    if is_written and arguments.overlaps_itself(_cells(array, slot.element.itemsize)):
+    if is_written and arguments.overlaps_itself(_elements(array, slot.element.itemsize)):
         raise Mismatch("overlaps itself, and the function may write to it")
     return array
 
 
-def _cells(array: View | Array, size: int) -> Array:
+def _elements(array: View | Array, size: int) -> Array:
     if not isinstance(array, View):
         return array
     # An empty array may have a null address, for which NumPy would allocate.
@@ -85,4 +85,4 @@ def overlap(first: Argument, second: Argument, sizes: tuple[int, int]) -> bool:
     """Whether two arguments, with elements of these sizes, share memory."""
     if isinstance(first, int) or isinstance(second, int) or type(first) is not type(second):
         return False
-    return np.shares_memory(_cells(first, sizes[0]), _cells(second, sizes[1]))
+    return np.shares_memory(_elements(first, sizes[0]), _elements(second, sizes[1]))

@@ -100,10 +100,10 @@ class _Nests:
         ):
             f.fill(padded, 0)
             if self.is_unfolded:
-                with self._matrices() as (matrices, cells):
+                with self._matrices() as (matrices, elements):
                     f.fill(matrices.buffer, 0)
                     self._contract(w, self._outputs(n), matrices)
-                    f.generic(cells.indices, [cells], self._slid(padded), self._add)
+                    f.generic(elements.indices, [elements], self._slid(padded), self._add)
             else:
                 self._contract(w, self._outputs(n), self._slid(padded))
             image, inside = self._image(n), self._inside(padded)
@@ -134,9 +134,9 @@ class _Nests:
     def _add(self, term: str, total: str) -> str:
         return self.f.value(f"arith.addf {total}, {term} fastmath<reassoc,contract> : {self.dtype}")
 
-    def _copy(self, cell: str, _: str) -> str:
+    def _copy(self, element: str, _: str) -> str:
         """Add zero: LLVM unrolls a plain copy into a `memcpy` a row, and compiles that slowly."""
-        return self.f.apply("arith.addf", self.dtype, cell, self.f.constant(0, self.dtype))
+        return self.f.apply("arith.addf", self.dtype, element, self.f.constant(0, self.dtype))
 
     def _scale(self, value: str) -> str:
         f, alpha = self.f, self.layer.alpha
@@ -157,18 +157,18 @@ class _Nests:
     def _reshaped(self, buffer: Buffer, loops: Sequence[str]) -> Use:
         """View `buffer` as having one axis for each of `loops`."""
         layer = self.layer
-        trips = {"g": layer.groups, "o": layer.outputs, "c": layer.inputs}
-        trips |= {"r": self.rows, "p": self.columns}
-        trips |= zip([*self.taps, *self.places], [*self.counts, *self.windows], strict=True)
-        trips |= {f"i{k}": axis.length for k, axis in enumerate(layer.axes)}
-        return Use(self.f.reshape(buffer, [trips[loop] for loop in loops]), loops)
+        iterations = {"g": layer.groups, "o": layer.outputs, "c": layer.inputs}
+        iterations |= {"r": self.rows, "p": self.columns}
+        iterations |= zip([*self.taps, *self.places], [*self.counts, *self.windows], strict=True)
+        iterations |= {f"i{k}": axis.length for k, axis in enumerate(layer.axes)}
+        return Use(self.f.reshape(buffer, [iterations[loop] for loop in loops]), loops)
 
     def _outputs(self, n: str) -> Use:
         return self._reshaped(self.f.row(self.layer.y, n), ["g", "o", *self.positions])
 
     def _image(self, n: str) -> Use:
-        cells = [f"i{k}" for k in range(len(self.layer.axes))]
-        return self._reshaped(self.f.row(self.layer.x, n), ["g", "c", *cells])
+        elements = [f"i{k}" for k in range(len(self.layer.axes))]
+        return self._reshaped(self.f.row(self.layer.x, n), ["g", "c", *elements])
 
     @contextmanager
     def _scaled_filters(self) -> Iterator[Use]:
@@ -204,7 +204,7 @@ class _Nests:
         return Use(view, ["g", "c", *(f"i{k}" for k in range(len(axes)))])
 
     def _slid(self, padded: Buffer) -> Use:
-        """Index a padded image by window and by the tap of the filter that meets the cell."""
+        """Index a padded image by window and by the tap of the filter that meets the element."""
         indices = []
         for axis, place, tap in zip(self.layer.axes, self.places, self.taps, strict=True):
             offset = tap if self.layer.flipped else f"({axis.taps - 1} - {tap})"
@@ -215,8 +215,8 @@ class _Nests:
     def _matrices(self) -> Iterator[tuple[Use, Use]]:
         """Allocate the unfolded windows. Give them as matrices, and with all their axes."""
         with self.f.scratch([self.layer.groups, self.rows, self.columns], self.dtype) as buffer:
-            cells = self._reshaped(buffer, ["g", "c", *self.taps, *self.places])
-            yield Use(buffer, ["g", "r", "p"]), cells
+            elements = self._reshaped(buffer, ["g", "c", *self.taps, *self.places])
+            yield Use(buffer, ["g", "r", "p"]), elements
 
     @contextmanager
     def _read_windows(self, n: str) -> Iterator[Use]:
@@ -229,8 +229,8 @@ class _Nests:
                 f.fill(padded, 0)
                 f.generic(image.indices, [image], self._inside(padded), self._copy)
             if self.is_unfolded:
-                matrices, cells = stack.enter_context(self._matrices())
-                f.generic(cells.indices, [self._slid(padded)], cells, self._copy)
+                matrices, elements = stack.enter_context(self._matrices())
+                f.generic(elements.indices, [self._slid(padded)], elements, self._copy)
                 yield matrices
             else:
                 yield self._slid(padded)

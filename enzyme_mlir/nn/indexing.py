@@ -40,8 +40,8 @@ def gather(
     f = lookup.entry(name, dst, table)
     with f.loops(lookup.count(f), parallel=1) as at:
         target = lookup.target(f, at)
-        with f.loops(f.extents(table)[depth:]) as cell:
-            f.store(f.load(table, [*target, *cell]), dst, [*at, *cell])
+        with f.loops(f.extents(table)[depth:]) as element:
+            f.store(f.load(table, [*target, *element]), dst, [*at, *element])
     return kernel_of(dst.shape, f)
 
 
@@ -72,13 +72,13 @@ def scatter(
             # A count can be too large for a 16-bit float.
             wide = "f64" if dtype == "f64" else "f32"
             count = counts and f.to_float(f.load(counts, target), wide)
-            with f.loops(f.extents(table)[depth:]) as cell:
-                value = f.load(src, [*at, *cell])
+            with f.loops(f.extents(table)[depth:]) as element:
+                value = f.load(src, [*at, *element])
                 if count:
                     value = f.convert("arith.extf", value, dtype, wide)
                     value = f.apply("arith.divf", wide, value, count)
                     value = f.convert("arith.truncf", value, wide, dtype)
-                place = [*target, *cell]
+                place = [*target, *element]
                 operands = f"{f.load(table, place)}, {value}{flags}"
                 f.store(f.apply(combiner, dtype, operands), table, place)
 

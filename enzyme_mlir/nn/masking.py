@@ -64,7 +64,7 @@ def _varying_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
 
 
 def _draw(f: Function, mask: Buffer, seed: str, p: float) -> None:
-    """Set cell `i` of `mask` from number `i` of a stream that starts at the mixed seed."""
+    """Set element `i` of `mask` from number `i` of a stream that starts at the mixed seed."""
     start, extents = _mix(f, seed), f.extents(mask)
     with f.loops(extents, parallel=1) as place:
         number: Index = 0

@@ -1,4 +1,4 @@
-"""Pooling. The loops visit only the cells of a window that lie in the image."""
+"""Pooling. The loops visit only the elements of a window that lie in the image."""
 
 from __future__ import annotations
 
@@ -34,17 +34,17 @@ def max_pool(
         corner = [f.index(start) for start, _, _ in at.ranges]
         first = Scalar(f.load(pool.x, [*at.plane, *corner]), dtype)
 
-        def step(cell: list[str], carries: list[str]) -> list[str]:
-            best, new = carries[0], f.load(pool.x, [*at.plane, *cell])
+        def step(element: list[str], carries: list[str]) -> list[str]:
+            best, new = carries[0], f.load(pool.x, [*at.plane, *element])
             beats = f.apply("arith.cmpf ugt,", dtype, new, best)
             wins = f.apply("arith.andi", "i1", beats, f.apply("arith.cmpf ord,", dtype, best, best))
             return [
                 f.apply("arith.select", dtype, wins, new, best),
-                f.apply("arith.select", "index", wins, pool.number(f, cell), carries[1]),
+                f.apply("arith.select", "index", wins, pool.number(f, element), carries[1]),
             ]
 
         _, winner = f.fold(at.ranges, [first, Scalar(pool.number(f, corner), "index")], step)
-        f.store(f.load(pool.x, [*at.plane, *pool.cell(f, winner)]), pool.y, at.place)
+        f.store(f.load(pool.x, [*at.plane, *pool.element(f, winner)]), pool.y, at.place)
     return kernel_of(pool.y.shape, f)
 
 
@@ -65,7 +65,9 @@ def mean_pool(
         pool.refuse_empty_windows()
     f = pool.entry(name)
     with pool.each_window(f) as at:
-        total = pool.fold(f, at, lambda sum_, cell: f.apply("arith.addf", pool.wide, sum_, cell))
+        total = pool.fold(
+            f, at, lambda sum_, element: f.apply("arith.addf", pool.wide, sum_, element)
+        )
         count: Index = 1
         for axis, (start, stop, step) in zip(pool.axes, at.ranges, strict=True):
             taps: Index = axis.taps
@@ -94,7 +96,7 @@ def lp_pool(
     if (p := options.number("p", p, dtype)) < 1:
         raise options.refusal("p", "at least 1", p)
     entry = pool.entry(name)
-    # The pair keeps `x` once, where the body's adjoint would keep a cell for each window it is in.
+    # The pair keeps `x` once, where the body's adjoint would keep an element once per window.
     norms, augmented, reverse = reverse_pair(f"{name}.norms", pool.y, [pool.x])
     entry.call(norms.name, pool.y, pool.x)
     with pool.each_window(norms) as at:
@@ -108,7 +110,7 @@ class _Window:
     place: list[str]
     """Its indices in the output."""
     ranges: list[tuple[Index, Index, Index]]
-    """The start, stop and step of its cells along each spatial axis of the input."""
+    """The start, stop and step of its elements along each spatial axis of the input."""
 
     @property
     def plane(self) -> list[str]:
@@ -149,7 +151,7 @@ class _Pool:
     def refuse_empty_windows(self) -> None:
         for position, axis in enumerate(self.axes, 2):
             if axis.has_empty_window:
-                raise Error(f"'padding' leaves a window on axis {position} with no cell of 'x'")
+                raise Error(f"'padding' leaves a window on axis {position} with no element of 'x'")
 
     def entry(self, name: str) -> Function:
         f = Function(options.function_name(name), [self.y, self.x], is_public=True)
@@ -164,26 +166,28 @@ class _Pool:
             [*f.extents(self.x)[:2], *(a.windows for a in self.axes)], parallel=2
         ) as place:
             pairs = zip(self.axes, place[2:], strict=True)
-            yield _Window(place, [_cells(f, axis, position) for axis, position in pairs])
+            yield _Window(place, [_elements(f, axis, position) for axis, position in pairs])
 
     def fold(self, f: Function, at: _Window, step: Callable[[str, str], str]) -> str:
-        """Start from zero, and combine it with each cell of a window."""
+        """Start from zero, and combine it with each element of a window."""
         return f.fold(
             at.ranges,
             [Scalar(f.constant(0, self.wide), self.wide)],
-            lambda cell, carries: [step(carries[0], self.read(f, self.x, [*at.plane, *cell]))],
+            lambda element, carries: [
+                step(carries[0], self.read(f, self.x, [*at.plane, *element]))
+            ],
         )[0]
 
-    def number(self, f: Function, cell: Sequence[str]) -> str:
-        """Return the row-major position of a cell in its plane."""
-        number = cell[0]
-        for axis, index in zip(self.axes[1:], cell[1:], strict=True):
+    def number(self, f: Function, element: Sequence[str]) -> str:
+        """Return the row-major position of an element in its plane."""
+        number = element[0]
+        for axis, index in zip(self.axes[1:], element[1:], strict=True):
             number = f.on_indices(
                 "arith.addi", f.on_indices("arith.muli", number, axis.length), index
             )
         return number
 
-    def cell(self, f: Function, number: str) -> list[str]:
+    def element(self, f: Function, number: str) -> list[str]:
         """The inverse of `number`."""
         lengths = [axis.length for axis in self.axes]
         rows = (
@@ -193,7 +197,7 @@ class _Pool:
         return [f.on_indices("arith.remui", *pair) for pair in zip(rows, lengths, strict=True)]
 
 
-def _cells(f: Function, axis: Axis, position: str) -> tuple[Index, Index, Index]:
+def _elements(f: Function, axis: Axis, position: str) -> tuple[Index, Index, Index]:
     start = f.on_indices("arith.muli", position, axis.stride)
     if axis.low:
         start = f.on_indices("arith.subi", start, axis.low)
@@ -225,7 +229,7 @@ def _is_zero(f: Function, type_: str, value: str) -> str:
 
 
 def _norm(f: Function, pool: _Pool, at: _Window, p: float) -> str:
-    """Write the norm of a window. Cells are divided by the largest, so no power overflows."""
+    """Write the norm of a window. Elements are divided by the largest, so no power overflows."""
     wide = pool.wide
     zero, one = f.constant(0, wide), f.constant(1, wide)
     peak = pool.fold(
@@ -251,18 +255,20 @@ def _norm(f: Function, pool: _Pool, at: _Window, p: float) -> str:
 
 
 def _undo_norms(f: Function, pool: _Pool, p: float) -> None:
-    """Add `seed * sign(x) * (abs(x) / norm) ** (p - 1)` to the shadow of each cell."""
+    """Add `seed * sign(x) * (abs(x) / norm) ** (p - 1)` to the shadow of each element."""
     wide, dy, dx = pool.wide, shadow(pool.y), shadow(pool.x)
     with pool.each_window(f) as at, ExitStack() as stack:
         seed, norm = pool.read(f, dy, at.place), _norm(f, pool, at, p)
         f.store(f.constant(0, dy.element), dy, at.place)
         zero = f.constant(0, wide)
         stack.enter_context(f.region(f"scf.if {f.apply('arith.cmpf une,', wide, norm, zero)}"))
-        cell = [*at.plane, *(stack.enter_context(f.loop(*bounds)) for bounds in at.ranges)]
-        x = pool.read(f, pool.x, cell)
+        element = [*at.plane, *(stack.enter_context(f.loop(*bounds)) for bounds in at.ranges)]
+        x = pool.read(f, pool.x, element)
         slope = f.apply("arith.divf", wide, x, norm)
         if p != 2:
             stack.enter_context(f.region(f"scf.if {f.apply('arith.cmpf une,', wide, x, zero)}"))
             size = _power(f, wide, f.apply("math.absf", wide, slope), p - 1)
             slope = f.apply("math.copysign", wide, size, x)
-        f.update("arith.addf", dx, cell, pool.narrow(f, f.apply("arith.mulf", wide, seed, slope)))
+        f.update(
+            "arith.addf", dx, element, pool.narrow(f, f.apply("arith.mulf", wide, seed, slope))
+        )

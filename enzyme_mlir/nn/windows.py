@@ -73,7 +73,8 @@ def axes(x: Shape, taps: Steps, stride: Steps, padding: Padding, dilation: Steps
     for position, axis in enumerate(found, 2):
         if axis.span > axis.padded:
             raise Error(
-                f"the window spans {axis.span} cells with its 'dilation', but axis {position} of "
+                f"the window spans {axis.span} elements with its 'dilation', but axis {position} "
+                "of "
                 f"'x' has only {axis.padded} with its 'padding'"
             )
     return found

@@ -199,7 +199,7 @@ class Function:
         self.line(f"memref.store {value}, {buffer.name}[{listed(place)}] : {buffer.type}")
 
     def update(self, op: str, buffer: Buffer, place: Sequence[str], value: str) -> None:
-        """Combine a cell, as the first operand of `op`, with `value`."""
+        """Combine an element, as the first operand of `op`, with `value`."""
         self.store(self.apply(op, buffer.element, self.load(buffer, place), value), buffer, place)
 
     def fill(self, buffer: Buffer, number: float) -> None:
@@ -253,25 +253,25 @@ class Function:
 
     @contextmanager
     def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[str]:
-        counter = self.fresh()
+        iv = self.fresh()
         bounds = f"{self.index(start)} to {self.index(stop)} step {self.index(step)}"
-        with self.region(f"scf.for {counter} = {bounds}"):
-            yield counter
+        with self.region(f"scf.for {iv} = {bounds}"):
+            yield iv
 
     @contextmanager
     def loops(self, extents: Sequence[Index], *, parallel: int = 0) -> Iterator[list[str]]:
         """Visit every place in row-major order, but for the first `parallel` axes."""
         with ExitStack() as stack:
             outer = extents[:parallel]
-            counters = [self.fresh() for _ in outer]
+            ivs = [self.fresh() for _ in outer]
             if outer:
                 zeros, stops, ones = (
                     listed([self.index(x) for x in bound])
                     for bound in ([0] * len(outer), outer, [1] * len(outer))
                 )
-                head = f"scf.parallel ({listed(counters)}) = ({zeros}) to ({stops}) step ({ones})"
+                head = f"scf.parallel ({listed(ivs)}) = ({zeros}) to ({stops}) step ({ones})"
                 stack.enter_context(self.region(head))
-            yield counters + [stack.enter_context(self.loop(0, x)) for x in extents[parallel:]]
+            yield ivs + [stack.enter_context(self.loop(0, x)) for x in extents[parallel:]]
 
     def fold(
         self,
@@ -279,18 +279,18 @@ class Function:
         inits: Sequence[Scalar],
         step: Callable[[list[str], list[str]], Sequence[str]],
     ) -> list[str]:
-        """Carry values through nested loops. `step` takes the counters and the carries."""
+        """Carry values through nested loops. `step` takes the indices and the carries."""
         types = listed([x.type for x in inits])
 
-        def nest(counters: list[str], carries: list[str]) -> list[str]:
-            if len(counters) == len(ranges):
-                return list(step(counters, carries))
-            start, stop, stride = map(self.index, ranges[len(counters)])
-            counter, results, names = self.fresh(), *([self.fresh() for _ in inits] for _ in "ab")
+        def nest(ivs: list[str], carries: list[str]) -> list[str]:
+            if len(ivs) == len(ranges):
+                return list(step(ivs, carries))
+            start, stop, stride = map(self.index, ranges[len(ivs)])
+            iv, results, names = self.fresh(), *([self.fresh() for _ in inits] for _ in "ab")
             pairs = listed([f"{x} = {y}" for x, y in zip(names, carries, strict=True)])
-            head = f"scf.for {counter} = {start} to {stop} step {stride} iter_args({pairs})"
+            head = f"scf.for {iv} = {start} to {stop} step {stride} iter_args({pairs})"
             with self.region(f"{listed(results)} = {head} -> ({types})"):
-                self.line(f"scf.yield {listed(nest([*counters, counter], names))} : {types}")
+                self.line(f"scf.yield {listed(nest([*ivs, iv], names))} : {types}")
             return results
 
         return nest([], [x.name for x in inits])
@@ -298,7 +298,9 @@ class Function:
     def generic(
         self, loops: Sequence[str], inputs: Sequence[Use], output: Use, body: Callable[..., str]
     ) -> None:
-        """Write a `linalg.generic`. `body` takes a cell of each operand, and gives the output's."""
+        """Write a `linalg.generic`. `body` takes an element of each operand, and gives the
+        output's.
+        """
         uses = [*inputs, output]
         maps = listed([f"affine_map<({listed(loops)}) -> ({listed(x.indices)})>" for x in uses])
         kinds = listed([quoted("parallel" if x in output.indices else "reduction") for x in loops])
@@ -307,10 +309,12 @@ class Function:
             if group:
                 names, types = [x.buffer.name for x in group], [x.buffer.type for x in group]
                 head += f" {keyword}({listed(names)} : {listed(types)})"
-        cells = {self.fresh(): x.buffer.element for x in uses}
+        elements = {self.fresh(): x.buffer.element for x in uses}
         with self.region(head):
-            self.line(f"^cells({listed([f'{name}: {type_}' for name, type_ in cells.items()])}):")
-            self.line(f"linalg.yield {body(*cells)} : {output.buffer.element}")
+            self.line(
+                f"^cells({listed([f'{name}: {type_}' for name, type_ in elements.items()])}):"
+            )
+            self.line(f"linalg.yield {body(*elements)} : {output.buffer.element}")
 
 
 def reverse_pair(

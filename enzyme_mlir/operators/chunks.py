@@ -32,11 +32,11 @@ def width_for(count: int | None, parts: Sequence[Part]) -> int:
 def repeat(
     lower: Extent, upper: Extent, body: Callable[[ir.Value], None], step: int = 1
 ) -> ir.Operation:
-    def trip(i: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+    def iteration(i: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
         body(i)
         return carries
 
-    return build.for_loop(lower, upper, [], trip, step)
+    return build.for_loop(lower, upper, [], iteration, step)
 
 
 @dataclass(frozen=True)
@@ -84,17 +84,17 @@ def in_chunks(
         repeat(0, build.arith("maxsi", count, 1), one_pass, width)
 
 
-def converted(number: ir.Value, cell: ir.Type) -> ir.Value:
+def converted(number: ir.Value, element: ir.Type) -> ir.Value:
     """Return a float as another type of float."""
-    if number.type == cell:
+    if number.type == element:
         return number
     f64 = ir.F64Type.get()
     number = number if number.type == f64 else build.value("arith.extf", [number], f64)
-    return number if cell == f64 else build.value("arith.truncf", [number], cell)
+    return number if element == f64 else build.value("arith.truncf", [number], element)
 
 
 def _move(source: ir.Value, at: Buffers, target: ir.Value, to: Buffers) -> None:
-    buffers.write(converted(buffers.load(source, at), types.cell(target.type)), target, to)
+    buffers.write(converted(buffers.load(source, at), types.element(target.type)), target, to)
 
 
 def one_product(sweep: Sweep, seeds: Buffers, products: Buffers) -> None:
@@ -148,7 +148,7 @@ def dense_matrix(sweep: Sweep, width: int, blocks: Buffers) -> None:
     def seed(chunk: Chunk, k: int) -> None:
         lanes = chunk.seeds[k]
         buffers.clear(lanes)
-        one = build.constant(1, types.cell(lanes.type))
+        one = build.constant(1, types.element(lanes.type))
         chunk.each(starts[k], starts[k + 1], lambda i, lane: buffers.write(one, lanes, [i, lane]))
 
     def store(chunk: Chunk, output: int, input_: int) -> None:

@@ -15,6 +15,7 @@ from functools import reduce
 import numpy as np
 from mlir import ir
 
+from enzyme_mlir.codegen.bounds.check_placement import IN_BOUNDS
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.ir import buffers, build, types
 from enzyme_mlir.operators import chunks
@@ -24,7 +25,6 @@ from enzyme_mlir.operators.scope import reshaped
 from enzyme_mlir.operators.sweeps import Sweep
 from enzyme_mlir.operators.wrapper import Wrapper
 from enzyme_mlir.runtime.arguments import Array
-from enzyme_mlir.transforms.bounds.placement import IN_BOUNDS
 
 
 def _index(table: ir.Value, i: ir.Value) -> ir.Value:
@@ -57,13 +57,13 @@ class CompressedMatrix:
         `limits` are those of a `PatternCheck`.
         """
         sweep, colouring = self._sweep, self._colouring
-        self._data, self._cell = data, types.cell(data.type)
+        self._data, self._element = data, types.element(data.type)
         (seeded,), (produced,) = sweep.subject.ends(sweep.mode)
         rows, self._limits = sweep.scope.size(produced), self._wrapper.table(limits)
         self._doubted = buffers.allocate([], types.index(), "memref.alloca")
-        self._disagreements = buffers.allocate([rows], self._cell)
+        self._disagreements = buffers.allocate([rows], self._element)
         carried = 0 if self._is_one_chunk else 2
-        self._totals = [buffers.allocate([rows], self._cell) for _ in range(carried)]
+        self._totals = [buffers.allocate([rows], self._element) for _ in range(carried)]
         seeds = []
         if self._is_one_chunk and sweep.mode is Mode.FORWARD:
             table = self._wrapper.table(colouring.seeds(self._width, seeded.slot.element))
@@ -84,13 +84,13 @@ class CompressedMatrix:
 
     def _fill(self, chunk: Chunk) -> None:
         (lanes,), colouring = chunk.seeds, self._colouring
-        cell, directions = types.cell(lanes.type), self._directions(chunk)
+        element, directions = types.element(lanes.type), self._directions(chunk)
         colours, weights = map(self._wrapper.table, (colouring.colours, -colouring.weights))
-        zero, one = build.constant(0, cell), build.constant(1, cell)
+        zero, one = build.constant(0, element), build.constant(1, element)
 
         def column(i: ir.Value) -> None:
             colour = _index(colours, i)
-            weight = converted(buffers.load(weights, [i]), cell) if colouring.weighs else zero
+            weight = converted(buffers.load(weights, [i]), element) if colouring.weighs else zero
             for lane, direction in enumerate(directions):
                 unit = build.select(build.cmpi("eq", colour, direction), one, zero)
                 seed = build.select(self._is_check(direction), weight, unit)
@@ -110,7 +110,9 @@ class CompressedMatrix:
 
         def pick(k: ir.Value, source: ir.Value) -> None:
             target = k if self._is_one_chunk else _index(table(entries.targets), k)
-            buffers.write(converted(buffers.load(flat, [source]), self._cell), self._data, [target])
+            buffers.write(
+                converted(buffers.load(flat, [source]), self._element), self._data, [target]
+            )
 
         each_entry(pick)
         with self._weights(lanes, each_entry) as weights:
@@ -126,7 +128,7 @@ class CompressedMatrix:
             yield reshaped(table(dense), build.dims(lanes))
             return
         listed = table(entries.weights)
-        weights = buffers.allocate(build.dims(lanes), types.cell(listed.type))
+        weights = buffers.allocate(build.dims(lanes), types.element(listed.type))
         buffers.clear(weights)
         flat = _flattened(weights)
         each_entry(lambda k, source: buffers.write(buffers.load(listed, [k]), flat, [source]))
@@ -135,10 +137,10 @@ class CompressedMatrix:
 
     def _weigh(self, lanes: ir.Value, weights: ir.Value, directions: list[ir.Value]) -> None:
         """Find each row's disagreement so far: its weighted sum, relative to that of the moduli."""
-        zero, one = build.constant(0, self._cell), build.constant(1, self._cell)
+        zero, one = build.constant(0, self._element), build.constant(1, self._element)
         is_first = build.cmpi("eq", directions[0], build.index(0))
         limit, least_size, penalty = (
-            converted(buffers.load(self._limits, [build.index(k)]), self._cell) for k in range(3)
+            converted(buffers.load(self._limits, [build.index(k)]), self._element) for k in range(3)
         )
 
         def total(terms: list[ir.Value], which: int, i: ir.Value) -> ir.Value:
@@ -152,8 +154,8 @@ class CompressedMatrix:
             terms, has_stray = [], build.constant(0, types.integer(1))
             for lane, direction in enumerate(directions):
                 at = [i, build.index(lane)]
-                number = converted(buffers.load(lanes, at), self._cell)
-                weight = converted(buffers.load(weights, at), self._cell)
+                number = converted(buffers.load(lanes, at), self._element)
+                weight = converted(buffers.load(weights, at), self._element)
                 weight = build.select(self._is_check(direction), one, weight)
                 terms += [build.value("arith.mulf", [number, weight])] * self._colouring.weighs
                 tests = build.cmpf("oeq", weight, zero), build.cmpf("une", number, zero)

@@ -45,7 +45,7 @@ class Part:
 
     name: str
     slot: Slot
-    cell: ir.Type
+    element: ir.Type
     argument: int | None
     """Its position, unless it is a result."""
 
@@ -84,17 +84,17 @@ class Problem:
             self.function.attributes["sym_visibility"] = ir.StringAttr.get("private")
             self.type = callee_type(self.function)
         self.arguments = [
-            Part(f"argument {i}", slot, types.cell(self.type.inputs[i]), i)
+            Part(f"argument {i}", slot, types.element(self.type.inputs[i]), i)
             for i, slot in enumerate(f._signature.arguments)
         ]
         results = [
-            Part(f"result {i}", slot, types.cell(self.type.results[i]), None)
+            Part(f"result {i}", slot, types.element(self.type.results[i]), None)
             for i, slot in enumerate(f._signature.results)
         ]
         self.caches = self._buffers("caches", options.get("caches", ()))
         self.outputs = self._outputs(options.get("outputs"), results)
         """The results, integers included, or else the buffers that the function computes."""
-        self.active = [part for part in self.outputs if types.is_differentiable(part.cell)]
+        self.active = [part for part in self.outputs if types.is_differentiable(part.element)]
         self.inputs = self._inputs(options.get("wrt"))
         self.has_several_inputs = isinstance(options.get("wrt"), Sequence)
         self.parts = list(dict.fromkeys([*self.inputs, *self.outputs]))
@@ -137,15 +137,17 @@ class Problem:
             parts = self._buffers("outputs", positions)
             for part in (part for part in parts if part in self.caches):
                 raise self.error(f"{part} is both an output and a cache")
-        elif any(types.is_differentiable(part.cell) for part in results):
+        elif any(types.is_differentiable(part.element) for part in results):
             parts = results
         else:
             written = (self.arguments[position] for position in self.written)
-            parts = [x for x in written if x not in self.caches and types.is_differentiable(x.cell)]
+            parts = [
+                x for x in written if x not in self.caches and types.is_differentiable(x.element)
+            ]
             if len(parts) > 1:
                 which = " and ".join(part.name for part in parts)
                 raise self.error(f"it writes {which}: say which are outputs= and which caches=")
-        if not any(types.is_differentiable(part.cell) for part in parts):
+        if not any(types.is_differentiable(part.element) for part in parts):
             raise self.error(f"{self.signature} has no floating-point output")
         return parts
 
@@ -160,7 +162,7 @@ class Problem:
         for part in parts:
             if part in self.caches:
                 raise self.error(f"{part} is both in wrt and a cache")
-            if part.slot.kind is Kind.POINTER or not types.is_differentiable(part.cell):
+            if part.slot.kind is Kind.POINTER or not types.is_differentiable(part.element):
                 wanted = "a floating-point number, tensor or memref"
                 raise self.error(f"{part} is not {wanted}: choose another with wrt=")
         return parts

@@ -9,6 +9,9 @@ from typing import Any
 
 from mlir import ir
 
+from enzyme_mlir.autodiff.requests.expander import add_halves
+from enzyme_mlir.autodiff.requests.split import gradient_signature
+from enzyme_mlir.autodiff.reverse.packing import tape_type
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect.requests import Mode, Role
@@ -20,9 +23,6 @@ from enzyme_mlir.operators.products import Product
 from enzyme_mlir.operators.scope import Scope, parameter
 from enzyme_mlir.operators.sweeps import Buffers, Subject
 from enzyme_mlir.operators.wrapper import Interface, new_wrapper
-from enzyme_mlir.transforms.requests.expander import add_halves
-from enzyme_mlir.transforms.requests.split import gradient_signature
-from enzyme_mlir.transforms.reverse.packing import tape_type
 
 
 class Pullback(Operator):

@@ -19,7 +19,7 @@ def static_shape(*parts: Part) -> list[int]:
 
 
 def buffer_type(part: Part) -> ir.Type:
-    return types.memref(static_shape(part), part.cell)
+    return types.memref(static_shape(part), part.element)
 
 
 @contextmanager
@@ -66,7 +66,7 @@ class Scope:
     def scratch(self, parts: Sequence[Part], width: int = 1) -> Iterator[list[ir.Value]]:
         """Allocate a buffer for each part. Above width 1 it has a last dimension of lanes."""
         lanes = [width] * (width > 1)
-        made = [buffers.allocate([*self.extents[part], *lanes], part.cell) for part in parts]
+        made = [buffers.allocate([*self.extents[part], *lanes], part.element) for part in parts]
         yield made
         for buffer in made:
             buffers.free(buffer)
@@ -81,7 +81,7 @@ def product(extents: Sequence[Extent]) -> Extent:
 def reshaped(buffer: ir.Value, extents: Sequence[Extent]) -> ir.Value:
     """View a row-major buffer with another shape."""
     strides = [product(extents[axis + 1 :]) for axis in range(len(extents))]
-    type_ = types.memref(build.split_extents(extents)[0], types.cell(buffer.type))
+    type_ = types.memref(build.split_extents(extents)[0], types.element(buffer.type))
     view = buffers.Slice([0], list(extents), strides)
     return view.apply("memref.reinterpret_cast", [buffer], type_)
 

@@ -13,7 +13,8 @@ from typing import Protocol
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import symbols
+from enzyme_mlir.autodiff import assertions
+from enzyme_mlir.codegen import symbols
 from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode, Role, Signature
 from enzyme_mlir.ir import buffers, build, types, walk
@@ -27,7 +28,6 @@ from enzyme_mlir.operators.scope import (
     parameter,
 )
 from enzyme_mlir.runtime.signature import Kind
-from enzyme_mlir.transforms import checks
 
 Buffers = Sequence[ir.Value]
 Slots = dict[tuple[Role, int], ir.Value]
@@ -111,7 +111,7 @@ def subject_of(problem: Problem) -> Subject:
         with call_on_copies(problem, scope.arguments, targets) as results:
             for part, result in zip(() if in_place else problem.outputs, results, strict=False):
                 message = f"the shape of {part.name} changes from one run to the next"
-                checks.same_extents(scope.extents[part], build.dims(result), message)
+                assertions.same_extents(scope.extents[part], build.dims(result), message)
                 returned.append(buffers.read(result) if types.is_memref(result.type) else result)
         build.op("func.return", returned)
     active = [problem.outputs.index(part) for part in problem.active]
@@ -144,7 +144,7 @@ def unit_sweeps(
     seeded = subject.ends(mode)[0]
     for i, part in enumerate(seeded):
         alone = replace(subject, inputs=[part]) if mode is Mode.FORWARD else subject
-        one = build.constant(1, part.cell)
+        one = build.constant(1, part.element)
         with scope.scratch([] if part.slot.kind is Kind.SCALAR else [part]) as boxes:
             for box in boxes:
                 buffers.write(one, box)

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from mlir import ir
 
+from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.operators.problem import Part, Problem
 from enzyme_mlir.operators.scope import Scope, arguments_of, new_function, parameter, static_shape
 from enzyme_mlir.operators.sweeps import call_on_copies
 from enzyme_mlir.runtime.arguments import Array
-from enzyme_mlir.transforms.prepare.normalize import mark_distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Port:
     @property
     def type(self) -> ir.Type:
         leading = [types.DYNAMIC if n is None else n for n in self.leading]
-        return types.memref([*leading, *static_shape(*self.parts)], self.like.cell)
+        return types.memref([*leading, *static_shape(*self.parts)], self.like.element)
 
     def shape(self, shapes: Mapping[Part, tuple[int, ...]], batch: int) -> tuple[int, ...]:
         leading = (batch if n is None else n for n in self.leading)
@@ -78,7 +78,7 @@ class Wrapper:
     def __init__(self, problem: Problem, interface: Interface) -> None:
         arguments = arguments_of(problem) if interface.with_arguments else []
         self.seeds = [
-            parameter(port.type) if port.rank else self._box(port, parameter(port.like.cell))
+            parameter(port.type) if port.rank else self._box(port, parameter(port.like.element))
             for port in interface.seeds
         ]
         self.scope = Scope(problem, arguments)
@@ -93,7 +93,7 @@ class Wrapper:
 
     @staticmethod
     def _box(port: Port, number: ir.Value | None = None) -> ir.Value:
-        box = buffers.allocate([], port.like.cell, "memref.alloca")
+        box = buffers.allocate([], port.like.element, "memref.alloca")
         if number is not None:
             buffers.write(number, box)
         return box
@@ -101,9 +101,9 @@ class Wrapper:
     def table(self, array: Array) -> ir.Value:
         """Add a parameter for a constant array of rank 1, of floats or unsigned integers."""
         self.constants.append(array)
-        cell = ir.Type.parse(array.dtype.name.replace("uint", "i").replace("float", "f"))
+        element = ir.Type.parse(array.dtype.name.replace("uint", "i").replace("float", "f"))
         return self._entry.add_argument(
-            types.memref([array.size], cell), self._entry.owner.location
+            types.memref([array.size], element), self._entry.owner.location
         )
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.autodiff.requests.expand import expand
+from enzyme_mlir.autodiff.requests.expander import expand_requests
+from enzyme_mlir.autodiff.requests.wrap import wrap as wrap_function
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode
 from enzyme_mlir.errors import Error
 from enzyme_mlir.passes.generated_passes import DifferentiateOptions, WrapOptions
 from enzyme_mlir.passes.pipeline import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
-from enzyme_mlir.transforms.requests.expand import expand
-from enzyme_mlir.transforms.requests.expander import expand_requests
-from enzyme_mlir.transforms.requests.wrap import wrap as wrap_function
 
 __all__ = ["batch", "differentiate", "expand", "wrap"]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.transforms.lower import lower_to_stock
-from enzyme_mlir.transforms.tidy.cleanup import MEMORY_OPS
+from enzyme_mlir.autodiff.lower import lower_to_stock
+from enzyme_mlir.autodiff.tidy.cleanup import MEMORY_OPS
 
 
 def to_memref(module: ir.Operation) -> None:
@@ -25,8 +25,8 @@ def affine_atomics(op: ir.Operation) -> None:
 
 
 def to_llvm(module: ir.Operation) -> None:
+    from enzyme_mlir.autodiff.requests.expand import expand_all_requests
     from enzyme_mlir.backends.cpu import lower_to_llvm
-    from enzyme_mlir.transforms.requests.expand import expand_all_requests
 
     expand_all_requests(module, "cpu")
     lower_to_llvm(module)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from enzyme_mlir.autodiff.requests.activity_report import activity_report
 from enzyme_mlir.dialect.callees import FUNCTIONS, Callees, symbols_of
 from enzyme_mlir.dialect.requests import ACTIVE, DUPLICATED, Mode, derivative_of
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import walk
 from enzyme_mlir.passes.generated_passes import PrintActivityOptions
-from enzyme_mlir.transforms.requests.report import activity_report
 
 
 class _Subject(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.autodiff.lower.rounding import expand_roundings
+from enzyme_mlir.autodiff.stablehlo.folding import fold
+from enzyme_mlir.autodiff.stablehlo.raise_values import raise_tensor_ops
 from enzyme_mlir.errors import Error
 from enzyme_mlir.passes.generated_passes import ArithRaiseOptions
-from enzyme_mlir.transforms.lower.rounding import expand_roundings
-from enzyme_mlir.transforms.stablehlo.folding import fold
-from enzyme_mlir.transforms.stablehlo.values import raise_tensor_ops
 
 __all__ = ["arith_raise", "batch_to_stablehlo", "fold"]
 

@@ -31,8 +31,8 @@ def _holds_our_ops(target: ir.Operation) -> bool:
 def _canonicalize(run: _Run, targets: Sequence[ir.Operation]) -> None:
     run()
     for target in filter(_holds_our_ops, targets):
-        from enzyme_mlir.transforms.requests.unused import drop_unused_primals
-        from enzyme_mlir.transforms.tidy.simplify import simplify
+        from enzyme_mlir.autodiff.requests.unused import drop_unused_primals
+        from enzyme_mlir.autodiff.tidy.simplify import simplify
 
         simplify(target)
         drop_unused_primals(target)
@@ -41,7 +41,7 @@ def _canonicalize(run: _Run, targets: Sequence[ir.Operation]) -> None:
 def _cse(run: _Run, targets: Sequence[ir.Operation]) -> None:
     run()
     for target in filter(_holds_our_ops, targets):
-        from enzyme_mlir.transforms.tidy.simplify import simplify
+        from enzyme_mlir.autodiff.tidy.simplify import simplify
 
         simplify(target)
 
@@ -51,7 +51,7 @@ def _inline(run: _Run, targets: Sequence[ir.Operation]) -> None:
         if len(op.regions) == 1:
             raise error_at(op, f"inline cannot run around '{op.name}', an unknown op with a region")
     for target in filter(_holds_our_ops, targets):
-        from enzyme_mlir.transforms.prepare.stock_inline import inline_around_enzyme_ops
+        from enzyme_mlir.autodiff.prepare.stock_inline import inline_around_enzyme_ops
 
         if target.name in MODULES:
             inline_around_enzyme_ops(target)

@@ -45,7 +45,7 @@ def bounds(array: Array) -> tuple[int, int]:
 
 
 def array_at(address: int, shape: Sequence[int], strides: Sequence[int], size: int) -> Array:
-    """Describe cells of `size` bytes that may not be touched, to ask what they overlap."""
+    """Describe elements of `size` bytes that may not be touched, to ask what they overlap."""
     interface = {
         "version": 3,
         "data": (address, True),
@@ -265,9 +265,9 @@ def check_strides(array: Array, wanted: tuple[int | None, ...]) -> None:
 
 
 def stage_vectors(value: object, slot: Slot) -> tuple[Array, Array]:
-    """Copy an array whose last dimensions are vectors to aligned and padded cells.
+    """Copy an array whose last dimensions are vectors to aligned and padded elements.
 
-    Returns the cells, and a view of them that has the shape of `value`.
+    Returns the elements, and a view of them that has the shape of `value`.
     """
     array, wanted = as_array(value, slot), (*slot.shape, *slot.vector)
     if array.ndim != len(wanted) or any(
@@ -277,13 +277,13 @@ def stage_vectors(value: object, slot: Slot) -> tuple[Array, Array]:
     shape, size = array.shape[: len(slot.shape)], slot.dtype.itemsize
     alignment = slot.padded_vector[-1] * slot.element.itemsize
     raw = np.zeros(int(np.prod(shape)) * size + alignment, np.uint8)
-    cells = np.ndarray(shape, slot.dtype, raw, -address_of(raw) % alignment)
-    view = unpack_vectors(cells, slot)
+    elements = np.ndarray(shape, slot.dtype, raw, -address_of(raw) % alignment)
+    view = unpack_vectors(elements, slot)
     view[...] = array
-    return cells, view
+    return elements, view
 
 
-def unpack_vectors(cells: Array, slot: Slot) -> Array:
-    """View an array of vector cells as an array of their elements."""
-    elements = cells[..., np.newaxis].view(slot.element)
-    return elements.reshape(*cells.shape, *slot.padded_vector)[..., : slot.vector[-1]]
+def unpack_vectors(packed: Array, slot: Slot) -> Array:
+    """View an array of vector elements as an array of their elements."""
+    elements = packed[..., np.newaxis].view(slot.element)
+    return elements.reshape(*packed.shape, *slot.padded_vector)[..., : slot.vector[-1]]

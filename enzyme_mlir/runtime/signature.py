@@ -54,18 +54,18 @@ class Slot:
     element: np.dtype[np.generic]
     shape: tuple[int | None, ...] = ()
     strides: tuple[int | None, ...] | None = None
-    """In cells, unless the layout is row-major."""
+    """In elements, unless the layout is row-major."""
     vector: tuple[int, ...] = ()
-    """The shape of each cell, if the cells are vectors."""
+    """The shape of each element, if the elements are vectors."""
 
     @cached_property
     def padded_vector(self) -> tuple[int, ...]:
-        """The shape of a vector cell in memory, where its rows grow to a power of two."""
+        """The shape of a vector element in memory, where its rows grow to a power of two."""
         return (*self.vector[:-1], 1 << (self.vector[-1] - 1).bit_length())
 
     @cached_property
     def dtype(self) -> np.dtype[np.generic]:
-        """The type of one cell."""
+        """The type of one element."""
         if not self.vector:
             return self.element
         return np.dtype((np.void, math.prod(self.padded_vector) * self.element.itemsize))

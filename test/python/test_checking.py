@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from enzyme_mlir import Error, check_derivatives
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.requests.expand import REQUESTS  # noqa: F401 (fills the rule tables)
 from enzyme_mlir.checking import CheckFailed
-from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.requests.expand import REQUESTS  # noqa: F401 (fills the rule tables)
 
 MIXED = """
 func.func private @"a \\22name\\22"(%a: f64, %z: complex<f64>, %t: tensor<?xf64>, %n: index,

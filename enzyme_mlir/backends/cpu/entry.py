@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells, symbols
 from enzyme_mlir.backends.cpu.llvm.provenance import WITH_BOUNDS
-from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
+from enzyme_mlir.codegen import simd, symbols
+from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
 from enzyme_mlir.errors import error_at, position_of
 from enzyme_mlir.ir import buffers, build, llvm, types, walk
 from enzyme_mlir.ir.build import Extent
@@ -41,10 +41,10 @@ def _known(numbers: Sequence[int]) -> tuple[int | None, ...]:
 def _slot(type_: ir.Type) -> Slot | None:
     if str(type_) == "!llvm.ptr":
         return Slot(Kind.POINTER, str(type_), np.dtype(np.uint8))
-    cell = types.cell(type_)
-    vector = tuple(cell.shape) if isinstance(cell, ir.VectorType) else ()
-    element = _dtype(types.element(cell) if vector else cell)
-    if element is None or (vector and (element.kind == "b" or ir.VectorType(cell).scalable)):
+    stored = types.element(type_)
+    vector = tuple(stored.shape) if isinstance(stored, ir.VectorType) else ()
+    element = _dtype(types.element_or_self(stored) if vector else stored)
+    if element is None or (vector and (element.kind == "b" or ir.VectorType(stored).scalable)):
         return None
     kind, strides = Kind.VECTOR if vector else Kind.SCALAR, None
     if isinstance(type_, ir.MemRefType):
@@ -120,12 +120,12 @@ class _Frame:
         offset = self._next_argument
         self._next_argument += slot.argument_bytes
         if slot.kind is Kind.SCALAR:
-            return buffers.load(self._cell(self._address(offset), type_), [])
+            return buffers.load(self._element(self._address(offset), type_), [])
         if slot.kind is Kind.POINTER:
             return llvm.load(self._address(offset), type_, {WITH_BOUNDS: ir.UnitAttr.get()})
         if slot.kind is Kind.MEMREF:
             return self._buffer(offset, slot, type_)
-        buffer = self._buffer(offset, slot, types.memref(types.shape(type_), types.cell(type_)))
+        buffer = self._buffer(offset, slot, types.memref(types.shape(type_), types.element(type_)))
         if slot.kind is Kind.VECTOR:
             return buffers.load(buffer, [])
         return build.value("enzyme.read", [buffer], type_, {IMMUTABLE: ir.UnitAttr.get()})
@@ -134,10 +134,10 @@ class _Frame:
         """Store a result where the caller expects it, or return what the entry must return."""
         type_ = result.type
         if slot.is_scalar_result:
-            buffers.write(result, self._cell(self._address(self._next_result), type_))
+            buffers.write(result, self._element(self._address(self._next_result), type_))
             self._next_result += SCALAR_BYTES
         elif slot.is_output:
-            buffer_type = types.memref(types.shape(type_), types.cell(type_))
+            buffer_type = types.memref(types.shape(type_), types.element(type_))
             buffers.write(result, self._buffer(self._next_argument, slot, buffer_type))
             self._next_argument += slot.argument_bytes
         elif slot.kind is Kind.VECTOR:
@@ -155,15 +155,15 @@ class _Frame:
         return build.cast_integer(word, types.index())
 
     @staticmethod
-    def _cell(pointer: ir.Value, cell: ir.Type) -> ir.Value:
-        """View the cell at `pointer` as a buffer that has no allocation to free."""
+    def _element(pointer: ir.Value, element: ir.Type) -> ir.Value:
+        """View the element at `pointer` as a buffer that has no allocation to free."""
         descriptor = build.value(
             "llvm.mlir.zero", [], ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>")
         )
         field = {"position": build.i64s([1])}
         descriptor = build.value("llvm.insertvalue", [descriptor, pointer], attributes=field)
         return build.value(
-            "builtin.unrealized_conversion_cast", [descriptor], types.memref([], cell)
+            "builtin.unrealized_conversion_cast", [descriptor], types.memref([], element)
         )
 
     def _buffer(self, offset: int, slot: Slot, type_: ir.Type) -> ir.Value:
@@ -176,7 +176,7 @@ class _Frame:
         for axis in reversed(range(rank)):
             stride: Extent = layout.strides[axis]
             if slot.strides is None:
-                stride = cells.multiply(strides[0], extents[axis + 1]) if strides else 1
+                stride = simd.multiply(strides[0], extents[axis + 1]) if strides else 1
             elif stride == types.DYNAMIC:
                 stride = build.arith("divsi", self._word(offset + WORD * (1 + rank + axis)), size)
             strides.insert(0, stride)
@@ -184,7 +184,7 @@ class _Frame:
         start = 0 if layout.offset == types.DYNAMIC else layout.offset
         pointer = _advance(build.value("llvm.load", [self._address(offset)]), -start * size)
         known = types.Layout(build.split_extents(strides)[0], start)
-        exact = types.memref(types.shape(type_), types.cell(type_), known)
-        base = self._cell(pointer, types.cell(type_))
+        exact = types.memref(types.shape(type_), types.element(type_), known)
+        base = self._element(pointer, types.element(type_))
         view = buffers.Slice([start], extents, strides)
         return buffers.cast(view.apply("memref.reinterpret_cast", [base], exact), type_)

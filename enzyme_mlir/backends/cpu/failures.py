@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import symbols
+from enzyme_mlir.codegen import symbols
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.runtime.support import FAIL

@@ -10,14 +10,14 @@ from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.backends.cpu import pipeline, symbols
+from enzyme_mlir.backends.cpu import launches, pipeline
 from enzyme_mlir.backends.cpu.failures import Failures
 from enzyme_mlir.backends.cpu.llvm import linking
 from enzyme_mlir.backends.cpu.llvm.divisions import guard_divisions
 from enzyme_mlir.backends.cpu.llvm.pointers import guard_pointers
 from enzyme_mlir.backends.cpu.llvm.recursion import guard_recursion
 from enzyme_mlir.backends.cpu.llvm.shields import shield_foreign_calls
-from enzyme_mlir.backends.cpu.threads import launches
+from enzyme_mlir.codegen import symbols
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, vectors, walk
 from enzyme_mlir.runtime import engines, interrupts, pool, stack, support

@@ -9,10 +9,11 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.backends.cpu import entry, overlaps, symbols
+from enzyme_mlir.backends.cpu import entry
 from enzyme_mlir.backends.cpu.hosted import Hosted
 from enzyme_mlir.backends.cpu.llvm import pointers
 from enzyme_mlir.caching import cached_property
+from enzyme_mlir.codegen import overlaps, symbols
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error

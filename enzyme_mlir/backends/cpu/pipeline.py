@@ -4,33 +4,32 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import passes, placement, symbols
-from enzyme_mlir.backends.cpu.base_cases import inline_base_cases
-from enzyme_mlir.backends.cpu.llvm import accesses
+from enzyme_mlir.analysis.attributes import Stage, refuse_attributes_in
+from enzyme_mlir.autodiff.lower.stack_buffers import lower_stacks
 from enzyme_mlir.backends.cpu.llvm.fences import fence_long_chains
 from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
 from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
-from enzyme_mlir.backends.cpu.llvm.pieces import cut_wide_vectors
-from enzyme_mlir.backends.cpu.loops.plan import plan_loops
-from enzyme_mlir.backends.cpu.loops.short import pack_short_loops
-from enzyme_mlir.backends.cpu.loops.strips import run_in_strips
-from enzyme_mlir.backends.cpu.maths.complex import lower_complex
-from enzyme_mlir.backends.cpu.maths.lower import lower_math
-from enzyme_mlir.backends.cpu.normalize import normalize
-from enzyme_mlir.backends.cpu.outer.hoist import hoist_buffers
-from enzyme_mlir.backends.cpu.outer.spread import spread_outer_loops
-from enzyme_mlir.backends.cpu.records import merge_stacks
-from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
-from enzyme_mlir.backends.cpu.registers.lanes import unroll_wide_loops
-from enzyme_mlir.backends.cpu.segments import SegmentedStack
-from enzyme_mlir.backends.cpu.tensors import bufferize
-from enzyme_mlir.backends.cpu.threads.elements import spread_elements
-from enzyme_mlir.backends.cpu.threads.tasks import TASK, make_tasks
+from enzyme_mlir.backends.cpu.llvm.wide_vectors import cut_wide_vectors
+from enzyme_mlir.codegen import llvm_accesses, placement, rewrites, symbols
+from enzyme_mlir.codegen.base_cases import inline_base_cases
+from enzyme_mlir.codegen.legalize import normalize
+from enzyme_mlir.codegen.loops.linalg_loops import plan_loops
+from enzyme_mlir.codegen.loops.short import pack_short_loops
+from enzyme_mlir.codegen.loops.strips import run_in_strips
+from enzyme_mlir.codegen.maths.complex import lower_complex
+from enzyme_mlir.codegen.maths.math_ops import lower_math
+from enzyme_mlir.codegen.outer.hoist import hoist_buffers
+from enzyme_mlir.codegen.outer.spread import spread_outer_loops
+from enzyme_mlir.codegen.parallel.batch_loops import spread_elements
+from enzyme_mlir.codegen.parallel.tasks import TASK, make_tasks
+from enzyme_mlir.codegen.registers.convert import keep_in_registers
+from enzyme_mlir.codegen.registers.unroll import unroll_wide_loops
+from enzyme_mlir.codegen.stacks.segments import SegmentedStack
+from enzyme_mlir.codegen.stacks.stack_records import merge_stacks
+from enzyme_mlir.codegen.tensors import bufferize
 from enzyme_mlir.errors import error_at
+from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
 from enzyme_mlir.ir import floats, rewrite, types, walk
-from enzyme_mlir.transforms.attributes import Stage, refuse_attributes_in
-from enzyme_mlir.transforms.lower.stacks import lower_stacks
-from enzyme_mlir.transforms.requests.c_interface import refuse_c_interface
 
 
 def lower_to_llvm(module: ir.Operation) -> None:
@@ -57,12 +56,12 @@ def lower_to_loops(module: ir.Operation) -> None:
     keep_in_registers(module)
     if bufferize.has_tensors(module):
         bufferize.bufferize(module, for_cpu=True)
-    passes.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
+    rewrites.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
     unroll_wide_loops(module)
     plan_loops(module)
     placement.place_buffers(module)
     inline_base_cases(module)
-    passes.run(module, "convert-linalg-to-loops")
+    rewrites.run(module, "convert-linalg-to-loops")
     lower_complex(module)
     pack_short_loops(module)
     run_in_strips(module)
@@ -72,14 +71,14 @@ def lower_to_loops(module: ir.Operation) -> None:
 def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     """Finish what `lower_to_loops` began. `hosted` code takes its memory from our runtime."""
     halves = floats.halves_in(module)
-    accesses.mend_accesses(module)
+    llvm_accesses.mend_accesses(module)
     distinct, has_vectors = {}, bool(walk.named(module, "vector.load", "vector.broadcast"))
     for function in walk.named(module, "func.func"):
         if walk.has_body(function):
             distinct[walk.symbol_name(function)] = _distinct_pointers(function)
-    passes.run(
+    rewrites.run(
         module,
-        *passes.TO_BRANCHES,
+        *rewrites.TO_BRANCHES,
         f"finalize-memref-to-llvm{{use-aligned-alloc use-generic-functions={int(hosted)}}}",
         "convert-to-llvm",
         "reconcile-unrealized-casts",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import passes
+from enzyme_mlir.codegen import rewrites
 from enzyme_mlir.ir import build, rewrite, walk
 
 LEAST_HARDWARE_TERM = 2.0**-101
@@ -14,17 +14,17 @@ is zero or normal. So flushing changes nothing."""
 _FADD = 11
 _ADD_F32 = "enzyme_atomic_add_f32"
 _SOURCE = f"""
-llvm.func internal @{_ADD_F32}(%cell: !llvm.ptr, %term: f32) -> f32
+llvm.func internal @{_ADD_F32}(%address: !llvm.ptr, %term: f32) -> f32
     attributes {{always_inline, sym_visibility = "private"}} {{
   %least = llvm.mlir.constant({LEAST_HARDWARE_TERM:.17e} : f32) : f32
   %size = llvm.intr.fabs(%term) : (f32) -> f32
   %is_large = llvm.fcmp "uge" %size, %least : f32
   llvm.cond_br %is_large, ^hardware, ^software
 ^hardware:
-  %found = llvm.atomicrmw fadd %cell, %term monotonic : !llvm.ptr, f32
+  %found = llvm.atomicrmw fadd %address, %term monotonic : !llvm.ptr, f32
   llvm.return %found : f32
 ^software:
-  %guess = llvm.load %cell : !llvm.ptr -> i32
+  %guess = llvm.load %address : !llvm.ptr -> i32
   llvm.br ^add(%guess : i32)
 ^add(%old_bits: i32):
   %old = llvm.bitcast %old_bits : i32 to f32
@@ -33,18 +33,18 @@ llvm.func internal @{_ADD_F32}(%cell: !llvm.ptr, %term: f32) -> f32
   %is_unchanged = llvm.icmp "eq" %new_bits, %old_bits : i32
   llvm.cond_br %is_unchanged, ^done, ^swap
 ^swap:
-  %outcome = llvm.cmpxchg %cell, %old_bits, %new_bits monotonic monotonic : !llvm.ptr, i32
+  %outcome = llvm.cmpxchg %address, %old_bits, %new_bits monotonic monotonic : !llvm.ptr, i32
   %current = llvm.extractvalue %outcome[0] : !llvm.struct<(i32, i1)>
   %is_swapped = llvm.extractvalue %outcome[1] : !llvm.struct<(i32, i1)>
   llvm.cond_br %is_swapped, ^done, ^add(%current : i32)
 ^done:
   llvm.return %old : f32
 }}"""
-"""A term that leaves the cell as it is, as zero does, contends with no other thread."""
+"""A term that leaves the element as it is, as zero does, contends with no other thread."""
 
 
 def mend_arithmetic(module: ir.Operation) -> None:
-    passes.apply(module, {"math.rsqrt": _reciprocal_root})
+    rewrites.apply(module, {"math.rsqrt": _reciprocal_root})
 
 
 def _reciprocal_root(op: ir.Operation) -> list[ir.Value] | None:
@@ -75,8 +75,8 @@ def keep_subnormal_sums(module: ir.Operation) -> None:
         **build.segment_sizes(2, 0),
     }
     for op in sums:
-        (cell, term), generic = op.operands, ir.Type.parse("!llvm.ptr")
+        (element, term), generic = op.operands, ir.Type.parse("!llvm.ptr")
         with build.before(op):
-            if cell.type != generic:
-                cell = build.value("llvm.addrspacecast", [cell], generic)
-            rewrite.replace(op, [build.value("llvm.call", [cell, term], term.type, attributes)])
+            if element.type != generic:
+                element = build.value("llvm.addrspacecast", [element], generic)
+            rewrite.replace(op, [build.value("llvm.call", [element, term], term.type, attributes)])

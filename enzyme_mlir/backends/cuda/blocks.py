@@ -1,4 +1,4 @@
-"""Running each trip of a grid on a whole block, as the `gpu.launch` that it came from did.
+"""Running each iteration of a grid on a whole block, as the `gpu.launch` that it came from did.
 
 The threads share each loop marked `THREADS`, and meet at a barrier after it. They all compute what
 lies between those loops, except that thread 0 alone writes. Buffers there are shared memory.
@@ -13,10 +13,10 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.joins import STRUCTURED, Range
-from enzyme_mlir.backends.cpu.placement import release_of
 from enzyme_mlir.backends.cuda import threads
 from enzyme_mlir.backends.cuda.grids import THREADS
 from enzyme_mlir.backends.cuda.threads import SharedMemory
+from enzyme_mlir.codegen.placement import release_of
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.launcher.plan import WARP
 
@@ -33,11 +33,15 @@ class _Parts:
 
 
 def cooperate(facts: Aliasing, grid: ir.Operation, shared: SharedMemory) -> int | None:
-    """Return the threads of a block, or None, with nothing changed, if a trip needs one thread."""
+    """Return the threads of a block, or None, with nothing changed, if an iteration needs one
+    thread.
+    """
     parts = _Parts()
     if not _sort(facts, walk.body(grid), parts) or not parts.loops:
         return None
-    kinds = [(types.shape(op.result.type), types.cell(op.result.type)) for op in parts.allocations]
+    kinds = [
+        (types.shape(op.result.type), types.element(op.result.type)) for op in parts.allocations
+    ]
     if sum(shared.size(*kind) for kind in kinds) > shared.room:
         return None
     counts = [Range.of(loop).static_count() or _MAX_THREADS for loop in parts.loops]

@@ -28,7 +28,7 @@ _INSERTS = ("tensor.insert", "tensor.insert_slice")
 class Moved(NamedTuple):
     loop: ir.Operation
     combined: list[ir.Value]
-    """The buffers that every trip updates as a whole."""
+    """The buffers that every iteration updates as a whole."""
 
 
 class _Use(NamedTuple):
@@ -117,7 +117,7 @@ def _buffer_for(loop: ir.Operation, result: ir.Value, init: ir.Value) -> ir.Valu
     buffer = _destination(loop, result)
     if buffer is None:
         with build.before(loop):
-            buffer = buffers.allocate(build.dims(init), types.cell(init.type))
+            buffer = buffers.allocate(build.dims(init), types.element(init.type))
         with build.after(loop):
             final = _fetch(buffer, init.type)
         if types.is_tensor(init.type):

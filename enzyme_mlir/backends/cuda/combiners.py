@@ -1,4 +1,4 @@
-"""The ops with which threads can update one cell in any order."""
+"""The ops with which threads can update one element in any order."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ class Combiner(NamedTuple):
     kind: AtomicKind
     neutral: float
 
-    def identity(self, cell: ir.Type) -> ir.Value:
-        if isinstance(cell, ir.FloatType) or not math.isinf(self.neutral):
-            return build.constant(self.neutral, cell)
-        half = 1 << 8 * (types.byte_size(cell) or 8) - 1
-        return build.constant(half - 1 if self.neutral > 0 else -half, cell)
+    def identity(self, element: ir.Type) -> ir.Value:
+        if isinstance(element, ir.FloatType) or not math.isinf(self.neutral):
+            return build.constant(self.neutral, element)
+        half = 1 << 8 * (types.byte_size(element) or 8) - 1
+        return build.constant(half - 1 if self.neutral > 0 else -half, element)
 
     def apply(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return build.value(self.name, [a, b])
@@ -49,14 +49,14 @@ _ALL = (
 )
 _BY_NAME = {combiner.name: combiner for combiner in _ALL}
 _BY_KIND = {int(combiner.kind): combiner for combiner in _ALL}
-_CELLS = ("f32", "f64", "i32", "i64")
+_ELEMENTS = ("f32", "f64", "i32", "i64")
 
 
 def of_update(op: ir.Operation, old: ir.Value) -> Combiner | None:
     """Return how `op` combines `old` with a term, if it does. A difference is a sum."""
     if len(op.results) != 1 or list(op.operands).count(old) != 1:
         return None
-    if str(types.cell(op.result.type)) not in _CELLS:
+    if str(types.element(op.result.type)) not in _ELEMENTS:
         return None
     is_difference = op.name == "arith.subf" and op.operands[0] == old
     return _BY_NAME.get("arith.addf" if is_difference else op.name)
@@ -73,4 +73,4 @@ def of_atomic(op: ir.Operation) -> Combiner | None:
     if op.name != "memref.atomic_rmw" or walk.is_used(op.result):
         return None
     kind = ir.IntegerAttr(op.attributes["kind"]).value
-    return _BY_KIND.get(kind) if str(op.result.type) in _CELLS else None
+    return _BY_KIND.get(kind) if str(op.result.type) in _ELEMENTS else None

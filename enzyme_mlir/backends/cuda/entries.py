@@ -10,24 +10,24 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
-from enzyme_mlir.backends.cpu import passes, symbols
-from enzyme_mlir.backends.cpu.cells import register_type
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
+from enzyme_mlir.autodiff.prepare.inline import inline_call
+from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
+from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
+from enzyme_mlir.autodiff.requests.regions import outline_regions
 from enzyme_mlir.backends.cpu.entry import signature_of
-from enzyme_mlir.backends.cpu.normalize import drop_rules
-from enzyme_mlir.backends.cpu.overlaps import guard_requests
-from enzyme_mlir.backends.cpu.symbols import public_functions
-from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
 from enzyme_mlir.backends.cuda.carries import FINAL
+from enzyme_mlir.codegen import rewrites, symbols
+from enzyme_mlir.codegen.legalize import drop_rules
+from enzyme_mlir.codegen.overlaps import guard_requests
+from enzyme_mlir.codegen.simd import register_type
+from enzyme_mlir.codegen.symbols import public_functions
+from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.runtime.signature import Kind, Signature
-from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.lower import LOWERED, lower_to_stock, raise_lane_ops
-from enzyme_mlir.transforms.prepare.inline import inline_call
-from enzyme_mlir.transforms.prepare.normalize import mark_distinct
-from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
-from enzyme_mlir.transforms.requests.regions import outline_regions
 
 _EXPANDED = ("gpu.launch", "scf.parallel", "scf.forall", "scf.index_switch", "scf.execute_region")
 _DIALECTS = frozenset(
@@ -57,12 +57,12 @@ def make_entries(module: ir.Operation) -> list[Entry]:
     outline_regions(module)
     expand_requests(module, REQUESTS, target="cuda")
     drop_rules(module)
-    passes.run(module, "symbol-dce")
+    rewrites.run(module, "symbol-dce")
     raise_lane_ops(module)
-    passes.run(module, "lower-affine", "lift-cf-to-scf")
+    rewrites.run(module, "lower-affine", "lift-cf-to-scf")
     table = Symbols(module)
     _inline_all(table, wrappers)
-    passes.run(module, "symbol-dce")
+    rewrites.run(module, "symbol-dce")
     table = Symbols(module)
     # The arithmetic of the `llvm` dialect has expansions into `math`, which libdevice provides.
     arithmetic = [name for name in registry.expansion if name.startswith("llvm.intr.")]
@@ -72,7 +72,7 @@ def make_entries(module: ir.Operation) -> list[Entry]:
     for function in wrappers:
         _refuse_host_ops(function)
     lower_to_stock(module, {"enzyme.atomic_rmw", "enzyme.affine_atomic_rmw", "enzyme.fill_zero"})
-    passes.run(module, "lower-affine", "canonicalize", "cse")
+    rewrites.run(module, "lower-affine", "canonicalize", "cse")
     aliasing = ModuleAliasing(table)
     return [Entry(signature, f, _written(aliasing, f)) for signature, f in made]
 
@@ -111,7 +111,7 @@ def _is_boxed(type_: ir.Type) -> bool:
 
 
 def _buffer_type(type_: ir.Type) -> ir.Type:
-    return types.memref(types.shape(type_), types.cell(type_))
+    return types.memref(types.shape(type_), types.element(type_))
 
 
 def _unboxed(argument: ir.Value, type_: ir.Type) -> ir.Value:
@@ -153,7 +153,7 @@ def _has_large_tensors(op: ir.Operation) -> bool:
     """Bufferization would give such a tensor one buffer, which a block's threads would share."""
     found = (type_ for inner in walk.nested(op)[1:] for type_ in inner.results.types)
     return any(
-        types.is_tensor(x) and not register_type(types.shape(x), types.cell(x)) for x in found
+        types.is_tensor(x) and not register_type(types.shape(x), types.element(x)) for x in found
     )
 
 
@@ -177,7 +177,7 @@ def return_buffers(function: ir.Operation) -> None:
         else:
             static = not types.is_dynamic(result.type)
             with build.at_start(end.block) if static else build.before(end):
-                buffer = buffers.allocate(build.dims(result), types.cell(result.type))
+                buffer = buffers.allocate(build.dims(result), types.element(result.type))
             with build.before(end):
                 if types.is_memref(result.type):
                     build.op("memref.copy", [result, buffer])

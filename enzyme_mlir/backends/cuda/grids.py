@@ -1,4 +1,4 @@
-"""Choosing the loops whose trips become threads.
+"""Choosing the loops whose iterations become threads.
 
 Afterwards such a loop is an `scf.for` from 0 by 1, without carries, that has the mark `GRID`.
 """
@@ -15,17 +15,17 @@ from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.indices import is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range, controls
-from enzyme_mlir.backends.cuda import carries, checks, sharing
+from enzyme_mlir.autodiff.iterations import hoisted
+from enzyme_mlir.backends.cuda import atomics, carries, movable_checks
 from enzyme_mlir.backends.cuda.sizes import product, unravel
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.transforms.trips import hoisted
 
 GRID = "enzyme.grid"
 THREADS = "enzyme.threads"
-"""Marks a loop in a grid of `BLOCKS_MARK` whose trips the threads of a block share."""
-SERIAL_TRIPS = 64
-"""Work of no more trips than this is not worth a launch of its own, unless it asks for one."""
+"""Marks a loop in a grid of `BLOCKS_MARK` whose iterations the threads of a block share."""
+SERIAL_ITERATIONS = 64
+"""Work of no more iterations than this is not worth a launch of its own, unless it asks for one."""
 
 
 def each(
@@ -33,11 +33,11 @@ def each(
 ) -> ir.Operation:
     """Build a loop without carries."""
 
-    def trip(counter: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-        body(counter)
+    def iteration(iv: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        body(iv)
         return []
 
-    return build.for_loop(first, end, [], trip, step)
+    return build.for_loop(first, end, [], iteration, step)
 
 
 def grid_loop(count: Extent, body: Callable[[ir.Value], object]) -> ir.Operation:
@@ -62,7 +62,7 @@ def choose_grids(function: ir.Operation, aliasing: ModuleAliasing) -> None:
 
 
 def _only_fills_own_buffers(loop: ir.Operation) -> bool:
-    """Whether the only parallel work in a nest clears a trip's buffers: too little to launch."""
+    """Whether the only parallel work in a nest clears private buffers: too little to launch."""
     inner = walk.named(loop, "scf.for")
     ops = [op for op in walk.prefixed(loop, "linalg.") if op.name != "linalg.yield"]
     sources = (walk.definer(op.operands[-1]) if op.name == "linalg.fill" else None for op in ops)
@@ -70,15 +70,15 @@ def _only_fills_own_buffers(loop: ir.Operation) -> bool:
         len(inner) > 1
         and not any(PARALLEL_MARK in op.attributes for op in inner)
         and all(x and x.name == "memref.alloc" and is_inside(x.result, loop) for x in sources)
-        and all(op.operands[0].type == types.cell(op.operands[1].type) for op in ops)
+        and all(op.operands[0].type == types.element(op.operands[1].type) for op in ops)
     )
 
 
 def _spell_out(fill: ir.Operation) -> None:
-    cell, buffer = fill.operands
+    element, buffer = fill.operands
 
     def store(indices: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
-        buffers.write(cell, buffer, indices)
+        buffers.write(element, buffer, indices)
         return []
 
     with build.before(fill):
@@ -115,7 +115,7 @@ class _Chooser:
         moved = carries.move_to_buffers(loop)
         if moved is None:
             return loop, False
-        return moved.loop, sharing.make_concurrent(self._facts(), moved.loop, moved.combined)
+        return moved.loop, atomics.make_concurrent(self._facts(), moved.loop, moved.combined)
 
     def _interchange(self, outer: ir.Operation) -> ir.Operation | None:
         """Replace a nest by one whose outer loop is its inner one, if that is then concurrent.
@@ -126,18 +126,18 @@ class _Chooser:
         if inner is None:
             return None
 
-        def column(counter: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        def column(iv: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
             copy = outer.clone().operation
             (loop,) = _control_flow(walk.body(copy))
             with build.before(loop):
-                rewrite.move_block(walk.body(loop), [counter])
+                rewrite.move_block(walk.body(loop), [iv])
             loop.erase()
             return []
 
         with build.before(outer):
             lower, upper, step = (hoisted(x, outer) for x in inner.operands)
             turned = build.for_loop(lower, upper, [], column, step)
-        if "unsignedCmp" in inner.attributes or not sharing.make_concurrent(
+        if "unsignedCmp" in inner.attributes or not atomics.make_concurrent(
             self._facts(), turned, []
         ):
             turned.erase()
@@ -155,7 +155,9 @@ class _Chooser:
         return nest
 
     def _sole_loop(self, nest: list[ir.Operation]) -> ir.Operation | None:
-        """Return the parallel loop that is all the work of a trip, but for storing its results."""
+        """Return the parallel loop that is all the work of an iteration, but for storing its
+        results.
+        """
         ops = walk.ops(walk.body(nest[-1]))[:-1]
         loops = _control_flow(walk.body(nest[-1]))
         if len(loops) != 1 or not (PARALLEL_MARK in loops[0].attributes or _is_plain(loops[0])):
@@ -171,7 +173,7 @@ class _Chooser:
                     return None
             elif op.name == "enzyme.write" and op.operands[0] in list(inner.results):
                 continue
-            elif op != inner and not (_is_cheap(op) or checks.is_check(op)):
+            elif op != inner and not (_is_cheap(op) or movable_checks.is_check(op)):
                 return None
         return inner
 
@@ -179,7 +181,7 @@ class _Chooser:
 def _control_flow(block: ir.Block) -> list[ir.Operation]:
     """Return the ops with regions, but for the checks under a condition, which are rarely run."""
     ops = (op for op in walk.ops(block) if len(op.regions))
-    return [op for op in ops if not (op.name == "scf.if" and checks.is_check(op))]
+    return [op for op in ops if not (op.name == "scf.if" and movable_checks.is_check(op))]
 
 
 def _can_hoist(value: ir.Value, loop: ir.Operation) -> bool:
@@ -198,18 +200,18 @@ def _can_hoist(value: ir.Value, loop: ir.Operation) -> bool:
 def spread_dry_run(loop: ir.Operation) -> ir.Operation:
     """Return a grid that replaces a loop of nothing but checks, or that loop if it is short."""
     nest = [loop]
-    while inner := [*filter(checks.is_check, walk.ops(walk.body(nest[-1])))]:
+    while inner := [*filter(movable_checks.is_check, walk.ops(walk.body(nest[-1])))]:
         is_perfect = [op.name for op in inner] == ["scf.for"]
         if not is_perfect or not all(is_invariant(x, loop) for x in controls(inner[0])):
             break
         nest += inner
     counts = [Range.of(op).static_count() for op in walk.named(loop, "scf.for")]
-    is_short = None not in counts and math.prod(x or 1 for x in counts) <= SERIAL_TRIPS
+    is_short = None not in counts and math.prod(x or 1 for x in counts) <= SERIAL_ITERATIONS
     return loop if is_short else _collapse(nest, GRID)
 
 
 def _is_plain(op: ir.Operation) -> bool:
-    """Whether `op` is a loop of scalar work whose unmarked trips may prove independent."""
+    """Whether `op` is a loop of scalar work whose unmarked iterations may prove independent."""
     return (
         op.name == "scf.for"
         and not len(op.results)
@@ -224,7 +226,7 @@ def _is_plain(op: ir.Operation) -> bool:
 
 def _is_long_and_plain(op: ir.Operation) -> bool:
     count = Range.of(op).static_count() if op.name == "scf.for" else 0
-    return (count is None or count > SERIAL_TRIPS) and _is_plain(op)
+    return (count is None or count > SERIAL_ITERATIONS) and _is_plain(op)
 
 
 def _is_cheap(op: ir.Operation) -> bool:
@@ -243,15 +245,15 @@ def _collapse(nest: list[ir.Operation], mark: str) -> ir.Operation:
     """Replace perfectly nested loops by one."""
     with build.before(nest[0]):
         ranges = [hoisted_range(loop, nest[0]) for loop in nest]
-        counts = [trips.count() for trips in ranges]
+        counts = [iterations.count() for iterations in ranges]
 
         def body(position: ir.Value) -> None:
-            counters = list(map(Range.counter, ranges, unravel(position, counts)))
-            for loop, counter in reversed(list(zip(nest, counters, strict=True))[1:]):
+            ivs = list(map(Range.iv, ranges, unravel(position, counts)))
+            for loop, iv in reversed(list(zip(nest, ivs, strict=True))[1:]):
                 with build.before(loop):
-                    rewrite.move_block(walk.body(loop), [counter])
+                    rewrite.move_block(walk.body(loop), [iv])
                 loop.erase()
-            rewrite.move_block(walk.body(nest[0]), counters[:1])
+            rewrite.move_block(walk.body(nest[0]), ivs[:1])
 
         made = grid_loop(product(counts), body)
     nest[0].erase()

@@ -15,7 +15,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, types, walk
-from enzyme_mlir.ir.addresses import cell_bytes
+from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.launcher import integers, plan
 from enzyme_mlir.launcher.plan import Operand, Step
 
@@ -94,7 +94,7 @@ class Translator:
         return target
 
     def _span(self, buffer: Buffer) -> Operand:
-        """Return how many cells lie from the first element of a buffer to its last."""
+        """Return how many elements lie from the first element of a buffer to its last."""
         span: Operand = 1
         for extent, stride in zip(buffer.extents, buffer.strides, strict=True):
             span = self.compute("addi", span, self._times(self.compute("subi", extent, 1), stride))
@@ -104,12 +104,12 @@ class Translator:
 
     def size(self, value: ir.Value) -> Operand:
         """Return how many bytes lie from the first element of a buffer to the end of its last."""
-        return self._times(self._span(self.buffer(value)), cell_bytes(types.cell(value.type)))
+        return self._times(self._span(self.buffer(value)), element_bytes(types.element(value.type)))
 
     def address(self, value: ir.Value) -> Operand:
         """Return the address of the first element of a buffer."""
         buffer = self.buffer(value)
-        distance = self._times(buffer.offset, cell_bytes(types.cell(value.type)))
+        distance = self._times(buffer.offset, element_bytes(types.element(value.type)))
         return buffer.base if distance == 0 else self.compute("addi", buffer.base, distance)
 
     def take(self, argument: ir.Value) -> list[str]:
@@ -119,7 +119,7 @@ class Translator:
         if types.is_memref(argument.type):
             (strides, offset), base = types.layout(argument.type), names[0]
             offset = 0 if offset == types.DYNAMIC else offset
-            size = cell_bytes(types.cell(argument.type))
+            size = element_bytes(types.element(argument.type))
             start = self.compute("subi", base, offset * size) if offset else base
             pairs = zip([*types.shape(argument.type), *strides], names[1:], strict=True)
             known = [name if number == types.DYNAMIC else number for number, name in pairs]
@@ -251,21 +251,21 @@ class Translator:
         if op.name == "memref.get_global":
             self.steps.append(plan.Locate(base, walk.text(op, "name")))
         else:
-            self.steps.append(plan.Allocate(base, [cell_bytes(types.cell(type_)), *factors]))
+            self.steps.append(plan.Allocate(base, [element_bytes(types.element(type_)), *factors]))
         return buffer
 
     def _for(self, op: ir.Operation) -> None:
         lower, upper, step, *inits = self._flat(list(op.operands))
         arguments, bits = list(walk.body(op).arguments), _bits(op.operands[0].type)
-        counter, *carries = self._registers(arguments)
-        self._move([counter, *carries], [lower, *inits])
+        iv, *carries = self._registers(arguments)
+        self._move([iv, *carries], [lower, *inits])
         with self._nested() as test:
             order = "ult" if "unsignedCmp" in op.attributes else "slt"
-            condition = self.compute(order, counter, upper, bits=bits)
+            condition = self.compute(order, iv, upper, bits=bits)
         with self._nested() as body:
             yielded = self.block(walk.body(op))
-            following = self.compute("addi", counter, step, bits=bits)
-            self._move([counter, *carries], [following, *yielded])
+            following = self.compute("addi", iv, step, bits=bits)
+            self._move([iv, *carries], [following, *yielded])
         self.steps.append(plan.While(test, condition, body))
         self._words.update(
             zip(op.results, map(self._words.__getitem__, arguments[1:]), strict=True)

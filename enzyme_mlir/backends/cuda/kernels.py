@@ -10,30 +10,30 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
-from enzyme_mlir.backends.cpu.placement import release_of
+from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.backends.cuda import (
     blocks,
     combiners,
     host,
     parameters,
     scratch,
+    staged_sums,
     status,
-    sums,
     threads,
-    tiles,
+    warp_copies,
 )
+from enzyme_mlir.backends.cuda.dry_run import DryRun
 from enzyme_mlir.backends.cuda.grids import grid_loops
 from enzyme_mlir.backends.cuda.partition import SERIAL
-from enzyme_mlir.backends.cuda.rehearsal import Rehearsal
 from enzyme_mlir.backends.cuda.threads import SharedMemory
+from enzyme_mlir.codegen.placement import release_of
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.launcher import plan
-from enzyme_mlir.transforms.prepare.normalize import mark_distinct
 
 _THREADS = 128
 _FIXED = 4
-"""The parameters that every kernel has: trips, status, scratch and its size."""
+"""The parameters that every kernel has: iterations, status, scratch and its size."""
 _HOLLOW_BYTES = 256
 """The room that counting has at first, for the hollow blocks of each allocation."""
 
@@ -72,7 +72,7 @@ class Kernel:
         self._shared = SharedMemory(self.function)
 
     def spread(self, analyse: Analyse) -> None:
-        """Give the trips to threads, or to blocks."""
+        """Give the iterations to threads, or to blocks."""
         (grid,) = grid_loops(self.function)
         count = (
             blocks.cooperate(analyse(self.function), grid, self._shared)
@@ -120,17 +120,17 @@ class Kernel:
     def _make_counter(self, facts: Aliasing) -> ir.Operation:
         """Add a kernel that does only what decides how much scratch this one takes."""
         (grid,), made = grid_loops(self.function), scratch.allocations(self.function)
-        rehearsal = Rehearsal(facts, grid, made)
+        probe = DryRun(facts, grid, made)
         for op in made:
-            if not rehearsal.reads(op.result):
+            if not probe.reads(op.result):
                 op.attributes[scratch.HOLLOW] = ir.UnitAttr.get()
         arguments = list(walk.body(self.function).arguments)[_FIXED:]
-        self._updated = [self._captured[arguments.index(x)] for x in rehearsal.updated(arguments)]
+        self._updated = [self._captured[arguments.index(x)] for x in probe.updated(arguments)]
         if any(types.holds_handles(x.type) for x in self._updated):
             problem = "a GPU cannot give this loop's threads buffers of sizes that depend on data"
             raise error_at(grid, f"{problem}, as they also update a buffer of buffers")
         with build.before(self.function):
-            counter = rehearsal.copy(self.function)[self.function]
+            counter = probe.copy(self.function)[self.function]
         self._counter = f"{self.name}_count"
         counter.attributes["sym_name"] = ir.StringAttr.get(self._counter)
         return counter
@@ -141,11 +141,11 @@ class Kernel:
         (grid,), in_warps = grid_loops(function), self._threads > 1
         _, pointer, *share = list(walk.body(function).arguments)[:_FIXED]
         words = status.Status(pointer)
-        tiles.share_copies(grid, self._threads, shared)
+        warp_copies.share_copies(grid, self._threads, shared)
         if walk.named(function, "memref.atomic_rmw", "memref.generic_atomic_rmw"):
-            sums.drop_private_atomics(analyse(function))
+            staged_sums.drop_private_atomics(analyse(function))
             if in_warps:
-                sums.stage_sums(analyse(function), grid, shared)
+                staged_sums.stage_sums(analyse(function), grid, shared)
         facts, peak = analyse(function), None
         if function != self.function:
             with build.before(grid):
@@ -159,7 +159,7 @@ class Kernel:
         given = scratch.Share(share[0], share[1], give_up, None if peak is None else tally)
         scratch.lower_allocations(facts, grid, given, in_warps)
         if peak is not None and in_warps:
-            sums.stage_sum(grid, peak, walk.users(peak), combiners.LARGEST, shared)
+            staged_sums.stage_sum(grid, peak, walk.users(peak), combiners.LARGEST, shared)
         for op in walk.named(function, "cf.assert"):
             checks.append(error_at(op, walk.text(op, "msg")))
             with build.before(op):

@@ -10,25 +10,25 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import generic
 from enzyme_mlir.backends.cuda import combiners
 from enzyme_mlir.backends.cuda.combiners import Combiner
-from enzyme_mlir.backends.cuda.grids import SERIAL_TRIPS, grid_loop
+from enzyme_mlir.backends.cuda.grids import SERIAL_ITERATIONS, grid_loop
 from enzyme_mlir.backends.cuda.sizes import product, unravel
+from enzyme_mlir.codegen import generics
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
 _WANTED_THREADS = 1 << 17
 _LEAST_SHARE = 16
 """The fewest terms of a reduction that are worth a thread."""
-_SECTOR_CELLS = 8
-"""So many neighbouring cells of four bytes fill the least that a GPU fetches."""
+_SECTOR_ELEMENTS = 8
+"""So many neighbouring elements of four bytes fill the least that a GPU fetches."""
 
 
 def spread(op: ir.Operation) -> None:
-    static = generic.trips(op, lambda buffer, axis: types.shape(buffer.type)[axis])
+    static = generics.iterations(op, lambda buffer, axis: types.shape(buffer.type)[axis])
     count = product(static)
-    if types.DYNAMIC not in static and isinstance(count, int) and count <= SERIAL_TRIPS:
+    if types.DYNAMIC not in static and isinstance(count, int) and count <= SERIAL_ITERATIONS:
         return
     with build.before(op):
         _Spreader(op).build()
@@ -37,12 +37,12 @@ def spread(op: ir.Operation) -> None:
 
 class _Spreader:
     def __init__(self, op: ir.Operation) -> None:
-        self.op, self.maps, self.body = op, generic.maps(op), walk.body(op)
+        self.op, self.maps, self.body = op, generics.maps(op), walk.body(op)
         self.inputs, self.outputs = walk.segments(op)
-        self.extents: list[Extent] = generic.trips(op, build.dim)
-        written = [[*map(generic.loop_of, x.results)] for x in self.maps[len(self.inputs) :]]
-        flags = generic.is_parallel(op)
-        # In the order of an output's axes, so that neighbouring threads write neighbouring cells.
+        self.extents: list[Extent] = generics.iterations(op, build.dim)
+        written = [[*map(generics.loop_of, x.results)] for x in self.maps[len(self.inputs) :]]
+        flags = generics.is_parallel(op)
+        # In the order of an output's axes, so that adjacent threads write adjacent elements.
         self.parallel = [
             loop
             for loop in dict.fromkeys(written[0] if written else ())
@@ -62,20 +62,20 @@ class _Spreader:
         most = build.arith("divui", terms, _LEAST_SHARE)
         shares = build.arith("maxui", build.arith("minui", wanted, most), 1)
         if self._reduces_rows():
-            shares = build.arith("maxui", shares, build.arith("minui", terms, _SECTOR_CELLS))
+            shares = build.arith("maxui", shares, build.arith("minui", terms, _SECTOR_ELEMENTS))
 
-        def part(trip: ir.Value) -> None:
+        def part(iteration: ir.Value) -> None:
             if len(self.extents) - 1 in self.serial:
-                point, first = unravel(trip, [points, shares])
+                point, first = unravel(iteration, [points, shares])
             else:
-                first, point = unravel(trip, [shares, points])
-            self._part(self._counters(point, self.parallel), first, terms, shares, found)
+                first, point = unravel(iteration, [shares, points])
+            self._part(self._ivs(point, self.parallel), first, terms, shares, found)
 
         grid_loop(build.arith("muli", points, shares), part)
 
     def _reduces_rows(self) -> bool:
         """Whether neighbouring points would read different rows of an input, each along its own."""
-        inputs = ([*map(generic.loop_of, x.results)] for x in self.maps[: len(self.inputs)])
+        inputs = ([*map(generics.loop_of, x.results)] for x in self.maps[: len(self.inputs)])
         last = len(self.extents) - 1
         return last in self.serial and any(
             axes[-1:] == [last] and not set(self.parallel[-1:]).isdisjoint(axes) for axes in inputs
@@ -91,60 +91,62 @@ class _Spreader:
             found.append(combiners.of_update(op, old))
         return None if None in found or not self.has_fixed_outputs else [x for x in found if x]
 
-    def _counters(self, position: ir.Value, loops: Sequence[int]) -> dict[int, ir.Value]:
+    def _ivs(self, position: ir.Value, loops: Sequence[int]) -> dict[int, ir.Value]:
         return dict(zip(loops, unravel(position, [self.extents[k] for k in loops]), strict=True))
 
-    def _indices(self, operand: int, counters: dict[int, ir.Value]) -> list[ir.Value]:
+    def _indices(self, operand: int, ivs: dict[int, ir.Value]) -> list[ir.Value]:
         rank = len(self.extents)
-        known = [counters[k] if k in counters else build.index(0) for k in range(rank)]
+        known = [ivs[k] if k in ivs else build.index(0) for k in range(rank)]
         maps = (ir.AffineMap.get(rank, 0, [x]) for x in self.maps[operand].results)
         attributes = ({"map": ir.AffineMapAttr.get(map_)} for map_ in maps)
         return [build.value("affine.apply", known, types.index(), x) for x in attributes]
 
-    def _places(self, counters: dict[int, ir.Value]) -> list[tuple[ir.Value, list[ir.Value]]]:
+    def _places(self, ivs: dict[int, ir.Value]) -> list[tuple[ir.Value, list[ir.Value]]]:
         first = len(self.inputs)
-        return [(x, self._indices(first + k, counters)) for k, x in enumerate(self.outputs)]
+        return [(x, self._indices(first + k, ivs)) for k, x in enumerate(self.outputs)]
 
-    def _point(self, counters: dict[int, ir.Value], old: Sequence[ir.Value]) -> list[ir.Value]:
+    def _point(self, ivs: dict[int, ir.Value], old: Sequence[ir.Value]) -> list[ir.Value]:
         """Build the body at one point, and return the new outputs."""
         given = [
-            buffers.load(x, self._indices(k, counters)) if types.is_memref(x.type) else x
+            buffers.load(x, self._indices(k, ivs)) if types.is_memref(x.type) else x
             for k, x in enumerate(self.inputs)
         ]
         block = ir.InsertionPoint.current.block
         new = rewrite.clone_block(self.body, [*given, *old])
         for index in (x for op in walk.ops(block) for x in walk.named(op, "linalg.index")):
-            counter = counters[ir.IntegerAttr(index.attributes["dim"]).value]
-            new = [counter if x == index.result else x for x in new]
-            rewrite.replace(index, [counter])
+            iv = ivs[ir.IntegerAttr(index.attributes["dim"]).value]
+            new = [iv if x == index.result else x for x in new]
+            rewrite.replace(index, [iv])
         return new
 
-    def _whole(self, trip: ir.Value) -> None:
-        def nest(counters: dict[int, ir.Value], loops: Sequence[int]) -> list[ir.Value]:
+    def _whole(self, iteration: ir.Value) -> None:
+        def nest(ivs: dict[int, ir.Value], loops: Sequence[int]) -> list[ir.Value]:
             if loops:
-                inner = lambda i, _: nest({**counters, loops[0]: i}, loops[1:])  # noqa: E731
+                inner = lambda i, _: nest({**ivs, loops[0]: i}, loops[1:])  # noqa: E731
                 build.for_loop(0, self.extents[loops[0]], [], inner)
                 return []
-            places = self._places(counters)
-            new = self._point(counters, [buffers.load(*place) for place in places])
+            places = self._places(ivs)
+            new = self._point(ivs, [buffers.load(*place) for place in places])
             for value, place in zip(new, places, strict=True):
                 buffers.write(value, *place)
             return []
 
-        nest(self._counters(trip, self.parallel), self.serial)
+        nest(self._ivs(iteration, self.parallel), self.serial)
 
     def _part(
         self,
-        counters: dict[int, ir.Value],
+        ivs: dict[int, ir.Value],
         first: ir.Value,
         terms: Extent,
         step: ir.Value,
         found: Sequence[Combiner],
     ) -> None:
         def term(position: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
-            return self._point({**counters, **self._counters(position, self.serial)}, totals)
+            return self._point({**ivs, **self._ivs(position, self.serial)}, totals)
 
-        starts = [x.identity(types.cell(y.type)) for x, y in zip(found, self.outputs, strict=True)]
+        starts = [
+            x.identity(types.element(y.type)) for x, y in zip(found, self.outputs, strict=True)
+        ]
         totals = build.for_loop(first, terms, starts, term, step).results
-        for combiner, total, place in zip(found, totals, self._places(counters), strict=True):
+        for combiner, total, place in zip(found, totals, self._places(ivs), strict=True):
             combiner.atomically(total, *place)

@@ -6,17 +6,16 @@ from importlib import metadata
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import passes
 from enzyme_mlir.backends.cpu.emit import run_tool
-from enzyme_mlir.backends.cpu.llvm import accesses
-from enzyme_mlir.backends.cpu.maths.complex import lower_complex
-from enzyme_mlir.backends.cpu.maths.lower import mend_math
-from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cuda import arithmetic, status
 from enzyme_mlir.backends.cuda.threads import MONOTONIC
+from enzyme_mlir.codegen import llvm_accesses, rewrites
+from enzyme_mlir.codegen.maths.complex import lower_complex
+from enzyme_mlir.codegen.maths.math_ops import mend_math
+from enzyme_mlir.codegen.symbols import copy_of
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, walk
-from enzyme_mlir.ir.addresses import cell_bytes
+from enzyme_mlir.ir.addresses import element_bytes
 
 CHIP = "sm_80"
 """The oldest GPU that can run the PTX. The driver compiles it for the one that it has."""
@@ -32,8 +31,8 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     lower_complex(device)
     arithmetic.mend_arithmetic(device)
     mend_math(device)
-    accesses.mend_accesses(device)
-    passes.run(device, *passes.TO_BRANCHES)
+    llvm_accesses.mend_accesses(device)
+    rewrites.run(device, *rewrites.TO_BRANCHES)
     ops = walk.ops(walk.body(device))
     with ir.InsertionPoint(walk.body(device)):
         name = {"sym_name": ir.StringAttr.get("kernels")}
@@ -41,7 +40,7 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     inside = build.block(module)
     for op in ops:
         inside.append(op)
-    passes.run(
+    rewrites.run(
         device,
         f"nvvm-attach-target{{chip={CHIP} features={_PTX_VERSION} O=3}}",
         "gpu.module(convert-gpu-to-nvvm,convert-math-to-llvm,convert-to-llvm,reconcile-unrealized-casts)",
@@ -65,7 +64,7 @@ def _mend_atomics(module: ir.Operation) -> None:
         op.attributes["syncscope"] = ir.StringAttr.get("device")
         op.attributes["success_ordering" if op in swaps else "ordering"] = build.i64(MONOTONIC)
     for op in guesses:
-        op.attributes["alignment"] = build.i64(cell_bytes(op.result.type))
+        op.attributes["alignment"] = build.i64(element_bytes(op.result.type))
 
 
 def _mend_alignments(module: ir.Operation) -> None:
@@ -74,8 +73,10 @@ def _mend_alignments(module: ir.Operation) -> None:
         type_ = (op.result if op.name == "llvm.load" else op.operands[0]).type
         given = op.attributes.get("alignment")
         if isinstance(type_, ir.VectorType):
-            size = cell_bytes(type_.element_type) if given is None else ir.IntegerAttr(given).value
-            op.attributes["alignment"] = build.i64(min(size, cell_bytes(type_), 16))
+            size = (
+                element_bytes(type_.element_type) if given is None else ir.IntegerAttr(given).value
+            )
+            op.attributes["alignment"] = build.i64(min(size, element_bytes(type_), 16))
         elif str(type_).startswith("!llvm.array"):
             op.attributes["alignment"] = build.i64(1)
 

@@ -9,11 +9,11 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
-from enzyme_mlir.backends.cpu.tensors.copies import IMMUTABLE
+from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.backends.cuda.carries import EXTRACTS, FINAL, read_part
 from enzyme_mlir.backends.cuda.grids import GRID, grid_loop, grid_loops
+from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.transforms.prepare.inline import inline_call
 
 _CONSTANTS = ("arith.constant", "complex.constant", "ub.poison")
 _FREE_TENSORS = frozenset(
@@ -62,8 +62,9 @@ def pass_buffers(function: ir.Operation) -> None:
 def isolate(module: ir.Operation, function: ir.Operation) -> None:
     """Replace each grid loop in `function`, none of which captures a tensor, by a call.
 
-    So bufferization cannot let trips share a temporary, and no pass changes the loop. The call's
-    first operand is the number of trips, and the callee's first argument is the counter.
+    So bufferization cannot let iterations share a temporary, and no pass changes the loop. The
+    call's first operand is the number of iterations, and the callee's first argument is the
+    induction variable.
     """
     table = ir.SymbolTable(module)
     for loop in grid_loops(function):
@@ -73,11 +74,11 @@ def isolate(module: ir.Operation, function: ir.Operation) -> None:
                 "enzyme.trip", [types.index(), *(x.type for x in captured)], []
             )
             table.insert(element)
-            counter, *arguments = walk.body(element).arguments
+            iv, *arguments = walk.body(element).arguments
             for op in walk.ops(walk.body(loop)):
                 rewrite.substitute(op, dict(zip(captured, arguments, strict=True)))
             with ir.InsertionPoint(walk.body(element)):
-                rewrite.move_block(walk.body(loop), [counter])
+                rewrite.move_block(walk.body(loop), [iv])
                 build.op("func.return")
         for mark in {GRID, BLOCKS_MARK}.intersection(loop.attributes.keys()):
             element.attributes[mark] = ir.UnitAttr.get()
@@ -115,7 +116,7 @@ def _buffer_of(tensor: ir.Value) -> ir.Value:
     if source is not None and {IMMUTABLE, FINAL}.intersection(source.attributes.keys()):
         return source.operands[0]
     with build.after_definition(tensor):
-        buffer = buffers.allocate(build.dims(tensor), types.cell(tensor.type))
+        buffer = buffers.allocate(build.dims(tensor), types.element(tensor.type))
         buffers.write(tensor, buffer)
     with build.before(walk.terminator(walk.block_of(tensor))):
         buffers.free(buffer)

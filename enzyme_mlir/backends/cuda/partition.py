@@ -1,9 +1,9 @@
 """Dividing an entry between the host and the device.
 
 The host keeps integers, checks of them, views, allocations, and the control flow that holds a grid
-or lets a buffer escape. Each run of other ops becomes a grid of one trip. What such a run computes
-for later ops goes through a cell in device memory. Afterwards the host's only accesses to memory
-are loads of integers and of handles.
+or lets a buffer escape. Each run of other ops becomes a grid of one iteration. What such a run
+computes for later ops goes through an element in device memory. Afterwards the host's only accesses
+to memory are loads of integers and of handles.
 """
 
 from __future__ import annotations
@@ -12,13 +12,13 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import STRUCTURED, joins
-from enzyme_mlir.backends.cpu.placement import release_of
-from enzyme_mlir.backends.cuda import checks, host, outline
+from enzyme_mlir.backends.cuda import host, movable_checks, outline
 from enzyme_mlir.backends.cuda.grids import GRID, grid_loop, grid_loops, spread_dry_run
+from enzyme_mlir.codegen.placement import release_of
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 SERIAL = "enzyme.serial"
-"""Marks a grid of one trip."""
+"""Marks a grid of one iteration."""
 
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
@@ -46,7 +46,7 @@ class _Partition:
         """The values that the host has without waiting for the device."""
         self.repeated: dict[ir.Operation, None] = {}
         """Pure ops on such values that the host cannot compute. Each kernel repeats them."""
-        self.cells: dict[ir.Value, ir.Value] = {}
+        self.elements: dict[ir.Value, ir.Value] = {}
 
     def run(self) -> None:
         # One value for each global, since a kernel takes its buffers to be distinct.
@@ -61,9 +61,9 @@ class _Partition:
         for loop in grid_loops(self.function):
             outline.sink(loop, lambda op: op in self.repeated or outline.is_view_or_constant(op))
             for value in walk.captured(loop):
-                if value in self.cells:
+                if value in self.elements:
                     with build.at_start(walk.body(loop)):
-                        rewrite.substitute(loop, {value: buffers.load(self.cells[value], [])})
+                        rewrite.substitute(loop, {value: buffers.load(self.elements[value], [])})
         for op in reversed(self.repeated):
             op.erase()
 
@@ -79,11 +79,11 @@ class _Partition:
         self._close([op for op in ops if op not in kept], end)
         return True
 
-    def _cell(self, type_: ir.Type) -> ir.Value:
+    def _element(self, type_: ir.Type) -> ir.Value:
         with build.at_start(self.entry):
-            cell = buffers.allocate([], type_)
-        self.known.add(cell)
-        return cell
+            element = buffers.allocate([], type_)
+        self.known.add(element)
+        return element
 
     def _visit(self, block: ir.Block) -> None:
         run: list[ir.Operation] = []
@@ -128,7 +128,7 @@ class _Partition:
             self._visit(inner)
 
     def _is_host_check(self, op: ir.Operation) -> bool:
-        return checks.is_check(op) and self.known.issuperset(checks.inputs(op))
+        return movable_checks.is_check(op) and self.known.issuperset(movable_checks.inputs(op))
 
     @staticmethod
     def _must_run(op: ir.Operation) -> bool:
@@ -142,7 +142,7 @@ class _Partition:
         return all(x in self.known or walk.definer(x) in self.repeated for x in op.operands)
 
     def _close(self, run: list[ir.Operation], before: ir.Operation) -> None:
-        """Make a grid of one trip from `run`, and store the values that outlive it."""
+        """Make a grid of one iteration from `run`, and store the values that outlive it."""
         if not run:
             return
         with ir.InsertionPoint(before), run[0].location:
@@ -154,35 +154,35 @@ class _Partition:
             outside = [use for use in value.uses if loop not in walk.ancestors(use.owner.operation)]
             if not outside:
                 continue
-            cell = self._cell(value.type)
+            element = self._element(value.type)
             with build.after(loop):
-                loaded = buffers.load(cell, [])
+                loaded = buffers.load(element, [])
             for user, position in [(use.owner, use.operand_number) for use in outside]:
                 user.operands[position] = loaded
             with build.before(walk.terminator(walk.body(loop))):
-                buffers.write(value, cell)
+                buffers.write(value, element)
             if types.is_memref(value.type):
                 self.known.add(loaded)
             else:
-                self.cells[loaded] = cell
+                self.elements[loaded] = element
 
     def _fetch(self, op: ir.Operation) -> None:
         """Have the host wait for the operands of `op` that the device computes."""
         for operand in op.operands:
             if operand not in self.known:
-                del self.cells[operand]
+                del self.elements[operand]
                 self.known.add(operand)
 
     def _demote(self, op: ir.Operation) -> None:
-        """Pass through cells the values that host control flow joins and the host cannot hold."""
+        """Pass through memory the values that host control flow joins and the host cannot hold."""
         demoted = [join for join in joins(op) if not host.is_host_type(join.targets[0].type)]
         for join in demoted:
-            cell = self._cell(join.targets[0].type)
+            element = self._element(join.targets[0].type)
             for target in join.targets:
                 with build.after_definition(target):
-                    target.replace_all_uses_with(buffers.load(cell, []))
+                    target.replace_all_uses_with(buffers.load(element, []))
                 target.set_type(types.index())
             for use in join.sources:
                 with build.before(use.op):
-                    buffers.write(use.value, cell)
+                    buffers.write(use.value, element)
                     use.op.operands[use.position] = build.index(0)

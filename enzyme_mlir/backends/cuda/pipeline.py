@@ -10,40 +10,39 @@ from dataclasses import dataclass
 from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.attributes import Stage, refuse_attributes_in
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
-from enzyme_mlir.backends.cpu import generic, passes, placement
-from enzyme_mlir.backends.cpu.llvm import accesses
-from enzyme_mlir.backends.cpu.loops.plan import TRANSFERS
-from enzyme_mlir.backends.cpu.normalize import normalize
-from enzyme_mlir.backends.cpu.registers.convert import keep_in_registers
-from enzyme_mlir.backends.cpu.symbols import copy_of
-from enzyme_mlir.backends.cpu.tensors import bufferize
 from enzyme_mlir.backends.cuda import (
-    checks,
-    elements,
+    coalescing,
     entries,
     grids,
     host,
     linalg_grids,
+    movable_checks,
     nvvm,
     outline,
+    private_stacks,
     status,
-    tiles,
-    trip_stacks,
+    warp_copies,
 )
 from enzyme_mlir.backends.cuda.entries import Entry
 from enzyme_mlir.backends.cuda.grids import GRID, THREADS
 from enzyme_mlir.backends.cuda.kernels import Kernel
 from enzyme_mlir.backends.cuda.partition import partition
-from enzyme_mlir.backends.expand import guard
+from enzyme_mlir.codegen import generics, llvm_accesses, placement, rewrites
+from enzyme_mlir.codegen.guard import guard
+from enzyme_mlir.codegen.legalize import normalize
+from enzyme_mlir.codegen.loops.linalg_loops import TRANSFERS
+from enzyme_mlir.codegen.registers.convert import keep_in_registers
+from enzyme_mlir.codegen.symbols import copy_of
+from enzyme_mlir.codegen.tensors import bufferize
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.launcher import archive
 from enzyme_mlir.launcher.plan import Plan, Routine
-from enzyme_mlir.transforms.attributes import Stage, refuse_attributes_in
-from enzyme_mlir.transforms.requests.c_interface import refuse_c_interface
 
 _FRAME_BYTES = 4 << 10
 """For a thread's small static buffers, which LLVM keeps in registers where indices allow."""
@@ -96,25 +95,25 @@ def lower_to_nvvm(module: ir.Operation) -> None:
 
 def _lower_to_grids(module: ir.Operation, made: Sequence[Entry], is_checked: bool) -> None:
     """Leave entries of buffers, vectors and scalars, whose parallel work is in grid loops."""
-    checks.guard_divisions(module)
+    movable_checks.guard_divisions(module)
     aliasing = ModuleAliasing(Symbols(module))
-    changed = [trip_stacks.split_stacks(aliasing.of(entry.function)) for entry in made]
+    changed = [private_stacks.split_stacks(aliasing.of(entry.function)) for entry in made]
     if any(changed):
-        passes.run(module, "canonicalize", "cse")
+        rewrites.run(module, "canonicalize", "cse")
     for entry in made:
-        checks.hoist_checks(entry.function)
+        movable_checks.hoist_checks(entry.function)
         grids.choose_grids(entry.function, aliasing)
         entries.return_buffers(entry.function)
         outline.pass_buffers(entry.function)
-        elements.copy_elements(aliasing.of(entry.function), is_checked)
+        coalescing.copy_elements(aliasing.of(entry.function), is_checked)
         outline.isolate(module, entry.function)
     normalize(module)
     keep_in_registers(module)
     if bufferize.has_tensors(module):
         bufferize.bufferize(module)
-    passes.run(module, "canonicalize", "convert-vector-to-scf{full-unroll}")
-    passes.apply(module, _ON_BUFFERS)
-    passes.run(module, "linalg-generalize-named-ops")
+    rewrites.run(module, "canonicalize", "convert-vector-to-scf{full-unroll}")
+    rewrites.apply(module, _ON_BUFFERS)
+    rewrites.run(module, "linalg-generalize-named-ops")
     table = Symbols(module)
     for entry in made:
         _spread_linalg(entry.function)
@@ -123,26 +122,28 @@ def _lower_to_grids(module: ir.Operation, made: Sequence[Entry], is_checked: boo
             for loop in _spread_linalg(function):
                 loop.attributes[THREADS] = loop.attributes[GRID]
                 del loop.attributes[GRID]
-    passes.run(module, "convert-linalg-to-loops", "expand-strided-metadata", "lower-affine", "cse")
+    rewrites.run(
+        module, "convert-linalg-to-loops", "expand-strided-metadata", "lower-affine", "cse"
+    )
     aliasing = ModuleAliasing(table)
     for entry in made:
-        elements.copy_elements(aliasing.of(entry.function), is_checked)
+        coalescing.copy_elements(aliasing.of(entry.function), is_checked)
         while calls := walk.named(entry.function, "func.call"):
             for call in calls:
                 outline.rejoin(call, table[walk.text(call, "callee")])
-        checks.hoist_checks(entry.function)
+        movable_checks.hoist_checks(entry.function)
 
 
 def _copy(op: ir.Operation) -> list[ir.Value] | None:
-    if tiles.is_marked(op):
+    if warp_copies.is_marked(op):
         return None
-    generic.elementwise([op.operands[0]], op.operands[1], lambda cells: cells[0])
+    generics.elementwise([op.operands[0]], op.operands[1], lambda elements: elements[0])
     return []
 
 
-_ON_BUFFERS: dict[str, passes.Rewrite] = {
+_ON_BUFFERS: dict[str, rewrites.Rewrite] = {
     "memref.copy": _copy,
-    "memref.expand_shape": accesses.expand_shape,
+    "memref.expand_shape": llvm_accesses.expand_shape,
     **TRANSFERS,
 }
 

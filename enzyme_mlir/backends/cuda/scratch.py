@@ -1,9 +1,9 @@
 """The buffers of a thread that do not fit its registers, such as long tapes.
 
 They lie in one device buffer, of which each thread has an equal share. The shares of a warp are
-interleaved word by word, or by half words if no cell is larger, so that its threads reach the same
-cell of their buffers in one transaction. A block of a share has two words, its size and the next
-free block, and then its cells.
+interleaved word by word, or by half words if no element is larger, so that its threads reach the
+same element of their buffers in one transaction. A block of a share has two words, its size and the
+next free block, and then its elements.
 
 A kernel that counts takes the same blocks, but gives only those two words to each hollow one.
 """
@@ -18,18 +18,18 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
-from enzyme_mlir.backends.cpu import cells
-from enzyme_mlir.backends.cpu.cells import Cells
 from enzyme_mlir.backends.cuda import threads
 from enzyme_mlir.backends.cuda.sizes import product
+from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.ir.addresses import cell_bytes
+from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.launcher.plan import WARP
 
 HOLLOW = "enzyme.hollow"
-"""Marks an allocation whose cells play no part in counting."""
+"""Marks an allocation whose elements play no part in counting."""
 
 _WORD, _HALF = 8, 4
 _HEADER = 2
@@ -60,7 +60,7 @@ def allocations(function: ir.Operation) -> list[ir.Operation]:
 def block_bytes(op: ir.Operation, sizes: list[ir.Value]) -> ir.Value:
     """Build the bytes of scratch that an allocation takes, given its dynamic extents."""
     type_ = op.result.type
-    extents = [*build.join_extents(types.shape(type_), sizes), cell_bytes(types.cell(type_))]
+    extents = [*build.join_extents(types.shape(type_), sizes), element_bytes(types.element(type_))]
     size = build.arith("maxsi", product(extents), 0)
     return build.arith("andi", build.arith("addi", size, _HEADER * _WORD + 15), -16)
 
@@ -75,7 +75,7 @@ def lower_allocations(facts: Aliasing, grid: ir.Operation, share: Share, in_warp
         return
     memories = {facts.memory(op.result) for op in made}
     accesses = _plain_accesses(facts, memories, made) if in_warps else None
-    is_narrow = all(cell_bytes(types.cell(op.result.type)) <= _HALF for op in made)
+    is_narrow = all(element_bytes(types.element(op.result.type)) <= _HALF for op in made)
     unit = _HALF if is_narrow and accesses is not None else _WORD
     with build.at_start(walk.body(facts.function)):
         heap = _Heap.start(share, 1 if accesses is None else WARP, unit)
@@ -97,7 +97,7 @@ def lower_allocations(facts: Aliasing, grid: ir.Operation, share: Share, in_warp
 def _check_size(op: ir.Operation) -> None:
     """A negative extent, or a product that wraps round, would get a block that is too small."""
     type_ = op.result.type
-    static = math.prod(max(n, 1) for n in types.shape(type_)) * cell_bytes(types.cell(type_))
+    static = math.prod(max(n, 1) for n in types.shape(type_)) * element_bytes(types.element(type_))
     room = build.index(_MAX_BYTES // static)
     for extent in walk.segments(op)[0]:
         build.require(build.cmpi("ule", extent, room), "cannot allocate this buffer")
@@ -114,8 +114,8 @@ def _plain_accesses(
             return None
         if any(op.name == "memref.view" for x in memory.values for op in walk.users(x)):
             return None
-    kinds = [types.cell(op.result.type) for op in made]
-    if not all(cells.is_scalar(cell) and cell_bytes(cell) <= _WORD for cell in kinds):
+    kinds = [types.element(op.result.type) for op in made]
+    if not all(simd.is_scalar(element) and element_bytes(element) <= _WORD for element in kinds):
         return None
     found = []
     for op in facts.ops:
@@ -135,27 +135,27 @@ def _rank(type_: ir.Type) -> int:
 
 def _interleaved(op: ir.Operation, unit: int) -> list[ir.Value]:
     buffer, *indices = list(op.operands)[_ACCESSES[op.name] :]
-    corner = Cells.of(buffer).part(indices, ())
-    per_unit = unit // cell_bytes(types.cell(buffer.type))
+    corner = Elements.of(buffer).part(indices, ())
+    per_unit = unit // element_bytes(types.element(buffer.type))
 
     def place(step: int) -> list[ir.Value]:
-        position = cells.add(corner.offset, step)
+        position = simd.add(corner.offset, step)
         if per_unit == 1:
-            return [build.index(cells.multiply(position, WARP))]
+            return [build.index(simd.multiply(position, WARP))]
         start = build.arith("muli", build.arith("andi", position, -per_unit), WARP)
         return [build.arith("addi", start, build.arith("andi", position, per_unit - 1))]
 
     if op.name == "memref.load":
         return [buffers.load(corner.memory, place(0))]
     if op.name == "vector.load":
-        steps = range(cells.length_of(op.result))
-        return [cells.from_elements([buffers.load(corner.memory, place(k)) for k in steps])]
+        steps = range(simd.length_of(op.result))
+        return [simd.from_elements([buffers.load(corner.memory, place(k)) for k in steps])]
     stored = op.operands[0]
     if op.name == "memref.store":
         buffers.write(stored, corner.memory, place(0))
     else:
-        for step in range(cells.length_of(stored)):
-            buffers.write(cells.element(stored, step), corner.memory, place(step))
+        for step in range(simd.length_of(stored)):
+            buffers.write(simd.element(stored, step), corner.memory, place(step))
     return []
 
 
@@ -236,7 +236,7 @@ class _Heap:
 
     def _parts(self, position: ir.Value) -> Iterator[tuple[ir.Value, int]]:
         """Yield where each unit of a word lies, and how many of the word's bits come before it."""
-        bits = cells.width(self.units.type)
+        bits = simd.width(self.units.type)
         first = build.arith("muli", position, 64 // bits)
         for part in range(64 // bits):
             yield build.arith("addi", first, part * self.pitch), part * bits
@@ -251,7 +251,7 @@ class _Heap:
     def _set_word(self, position: ir.Value, word: ir.Value) -> None:
         for place, shift in self._parts(position):
             part = build.cast_integer(
-                build.arith("shrui", word, shift), types.cell(self.units.type)
+                build.arith("shrui", word, shift), types.element(self.units.type)
             )
             buffers.write(part, self.units, [place])
 

@@ -7,13 +7,13 @@ from functools import reduce
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.ir import build
 from enzyme_mlir.ir.build import Extent
 
 
 def product(extents: Sequence[Extent]) -> Extent:
-    return reduce(cells.multiply, extents, 1)
+    return reduce(simd.multiply, extents, 1)
 
 
 def unravel(position: ir.Value, extents: Sequence[Extent]) -> list[ir.Value]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.backends.cuda import checks, combiners, threads
+from enzyme_mlir.backends.cuda import combiners, movable_checks, threads
 from enzyme_mlir.backends.cuda.threads import SharedMemory
 from enzyme_mlir.ir import buffers, build, types, walk
 
@@ -57,7 +57,7 @@ def stop_as_warp(ops: Sequence[ir.Operation]) -> None:
     """
     i1, passed = types.integer(1), None
     for op in ops:
-        is_check = checks.is_check(op)
+        is_check = movable_checks.is_check(op)
         is_harmless = is_check or (behaviour.is_pure(op) and not behaviour.may_fault(op))
         if passed is not None and (len(op.regions) or not is_harmless):
             with build.before(op):

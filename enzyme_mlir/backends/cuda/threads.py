@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.ir import build, types, walk
-from enzyme_mlir.ir.addresses import cell_bytes
+from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.ir.build import Extent
 
 SHARED_BYTES = 48 << 10
@@ -45,7 +45,7 @@ def pointer_type() -> ir.Type:
 
 
 def advance(pointer: ir.Value, count: ir.Value, size: int = 8) -> ir.Value:
-    """Build a pointer that is `count` cells of `size` bytes further on."""
+    """Build a pointer that is `count` elements of `size` bytes further on."""
     i64 = types.integer(64)
     attributes = {
         "elem_type": ir.TypeAttr.get(types.integer(8 * size)),
@@ -72,16 +72,16 @@ def buffer_at(
     return build.value("builtin.unrealized_conversion_cast", [made], type_)
 
 
-def load_in_block(cell: ir.Value) -> ir.Value:
+def load_in_block(element: ir.Value) -> ir.Value:
     """Build an atomic load of a buffer of rank 0, which other threads of the block may set."""
     descriptor = ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>")
-    fields = build.value("builtin.unrealized_conversion_cast", [cell], descriptor)
+    fields = build.value("builtin.unrealized_conversion_cast", [element], descriptor)
     base = build.value("llvm.extractvalue", [fields], pointer_type(), {"position": build.i64s([1])})
-    type_ = types.cell(cell.type)
+    type_ = types.element(element.type)
     attributes = {
         "ordering": build.i64(MONOTONIC),
         "syncscope": ir.StringAttr.get("block"),
-        "alignment": build.i64(cell_bytes(type_)),
+        "alignment": build.i64(element_bytes(type_)),
     }
     return build.value("llvm.load", [base], type_, attributes)
 
@@ -94,14 +94,14 @@ class SharedMemory:
         self.room = room
 
     @staticmethod
-    def size(extents: Sequence[int], cell: ir.Type) -> int:
-        return -(-math.prod(extents) * cell_bytes(cell) // 16) * 16
+    def size(extents: Sequence[int], element: ir.Type) -> int:
+        return -(-math.prod(extents) * element_bytes(element) // 16) * 16
 
-    def allocate(self, extents: Sequence[int], cell: ir.Type) -> ir.Value:
+    def allocate(self, extents: Sequence[int], element: ir.Type) -> ir.Value:
         """Build a buffer that all threads of a block see."""
         name = f"{walk.symbol_name(self._function)}_shared{next(self._numbers)}"
-        self.room -= self.size(extents, cell)
-        type_ = ir.MemRefType.get(list(extents), cell, memory_space=build.i64(SHARED_SPACE))
+        self.room -= self.size(extents, element)
+        type_ = ir.MemRefType.get(list(extents), element, memory_space=build.i64(SHARED_SPACE))
         attributes = {
             "sym_name": ir.StringAttr.get(name),
             "sym_visibility": ir.StringAttr.get("private"),
@@ -114,4 +114,4 @@ class SharedMemory:
         buffer = build.value(
             "memref.get_global", [], type_, {"name": ir.FlatSymbolRefAttr.get(name)}
         )
-        return build.value("memref.memory_space_cast", [buffer], types.memref(extents, cell))
+        return build.value("memref.memory_space_cast", [buffer], types.memref(extents, element))

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import enzyme_mlir
+from enzyme_mlir.autodiff.lower import raise_lane_ops
+from enzyme_mlir.autodiff.requests.expand import expand
 from enzyme_mlir.backends.cpu import lower_to_llvm
 from enzyme_mlir.ir import walk
 from enzyme_mlir.program import load
-from enzyme_mlir.transforms.lower import raise_lane_ops
-from enzyme_mlir.transforms.requests.expand import expand
 
 INDICES = """
   %c0 = arith.constant 0 : index

@@ -1,4 +1,4 @@
-"""Sequential loops whose trips run on vectors and threads. `random_nests.py` has more."""
+"""Sequential loops whose iterations run on vectors and threads. `random_nests.py` has more."""
 
 import numpy as np
 import pytest
@@ -168,13 +168,13 @@ def lowered(source):
     return str(module)
 
 
-def test_the_trips_share_vectors_and_threads():
+def test_the_iterations_share_vectors_and_threads():
     text = lowered(DISTANCES)
     assert "arith.mulf" in text.partition("attributes {enzyme.task")[2]
     assert any("arith.mulf" in line and "vector<32xf32>" in line for line in text.splitlines())
 
 
-def test_a_trip_that_reads_what_another_wrote_stays_in_order():
+def test_an_iteration_that_reads_what_another_wrote_stays_in_order():
     chained = DISTANCES.replace(
         "%b = memref.load %w[%c, %j] : !any", "%b = memref.load %out[%j] : memref<?xf32>"
     )
@@ -224,7 +224,7 @@ def test_lanes_ask_for_their_own_extents_and_skip_a_guarded_power(program):
     np.testing.assert_array_equal(x[:, 0], 99 * (np.take(x.shape, i % 2) + (i < 2)))
 
 
-def test_a_row_that_no_trip_reads_need_not_exist(program):
+def test_a_row_that_no_iteration_reads_need_not_exist(program):
     n, nothing = 1 << 20, np.zeros((0, 4096), np.float32)
     assert program["distances"](nothing, nothing[:, :8], np.ones(n, np.float32), n) == 0
 

@@ -7,7 +7,7 @@ import pytest
 
 import enzyme_mlir
 from enzyme_mlir import Error
-from enzyme_mlir.backends.cpu.overlaps import guard_requests
+from enzyme_mlir.codegen.overlaps import guard_requests
 
 CONST, DUP = (f"#enzyme<activity enzyme_{name}>" for name in ("const", "dup"))
 BUFFERS = f"""

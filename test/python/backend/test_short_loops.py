@@ -1,4 +1,4 @@
-"""Short static loops: all their trips at once, or their wide lanes a register at a time."""
+"""Short static loops: all their iterations at once, or their wide lanes a register at a time."""
 
 from pathlib import Path
 
@@ -72,7 +72,7 @@ def steps():
 
 
 @pytest.mark.parametrize(("read", "write"), PAIRS)
-def test_trips_see_what_earlier_ones_stored(steps, read, write):
+def test_iterations_see_what_earlier_ones_stored(steps, read, write):
     x, y = given = RNG.uniform(-1, 1, (2, 24))
     found = [row.copy() for row in given]
     for source, target in [(x, y), (y, x), (x, x), (y, y)]:

@@ -1,4 +1,6 @@
-"""What warps do to memory: whole sectors, no races, and a tape for each trip of a parallel loop."""
+"""What warps do to memory: whole sectors, no races, and a tape for each iteration of a parallel
+loop.
+"""
 
 import cuda_traces
 import numpy as np
@@ -50,7 +52,7 @@ func.func @main_halves(%x: memref<?x4xf64>, %n: index) {{
 }}
 """)
 
-# Each cell grows in place until it passes a limit, and then makes a ragged number of calls.
+# Each element grows in place until it passes a limit, and then makes a ragged number of calls.
 GROW = with_constants("""
 func.func private @step(%a: f64) -> f64 attributes {no_inline} {
   %s = math.sin %a : f64
@@ -161,7 +163,7 @@ def test_a_thread_that_fails_still_serves_its_warp(rows):
     np.testing.assert_array_equal(stored.numpy(), np.where(x[:, 1:2] > 1, x, shifted(x)))
 
 
-def test_an_element_is_not_copied_for_one_cell_or_if_trips_share_it(rows):
+def test_an_element_is_not_copied_for_one_element_or_if_iterations_share_it(rows):
     rows.agrees(random(64, 200), 7, name="main_pick")
     assert rows.sectors == 64 + 16
     rows.agrees(random(20, 4), 40, name="main_halves")
@@ -173,7 +175,7 @@ def test_threads_share_a_row_that_is_summed(rows):
 
 
 @pytest.mark.parametrize(("callee", "lanes"), [("once", ()), ("often", (2,))])
-def test_the_trips_of_a_parallel_loop_have_their_own_tapes(callee, lanes):
+def test_the_iterations_of_a_parallel_loop_have_their_own_tapes(callee, lanes):
     times = [2] * len(lanes)
     gradient = request("autodiff", callee, "dup" + " const" * len(times), width=1 + len(lanes))
     kinds = ["memref<?x3xf64>", f"memref<{'2x' * len(lanes)}?x3xf64>", *["index"] * len(times)]

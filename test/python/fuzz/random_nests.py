@@ -1,4 +1,4 @@
-"""Seeded loop nests whose outer trips are often independent, and sometimes only seem to be.
+"""Seeded loop nests whose outer iterations are often independent, and sometimes only seem to be.
 
 Each is written twice, in MLIR and in Python. The Python gives derivatives by a complex step.
 """
@@ -15,7 +15,7 @@ import enzyme_mlir
 
 MATRIX, VECTOR = "memref<?x?xf64>", "memref<?xf64>"
 BUFFERS = {"x": MATRIX, "w": MATRIX, "t": VECTOR, "out": VECTOR, "s": VECTOR}
-"""`x` is n by d, `w` is k by d, `t` and `out` have n cells, and the scratch `s` has d."""
+"""`x` is n by d, `w` is k by d, `t` and `out` have n elements, and the scratch `s` has d."""
 _EAGER = {
     "threads.work.MIN_WORK": 1,
     "threads.work.PIECE_WORK": 1,
@@ -174,7 +174,7 @@ class Writer:
         self.emit("%after = arith.addi %i, %c1 : index", "")
         self.emit("%next = arith.remui %after, %n : index", "next = (i + 1) % n")
         if rng.random() < 0.6:
-            # From the second cell on, the buffer only looks like scratch.
+            # From the second element on, the buffer only looks like scratch.
             first, j = rng.choice(["c0"] * 5 + ["c1"]), self.name()
             self.emit(
                 f"scf.for %{j} = %{first} to %d step %c1 {{", f"for {j} in range({first}, d):"
@@ -186,7 +186,7 @@ class Writer:
             self.emit("}", "")
             self.has_scratch = True
         if rng.random() < 0.1:
-            # The feedback is weak, or hundreds of trips would magnify rounding errors.
+            # The feedback is weak, or hundreds of iterations would magnify rounding errors.
             weak = self.binary("mulf", self.binary("mulf", "total", "bar"), "bar")
             self.floats.append(self.define(f"math.tanh %{weak} : f64", f"tanh({weak})"))
         self.floats.append(self.loop())

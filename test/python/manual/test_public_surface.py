@@ -12,10 +12,10 @@ from manual_pages import ROOT
 
 import enzyme_mlir
 from enzyme_mlir import custom, launcher, nn
+from enzyme_mlir.autodiff import registry
 from enzyme_mlir.cli import opt, run, tblgen
 from enzyme_mlir.operators.problem import Options
 from enzyme_mlir.passes.generated_passes import PASSES
-from enzyme_mlir.transforms import registry
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 MODULES = ["enzyme_mlir", *(f"enzyme_mlir.{x}" for x in ("custom", "jax", "launcher", "nn"))]

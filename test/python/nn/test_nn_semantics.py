@@ -51,7 +51,7 @@ def test_convolution_is_true_unless_flipped(flipped, expected):
         (row(-np.inf, -np.inf, np.nan, np.nan, 1), [1, 0, 2, 1, 0]),
     ],
 )
-def test_one_cell_wins_a_window(x, expected):
+def test_one_element_wins_a_window(x, expected):
     kernel = nn.max_pool("f", x.shape, 2, stride=1, dtype=f"f{8 * x.itemsize}")
     y, dy, dx = pullback(kernel)(x[..., 1:], x, seed=np.ones_like(x[..., 1:]))
     assert_array_equal(y, np.maximum(x[0, 0, 1:], x[0, 0, :-1]))
@@ -64,7 +64,7 @@ def test_the_last_axis_is_scanned_fastest():
 
 
 @pytest.mark.parametrize("p", [1, 2, 3])
-def test_lp_pool_of_zeros_and_of_huge_cells(p):
+def test_lp_pool_of_zeros_and_of_huge_elements(p):
     x, ones = row(0, 0, 0, -1e300), row(1, 1)
     kernel = nn.lp_pool("f", x.shape, 2, p, dtype="f64")
     assert pullback(kernel)(ones, x, seed=ones) == [[0, 1e300], [0, 0], [0, 0, 0, -1]]

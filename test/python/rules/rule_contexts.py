@@ -5,7 +5,7 @@ import copy
 from mlir import ir
 
 import enzyme_mlir
-from enzyme_mlir.backends.cpu import symbols
+from enzyme_mlir.codegen import symbols
 from enzyme_mlir.ir import build, linalg, types, walk
 
 TRIPS = 2
@@ -76,8 +76,8 @@ def _is_number(value):
 
 
 def _cellwise(name, a, b):
-    cell = types.cell(a.type)
+    cell = types.element(a.type)
     if cell != a.type and not isinstance(cell, ir.FloatType):
-        return linalg.map_cells([a, b], [cell], lambda cells: [_cellwise(name, *cells)])[0]
+        return linalg.map_elements([a, b], [cell], lambda cells: [_cellwise(name, *cells)])[0]
     is_complex = isinstance(cell, ir.ComplexType)
     return build.value(f"complex.{name}" if is_complex else f"arith.{name}f", [a, b])

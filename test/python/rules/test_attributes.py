@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 import enzyme_mlir
-import enzyme_mlir.rules
-from enzyme_mlir.backends.cpu import normalize
+import enzyme_mlir.autodiff.rules
+from enzyme_mlir.analysis import attributes
+from enzyme_mlir.analysis.attributes.attribute_table import ACCOUNTS, COPIED, account_of
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.stablehlo.raise_values import RAISED
+from enzyme_mlir.codegen import legalize
 from enzyme_mlir.dialect import jaxlib, marks
 from enzyme_mlir.dialect.generated_ops import VIEWS
-from enzyme_mlir.transforms import attributes, registry
-from enzyme_mlir.transforms.attributes.table import ACCOUNTS, COPIED, account_of
-from enzyme_mlir.transforms.stablehlo.values import RAISED
 
 PROPERTIES = {
     "affine.linearize_index": "disjoint",
@@ -24,7 +25,7 @@ PROPERTIES = {
 """What MLIR's `.td` files declare as native properties, which the generated classes leave out."""
 WITH_CODE = {
     *(name for x in vars(registry).values() if isinstance(x, registry.Table) for name in x),
-    *normalize._REWRITES,
+    *legalize._REWRITES,
     *RAISED,
 }
 

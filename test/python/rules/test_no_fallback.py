@@ -3,7 +3,7 @@
 import pytest
 
 import enzyme_mlir
-from enzyme_mlir.transforms.batch.mode import LANE_LOOP
+from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
 
 ROW = "tensor<3xf64>"
 WHOLE = {

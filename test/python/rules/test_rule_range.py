@@ -12,10 +12,10 @@ import pytest
 from range_references import REFERENCES, Points, mp
 
 import enzyme_mlir
-import enzyme_mlir.rules
-from enzyme_mlir.rules import libm
-from enzyme_mlir.rules.elementwise import Partials
-from enzyme_mlir.transforms import registry
+import enzyme_mlir.autodiff.rules
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.rules import libm
+from enzyme_mlir.autodiff.rules.elementwise import Partials
 
 COUNT = int(os.environ.get("ENZYME_RANGE_POINTS", 150))
 ULPS = 10

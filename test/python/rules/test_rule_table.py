@@ -11,13 +11,13 @@ from llvm_effort import unoptimised
 from rule_contexts import packed
 
 import enzyme_mlir
-import enzyme_mlir.rules
+import enzyme_mlir.autodiff.rules
 from enzyme_mlir.analysis.behaviour import VIEWS, handles
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import hlo
-from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.batch.mode import Batch
-from enzyme_mlir.transforms.driver import Differentiator
 
 TABLES = {name: x for name, x in vars(registry).items() if isinstance(x, registry.Table)}
 SAMPLES = rule_samples.by_module()

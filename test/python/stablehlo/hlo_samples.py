@@ -10,7 +10,7 @@ from jax.scipy import linalg
 
 M, V = real(4, 5), real(5)
 REPEATS = np.array([2, 0, 2, 4, 9, 2])
-"""Indices into five cells: one is thrice repeated and one is out of bounds."""
+"""Indices into five elements: one is thrice repeated and one is out of bounds."""
 
 
 SHAPES = {
@@ -146,7 +146,7 @@ def pool(x, start, combine, *how):
 
 
 def windows_by_slices(x, combine):
-    """Windows of 2 x 3 cells, two rows apart, at a stride of 1 x 2."""
+    """Windows of 2 x 3 elements, two rows apart, at a stride of 1 x 2."""
     return combine(jnp.stack([x[i : i + 2, j : j + 3 : 2] for i in (0, 2) for j in range(3)]), 0)
 
 

@@ -195,7 +195,9 @@ def test_nested_loops_and_branches():
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_scan_does_not_clear_the_adjoint_of_its_outputs(reverse):
-    """XLA would copy it in each trip. The outputs, the tape and the gradient are still written."""
+    """XLA would copy it in each iteration. The outputs, the tape and the gradient are still
+    written.
+    """
 
     def f(xs):
         return (lax.scan(lambda c, x: (c * x, c), 1.0, xs, reverse=reverse)[1] ** 2).sum()

@@ -7,8 +7,8 @@ import pytest
 from hlo_harness import assert_like_jax
 from hlo_samples import SAMPLES
 
+from enzyme_mlir.autodiff import registry
 from enzyme_mlir.ir import hlo
-from enzyme_mlir.transforms import registry
 
 TABLES = {name: x for name, x in vars(registry).items() if isinstance(x, registry.Table)}
 OURS = {

@@ -27,7 +27,7 @@ def region(body):
 
 
 def window(body, size, low=0, high=0, holes=0, dilation=1):
-    """Return a `reduce_window` of stride 2, and the cells that each of its windows holds."""
+    """Return a `reduce_window` of stride 2, and the elements that each of its windows holds."""
     cells = [None] * low + [x for i in range(SIZE) for x in [i] + [None] * holes]
     cells = cells[: len(cells) - holes] + [None] * high
     span = (size - 1) * dilation + 1

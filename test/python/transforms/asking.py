@@ -83,7 +83,7 @@ def reverse(source, *args, **options):
 
 def expanded(source):
     """Return the text of the functions that the requests in `source` become."""
-    from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
+    from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
 
     module = enzyme_mlir.parse(source)
     before = len(module.body.operations)

@@ -59,7 +59,7 @@ def test_a_gathered_stencil_at_every_small_size_and_in_place(lanes):
                 assert_allclose(found, wanted, atol=1e-13)
 
 
-def test_the_adjoint_of_a_stencil_stores_each_cell_once():
+def test_the_adjoint_of_a_stencil_stores_each_element_once():
     source = program("""
     func.func @f(%a: memref<9xf64>, %b: memref<9xf64>) {
       scf.for %i = %c0 to %c7 step %c1 {

@@ -69,7 +69,7 @@ STEP = """%old = memref.load %m[%i] : memref<?xf64>
 %new = math.sin %old : f64
 memref.store %new, %m[%i] : memref<?xf64>"""
 
-# Canonicalization rebuilds each of these, for an idle carry or a dimension of one trip.
+# Canonicalization rebuilds each of these, for an idle carry or a dimension of one iteration.
 LOOPS = {
     "scf.while": """scf.while (%i = %c0, %idle = %c1) : (index, index) -> (index, index, index) {
           %more = arith.cmpi ult, %i, %n : index

@@ -9,8 +9,8 @@ from mlir import ir
 from numpy.testing import assert_allclose, assert_array_equal
 
 import enzyme_mlir
+from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
 from enzyme_mlir.cli import opt
-from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
 
 FORWARD = "enzyme.forward_rule = @tangent"
 PAIR = "enzyme.augmented_rule = @augmented, enzyme.reverse_rule = @adjoint"
@@ -224,7 +224,7 @@ def test_an_input_is_copied_only_if_overwritten_and_needed(overwritten, copies):
     assert count(text, "arith.mulf") == 1
 
 
-def test_the_field_case_of_a_buffer_allocated_in_each_trip():
+def test_the_field_case_of_a_buffer_allocated_in_each_iteration():
     source = program("""
     func.func private @sq(%b: memref<1xf64>) -> f64 attributes {RULES} {
       %a = memref.load %b[%c0] : memref<1xf64>

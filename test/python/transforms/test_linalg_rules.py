@@ -246,7 +246,7 @@ def test_an_empty_reduction_passes_its_seed_to_the_initial_value():
     assert [x.tolist() for x in gradients] == [[[], []], [2, 3]]
 
 
-def test_fill_scalar_inputs_loads_and_vector_cells():
+def test_fill_scalar_inputs_loads_and_vector_elements():
     source = program("""
     #each = affine_map<(i) -> (i)>
     #none = affine_map<(i) -> ()>

@@ -46,7 +46,7 @@ def test_views_of_views():
     )
 
 
-def test_stores_that_add_to_their_cell_and_those_that_only_seem_to():
+def test_stores_that_add_to_their_element_and_those_that_only_seem_to():
     def update(name, operands, between=""):
         return f"""
         scf.execute_region {{

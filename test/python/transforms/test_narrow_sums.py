@@ -14,7 +14,7 @@ from test_split_mode import half as half_of
 
 import enzyme_mlir
 from enzyme_mlir import nn
-from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
+from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
 
 N = 3072
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}

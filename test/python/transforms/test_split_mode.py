@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_custom_rules import product, user
 
 import enzyme_mlir
+from enzyme_mlir.autodiff.requests.expander import add_halves
+from enzyme_mlir.autodiff.requests.wrap import wrap
 from enzyme_mlir.cli import opt
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode
-from enzyme_mlir.transforms.requests.expander import add_halves
-from enzyme_mlir.transforms.requests.wrap import wrap
 
 M, T = "memref<?xf64>", "tensor<?xf64>"
 

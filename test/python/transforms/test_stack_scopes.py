@@ -6,8 +6,8 @@ from asking import ask, caller, program
 from llvm_effort import unoptimised
 
 import enzyme_mlir
+from enzyme_mlir.autodiff.requests.expand import expand
 from enzyme_mlir.ir import walk
-from enzyme_mlir.transforms.requests.expand import expand
 
 TRIPS = 40_000
 """With 64 elements for each, enough to overflow a stack of 8 MiB."""

@@ -71,7 +71,7 @@ def compiled():
     return enzyme_mlir.compile(source)
 
 
-def test_a_result_that_no_trip_reads_gets_its_seed_beside_a_sum(compiled):
+def test_a_result_that_no_iteration_reads_gets_its_seed_beside_a_sum(compiled):
     x, dx = np.random.default_rng(0).uniform(1, 2, (40, 3)), np.zeros((40, 3))
     compiled["dlast"](x, dx, 1.0)
     products = x.prod(axis=1)
@@ -80,7 +80,7 @@ def test_a_result_that_no_trip_reads_gets_its_seed_beside_a_sum(compiled):
 
 
 @pytest.mark.parametrize(("k", "d"), [(1, 3), (1 << 40, 0)])
-def test_a_loop_without_trips_neither_divides_nor_reads(compiled, k, d):
+def test_a_loop_without_iterations_neither_divides_nor_reads(compiled, k, d):
     t, slope = np.array([5.0, 7.0]), sum(7 * (i % d) for i in range(100) for _ in range(d))
     assert compiled["idle"](2.0, t, k, 100, d) == 2 * slope
     assert compiled["didle"](2.0, t, k, 100, d, 1.0) == slope

@@ -17,10 +17,10 @@ import enzyme_mlir
 from enzyme_mlir import custom
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
 from enzyme_mlir.cli import opt
 from enzyme_mlir.dialect.custom_rules import HANDLED
-from enzyme_mlir.transforms import registry
-from enzyme_mlir.transforms.requests.expander import REQUESTS, expand_requests
 
 POW, SQUARE, TABLEGEN, PYTHON = (
     listing("custom-rules.md", name) for name in ("pow.mlir", "square.mlir", "pow.td", "pow.py")

@@ -38,6 +38,6 @@ def _guard(op: ir.Operation, failures: Failures) -> None:
     dividend, divisor = op.operands
     failures.refuse(_any(_equals(divisor, 0)), "integer division by zero")
     if op.name in _SIGNED:
-        least = -(1 << ir.IntegerType(types.element(divisor.type)).width - 1)
+        least = -(1 << ir.IntegerType(types.element_or_self(divisor.type)).width - 1)
         overflows = build.value("llvm.and", [_equals(dividend, least), _equals(divisor, -1)])
         failures.refuse(_any(overflows), f"integer division of {least} by -1 overflows")

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import passes
+from enzyme_mlir.codegen import rewrites
 from enzyme_mlir.ir import build, floats, llvm, rewrite, types, walk
 
 _MOVES = frozenset(
@@ -43,7 +43,7 @@ def _is_bfloat(type_: ir.Type) -> bool:
     """Whether this is `bf16`, a vector of it, or the array that a vector of higher rank becomes."""
     if types.is_aggregate(type_):
         return str(type_).startswith("!llvm.array") and str(type_).rstrip(">").endswith("xbf16")
-    return isinstance(types.element(type_), ir.BF16Type)
+    return isinstance(types.element_or_self(type_), ir.BF16Type)
 
 
 def _as_integers(type_: ir.Type) -> ir.Type:
@@ -105,7 +105,7 @@ def _supply_routines(module: ir.Operation, names: Collection[str]) -> None:
         with ir.InsertionPoint(body):
             convert = floats.truncate if floats.is_half(target) else floats.extend_f16
             build.op("func.return", [convert(body.arguments[0], target)])
-    passes.run(library.operation, "convert-to-llvm")
+    rewrites.run(library.operation, "convert-to-llvm")
     with ir.InsertionPoint(walk.body(module)):
         for routine in walk.ops(library.body):
             copy = routine.clone().operation

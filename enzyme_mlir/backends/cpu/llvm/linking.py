@@ -7,8 +7,8 @@ from collections.abc import Collection
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.backends.cpu import symbols
-from enzyme_mlir.backends.cpu.threads.tasks import TASK
+from enzyme_mlir.codegen import symbols
+from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.ir import walk
 
 _MAX_INLINED_DEPTH = 16

@@ -6,7 +6,6 @@ from functools import cache, partial, reduce
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import passes, symbols
 from enzyme_mlir.backends.cpu.failures import Failures, icmp
 from enzyme_mlir.backends.cpu.llvm.call_graph import function_of
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow, Loop
@@ -29,6 +28,7 @@ from enzyme_mlir.backends.cpu.llvm.reaches import (
 )
 from enzyme_mlir.backends.cpu.llvm.recurrences import Recurrences
 from enzyme_mlir.backends.cpu.llvm.recursion import stack_limit
+from enzyme_mlir.codegen import rewrites, symbols
 from enzyme_mlir.ir import build, llvm, offsets, rewrite, types, walk
 from enzyme_mlir.ir.footprints import OBJECT_END, OBJECT_START
 from enzyme_mlir.runtime.signature import BFLOAT, FLOAT, UNTYPED
@@ -55,8 +55,8 @@ def guard_pointers(module: ir.Operation, failures: Failures) -> None:
     """Build the checks in a module of the LLVM dialect, and give `Footprint` its bounds."""
     own, edges = _marked(module)
     if any(op.name == "llvm.load" and types.is_pointer(op.result.type) for op in own):
-        # Only the bounds of the call's arrays can be found again after a trip through memory.
-        passes.run(module, "sroa", "mem2reg")
+        # Only the bounds of the call's arrays can be found again after an iteration through memory.
+        rewrites.run(module, "sroa", "mem2reg")
         own, edges = _marked(module)
     if not own and not edges:
         return
@@ -170,7 +170,7 @@ def _codes(type_: ir.Type) -> set[int]:
 
 def _is_only_bits(moved: ir.Value) -> bool:
     """Whether an integer only copies or clears memory, as compilers do with that of any type."""
-    if not isinstance(types.element(moved.type), ir.IntegerType):
+    if not isinstance(types.element_or_self(moved.type), ir.IntegerType):
         return False
     source = walk.definer(moved)
     name = "" if source is None else source.name

@@ -15,7 +15,6 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.backends.cpu import symbols
 from enzyme_mlir.backends.cpu.failures import icmp
 from enzyme_mlir.backends.cpu.llvm.call_graph import (
     CallGraph,
@@ -24,6 +23,7 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import (
     function_of,
 )
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
+from enzyme_mlir.codegen import symbols
 from enzyme_mlir.ir import build, llvm, offsets, rewrite, types, walk
 from enzyme_mlir.runtime.signature import UNTYPED
 
@@ -86,7 +86,9 @@ def widened(number: ir.Value) -> ir.Value:
 
 
 def element_of(vector: ir.Value, position: int) -> ir.Value:
-    return build.value("llvm.extractelement", [vector, word(position)], types.element(vector.type))
+    return build.value(
+        "llvm.extractelement", [vector, word(position)], types.element_or_self(vector.type)
+    )
 
 
 class Bounds(NamedTuple):

@@ -137,12 +137,12 @@ class Recurrences:
             return None
         predicate = _PREDICATES[ir.IntegerAttr(test.attributes["predicate"]).value]
         predicate = predicate if stays else _NEGATED[predicate]
-        counter, bound = map(self.of, test.operands)
-        if counter is None or bound is None or counter.varies == bound.varies:
+        iv, bound = map(self.of, test.operands)
+        if iv is None or bound is None or iv.varies == bound.varies:
             return None
         if bound.varies:
-            counter, bound, predicate = bound, counter, _SWAPPED[predicate]
-        return None if counter.extended else _trip_count(counter, predicate, bound.first)
+            iv, bound, predicate = bound, iv, _SWAPPED[predicate]
+        return None if iv.extended else _trip_count(iv, predicate, bound.first)
 
 
 def _is_true(condition: ir.Value) -> bool:
@@ -212,19 +212,20 @@ def _extended(index: Recurrence) -> Recurrence | None:
     return found._replace(extended=(*index.extended, found))
 
 
-def _trip_count(counter: Recurrence, predicate: str, bound: ir.Value) -> ir.Value | None:
-    """Build how many values of `counter` pass `predicate` before one fails.
+def _trip_count(iv: Recurrence, predicate: str, bound: ir.Value) -> ir.Value | None:
+    """Build how many values of `iv` pass `predicate` before one fails.
 
-    A counter that steps over its bound wraps round, and with these steps then runs `_ENDLESS`ly.
+    An induction variable that steps over its bound wraps round, and with these steps then runs
+    `_ENDLESS`ly.
     """
-    start, bound, step = _number(counter.first), _number(bound), counter.step
+    start, bound, step = _number(iv.first), _number(bound), iv.step
     if start.type not in (types.integer(32), types.integer(64)) or not step or predicate == "eq":
         return None
     size, width = abs(step), ir.IntegerType(start.type).width
     is_small = size < 1 << 16 and (size.bit_count() == 1 or width == 64)
     if not is_small or (predicate != "ne" and (predicate[1] == "l") != (step > 0)):
         return None
-    # Flip bits, so that the counter rises and is unsigned.
+    # Flip bits, so that the induction variable rises and is unsigned.
     top = word((1 << width) - 1 if width < 64 else -1)
     start, bound = widened(start), widened(bound)
     for flips, bits in ((predicate[0] == "s", word(-1 << width - 1)), (step < 0, top)):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import symbols
 from enzyme_mlir.backends.cpu.failures import Failures, icmp
 from enzyme_mlir.backends.cpu.llvm.call_graph import (
     CALLS,
@@ -17,6 +16,7 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import (
     add_operands,
     function_of,
 )
+from enzyme_mlir.codegen import symbols
 from enzyme_mlir.ir import build, llvm, types, walk
 from enzyme_mlir.runtime.stack import LIMIT
 

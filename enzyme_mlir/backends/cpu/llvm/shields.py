@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import symbols
+from enzyme_mlir.autodiff.rules import libm
 from enzyme_mlir.backends.cpu.failures import icmp
+from enzyme_mlir.codegen import symbols
 from enzyme_mlir.ir import build, llvm, types, walk
-from enzyme_mlir.rules import libm
 from enzyme_mlir.runtime.interrupts import SHIELD, UNSHIELD
 
 _DECLARATIONS = "\n".join(

@@ -12,7 +12,7 @@ from itertools import chain
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import cells
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.ir import build, types
 
 Element = tuple[ir.Value, int]
@@ -20,11 +20,11 @@ Elements = tuple[Element, ...]
 
 
 def elements_of(vector: ir.Value) -> Elements:
-    return tuple((vector, k) for k in range(cells.length_of(vector)))
+    return tuple((vector, k) for k in range(simd.length_of(vector)))
 
 
 def _shuffle(first: ir.Value, second: ir.Value, mask: Sequence[int]) -> ir.Value:
-    type_ = cells.flat_vector(len(mask), types.element(first.type))
+    type_ = simd.flat_vector(len(mask), types.element_or_self(first.type))
     attributes = {"mask": ir.DenseI32ArrayAttr.get(list(mask))}
     return build.value("llvm.shufflevector", [first, second], type_, attributes)
 
@@ -75,7 +75,7 @@ class Shuffler:
             sources = _sources(elements)
             if elements == elements_of(sources[0]):
                 return sources[0]
-            length = max(map(cells.length_of, sources))
+            length = max(map(simd.length_of, sources))
             first, second = (_lengthened(x, length) for x in (sources[0], sources[-1]))
             mask = [k + length * (source != sources[0]) for source, k in elements]
             self._made[elements] = _shuffle(first, second, mask)
@@ -90,6 +90,6 @@ class Shuffler:
 
 
 def _lengthened(vector: ir.Value, length: int) -> ir.Value:
-    given = cells.length_of(vector)
+    given = simd.length_of(vector)
     padded = [*range(given), *[-1] * (length - given)]
     return vector if given == length else _shuffle(vector, vector, padded)

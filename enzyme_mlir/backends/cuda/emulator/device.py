@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
-from enzyme_mlir.backends.cpu.symbols import copy_of
 from enzyme_mlir.backends.cuda.emulator import retarget, trace
 from enzyme_mlir.backends.cuda.emulator.turns import Block, Turn
 from enzyme_mlir.backends.cuda.pipeline import Lowered
 from enzyme_mlir.backends.cuda.threads import SHARED_BYTES
+from enzyme_mlir.codegen.symbols import copy_of
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import floats, walk
 from enzyme_mlir.runtime.arguments import Array, address_of

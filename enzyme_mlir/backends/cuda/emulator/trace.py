@@ -102,5 +102,5 @@ def _size(type_: ir.Type) -> tuple[int, int]:
         sizes, alignments = zip(*map(_size, types.members(type_)), strict=True)
         return sum(sizes), max(alignments)
     lanes = math.prod(type_.shape) if isinstance(type_, ir.VectorType) else 1
-    size = lanes * (types.byte_size(types.element(type_)) or 8)
+    size = lanes * (types.byte_size(types.element_or_self(type_)) or 8)
     return size, 1 << (size - 1).bit_length()

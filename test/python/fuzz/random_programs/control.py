@@ -72,7 +72,7 @@ def _for(w):
 
 
 def _maybe_swap(w, block, carried):
-    """Have a carry take the value that another had in the trip before."""
+    """Have a carry take the value that another had in the iteration before."""
     for position, own in enumerate(carried):
         others = [x for x in carried if x.type == own.type and x != own]
         if others and w.chance(0.7 if own.is_buffer else 0.25):
@@ -80,7 +80,7 @@ def _maybe_swap(w, block, carried):
 
 
 def _replacing_loop(w):
-    """Carry a buffer that each trip replaces by a new one."""
+    """Carry a buffer that each iteration replaces by a new one."""
     first, zero, one, end = memory.new_buffer(w), w.constant(0), w.constant(1), _bound(w, 0, 3)
     counter, old = w.value(INDEX), w.value(first.type)
     with w.inside([counter, old]) as block:
@@ -188,7 +188,7 @@ def _switch(w):
 
 
 def _parallel(w):
-    """Reduce over the trips, each of which also writes its own cell of a new buffer."""
+    """Reduce over the iterations, each of which also writes its own element of a new buffer."""
     out, init = memory.new_buffer(w), scalars.number(w)
     bounds, i = [_bound(w, 0, 1), memory.length(w, out), _bound(w, 1, 2)], w.value(INDEX)
     with w.inside([i], parallel=True) as block:

@@ -33,7 +33,7 @@ def cast(w, m, type_=STRIDED):
 
 
 def for_each(w, m, body):
-    """Write a loop over the cells of `m`."""
+    """Write a loop over the elements of `m`."""
     zero, one, end, i = w.constant(0), w.constant(1), length(w, m), w.value(INDEX)
     with w.inside([i]) as block:
         body(i)
@@ -130,7 +130,7 @@ def _copy(w):
 
 
 def _column(w, m):
-    """View four cells as a matrix, and take a row of its transpose."""
+    """View four elements as a matrix, and take a row of its transpose."""
     square, turned = "memref<2x2xf64>", "memref<2x2xf64, strided<[1, 2]>>"
     row, i = "memref<2xf64, strided<[2], offset: ?>>", scalars.small(w, 2)
     text = f"memref.expand_shape {m} [[0, 1]] output_shape [2, 2] : {FIXED} into {square}"

@@ -100,7 +100,7 @@ def _contraction(w):
 
 
 def _map_buffer(w):
-    """Update each cell of a buffer from a copy of it."""
+    """Update each element of a buffer from a copy of it."""
     m = memory.buffer(w, writable=True)
     twin = memory.allocate(w, size=memory.length(w, m))
     memory.copy(w, m, twin)

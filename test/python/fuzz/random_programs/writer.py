@@ -161,7 +161,7 @@ class Writer:
 
     @contextmanager
     def inside(self, arguments=(), parallel=False, function=False):
-        """Write a new block. The trips of a parallel one must not write what they share."""
+        """Write a new block. The iterations of a parallel one must not write what they share."""
         outer = self.block
         values = [] if function else outer.values
         values = [replace(x, writable=False) if parallel and x.is_buffer else x for x in values]

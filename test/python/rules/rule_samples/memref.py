@@ -7,7 +7,7 @@ MATRIX = np.array([[0.9, -1.1, 0.7], [0.5, 1.05, -0.8]])
 
 
 def view(rules, lines, type_, at, array=MATRIX, source="memref<2x3xf64>", **options):
-    """Return a sample that multiplies a cell of the view `%v` of `%m` by `%x`, in a callee."""
+    """Return a sample that multiplies an element of the view `%v` of `%m` by `%x`, in a callee."""
     text = f"""
     func.func private @scale(%v: {type_}, %x: f64, %i: index) attributes {{no_inline}} {{
       %c0 = arith.constant 0 : index

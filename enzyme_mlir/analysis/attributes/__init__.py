@@ -1,0 +1,91 @@
+"""Refuses the attributes that a stage would drop, by the `table`.
+
+That concerns those which the definition of an op names. Any other is discardable, to MLIR's passes
+and to ours. `dialect.marks` checks those of our own.
+"""
+
+from __future__ import annotations
+
+import re
+from importlib import import_module
+
+from mlir import ir
+
+from enzyme_mlir.analysis.attributes import (
+    hlo_attributes,  # noqa: F401 (the table)
+    llvm_attributes,  # noqa: F401 (the table)
+    mlir_attributes,  # noqa: F401 (the table)
+)
+from enzyme_mlir.analysis.attributes.attribute_table import (
+    ACCOUNTS,
+    COPIED,
+    Account,
+    Stage,
+    account_of,
+)
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import hlo, rewrite, walk
+
+__all__ = ["Stage", "forget_promises", "refuse_attributes", "refuse_attributes_in"]
+
+DIALECTS = frozenset(name.partition(".")[0] for name in ACCOUNTS)
+"""We have no code for the ops of any other."""
+
+SEGMENT_SIZES = ("operandSegmentSizes", "resultSegmentSizes")
+"""These only group the values of an op, and the verifier holds them to their number."""
+
+_UNKNOWN = Account("its meaning is unknown", tuple(Stage))
+_HARMLESS = Account("nothing depends on it")
+_PROMISING = [name for name, x in ACCOUNTS.items() if any(y.is_promise for y in x.values())]
+
+_accounts: dict[tuple[str, str], Account] = {}
+
+
+def _is_inherent(op: ir.Operation, name: str) -> bool:
+    if hlo.is_hlo(op):
+        return name in _jaxlib_members(op.name)
+    text = op.get_asm(print_generic_op_form=True, use_local_scope=True, skip_regions=True)
+    properties = re.search(r" <\{(.*?)\}> (?:\(|\{|: )", str(text))
+    return properties is not None and bool(re.search(rf"(^|, ){name}($|,| =)", properties[1]))
+
+
+def _jaxlib_members(op_name: str) -> set[str]:
+    module = import_module(f"jaxlib.mlir.dialects.{op_name.partition('.')[0]}")
+    views = [x for x in vars(module).values() if getattr(x, "OPERATION_NAME", None) == op_name]
+    return {member for view in views for member in vars(view)}
+
+
+def _account(op: ir.Operation, name: str) -> Account:
+    key = op.name, name
+    if key not in _accounts:
+        account = account_of(*key)
+        if account is None:
+            is_ours = op.name.partition(".")[0] in DIALECTS and op.name not in COPIED
+            is_open = is_ours and name.isidentifier() and name not in SEGMENT_SIZES
+            account = _UNKNOWN if is_open and _is_inherent(op, name) else _HARMLESS
+        _accounts[key] = account
+    return _accounts[key]
+
+
+def refuse_attributes(op: ir.Operation, stage: Stage) -> None:
+    """Raise an error if `stage` would drop an attribute of `op` that matters."""
+    names = op.attributes.keys()
+    for name in names:
+        account = _account(op, name)
+        if stage in account.refused_by and account.refused_values.search(str(op.attributes[name])):
+            task = stage.value.format(f"'{op.name}'")
+            raise error_at(op, f"cannot {task}, for its attribute '{name}': {account.reason}")
+
+
+def refuse_attributes_in(root: ir.Operation, stage: Stage) -> None:
+    for op in walk.nested(root):
+        refuse_attributes(op, stage)
+
+
+def forget_promises(root: ir.Operation) -> None:
+    for op in walk.named(root, *_PROMISING):
+        for name in walk.attributes(op):
+            if (account := _account(op, name)).neutral is not None:
+                op.attributes[name] = ir.Attribute.parse(account.neutral)
+            elif account.is_promise:
+                rewrite.discard(op, name)

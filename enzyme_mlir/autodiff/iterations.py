@@ -1,0 +1,54 @@
+"""Copies of a loop's iteration, or of parts of it, that stand outside the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.ir import buffers, build, rewrite, walk
+
+_REPEATED = frozenset(
+    {"arith.constant", "memref.cast", "memref.get_global", "tensor.empty", "ub.poison"}
+)
+"""Ops that a function repeats, because it gains from seeing them."""
+
+
+def clone_iteration(
+    loop: ir.Operation, arguments: Sequence[ir.Value], scratch: Sequence[ir.Operation]
+) -> list[ir.Value]:
+    """Copy the body of `loop` here, with `scratch` buffers of its own. Return what it yields."""
+    own = {
+        op.result: build.value("memref.alloc", op.operands, op.result.type, walk.attributes(op))
+        for op in scratch
+    }
+    yielded = rewrite.clone_block(walk.body(loop), arguments, dict(own))
+    for buffer in own.values():
+        buffers.free(buffer)
+    return yielded
+
+
+def hoisted(value: ir.Value, loop: ir.Operation) -> ir.Value:
+    """Compute an invariant of `loop` here, outside it."""
+    if not is_inside(value, loop):
+        return value
+    op = value.owner.operation
+    copy = rewrite.clone(op, {operand: hoisted(operand, loop) for operand in op.operands})
+    return copy.results[list(op.results).index(value)]
+
+
+def isolate(function: ir.Operation, repeated: frozenset[str] = _REPEATED) -> list[ir.Value]:
+    """Make arguments of the outside values that a new function uses, and return those values."""
+    entry = walk.body(function)
+    while True:
+        sources = [(value, walk.definer(value)) for value in walk.captured(function)]
+        rebuilt = {x: op for x, op in sources if op is not None and op.name in repeated}
+        if not rebuilt:
+            break
+        with build.at_start(entry):
+            rewrite.substitute(function, {x: op.clone().result for x, op in rebuilt.items()})
+    given = [value for value, _ in sources]
+    rewrite.substitute(function, {x: entry.add_argument(x.type, x.location) for x in given})
+    rewrite.refresh_signature(function)
+    return given

@@ -1,0 +1,148 @@
+"""Sums in a shadow that has no wide copy keep, beside it, what each store rounds off.
+
+    %old = extf (load %p)                    %old = extf (load %p) + recall(%p)
+    %new = addf %old, %term          ==>     %new = addf %old, %term
+    store (truncf %new), %p                  store (truncf %new), %p;  remember(%p, %new)
+
+The residuals go by address, so this needs no size, and holds however the shadows overlap. The
+memory always has the rounded sum, for any other code that looks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.autodiff.algebra import Algebra
+from enzyme_mlir.autodiff.promote.residual_table import Table
+from enzyme_mlir.autodiff.promote.retype import SUMMED, convert, promoted
+from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
+from enzyme_mlir.ir.addresses import Metadata, Span
+
+_Visit = Callable[[ir.Value, Sequence[ir.Value]], ir.Value]
+"""Given an address and one `f32` of each of some values, it returns one for the result."""
+
+
+def _summed_accesses(workspace: Workspace, root: ir.Operation) -> Iterator[ir.Operation]:
+    for function in workspace.closure(root):
+        yield from (op for op in walk.nested(function) if SUMMED in op.attributes)
+
+
+def refusal(workspace: Workspace, root: ir.Operation, on_gpu: bool) -> Error | None:
+    """Return why the residuals of `root` cannot be kept, if they cannot."""
+    for op in _summed_accesses(workspace, root):
+        if on_gpu or any(behaviour.dialect(x.name) == "gpu" for x in walk.ancestors(op)):
+            reason = "on a GPU"
+        elif op.name not in behaviour.LOADS | behaviour.STORES:
+            reason = "with atomic_add" if "atomic" in op.name else f"through '{op.name}'"
+        else:
+            continue
+        return error_at(
+            op,
+            f"cannot sum many 16-bit derivatives {reason} in a shadow that is behind a pointer,"
+            " is returned or overlaps another; use f32 for this memory",
+        )
+    return None
+
+
+def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
+    """Give each of these calls a table for its sums, if it has such."""
+    roots = [workspace.symbols[walk.text(call, "callee")] for call in calls]
+    functions = [x for x in workspace.closure(*roots) if any(_summed_accesses(workspace, x))]
+    if not functions:
+        return
+    table = Table(workspace)
+    tables = {x: walk.body(x).add_argument(table.type, x.location) for x in functions}
+    for function, own in tables.items():
+        rewrite.refresh_signature(function)
+        for op in walk.nested(function):
+            if SUMMED in op.attributes:
+                rewrite.discard(op, SUMMED)
+                _serialize(op)
+                (_after_load if op.name in behaviour.LOADS else _after_store)(op, table, own)
+        for call in walk.named(function, "func.call"):
+            if workspace.symbols.callee(call) in tables:
+                _serialize(rewrite.rebuild(call, [*call.operands, own]))
+    for call, root in zip(calls, roots, strict=True):
+        if root in tables:
+            rewrite.rebuild(call, [*call.operands, table.around(call)])
+
+
+def _serialize(op: ir.Operation) -> None:
+    for loop in walk.ancestors(op):
+        rewrite.discard(loop, PARALLEL_MARK)
+
+
+def _after_load(op: ir.Operation, table: Table, own: ir.Value) -> None:
+    def recall(address: ir.Value, parts: Sequence[ir.Value]) -> ir.Value:
+        return build.arith("addf", parts[0], table.recall(own, address, parts[0]))
+
+    (cast,) = walk.users(op.result)
+    with build.after(op):
+        wide = convert(op.result, promoted(op.result.type))
+        rewrite.replace(cast, [_map_access(recall, [wide], *op.operands)])
+
+
+def _after_store(op: ir.Operation, table: Table, own: ir.Value) -> None:
+    def remember(address: ir.Value, parts: Sequence[ir.Value]) -> ir.Value:
+        table.remember(own, address, *parts)
+        return parts[0]
+
+    stored, *place = op.operands
+    cast = stored.owner.operation
+    with build.before(op):
+        op.operands[0] = convert(cast.operands[0], stored.type)
+        values = [convert(op.operands[0], promoted(stored.type)), cast.operands[0]]
+        _map_access(remember, values, *place)
+    cast.erase()
+
+
+def _map_access(
+    visit: _Visit, values: Sequence[ir.Value], handle: ir.Value, *indices: ir.Value
+) -> ir.Value:
+    """Visit each number of the widened `values`, which lie at `indices` behind `handle`."""
+    if types.is_pointer(handle.type):
+        return _map_element(visit, values, llvm.address(handle))
+    start, _, strides = Metadata.of(handle)
+
+    def address(outer: Sequence[ir.Value]) -> ir.Value:
+        offset = start
+        for index, stride in zip([*outer, *indices], strides, strict=True):
+            offset = build.arith("addi", offset, build.arith("muli", index, stride))
+        return build.cast_integer(Span.between(handle, offset, offset).start, types.integer(64))
+
+    if not types.is_tensor(values[0].type):
+        return _map_element(visit, values, address(()))
+
+    def element(outer: list[ir.Value], made: list[ir.Value]) -> list[ir.Value]:
+        mapped = _map_element(visit, [buffers.load(x, outer) for x in values], address(outer))
+        return [build.value("tensor.insert", [mapped, made[0], *outer], made[0].type)]
+
+    return build.loop_nest(build.dims(values[0]), values[:1], element)[0]
+
+
+def _map_element(visit: _Visit, elements: Sequence[ir.Value], address: ir.Value) -> ir.Value:
+    def part(position: int, take: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        further = build.arith("addi", address, build.constant(2 * position, address.type))
+        return visit(further, list(map(take, elements)))
+
+    type_ = elements[0].type
+    if isinstance(type_, ir.ComplexType):
+        return Algebra().complex(part(0, Algebra().re), part(1, Algebra().im))
+    if not isinstance(type_, ir.VectorType):
+        return visit(address, elements)
+    places = enumerate(product(*map(range, type_.shape)))
+    parts = [part(position, partial(_element, place)) for position, place in places]
+    return build.value("vector.from_elements", parts, type_)
+
+
+def _element(place: Sequence[int], vector: ir.Value) -> ir.Value:
+    where = {"static_position": build.i64s(place)}
+    return build.value("vector.extract", [vector], types.element_or_self(vector.type), where)

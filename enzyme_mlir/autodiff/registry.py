@@ -1,0 +1,76 @@
+"""The rule tables. The modules in `rules` fill them, and the drivers look ops up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.ir import rewrite, walk
+
+if TYPE_CHECKING:
+    from enzyme_mlir.analysis.calls import Symbols
+    from enzyme_mlir.autodiff.batch.batch_mode import Batch
+    from enzyme_mlir.autodiff.forward import Forward
+    from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
+
+Rule = TypeVar("Rule")
+
+
+class Table(dict[str, Rule]):
+    """Rules by op name. Calling the table with op names gives a decorator that adds a rule."""
+
+    def __call__(self, *names: str) -> Callable[[Rule], Rule]:
+        def add(rule: Rule) -> Rule:
+            self.update(dict.fromkeys(names, rule))
+            return rule
+
+        return add
+
+    def find(self, op: ir.Operation) -> Rule | None:
+        """Return the rule of `op`. That of a call may be under its callee, as `@name`."""
+        is_direct = op.name in behaviour.CALLS and "callee" in op.attributes
+        own = self.get(f"@{walk.text(op, 'callee')}") if is_direct else None
+        return self.get(op.name) if own is None else own
+
+
+expansion: Table[Callable[[Symbols, ir.Operation], bool]] = Table()
+"""Replaces an op before any transform sees it, and returns whether it did. Builds before it."""
+
+forward: Table[Callable[[Forward, ir.Operation], None]] = Table()
+"""Computes the shadows of an op's results, or updates shadow memory. Builds after the op."""
+
+before_reverse: Table[Callable[[ir.Operation], None]] = Table()
+"""Replaces an op if it has a form that its reverse rule does not handle. Builds before it."""
+
+reverse: Table[Callable[[Reverse, ir.Operation], None]] = Table()
+"""Passes the adjoints of an op's results on to its operands. Builds in the reverse sweep."""
+
+batch: Table[Callable[[Batch, ir.Operation], None]] = Table()
+"""Makes an op act on all lanes, or hands it to `Batch.lane_by_lane`. Builds before the op."""
+
+lanes: Table[Callable[[ir.Operation, int, Sequence[int]], Sequence[int]]] = Table()
+"""Returns which results get lanes in a batch of this size, from these operands. By default, all."""
+
+shadow_allocation: Table[Callable[[ir.Operation], ir.Value]] = Table()
+"""Builds zeroed memory like that which an op allocates."""
+
+Replacement = Callable[[ir.Operation], Sequence[ir.Value] | None]
+"""Builds the results of an op in other ways, or returns None to keep the op."""
+
+
+def replacement(*names: str) -> Callable[[Replacement], Replacement]:
+    """Return a decorator that makes a `Replacement` the `expansion` of these ops."""
+
+    def add(make: Replacement) -> Replacement:
+        @expansion(*names)
+        def expand(_: Symbols, op: ir.Operation) -> bool:
+            if (values := make(op)) is not None:
+                rewrite.replace(op, values)
+            return values is not None
+
+        return make
+
+    return add

@@ -1,0 +1,257 @@
+"""A derivative at width 1, with the signature that a request asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour, pointees
+from enzyme_mlir.analysis.activity import Activity
+from enzyme_mlir.analysis.aliasing import is_noalias
+from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.autodiff import assertions, rule_functions
+from enzyme_mlir.autodiff.algebra import Algebra, zero_like
+from enzyme_mlir.autodiff.forward import ForwardMode
+from enzyme_mlir.autodiff.prepare.globals import get_global, pass_globals
+from enzyme_mlir.autodiff.prepare.inline import absorb_call
+from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
+from enzyme_mlir.autodiff.prepare.punning import guard_types
+from enzyme_mlir.autodiff.reverse import loop_preparation
+from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, ReverseMode
+from enzyme_mlir.autodiff.rules.stablehlo.varied_calls import tell_varied
+from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect import requests
+from enzyme_mlir.dialect.requests import Derivative, Mode, Role
+from enzyme_mlir.ir import buffers, build, types, walk
+
+Slots = dict[tuple[Role, int], ir.Value]
+"""The operands or results of a derivative, by their role and their position in the callee."""
+
+
+def differentiate(workspace: Workspace, primal: ir.Operation, request: Derivative) -> ir.Operation:
+    """Return the width-1 derivative of a normalized function, which is used up.
+
+    Errors and run-time checks that concern the request as a whole get the current location.
+    """
+    return Builder(workspace, primal, request).build()
+
+
+class Analysis(NamedTuple):
+    activity: Activity
+    marks: Marks
+    given: tuple[int, ...]
+    """The arguments whose shadow the caller gives."""
+    hidden: list[int]
+    """The buffers through which active values pass, and whose shadow it does not give."""
+
+
+class Builder:
+    def __init__(self, workspace: Workspace, primal: ir.Operation, request: Derivative) -> None:
+        self.workspace = workspace
+        self.primal = primal
+        self.request = replace(request, width=1)
+        self.is_wide = request.width > 1
+        self.algebra = Algebra(request.strong_zero)
+        self.type = walk.function_type(primal)
+        self.globals = [workspace.symbols[name] for name in pass_globals(workspace, primal)]
+        count = len(self.type.inputs)
+        distinct = [i for i in range(count) if is_noalias(primal, i)]
+        constant = [count + i for i, x in enumerate(self.globals) if "constant" in x.attributes]
+        mark_distinct(primal, distinct + constant)
+
+    def analyze(self) -> Analysis:
+        forward = self.request.mode is Mode.FORWARD
+        self.has_pointers = guard_types(self.workspace, self.primal)
+        given = _positions(self.request.activity, self.type.inputs, requests.DUPLICATED)
+        active = _positions(self.request.activity, self.type.inputs, requests.ACTIVE)
+        tell_varied(self.workspace, self.primal, given + active)
+        if not forward:
+            loop_preparation.prepare_for_reverse(self.workspace, self.primal)
+        seeded = requests.DUPLICATED if forward else requests.ACTIVE
+        results = _positions(self.request.ret_activity, self.type.results, seeded)
+        activity = self.workspace.activity(self.primal, Marks(given + active, results))
+        arguments = list(walk.body(self.primal).arguments)
+        hidden = [
+            i
+            for i in activity.positions(arguments)
+            if types.is_handle(arguments[i].type) and i not in given
+        ]
+        marks = Marks(tuple(sorted([*given, *active, *hidden])), results)
+        self.mark_unneeded_stores(activity)
+        self.mark_unneeded_results()
+        rule_functions.refuse_active_globals(self.workspace, activity, self.globals)
+        return Analysis(activity, marks, given, hidden)
+
+    def build(self) -> ir.Operation:
+        activity, marks, given, hidden = self.analyze()
+        signature = requests.signature(self.request, self.type)
+        kinds = [[slot.type for slot in slots] for slots in (signature.operands, signature.results)]
+        function = self.workspace.function(self.primal, "derivative", *kinds)
+        entry = walk.body(function)
+        inputs = {
+            (slot.role, slot.position): value
+            for slot, value in zip(signature.operands, entry.arguments, strict=True)
+        }
+        with ir.InsertionPoint(entry):
+            for position, definition in enumerate(self.globals, len(self.type.inputs)):
+                inputs[Role.PRIMAL, position] = get_global(definition)
+            self.check_arguments(inputs, activity, given)
+            for i in hidden:
+                inputs[Role.SHADOW, i] = self.zero_buffer(inputs[Role.PRIMAL, i], i)
+            returned = [activity.graph.results[i] for i in marks.results]
+            temporary = [i for i in hidden if activity.graph.arguments[i] not in returned]
+            derive = self.forward if self.request.mode is Mode.FORWARD else self.reverse
+            call, outputs = derive(inputs, Activity(activity.graph, marks) if hidden else activity)
+            for i in temporary:
+                buffers.free(inputs[Role.SHADOW, i])
+            values = [self.output(slot, inputs, outputs) for slot in signature.results]
+            build.op("func.return", values)
+        absorb_call(call, self.workspace.symbols[walk.text(call, "callee")])
+        self.finish(function)
+        return function
+
+    def finish(self, function: ir.Operation) -> None:
+        rule_functions.finish(self.workspace, function)
+        for reached in self.workspace.closure(function):
+            for store in walk.named(reached, *behaviour.STORES):
+                if behaviour.UNNEEDED_MARK in store.attributes:
+                    store.erase()
+            if self.has_pointers:
+                pointees.unmark(reached)
+
+    def forward(self, inputs: Slots, activity: Activity) -> tuple[ir.Operation, Slots]:
+        ForwardMode(self.workspace, self.algebra, is_wide=self.is_wide).in_place(activity)
+        shadows = _pick(inputs, Role.SHADOW, activity.marks.arguments)
+        call = build.call(self.primal, self.primals(inputs) + shadows)
+        return call, self.outputs(call, Role.SHADOW, activity.marks.results)
+
+    def reverse(self, inputs: Slots, activity: Activity) -> tuple[ir.Operation, Slots]:
+        function, marks, carried = self.primal, activity.marks, Marks((), ())
+        if self.has_travelling_handle(activity):
+            handles = ForwardMode(self.workspace, self.algebra, handles_only=True)
+            function, carried = handles.variant(function, marks), handles.shadowed(function, marks)
+            handles.finish()
+            activity = self.workspace.activity(function, marks)
+        ports = Ports.of(function, marks)
+        ReverseMode(self.workspace, self.algebra, self.request.atomic_add).in_place(activity)
+        shadows = _pick(inputs, Role.SHADOW, [*carried.arguments, *ports.shadows])
+        seeds = _pick(inputs, Role.SEED, ports.seeds)
+        call = build.call(function, self.primals(inputs) + shadows + seeds)
+        return call, self.outputs(call, Role.GRADIENT, ports.gradients)
+
+    def has_travelling_handle(self, activity: Activity) -> bool:
+        *callees, _ = self.workspace.closure(self.primal)
+        analyses = chain([activity.aliasing], map(self.workspace.aliasing.of, callees))
+        return any(memory.travels for aliasing in analyses for memory in aliasing.memories())
+
+    def primals(self, inputs: Slots) -> list[ir.Value]:
+        return _pick(inputs, Role.PRIMAL, range(len(self.type.inputs) + len(self.globals)))
+
+    def outputs(self, call: ir.Operation, role: Role, positions: Sequence[int]) -> Slots:
+        """Name the results of `call`: the primal's come first, and those of `role` last."""
+        results = list(call.results)
+        outputs = {(Role.PRIMAL, i): results[i] for i in range(len(self.type.results))}
+        last = results[len(results) - len(positions) :]
+        return outputs | {(role, i): value for i, value in zip(positions, last, strict=True)}
+
+    def output(self, slot: requests.Slot, inputs: Slots, outputs: Slots) -> ir.Value:
+        """Return a result of the derivative. That of an integer is zero."""
+        if (slot.role, slot.position) in outputs:
+            return outputs[slot.role, slot.position]
+        like = (inputs if slot.role is Role.GRADIENT else outputs)[Role.PRIMAL, slot.position]
+        return self.zero_buffer(like, None) if types.is_handle(like.type) else zero_like(like)
+
+    def zero_buffer(self, like: ir.Value, argument: int | None) -> ir.Value:
+        problem = f"cannot make a shadow of type {like.type}"
+        if argument is not None:
+            problem = self.needs_shadow(argument)
+        return buffers.zeros(like.type, build.dims(like), problem)
+
+    def needs_shadow(self, argument: int) -> str:
+        return f"an active value passes through {self.describe(argument)}: mark it enzyme_dup"
+
+    def describe(self, argument: int) -> str:
+        count = len(self.type.inputs)
+        if argument < count:
+            return f"argument {argument}"
+        return f"the global '{walk.symbol_name(self.globals[argument - count])}'"
+
+    def check_arguments(self, inputs: Slots, activity: Activity, given: Sequence[int]) -> None:
+        """Check shadows' shapes, and that no derivative can escape through `const` memory."""
+        for i in given:
+            what = f"the shadow of argument {i}"
+            assertions.same_shape(inputs[Role.PRIMAL, i], inputs[Role.SHADOW, i], what)
+        aliasing, count = activity.aliasing, len(self.type.inputs)
+        shared = {
+            i: aliasing.memory(x)
+            for i, x in enumerate(walk.body(self.primal).arguments)
+            if types.is_pointer(x.type)
+            or (types.is_memref(x.type) and types.is_differentiable(x.type))
+            if aliasing.memory(x).shared
+        }
+        last_read = {}
+        for op in aliasing.ops if len(shared) > 1 else ():
+            last_read.update(dict.fromkeys(aliasing.own_effects(op).reads, op))
+            if op.name == "func.return":
+                last_read.update({aliasing.memory(x): op for x in behaviour.handles(op.operands)})
+        for i, written in shared.items():
+            writers = (x for x in aliasing.ops if written in aliasing.own_effects(x).writes)
+            if not last_read or (first := next(writers, None)) is None:
+                continue
+            for j, read in shared.items():
+                if i == j or read not in last_read or read not in activity.useful:
+                    continue
+                if (i in given and j in given) or min(i, j) >= count:
+                    continue
+                loses = written in activity.varied or read in activity.varied
+                if loses and aliasing.earliest(first) <= aliasing.position(last_read[read]):
+                    both = f"{self.describe(i)} and {self.describe(j)}"
+                    message = f"{both} overlap, so both must be enzyme_dup"
+                    assertions.disjoint(inputs[Role.PRIMAL, i], inputs[Role.PRIMAL, j], message)
+
+    def mark_unneeded_results(self) -> None:
+        unneeded = [i for i, x in enumerate(self.request.ret_activity) if x not in requests.NEEDED]
+        end = walk.terminator(walk.body(self.primal))
+        end.attributes[behaviour.UNNEEDED_MARK] = build.i64s(unneeded)
+
+    def mark_unneeded_stores(self, activity: Activity) -> None:
+        """Mark the primal stores to `dupnoneed` buffers that nothing can read."""
+        aliasing = activity.aliasing
+        unneeded = {i for i, x in enumerate(self.request.activity) if x is x.DUPNONEED}
+        if not unneeded:
+            return
+        effects = aliasing.effects(self.primal)
+        for op in walk.named(self.primal, *behaviour.STORES):
+            memory = aliasing.memory(op.operands[1])
+            if (
+                memory.arguments
+                and unneeded.issuperset(memory.arguments)
+                and not (memory.travels or effects.opaque)
+                and not any(map(memory.may_alias, effects.reads))
+            ):
+                op.attributes[behaviour.UNNEEDED_MARK] = ir.UnitAttr.get()
+
+
+def _positions(
+    activities: Sequence[requests.Activity],
+    kinds: Sequence[ir.Type],
+    wanted: frozenset[requests.Activity],
+) -> tuple[int, ...]:
+    """Return where the activity is one of `wanted`, but for integers, whose derivative is zero."""
+    chosen = [i for i, activity in enumerate(activities) if activity in wanted]
+    for type_ in (kinds[i] for i in chosen):
+        plain = isinstance(
+            types.element_or_self(types.contents(type_)), (ir.IntegerType, ir.IndexType)
+        )
+        if types.is_unranked(type_) or not (plain or types.is_differentiable(type_)):
+            problem = f"a value of type {type_} has no derivative: mark it enzyme_const"
+            raise build.error(problem)
+    return tuple(i for i in chosen if types.is_differentiable(kinds[i]))
+
+
+def _pick(slots: Slots, role: Role, positions: Sequence[int]) -> list[ir.Value]:
+    return [slots[role, position] for position in positions]

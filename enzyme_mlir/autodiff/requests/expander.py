@@ -1,0 +1,324 @@
+"""Replaces `enzyme.fwddiff`, `enzyme.autodiff` and `enzyme.batch` by calls of new functions."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from mlir import ir
+
+import enzyme_mlir.autodiff.rules  # noqa: F401 (fills the rule tables)
+from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.autodiff.batch import batching
+from enzyme_mlir.autodiff.guards import shorten_guards
+from enzyme_mlir.autodiff.prepare.normalize import Normalizer, mark_distinct
+from enzyme_mlir.autodiff.promote import Callers, promote
+from enzyme_mlir.autodiff.requests.derivative import differentiate
+from enzyme_mlir.autodiff.requests.order import check_order
+from enzyme_mlir.autodiff.requests.regions import REGION_FORMS
+from enzyme_mlir.autodiff.requests.split import Halves, gradient_signature, split
+from enzyme_mlir.autodiff.rule_functions import CustomRules
+from enzyme_mlir.autodiff.rules.reinterpretations import lower_reinterpretations
+from enzyme_mlir.autodiff.stablehlo import raise_if_stablehlo
+from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
+from enzyme_mlir.autodiff.tidy.accumulations import reorder_accumulations
+from enzyme_mlir.autodiff.tidy.allocas import place_allocas
+from enzyme_mlir.autodiff.tidy.idle import skip_idle_loops
+from enzyme_mlir.autodiff.tidy.parallel import restore_parallel_loops
+from enzyme_mlir.autodiff.tidy.prune import prune
+from enzyme_mlir.autodiff.tidy.simplify import simplify
+from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect.callees import MODULES, callee_type, module_of
+from enzyme_mlir.dialect.custom_rules import has_rule, readonly_arguments
+from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.dialect.generated_ops import BatchOp
+from enzyme_mlir.dialect.marks import verify_marks
+from enzyme_mlir.dialect.requests import Derivative, Mode, Role, Signature, derivative_of, signature
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import build, floats, rewrite, types, walk
+
+REQUESTS = (Mode.FORWARD.value, Mode.REVERSE.value, BatchOp.NAME)
+
+Target = Literal["cpu", "cuda"] | None
+
+_STACK_FRAMES = 10_000
+"""The drivers recurse into regions, and use about ten Python frames for each level."""
+
+
+class Batching(NamedTuple):
+    callee: str
+    shape: tuple[int, ...]
+
+
+class _Request(NamedTuple):
+    what: Derivative | Batching
+    type: ir.FunctionType
+
+    @staticmethod
+    def of(op: ir.Operation) -> _Request:
+        type_ = ir.FunctionType.get([operand.type for operand in op.operands], op.results.types)
+        if op.name == BatchOp.NAME:
+            return _Request(Batching(BatchOp(op).fn, BatchOp(op).batch_shape), type_)
+        return _Request(derivative_of(op), type_)
+
+    @property
+    def name(self) -> str:
+        """The name that upstream Enzyme gives the function."""
+        what = self.what
+        if isinstance(what, Batching):
+            return f"batched_{what.callee}"
+        prefix = "fwddiffe" if what.mode is Mode.FORWARD else "diffe"
+        return f"{prefix}{what.width if what.width > 1 else ''}{what.callee}"
+
+
+def expand_requests(
+    module: ir.Operation,
+    names: Collection[str],
+    postprocess: Callable[[ir.Operation], None] | None = None,
+    target: Target = None,
+) -> list[ir.Operation]:
+    """Expand the ops with these names, here and in nested modules. Return the functions they call.
+
+    A request inside a function that is differentiated or batched is expanded for that purpose,
+    whatever its name. `postprocess` gets each function that a request was replaced by a call of.
+    A `target` is the back end that comes next. For "cpu", a long batch of small elements becomes a
+    loop. For "cuda", every batch outside a derivative does, and parallel loops stay marked.
+    """
+    verify_marks(module)
+    published = []
+    with module.context, module.location, mlir_errors():
+        for inner in walk.named(module, *MODULES):
+            if found := [op for op in walk.named(inner, *names) if module_of(op) == inner]:
+                with closing(Workspace(inner)) as workspace:
+                    made = _Expander(workspace, target).expand(found)
+                if postprocess is not None:
+                    for function in made:
+                        postprocess(function)
+                published += made
+    return published
+
+
+def add_halves(
+    module: ir.Operation, request: Derivative, names: Mapping[str, str], strided: bool = False
+) -> list[ir.Operation]:
+    """Add the halves of a valid reverse-mode request as private functions, and return them.
+
+    `names` maps "primal", "gradient" or both to a name, which gains a number if it is taken. With
+    `strided`, the shadow buffers of a width above 1 may have any strides.
+    """
+    verify_marks(module)
+    workspace = Workspace(module)
+    location = workspace.symbols[request.callee].location
+    with module.context, location, mlir_errors(), closing(workspace):
+        expander = _Expander(workspace, None)
+        halves = expander.halves(request, strided)._asdict()
+        with ir.InsertionPoint(walk.body(module)):
+            made = [workspace.adopt(halves[x].clone().operation, y) for x, y in names.items()]
+        expander.publish(made)
+    return made
+
+
+class _Expander:
+    def __init__(self, workspace: Workspace, target: Target) -> None:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
+        check_order(workspace.symbols.module, REQUESTS)
+        self.workspace = workspace
+        self.target = target
+        self.normalizer = Normalizer(workspace, self.expand_nested)
+        self.made: dict[tuple[_Request, frozenset[int]], ir.Operation] = {}
+        self.in_progress: list[str] = []
+        self.derivatives_in_progress = 0
+        workspace.rules = CustomRules(workspace, lambda f, x: self.normalizer.normalize(f, (), x))
+
+    def expand(self, ops: list[ir.Operation]) -> list[ir.Operation]:
+        """Expand requests in the user's functions, which stay as they are until all is built."""
+        groups: dict[_Request, list[ir.Operation]] = {}
+        for op in ops:
+            groups.setdefault(_Request.of(op), []).append(op)
+        distinct = self.workspace.aliasing.distinct_operands(ops)
+        built = {
+            request: self.build(group[0], _common([distinct[op] for op in group]))
+            for request, group in groups.items()
+        }
+        published = []
+        for request, group in groups.items():
+            with ir.InsertionPoint(walk.body(self.workspace.symbols.module)):
+                name = self.workspace.unused_name(request.name)
+                function = self.workspace.adopt(built[request].clone().operation, name)
+            published.append(function)
+            for op in group:
+                _replace_by_call(op, function)
+        self.publish(published)
+        return published
+
+    def publish(self, published: Collection[ir.Operation]) -> None:
+        """Keep these functions and what they call, in the form that users see."""
+        kept = [reached for function in published for reached in self.workspace.keep(function)]
+        for function in kept:
+            lower_absorbing(function)
+            if self.target is not None:
+                shorten_guards(function)
+            if lower_reinterpretations(function):
+                simplify(function)
+        if self.target != "cuda":
+            for function in kept:
+                if skip_idle_loops(function) | reorder_accumulations(self.workspace, function):
+                    simplify(function)
+            restore_parallel_loops(self.workspace, kept)
+        for function in kept:
+            rewrite.discard(function, "arg_attrs")
+            if self.target is None:
+                place_allocas(function)
+
+    def expand_nested(self, function: ir.Operation) -> None:
+        for op in walk.named(function, *REGION_FORMS):
+            raise error_at(op, f"outline '{op.name}' first, with --outline-enzyme-regions")
+        ops = walk.named(function, *REQUESTS)
+        distinct = self.workspace.aliasing.distinct_operands(ops)
+        for op, made in [(op, self.build(op, frozenset(distinct[op]))) for op in ops]:
+            _replace_by_call(op, made)
+
+    def build(self, op: ir.Operation, distinct: frozenset[int]) -> ir.Operation:
+        request = _Request.of(op)
+        if (request, distinct) in self.made:
+            return self.made[request, distinct]
+        name = request.what.callee
+        callee = self.workspace.symbols[name]
+        if not walk.has_body(callee) and not has_rule(callee):
+            raise error_at(op, f"'{op.name}' needs the body of {op.attributes['fn']}")
+        if name in self.in_progress:
+            problem = f"{op.attributes['fn']} leads to an '{op.name}' of itself, without end"
+            raise error_at(op, problem)
+        self.in_progress.append(name)
+        with op.location:
+            if isinstance(request.what, Batching):
+                function = self.batch(callee, request.what, request.type, distinct)
+            else:
+                self.derivatives_in_progress += 1
+                function = self.derivative(callee, request.what, request.type, distinct)
+                self.derivatives_in_progress -= 1
+            mark_distinct(function, distinct)
+            raise_if_stablehlo(self.workspace.symbols, function, self.workspace.closure)
+        self.in_progress.pop()
+        self.made[request, distinct] = function
+        return function
+
+    def derivative(
+        self,
+        callee: ir.Operation,
+        request: Derivative,
+        type_: ir.FunctionType,
+        distinct: frozenset[int],
+    ) -> ir.Operation:
+        slots = signature(request, callee_type(callee))
+        primals = [i for i, slot in enumerate(slots.operands) if slot.role is Role.PRIMAL]
+        positions = [position for position, i in enumerate(primals) if i in distinct]
+        primal = self.normalized(callee, positions, request.mode)
+        is_narrow = self.has_narrow_floats(primal)
+        function = self.tidy(differentiate(self.workspace, primal, request))
+        function = self.widened(function, slots, type_, request.width)
+        is_final = self.target is not None and self.derivatives_in_progress == 1
+        on_gpu = self.target == "cuda" or self.workspace.symbols.module.name == "gpu.module"
+        callers = Callers(distinct, request.atomic_add, not is_final, on_gpu)
+        return self.promoted(function, slots, callers) if is_narrow else function
+
+    def halves(self, request: Derivative, strided: bool) -> Halves:
+        callee = self.workspace.symbols[request.callee]
+        if not walk.has_body(callee) and not has_rule(callee):
+            raise error_at(callee, f"split reverse mode needs the body of @{request.callee}")
+        type_ = callee_type(callee)
+        readonly = [i for i in readonly_arguments(callee) if types.is_handle(type_.inputs[i])]
+        self.in_progress.append(request.callee)
+        primal = self.normalized(callee, (), request.mode)
+        is_narrow = self.has_narrow_floats(primal)
+        halves = split(self.workspace, primal, request, readonly)
+        first, second = map(self.tidy, halves)
+        slots = gradient_signature(request, type_, readonly)
+        kinds = [
+            types.loosened(x.type) if strided and x.role is Role.SHADOW else x.type
+            for x in slots.operands
+        ]
+        wanted = ir.FunctionType.get(kinds, [slot.type for slot in slots.results])
+        second = self.widened(second, slots, wanted, request.width)
+        if is_narrow:
+            second = self.promoted(second, slots, Callers(atomic=request.atomic_add))
+        return Halves(first, second)
+
+    def widened(
+        self, function: ir.Operation, slots: Signature, type_: ir.FunctionType, width: int
+    ) -> ir.Operation:
+        if width == 1:
+            return function
+        function = batching.widen(self.workspace, function, _derivatives(slots), width)
+        return self.tidy(batching.adapt(self.workspace, function, type_, 1))
+
+    def has_narrow_floats(self, function: ir.Operation) -> bool:
+        return any(map(floats.halves_in, self.workspace.closure(function)))
+
+    def promoted(self, function: ir.Operation, slots: Signature, callers: Callers) -> ir.Operation:
+        return self.tidy(promote(self.workspace, function, _derivatives(slots), callers))
+
+    def batch(
+        self,
+        callee: ir.Operation,
+        request: Batching,
+        type_: ir.FunctionType,
+        distinct: frozenset[int],
+    ) -> ir.Operation:
+        single = callee_type(callee)
+        marks = Marks(
+            *(
+                tuple(i for i, (a, b) in enumerate(zip(*pair, strict=True)) if a != b)
+                for pair in ((type_.inputs, single.inputs), (type_.results, single.results))
+            )
+        )
+        function = self.normalized(callee, distinct, None)
+        on_grid = self.target == "cuda" and not self.derivatives_in_progress
+        if on_grid:
+            function = batching.batch_as_loops(self.workspace, function, marks, request.shape)
+        else:
+            is_final = self.target == "cpu" and len(self.in_progress) == 1
+            function = batching.batch_all(self.workspace, function, marks, request.shape, is_final)
+        return self.tidy(batching.adapt(self.workspace, function, type_, len(request.shape)))
+
+    def normalized(
+        self, callee: ir.Operation, distinct: Collection[int], mode: Mode | None
+    ) -> ir.Operation:
+        """Return the copy of a request's callee that the transforms start from."""
+        rules, distinct = self.workspace.rules, {*distinct, *readonly_arguments(callee)}
+        source = rules.caller(callee) if has_rule(callee) else callee
+        function = self.normalizer.normalize(source, distinct, mode)
+        if mode is Mode.REVERSE:
+            rules.derived.replace_calls(function)
+        return function
+
+    def tidy(self, root: ir.Operation) -> ir.Operation:
+        functions = self.workspace.closure(root)
+        for function in functions:
+            simplify(function)
+        for function in functions:
+            if prune(self.workspace, function):
+                simplify(function)
+        return root
+
+
+def _derivatives(slots: Signature) -> Marks:
+    """Return the operands and results that are shadows, seeds or gradients."""
+    return Marks(
+        *(
+            tuple(i for i, slot in enumerate(side) if slot.role is not Role.PRIMAL)
+            for side in (slots.operands, slots.results)
+        )
+    )
+
+
+def _common(positions: list[tuple[int, ...]]) -> frozenset[int]:
+    return frozenset(positions[0]).intersection(*positions)
+
+
+def _replace_by_call(op: ir.Operation, function: ir.Operation) -> None:
+    with build.before(op):
+        call = build.call(function, list(op.operands))
+    rewrite.replace(op, list(call.results))

@@ -1,0 +1,201 @@
+"""Split reverse mode at width 1: two functions, joined by a tape that the caller holds.
+
+    func @f(%x, %buffer) -> %y    ==>    func @primal(%x, %buffer) -> (%y, %tape)
+                                         func @gradient(%tape, %shadow, %dy) -> %dx
+
+The tape holds copies and never a handle. So the caller may overwrite or free its buffers in
+between, but for those marked read-only, and may run the gradient half as often as it likes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.autodiff import assertions
+from enzyme_mlir.autodiff.forward import ForwardMode
+from enzyme_mlir.autodiff.prepare.globals import get_global
+from enzyme_mlir.autodiff.prepare.inline import inline_call
+from enzyme_mlir.autodiff.requests.derivative import Builder, Slots
+from enzyme_mlir.autodiff.reverse import packing
+from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, ReverseMode
+from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect import requests
+from enzyme_mlir.dialect.requests import Derivative, Role, Signature, Slot
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+
+
+class Halves(NamedTuple):
+    primal: ir.Operation
+    gradient: ir.Operation
+
+
+def gradient_signature(
+    request: Derivative, type_: ir.FunctionType, readonly: Collection[int]
+) -> Signature:
+    """Return the signature of `enzyme.autodiff`, with a tape for all but read-only primals."""
+    both = requests.signature(request, type_)
+    operands = [x for x in both.operands if x.role is not Role.PRIMAL or x.position in readonly]
+    tape = Slot(Role.PRIMAL, -1, packing.tape_type())
+    return Signature([tape, *operands], [x for x in both.results if x.role is Role.GRADIENT])
+
+
+def split(
+    workspace: Workspace, primal: ir.Operation, request: Derivative, readonly: Collection[int]
+) -> Halves:
+    """Return the halves of a normalized function, which is used up."""
+    splitter = _Splitter(workspace, primal, request, readonly)
+    halves = Halves(splitter.primal_half(), splitter.gradient_half())
+    for half in halves:
+        splitter.finish(half)
+    return halves
+
+
+class _Splitter(Builder):
+    def __init__(
+        self,
+        workspace: Workspace,
+        primal: ir.Operation,
+        request: Derivative,
+        readonly: Collection[int],
+    ) -> None:
+        super().__init__(workspace, primal, request)
+        self.activity, self.marks, self.given, self.hidden = self.analyze()
+        self.refuse_travelling_handles()
+        count = len(self.type.inputs)
+        constant = [count + i for i, x in enumerate(self.globals) if "constant" in x.attributes]
+        self.stable = [*sorted(readonly), *constant]
+        mode = ReverseMode(workspace, self.algebra, request.atomic_add)
+        self.sweeps = mode.split(primal, self.marks, self.stable)
+        mode.finish()
+        self.refuse_what_no_tape_holds()
+        self.signature = gradient_signature(self.request, self.type, readonly)
+        self.identity = f"{request.callee} {self.marks}"
+        self.parts: list[ir.Value] = []
+        """What the primal half packs: the stacks or their only entries, and then the extents."""
+        shadowed = [(Role.SHADOW, i) for i in [*self.given, *self.hidden] if i < count]
+        slots = [*self.signature.operands, *self.signature.results]
+        self.shaped = shadowed + [x[:2] for x in slots if x.role in (Role.SEED, Role.GRADIENT)]
+        """The derivatives whose primals' shapes the gradient half needs."""
+
+    def refuse_travelling_handles(self) -> None:
+        """Their shadows would have to be made by one half, and freed by one run of the other."""
+        if not self.has_travelling_handle(self.activity):
+            return
+        mode = ForwardMode(self.workspace, self.algebra, handles_only=True)
+        variant = mode.variant(self.primal, self.marks)
+        mode.finish()
+        ops = [op for function in self.workspace.closure(variant) for op in walk.nested(function)]
+        found = [
+            x for x in ops if x.name == behaviour.SHADOWED or behaviour.SHADOW_MARK in x.attributes
+        ]
+        for op in found:
+            problem = "this active buffer is carried by a loop or branch, stored or returned"
+            raise error_at(op, f"cannot split reverse mode: {problem}")
+
+    def refuse_what_no_tape_holds(self) -> None:
+        for function in self.workspace.closure(self.sweeps.forward):
+            for op in walk.named(function, "enzyme.push"):
+                stack, kind = op.operands[0], op.operands[1].type
+                if walk.definer(stack) is None and not packing.can_pack(kind):
+                    source = walk.definer(op.operands[1]) or function
+                    hint = ", as for a checkpointed loop over buffers" * types.is_handle(kind)
+                    problem = f"the gradient half would need this {kind} itself{hint}"
+                    raise error_at(source, f"cannot split reverse mode: {problem}")
+
+    def primal_half(self) -> ir.Operation:
+        needed = [i for i, x in enumerate(self.request.ret_activity) if x in requests.NEEDED]
+        returns = [*(self.type.results[i] for i in needed), packing.tape_type()]
+        function = self.workspace.function(self.primal, "first", self.type.inputs, returns)
+        entry, sweep = walk.body(function), self.sweeps.forward
+        with ir.InsertionPoint(entry):
+            primals = [*entry.arguments, *map(get_global, self.globals)]
+            roles = (Role.PRIMAL, Role.SHADOW)
+            inputs = {(role, i): x for i, x in enumerate(primals) for role in roles}
+            self.check_arguments(inputs, self.activity, self.given)
+            kinds = [types.stack_entry(x.forward.type) for x in self.sweeps.stacks.values()]
+            stacks = list(map(buffers.new_stack, kinds))
+            call = build.call(sweep, primals + stacks)
+            end = build.op("func.return", list(call.results))
+        inline_call(call, sweep)
+        results = list(end.operands)
+        with build.before(end):
+            self.parts = [_only_entry(stack) or stack for stack in stacks]
+            for role, i in self.shaped:
+                extents = build.dims(results[i] if role is Role.SEED else primals[i])
+                self.parts += build.split_extents(extents)[1]
+            tape = packing.pack(self.parts, self.identity)
+        rewrite.rebuild(end, [*(results[i] for i in needed), tape])
+        return function
+
+    def gradient_half(self) -> ir.Operation:
+        slots, sweep, count = self.signature, self.sweeps.reverse, len(self.sweeps.stacks)
+        kinds = [[slot.type for slot in side] for side in (slots.operands, slots.results)]
+        function = self.workspace.function(self.primal, "second", *kinds)
+        entry, ports = walk.body(function), Ports.of(self.primal, self.marks)
+        inputs: Slots = {x[:2]: y for x, y in zip(slots.operands, entry.arguments, strict=True)}
+        with ir.InsertionPoint(entry):
+            parts = packing.unpack(entry.arguments[0], self.parts, self.identity)
+            shapes = self.checked_shapes(inputs, parts[count:])
+            for position, definition in enumerate(self.globals, len(self.type.inputs)):
+                inputs[Role.PRIMAL, position] = get_global(definition)
+            for i in self.hidden:
+                inputs[Role.SHADOW, i] = self.hidden_shadow(i, inputs, shapes)
+            stacks = [
+                x if types.is_stack(x.type) else buffers.new_stack(x.type) for x in parts[:count]
+            ]
+            given = (
+                (Role.PRIMAL, self.stable),
+                (Role.SHADOW, ports.shadows),
+                (Role.SEED, ports.seeds),
+            )
+            call = build.call(sweep, [inputs[role, i] for role, at in given for i in at] + stacks)
+            for i in self.hidden:
+                buffers.free(inputs[Role.SHADOW, i])
+            found = dict(zip(ports.gradients, call.results, strict=True))
+            gradients = [
+                found[x.position] if x.position in found else buffers.zeros(x.type, shapes[x[:2]])
+                for x in slots.results
+            ]
+            build.op("func.return", gradients)
+        inline_call(call, sweep)
+        for part, stack in zip(parts, stacks, strict=False):
+            for pop in walk.users(stack) if part != stack else ():
+                rewrite.replace(pop, [part])
+        return function
+
+    def checked_shapes(
+        self, inputs: Slots, extents: Sequence[ir.Value]
+    ) -> dict[tuple[Role, int], list[build.Extent]]:
+        """Return the shape of each derivative, having checked the shadows and seeds."""
+        shapes, remaining = {}, iter(extents)
+        for role, i in self.shaped:
+            static = types.shape((self.type.results if role is Role.SEED else self.type.inputs)[i])
+            shapes[role, i] = [next(remaining) if x == types.DYNAMIC else x for x in static]
+            if (role, i) in inputs:
+                what = f"the {role.value} of {'result' if role is Role.SEED else 'argument'} {i}"
+                message = f"{what} does not have the shape of its primal"
+                assertions.same_extents(shapes[role, i], build.dims(inputs[role, i]), message)
+        return shapes
+
+    def hidden_shadow(
+        self, position: int, inputs: Slots, shapes: dict[tuple[Role, int], list[build.Extent]]
+    ) -> ir.Value:
+        if position >= len(self.type.inputs):
+            return self.zero_buffer(inputs[Role.PRIMAL, position], position)
+        type_, extents = self.type.inputs[position], shapes[Role.SHADOW, position]
+        return buffers.zeros(type_, extents, self.needs_shadow(position))
+
+
+def _only_entry(stack: ir.Value) -> ir.Value | None:
+    """If exactly one value is pushed on `stack`, drop that push and return the value."""
+    users = walk.users(stack)
+    if len(users) != 1 or users[0].name != "enzyme.push" or users[0].block != walk.block_of(stack):
+        return None
+    value = users[0].operands[1]
+    users[0].erase()
+    return value

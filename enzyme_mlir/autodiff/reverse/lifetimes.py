@@ -1,0 +1,126 @@
+"""Which primal memory the reverse sweep can still use, and the changes that keep it alive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.aliasing import Aliasing, Memory
+from enzyme_mlir.analysis.calls import Summaries
+from enzyme_mlir.autodiff.reverse.frame import keep_frame
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import build, rewrite, types, walk
+
+REPLAY_MARK = "enzyme.replay"
+"""Marks a call that stands for a checkpointed loop, which the reverse sweep runs again."""
+
+
+class Lifetimes:
+    """`stable` lists the arguments that the caller leaves alone until the reverse sweep.
+
+    It is None if the function holds both sweeps, so that nothing comes between them.
+    """
+
+    def __init__(
+        self, aliasing: Aliasing, stable: Sequence[int] | None, replays: Summaries[bool]
+    ) -> None:
+        self._aliasing = aliasing
+        self._stable = stable
+        self._entry = walk.body(aliasing.function)
+        self.adopted: set[ir.Operation] = set()
+        """The allocations that the reverse sweep frees, when it gets back to them."""
+        self._dropped: set[ir.Operation] = set()
+        self._deferred: set[ir.Operation] = set()
+        self._frees: dict[Memory | None, list[ir.Operation]] = {}
+        replaying = []
+        for op in aliasing.ops:
+            if behaviour.is_arithmetic(op.name):
+                continue
+            if behaviour.SHADOW_MARK in op.attributes:
+                (self.adopted if len(op.results) else self._dropped).add(op)
+            for memory in aliasing.own_effects(op).frees:
+                self._frees.setdefault(None if memory.shared else memory, []).append(op)
+            callee = aliasing.module.symbols.callee(op)
+            if callee is not None and (REPLAY_MARK in op.attributes or replays[callee]):
+                replaying.append(op)
+        for call in replaying:
+            for handle in behaviour.handles(call.operands):
+                self._pin(aliasing.memory(handle), call)
+
+    def is_intact(self, handle: ir.Value, op: ir.Operation, after: bool = False) -> bool:
+        """Whether the reverse sweep can find the memory of `handle` as `op` found or left it."""
+        if not self._aliasing.knows(op, handle):
+            return False
+        memory, start = self._aliasing.memory(handle), self._aliasing.earliest(op)
+        start += after and start == self._aliasing.position(op)
+        if self.is_overwritten(memory, start) or types.is_stack(handle.type):
+            return False
+        frees = self._frees_of(memory)
+        if self._stable is not None:
+            return not memory.allocations and not frees
+        return all(source.block == self._entry for source in memory.allocations) and all(
+            map(self._can_defer, frees)
+        )
+
+    def is_overwritten(self, memory: Memory, start: int) -> bool:
+        """Whether `memory` may be written from position `start` on, or later by the caller."""
+        if self._stable is not None and any(i not in self._stable for i in memory.arguments):
+            return True
+        return memory.foreign or self._aliasing.is_written(memory, start)
+
+    def keep(self, handle: ir.Value) -> None:
+        """Note that the reverse sweep does use the memory of a handle that `is_intact`."""
+        self._deferred.update(self._frees_of(self._aliasing.memory(handle)))
+
+    def apply(self, end: ir.Operation) -> None:
+        """Change the forward sweep's allocations and frees. `end` ends the reverse sweep."""
+        if self._stable is None:
+            keep_frame(self._aliasing)
+        for op in sorted(self._deferred - self._dropped, key=self._aliasing.position):
+            op.move_before(end)
+        for op in self._dropped:
+            op.erase()
+        for op in self.adopted:
+            rewrite.discard(op, behaviour.SHADOW_MARK)
+            if op.name == "memref.alloca":
+                with build.before(op):
+                    operands, attributes = list(op.operands), walk.attributes(op)
+                    heap = build.value("memref.alloc", operands, op.result.type, attributes)
+                rewrite.replace(op, [heap])
+
+    def _frees_of(self, memory: Memory) -> list[ir.Operation]:
+        return self._frees.get(None if memory.shared else memory, [])
+
+    def _can_defer(self, free: ir.Operation) -> bool:
+        is_plain = behaviour.role(free) in ("memref.dealloc", behaviour.FREE)
+        return self._stable is None and is_plain and free.block == self._entry
+
+    def _pin(self, memory: Memory, call: ir.Operation) -> None:
+        """Keep `memory` allocated until the reverse sweep is past `call`."""
+        frees = [x for x in self._frees_of(memory) if x not in self._dropped]
+        if all(map(self._can_defer, frees)):
+            self._deferred.update(frees)
+        else:
+            for free in frees:
+                if memory in self._aliasing.own_effects(free).frees:
+                    self.adopted.update(self._freed_by(free, memory, call))
+                    self._dropped.add(free)
+        for op in memory.allocations:
+            if op.name == "memref.alloca" and (self._stable is not None or op.block != self._entry):
+                self.adopted.add(op)
+
+    def _freed_by(
+        self, free: ir.Operation, memory: Memory, call: ir.Operation
+    ) -> list[ir.Operation]:
+        """Return the allocations that the reverse sweep must free in place of `free`."""
+        if (source := behaviour.freed_allocation(free)) is not None:
+            return [source]
+        if free.name == "memref.dealloc":
+            returned = any(x in memory.values for x in walk.terminator(self._entry).operands)
+            plain = all(op.name.startswith("memref.") for op in memory.allocations)
+            if memory.is_local and plain and not returned:
+                return memory.allocations
+        problem = "one of its buffers may be freed by the time it is replayed"
+        raise error_at(call, f"cannot checkpoint this loop: {problem}")

@@ -1,0 +1,305 @@
+"""The planner: how each primal value that the reverse sweep uses gets there.
+
+A value is reused if it is still in scope. Any other is recomputed from its operands, reloaded if
+its memory is intact, or saved. A minimum cut through the dependence graph picks the cheapest mix.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.autodiff.reverse.lifetimes import Lifetimes
+from enzyme_mlir.autodiff.reverse.mincut import INFINITE, SINK, SOURCE, Network
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
+
+# Costs, in units where saving and restoring one byte is 5.
+_BYTE = 5
+_ARITHMETIC = 1
+_RELOAD = 2
+_TRANSCENDENTAL = 15
+_UNKNOWN_COUNT = 32
+"""The guess for a trip count or an extent that is not static."""
+_COSTLY = frozenset(
+    f"stablehlo.{name}"
+    for name in "cholesky convolution custom_call dot_general fft triangular_solve".split()
+)
+_CHEAP_MATH = frozenset({"math.absf", "math.copysign", "math.fma"})
+
+
+class Stack(NamedTuple):
+    """One stack, as each sweep names it."""
+
+    forward: ir.Value
+    reverse: ir.Value
+
+
+@dataclass
+class Scope:
+    """A block of the forward sweep, and the block of the reverse sweep that undoes it."""
+
+    forward: ir.Block
+    anchor: ir.Operation
+    """An op of the reverse block that comes before the adjoints."""
+    known: dict[ir.Value, ir.Value]
+    """The values of the forward block that the reverse block has."""
+    iteration: ir.Value | None
+    """For the body of an `scf.for`: how many iterations came before the one being undone."""
+
+    @property
+    def reverse(self) -> ir.Block:
+        return self.anchor.block
+
+
+class Planner:
+    """Makes legal every use of a primal value by the reverse sweep, which is given `inputs`."""
+
+    def __init__(
+        self,
+        scopes: Mapping[ir.Block, Scope],
+        entry: ir.Block,
+        inputs: Sequence[ir.Value],
+        lifetimes: Lifetimes,
+        new_stack: Callable[[ir.Type], Stack],
+    ) -> None:
+        self.scopes = scopes
+        self.top = scopes[entry]
+        self.combined = self.top.reverse == entry
+        self.lifetimes = lifetimes
+        self.new_stack = new_stack
+        ops = walk.ops(self.top.reverse)
+        # A reverse half allocates its shadows before the anchor, with sizes from the forward half.
+        self.sweep = ops[ops.index(self.top.anchor) :] if self.combined else ops
+        self.derivatives = {*inputs, *(result for op in self.sweep for result in op.results)}
+        self.partials: set[ir.Operation] = set()
+        self.saved: set[ir.Value] = set()
+        self.weights: dict[ir.Block, int] = {entry: 1}
+
+    def run(self) -> None:
+        self.offer_partials()
+        uses = [
+            (op, position, operand)
+            for op in self.reverse_ops()
+            for position, operand in enumerate(op.operands)
+            if self.scope_of(operand) is not None
+        ]
+        self.choose(list(dict.fromkeys(value for _, _, value in uses)))
+        for op, position, value in uses:
+            for missing in post_order([value], self.ingredients):
+                self.provide(missing, op)
+            op.operands[position] = self.available(value)
+
+    def reverse_ops(self) -> list[ir.Operation]:
+        top = self.top.reverse
+        return [inner for op in self.sweep if op.block == top for inner in walk.nested(op)]
+
+    def scope_of(self, value: ir.Value) -> Scope | None:
+        """Return the scope of a primal value that the reverse sweep cannot simply reuse."""
+        scope = self.scopes.get(walk.block_of(value))
+        return None if scope is self.top and self.combined else scope
+
+    def is_primal(self, value: ir.Value) -> bool:
+        """Whether the forward sweep has `value`. A pointer may be a shadow, so never counts."""
+        if types.is_pointer(value.type):
+            return False
+        return walk.block_of(value) in self.scopes and value not in self.derivatives
+
+    def offer_partials(self) -> None:
+        """Move what the reverse sweep computes from primal values alone into the forward sweep.
+
+        Saving such a value may be cheaper than saving its operands, as for the size of a tensor or
+        the outcome of a comparison. Otherwise it is recomputed, at no cost, and this copy is dead.
+        """
+        undoing = {x.reverse: x for x in self.scopes.values() if x.reverse != x.forward}
+        moved: dict[tuple[object, ...], ir.Operation] = {}
+        for op in self.reverse_ops():
+            scope = undoing.get(op.block)
+            if op.name in ("tensor.dim", "memref.dim") and self.scope_of(op.operands[0]):
+                axis = walk.constant_int(op.operands[1])
+                if axis is not None:
+                    with build.after_definition(op.operands[0]):
+                        op.operands[1] = build.index(axis)
+                        rewrite.move_here(op)
+                    self.partials.add(op)
+            elif (
+                scope is not None
+                and op != scope.anchor
+                and len(op.results) == 1
+                and not len(op.regions)
+                and behaviour.is_pure(op)
+                and not types.is_handle(op.result.type)
+                and all(map(self.is_primal, op.operands))
+            ):
+                key = (scope.forward, op.name, op.result.type, *op.operands, *op.attributes.items())
+                if (first := moved.setdefault(key, op)) != op:
+                    op.result.replace_all_uses_with(first.result)
+                op.move_before(walk.terminator(scope.forward))
+                self.partials.add(op)
+
+    def choose(self, wanted: Sequence[ir.Value]) -> None:
+        """Decide what to save. A value has two nodes: it is recomputed, and it is available."""
+        network = Network()
+        nodes: dict[ir.Value, tuple[int, int]] = {}
+        costs: dict[ir.Value, int] = {}
+
+        def operands(value: ir.Value) -> list[ir.Value]:
+            if value not in costs:
+                costs[value] = self.recompute_cost(value)
+            return self.ingredients(value) if costs[value] < INFINITE else []
+
+        for value in post_order(wanted, operands):
+            recomputed, available = nodes[value] = network.node(), network.node()
+            weight = self.weight(walk.block_of(value))
+            network.connect(SOURCE, recomputed, min(costs[value] * weight, INFINITE))
+            network.connect(recomputed, available, _BYTE * _bytes(value.type) * weight)
+            for operand in operands(value):
+                network.connect(nodes[operand][1], recomputed, INFINITE)
+        for value in wanted:
+            network.connect(nodes[value][1], SINK, INFINITE)
+        side = network.sink_side()
+        self.saved = {x for x, (made, had) in nodes.items() if had in side and made not in side}
+
+    def recompute_cost(self, value: ir.Value) -> int:
+        op, scope = walk.definer(value), self.scopes[walk.block_of(value)]
+        if value in scope.known:
+            return 0
+        if op is None or len(op.regions):
+            return INFINITE
+        elements = _elements(value.type)
+        if op.name in behaviour.LOADS and not llvm.is_volatile(op):
+            return _RELOAD * elements if self.lifetimes.is_intact(op.operands[0], op) else INFINITE
+        if not behaviour.is_pure(op):
+            return INFINITE
+        if op.name in _COSTLY:
+            return INFINITE
+        if op in self.partials or not len(op.operands) or types.is_handle(value.type):
+            return 0
+        if behaviour.dialect(op.name) in ("math", "complex") and op.name not in _CHEAP_MATH:
+            return _TRANSCENDENTAL * elements
+        return _ARITHMETIC * elements if types.is_differentiable(value.type) else 0
+
+    def weight(self, block: ir.Block) -> int:
+        """Return a guess of how often `block` runs."""
+        if block not in self.weights:
+            owner = block.owner.operation
+            count = Range.of(owner).static_count() if owner.name == "scf.for" else None
+            count = 1 if owner.name == "scf.if" else _UNKNOWN_COUNT if count is None else count
+            self.weights[block] = min(max(count, 1) * self.weight(owner.block), 1 << 200)
+        return self.weights[block]
+
+    def ingredients(self, value: ir.Value) -> list[ir.Value]:
+        """Return the values that recomputing `value` needs and that are not simply reused."""
+        op = walk.definer(value)
+        if op is None or value in self.saved or value in self.scopes[op.block].known:
+            return []
+        return [operand for operand in op.operands if self.scope_of(operand) is not None]
+
+    def available(self, value: ir.Value) -> ir.Value:
+        scope = self.scope_of(value)
+        return value if scope is None else scope.known[value]
+
+    def provide(self, value: ir.Value, user: ir.Operation) -> None:
+        """Make `value` available in the reverse sweep, once, before its first user."""
+        scope = self.scopes[walk.block_of(value)]
+        if value in scope.known:
+            return
+        while user.block != scope.reverse:
+            user = user.block.owner.operation
+        with build.before(user):
+            if value in self.saved:
+                scope.known[value] = self.save(value, scope)
+                return
+            op = walk.definer(value)
+            assert op is not None
+            copy = rewrite.clone(op, {operand: self.available(operand) for operand in op.operands})
+        if op.name in behaviour.LOADS:
+            self.lifetimes.keep(op.operands[0])
+        scope.known[value] = copy.results[list(op.results).index(value)]
+
+    def save(self, value: ir.Value, scope: Scope) -> ir.Value:
+        """Save `value` in the forward sweep, and build what restores it here."""
+        type_, loops = value.type, self.counted_loops(scope)
+        if loops is None or types.is_dynamic(type_) or not _fits_in_buffer(type_):
+            return self.save_on_stack(value, scope)
+        outermost = scope.forward.owner.operation
+        while outermost.block != self.top.forward:
+            outermost = outermost.block.owner.operation
+        extents = types.shape(type_)
+        on_heap = bool(loops or extents)
+        with build.before(outermost):
+            counts = [Range.of(loop.forward.owner.operation).count() for loop in loops]
+            name = "memref.alloc" if on_heap else "memref.alloca"
+            tape = buffers.allocate_lanes(extents, counts, types.element(type_), name)
+        if on_heap:
+            with build.before(walk.terminator(self.top.reverse)):
+                buffers.free(tape)
+        with build.after_definition(value):
+            iterations = [
+                Range.of(x.forward.owner.operation).iteration(x.forward.arguments[0]) for x in loops
+            ]
+            buffers.write(value, tape, iterations)
+        restore = buffers.read if types.is_tensor(type_) else buffers.load
+        return restore(tape, [loop.iteration for loop in loops if loop.iteration is not None])
+
+    def counted_loops(self, scope: Scope) -> list[Scope] | None:
+        """Return the loops around a scope, if a tape for all their iterations can be allocated
+        first.
+        """
+        if not self.combined:
+            return None
+        loops: list[Scope] = []
+        while scope is not self.top:
+            owner = scope.forward.owner.operation
+            if owner.name == "scf.for":
+                iterations = Range.of(owner)
+                fixed = not any(
+                    map(self.scope_of, (iterations.lower, iterations.upper, iterations.step))
+                )
+                # An inner loop that never runs may have a step of zero.
+                nested = owner.block != self.top.forward
+                if not fixed or (nested and (walk.constant_int(iterations.step) or 0) <= 0):
+                    return None
+                loops.append(scope)
+            elif owner.name != "scf.if" or loops:
+                return None
+            scope = self.scopes[owner.block]
+        return loops[::-1]
+
+    def save_on_stack(self, value: ir.Value, scope: Scope) -> ir.Value:
+        stack = self.new_stack(value.type)
+        if self.combined:
+            with build.after_definition(value):
+                buffers.push(stack.forward, value)
+            return buffers.pop(stack.reverse)
+        # A recursive call in this block uses the same stack: push after it and pop before it.
+        with build.before(walk.terminator(scope.forward)):
+            buffers.push(stack.forward, value)
+        with build.at_start(scope.reverse):
+            return buffers.pop(stack.reverse)
+
+
+def _fits_in_buffer(type_: ir.Type) -> bool:
+    kinds = (ir.FloatType, ir.IntegerType, ir.IndexType, ir.ComplexType, ir.VectorType)
+    return not types.is_handle(type_) and isinstance(types.element(type_), kinds)
+
+
+def _elements(type_: ir.Type) -> int:
+    if not isinstance(type_, (ir.RankedTensorType, ir.VectorType)):
+        return 1
+    return prod(_UNKNOWN_COUNT if x == types.DYNAMIC else max(x, 1) for x in type_.shape)
+
+
+def _bytes(type_: ir.Type) -> int:
+    if types.is_aggregate(type_):
+        # No stack can hold one, so this must cost more than saving its members.
+        return 1000 * (1 + sum(map(_bytes, types.members(type_))))
+    if types.is_handle(type_):
+        return 8 * (3 + 2 * len(types.shape(type_)))
+    return _elements(type_) * (types.byte_size(types.element_or_self(type_)) or 8)

@@ -1,0 +1,258 @@
+"""The adjoint of a checkpointed loop, which `reverse.loops` has outlined as a segment function.
+
+The forward sweep runs the loop with no tape, and pushes its state at each checkpoint. The reverse
+sweep pops a state and either differentiates the iterations from there, if they are few enough, or
+advances to push another. Buffers are restored in place, so those that alias still do.
+
+The schedules need the number of iterations, which for an `scf.while` a dry run counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import isqrt
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour, joins
+from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.autodiff.reverse.loop_preparation import Replay
+from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, Reverse
+from enzyme_mlir.autodiff.reverse.tape import Stack
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import buffers, build, types, walk
+
+_FORWARD, _REVERSE = 0, 1
+
+
+def reverse_loop(r: Reverse, call: ir.Operation) -> None:
+    _Loop(r, call).build()
+
+
+class _Loop:
+    def __init__(self, r: Reverse, call: ir.Operation) -> None:
+        self.r = r
+        self.call = call
+        self.replay = replay = Replay.of(call)
+        self.segment = r.callee(call)
+        self.operands = list(call.operands)
+        self.count = self.operands[1]
+        """The number of iterations, once the dry run of an `scf.while` has been built."""
+        # The shadows of carried handles are carries too. They follow all the primal operands.
+        extra = len(call.results) - replay.carries
+        self.carries = [
+            *range(2, 2 + replay.carries),
+            *range(replay.arguments, replay.arguments + extra),
+        ]
+        self.longest, self.depth = self._limits()
+        self.level = r.level_of_seeds(call)
+        self.marks = self._marks()
+        self.ports = Ports.of(self.segment, self.marks)
+        self._refuse_what_cannot_be_replayed()
+        self.changing, self.overwritten, self.visible = self._classify_buffers()
+        state = [self.count, *(self.operands[i] for i in self.carries)]
+        kinds = [value.type for value in state] + list(map(_contents, self.changing))
+        self.stacks: list[Stack] = [r.new_stack(kind) for kind in kinds]
+
+    def _marks(self) -> Marks:
+        """A carry that is active in any iteration is active at both ends of every segment."""
+        marks = self.r.activity.marks_of(self.call)
+        inner = self.r.workspace.activity(self.segment, marks)
+        loop = next(op for op in walk.ops(walk.body(self.segment)) if op.name in joins.STRUCTURED)
+        met, returned = joins.joins(loop), walk.terminator(walk.body(self.segment)).operands
+        carried = [met[ir.OpResult(result).result_number] for result in returned]
+        active = [i for i, join in enumerate(carried) if inner.positions(join.targets)]
+        arguments = {*marks.arguments, *(self.carries[i] for i in active)}
+        return Marks(tuple(sorted(arguments)), tuple(sorted({*marks.results, *active})))
+
+    def _refuse_what_cannot_be_replayed(self) -> None:
+        summary = self.r.workspace.aliasing.summaries[self.segment]
+        kinds = [handle.type for handle in behaviour.handles(self.operands)]
+        if summary.opaque:
+            problem = "it calls a function whose effects are unknown"
+        elif any(passed.allocated or passed.freed for passed in summary.memories):
+            problem = "it allocates or frees a buffer that outlives one iteration"
+        elif any(not types.is_memref(kind) or types.holds_handles(kind) for kind in kinds):
+            problem = "it uses memory that is not a ranked buffer of numbers"
+        else:
+            return
+        raise error_at(self.call, f"cannot checkpoint this loop: {problem}")
+
+    def _classify_buffers(self) -> tuple[list[ir.Value], list[ir.Value], list[ir.Value]]:
+        """Return the buffers to save at each checkpoint, to save once, and to put back at last."""
+        aliasing, call = self.r.aliasing, self.call
+        effects, position = aliasing.own_effects(call), aliasing.position(call)
+        changing, overwritten, visible = [], [], []
+        for buffer in dict.fromkeys(behaviour.handles(self.operands[: self.replay.arguments])):
+            memory = aliasing.memory(buffer)
+            if memory in effects.writes:
+                changing += [buffer] * any(map(memory.may_alias, effects.reads))
+            elif memory in effects.reads and (
+                self.r.lifetimes.is_overwritten(memory, position + 1)
+                or aliasing.is_written(memory, aliasing.earliest(call), position)
+                or (aliasing.earliest(call) < position and aliasing.is_written(memory, position))
+            ):
+                overwritten.append(buffer)
+            else:
+                continue
+            visible += [buffer] * (not memory.is_local or memory.travels)
+        return changing, overwritten, visible
+
+    def build(self) -> None:
+        r, call = self.r, self.call
+        once = [r.new_stack(_contents(buffer)) for buffer in self.overwritten]
+        with build.before(call):
+            for stack, buffer in zip(once, self.overwritten, strict=True):
+                buffers.push(stack.forward, buffers.read(buffer))
+            if not self.replay.counted:
+                self.count = self._dry_run()
+            length = None if self.replay.binomial else self._segment_length()
+            _, used, *results = self._forward(length).results
+
+        final = [buffers.read(buffer) for buffer in self.visible]
+        for stack, buffer in zip(once, self.overwritten, strict=True):
+            buffers.write(buffers.pop(stack.reverse), buffer)
+        self._reverse(used)
+        for contents, buffer in zip(final, self.visible, strict=True):
+            buffers.write(contents, buffer)
+        r.replace_primal(call, results)
+
+    def _dry_run(self) -> ir.Value:
+        """Run the whole loop, put back the buffers that it changed, and return its trip count."""
+        initial = [buffers.read(buffer) for buffer in self.changing]
+        iterations = build.call(self.segment, self.operands).results[self.replay.carries - 1]
+        for contents, buffer in zip(initial, self.changing, strict=True):
+            buffers.write(contents, buffer)
+        return iterations
+
+    def _limits(self) -> tuple[int | None, int | None]:
+        """Return the most iterations that are differentiated at once, and the most states kept.
+
+        A back end without a heap needs both to be static.
+        """
+        checkpoints = self.replay.checkpoints
+        count = walk.constant_int(self.count) if self.replay.counted else None
+        if self.replay.binomial:
+            return 1, checkpoints + 1 if count is None else min(checkpoints + 1, count)
+        if count is None:
+            return None, checkpoints or None
+        length = -(-count // checkpoints) if checkpoints else isqrt(max(count - 1, 0)) + 1
+        return length, -(-count // max(length, 1))
+
+    def _segment_length(self) -> ir.Value:
+        if self.longest is not None:
+            return build.index(self.longest)
+        if self.replay.checkpoints:
+            return build.arith("ceildivui", self.count, self.replay.checkpoints)
+        iterations = build.cast_integer(self.count, types.integer(64))
+        root = build.value(
+            "math.sqrt", [build.value("arith.uitofp", [iterations], ir.F64Type.get())]
+        )
+        length = build.value("arith.fptoui", [build.value("math.ceil", [root])], iterations.type)
+        return build.cast_integer(length, types.index())
+
+    def _binomial_length(self, remaining: ir.Value, used: ir.Value) -> ir.Value:
+        """Return how far to advance from a checkpoint that has `used` others below it."""
+        budget = build.arith("subi", self.replay.checkpoints, used)
+        return build.value("enzyme.binomial_progress", [remaining, budget])
+
+    def _forward(self, length: ir.Value | None) -> ir.Operation:
+        def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
+            return build.cmpi("ult", state[0], self.count), state
+
+        def body(state: list[ir.Value]) -> list[ir.Value]:
+            start, used, *carries = state
+            self._push(_FORWARD, start, carries)
+            remaining = build.arith("subi", self.count, start)
+            step = self._binomial_length(remaining, used) if length is None else length
+            end = build.arith("addi", start, build.arith("minui", step, remaining))
+            return [end, build.arith("addi", used, 1), *self._advance(start, end, carries)]
+
+        zero = build.index(0)
+        return build.while_loop([zero, zero, *(self.operands[i] for i in self.carries)], test, body)
+
+    def _reverse(self, used: ir.Value) -> None:
+        r, ports = self.r, self.ports
+        shadows = {i: r.shadow(self.operands[i]) for i in ports.shadows if i not in self.carries}
+        # Each adjoint belongs to a carry, or sums the gradient of a captured value.
+        adjoints = [
+            r.take_dense(self.call.results[self.carries.index(i)])
+            if i in self.carries
+            else r.take_dense(self.operands[i])
+            for i in ports.gradients
+        ]
+
+        def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
+            return build.cmpi("ugt", state[0], build.index(0)), state
+
+        def body(state: list[ir.Value]) -> Sequence[ir.Value]:
+            end, used, *adjoints = state
+            start, carries = self._pop()
+            below, remaining = build.arith("subi", used, 1), build.arith("subi", end, start)
+
+            def differentiate() -> list[ir.Value]:
+                length = remaining
+                if self.longest is not None:
+                    length = build.arith("minui", remaining, self.longest)
+                last = build.arith("addi", start, 1 if self.replay.binomial else length)
+                return [start, below, *self._gradient(start, last, carries, shadows, adjoints)]
+
+            def subdivide() -> list[ir.Value]:
+                self._push(_REVERSE, start, carries)
+                middle = build.arith("addi", start, self._binomial_length(remaining, below))
+                self._push(_REVERSE, middle, self._advance(start, middle, carries))
+                return [end, build.arith("addi", used, 1), *adjoints]
+
+            if not self.replay.binomial:
+                return differentiate()
+            is_last = build.cmpi("eq", remaining, build.index(1))
+            return list(build.if_else(is_last, differentiate, subdivide).results)
+
+        loop = build.while_loop([self.count, used, *adjoints], test, body)
+        r.add_all([self.operands[i] for i in ports.gradients], list(loop.results)[2:])
+
+    def _arguments(
+        self, start: ir.Value, end: ir.Value, carries: Sequence[ir.Value]
+    ) -> list[ir.Value]:
+        current = {0: start, 1: end, **dict(zip(self.carries, carries, strict=True))}
+        return [current.get(i, operand) for i, operand in enumerate(self.operands)]
+
+    def _advance(self, start: ir.Value, end: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+        return list(build.call(self.segment, self._arguments(start, end, carries)).results)
+
+    def _gradient(
+        self,
+        start: ir.Value,
+        end: ir.Value,
+        carries: list[ir.Value],
+        shadows: dict[int, ir.Value],
+        adjoints: list[ir.Value],
+    ) -> list[ir.Value]:
+        ports, primal = self.ports, self.call.results.types
+        carried = iter(carries[self.replay.carries :])
+        operands = self._arguments(start, end, carries)
+        operands += [shadows[i] if i in shadows else next(carried) for i in ports.shadows]
+        current = dict(zip(ports.gradients, adjoints, strict=True))
+        operands += [current[self.carries[i]] for i in ports.seeds]
+        gradient = self.r.mode.combined(self.segment, self.marks, self.level)
+        call = build.call(gradient, operands, [*primal, *(x.type for x in adjoints)])
+        return [
+            new if i in self.carries else self.r.algebra.plus(current[i], new)
+            for i, new in zip(ports.gradients, list(call.results)[len(primal) :], strict=True)
+        ]
+
+    def _push(self, side: int, iteration: ir.Value, carries: Sequence[ir.Value]) -> None:
+        state = [iteration, *carries, *map(buffers.read, self.changing)]
+        for stack, value in zip(self.stacks, state, strict=True):
+            buffers.push(stack[side], value, self.depth if side == _FORWARD else 0)
+
+    def _pop(self) -> tuple[ir.Value, list[ir.Value]]:
+        iteration, *state = (buffers.pop(stack.reverse) for stack in self.stacks)
+        count = len(self.carries)
+        for contents, buffer in zip(state[count:], self.changing, strict=True):
+            buffers.write(contents, buffer)
+        return iteration, state[:count]
+
+
+def _contents(buffer: ir.Value) -> ir.Type:
+    return types.tensor(types.shape(buffer.type), types.element(buffer.type))

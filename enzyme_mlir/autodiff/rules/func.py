@@ -1,0 +1,75 @@
+"""Calls that were not inlined. Each transform calls a variant of the callee."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.analysis.discards import Level
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK
+from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, Reverse
+from enzyme_mlir.autodiff.rules import checkpoint_schedules, ruled_calls
+from enzyme_mlir.autodiff.rules.stablehlo.batched_rules import batch_call as batch_ruled_stablehlo
+from enzyme_mlir.autodiff.workspace import retarget
+from enzyme_mlir.ir import build, types
+
+
+@registry.forward("func.call")
+def _call_forward(f: Forward, op: ir.Operation) -> None:
+    if f.mode.handles_only and f.workspace.symbols.callee(op) is None:
+        if f.workspace.symbols.ruled_callee(op) is not None:
+            ruled_calls.refuse_returned_buffers(f, op)
+        return
+    if (function := f.workspace.symbols.ruled_callee(op)) is not None:
+        ruled_calls.forward(f, op, function)
+        return
+    callee, marks = f.callee(op), f.activity.marks_of(op)
+    shadowed = f.mode.shadowed(callee, marks)
+    level = Level.KEPT if f.mode.handles_only else f.level_of_shadows(op)
+    retarget(op, f.mode.variant(callee, marks, level))
+    with build.before(op):
+        shadows = [f.dense(op.operands[position]) for position in shadowed.arguments]
+    f.extend(op, shadows, shadowed.results)
+
+
+@registry.reverse("func.call")
+def _call_reverse(r: Reverse, op: ir.Operation) -> None:
+    if REPLAY_MARK in op.attributes:
+        checkpoint_schedules.reverse_loop(r, op)
+        return
+    if (function := r.workspace.symbols.ruled_callee(op)) is not None:
+        ruled_calls.reverse(r, op, function)
+        return
+    callee, marks, operands = r.callee(op), r.activity.marks_of(op), list(op.operands)
+    stable = [
+        position
+        for position, operand in enumerate(operands)
+        if types.is_handle(operand.type) and not r.is_overwritten(operand)
+    ]
+    # The caller can usually recompute an index, where the callee would have to save it.
+    stable += [position for position, x in enumerate(operands) if x.type == types.index()]
+    ports, sweeps = (
+        Ports.of(callee, marks),
+        r.mode.split(callee, marks, stable, r.level_of_seeds(op)),
+    )
+    retarget(op, sweeps.forward)
+    given = [operands[position] for position in stable]
+    given += [r.shadow(operands[position]) for position in ports.shadows]
+    given += [r.take_dense(op.results[position]) for position in ports.seeds]
+    call = build.call(sweeps.reverse, given)
+    r.sweeps.calls.append((op, call, sweeps))
+    r.add_all([operands[position] for position in ports.gradients], list(call.results))
+
+
+@registry.batch("func.call")
+def _batch_call(b: Batch, op: ir.Operation) -> None:
+    callee = b.mode.workspace.symbols.callee(op)
+    if callee is None and batch_ruled_stablehlo(b, op):
+        return
+    if callee is None or b.diverges(op):
+        b.lane_by_lane(op)
+    else:
+        retarget(op, b.mode.variant(callee, b.marks_of(op)))
+        b.retype(op.results)

@@ -1,0 +1,215 @@
+"""Allocating, loading and storing.
+
+`enzyme.read` and `enzyme.write` are a load and a store of many elements, and share their rules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.additions import Addition
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.algebra import zero_like
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
+from enzyme_mlir.autodiff.rules.scf_expansions import parallel_nest
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+
+_ALLOCATIONS = ("memref.alloc", "memref.alloca")
+_LOADS = ("memref.load", "enzyme.read")
+_STORES = ("memref.store", "enzyme.write")
+_MAX_ADDITION_OPS = 200
+"""How far a store may be from its load to count as an addition, so that the time stays linear."""
+
+
+def _allocate_again(op: ir.Operation, name: str) -> ir.Operation:
+    made = build.op(name, list(op.operands), op.results.types, walk.attributes(op))
+    if not types.holds_handles(made.result.type):
+        buffers.clear(made.result)
+    return made
+
+
+@registry.shadow_allocation(*_ALLOCATIONS)
+def _shadow_allocation(op: ir.Operation) -> ir.Value:
+    return _allocate_again(op, op.name).result
+
+
+@registry.forward(*_ALLOCATIONS)
+def _allocation_forward(f: Forward, op: ir.Operation) -> None:
+    if not f.mode.handles_only:
+        f.set_shadow(op.result, _shadow_allocation(op))
+        return
+    # This shadow must last until the reverse sweep, so it goes on the heap.
+    shadow, mark = _allocate_again(op, "memref.alloc"), ir.UnitAttr.get()
+    shadow.attributes[behaviour.SHADOW_MARK] = mark
+    f.set_shadow(op.result, shadow.result)
+    if op.name == "memref.alloca":
+        scope = op.block
+        while scope.owner.operation.name in ("scf.if", "scf.while"):
+            if any(map(f.has_shadow, scope.owner.results)):
+                raise error_at(op, "cannot differentiate a 'memref.alloca' that leaves its region")
+            scope = scope.owner.operation.block
+        with build.before(walk.terminator(op.block)):
+            build.op("memref.dealloc", [shadow.result], attributes={behaviour.SHADOW_MARK: mark})
+
+
+@registry.reverse(*_ALLOCATIONS)
+def _allocation_reverse(r: Reverse, op: ir.Operation) -> None:
+    shadow = r.made_shadow(op.result)
+    if shadow is not None and op.name == "memref.alloc":
+        buffers.free(shadow)
+
+
+@registry.forward("memref.dealloc")
+def _dealloc_forward(f: Forward, op: ir.Operation) -> None:
+    free = f.repeat(op, [0])
+    if f.mode.handles_only:
+        free.attributes[behaviour.SHADOW_MARK] = ir.UnitAttr.get()
+
+
+@registry.reverse("memref.dealloc")
+def _dealloc_reverse(r: Reverse, op: ir.Operation) -> None:
+    """A shadow is freed where the reverse sweep passes its allocation."""
+
+
+@registry.forward(*_LOADS)
+def _load_forward(f: Forward, op: ir.Operation) -> None:
+    f.repeat(op, [0])
+
+
+@registry.forward(*_STORES, "memref.atomic_rmw")
+def _store_forward(f: Forward, op: ir.Operation) -> None:
+    rewrite.discard(f.repeat(op, [0, 1]), behaviour.UNNEEDED_MARK)
+
+
+def _fetch(buffer: ir.Value, indices: Sequence[ir.Value], like: ir.Value) -> ir.Value:
+    return (buffers.read if types.is_tensor(like.type) else buffers.load)(buffer, indices)
+
+
+def _require_one_term(a: ir.Value, b: ir.Value) -> None:
+    """Integers may carry the bits of a float's adjoint, but cannot add two."""
+    if isinstance(a.type, (ir.IntegerType, ir.IndexType)):
+        is_zero = (build.cmpi("eq", x, build.constant(0, x.type)) for x in (a, b))
+        problem = "cannot differentiate floats that are copied as integers and also used elsewhere"
+        build.require(build.arith("ori", *is_zero), problem)
+
+
+def accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: ir.Value) -> None:
+    """Add `term` to the shadow of `buffer`, at `indices` in its trailing dimensions."""
+    shadow = r.shadow(buffer)
+    if not r.is_atomic(buffer):
+        old = _fetch(shadow, indices, term)
+        _require_one_term(old, term)
+        buffers.write(r.algebra.plus(old, term), shadow, indices)
+        return
+    element = types.element(term.type)
+    if not isinstance(element, ir.FloatType):
+        raise error_at(r.function, f"atomic_add cannot add values of type {element}")
+
+    def add(leading: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
+        part = term if term.type == element else buffers.load(term, leading)
+        addf = {"kind": build.i64(0)}
+        build.op("memref.atomic_rmw", [part, shadow, *leading, *indices], [element], addf)
+        return []
+
+    parallel_nest([(0, extent, 1) for extent in build.dims(term)], [], add)
+
+
+@registry.reverse(*_LOADS)
+def _load_reverse(r: Reverse, op: ir.Operation) -> None:
+    buffer, *indices = op.operands
+    accumulate(r, buffer, indices, r.take_dense(op.result))
+
+
+@registry.reverse(*_STORES)
+def _store_reverse(r: Reverse, op: ir.Operation) -> None:
+    """Read the shadow, then clear it: what was there before the store did not reach the output."""
+    stored, buffer, *indices = op.operands
+    if (addition := Addition.ending_in(op)) is not None and _is_uninterrupted(addition):
+        # The element's adjoint passes through as it is, so a constant term leaves nothing to do.
+        if r.is_active(addition.term):
+            seed = _fetch(r.shadow(buffer), indices, stored)
+            r.add(addition.term, r.algebra.neg(seed) if addition.add.name == "arith.subf" else seed)
+    elif not types.is_handle(stored.type):
+        shadow = r.shadow(buffer)
+        seed = _fetch(shadow, indices, stored)
+        buffers.write(zero_like(seed), shadow, indices)
+        if not types.is_differentiable(stored.type) and (known := r.take(stored)) is not None:
+            _require_one_term(known, seed)
+            r.add(stored, known)
+        r.add(stored, seed)
+
+
+def _is_uninterrupted(addition: Addition) -> bool:
+    """Whether nothing is written between the load and the store."""
+    for op in islice(walk.following(addition.load), _MAX_ADDITION_OPS):
+        if op.name not in _LOADS and not behaviour.is_pure(op):
+            return op == addition.store
+    return False
+
+
+@registry.reverse("memref.atomic_rmw")
+def _atomic_add_reverse(r: Reverse, op: ir.Operation) -> None:
+    added, buffer, *indices = op.operands
+    if r.is_active(added):
+        r.add(added, buffers.load(r.shadow(buffer), indices))
+    if (seed := r.take(op.result)) is not None:
+        accumulate(r, buffer, indices, seed)
+
+
+@registry.batch(*_ALLOCATIONS)
+def _batch_allocation(b: Batch, op: ir.Operation) -> None:
+    """Put the lanes innermost in memory, but outside any that are there already."""
+    type_ = op.result.type
+    if types.holds_handles(type_):
+        b.retype(op.results)
+        return
+    extents = build.join_extents(types.shape(type_), walk.segments(op)[0])
+    mark = op.attributes.get(buffers.LANES_MARK)
+    inner = 0 if mark is None else ir.IntegerAttr(mark).value
+    axis = len(extents) - inner
+    extents.insert(axis, b.size)
+    storage = buffers.allocate(extents, types.element(type_), op.name, type_)
+    storage.owner.attributes[buffers.LANES_MARK] = build.i64(inner + 1)
+    view = buffers.transpose(storage, [axis, *range(axis), *range(axis + 1, len(extents))])
+    b.replace(op, [buffers.cast(view, b.batched_type(type_))])
+
+
+@registry.batch("memref.dealloc")
+def _batch_dealloc(b: Batch, op: ir.Operation) -> None:
+    """The lanes of a buffer are one allocation."""
+
+
+@registry.batch("linalg.fill")
+def _batch_fill(b: Batch, op: ir.Operation) -> None:
+    if b.has_lanes(op.operands[0]):
+        b.lane_by_lane(op)
+    else:
+        b.retype(op.results)
+
+
+@registry.batch(*_LOADS)
+def _batch_load(b: Batch, op: ir.Operation) -> None:
+    buffer, *indices = op.operands
+    if any(map(b.has_lanes, indices)):
+        b.lane_by_lane(op)
+    elif op.name == "enzyme.read" or types.holds_handles(buffer.type):
+        b.retype(op.results)
+    else:
+        b.replace(op, [buffers.read(buffer, indices)])
+
+
+@registry.batch(*_STORES)
+def _batch_store(b: Batch, op: ir.Operation) -> None:
+    stored, buffer, *indices = op.operands
+    if any(map(b.has_lanes, indices)):
+        b.lane_by_lane(op)
+    elif not types.holds_handles(buffer.type):
+        buffers.write(b.widen(stored), buffer, indices)
+        b.replace(op, [])

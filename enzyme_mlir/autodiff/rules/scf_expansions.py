@@ -1,0 +1,97 @@
+"""The other ops of `scf`, in terms of `scf.for` and `scf.if`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.ir import build, rewrite, walk
+
+Bounds = tuple[build.Extent, build.Extent, build.Extent]
+
+
+def parallel_nest(
+    bounds: Sequence[Bounds],
+    inits: Sequence[ir.Value],
+    body: Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]],
+    ivs: Sequence[ir.Value] = (),
+) -> list[ir.Value]:
+    """Build nested loops whose iterations are independent. `body` gets all induction variables and
+    the carries.
+    """
+    if not bounds:
+        return list(body(list(ivs), list(inits)))
+    lower, upper, step = bounds[0]
+
+    def inner(iv: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+        return parallel_nest(bounds[1:], carries, body, [*ivs, iv])
+
+    loop = build.for_loop(lower, upper, inits, inner, step)
+    loop.attributes[PARALLEL_MARK] = ir.UnitAttr.get()
+    return list(loop.results)
+
+
+@registry.expansion("scf.execute_region")
+def _inline_region(_: Symbols, op: ir.Operation) -> bool:
+    rewrite.replace(op, rewrite.move_block(walk.body(op), []))
+    return True
+
+
+@registry.expansion("scf.index_switch")
+def _index_switch(_: Symbols, op: ir.Operation) -> bool:
+    default, *blocks = walk.blocks(op)
+    cases = list(zip(walk.integers(op, "cases"), blocks, strict=True))
+
+    def choose(cases: list[tuple[int, ir.Block]]) -> Sequence[ir.Value]:
+        if not cases:
+            return rewrite.move_block(default, [])
+        (number, block), *rest = cases
+        matches = build.cmpi("eq", op.operands[0], build.index(number))
+        made = build.if_else(matches, lambda: rewrite.move_block(block, []), lambda: choose(rest))
+        return list(made.results)
+
+    rewrite.replace(op, choose(cases))
+    return True
+
+
+@registry.expansion("scf.parallel")
+def _parallel(_: Symbols, op: ir.Operation) -> bool:
+    lowers, uppers, steps, inits = walk.segments(op)
+    reduce = walk.terminator(walk.body(op))
+
+    def body(ivs: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
+        terms = rewrite.move_block(walk.body(op), ivs)
+        parts = zip(walk.blocks(reduce), carries, terms, strict=True)
+        return [rewrite.move_block(block, [carry, term])[0] for block, carry, term in parts]
+
+    rewrite.replace(op, parallel_nest(list(zip(lowers, uppers, steps, strict=True)), inits, body))
+    return True
+
+
+@registry.expansion("scf.forall")
+def _forall(_: Symbols, op: ir.Operation) -> bool:
+    *dynamic, outputs = walk.segments(op)
+    names = ("staticLowerBound", "staticUpperBound", "staticStep")
+    parts = [
+        build.join_extents(walk.integers(op, n), x) for n, x in zip(names, dynamic, strict=True)
+    ]
+    block = walk.body(op)
+    shared = list(block.arguments)[len(parts[0]) :]
+    inserts = walk.ops(walk.body(walk.terminator(block)))
+    destinations = [shared.index(insert.operands[1]) for insert in inserts]
+
+    def body(ivs: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
+        rewrite.move_block(block, [*ivs, *carries])
+        for insert, position in zip(inserts, destinations, strict=True):
+            source, _, *rest = insert.operands
+            operands, attributes = [source, carries[position], *rest], walk.attributes(insert)
+            kind = carries[position].type
+            carries[position] = build.value("tensor.insert_slice", operands, kind, attributes)
+        return carries
+
+    rewrite.replace(op, parallel_nest(list(zip(*parts, strict=True)), outputs, body))
+    return True

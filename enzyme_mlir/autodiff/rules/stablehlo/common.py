@@ -1,0 +1,190 @@
+"""What the rules of several StableHLO ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+from mlir import ir
+
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
+from enzyme_mlir.autodiff.stablehlo import shardings
+from enzyme_mlir.autodiff.stablehlo.absorbing import absorb, absorbing, is_finite
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import build, hlo, rewrite, types, walk
+
+Adjoint = Callable[[ir.Operation, ir.Value, int], ir.Value]
+"""Takes an op, the adjoint of its result and a position, and gives the adjoint of that operand."""
+
+ELEMENTWISE = frozenset(
+    {
+        *(
+            f"stablehlo.{name}"
+            for name in """
+            abs add and atan2 bitcast_convert cbrt ceil clamp compare complex convert cosine
+            count_leading_zeros divide exponential exponential_minus_one floor fma imag is_finite
+            log log_plus_one logistic maximum minimum multiply negate not or popcnt power real
+            reduce_precision remainder round_nearest_afz round_nearest_even rsqrt select shift_left
+            shift_right_arithmetic shift_right_logical sign sine sqrt subtract tan tanh xor
+            """.split()
+        ),
+        *(
+            f"chlo.{name}"
+            for name in """
+            acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf erf_inv erfc is_inf
+            is_neg_inf is_pos_inf lgamma next_after polygamma sinh square tan zeta
+            """.split()
+        ),
+    }
+)
+_IDLE_ON_ELEMENTS = ("stablehlo.broadcast_in_dim", "stablehlo.reshape")
+
+
+def total(terms: Sequence[ir.Value | None]) -> ir.Value | None:
+    """Add derivatives, where None is zero."""
+    present = [term for term in terms if term is not None]
+    return reduce(lambda a, b: hlo.apply("add", a, b), present) if present else None
+
+
+def zeros(like: ir.Value) -> ir.Value:
+    return hlo.constant(0, like.type)
+
+
+def is_inexact(value: ir.Value) -> bool:
+    return types.is_differentiable(value.type)
+
+
+def has_derivative(op: ir.Operation) -> bool:
+    """Whether a result that is in use could be active."""
+    return any(is_inexact(result) and walk.is_used(result) for result in op.results)
+
+
+def _reverse(adjoint: Adjoint) -> Callable[[Reverse, ir.Operation], None]:
+    def rule(r: Reverse, op: ir.Operation) -> None:
+        seed = r.take_dense(op.result)
+        for position, operand in enumerate(op.operands):
+            if r.is_active(operand) and 0 not in hlo.shape(operand) + hlo.shape(seed):
+                r.add(operand, hlo.convert(adjoint(op, seed, position), hlo.element_type(operand)))
+
+    return rule
+
+
+def repeat(f: Forward, op: ir.Operation) -> None:
+    """The forward rule of an op that is linear in all its real and complex operands together."""
+    positions = [i for i, operand in enumerate(op.operands) if is_inexact(operand)]
+    if any(f.shadow(op.operands[i]) is not None for i in positions):
+        f.repeat(op, positions)
+
+
+def linear(*names: str) -> Callable[[Adjoint], Adjoint]:
+    """Give both rules to ops that `repeat` serves, from their transpose."""
+
+    def register(adjoint: Adjoint) -> Adjoint:
+        registry.forward(*names)(repeat)
+        registry.reverse(*names)(_reverse(adjoint))
+        return adjoint
+
+    return register
+
+
+def bilinear(name: str) -> Callable[[Adjoint], Adjoint]:
+    """Give both rules to an op that is linear in each of its two operands."""
+
+    def forward(f: Forward, op: ir.Operation) -> None:
+        terms = []
+        for position, operand in enumerate(op.operands):
+            if (shadow := f.shadow(operand)) is not None:
+                copy = op.clone().operation
+                copy.operands[position] = shadow
+                if f.discards.level(operand).needs_guard or f.algebra.strong_zero:
+                    absorb(copy, position)
+                terms.append(copy.result)
+        f.set_shadow(op.result, total(terms))
+
+    def register(adjoint: Adjoint) -> Adjoint:
+        def reverse(r: Reverse, op: ir.Operation) -> None:
+            is_guarded = r.kept_when(op.result) != () or r.algebra.strong_zero
+            _reverse(partial(_guarded, adjoint, is_guarded))(r, op)
+
+        registry.forward[name] = forward
+        registry.reverse[name] = reverse
+        return adjoint
+
+    return register
+
+
+def _guarded(
+    adjoint: Adjoint, is_guarded: bool, op: ir.Operation, seed: ir.Value, position: int
+) -> ir.Value:
+    """Build an `adjoint`, which is an op like `op` with the seed in the place of one operand."""
+    earlier = walk.users(seed)
+    term = adjoint(op, seed, position)
+    for made in walk.users(seed) if is_guarded else ():
+        if made.name == op.name and made not in earlier:
+            absorb(made, position)
+    if position in absorbing(op):
+        finite = hlo.select(is_finite(term), term, 0)
+        term = hlo.select(hlo.compare("EQ", op.operands[position], 0), finite, term)
+    return term
+
+
+def lift(b: Batch, op: ir.Operation, widened: Sequence[int], **attributes: ir.Attribute) -> None:
+    """Batch `op` in place: give lanes to the `widened` operands, and set these attributes."""
+    b.widen_operands(op, widened)
+    rewrite.discard(op, shardings.SHARDY, shardings.GSPMD)
+    for name, attribute in attributes.items():
+        op.attributes[name] = attribute
+    b.retype(op.results)
+
+
+def shifted(op: ir.Operation, name: str) -> ir.Attribute:
+    """Return the list of axes `name` as it is after the lanes."""
+    return build.i64s(hlo.shifted(walk.integers(op, name)))
+
+
+def prefixed(first: int, op: ir.Operation, name: str) -> ir.Attribute:
+    """Return the attribute `name`, which has an entry for each axis, with one for the lanes."""
+    return build.i64s([first, *walk.integers(op, name)])
+
+
+def shares_body(b: Batch, op: ir.Operation, scalars: Sequence[ir.Value] = ()) -> bool:
+    """Whether the regions of `op`, and these operands, are the same for all lanes."""
+    return not any(map(b.has_lanes, [*scalars, *walk.captured(op)]))
+
+
+def is_on_elements(op: ir.Operation) -> bool:
+    """Whether `on_tensors` can apply this op of a region to whole tensors."""
+    is_constant = not len(op.operands) and op.name.endswith(".constant")
+    is_known = op.name in ELEMENTWISE or op.name in (
+        *_IDLE_ON_ELEMENTS,
+        "enzyme.ignore_derivatives",
+    )
+    return (is_constant or is_known) and not any(map(hlo.rank, [*op.operands, *op.results]))
+
+
+def on_tensors(op: ir.Operation, arguments: Sequence[ir.Value], region: int = 0) -> list[ir.Value]:
+    """Apply a region of `op`, written for single elements, to whole tensors of one shape."""
+    block, extents = walk.body(op, region), hlo.shape(arguments[0])
+    pairs = zip(block.arguments, arguments, strict=True)
+    wide = {single: hlo.convert(given, hlo.element_type(single)) for single, given in pairs}
+
+    def widened(value: ir.Value) -> ir.Value:
+        return wide[value] if value in wide else hlo.broadcast(value, extents)
+
+    *body, end = walk.ops(block)
+    for inner in body:
+        if not is_on_elements(inner):
+            problem = f"the body of '{op.name}' may hold only elementwise ops, not '{inner.name}'"
+            raise error_at(inner, problem)
+        if not len(inner.operands):
+            wide[inner.result] = hlo.broadcast(inner.clone().operation.result, extents)
+        elif inner.name in _IDLE_ON_ELEMENTS:
+            wide[inner.result] = widened(inner.operands[0])
+        else:
+            operands = list(map(widened, inner.operands))
+            type_ = types.tensor(extents, hlo.element_type(inner.result))
+            wide[inner.result] = build.value(inner.name, operands, type_, walk.attributes(inner))
+    return list(map(widened, end.operands))

@@ -1,0 +1,175 @@
+"""StableHLO's control flow as that of `scf`, and loops in a form that XLA can run backwards.
+
+XLA allocates nothing at run time. So a loop whose length is not static is first run to count its
+iterations, and then reversed from a fixed number of checkpoints on the binomial schedule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.dialect.checkpoints import BINOMIAL, PERIOD, SPELLINGS, Schedule, attributes_of
+from enzyme_mlir.ir import build, hlo, rewrite, types, walk
+
+CHECKPOINTS = 64
+"""How many states are kept of a loop whose length is not static, unless it says otherwise."""
+
+
+def _scalar(tensor: ir.Value) -> ir.Value:
+    return build.value("tensor.extract", [tensor], hlo.element_type(tensor))
+
+
+def _index(tensor: ir.Value) -> ir.Value:
+    if (number := hlo.number_in(tensor)) is not None:
+        return build.index(int(number))
+    return build.cast_integer(_scalar(tensor), types.index())
+
+
+def _tensor(index: ir.Value, type_: ir.Type) -> ir.Value:
+    return build.value(
+        "tensor.from_elements", [build.cast_integer(index, types.element(type_))], type_
+    )
+
+
+def _mark(op: ir.Operation, marks: build.Attributes) -> None:
+    for name, attribute in marks.items():
+        op.attributes[name] = attribute
+
+
+@registry.expansion("stablehlo.if", "stablehlo.case")
+def _branches(_: Symbols, op: ir.Operation) -> bool:
+    selector = op.operands[0]
+
+    def choose(number: int, blocks: list[ir.Block]) -> Sequence[ir.Value]:
+        """A case whose index is out of range takes the last branch."""
+        first, *rest = blocks
+        if not rest:
+            return rewrite.move_block(first, [])
+        taken = selector if op.name == "stablehlo.if" else hlo.compare("EQ", selector, number)
+        made = build.if_else(
+            _scalar(taken), lambda: choose(0, [first]), lambda: choose(number + 1, rest)
+        )
+        return list(made.results)
+
+    rewrite.replace(op, choose(0, walk.blocks(op)))
+    return True
+
+
+class _Counter(NamedTuple):
+    position: int
+    limit: ir.Value | int
+    step: int
+
+
+def _iv(op: ir.Operation) -> _Counter | None:
+    """Return the carry that counts up by a constant to a fixed limit, if any does."""
+    test, body = walk.blocks(op)
+    tested, yields = list(test.arguments), list(walk.ops(body)[-1].operands)
+    compare = walk.definer(walk.ops(test)[-1].operands[0])
+    if compare is None or compare.name != "stablehlo.compare" or not behaviour.is_pure(compare):
+        return None
+    iv, limit = compare.operands
+    if hlo.keyword(compare, "comparison_direction") != "LT" or iv not in tested:
+        return None
+    if "compare_type" in compare.attributes and hlo.keyword(compare, "compare_type") == "UNSIGNED":
+        return None
+    element, position = hlo.element_type(iv), tested.index(iv)
+    if not isinstance(element, ir.IntegerType) or not element.is_signless or element.width == 1:
+        return None
+    add = walk.definer(yields[position])
+    if (
+        add is None
+        or add.name != "stablehlo.add"
+        or not all(map(behaviour.is_pure, walk.ops(test)))
+    ):
+        return None
+    steps = [hlo.number_in(x) for x in add.operands if x != body.arguments[position]]
+    if len(steps) != 1 or steps[0] is None or steps[0] <= 0:
+        return None
+    if limit in tested and yields[tested.index(limit)] == body.arguments[tested.index(limit)]:
+        limit = op.operands[tested.index(limit)]
+    elif walk.block_of(limit) == test:
+        number = hlo.number_in(limit)
+        return None if number is None else _Counter(position, int(number), int(steps[0]))
+    return _Counter(position, limit, int(steps[0]))
+
+
+@registry.expansion("stablehlo.while")
+def _loop(_: Symbols, op: ir.Operation) -> bool:
+    (test, body), inits, iv = walk.blocks(op), list(op.operands), _iv(op)
+    if iv is None:
+
+        def check(carries: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
+            return _scalar(rewrite.move_block(test, carries)[0]), carries
+
+        loop = build.while_loop(inits, check, lambda carries: rewrite.move_block(body, carries))
+        rewrite.replace(op, list(loop.results))
+        return True
+    position, limit, step = iv
+    first = inits.pop(position)
+
+    def iteration(index: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+        carries.insert(position, _tensor(index, first.type))
+        return [x for i, x in enumerate(rewrite.move_block(body, carries)) if i != position]
+
+    upper = limit if isinstance(limit, int) else _index(limit)
+    loop = build.for_loop(_index(first), upper, inits, iteration, step)
+    iterations, results = Range.of(loop), list(loop.results)
+    results.insert(position, _tensor(iterations.iv(build.index(iterations.count())), first.type))
+    rewrite.replace(op, results)
+    return True
+
+
+def _is_for_xla(loop: ir.Operation) -> bool:
+    function = next(op for op in walk.ancestors(loop) if op.name == "func.func")
+    return hlo.holds_hlo(loop) or hlo.holds_hlo(function)
+
+
+def _can_repeat(loop: ir.Operation) -> bool:
+    """Whether running `loop` again changes nothing. Callees are checked when it is replayed."""
+    return all(
+        behaviour.access(op) is behaviour.NOTHING
+        or (op.name == "func.call" and not behaviour.handles(op.operands))
+        for op in walk.nested(loop)
+    )
+
+
+@registry.before_reverse("scf.for")
+def _fix_the_memory(loop: ir.Operation) -> None:
+    if Range.of(loop).static_count() is None and _is_for_xla(loop) and _can_repeat(loop):
+        period = attributes_of(loop).get(PERIOD, build.i64(CHECKPOINTS))
+        if isinstance(period, ir.IntegerAttr) and period.value == 1:
+            period = build.i64(2)
+        rewrite.discard(loop, *SPELLINGS)
+        _mark(loop, {BINOMIAL: ir.UnitAttr.get(), PERIOD: period})
+
+
+@registry.before_reverse("scf.while")
+def _count_first(loop: ir.Operation) -> None:
+    """Without effects, a checkpointed loop does better too as an `scf.for`, whose tape is fixed."""
+    if not (Schedule.of(loop) or _is_for_xla(loop)) or not _can_repeat(loop):
+        return
+    (test, body), inits = walk.blocks(loop), list(loop.operands)
+
+    def check(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
+        condition, *passed = rewrite.clone_block(test, state[1:])
+        return condition, [state[0], *passed]
+
+    def count(state: list[ir.Value]) -> list[ir.Value]:
+        return [build.arith("addi", state[0], 1), *rewrite.clone_block(body, state[1:])]
+
+    def iteration(_: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+        return rewrite.clone_block(body, rewrite.clone_block(test, carries)[1:])
+
+    iterations = build.while_loop([build.index(0), *inits], check, count).results[0]
+    counted = build.for_loop(0, iterations, inits, iteration)
+    _mark(counted, attributes_of(loop))
+    _fix_the_memory(counted)
+    rewrite.replace(loop, rewrite.clone_block(test, list(counted.results))[1:])

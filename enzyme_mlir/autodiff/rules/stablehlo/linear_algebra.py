@@ -1,0 +1,191 @@
+"""Products, Fourier transforms, Cholesky factors and triangular solves."""
+
+from __future__ import annotations
+
+from math import prod
+
+from mlir import ir
+
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
+from enzyme_mlir.autodiff.rules.stablehlo.common import bilinear, linear, total
+from enzyme_mlir.autodiff.stablehlo.absorbing import absorb, guard_matrices
+from enzyme_mlir.ir import hlo, walk
+from enzyme_mlir.ir.hlo_dimensions import Dot
+
+
+@bilinear("stablehlo.dot_general")
+def _dot_adjoint(op: ir.Operation, seed: ir.Value, position: int) -> ir.Value:
+    dot, attributes = Dot.of(op), walk.attributes(op)
+    left_free, right_free = dot.free(*op.operands)
+    batch = list(range(len(dot.left_batch)))
+    from_left = list(range(len(batch), len(batch) + len(left_free)))
+    from_right = hlo.others(hlo.rank(seed), batch + from_left)
+    other = hlo.conj(hlo.convert(op.operands[1 - position], hlo.element_type(seed)))
+    pairs = list(zip(dot.left_summed, dot.right_summed, strict=True))
+    if position == 0:
+        back = Dot(batch, dot.right_batch, from_right, right_free)
+        places = dot.left_batch + left_free + [x for x, _ in sorted(pairs, key=lambda x: x[1])]
+        return hlo.untranspose(back.apply(seed, other, None, attributes), places)
+    back = Dot(dot.left_batch, batch, left_free, from_left)
+    places = dot.right_batch + [y for _, y in sorted(pairs)] + right_free
+    return hlo.untranspose(back.apply(other, seed, None, attributes), places)
+
+
+@registry.batch("stablehlo.dot_general")
+def _batch_dot(b: Batch, op: ir.Operation) -> None:
+    """Lanes are a batch axis if both operands have them, and otherwise a free axis of one."""
+    dot, (left, right) = Dot.of(op), op.operands
+    in_left, in_right = b.has_lanes(left), b.has_lanes(right)
+    both = [0] * (in_left and in_right)
+    dot = Dot(
+        both + [axis + in_left for axis in dot.left_batch],
+        both + [axis + in_right for axis in dot.right_batch],
+        [axis + in_left for axis in dot.left_summed],
+        [axis + in_right for axis in dot.right_summed],
+    )
+    lanes = 0 if both else len(dot.left_batch) + in_right * len(dot.free(left, right)[0])
+    result = dot.apply(left, right, hlo.element_type(op.result), walk.attributes(op))
+    b.replace(op, [hlo.move_axis(result, lanes, 0)])
+
+
+@linear("stablehlo.fft")
+def _fft_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
+    kind, lengths = hlo.keyword(op, "fft_type"), walk.integers(op, "fft_length")
+    extents, count = hlo.shape(op.operands[0]), prod(lengths)
+
+    def transform(name: str, x: ir.Value, element: ir.Type | None = None) -> ir.Value:
+        attributes = {**walk.attributes(op), "fft_type": hlo.keyword_attribute("fft_type", name)}
+        return hlo.make("fft", [x], extents, element, **attributes)
+
+    if kind == "IFFT":
+        return hlo.apply("multiply", transform("FFT", seed), 1 / count)
+    if kind == "IRFFT":
+        # Each frequency stands for its mirror image too, unless it is its own.
+        spectrum = transform("RFFT", seed, hlo.element_type(op.operands[0]))
+        frequency = hlo.iota(extents, len(extents) - 1)
+        own = hlo.compare(
+            "EQ", hlo.apply("remainder", hlo.apply("multiply", frequency, 2), lengths[-1]), 0
+        )
+        weights = hlo.select(own, hlo.constant(1 / count, spectrum.type), 2 / count)
+        return hlo.apply("multiply", spectrum, weights)
+    missing = [(0, x - y, 0) for x, y in zip(extents, hlo.shape(seed), strict=True)]
+    return hlo.apply("multiply", transform("IFFT", hlo.pad(seed, 0, missing)), count)
+
+
+def _flipped(x: ir.Value, how: str = "ADJOINT") -> ir.Value:
+    """Return the matrices `x` as they are, transposed, or transposed and conjugated."""
+    if how == "NO_TRANSPOSE":
+        return x
+    x = hlo.move_axis(x, hlo.rank(x) - 1, hlo.rank(x) - 2)
+    return hlo.conj(x) if how == "ADJOINT" else x
+
+
+def _times(a: ir.Value, b: ir.Value) -> ir.Value:
+    batch = list(range(hlo.rank(a) - 2))
+    highest = ir.ArrayAttr.get([hlo.keyword_attribute("precision", "HIGHEST")] * 2)
+    dot = Dot(batch, batch, [len(batch) + 1], [len(batch)])
+    return dot.apply(a, b, None, {"precision_config": highest})
+
+
+def _triangle(x: ir.Value, side: str) -> ir.Value:
+    """Keep the elements whose row compares to their column as `side` says."""
+    row, column = (hlo.iota(hlo.shape(x), hlo.rank(x) - back) for back in (2, 1))
+    return hlo.select(hlo.compare(side, row, column), x, 0)
+
+
+def _solve(a: ir.Value, b: ir.Value, how: str, **flags: bool) -> ir.Value:
+    flags = {"left_side": True, "lower": True, "unit_diagonal": False, **flags}
+    attributes: dict[str, ir.Attribute] = {x: ir.BoolAttr.get(y) for x, y in flags.items()}
+    attributes["transpose_a"] = hlo.keyword_attribute("transpose", how)
+    return hlo.make("triangular_solve", [a, b], hlo.shape(b), None, **attributes)
+
+
+def _half_lower(x: ir.Value) -> ir.Value:
+    """The lower triangle with half the diagonal."""
+    return hlo.apply("multiply", hlo.apply("add", _triangle(x, "GE"), _triangle(x, "GT")), 0.5)
+
+
+def _hermitian(x: ir.Value) -> ir.Value:
+    return hlo.apply("add", x, _flipped(x))
+
+
+def _cholesky(op: ir.Operation) -> tuple[ir.Value, str]:
+    """Return the lower factor, and what turns the op's triangle into a lower one and back."""
+    how = "NO_TRANSPOSE" if hlo.integer(op, "lower") else "ADJOINT"
+    return _triangle(_flipped(op.result, how), "GE"), how
+
+
+@registry.forward("stablehlo.cholesky")
+def _cholesky_forward(f: Forward, op: ir.Operation) -> None:
+    """dL = L half_lower(L^-1 dA L^-H), where A is made from the one triangle that is read."""
+    factor, how = _cholesky(op)
+    change = _hermitian(_half_lower(_flipped(f.dense(op.operands[0]), how)))
+    inner = _solve(factor, _solve(factor, change, "NO_TRANSPOSE"), "ADJOINT", left_side=False)
+    f.set_shadow(op.result, _flipped(_times(factor, _half_lower(inner)), how))
+
+
+@registry.reverse("stablehlo.cholesky")
+def _cholesky_reverse(r: Reverse, op: ir.Operation) -> None:
+    factor, how = _cholesky(op)
+    seed = r.take_dense(op.result)
+    inner = _half_lower(_times(_flipped(factor), _flipped(seed, how)))
+    change = _solve(factor, _solve(factor, inner, "ADJOINT"), "NO_TRANSPOSE", left_side=False)
+    r.add(op.operands[0], _guard(r, op, seed, _flipped(_half_lower(_hermitian(change)), how)))
+
+
+def _guard(r: Reverse, op: ir.Operation, seed: ir.Value, adjoint: ir.Value) -> ir.Value:
+    """A matrix of the batch whose result is discarded may be singular, or hold anything."""
+    is_guarded = r.discards.level(op.result).needs_guard
+    return guard_matrices([seed], adjoint) if is_guarded else adjoint
+
+
+class _System:
+    """`flipped(A) X = B`, or `X flipped(A) = B`."""
+
+    def __init__(self, op: ir.Operation) -> None:
+        self.matrix, self.given = op.operands
+        self.how = hlo.keyword(op, "transpose_a")
+        self.flags = {x: bool(hlo.integer(op, x)) for x in ("left_side", "lower", "unit_diagonal")}
+
+    def read(self, matrix: ir.Value) -> ir.Value:
+        """Keep the elements of `matrix` that the op reads."""
+        side = "G" if self.flags["lower"] else "L"
+        return _triangle(matrix, side + ("T" if self.flags["unit_diagonal"] else "E"))
+
+    def times(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        """Multiply, with `a` on the side where the matrix is."""
+        return _times(a, b) if self.flags["left_side"] else _times(b, a)
+
+    def solve(self, given: ir.Value, how: str) -> ir.Value:
+        return _solve(self.matrix, given, how, **self.flags)
+
+
+@registry.forward("stablehlo.triangular_solve")
+def _solve_forward(f: Forward, op: ir.Operation) -> None:
+    system = _System(op)
+    moved = f.shadow(system.matrix)
+    if moved is not None:
+        moved = system.times(_flipped(system.read(moved), system.how), op.result)
+        moved = hlo.apply("negate", moved)
+    if (change := total([f.shadow(system.given), moved])) is not None:
+        f.set_shadow(op.result, system.solve(change, system.how))
+
+
+@registry.reverse("stablehlo.triangular_solve")
+def _solve_reverse(r: Reverse, op: ir.Operation) -> None:
+    system, seed = _System(op), r.take_dense(op.result)
+    if system.how == "TRANSPOSE":
+        adjoint = hlo.conj(system.solve(hlo.conj(seed), "NO_TRANSPOSE"))
+    else:
+        adjoint = system.solve(seed, "NO_TRANSPOSE" if system.how == "ADJOINT" else "ADJOINT")
+    adjoint = _guard(r, op, seed, adjoint)
+    r.add(system.given, adjoint)
+    if r.is_active(system.matrix):
+        product = system.times(adjoint, _flipped(op.result))
+        if r.discards.level(op.result).needs_guard:
+            absorb(product.owner.operation, int(not system.flags["left_side"]))
+        outer = hlo.apply("negate", product)
+        r.add(system.matrix, system.read(_flipped(outer, system.how)))

@@ -1,0 +1,124 @@
+"""The ops of `tensor` that are several slices, reshapes or accesses, in terms of those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.rules.scf_expansions import parallel_nest
+from enzyme_mlir.ir import buffers, build, generic, linalg, rewrite, types, walk
+from enzyme_mlir.ir.build import Extent
+
+
+def extract(source: ir.Value, indices: Sequence[Extent]) -> ir.Value:
+    return buffers.load(source, list(map(build.index, indices)))
+
+
+def insert(element: ir.Value, target: ir.Value, indices: Sequence[Extent]) -> ir.Value:
+    return build.value("tensor.insert", [element, target, *map(build.index, indices)], target.type)
+
+
+def tabulate(
+    extents: Sequence[Extent], type_: ir.Type, element: Callable[[list[ir.Value]], ir.Value]
+) -> ir.Value:
+    """Build a tensor of `type_` whose elements are a function of their indices."""
+    loops = range(len(extents))
+    output = generic.Operand(
+        build.empty(extents, types.element(type_)), linalg.projection(len(loops), loops)
+    )
+    made = generic.create([], [output], lambda _: [element([*map(generic.iv, loops)])])
+    return buffers.cast(made.result, type_)
+
+
+@registry.expansion("tensor.generate")
+def _generate(_: Symbols, op: ir.Operation) -> bool:
+    type_, body = op.result.type, walk.body(op)
+    extents = build.join_extents(types.shape(type_), list(op.operands))
+    rewrite.replace(op, [tabulate(extents, type_, lambda at: rewrite.move_block(body, at)[0])])
+    return True
+
+
+@registry.expansion("tensor.pad")
+def _pad(_: Symbols, op: ir.Operation) -> bool:
+    (source,), *dynamic = walk.segments(op)
+    names, type_, body = ("static_low", "static_high"), op.result.type, walk.body(op)
+    low, high = (
+        build.join_extents(walk.integers(op, n), x) for n, x in zip(names, dynamic, strict=True)
+    )
+    sizes = build.dims(source)
+    extents = [
+        build.arith("addi", build.arith("addi", *margins), size)
+        if known == types.DYNAMIC
+        else known
+        for known, size, *margins in zip(types.shape(type_), sizes, low, high, strict=True)
+    ]
+
+    def element(indices: list[ir.Value]) -> ir.Value:
+        """The body need not be valid, nor have a finite derivative, where the source lies."""
+        inner = [
+            build.arith("subi", index, start) for index, start in zip(indices, low, strict=True)
+        ]
+        inside = build.constant(1, types.integer(1))
+        for index, size in zip(inner, sizes, strict=True):
+            inside = build.arith("andi", inside, build.cmpi("ult", index, build.index(size)))
+        return build.if_else(
+            inside, lambda: [extract(source, inner)], lambda: rewrite.move_block(body, indices)
+        ).result
+
+    if any(map(walk.is_used, body.arguments)) or not behaviour.is_pure(op):
+        padded = tabulate(extents, type_, element)
+    else:
+        filled = build.splat(rewrite.clone_block(body, list(body.arguments))[0], extents)
+        part = buffers.Slice(low, sizes, [1] * len(sizes))
+        padded = part.apply("tensor.insert_slice", [source, filled], type_)
+    rewrite.replace(op, [padded])
+    return True
+
+
+def _indexed_place(
+    indices: ir.Value, axes: Sequence[int], whole: ir.Value, at: Sequence[ir.Value]
+) -> list[ir.Value]:
+    """Return where in `whole` lies the element `at` of what is gathered from or scattered to it."""
+    count, rank = len(types.shape(indices.type)) - 1, len(types.shape(whole.type))
+    entry, place = at[:count], list(at[count:])
+    keeps_unit_axes = len(place) == rank
+    for position, axis in enumerate(axes):
+        index = build.cast_integer(extract(indices, [*entry, position]), types.index())
+        place[axis : axis + keeps_unit_axes] = [index]
+    return place
+
+
+@registry.expansion("tensor.gather", "tensor.scatter")
+def _indexed(_: Symbols, op: ir.Operation) -> bool:
+    rewrite.replace(op, [gathered(op) if op.name == "tensor.gather" else scattered(op)])
+    return True
+
+
+def gathered(op: ir.Operation) -> ir.Value:
+    """Build the result of a `tensor.gather`."""
+    source, indices = op.operands
+    axes, type_ = walk.integers(op, "gather_dims"), op.result.type
+    entries, sizes = build.dims(indices)[:-1], build.dims(source)
+    keeps_unit_axes = len(types.shape(type_)) == len(entries) + len(sizes)
+    for axis in reversed(axes):
+        sizes[axis : axis + 1] = [1] * keeps_unit_axes
+
+    def element(at: list[ir.Value]) -> ir.Value:
+        return extract(source, _indexed_place(indices, axes, source, at))
+
+    return tabulate(entries + sizes, type_, element)
+
+
+def scattered(op: ir.Operation) -> ir.Value:
+    """Build the result of a `tensor.scatter`."""
+    source, target, indices = op.operands
+    axes = walk.integers(op, "scatter_dims")
+
+    def body(at: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
+        return [insert(extract(source, at), carries[0], _indexed_place(indices, axes, target, at))]
+
+    return parallel_nest([(0, extent, 1) for extent in build.dims(source)], [target], body)[0]

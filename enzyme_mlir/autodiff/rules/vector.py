@@ -1,0 +1,152 @@
+"""The linear ops of `vector`: those that move elements, and sums. The others expand to these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from mlir import ir
+
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.algebra import Algebra, zero_like
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
+from enzyme_mlir.autodiff.rules.elementwise import batch_elements
+from enzyme_mlir.ir import build, vectors, walk
+from enzyme_mlir.ir.vectors import Picks
+
+registry.batch["vector.*"] = batch_elements
+
+
+def _numbers(op: ir.Operation, name: str) -> list[int]:
+    return [ir.IntegerAttr(number).value for number in ir.ArrayAttr(op.attributes[name])]
+
+
+def _window(offsets: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + size) for start, size in zip(offsets, sizes, strict=True))
+
+
+def _insert_slice(op: ir.Operation, part: Picks, whole: Picks) -> Picks:
+    result, sizes = whole.copy(), [1] * (whole.ndim - part.ndim) + list(part.shape)
+    result[_window(_numbers(op, "offsets"), sizes)] = part
+    return result
+
+
+def _shuffle(op: ir.Operation, first: Picks, second: Picks) -> Picks:
+    """A mask entry of -1 gives poison, so it picks a row that belongs to no operand."""
+    rows = np.concatenate([np.atleast_1d(first), np.atleast_1d(second)])
+    return np.concatenate([rows, np.full_like(rows[:1], -1)])[walk.integers(op, "mask")]
+
+
+_MOVES: dict[str, Callable[..., Picks]] = {
+    "vector.broadcast": lambda op, x: np.broadcast_to(x, vectors.shape(op.result.type)),
+    "vector.deinterleave": lambda op, x: np.stack([x[..., ::2], x[..., 1::2]]),
+    "vector.extract_strided_slice": lambda op, x: x[
+        _window(_numbers(op, "offsets"), _numbers(op, "sizes"))
+    ],
+    "vector.insert_strided_slice": _insert_slice,
+    "vector.interleave": lambda op, x, y: np.stack([x, y], axis=-1),
+    "vector.shape_cast": lambda op, x: x,
+    "vector.shuffle": _shuffle,
+    "vector.transpose": lambda op, x: x.transpose(walk.integers(op, "permutation")),
+}
+"""Each op as a function of arrays. Flattened, it gives the elements of its results in turn."""
+
+
+@registry.forward(*_MOVES, "vector.from_elements", "vector.to_elements", "vector.reduction")
+def _linear_forward(f: Forward, op: ir.Operation) -> None:
+    if op.name == "vector.reduction" and vectors.kind_of(op) != "add":
+        raise f.refusal(op, "cannot differentiate this kind of 'vector.reduction' on this type")
+    _repeat(f, op, range(len(op.operands)))
+
+
+def _repeat(f: Forward, op: ir.Operation, linear: Sequence[int]) -> None:
+    if any(f.shadow(op.operands[position]) is not None for position in linear):
+        f.repeat(op, linear)
+
+
+@registry.reverse(*_MOVES)
+def _move_reverse(r: Reverse, op: ir.Operation) -> None:
+    """Run the op on the numbers of its operands' elements, to see where each one went."""
+    if vectors.is_scalable(op):
+        raise r.refusal(op, f"no reverse rule for '{op.name}' on a scalable vector")
+    numbered, start = [], 0
+    for operand in op.operands:
+        numbered.append(vectors.numbering(operand.type, start))
+        start += vectors.size(operand.type)
+    origins = _MOVES[op.name](op, *numbered).reshape(len(op.results), -1)
+    for result, origin in zip(op.results, origins, strict=True):
+        if (seed := r.take(result)) is not None:
+            for operand, numbers in zip(op.operands, numbered, strict=True):
+                if r.is_active(operand):
+                    r.add(operand, _collect(r.algebra, seed, origin - numbers.min(), operand.type))
+
+
+def _collect(algebra: Algebra, seed: ir.Value, origins: Picks, type_: ir.Type) -> ir.Value | None:
+    """Return the `type_` whose element `i` sums the elements of `seed` with origin `i`."""
+    count = vectors.size(type_)
+    copies: list[list[int]] = [[] for _ in range(count)]
+    for position, origin in enumerate(origins.tolist()):
+        if 0 <= origin < count:
+            copies[origin].append(position)
+    depth = max(map(len, copies))
+    if depth == 0:
+        return None
+    table = np.array([found + [len(origins)] * (depth - len(found)) for found in copies])
+    seed = vectors.flatten(seed)
+    zero = zero_like(seed)
+    if count == 1 and depth > 1:
+        total = vectors.reduce("add", vectors.pick(seed, table), flags=algebra.relaxed)
+    else:
+        total, *others = (vectors.pick(seed, column, zero) for column in table.T)
+        for term in others:
+            total = algebra.plus(total, term)
+    return vectors.reshape(total, type_)
+
+
+@registry.reverse("vector.from_elements")
+def _from_elements_reverse(r: Reverse, op: ir.Operation) -> None:
+    r.add_all(list(op.operands), vectors.elements(r.take_dense(op.result)))
+
+
+@registry.reverse("vector.to_elements")
+def _to_elements_reverse(r: Reverse, op: ir.Operation) -> None:
+    source = op.operands[0]
+    r.add(source, vectors.from_elements(list(map(r.take_dense, op.results)), source.type))
+
+
+@registry.reverse("vector.reduction")
+def _sum_reverse(r: Reverse, op: ir.Operation) -> None:
+    if vectors.kind_of(op) != "add":
+        raise r.refusal(op, "cannot differentiate this kind of 'vector.reduction' on this type")
+    seed = r.take_dense(op.result)
+    r.add_all(list(op.operands), [vectors.broadcast(seed, x.type) for x in op.operands])
+
+
+@registry.forward("vector.extract")
+def _extract_forward(f: Forward, op: ir.Operation) -> None:
+    _repeat(f, op, [0])
+
+
+@registry.forward("vector.insert")
+def _insert_forward(f: Forward, op: ir.Operation) -> None:
+    _repeat(f, op, [0, 1])
+
+
+@registry.reverse("vector.extract")
+def _extract_reverse(r: Reverse, op: ir.Operation) -> None:
+    source, *dynamic = op.operands
+    position = build.join_extents(walk.integers(op, "static_position"), dynamic)
+    r.add(source, vectors.insert(r.take_dense(op.result), zero_like(source), position))
+
+
+@registry.reverse("vector.insert")
+def _insert_reverse(r: Reverse, op: ir.Operation) -> None:
+    part, whole, *dynamic = op.operands
+    static, seed = op.attributes["static_position"], r.take_dense(op.result)
+    r.add(
+        part,
+        build.value("vector.extract", [seed, *dynamic], part.type, {"static_position": static}),
+    )
+    position = build.join_extents(walk.integers(op, "static_position"), dynamic)
+    r.add(whole, vectors.insert(zero_like(part), seed, position))

@@ -1,0 +1,196 @@
+"""Turns the adjoint of a stencil, which adds to several neighbours, into a stencil again.
+
+    for j = 0 .. n-1              for j = 0 .. n
+      d[j]   += a(j)      ==>       d[j] += (a(j) if j < n) + (b(j-1) if j > 0)
+      d[j+1] += b(j)
+
+On the left each iteration waits for the store of the one before, and stores more than the primal
+did. The loops given here count from 0 by 1, and their iterations commute.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.additions import Addition, accesses_in, commuting_additions
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
+from enzyme_mlir.autodiff.algebra import Algebra, zero_like
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+
+_MAX_SPAN = 8
+_MAX_OPS = 500
+"""The most ops that the terms of one stencil may need between them."""
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """The additions of a loop nest to one buffer."""
+
+    nest: Sequence[ir.Operation]
+    additions: list[Addition]
+    shifts: list[list[int]]
+    """For each addition and loop: how many iterations its element is ahead of the hindmost one."""
+
+
+def nest_of(loop: ir.Operation, usable: Sequence[ir.Operation]) -> list[ir.Operation]:
+    """Return `loop`, within those `usable` loops around it that do nothing else and are a box."""
+    nest = [loop]
+    while (outer := nest[0].parent) is not None and outer in usable:
+        others = [op for op in walk.ops(walk.body(outer)) if op != nest[0]]
+        if not all(behaviour.is_pure(op) and not len(op.regions) for op in others):
+            break
+        if not all(is_invariant(inner.operands[1], outer) for inner in nest):
+            break
+        nest.insert(0, outer)
+    return nest
+
+
+def find_stencil(nest: Sequence[ir.Operation]) -> Stencil | None:
+    """Return a stencil in the innermost loop of `nest`, over as many of its loops as possible."""
+    if any(len(op.regions) for op in walk.ops(walk.body(nest[-1]))):
+        return None
+    additions = commuting_additions(nest[-1])
+    adding = {op for addition in additions for op in (addition.load, addition.store)}
+    elements = (Element.of(op) for op in accesses_in(nest[-1]) if op not in adding)
+    observed = {element.buffer for element in elements if element is not None}
+    for depth in range(len(nest)):
+        rows: dict[object, list[Addition]] = {}
+        for addition in additions:
+            if addition.element.buffer not in observed and not types.is_dynamic(addition.term.type):
+                rows.setdefault(_row(addition.element, nest[depth:]), []).append(addition)
+        for row, group in rows.items():
+            if row is not None and (stencil := _stencil(nest[depth:], group)) is not None:
+                return stencil
+    return None
+
+
+def _ivs(nest: Sequence[ir.Operation]) -> list[ir.Value]:
+    return [walk.body(loop).arguments[0] for loop in nest]
+
+
+def _row(element: Element, nest: Sequence[ir.Operation]) -> object | None:
+    """Return what the elements that differ from `element` only by whole iterations share."""
+    ivs, sums = _ivs(nest), list(map(Sum.of, element.indices))
+    moving = [[term for term in index.terms if term[0] in ivs] for index in sums]
+    fixed = [x for index in sums for x, _ in index.terms if x not in ivs]
+    if not all(is_invariant(value, nest[0]) for value in (element.buffer, *fixed)):
+        return None
+    used = [terms for terms in moving if terms]
+    if len(used) != len(nest) or any([(iv, 1)] not in used for iv in ivs):
+        return None
+    return (
+        element.buffer,
+        *(x.terms if moves else x for x, moves in zip(sums, moving, strict=True)),
+    )
+
+
+def _stencil(nest: Sequence[ir.Operation], additions: list[Addition]) -> Stencil | None:
+    sums = [list(map(Sum.of, addition.element.indices)) for addition in additions]
+    axes = [
+        next(axis for axis, index in enumerate(sums[0]) if (iv, 1) in index.terms)
+        for iv in _ivs(nest)
+    ]
+    least = [min(indices[axis].constant for indices in sums) for axis in axes]
+    shifts = [[x[axis].constant - low for axis, low in zip(axes, least, strict=True)] for x in sums]
+    if not 0 < max(map(max, shifts)) <= _MAX_SPAN:
+        return None
+    needed = [_slice(addition.term, nest) for addition in additions]
+    if sum(map(len, needed)) > _MAX_OPS:
+        return None
+    # The terms are computed before the nest, so they must see memory as it is there.
+    fresh, written = set(), set()
+    for op in accesses_in(nest[-1]):
+        if (element := Element.of(op)) is not None and op.name in behaviour.STORES:
+            written.add(element.buffer)
+        elif element is not None and element.buffer not in written:
+            fresh.add(op)
+    for value in (value for values in needed for value in values):
+        source = walk.definer(value)
+        repeatable = source is not None and (source in fresh or behaviour.is_pure(source))
+        if not repeatable and value not in _ivs(nest):
+            return None
+    return Stencil(nest, additions, shifts)
+
+
+def _slice(value: ir.Value, nest: Sequence[ir.Operation]) -> list[ir.Value]:
+    """Return the values in `nest` from which `value` is computed, in order, and itself."""
+
+    def operands(result: ir.Value) -> list[ir.Value]:
+        op = walk.definer(result)
+        return [] if op is None else [x for x in op.operands if is_inside(x, nest[0])]
+
+    return post_order([value] if is_inside(value, nest[0]) else [], operands)
+
+
+def _again(
+    value: ir.Value, nest: Sequence[ir.Operation], iterations: Sequence[ir.Value]
+) -> ir.Value:
+    """Compute here what `value` is in these iterations of the loops of `nest`."""
+    values: rewrite.ValueMap = dict(zip(_ivs(nest), iterations, strict=False))
+    for needed in _slice(value, nest):
+        if needed not in values:
+            rewrite.clone(needed.owner.operation, values)
+    return values.get(value, value)
+
+
+def gather(stencil: Stencil) -> None:
+    """Do the additions of `stencil` in loops of their own, before its nest."""
+    nest, algebra = stencil.nest, Algebra()
+    spans = [max(column) for column in zip(*stencil.shifts, strict=True)]
+
+    def update(iterations: list[ir.Value], is_inner_edge: bool) -> list[ir.Value]:
+        terms = []
+        for addition, shifts in zip(stencil.additions, stencil.shifts, strict=True):
+            source, exists = [], []
+            for depth, (iteration, shift, count) in enumerate(
+                zip(iterations, shifts, counts, strict=True)
+            ):
+                source.append(build.arith("subi", iteration, shift))
+                if spans[depth] and (is_inner_edge or depth < len(nest) - 1):
+                    exists.append(build.cmpi("ult", source[-1], count))
+                    source[-1] = build.select(exists[-1], source[-1], build.index(0))
+            term = _again(addition.term, nest, source)
+            for condition in exists:
+                term = build.select(condition, term, zero_like(term))
+            terms.append(term)
+        own = [
+            build.arith("subi", *pair) for pair in zip(iterations, stencil.shifts[0], strict=True)
+        ]
+        first = stencil.additions[0].element
+        buffer, *indices = (_again(x, nest, own) for x in (first.buffer, *first.indices))
+        fetch = buffers.read if types.is_tensor(terms[0].type) else buffers.load
+        total = algebra.total([*terms, fetch(buffer, indices)])
+        assert total is not None
+        buffers.write(total, buffer, indices)
+        return []
+
+    def loops(iterations: list[ir.Value]) -> list[ir.Value]:
+        count, span = counts[len(iterations)], spans[len(iterations)]
+        end = build.arith("addi", count, span)
+        if len(iterations) < len(nest) - 1:
+            build.for_loop(0, end, [], lambda iteration, _: loops([*iterations, iteration]))
+            return []
+        inner_end = build.arith("maxsi", count, span)
+        build.for_loop(0, span, [], lambda iteration, _: update([*iterations, iteration], True))
+        build.for_loop(
+            span, inner_end, [], lambda iteration, _: update([*iterations, iteration], False)
+        )
+        build.for_loop(
+            inner_end, end, [], lambda iteration, _: update([*iterations, iteration], True)
+        )
+        return []
+
+    with build.before(nest[0]):
+        counts = [_again(loop.operands[1], nest, []) for loop in nest]
+        runs = build.constant(1, types.integer(1))
+        for count in counts:
+            runs = build.arith("andi", runs, build.cmpi("sgt", count, build.index(0)))
+        build.if_else(runs, lambda: loops([]))
+    for addition in stencil.additions:
+        for op in (addition.store, addition.add, addition.load):
+            op.erase()

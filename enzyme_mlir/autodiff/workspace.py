@@ -1,0 +1,130 @@
+"""The temporary functions that the transforms make inside a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from mlir import ir
+
+from enzyme_mlir.analysis.activity import Activity, ActivityGraph
+from enzyme_mlir.analysis.aliasing import ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.analysis.discards import choosers
+from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.references import first_unused
+from enzyme_mlir.ir import build, rewrite, walk
+
+if TYPE_CHECKING:
+    from enzyme_mlir.autodiff.rule_functions import CustomRules
+
+Key = TypeVar("Key", bound=Hashable)
+Made = TypeVar("Made")
+
+
+class Workspace:
+    """Makes and analyses functions in a module. `close` erases all but those that were kept."""
+
+    rules: CustomRules
+    """Set by what expands requests, since a rule may hold requests of its own."""
+
+    def __init__(self, module: ir.Operation) -> None:
+        self.symbols = Symbols(module)
+        self.aliasing = ModuleAliasing(self.symbols)
+        self.chooses = choosers(self.symbols)
+        self._activity = ActivityGraph.summaries(self.aliasing)
+        self._lanes = LaneGraph.summaries(self.aliasing)
+        self._temporaries: dict[ir.Operation, None] = {}
+
+    def activity(self, function: ir.Operation, marks: Marks) -> Activity:
+        return Activity(ActivityGraph(self.aliasing.of(function), self._activity), marks)
+
+    def lanes(self, function: ir.Operation, marks: Marks, size: int = 0) -> Lanes:
+        """Given the `size` of the batch, rules may say that some results need no lanes."""
+        aliasing, rules = self.aliasing.of(function), registry.lanes
+        ruled = [op for op in aliasing.ops if op.name in rules] if size > 0 else []
+        spreads = {op: partial(rules[op.name], op, size) for op in ruled}
+        return Lanes(LaneGraph(aliasing, self._lanes), marks, spreads)
+
+    def function(
+        self,
+        like: ir.Operation,
+        role: str,
+        arguments: Sequence[ir.Type],
+        results: Sequence[ir.Type],
+    ) -> ir.Operation:
+        """Make an empty function, named after the function `like` and its `role`."""
+        with ir.InsertionPoint(walk.body(self.symbols.module)), like.location:
+            return self.adopt(build.function("", arguments, results), _derived_name(like, role))
+
+    def copy(self, function: ir.Operation, role: str) -> ir.Operation:
+        with ir.InsertionPoint(walk.body(self.symbols.module)):
+            return self.adopt(function.clone().operation, _derived_name(function, role))
+
+    def adopt(self, function: ir.Operation, name: str) -> ir.Operation:
+        """Make a new function of the module a private temporary, under `name` or one like it."""
+        function.attributes["sym_name"] = ir.StringAttr.get(name)
+        function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        self.symbols.table.insert(function)
+        self._temporaries[function] = None
+        return function
+
+    def unused_name(self, name: str) -> str:
+        return first_unused(name, self.symbols.table.__contains__)
+
+    def closure(self, *roots: ir.Operation) -> list[ir.Operation]:
+        """Return `roots` and the temporaries that they reach, callees first."""
+        return post_order(
+            roots, lambda f: [x for x in self.symbols.callees(f) if x in self._temporaries]
+        )
+
+    def keep(self, function: ir.Operation) -> list[ir.Operation]:
+        """Keep `function` and the temporaries that it reaches, and return them."""
+        kept = self.closure(function)
+        for reached in kept:
+            self._temporaries.pop(reached, None)
+        return kept
+
+    def close(self) -> None:
+        for function in self._temporaries:
+            self.symbols.table.erase(function)
+        self._temporaries.clear()
+
+
+def _derived_name(function: ir.Operation, role: str) -> str:
+    """Return `f.role` for `f` or `f.earlier_role`. The symbol table makes it unique."""
+    name = walk.symbol_name(function)
+    return f"{name.rpartition('.')[0] or name}.{role}"
+
+
+class Variants(Generic[Key, Made]):
+    """Specializations of functions, one for each key.
+
+    `declare` makes enough of one that calls can refer to it, and `define` finishes it later. So
+    recursion ends, and a long chain of calls does not deepen Python's stack.
+    """
+
+    def __init__(self, declare: Callable[[Key], Made], define: Callable[[Key, Made], None]) -> None:
+        self._declare = declare
+        self._define = define
+        self.made: dict[Key, Made] = {}
+        self._pending: list[Key] = []
+
+    def __getitem__(self, key: Key) -> Made:
+        if key not in self.made:
+            self.made[key] = self._declare(key)
+            self._pending.append(key)
+        return self.made[key]
+
+    def finish(self) -> None:
+        while self._pending:
+            key = self._pending.pop()
+            self._define(key, self.made[key])
+
+
+def retarget(call: ir.Operation, callee: ir.Operation) -> None:
+    call.attributes["callee"] = ir.FlatSymbolRefAttr.get(walk.symbol_name(callee))
+    rewrite.discard(call, "arg_attrs", "res_attrs")

@@ -1,1 +1,0 @@
-"""Sequential loops around loops, whose trips can share SIMD registers and threads."""

@@ -1,0 +1,388 @@
+"""Choosing the parts of buffers that the iterations of a grid work on in copies of their own.
+
+A thread that walks along its own row is a row apart from its neighbours, so each of their accesses
+takes a sector of its own. A warp can move all its rows at once without that waste: see `tiles`.
+
+    %row = subview %x[%i, 0]         %row = subview %x[%i, 0]
+    work on %row               ==>   copy %row to %own {enzyme.copy_in}
+                                     work on %own
+                                     copy %own to %row {enzyme.copy_out}
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.aliasing import Aliasing, Memory
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.indices import Sum, is_inside, is_invariant
+from enzyme_mlir.analysis.joins import BLOCKS_MARK, Range
+from enzyme_mlir.backends.cuda import movable_checks
+from enzyme_mlir.backends.cuda.grids import grid_loops
+from enzyme_mlir.backends.cuda.warp_copies import COPY_IN, COPY_OUT
+from enzyme_mlir.codegen import simd
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import element_bytes
+from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.launcher.plan import WARP
+
+_SECTOR = 32
+_WHILE_ITERATIONS = 32
+"""A guess."""
+_PASSES_IN_MEMORY = 3
+"""A copy that is too large for registers is written and read again."""
+_RAW_VIEWS = ("memref.extract_strided_metadata", "memref.reinterpret_cast", "memref.view")
+_SLICES = ("memref.load", "memref.store", "memref.subview")
+
+
+class _Axis(NamedTuple):
+    """The range that is taken of one axis of a buffer."""
+
+    offset: Extent
+    size: Extent
+    step: Extent = 1
+
+
+@dataclass
+class _Element:
+    view: ir.Value
+    users: list[ir.Operation]
+    box: dict[int, _Axis] = field(default_factory=dict)
+    """The axes of `view` of which all users take the same range."""
+    choices: list[tuple[_Axis, int]] = field(default_factory=list)
+    """Each range that leads from the buffer to the element, with the stride of its axis."""
+    is_guarded: bool = False
+    """Whether a check that cannot come first may be what keeps it within the buffer."""
+    is_loaded: bool = True
+    is_stored: bool = False
+
+    @property
+    def shape(self) -> list[int]:
+        whole = enumerate(types.shape(self.view.type))
+        return build.split_extents([self.box[k].size if k in self.box else n for k, n in whole])[0]
+
+    @property
+    def own_type(self) -> ir.Type:
+        return types.memref(self.shape, types.element(self.view.type))
+
+    def narrowed(self, subview: ir.Operation) -> buffers.Slice:
+        part = buffers.Slice.of(subview)
+        offsets = [0 if axis in self.box else x for axis, x in enumerate(part.offsets)]
+        return buffers.Slice(offsets, part.sizes, part.strides)
+
+    def fits(self) -> bool:
+        """Whether a row-major copy can stand in for the element, in the types of its users."""
+        if not self.box:
+            return _can_cast(self.own_type, self.view.type)
+        views = [(op, op.result.type) for op in self.users if op.name == "memref.subview"]
+        return all(
+            _can_cast(self.narrowed(op).view_type(self.own_type, types.shape(old)), old)
+            for op, old in views
+        )
+
+
+def copy_elements(facts: Aliasing, is_checked: bool) -> None:
+    """Give iterations copies wherever the warps then move fewer bytes.
+
+    If every access `is_checked`, none relies on a check in a loop or a branch that has ended.
+    """
+    loops = [x for x in grid_loops(facts.function) if BLOCKS_MARK not in x.attributes]
+    grids = [_Grid(facts, loop, is_checked) for loop in loops]
+    for grid, elements in [(grid, list(grid.elements())) for grid in grids]:
+        if elements:
+            grid.copy(elements)
+
+
+class _Grid:
+    def __init__(self, facts: Aliasing, loop: ir.Operation, is_checked: bool) -> None:
+        self._facts, self._loop, self._body = facts, loop, walk.body(loop)
+        self._written = facts.effects(loop).writes
+        self._spread = {self._body.arguments[0]: WARP}
+        """The values that an iteration can compute first, with how many different ones a warp has.
+        """
+        self._checks: list[ir.Operation] = []
+        """The checks that an iteration can make first."""
+        self._guarded: set[ir.Operation] = set()
+        """The ops of the body from the first other check on."""
+        for op in walk.ops(self._body):
+            is_check = movable_checks.is_check(op)
+            if is_check and all(map(self._is_early, movable_checks.inputs(op))):
+                self._checks.append(op)
+            elif is_check or self._guarded or (not is_checked and walk.named(op, "cf.assert")):
+                self._guarded.add(op)
+            if self._can_come_first(op):
+                self._spread.update(dict.fromkeys(op.results, self._spread_of(op)))
+
+    def _can_come_first(self, op: ir.Operation) -> bool:
+        if len(op.regions) or not all(map(self._is_early, op.operands)):
+            return False
+        if op in self._guarded and (op.name == "memref.load" or behaviour.may_fault(op)):
+            return False
+        if op.name != "memref.load":
+            return behaviour.is_pure(op)
+        return len(op.operands) <= 2 and not self._is_written(self._facts.memory(op.operands[0]))
+
+    def _is_early(self, value: Extent) -> bool:
+        return isinstance(value, int) or value in self._spread or not is_inside(value, self._loop)
+
+    def _count(self, value: Extent) -> int:
+        return 1 if isinstance(value, int) else self._spread.get(value, 1)
+
+    def _spread_of(self, op: ir.Operation) -> int:
+        counts = [*map(self._count, op.operands)]
+        if op.name in ("arith.divui", "arith.remui"):
+            divisor = max(walk.constant_int(op.operands[1]) or WARP, 1)
+            return -(-counts[0] // divisor) if op.name == "arith.divui" else min(counts[0], divisor)
+        return 1 if op.name in behaviour.SHAPE_QUERIES else min(math.prod(counts), WARP)
+
+    def _is_written(self, memory: Memory) -> bool:
+        return any(map(memory.may_alias, self._written))
+
+    def elements(self) -> Iterator[_Element]:
+        handles = behaviour.handles(walk.captured(self._loop))
+        memories = [*map(self._facts.memory, handles)]
+        for buffer, memory in zip(handles, memories, strict=True):
+            stored, element = types.element(buffer.type), None
+            is_plain = simd.is_scalar(stored) or isinstance(stored, ir.ComplexType)
+            if types.is_memref(buffer.type) and is_plain:
+                element = self._element(buffer)
+            if element is None or not element.fits() or not self._pays(element, memory):
+                continue
+            if self._is_written(memory):
+                is_overwritten = self._is_overwritten(element)
+                if memory.shared or memories.count(memory) > 1:
+                    continue
+                if not is_overwritten and not self._is_own(element):
+                    continue
+                element.is_stored = True
+                element.is_loaded = not (is_overwritten or self._is_new(buffer))
+            if not (element.is_loaded and element.is_guarded):
+                yield element
+
+    def _users(self, view: ir.Value) -> list[ir.Operation]:
+        users = [op for op in walk.users(view) if self._loop in walk.ancestors(op)]
+        return sorted({op for op in users if op.name != "memref.dim"}, key=self._facts.position)
+
+    def _element(self, buffer: ir.Value) -> _Element | None:
+        """Find the least box that holds all that an iteration uses of `buffer`, if it surely
+        exists.
+        """
+        element = _Element(buffer, self._users(buffer))
+        while [op.name for op in element.users] in (["memref.subview"], ["memref.cast"]):
+            (op,) = element.users
+            axes = _axes(op) if op.name == "memref.subview" else []
+            if op.result not in self._spread or not all(map(self._is_regular, axes)):
+                break
+            element.choices += zip(axes, types.layout(element.view.type).strides, strict=False)
+            element.is_guarded |= op in self._guarded
+            element.view, element.users = op.result, self._users(op.result)
+        if not element.users or any(op.name in _RAW_VIEWS for op in self._reached(element.view)):
+            return None
+        is_sliced = all(op.name in _SLICES and _buffer(op) == element.view for op in element.users)
+        certain = {self._certain(op, element.view) for op in element.users} - {None}
+        if is_sliced and certain:
+            strides = types.layout(element.view.type).strides
+            for position, (axis, *others) in enumerate(
+                zip(*map(_axes, element.users), strict=True)
+            ):
+                is_agreed = all(
+                    _same(x, y) for other in others for x, y in zip(axis, other, strict=True)
+                )
+                if is_agreed and self._is_regular(axis) and _same(axis.step, 1):
+                    element.box[position] = axis
+                    element.choices.append((axis, strides[position]))
+                    element.is_guarded |= certain <= self._guarded
+        return element
+
+    def _is_regular(self, axis: _Axis) -> bool:
+        """Whether a range is known at the start of an iteration, and only its offset differs."""
+        values = (x for x in axis[1:] if not isinstance(x, int))
+        return all(map(self._is_early, axis)) and all(is_invariant(x, self._loop) for x in values)
+
+    def _reached(self, view: ir.Value) -> Iterator[ir.Operation]:
+        """Yield the users of `view` and of the handles that are made from it."""
+
+        def made(handle: ir.Value) -> list[ir.Value]:
+            return [x for op in self._users(handle) for x in behaviour.handles(op.results)]
+
+        return (op for handle in post_order([view], made) for op in self._users(handle))
+
+    def _certain(self, op: ir.Operation, view: ir.Value) -> ir.Operation | None:
+        """Return the op of the body that holds `op`, if that surely runs unless `view` is empty."""
+        while op.block != self._body:
+            op = op.block.owner.operation
+            if op.name != "scf.for":
+                return None
+            iterations = Range.of(op)
+            end = walk.definer(iterations.upper)
+            is_whole = end is not None and end.name == "memref.dim" and end.operands[0] == view
+            if not (iterations.static_count() or (is_whole and _same(iterations.lower, 0))):
+                return None
+        return op
+
+    def _pays(self, element: _Element, memory: Memory) -> bool:
+        varying = [(x, stride) for x, stride in element.choices if self._count(x.offset) > 1]
+        sectors = min(math.prod(self._count(axis.offset) for axis, _ in varying), WARP)
+        stored, size = types.element(element.view.type), _size(element.shape)
+        is_adjacent = any(stride == 1 and _same(axis.size, 1) for axis, stride in varying)
+        is_small = size <= simd.MAX_ELEMENTS
+        if size <= 1 or is_adjacent or not (is_small or simd.is_scalar(stored)):
+            return False
+        passes = 1 if is_small else _PASSES_IN_MEMORY
+        waste = sectors * _SECTOR / (WARP * element_bytes(stored))
+        return waste > 1 and waste * self._touches(element, memory) >= passes * size
+
+    def _touches(self, element: _Element, memory: Memory) -> float:
+        """Estimate how many times an iteration loads or stores an element of its element."""
+        total = 0.0
+        for op in set(self._reached(element.view)):
+            effects = self._facts.own_effects(op)
+            if memory in effects.reads | effects.writes:
+                is_one = op.name in ("memref.load", "memref.store", "memref.atomic_rmw")
+                tensors = [x for x in (*op.operands, *op.results) if types.is_tensor(x.type)]
+                moved = (tensors or behaviour.handles(op.operands))[0]
+                repeats = [
+                    _repeats(x) for x in walk.ancestors(op) if self._loop in walk.ancestors(x)
+                ]
+                total += math.prod(repeats) * (
+                    1 if is_one else max(_size(types.shape(moved.type)), 1)
+                )
+        return total
+
+    def _is_overwritten(self, element: _Element) -> bool:
+        """Whether an iteration's first use of its element replaces all of it."""
+        first = element.users[0]
+        is_whole = first.name == "enzyme.write" and len(first.operands) == 2
+        return first.block == self._body and (is_whole or first.name == "linalg.fill")
+
+    def _is_new(self, buffer: ir.Value) -> bool:
+        source = walk.definer(buffer)
+        if source is None or source.name != "memref.alloc" or source.block != self._loop.block:
+            return False
+        users = (op for op in walk.users(buffer) if op.name != "memref.dim")
+        return all(self._facts.position(op) > self._facts.position(self._loop) for op in users)
+
+    def _is_own(self, element: _Element) -> bool:
+        """Whether no two iterations have the same element: its position tells which it is."""
+        known: set[ir.Value] = set()
+        for axis, _ in element.choices:
+            if _same(axis.size, 1) and not isinstance(axis.offset, int):
+                terms = [x for x, _ in Sum.of(axis.offset).terms if not is_invariant(x, self._loop)]
+                known.update(terms if len(terms) == 1 else ())
+
+        def is_known(value: ir.Value) -> bool:
+            users = [op for op in walk.users(value) if op.operands[0] == value]
+            quotients, rests = (
+                [x for x in users if x.name == f"arith.{y}ui"] for y in ("div", "rem")
+            )
+            return value in known or any(
+                _same(a.operands[1], b.operands[1])
+                and is_invariant(a.operands[1], self._loop)
+                and is_known(a.result)
+                and is_known(b.result)
+                for a in quotients
+                for b in rests
+            )
+
+        return is_known(self._body.arguments[0])
+
+    def copy(self, elements: Sequence[_Element]) -> None:
+        """Begin each iteration with what its copies need, then with the copies, and end it with
+        them.
+        """
+        wanted = [x for element in elements for axis in element.box.values() for x in axis]
+        wanted += [element.view for element in elements]
+        wanted += [x for op in self._checks for x in movable_checks.inputs(op)]
+        first = {*self._checks, *post_order(self._sources(wanted), self._inputs)}
+        ops = walk.ops(self._body)
+        rest = next(op for op in ops if op not in first)
+        for op in ops[ops.index(rest) :]:
+            if op in first:
+                op.move_before(rest)
+        with build.before(rest):
+            owns = [_copy(element, ops[-1]) for element in elements]
+        for element, own in zip(elements, owns, strict=True):
+            _redirect(element, own)
+
+    def _sources(self, values: Sequence[Extent]) -> list[ir.Operation]:
+        found = (walk.definer(x) for x in values if not isinstance(x, int))
+        return [op for op in found if op is not None and op.block == self._body]
+
+    def _inputs(self, op: ir.Operation) -> list[ir.Operation]:
+        return self._sources(list(op.operands))
+
+
+def _buffer(op: ir.Operation) -> ir.Value:
+    return op.operands[op.name == "memref.store"]
+
+
+def _axes(op: ir.Operation) -> list[_Axis]:
+    """Return what an op of `_SLICES` takes of each axis."""
+    if op.name == "memref.subview":
+        part = buffers.Slice.of(op)
+        return [*map(_Axis, part.offsets, part.sizes, part.strides)]
+    return [_Axis(index, 1) for index in list(op.operands)[1 + (op.name == "memref.store") :]]
+
+
+def _same(a: Extent, b: Extent) -> bool:
+    first, second = (x if isinstance(x, int) else walk.constant_int(x) for x in (a, b))
+    return first == second and (first is not None or a == b)
+
+
+def _size(shape: Sequence[int]) -> float:
+    return math.inf if types.DYNAMIC in shape else math.prod(shape)
+
+
+def _repeats(op: ir.Operation) -> float:
+    if op.name == "scf.for":
+        count = Range.of(op).static_count()
+        return math.inf if count is None else max(count, 1)
+    return _WHILE_ITERATIONS if op.name == "scf.while" else 1
+
+
+def _can_cast(new: ir.Type, old: ir.Type) -> bool:
+    (strides, offset), wanted = types.layout(new), types.layout(old)
+    pairs = zip([offset, *strides], [wanted.offset, *wanted.strides], strict=True)
+    is_plain = ir.MemRefType(old).memory_space is None
+    return is_plain and all(b in (a, types.DYNAMIC) for a, b in pairs)
+
+
+def _copy(element: _Element, end: ir.Operation) -> ir.Value:
+    """Build a buffer for the element that lasts until `end`, and the copies."""
+    view = element.view
+    if element.box:
+        axes = [element.box.get(k) or _Axis(0, n) for k, n in enumerate(build.dims(view))]
+        part = buffers.Slice([x.offset for x in axes], [x.size for x in axes], [1] * len(axes))
+        view = part.apply("memref.subview", [view], part.view_type(view.type, element.shape))
+    own = buffers.allocate(build.dims(view), types.element(view.type))
+    if element.is_loaded:
+        build.op("memref.copy", [view, own], attributes={COPY_IN: ir.UnitAttr.get()})
+    with build.before(end):
+        if element.is_stored:
+            build.op("memref.copy", [own, view], attributes={COPY_OUT: ir.UnitAttr.get()})
+        buffers.free(own)
+    return own
+
+
+def _redirect(element: _Element, own: ir.Value) -> None:
+    for op in element.users:
+        with build.before(op):
+            if not element.box:
+                rewrite.substitute(op, {element.view: buffers.cast(own, element.view.type)})
+            elif op.name == "memref.subview":
+                part, old = element.narrowed(op), op.result.type
+                new = part.apply(
+                    "memref.subview", [own], part.view_type(own.type, types.shape(old))
+                )
+                rewrite.replace(op, [buffers.cast(new, old)])
+            else:
+                position = int(op.name == "memref.store")
+                op.operands[position] = own
+                for axis in element.box:
+                    op.operands[position + 1 + axis] = build.index(0)

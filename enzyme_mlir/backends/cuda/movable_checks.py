@@ -1,0 +1,106 @@
+"""Run-time checks as ops that can move: a `cf.assert`, or control flow that holds nothing else."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.backends.cuda import host
+from enzyme_mlir.ir import build, linalg, rewrite, types, vectors, walk
+
+_CONTROL = ("scf.for", "scf.if", "scf.yield")
+_DIVISIONS = (
+    *(f"arith.{name}" for name in "divsi divui remsi remui ceildivsi ceildivui floordivsi".split()),
+    *(f"index.{name}" for name in "divs divu rems remu ceildivs ceildivu floordivs".split()),
+    *(f"llvm.{name}" for name in "sdiv udiv srem urem".split()),
+)
+
+
+def is_check(op: ir.Operation) -> bool:
+    """Whether all that `op` does is test integers and shapes. It touches no memory."""
+    if len(op.results) or not walk.named(op, "cf.assert"):
+        return False
+    return all(x.name in (*_CONTROL, "cf.assert") or _is_integer_math(x) for x in walk.nested(op))
+
+
+def _is_integer_math(op: ir.Operation) -> bool:
+    return op.name in behaviour.SHAPE_QUERIES or (host.can_run(op) and behaviour.is_pure(op))
+
+
+def inputs(op: ir.Operation) -> list[ir.Value]:
+    return [*op.operands, *walk.captured(op)]
+
+
+def guard_divisions(module: ir.Operation) -> None:
+    """Check that no integer is divided by zero, for which a GPU makes up a result."""
+    for op in walk.named(module, *_DIVISIONS):
+        if _may_be_zero(op.operands[1]):
+            with build.before(op):
+                _guard_division(op)
+
+
+def _may_be_zero(divisor: ir.Value) -> bool:
+    source = walk.definer(divisor)
+    if source is not None and source.name in ("arith.maxsi", "arith.maxui"):
+        return not any((walk.constant_int(x) or 0) > 0 for x in source.operands)
+    number = source.attributes["value"] if source and source.name == "arith.constant" else None
+    if isinstance(number, ir.DenseElementsAttr) and number.is_splat:
+        return not ir.IntegerAttr(number.get_splat_value()).value
+    return not walk.constant_int(divisor)
+
+
+def _guard_division(op: ir.Operation) -> None:
+    divisor = op.operands[1]
+    if not types.is_tensor(divisor.type):
+        for part in vectors.elements(divisor):
+            is_nonzero = build.cmpi("ne", part, build.constant(0, part.type))
+            build.require(is_nonzero, "integer division by zero")
+        return
+
+    def divide(parts: list[ir.Value]) -> list[ir.Value]:
+        scalar = build.op(op.name, parts, [parts[0].type], walk.attributes(op))
+        with build.before(scalar):
+            _guard_division(scalar)
+        return [scalar.result]
+
+    rewrite.replace(
+        op, linalg.map_elements(list(op.operands), [types.element(divisor.type)], divide)
+    )
+
+
+def hoist_checks(function: ir.Operation) -> None:
+    """Move before each loop the checks that all its iterations would make alike.
+
+    Those that leave a grid are the host's, and a kernel without checks is not waited for.
+    """
+    for loop in walk.named(function, "scf.for") if walk.named(function, "cf.assert") else ():
+        _hoist(loop)
+
+
+def _hoist(loop: ir.Operation) -> None:
+    body = walk.body(loop)
+    varying, found = set[ir.Value](body.arguments), []
+    for op in walk.ops(body):
+        if is_check(op) and varying.isdisjoint(inputs(op)):
+            found.append(op)
+        elif not (_is_integer_math(op) and varying.isdisjoint(op.operands)):
+            varying.update(op.results)
+    if not found:
+        return
+
+    def sources(op: ir.Operation) -> list[ir.Operation]:
+        return [x for x in map(walk.definer, inputs(op)) if x is not None and x.block == body]
+
+    def check() -> list[ir.Value]:
+        values: rewrite.ValueMap = {}
+        for op in post_order(found, sources):
+            rewrite.clone(op, values)
+        return []
+
+    with build.before(loop):
+        order = "ult" if Range.of(loop).unsigned else "slt"
+        build.if_else(build.cmpi(order, loop.operands[0], loop.operands[1]), check)
+    for op in found:
+        op.erase()

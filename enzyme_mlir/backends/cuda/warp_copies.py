@@ -1,0 +1,262 @@
+"""Copying the elements of a warp's iterations, with its threads side by side in memory.
+
+The threads take consecutive elements of one element after another, and pass them through a tile in
+shared memory to the thread whose element it is. So they all take part, even those without an
+iteration.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from enzyme_mlir.backends.cuda import status, threads
+from enzyme_mlir.backends.cuda.grids import each
+from enzyme_mlir.backends.cuda.sizes import product, unravel
+from enzyme_mlir.backends.cuda.threads import SharedMemory
+from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.simd import Elements
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import element_bytes
+from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.launcher.plan import WARP
+
+COPY_IN, COPY_OUT = "enzyme.copy_in", "enzyme.copy_out"
+"""Mark a `memref.copy` that begins an iteration, into its own buffer, and one that ends it, out of
+that.
+
+Only the offset of the other buffer differs between iterations. What precedes a copy in has no
+effect, but for checks.
+"""
+
+_WHOLE_BYTES = 256
+"""An element of up to this size passes through the tile at once."""
+_PART_BYTES = 128
+_REGISTER_ELEMENTS = 64
+_ROUNDS_AT_ONCE = 4
+_NOWHERE = -(1 << 63)
+
+
+def is_marked(op: ir.Operation) -> bool:
+    return COPY_IN in op.attributes or COPY_OUT in op.attributes
+
+
+def share_copies(grid: ir.Operation, block_size: int, shared: SharedMemory) -> None:
+    """Lower the marked copies of a grid whose iterations have been given to threads."""
+    copies = [op for op in walk.ops(walk.body(grid)) if is_marked(op)]
+    if not copies:
+        return
+    row_bytes = max(
+        _pitch(x.type) * element_bytes(types.element(x.type)) for x in map(_own, copies)
+    )
+    with build.before(grid):
+        thread = threads.query("thread_id")
+        lane = build.arith("andi", thread, WARP - 1)
+        first = build.arith("subi", thread, lane)
+        memory = shared.allocate([block_size * row_bytes], types.integer(8))
+        offsets = shared.allocate([block_size], types.index())
+        start = build.arith("muli", first, row_bytes)
+    is_done, lane = _keep_warps_whole(grid, lane, copies)
+    tile = _Tile(memory, start, offsets, first, lane)
+    for op in copies:
+        with build.before(op):
+            if COPY_IN in op.attributes:
+                _Copy(tile, op.operands[0], op.operands[1], None).build()
+            else:
+                _Copy(tile, op.operands[1], op.operands[0], buffers.load(is_done, [])).build()
+        op.erase()
+
+
+def _own(copy: ir.Operation) -> ir.Value:
+    return copy.operands[COPY_IN in copy.attributes]
+
+
+def _width(type_: ir.Type) -> int:
+    """Return how many elements of an element are in the tile at a time."""
+    size = element_bytes(types.element(type_))
+    count = math.inf if types.is_dynamic(type_) else math.prod(types.shape(type_))
+    return (
+        int(count) if count <= min(_WHOLE_BYTES // size, WARP) else min(_PART_BYTES // size, WARP)
+    )
+
+
+def _pitch(type_: ir.Type) -> int:
+    """An odd distance between rows puts the elements of a column in different banks."""
+    return _width(type_) | 1
+
+
+def _keep_warps_whole(
+    grid: ir.Operation, lane: ir.Value, copies: list[ir.Operation]
+) -> tuple[ir.Value, ir.Value]:
+    """Have a thread without an iteration repeat the last one's beginning, and skip the rest of it.
+
+    Return an element that says, at the copies out, whether the thread has completed an iteration.
+    Return its lane too, in a form that LLVM cannot hoist: all the copies' positions would stay in
+    registers.
+    """
+    body, i1 = walk.body(grid), types.integer(1)
+    *ops, end = walk.ops(body)
+    early = {op for op in copies if COPY_IN in op.attributes}
+    early.update(op for copy in copies for op in map(walk.definer, copy.operands) if op is not None)
+    start = max(position + 1 if op in early else 0 for position, op in enumerate(ops))
+    with build.before(grid):
+        grid.operands[0] = build.arith("subi", grid.operands[0], lane)
+        last = build.arith("subi", grid.operands[1], 1)
+        is_done = buffers.allocate([], i1, "memref.alloca")
+    with build.at_start(body):
+        wanted = build.arith("addi", body.arguments[0], lane)
+        iteration = build.arith("minsi", wanted, last)
+        buffers.write(build.constant(0, i1), is_done)
+        lane = build.arith("andi", wanted, WARP - 1)
+    for op in ops:
+        rewrite.substitute(op, {body.arguments[0]: iteration})
+    status.stop_as_warp(ops[:start])
+
+    def work() -> list[ir.Value]:
+        for op in ops[start:]:
+            if op not in copies:
+                rewrite.move_here(op)
+        buffers.write(build.constant(1, i1), is_done)
+        return []
+
+    with build.before(end):
+        status.confine_stops(build.if_else(build.cmpi("eq", iteration, wanted), work))
+    for op in copies:
+        if COPY_OUT in op.attributes:
+            op.move_before(end)
+    return is_done, lane
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """One warp's part of the shared memory."""
+
+    memory: ir.Value
+    start: ir.Value
+    offsets: ir.Value
+    """Where the element of each thread of the block begins."""
+    first_thread: ir.Value
+    lane: ir.Value
+
+    def view(self, like: ir.Type) -> ir.Value:
+        type_ = types.memref([WARP, _pitch(like)], types.element(like))
+        return build.value("memref.view", [self.memory, self.start], type_)
+
+    def slot(self, lane: ir.Value) -> list[ir.Value]:
+        return [build.arith("addi", self.first_thread, lane)]
+
+
+class _Copy:
+    """A copy in, or with `is_wanted` a copy out."""
+
+    def __init__(
+        self, tile: _Tile, element: ir.Value, own: ir.Value, is_wanted: ir.Value | None
+    ) -> None:
+        self._tile, self._is_wanted, self._rows = tile, is_wanted, tile.view(own.type)
+        self._element, self._own, self._width = (
+            Elements.of(element),
+            Elements.of(own),
+            _width(own.type),
+        )
+        self._axes = _merged(build.dims(own), list(self._element.strides))
+
+    def build(self) -> None:
+        tile, offset = self._tile, build.index(self._element.offset)
+        if self._is_wanted is not None:
+            offset = build.select(self._is_wanted, offset, build.index(_NOWHERE))
+        buffers.write(offset, tile.offsets, tile.slot(tile.lane))
+        threads.warp_barrier()
+        size, width = product([extent for extent, _ in self._axes]), self._width
+
+        def part(start: ir.Value) -> None:
+            self._part(start, build.arith("minsi", build.arith("subi", size, start), width))
+
+        if isinstance(size, int) and size <= _REGISTER_ELEMENTS:
+            for start in range(0, size, width):
+                self._part(start, min(width, size - start))
+        else:
+            _unroll(each(0, size, width, part), "disable = true")
+
+    def _part(self, start: Extent, count: Extent) -> None:
+        """Move `count` elements of each element, from `start` on."""
+        steps: list[Callable[[Extent, Extent], None]] = [self._side_by_side, self._one_by_one]
+        for step in steps if self._is_wanted is None else reversed(steps):
+            step(start, count)
+            threads.warp_barrier()
+
+    def _one_by_one(self, start: Extent, count: Extent) -> None:
+        """Move a thread's row of the tile. With constant positions, its buffer can be registers."""
+
+        def move(column: Extent) -> None:
+            position = build.index(simd.add(simd.add(self._own.offset, start), column))
+            row = self._rows, [self._tile.lane, build.index(column)]
+            source, target = [row, (self._own.memory, [position])][:: self._direction]
+            buffers.write(buffers.load(*source), *target)
+
+        if isinstance(count, int):
+            for column in range(count):
+                move(column)
+        else:
+            each(0, count, 1, move)
+
+    @property
+    def _direction(self) -> int:
+        return 1 if self._is_wanted is None else -1
+
+    def _side_by_side(self, start: Extent, count: Extent) -> None:
+        tile, width = self._tile, count if isinstance(count, int) else self._width
+
+        def move(round_: ir.Value) -> None:
+            number = build.arith("addi", build.arith("muli", round_, WARP), tile.lane)
+            row, column = unravel(number, [WARP, width])
+            if not isinstance(stride := self._axes[-1][1], int):
+                # In another layout than row-major, it is the elements that may be adjacent.
+                is_dense = build.cmpi("eq", stride, build.index(1))
+                row = build.select(is_dense, row, tile.lane)
+                column = build.select(is_dense, column, round_)
+            offset = buffers.load(tile.offsets, tile.slot(row))
+            tests = [] if isinstance(count, int) else [build.cmpi("slt", column, count)]
+            if self._is_wanted is not None:
+                tests.append(build.cmpi("ne", offset, build.index(_NOWHERE)))
+            with ir.InsertionPoint(_guarded(tests)):
+                element = self._element.memory, [self._place(offset, simd.add(start, column))]
+                source, target = [element, (self._rows, [row, column])][:: self._direction]
+                buffers.write(buffers.load(*source), *target)
+
+        _unroll(each(0, width, 1, move), f"count = {_ROUNDS_AT_ONCE} : i32")
+
+    def _place(self, offset: Extent, position: Extent) -> ir.Value:
+        indices = unravel(build.index(position), [extent for extent, _ in self._axes])
+        for index, (_, stride) in zip(indices, self._axes, strict=True):
+            offset = simd.add(offset, simd.multiply(index, stride))
+        return build.index(offset)
+
+
+def _unroll(loop: ir.Operation, how: str) -> None:
+    """Left alone, LLVM would unroll every copy in full, and triple the code."""
+    hint = f"#llvm.loop_annotation<unroll = <{how}>>"
+    loop.attributes["loop_annotation"] = ir.Attribute.parse(hint)
+
+
+def _guarded(tests: list[ir.Value]) -> ir.Operation:
+    """Return the op before which to build what runs only if all `tests` pass."""
+    condition = build.constant(1, types.integer(1))
+    for test in tests:
+        condition = build.arith("andi", condition, test)
+    return walk.terminator(walk.body(build.if_else(condition, list)))
+
+
+def _merged(extents: list[Extent], strides: list[Extent]) -> list[tuple[Extent, Extent]]:
+    """Return the extent and stride of as few axes as visit the same elements in the same order."""
+    axes: list[tuple[Extent, Extent]] = []
+    for extent, stride in zip(extents, strides, strict=True):
+        is_static = isinstance(extent, int) and isinstance(stride, int)
+        outer = axes[-1][1] if axes else None
+        if is_static and isinstance(outer, int) and outer == simd.multiply(extent, stride):
+            axes[-1] = simd.multiply(axes[-1][0], extent), stride
+        elif not (isinstance(extent, int) and extent == 1):
+            axes.append((extent, stride))
+    return axes or [(1, 1)]

@@ -1,0 +1,304 @@
+"""Narrowing a module to the few forms that the later stages handle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis.alloca_lifetimes import may_leave_block
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
+from enzyme_mlir.autodiff.tidy.allocas import dissolve_scope
+from enzyme_mlir.codegen import generics, rewrites, simd, symbols, vector_positions
+from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
+from enzyme_mlir.dialect import custom_rules
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.frontends.llvm.llvm_functions import outline_body
+from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
+from enzyme_mlir.ir.generic import Generic
+
+_MAX_INLINED_CALLS = 32
+"""Bufferization takes more than linear time in the size of a function."""
+
+_LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
+_UNLOWERED = frozenset({"bufferization.dealloc", "linalg.pack", "linalg.unpack"})
+"""The ops that the passes which follow don't lower, and that have an expansion."""
+_CAST = "builtin.unrealized_conversion_cast"
+
+_DECOMPOSE_SOFTMAX = """
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+    %found = transform.structured.match ops{["linalg.softmax"]} in %root
+        : (!transform.any_op) -> !transform.any_op
+    %parts = transform.structured.decompose_interface %found
+        : (!transform.any_op) -> !transform.any_op
+    transform.yield
+  }
+}
+"""
+
+
+def normalize(module: ir.Operation) -> None:
+    """Leave sequential structured control flow, generic linalg, and enzyme's reads and writes."""
+    drop_rules(module)
+    for function in walk.named(module, "llvm.func"):
+        if any(types.is_tensor(x) for op in walk.nested(function) for x in op.results.types):
+            outline_body(Symbols(module), function)
+    for launch in walk.named(module, "gpu.launch"):
+        from enzyme_mlir.autodiff.rules.gpu import expand_launch
+
+        with build.before(launch):
+            expand_launch(Symbols(module), launch)
+    raise_lane_ops(module)
+    lower_to_stock(module, LOWERED - _LANE_ACCESSES)
+    names = _known_names(module)
+    if "linalg.softmax" in names:
+        _decompose_softmax(module)
+    if names & _UNLOWERED:
+        _expand(module, names & _UNLOWERED)
+    if "vector.mask" in names:
+        rewrites.run(module, "func.func(lower-vector-mask)")
+    structure = ["lift-cf-to-scf"] if names & {"cf.br", "cf.cond_br", "cf.switch"} else []
+    rewrites.run(
+        module, "lower-affine", *structure, "expand-realloc", "linalg-generalize-named-ops"
+    )
+    rewrites.apply(module, _REWRITES)
+    rewrites.run(module, "symbol-dce")
+    _inline_tensor_functions(module)
+    rewrites.run(module, "canonicalize", "cse")
+
+
+def drop_rules(module: ir.Operation) -> None:
+    """No derivative is still to come, so a function need not keep its rules or stay a call."""
+    for function in walk.named(module, "func.func"):
+        if custom_rules.has_rule(function):
+            rewrite.discard(function, *custom_rules.ATTRIBUTES, "no_inline")
+
+
+def _known_names(module: ir.Operation) -> set[str]:
+    """Return the names of the ops in `module`, having refused unknown ops and odd layouts."""
+    examples: dict[str, ir.Operation] = {}
+    for op in walk.nested(module):
+        examples.setdefault(op.name, op)
+        if op.name.startswith("memref."):
+            _refuse_odd_layouts(op, op.results.types)
+        elif op.name == "func.func":
+            _refuse_odd_layouts(op, walk.function_type(op).inputs)
+    for name, op in examples.items():
+        is_known = name in _LANE_ACCESSES or module.context.is_registered_operation(name)
+        if not is_known:
+            hint = "; run --enzyme-expand first" if name.startswith("enzyme.") else ""
+            raise error_at(op, f"the CPU back end cannot compile '{name}'{hint}")
+    return set(examples)
+
+
+def _refuse_odd_layouts(op: ir.Operation, found: Iterable[ir.Type]) -> None:
+    for type_ in filter(types.is_memref, found):
+        if not types.is_strided(type_):
+            raise error_at(op, f"the CPU back end needs a strided layout, unlike {type_}")
+
+
+def _expand(module: ir.Operation, names: Iterable[str]) -> None:
+    import enzyme_mlir.autodiff.rules  # noqa: F401 (slow to import, so wait until they are needed)
+
+    table = Symbols(module)
+    for op in walk.named(module, *names):
+        with build.before(op):
+            registry.expansion[op.name](table, op)
+
+
+def _decompose_softmax(module: ir.Operation) -> None:
+    from mlir.dialects.transform import interpreter
+
+    for op in walk.named(module, "linalg.softmax"):
+        if not len(op.results):
+            source, target = op.operands
+            with build.before(op):
+                operands = [buffers.read(source), buffers.read(target)]
+                on_tensors = build.value(op.name, operands, operands[1].type, walk.attributes(op))
+                buffers.write(on_tensors, target)
+            op.erase()
+    script = ir.Module.parse(_DECOMPOSE_SOFTMAX)
+    interpreter.apply_named_sequence(module, script.body.operations[0], script)
+
+
+def _inline_tensor_functions(module: ir.Operation) -> None:
+    """Merge into its one caller each function on large tensors, so that ops fuse across the call.
+
+    A function that takes buffers is left for LLVM to inline, which keeps its alias facts.
+    """
+    table, uses = Symbols(module), dict[str, list[ir.Operation]]()
+    functions = [op for op in walk.ops(walk.body(module)) if op.name == "func.func"]
+    pending = [
+        call for f in functions if symbols.is_public(f) for call in walk.named(f, "func.call")
+    ]
+    visited, budget = set(), _MAX_INLINED_CALLS
+    while pending and budget:
+        call = pending.pop()
+        callee = table.callee(call)
+        if callee is None or symbols.is_public(callee) or walk.symbol_name(callee) in visited:
+            continue
+        visited.add(name := walk.symbol_name(callee))
+        pending += walk.named(callee, "func.call")
+        signature = [value.type for value in (*call.operands, *call.results)]
+        if any(map(types.is_handle, signature)) or not any(map(_is_large_tensor, signature)):
+            continue
+        uses = uses or symbols.references(module)
+        if len(uses[name]) == 1 and len(callee.regions[0].blocks) == 1:
+            budget -= 1
+            with build.before(call):
+                rewrite.replace(call, rewrite.move_block(walk.body(callee), list(call.operands)))
+            callee.erase()
+
+
+def _is_large_tensor(type_: ir.Type) -> bool:
+    return types.is_tensor(type_) and not simd.register_type(
+        types.shape(type_), types.element(type_)
+    )
+
+
+def _sequential(op: ir.Operation) -> list[ir.Value]:
+    """Build `scf.parallel` as `scf.for` loops, whose carries may be tensors."""
+    lowers, uppers, steps, inits = walk.segments(op)
+    body = walk.body(op)
+
+    def level(ivs: list[ir.Value], totals: list[ir.Value]) -> Sequence[ir.Value]:
+        axis = len(ivs)
+        if axis < len(lowers):
+            inner = lambda iv, carries: level([*ivs, iv], carries)  # noqa: E731
+            loop = build.for_loop(lowers[axis], uppers[axis], totals, inner, steps[axis])
+            loop.attributes[INDEPENDENT] = ir.UnitAttr.get()
+            return list(loop.results)
+        reducers = walk.blocks(walk.terminator(body))
+        parts = zip(reducers, totals, rewrite.move_block(body, ivs), strict=True)
+        return [rewrite.move_block(reducer, [total, term])[0] for reducer, total, term in parts]
+
+    return list(level([], inits))
+
+
+def _poison(op: ir.Operation) -> list[ir.Value] | None:
+    type_ = op.result.type
+    if not types.is_tensor(type_):
+        return None
+    extents = [build.index(0) if n == types.DYNAMIC else n for n in types.shape(type_)]
+    return [build.empty(extents, types.element(type_))]
+
+
+def _to_buffer(op: ir.Operation) -> list[ir.Value]:
+    """Copy to a buffer that lives as long as its block, unless the block passes it on."""
+    source, end = op.operands[0], walk.terminator(op.block)
+    copy = buffers.allocate(build.dims(source), types.element(source.type), like=op.result.type)
+    if types.is_memref(source.type):
+        build.op("memref.copy", [source, copy])
+    else:
+        buffers.write(source, copy)
+        if not may_leave_block(op) and not len(end.successors):
+            with build.before(end):
+                buffers.free(copy)
+    return [buffers.cast(copy, op.result.type)]
+
+
+def _materialize(op: ir.Operation) -> list[ir.Value] | None:
+    """A tensor as a destination is a wish that bufferization refuses if it is read-only."""
+    return [buffers.cast(op.operands[0], op.result.type)] if len(op.results) else None
+
+
+def _bitcast(op: ir.Operation) -> list[ir.Value]:
+    """`arith` takes no integers that have a sign, so those change type one by one."""
+    source, element = op.operands[0], types.element_or_self(op.result.type)
+    if all(x == _signless(x) for x in (types.element_or_self(source.type), element)):
+        return [build.value("arith.bitcast", [source], op.result.type)]
+
+    def convert(elements: list[ir.Value]) -> ir.Value:
+        bits = build.value(_CAST, elements[:1], _signless(elements[0].type))
+        return build.value(
+            _CAST, [build.value("arith.bitcast", [bits], _signless(element))], element
+        )
+
+    output = build.empty(build.dims(source), element)
+    return list(generics.elementwise([source], output, convert).results)
+
+
+def _same_size(op: ir.Operation) -> None:
+    """MLIR leaves this check to LLVM, which aborts."""
+    kinds = op.operands[0].type, op.result.type
+    if all(isinstance(types.element_or_self(x), (ir.IntegerType, ir.FloatType)) for x in kinds):
+        before, after = (simd.width(x) * vectors.size(x) for x in kinds)
+        if before != after:
+            raise error_at(op, f"'{op.name}' cannot turn {before} bits into {after}")
+
+
+def _signless(type_: ir.Type) -> ir.Type:
+    return types.integer(type_.width) if isinstance(type_, ir.IntegerType) else type_
+
+
+def _map(op: ir.Operation) -> list[ir.Value]:
+    *inputs, output = op.operands
+    made = generics.elementwise(inputs, output, lambda x: rewrite.move_block(walk.body(op), x)[0])
+    return list(made.results)
+
+
+def _powi(op: ir.Operation) -> list[ir.Value]:
+    """LLVM would call a routine of a compiler's support library."""
+    base, power = op.operands
+    power = vectors.broadcast(power, types.with_element(base.type, power.type))
+    return [build.value("math.fpowi", [base, power])]
+
+
+def _by_element(op: ir.Operation) -> Sequence[ir.Value] | None:
+    """Expand an op of `vector`. The rules are slow to import, so wait until one is met."""
+    from enzyme_mlir.autodiff.rules.vector_expansions import LOWERINGS
+
+    return None if vectors.is_scalable(op) else LOWERINGS[op.name](op, None)
+
+
+def _flat_offsets(op: ir.Operation) -> Sequence[ir.Value] | None:
+    """MLIR adds these offsets to an address, which is right only in a row-major buffer."""
+    base = op.operands[0].type
+    return None if types.is_memref(base) and types.has_identity_layout(base) else _by_element(op)
+
+
+def _indexed(op: ir.Operation) -> list[ir.Value]:
+    """No pass of MLIR lowers a gather or a scatter of tensors."""
+    from enzyme_mlir.autodiff.rules.tensor_expansions import gathered, scattered
+
+    return [gathered(op) if op.name == "tensor.gather" else scattered(op)]
+
+
+def _partial_write(op: ir.Operation) -> list[ir.Value] | None:
+    """MLIR drops an output that the body does not read, even if some of its elements stay."""
+    parts = Generic(op)
+    pairs = zip(parts.outputs, parts.previous, strict=True)
+    if not len(op.results) or all(
+        x.is_visited_once or walk.is_used(element) for x, element in pairs
+    ):
+        return None
+    from enzyme_mlir.autodiff.rules.linalg_expansions import as_loops
+
+    return as_loops(parts)
+
+
+_REWRITES: dict[str, rewrites.Rewrite] = {
+    "bufferization.clone": _to_buffer,
+    "bufferization.dealloc_tensor": lambda op: [],
+    "bufferization.materialize_in_destination": _materialize,
+    "bufferization.to_buffer": _to_buffer,
+    "bufferization.to_tensor": lambda op: [buffers.read(op.operands[0])],
+    "linalg.generic": _partial_write,
+    "linalg.map": _map,
+    "llvm.bitcast": _same_size,
+    "llvm.intr.powi": _powi,
+    "memref.alloca_scope": dissolve_scope,
+    "scf.parallel": _sequential,
+    "tensor.bitcast": _bitcast,
+    "tensor.gather": _indexed,
+    "tensor.scatter": _indexed,
+    "ub.poison": _poison,
+    "vector.extract": vector_positions.extract,
+    "vector.gather": _flat_offsets,
+    "vector.insert": vector_positions.insert,
+    "vector.scan": _by_element,
+    "vector.scatter": _flat_offsets,
+}

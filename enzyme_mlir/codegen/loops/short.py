@@ -1,0 +1,253 @@
+"""Running all the iterations of a short static loop at once, one in each lane of a vector.
+
+    scf.for %i = 0 to 8                          %x = vector.load %m[0] : vector<8xf64>
+      %a = memref.load %m[(%i + 1) % 8]    =>    %a = vector.shuffle %x [1, 2, 3, 4, 5, 6, 7, 0]
+      memref.store %a * %a, %out[%i]             vector.store %a * %a, %out[0]
+
+LLVM unrolls such a loop, and seldom finds these vectors again in the scalars. Every index is worked
+out here, so the order of the accesses is checked exactly. What cannot go along, such as the lanes
+of a tangent, stays in the loop.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import combinations
+
+import numpy as np
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.aliasing import Aliasing, Effects, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.indices import Element
+from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.codegen import simd, symbols
+from enzyme_mlir.codegen.simd import Positions
+from enzyme_mlir.ir import build, llvm, types, walk
+
+_ITERATIONS = range(8, 65)
+_MAX_OPS = 200
+_MAX_INDEX = 1 << 31
+_EXACT_MATH = frozenset({"math.absf", "math.fma", "math.sqrt"})
+_Evaluate = Callable[..., Positions]
+_SIGNED: dict[str, _Evaluate] = {
+    "arith.addi": operator.add,
+    "arith.andi": operator.and_,
+    "arith.maxsi": np.maximum,
+    "arith.minsi": np.minimum,
+    "arith.muli": operator.mul,
+    "arith.select": np.where,
+    "arith.subi": operator.sub,
+}
+_DIVISIONS: dict[str, _Evaluate] = {
+    **dict.fromkeys(["arith.divsi", "arith.divui"], operator.floordiv),
+    **dict.fromkeys(["arith.remsi", "arith.remui"], operator.mod),
+}
+_COMPARISONS = [getattr(operator, name) for name in "eq ne lt le gt ge lt le gt ge".split()]
+
+
+def pack_short_loops(module: ir.Operation) -> None:
+    loops: dict[ir.Operation, list[ir.Operation]] = {}
+    for loop in filter(_is_short, walk.named(module, "scf.for")):
+        function = next((x for x in walk.ancestors(loop) if x.name == "func.func"), None)
+        if function is not None:
+            loops.setdefault(function, []).append(loop)
+    if not loops:
+        return
+    aliasing, plans = ModuleAliasing(Symbols(module)), list[_Plan]()
+    for function, positions in _distinct_arguments(list(loops), aliasing).items():
+        facts = aliasing.of(function)
+        for memory in facts.memories():
+            if memory.arguments and positions.issuperset(memory.arguments) and not memory.foreign:
+                memory.shared = False
+        plans += [_Plan(loop, facts) for loop in loops[function]]
+    for plan in plans:
+        if any(op.name == "memref.store" for op in plan.packed):
+            with build.before(plan.loop):
+                plan.build()
+
+
+def _is_short(loop: ir.Operation) -> bool:
+    """Whether `loop` is short, and runs to its end without library math, calls or loops."""
+    if len(loop.results) or Range.of(loop).static_count() not in _ITERATIONS:
+        return False
+    names = [op.name for op in walk.nested(loop)[1:]]
+    return (
+        "memref.store" in names
+        and len(names) <= _MAX_OPS
+        and _EXACT_MATH.issuperset(name for name in names if name.startswith("math."))
+        and {"cf.assert", "scf.for", "scf.while", *behaviour.CALLS}.isdisjoint(names)
+    )
+
+
+def _distinct_arguments(
+    functions: Sequence[ir.Operation], aliasing: ModuleAliasing
+) -> dict[ir.Operation, set[int]]:
+    """Return the positions of the buffers that overlap no other in any call of each function."""
+    uses = symbols.references(aliasing.symbols.module)
+    calls = {f: uses.get(walk.symbol_name(f), []) for f in functions if not symbols.is_public(f)}
+    calls = {f: x for f, x in calls.items() if x and all(op.name == "func.call" for op in x)}
+    distinct = aliasing.distinct_operands([call for group in calls.values() for call in group])
+    return {
+        f: set.intersection(*(set(distinct[call]) for call in calls[f])) if f in calls else set()
+        for f in functions
+    }
+
+
+def conflict(a: Effects, b: Effects) -> bool:
+    """Whether the order of two ops with these effects may matter."""
+    return (
+        a.opaque
+        or b.opaque
+        or any(
+            x.may_alias(y)
+            for one, other in ((a, b), (b, a))
+            for x in one.writes | one.frees
+            for y in other.reads | other.writes
+        )
+    )
+
+
+def _evaluate(op: ir.Operation, operands: Sequence[Positions]) -> Positions | None:
+    """Return the indices or conditions that `op` gives in each iteration, if it is plain to see."""
+    if op.name == "arith.cmpi":
+        predicate = ir.IntegerAttr(op.attributes["predicate"]).value
+        is_plain = op.operands[0].type == types.index() and (predicate < 6 or np.min(operands) >= 0)
+        return _COMPARISONS[predicate](*operands) if is_plain else None
+    if op.name in _DIVISIONS and operands[0].min() >= 0 and operands[1].min() > 0:
+        return _DIVISIONS[op.name](*operands)
+    is_plain = op.name in _SIGNED and op.result.type == types.index()
+    return _SIGNED[op.name](*operands) if is_plain else None
+
+
+class _Plan:
+    """The ops of one loop that can run on vectors before it."""
+
+    def __init__(self, loop: ir.Operation, facts: Aliasing) -> None:
+        self.loop, self._facts, self._ops = loop, facts, walk.ops(walk.body(loop))[:-1]
+        iv = walk.body(loop).arguments[0]
+        self._inside = {iv, *(result for op in self._ops for result in op.results)}
+        self._indices: dict[ir.Value, Positions] = {}
+        lower, upper, step = (walk.constant_int(x) or 0 for x in loop.operands)
+        self._count = len(ivs := np.arange(lower, upper, step))
+        self._note(iv, ivs if iv.type == types.index() else None)
+        for op in self._ops:
+            operands = [x for x in map(self._known, op.operands) if x is not None]
+            if len(op.results) == 1 and len(operands) == len(op.operands) > 0:
+                self._note(op.result, _evaluate(op, operands))
+        self.packed = [op for op in self._ops if self._has_vector_form(op)]
+        while stuck := self._stuck():
+            self.packed = [op for op in self.packed if op not in stuck]
+
+    def _note(self, value: ir.Value, numbers: Positions | None) -> None:
+        if numbers is not None and numbers.min() > -_MAX_INDEX and numbers.max() < _MAX_INDEX:
+            self._indices[value] = numbers
+
+    def _known(self, value: ir.Value) -> Positions | None:
+        if value.type == types.index() and (number := walk.constant_int(value)) is not None:
+            self._note(value, np.full(self._count, number))
+        return self._indices.get(value)
+
+    def _places(self, access: ir.Operation) -> Positions:
+        return self._indices[list(access.operands)[-1]]
+
+    def _has_vector_form(self, op: ir.Operation) -> bool:
+        if (element := Element.of(op)) is None:
+            is_arithmetic = op.name.startswith("arith.") or op.name in _EXACT_MATH
+            is_scalar = all(simd.is_scalar(x.type) for x in (*op.operands, *op.results))
+            return is_arithmetic and is_scalar and behaviour.is_speculatable(op)
+        if (
+            not element.indices
+            or (places := self._known(element.indices[-1])) is None
+            or not self._inside.isdisjoint([element.buffer, *element.indices[:-1]])
+            or not simd.is_packed(element.buffer.type)
+            or types.layout(element.buffer.type).strides[-1] != 1
+        ):
+            return False
+        span = int(np.ptp(places)) + 1
+        if op.name == "memref.load":
+            return span <= 2 * self._count
+        return span == len(set(places)) == self._count
+
+    def _stuck(self) -> set[ir.Operation]:
+        """Return the packed ops that need a value of the loop, or may not change their order."""
+        packed = set(self.packed)
+        late = self._inside - {x for op in packed for x in op.results} - set(self._indices)
+        stuck = {op for op in packed if not late.isdisjoint(op.operands)}
+        effects = {op: self._facts.effects(op) for op in self._ops if not behaviour.is_pure(op)}
+        for pair in combinations(effects, 2):
+            moved = packed.intersection(pair)
+            if moved and conflict(*(effects[op] for op in pair)) and not self._keep_order(*pair):
+                stuck |= moved
+        return stuck
+
+    def _keep_order(self, first: ir.Operation, second: ir.Operation) -> bool:
+        """Whether both are packed, and `second` reaches no element in an earlier iteration than
+        `first`.
+        """
+        rows = [list(op.operands)[op.name == "memref.store" : -1] for op in (first, second)]
+        if first not in self.packed or second not in self.packed or rows[0] != rows[1]:
+            return False
+        return not np.tril(self._places(first)[:, None] == self._places(second), -1).any()
+
+    def build(self) -> None:
+        vectors: dict[ir.Value, ir.Value] = {}
+
+        def vector(x: ir.Value) -> ir.Value:
+            if x not in self._inside:
+                return simd.splat(x, self._count)
+            return vectors[x] if x in vectors else simd.index_vector(self._indices[x])
+
+        for op in self.packed:
+            with op.location:
+                vectors.update(zip(op.results, self._on_vectors(op, vector), strict=True))
+        for op in reversed(self.packed):
+            for result in filter(walk.is_used, op.results):
+                if len(op.operands) and result not in self._indices:
+                    self._hand_over(result, vectors[result])
+            if not any(map(walk.is_used, op.results)):
+                op.erase()
+
+    def _on_vectors(
+        self, op: ir.Operation, vector: Callable[[ir.Value], ir.Value]
+    ) -> list[ir.Value]:
+        if op.name == "arith.constant":
+            return [simd.splat(op.clone().operation.result, self._count)]
+        if (element := Element.of(op)) is None:
+            results = [simd.flat_vector(self._count, x) for x in op.results.types]
+            operands = list(map(vector, op.operands))
+            return list(build.op(op.name, operands, results, walk.attributes(op)).results)
+        places = self._places(op)
+        corner = [element.buffer, *element.indices[:-1], build.index(int(places.min()))]
+        if op.name == "memref.store":
+            in_order = simd.shuffle(vector(op.operands[0]), np.argsort(places))
+            build.op("vector.store", [in_order, *corner])
+            return []
+        window = simd.flat_vector(int(np.ptp(places)) + 1, op.result.type)
+        return [simd.shuffle(build.value("vector.load", corner, window), places - places.min())]
+
+    def _hand_over(self, scalar: ir.Value, vector: ir.Value) -> None:
+        """Give what stays in the loop its lane of `vector`."""
+        with build.after_definition(scalar):
+            iteration = Range.of(self.loop).iteration(walk.body(self.loop).arguments[0])
+            is_spread = all(user.name == "vector.broadcast" for user in walk.users(scalar))
+            if is_spread and isinstance(scalar.type, (ir.F32Type, ir.F64Type)):
+                lane = self._through_memory(vector, iteration)
+            else:
+                lane = simd.element(vector, iteration)
+        scalar.replace_all_uses_with(lane)
+
+    def _through_memory(self, vector: ir.Value, iteration: ir.Value) -> ir.Value:
+        """A load broadcasts for free. It is volatile, or LLVM would make shuffles of it again."""
+        with build.at_start(walk.body(self._facts.function)):
+            slot = llvm.alloca(vector.type)
+        with build.before(self.loop):
+            llvm.store(vector, slot)
+        element, position = (
+            types.element_or_self(vector.type),
+            build.cast_integer(iteration, types.integer(64)),
+        )
+        place = llvm.element_pointer(slot, element, [position])
+        return llvm.load(place, element, {"volatile_": ir.UnitAttr.get()})

@@ -1,0 +1,1 @@
+"""Sequential loops around loops, whose iterations can share SIMD registers and threads."""

@@ -1,0 +1,1 @@
+"""The layout of stacks, which tapes of unknown length are."""

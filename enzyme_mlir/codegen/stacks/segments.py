@@ -1,0 +1,65 @@
+"""Stacks that grow without copying.
+
+The entries lie in segments, each twice as long as the one before. A push or a pop works on the
+current segment as it would on a stack that is one buffer, and changes segment where that one would
+grow or fail. A segment that has been left stays until the stack dies.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.autodiff.lower.stack_buffers import EMPTY, FIRST_CAPACITY, Seldom, Stack, when
+from enzyme_mlir.ir import buffers, build
+
+_CURRENT, _NEWEST = 1, 2
+"""The elements of the counter that number a segment, from 1. Segment k is in element k of the
+holder.
+"""
+
+
+class SegmentedStack(Stack):
+    SHAPES = ([64], [3])
+
+    def start(self) -> None:
+        super().start()
+        buffers.write(self.entries(), self.holder, [first := build.index(1)])
+        for element in (_CURRENT, _NEWEST):
+            buffers.write(first, self.counter, [build.index(element)])
+
+    def depth(self) -> ir.Value:
+        below = build.arith("subi", self.capacity(), FIRST_CAPACITY)
+        return build.arith("addi", below, self.count())
+
+    def grow(self) -> None:
+        following = build.arith("addi", self._number(_CURRENT), 1)
+        with when(build.cmpi("sgt", following, self._number(_NEWEST))):
+            segment = self.allocate(build.arith("muli", self.capacity(), 2))
+            buffers.write(segment, self.holder, [following])
+            buffers.write(following, self.counter, [build.index(_NEWEST)])
+        self._enter(following)
+        self.set_count(0)
+
+    def shrink(self) -> None:
+        previous = build.arith("subi", self._number(_CURRENT), 1)
+        build.require(build.cmpi("sgt", previous, build.index(0)), EMPTY)
+        self._enter(previous)
+        self.set_count(self.capacity())
+
+    def reach_top(self, seldom: Seldom) -> None:
+        with when(build.cmpi("eq", self.count(), build.index(0))):
+            seldom(self.shrink)
+
+    def destroy(self) -> None:
+        def free(number: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+            buffers.free(buffers.load(self.holder, [number]))
+            return []
+
+        build.for_loop(1, build.arith("addi", self._number(_NEWEST), 1), [], free)
+
+    def _number(self, element: int) -> ir.Value:
+        return buffers.load(self.counter, [build.index(element)])
+
+    def _enter(self, number: ir.Value) -> None:
+        self.set_entries(buffers.load(self.holder, [number]))
+        buffers.write(number, self.counter, [build.index(_CURRENT)])

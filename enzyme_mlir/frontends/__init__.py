@@ -1,0 +1,1 @@
+"""From what other compilers emit to the ops that differentiation knows."""

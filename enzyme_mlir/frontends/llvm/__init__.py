@@ -1,0 +1,1 @@
+"""Code in the `llvm` dialect, as compilers of C emit it."""

@@ -1,0 +1,134 @@
+"""Turns the functions, calls and branches of the `llvm` dialect into those of `func` and `cf`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
+from enzyme_mlir.autodiff.tidy.simplify import run_passes
+from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect.callees import callee_type
+from enzyme_mlir.dialect.custom_rules import has_rule
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import build, llvm, rewrite, types, walk
+
+FRAME_MARK = "enzyme.frame"
+"""Marks an `llvm.alloca` of fixed size that runs once for each call of its function."""
+
+_BRANCHES = {"llvm.br": "cf.br", "llvm.cond_br": "cf.cond_br", "llvm.switch": "cf.switch"}
+_TERMINATORS = ("llvm.return", "llvm.unreachable", *_BRANCHES)
+_BRANCH_ATTRIBUTES = ("operandSegmentSizes", "case_values", "case_operand_segments")
+_HINTS = (
+    "llvm.intr.assume",
+    "llvm.intr.dbg.declare",
+    "llvm.intr.dbg.label",
+    "llvm.intr.dbg.value",
+    "llvm.intr.experimental.noalias.scope.decl",
+    "llvm.intr.lifetime.end",
+    "llvm.intr.lifetime.start",
+    "llvm.intr.prefetch",
+)
+"""What these say of the primal need not hold once a reverse sweep follows it."""
+
+
+def working_copy(workspace: Workspace, function: ir.Operation, role: str) -> ir.Operation:
+    """Return a `func.func` that does what `function` does, with its local variables in SSA form.
+
+    Its `func.call`s may name an `llvm.func`, so each must be inlined or given another callee.
+    """
+    copy = workspace.copy(function, role)
+    _copy_by_value(function, walk.body(copy))
+    if not walk.prefixed(copy, "llvm."):
+        return copy
+    if copy.name == "llvm.func":
+        copy = _as_func(workspace, copy)
+    for op in walk.named(copy, "llvm.intr.masked.scatter"):
+        raise error_at(op, f"cannot tell what '{op.name}' writes through a vector of pointers")
+    for op in walk.named(copy, *_HINTS):
+        op.erase()
+    for op in walk.named(copy, "llvm.call", *_TERMINATORS):
+        with build.before(op):
+            _convert(workspace.symbols, op, walk.function_type(copy).results)
+    if walk.named(copy, "llvm.alloca"):
+        run_passes(copy, "sroa,mem2reg")
+    _mark_frame(copy)
+    return copy
+
+
+def outline_body(symbols: Symbols, function: ir.Operation) -> None:
+    """Move the body of an `llvm.func` to a new `func.func`, where it can be bufferized."""
+    type_ = callee_type(function)
+    with build.after(function):
+        body = build.prototype(f"{walk.symbol_name(function)}.body", type_.inputs, type_.results)
+    symbols.table.insert(body)
+    build.move_regions(function, body)
+    for op in walk.named(body, *_TERMINATORS):
+        with build.before(op):
+            _convert(symbols, op, type_.results)
+    with ir.InsertionPoint(entry := build.block(function, type_.inputs)), function.location:
+        build.op("llvm.return", list(build.call(body, list(entry.arguments)).results))
+
+
+def _as_func(workspace: Workspace, source: ir.Operation) -> ir.Operation:
+    name, type_ = walk.symbol_name(source), callee_type(source)
+    with build.after(source):
+        function = build.prototype(name, type_.inputs, type_.results)
+    workspace.adopt(function, name)
+    build.move_regions(source, function)
+    if "no_inline" in source.attributes:
+        function.attributes["no_inline"] = ir.UnitAttr.get()
+    return function
+
+
+def _copy_by_value(function: ir.Operation, entry: ir.Block) -> None:
+    """Have `entry` copy what each `llvm.byval` argument of `function` points to."""
+    marks = ir.ArrayAttr(walk.attributes(function).get("arg_attrs", ir.ArrayAttr.get([])))
+    for argument, mark in zip(entry.arguments, map(ir.DictAttr, marks), strict=False):
+        if "llvm.byval" in mark and types.is_pointer(argument.type):
+            element = ir.TypeAttr(mark["llvm.byval"]).value
+            with build.after_definition(argument):
+                own = llvm.alloca(element)
+                if "llvm.align" in mark:
+                    own.owner.attributes["alignment"] = build.i64(
+                        ir.IntegerAttr(mark["llvm.align"]).value
+                    )
+                argument.replace_all_uses_with(own)
+                llvm.store(llvm.load(argument, element), own)
+
+
+def _convert(symbols: Symbols, op: ir.Operation, returned: Sequence[ir.Type]) -> None:
+    operands, attributes = list(op.operands), walk.attributes(op)
+    if op.name == "llvm.call":
+        if "callee" in attributes and "var_callee_type" not in attributes:
+            callee = symbols[walk.text(op, "callee")]
+            if callee.name == "llvm.func" and walk.has_body(callee) and not has_rule(callee):
+                kept = {
+                    x: attributes[x]
+                    for x in ("callee", "no_inline", INACTIVE_MARK)
+                    if x in attributes
+                }
+                rewrite.replace(
+                    op, list(build.op("func.call", operands, op.results.types, kept).results)
+                )
+        return
+    if op.name in _BRANCHES:
+        kept = {name: attributes[name] for name in _BRANCH_ATTRIBUTES if name in attributes}
+        ir.Operation.create(_BRANCHES[op.name], [], operands, kept, list(op.successors))
+    elif op.name == "llvm.return":
+        build.op("func.return", operands)
+    else:
+        build.op("func.return", [build.value("llvm.mlir.undef", [], type_) for type_ in returned])
+    op.erase()
+
+
+def _mark_frame(function: ir.Operation) -> None:
+    """Stack memory lasts until its function returns, so inlined into a loop it would pile up."""
+    entry = walk.body(function)
+    for op in walk.named(function, "llvm.alloca"):
+        count = walk.definer(op.operands[0])
+        if op.block == entry and count is not None and count.name.endswith(".constant"):
+            op.attributes[FRAME_MARK] = ir.UnitAttr.get()
+        else:
+            function.attributes["no_inline"] = ir.UnitAttr.get()

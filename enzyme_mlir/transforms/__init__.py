@@ -1,1 +1,0 @@
-"""Transforms of IR, as plain functions."""
