@@ -1,5 +1,0 @@
-"""A device without a GPU, for tests: it runs the lowered kernels on the CPU, thread by thread."""
-
-from enzyme_mlir.backends.cuda.emulator.device import Emulator
-
-__all__ = ["Emulator"]

@@ -1,0 +1,66 @@
+"""Wide lanes, runs of elementwise ops and long chains of calls."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import enzyme_mlir
+
+LORENZ = (Path(__file__).parents[2] / "examples" / "lorenz96.mlir").read_text()
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("width", [28])
+def test_wide_lanes_agree_with_single_runs(width):
+    source = LORENZ.replace("memref<8x8x", f"memref<{width}x8x")
+    program = enzyme_mlir.compile(source.replace("width = 8", f"width = {width}"))
+    x0, seeds = RNG.random(8), RNG.random((width, 8))
+    tangents, gradients = np.zeros((2, width, 8))
+    program["forward8"](x0, seeds, np.empty(8), tangents, 50)
+    program["reverse8"](x0, gradients, np.empty(8), seeds.copy(), 50)
+    for seed, tangent, gradient in zip(seeds, tangents, gradients, strict=True):
+        expected = np.zeros((2, 8))
+        program["forward1"](x0, seed, np.empty(8), expected[0], 50)
+        program["reverse1"](x0, expected[1], np.empty(8), seed.copy(), 50)
+        np.testing.assert_allclose([tangent, gradient], expected, rtol=1e-12)
+
+
+def test_a_run_of_elementwise_ops_needs_only_its_results():
+    program = enzyme_mlir.compile("""!t = tensor<?xf64>
+    func.func @f(%x: !t, %y: !t, %i: index) -> (!t, !t, f64) {
+      %a = arith.addf %x, %y : !t
+      %b = arith.mulf %a, %x : !t
+      %c = arith.subf %b, %a : !t
+      %d = arith.mulf %c, %b : !t
+      %cell = tensor.extract %d[%i] : !t
+      %e = arith.divf %d, %c : !t
+      %f = arith.addf %e, %d : !t
+      %g = arith.mulf %f, %e : !t
+      return %c, %g, %cell : !t, !t, f64
+    }""")
+    x, y = RNG.random((2, 100_003)) + 2
+    c, g, cell = program["f"](x, y, 7)
+    b = (x + y) * x
+    d = c * b
+    assert np.array_equal(c, b - (x + y))
+    assert np.array_equal(g, (d / c + d) * (d / c))
+    assert cell == d[7]
+    assert program.text("llvm").count("define internal") == 2
+
+
+def test_a_chain_of_calls_on_dynamic_tensors():
+    links = [
+        f"""func.func {"private" * bool(k)} @f{k}(%x: !t) -> !t {{
+          %y = arith.negf %x : !t
+          %z = func.call @f{k + 1}(%y) : (!t) -> !t
+          %w = arith.subf %x, %z : !t
+          return %w : !t
+        }}"""
+        for k in range(50)
+    ]
+    last = "func.func @f50(%x: !t) -> !t { return %x : !t }"
+    program = enzyme_mlir.compile("\n".join(["!t = tensor<?xf64>", *links, last]))
+    x = np.arange(100_000.0)
+    assert np.array_equal(program["f0"](x), 51 * x)
+    assert np.array_equal(program["f50"](x), x)
