@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         second_derivative,
     )
     from enzyme_mlir.operators.prepared import Operator
-    from enzyme_mlir.passes.pipeline import add_passes
+    from enzyme_mlir.passes.manager import add_passes
     from enzyme_mlir.program import Program, compile
     from enzyme_mlir.runtime.function import Function
 
@@ -57,7 +57,7 @@ _MODULES = {
     "errors": "Error",
     "operators": "derivative gradient hessian hvp jacobian pullback pushforward second_derivative",
     "operators.prepared": "Operator",
-    "passes.pipeline": "add_passes",
+    "passes.manager": "add_passes",
     "program": "Program compile",
     "runtime.function": "Function",
 }

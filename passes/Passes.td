@@ -3,14 +3,14 @@
 include "PassBase.td"
 
 defvar upstreamOnly = [
-  BoolOption<"dataflow", "dataflow", "No effect: there is one activity analysis.">,
-  BoolOption<"markReadonly", "mark_readonly", "No effect.">];
+  BoolOption<"dataflow", "", "No effect: there is one activity analysis.">,
+  BoolOption<"markReadonly", "", "No effect.">];
 
 //===----------------------------------------------------------------------===//
 // Expanding requests
 //===----------------------------------------------------------------------===//
 
-def Expand : ModulePass<"enzyme-expand", "differentiate.expand"> {
+def Expand : ModulePass<"enzyme-expand", "autodiff.requests.expand.expand"> {
   let summary = "Expand every request and leave only stock MLIR ops";
   let description = [{
     Outlines regions, expands derivatives and batches in any nesting, lowers the other enzyme ops
@@ -18,7 +18,7 @@ def Expand : ModulePass<"enzyme-expand", "differentiate.expand"> {
   }];
 }
 
-def Differentiate : ModulePass<"enzyme", "differentiate.differentiate"> {
+def Differentiate : ModulePass<"enzyme", "passes.differentiate.differentiate"> {
   let summary = "Expand enzyme.fwddiff and enzyme.autodiff";
   let description = [{
     Each becomes a call to a new private function: `fwddiffe<f>` or `diffe<f>`, with the width
@@ -30,12 +30,12 @@ def Differentiate : ModulePass<"enzyme", "differentiate.differentiate"> {
   ] # upstreamOnly;
 }
 
-def Batch : ModulePass<"enzyme-batch", "differentiate.batch"> {
+def Batch : ModulePass<"enzyme-batch", "passes.differentiate.batch"> {
   let summary = "Expand enzyme.batch";
   let description = "Each becomes a call to a new private function, `batched_<f>`.";
 }
 
-def Wrap : ModulePass<"enzyme-wrap", "differentiate.wrap"> {
+def Wrap : ModulePass<"enzyme-wrap", "passes.differentiate.wrap"> {
   let summary = "Differentiate one function, named in the options";
   let description = [{
     Operands and results are ordered as for a request, but of the results only an `enzyme_dup` one
@@ -55,7 +55,7 @@ def Wrap : ModulePass<"enzyme-wrap", "differentiate.wrap"> {
   ] # upstreamOnly;
 }
 
-def DiffBatch : Pass<"enzyme-diff-batch", "rewrite.merge_requests"> {
+def DiffBatch : Pass<"enzyme-diff-batch", "autodiff.requests.merge.merge_requests"> {
   let summary = "Merge requests with equal primals into one of greater width";
   let description = [{
     Applies to requests of width 1 in one block whose callee has no effect on the caller's memory.
@@ -67,7 +67,7 @@ def DiffBatch : Pass<"enzyme-diff-batch", "rewrite.merge_requests"> {
 // Regions
 //===----------------------------------------------------------------------===//
 
-def OutlineRegions : ModulePass<"outline-enzyme-regions", "rewrite.outline_regions"> {
+def OutlineRegions : ModulePass<"outline-enzyme-regions", "autodiff.requests.regions.outline_regions"> {
   let summary = "Turn region requests into requests on functions";
   let description = [{
     The functions are `<parent>_to_diff<n>` and `<parent>_to_fwddiff<n>`. Values from outside a
@@ -75,7 +75,7 @@ def OutlineRegions : ModulePass<"outline-enzyme-regions", "rewrite.outline_regio
   }];
 }
 
-def InlineRegions : Pass<"inline-enzyme-regions", "rewrite.inline_regions"> {
+def InlineRegions : Pass<"inline-enzyme-regions", "autodiff.requests.regions.inline_regions"> {
   let summary = "Turn requests on functions into region requests";
   let description = [{
     A callee stays where it is if it is marked `no_inline`, or holds affine ops, whose symbols
@@ -83,7 +83,7 @@ def InlineRegions : Pass<"inline-enzyme-regions", "rewrite.inline_regions"> {
   }];
 }
 
-def HoistRegions : Pass<"hoist-enzyme-regions", "rewrite.hoist_regions"> {
+def HoistRegions : Pass<"hoist-enzyme-regions", "autodiff.requests.regions.hoist_regions"> {
   let summary = "Move ops that do not depend on a region request's arguments out of it";
   let description = "Only ops without memory effects move.";
 }
@@ -92,14 +92,14 @@ def HoistRegions : Pass<"hoist-enzyme-regions", "rewrite.hoist_regions"> {
 // Cleaning up and lowering
 //===----------------------------------------------------------------------===//
 
-def RemoveUnnecessaryOps : Pass<"remove-unnecessary-enzyme-ops", "rewrite.remove_unnecessary_ops"> {
+def RemoveUnnecessaryOps : Pass<"remove-unnecessary-enzyme-ops", "autodiff.tidy.cleanup.remove_unnecessary_ops"> {
   let summary = "Remove stacks, cells and enzyme.ignore_derivatives";
   let description = [{
     Stacks and cells become memrefs. Code that a pending request will differentiate is left alone.
   }];
 }
 
-def SimplifyMath : Pass<"enzyme-simplify-math", "rewrite.fold_zeros"> {
+def SimplifyMath : Pass<"enzyme-simplify-math", "autodiff.tidy.zeros.fold_zeros"> {
   let summary = "Fold arithmetic with zero";
   let description = [{
     Sums and differences always fold, whatever that does to the sign of a zero. `0 * x` and `0 / x`
@@ -107,25 +107,25 @@ def SimplifyMath : Pass<"enzyme-simplify-math", "rewrite.fold_zeros"> {
   }];
 }
 
-def ToMemRef : ModulePass<"convert-enzyme-to-memref", "lower.to_memref"> {
+def ToMemRef : ModulePass<"convert-enzyme-to-memref", "passes.lower.to_memref"> {
   let summary = "Lower stacks, cells, enzyme.read, enzyme.write and enzyme.fill_zero";
 }
 
-def BatchToTensor : Pass<"enzyme-batch-to-tensor", "lower.batch_to_tensor"> {
+def BatchToTensor : Pass<"enzyme-batch-to-tensor", "passes.lower.batch_to_tensor"> {
   let summary = "Lower enzyme.concat and enzyme.extract";
 }
 
-def BatchToStableHLO : Pass<"enzyme-batch-to-stablehlo", "stablehlo.batch_to_stablehlo"> {
+def BatchToStableHLO : Pass<"enzyme-batch-to-stablehlo", "passes.stablehlo.batch_to_stablehlo"> {
   let summary = "Lower enzyme.concat and enzyme.extract on tensors to StableHLO";
 }
 
-def ArithRaise : Pass<"arith-raise", "stablehlo.arith_raise"> {
+def ArithRaise : Pass<"arith-raise", "passes.stablehlo.arith_raise"> {
   let summary = "Turn elementwise ops on tensors, and enzyme.broadcast, into StableHLO";
   let description = "The derivative of a StableHLO function has none of them left to begin with.";
   let options = [BoolOption<"stablehlo", "stablehlo", "Must be true: there is no MHLO.", "true">];
 }
 
-def HloOpt : Pass<"enzyme-hlo-opt", "stablehlo.fold"> {
+def HloOpt : Pass<"enzyme-hlo-opt", "passes.stablehlo.fold"> {
   let summary = "Clean up StableHLO";
   let description = [{
     Folds `x + 0`, `x * 1` and their like, moves that change nothing, moves of splat constants and
@@ -134,24 +134,24 @@ def HloOpt : Pass<"enzyme-hlo-opt", "stablehlo.fold"> {
   }];
 }
 
-def LowerBinomial : Pass<"lower-enzyme-binomial-progress", "lower.binomial_progress"> {
+def LowerBinomial : Pass<"lower-enzyme-binomial-progress", "passes.lower.binomial_progress"> {
   let summary = "Lower enzyme.binomial_progress";
 }
 
-def LowerAffineAtomics : Pass<"lower-affine-atomic-rmw", "lower.affine_atomics"> {
+def LowerAffineAtomics : Pass<"lower-affine-atomic-rmw", "passes.lower.affine_atomics"> {
   let summary = "Lower enzyme.affine_atomic_rmw";
 }
 
-def FlattenCaches : Pass<"flatten-enzyme-caches", "rewrite.keep"> {
+def FlattenCaches : Pass<"flatten-enzyme-caches", "passes.lower.keep"> {
   let summary = "No effect; accepted for upstream's pipelines";
 }
 
-def LowerToLLVM : ModulePass<"enzyme-lower-to-llvm", "lower.to_llvm"> {
+def LowerToLLVM : Pipeline<"enzyme-lower-to-llvm", "passes.pipelines.to_llvm"> {
   let summary = "Expand every request and lower to the LLVM dialect";
   let description = "This is the CPU back end's lowering, which keeps lanes in SIMD vectors.";
 }
 
-def LowerToNVVM : ModulePass<"enzyme-lower-to-nvvm", "lower.to_nvvm"> {
+def LowerToNVVM : ModulePass<"enzyme-lower-to-nvvm", "passes.lower.to_nvvm"> {
   let summary = "Expand every request and lower to GPU kernels in the NVVM dialect";
   let description = [{
     This is the CUDA back end's lowering. It leaves one `gpu.module`, and describes the launches of
@@ -163,7 +163,7 @@ def LowerToNVVM : ModulePass<"enzyme-lower-to-nvvm", "lower.to_nvvm"> {
 // Reports
 //===----------------------------------------------------------------------===//
 
-def PrintActivity : ModulePass<"print-activity-analysis", "report.print_activity"> {
+def PrintActivity : ModulePass<"print-activity-analysis", "passes.report.print_activity"> {
   let summary = "Print whether each tagged value is active";
   let description = [{
     Prints `"tag": Active` or `"tag": Constant` to standard output for each argument with an
@@ -174,9 +174,35 @@ def PrintActivity : ModulePass<"print-activity-analysis", "report.print_activity
     BoolOption<"inactive-args", "inactive_arguments", "Take every argument as constant.">,
     BoolOption<"infer", "infer", "Report on the callee of each request, with its activities.">,
     BoolOption<"annotate", "annotate", "Also give tagged ops the attribute enzyme.icv.">,
-    BoolOption<"duplicated-ret", "duplicated_results", "No effect: results count as active.">,
-    BoolOption<"verbose", "verbose", "No effect.">,
-    BoolOption<"relative", "relative", "No effect.">,
-    BoolOption<"dataflow", "dataflow", "No effect: there is one activity analysis.", "true">
+    BoolOption<"duplicated-ret", "", "No effect: results count as active.">,
+    BoolOption<"verbose", "", "No effect.">,
+    BoolOption<"relative", "", "No effect.">,
+    BoolOption<"dataflow", "", "No effect: there is one activity analysis.", "true">
   ];
 }
+
+//===----------------------------------------------------------------------===//
+// Stages
+//===----------------------------------------------------------------------===//
+
+def AttachTarget : Stage<"enzyme-attach-target", "passes.targets.attach_target",
+    "Describe the machine to the stages that follow"> {
+  let description = [{
+    A module without a target is compiled for this CPU. A size of 0 keeps the machine's own.
+  }];
+  let options = [
+    StringOption<"machine", "machine", "cpu or cuda.", "cpu">,
+    IntOption<"vector-bits", "vector_bits", "The width of a vector register.", "0">,
+    IntOption<"registers", "registers", "The number of vector registers.", "0">,
+    IntOption<"l1-bytes", "l1_bytes", "The size of the first cache.", "0">,
+    IntOption<"l2-bytes", "l2_bytes", "The size of the second cache.", "0">,
+    IntOption<"last-level-bytes", "last_level_bytes", "The size of the last cache.", "0">
+  ];
+}
+
+include "AutodiffStages.td"
+include "ParallelStages.td"
+include "TensorStages.td"
+include "LoopStages.td"
+include "CPUStages.td"
+include "CUDAStages.td"

@@ -9,27 +9,46 @@ from pathlib import Path
 
 import pytest
 
+from enzyme_mlir.passes.generated_passes import PASSES
+
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "enzyme_mlir"
-LAYERS = """
-    errors files caching compiling pickling plugins ir generator dialect runtime analysis launcher
-    transforms rules transforms.requests transforms.tidy.cleanup
-    backends isolation passes program custom checking operators nn jax cli
-""".split()
-"""From the bottom up. A module belongs to the longest name that it starts with."""
+LAYERS = [
+    row.split()
+    for row in """
+    errors caching
+    files compiling
+    pickling plugins
+    ir
+    generator dialect
+    analysis runtime
+    frontends
+    autodiff
+    codegen launcher
+    backends.cpu backends.cuda backends.xla
+    passes
+    program
+    custom checking
+    operators nn jax
+    cli
+    """.strip().splitlines()
+]
+"""From the bottom up. A folder imports only itself and those of earlier rows."""
 MODULES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(PACKAGE.rglob("*.py"))
-    if path.parent != PACKAGE or path.stem != "__init__"
+    if path not in (PACKAGE / "__init__.py", PACKAGE / "backends/__init__.py")
 }
 
 
-def height(module):
-    return LAYERS.index(max((x for x in LAYERS if f"{module}.".startswith(f"{x}.")), key=len))
+def place(module):
+    """Return the row and the folder of a module."""
+    found = ((row, x) for row, folders in enumerate(LAYERS) for x in folders)
+    return next((row, x) for row, x in found if f"{module}.".startswith(f"{x}."))
 
 
-def imports(node, for_types):
-    """Yield the modules of ours that are imported anywhere in `node`, in a function or not."""
+def imports(node):
+    """Yield the modules of ours that are imported anywhere in `node`, even for annotations."""
     if isinstance(node, (ast.Import, ast.ImportFrom)):
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
         assert not getattr(node, "level", 0), "a relative import"
@@ -37,9 +56,9 @@ def imports(node, for_types):
             package, _, name = name.partition(".")
             if package == "enzyme_mlir" and name != "__version__":
                 yield name if name in MODULES else name.rpartition(".")[0]
-    elif for_types or not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    else:
         for child in ast.iter_child_nodes(node):
-            yield from imports(child, for_types)
+            yield from imports(child)
 
 
 @pytest.fixture(scope="module")
@@ -48,24 +67,37 @@ def trees():
 
 
 def test_imports_point_downward(trees):
-    pairs = [(name, x) for name, tree in trees.items() for x in imports(tree, for_types=True)]
-    assert not [f"{name} imports {x}" for name, x in pairs if height(x) > height(name)]
+    pairs = [(name, x) for name, tree in trees.items() for x in imports(tree)]
+    across = [(name, x) for name, x in pairs if place(x) != place(name)]
+    assert not [f"{name} imports {x}" for name, x in across if place(x)[0] >= place(name)[0]]
 
 
 def test_no_modules_import_one_another(trees):
-    """Annotations are let off: the rule tables name the drivers that look rules up in them."""
-    graph = {name: set(imports(tree, for_types=False)) for name, tree in trees.items()}
-    graphlib.TopologicalSorter(graph).prepare()
+    graphlib.TopologicalSorter({name: set(imports(tree)) for name, tree in trees.items()}).prepare()
+
+
+def test_differentiation_names_no_target(trees):
+    nodes = [(name, x) for name, tree in trees.items() for x in ast.walk(tree)]
+    named = [name for name, x in nodes if getattr(x, "value", None) in ("cpu", "cuda", "xla")]
+    assert not [name for name in named if name.startswith(("autodiff", "codegen"))]
+
+
+def test_every_stage_has_a_lit_test():
+    lines = (x for path in ROOT.glob("test/**/*.mlir") for x in path.read_text().splitlines())
+    flags = {flag for x in lines if "RUN:" in x for flag in re.findall(r"--([\w-]+)", x)}
+    assert not [x.flag for x in PASSES if x.flag not in flags]
 
 
 @pytest.mark.parametrize(
-    ("flag", "unused"), [("--cse", "analysis|rules|transforms"), ("--enzyme-expand", "custom")]
+    ("flag", "unused"), [("--cse", "analysis|autodiff"), ("--enzyme-expand", "custom")]
 )
 def test_a_pass_loads_only_the_layers_that_it_runs(flag, unused):
     script = f"import sys, enzyme_mlir.cli.opt as opt; opt.main(['{flag}']); print(*sys.modules)"
     command = [sys.executable, "-c", script]
     run = subprocess.run(command, input="module {}", capture_output=True, text=True, check=True)
-    heavy = rf"jax|cuda|enzyme_mlir\.(?:backends|generator|launcher|operators|runtime|{unused})"
+    heavy = (
+        rf"jax|cuda|enzyme_mlir\.(?:backends|codegen|generator|launcher|operators|runtime|{unused})"
+    )
     assert "enzyme_mlir.passes" in run.stdout
     assert not [name for name in run.stdout.split() if re.match(heavy, name)]
 

@@ -3,14 +3,14 @@
 import enzyme_mlir
 from benchmarks import straight_line
 from benchmarks.cells import Job, Shapes, Variants
-from enzyme_mlir.passes import pipeline
+from enzyme_mlir.passes import manager
 from enzyme_mlir.passes.syntax import parse_pipeline
 
 
 def expand(text: str) -> None:
     module = enzyme_mlir.parse(text)
-    steps = pipeline.prepare(parse_pipeline("enzyme-expand"), module.context, "builtin.module")
-    pipeline.run_steps(steps, module.operation)
+    steps = manager.prepare(parse_pipeline("enzyme-expand"), module.context, "builtin.module")
+    manager.run_steps(steps, module.operation)
     straight_line.require_expanded(enzyme_mlir.to_text(module))
 
 

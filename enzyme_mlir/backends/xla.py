@@ -19,7 +19,7 @@ from enzyme_mlir.autodiff.rules.stablehlo.common import is_on_elements
 from enzyme_mlir.autodiff.rules.stablehlo.reduce import depends_on_schedule
 from enzyme_mlir.autodiff.stablehlo import raise_functions
 from enzyme_mlir.autodiff.tidy.simplify import simplify
-from enzyme_mlir.backends.cpu.entry import signature_of
+from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.codegen.symbols import copy_of, public_functions
 from enzyme_mlir.dialect import custom_rules, io, jaxlib
 from enzyme_mlir.dialect.diagnostics import mlir_errors

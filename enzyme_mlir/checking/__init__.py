@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from enzyme_mlir import program
-from enzyme_mlir.backends.cpu.entry import signature_of
 from enzyme_mlir.checking import subjects
 from enzyme_mlir.checking.checks import Checker
 from enzyme_mlir.checking.point import Point
 from enzyme_mlir.checking.tolerance import CheckFailed, tolerance_for
+from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.errors import Error, expect
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
-from enzyme_mlir import isolation
 from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type, symbols_of
 from enzyme_mlir.dialect.constraints import can_carry_lanes
@@ -15,6 +14,7 @@ from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode, Role, Signature, Slot
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.program import isolation
 
 
 @dataclass(frozen=True)

@@ -16,23 +16,23 @@ from enzyme_mlir.cli.opt_flags import SPLIT_MARKER, Flags
 from enzyme_mlir.cli.supervision import doing
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.bytecode import is_bytecode
-from enzyme_mlir.dialect.diagnostics import Diagnostic, diagnostics_of, flatten
+from enzyme_mlir.dialect.diagnostics import Diagnostic, diagnostics_of, flatten, remarks_by_line
 from enzyme_mlir.errors import Error
 from enzyme_mlir.files import write_file
-from enzyme_mlir.passes.pipeline import Step, prepare, run_steps
-from enzyme_mlir.passes.syntax import parse_pipeline
+from enzyme_mlir.ir import remarks
+from enzyme_mlir.passes.manager import expanded, prepare, run_steps
+from enzyme_mlir.passes.syntax import Element, parse_pipeline
 
 _MODULE = "builtin.module"
 
 
-def _steps(flags: Flags, context: ir.Context) -> list[Step]:
+def _elements(flags: Flags) -> list[Element]:
     if flags.pass_pipeline is None:
-        return prepare(flags.passes, context, _MODULE, nest=True)
+        return flags.passes
     elements = parse_pipeline(flags.pass_pipeline)
     if any(element.anchors[:1] not in ((_MODULE,), ("any",)) for element in elements):
         raise Error(f"--pass-pipeline must be wrapped in '{_MODULE}(...)' or 'any(...)'")
-    inside = [element._replace(anchors=element.anchors[1:]) for element in elements]
-    return prepare(inside, context, _MODULE)
+    return [element._replace(anchors=element.anchors[1:]) for element in elements]
 
 
 def _parts(text: str, marker: str) -> Iterator[str]:
@@ -50,11 +50,17 @@ class Driver:
 
     def __init__(self, flags: Flags) -> None:
         self.flags = flags
-        self.seconds: dict[str, float] = {}
+        self.seconds: dict[tuple[str, ...], float] = {}
+        """By the name of a pass, after that of its pipeline."""
+        self.running: tuple[str, ...] = ()
         self.diagnostics: list[Diagnostic] = []
         self.context = io.new_context()
         self.context.attach_diagnostic_handler(self._collect)
-        self.steps = [self._observed(step) for step in _steps(flags, self.context)]
+        elements = _elements(flags)
+        self.steps = prepare(elements, self.context, _MODULE, nest=flags.pass_pipeline is None)
+        if flags.dump_pass_pipeline:
+            passes = ",\n".join(f"  {part}" for element in elements for part in expanded(element))
+            print(f"{_MODULE}(\n{passes}\n)", file=sys.stderr)
         self.data, self.filename = read_input(flags.input)
 
     def _collect(self, diagnostic: ir.Diagnostic) -> bool:
@@ -63,9 +69,14 @@ class Driver:
 
     @contextmanager
     def _timed(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
+        outer, start = self.running, time.perf_counter()
+        self.running = (*outer, name)
+        self.seconds.setdefault(self.running, 0)
+        try:
+            yield
+        finally:
+            self.seconds[self.running] += time.perf_counter() - start
+            self.running = outer
 
     def _text(self, op: ir.Operation) -> str:
         flags = self.flags
@@ -77,26 +88,26 @@ class Driver:
         )
         return text.rstrip("\n") + "\n"
 
-    def _observed(self, step: Step) -> Step:
-        def dump(when: str, op: ir.Operation) -> None:
-            print(f"// -----// IR Dump {when} {step.name} //----- //", file=sys.stderr)
+    @contextmanager
+    def _observe(self, name: str, op: ir.Operation) -> Iterator[None]:
+        def dump(when: str) -> None:
+            print(f"// -----// IR Dump {when} {name} //----- //", file=sys.stderr)
             print(self._text(op), file=sys.stderr)
 
-        def run(op: ir.Operation) -> None:
-            if self.flags.mlir_print_ir_before_all or step.name in self.flags.mlir_print_ir_before:
-                dump("Before", op)
-            with self._timed(step.name), doing(f"the pass '{step.name}'"):
-                step.run(op)
-            if self.flags.mlir_print_ir_after_all or step.name in self.flags.mlir_print_ir_after:
-                dump("After", op)
-
-        return step._replace(run=run)
+        if self.flags.mlir_print_ir_before_all or name in self.flags.mlir_print_ir_before:
+            dump("Before")
+        with self._timed(name), doing(f"the pass '{name}'"):
+            yield
+        if self.flags.mlir_print_ir_after_all or name in self.flags.mlir_print_ir_after:
+            dump("After")
 
     def _transform(self, source: str | bytes) -> bytes:
         allow = self.flags.allow_unregistered_dialect
         with self._timed("Parser"), doing("MLIR's parser"):
             module = io.parse(source, self.filename, context=self.context, allow_unregistered=allow)
-        run_steps(self.steps, module.operation, self.flags.verify_each)
+        with remarks.collecting(self.flags.Rpass is not None) as found:
+            run_steps(self.steps, module.operation, self.flags.verify_each, self._observe)
+        self.diagnostics += remarks_by_line(found, self.flags.Rpass or "")
         with self._timed("Output"):
             if self.flags.emit_bytecode:
                 return io.to_bytecode(module)
@@ -120,9 +131,10 @@ class Driver:
         return output, all(each.severity != "error" for each in self.diagnostics)
 
     def _print_timing(self) -> None:
-        total = sum(self.seconds.values())
+        total = sum(seconds for names, seconds in self.seconds.items() if len(names) == 1)
         print(f"Execution time report\n  {'Wall time':>19}  Name", file=sys.stderr)
-        for name, seconds in [*self.seconds.items(), ("Total", total)]:
+        for (*outer, name), seconds in [*self.seconds.items(), (("Total",), total)]:
+            name = "  " * len(outer) + name
             print(f"  {seconds:9.4f}s ({seconds / (total or 1):6.1%})  {name}", file=sys.stderr)
 
     def run(self) -> int:

@@ -6,6 +6,7 @@ It follows LLVM's rules, which `argparse` cannot: one dash or two, passes kept i
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
@@ -40,6 +41,8 @@ class Flags:
     mlir_print_ir_before_all: bool = False
     mlir_print_ir_after_all: bool = False
     mlir_timing: bool = False
+    dump_pass_pipeline: bool = False
+    Rpass: str | None = None
     mlir_disable_threading: bool = False
     help: bool = False
     version: bool = False
@@ -63,12 +66,21 @@ _HELP = {
     "mlir-print-ir-before-all": ("", "Print the IR to standard error before each pass"),
     "mlir-print-ir-after-all": ("", "Print the IR to standard error after each pass"),
     "mlir-timing": ("", "Print the time of each pass to standard error"),
+    "dump-pass-pipeline": ("", "Print the passes to standard error, with our pipelines spelt out"),
+    "Rpass": ("", "Print remarks on loops and tapes; with =REGEX, those that match"),
     "mlir-disable-threading": ("", "No effect: passes run on one thread"),
     "help": ("", "Print this"),
     "version": ("", "Print the version"),
 }
 _ALIASES = {"h": "help", "p": "pass-pipeline"}
 _BOOLEAN_FIELDS = {each.name for each in fields(Flags) if isinstance(each.default, bool)}
+
+
+def _pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise Error(f"--Rpass takes a regular expression, and '{text}' is none: {error}") from None
 
 
 def parse_flags(argv: Sequence[str]) -> Flags:
@@ -89,6 +101,8 @@ def parse_flags(argv: Sequence[str]) -> Flags:
                 setattr(flags, attribute, boolean(value, f"--{name}"))
             elif name == "split-input-file":
                 flags.split_input_file = value or SPLIT_MARKER
+            elif name == "Rpass":
+                flags.Rpass = _pattern(value)
             elif (given := value if equals else next(words, None)) is None:
                 raise Error(f"'{word}' needs a value")
             elif name in ("rules", "plugin"):
@@ -107,7 +121,7 @@ def parse_flags(argv: Sequence[str]) -> Flags:
 
 def help_text() -> str:
     def row(left: str, right: str) -> str:
-        return f"  {left:<34}{right}"
+        return f"  {left:<33} {right}"
 
     lines = [
         "usage: enzyme-opt [options] [passes] [FILE]",
@@ -120,7 +134,7 @@ def help_text() -> str:
     for name, (value, text) in _HELP.items():
         lines.append(row(f"{'-' if len(name) == 1 else '--'}{name} {value}", text))
     lines += ["", "passes, with options as in --enzyme-wrap='infn=f argTys=enzyme_dup':"]
-    for definition in PASSES:
+    for definition in sorted(PASSES, key=lambda x: x.is_stage):
         lines.append(row(f"--{definition.flag}", definition.summary))
         lines += [row(f"    {option.flag}", f"  {option.help}") for option in definition.options]
     lines += ["", "Every pass of MLIR 22 is available too: https://mlir.llvm.org/docs/Passes/"]

@@ -107,7 +107,7 @@ def _emitted(module: ir.Module, form: str, check_bounds: bool) -> bytes:
 
     if form not in _CUDA_FORMS:
         return translate(module, form, check_bounds)
-    from enzyme_mlir.backends.cuda import compile_module
+    from enzyme_mlir.backends.cuda.pipeline import compile_module
     from enzyme_mlir.launcher.archive import to_bytes
 
     plan = compile_module(module.operation, check_bounds).plan()

@@ -18,7 +18,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.codegen import rewrites
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _LEVELS = 3
@@ -80,7 +80,7 @@ def _peel(function: ir.Operation, branch: ir.Block) -> ir.Operation:
     for call in _calls(rest, function):
         inline_call(call, function)
     hoist_invariants(rest)
-    rewrites.run(rest, "cse")
+    run_passes(rest, "cse")
     _test_once(rest)
     return rest
 
@@ -105,4 +105,4 @@ def _test_once(function: ir.Operation) -> None:
         build.op("func.return", list(choice.results))
     for op in (end, *reversed(tail)):
         op.erase()
-    rewrites.run(function, "canonicalize")
+    run_passes(function, "canonicalize")

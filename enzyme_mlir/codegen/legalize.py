@@ -11,9 +11,10 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.tidy.allocas import dissolve_scope
-from enzyme_mlir.codegen import generics, rewrites, simd, symbols, vector_positions
+from enzyme_mlir.codegen import generics, simd, symbols, vector_positions
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
 from enzyme_mlir.dialect import custom_rules
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.llvm_functions import outline_body
 from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
@@ -59,15 +60,13 @@ def normalize(module: ir.Operation) -> None:
     if names & _UNLOWERED:
         _expand(module, names & _UNLOWERED)
     if "vector.mask" in names:
-        rewrites.run(module, "func.func(lower-vector-mask)")
+        run_passes(module, "func.func(lower-vector-mask)")
     structure = ["lift-cf-to-scf"] if names & {"cf.br", "cf.cond_br", "cf.switch"} else []
-    rewrites.run(
-        module, "lower-affine", *structure, "expand-realloc", "linalg-generalize-named-ops"
-    )
-    rewrites.apply(module, _REWRITES)
-    rewrites.run(module, "symbol-dce")
+    run_passes(module, "lower-affine", *structure, "expand-realloc", "linalg-generalize-named-ops")
+    rewrite.apply(module, _REWRITES)
+    run_passes(module, "symbol-dce")
     _inline_tensor_functions(module)
-    rewrites.run(module, "canonicalize", "cse")
+    run_passes(module, "canonicalize", "cse")
 
 
 def drop_rules(module: ir.Operation) -> None:
@@ -280,7 +279,7 @@ def _partial_write(op: ir.Operation) -> list[ir.Value] | None:
     return as_loops(parts)
 
 
-_REWRITES: dict[str, rewrites.Rewrite] = {
+_REWRITES: dict[str, rewrite.Rewrite] = {
     "bufferization.clone": _to_buffer,
     "bufferization.dealloc_tensor": lambda op: [],
     "bufferization.materialize_in_destination": _materialize,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.codegen import rewrites, simd
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.dialect.generated_ops import AtomicKind
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
@@ -12,7 +12,7 @@ _PRODUCTS = {AtomicKind.MULF.value: "arith.mulf", AtomicKind.MULI.value: "arith.
 
 
 def mend_accesses(module: ir.Operation) -> None:
-    rewrites.apply(module, _REWRITES)
+    rewrite.apply(module, _REWRITES)
 
 
 def _as_integers(buffer: ir.Value, bits: int) -> ir.Value:
@@ -91,3 +91,15 @@ _REWRITES = {
     "memref.load": _load,
     "memref.store": _store,
 }
+
+
+TO_BRANCHES = (
+    "func.func(lower-vector-mask,lower-vector-multi-reduction)",
+    "memref-expand",
+    "expand-strided-metadata",
+    "lower-affine",
+    "convert-math-to-funcs",
+    "convert-scf-to-cf",
+    "convert-vector-to-llvm{force-32bit-vector-indices=false}",
+)
+"""From loops and vector ops to what each target converts to the LLVM dialect in its own way."""

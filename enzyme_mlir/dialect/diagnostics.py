@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from mlir import ir
 
 from enzyme_mlir.compiling import interruption_point
 from enzyme_mlir.errors import Error, Position, position_of
+from enzyme_mlir.ir.remarks import Remark
 
 Locate = Callable[[ir.Location], Position | None]
 
@@ -56,6 +58,13 @@ def to_error(error: ir.MLIRError, locate: Locate = position_of) -> Error:
 def diagnostics_of(error: Error) -> list[Diagnostic]:
     further = error.further if isinstance(error, DiagnosedError) else ()
     return [Diagnostic("error", error.message, error.position), *further]
+
+
+def remarks_by_line(remarks: Sequence[Remark], pattern: str = "") -> list[Diagnostic]:
+    """Return each remark whose message matches once, in the order of the source."""
+    kept = [x for x in dict.fromkeys(remarks) if re.search(pattern, x.message)]
+    kept.sort(key=lambda x: x.position or ())
+    return [Diagnostic("remark", x.message, x.position) for x in kept]
 
 
 @contextmanager

@@ -32,7 +32,7 @@ INTERNAL = frozenset(
     absorbing accessed_as blocks check_bounds clash confined copied copy_in copy_out deferred depth
     draft final frame grid hollow icv immutable in_bounds in_place independent inline lane_by_lane
     lanes launch_plan moved object_end object_start own_cast parallel replay serial shadow
-    share_ties streamed summed task threads transient trip trip_count unneeded with_bounds
+    share_ties streamed summed target task threads transient trip trip_count unneeded with_bounds
     """.split()
 )
 """The marks that we make. Some are in our output, which can be read again."""

@@ -23,6 +23,7 @@ OUTPUTS = [
     Output("docs/reference/ops.md", "dialect/EnzymeOps.td", ops.reference),
     Output("enzyme_mlir/passes/generated_passes.py", "passes/Passes.td", pass_table.python),
     Output("docs/reference/passes.md", "passes/Passes.td", pass_table.reference),
+    Output("docs/reference/stages.md", "passes/Passes.td", pass_table.stage_reference),
     Output(
         "enzyme_mlir/autodiff/rules/generated_formulas.py", "tblgen/Rules.td", rule_code.formulas
     ),

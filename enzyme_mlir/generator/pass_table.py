@@ -1,20 +1,22 @@
-"""Generates the pass table, the dataclasses of options, and their reference page."""
+"""Generates the pass table and its reference pages."""
 
 from __future__ import annotations
 
 from enzyme_mlir.generator.records import Record, Records
-from enzyme_mlir.generator.text import docstring, identifier, literal, prose, table
+from enzyme_mlir.generator.text import identifier, literal, prose, table
 
 _PREAMBLE = '''\
 """Every pass of ours, and its options."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from enzyme_mlir.passes.definition import Option, Pass
 
-from enzyme_mlir.passes.definition import Option, Pass'''
+# ruff: noqa: E501
+# fmt: off'''
 
-_ANNOTATIONS = {"bool": "bool", "int": "int", "str": "str", "list": "tuple[str, ...]"}
+
+_NOTES = {"ModulePass": " It runs on a module.", "Optimization": " A pipeline can `disable` it."}
 
 
 def _default(owner: Record, option: Record) -> str:
@@ -30,41 +32,23 @@ def _default(owner: Record, option: Record) -> str:
     raise owner.error(f"gives '{option['flag']}' the default {text!r}, which is not of type {kind}")
 
 
-def _options_class(record: Record) -> str:
-    lines = [
-        "@dataclass(frozen=True)",
-        f"class {identifier(record, record.name)}Options:",
-        f"    {docstring('The options of --' + record['flag'] + '.')}",
-        "",
-    ]
-    for option in record["options"]:
-        default, field = _default(record, option), identifier(record, option["pythonName"])
-        lines.append(f"    {field}: {_ANNOTATIONS[option['type']]} = {default}")
-    return "\n".join(lines)
-
-
 def _entry(record: Record) -> list[str]:
-    shell = ".".join(identifier(record, part) for part in record["shell"].split("."))
-    fields = [
-        f"flag={literal(record['flag'])},",
-        f"summary={literal(record['summary'])},",
-        f"shell={literal(shell)},",
-        f"needs_module={bool(record['needsModule'])},",
-    ]
-    if record["options"]:
-        fields += [f"options_class={record.name}Options,", "options=("]
-        for option in record["options"]:
-            parts = [f"        {literal(option[name])}," for name in ("flag", "pythonName", "help")]
-            fields += ["    Option(", *parts, "    ),"]
-        fields.append("),")
-    return ["    Pass(", *(f"        {field}" for field in fields), "    ),"]
+    function = ".".join(identifier(record, part) for part in record["function"].split("."))
+    head = ", ".join(map(literal, (record["kind"], record["flag"], function)))
+    lines = [f"    Pass({head},", f"         {literal(record['summary'])}"]
+    if not record["options"]:
+        return [lines[0], f"{lines[1]}),"]
+    lines[1] += ", ("
+    for option in record["options"]:
+        parameter = option["parameter"] and identifier(record, option["parameter"])
+        fields = [literal(option["flag"]), literal(parameter), _default(record, option)]
+        lines.append(f"        Option({', '.join(fields)}, {literal(option['help'])}),")
+    return [*lines, "    )),"]
 
 
 def python(records: Records) -> str:
-    passes = records.of("Pass")
-    classes = [_options_class(record) for record in passes if record["options"]]
-    entries = ["PASSES = (", *(line for record in passes for line in _entry(record)), ")"]
-    return "\n\n\n".join([_PREAMBLE, *classes, "\n".join(entries)]) + "\n"
+    entries = [line for record in records.of("Pass") for line in _entry(record)]
+    return "\n".join([_PREAMBLE, "PASSES = (", *entries, ")", ""])
 
 
 def _row(option: Record) -> list[str]:
@@ -72,13 +56,30 @@ def _row(option: Record) -> list[str]:
     return [f"`{option['flag']}`", option["type"], default, option["help"]]
 
 
-def reference(records: Records) -> str:
-    parts = ["# Pass reference", "[enzyme-opt](../enzyme-opt.md) says how to run them."]
-    for record in records.of("Pass"):
-        scope = " It runs on a module." if record["needsModule"] else ""
+def _page(head: list[str], passes: list[Record]) -> str:
+    parts = list(head)
+    for record in passes:
         text = f"{record['summary']}. {prose(record['description'])}".strip()
-        parts += [f"## `--{record['flag']}`", text + scope]
+        parts += [f"## `--{record['flag']}`", text + _NOTES.get(record["kind"], "")]
         if record["options"]:
             rows = [_row(option) for option in record["options"]]
             parts.append(table(["Option", "Type", "Default", "Meaning"], rows))
     return "\n\n".join(parts) + "\n"
+
+
+def reference(records: Records) -> str:
+    head = [
+        "# Pass reference",
+        "[enzyme-opt](../enzyme-opt.md) says how to run them. The pipelines are made of\n"
+        "[stages](stages.md).",
+    ]
+    return _page(head, [x for x in records.of("Pass") if not x.is_a("Stage")])
+
+
+def stage_reference(records: Records) -> str:
+    head = [
+        "# Stage reference",
+        "These passes are the [steps of the pipelines](../architecture.md). Each runs alone too,\n"
+        "on a module as the steps before it leave one. They may change between releases.",
+    ]
+    return _page(head, records.of("Stage"))

@@ -9,6 +9,8 @@ from mlir import ir
 from enzyme_mlir.ir import build, walk
 
 ValueMap = dict[ir.Value, ir.Value]
+Rewrite = Callable[[ir.Operation], Sequence[ir.Value] | None]
+"""Builds what replaces an op and returns its results, or returns None to keep the op."""
 _Uses = list[tuple[ir.OpView, int]]
 
 
@@ -156,3 +158,12 @@ def discard(op: ir.Operation, *names: str) -> None:
     for name in names:
         if name in op.attributes:
             del op.attributes[name]
+
+
+def apply(module: ir.Operation, rewrites: Mapping[str, Rewrite]) -> None:
+    """Rewrite each op that `rewrites` names, inner ops first."""
+    for op in walk.named(module, *rewrites):
+        with build.before(op):
+            values = rewrites[op.name](op)
+        if values is not None:
+            replace(op, values)

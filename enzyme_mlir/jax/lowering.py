@@ -23,7 +23,7 @@ from enzyme_mlir.jax import opaque, primitives, rules
 from enzyme_mlir.jax.internals import RematTraced
 from enzyme_mlir.jax.rewriting import Lowering, replaced_p, rewrite
 from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact, of_jaxpr, tensor_type
-from enzyme_mlir.passes.pipeline import prepare, run_steps
+from enzyme_mlir.passes.manager import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
 
 _TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]

@@ -13,11 +13,11 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir import program
-from enzyme_mlir.backends.cpu.jit import Jit, is_variable
 from enzyme_mlir.dialect.callees import callee_type
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import types, walk
-from enzyme_mlir.isolation import isolate
+from enzyme_mlir.program.isolation import isolate
+from enzyme_mlir.program.jit import Jit, is_variable
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Slot
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from enzyme_mlir.errors import Error
 
@@ -24,41 +24,57 @@ def boolean(text: str, what: str) -> bool:
 
 class Option(NamedTuple):
     flag: str
-    field: str
+    parameter: str
+    default: bool | int | str | tuple[str, ...]
     help: str
 
-
-@dataclass(frozen=True)
-class Pass:
-    flag: str
-    summary: str
-    shell: str
-    needs_module: bool
-    options_class: type[Any] | None = None
-    options: tuple[Option, ...] = ()
-
-    def _value(self, option: Option, text: str) -> object:
-        default, what = getattr(self.options_class, option.field), f"{self.flag}: '{option.flag}'"
-        if isinstance(default, bool):
+    def read(self, text: str, what: str) -> object:
+        if isinstance(self.default, bool):
             return boolean(text, what)
-        if isinstance(default, int):
+        if isinstance(self.default, int):
             try:
                 return int(text)
             except ValueError:
                 raise Error(f"{what} must be an integer, not '{text}'") from None
-        if isinstance(default, tuple):
+        if isinstance(self.default, tuple):
             return tuple(item.strip() for item in text.split(",")) if text else ()
         return text
 
-    def bind(self, given: Mapping[str, str]) -> Callable[[ir.Operation], None]:
-        """Check the options, and return a function that runs the pass with them."""
+
+class Pass(NamedTuple):
+    """`passes/PassBase.td` describes the kinds."""
+
+    kind: Literal["Pass", "ModulePass", "Stage", "Optimization", "Pipeline"]
+    flag: str
+    function: str
+    summary: str
+    options: tuple[Option, ...] = ()
+
+    @property
+    def is_stage(self) -> bool:
+        return self.kind in ("Stage", "Optimization")
+
+    def arguments(self, given: Mapping[str, str]) -> dict[str, Any]:
+        """Check the options, and return the value of each that has an effect."""
         known = {option.flag: option for option in self.options}
-        for flag in given:
+        values: dict[str, Any] = {option.parameter: option.default for option in self.options}
+        for flag, text in given.items():
             if flag not in known:
                 choices = f"it has {', '.join(known)}" if known else "it has none"
                 raise Error(f"{self.flag}: no such option '{flag}'; {choices}")
-        values = {known[flag].field: self._value(known[flag], text) for flag, text in given.items()}
-        options = [self.options_class(**values)] if self.options_class else []
-        module, _, name = self.shell.partition(".")
-        shell = getattr(import_module(f"{__package__}.{module}"), name)
-        return lambda op: shell(op, *options)
+            values[known[flag].parameter] = known[flag].read(text, f"{self.flag}: '{flag}'")
+        values.pop("", None)
+        return values
+
+    def load(self) -> Callable[..., Any]:
+        module, _, name = self.function.rpartition(".")
+        return getattr(import_module(f"enzyme_mlir.{module}"), name)
+
+    def bind(self, given: Mapping[str, str]) -> Callable[[ir.Operation], object]:
+        """Return a function that runs the pass with these options."""
+        arguments, function = self.arguments(given), self.load()
+        if "target" not in inspect.signature(function).parameters:
+            return lambda op: function(op, **arguments)
+        from enzyme_mlir.passes.targets import target_of
+
+        return lambda op: function(op, target=target_of(op), **arguments)

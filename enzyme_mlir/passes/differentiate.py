@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.requests.expand import expand
 from enzyme_mlir.autodiff.requests.expander import expand_requests
 from enzyme_mlir.autodiff.requests.wrap import wrap as wrap_function
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode
 from enzyme_mlir.errors import Error
-from enzyme_mlir.passes.generated_passes import DifferentiateOptions, WrapOptions
-from enzyme_mlir.passes.pipeline import prepare, run_steps
+from enzyme_mlir.passes.manager import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
-
-__all__ = ["batch", "differentiate", "expand", "wrap"]
 
 _HALVES = {"ReverseModePrimal": "primal", "ReverseModeGradient": "gradient"}
 _MODES = {"ForwardMode": Mode.FORWARD} | dict.fromkeys(
@@ -22,11 +18,11 @@ _MODES = {"ForwardMode": Mode.FORWARD} | dict.fromkeys(
 _WRAPPED_RESULTS = {Activity.CONST: Activity.CONSTNONEED, Activity.ACTIVE: Activity.ACTIVENONEED}
 
 
-def differentiate(module: ir.Operation, options: DifferentiateOptions) -> None:
-    steps = prepare(parse_pipeline(options.postpasses), module.context, "func.func")
+def differentiate(module: ir.Operation, postpasses: str, verify_postpasses: bool) -> None:
+    steps = prepare(parse_pipeline(postpasses), module.context, "func.func")
 
     def postprocess(function: ir.Operation) -> None:
-        run_steps(steps, function, options.verify_postpasses)
+        run_steps(steps, function, verify_postpasses)
 
     expand_requests(module, [mode.value for mode in Mode], postprocess if steps else None)
 
@@ -43,22 +39,32 @@ def _activities(option: str, names: tuple[str, ...]) -> tuple[Activity, ...]:
     return tuple(map(Activity, names))
 
 
-def wrap(module: ir.Operation, options: WrapOptions) -> None:
-    if not options.infn:
+def wrap(
+    module: ir.Operation,
+    infn: str,
+    outfn: str,
+    mode: str,
+    argument_activities: tuple[str, ...],
+    result_activities: tuple[str, ...],
+    width: int,
+    strong_zero: bool,
+    atomic_add: bool,
+) -> None:
+    if not infn:
         raise Error("enzyme-wrap: name the function to differentiate with 'infn'")
-    if options.mode not in _MODES:
-        raise Error(f"enzyme-wrap: the mode '{options.mode}' is unknown; use {', '.join(_MODES)}")
-    half = _HALVES.get(options.mode, "")
-    results = _activities("retTys", options.result_activities)
+    if mode not in _MODES:
+        raise Error(f"enzyme-wrap: the mode '{mode}' is unknown; use {', '.join(_MODES)}")
+    half = _HALVES.get(mode, "")
+    results = _activities("retTys", result_activities)
     derivative = Derivative(
-        _MODES[options.mode],
-        options.infn,
-        _activities("argTys", options.argument_activities),
+        _MODES[mode],
+        infn,
+        _activities("argTys", argument_activities),
         results
         if half
         else tuple(_WRAPPED_RESULTS.get(activity, activity) for activity in results),
-        options.width,
-        options.strong_zero,
-        options.atomic_add,
+        width,
+        strong_zero,
+        atomic_add,
     )
-    wrap_function(module, derivative, options.outfn, half)
+    wrap_function(module, derivative, outfn, half)

@@ -3,310 +3,129 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from enzyme_mlir.passes.definition import Option, Pass
 
-
-@dataclass(frozen=True)
-class DifferentiateOptions:
-    """The options of --enzyme."""
-
-    postpasses: str = ""
-    verify_postpasses: bool = True
-    dataflow: bool = False
-    mark_readonly: bool = False
-
-
-@dataclass(frozen=True)
-class WrapOptions:
-    """The options of --enzyme-wrap."""
-
-    infn: str = ""
-    outfn: str = ""
-    mode: str = "ForwardMode"
-    argument_activities: tuple[str, ...] = ()
-    result_activities: tuple[str, ...] = ()
-    width: int = 1
-    strong_zero: bool = False
-    atomic_add: bool = False
-    dataflow: bool = False
-    mark_readonly: bool = False
-
-
-@dataclass(frozen=True)
-class ArithRaiseOptions:
-    """The options of --arith-raise."""
-
-    stablehlo: bool = True
-
-
-@dataclass(frozen=True)
-class PrintActivityOptions:
-    """The options of --print-activity-analysis."""
-
-    functions: tuple[str, ...] = ()
-    inactive_arguments: bool = False
-    infer: bool = False
-    annotate: bool = False
-    duplicated_results: bool = False
-    verbose: bool = False
-    relative: bool = False
-    dataflow: bool = True
-
-
+# ruff: noqa: E501
+# fmt: off
 PASSES = (
-    Pass(
-        flag="enzyme-expand",
-        summary="Expand every request and leave only stock MLIR ops",
-        shell="differentiate.expand",
-        needs_module=True,
-    ),
-    Pass(
-        flag="enzyme",
-        summary="Expand enzyme.fwddiff and enzyme.autodiff",
-        shell="differentiate.differentiate",
-        needs_module=True,
-        options_class=DifferentiateOptions,
-        options=(
-            Option(
-                "postpasses",
-                "postpasses",
-                "A pipeline to run on each new derivative.",
-            ),
-            Option(
-                "verifyPostPasses",
-                "verify_postpasses",
-                "Verify after each of those.",
-            ),
-            Option(
-                "dataflow",
-                "dataflow",
-                "No effect: there is one activity analysis.",
-            ),
-            Option(
-                "markReadonly",
-                "mark_readonly",
-                "No effect.",
-            ),
-        ),
-    ),
-    Pass(
-        flag="enzyme-batch",
-        summary="Expand enzyme.batch",
-        shell="differentiate.batch",
-        needs_module=True,
-    ),
-    Pass(
-        flag="enzyme-wrap",
-        summary="Differentiate one function, named in the options",
-        shell="differentiate.wrap",
-        needs_module=True,
-        options_class=WrapOptions,
-        options=(
-            Option(
-                "infn",
-                "infn",
-                "The function to differentiate. Required.",
-            ),
-            Option(
-                "outfn",
-                "outfn",
-                "A name for the derivative. If empty, it replaces infn.",
-            ),
-            Option(
-                "mode",
-                "mode",
-                "ForwardMode, or ReverseModeCombined, ReverseModePrimal or ReverseModeGradient.",
-            ),
-            Option(
-                "argTys",
-                "argument_activities",
-                "The activity of each argument.",
-            ),
-            Option(
-                "retTys",
-                "result_activities",
-                "The activity of each result.",
-            ),
-            Option(
-                "width",
-                "width",
-                "The number of lanes.",
-            ),
-            Option(
-                "strongZero",
-                "strong_zero",
-                "Keep a zero derivative zero against inf and NaN.",
-            ),
-            Option(
-                "atomicAdd",
-                "atomic_add",
-                "Add into shadow memory atomically.",
-            ),
-            Option(
-                "dataflow",
-                "dataflow",
-                "No effect: there is one activity analysis.",
-            ),
-            Option(
-                "markReadonly",
-                "mark_readonly",
-                "No effect.",
-            ),
-        ),
-    ),
-    Pass(
-        flag="enzyme-diff-batch",
-        summary="Merge requests with equal primals into one of greater width",
-        shell="rewrite.merge_requests",
-        needs_module=False,
-    ),
-    Pass(
-        flag="outline-enzyme-regions",
-        summary="Turn region requests into requests on functions",
-        shell="rewrite.outline_regions",
-        needs_module=True,
-    ),
-    Pass(
-        flag="inline-enzyme-regions",
-        summary="Turn requests on functions into region requests",
-        shell="rewrite.inline_regions",
-        needs_module=False,
-    ),
-    Pass(
-        flag="hoist-enzyme-regions",
-        summary="Move ops that do not depend on a region request's arguments out of it",
-        shell="rewrite.hoist_regions",
-        needs_module=False,
-    ),
-    Pass(
-        flag="remove-unnecessary-enzyme-ops",
-        summary="Remove stacks, cells and enzyme.ignore_derivatives",
-        shell="rewrite.remove_unnecessary_ops",
-        needs_module=False,
-    ),
-    Pass(
-        flag="enzyme-simplify-math",
-        summary="Fold arithmetic with zero",
-        shell="rewrite.fold_zeros",
-        needs_module=False,
-    ),
-    Pass(
-        flag="convert-enzyme-to-memref",
-        summary="Lower stacks, cells, enzyme.read, enzyme.write and enzyme.fill_zero",
-        shell="lower.to_memref",
-        needs_module=True,
-    ),
-    Pass(
-        flag="enzyme-batch-to-tensor",
-        summary="Lower enzyme.concat and enzyme.extract",
-        shell="lower.batch_to_tensor",
-        needs_module=False,
-    ),
-    Pass(
-        flag="enzyme-batch-to-stablehlo",
-        summary="Lower enzyme.concat and enzyme.extract on tensors to StableHLO",
-        shell="stablehlo.batch_to_stablehlo",
-        needs_module=False,
-    ),
-    Pass(
-        flag="arith-raise",
-        summary="Turn elementwise ops on tensors, and enzyme.broadcast, into StableHLO",
-        shell="stablehlo.arith_raise",
-        needs_module=False,
-        options_class=ArithRaiseOptions,
-        options=(
-            Option(
-                "stablehlo",
-                "stablehlo",
-                "Must be true: there is no MHLO.",
-            ),
-        ),
-    ),
-    Pass(
-        flag="enzyme-hlo-opt",
-        summary="Clean up StableHLO",
-        shell="stablehlo.fold",
-        needs_module=False,
-    ),
-    Pass(
-        flag="lower-enzyme-binomial-progress",
-        summary="Lower enzyme.binomial_progress",
-        shell="lower.binomial_progress",
-        needs_module=False,
-    ),
-    Pass(
-        flag="lower-affine-atomic-rmw",
-        summary="Lower enzyme.affine_atomic_rmw",
-        shell="lower.affine_atomics",
-        needs_module=False,
-    ),
-    Pass(
-        flag="flatten-enzyme-caches",
-        summary="No effect; accepted for upstream's pipelines",
-        shell="rewrite.keep",
-        needs_module=False,
-    ),
-    Pass(
-        flag="enzyme-lower-to-llvm",
-        summary="Expand every request and lower to the LLVM dialect",
-        shell="lower.to_llvm",
-        needs_module=True,
-    ),
-    Pass(
-        flag="enzyme-lower-to-nvvm",
-        summary="Expand every request and lower to GPU kernels in the NVVM dialect",
-        shell="lower.to_nvvm",
-        needs_module=True,
-    ),
-    Pass(
-        flag="print-activity-analysis",
-        summary="Print whether each tagged value is active",
-        shell="report.print_activity",
-        needs_module=True,
-        options_class=PrintActivityOptions,
-        options=(
-            Option(
-                "funcs",
-                "functions",
-                "The functions to report on. If empty, all public ones.",
-            ),
-            Option(
-                "inactive-args",
-                "inactive_arguments",
-                "Take every argument as constant.",
-            ),
-            Option(
-                "infer",
-                "infer",
-                "Report on the callee of each request, with its activities.",
-            ),
-            Option(
-                "annotate",
-                "annotate",
-                "Also give tagged ops the attribute enzyme.icv.",
-            ),
-            Option(
-                "duplicated-ret",
-                "duplicated_results",
-                "No effect: results count as active.",
-            ),
-            Option(
-                "verbose",
-                "verbose",
-                "No effect.",
-            ),
-            Option(
-                "relative",
-                "relative",
-                "No effect.",
-            ),
-            Option(
-                "dataflow",
-                "dataflow",
-                "No effect: there is one activity analysis.",
-            ),
-        ),
-    ),
+    Pass("Stage", "enzyme-expand-requests", "passes.lower.expand_for_cpu",
+         "Expand every request, and keep the other enzyme ops for a back end"),
+    Pass("Stage", "enzyme-refuse-for-cpu", "backends.cpu.conversion.refuse_unsupported",
+         "Refuse what the CPU back end would drop"),
+    Pass("Stage", "enzyme-convert-to-llvm", "backends.cpu.conversion.convert_stand_alone",
+         "Convert loops, buffers and vectors to the LLVM dialect"),
+    Pass("Optimization", "enzyme-unroll-wide-loops", "codegen.registers.unroll.unroll_wide_loops",
+         "Unroll short loops that store vectors wider than a register"),
+    Pass("Stage", "enzyme-schedule-linalg", "codegen.loops.linalg_loops.plan_loops",
+         "Tile, interchange or vectorize the loops of linalg ops"),
+    Pass("Optimization", "enzyme-inline-base-cases", "codegen.base_cases.inline_base_cases",
+         "Inline the base case of a small recursive function"),
+    Pass("Optimization", "enzyme-vectorize-short-loops", "codegen.loops.short.pack_short_loops",
+         "Run all iterations of a short static loop at once, in one vector"),
+    Pass("Optimization", "enzyme-strip-mine-lanes", "codegen.loops.strips.run_in_strips",
+         "Run a series of short loops once for each register of lanes"),
+    Pass("Stage", "enzyme-lower-complex", "codegen.maths.complex.lower_complex",
+         "Lower complex arithmetic, accurately over the whole range"),
+    Pass("Stage", "enzyme-lower-math", "codegen.maths.math_ops.lower_math",
+         "Supply the math functions that LLVM lacks or cannot vectorize"),
+    Pass("Optimization", "enzyme-parallelize-batches", "codegen.parallel.batch_loops.spread_elements",
+         "Turn long batches and scf.forall into parallel loops that write their results in place"),
+    Pass("Optimization", "enzyme-parallelize-outer-loops", "codegen.outer.spread.spread_outer_loops",
+         "Run the independent iterations of sequential loops on vectors and threads"),
+    Pass("Optimization", "enzyme-hoist-buffers", "codegen.outer.hoist.hoist_buffers",
+         "Allocate before a loop what each iteration would allocate and free"),
+    Pass("Optimization", "enzyme-make-tasks", "codegen.parallel.tasks.make_loop_tasks",
+         "Cut large parallel loops into pieces for threads"),
+    Pass("ModulePass", "enzyme-expand", "autodiff.requests.expand.expand",
+         "Expand every request and leave only stock MLIR ops"),
+    Pass("ModulePass", "enzyme", "passes.differentiate.differentiate",
+         "Expand enzyme.fwddiff and enzyme.autodiff", (
+        Option("postpasses", "postpasses", "", "A pipeline to run on each new derivative."),
+        Option("verifyPostPasses", "verify_postpasses", True, "Verify after each of those."),
+        Option("dataflow", "", False, "No effect: there is one activity analysis."),
+        Option("markReadonly", "", False, "No effect."),
+    )),
+    Pass("ModulePass", "enzyme-batch", "passes.differentiate.batch",
+         "Expand enzyme.batch"),
+    Pass("ModulePass", "enzyme-wrap", "passes.differentiate.wrap",
+         "Differentiate one function, named in the options", (
+        Option("infn", "infn", "", "The function to differentiate. Required."),
+        Option("outfn", "outfn", "", "A name for the derivative. If empty, it replaces infn."),
+        Option("mode", "mode", "ForwardMode", "ForwardMode, or ReverseModeCombined, ReverseModePrimal or ReverseModeGradient."),
+        Option("argTys", "argument_activities", (), "The activity of each argument."),
+        Option("retTys", "result_activities", (), "The activity of each result."),
+        Option("width", "width", 1, "The number of lanes."),
+        Option("strongZero", "strong_zero", False, "Keep a zero derivative zero against inf and NaN."),
+        Option("atomicAdd", "atomic_add", False, "Add into shadow memory atomically."),
+        Option("dataflow", "", False, "No effect: there is one activity analysis."),
+        Option("markReadonly", "", False, "No effect."),
+    )),
+    Pass("Pass", "enzyme-diff-batch", "autodiff.requests.merge.merge_requests",
+         "Merge requests with equal primals into one of greater width"),
+    Pass("ModulePass", "outline-enzyme-regions", "autodiff.requests.regions.outline_regions",
+         "Turn region requests into requests on functions"),
+    Pass("Pass", "inline-enzyme-regions", "autodiff.requests.regions.inline_regions",
+         "Turn requests on functions into region requests"),
+    Pass("Pass", "hoist-enzyme-regions", "autodiff.requests.regions.hoist_regions",
+         "Move ops that do not depend on a region request's arguments out of it"),
+    Pass("Pass", "remove-unnecessary-enzyme-ops", "autodiff.tidy.cleanup.remove_unnecessary_ops",
+         "Remove stacks, cells and enzyme.ignore_derivatives"),
+    Pass("Pass", "enzyme-simplify-math", "autodiff.tidy.zeros.fold_zeros",
+         "Fold arithmetic with zero"),
+    Pass("ModulePass", "convert-enzyme-to-memref", "passes.lower.to_memref",
+         "Lower stacks, cells, enzyme.read, enzyme.write and enzyme.fill_zero"),
+    Pass("Pass", "enzyme-batch-to-tensor", "passes.lower.batch_to_tensor",
+         "Lower enzyme.concat and enzyme.extract"),
+    Pass("Pass", "enzyme-batch-to-stablehlo", "passes.stablehlo.batch_to_stablehlo",
+         "Lower enzyme.concat and enzyme.extract on tensors to StableHLO"),
+    Pass("Pass", "arith-raise", "passes.stablehlo.arith_raise",
+         "Turn elementwise ops on tensors, and enzyme.broadcast, into StableHLO", (
+        Option("stablehlo", "stablehlo", True, "Must be true: there is no MHLO."),
+    )),
+    Pass("Pass", "enzyme-hlo-opt", "passes.stablehlo.fold",
+         "Clean up StableHLO"),
+    Pass("Pass", "lower-enzyme-binomial-progress", "passes.lower.binomial_progress",
+         "Lower enzyme.binomial_progress"),
+    Pass("Pass", "lower-affine-atomic-rmw", "passes.lower.affine_atomics",
+         "Lower enzyme.affine_atomic_rmw"),
+    Pass("Pass", "flatten-enzyme-caches", "passes.lower.keep",
+         "No effect; accepted for upstream's pipelines"),
+    Pass("Pipeline", "enzyme-lower-to-llvm", "passes.pipelines.to_llvm",
+         "Expand every request and lower to the LLVM dialect", (
+        Option("disable", "disable", (), "The optimizations to leave out."),
+    )),
+    Pass("ModulePass", "enzyme-lower-to-nvvm", "passes.lower.to_nvvm",
+         "Expand every request and lower to GPU kernels in the NVVM dialect"),
+    Pass("ModulePass", "print-activity-analysis", "passes.report.print_activity",
+         "Print whether each tagged value is active", (
+        Option("funcs", "functions", (), "The functions to report on. If empty, all public ones."),
+        Option("inactive-args", "inactive_arguments", False, "Take every argument as constant."),
+        Option("infer", "infer", False, "Report on the callee of each request, with its activities."),
+        Option("annotate", "annotate", False, "Also give tagged ops the attribute enzyme.icv."),
+        Option("duplicated-ret", "", False, "No effect: results count as active."),
+        Option("verbose", "", False, "No effect."),
+        Option("relative", "", False, "No effect."),
+        Option("dataflow", "", True, "No effect: there is one activity analysis."),
+    )),
+    Pass("Stage", "enzyme-attach-target", "passes.targets.attach_target",
+         "Describe the machine to the stages that follow", (
+        Option("machine", "machine", "cpu", "cpu or cuda."),
+        Option("vector-bits", "vector_bits", 0, "The width of a vector register."),
+        Option("registers", "registers", 0, "The number of vector registers."),
+        Option("l1-bytes", "l1_bytes", 0, "The size of the first cache."),
+        Option("l2-bytes", "l2_bytes", 0, "The size of the second cache."),
+        Option("last-level-bytes", "last_level_bytes", 0, "The size of the last cache."),
+    )),
+    Pass("Optimization", "enzyme-merge-stacks", "codegen.stacks.stack_records.merge_stacks",
+         "Make one stack of records from stacks that are pushed and popped together"),
+    Pass("Stage", "enzyme-segment-stacks", "codegen.stacks.segments.segment_stacks",
+         "Lower stacks to lists of buffers, which grow without copying"),
+    Pass("Stage", "enzyme-legalize", "codegen.legalize.normalize",
+         "Make control flow structured and linalg generic, and expand the ops that no stage knows"),
+    Pass("Stage", "enzyme-tensors-to-vectors", "codegen.registers.convert.keep_in_registers",
+         "Turn small static tensors into vectors"),
+    Pass("Stage", "enzyme-bufferize", "codegen.tensors.bufferize.bufferize_for_cpu",
+         "Fuse and bufferize the tensors that are left"),
+    Pass("Stage", "enzyme-place-buffers", "codegen.placement.place_buffers",
+         "Put each buffer on the stack or the heap"),
 )

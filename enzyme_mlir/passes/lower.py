@@ -24,15 +24,17 @@ def affine_atomics(op: ir.Operation) -> None:
     lower_to_stock(op, ["enzyme.affine_atomic_rmw"])
 
 
-def to_llvm(module: ir.Operation) -> None:
+def keep(op: ir.Operation) -> None:
+    """Leave the IR as it is, for a flag whose work upstream needs and we do not."""
+
+
+def expand_for_cpu(module: ir.Operation) -> None:
     from enzyme_mlir.autodiff.requests.expand import expand_all_requests
-    from enzyme_mlir.backends.cpu import lower_to_llvm
 
     expand_all_requests(module, "cpu")
-    lower_to_llvm(module)
 
 
 def to_nvvm(module: ir.Operation) -> None:
-    from enzyme_mlir.backends.cuda import lower_to_nvvm
+    from enzyme_mlir.backends.cuda.pipeline import lower_to_nvvm
 
     lower_to_nvvm(module)

@@ -12,7 +12,6 @@ from enzyme_mlir.dialect.callees import FUNCTIONS, Callees, symbols_of
 from enzyme_mlir.dialect.requests import ACTIVE, DUPLICATED, Mode, derivative_of
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import walk
-from enzyme_mlir.passes.generated_passes import PrintActivityOptions
 
 
 class _Subject(NamedTuple):
@@ -39,13 +38,15 @@ def _constant_arguments(function: ir.Operation, all_of_them: bool) -> set[int]:
     return {position for position, mark in enumerate(marks) if "enzyme.const" in mark}
 
 
-def _chosen(module: ir.Operation, options: PrintActivityOptions) -> Iterator[_Subject]:
+def _chosen(
+    module: ir.Operation, names: tuple[str, ...], inactive_arguments: bool
+) -> Iterator[_Subject]:
     functions = {name: op for name, op in symbols_of(module).items() if op.name in FUNCTIONS}
     public = [name for name, op in functions.items() if "sym_visibility" not in op.attributes]
-    for name in options.functions or public:
+    for name in names or public:
         if name not in functions:
             raise error_at(module, f"print-activity-analysis: there is no function '{name}'")
-        constant = _constant_arguments(functions[name], options.inactive_arguments)
+        constant = _constant_arguments(functions[name], inactive_arguments)
         yield _Subject(functions[name], constant)
 
 
@@ -56,13 +57,19 @@ def _annotate(function: ir.Operation, report: dict[str, bool]) -> None:
             op.attributes["enzyme.icv"] = ir.BoolAttr.get(not report[tag.value])
 
 
-def print_activity(module: ir.Operation, options: PrintActivityOptions) -> None:
-    for subject in _requested(module) if options.infer else _chosen(module, options):
+def print_activity(
+    module: ir.Operation,
+    functions: tuple[str, ...],
+    inactive_arguments: bool,
+    infer: bool,
+    annotate: bool,
+) -> None:
+    for subject in _requested(module) if infer else _chosen(module, functions, inactive_arguments):
         if not walk.has_body(subject.function):
             continue
         report = activity_report(*subject)
         print(f"{ir.FlatSymbolRefAttr.get(walk.symbol_name(subject.function))}:")
         for tag, is_active in report:
             print(f"  {ir.StringAttr.get(tag)}: {'Active' if is_active else 'Constant'}")
-        if options.annotate:
+        if annotate:
             _annotate(subject.function, dict(report))

@@ -8,13 +8,12 @@ from enzyme_mlir.autodiff.lower.rounding import expand_roundings
 from enzyme_mlir.autodiff.stablehlo.folding import fold
 from enzyme_mlir.autodiff.stablehlo.raise_values import raise_tensor_ops
 from enzyme_mlir.errors import Error
-from enzyme_mlir.passes.generated_passes import ArithRaiseOptions
 
 __all__ = ["arith_raise", "batch_to_stablehlo", "fold"]
 
 
-def arith_raise(op: ir.Operation, options: ArithRaiseOptions) -> None:
-    if not options.stablehlo:
+def arith_raise(op: ir.Operation, stablehlo: bool) -> None:
+    if not stablehlo:
         raise Error("arith-raise: MHLO is not supported; leave out 'stablehlo=false'")
     expand_roundings(op)
     raise_tensor_ops(op)

@@ -19,6 +19,10 @@ class Element(NamedTuple):
     anchors: tuple[str, ...] = ()
     """The names of the ops that it is nested in, outermost first."""
 
+    def __str__(self) -> str:
+        text = f"{self.name}{{{self.options}}}" if self.options else self.name
+        return "".join(f"{anchor}(" for anchor in self.anchors) + text + ")" * len(self.anchors)
+
 
 def _skip(text: str, at: int) -> int:
     """Return the end of the quoted string, braced group or single character at `at`."""

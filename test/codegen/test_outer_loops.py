@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import enzyme_mlir
-from enzyme_mlir.backends.cpu.pipeline import lower_to_loops
+from enzyme_mlir.passes.manager import run_pipeline
+from enzyme_mlir.passes.pipelines import TO_LOOPS
 
 CONSTANTS = """
   %c0 = arith.constant 0 : index
@@ -164,7 +165,7 @@ def in_order(terms):
 def lowered(source):
     module = enzyme_mlir.parse(source)
     with module.context, module.operation.location:
-        lower_to_loops(module.operation)
+        run_pipeline(module.operation, TO_LOOPS)
     return str(module)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import enzyme_mlir
-from enzyme_mlir.backends.cpu import lower_to_llvm
+from enzyme_mlir.passes.manager import run_pipeline
 
 SIZES = [("3", "5"), ("8", "1"), ("28", "3"), ("19", "30"), ("?", "?")]
 STATIC_SIZES = SIZES[:-1]
@@ -329,7 +329,7 @@ def test_elementwise_ops_fuse_into_one_loop():
       return %d : tensor<999xf64>
     }""")
     close(enzyme_mlir.compile(module)["f"](np.arange(999.0)), 2 * np.arange(999.0) ** 2)
-    lower_to_llvm(module.operation)
+    run_pipeline(module.operation, ["enzyme-lower-to-llvm"])
     assert str(module).count("llvm.store") == 1
 
 

@@ -17,10 +17,10 @@ MATRIX, VECTOR = "memref<?x?xf64>", "memref<?xf64>"
 BUFFERS = {"x": MATRIX, "w": MATRIX, "t": VECTOR, "out": VECTOR, "s": VECTOR}
 """`x` is n by d, `w` is k by d, `t` and `out` have n elements, and the scratch `s` has d."""
 _EAGER = {
-    "threads.work.MIN_WORK": 1,
-    "threads.work.PIECE_WORK": 1,
+    "parallel.work.MIN_WORK": 1,
+    "parallel.work.PIECE_WORK": 1,
     "outer.pieces._ROUND": 96,
-    "outer.pieces._WORK_PER_CELL": 1,
+    "outer.pieces._WORK_PER_ELEMENT": 1,
     "outer.spread._MIN_VECTOR_WORK": 1,
     "outer.variance._WORTHWHILE": 1e9,
 }
@@ -266,7 +266,7 @@ class Case:
         rng = np.random.default_rng(self.seed)
         with ExitStack() as stack:
             for name, value in _EAGER.items() if self.seed % 4 else ():
-                stack.enter_context(mock.patch(f"enzyme_mlir.backends.cpu.{name}", value))
+                stack.enter_context(mock.patch(f"enzyme_mlir.codegen.{name}", value))
             program = enzyme_mlir.compile(self.text)
             for n in (5, int(rng.integers(64, 260))):
                 k, d = rng.integers(1, 5, 2)

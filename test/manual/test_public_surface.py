@@ -95,8 +95,9 @@ def other_surface(capsys):
         options = capsys.readouterr().out.partition("options:")[2].partition("\n\n")[0]
         name = f"enzyme-{command.__name__.rpartition('.')[2]}"
         found[name] = re.findall(r"(?:^  (?!-h)|, (?=--))(--?[\w-]+)", options, re.MULTILINE)
-    found["passes"] = [f"--{x.flag}" for x in PASSES]
-    found |= {f"--{x.flag}": [option.flag for option in x.options] for x in PASSES if x.options}
+    public = [x for x in PASSES if not x.is_stage]
+    found["passes"] = [f"--{x.flag}" for x in public]
+    found |= {f"--{x.flag}": [option.flag for option in x.options] for x in public if x.options}
     defined = re.findall(r"^(?:def|class) (\w+)", (ROOT / "tblgen/Common.td").read_text(), re.M)
     found["Common.td"] = [x for x in defined if x not in ("Helper", "Additive", "Rule")]
     return found

@@ -9,7 +9,7 @@ import pytest
 from operator_functions import prepared, program, random
 
 import enzyme_mlir
-from enzyme_mlir.backends.cpu.jit import Jit
+from enzyme_mlir.program.jit import Jit
 
 X = np.array([1.0, 2.0])
 

@@ -9,8 +9,8 @@ import pytest
 import enzyme_mlir
 from enzyme_mlir.autodiff.lower import raise_lane_ops
 from enzyme_mlir.autodiff.requests.expand import expand
-from enzyme_mlir.backends.cpu import lower_to_llvm
 from enzyme_mlir.ir import walk
+from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.program import load
 
 INDICES = """
@@ -362,7 +362,7 @@ def test_large_updates_copy_only_what_they_must(name):
       return
     }}"""
     program, lowered = directly(source), load(source)
-    lower_to_llvm(lowered.operation)
+    run_pipeline(lowered.operation, ["enzyme-lower-to-llvm"])
     assert len(re.findall(r"call @aligned_alloc", str(lowered))) == copies
     for picks in ([0, 1, 2], [0, 1, 0], [0, 0, 0]):
         arrays = list(np.random.default_rng(0).integers(0, 9, (3, 20, 20)).astype(float))

@@ -22,10 +22,11 @@ from enzyme_mlir.autodiff.lower import lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.prepare import barriers
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.autodiff.tidy.simplify import run_passes, simplify
+from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
 from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
 from enzyme_mlir.dialect.custom_rules import has_rule
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm import llvm_functions

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, shapes
-from enzyme_mlir.autodiff.tidy.simplify import run_passes
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _PIN = "enzyme.pin"

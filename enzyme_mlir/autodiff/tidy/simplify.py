@@ -2,40 +2,14 @@
 
 from __future__ import annotations
 
-from weakref import WeakKeyDictionary
-
 from mlir import ir
-from mlir.passmanager import PassManager
 
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
-from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import hlo, rewrite, types, walk
 
 _REMOVABLE = behaviour.PURE_ENZYME_OPS | {"enzyme.read", "enzyme.init", "enzyme.get"}
-
-_MANAGERS: WeakKeyDictionary[ir.Context, dict[str, PassManager]] = WeakKeyDictionary()
-"""Kept because setting `canonicalize` up costs more than running it on a small function."""
-_REUSABLE = frozenset({"canonicalize", "cse"})
-"""Others may remember ops of their last run, as `convert-math-to-funcs` does."""
-_CANONICALIZE = (
-    "canonicalize{disable-patterns={'{anonymous}::ForOpTensorCastFolder',"
-    "'(anonymous namespace)::ForOpTensorCastFolder'}}"
-)
-"""That pattern, as GCC and Clang name it, assumes that a carry keeps its first shape."""
-
-
-def run_passes(op: ir.Operation, pipeline: str) -> None:
-    """Run upstream passes on a function or module. They may abort on invalid IR, so verify it."""
-    is_reusable = _REUSABLE.issuperset(pipeline.split(","))
-    managers = _MANAGERS.setdefault(op.context, {}) if is_reusable else {}
-    text = f"{op.name}({pipeline.replace('canonicalize', _CANONICALIZE)})"
-    if text not in managers:
-        managers[text] = PassManager.parse(text, op.context)
-        managers[text].enable_verifier(False)
-    with mlir_errors():
-        op.verify()
-        managers[text].run(op)
 
 
 def simplify(op: ir.Operation) -> None:

@@ -2,91 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
 from mlir import ir
 
 from enzyme_mlir.backends.cpu.llvm.provenance import WITH_BOUNDS
 from enzyme_mlir.codegen import simd, symbols
+from enzyme_mlir.codegen.signatures import types_of
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
-from enzyme_mlir.errors import error_at, position_of
 from enzyme_mlir.ir import buffers, build, llvm, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature, Slot
 
-_DTYPES = {
-    "i1": "bool",
-    "index": "int64",
-    "complex<f32>": "complex64",
-    "complex<f64>": "complex128",
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"{sign}i{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "s")},
-    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
-
-
-def _dtype(element: ir.Type) -> np.dtype[np.generic] | None:
-    if isinstance(element, ir.BF16Type):
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(_DTYPES[str(element)]) if str(element) in _DTYPES else None
-
-
-def _known(numbers: Sequence[int]) -> tuple[int | None, ...]:
-    return tuple(None if number == types.DYNAMIC else number for number in numbers)
-
-
-def _slot(type_: ir.Type) -> Slot | None:
-    if str(type_) == "!llvm.ptr":
-        return Slot(Kind.POINTER, str(type_), np.dtype(np.uint8))
-    stored = types.element(type_)
-    vector = tuple(stored.shape) if isinstance(stored, ir.VectorType) else ()
-    element = _dtype(types.element_or_self(stored) if vector else stored)
-    if element is None or (vector and (element.kind == "b" or ir.VectorType(stored).scalable)):
-        return None
-    kind, strides = Kind.VECTOR if vector else Kind.SCALAR, None
-    if isinstance(type_, ir.MemRefType):
-        kind = Kind.MEMREF
-        if not types.has_identity_layout(type_):
-            if not isinstance(type_.layout, ir.StridedLayoutAttr):
-                return None
-            strides = _known(types.layout(type_).strides)
-        if type_.memory_space is not None:
-            return None
-    elif types.is_tensor(type_):
-        kind = Kind.TENSOR
-    return Slot(kind, str(type_), element, _known(types.shape(type_)), strides, vector)
-
-
-def _types_of(function: ir.Operation) -> tuple[list[ir.Type], list[ir.Type]]:
-    if function.name == "func.func":
-        type_ = walk.function_type(function)
-        return list(type_.inputs), list(type_.results)
-    returns = walk.named(function, "llvm.return")
-    return list(walk.body(function).arguments.types), [
-        x.type for r in returns[:1] for x in r.operands
-    ]
-
-
-def signature_of(function: ir.Operation) -> Signature:
-    """Describe a function for the runtime, or raise if Python cannot call it."""
-    name, groups = walk.symbol_name(function), []
-    for verb, found in zip(("takes", "returns"), _types_of(function), strict=True):
-        slots = []
-        for type_ in found:
-            slot = _slot(type_)
-            if slot is None or (verb == "returns" and slot.kind is Kind.POINTER):
-                raise error_at(function, f"Python cannot call @{name}, which {verb} {type_}")
-            slots.append(slot)
-        groups.append(tuple(slots))
-    return Signature(name, groups[0], groups[1], position_of(function.location))
-
 
 def build_entry(name: str, function: ir.Operation, signature: Signature) -> ir.Operation:
     """Build the entry that unpacks a frame, calls `function` and hands over its results."""
-    inputs, outputs = _types_of(function)
+    inputs, outputs = types_of(function)
     entry = build.function(name, [llvm.pointer()], [])
     del entry.attributes["sym_visibility"]
     # The execution engine wraps it, and would compile a second copy.

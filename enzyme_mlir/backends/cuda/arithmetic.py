@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.codegen import rewrites
 from enzyme_mlir.ir import build, rewrite, walk
 
 LEAST_HARDWARE_TERM = 2.0**-101
@@ -44,7 +43,7 @@ llvm.func internal @{_ADD_F32}(%address: !llvm.ptr, %term: f32) -> f32
 
 
 def mend_arithmetic(module: ir.Operation) -> None:
-    rewrites.apply(module, {"math.rsqrt": _reciprocal_root})
+    rewrite.apply(module, {"math.rsqrt": _reciprocal_root})
 
 
 def _reciprocal_root(op: ir.Operation) -> list[ir.Value] | None:

@@ -16,14 +16,15 @@ from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
 from enzyme_mlir.autodiff.requests.regions import outline_regions
-from enzyme_mlir.backends.cpu.entry import signature_of
 from enzyme_mlir.backends.cuda.carries import FINAL
-from enzyme_mlir.codegen import rewrites, symbols
+from enzyme_mlir.codegen import symbols
 from enzyme_mlir.codegen.legalize import drop_rules
 from enzyme_mlir.codegen.overlaps import guard_requests
+from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.codegen.simd import register_type
 from enzyme_mlir.codegen.symbols import public_functions
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -57,12 +58,12 @@ def make_entries(module: ir.Operation) -> list[Entry]:
     outline_regions(module)
     expand_requests(module, REQUESTS, target="cuda")
     drop_rules(module)
-    rewrites.run(module, "symbol-dce")
+    run_passes(module, "symbol-dce")
     raise_lane_ops(module)
-    rewrites.run(module, "lower-affine", "lift-cf-to-scf")
+    run_passes(module, "lower-affine", "lift-cf-to-scf")
     table = Symbols(module)
     _inline_all(table, wrappers)
-    rewrites.run(module, "symbol-dce")
+    run_passes(module, "symbol-dce")
     table = Symbols(module)
     # The arithmetic of the `llvm` dialect has expansions into `math`, which libdevice provides.
     arithmetic = [name for name in registry.expansion if name.startswith("llvm.intr.")]
@@ -72,7 +73,7 @@ def make_entries(module: ir.Operation) -> list[Entry]:
     for function in wrappers:
         _refuse_host_ops(function)
     lower_to_stock(module, {"enzyme.atomic_rmw", "enzyme.affine_atomic_rmw", "enzyme.fill_zero"})
-    rewrites.run(module, "lower-affine", "canonicalize", "cse")
+    run_passes(module, "lower-affine", "canonicalize", "cse")
     aliasing = ModuleAliasing(table)
     return [Entry(signature, f, _written(aliasing, f)) for signature, f in made]
 

@@ -6,19 +6,19 @@ from importlib import metadata
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.emit import run_tool
 from enzyme_mlir.backends.cuda import arithmetic, status
+from enzyme_mlir.backends.cuda.chip import CHIP
 from enzyme_mlir.backends.cuda.threads import MONOTONIC
-from enzyme_mlir.codegen import llvm_accesses, rewrites
+from enzyme_mlir.codegen import llvm_accesses
+from enzyme_mlir.codegen.llvm_tools import run_tool
 from enzyme_mlir.codegen.maths.complex import lower_complex
 from enzyme_mlir.codegen.maths.math_ops import mend_math
 from enzyme_mlir.codegen.symbols import copy_of
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.ir.addresses import element_bytes
 
-CHIP = "sm_80"
-"""The oldest GPU that can run the PTX. The driver compiles it for the one that it has."""
 _PTX_VERSION = "+ptx81"
 """The first that allows more than 4 KiB of parameters."""
 _FLAGS = ("-O3", "-mtriple=nvptx64-nvidia-cuda", f"-mcpu={CHIP}", f"-mattr={_PTX_VERSION}")
@@ -32,7 +32,7 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     arithmetic.mend_arithmetic(device)
     mend_math(device)
     llvm_accesses.mend_accesses(device)
-    rewrites.run(device, *rewrites.TO_BRANCHES)
+    run_passes(device, *llvm_accesses.TO_BRANCHES)
     ops = walk.ops(walk.body(device))
     with ir.InsertionPoint(walk.body(device)):
         name = {"sym_name": ir.StringAttr.get("kernels")}
@@ -40,7 +40,7 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
     inside = build.block(module)
     for op in ops:
         inside.append(op)
-    rewrites.run(
+    run_passes(
         device,
         f"nvvm-attach-target{{chip={CHIP} features={_PTX_VERSION} O=3}}",
         "gpu.module(convert-gpu-to-nvvm,convert-math-to-llvm,convert-to-llvm,reconcile-unrealized-casts)",

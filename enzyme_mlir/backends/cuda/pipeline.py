@@ -30,7 +30,7 @@ from enzyme_mlir.backends.cuda.entries import Entry
 from enzyme_mlir.backends.cuda.grids import GRID, THREADS
 from enzyme_mlir.backends.cuda.kernels import Kernel
 from enzyme_mlir.backends.cuda.partition import partition
-from enzyme_mlir.codegen import generics, llvm_accesses, placement, rewrites
+from enzyme_mlir.codegen import generics, llvm_accesses, placement
 from enzyme_mlir.codegen.guard import guard
 from enzyme_mlir.codegen.legalize import normalize
 from enzyme_mlir.codegen.loops.linalg_loops import TRANSFERS
@@ -38,6 +38,7 @@ from enzyme_mlir.codegen.registers.convert import keep_in_registers
 from enzyme_mlir.codegen.symbols import copy_of
 from enzyme_mlir.codegen.tensors import bufferize
 from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
 from enzyme_mlir.ir import hlo, rewrite, walk
@@ -99,7 +100,7 @@ def _lower_to_grids(module: ir.Operation, made: Sequence[Entry], is_checked: boo
     aliasing = ModuleAliasing(Symbols(module))
     changed = [private_stacks.split_stacks(aliasing.of(entry.function)) for entry in made]
     if any(changed):
-        rewrites.run(module, "canonicalize", "cse")
+        run_passes(module, "canonicalize", "cse")
     for entry in made:
         movable_checks.hoist_checks(entry.function)
         grids.choose_grids(entry.function, aliasing)
@@ -111,9 +112,9 @@ def _lower_to_grids(module: ir.Operation, made: Sequence[Entry], is_checked: boo
     keep_in_registers(module)
     if bufferize.has_tensors(module):
         bufferize.bufferize(module)
-    rewrites.run(module, "canonicalize", "convert-vector-to-scf{full-unroll}")
-    rewrites.apply(module, _ON_BUFFERS)
-    rewrites.run(module, "linalg-generalize-named-ops")
+    run_passes(module, "canonicalize", "convert-vector-to-scf{full-unroll}")
+    rewrite.apply(module, _ON_BUFFERS)
+    run_passes(module, "linalg-generalize-named-ops")
     table = Symbols(module)
     for entry in made:
         _spread_linalg(entry.function)
@@ -122,9 +123,7 @@ def _lower_to_grids(module: ir.Operation, made: Sequence[Entry], is_checked: boo
             for loop in _spread_linalg(function):
                 loop.attributes[THREADS] = loop.attributes[GRID]
                 del loop.attributes[GRID]
-    rewrites.run(
-        module, "convert-linalg-to-loops", "expand-strided-metadata", "lower-affine", "cse"
-    )
+    run_passes(module, "convert-linalg-to-loops", "expand-strided-metadata", "lower-affine", "cse")
     aliasing = ModuleAliasing(table)
     for entry in made:
         coalescing.copy_elements(aliasing.of(entry.function), is_checked)
@@ -141,7 +140,7 @@ def _copy(op: ir.Operation) -> list[ir.Value] | None:
     return []
 
 
-_ON_BUFFERS: dict[str, rewrites.Rewrite] = {
+_ON_BUFFERS: dict[str, rewrite.Rewrite] = {
     "memref.copy": _copy,
     "memref.expand_shape": llvm_accesses.expand_shape,
     **TRANSFERS,

@@ -12,10 +12,10 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff.lower import lower_to_stock
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
-from enzyme_mlir.autodiff.tidy.simplify import run_passes
 from enzyme_mlir.codegen.bounds.check_placement import check_function
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
 from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import types, walk
 
 _LOOPS = ("scf.for", "scf.while", "scf.parallel", "scf.forall")

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.codegen import generics, rewrites, simd
+from enzyme_mlir.codegen import generics, simd
 from enzyme_mlir.codegen.loops import tiles, vector_reductions
 from enzyme_mlir.codegen.parallel import tasks
 from enzyme_mlir.codegen.simd import Elements
-from enzyme_mlir.ir import build, linalg, types, walk
+from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 
 
 def plan_loops(module: ir.Operation) -> None:
-    rewrites.apply(module, {"memref.copy": _copy, **TRANSFERS})
+    rewrite.apply(module, {"memref.copy": _copy, **TRANSFERS})
     tasks.make_tasks(module, generics.NAME)
-    rewrites.apply(module, {"linalg.generic": tiles.tile})
+    rewrite.apply(module, {"linalg.generic": tiles.tile})
     for op in walk.named(module, "linalg.generic"):
         _order_loops(op)
-    rewrites.apply(module, {generics.NAME: vector_reductions.vectorize})
+    rewrite.apply(module, {generics.NAME: vector_reductions.vectorize})
     tasks.make_tasks(module, "scf.for")
 
 
@@ -73,7 +73,7 @@ def _transfer_write(op: ir.Operation) -> list[ir.Value] | None:
     return []
 
 
-TRANSFERS: dict[str, rewrites.Rewrite] = {
+TRANSFERS: dict[str, rewrite.Rewrite] = {
     "vector.transfer_read": _transfer_read,
     "vector.transfer_write": _transfer_write,
 }

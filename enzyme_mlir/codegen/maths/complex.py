@@ -7,13 +7,13 @@ from collections.abc import Callable
 from mlir import ir
 
 from enzyme_mlir.autodiff.algebra import Algebra
-from enzyme_mlir.codegen import rewrites
-from enzyme_mlir.ir import build, floats, walk
+from enzyme_mlir.dialect.mlir_passes import run_passes
+from enzyme_mlir.ir import build, floats, rewrite, walk
 
 
 def lower_complex(module: ir.Operation) -> None:
-    rewrites.apply(module, dict.fromkeys(_REWRITES, _mend))
-    rewrites.run(module, "convert-complex-to-standard")
+    rewrite.apply(module, dict.fromkeys(_REWRITES, _mend))
+    run_passes(module, "convert-complex-to-standard")
 
 
 def _mend(op: ir.Operation) -> list[ir.Value]:

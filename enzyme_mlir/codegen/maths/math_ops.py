@@ -6,9 +6,10 @@ from mlir import ir
 
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.lower.rounding import expand_roundings
-from enzyme_mlir.codegen import rewrites, simd
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.maths import functions
-from enzyme_mlir.ir import build, floats, types, walk
+from enzyme_mlir.dialect.mlir_passes import run_passes
+from enzyme_mlir.ir import build, floats, rewrite, types, walk
 from enzyme_mlir.ir.floats import convert
 
 _MAX_PLAIN_POWER, _MAX_INLINE_POWER = 4, 16
@@ -23,20 +24,20 @@ def lower_math(module: ir.Operation) -> None:
 
 def mend_math(module: ir.Operation) -> None:
     """Do the part that does not depend on a math library."""
-    rewrites.apply(module, _REWRITES)
+    rewrite.apply(module, _REWRITES)
     if walk.named(module, "arith.scaling_truncf"):
-        rewrites.run(module, "arith-expand")
+        run_passes(module, "arith-expand")
     # Only now, since all of the above may end in a truncation.
     expand_roundings(module)
     if floats.halves_in(module):
-        rewrites.run(
+        run_passes(
             module,
             "math-extend-to-supported-types{extra-types=f80,f128}",
             "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
         )
-        rewrites.apply(module, {"arith.extf": _extension})
-    rewrites.apply(module, dict.fromkeys(("arith.maximumf", "arith.minimumf"), _extremum))
-    rewrites.run(module, "arith-expand{include-bf16 include-f8e8m0}")
+        rewrite.apply(module, {"arith.extf": _extension})
+    rewrite.apply(module, dict.fromkeys(("arith.maximumf", "arith.minimumf"), _extremum))
+    run_passes(module, "arith-expand{include-bf16 include-f8e8m0}")
 
 
 def _constant_exponent(value: ir.Value) -> int | None:
@@ -141,7 +142,7 @@ def _is_class(op: ir.Operation) -> list[ir.Value]:
     return [build.value("vector.shape_cast", [mask], op.result.type)]
 
 
-_REWRITES: dict[str, rewrites.Rewrite] = {
+_REWRITES: dict[str, rewrite.Rewrite] = {
     "math.clampf": _clamp,
     "math.copysign": _copysign,
     "math.fma": _fma,

@@ -19,7 +19,6 @@ from enzyme_mlir.analysis.privatizable import scratch_of
 from enzyme_mlir.autodiff.iterations import clone_iteration, isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.autodiff.tidy.simplify import run_passes
 from enzyme_mlir.codegen import generics, simd
 from enzyme_mlir.codegen.outer import independence, transposed_rows
 from enzyme_mlir.codegen.outer.independence import ALLOCATIONS, Independence
@@ -28,6 +27,7 @@ from enzyme_mlir.codegen.outer.variance import Variance
 from enzyme_mlir.codegen.outer.vectorize import LANES
 from enzyme_mlir.codegen.parallel import work
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _DRAFT = "enzyme.draft"

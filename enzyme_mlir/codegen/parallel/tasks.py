@@ -270,3 +270,7 @@ def _narrow(op: ir.Operation, loop: int, start: ir.Value, size: ir.Value) -> Non
             with build.after(index):
                 shifted = build.arith("addi", index.result, start)
             index.result.replace_all_uses_except(shifted, shifted.owner.operation)
+
+
+def make_loop_tasks(module: ir.Operation) -> None:
+    make_tasks(module, "scf.for")

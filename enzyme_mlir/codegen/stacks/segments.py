@@ -9,7 +9,14 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.lower.stack_buffers import EMPTY, FIRST_CAPACITY, Seldom, Stack, when
+from enzyme_mlir.autodiff.lower.stack_buffers import (
+    EMPTY,
+    FIRST_CAPACITY,
+    Seldom,
+    Stack,
+    lower_stacks,
+    when,
+)
 from enzyme_mlir.ir import buffers, build
 
 _CURRENT, _NEWEST = 1, 2
@@ -63,3 +70,7 @@ class SegmentedStack(Stack):
     def _enter(self, number: ir.Value) -> None:
         self.set_entries(buffers.load(self.holder, [number]))
         buffers.write(number, self.counter, [build.index(_CURRENT)])
+
+
+def segment_stacks(module: ir.Operation) -> None:
+    lower_stacks(module, SegmentedStack)

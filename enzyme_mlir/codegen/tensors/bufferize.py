@@ -11,8 +11,9 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from enzyme_mlir.codegen import generics, rewrites, simd
+from enzyme_mlir.codegen import generics, simd
 from enzyme_mlir.codegen.tensors import common_terms, copies, factoring, fusion, in_place
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.generic import Generic
 
@@ -42,18 +43,18 @@ def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
 
     `for_cpu` allows generics with several results, which spare passes and costly terms.
     """
-    rewrites.run(module, "canonicalize")
-    rewrites.apply(module, {"arith.select": _choose_whole})
-    rewrites.run(module, "convert-elementwise-to-linalg")
-    rewrites.apply(module, _BEFORE_FUSION)
-    rewrites.apply(module, {generics.NAME: _take_init_as_input})
-    rewrites.run(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
+    run_passes(module, "canonicalize")
+    rewrite.apply(module, {"arith.select": _choose_whole})
+    run_passes(module, "convert-elementwise-to-linalg")
+    rewrite.apply(module, _BEFORE_FUSION)
+    rewrite.apply(module, {generics.NAME: _take_init_as_input})
+    run_passes(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
     if for_cpu:
         fusion.fuse_runs(module)
         common_terms.share_reductions(module)
         common_terms.share_terms(module)
-        rewrites.run(module, "canonicalize")
-        rewrites.apply(module, {generics.NAME: factoring.factor_sums})
+        run_passes(module, "canonicalize")
+        rewrite.apply(module, {generics.NAME: factoring.factor_sums})
         in_place.overwrite_dead_inputs(module)
     for op in walk.named(module, "memref.alloc", "memref.dealloc"):
         if copies.MOVED not in op.attributes:
@@ -62,13 +63,13 @@ def bufferize(module: ir.Operation, for_cpu: bool = False) -> None:
     _retype_results(module, _hidden)
     for op in walk.named(module, "memref.cast"):
         op.attributes[_OWN_CAST] = ir.UnitAttr.get()
-    rewrites.run(module, _BUFFERIZE)
-    rewrites.apply(module, {"memref.cast": _compact})
-    rewrites.run(module, "drop-equivalent-buffer-results", "scf-forall-to-for")
+    run_passes(module, _BUFFERIZE)
+    rewrite.apply(module, {"memref.cast": _compact})
+    run_passes(module, "drop-equivalent-buffer-results", "scf-forall-to-for")
     for function in filter(_may_own_buffers, walk.named(module, "func.func")):
-        rewrites.run(function, "ownership-based-buffer-deallocation")
+        run_passes(function, "ownership-based-buffer-deallocation")
     _retype_results(module, _revealed)
-    rewrites.run(
+    run_passes(
         module,
         "canonicalize",
         "buffer-deallocation-simplification",
@@ -180,7 +181,7 @@ def _take_init_as_input(op: ir.Operation) -> list[ir.Value] | None:
     return list(made.results)
 
 
-_BEFORE_FUSION: dict[str, rewrites.Rewrite] = {
+_BEFORE_FUSION: dict[str, rewrite.Rewrite] = {
     "arith.constant": _fill_constant,
     "linalg.generic": _merge_inputs,
     "tensor.splat": _fill_splat,
@@ -219,3 +220,8 @@ def _retype_results(module: ir.Operation, retype: Callable[[ir.Type], ir.Type]) 
                         restored = build.op(cast, [result], [result.type])
                     result.replace_all_uses_except(restored.result, restored)
                     result.set_type(type_)
+
+
+def bufferize_for_cpu(module: ir.Operation) -> None:
+    if has_tensors(module):
+        bufferize(module, for_cpu=True)

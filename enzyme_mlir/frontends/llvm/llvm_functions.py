@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
-from enzyme_mlir.autodiff.tidy.simplify import run_passes
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.callees import callee_type
 from enzyme_mlir.dialect.custom_rules import has_rule
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, llvm, rewrite, types, walk
 

@@ -8,11 +8,11 @@ from importlib import metadata
 import cuda_traces
 import numpy as np
 import pytest
+from emulator import Emulator
 
 import enzyme_mlir
 from enzyme_mlir import launcher
-from enzyme_mlir.backends.cuda import compile_module
-from emulator import Emulator
+from enzyme_mlir.backends.cuda.pipeline import compile_module
 from enzyme_mlir.program import load
 
 ANY = -(1 << 63)

@@ -1,7 +1,6 @@
 """What the accesses of an emulated launch would do on a GPU: race, trap, or waste its bandwidth."""
 
 import numpy as np
-
 from emulator.trace import ATOMIC, LOAD
 
 WARP, SECTOR, WIDEST = 32, 32, 16

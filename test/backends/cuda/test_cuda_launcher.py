@@ -21,13 +21,13 @@ import mock_driver
 import numpy as np
 import pytest
 from cuda_support import assemble, plan_of, random, with_constants
+from emulator import Emulator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import enzyme_mlir
 from benchmarks.gpu import prepare, run
 from enzyme_mlir import Error, launcher
-from emulator import Emulator
 from enzyme_mlir.cli import run as run_command
 from enzyme_mlir.launcher import archive, dlpack, driver, integers
 

@@ -6,11 +6,11 @@ import cuda_traces
 import numpy as np
 import pytest
 from cuda_support import ANY, Emulated, batch, caller, random, request, with_constants
+from emulator.trace import ATOMIC, FIELDS, LOAD, STORE
 
 from benchmarks.gpu.prepare import SOURCES
 from benchmarks.problems import ba
 from enzyme_mlir import Error
-from emulator.trace import ATOMIC, FIELDS, LOAD, STORE
 
 ANY_LAYOUT = "strided<[?], offset: ?>"
 ROWS = with_constants(f"""

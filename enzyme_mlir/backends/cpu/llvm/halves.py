@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from mlir import ir
 
-from enzyme_mlir.codegen import rewrites
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, floats, llvm, rewrite, types, walk
 
 _MOVES = frozenset(
@@ -105,7 +105,7 @@ def _supply_routines(module: ir.Operation, names: Collection[str]) -> None:
         with ir.InsertionPoint(body):
             convert = floats.truncate if floats.is_half(target) else floats.extend_f16
             build.op("func.return", [convert(body.arguments[0], target)])
-    rewrites.run(library.operation, "convert-to-llvm")
+    run_passes(library.operation, "convert-to-llvm")
     with ir.InsertionPoint(walk.body(module)):
         for routine in walk.ops(library.body):
             copy = routine.clone().operation

@@ -28,7 +28,8 @@ from enzyme_mlir.backends.cpu.llvm.reaches import (
 )
 from enzyme_mlir.backends.cpu.llvm.recurrences import Recurrences
 from enzyme_mlir.backends.cpu.llvm.recursion import stack_limit
-from enzyme_mlir.codegen import rewrites, symbols
+from enzyme_mlir.codegen import symbols
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, llvm, offsets, rewrite, types, walk
 from enzyme_mlir.ir.footprints import OBJECT_END, OBJECT_START
 from enzyme_mlir.runtime.signature import BFLOAT, FLOAT, UNTYPED
@@ -56,7 +57,7 @@ def guard_pointers(module: ir.Operation, failures: Failures) -> None:
     own, edges = _marked(module)
     if any(op.name == "llvm.load" and types.is_pointer(op.result.type) for op in own):
         # Only the bounds of the call's arrays can be found again after an iteration through memory.
-        rewrites.run(module, "sroa", "mem2reg")
+        run_passes(module, "sroa", "mem2reg")
         own, edges = _marked(module)
     if not own and not edges:
         return

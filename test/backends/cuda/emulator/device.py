@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
 from emulator import retarget, trace
 from emulator.turns import Block, Turn
+from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
 from enzyme_mlir.backends.cuda.pipeline import Lowered
 from enzyme_mlir.backends.cuda.threads import SHARED_BYTES
 from enzyme_mlir.codegen.symbols import copy_of

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Literal, overload
 from mlir import ir
 
 from enzyme_mlir.backends.cpu import emit
-from enzyme_mlir.backends.cpu.jit import Jit
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.codegen.guard import expand
 from enzyme_mlir.codegen.symbols import copy_of
@@ -21,8 +20,11 @@ from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
+from enzyme_mlir.passes.manager import run_pipeline
+from enzyme_mlir.passes.pipelines import TO_LOOPS
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.plugins import load_installed_plugins
+from enzyme_mlir.program.jit import Jit
 from enzyme_mlir.runtime.function import Function
 
 if TYPE_CHECKING:
@@ -146,7 +148,7 @@ def for_target(module: ir.Module, target: str, check_bounds: bool) -> Program | 
     if target != "cuda":
         return Program(Build(module, target, check_bounds))
     from enzyme_mlir import launcher
-    from enzyme_mlir.backends.cuda import compile_module
+    from enzyme_mlir.backends.cuda.pipeline import compile_module
 
     return launcher.Program(compile_module(module.operation, check_bounds).plan())
 
@@ -183,9 +185,11 @@ def translate(module: ir.Module, form: str, check_bounds: bool = True) -> bytes:
     with module.context, scope.location:
         copy = copy_of(walk.ops(walk.body(scope)), scope.location)
         expand(copy.operation, check_bounds)
-        if form != "mlir":
-            _refuse_stablehlo(copy.operation)
-        return io.to_text(copy).encode() if form == "mlir" else emit.emit(copy.operation, form)
+        if form == "mlir":
+            return io.to_text(copy).encode()
+        _refuse_stablehlo(copy.operation)
+        run_pipeline(copy.operation, [*TO_LOOPS, "enzyme-convert-to-llvm"])
+        return emit.emit(copy.operation, form)
 
 
 def _refuse_stablehlo(module: ir.Operation) -> None:

@@ -5,67 +5,30 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis.attributes import Stage, refuse_attributes_in
-from enzyme_mlir.autodiff.lower.stack_buffers import lower_stacks
 from enzyme_mlir.backends.cpu.llvm.fences import fence_long_chains
 from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
 from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
 from enzyme_mlir.backends.cpu.llvm.wide_vectors import cut_wide_vectors
-from enzyme_mlir.codegen import llvm_accesses, placement, rewrites, symbols
-from enzyme_mlir.codegen.base_cases import inline_base_cases
-from enzyme_mlir.codegen.legalize import normalize
-from enzyme_mlir.codegen.loops.linalg_loops import plan_loops
-from enzyme_mlir.codegen.loops.short import pack_short_loops
-from enzyme_mlir.codegen.loops.strips import run_in_strips
-from enzyme_mlir.codegen.maths.complex import lower_complex
-from enzyme_mlir.codegen.maths.math_ops import lower_math
-from enzyme_mlir.codegen.outer.hoist import hoist_buffers
-from enzyme_mlir.codegen.outer.spread import spread_outer_loops
-from enzyme_mlir.codegen.parallel.batch_loops import spread_elements
-from enzyme_mlir.codegen.parallel.tasks import TASK, make_tasks
-from enzyme_mlir.codegen.registers.convert import keep_in_registers
-from enzyme_mlir.codegen.registers.unroll import unroll_wide_loops
-from enzyme_mlir.codegen.stacks.segments import SegmentedStack
-from enzyme_mlir.codegen.stacks.stack_records import merge_stacks
-from enzyme_mlir.codegen.tensors import bufferize
+from enzyme_mlir.codegen import llvm_accesses, symbols
+from enzyme_mlir.codegen.parallel.tasks import TASK
+from enzyme_mlir.codegen.target import TARGET
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
 from enzyme_mlir.ir import floats, rewrite, types, walk
 
 
-def lower_to_llvm(module: ir.Operation) -> None:
-    """Lower `module`, whose requests are expanded, to LLVM ops that need only the C library."""
-    with module.context, module.location:
-        lower_to_loops(module)
-        convert_to_llvm(module)
-        for function in walk.ops(walk.body(module)):
-            rewrite.discard(function, TASK)
-
-
-def lower_to_loops(module: ir.Operation) -> None:
-    """Leave loops, buffers, vectors and scalars, with every run-time check a `cf.assert`."""
+def refuse_unsupported(module: ir.Operation) -> None:
     refuse_c_interface(module)
     refuse_attributes_in(module, Stage.CPU)
     symbols.avoid_library_names(module)
-    spread_elements(module)
-    merge_stacks(module)
-    lower_stacks(module, SegmentedStack)
-    normalize(module)
-    spread_outer_loops(module)
-    hoist_buffers(module)
-    make_tasks(module, "scf.for")
-    keep_in_registers(module)
-    if bufferize.has_tensors(module):
-        bufferize.bufferize(module, for_cpu=True)
-    rewrites.run(module, "scf-forall-to-for", "canonicalize", "convert-vector-to-scf{full-unroll}")
-    unroll_wide_loops(module)
-    plan_loops(module)
-    placement.place_buffers(module)
-    inline_base_cases(module)
-    rewrites.run(module, "convert-linalg-to-loops")
-    lower_complex(module)
-    pack_short_loops(module)
-    run_in_strips(module)
-    lower_math(module)
+
+
+def convert_stand_alone(module: ir.Operation) -> None:
+    convert_to_llvm(module)
+    rewrite.discard(module, TARGET)
+    for function in walk.ops(walk.body(module)):
+        rewrite.discard(function, TASK)
 
 
 def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
@@ -76,9 +39,9 @@ def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
     for function in walk.named(module, "func.func"):
         if walk.has_body(function):
             distinct[walk.symbol_name(function)] = _distinct_pointers(function)
-    rewrites.run(
+    run_passes(
         module,
-        *rewrites.TO_BRANCHES,
+        *llvm_accesses.TO_BRANCHES,
         f"finalize-memref-to-llvm{{use-aligned-alloc use-generic-functions={int(hosted)}}}",
         "convert-to-llvm",
         "reconcile-unrealized-casts",

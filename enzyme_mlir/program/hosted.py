@@ -10,7 +10,7 @@ from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.backends.cpu import launches, pipeline
+from enzyme_mlir.backends.cpu import conversion, launches
 from enzyme_mlir.backends.cpu.failures import Failures
 from enzyme_mlir.backends.cpu.llvm import linking
 from enzyme_mlir.backends.cpu.llvm.divisions import guard_divisions
@@ -20,6 +20,8 @@ from enzyme_mlir.backends.cpu.llvm.shields import shield_foreign_calls
 from enzyme_mlir.codegen import symbols
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, vectors, walk
+from enzyme_mlir.passes.manager import run_pipeline
+from enzyme_mlir.passes.pipelines import TO_LOOPS
 from enzyme_mlir.runtime import engines, interrupts, pool, stack, support
 from enzyme_mlir.runtime.function import Code
 
@@ -46,10 +48,10 @@ class Hosted:
         self._module, self._entries = module, entries
         self._engines: dict[str | None, ExecutionEngine] = {}
         _refuse_scalable_vectors(module.operation)
-        pipeline.lower_to_loops(module.operation)
+        run_pipeline(module.operation, TO_LOOPS)
         self._failures = Failures(module.operation)
         self._failures.lower_assertions()
-        pipeline.convert_to_llvm(module.operation, hosted=True)
+        conversion.convert_to_llvm(module.operation, hosted=True)
         guard_pointers(module.operation, self._failures)
         launches.launch_tasks(module.operation)
         guard_divisions(module.operation, self._failures)

@@ -1,10 +1,11 @@
-"""Pipelines that mix our passes with MLIR's."""
+"""Running pipelines that mix our passes with MLIR's."""
 
 from __future__ import annotations
 
 import difflib
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from mlir import ir
@@ -14,6 +15,7 @@ from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
 from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.dialect.mlir_passes import CANONICALIZE, run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops, verify
 from enzyme_mlir.errors import Error, error_at, expect
 from enzyme_mlir.ir import rewrite, walk
@@ -28,11 +30,19 @@ _RESTRICTED = re.compile(r"restricted to '([\w.]+)'")
 _ANY = (*MODULES, *FUNCTIONS, "gpu.func")
 
 
+Observer = Callable[[str, ir.Operation], AbstractContextManager[object]]
+"""Is entered around each pass, a pipeline's own included, with its name and the op."""
+
+
+def _unobserved(name: str, op: ir.Operation) -> AbstractContextManager[object]:
+    return nullcontext()
+
+
 class Step(NamedTuple):
     """One pass, ready to run on the op that its pipeline is for."""
 
     name: str
-    run: Callable[[ir.Operation], None]
+    run: Callable[[ir.Operation, Observer], None]
     is_ours: bool
 
 
@@ -45,17 +55,58 @@ def _targets(root: ir.Operation, anchors: Sequence[str]) -> list[ir.Operation]:
     return found
 
 
-def _our_step(element: Element) -> Step:
-    definition = OURS[element.name]
-    shell = definition.bind(parse_options(element.options))
+def expanded(element: Element) -> list[Element]:
+    """Return the passes that a pipeline of ours stands for. Any other stands for itself."""
+    definition = OURS.get(element.name)
+    if definition is None or definition.kind != "Pipeline":
+        return [element]
+    arguments = definition.arguments(parse_options(element.options))
+    disabled = arguments.pop("disable")
+    parts = parse_pipeline(",".join(definition.load()(**arguments)))
+    optional = [x.name for x in parts if x.name in OURS and OURS[x.name].kind == "Optimization"]
+    for name in disabled:
+        if name not in optional:
+            choices = ", ".join(dict.fromkeys(optional))
+            raise Error(f"{element.name}: '{name}' is none of its optimizations: {choices}")
+    kept = (x for x in parts if x.name not in disabled)
+    return [x._replace(anchors=element.anchors + x.anchors) for x in kept]
 
-    def run(root: ir.Operation) -> None:
+
+def _stage(element: Element) -> Callable[[ir.Operation], object]:
+    if element.name in OURS:
+        return OURS[element.name].bind(parse_options(element.options))
+    return lambda op: run_passes(op, str(element))
+
+
+def _pipeline(elements: Sequence[Element]) -> Callable[[ir.Operation, Observer], None]:
+    stages = [(element.name, _stage(element)) for element in elements]
+
+    def run(op: ir.Operation, observe: Observer) -> None:
+        for name, stage in stages:
+            with observe(name, op), op.context, op.location, mlir_errors():
+                stage(op)
+
+    return run
+
+
+def run_pipeline(
+    module: ir.Operation, passes: Sequence[str], observe: Observer = _unobserved
+) -> None:
+    """Run passes as a pipeline of ours does: on a valid module without unreachable blocks."""
+    elements = parse_pipeline(",".join(passes))
+    _pipeline([part for element in elements for part in expanded(element)])(module, observe)
+
+
+def _our_step(element: Element) -> Step:
+    kind, alone = OURS[element.name].kind, element._replace(anchors=())
+    pipeline = _pipeline(expanded(alone))
+
+    def run(root: ir.Operation, observe: Observer) -> None:
         for op in _targets(root, element.anchors):
-            if definition.needs_module and op.name not in MODULES:
+            if kind != "Pass" and op.name not in MODULES:
                 raise error_at(op, f"'{element.name}' runs on a module, not on '{op.name}'")
-            with op.context, op.location, mlir_errors():
-                rewrite.erase_unreachable_blocks(op)
-                shell(op)
+            rewrite.erase_unreachable_blocks(op)
+            pipeline(op, observe if kind == "Pipeline" else _unobserved)
 
     return Step(element.name, run, is_ours=True)
 
@@ -69,9 +120,9 @@ def _refusal(element: Element, reason: str) -> Error:
 
 
 def _stock_step(element: Element, context: ir.Context, root_name: str, nest: bool) -> Step:
-    text = f"{element.name}{{{element.options}}}" if element.options else element.name
-    for anchor in reversed(element.anchors):
-        text = f"{anchor}({text})"
+    text = str(element)
+    if element.name == "canonicalize" and not element.options:
+        text = text.replace(element.name, CANONICALIZE)
     manager = PassManager(root_name, context)
     try:
         manager.add(text)
@@ -80,7 +131,7 @@ def _stock_step(element: Element, context: ir.Context, root_name: str, nest: boo
             return _stock_step(element._replace(anchors=(home[1],)), context, root_name, False)
         raise _refusal(element, str(error)) from None
 
-    def run(root: ir.Operation) -> None:
+    def run(root: ir.Operation, _: Observer) -> None:
         with root.context, root.location, mlir_errors():
             targets = _targets(root, element.anchors)
             stock.run(element.name, lambda: manager.run(root), targets)
@@ -101,10 +152,16 @@ def prepare(
 
 
 @compiling()
-def run_steps(steps: Sequence[Step], root: ir.Operation, verify_each: bool = True) -> None:
+def run_steps(
+    steps: Sequence[Step],
+    root: ir.Operation,
+    verify_each: bool = True,
+    observe: Observer = _unobserved,
+) -> None:
     """Run passes on valid IR. It is verified at least before each of ours, and at the end."""
     for position, step in enumerate(steps, 1):
-        step.run(root)
+        with observe(step.name, root):
+            step.run(root, observe)
         if verify_each or position == len(steps) or steps[position].is_ours:
             verify(root)
 

@@ -10,14 +10,15 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.backends.cpu import entry
-from enzyme_mlir.backends.cpu.hosted import Hosted
 from enzyme_mlir.backends.cpu.llvm import pointers
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.codegen import overlaps, symbols
+from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.program.hosted import Hosted
 from enzyme_mlir.runtime.function import Code, Function
 from enzyme_mlir.runtime.signature import Signature
 
@@ -42,7 +43,7 @@ class Jit:
         for function in symbols.public_functions(source.operation):
             self.names.append(name := walk.symbol_name(function))
             try:
-                self._signatures[name] = entry.signature_of(function)
+                self._signatures[name] = signature_of(function)
             except Error as refusal:
                 self._refusals[name] = refusal
         # State in globals must be one for all calls, so such a module is compiled only once.
