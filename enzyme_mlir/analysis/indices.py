@@ -11,6 +11,7 @@ from enzyme_mlir.ir import walk
 
 _MAX_DEPTH = 64
 """Halved at each step back through the operands, so that at most seven are taken."""
+_NAMING = behaviour.STRIDED_VIEWS - {"arith.select"} | {"memref.dim", "arith.constant"}
 
 
 class Sum(NamedTuple):
@@ -65,6 +66,16 @@ def is_invariant(value: ir.Value, loop: ir.Operation, depth: int = _MAX_DEPTH) -
     return all(is_invariant(operand, loop, depth // 2) for operand in op.operands)
 
 
+def _are_alike(a: ir.Value, b: ir.Value) -> bool:
+    if a == b:
+        return True
+    x, y = walk.definer(a), walk.definer(b)
+    if x is None or y is None or x.name != y.name or x.name not in _NAMING or a.type != b.type:
+        return False
+    ours, theirs = ({k: v for k, v in op.attributes.items() if "." not in k} for op in (x, y))
+    return ours == theirs and all(map(_are_alike, x.operands, y.operands))
+
+
 class Element(NamedTuple):
     """Where a load or a store goes. The indices are those of the last dimensions."""
 
@@ -77,6 +88,11 @@ class Element(NamedTuple):
             return None
         buffer, *indices = list(op.operands)[op.name in behaviour.STORES :]
         return Element(buffer, indices)
+
+    def is_alike(self, other: Element) -> bool:
+        """Whether both are the same values, or views and constants that are computed alike."""
+        ours, theirs = [self.buffer, *self.indices], [other.buffer, *other.indices]
+        return len(ours) == len(theirs) and all(map(_are_alike, ours, theirs))
 
     def private_axes(self, loop: ir.Operation) -> set[tuple[ir.Value, int, Sum]]:
         """Return each buffer, axis and index here that no two iterations of `loop` have in common.
