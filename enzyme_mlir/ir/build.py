@@ -215,9 +215,7 @@ def for_loop(
     body: Callable[[ir.Value, list[ir.Value]], Sequence[ir.Value]],
     step: Extent = 1,
 ) -> ir.Operation:
-    """Build an `scf.for`. `body` gets the induction variable and the carries, and returns the next
-    carries.
-    """
+    """Build an `scf.for`. `body` maps the induction variable and the carries to the next ones."""
     bounds = [index(lower), index(upper), index(step)]
     carried = [init.type for init in inits]
     loop = op("scf.for", [*bounds, *inits], carried, regions=1)
@@ -246,6 +244,16 @@ def loop_nest(
         return list(loop.results)
 
     return list(level([], list(inits)))
+
+
+def parallel_loop(extents: Sequence[Extent]) -> ir.Operation:
+    """Build an `scf.parallel` from 0 by 1, whose body has only its terminator."""
+    rank = len(extents)
+    bounds = [*[index(0)] * rank, *map(index, extents), *[index(1)] * rank]
+    loop = op("scf.parallel", bounds, (), segment_sizes(rank, rank, rank, 0), 1)
+    with ir.InsertionPoint(block(loop, [types.index()] * rank)):
+        op("scf.reduce")
+    return loop
 
 
 def while_loop(

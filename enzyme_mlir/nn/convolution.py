@@ -6,19 +6,35 @@ rule of each calls the other two, and derivatives of every order run the same th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from mlir import ir
 
 from enzyme_mlir.errors import Error
+from enzyme_mlir.ir import buffers, build, floats, types
 from enzyme_mlir.nn import options, windows
 from enzyme_mlir.nn.convolution_loops import Layer, add_to_w, add_to_x, add_to_y
-from enzyme_mlir.nn.kernel import Kernel, kernel_of
+from enzyme_mlir.nn.functions import (
+    arithmetic,
+    buffer_type,
+    call,
+    function,
+    loops,
+    require_apart,
+    require_equal,
+    ruled_function,
+    scratch,
+    store,
+)
+from enzyme_mlir.nn.kernel import Kernel, finish, new_module
 from enzyme_mlir.nn.options import Extents
 from enzyme_mlir.nn.windows import Padding, Steps
-from enzyme_mlir.nn.writer import Buffer, Function, reverse_pair, shadow
+
+_BODIES = {"y": add_to_y, "x": add_to_x, "w": add_to_w}
 
 
+@new_module()
 def conv(
     name: str,
     x: Extents,
@@ -51,67 +67,55 @@ def conv(
         raise Error(f"'x' has {images[1]} channels, but {wanted}")
     axes = windows.axes(images, taps, stride, padding, dilation)
     alpha, beta = options.number("alpha", alpha, dtype), options.number("beta", beta, dtype)
-    layer = Layer(
-        y=Buffer("%y", (images[0], outputs, *(axis.windows for axis in axes)), dtype),
-        x=Buffer("%x", images, dtype),
-        w=Buffer("%w", filters, dtype),
-        axes=axes,
-        groups=groups,
-        inputs=inputs,
-        outputs=outputs // groups,
-        flipped=options.flag("flipped", flipped),
-        alpha=alpha,
-    )
-    return kernel_of(layer.y.shape, _entry(name, layer, beta), *_adders(name, layer))
+    result = (images[0], outputs, *(axis.windows for axis in axes))
+    flipped = options.flag("flipped", flipped)
+    layer = Layer(axes, groups, inputs, outputs // groups, flipped, alpha)
+    kinds = {k: buffer_type(x, dtype) for k, x in {"y": result, "x": images, "w": filters}.items()}
+    with function(name, list(kinds.values()), public=True) as arguments:
+        _entry(name, *arguments, beta=beta)
+    for target in kinds:
+        _adder(name, layer, kinds, target)
+    return finish()
 
 
-def _adder(name: str, target: Buffer) -> str:
-    return f"{name}.add_to_{target.name[1:]}"
-
-
-def _entry(name: str, layer: Layer, beta: float) -> Function:
-    y, x, w = layer.y, layer.x, layer.w
-    f = Function(name, [y, x, w], is_public=True)
-    f.require_equal(f.extents(y)[:1], f.extents(x)[:1], "y and x have different batch sizes")
-    f.require_apart(y, x)
-    f.require_apart(y, w)
+def _entry(name: str, y: ir.Value, x: ir.Value, w: ir.Value, *, beta: float) -> None:
+    require_equal([build.dim(y, 0)], [build.dim(x, 0)], "y and x have different batch sizes")
+    require_apart(y, x, "y overlaps x")
+    require_apart(y, w, "y overlaps w")
     if beta == 0:
-        f.fill(y, 0)
+        buffers.clear(y)
     elif beta != 1:
-        with f.loops(f.extents(y), parallel=1) as place:
-            f.update("arith.mulf", y, place, f.constant(beta, y.element))
-    f.call(_adder(name, y), y, x, w)
-    return f
+        with loops(build.dims(y), parallel=1) as at:
+            store(arithmetic("mulf", buffers.load(y, at), beta), y, at)
+    call(f"{name}.add_to_y", y, x, w)
 
 
-def _adders(name: str, layer: Layer) -> Iterator[Function]:
-    bodies = {layer.y: add_to_y, layer.x: add_to_x, layer.w: add_to_w}
-    for target, body in bodies.items():
-        sources = [x for x in bodies if x != target]
-        function, augmented, reverse = reverse_pair(_adder(name, target), target, sources)
-        _in_f32(function, layer, target, body)
-        for source in sources:
-            factors = [shadow(x) if x == target else x for x in bodies if x != source]
-            reverse.call(_adder(name, source), shadow(source), *factors)
-        yield from (function, augmented, reverse)
+def _adder(name: str, layer: Layer, kinds: dict[str, ir.Type], target: str) -> None:
+    """Build the function that adds to the operand `target`, and its reverse rule."""
+    sources = [x for x in kinds if x != target]
+    own, arguments = f"{name}.add_to_{target}", [kinds[x] for x in (target, *sources)]
+    with ruled_function(own, arguments) as given, _in_f32(given) as wide:
+        _BODIES[target](layer, **dict(zip((target, *sources), wide, strict=True)))
+    with function(f"{own}.reverse", [*arguments[1:], *arguments]) as (a, b, seed, *shadows):
+        factors = dict(zip((target, *sources), (seed, a, b), strict=True))
+        for source, shadow in zip(sources, shadows, strict=True):
+            call(f"{name}.add_to_{source}", shadow, *(factors[x] for x in kinds if x != source))
 
 
-def _in_f32(
-    f: Function, layer: Layer, target: Buffer, body: Callable[[Function, Layer], None]
-) -> None:
-    """Write `body`. A 16-bit float would lose the terms of a long sum, so it gets wide copies."""
-    if target.element not in ("f16", "bf16"):
-        body(f, layer)
+@contextmanager
+def _in_f32(given: list[ir.Value]) -> Iterator[list[ir.Value]]:
+    """A 16-bit float would lose the terms of a long sum, so such buffers get wide copies."""
+    if not floats.is_half(types.element(given[0].type)):
+        yield given
         return
 
-    def copy(op: str, source: Buffer, into: Buffer) -> None:
-        with f.loops(f.extents(source), parallel=1) as at:
-            f.store(f.convert(op, f.load(source, at), source.element, into.element), into, at)
+    def copy(source: ir.Value, into: ir.Value) -> None:
+        with loops(build.dims(source), parallel=1) as at:
+            store(buffers.load(source, at), into, at)
 
     with ExitStack() as stack:
-        buffers = (layer.y, layer.x, layer.w)
-        wide = {x: stack.enter_context(f.scratch(f.extents(x), "f32")) for x in buffers}
-        for buffer in buffers:
-            copy("arith.extf", buffer, wide[buffer])
-        body(f, replace(layer, y=wide[layer.y], x=wide[layer.x], w=wide[layer.w]))
-        copy("arith.truncf", wide[target], target)
+        wide = [stack.enter_context(scratch(build.dims(x), ir.F32Type.get())) for x in given]
+        for pair in zip(given, wide, strict=True):
+            copy(*pair)
+        yield wide
+        copy(wide[0], given[0])

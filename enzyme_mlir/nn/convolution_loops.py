@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from mlir import ir
+
+from enzyme_mlir.ir import buffers, build, generic, types
+from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.nn.functions import (
+    arithmetic,
+    loop,
+    loops,
+    scratch,
+)
 from enzyme_mlir.nn.windows import Axis
-from enzyme_mlir.nn.writer import Buffer, Function, Use
 
 _PARTIAL_SUMS = 8
 """The images' shares of the filter's gradient go to this many sums, which threads can divide."""
@@ -22,9 +32,6 @@ _LONG_ROW = 16
 
 @dataclass(frozen=True)
 class Layer:
-    y: Buffer
-    x: Buffer
-    w: Buffer
     axes: Sequence[Axis]
     groups: int
     inputs: int
@@ -43,35 +50,86 @@ class Layer:
             replace(a, length=a.windows, low=a.span - 1 - a.low, high=a.span - 1 - a.high)
             for a in self.axes
         ]
-        ends = replace(self, y=self.x, x=self.y, inputs=self.outputs, outputs=self.inputs)
+        ends = replace(self, inputs=self.outputs, outputs=self.inputs)
         return replace(ends, axes=axes, flipped=not self.flipped, is_transposed=True)
 
 
-def add_to_y(f: Function, layer: Layer) -> None:
+def add_to_y(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
     has_short_rows = len(layer.axes) > 1 and layer.axes[-1].windows < _LONG_ROW
-    _Nests(f, layer, is_unfolded=has_short_rows and layer.outputs >= _MIN_REUSE).add_to_y()
+    _Nests(layer, y, x, w, has_short_rows and layer.outputs >= _MIN_REUSE).add_to_y()
 
 
-def add_to_x(f: Function, layer: Layer) -> None:
+def add_to_x(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
     if transposed := layer.transposed():
-        add_to_y(f, transposed)
+        add_to_y(transposed, x, y, w)
     else:
-        _Nests(f, layer, is_unfolded=layer.outputs >= _MIN_REUSE).add_to_x()
+        _Nests(layer, y, x, w, layer.outputs >= _MIN_REUSE).add_to_x()
 
 
-def add_to_w(f: Function, layer: Layer) -> None:
-    _Nests(f, layer, is_unfolded=False).add_to_w()
+def add_to_w(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
+    _Nests(layer, y, x, w, is_unfolded=False).add_to_w()
+
+
+class Use(NamedTuple):
+    """An operand of a `linalg.generic`, with an affine expression of named loops for each axis."""
+
+    buffer: ir.Value
+    indices: Sequence[str]
+
+    def over(self, names: Sequence[str]) -> generic.Operand:
+        text = f"affine_map<({', '.join(names)}) -> ({', '.join(self.indices)})>"
+        return generic.Operand(self.buffer, ir.AffineMapAttr(ir.Attribute.parse(text)).value)
+
+
+def _generic(names: Sequence[str], *uses: Use, body: Callable[..., ir.Value]) -> None:
+    """The last of `uses` is the output."""
+    *inputs, output = (use.over(names) for use in uses)
+    generic.create(inputs, [output], lambda elements: [body(*elements)])
+
+
+def _add(term: ir.Value, total: ir.Value) -> ir.Value:
+    return arithmetic("addf", total, term, "reassoc,contract")
+
+
+def _copy(element: ir.Value, _: ir.Value) -> ir.Value:
+    """Add zero: LLVM unrolls a plain copy into a `memcpy` a row, and compiles that slowly."""
+    return arithmetic("addf", element, 0)
+
+
+def _row(buffer: ir.Value, position: ir.Value) -> ir.Value:
+    row = types.memref(types.shape(buffer.type)[1:], types.element(buffer.type))
+    return buffers.lane(buffer, position, row)
+
+
+def _reshape(buffer: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """View a static, contiguous buffer with another shape."""
+
+    def shaped(extents: Sequence[int]) -> ir.Type:
+        layout = types.Layout(types.row_major(extents).strides, types.layout(buffer.type).offset)
+        is_plain = types.has_identity_layout(buffer.type)
+        return types.memref(extents, types.element(buffer.type), None if is_plain else layout)
+
+    def all_axes(extents: Sequence[int]) -> dict[str, ir.Attribute]:
+        group = ir.ArrayAttr.get([*map(build.i64, range(len(extents)))])
+        return {"reassociation": ir.ArrayAttr.get([group])}
+
+    before = all_axes(types.shape(buffer.type))
+    flat = build.value("memref.collapse_shape", [buffer], shaped([math.prod(shape)]), before)
+    after = {**all_axes(shape), "static_output_shape": build.i64s(shape)}
+    return build.value("memref.expand_shape", [flat], shaped(shape), after)
 
 
 class _Nests:
-    """Writes the loops of one adder, which take an image at a time.
+    """Builds the loops of one adder, which take an image at a time.
 
     The sums run over the windows where they lie, or if `is_unfolded`, over copies of them that are
     the columns of a matrix for each group.
     """
 
-    def __init__(self, f: Function, layer: Layer, *, is_unfolded: bool) -> None:
-        self.f, self.layer, self.dtype = f, layer, layer.y.element
+    def __init__(
+        self, layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value, is_unfolded: bool
+    ) -> None:
+        self.layer, self.y, self.x, self.w, self.dtype = layer, y, x, w, types.element(y.type)
         self.is_unfolded = is_unfolded
         self.counts = [axis.taps for axis in layer.axes]
         self.windows = [axis.windows for axis in layer.axes]
@@ -83,127 +141,104 @@ class _Nests:
         self.positions = ["p"] if self.is_unfolded else self.places
 
     def add_to_y(self) -> None:
-        f, layer = self.f, self.layer
         with (
             self._scaled_filters() as w,
-            f.loops(f.extents(layer.y)[:1], parallel=1) as (n,),
+            loops([build.dim(self.y, 0)], parallel=1) as (n,),
             self._read_windows(n) as x,
         ):
             self._contract(w, x, self._outputs(n))
 
     def add_to_x(self) -> None:
-        f, layer = self.f, self.layer
         with (
             self._scaled_filters() as w,
-            f.loops(f.extents(layer.y)[:1], parallel=1) as (n,),
+            loops([build.dim(self.y, 0)], parallel=1) as (n,),
             self._padded() as padded,
         ):
-            f.fill(padded, 0)
             if self.is_unfolded:
                 with self._matrices() as (matrices, elements):
-                    f.fill(matrices.buffer, 0)
+                    buffers.clear(matrices.buffer)
                     self._contract(w, self._outputs(n), matrices)
-                    f.generic(elements.indices, [elements], self._slid(padded), self._add)
+                    _generic(elements.indices, elements, self._slid(padded), body=_add)
             else:
                 self._contract(w, self._outputs(n), self._slid(padded))
-            image, inside = self._image(n), self._inside(padded)
-            f.generic(image.indices, [inside], image, self._add)
+            image = self._image(n)
+            _generic(image.indices, self._inside(padded), image, body=_add)
 
     def add_to_w(self) -> None:
-        f, layer = self.f, self.layer
-        batch = f.extents(layer.y)[0]
-        if isinstance(batch, int):
-            count: int | str = min(batch, _PARTIAL_SUMS)
-        else:
-            count = f.on_indices("arith.minui", batch, _PARTIAL_SUMS)
+        layer, batch = self.layer, build.dim(self.y, 0)
+        count: Extent = (
+            min(batch, _PARTIAL_SUMS)
+            if isinstance(batch, int)
+            else build.arith("minui", batch, _PARTIAL_SUMS)
+        )
         # The output channels come last, so that the products' vectors run along them.
-        with f.scratch([count, layer.groups, self.rows, layer.outputs], self.dtype) as sums:
-            f.fill(sums, 0)
-            with f.loops([count], parallel=1) as (part,):
-                total = self._reshaped(f.row(sums, part), ["g", *self.filter, "o"])
-                with f.loop(part, batch, _PARTIAL_SUMS) as n, self._read_windows(n) as x:
+        with scratch([count, layer.groups, self.rows, layer.outputs], self.dtype) as sums:
+            buffers.clear(sums)
+            with loops([count], parallel=1) as (part,):
+                total = self._reshaped(_row(sums, part), ["g", *self.filter, "o"])
+                with loop(part, batch, _PARTIAL_SUMS) as n, self._read_windows(n) as x:
                     self._contract(self._outputs(n), x, total)
-            filters = self._reshaped(layer.w, ["g", "o", "r"])
-            f.generic(
-                ["s", "g", "o", "r"],
-                [Use(sums, ["s", "g", "r", "o"])],
-                filters,
-                lambda term, old: self._add(self._scale(term), old),
-            )
+            uses = Use(sums, "sgro"), self._reshaped(self.w, "gor")
+            _generic("sgor", *uses, body=lambda term, old: _add(self._scale(term), old))
 
-    def _add(self, term: str, total: str) -> str:
-        return self.f.value(f"arith.addf {total}, {term} fastmath<reassoc,contract> : {self.dtype}")
+    def _scale(self, value: ir.Value) -> ir.Value:
+        return value if self.layer.alpha == 1 else arithmetic("mulf", value, self.layer.alpha)
 
-    def _copy(self, element: str, _: str) -> str:
-        """Add zero: LLVM unrolls a plain copy into a `memcpy` a row, and compiles that slowly."""
-        return self.f.apply("arith.addf", self.dtype, element, self.f.constant(0, self.dtype))
-
-    def _scale(self, value: str) -> str:
-        f, alpha = self.f, self.layer.alpha
-        if alpha == 1:
-            return value
-        return f.apply("arith.mulf", self.dtype, value, f.constant(alpha, self.dtype))
-
-    def _contract(self, first: Use, second: Use, output: Use) -> None:
-        def body(a: str, b: str, total: str) -> str:
-            product = self.f.value(f"arith.mulf {a}, {b} fastmath<contract> : {self.dtype}")
-            return self._add(product, total)
+    def _contract(self, *uses: Use) -> None:
+        def body(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+            return _add(arithmetic("mulf", a, b, "contract"), total)
 
         # The back end takes the rows of a register tile from the last loop that can give them.
         channels, *taps = self.filter
-        loops = ["g", "o", *taps, channels, *self.positions]
-        self.f.generic(loops, [first, second], output, body)
+        _generic(["g", "o", *taps, channels, *self.positions], *uses, body=body)
 
-    def _reshaped(self, buffer: Buffer, loops: Sequence[str]) -> Use:
-        """View `buffer` as having one axis for each of `loops`."""
+    def _reshaped(self, buffer: ir.Value, names: Sequence[str]) -> Use:
+        """View `buffer` as having one axis for each of these loops."""
         layer = self.layer
-        iterations = {"g": layer.groups, "o": layer.outputs, "c": layer.inputs}
-        iterations |= {"r": self.rows, "p": self.columns}
-        iterations |= zip([*self.taps, *self.places], [*self.counts, *self.windows], strict=True)
-        iterations |= {f"i{k}": axis.length for k, axis in enumerate(layer.axes)}
-        return Use(self.f.reshape(buffer, [iterations[loop] for loop in loops]), loops)
+        extents = {"g": layer.groups, "o": layer.outputs, "c": layer.inputs}
+        extents |= {"r": self.rows, "p": self.columns}
+        extents |= zip([*self.taps, *self.places], [*self.counts, *self.windows], strict=True)
+        extents |= {f"i{k}": axis.length for k, axis in enumerate(layer.axes)}
+        return Use(_reshape(buffer, [extents[name] for name in names]), names)
 
-    def _outputs(self, n: str) -> Use:
-        return self._reshaped(self.f.row(self.layer.y, n), ["g", "o", *self.positions])
+    def _outputs(self, n: ir.Value) -> Use:
+        return self._reshaped(_row(self.y, n), ["g", "o", *self.positions])
 
-    def _image(self, n: str) -> Use:
+    def _image(self, n: ir.Value) -> Use:
         elements = [f"i{k}" for k in range(len(self.layer.axes))]
-        return self._reshaped(self.f.row(self.layer.x, n), ["g", "c", *elements])
+        return self._reshaped(_row(self.x, n), ["g", "c", *elements])
 
     @contextmanager
     def _scaled_filters(self) -> Iterator[Use]:
         """Give `alpha * w`, with the output channels first."""
-        f, layer, loops = self.f, self.layer, ["g", "o", *self.filter]
+        layer, names = self.layer, ["g", "o", *self.filter]
         if layer.alpha == 1 and not layer.is_transposed:
-            yield self._reshaped(layer.w, loops)
+            yield self._reshaped(self.w, names)
             return
-        with f.scratch([layer.groups, layer.outputs, self.rows], self.dtype) as buffer:
+        with scratch([layer.groups, layer.outputs, self.rows], self.dtype) as buffer:
             given = self._reshaped(
-                layer.w, ["g", *("co" if layer.is_transposed else "oc"), *self.taps]
+                self.w, ["g", *("co" if layer.is_transposed else "oc"), *self.taps]
             )
             scaled = self._reshaped(buffer, ["g", "o", "c", *self.taps])
-            f.generic(
-                scaled.indices, [given], scaled, lambda x, old: self._copy(self._scale(x), old)
-            )
-            yield self._reshaped(buffer, loops)
+            _generic(scaled.indices, given, scaled, body=lambda x, old: _copy(self._scale(x), old))
+            yield self._reshaped(buffer, names)
 
     @contextmanager
-    def _padded(self) -> Iterator[Buffer]:
+    def _padded(self) -> Iterator[ir.Value]:
         layer = self.layer
         extents = [layer.groups, layer.inputs, *(axis.padded for axis in layer.axes)]
-        with self.f.scratch(extents, self.dtype) as buffer:
+        with scratch(extents, self.dtype) as buffer:
+            buffers.clear(buffer)
             yield buffer
 
-    def _inside(self, padded: Buffer) -> Use:
+    def _inside(self, padded: ir.Value) -> Use:
         axes = self.layer.axes
-        view = self.f.window(
-            padded,
-            [0, 0, *(axis.low for axis in axes)],
-            [self.layer.groups, self.layer.inputs, *(axis.length for axis in axes)],
-        )
+        shape = [self.layer.groups, self.layer.inputs, *(axis.length for axis in axes)]
+        box = buffers.Slice([0, 0, *(axis.low for axis in axes)], [*shape], [1] * len(shape))
+        view = box.apply("memref.subview", [padded], box.view_type(padded.type, shape))
         return Use(view, ["g", "c", *(f"i{k}" for k in range(len(axes)))])
 
-    def _slid(self, padded: Buffer) -> Use:
+    def _slid(self, padded: ir.Value) -> Use:
         """Index a padded image by window and by the tap of the filter that meets the element."""
         indices = []
         for axis, place, tap in zip(self.layer.axes, self.places, self.taps, strict=True):
@@ -214,23 +249,22 @@ class _Nests:
     @contextmanager
     def _matrices(self) -> Iterator[tuple[Use, Use]]:
         """Allocate the unfolded windows. Give them as matrices, and with all their axes."""
-        with self.f.scratch([self.layer.groups, self.rows, self.columns], self.dtype) as buffer:
+        with scratch([self.layer.groups, self.rows, self.columns], self.dtype) as buffer:
             elements = self._reshaped(buffer, ["g", "c", *self.taps, *self.places])
             yield Use(buffer, ["g", "r", "p"]), elements
 
     @contextmanager
-    def _read_windows(self, n: str) -> Iterator[Use]:
+    def _read_windows(self, n: ir.Value) -> Iterator[Use]:
         """Give the windows of image `n` as an input of `_contract`."""
-        f, image = self.f, self._image(n)
+        image = self._image(n)
         with ExitStack() as stack:
             padded = image.buffer
             if any(axis.low or axis.high for axis in self.layer.axes):
                 padded = stack.enter_context(self._padded())
-                f.fill(padded, 0)
-                f.generic(image.indices, [image], self._inside(padded), self._copy)
+                _generic(image.indices, image, self._inside(padded), body=_copy)
             if self.is_unfolded:
                 matrices, elements = stack.enter_context(self._matrices())
-                f.generic(elements.indices, [self._slid(padded)], elements, self._copy)
+                _generic(elements.indices, self._slid(padded), elements, body=_copy)
                 yield matrices
             else:
                 yield self._slid(padded)

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from mlir import ir
+
+from enzyme_mlir.compiling import compiling
+from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error
-from enzyme_mlir.nn.writer import Function, Shape, call_text
+from enzyme_mlir.ir import walk
+from enzyme_mlir.nn.options import Shape
 
 
 @dataclass(frozen=True)
@@ -28,9 +35,29 @@ class Kernel:
         if len(operands) != len(self.types):
             wanted = f"{len(self.types)} operands ({', '.join(self.types)})"
             raise Error(f"the kernel {self.name!r} takes {wanted}, not {len(operands)}")
-        return call_text(self.name, operands, self.types)
+        with compiling():
+            callee = str(ir.FlatSymbolRefAttr.get(self.name, ir.Context()))
+        return (
+            f"func.call {callee}({', '.join(map(str, operands))}) : ({', '.join(self.types)}) -> ()"
+        )
 
 
-def kernel_of(shape: Shape, entry: Function, *helpers: Function) -> Kernel:
-    text = "\n".join(function.text() for function in (entry, *helpers))
-    return Kernel(entry.name, shape, tuple(x.type for x in entry.arguments), text)
+@contextmanager
+def new_module() -> Iterator[None]:
+    """Build in an empty module, of which `finish` makes a kernel."""
+    with compiling(), io.new_context(), ir.Location.unknown():
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            yield
+
+
+def finish() -> Kernel:
+    """Return the kernel whose entry is the first function of the module being built."""
+    entry, *_ = functions = walk.ops(ir.InsertionPoint.current.block)
+    name, arguments = walk.symbol_name(entry), walk.function_type(entry).inputs
+    for check in walk.named(entry, "cf.assert"):
+        check.attributes["msg"] = ir.StringAttr.get(f"{name}: {walk.text(check, 'msg')}")
+    output = ir.MemRefType(arguments[0])
+    shape = tuple(None if output.is_dynamic_size(x) else x for x in output.shape)
+    text = "".join(io.to_text(x, local_scope=True).rstrip() + "\n" for x in functions)
+    return Kernel(name, shape, tuple(map(str, arguments)), text)

@@ -5,10 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from mlir import ir
+
+from enzyme_mlir.ir import buffers, build, types
+from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.nn import options
-from enzyme_mlir.nn.kernel import Kernel, kernel_of
+from enzyme_mlir.nn.functions import (
+    arithmetic,
+    buffer_type,
+    function,
+    loops,
+    require_apart,
+    require_equal,
+    scratch,
+    store,
+)
+from enzyme_mlir.nn.kernel import Kernel, finish, new_module
 from enzyme_mlir.nn.options import Extents
-from enzyme_mlir.nn.writer import Buffer, Function, Index, Scalar
 
 # The constants of the SplitMix64 generator: its increment, and the rounds of its mixing function.
 _INCREMENT = 0x9E3779B97F4A7C15
@@ -17,6 +30,7 @@ _LAST_SHIFT = 31
 _BITS = 53
 
 
+@new_module()
 def dropout(
     name: str, x: Extents, p: float, *, dtype: str = "f32", axes: Sequence[int] | None = None
 ) -> Kernel:
@@ -29,27 +43,24 @@ def dropout(
         raise options.refusal("p", "between 0 and 1", p)
     scale = options.number("1 / (1 - p)", 1 / (1 - p) if p < 1 else 0, dtype)
     varying = _varying_axes(axes, len(shape))
-    output, source = Buffer("%y", shape, dtype), Buffer("%x", shape, dtype)
-    seed = Scalar("%seed", "i64")
-    f = Function(options.function_name(name), [output, source, seed], is_public=True)
-    extents = f.extents(source)
-    f.require_equal(f.extents(output), extents, "y and x have different shapes")
-    f.require_apart(output, source, or_same=True)
-    if p == 1:
-        f.fill(output, 0)
-    elif p == 0:
-        with f.loops(extents, parallel=1) as place:
-            f.store(f.load(source, place), output, place)
-    else:
-        with f.scratch([extents[axis] for axis in varying], "i1") as mask:
-            _draw(f, mask, seed.name, p)
-            with f.loops(extents, parallel=1) as place:
-                keeps = f.load(mask, [place[axis] for axis in varying])
-                kept = f.apply("arith.mulf", dtype, f.load(source, place), f.constant(scale, dtype))
-                f.store(
-                    f.apply("arith.select", dtype, keeps, kept, f.constant(0, dtype)), output, place
-                )
-    return kernel_of(shape, f)
+    kinds = [buffer_type(shape, dtype)] * 2 + [types.integer(64)]
+    with function(options.function_name(name), kinds, public=True) as (output, source, seed):
+        extents = build.dims(source)
+        require_equal(build.dims(output), extents, "y and x have different shapes")
+        require_apart(output, source, "y overlaps x", or_same=True)
+        if p == 1:
+            buffers.clear(output)
+        elif p == 0:
+            with loops(extents, parallel=1) as at:
+                store(buffers.load(source, at), output, at)
+        else:
+            with scratch([extents[axis] for axis in varying], types.integer(1)) as mask:
+                _draw(mask, seed, p)
+                with loops(extents, parallel=1) as at:
+                    keeps = buffers.load(mask, [at[axis] for axis in varying])
+                    kept = arithmetic("mulf", buffers.load(source, at), scale)
+                    store(build.select(keeps, kept, build.constant(0, kept.type)), output, at)
+    return finish()
 
 
 def _varying_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
@@ -63,27 +74,28 @@ def _varying_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
     return found
 
 
-def _draw(f: Function, mask: Buffer, seed: str, p: float) -> None:
+def _draw(mask: ir.Value, seed: ir.Value, p: float) -> None:
     """Set element `i` of `mask` from number `i` of a stream that starts at the mixed seed."""
-    start, extents = _mix(f, seed), f.extents(mask)
-    with f.loops(extents, parallel=1) as place:
-        number: Index = 0
-        for extent, index in zip(extents, place, strict=True):
-            number = f.on_indices("arith.addi", f.on_indices("arith.muli", number, extent), index)
-        steps = f.convert("arith.index_cast", f.on_indices("arith.addi", number, 1), "index", "i64")
-        state = f.apply("arith.addi", "i64", start, _with(f, "muli", steps, _INCREMENT))
-        draw = _with(f, "shrui", _mix(f, state), 64 - _BITS)
-        f.store(_with(f, "cmpi ugt,", draw, math.floor(p * 2**_BITS)), mask, place)
+    start, extents = _mix(seed), build.dims(mask)
+    with loops(extents, parallel=1) as at:
+        number: Extent = 0
+        for extent, index in zip(extents, at, strict=True):
+            number = build.arith("addi", build.arith("muli", number, extent), index)
+        steps = build.cast_integer(build.arith("addi", number, 1), seed.type)
+        state = build.arith("addi", start, _times(steps, _INCREMENT))
+        draw = build.arith("shrui", _mix(state), 64 - _BITS)
+        threshold = build.constant(math.floor(p * 2**_BITS), seed.type)
+        buffers.write(build.cmpi("ugt", draw, threshold), mask, at)
 
 
-def _with(f: Function, op: str, value: str, constant: int) -> str:
-    return f.apply(f"arith.{op}", "i64", value, f.constant(constant, "i64"))
+def _times(value: ir.Value, unsigned: int) -> ir.Value:
+    return build.arith("muli", value, unsigned - (unsigned >> 63 << 64))
 
 
-def _mix(f: Function, state: str) -> str:
-    def folded(value: str, shift: int) -> str:
-        return f.apply("arith.xori", "i64", value, _with(f, "shrui", value, shift))
+def _mix(state: ir.Value) -> ir.Value:
+    def folded(value: ir.Value, shift: int) -> ir.Value:
+        return build.arith("xori", value, build.arith("shrui", value, shift))
 
     for shift, factor in _ROUNDS:
-        state = _with(f, "muli", folded(state, shift), factor)
+        state = _times(folded(state, shift), factor)
     return folded(state, _LAST_SHIFT)

@@ -11,8 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from enzyme_mlir.errors import Error
-from enzyme_mlir.nn.writer import Shape
 
+Shape = tuple[int | None, ...]
 Extents = Sequence[int | None]
 """A shape as a user gives it."""
 

@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+
+from mlir import ir
 
 from enzyme_mlir.errors import Error
+from enzyme_mlir.ir import buffers, build, types
+from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.nn import options, windows
-from enzyme_mlir.nn.kernel import Kernel, kernel_of
+from enzyme_mlir.nn.functions import (
+    arithmetic,
+    as_float,
+    buffer_type,
+    call,
+    function,
+    inside,
+    loop,
+    loops,
+    require_apart,
+    require_equal,
+    ruled_function,
+    store,
+    widened,
+)
+from enzyme_mlir.nn.kernel import Kernel, finish, new_module
 from enzyme_mlir.nn.options import Extents
 from enzyme_mlir.nn.windows import Axis, Padding, Steps
-from enzyme_mlir.nn.writer import Buffer, Function, Index, Scalar, reverse_pair, shadow
 
 
+@new_module()
 def max_pool(
     name: str,
     x: Extents,
@@ -28,26 +47,21 @@ def max_pool(
     """Emit `name(y, x)`, which sets `y` to the first maximum, or first NaN, of each window."""
     pool = _Pool.of(x, window, dtype, stride, padding, dilation)
     pool.refuse_empty_windows()
-    f = pool.entry(name)
-    with pool.each_window(f) as at:
+    with pool.entry(name) as (y, images), pool.each_window(images) as at:
         # Only the last load carries a derivative, so reverse mode keeps just the winner's place.
-        corner = [f.index(start) for start, _, _ in at.ranges]
-        first = Scalar(f.load(pool.x, [*at.plane, *corner]), dtype)
+        corner = [start for start, _, _ in at.ranges]
 
-        def step(element: list[str], carries: list[str]) -> list[str]:
-            best, new = carries[0], f.load(pool.x, [*at.plane, *element])
-            beats = f.apply("arith.cmpf ugt,", dtype, new, best)
-            wins = f.apply("arith.andi", "i1", beats, f.apply("arith.cmpf ord,", dtype, best, best))
-            return [
-                f.apply("arith.select", dtype, wins, new, best),
-                f.apply("arith.select", "index", wins, pool.number(f, element), carries[1]),
-            ]
+        def step(indices: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
+            (best, winner), new = carries, at.load(indices)
+            wins = build.arith("andi", build.cmpf("ugt", new, best), build.cmpf("ord", best, best))
+            return [build.select(wins, new, best), build.select(wins, pool.number(indices), winner)]
 
-        _, winner = f.fold(at.ranges, [first, Scalar(pool.number(f, corner), "index")], step)
-        f.store(f.load(pool.x, [*at.plane, *pool.element(f, winner)]), pool.y, at.place)
-    return kernel_of(pool.y.shape, f)
+        _, winner = at.nest([at.load(corner), pool.number(corner)], step)
+        store(at.load(pool.indices(winner)), y, at.place)
+    return finish()
 
 
+@new_module()
 def mean_pool(
     name: str,
     x: Extents,
@@ -63,23 +77,18 @@ def mean_pool(
     pool = _Pool.of(x, window, dtype, stride, padding, dilation)
     if not options.flag("count_padding", count_padding):
         pool.refuse_empty_windows()
-    f = pool.entry(name)
-    with pool.each_window(f) as at:
-        total = pool.fold(
-            f, at, lambda sum_, element: f.apply("arith.addf", pool.wide, sum_, element)
-        )
-        count: Index = 1
+    with pool.entry(name) as (y, images), pool.each_window(images) as at:
+        total, count = at.fold(partial(arithmetic, "addf")), build.index(1)
         for axis, (start, stop, step) in zip(pool.axes, at.ranges, strict=True):
-            taps: Index = axis.taps
+            taps: Extent = axis.taps
             if not count_padding:
-                span = f.on_indices("arith.subi", stop, start)
-                taps = f.on_indices("arith.ceildivui", span, step)
-            count = f.on_indices("arith.muli", count, taps)
-        mean = f.apply("arith.divf", pool.wide, total, f.to_float(f.index(count), pool.wide))
-        f.store(pool.narrow(f, mean), pool.y, at.place)
-    return kernel_of(pool.y.shape, f)
+                taps = build.arith("ceildivui", build.arith("subi", stop, start), step)
+            count = build.arith("muli", count, taps)
+        store(arithmetic("divf", total, as_float(count, total.type)), y, at.place)
+    return finish()
 
 
+@new_module()
 def lp_pool(
     name: str,
     x: Extents,
@@ -95,32 +104,55 @@ def lp_pool(
     pool = _Pool.of(x, window, dtype, stride, padding, dilation)
     if (p := options.number("p", p, dtype)) < 1:
         raise options.refusal("p", "at least 1", p)
-    entry = pool.entry(name)
-    # The pair keeps `x` once, where the body's adjoint would keep an element once per window.
-    norms, augmented, reverse = reverse_pair(f"{name}.norms", pool.y, [pool.x])
-    entry.call(norms.name, pool.y, pool.x)
-    with pool.each_window(norms) as at:
-        norms.store(pool.narrow(norms, _norm(norms, pool, at, p)), pool.y, at.place)
-    _undo_norms(reverse, pool, p)
-    return kernel_of(pool.y.shape, entry, norms, augmented, reverse)
+    with pool.entry(name) as arguments:
+        call(f"{name}.norms", *arguments)
+    # The rule keeps `x` once, where the body's adjoint would keep an element once per window.
+    with ruled_function(f"{name}.norms", pool.types) as (y, images), pool.each_window(images) as at:
+        store(_norm(at, p), y, at.place)
+    with (
+        function(f"{name}.norms.reverse", [pool.types[1], *pool.types]) as (images, dy, dx),
+        pool.each_window(images) as at,
+    ):
+        _norm_adjoint(at, p, dy, dx)
+    return finish()
+
+
+_Step = Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]]
 
 
 @dataclass(frozen=True)
 class _Window:
-    place: list[str]
+    x: ir.Value
+    place: list[ir.Value]
     """Its indices in the output."""
-    ranges: list[tuple[Index, Index, Index]]
+    ranges: list[tuple[ir.Value, ir.Value, int]]
     """The start, stop and step of its elements along each spatial axis of the input."""
 
-    @property
-    def plane(self) -> list[str]:
-        return self.place[:2]
+    def load(self, indices: Sequence[ir.Value]) -> ir.Value:
+        return buffers.load(self.x, [*self.place[:2], *indices])
+
+    def nest(
+        self, inits: list[ir.Value], step: _Step, ivs: Sequence[ir.Value] = ()
+    ) -> list[ir.Value]:
+        """Carry values over the elements. `step` takes their spatial indices and the carries."""
+        if len(ivs) == len(self.ranges):
+            return list(step(list(ivs), inits))
+        start, stop, stride = self.ranges[len(ivs)]
+        made = build.for_loop(
+            start, stop, inits, lambda i, x: self.nest(x, step, [*ivs, i]), stride
+        )
+        return list(made.results)
+
+    def fold(self, step: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
+        """Start from zero, and combine it with each element."""
+        zero = widened(build.constant(0, types.element(self.x.type)))
+        return self.nest([zero], lambda at, old: [step(old[0], widened(self.load(at)))])[0]
 
 
 @dataclass(frozen=True)
 class _Pool:
-    y: Buffer
-    x: Buffer
+    types: list[ir.Type]
+    """Those of `y` and `x`."""
     axes: Sequence[Axis]
 
     @staticmethod
@@ -135,140 +167,100 @@ class _Pool:
         shape, dtype = windows.images(x), options.choice("dtype", dtype, options.FLOATS)
         axes = windows.axes(shape, window, window if stride is None else stride, padding, dilation)
         pooled = (*shape[:2], *(axis.windows for axis in axes))
-        return _Pool(Buffer("%y", pooled, dtype), Buffer("%x", shape, dtype), axes)
-
-    @property
-    def wide(self) -> str:
-        """The type of sums."""
-        return "f64" if self.x.element == "f64" else "f32"
-
-    def read(self, f: Function, buffer: Buffer, place: Sequence[str]) -> str:
-        return f.convert("arith.extf", f.load(buffer, place), buffer.element, self.wide)
-
-    def narrow(self, f: Function, value: str) -> str:
-        return f.convert("arith.truncf", value, self.wide, self.x.element)
+        return _Pool([buffer_type(pooled, dtype), buffer_type(shape, dtype)], axes)
 
     def refuse_empty_windows(self) -> None:
         for position, axis in enumerate(self.axes, 2):
             if axis.has_empty_window:
                 raise Error(f"'padding' leaves a window on axis {position} with no element of 'x'")
 
-    def entry(self, name: str) -> Function:
-        f = Function(options.function_name(name), [self.y, self.x], is_public=True)
-        message = "y and x have different batch sizes"
-        f.require_equal(f.extents(self.y)[:1], f.extents(self.x)[:1], message)
-        f.require_apart(self.y, self.x)
-        return f
+    @contextmanager
+    def entry(self, name: str) -> Iterator[list[ir.Value]]:
+        with function(options.function_name(name), self.types, public=True) as (y, x):
+            require_equal(
+                [build.dim(y, 0)], [build.dim(x, 0)], "y and x have different batch sizes"
+            )
+            require_apart(y, x, "y overlaps x")
+            yield [y, x]
 
     @contextmanager
-    def each_window(self, f: Function) -> Iterator[_Window]:
-        with f.loops(
-            [*f.extents(self.x)[:2], *(a.windows for a in self.axes)], parallel=2
-        ) as place:
-            pairs = zip(self.axes, place[2:], strict=True)
-            yield _Window(place, [_elements(f, axis, position) for axis, position in pairs])
+    def each_window(self, x: ir.Value) -> Iterator[_Window]:
+        with loops([*build.dims(x)[:2], *(a.windows for a in self.axes)], parallel=2) as place:
+            yield _Window(x, place, [*map(_range, self.axes, place[2:])])
 
-    def fold(self, f: Function, at: _Window, step: Callable[[str, str], str]) -> str:
-        """Start from zero, and combine it with each element of a window."""
-        return f.fold(
-            at.ranges,
-            [Scalar(f.constant(0, self.wide), self.wide)],
-            lambda element, carries: [
-                step(carries[0], self.read(f, self.x, [*at.plane, *element]))
-            ],
-        )[0]
-
-    def number(self, f: Function, element: Sequence[str]) -> str:
+    def number(self, indices: Sequence[ir.Value]) -> ir.Value:
         """Return the row-major position of an element in its plane."""
-        number = element[0]
-        for axis, index in zip(self.axes[1:], element[1:], strict=True):
-            number = f.on_indices(
-                "arith.addi", f.on_indices("arith.muli", number, axis.length), index
-            )
+        number = indices[0]
+        for axis, index in zip(self.axes[1:], indices[1:], strict=True):
+            number = build.arith("addi", build.arith("muli", number, axis.length), index)
         return number
 
-    def element(self, f: Function, number: str) -> list[str]:
+    def indices(self, number: ir.Value) -> list[ir.Value]:
         """The inverse of `number`."""
         lengths = [axis.length for axis in self.axes]
-        rows = (
-            f.on_indices("arith.divui", number, math.prod(lengths[k + 1 :]))
-            for k in range(len(lengths))
-        )
-        return [f.on_indices("arith.remui", *pair) for pair in zip(rows, lengths, strict=True)]
+        rows = (build.arith("divui", number, x) for x in types.row_major(lengths).strides)
+        return [build.arith("remui", *pair) for pair in zip(rows, lengths, strict=True)]
 
 
-def _elements(f: Function, axis: Axis, position: str) -> tuple[Index, Index, Index]:
-    start = f.on_indices("arith.muli", position, axis.stride)
+def _range(axis: Axis, position: ir.Value) -> tuple[ir.Value, ir.Value, int]:
+    start = build.arith("muli", position, axis.stride)
     if axis.low:
-        start = f.on_indices("arith.subi", start, axis.low)
-    stop = f.on_indices("arith.addi", start, axis.span)
+        start = build.arith("subi", start, axis.low)
+    stop = build.arith("addi", start, axis.span)
     if axis.low:
         # The first tap at or after 0 is `start` modulo the dilation.
-        shifted = f.on_indices("arith.addi", start, axis.low * axis.dilation)
-        first = f.on_indices("arith.remui", shifted, axis.dilation)
-        start = f.on_indices("arith.maxsi", start, first)
+        shifted = build.arith("addi", start, axis.low * axis.dilation)
+        start = build.arith("maxsi", start, build.arith("remui", shifted, axis.dilation))
     if axis.high:
-        stop = f.on_indices("arith.minsi", stop, axis.length)
+        stop = build.arith("minsi", stop, axis.length)
     return start, stop, axis.dilation
 
 
-def _power(f: Function, type_: str, base: str, exponent: float) -> str:
+def _power(base: ir.Value, exponent: float) -> ir.Value:
     if exponent == 0:
-        return f.constant(1, type_)
+        return build.constant(1, base.type)
     if exponent == 1:
         return base
     if exponent == 2:
-        return f.apply("arith.mulf", type_, base, base)
+        return arithmetic("mulf", base, base)
     if exponent == 0.5:
-        return f.apply("math.sqrt", type_, base)
-    return f.apply("math.powf", type_, base, f.constant(exponent, type_))
+        return build.value("math.sqrt", [base])
+    return build.value("math.powf", [base, build.constant(exponent, base.type)])
 
 
-def _is_zero(f: Function, type_: str, value: str) -> str:
-    return f.apply("arith.cmpf oeq,", type_, value, f.constant(0, type_))
-
-
-def _norm(f: Function, pool: _Pool, at: _Window, p: float) -> str:
-    """Write the norm of a window. Elements are divided by the largest, so no power overflows."""
-    wide = pool.wide
-    zero, one = f.constant(0, wide), f.constant(1, wide)
-    peak = pool.fold(
-        f, at, lambda old, x: f.apply("arith.maximumf", wide, old, f.apply("math.absf", wide, x))
-    )
+def _norm(at: _Window, p: float) -> ir.Value:
+    """Build the norm of a window. Elements are divided by the largest, so no power overflows."""
+    peak = at.fold(lambda old, x: arithmetic("maximumf", old, build.value("math.absf", [x])))
+    zero, one = build.constant(0, peak.type), build.constant(1, peak.type)
     # Any scale gives the same norm, so no derivative needs to follow it.
-    peak = f.value(f"enzyme.ignore_derivatives {peak} : {wide} -> {wide}")
-    is_zero = _is_zero(f, wide, peak)
-    unusable = f.apply("arith.ori", "i1", is_zero, f.apply("math.isinf", wide, peak))
-    scale = f.apply("arith.select", wide, unusable, one, peak)
+    peak = build.value("enzyme.ignore_derivatives", [peak])
+    is_zero = build.cmpf("oeq", peak, zero)
+    unusable = build.arith("ori", is_zero, build.value("math.isinf", [peak], is_zero.type))
+    scale = build.select(unusable, one, peak)
 
-    def add(total: str, x: str) -> str:
-        size = f.apply("math.absf", wide, x)
+    def add(total: ir.Value, x: ir.Value) -> ir.Value:
+        size = build.value("math.absf", [x])
         if p == 1:
-            size = f.apply("arith.select", wide, _is_zero(f, wide, x), zero, size)
-        term = _power(f, wide, f.apply("arith.divf", wide, size, scale), p)
-        return f.apply("arith.addf", wide, total, term)
+            size = build.select(build.cmpf("oeq", x, zero), zero, size)
+        return arithmetic("addf", total, _power(arithmetic("divf", size, scale), p))
 
     # The root has no finite slope at zero, so a window of zeros must not reach it.
-    total = f.apply("arith.select", wide, is_zero, one, pool.fold(f, at, add))
-    norm = f.apply("arith.mulf", wide, scale, _power(f, wide, total, 1 / p))
-    return f.apply("arith.select", wide, is_zero, zero, norm)
+    total = build.select(is_zero, one, at.fold(add))
+    return build.select(is_zero, zero, arithmetic("mulf", scale, _power(total, 1 / p)))
 
 
-def _undo_norms(f: Function, pool: _Pool, p: float) -> None:
+def _norm_adjoint(at: _Window, p: float, dy: ir.Value, dx: ir.Value) -> None:
     """Add `seed * sign(x) * (abs(x) / norm) ** (p - 1)` to the shadow of each element."""
-    wide, dy, dx = pool.wide, shadow(pool.y), shadow(pool.x)
-    with pool.each_window(f) as at, ExitStack() as stack:
-        seed, norm = pool.read(f, dy, at.place), _norm(f, pool, at, p)
-        f.store(f.constant(0, dy.element), dy, at.place)
-        zero = f.constant(0, wide)
-        stack.enter_context(f.region(f"scf.if {f.apply('arith.cmpf une,', wide, norm, zero)}"))
-        element = [*at.plane, *(stack.enter_context(f.loop(*bounds)) for bounds in at.ranges)]
-        x = pool.read(f, pool.x, element)
-        slope = f.apply("arith.divf", wide, x, norm)
+    seed, norm = widened(buffers.load(dy, at.place)), _norm(at, p)
+    store(zero := build.constant(0, norm.type), dy, at.place)
+    with inside(build.if_else(build.cmpf("une", norm, zero), list)), ExitStack() as stack:
+        indices = [stack.enter_context(loop(*bounds)) for bounds in at.ranges]
+        x, place = widened(at.load(indices)), [*at.place[:2], *indices]
+        slope = arithmetic("divf", x, norm)
         if p != 2:
-            stack.enter_context(f.region(f"scf.if {f.apply('arith.cmpf une,', wide, x, zero)}"))
-            size = _power(f, wide, f.apply("math.absf", wide, slope), p - 1)
-            slope = f.apply("math.copysign", wide, size, x)
-        f.update(
-            "arith.addf", dx, element, pool.narrow(f, f.apply("arith.mulf", wide, seed, slope))
-        )
+            stack.enter_context(inside(build.if_else(build.cmpf("une", x, zero), list)))
+            size = _power(build.value("math.absf", [slope]), p - 1)
+            slope = build.value("math.copysign", [size, x])
+        old = buffers.load(dx, place)
+        term = as_float(arithmetic("mulf", seed, slope), old.type)
+        store(arithmetic("addf", old, term), dx, place)

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.nn import options
-from enzyme_mlir.nn.options import Extents
-from enzyme_mlir.nn.writer import Shape
+from enzyme_mlir.nn.options import Extents, Shape
 
 Steps = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]]
@@ -74,8 +73,7 @@ def axes(x: Shape, taps: Steps, stride: Steps, padding: Padding, dilation: Steps
         if axis.span > axis.padded:
             raise Error(
                 f"the window spans {axis.span} elements with its 'dilation', but axis {position} "
-                "of "
-                f"'x' has only {axis.padded} with its 'padding'"
+                f"of 'x' has only {axis.padded} with its 'padding'"
             )
     return found
 
