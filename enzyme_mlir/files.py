@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 import unicodedata
+from functools import cache
 from pathlib import Path
 
 from enzyme_mlir.errors import Error
@@ -37,6 +38,12 @@ def read_file(path: Path) -> bytes:
         raise Error(f"cannot read {str(path)!r}: no file can have such a name") from None
     except OSError as error:
         raise Error(f"cannot read '{path}': {error.strerror}") from None
+
+
+@cache
+def packaged(path: str) -> str:
+    """Return the text of a file that is shipped in the package, such as "runtime/pool.mlir"."""
+    return (Path(__file__).parent / path).read_text()
 
 
 def write_file(path: Path, data: bytes) -> None:
