@@ -10,8 +10,8 @@ the shadows of buffers whose handles travel, and nothing else.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
 from mlir import ir
 
@@ -87,6 +87,8 @@ class Forward(Differentiator, ForwardHelper):
     """Adds shadows to one function in place. This is what a forward rule is given."""
 
     direction = "forward"
+    rules: ClassVar[registry.Table[Callable[[Forward, ir.Operation], None]]] = registry.Table()
+    """Each computes the shadows of an op's results, or updates shadow memory, after the op."""
 
     def __init__(self, mode: ForwardMode, activity: Activity, shadows: Level = Level.KEPT) -> None:
         super().__init__(mode.workspace, mode.algebra, activity)
@@ -160,7 +162,7 @@ class Forward(Differentiator, ForwardHelper):
 
     def visit(self, ops: Sequence[ir.Operation]) -> None:
         for op in [op for op in ops if op in self.needed]:
-            rule = self.rule(registry.forward, op)
+            rule = self.rule(self.rules, op)
             with build.after(op):
                 rule(self, op)
 

@@ -1,20 +1,15 @@
-"""The rule tables. The modules in `rules` fill them, and the drivers look ops up."""
+"""Tables of rules by op name. The rules that are given a driver are in that driver's `rules`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import rewrite, walk
-
-if TYPE_CHECKING:
-    from enzyme_mlir.analysis.calls import Symbols
-    from enzyme_mlir.autodiff.batch.batch_mode import Batch
-    from enzyme_mlir.autodiff.forward import Forward
-    from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 
 Rule = TypeVar("Rule")
 
@@ -39,17 +34,8 @@ class Table(dict[str, Rule]):
 expansion: Table[Callable[[Symbols, ir.Operation], bool]] = Table()
 """Replaces an op before any transform sees it, and returns whether it did. Builds before it."""
 
-forward: Table[Callable[[Forward, ir.Operation], None]] = Table()
-"""Computes the shadows of an op's results, or updates shadow memory. Builds after the op."""
-
 before_reverse: Table[Callable[[ir.Operation], None]] = Table()
 """Replaces an op if it has a form that its reverse rule does not handle. Builds before it."""
-
-reverse: Table[Callable[[Reverse, ir.Operation], None]] = Table()
-"""Passes the adjoints of an op's results on to its operands. Builds in the reverse sweep."""
-
-batch: Table[Callable[[Batch, ir.Operation], None]] = Table()
-"""Makes an op act on all lanes, or hands it to `Batch.lane_by_lane`. Builds before the op."""
 
 lanes: Table[Callable[[ir.Operation, int, Sequence[int]], Sequence[int]]] = Table()
 """Returns which results get lanes in a batch of this size, from these operands. By default, all."""

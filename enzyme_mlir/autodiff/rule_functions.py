@@ -6,22 +6,21 @@ derivative and batch that is made, so the next derivative finds the rule too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
 from enzyme_mlir.analysis.activity import Activity
 from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.references import reachable
-from enzyme_mlir.autodiff.reverse.derived_rules import DerivedRules
 from enzyme_mlir.autodiff.specialize import Fitted, Pattern, fit
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.custom_rules import READONLY
-from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, walk
 
 _INLINE_MARK = "enzyme.inline"
+_TRANSIENT_MARK = "enzyme.transient"
 
 
 def call(rule: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
@@ -34,7 +33,7 @@ def call(rule: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
 def finish(workspace: Workspace, root: ir.Operation) -> None:
     """Inline the rules that a finished derivative calls, and remove its transient ops."""
     for function in workspace.closure(root):
-        for op in workspace.rules.derived.transient_ops(function):
+        for op in transient_ops(walk.nested(function)):
             rewrite.replace(op, [op.operands[0]])
         for op in walk.named(function, "func.call"):
             if _INLINE_MARK in op.attributes:
@@ -58,40 +57,37 @@ def refuse_active_globals(
                     raise error_at(op, f"cannot differentiate this call: {problem}")
 
 
-class CustomRules:
-    def __init__(
-        self, workspace: Workspace, normalize: Callable[[ir.Operation, Mode | None], ir.Operation]
-    ) -> None:
-        self._workspace = workspace
-        self._symbols = workspace.symbols
-        self._normalize = normalize
-        self.batched: dict[tuple[ir.Operation, int], ir.Operation] = {}
-        """The functions that were batched with their rules, by the original and the size."""
-        self._fitted: dict[tuple[ir.Operation, Pattern, tuple[int, ...]], Fitted] = {}
-        self.derived = DerivedRules(workspace)
+def rule_of(workspace: Workspace, function: ir.Operation, attribute: str) -> ir.Operation:
+    return workspace.symbols[walk.text(function, attribute)]
 
-    def normalized(self, function: ir.Operation, mode: Mode | None = None) -> ir.Operation:
-        return self._normalize(function, mode)
 
-    def of(self, function: ir.Operation, attribute: str) -> ir.Operation:
-        return self._symbols[walk.text(function, attribute)]
+def caller(
+    workspace: Workspace, function: ir.Operation, readonly: Sequence[int] = ()
+) -> ir.Operation:
+    """Return a function that only calls `function`, which does not write `readonly`."""
+    if function.name != "func.func":
+        raise error_at(function, "a request can name an 'llvm.func' only if that has no rule")
+    type_ = walk.function_type(function)
+    outer = workspace.function(function, "caller", type_.inputs, type_.results)
+    with ir.InsertionPoint(walk.body(outer)), function.location:
+        made = build.call(function, list(walk.body(outer).arguments))
+        build.op("func.return", list(made.results))
+    if readonly and not walk.has_body(function):
+        made.attributes[READONLY] = build.i64s(readonly)
+    return outer
 
-    def caller(self, function: ir.Operation, readonly: Sequence[int] = ()) -> ir.Operation:
-        """Return a function that only calls `function`, which does not write `readonly`."""
-        if function.name != "func.func":
-            raise error_at(function, "a request can name an 'llvm.func' only if that has no rule")
-        type_ = walk.function_type(function)
-        outer = self._workspace.function(function, "caller", type_.inputs, type_.results)
-        with ir.InsertionPoint(walk.body(outer)), function.location:
-            made = build.call(function, list(walk.body(outer).arguments))
-            build.op("func.return", list(made.results))
-        if readonly and not walk.has_body(function):
-            made.attributes[READONLY] = build.i64s(readonly)
-        return outer
 
-    def fitted(self, rule: ir.Operation, pattern: Pattern, readonly: Sequence[int] = ()) -> Fitted:
-        key = (rule, pattern, tuple(readonly))
-        if key not in self._fitted:
-            copy = self._normalize(self.caller(rule, readonly), None)
-            self._fitted[key] = fit(self._workspace, copy, pattern)
-        return self._fitted[key]
+def fit_rule(
+    workspace: Workspace, rule: ir.Operation, pattern: Pattern, readonly: tuple[int, ...]
+) -> Fitted:
+    return fit(workspace, workspace.normalize(caller(workspace, rule, readonly)), pattern)
+
+
+def transient(value: ir.Value) -> ir.Value:
+    """Mark the op of `value` to steer one derivative, and then give way to its first operand."""
+    value.owner.attributes[_TRANSIENT_MARK] = ir.UnitAttr.get()
+    return value
+
+
+def transient_ops(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
+    return [op for op in ops if _TRANSIENT_MARK in op.attributes]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, Protocol, TypeVar, TypeVarTuple, cast
 
 from mlir import ir
 
@@ -16,20 +16,23 @@ from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.references import first_unused
+from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.ir import build, rewrite, walk
-
-if TYPE_CHECKING:
-    from enzyme_mlir.autodiff.rule_functions import CustomRules
 
 Key = TypeVar("Key", bound=Hashable)
 Made = TypeVar("Made")
+Arguments = TypeVarTuple("Arguments")
+
+
+class Normalize(Protocol):
+    def __call__(self, function: ir.Operation, *, mode: Mode | None = None) -> ir.Operation: ...
 
 
 class Workspace:
     """Makes and analyses functions in a module. `close` erases all but those that were kept."""
 
-    rules: CustomRules
-    """Set by what expands requests, since a rule may hold requests of its own."""
+    normalize: Normalize
+    """Copies a function for the transforms. Set by what expands the requests that it may hold."""
 
     def __init__(self, module: ir.Operation) -> None:
         self.symbols = Symbols(module)
@@ -38,6 +41,15 @@ class Workspace:
         self._activity = ActivityGraph.summaries(self.aliasing)
         self._lanes = LaneGraph.summaries(self.aliasing)
         self._temporaries: dict[ir.Operation, None] = {}
+        self._made: dict[Hashable, object] = {}
+        self.batched_rules: dict[tuple[ir.Operation, int], ir.Operation] = {}
+        """The functions that were batched with their rules, by the original and the size."""
+
+    def once(self, make: Callable[[Workspace, *Arguments], Made], *arguments: *Arguments) -> Made:
+        """Return `make(self, *arguments)`, which runs only the first time."""
+        if (key := (make, *arguments)) not in self._made:
+            self._made[key] = make(self, *arguments)
+        return cast("Made", self._made[key])
 
     def activity(self, function: ir.Operation, marks: Marks) -> Activity:
         return Activity(ActivityGraph(self.aliasing.of(function), self._activity), marks)

@@ -48,7 +48,7 @@ def normalize(module: ir.Operation) -> None:
         if any(types.is_tensor(x) for op in walk.nested(function) for x in op.results.types):
             outline_body(Symbols(module), function)
     for launch in walk.named(module, "gpu.launch"):
-        from enzyme_mlir.autodiff.rules.gpu import expand_launch
+        from enzyme_mlir.autodiff.expansions.gpu import expand_launch
 
         with build.before(launch):
             expand_launch(Symbols(module), launch)
@@ -100,7 +100,7 @@ def _refuse_odd_layouts(op: ir.Operation, found: Iterable[ir.Type]) -> None:
 
 
 def _expand(module: ir.Operation, names: Iterable[str]) -> None:
-    import enzyme_mlir.autodiff.rules  # noqa: F401 (slow to import, so wait until they are needed)
+    import enzyme_mlir.autodiff.expansions  # noqa: F401 (slow to import, so wait until they are needed)
 
     table = Symbols(module)
     for op in walk.named(module, *names):
@@ -248,7 +248,7 @@ def _powi(op: ir.Operation) -> list[ir.Value]:
 
 def _by_element(op: ir.Operation) -> Sequence[ir.Value] | None:
     """Expand an op of `vector`. The rules are slow to import, so wait until one is met."""
-    from enzyme_mlir.autodiff.rules.vector_expansions import LOWERINGS
+    from enzyme_mlir.autodiff.expansions.vector_expansions import LOWERINGS
 
     return None if vectors.is_scalable(op) else LOWERINGS[op.name](op, None)
 
@@ -261,7 +261,7 @@ def _flat_offsets(op: ir.Operation) -> Sequence[ir.Value] | None:
 
 def _indexed(op: ir.Operation) -> list[ir.Value]:
     """No pass of MLIR lowers a gather or a scatter of tensors."""
-    from enzyme_mlir.autodiff.rules.tensor_expansions import gathered, scattered
+    from enzyme_mlir.autodiff.expansions.tensor_expansions import gathered, scattered
 
     return [gathered(op) if op.name == "tensor.gather" else scattered(op)]
 
@@ -274,7 +274,7 @@ def _partial_write(op: ir.Operation) -> list[ir.Value] | None:
         x.is_visited_once or walk.is_used(element) for x, element in pairs
     ):
         return None
-    from enzyme_mlir.autodiff.rules.linalg_expansions import as_loops
+    from enzyme_mlir.autodiff.expansions.linalg_expansions import as_loops
 
     return as_loops(parts)
 

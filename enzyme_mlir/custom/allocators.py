@@ -33,9 +33,9 @@ def allocator(allocate: str, free: str) -> None:
     for names in HANDLED.values():
         names.update([allocate, free])
     registry.shadow_allocation[f"@{allocate}"] = _shadow
-    registry.forward.update({f"@{allocate}": _allocate_forward, f"@{free}": _free_forward})
-    registry.reverse.update({f"@{allocate}": _allocate_reverse, f"@{free}": _free_reverse})
-    registry.batch.update({f"@{allocate}": _batch_allocate, f"@{free}": _batch_free})
+    Forward.rules.update({f"@{allocate}": _allocate_forward, f"@{free}": _free_forward})
+    Reverse.rules.update({f"@{allocate}": _allocate_reverse, f"@{free}": _free_reverse})
+    Batch.rules.update({f"@{allocate}": _batch_allocate, f"@{free}": _batch_free})
     remember(partial(allocator, allocate, free))
 
 

@@ -14,6 +14,7 @@ from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.interface import ForwardHelper, ReverseHelper
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.compiling import interruptible
 from enzyme_mlir.custom.helpers import helper_of
 from enzyme_mlir.custom.sending import remember_handler
@@ -42,7 +43,7 @@ def forward(
 
     def add(handler: ForwardHandler) -> ForwardHandler:
         describe_op(key, readonly)
-        registry.forward[key] = _forward_rule(
+        Forward.rules[key] = _forward_rule(
             guarded(lambda f, op: handler(helper_of(f, ForwardHelper, f.level_of_shadows(op)), op))
         )
         HANDLED[Mode.FORWARD].update([callee] if callee else [])
@@ -60,13 +61,13 @@ def reverse(
 
     def add(handler: ReverseHandler) -> ReverseHandler:
         describe_op(key, readonly)
-        registry.reverse[key] = guarded(
+        Reverse.rules[key] = guarded(
             lambda r, op: handler(helper_of(r, ReverseHelper, r.level_of_seeds(op)), op)
         )
         registry.before_reverse.pop(key, None)
         HANDLED[Mode.REVERSE].update([callee] if callee else [])
         if op:
-            registry.forward.setdefault(op, _forward_rule(None))
+            Forward.rules.setdefault(op, _forward_rule(None))
         remember_handler(partial(reverse, op=op, callee=callee, readonly=[*readonly]), handler)
         return handler
 

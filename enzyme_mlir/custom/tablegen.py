@@ -11,9 +11,10 @@ from typing import TypeVar
 from mlir import ir
 
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.elementwise import batch_elements
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.custom.handlers import describe_op, guarded
@@ -52,10 +53,10 @@ def _add_rules(found: records.Records, path: str) -> None:
     # The generator writes every name of the user's as a string, or checks it against a pattern.
     exec(compile(source, f"<rules of {path}>", "exec"), {})
     for name, record in {record["opName"]: record for record in elementwise}.items():
-        registry.forward[name] = _checked(registry.forward[name], record)
-        registry.reverse[name] = _checked(registry.reverse[name], record)
-        if f"{name.partition('.')[0]}.*" not in registry.batch:
-            registry.batch.setdefault(name, _batch)
+        Forward.rules[name] = _checked(Forward.rules[name], record)
+        Reverse.rules[name] = _checked(Reverse.rules[name], record)
+        if f"{name.partition('.')[0]}.*" not in Batch.rules:
+            Batch.rules.setdefault(name, _batch)
     INACTIVE_OPS.update(record["opName"] for record in inactive)
     remember(partial(_add_rules, found, path))
 

@@ -83,7 +83,7 @@ class _Call:
         with ir.InsertionPoint(walk.body(target)):
             for each in functions:
                 self.workspace.adopt(each.clone().operation, walk.symbol_name(each))
-        return self.workspace.rules.normalized(self.workspace.symbols[f"{prefix}_main"])
+        return self.workspace.normalize(self.workspace.symbols[f"{prefix}_main"])
 
 
 def _has_own_primal(op: ir.Operation) -> bool:

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from rule_tables import TABLES
 
 import enzyme_mlir
 import enzyme_mlir.autodiff.rules
 from enzyme_mlir.analysis import attributes
 from enzyme_mlir.analysis.attributes.attribute_table import ACCOUNTS, COPIED, account_of
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.stablehlo.raise_values import RAISED
 from enzyme_mlir.codegen import legalize
 from enzyme_mlir.dialect import jaxlib, marks
@@ -24,7 +24,7 @@ PROPERTIES = {
 }
 """What MLIR's `.td` files declare as native properties, which the generated classes leave out."""
 WITH_CODE = {
-    *(name for x in vars(registry).values() if isinstance(x, registry.Table) for name in x),
+    *(name for x in TABLES.values() for name in x),
     *legalize._REWRITES,
     *RAISED,
 }

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from enzyme_mlir import Error, check_derivatives
-from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.requests.expand import REQUESTS  # noqa: F401 (fills the rule tables)
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.checking import CheckFailed
 
 MIXED = """
@@ -101,7 +102,7 @@ def test_a_fault_that_only_the_second_order_shows():
 
 
 def test_a_wrong_reverse_rule(monkeypatch):
-    monkeypatch.setitem(registry.reverse, "math.sin", lambda *_: None)
+    monkeypatch.setitem(Reverse.rules, "math.sin", lambda *_: None)
     with pytest.raises(CheckFailed, match=r"reverse against forward: for argument 0, gradient"):
         check_derivatives(SINE, "f", 0.5)
 
@@ -117,7 +118,7 @@ def test_a_wrong_batch_rule(monkeypatch, name, message):
     def first_operand(batch, op):
         batch.replace(op, [batch.widen(op.operands[0])])
 
-    monkeypatch.setitem(registry.batch, name, first_operand)
+    monkeypatch.setitem(Batch.rules, name, first_operand)
     with pytest.raises(CheckFailed, match=message):
         check_derivatives(SINE, "f", 0.5)
 

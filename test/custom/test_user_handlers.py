@@ -12,12 +12,13 @@ from manual_pages import listing
 from mlir import ir
 from mlir.passmanager import PassManager
 from numpy.testing import assert_allclose, assert_array_equal
+from rule_tables import TABLES
 
 import enzyme_mlir
 from enzyme_mlir import custom
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
-from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
 from enzyme_mlir.cli import opt
 from enzyme_mlir.dialect.custom_rules import HANDLED
@@ -33,7 +34,7 @@ M = "memref<?xf64>"
 @pytest.fixture(autouse=True)
 def forget_rules():
     """Rules last as long as the process, which other tests share."""
-    tables = [x for x in vars(registry).values() if isinstance(x, registry.Table)]
+    tables = list(TABLES.values())
     tables += [behaviour.DESCRIBED, behaviour.DEALLOCATORS, INACTIVE_OPS, *HANDLED.values()]
     before = [table.copy() for table in tables]
     yield
@@ -133,7 +134,7 @@ def test_tablegen_replaces_built_in_rules_and_keeps_names_as_data(tmp_path):
       return %y : f64
     }"""
     assert forward(source, "dup", "dupnoneed")(0.25, 3.0) == 3
-    assert 'my.a"); raise SystemExit #\n' in registry.forward
+    assert 'my.a"); raise SystemExit #\n' in Forward.rules
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from manual_pages import ROOT
 
 import enzyme_mlir
 from enzyme_mlir import custom, launcher, nn
-from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.cli import opt, run, tblgen
 from enzyme_mlir.operators.problem import Options
 from enzyme_mlir.passes.generated_passes import PASSES
@@ -45,7 +46,7 @@ def members(instance, base=object, interface=None):
 def helpers(monkeypatch):
     """Return what a forward and a reverse handler are given."""
     seen = []
-    for table in (registry.forward, registry.reverse):
+    for table in (Forward.rules, Reverse.rules):
         monkeypatch.setitem(table, "math.sin", table["math.sin"])
     monkeypatch.setattr("enzyme_mlir.custom.handlers.describe_op", lambda *_: None)
     for decorator in (custom.forward, custom.reverse):

@@ -11,7 +11,7 @@ Canonicalization and LLVM find the static strides again.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from mlir import ir
 
@@ -58,6 +58,9 @@ class Batch:
 
     When a rule runs, the operands of its op have their lanes, and the results don't yet.
     """
+
+    rules: ClassVar[registry.Table[Callable[[Batch, ir.Operation], None]]] = registry.Table()
+    """Each makes an op act on all lanes, or hands it to `lane_by_lane`. It builds before the op."""
 
     def __init__(self, mode: BatchMode, function: ir.Operation, marks: Marks) -> None:
         self.mode = mode
@@ -144,8 +147,7 @@ class Batch:
                 values += walk.captured(op) if len(op.regions) else ()
                 if not any(map(self.has_lanes, values)) and not self.diverges(op):
                     continue
-            rules = registry.batch
-            rule = rules.find(op) or rules.get(f"{behaviour.dialect(op.name)}.*")
+            rule = self.rules.find(op) or self.rules.get(f"{behaviour.dialect(op.name)}.*")
             for value in filter(self.has_lanes, values):
                 if types.is_unranked(value.type):
                     raise error_at(op, f"cannot batch '{op.name}' on an unranked type")

@@ -29,7 +29,7 @@ def without_rules(workspace: Workspace, root: ir.Operation) -> ir.Operation:
     def body_of(function: ir.Operation) -> ir.Operation | None:
         # A body may hold what no transform can take: that is one reason to give it a rule.
         with suppress(Error):
-            return workspace.rules.normalized(function)
+            return workspace.normalize(function)
         return None
 
     def define(_: ir.Operation, copy: ir.Operation) -> None:

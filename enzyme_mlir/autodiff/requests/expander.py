@@ -19,7 +19,8 @@ from enzyme_mlir.autodiff.requests.derivative import differentiate
 from enzyme_mlir.autodiff.requests.order import check_order
 from enzyme_mlir.autodiff.requests.regions import REGION_FORMS
 from enzyme_mlir.autodiff.requests.split import Halves, gradient_signature, split
-from enzyme_mlir.autodiff.rule_functions import CustomRules
+from enzyme_mlir.autodiff.reverse.derived_rules import linearize_calls
+from enzyme_mlir.autodiff.rule_functions import caller
 from enzyme_mlir.autodiff.rules.reinterpretations import lower_reinterpretations
 from enzyme_mlir.autodiff.stablehlo import raise_if_stablehlo
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
@@ -130,7 +131,7 @@ class _Expander:
         self.made: dict[tuple[_Request, frozenset[int]], ir.Operation] = {}
         self.in_progress: list[str] = []
         self.derivatives_in_progress = 0
-        workspace.rules = CustomRules(workspace, lambda f, x: self.normalizer.normalize(f, (), x))
+        workspace.normalize = self.normalizer.normalize
 
     def expand(self, ops: list[ir.Operation]) -> list[ir.Operation]:
         """Expand requests in the user's functions, which stay as they are until all is built."""
@@ -287,11 +288,11 @@ class _Expander:
         self, callee: ir.Operation, distinct: Collection[int], mode: Mode | None
     ) -> ir.Operation:
         """Return the copy of a request's callee that the transforms start from."""
-        rules, distinct = self.workspace.rules, {*distinct, *readonly_arguments(callee)}
-        source = rules.caller(callee) if has_rule(callee) else callee
+        distinct = {*distinct, *readonly_arguments(callee)}
+        source = caller(self.workspace, callee) if has_rule(callee) else callee
         function = self.normalizer.normalize(source, distinct, mode)
         if mode is Mode.REVERSE:
-            rules.derived.replace_calls(function)
+            linearize_calls(self.workspace, function)
         return function
 
     def tidy(self, root: ir.Operation) -> ir.Operation:

@@ -12,6 +12,7 @@ from enzyme_mlir.analysis.flow import Marks, Node
 from enzyme_mlir.autodiff import assertions
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.prepare.inline import inline_call
+from enzyme_mlir.autodiff.rule_functions import caller, rule_of, transient
 from enzyme_mlir.autodiff.workspace import Workspace, retarget
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.custom_rules import FORWARD, HANDLED, REVERSE
@@ -19,97 +20,88 @@ from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, types, walk
 
-_TRANSIENT_MARK = "enzyme.transient"
 _NOT_LINEAR = frozenset(
     f"arith.{name}" for name in "cmpf fptosi fptoui maximumf maxnumf minimumf minnumf remf".split()
 )
 
 
-class DerivedRules:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._symbols = workspace.symbols
-        self._has_linearized = False
+def linearize_calls(
+    workspace: Workspace,
+    root: ir.Operation,
+    active: tuple[ir.Operation, ...] = (),
+    keep: Sequence[ir.Operation] = (),
+) -> None:
+    """Replace each call that has only a forward rule by code whose adjoint is its transpose.
 
-    def replace_calls(self, root: ir.Operation) -> None:
-        """Replace each call that has only a forward rule by code whose adjoint is its transpose."""
-        self._linearize_calls(root, ())
+    `active` lists the functions whose rules `root` is part of. Those use their bodies.
+    """
+    for holder in workspace.closure(root):
+        for op in walk.named(holder, "func.call"):
+            function = workspace.symbols[walk.text(op, "callee")]
+            if (
+                op in keep
+                or workspace.symbols.is_inactive_call(op)
+                or not _needs(workspace, function)
+            ):
+                continue
+            if function not in active:
+                inline_call(op, _linearized(workspace, function, (*active, function)))
+            elif walk.has_body(function):
+                retarget(op, body := workspace.normalize(function, mode=Mode.REVERSE))
+                calls = [x for f in workspace.closure(body) for x in walk.named(f, "func.call")]
+                again = [x for x in calls if workspace.symbols[walk.text(x, "callee")] in active]
+                linearize_calls(workspace, body, active, again)
 
-    def transient_ops(self, function: ir.Operation) -> list[ir.Operation]:
-        """Return the ops that only steer one derivative, then give way to their first operand."""
-        ops = walk.nested(function) if self._has_linearized else ()
-        return [op for op in ops if _TRANSIENT_MARK in op.attributes]
 
-    def _linearize_calls(
-        self,
-        root: ir.Operation,
-        active: tuple[ir.Operation, ...],
-        keep: Sequence[ir.Operation] = (),
-    ) -> None:
-        """`active` lists the functions whose rules `root` is part of. Those use their bodies."""
-        for caller in self._workspace.closure(root):
-            for op in walk.named(caller, "func.call"):
-                function = self._symbols[walk.text(op, "callee")]
-                if op in keep or self._symbols.is_inactive_call(op) or not self._needs(function):
-                    continue
-                if function not in active:
-                    inline_call(op, self._linearized(function, (*active, function)))
-                elif walk.has_body(function):
-                    retarget(op, body := self._workspace.rules.normalized(function, Mode.REVERSE))
-                    calls = [
-                        x for f in self._workspace.closure(body) for x in walk.named(f, "func.call")
-                    ]
-                    again = [x for x in calls if self._symbols[walk.text(x, "callee")] in active]
-                    self._linearize_calls(body, active, again)
+def _needs(workspace: Workspace, function: ir.Operation) -> bool:
+    """Whether the reverse rule of `function` is to be derived, and can be."""
+    if FORWARD not in function.attributes or REVERSE in function.attributes:
+        return False
+    type_ = walk.function_type(function)
+    handles = [type_.inputs[i] for i in custom_rules.float_buffers(type_.inputs)]
+    return (
+        walk.has_body(rule_of(workspace, function, FORWARD))
+        and walk.symbol_name(function) not in HANDLED[Mode.REVERSE]
+        and all(types.is_memref(x) and not types.holds_handles(x) for x in handles)
+        and not custom_rules.float_buffers(type_.results)
+    )
 
-    def _needs(self, function: ir.Operation) -> bool:
-        """Whether the reverse rule of `function` is to be derived, and can be."""
-        if FORWARD not in function.attributes or REVERSE in function.attributes:
-            return False
-        type_ = walk.function_type(function)
-        handles = [type_.inputs[i] for i in custom_rules.float_buffers(type_.inputs)]
-        return (
-            walk.has_body(self._workspace.rules.of(function, FORWARD))
-            and walk.symbol_name(function) not in HANDLED[Mode.REVERSE]
-            and all(types.is_memref(x) and not types.holds_handles(x) for x in handles)
-            and not custom_rules.float_buffers(type_.results)
-        )
 
-    def _linearized(self, function: ir.Operation, active: tuple[ir.Operation, ...]) -> ir.Operation:
-        """Return `x -> r + dr` where `r, dr = rule(constant x, x)`, with the sum transient.
+def _linearized(
+    workspace: Workspace, function: ir.Operation, active: tuple[ir.Operation, ...]
+) -> ir.Operation:
+    """Return `x -> r + dr` where `r, dr = rule(constant x, x)`, with the sum transient.
 
-        The rule is linear in its shadows, so their values don't matter to its adjoint.
-        """
-        self._has_linearized = True
-        type_ = walk.function_type(function)
-        layout = custom_rules.with_shadows(type_.inputs)
-        rules = self._workspace.rules
-        rule = rules.normalized(rules.caller(rules.of(function, FORWARD)), Mode.REVERSE)
-        shadows = tuple(i for i, (_, is_shadow) in enumerate(layout) if is_shadow)
-        activity = self._workspace.activity(rule, Marks(shadows, ()))
-        aliasing, primal_calls = activity.aliasing, []
-        for op in aliasing.ops:
-            operands = activity.graph.nodes(op.operands)
-            _require_linear(op, [x in activity.varied for x in operands], function)
-            if op.name == "func.call" and activity.varied.isdisjoint(operands):
-                primal_calls.append(op)
-        changed: set[Node] = {*aliasing.effects(rule).writes}
-        written = {layout[i][0] for i, x in enumerate(activity.graph.arguments) if x in changed}
-        self._linearize_calls(rule, active, primal_calls)
+    The rule is linear in its shadows, so their values don't matter to its adjoint.
+    """
+    type_ = walk.function_type(function)
+    layout = custom_rules.with_shadows(type_.inputs)
+    rule = workspace.normalize(
+        caller(workspace, rule_of(workspace, function, FORWARD)), mode=Mode.REVERSE
+    )
+    shadows = tuple(i for i, (_, is_shadow) in enumerate(layout) if is_shadow)
+    activity = workspace.activity(rule, Marks(shadows, ()))
+    aliasing, primal_calls = activity.aliasing, []
+    for op in aliasing.ops:
+        operands = activity.graph.nodes(op.operands)
+        _require_linear(op, [x in activity.varied for x in operands], function)
+        if op.name == "func.call" and activity.varied.isdisjoint(operands):
+            primal_calls.append(op)
+    changed: set[Node] = {*aliasing.effects(rule).writes}
+    written = {layout[i][0] for i, x in enumerate(activity.graph.arguments) if x in changed}
+    linearize_calls(workspace, rule, active, primal_calls)
 
-        outer = self._workspace.function(function, "linearized", type_.inputs, type_.results)
-        with ir.InsertionPoint(walk.body(outer)), function.location:
-            made = _call_linearized(rule, list(walk.body(outer).arguments), written)
-            results = iter(made.results)
-            returned = [
-                _graft(next(results), next(results))
-                if types.is_differentiable(x)
-                else next(results)
-                for x in type_.results
-            ]
-            build.op("func.return", returned)
-        inline_call(made, rule)
-        return outer
+    outer = workspace.function(function, "linearized", type_.inputs, type_.results)
+    with ir.InsertionPoint(walk.body(outer)), function.location:
+        made = _call_linearized(rule, list(walk.body(outer).arguments), written)
+        results = iter(made.results)
+        returned = [
+            _graft(next(results), next(results)) if types.is_differentiable(x) else next(results)
+            for x in type_.results
+        ]
+        build.op("func.return", returned)
+    inline_call(made, rule)
+    return outer
 
 
 def _call_linearized(
@@ -126,7 +118,7 @@ def _call_linearized(
     for i, is_shadow in custom_rules.with_shadows(kinds):
         value = buffers.read(arguments[i]) if i in copied else arguments[i]
         if types.is_differentiable(kinds[i]) and not is_shadow:
-            value = _transient(build.value("enzyme.ignore_derivatives", [value]))
+            value = transient(build.value("enzyme.ignore_derivatives", [value]))
         if i in copied:
             buffers.write(value, copy := buffers.allocate_as(kinds[i], build.dims(arguments[i])))
             value = copy
@@ -141,14 +133,9 @@ def _call_linearized(
     return made
 
 
-def _transient(value: ir.Value) -> ir.Value:
-    value.owner.attributes[_TRANSIENT_MARK] = ir.UnitAttr.get()
-    return value
-
-
 def _graft(primal: ir.Value, linear: ir.Value) -> ir.Value:
     """Build a value that is `primal`, and has the derivative of `linear`."""
-    return _transient(Algebra().add(primal, linear))
+    return transient(Algebra().add(primal, linear))
 
 
 def _require_linear(op: ir.Operation, varied: Sequence[bool], function: ir.Operation) -> None:

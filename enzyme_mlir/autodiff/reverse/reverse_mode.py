@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from mlir import ir
 
@@ -35,6 +35,7 @@ from enzyme_mlir.autodiff.guards import Conditions, either
 from enzyme_mlir.autodiff.interface import ReverseHelper, Saved
 from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK, Lifetimes
 from enzyme_mlir.autodiff.reverse.tape import Planner, Scope, Stack
+from enzyme_mlir.autodiff.rule_functions import transient_ops
 from enzyme_mlir.autodiff.workspace import Variants, Workspace
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
 from enzyme_mlir.errors import error_at
@@ -175,6 +176,8 @@ class Reverse(Differentiator, ReverseHelper):
     """Builds the reverse sweep of one function. This is what a reverse rule is given."""
 
     direction = "reverse"
+    rules: ClassVar[registry.Table[Callable[[Reverse, ir.Operation], None]]] = registry.Table()
+    """Each passes the adjoints of an op's results on to its operands, in the reverse sweep."""
 
     def __init__(
         self,
@@ -362,7 +365,7 @@ class Reverse(Differentiator, ReverseHelper):
         arguments, results = list(entry.arguments), list(end.operands)
         shadowed, seeded = [arguments[i] for i in ports.shadows], [results[i] for i in ports.seeds]
         ops = walk.ops(entry)[:-1]
-        transient = self.workspace.rules.derived.transient_ops(self.function)
+        transient = transient_ops(walk.nested(self.function))
         if stable is None:
             known, point = {}, ir.InsertionPoint(end)
             inputs = [entry.add_argument(x.type, x.location) for x in shadowed + seeded]
@@ -414,7 +417,7 @@ class Reverse(Differentiator, ReverseHelper):
                 continue
             with op.location:
                 if op in self._needed or len(op.regions):
-                    rule = self.rule(registry.reverse, op)
+                    rule = self.rule(self.rules, op)
                     if not self._is_idle(op):
                         self._undoing.append((op, []))
                         rule(self, op)

@@ -1,35 +1,25 @@
-"""The rules of each dialect. Importing this package fills the tables in `autodiff.registry`."""
+"""The rules of each dialect. Importing this package fills the tables of the drivers."""
 
+from enzyme_mlir.autodiff import expansions
 from enzyme_mlir.autodiff.rules import (  # noqa: F401
-    bufferization,
-    byte_view_expansions,
     cf,
     checkpoint_schedules,
     elementwise,
     func,
     generated_partials,
-    gpu,
-    libm,
     linalg_adjoints,
-    linalg_expansions,
-    linalg_packing,
     linalg_tangents,
     llvm_aggregates,
-    llvm_arithmetic,
     llvm_memory,
     memory,
-    memref_expansions,
     reinterpretations,
     scaling,
     scf,
-    scf_expansions,
     stablehlo,
     stacks,
     tensor,
-    tensor_expansions,
-    ties,
     vector,
-    vector_expansions,
-    vector_memory,
     views,
 )
+
+libm = expansions.libm

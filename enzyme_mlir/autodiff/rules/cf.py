@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.ir import buffers, build, linalg, types
 
 
-@registry.batch("cf.assert")
+@Batch.rules("cf.assert")
 def _batch_assert(_: Batch, op: ir.Operation) -> None:
     """One test for all lanes keeps the code around it in one block."""
     holds = build.splat(build.constant(1, types.integer(1)), [])

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.discards import CHOICES
-from enzyme_mlir.autodiff import guards, registry
+from enzyme_mlir.autodiff import guards
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.interface import Helper
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.ir import build, linalg, rewrite, types, walk
+from enzyme_mlir.ir import build, linalg, types, walk
 
 Formula = Callable[..., ir.Value]
 """Takes an `Algebra`, a derivative, the operands of the op and its result."""
@@ -80,18 +79,18 @@ def _guard_tangent_of_guard(f: Forward, op: ir.Operation) -> None:
 
 
 def register(name: str, partials: Partials) -> None:
-    registry.forward[name] = partials.forward
-    registry.reverse[name] = partials.reverse
+    Forward.rules[name] = partials.forward
+    Reverse.rules[name] = partials.reverse
 
 
-@registry.forward("arith.select")
+@Forward.rules("arith.select")
 def _select_forward(f: Forward, op: ir.Operation) -> None:
     if f.shadow(op.operands[1]) is not None or f.shadow(op.operands[2]) is not None:
         f.repeat(op, [1, 2])
         _guard_tangent_of_guard(f, op)
 
 
-@registry.reverse("arith.select")
+@Reverse.rules("arith.select")
 def _select_reverse(r: Reverse, op: ir.Operation) -> None:
     condition, first, second = op.operands
     kept, seed = r.kept_when(op.result), r.take_dense(op.result)
@@ -105,14 +104,7 @@ def _select_reverse(r: Reverse, op: ir.Operation) -> None:
         r.add(second, build.select(condition, zero, seed), _operand_kept_when(op, 2, kept))
 
 
-@registry.expansion("math.sincos")
-def _sincos(_: Symbols, op: ir.Operation) -> bool:
-    operands, flags = list(op.operands), walk.attributes(op)
-    rewrite.replace(op, [build.value(x, operands, None, flags) for x in ("math.sin", "math.cos")])
-    return True
-
-
-@registry.batch("arith.*", "math.*")
+@Batch.rules("arith.*", "math.*")
 def _batch_elementwise(b: Batch, op: ir.Operation) -> None:
     kinds = [b.single_type(value) for value in [*op.operands, *op.results]]
     if any(isinstance(types.element(kind), (ir.ComplexType, ir.VectorType)) for kind in kinds):
@@ -122,7 +114,7 @@ def _batch_elementwise(b: Batch, op: ir.Operation) -> None:
         b.retype(op.results)
 
 
-@registry.batch("complex.*", "index.*")
+@Batch.rules("complex.*", "index.*", "llvm.*", "vector.*")
 def batch_elements(b: Batch, op: ir.Operation) -> None:
     """Batch a pure op that does not take tensors of its operands, as a `linalg.generic` of it."""
     if not behaviour.is_pure(op):
@@ -139,7 +131,7 @@ def batch_elements(b: Batch, op: ir.Operation) -> None:
     b.replace(op, linalg.map_elements([b.widen(value) for value in mapped], elements, body))
 
 
-@registry.batch("arith.select")
+@Batch.rules("arith.select")
 def _batch_select(b: Batch, op: ir.Operation) -> None:
     condition = op.operands[0]
     kind = b.single_type(condition)
@@ -153,18 +145,18 @@ def _batch_select(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)
 
 
-@registry.batch("enzyme.ignore_derivatives", "ub.poison")
+@Batch.rules("enzyme.ignore_derivatives", "ub.poison")
 def _batch_unchanged(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)
 
 
-@registry.forward("enzyme.broadcast")
+@Forward.rules("enzyme.broadcast")
 def _broadcast_forward(f: Forward, op: ir.Operation) -> None:
     if f.shadow(op.operands[0]) is not None:
         f.repeat(op, [0])
 
 
-@registry.reverse("enzyme.broadcast")
+@Reverse.rules("enzyme.broadcast")
 def _broadcast_reverse(r: Reverse, op: ir.Operation) -> None:
     source, seed = op.operands[0], r.take_dense(op.result)
     if types.is_tensor(source.type):
@@ -173,7 +165,7 @@ def _broadcast_reverse(r: Reverse, op: ir.Operation) -> None:
         r.add(source, r.algebra.sum_elements(seed))
 
 
-@registry.batch("enzyme.broadcast")
+@Batch.rules("enzyme.broadcast")
 def _batch_broadcast(b: Batch, op: ir.Operation) -> None:
     source, added = op.operands[0], walk.integers(op, "shape")
     lanes, *rest = build.dims(source)

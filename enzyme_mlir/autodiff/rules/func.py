@@ -5,7 +5,6 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis.discards import Level
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK
@@ -16,7 +15,7 @@ from enzyme_mlir.autodiff.workspace import retarget
 from enzyme_mlir.ir import build, types
 
 
-@registry.forward("func.call")
+@Forward.rules("func.call")
 def _call_forward(f: Forward, op: ir.Operation) -> None:
     if f.mode.handles_only and f.workspace.symbols.callee(op) is None:
         if f.workspace.symbols.ruled_callee(op) is not None:
@@ -34,7 +33,7 @@ def _call_forward(f: Forward, op: ir.Operation) -> None:
     f.extend(op, shadows, shadowed.results)
 
 
-@registry.reverse("func.call")
+@Reverse.rules("func.call")
 def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     if REPLAY_MARK in op.attributes:
         checkpoint_schedules.reverse_loop(r, op)
@@ -63,7 +62,7 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add_all([operands[position] for position in ports.gradients], list(call.results))
 
 
-@registry.batch("func.call")
+@Batch.rules("func.call")
 def _batch_call(b: Batch, op: ir.Operation) -> None:
     callee = b.mode.workspace.symbols.callee(op)
     if callee is None and batch_ruled_stablehlo(b, op):

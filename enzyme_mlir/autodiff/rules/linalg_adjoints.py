@@ -13,8 +13,8 @@ from mlir import ir
 
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import zero_like
+from enzyme_mlir.autodiff.expansions.linalg_expansions import EXTREMES, as_loops
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rules.linalg_expansions import EXTREMES, as_loops
 from enzyme_mlir.autodiff.rules.linalg_tangents import costly_results, name_elements
 from enzyme_mlir.ir import build, generic, linalg, rewrite, types, walk
 from enzyme_mlir.ir.generic import Generic, Operand
@@ -93,7 +93,7 @@ class _Target(NamedTuple):
     position: int | None
 
 
-@registry.reverse(generic.NAME)
+@Reverse.rules(generic.NAME)
 def _reverse(r: Reverse, op: ir.Operation) -> None:
     primal = Generic(op)
     first, reductions = len(primal.inputs), _Reductions(primal)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.ir import buffers, build, generic, linalg, rewrite, types, walk
@@ -26,7 +25,7 @@ def costly_results(primal: Generic) -> dict[int, Operand]:
     }
 
 
-@registry.forward(generic.NAME)
+@Forward.rules(generic.NAME)
 def _forward(f: Forward, op: ir.Operation) -> None:
     """Offer the tangent every primal operand, and trim what it does not use.
 
@@ -90,7 +89,7 @@ def _under_lanes(operand: Operand, has_lanes: bool) -> Operand:
     return Operand(operand.value, ir.AffineMap.get(count + 1, 0, indices))
 
 
-@registry.batch(generic.NAME)
+@Batch.rules(generic.NAME)
 def _batch(b: Batch, op: ir.Operation) -> None:
     """Add a loop over the lanes. The body still sees one lane, whatever it does with it."""
     old = Generic(op)

@@ -61,13 +61,13 @@ def _refuse_pointers(driver: Differentiator, op: ir.Operation) -> None:
         kinds += dict.fromkeys(types.members(kind))
 
 
-@registry.forward("llvm.extractvalue", "llvm.insertvalue")
+@Forward.rules("llvm.extractvalue", "llvm.insertvalue")
 def _forward(f: Forward, op: ir.Operation) -> None:
     _refuse_pointers(f, op)
     f.repeat(op, range(len(op.operands)))
 
 
-@registry.reverse("llvm.extractvalue")
+@Reverse.rules("llvm.extractvalue")
 def _extract_reverse(r: Reverse, op: ir.Operation) -> None:
     _refuse_pointers(r, op)
     source, seed = op.operands[0], r.take_dense(op.result)
@@ -77,7 +77,7 @@ def _extract_reverse(r: Reverse, op: ir.Operation) -> None:
     )
 
 
-@registry.reverse("llvm.insertvalue")
+@Reverse.rules("llvm.insertvalue")
 def _insert_reverse(r: Reverse, op: ir.Operation) -> None:
     _refuse_pointers(r, op)
     (whole, part), seed, where = op.operands, r.take_dense(op.result), walk.attributes(op)

@@ -72,7 +72,7 @@ def _shadow_allocation(op: ir.Operation) -> ir.Value:
     return _beside(op) if _is_in_frame(op) else _on_heap(op)
 
 
-@registry.forward("llvm.alloca")
+@Forward.rules("llvm.alloca")
 def _allocation_forward(f: Forward, op: ir.Operation) -> None:
     if not f.mode.handles_only:
         f.set_shadow(op.result, _beside(op))
@@ -83,7 +83,7 @@ def _allocation_forward(f: Forward, op: ir.Operation) -> None:
     f.set_shadow(op.result, shadow)
 
 
-@registry.reverse("llvm.alloca")
+@Reverse.rules("llvm.alloca")
 def _allocation_reverse(r: Reverse, op: ir.Operation) -> None:
     shadow = r.made_shadow(op.result)
     if shadow is not None and not _is_in_frame(op):
@@ -98,7 +98,7 @@ def _unknown_callee(op: ir.Operation, driver: Differentiator | None = None) -> E
     return refuse(op, f"cannot differentiate this call: {problem}")
 
 
-@registry.forward("llvm.call")
+@Forward.rules("llvm.call")
 def _call_forward(f: Forward, op: ir.Operation) -> None:
     role = behaviour.role(op)
     if role in behaviour.ALLOCATIONS:
@@ -109,7 +109,7 @@ def _call_forward(f: Forward, op: ir.Operation) -> None:
         f.repeat(op, [0])
 
 
-@registry.reverse("llvm.call")
+@Reverse.rules("llvm.call")
 def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     role = behaviour.role(op)
     if role in behaviour.ALLOCATIONS:
@@ -118,12 +118,12 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
         raise _unknown_callee(op, r)
 
 
-@registry.forward("llvm.mlir.zero")
+@Forward.rules("llvm.mlir.zero")
 def _null_forward(f: Forward, op: ir.Operation) -> None:
     f.repeat(op, [])
 
 
-@registry.reverse("llvm.mlir.zero")
+@Reverse.rules("llvm.mlir.zero")
 def _null_reverse(r: Reverse, op: ir.Operation) -> None:
     """Nothing lies behind a null pointer."""
 
@@ -141,14 +141,14 @@ def _refuse_clash(driver: Differentiator, op: ir.Operation) -> None:
         raise driver.refusal(op, f"cannot differentiate '{op.name}': {problem}")
 
 
-@registry.forward("llvm.load")
+@Forward.rules("llvm.load")
 def _load_forward(f: Forward, op: ir.Operation) -> None:
     _refuse_clash(f, op)
     type_ = op.result.type
     f.set_shadow(op.result, llvm.load(f.dense(op.operands[0]), type_, _alignment(op, type_)))
 
 
-@registry.forward("llvm.store")
+@Forward.rules("llvm.store")
 def _store_forward(f: Forward, op: ir.Operation) -> None:
     _refuse_clash(f, op)
     stored, target = op.operands
@@ -182,7 +182,7 @@ def _take(op: ir.Operation, shadow: ir.Value, type_: ir.Type) -> ir.Value:
     return seed
 
 
-@registry.reverse("llvm.load")
+@Reverse.rules("llvm.load")
 def _load_reverse(r: Reverse, op: ir.Operation) -> None:
     _refuse_clash(r, op)
     _refuse_integers(r, op, op.result)
@@ -190,7 +190,7 @@ def _load_reverse(r: Reverse, op: ir.Operation) -> None:
     _accumulate(r, op, source, r.shadow(source), r.take_dense(op.result))
 
 
-@registry.reverse("llvm.store")
+@Reverse.rules("llvm.store")
 def _store_reverse(r: Reverse, op: ir.Operation) -> None:
     _refuse_clash(r, op)
     stored, target = op.operands
@@ -210,7 +210,7 @@ def _refuse_active_byte(driver: Differentiator, op: ir.Operation) -> None:
         raise error_at(op, f"cannot differentiate '{op.name}' of a byte of an active value")
 
 
-@registry.forward(*behaviour.BYTE_COPIES, *behaviour.BYTE_FILLS)
+@Forward.rules(*behaviour.BYTE_COPIES, *behaviour.BYTE_FILLS)
 def _bytes_forward(f: Forward, op: ir.Operation) -> None:
     _refuse_active_byte(f, op)
     if f.mode.handles_only:
@@ -221,7 +221,7 @@ def _bytes_forward(f: Forward, op: ir.Operation) -> None:
         rewrite.discard(f.repeat(op, [0, 1]), "arg_attrs")
 
 
-@registry.reverse(*behaviour.BYTE_COPIES, *behaviour.BYTE_FILLS)
+@Reverse.rules(*behaviour.BYTE_COPIES, *behaviour.BYTE_FILLS)
 def _bytes_reverse(r: Reverse, op: ir.Operation) -> None:
     _refuse_active_byte(r, op)
     target, source = list(op.operands)[:2]

@@ -15,9 +15,9 @@ from enzyme_mlir.analysis.additions import Addition
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rules.scf_expansions import parallel_nest
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
@@ -40,7 +40,7 @@ def _shadow_allocation(op: ir.Operation) -> ir.Value:
     return _allocate_again(op, op.name).result
 
 
-@registry.forward(*_ALLOCATIONS)
+@Forward.rules(*_ALLOCATIONS)
 def _allocation_forward(f: Forward, op: ir.Operation) -> None:
     if not f.mode.handles_only:
         f.set_shadow(op.result, _shadow_allocation(op))
@@ -59,31 +59,31 @@ def _allocation_forward(f: Forward, op: ir.Operation) -> None:
             build.op("memref.dealloc", [shadow.result], attributes={behaviour.SHADOW_MARK: mark})
 
 
-@registry.reverse(*_ALLOCATIONS)
+@Reverse.rules(*_ALLOCATIONS)
 def _allocation_reverse(r: Reverse, op: ir.Operation) -> None:
     shadow = r.made_shadow(op.result)
     if shadow is not None and op.name == "memref.alloc":
         buffers.free(shadow)
 
 
-@registry.forward("memref.dealloc")
+@Forward.rules("memref.dealloc")
 def _dealloc_forward(f: Forward, op: ir.Operation) -> None:
     free = f.repeat(op, [0])
     if f.mode.handles_only:
         free.attributes[behaviour.SHADOW_MARK] = ir.UnitAttr.get()
 
 
-@registry.reverse("memref.dealloc")
+@Reverse.rules("memref.dealloc")
 def _dealloc_reverse(r: Reverse, op: ir.Operation) -> None:
     """A shadow is freed where the reverse sweep passes its allocation."""
 
 
-@registry.forward(*_LOADS)
+@Forward.rules(*_LOADS)
 def _load_forward(f: Forward, op: ir.Operation) -> None:
     f.repeat(op, [0])
 
 
-@registry.forward(*_STORES, "memref.atomic_rmw")
+@Forward.rules(*_STORES, "memref.atomic_rmw")
 def _store_forward(f: Forward, op: ir.Operation) -> None:
     rewrite.discard(f.repeat(op, [0, 1]), behaviour.UNNEEDED_MARK)
 
@@ -121,13 +121,13 @@ def accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: 
     parallel_nest([(0, extent, 1) for extent in build.dims(term)], [], add)
 
 
-@registry.reverse(*_LOADS)
+@Reverse.rules(*_LOADS)
 def _load_reverse(r: Reverse, op: ir.Operation) -> None:
     buffer, *indices = op.operands
     accumulate(r, buffer, indices, r.take_dense(op.result))
 
 
-@registry.reverse(*_STORES)
+@Reverse.rules(*_STORES)
 def _store_reverse(r: Reverse, op: ir.Operation) -> None:
     """Read the shadow, then clear it: what was there before the store did not reach the output."""
     stored, buffer, *indices = op.operands
@@ -154,7 +154,7 @@ def _is_uninterrupted(addition: Addition) -> bool:
     return False
 
 
-@registry.reverse("memref.atomic_rmw")
+@Reverse.rules("memref.atomic_rmw")
 def _atomic_add_reverse(r: Reverse, op: ir.Operation) -> None:
     added, buffer, *indices = op.operands
     if r.is_active(added):
@@ -163,7 +163,7 @@ def _atomic_add_reverse(r: Reverse, op: ir.Operation) -> None:
         accumulate(r, buffer, indices, seed)
 
 
-@registry.batch(*_ALLOCATIONS)
+@Batch.rules(*_ALLOCATIONS)
 def _batch_allocation(b: Batch, op: ir.Operation) -> None:
     """Put the lanes innermost in memory, but outside any that are there already."""
     type_ = op.result.type
@@ -181,12 +181,12 @@ def _batch_allocation(b: Batch, op: ir.Operation) -> None:
     b.replace(op, [buffers.cast(view, b.batched_type(type_))])
 
 
-@registry.batch("memref.dealloc")
+@Batch.rules("memref.dealloc")
 def _batch_dealloc(b: Batch, op: ir.Operation) -> None:
     """The lanes of a buffer are one allocation."""
 
 
-@registry.batch("linalg.fill")
+@Batch.rules("linalg.fill")
 def _batch_fill(b: Batch, op: ir.Operation) -> None:
     if b.has_lanes(op.operands[0]):
         b.lane_by_lane(op)
@@ -194,7 +194,7 @@ def _batch_fill(b: Batch, op: ir.Operation) -> None:
         b.retype(op.results)
 
 
-@registry.batch(*_LOADS)
+@Batch.rules(*_LOADS)
 def _batch_load(b: Batch, op: ir.Operation) -> None:
     buffer, *indices = op.operands
     if any(map(b.has_lanes, indices)):
@@ -205,7 +205,7 @@ def _batch_load(b: Batch, op: ir.Operation) -> None:
         b.replace(op, [buffers.read(buffer, indices)])
 
 
-@registry.batch(*_STORES)
+@Batch.rules(*_STORES)
 def _batch_store(b: Batch, op: ir.Operation) -> None:
     stored, buffer, *indices = op.operands
     if any(map(b.has_lanes, indices)):

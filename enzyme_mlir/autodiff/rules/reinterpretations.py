@@ -113,7 +113,7 @@ def _reinterpret(op: ir.Operation) -> list[ir.Value] | None:
     return [_View(source, offset, view.sizes, view.strides, expected).build(op.result.type)]
 
 
-@registry.batch(REINTERPRET)
+@Batch.rules(REINTERPRET)
 def _batch(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)
 

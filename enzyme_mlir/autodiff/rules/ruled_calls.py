@@ -12,7 +12,7 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.interface import Saved
 from enzyme_mlir.autodiff.promote import add_through_copy
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rule_functions import call
+from enzyme_mlir.autodiff.rule_functions import call, fit_rule, rule_of
 from enzyme_mlir.autodiff.specialize import Pattern
 from enzyme_mlir.dialect.custom_rules import (
     AUGMENTED,
@@ -41,8 +41,8 @@ def forward(f: Forward, op: ir.Operation, function: ir.Operation) -> None:
         raise f.refusal(
             op, f"cannot differentiate this call: {name} has no body and no forward rule"
         )
-    rules, operands, results = f.workspace.rules, list(op.operands), list(op.results)
-    rule, written = rules.of(function, FORWARD), _written(f, op)
+    operands, results = list(op.operands), list(op.results)
+    rule, written = rule_of(f.workspace, function, FORWARD), _written(f, op)
     takes, returns = (with_shadows([x.type for x in side]) for side in (operands, results))
     # The lanes of an external rule cannot share one primal, so the function computes that itself.
     keeps_primal = f.mode.is_wide and not walk.has_body(rule)
@@ -60,7 +60,7 @@ def forward(f: Forward, op: ir.Operation, function: ir.Operation) -> None:
     levels = [f.discards.level(op if types.is_handle(x.type) else x) for x in operands]
     guarded = [k for k, (i, shadow) in enumerate(takes) if shadow and levels[i].needs_guard]
     pattern = Pattern(tuple(zeros), (), tuple(wanted), tuple(guarded))
-    fitted = rules.fitted(rule, pattern, unwritten)
+    fitted = f.workspace.once(fit_rule, rule, pattern, tuple(unwritten))
     primals = [operands[i] for i, _ in takes]
     given = fitted.operands(lambda k: f.dense(primals[k]) if takes[k][1] else primals[k], primals)
     found = dict(zip((returns[k] for k in wanted), call(fitted.function, given), strict=True))
@@ -73,13 +73,13 @@ def forward(f: Forward, op: ir.Operation, function: ir.Operation) -> None:
 def reverse(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
     operands, results = list(op.operands), list(op.results)
     _require_pair(r, op, function)
-    rules, kinds, written = r.workspace.rules, [x.type for x in operands], _written(r, op)
+    kinds, written = [x.type for x in operands], _written(r, op)
     shadowed = [operands[i] for i in float_buffers(kinds)]
     seeded = [results[i] for i in float_values(op.results.types)]
     is_guarded, seeds = r.level_of_seeds(op).needs_guard, [r.take(result) for result in seeded]
     if not any(r.is_active(operands[i]) for i in written) and all(x is None for x in seeds):
         return
-    saved, owned = _run_augmented(r, op, rules.of(function, AUGMENTED), written)
+    saved, owned = _run_augmented(r, op, rule_of(r.workspace, function, AUGMENTED), written)
 
     first, passed = len(saved), [*map(r.is_active, shadowed), *(x is not None for x in seeds)]
     zeros = [first + k for k, is_passed in enumerate(passed) if not is_passed]
@@ -91,7 +91,8 @@ def reverse(r: Reverse, op: ir.Operation, function: ir.Operation) -> None:
     ]
     sinks = [k for k in zeros if k in inputs]
     pattern = Pattern(tuple(zeros), tuple(sinks), tuple(wanted), tuple(guarded))
-    fitted = rules.fitted(rules.of(function, REVERSE), pattern, range(first))
+    rule = rule_of(r.workspace, function, REVERSE)
+    fitted = r.workspace.once(fit_rule, rule, pattern, tuple(range(first)))
     kept: dict[int, Saved] = {
         k: r.save(saved[k]) for k, axis in fitted.inputs if k < first and axis is None
     }
@@ -153,7 +154,7 @@ def _run_augmented(
     operands, count = list(op.operands), len(op.results)
     everything = tuple(range(len(walk.function_type(rule).results)))
     unwritten = [i for i in range(len(operands)) if i not in written]
-    fitted = r.workspace.rules.fitted(rule, Pattern((), (), everything), unwritten)
+    fitted = r.workspace.once(fit_rule, rule, Pattern((), (), everything), tuple(unwritten))
     with r.augmented():
         given = fitted.operands(operands.__getitem__, operands)
         made = call(fitted.function, given)

@@ -1,4 +1,4 @@
-"""`arith.scaling_extf` and `arith.scaling_truncf`, which multiply and divide by a power of two.
+"""The ops that multiply or divide by a power of two.
 
 Only the exponent of the scale counts, so its derivative is zero, like that of a rounding.
 """
@@ -24,5 +24,10 @@ def _truncate(a: Algebra, seed: ir.Value, x: ir.Value, scale: ir.Value, y: ir.Va
     return a.over(a.convert(seed, x), _factor(scale, y, x))
 
 
+def _ldexp(_: Algebra, seed: ir.Value, x: ir.Value, power: ir.Value, y: ir.Value) -> ir.Value:
+    return build.value("llvm.intr.ldexp", [seed, power])
+
+
+register("llvm.intr.ldexp", Partials([_ldexp, None]))
 register("arith.scaling_extf", Partials([_extend, None]))
 register("arith.scaling_truncf", Partials([_truncate, None]))

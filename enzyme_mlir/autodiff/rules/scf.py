@@ -9,7 +9,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Join, Range, joins
-from enzyme_mlir.autodiff import guards, registry
+from enzyme_mlir.autodiff import guards
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT
@@ -19,7 +19,7 @@ from enzyme_mlir.autodiff.tidy.parallel import adjoint_mark, is_independent, unp
 from enzyme_mlir.ir import build, rewrite, walk
 
 
-@registry.forward(*STRUCTURED)
+@Forward.rules(*STRUCTURED)
 def _forward(f: Forward, op: ir.Operation) -> None:
     """Give each active join a twin for its shadow."""
     active = [join for join in joins(op) if any(map(f.has_shadow, join.targets))]
@@ -62,7 +62,7 @@ def _targets(group: Sequence[Join], which: int) -> list[ir.Value]:
     return [join.targets[which] for join in group]
 
 
-@registry.reverse("scf.for")
+@Reverse.rules("scf.for")
 def _for_reverse(r: Reverse, op: ir.Operation) -> None:
     loop = reverse_sum(r, op)
     loop = _backwards(r, op) if loop is None else loop
@@ -90,7 +90,7 @@ def _backwards(r: Reverse, op: ir.Operation) -> ir.Operation:
     return loop
 
 
-@registry.reverse("scf.while")
+@Reverse.rules("scf.while")
 def _while_reverse(r: Reverse, op: ir.Operation) -> None:
     """The first region ran once more than the second, and so do their adjoints."""
     active, outer = _active(r, op)
@@ -115,7 +115,7 @@ def _while_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add_all(outer + _sources(entering, 0), list(loop.results)[1:])
 
 
-@registry.reverse("scf.if")
+@Reverse.rules("scf.if")
 def _if_reverse(r: Reverse, op: ir.Operation) -> None:
     active, outer = _active(r, op)
     blocks = walk.blocks(op)
@@ -139,7 +139,7 @@ def _if_reverse(r: Reverse, op: ir.Operation) -> None:
         r.add(value, adjoint, reduce(guards.either, kept[value]) if kept[value] else None)
 
 
-@registry.batch(*STRUCTURED)
+@Batch.rules(*STRUCTURED)
 def _batch(b: Batch, op: ir.Operation) -> None:
     if b.diverges(op):
         if op.name == "scf.if" and len(op.results) and behaviour.is_speculatable(op):

@@ -18,12 +18,12 @@ def _shadow_stack(op: ir.Operation) -> ir.Value:
     return op.clone().operation.result
 
 
-@registry.forward(*_OPS)
+@Forward.rules(*_OPS)
 def _forward(f: Forward, op: ir.Operation) -> None:
     f.repeat(op, range(len(op.operands)))
 
 
-@registry.reverse(*_OPS)
+@Reverse.rules(*_OPS)
 def _reverse(r: Reverse, op: ir.Operation) -> None:
     if op.name == "enzyme.init" or types.holds_handles(op.operands[0].type):
         return
@@ -34,7 +34,7 @@ def _reverse(r: Reverse, op: ir.Operation) -> None:
         buffers.push(shadow, r.take_dense(op.result))
 
 
-@registry.batch(*_OPS)
+@Batch.rules(*_OPS)
 def _batch(b: Batch, op: ir.Operation) -> None:
     b.widen_operands(op, range(len(op.operands)))
     b.retype(op.results)

@@ -7,12 +7,11 @@ from itertools import product
 
 from mlir import ir
 
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.expansions.tensor_expansions import extract, insert
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rules.tensor_expansions import extract, insert
 from enzyme_mlir.autodiff.rules.views import groups_of, regroup
 from enzyme_mlir.ir import buffers, build, linalg, types
 from enzyme_mlir.ir.buffers import Slice
@@ -21,7 +20,7 @@ from enzyme_mlir.ir.generic import iv
 _REGROUPINGS = ("tensor.collapse_shape", "tensor.expand_shape")
 
 
-@registry.forward(
+@Forward.rules(
     *_REGROUPINGS,
     "tensor.cast",
     "tensor.concat",
@@ -37,19 +36,19 @@ def _forward(f: Forward, op: ir.Operation) -> None:
         f.repeat(op, [i for i, x in enumerate(op.operands) if types.is_differentiable(x.type)])
 
 
-@registry.reverse("tensor.cast")
+@Reverse.rules("tensor.cast")
 def _cast_reverse(r: Reverse, op: ir.Operation) -> None:
     source = op.operands[0]
     r.add(source, buffers.cast(r.take_dense(op.result), source.type))
 
 
-@registry.reverse(*_REGROUPINGS)
+@Reverse.rules(*_REGROUPINGS)
 def _regroup_reverse(r: Reverse, op: ir.Operation) -> None:
     source = op.operands[0]
     r.add(source, regroup(r.take_dense(op.result), groups_of(op), build.dims(source)))
 
 
-@registry.reverse("tensor.splat")
+@Reverse.rules("tensor.splat")
 def _splat_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(op.operands[0], r.algebra.sum_elements(r.take_dense(op.result)))
 
@@ -59,7 +58,7 @@ def _places(type_: ir.Type) -> list[tuple[int, ...]]:
     return list(product(*map(range, types.shape(type_))))
 
 
-@registry.reverse("tensor.from_elements")
+@Reverse.rules("tensor.from_elements")
 def _from_elements_reverse(r: Reverse, op: ir.Operation) -> None:
     seed = r.take_dense(op.result)
     for element, place in zip(op.operands, _places(seed.type), strict=True):
@@ -67,7 +66,7 @@ def _from_elements_reverse(r: Reverse, op: ir.Operation) -> None:
             r.add(element, extract(seed, place))
 
 
-@registry.reverse("tensor.concat")
+@Reverse.rules("tensor.concat")
 def _concat_reverse(r: Reverse, op: ir.Operation) -> None:
     seed, axis = r.take_dense(op.result), ir.IntegerAttr(op.attributes["dim"]).value
     start: build.Extent = 0
@@ -79,7 +78,7 @@ def _concat_reverse(r: Reverse, op: ir.Operation) -> None:
         start = build.arith("addi", start, part.sizes[axis])
 
 
-@registry.reverse("tensor.extract")
+@Reverse.rules("tensor.extract")
 def _extract_reverse(r: Reverse, op: ir.Operation) -> None:
     """Update one element of the adjoint so far, which bufferization can do in place."""
     source, *indices = op.operands
@@ -87,7 +86,7 @@ def _extract_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(source, insert(r.algebra.plus(extract(total, indices), seed), total, indices))
 
 
-@registry.reverse("tensor.extract_slice")
+@Reverse.rules("tensor.extract_slice")
 def _extract_slice_reverse(r: Reverse, op: ir.Operation) -> None:
     source, part = op.operands[0], Slice.of(op)
     seed, total = r.take_dense(op.result), r.take(source)
@@ -98,7 +97,7 @@ def _extract_slice_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(source, part.apply("tensor.insert_slice", [seed, total], source.type))
 
 
-@registry.reverse("tensor.insert")
+@Reverse.rules("tensor.insert")
 def _insert_reverse(r: Reverse, op: ir.Operation) -> None:
     element, target, *indices = op.operands
     seed = r.take_dense(op.result)
@@ -107,7 +106,7 @@ def _insert_reverse(r: Reverse, op: ir.Operation) -> None:
         r.add(target, insert(zero_like(element), seed, indices))
 
 
-@registry.reverse("tensor.insert_slice")
+@Reverse.rules("tensor.insert_slice")
 def _insert_slice_reverse(r: Reverse, op: ir.Operation) -> None:
     piece, target, *_ = op.operands
     seed, part = r.take_dense(op.result), Slice.of(op)
@@ -125,7 +124,7 @@ def _one_lane(b: Batch, values: Sequence[ir.Value], lane: ir.Value) -> list[ir.V
     return [extract(value, [lane]) if b.has_lanes(value) else value for value in values]
 
 
-@registry.batch("tensor.extract")
+@Batch.rules("tensor.extract")
 def _batch_extract(b: Batch, op: ir.Operation) -> None:
     source, *indices = op.operands
     varying = [index for index in dict.fromkeys(indices) if b.has_lanes(index)]
@@ -144,7 +143,7 @@ def _batch_extract(b: Batch, op: ir.Operation) -> None:
     b.replace(op, linalg.map_elements(varying, [op.result.type], gather))
 
 
-@registry.batch("tensor.insert")
+@Batch.rules("tensor.insert")
 def _batch_insert(b: Batch, op: ir.Operation) -> None:
     element, target, *indices = op.operands
     target = b.widen(target)
@@ -160,7 +159,7 @@ def _batch_insert(b: Batch, op: ir.Operation) -> None:
     b.replace(op, [build.for_loop(0, b.size, [target], scatter).result])
 
 
-@registry.batch("tensor.extract_slice", "tensor.insert_slice")
+@Batch.rules("tensor.extract_slice", "tensor.insert_slice")
 def _batch_slice(b: Batch, op: ir.Operation) -> None:
     operands, count = list(op.operands), 1 + (op.name == "tensor.insert_slice")
     if any(map(b.has_lanes, operands[count:])):
@@ -170,14 +169,14 @@ def _batch_slice(b: Batch, op: ir.Operation) -> None:
     b.replace(op, [Slice.of(op).under(0, b.size).apply(op.name, tensors, type_)])
 
 
-@registry.batch("tensor.splat")
+@Batch.rules("tensor.splat")
 def _batch_splat(b: Batch, op: ir.Operation) -> None:
     element, *sizes = op.operands
     extents = build.join_extents(types.shape(op.result.type), sizes)
     b.replace(op, [linalg.spread(element, [b.size, *extents], [0])])
 
 
-@registry.batch("tensor.from_elements")
+@Batch.rules("tensor.from_elements")
 def _batch_from_elements(b: Batch, op: ir.Operation) -> None:
     type_ = b.batched_type(op.result.type)
     whole = build.empty(types.shape(type_), types.element(type_))
@@ -188,13 +187,13 @@ def _batch_from_elements(b: Batch, op: ir.Operation) -> None:
     b.replace(op, [whole])
 
 
-@registry.batch("tensor.concat")
+@Batch.rules("tensor.concat")
 def _batch_concat(b: Batch, op: ir.Operation) -> None:
     b.widen_operands(op, range(len(op.operands)))
     op.attributes["dim"] = build.i64(ir.IntegerAttr(op.attributes["dim"]).value + 1)
     b.retype(op.results)
 
 
-@registry.batch("tensor.bitcast")
+@Batch.rules("tensor.bitcast")
 def _batch_bitcast(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)

@@ -7,15 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rules.elementwise import batch_elements
 from enzyme_mlir.ir import build, vectors, walk
 from enzyme_mlir.ir.vectors import Picks
-
-registry.batch["vector.*"] = batch_elements
 
 
 def _numbers(op: ir.Operation, name: str) -> list[int]:
@@ -53,7 +49,7 @@ _MOVES: dict[str, Callable[..., Picks]] = {
 """Each op as a function of arrays. Flattened, it gives the elements of its results in turn."""
 
 
-@registry.forward(*_MOVES, "vector.from_elements", "vector.to_elements", "vector.reduction")
+@Forward.rules(*_MOVES, "vector.from_elements", "vector.to_elements", "vector.reduction")
 def _linear_forward(f: Forward, op: ir.Operation) -> None:
     if op.name == "vector.reduction" and vectors.kind_of(op) != "add":
         raise f.refusal(op, "cannot differentiate this kind of 'vector.reduction' on this type")
@@ -65,7 +61,7 @@ def _repeat(f: Forward, op: ir.Operation, linear: Sequence[int]) -> None:
         f.repeat(op, linear)
 
 
-@registry.reverse(*_MOVES)
+@Reverse.rules(*_MOVES)
 def _move_reverse(r: Reverse, op: ir.Operation) -> None:
     """Run the op on the numbers of its operands' elements, to see where each one went."""
     if vectors.is_scalable(op):
@@ -104,18 +100,18 @@ def _collect(algebra: Algebra, seed: ir.Value, origins: Picks, type_: ir.Type) -
     return vectors.reshape(total, type_)
 
 
-@registry.reverse("vector.from_elements")
+@Reverse.rules("vector.from_elements")
 def _from_elements_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add_all(list(op.operands), vectors.elements(r.take_dense(op.result)))
 
 
-@registry.reverse("vector.to_elements")
+@Reverse.rules("vector.to_elements")
 def _to_elements_reverse(r: Reverse, op: ir.Operation) -> None:
     source = op.operands[0]
     r.add(source, vectors.from_elements(list(map(r.take_dense, op.results)), source.type))
 
 
-@registry.reverse("vector.reduction")
+@Reverse.rules("vector.reduction")
 def _sum_reverse(r: Reverse, op: ir.Operation) -> None:
     if vectors.kind_of(op) != "add":
         raise r.refusal(op, "cannot differentiate this kind of 'vector.reduction' on this type")
@@ -123,24 +119,24 @@ def _sum_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add_all(list(op.operands), [vectors.broadcast(seed, x.type) for x in op.operands])
 
 
-@registry.forward("vector.extract")
+@Forward.rules("vector.extract")
 def _extract_forward(f: Forward, op: ir.Operation) -> None:
     _repeat(f, op, [0])
 
 
-@registry.forward("vector.insert")
+@Forward.rules("vector.insert")
 def _insert_forward(f: Forward, op: ir.Operation) -> None:
     _repeat(f, op, [0, 1])
 
 
-@registry.reverse("vector.extract")
+@Reverse.rules("vector.extract")
 def _extract_reverse(r: Reverse, op: ir.Operation) -> None:
     source, *dynamic = op.operands
     position = build.join_extents(walk.integers(op, "static_position"), dynamic)
     r.add(source, vectors.insert(r.take_dense(op.result), zero_like(source), position))
 
 
-@registry.reverse("vector.insert")
+@Reverse.rules("vector.insert")
 def _insert_reverse(r: Reverse, op: ir.Operation) -> None:
     part, whole, *dynamic = op.operands
     static, seed = op.attributes["static_position"], r.take_dense(op.result)

@@ -19,13 +19,13 @@ _EXPANDED = {"memref.assume_alignment", "memref.reinterpret_cast"}
 _VIEWS = [*sorted(behaviour.VIEWS - {"arith.select", *_EXPANDED}), "ub.poison"]
 
 
-@registry.forward(*_VIEWS)
+@Forward.rules(*_VIEWS)
 def _view_forward(f: Forward, op: ir.Operation) -> None:
     if types.is_handle(op.result.type):
         f.repeat(op, [0][: len(op.operands)])
 
 
-@registry.reverse(*_VIEWS)
+@Reverse.rules(*_VIEWS)
 def _view_reverse(r: Reverse, op: ir.Operation) -> None:
     """The shadow of a view is the same view of the shadow, so there is nothing to pass on."""
 
@@ -78,12 +78,12 @@ def _is_container(op: ir.Operation) -> bool:
     return types.holds_handles(op.operands[0].type)
 
 
-@registry.batch("memref.cast", "memref.memory_space_cast", "tensor.cast")
+@Batch.rules("memref.cast", "memref.memory_space_cast", "tensor.cast")
 def _batch_cast(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)
 
 
-@registry.batch("memref.dim", "tensor.dim")
+@Batch.rules("memref.dim", "tensor.dim")
 def _batch_dim(b: Batch, op: ir.Operation) -> None:
     if b.has_lanes(op.operands[1]):
         b.lane_by_lane(op)
@@ -91,7 +91,7 @@ def _batch_dim(b: Batch, op: ir.Operation) -> None:
         op.operands[1] = build.arith("addi", op.operands[1], 1)
 
 
-@registry.batch("memref.subview")
+@Batch.rules("memref.subview")
 def _batch_subview(b: Batch, op: ir.Operation) -> None:
     if _is_container(op):
         b.retype(op.results)
@@ -100,7 +100,7 @@ def _batch_subview(b: Batch, op: ir.Operation) -> None:
     b.replace(op, [part.apply(op.name, [op.operands[0]], b.batched_type(op.result.type))])
 
 
-@registry.batch("memref.transpose")
+@Batch.rules("memref.transpose")
 def _batch_transpose(b: Batch, op: ir.Operation) -> None:
     if _is_container(op):
         b.retype(op.results)
@@ -110,7 +110,7 @@ def _batch_transpose(b: Batch, op: ir.Operation) -> None:
     b.replace(op, [buffers.transpose(op.operands[0], [0, *order])])
 
 
-@registry.batch(*(f"{x}.{y}_shape" for x in ("memref", "tensor") for y in ("collapse", "expand")))
+@Batch.rules(*(f"{x}.{y}_shape" for x in ("memref", "tensor") for y in ("collapse", "expand")))
 def _batch_reshape(b: Batch, op: ir.Operation) -> None:
     source, *sizes = op.operands
     if any(map(b.has_lanes, sizes)):

@@ -13,8 +13,8 @@ from range_references import REFERENCES, Points, mp
 
 import enzyme_mlir
 import enzyme_mlir.autodiff.rules
-from enzyme_mlir.autodiff import registry
-from enzyme_mlir.autodiff.rules import libm
+from enzyme_mlir.autodiff.expansions import libm
+from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.rules.elementwise import Partials
 
 COUNT = int(os.environ.get("ENZYME_RANGE_POINTS", 150))
@@ -92,7 +92,7 @@ EXACT = """arith.extf arith.truncf arith.scaling_extf arith.scaling_truncf stabl
 
 
 def test_every_rule_has_a_reference():
-    rules = {name: getattr(rule, "__self__", None) for name, rule in registry.forward.items()}
+    rules = {name: getattr(rule, "__self__", None) for name, rule in Forward.rules.items()}
     elementwise = {name for name, owner in rules.items() if isinstance(owner, Partials)}
     swept = ARITH + MATH + LLVM + LIBM + COMPLEX + EITHER_HLO + REAL_HLO + SLOW_HLO + COMPLEX_HLO
     assert not elementwise.union(libm.COMPOSITES).difference(EXACT, (x.name for x in swept))

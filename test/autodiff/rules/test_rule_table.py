@@ -9,17 +9,17 @@ import pytest
 import rule_samples
 from llvm_effort import unoptimised
 from rule_contexts import packed
+from rule_tables import TABLES
 
 import enzyme_mlir
 import enzyme_mlir.autodiff.rules
 from enzyme_mlir.analysis.behaviour import VIEWS, handles
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.differentiator import Differentiator
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import hlo
 
-TABLES = {name: x for name, x in vars(registry).items() if isinstance(x, registry.Table)}
 SAMPLES = rule_samples.by_module()
 PACK = 10
 """How many samples share a compilation."""
@@ -83,7 +83,7 @@ def fired(monkeypatch):
     def look_up(driver, table, op, find=Differentiator.rule):
         # The reverse rule of a view only vouches for it: the driver repeats the view on the shadow.
         views = (*VIEWS, "ub.poison", "llvm.mlir.zero")
-        if table is registry.reverse and op.name in views and handles(op.results):
+        if table is Reverse.rules and op.name in views and handles(op.results):
             record("reverse", lambda _: None, op)
         return find(driver, table, op)
 

@@ -6,11 +6,10 @@ import jax
 import pytest
 from hlo_harness import assert_like_jax
 from hlo_samples import SAMPLES
+from rule_tables import TABLES
 
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.ir import hlo
 
-TABLES = {name: x for name, x in vars(registry).items() if isinstance(x, registry.Table)}
 OURS = {
     (table, op)
     for table, rules in TABLES.items()

@@ -7,6 +7,7 @@ from mlir import ir
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.references import reachable
+from enzyme_mlir.autodiff.rule_functions import rule_of
 from enzyme_mlir.autodiff.workspace import Workspace, retarget
 from enzyme_mlir.dialect.custom_rules import ATTRIBUTES
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
@@ -21,7 +22,7 @@ def batch_call(b: Batch, call: ir.Operation) -> bool:
     ):
         return False
     key = (function, b.size)
-    if key not in workspace.rules.batched:
+    if key not in workspace.batched_rules:
         used = [x for x in reachable(workspace.symbols.module, [function]) if x.name == "func.func"]
         is_plain = all(map(walk.has_body, used)) and any(
             x in function.attributes for x in ATTRIBUTES
@@ -30,7 +31,7 @@ def batch_call(b: Batch, call: ir.Operation) -> bool:
             return False
         _define(workspace, function, b.size)
     b.widen_operands(call, range(len(call.operands)))
-    retarget(call, workspace.rules.batched[key])
+    retarget(call, workspace.batched_rules[key])
     b.retype(call.results)
     return True
 
@@ -54,14 +55,14 @@ def _define(workspace: Workspace, function: ir.Operation, size: int) -> None:
     """All is declared before any of it is expanded, because a rule may call its own function."""
     body = workspace.copy(function, "body")
     rewrite.discard(body, *ATTRIBUTES, "no_inline")
-    batched = workspace.rules.batched[function, size] = _request(workspace, body, size)
+    batched = workspace.batched_rules[function, size] = _request(workspace, body, size)
     names = [name for name in ATTRIBUTES if name in function.attributes]
-    rules = [_request(workspace, workspace.rules.of(function, name), size) for name in names]
+    rules = [_request(workspace, rule_of(workspace, function, name), size) for name in names]
     for name, rule in zip(names, rules, strict=True):
         batched.attributes[name] = ir.FlatSymbolRefAttr.get(walk.symbol_name(rule))
     batched.attributes["no_inline"] = ir.UnitAttr.get()
     for outer in (batched, *rules):
-        expanded, request = workspace.rules.normalized(outer), walk.ops(walk.body(outer))[0]
+        expanded, request = workspace.normalize(outer), walk.ops(walk.body(outer))[0]
         with build.before(request):
             call = build.call(expanded, list(request.operands))
         rewrite.replace(request, list(call.results))

@@ -7,7 +7,6 @@ from functools import partial, reduce
 
 from mlir import ir
 
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
@@ -83,8 +82,8 @@ def linear(*names: str) -> Callable[[Adjoint], Adjoint]:
     """Give both rules to ops that `repeat` serves, from their transpose."""
 
     def register(adjoint: Adjoint) -> Adjoint:
-        registry.forward(*names)(repeat)
-        registry.reverse(*names)(_reverse(adjoint))
+        Forward.rules(*names)(repeat)
+        Reverse.rules(*names)(_reverse(adjoint))
         return adjoint
 
     return register
@@ -109,8 +108,8 @@ def bilinear(name: str) -> Callable[[Adjoint], Adjoint]:
             is_guarded = r.kept_when(op.result) != () or r.algebra.strong_zero
             _reverse(partial(_guarded, adjoint, is_guarded))(r, op)
 
-        registry.forward[name] = forward
-        registry.reverse[name] = reverse
+        Forward.rules[name] = forward
+        Reverse.rules[name] = reverse
         return adjoint
 
     return register

@@ -24,7 +24,7 @@ from enzyme_mlir.autodiff.rules.stablehlo.common import lift, on_tensors, prefix
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.hlo_dimensions import Indexing
 
-registry.forward("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice", "stablehlo.gather")(
+Forward.rules("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice", "stablehlo.gather")(
     common.repeat
 )
 
@@ -55,7 +55,7 @@ def _clamped(how: Indexing, table: ir.Value, indices: ir.Value, sizes: Sequence[
     return hlo.apply("clamp", 0, indices, hlo.broadcast(vector, extents, [how.vector_axis]))
 
 
-@registry.reverse("stablehlo.dynamic_slice")
+@Reverse.rules("stablehlo.dynamic_slice")
 def _dynamic_slice_reverse(r: Reverse, op: ir.Operation) -> None:
     """Add in place, so that a loop which reads one row in each iteration stays linear."""
     (table, *starts), seed = op.operands, r.take_dense(op.result)
@@ -65,7 +65,7 @@ def _dynamic_slice_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(table, hlo.dynamic_update(zeros(table) if known is None else known, seed, starts))
 
 
-@registry.reverse("stablehlo.dynamic_update_slice")
+@Reverse.rules("stablehlo.dynamic_update_slice")
 def _dynamic_update_reverse(r: Reverse, op: ir.Operation) -> None:
     """XLA copies all of an adjoint in order to clear a part, so clear only what is read again."""
     (table, update, *starts), seed = op.operands, r.take_dense(op.result)
@@ -75,7 +75,7 @@ def _dynamic_update_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(table, hlo.dynamic_update(seed, zeros(update), starts) if is_read_again else seed)
 
 
-@registry.batch("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice")
+@Batch.rules("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice")
 def _batch_dynamic(b: Batch, op: ir.Operation) -> None:
     is_read = op.name == "stablehlo.dynamic_slice"
     operands, count = list(op.operands), 1 if is_read else 2
@@ -100,7 +100,7 @@ def _batch_dynamic(b: Batch, op: ir.Operation) -> None:
         b.replace(op, [how.scatter(table, indices, update[0], "second")])
 
 
-@registry.reverse("stablehlo.gather")
+@Reverse.rules("stablehlo.gather")
 def _gather_reverse(r: Reverse, op: ir.Operation) -> None:
     (table, indices), how, seed = op.operands, Indexing.of(op), r.take_dense(op.result)
     indices = _clamped(how, table, indices, walk.integers(op, "slice_sizes"))
@@ -121,7 +121,7 @@ def _with_lanes(how: Indexing, in_table: bool, in_indices: bool) -> Indexing:
     return how
 
 
-@registry.batch("stablehlo.gather")
+@Batch.rules("stablehlo.gather")
 def _batch_gather(b: Batch, op: ir.Operation) -> None:
     in_table, in_indices = map(b.has_lanes, op.operands)
     if in_table:
@@ -131,7 +131,7 @@ def _batch_gather(b: Batch, op: ir.Operation) -> None:
     lift(b, op, [], dimension_numbers=how.attribute("gather"))
 
 
-@registry.batch("stablehlo.scatter")
+@Batch.rules("stablehlo.scatter")
 def _batch_scatter(b: Batch, op: ir.Operation) -> None:
     if not common.shares_body(b, op):
         b.lane_by_lane(op)
@@ -199,7 +199,7 @@ def _scatter(driver: Differentiator, op: ir.Operation) -> _Scatter:
     return _Scatter(op)
 
 
-@registry.forward("stablehlo.scatter")
+@Forward.rules("stablehlo.scatter")
 def _scatter_forward(f: Forward, op: ir.Operation) -> None:
     s = _scatter(f, op)
     if s.combiner in ("add", "subtract") or (s.combiner == "second" and s.is_unique):
@@ -210,7 +210,7 @@ def _scatter_forward(f: Forward, op: ir.Operation) -> None:
     f.set_shadow(op.result, s.shared(s.put(kept, added, "add"), stays, arrives))
 
 
-@registry.reverse("stablehlo.scatter")
+@Reverse.rules("stablehlo.scatter")
 def _scatter_reverse(r: Reverse, op: ir.Operation) -> None:
     s, seed = _scatter(r, op), r.take_dense(op.result)
     if 0 in hlo.shape(seed) + hlo.shape(s.updates):
@@ -296,7 +296,7 @@ def _sort_by_gathering(_: Symbols, op: ir.Operation) -> bool:
     return True
 
 
-@registry.batch("stablehlo.sort")
+@Batch.rules("stablehlo.sort")
 def _batch_sort(b: Batch, op: ir.Operation) -> None:
     if common.shares_body(b, op):
         lift(b, op, range(len(op.operands)), dimension=build.i64(_sorted_axis(op) + 1))
@@ -314,6 +314,6 @@ def _top_by_gathering(_: Symbols, op: ir.Operation) -> bool:
     return True
 
 
-@registry.batch("chlo.top_k")
+@Batch.rules("chlo.top_k")
 def _batch_top(b: Batch, op: ir.Operation) -> None:
     lift(b, op, [])

@@ -27,7 +27,7 @@ def _same_again(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return copy.result
 
 
-@registry.batch(*_SHARDINGS)
+@Batch.rules(*_SHARDINGS)
 def _batch_sharding(b: Batch, op: ir.Operation) -> None:
     lanes = "{?}" if op.name == "sdy.sharding_constraint" else "{}"
     lift(b, op, [], sharding=shardings.with_lanes(op.attributes["sharding"], lanes))
@@ -63,17 +63,17 @@ def _target(driver: Differentiator, op: ir.Operation) -> Target:
     return TARGETS[name]
 
 
-@registry.forward("stablehlo.custom_call")
+@Forward.rules("stablehlo.custom_call")
 def _custom_call_forward(f: Forward, op: ir.Operation) -> None:
     _target(f, op).forward(f, op)
 
 
-@registry.reverse("stablehlo.custom_call")
+@Reverse.rules("stablehlo.custom_call")
 def _custom_call_reverse(r: Reverse, op: ir.Operation) -> None:
     _target(r, op).reverse(r, op)
 
 
-@registry.batch("stablehlo.custom_call")
+@Batch.rules("stablehlo.custom_call")
 def _batch_custom_call(b: Batch, op: ir.Operation) -> None:
     target = TARGETS.get(walk.text(op, "call_target_name"))
     (target.batch if target else Batch.lane_by_lane)(b, op)
@@ -85,18 +85,18 @@ def _custom_call_lanes(op: ir.Operation, size: int, mapped: Sequence[int]) -> Se
     return (target.lanes if target else _all_results)(op, size, mapped)
 
 
-@registry.forward("stablehlo.optimization_barrier")
+@Forward.rules("stablehlo.optimization_barrier")
 def _barrier_forward(f: Forward, op: ir.Operation) -> None:
     for operand, result in zip(op.operands, op.results, strict=True):
         f.set_shadow(result, f.shadow(operand))
 
 
-@registry.reverse("stablehlo.optimization_barrier")
+@Reverse.rules("stablehlo.optimization_barrier")
 def _barrier_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add_all(list(op.operands), [r.take(result) for result in op.results])
 
 
-@registry.batch("stablehlo.optimization_barrier")
+@Batch.rules("stablehlo.optimization_barrier")
 def _batch_barrier(b: Batch, op: ir.Operation) -> None:
     b.widen_operands(op, [i for i, x in enumerate(op.results) if b.has_lanes(x)])
     b.retype(op.results)

@@ -108,7 +108,7 @@ def _over_the_seed(slide: Slide, extent: int) -> Slide:
     return Slide(places, slide.dilation, slide.low, high, slide.input_dilation, slide.stride)
 
 
-@registry.batch(_NAME)
+@Batch.rules(_NAME)
 def _batch(b: Batch, op: ir.Operation) -> None:
     """Lanes are more images, more output features or, if both operands have them, more groups."""
     source, kernel = op.operands

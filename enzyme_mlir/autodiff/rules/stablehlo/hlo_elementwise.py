@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.interface import Helper
 from enzyme_mlir.autodiff.rules import elementwise
@@ -23,7 +22,7 @@ class Partials(elementwise.Partials):
         return Algebra(driver.algebra.strong_zero, hlo.SHARED_TIES in op.attributes)
 
 
-@registry.batch(*ELEMENTWISE, "stablehlo.cholesky", "stablehlo.fft", "stablehlo.triangular_solve")
+@Batch.rules(*ELEMENTWISE, "stablehlo.cholesky", "stablehlo.fft", "stablehlo.triangular_solve")
 def _batch_leading(b: Batch, op: ir.Operation) -> None:
     """These ops take any number of leading axes as they stand."""
     lift(b, op, range(len(op.operands)))

@@ -6,7 +6,6 @@ from math import prod
 
 from mlir import ir
 
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
@@ -34,7 +33,7 @@ def _dot_adjoint(op: ir.Operation, seed: ir.Value, position: int) -> ir.Value:
     return hlo.untranspose(back.apply(other, seed, None, attributes), places)
 
 
-@registry.batch("stablehlo.dot_general")
+@Batch.rules("stablehlo.dot_general")
 def _batch_dot(b: Batch, op: ir.Operation) -> None:
     """Lanes are a batch axis if both operands have them, and otherwise a free axis of one."""
     dot, (left, right) = Dot.of(op), op.operands
@@ -118,7 +117,7 @@ def _cholesky(op: ir.Operation) -> tuple[ir.Value, str]:
     return _triangle(_flipped(op.result, how), "GE"), how
 
 
-@registry.forward("stablehlo.cholesky")
+@Forward.rules("stablehlo.cholesky")
 def _cholesky_forward(f: Forward, op: ir.Operation) -> None:
     """dL = L half_lower(L^-1 dA L^-H), where A is made from the one triangle that is read."""
     factor, how = _cholesky(op)
@@ -127,7 +126,7 @@ def _cholesky_forward(f: Forward, op: ir.Operation) -> None:
     f.set_shadow(op.result, _flipped(_times(factor, _half_lower(inner)), how))
 
 
-@registry.reverse("stablehlo.cholesky")
+@Reverse.rules("stablehlo.cholesky")
 def _cholesky_reverse(r: Reverse, op: ir.Operation) -> None:
     factor, how = _cholesky(op)
     seed = r.take_dense(op.result)
@@ -163,7 +162,7 @@ class _System:
         return _solve(self.matrix, given, how, **self.flags)
 
 
-@registry.forward("stablehlo.triangular_solve")
+@Forward.rules("stablehlo.triangular_solve")
 def _solve_forward(f: Forward, op: ir.Operation) -> None:
     system = _System(op)
     moved = f.shadow(system.matrix)
@@ -174,7 +173,7 @@ def _solve_forward(f: Forward, op: ir.Operation) -> None:
         f.set_shadow(op.result, system.solve(change, system.how))
 
 
-@registry.reverse("stablehlo.triangular_solve")
+@Reverse.rules("stablehlo.triangular_solve")
 def _solve_reverse(r: Reverse, op: ir.Operation) -> None:
     system, seed = _System(op), r.take_dense(op.result)
     if system.how == "TRANSPOSE":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.rules.stablehlo.common import lift, linear, prefixed, shifted
 from enzyme_mlir.ir import build, hlo, types, walk
@@ -21,7 +20,7 @@ def _broadcast_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.reshape(hlo.transpose(seed, [sorted(kept).index(axis) for axis in kept]), extents)
 
 
-@registry.batch("stablehlo.broadcast_in_dim")
+@Batch.rules("stablehlo.broadcast_in_dim")
 def _batch_broadcast(b: Batch, op: ir.Operation) -> None:
     axes = hlo.shifted(walk.integers(op, "broadcast_dimensions"))
     lift(b, op, [], broadcast_dimensions=build.i64s([0, *axes]))
@@ -32,7 +31,7 @@ def _reshape_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.reshape(seed, hlo.shape(op.operands[0]))
 
 
-@registry.batch("stablehlo.reshape")
+@Batch.rules("stablehlo.reshape")
 def _batch_reshape(b: Batch, op: ir.Operation) -> None:
     lift(b, op, [])
 
@@ -42,7 +41,7 @@ def _transpose_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.untranspose(seed, walk.integers(op, "permutation"))
 
 
-@registry.batch("stablehlo.transpose")
+@Batch.rules("stablehlo.transpose")
 def _batch_transpose(b: Batch, op: ir.Operation) -> None:
     lift(b, op, [], permutation=build.i64s([0, *hlo.shifted(walk.integers(op, "permutation"))]))
 
@@ -52,7 +51,7 @@ def _reverse_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.reverse(seed, walk.integers(op, "dimensions"))
 
 
-@registry.batch("stablehlo.reverse")
+@Batch.rules("stablehlo.reverse")
 def _batch_reverse(b: Batch, op: ir.Operation) -> None:
     lift(b, op, [], dimensions=shifted(op, "dimensions"))
 
@@ -65,7 +64,7 @@ def _slice_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.pad(seed, 0, widths)
 
 
-@registry.batch("stablehlo.slice")
+@Batch.rules("stablehlo.slice")
 def _batch_slice(b: Batch, op: ir.Operation) -> None:
     firsts = {"start_indices": 0, "limit_indices": b.size, "strides": 1}
     lift(b, op, [], **{name: prefixed(first, op, name) for name, first in firsts.items()})
@@ -94,7 +93,7 @@ def _pad_adjoint(op: ir.Operation, seed: ir.Value, position: int) -> ir.Value:
     return hlo.window(whole, ranges)
 
 
-@registry.batch("stablehlo.pad")
+@Batch.rules("stablehlo.pad")
 def _batch_pad(b: Batch, op: ir.Operation) -> None:
     source, filler = op.operands
     if not b.has_lanes(filler):
@@ -114,6 +113,6 @@ def _concatenate_adjoint(op: ir.Operation, seed: ir.Value, position: int) -> ir.
     return hlo.along(seed, axis, slice(sum(before), sum(before) + own))
 
 
-@registry.batch("stablehlo.concatenate")
+@Batch.rules("stablehlo.concatenate")
 def _batch_concatenate(b: Batch, op: ir.Operation) -> None:
     lift(b, op, range(len(op.operands)), dimension=build.i64(hlo.integer(op, "dimension") + 1))

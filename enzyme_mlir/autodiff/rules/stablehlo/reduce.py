@@ -118,7 +118,7 @@ class _Reduction:
         return hlo.apply("divide", derivative, counts)
 
 
-@registry.forward(_NAME)
+@Forward.rules(_NAME)
 def _forward(f: Forward, op: ir.Operation) -> None:
     reduction = _Reduction(op)
     if reduction.is_sum:
@@ -133,7 +133,7 @@ def _forward(f: Forward, op: ir.Operation) -> None:
     f.set_shadow(op.result, shadow)
 
 
-@registry.reverse(_NAME)
+@Reverse.rules(_NAME)
 def _reverse(r: Reverse, op: ir.Operation) -> None:
     reduction, seed = _Reduction(op), r.take_dense(op.result)
     if reduction.is_sum:
@@ -148,7 +148,7 @@ def _reverse(r: Reverse, op: ir.Operation) -> None:
         r.add(reduction.start, hlo.reduce(seed, range(hlo.rank(seed))))
 
 
-@registry.batch(_NAME)
+@Batch.rules(_NAME)
 def _batch(b: Batch, op: ir.Operation) -> None:
     count = len(op.results)
     if common.shares_body(b, op, list(op.operands)[count:]):

@@ -147,7 +147,7 @@ def _pick(op: ir.Operation, derivative: ir.Value) -> ir.Value:
     return _fold([source, derivative, _inside(source)], [0, 0, 0], slides_of(op), combine)[1]
 
 
-@registry.forward(_REDUCE)
+@Forward.rules(_REDUCE)
 def _reduce_forward(f: Forward, op: ir.Operation) -> None:
     if hlo.combiner(op) == "add":
         common.repeat(f, op)
@@ -155,7 +155,7 @@ def _reduce_forward(f: Forward, op: ir.Operation) -> None:
         f.set_shadow(op.result, _pick(op, f.dense(op.operands[0])))
 
 
-@registry.reverse(_REDUCE)
+@Reverse.rules(_REDUCE)
 def _reduce_reverse(r: Reverse, op: ir.Operation) -> None:
     source, seed, name = op.operands[0], r.take_dense(op.result), hlo.combiner(op) or ""
     if 0 in hlo.shape(seed):
@@ -180,14 +180,14 @@ def _require_sum(driver: Differentiator, op: ir.Operation) -> None:
         raise driver.refusal(op, f"cannot differentiate a '{_SCATTER}' that does not add")
 
 
-@registry.forward(_SCATTER)
+@Forward.rules(_SCATTER)
 def _scatter_forward(f: Forward, op: ir.Operation) -> None:
     _require_sum(f, op)
     if any(f.shadow(op.operands[position]) is not None for position in (1, 2)):
         f.repeat(op, [1, 2])
 
 
-@registry.reverse(_SCATTER)
+@Reverse.rules(_SCATTER)
 def _scatter_reverse(r: Reverse, op: ir.Operation) -> None:
     _require_sum(r, op)
     (_, source, start), seed = op.operands, r.take_dense(op.result)
@@ -195,7 +195,7 @@ def _scatter_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(start, hlo.reduce(seed, range(hlo.rank(seed))))
 
 
-@registry.batch(_REDUCE, _SCATTER)
+@Batch.rules(_REDUCE, _SCATTER)
 def _batch(b: Batch, op: ir.Operation) -> None:
     count = len(op.results) if op.name == _REDUCE else 2
     if common.shares_body(b, op, list(op.operands)[count:]):

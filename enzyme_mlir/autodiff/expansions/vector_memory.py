@@ -20,7 +20,7 @@ from enzyme_mlir.analysis import joins
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.indices import Sum
 from enzyme_mlir.autodiff import registry
-from enzyme_mlir.autodiff.rules.vector_expansions import lowers
+from enzyme_mlir.autodiff.expansions.vector_expansions import lowers
 from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
 
 

@@ -11,7 +11,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.autodiff import registry
-from enzyme_mlir.autodiff.rules.scf_expansions import parallel_nest
+from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
 from enzyme_mlir.autodiff.tidy.allocas import SCOPE, dissolve_scope
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 

@@ -9,7 +9,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
-from enzyme_mlir.autodiff.rules.scf_expansions import parallel_nest
+from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
 from enzyme_mlir.ir import buffers, build, generic, linalg, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 

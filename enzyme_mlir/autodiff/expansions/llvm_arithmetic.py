@@ -7,8 +7,6 @@ from collections.abc import Callable
 from mlir import ir
 
 from enzyme_mlir.autodiff import registry
-from enzyme_mlir.autodiff.algebra import Algebra
-from enzyme_mlir.autodiff.rules.elementwise import Partials, batch_elements, register
 from enzyme_mlir.ir import build, floats, llvm, types, vectors, walk
 
 _ARITH = (
@@ -163,11 +161,3 @@ def _reduce(op: ir.Operation) -> ir.Value:
     *start, vector = op.operands
     kind = _REDUCTIONS[op.name.rpartition(".")[2]]
     return vectors.reduce(kind, vector, next(iter(start), None), llvm.fastmath(op))
-
-
-def _ldexp(_: Algebra, seed: ir.Value, x: ir.Value, power: ir.Value, y: ir.Value) -> ir.Value:
-    return build.value("llvm.intr.ldexp", [seed, power])
-
-
-register("llvm.intr.ldexp", Partials([_ldexp, None]))
-registry.batch["llvm.*"] = batch_elements

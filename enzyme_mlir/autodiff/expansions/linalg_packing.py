@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.autodiff import registry
-from enzyme_mlir.autodiff.rules.tensor_expansions import tabulate
+from enzyme_mlir.autodiff.expansions.tensor_expansions import tabulate
 from enzyme_mlir.ir import buffers, build, types, walk
 
 

@@ -1,0 +1,20 @@
+"""Rewrites of most ops into a few others. Importing this package fills `registry.expansion`.
+
+They need no driver, so a back end can use one for an op that it cannot lower.
+"""
+
+from enzyme_mlir.autodiff.expansions import (  # noqa: F401
+    bufferization,
+    byte_view_expansions,
+    gpu,
+    libm,
+    linalg_expansions,
+    linalg_packing,
+    llvm_arithmetic,
+    memref_expansions,
+    scf_expansions,
+    tensor_expansions,
+    ties,
+    vector_expansions,
+    vector_memory,
+)
