@@ -14,7 +14,7 @@ import numpy as np
 from mlir import ir
 from numpy.typing import NDArray
 
-from enzyme_mlir.ir import buffers, build, types
+from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.build import Extent
 
 Positions = NDArray[np.int64]
@@ -29,6 +29,8 @@ STREAMED = "enzyme.streamed"
 """Marks a write of whole cache lines, which need not stay in the caches."""
 
 _MAX_SCALAR_ACCESSES = 16
+
+add, multiply = build.add, build.multiply
 
 
 def is_scalar(type_: ir.Type) -> bool:
@@ -117,22 +119,39 @@ def index_vector(numbers: Positions) -> ir.Value:
     return build.value("arith.constant", [], type_, attributes)
 
 
-def add(a: Extent, b: Extent) -> Extent:
-    if isinstance(a, int) and isinstance(b, int):
-        return a + b
-    if isinstance(a, int) and a == 0:
-        return b
-    return a if isinstance(b, int) and b == 0 else build.arith("addi", a, b)
+def is_scalar_arithmetic(body: ir.Block) -> bool:
+    return all(
+        op.name.startswith(("arith.", "math.", "linalg.index", "linalg.yield", "tensor.yield"))
+        and all(is_scalar(value.type) for value in (*op.operands, *op.results))
+        for op in walk.ops(body)
+    )
 
 
-def multiply(a: Extent, b: Extent) -> Extent:
-    if isinstance(a, int):
-        a, b = b, a
-    if isinstance(a, int) and isinstance(b, int):
-        return a * b
-    if isinstance(b, int) and b in (0, 1):
-        return a if b else 0
-    return build.arith("muli", a, b)
+def on_vectors(
+    body: ir.Block,
+    arguments: Sequence[ir.Value],
+    ivs: Sequence[Positions | ir.Value],
+    length: int,
+) -> list[ir.Value]:
+    """Build `body` on vectors of `length` elements. Return what it yields."""
+    vectors: dict[ir.Value, ir.Value] = dict(zip(body.arguments, arguments, strict=True))
+    *ops, last = walk.ops(body)
+
+    def widened(op: ir.Operation) -> list[ir.Value]:
+        return [vectors[x] if x in vectors else splat(x, length) for x in op.operands]
+
+    for op in ops:
+        with op.location:
+            if op.name == "linalg.index":
+                iv = ivs[ir.IntegerAttr(op.attributes["dim"]).value]
+                made = [iv if isinstance(iv, ir.Value) else index_vector(iv)]
+            elif op.name == "arith.constant":
+                made = [splat(op.clone().operation.result, length)]
+            else:
+                results = [flat_vector(length, type_) for type_ in op.results.types]
+                made = list(build.op(op.name, widened(op), results, walk.attributes(op)).results)
+        vectors.update(zip(op.results, made, strict=True))
+    return widened(last)
 
 
 @dataclass(frozen=True)

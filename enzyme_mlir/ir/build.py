@@ -196,6 +196,25 @@ def arith(name: str, a: Extent, b: Extent) -> ir.Value:
     return value(f"arith.{name}", [constant(x, type_) if isinstance(x, int) else x for x in (a, b)])
 
 
+def add(a: Extent, b: Extent) -> Extent:
+    """Add two indices, with no op where the result is known."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b
+    if isinstance(a, int) and a == 0:
+        return b
+    return a if isinstance(b, int) and b == 0 else arith("addi", a, b)
+
+
+def multiply(a: Extent, b: Extent) -> Extent:
+    if isinstance(a, int):
+        a, b = b, a
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
+    if isinstance(b, int) and b in (0, 1):
+        return a if b else 0
+    return arith("muli", a, b)
+
+
 def cast_integer(number: ir.Value, type_: ir.Type, unsigned: bool = False) -> ir.Value:
     """Convert between `index` and an integer type."""
     if number.type == type_:
