@@ -1,4 +1,42 @@
 // The stages that check a program as it was written, and expand its requests.
 
-def ExpandRequests : Stage<"enzyme-expand-requests", "passes.lower.expand_for_cpu",
-    "Expand every request, and keep the other enzyme ops for a back end">;
+def KeepTruncations : Stage<"enzyme-keep-truncations",
+    "autodiff.prepare.truncations.keep_truncations",
+    "Spell out the bits that a cast from index drops, so that no fold restores them">;
+def CheckBounds : Stage<"enzyme-check-bounds", "codegen.bounds.check_bounds",
+    "Assert that each access stays within its buffer or tensor">;
+def DropAlignment : Stage<"enzyme-drop-alignment", "codegen.bounds.drop_alignment",
+    "Remove promises of alignment, which nothing checks">;
+def CheckOverlaps : Stage<"enzyme-check-overlaps", "codegen.overlaps.check_overlaps",
+    "Assert that the buffers of each request do not overlap in a way that would spoil it"> {
+  let options = [BoolOption<"overlapping", "overlapping",
+                            "Public functions may be given arguments that share memory.">];
+}
+
+def ScheduleBatches : Optimization<"enzyme-schedule-batches", "codegen.batches.schedule_batches",
+    "Mark the batches that the target runs better as loops than as ops on whole tensors">;
+def ExpandRequests : Stage<"enzyme-expand-requests", "autodiff.requests.expand.expand_requests",
+    "Expand every request to a call of a generated function, and keep the other enzyme ops"> {
+  let options = [BoolOption<"final", "final", "Nothing will differentiate the result again.">];
+}
+def RefuseResiduals : Stage<"enzyme-refuse-residuals",
+    "autodiff.promote.residuals.refuse_residuals",
+    "Refuse the 16-bit sums that need a table of rounding residuals, which a GPU cannot keep">;
+
+def ShortenGuards : Optimization<"enzyme-shorten-guards", "passes.finish.shorten_guards",
+    "Give guards against NaN a cheaper form, which must not be differentiated again">;
+def SkipIdleLoops : Optimization<"enzyme-skip-idle-loops", "passes.finish.skip_idle_loops",
+    "Skip an adjoint loop when all that it would add is zero">;
+def ReorderAccumulations : Optimization<"enzyme-reorder-accumulations",
+    "passes.finish.reorder_accumulations",
+    "Run adjoint loops forwards where their iterations commute, and gather stencils">;
+def RestoreParallelLoops : Stage<"enzyme-restore-parallel-loops",
+    "passes.finish.restore_parallel_loops",
+    "Turn the derivatives and batches of parallel loops into scf.parallel, where that is safe">;
+def DropGeneratedMarks : Stage<"enzyme-drop-generated-marks",
+    "autodiff.requests.expand.drop_generated_marks", "Make generated functions ordinary ones">;
+
+def LowerToStock : Stage<"enzyme-lower-to-stock", "autodiff.requests.expand.lower_to_stock",
+    "Lower the enzyme ops that expansion leaves, and clean up">;
+def PlaceAllocas : Stage<"enzyme-place-allocas", "autodiff.tidy.allocas.place_allocas",
+    "Keep the stack from growing with the iterations of a loop">;

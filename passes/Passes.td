@@ -10,7 +10,7 @@ defvar upstreamOnly = [
 // Expanding requests
 //===----------------------------------------------------------------------===//
 
-def Expand : ModulePass<"enzyme-expand", "autodiff.requests.expand.expand"> {
+def Expand : Pipeline<"enzyme-expand", "passes.pipelines.to_stock"> {
   let summary = "Expand every request and leave only stock MLIR ops";
   let description = [{
     Outlines regions, expands derivatives and batches in any nesting, lowers the other enzyme ops
@@ -35,7 +35,7 @@ def Batch : ModulePass<"enzyme-batch", "passes.differentiate.batch"> {
   let description = "Each becomes a call to a new private function, `batched_<f>`.";
 }
 
-def Wrap : ModulePass<"enzyme-wrap", "passes.differentiate.wrap"> {
+def Wrap : ModulePass<"enzyme-wrap", "passes.wrap.wrap"> {
   let summary = "Differentiate one function, named in the options";
   let description = [{
     Operands and results are ordered as for a request, but of the results only an `enzyme_dup` one

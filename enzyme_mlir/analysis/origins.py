@@ -17,10 +17,9 @@ from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
 from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.requests import Mode, Role, derivative_of, signature
+from enzyme_mlir.dialect.requests import REQUESTS, Mode, Role, derivative_of, signature
 from enzyme_mlir.ir import offsets, types, walk
 
-REQUESTS = (*(mode.value for mode in Mode), BatchOp.NAME)
 GLOBALS = {"memref.get_global": "name", "llvm.mlir.addressof": "global_name"}
 """The ops that give the handle of a global, with the attribute that names it."""
 

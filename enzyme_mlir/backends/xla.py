@@ -12,9 +12,7 @@ from enzyme_mlir.analysis.attributes import Stage, refuse_attributes
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.guards import shorten_guards
-from enzyme_mlir.autodiff.prepare.truncations import keep_truncations
 from enzyme_mlir.autodiff.references import rename
-from enzyme_mlir.autodiff.requests.expand import expand_all_requests
 from enzyme_mlir.autodiff.rules.stablehlo.common import is_on_elements
 from enzyme_mlir.autodiff.rules.stablehlo.reduce import depends_on_schedule
 from enzyme_mlir.autodiff.stablehlo import raise_functions
@@ -25,6 +23,8 @@ from enzyme_mlir.dialect import custom_rules, io, jaxlib
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import error_at, position_of
 from enzyme_mlir.ir import build, hlo, rewrite, walk
+from enzyme_mlir.passes import pipelines
+from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Signature
@@ -116,8 +116,8 @@ class Xla:
                         function, f"XLA needs numbers or static tensors, not {slot.text}"
                     )
         self.names = list(self._signatures)
-        keep_truncations(module.operation)
-        expand_all_requests(module.operation)
+        passes = [*pipelines.PREPARE, "enzyme-expand-requests", *pipelines.TIDY_DERIVATIVES]
+        run_pipeline(module.operation, [*passes, "enzyme-drop-generated-marks"])
         self._texts = {name: lower(module.operation, name) for name in self.names}
 
     def function(self, name: str) -> Function:

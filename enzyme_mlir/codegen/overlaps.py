@@ -6,7 +6,7 @@ arguments of a public function has none, except in the code for calls whose arra
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import combinations, product
 from typing import NamedTuple
@@ -15,22 +15,25 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.analysis.origins import GLOBALS, REQUESTS, Origins
-from enzyme_mlir.autodiff.requests.regions import outline_regions
+from enzyme_mlir.analysis.origins import GLOBALS, Origins
+from enzyme_mlir.codegen.symbols import public_functions
 from enzyme_mlir.dialect.callees import callee_type
 from enzyme_mlir.dialect.custom_rules import READONLY, has_rule, readonly_arguments
 from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.requests import Mode, Role, derivative_of, signature
+from enzyme_mlir.dialect.requests import REQUESTS, Mode, Role, derivative_of, signature
 from enzyme_mlir.ir import buffers, build, footprints, types, walk
 from enzyme_mlir.ir.footprints import Footprint, correspond, either, every
 
 
-def guard_requests(module: ir.Operation, overlapping: Collection[ir.Operation] = ()) -> None:
-    """Add the checks. Callers may give the `overlapping` functions arguments that share memory."""
-    outline_regions(module)
+def check_overlaps(module: ir.Operation, overlapping: bool = False) -> None:
+    """With `overlapping`, callers may give public functions arguments that share memory.
+
+    enzyme.autodiff @f(%x, %dx)   ==>   cf.assert %apart, "the shadow of argument 0 overlaps ..."
+                                        enzyme.autodiff @f(%x, %dx)
+    """
     requests = [op for op in walk.named(module, *REQUESTS) if behaviour.handles(op.operands)]
     if requests:
-        origins = Origins(Symbols(module), overlapping)
+        origins = Origins(Symbols(module), public_functions(module) if overlapping else ())
         for request in requests:
             with build.before(request):
                 guard = _Guard(request, origins)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from mlir import ir
 
 from enzyme_mlir.dialect import checkpoints, custom_rules
-from enzyme_mlir.dialect.callees import FUNCTIONS
+from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import walk
 
@@ -26,7 +26,16 @@ PLACES: dict[str, tuple[str, Collection[str]]] = {
 }
 """The marks that users write, each with its place in words and as op names."""
 
-INTERNAL = frozenset(
+GENERATED = "enzyme.generated"
+"""On a function that a request was expanded to, until the passes that tidy those are done."""
+RESIDUALS = "enzyme.residuals"
+"""On the allocation of a table of rounding residuals. True if it is only a fallback."""
+AS_LOOPS = "enzyme.as_loops"
+"""On a batch that is to become a nest of parallel loops."""
+LOOP_IF_SMALL = "enzyme.loop_if_small"
+"""On a batch that is to become a loop if no value of an element has more numbers than this."""
+
+INTERNAL = frozenset({GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
     f"enzyme.{name}"
     for name in """
     absorbing accessed_as blocks check_bounds clash confined copied copy_in copy_out deferred depth
@@ -36,6 +45,13 @@ INTERNAL = frozenset(
     """.split()
 )
 """The marks that we make. Some are in our output, which can be read again."""
+
+
+def generated_functions(module: ir.Operation) -> list[ir.Operation]:
+    """Return the functions marked `GENERATED`, here and in nested modules."""
+    members = walk.ops(walk.body(module))
+    inner = [x for op in members if op.name in MODULES for x in generated_functions(op)]
+    return [op for op in members if GENERATED in op.attributes and op.name == "func.func"] + inner
 
 
 def _marks(op: ir.Operation) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ from enzyme_mlir.dialect.generated_ops import (
     Activity,
     AutodiffOp,
     AutodiffRegionOp,
+    BatchOp,
     FwddiffOp,
     FwddiffRegionOp,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "ACTIVE",
     "DUPLICATED",
     "NEEDED",
+    "REQUESTS",
     "Activity",
     "Derivative",
     "Mode",
@@ -32,6 +34,9 @@ __all__ = [
     "derivative_of",
     "signature",
 ]
+
+REQUESTS = (FwddiffOp.NAME, AutodiffOp.NAME, BatchOp.NAME)
+"""The ops that become calls of new functions."""
 
 DUPLICATED = frozenset({Activity.DUP, Activity.DUPNONEED})
 """The activities of values that come with a shadow."""

@@ -13,7 +13,6 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 from mlir import ir
 
-from enzyme_mlir.autodiff.requests.expand import expand_all_requests
 from enzyme_mlir.backends import xla
 from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
@@ -23,6 +22,7 @@ from enzyme_mlir.jax import opaque, primitives, rules
 from enzyme_mlir.jax.internals import RematTraced
 from enzyme_mlir.jax.rewriting import Lowering, replaced_p, rewrite
 from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact, of_jaxpr, tensor_type
+from enzyme_mlir.passes import differentiate
 from enzyme_mlir.passes.manager import prepare, run_steps
 from enzyme_mlir.passes.syntax import parse_pipeline
 
@@ -134,7 +134,7 @@ def _lower(ctx: JaxlibObject, *operands: JaxlibObject, request: Request) -> Valu
 
     with opaque.new_table(ctx) as table:
         module = _sharing_ties(_module(ctx, build))
-        expand_all_requests(module.operation)
+        differentiate.expand(module.operation)
     text = xla.lower(module.operation, "main")
     return jaxlib.call_text(ctx, text, position_of, operands, {opaque.TARGET: table.lower})
 

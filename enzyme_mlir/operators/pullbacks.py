@@ -9,7 +9,6 @@ from typing import Any
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.requests.expander import add_halves
 from enzyme_mlir.autodiff.requests.split import gradient_signature
 from enzyme_mlir.autodiff.reverse.packing import tape_type
 from enzyme_mlir.caching import cached_property
@@ -23,6 +22,7 @@ from enzyme_mlir.operators.products import Product
 from enzyme_mlir.operators.scope import Scope, parameter
 from enzyme_mlir.operators.sweeps import Buffers, Subject
 from enzyme_mlir.operators.wrapper import Interface, new_wrapper
+from enzyme_mlir.passes.differentiate import add_halves
 
 
 class Pullback(Operator):

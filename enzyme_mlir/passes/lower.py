@@ -28,12 +28,6 @@ def keep(op: ir.Operation) -> None:
     """Leave the IR as it is, for a flag whose work upstream needs and we do not."""
 
 
-def expand_for_cpu(module: ir.Operation) -> None:
-    from enzyme_mlir.autodiff.requests.expand import expand_all_requests
-
-    expand_all_requests(module, "cpu")
-
-
 def to_nvvm(module: ir.Operation) -> None:
     from enzyme_mlir.backends.cuda.pipeline import lower_to_nvvm
 

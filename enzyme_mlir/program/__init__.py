@@ -13,7 +13,6 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu import emit
 from enzyme_mlir.caching import cached_property
-from enzyme_mlir.codegen.guard import expand
 from enzyme_mlir.codegen.symbols import copy_of
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
@@ -21,7 +20,7 @@ from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.passes.manager import run_pipeline
-from enzyme_mlir.passes.pipelines import TO_LOOPS
+from enzyme_mlir.passes.pipelines import TO_LOOPS, expand_for_cpu
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.program.jit import Jit
@@ -190,6 +189,10 @@ def translate(module: ir.Module, form: str, check_bounds: bool = True) -> bytes:
         _refuse_stablehlo(copy.operation)
         run_pipeline(copy.operation, [*TO_LOOPS, "enzyme-convert-to-llvm"])
         return emit.emit(copy.operation, form)
+
+
+def expand(module: ir.Operation, check_bounds: bool) -> None:
+    run_pipeline(module, expand_for_cpu(check_bounds))
 
 
 def _refuse_stablehlo(module: ir.Operation) -> None:

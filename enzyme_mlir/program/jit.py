@@ -9,6 +9,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS, POINTER_ESCAPES, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.autodiff.requests.regions import outline_regions
 from enzyme_mlir.backends.cpu import entry
 from enzyme_mlir.backends.cpu.llvm import pointers
 from enzyme_mlir.caching import cached_property
@@ -116,7 +117,8 @@ class Jit:
     def _lower(self, general: bool) -> Hosted:
         with self._source.context, self._source.operation.location:
             module, functions = self._copy(general)
-            overlaps.guard_requests(module.operation, list(functions.values()) if general else ())
+            outline_regions(module.operation)
+            overlaps.check_overlaps(module.operation, general)
             functions = self._expand_in(module, functions)
             pointers.mark_accesses(module.operation, self._check_bounds)
             for op in walk.ops(module.body):

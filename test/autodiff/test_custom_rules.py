@@ -9,8 +9,8 @@ from mlir import ir
 from numpy.testing import assert_allclose, assert_array_equal
 
 import enzyme_mlir
-from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
 from enzyme_mlir.cli import opt
+from enzyme_mlir.passes import differentiate
 
 FORWARD = "enzyme.forward_rule = @tangent"
 PAIR = "enzyme.augmented_rule = @augmented, enzyme.reverse_rule = @adjoint"
@@ -299,7 +299,7 @@ def test_the_calls_of_external_rules_give_right_values_once_linked():
     )
     source = ask(bare, "autodiff", "dup const dup", width=3)
     module = enzyme_mlir.parse(source)
-    expand_requests(module.operation, REQUESTS)
+    differentiate.expand(module.operation)
     defined = ir.SymbolTable(enzyme_mlir.parse(whole, context=module.context).operation)
     table = ir.SymbolTable(module.operation)
     for name in ("tangent", "augmented", "adjoint"):

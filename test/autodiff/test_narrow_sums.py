@@ -14,7 +14,7 @@ from test_split_mode import half as half_of
 
 import enzyme_mlir
 from enzyme_mlir import nn
-from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
+from enzyme_mlir.passes import differentiate
 
 N = 3072
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
@@ -313,7 +313,7 @@ def test_a_kernel_that_is_called_many_times(is_final):
     y, dy, w, dw = np.array([1, 1, 1, 0], np.float16).reshape(4, 1, 1, 1)
     module = enzyme_mlir.parse(f"{conv}{ask(text, 'autodiff', 'dup dup')}")
     if not is_final:
-        expand_requests(module.operation, REQUESTS)
+        differentiate.expand(module.operation)
     run(module)(y, dy, w, dw)
     assert dw.item() == N
 

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_custom_rules import product, user
 
 import enzyme_mlir
-from enzyme_mlir.autodiff.requests.expander import add_halves
-from enzyme_mlir.autodiff.requests.wrap import wrap
 from enzyme_mlir.cli import opt
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode
+from enzyme_mlir.passes.differentiate import add_halves
+from enzyme_mlir.passes.wrap import add_derivative
 
 M, T = "memref<?xf64>", "tensor<?xf64>"
 
@@ -24,7 +24,7 @@ def half(source, which, activity, returns, width=1):
     module = enzyme_mlir.parse(source)
     lists = (tuple(Activity(f"enzyme_{x}") for x in words.split()) for words in (activity, returns))
     with module.context, module.operation.location:
-        wrap(module.operation, Derivative(Mode.REVERSE, "f", *lists, width), half=which)
+        add_derivative(module.operation, Derivative(Mode.REVERSE, "f", *lists, width), half=which)
     return module
 
 

@@ -6,8 +6,8 @@ from asking import ask, caller, program
 from llvm_effort import unoptimised
 
 import enzyme_mlir
-from enzyme_mlir.autodiff.requests.expand import expand
 from enzyme_mlir.ir import walk
+from enzyme_mlir.passes.manager import run_pipeline
 
 TRIPS = 40_000
 """With 64 elements for each, enough to overflow a stack of 8 MiB."""
@@ -103,7 +103,7 @@ def test_expansion_leaves_no_alloca_to_pile_up(name):
     )
     source = ask(source, "autodiff", "active const const", "activenoneed", name="reverse")
     module = enzyme_mlir.parse(source)
-    expand(module.operation)
+    run_pipeline(module.operation, ["enzyme-expand"])
     assert not any(map(piles_up, walk.named(module.operation, "memref.alloca")))
     with unoptimised():
         compiled = enzyme_mlir.compile(module)
@@ -133,7 +133,7 @@ def test_buffers_that_an_inner_loop_carries_are_freed_with_the_outer_iteration()
       %term = arith.mulf %factor, %x : f64""")
     source = ask(function(body, "index"), "fwddiff", "dup const const", "dupnoneed")
     module = enzyme_mlir.parse(source)
-    expand(module.operation)
+    run_pipeline(module.operation, ["enzyme-expand"])
     assert len(walk.named(module.operation, "memref.alloca_scope")) == 2
     assert enzyme_mlir.compile(module)["main"](1.0, 1.0, 64, TRIPS) == 1.5 * TRIPS
 

@@ -8,7 +8,7 @@ import pytest
 
 from enzyme_mlir import Error, check_derivatives
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
-from enzyme_mlir.autodiff.requests.expand import REQUESTS  # noqa: F401 (fills the rule tables)
+from enzyme_mlir.autodiff.requests import expander  # noqa: F401 (fills the rule tables)
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.checking import CheckFailed
 

@@ -7,7 +7,7 @@ import pytest
 
 import enzyme_mlir
 from enzyme_mlir import Error
-from enzyme_mlir.codegen.overlaps import guard_requests
+from enzyme_mlir.codegen.overlaps import check_overlaps
 
 CONST, DUP = (f"#enzyme<activity enzyme_{name}>" for name in ("const", "dup"))
 BUFFERS = f"""
@@ -378,5 +378,5 @@ def test_the_lanes_of_one_shadow():
 
 def test_distinct_arguments_need_no_check():
     with (module := enzyme_mlir.parse(STRIDED)).context:
-        guard_requests(module.operation)
+        check_overlaps(module.operation)
     assert "cf.assert" not in str(module)

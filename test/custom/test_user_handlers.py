@@ -19,9 +19,9 @@ from enzyme_mlir import custom
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
 from enzyme_mlir.autodiff.forward import Forward
-from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
 from enzyme_mlir.cli import opt
 from enzyme_mlir.dialect.custom_rules import HANDLED
+from enzyme_mlir.passes import differentiate
 
 POW, SQUARE, TABLEGEN, PYTHON = (
     listing("custom-rules.md", name) for name in ("pow.mlir", "square.mlir", "pow.td", "pow.py")
@@ -114,7 +114,7 @@ def test_a_tablegen_op_on_tensors_is_batched_whole(tmp_path):
     custom.load_rules(tmp_path / "pow.td")
     source = re.sub(r"%f\d = .*\n", "", tower(OP)).replace("f64", "tensor<2xf64>")
     module = enzyme_mlir.parse(ask_batch(source, [3], shared=(2,)), allow_unregistered=True)
-    expand_requests(module.operation, REQUESTS)
+    differentiate.expand(module.operation)
     text = enzyme_mlir.to_text(module)
     assert re.search(
         r'"my.pow"\(.*\) : \(tensor<3x2xf64>, tensor<3x2xf64>\) -> tensor<3x2xf64>', text

@@ -83,9 +83,9 @@ def reverse(source, *args, **options):
 
 def expanded(source):
     """Return the text of the functions that the requests in `source` become."""
-    from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
+    from enzyme_mlir.passes import differentiate
 
     module = enzyme_mlir.parse(source)
     before = len(module.body.operations)
-    expand_requests(module.operation, REQUESTS)
+    differentiate.expand(module.operation)
     return "\n".join(enzyme_mlir.to_text(module).split("\n  func.func")[1 + before :])

@@ -18,9 +18,6 @@ from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
-_MAX_WHOLE_BATCH = 64
-_MAX_SMALL_ELEMENT = 32
-
 
 def widen(workspace: Workspace, derivative: ir.Operation, marks: Marks, width: int) -> ir.Operation:
     """Give lanes to the shadows, seeds and gradients in `marks`. The primal runs once."""
@@ -213,32 +210,25 @@ def _peel_first_element(loop: ir.Operation) -> None:
 
 
 def batch_all(
-    workspace: Workspace,
-    function: ir.Operation,
-    marks: Marks,
-    shape: Sequence[int],
-    is_final: bool = False,
+    workspace: Workspace, function: ir.Operation, marks: Marks, shape: Sequence[int], small: int = 0
 ) -> ir.Operation:
     """Batch over each dimension of `shape` in turn, innermost first.
 
-    A long batch of small elements would make a pass over memory of each op. If it `is_final`, and
-    so will not be transformed again, it becomes a loop, whose iterations a back end can run in
-    step.
+    The outermost becomes a loop if no value of an element has more than `small` numbers.
     """
     for axis, size in reversed(list(enumerate(shape))):
-        is_long = is_final and axis == 0 and size > _MAX_WHOLE_BATCH
-        as_loop = is_long and _is_small(workspace, function, marks)
+        as_loop = small > 0 and axis == 0 and _is_small(workspace, function, marks, small)
         function = batch(workspace, function, marks, size, as_loop)
     return function
 
 
-def _is_small(workspace: Workspace, function: ir.Operation, marks: Marks) -> bool:
-    """Whether an element is arithmetic on a few numbers."""
+def _is_small(workspace: Workspace, function: ir.Operation, marks: Marks, limit: int) -> bool:
+    """Whether an element is arithmetic on values of at most `limit` numbers."""
     kinds = {value.type for value in workspace.lanes(function, marks).values}
     ops = [op for callee in workspace.closure(function) for op in walk.nested(callee)]
     return (
         not any(map(types.is_handle, walk.function_type(function).inputs))
         and not any(map(types.is_handle, walk.function_type(function).results))
         and any(op.name.startswith(("arith.", "math.")) and len(op.operands) for op in ops)
-        and all(0 < math.prod(types.shape(kind)) <= _MAX_SMALL_ELEMENT for kind in kinds)
+        and all(0 < math.prod(types.shape(kind)) <= limit for kind in kinds)
     )

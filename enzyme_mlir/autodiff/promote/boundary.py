@@ -32,7 +32,6 @@ class Callers(NamedTuple):
     atomic: bool = False
     """Whether other threads may add to the same elements of a shadow."""
     may_differentiate: bool = True
-    on_gpu: bool = False
 
 
 def promote(
@@ -52,7 +51,7 @@ def promote(
         return made
 
     def refusal(copied: Sequence[int]) -> Error | None:
-        return residuals.refusal(workspace, variant(copied), callers.on_gpu)
+        return residuals.refusal(workspace, variant(copied))
 
     def run(copied: Sequence[int]) -> list[ir.Value]:
         copies = {i: _Copy(arguments[i], i in shadows.observed) for i in copied}

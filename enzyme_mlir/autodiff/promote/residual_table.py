@@ -139,10 +139,10 @@ class Table:
         self._recall, self._remember = made["recall"], made["remember"]
         self.type = walk.function_type(self._recall).inputs[0]
 
-    def around(self, op: ir.Operation) -> ir.Value:
+    def around(self, op: ir.Operation, location: ir.Location) -> ir.Value:
         """Build an empty table that lasts while `op` runs."""
         rows = ir.MemRefType(ir.MemRefType(self.type).element_type)
-        with build.before(op):
+        with build.before(op), location:
             table = buffers.allocate([], rows)
             first = buffers.allocate([build.index(_FIRST_ROWS + 1), 3], rows.element_type)
             buffers.clear(first)

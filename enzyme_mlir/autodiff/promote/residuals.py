@@ -22,6 +22,7 @@ from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.promote.residual_table import Table
 from enzyme_mlir.autodiff.promote.retype import SUMMED, convert, promoted
 from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect.marks import RESIDUALS, generated_functions
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 from enzyme_mlir.ir.addresses import Metadata, Span
@@ -35,21 +36,51 @@ def _summed_accesses(workspace: Workspace, root: ir.Operation) -> Iterator[ir.Op
         yield from (op for op in walk.nested(function) if SUMMED in op.attributes)
 
 
-def refusal(workspace: Workspace, root: ir.Operation, on_gpu: bool) -> Error | None:
+def _refusal(op: ir.Operation, reason: str) -> Error:
+    return error_at(
+        op,
+        f"cannot sum many 16-bit derivatives {reason} in a shadow that is behind a pointer,"
+        " is returned or overlaps another; use f32 for this memory",
+    )
+
+
+def refusal(workspace: Workspace, root: ir.Operation) -> Error | None:
     """Return why the residuals of `root` cannot be kept, if they cannot."""
     for op in _summed_accesses(workspace, root):
-        if on_gpu or any(behaviour.dialect(x.name) == "gpu" for x in walk.ancestors(op)):
-            reason = "on a GPU"
-        elif op.name not in behaviour.LOADS | behaviour.STORES:
-            reason = "with atomic_add" if "atomic" in op.name else f"through '{op.name}'"
-        else:
-            continue
-        return error_at(
-            op,
-            f"cannot sum many 16-bit derivatives {reason} in a shadow that is behind a pointer,"
-            " is returned or overlaps another; use f32 for this memory",
-        )
+        if any(behaviour.dialect(x.name) == "gpu" for x in walk.ancestors(op)):
+            return _refusal(op, "on a GPU")
+        if op.name not in behaviour.LOADS | behaviour.STORES:
+            return _refusal(
+                op, "with atomic_add" if "atomic" in op.name else f"through '{op.name}'"
+            )
     return None
+
+
+def refuse_residuals(module: ir.Operation) -> None:
+    """Refuse a table of residuals, which a GPU's threads cannot share.
+
+    One that is only the fallback for shadows that overlap is refused when that happens:
+
+        scf.if %apart { A } else { %table = memref.alloc ... }   ==>   cf.assert %apart; A
+    """
+    for function in generated_functions(module):
+        while tables := [
+            x for x in walk.named(function, "memref.alloc") if RESIDUALS in x.attributes
+        ]:
+            table = min(tables, key=_is_fallback)
+            problem, choice = _refusal(table, "on a GPU"), table.parent
+            if not _is_fallback(table):
+                raise problem
+            is_else = table.block != walk.body(choice)
+            with build.before(choice):
+                outcome = build.constant(int(is_else), types.integer(1))
+                build.require(build.cmpi("eq", choice.operands[0], outcome), problem.message)
+                kept = choice.regions[int(not is_else)].blocks
+                rewrite.replace(choice, rewrite.move_block(kept[0], []) if len(kept) else [])
+
+
+def _is_fallback(table: ir.Operation) -> bool:
+    return table.parent.name == "scf.if" and bool(ir.BoolAttr(table.attributes[RESIDUALS]))
 
 
 def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
@@ -58,7 +89,7 @@ def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
     functions = [x for x in workspace.closure(*roots) if any(_summed_accesses(workspace, x))]
     if not functions:
         return
-    table = Table(workspace)
+    table, first_sum = Table(workspace), next(_summed_accesses(workspace, functions[0])).location
     tables = {x: walk.body(x).add_argument(table.type, x.location) for x in functions}
     for function, own in tables.items():
         rewrite.refresh_signature(function)
@@ -72,7 +103,10 @@ def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
                 _serialize(rewrite.rebuild(call, [*call.operands, own]))
     for call, root in zip(calls, roots, strict=True):
         if root in tables:
-            rewrite.rebuild(call, [*call.operands, table.around(call)])
+            own = table.around(call, first_sum)
+            is_fallback = call.block != walk.body(call.parent)
+            own.owner.attributes[RESIDUALS] = ir.BoolAttr.get(is_fallback)
+            rewrite.rebuild(call, [*call.operands, own])
 
 
 def _serialize(op: ir.Operation) -> None:

@@ -1,52 +1,65 @@
-"""From any mix of enzyme ops to stock MLIR."""
+"""The passes that take any mix of enzyme ops to stock MLIR."""
 
 from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock
-from enzyme_mlir.autodiff.prepare.truncations import keep_truncations
-from enzyme_mlir.autodiff.requests.expander import REQUESTS, Target, expand_requests
-from enzyme_mlir.autodiff.requests.regions import outline_regions
-from enzyme_mlir.autodiff.stablehlo import raise_module
-from enzyme_mlir.autodiff.tidy.allocas import place_allocas
+from enzyme_mlir.autodiff import lower
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.dialect.callees import FUNCTIONS
-from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import VIEWS
+from enzyme_mlir.dialect.marks import GENERATED, RESIDUALS, generated_functions, verify_marks
+from enzyme_mlir.dialect.requests import REQUESTS
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
-from enzyme_mlir.ir import hlo, walk
+from enzyme_mlir.ir import hlo, rewrite, walk
 
-__all__ = ["REQUESTS", "expand", "expand_all_requests"]
+_UNLOWERED = VIEWS.keys() - lower.LOWERED
 
 
-def expand_all_requests(module: ir.Operation, target: Target = None) -> list[ir.Operation]:
-    """Expand every request in a valid module, and leave only enzyme ops that can be lowered.
+def expand_requests(module: ir.Operation, final: bool) -> None:
+    """Leave only the enzyme ops that can be lowered.
 
-    Return the functions that the requests became calls of.
+        %dx = enzyme.autodiff @f(%x, %dy)   ==>   %dx = call @diffef(%x, %dy)
+                                                  func @diffef(...) attributes {enzyme.generated}
+
+    Until `drop_generated_marks`, a new function also says which of its buffers are distinct.
     """
     refuse_c_interface(module)
-    with module.context, module.location, mlir_errors():
-        outline_regions(module)
-        made = expand_requests(module, REQUESTS, target=target)
-    for op in walk.named(module, *(VIEWS.keys() - LOWERED)):
-        raise error_at(op, f"'{op.name}' has no expansion into stock ops")
-    return made
+    verify_marks(module)
+    if not walk.named(module, *_UNLOWERED):
+        return
+    from enzyme_mlir.autodiff.requests import expander  # The rules are slow to import.
+
+    expander.expand(module, REQUESTS, final)
+    for op in walk.named(module, *_UNLOWERED):
+        hint = "; run --outline-enzyme-regions first" if op.name.endswith("_region") else ""
+        raise error_at(op, f"'{op.name}' has no expansion into stock ops{hint}")
 
 
-def expand(module: ir.Operation) -> None:
-    """Expand every request in a valid module, and leave only ops that stock `mlir-opt` knows."""
-    has_stablehlo = hlo.holds_hlo(module)
-    keep_truncations(module)
-    made = expand_all_requests(module)
-    # A new function is simplified already, and stays so unless something in it is rewritten here.
-    finished = {x for x in made if not has_stablehlo and not walk.named(x, *LOWERED)}
-    with module.context, module.location, mlir_errors():
-        for inner in walk.named(module, "builtin.module") if has_stablehlo else ():
+def drop_generated_marks(module: ir.Operation) -> None:
+    """Make the generated functions ordinary ones, which any code may call."""
+    for function in generated_functions(module):
+        rewrite.discard(function, GENERATED, "arg_attrs")
+        for op in walk.named(function, "memref.alloc"):
+            rewrite.discard(op, RESIDUALS)
+
+
+def lower_to_stock(module: ir.Operation) -> None:
+    """Replace the enzyme ops that expansion leaves, by StableHLO where the module holds that.
+
+    enzyme.push %stack, %x   ==>   memref.store %x, %buffer[%depth]
+    """
+    if hlo.holds_hlo(module):
+        from enzyme_mlir.autodiff.stablehlo import raise_module
+
+        finished = set()
+        for inner in walk.named(module, "builtin.module"):
             raise_module(inner)
-        lower_to_stock(module)
-        for function in walk.named(module, *FUNCTIONS, "gpu.func"):
-            if function not in finished:
-                simplify(function)
-        place_allocas(module)
+    else:
+        # A generated function is simplified already, and stays so unless it is rewritten here.
+        finished = {x for x in generated_functions(module) if not walk.named(x, *lower.LOWERED)}
+    lower.lower_to_stock(module)
+    for function in walk.named(module, *FUNCTIONS, "gpu.func"):
+        if function not in finished:
+            simplify(function)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from mlir import ir
 
 import enzyme_mlir.autodiff.rules  # noqa: F401 (fills the rule tables)
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff.batch import batching
-from enzyme_mlir.autodiff.guards import shorten_guards
 from enzyme_mlir.autodiff.prepare.normalize import Normalizer, mark_distinct
 from enzyme_mlir.autodiff.promote import Callers, promote
 from enzyme_mlir.autodiff.requests.derivative import differentiate
@@ -24,10 +23,6 @@ from enzyme_mlir.autodiff.rule_functions import caller
 from enzyme_mlir.autodiff.rules.reinterpretations import lower_reinterpretations
 from enzyme_mlir.autodiff.stablehlo import raise_if_stablehlo
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
-from enzyme_mlir.autodiff.tidy.accumulations import reorder_accumulations
-from enzyme_mlir.autodiff.tidy.allocas import place_allocas
-from enzyme_mlir.autodiff.tidy.idle import skip_idle_loops
-from enzyme_mlir.autodiff.tidy.parallel import restore_parallel_loops
 from enzyme_mlir.autodiff.tidy.prune import prune
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Workspace
@@ -35,14 +30,18 @@ from enzyme_mlir.dialect.callees import MODULES, callee_type, module_of
 from enzyme_mlir.dialect.custom_rules import has_rule, readonly_arguments
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.marks import verify_marks
-from enzyme_mlir.dialect.requests import Derivative, Mode, Role, Signature, derivative_of, signature
+from enzyme_mlir.dialect.marks import AS_LOOPS, GENERATED, LOOP_IF_SMALL
+from enzyme_mlir.dialect.requests import (
+    REQUESTS,
+    Derivative,
+    Mode,
+    Role,
+    Signature,
+    derivative_of,
+    signature,
+)
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, floats, rewrite, types, walk
-
-REQUESTS = (Mode.FORWARD.value, Mode.REVERSE.value, BatchOp.NAME)
-
-Target = Literal["cpu", "cuda"] | None
 
 _STACK_FRAMES = 10_000
 """The drivers recurse into regions, and use about ten Python frames for each level."""
@@ -74,30 +73,18 @@ class _Request(NamedTuple):
         return f"{prefix}{what.width if what.width > 1 else ''}{what.callee}"
 
 
-def expand_requests(
-    module: ir.Operation,
-    names: Collection[str],
-    postprocess: Callable[[ir.Operation], None] | None = None,
-    target: Target = None,
-) -> list[ir.Operation]:
+def expand(module: ir.Operation, names: Collection[str], final: bool = False) -> list[ir.Operation]:
     """Expand the ops with these names, here and in nested modules. Return the functions they call.
 
     A request inside a function that is differentiated or batched is expanded for that purpose,
-    whatever its name. `postprocess` gets each function that a request was replaced by a call of.
-    A `target` is the back end that comes next. For "cpu", a long batch of small elements becomes a
-    loop. For "cuda", every batch outside a derivative does, and parallel loops stay marked.
+    whatever its name. If the result is `final`, nothing will differentiate it again.
     """
-    verify_marks(module)
     published = []
     with module.context, module.location, mlir_errors():
         for inner in walk.named(module, *MODULES):
             if found := [op for op in walk.named(inner, *names) if module_of(op) == inner]:
                 with closing(Workspace(inner)) as workspace:
-                    made = _Expander(workspace, target).expand(found)
-                if postprocess is not None:
-                    for function in made:
-                        postprocess(function)
-                published += made
+                    published += _Expander(workspace, final).expand(found)
     return published
 
 
@@ -109,11 +96,10 @@ def add_halves(
     `names` maps "primal", "gradient" or both to a name, which gains a number if it is taken. With
     `strided`, the shadow buffers of a width above 1 may have any strides.
     """
-    verify_marks(module)
     workspace = Workspace(module)
     location = workspace.symbols[request.callee].location
     with module.context, location, mlir_errors(), closing(workspace):
-        expander = _Expander(workspace, None)
+        expander = _Expander(workspace)
         halves = expander.halves(request, strided)._asdict()
         with ir.InsertionPoint(walk.body(module)):
             made = [workspace.adopt(halves[x].clone().operation, y) for x, y in names.items()]
@@ -122,16 +108,18 @@ def add_halves(
 
 
 class _Expander:
-    def __init__(self, workspace: Workspace, target: Target) -> None:
+    def __init__(self, workspace: Workspace, final: bool = False) -> None:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
         check_order(workspace.symbols.module, REQUESTS)
         self.workspace = workspace
-        self.target = target
+        self.final = final
         self.normalizer = Normalizer(workspace, self.expand_nested)
-        self.made: dict[tuple[_Request, frozenset[int]], ir.Operation] = {}
+        self.made: dict[tuple[_Request, frozenset[int], bool], ir.Operation] = {}
         self.in_progress: list[str] = []
         self.derivatives_in_progress = 0
         workspace.normalize = self.normalizer.normalize
+        self.has_made_final = False
+        """Whether something in `made` cannot be differentiated again."""
 
     def expand(self, ops: list[ir.Operation]) -> list[ir.Operation]:
         """Expand requests in the user's functions, which stay as they are until all is built."""
@@ -155,23 +143,12 @@ class _Expander:
         return published
 
     def publish(self, published: Collection[ir.Operation]) -> None:
-        """Keep these functions and what they call, in the form that users see."""
-        kept = [reached for function in published for reached in self.workspace.keep(function)]
-        for function in kept:
+        """Keep these functions and what they call, without the ops that only transforms know."""
+        for function in (x for root in published for x in self.workspace.keep(root)):
+            function.attributes[GENERATED] = ir.UnitAttr.get()
             lower_absorbing(function)
-            if self.target is not None:
-                shorten_guards(function)
             if lower_reinterpretations(function):
                 simplify(function)
-        if self.target != "cuda":
-            for function in kept:
-                if skip_idle_loops(function) | reorder_accumulations(self.workspace, function):
-                    simplify(function)
-            restore_parallel_loops(self.workspace, kept)
-        for function in kept:
-            rewrite.discard(function, "arg_attrs")
-            if self.target is None:
-                place_allocas(function)
 
     def expand_nested(self, function: ir.Operation) -> None:
         for op in walk.named(function, *REGION_FORMS):
@@ -183,8 +160,9 @@ class _Expander:
 
     def build(self, op: ir.Operation, distinct: frozenset[int]) -> ir.Operation:
         request = _Request.of(op)
-        if (request, distinct) in self.made:
-            return self.made[request, distinct]
+        key = request, distinct, self.has_made_final and self.derivatives_in_progress > 0
+        if key in self.made:
+            return self.made[key]
         name = request.what.callee
         callee = self.workspace.symbols[name]
         if not walk.has_body(callee) and not has_rule(callee):
@@ -195,7 +173,7 @@ class _Expander:
         self.in_progress.append(name)
         with op.location:
             if isinstance(request.what, Batching):
-                function = self.batch(callee, request.what, request.type, distinct)
+                function = self.batch(callee, op, request.type, distinct)
             else:
                 self.derivatives_in_progress += 1
                 function = self.derivative(callee, request.what, request.type, distinct)
@@ -203,7 +181,7 @@ class _Expander:
             mark_distinct(function, distinct)
             raise_if_stablehlo(self.workspace.symbols, function, self.workspace.closure)
         self.in_progress.pop()
-        self.made[request, distinct] = function
+        self.made[key] = function
         return function
 
     def derivative(
@@ -220,10 +198,11 @@ class _Expander:
         is_narrow = self.has_narrow_floats(primal)
         function = self.tidy(differentiate(self.workspace, primal, request))
         function = self.widened(function, slots, type_, request.width)
-        is_final = self.target is not None and self.derivatives_in_progress == 1
-        on_gpu = self.target == "cuda" or self.workspace.symbols.module.name == "gpu.module"
-        callers = Callers(distinct, request.atomic_add, not is_final, on_gpu)
-        return self.promoted(function, slots, callers) if is_narrow else function
+        if not is_narrow:
+            return function
+        is_final = self.final and self.derivatives_in_progress == 1
+        self.has_made_final |= is_final
+        return self.promoted(function, slots, Callers(distinct, request.atomic_add, not is_final))
 
     def halves(self, request: Derivative, strided: bool) -> Halves:
         callee = self.workspace.symbols[request.callee]
@@ -264,7 +243,7 @@ class _Expander:
     def batch(
         self,
         callee: ir.Operation,
-        request: Batching,
+        request: ir.Operation,
         type_: ir.FunctionType,
         distinct: frozenset[int],
     ) -> ir.Operation:
@@ -276,13 +255,14 @@ class _Expander:
             )
         )
         function = self.normalized(callee, distinct, None)
-        on_grid = self.target == "cuda" and not self.derivatives_in_progress
-        if on_grid:
-            function = batching.batch_as_loops(self.workspace, function, marks, request.shape)
+        shape, schedule = BatchOp(request).batch_shape, request.attributes
+        if AS_LOOPS in schedule and not self.derivatives_in_progress:
+            function = batching.batch_as_loops(self.workspace, function, marks, shape)
         else:
-            is_final = self.target == "cpu" and len(self.in_progress) == 1
-            function = batching.batch_all(self.workspace, function, marks, request.shape, is_final)
-        return self.tidy(batching.adapt(self.workspace, function, type_, len(request.shape)))
+            is_outermost = LOOP_IF_SMALL in schedule and len(self.in_progress) == 1
+            small = ir.IntegerAttr(schedule[LOOP_IF_SMALL]).value if is_outermost else 0
+            function = batching.batch_all(self.workspace, function, marks, shape, small)
+        return self.tidy(batching.adapt(self.workspace, function, type_, len(shape)))
 
     def normalized(
         self, callee: ir.Operation, distinct: Collection[int], mode: Mode | None

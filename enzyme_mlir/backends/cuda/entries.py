@@ -14,12 +14,9 @@ from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
-from enzyme_mlir.autodiff.requests.expander import REQUESTS, expand_requests
-from enzyme_mlir.autodiff.requests.regions import outline_regions
 from enzyme_mlir.backends.cuda.carries import FINAL
 from enzyme_mlir.codegen import symbols
 from enzyme_mlir.codegen.legalize import drop_rules
-from enzyme_mlir.codegen.overlaps import guard_requests
 from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.codegen.simd import register_type
 from enzyme_mlir.codegen.symbols import public_functions
@@ -28,6 +25,8 @@ from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.passes.manager import run_pipeline
+from enzyme_mlir.passes.pipelines import EXPAND_FOR_TARGET
 from enzyme_mlir.runtime.signature import Kind, Signature
 
 _EXPANDED = ("gpu.launch", "scf.parallel", "scf.forall", "scf.index_switch", "scf.execute_region")
@@ -54,9 +53,10 @@ def make_entries(module: ir.Operation) -> list[Entry]:
     for op in walk.ops(walk.body(module)):
         if symbols.is_defined(op) and op not in wrappers:
             op.attributes["sym_visibility"] = ir.StringAttr.get("private")
-    guard_requests(module)
-    outline_regions(module)
-    expand_requests(module, REQUESTS, target="cuda")
+    run_pipeline(module, ["enzyme-attach-target{machine=cuda}", "enzyme-check-overlaps"])
+    run_pipeline(module, EXPAND_FOR_TARGET)
+    run_pipeline(module, ["enzyme-refuse-residuals", "enzyme-drop-generated-marks"])
+    rewrite.discard(module, "enzyme.target")
     drop_rules(module)
     run_passes(module, "symbol-dce")
     raise_lane_ops(module)

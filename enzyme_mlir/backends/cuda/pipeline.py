@@ -31,7 +31,6 @@ from enzyme_mlir.backends.cuda.grids import GRID, THREADS
 from enzyme_mlir.backends.cuda.kernels import Kernel
 from enzyme_mlir.backends.cuda.partition import partition
 from enzyme_mlir.codegen import generics, llvm_accesses, placement
-from enzyme_mlir.codegen.guard import guard
 from enzyme_mlir.codegen.legalize import normalize
 from enzyme_mlir.codegen.loops.linalg_loops import TRANSFERS
 from enzyme_mlir.codegen.registers.convert import keep_in_registers
@@ -44,6 +43,8 @@ from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.launcher import archive
 from enzyme_mlir.launcher.plan import Plan, Routine
+from enzyme_mlir.passes.manager import run_pipeline
+from enzyme_mlir.passes.pipelines import PREPARE
 
 _FRAME_BYTES = 4 << 10
 """For a thread's small static buffers, which LLVM keeps in registers where indices allow."""
@@ -77,7 +78,7 @@ def compile_module(module: ir.Operation, check_bounds: bool = True) -> Lowered:
     refuse_attributes_in(module, Stage.CUDA)
     with module.context, module.location, mlir_errors():
         copy = copy_of(walk.ops(walk.body(module)), module.location)
-        guard(copy.operation, check_bounds)
+        run_pipeline(copy.operation, PREPARE + ["enzyme-check-bounds"] * check_bounds)
         made = entries.make_entries(copy.operation)
         _lower_to_grids(copy.operation, made, check_bounds)
         return _lower_grids(copy.operation, made)

@@ -16,7 +16,7 @@ from enzyme_mlir.codegen.bounds.check_placement import check_function
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES
 from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
 from enzyme_mlir.dialect.mlir_passes import run_passes
-from enzyme_mlir.ir import types, walk
+from enzyme_mlir.ir import rewrite, types, walk
 
 _LOOPS = ("scf.for", "scf.while", "scf.parallel", "scf.forall")
 
@@ -33,6 +33,12 @@ def check_bounds(module: ir.Operation) -> None:
         _inline_accessors(Symbols(scope), functions)
         for function in functions:
             check_function(function)
+
+
+def drop_alignment(module: ir.Operation) -> None:
+    """The promise gains too little to be worth a check, and a false one ends the process."""
+    for op in walk.named(module, "memref.assume_alignment"):
+        rewrite.replace(op, list(op.operands))
 
 
 def _inline_accessors(symbols: Symbols, functions: list[ir.Operation]) -> None:

@@ -5,13 +5,58 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.autodiff.references import referenced_names, rename, unused_name
-from enzyme_mlir.autodiff.requests.expander import add_halves, expand_requests
 from enzyme_mlir.autodiff.stablehlo import shardings
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type, symbols_of
 from enzyme_mlir.dialect.request_verifier import check_activities
-from enzyme_mlir.dialect.requests import Derivative, attributes_of, signature
-from enzyme_mlir.errors import error_at
+from enzyme_mlir.dialect.requests import Activity, Derivative, Mode, attributes_of, signature
+from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.passes.differentiate import add_halves, expand
+
+_HALVES = {"ReverseModePrimal": "primal", "ReverseModeGradient": "gradient"}
+_MODES = {"ForwardMode": Mode.FORWARD} | dict.fromkeys(
+    ["ReverseModeCombined", *_HALVES], Mode.REVERSE
+)
+_WRAPPED_RESULTS = {Activity.CONST: Activity.CONSTNONEED, Activity.ACTIVE: Activity.ACTIVENONEED}
+
+
+def _activities(option: str, names: tuple[str, ...]) -> tuple[Activity, ...]:
+    known = [activity.value for activity in Activity]
+    for name in names:
+        if name not in known:
+            raise Error(f"enzyme-wrap: '{option}' holds '{name}'; use {', '.join(known)}")
+    return tuple(map(Activity, names))
+
+
+def wrap(
+    module: ir.Operation,
+    infn: str,
+    outfn: str,
+    mode: str,
+    argument_activities: tuple[str, ...],
+    result_activities: tuple[str, ...],
+    width: int,
+    strong_zero: bool,
+    atomic_add: bool,
+) -> None:
+    if not infn:
+        raise Error("enzyme-wrap: name the function to differentiate with 'infn'")
+    if mode not in _MODES:
+        raise Error(f"enzyme-wrap: the mode '{mode}' is unknown; use {', '.join(_MODES)}")
+    half = _HALVES.get(mode, "")
+    results = _activities("retTys", result_activities)
+    derivative = Derivative(
+        _MODES[mode],
+        infn,
+        _activities("argTys", argument_activities),
+        results
+        if half
+        else tuple(_WRAPPED_RESULTS.get(activity, activity) for activity in results),
+        width,
+        strong_zero,
+        atomic_add,
+    )
+    add_derivative(module, derivative, outfn, half)
 
 
 def _request(module: ir.Operation, primal: ir.Operation, derivative: Derivative) -> ir.Operation:
@@ -43,7 +88,9 @@ def _unwrapped(module: ir.Operation, wrapper: ir.Operation) -> ir.Operation:
     return callee
 
 
-def wrap(module: ir.Operation, derivative: Derivative, name: str = "", half: str = "") -> None:
+def add_derivative(
+    module: ir.Operation, derivative: Derivative, name: str = "", half: str = ""
+) -> None:
     """Add `derivative` as the private function `name`, or without one, replace its primal.
 
     A replaced primal that is still called stays, as the private `<name>_primal`. With `half`,
@@ -63,7 +110,7 @@ def wrap(module: ir.Operation, derivative: Derivative, name: str = "", half: str
         (function,) = add_halves(module, derivative, {half: f"{derivative.callee}_{half}"})
     else:
         wrapper = _request(module, primal, derivative)
-        expand_requests(module, [derivative.mode.value])
+        expand(module, [derivative.mode.value])
         function = _unwrapped(module, wrapper)
         shardings.annotate(function, symbols_of(module)[derivative.callee], derivative)
     if declared is not None:
