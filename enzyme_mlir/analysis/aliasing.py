@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -185,14 +185,16 @@ class Aliasing:
                 op = parent
         return self.position(op)
 
+    def writers(
+        self, memory: Memory, start: int = 0, stop: int | None = None
+    ) -> Iterator[ir.Operation]:
+        """Yield the ops at positions from `start` to before `stop` that may write `memory`."""
+        positions = self._writers.get(None if memory.shared else memory, [])
+        end = len(positions) if stop is None else bisect_left(positions, stop)
+        return (self.ops[positions[i]] for i in range(bisect_left(positions, start), end))
+
     def is_written(self, memory: Memory, start: int = 0, stop: int | None = None) -> bool:
-        """Whether an op at a position from `start` to before `stop` may write `memory`."""
-        for key in (memory, None) if memory.shared else (memory,):
-            positions = self._writers.get(key, [])
-            first = bisect_left(positions, start)
-            if first < len(positions) and (stop is None or positions[first] < stop):
-                return True
-        return False
+        return next(self.writers(memory, start, stop), None) is not None
 
     def summary(self) -> Summary:
         effects = self.effects(self.function)

@@ -116,10 +116,10 @@ def read(buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> ir.Value:
     return build.value("enzyme.read", [buffer, *indices], type_)
 
 
-def write(stored: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> None:
+def write(stored: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> ir.Operation:
     """Store one element, or a tensor as the converse of `read`."""
     name = "enzyme.write" if types.is_tensor(stored.type) else "memref.store"
-    build.op(name, [stored, buffer, *indices])
+    return build.op(name, [stored, buffer, *indices])
 
 
 def broadcast(single: ir.Value, lanes: Sequence[int]) -> ir.Value:
@@ -131,9 +131,9 @@ def new_stack(entry: ir.Type) -> ir.Value:
     return build.value("enzyme.init", [], types.stack_of(entry))
 
 
-def push(stack: ir.Value, pushed: ir.Value, depth: int | None = None) -> None:
+def push(stack: ir.Value, pushed: ir.Value, depth: int | None = None) -> ir.Operation:
     marks = {} if depth is None else {DEPTH_MARK: build.i64(depth)}
-    build.op("enzyme.push", [stack, pushed], attributes=marks)
+    return build.op("enzyme.push", [stack, pushed], attributes=marks)
 
 
 def pop(stack: ir.Value) -> ir.Value:

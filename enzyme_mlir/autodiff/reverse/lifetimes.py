@@ -10,6 +10,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.analysis.calls import Summaries
 from enzyme_mlir.autodiff.reverse.frame import keep_frame
+from enzyme_mlir.autodiff.reverse.tape_remarks import name
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
 
@@ -49,29 +50,37 @@ class Lifetimes:
             for handle in behaviour.handles(call.operands):
                 self._pin(aliasing.memory(handle), call)
 
-    def is_intact(self, handle: ir.Value, op: ir.Operation, after: bool = False) -> bool:
-        """Whether the reverse sweep can find the memory of `handle` as `op` found or left it."""
-        if not self._aliasing.knows(op, handle):
-            return False
+    def obstacle(self, handle: ir.Value, op: ir.Operation, after: bool = False) -> str | None:
+        """Return why the reverse sweep cannot find what `op` found or left in `handle`, if so.
+
+        For a load, only the element that it reads matters.
+        """
+        if not self._aliasing.knows(op, handle) or types.is_stack(handle.type):
+            return "may have changed by the reverse sweep"
         memory, start = self._aliasing.memory(handle), self._aliasing.earliest(op)
         start += after and start == self._aliasing.position(op)
-        if self.is_overwritten(memory, start) or types.is_stack(handle.type):
-            return False
-        frees = self._frees_of(memory)
-        if self._stable is not None:
-            return not memory.allocations and not frees
-        return all(source.block == self._entry for source in memory.allocations) and all(
-            map(self._can_defer, frees)
-        )
+        if (writer := next(self._aliasing.writers(memory, start), None)) is not None:
+            is_same = memory in self._aliasing.own_effects(writer).writes
+            overlap = "" if is_same else ", if their buffers overlap"
+            return f"may be overwritten by {name(writer)}{overlap}"
+        if self.is_exposed(memory):
+            return "may be overwritten from outside the function before the reverse sweep"
+        for free in self._frees_of(memory):
+            if not self._can_defer(free):
+                return f"may be freed by {name(free)}"
+        for source in memory.allocations:
+            if self._stable is not None or source.block != self._entry:
+                return f"is in memory from {name(source)}, which is gone by the reverse sweep"
+        return None
 
-    def is_overwritten(self, memory: Memory, start: int) -> bool:
-        """Whether `memory` may be written from position `start` on, or later by the caller."""
+    def is_exposed(self, memory: Memory) -> bool:
+        """Whether code outside the function may write `memory` before the reverse sweep."""
         if self._stable is not None and any(i not in self._stable for i in memory.arguments):
             return True
-        return memory.foreign or self._aliasing.is_written(memory, start)
+        return memory.foreign
 
     def keep(self, handle: ir.Value) -> None:
-        """Note that the reverse sweep does use the memory of a handle that `is_intact`."""
+        """Note that the reverse sweep does use the memory of a handle that has no `obstacle`."""
         self._deferred.update(self._frees_of(self._aliasing.memory(handle)))
 
     def apply(self, end: ir.Operation) -> None:

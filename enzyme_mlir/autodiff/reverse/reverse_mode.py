@@ -33,6 +33,7 @@ from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.guards import Conditions, either
 from enzyme_mlir.autodiff.interface import ReverseHelper, Saved
+from enzyme_mlir.autodiff.reverse import tape_remarks
 from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK, Lifetimes
 from enzyme_mlir.autodiff.reverse.tape import Planner, Scope, Stack
 from enzyme_mlir.autodiff.rule_functions import transient_ops
@@ -295,10 +296,13 @@ class Reverse(Differentiator, ReverseHelper):
         return self._stable is not None
 
     def is_overwritten(self, buffer: ir.Value, after: bool = False) -> bool:
-        if not self.lifetimes.is_intact(buffer, self._undoing[-1][0], after):
-            return True
-        self.lifetimes.keep(buffer)
-        return False
+        return self._obstacle(buffer, after) is not None
+
+    def _obstacle(self, buffer: ir.Value, after: bool) -> str | None:
+        obstacle = self.lifetimes.obstacle(buffer, self._undoing[-1][0], after)
+        if obstacle is None:
+            self.lifetimes.keep(buffer)
+        return obstacle
 
     def augmented(self) -> AbstractContextManager[None]:
         return build.before(self._undoing[-1][0])
@@ -306,14 +310,16 @@ class Reverse(Differentiator, ReverseHelper):
     def save(self, value: ir.Value, after: bool = False) -> Saved:
         op, type_ = self._undoing[-1][0], value.type
         after = after or value in list(op.results)
-        if not types.is_handle(type_) or not self.is_overwritten(value, after):
+        if not types.is_handle(type_) or (obstacle := self._obstacle(value, after)) is None:
             return Saved(value, type_)
         if not types.is_memref(type_) or types.holds_handles(type_):
             raise self.refusal(
                 op, f"cannot copy what a {type_} refers to, which may be overwritten"
             )
         with (build.after if after else build.before)(op):
-            return Saved(buffers.read(value), type_)
+            copy = buffers.read(value)
+        tape_remarks.mark(copy.owner, f"the buffer {obstacle}")
+        return Saved(copy, type_)
 
     def restore(self, saved: Saved) -> ir.Value:
         if saved.value.type == saved.type:

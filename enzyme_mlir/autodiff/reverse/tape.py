@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import NamedTuple
 
 from mlir import ir
@@ -16,22 +15,10 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.autodiff.reverse import costs, tape_remarks
 from enzyme_mlir.autodiff.reverse.lifetimes import Lifetimes
 from enzyme_mlir.autodiff.reverse.mincut import INFINITE, SINK, SOURCE, Network
 from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
-
-# Costs, in units where saving and restoring one byte is 5.
-_BYTE = 5
-_ARITHMETIC = 1
-_RELOAD = 2
-_TRANSCENDENTAL = 15
-_UNKNOWN_COUNT = 32
-"""The guess for a trip count or an extent that is not static."""
-_COSTLY = frozenset(
-    f"stablehlo.{name}"
-    for name in "cholesky convolution custom_call dot_general fft triangular_solve".split()
-)
-_CHEAP_MATH = frozenset({"math.absf", "math.copysign", "math.fma"})
 
 
 class Stack(NamedTuple):
@@ -80,6 +67,10 @@ class Planner:
         self.derivatives = {*inputs, *(result for op in self.sweep for result in op.results)}
         self.partials: set[ir.Operation] = set()
         self.saved: set[ir.Value] = set()
+        self.obstacles: dict[ir.Value, str | None] = {}
+        """Why each value that was considered cannot be had again, if it cannot."""
+        self.causes: dict[ir.Value, ir.Value] = {}
+        """For a value that depends on some with an obstacle, one of those."""
         self.weights: dict[ir.Block, int] = {entry: 1}
 
     def run(self) -> None:
@@ -147,50 +138,66 @@ class Planner:
         """Decide what to save. A value has two nodes: it is recomputed, and it is available."""
         network = Network()
         nodes: dict[ir.Value, tuple[int, int]] = {}
-        costs: dict[ir.Value, int] = {}
 
         def operands(value: ir.Value) -> list[ir.Value]:
-            if value not in costs:
-                costs[value] = self.recompute_cost(value)
-            return self.ingredients(value) if costs[value] < INFINITE else []
+            if value not in self.obstacles:
+                self.obstacles[value] = self.obstacle(value)
+            return [] if self.obstacles[value] else self.ingredients(value)
 
         for value in post_order(wanted, operands):
             recomputed, available = nodes[value] = network.node(), network.node()
             weight = self.weight(walk.block_of(value))
-            network.connect(SOURCE, recomputed, min(costs[value] * weight, INFINITE))
-            network.connect(recomputed, available, _BYTE * _bytes(value.type) * weight)
+            cost = INFINITE if self.obstacles[value] else self.recompute_cost(value) * weight
+            network.connect(SOURCE, recomputed, cost)
+            network.connect(recomputed, available, costs.saving(value.type) * weight)
             for operand in operands(value):
                 network.connect(nodes[operand][1], recomputed, INFINITE)
+                if self.obstacles[operand] or operand in self.causes:
+                    self.causes.setdefault(value, self.causes.get(operand, operand))
         for value in wanted:
             network.connect(nodes[value][1], SINK, INFINITE)
         side = network.sink_side()
         self.saved = {x for x, (made, had) in nodes.items() if had in side and made not in side}
 
-    def recompute_cost(self, value: ir.Value) -> int:
-        op, scope = walk.definer(value), self.scopes[walk.block_of(value)]
-        if value in scope.known:
-            return 0
-        if op is None or len(op.regions):
-            return INFINITE
-        elements = _elements(value.type)
+    def obstacle(self, value: ir.Value) -> str | None:
+        op, block = walk.definer(value), walk.block_of(value)
+        if value in self.scopes[block].known:
+            return None
+        if op is None:
+            if block == self.top.forward:
+                return "is an argument, which the reverse sweep is not given"
+            return f"is carried by {tape_remarks.name(block.owner.operation)}"
         if op.name in behaviour.LOADS and not llvm.is_volatile(op):
-            return _RELOAD * elements if self.lifetimes.is_intact(op.operands[0], op) else INFINITE
-        if not behaviour.is_pure(op):
-            return INFINITE
-        if op.name in _COSTLY:
-            return INFINITE
-        if op in self.partials or not len(op.operands) or types.is_handle(value.type):
+            return self.lifetimes.obstacle(op.operands[0], op)
+        if len(op.regions) or op.name in costs.NEVER_REPEATED or not behaviour.is_pure(op):
+            return f"comes from {tape_remarks.name(op)}, which is not run again"
+        return None
+
+    def recompute_cost(self, value: ir.Value) -> int:
+        op = walk.definer(value)
+        if op is None or op in self.partials or value in self.scopes[op.block].known:
             return 0
-        if behaviour.dialect(op.name) in ("math", "complex") and op.name not in _CHEAP_MATH:
-            return _TRANSCENDENTAL * elements
-        return _ARITHMETIC * elements if types.is_differentiable(value.type) else 0
+        return costs.repeating(op, value.type)
+
+    def reason(self, value: ir.Value) -> str:
+        """Return why `value` is saved, for a remark."""
+        if copied := tape_remarks.take_reason(walk.definer(value)):
+            return copied
+        if obstacle := self.obstacles[value]:
+            return f"it {obstacle}"
+        if (cause := self.causes.get(value)) is None:
+            return "computing it again would cost more"
+        source = walk.definer(cause)
+        is_load = source is not None and source.name in behaviour.LOADS
+        what = f"{tape_remarks.name(source)}, whose value" if source and is_load else "a value that"
+        return f"it depends on {what} {self.obstacles[cause]}"
 
     def weight(self, block: ir.Block) -> int:
         """Return a guess of how often `block` runs."""
         if block not in self.weights:
             owner = block.owner.operation
             count = Range.of(owner).static_count() if owner.name == "scf.for" else None
-            count = 1 if owner.name == "scf.if" else _UNKNOWN_COUNT if count is None else count
+            count = 1 if owner.name == "scf.if" else costs.UNKNOWN_COUNT if count is None else count
             self.weights[block] = min(max(count, 1) * self.weight(owner.block), 1 << 200)
         return self.weights[block]
 
@@ -244,14 +251,12 @@ class Planner:
             iterations = [
                 Range.of(x.forward.owner.operation).iteration(x.forward.arguments[0]) for x in loops
             ]
-            buffers.write(value, tape, iterations)
+            tape_remarks.mark(buffers.write(value, tape, iterations), self.reason(value))
         restore = buffers.read if types.is_tensor(type_) else buffers.load
         return restore(tape, [loop.iteration for loop in loops if loop.iteration is not None])
 
     def counted_loops(self, scope: Scope) -> list[Scope] | None:
-        """Return the loops around a scope, if a tape for all their iterations can be allocated
-        first.
-        """
+        """Return the loops around a scope, if a tape for them all can be allocated first."""
         if not self.combined:
             return None
         loops: list[Scope] = []
@@ -274,13 +279,13 @@ class Planner:
 
     def save_on_stack(self, value: ir.Value, scope: Scope) -> ir.Value:
         stack = self.new_stack(value.type)
+        with build.after_definition(value):
+            push = buffers.push(stack.forward, value)
+        tape_remarks.mark(push, self.reason(value))
         if self.combined:
-            with build.after_definition(value):
-                buffers.push(stack.forward, value)
             return buffers.pop(stack.reverse)
         # A recursive call in this block uses the same stack: push after it and pop before it.
-        with build.before(walk.terminator(scope.forward)):
-            buffers.push(stack.forward, value)
+        push.move_before(walk.terminator(scope.forward))
         with build.at_start(scope.reverse):
             return buffers.pop(stack.reverse)
 
@@ -288,18 +293,3 @@ class Planner:
 def _fits_in_buffer(type_: ir.Type) -> bool:
     kinds = (ir.FloatType, ir.IntegerType, ir.IndexType, ir.ComplexType, ir.VectorType)
     return not types.is_handle(type_) and isinstance(types.element(type_), kinds)
-
-
-def _elements(type_: ir.Type) -> int:
-    if not isinstance(type_, (ir.RankedTensorType, ir.VectorType)):
-        return 1
-    return prod(_UNKNOWN_COUNT if x == types.DYNAMIC else max(x, 1) for x in type_.shape)
-
-
-def _bytes(type_: ir.Type) -> int:
-    if types.is_aggregate(type_):
-        # No stack can hold one, so this must cost more than saving its members.
-        return 1000 * (1 + sum(map(_bytes, types.members(type_))))
-    if types.is_handle(type_):
-        return 8 * (3 + 2 * len(types.shape(type_)))
-    return _elements(type_) * (types.byte_size(types.element_or_self(type_)) or 8)

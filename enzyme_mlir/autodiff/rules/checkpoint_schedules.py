@@ -1,4 +1,4 @@
-"""The adjoint of a checkpointed loop, which `reverse.loops` has outlined as a segment function.
+"""The adjoint of a checkpointed loop, which `loop_preparation` has outlined as a segment function.
 
 The forward sweep runs the loop with no tape, and pushes its state at each checkpoint. The reverse
 sweep pops a state and either differentiates the iterations from there, if they are few enough, or
@@ -10,12 +10,14 @@ The schedules need the number of iterations, which for an `scf.while` a dry run 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import isqrt
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.autodiff.reverse import tape_remarks
 from enzyme_mlir.autodiff.reverse.loop_preparation import Replay
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, Reverse
 from enzyme_mlir.autodiff.reverse.tape import Stack
@@ -81,16 +83,15 @@ class _Loop:
     def _classify_buffers(self) -> tuple[list[ir.Value], list[ir.Value], list[ir.Value]]:
         """Return the buffers to save at each checkpoint, to save once, and to put back at last."""
         aliasing, call = self.r.aliasing, self.call
-        effects, position = aliasing.own_effects(call), aliasing.position(call)
+        effects, start = aliasing.own_effects(call), aliasing.earliest(call)
+        start += start == aliasing.position(call)
         changing, overwritten, visible = [], [], []
         for buffer in dict.fromkeys(behaviour.handles(self.operands[: self.replay.arguments])):
             memory = aliasing.memory(buffer)
             if memory in effects.writes:
                 changing += [buffer] * any(map(memory.may_alias, effects.reads))
             elif memory in effects.reads and (
-                self.r.lifetimes.is_overwritten(memory, position + 1)
-                or aliasing.is_written(memory, aliasing.earliest(call), position)
-                or (aliasing.earliest(call) < position and aliasing.is_written(memory, position))
+                self.r.lifetimes.is_exposed(memory) or aliasing.is_written(memory, start)
             ):
                 overwritten.append(buffer)
             else:
@@ -103,7 +104,8 @@ class _Loop:
         once = [r.new_stack(_contents(buffer)) for buffer in self.overwritten]
         with build.before(call):
             for stack, buffer in zip(once, self.overwritten, strict=True):
-                buffers.push(stack.forward, buffers.read(buffer))
+                reason = "the loop is run again, and this buffer may be overwritten by then"
+                tape_remarks.mark(buffers.push(stack.forward, buffers.read(buffer)), reason)
             if not self.replay.counted:
                 self.count = self._dry_run()
             length = None if self.replay.binomial else self._segment_length()
@@ -235,6 +237,8 @@ class _Loop:
         current = dict(zip(ports.gradients, adjoints, strict=True))
         operands += [current[self.carries[i]] for i in ports.seeds]
         gradient = self.r.mode.combined(self.segment, self.marks, self.level)
+        remark = " (one stretch between checkpoints is taped at a time)"
+        self.r.mode.last_steps.append(partial(tape_remarks.amend, gradient, remark))
         call = build.call(gradient, operands, [*primal, *(x.type for x in adjoints)])
         return [
             new if i in self.carries else self.r.algebra.plus(current[i], new)
@@ -243,8 +247,10 @@ class _Loop:
 
     def _push(self, side: int, iteration: ir.Value, carries: Sequence[ir.Value]) -> None:
         state = [iteration, *carries, *map(buffers.read, self.changing)]
-        for stack, value in zip(self.stacks, state, strict=True):
-            buffers.push(stack[side], value, self.depth if side == _FORWARD else 0)
+        for position, (stack, value) in enumerate(zip(self.stacks, state, strict=True)):
+            push = buffers.push(stack[side], value, self.depth if side == _FORWARD else 0)
+            if position and side == _FORWARD:
+                tape_remarks.mark(push, tape_remarks.CHECKPOINT)
 
     def _pop(self) -> tuple[ir.Value, list[ir.Value]]:
         iteration, *state = (buffers.pop(stack.reverse) for stack in self.stacks)

@@ -17,6 +17,7 @@ from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
 from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse import tape_remarks
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -211,5 +212,7 @@ def _batch_store(b: Batch, op: ir.Operation) -> None:
     if any(map(b.has_lanes, indices)):
         b.lane_by_lane(op)
     elif not types.holds_handles(buffer.type):
-        buffers.write(b.widen(stored), buffer, indices)
+        tape_remarks.mark(
+            buffers.write(b.widen(stored), buffer, indices), tape_remarks.take_reason(op)
+        )
         b.replace(op, [])

@@ -69,7 +69,7 @@ def _can_repeat(
             types.is_memref(x.type) and not memory(x).travels
             for x in behaviour.handles(captured + made)
         )
-        and all(r.lifetimes.is_intact(x, loop) for x in behaviour.handles(captured))
+        and not any(r.lifetimes.obstacle(x, loop) for x in behaviour.handles(captured))
         # Each iteration would give a tensor a whole adjoint, however little of it is read.
         and not any(r.is_active(x) and types.is_tensor(x.type) for x in captured)
     )

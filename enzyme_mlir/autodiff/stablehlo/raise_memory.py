@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
+from enzyme_mlir.autodiff.reverse import tape_remarks
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, hlo, rewrite, types, walk
 
@@ -191,6 +192,7 @@ class _Threader:
         if is_write:
             entry = hlo.untranspose(_tensor(operands[1 - position]), order[:whole])
             elements = hlo.dynamic_update(elements, hlo.reshape(entry, sizes), starts)
+            tape_remarks.mark(elements.owner, tape_remarks.take_remark(op))
             op.erase()
         else:
             entry = hlo.reshape(

@@ -1,0 +1,56 @@
+"""What the planner takes it to cost to save a value, and to compute it again."""
+
+from __future__ import annotations
+
+from math import prod
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.ir import types
+
+# In units where saving and restoring one byte is 5.
+_BYTE = 5
+_ARITHMETIC = 1
+_RELOAD = 2
+_TRANSCENDENTAL = 15
+_CHEAP_MATH = frozenset({"math.absf", "math.copysign", "math.fma"})
+
+UNKNOWN_COUNT = 32
+"""The guess for a trip count or an extent that is not static."""
+
+NEVER_REPEATED = frozenset(
+    f"stablehlo.{name}"
+    for name in "cholesky convolution custom_call dot_general fft triangular_solve".split()
+)
+
+
+def saving(type_: ir.Type) -> int:
+    return _BYTE * size_in_bytes(type_)
+
+
+def repeating(op: ir.Operation, type_: ir.Type) -> int:
+    """Return the cost of running a load or a pure op again, for its result of `type_`."""
+    if op.name in behaviour.LOADS:
+        return _RELOAD * _elements(type_)
+    if not len(op.operands) or types.is_handle(type_):
+        return 0
+    if behaviour.dialect(op.name) in ("math", "complex") and op.name not in _CHEAP_MATH:
+        return _TRANSCENDENTAL * _elements(type_)
+    return _ARITHMETIC * _elements(type_) if types.is_differentiable(type_) else 0
+
+
+def size_in_bytes(type_: ir.Type) -> int:
+    """This is a guess for a dynamic shape. The size of a buffer is that of its descriptor."""
+    if types.is_aggregate(type_):
+        # No stack can hold one, so this must cost more than saving its members.
+        return 1000 * (1 + sum(map(size_in_bytes, types.members(type_))))
+    if types.is_handle(type_):
+        return 8 * (3 + 2 * len(types.shape(type_)))
+    return _elements(type_) * (types.byte_size(types.element_or_self(type_)) or 8)
+
+
+def _elements(type_: ir.Type) -> int:
+    if not isinstance(type_, (ir.RankedTensorType, ir.VectorType)):
+        return 1
+    return prod(UNKNOWN_COUNT if x == types.DYNAMIC else max(x, 1) for x in type_.shape)
