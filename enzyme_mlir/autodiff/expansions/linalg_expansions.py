@@ -14,8 +14,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.autodiff import registry
-from enzyme_mlir.ir import buffers, build, generic, linalg, rewrite, types, walk
-from enzyme_mlir.ir.generic import Generic, Operand
+from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
+from enzyme_mlir.ir.linalg import Generic, Operand
 
 EXTREMES = frozenset(f"arith.{name}" for name in ("maximumf", "minimumf", "maxnumf", "minnumf"))
 
@@ -28,7 +28,7 @@ def _contents(shaped: ir.Value) -> ir.Value:
     return buffers.read(shaped) if types.is_memref(shaped.type) else shaped
 
 
-@registry.expansion(generic.NAME)
+@registry.expansion(linalg.GENERIC)
 def _generic(_: Symbols, op: ir.Operation) -> bool:
     old = Generic(op)
     if not old.outputs or _needs_loops(old):
@@ -120,7 +120,7 @@ def _to_tensors(old: Generic) -> None:
         return rewrite.move_block(old.body, arguments)
 
     count = len(tensors) - len(old.outputs)
-    made = generic.create(tensors[:count], tensors[count:], body)
+    made = linalg.create(tensors[:count], tensors[count:], body)
     rewrite.replace(old.op, _deliver(list(made.results), [x.value for x in old.outputs]))
 
 
@@ -148,7 +148,7 @@ def as_loops(old: Generic) -> list[ir.Value]:
         for position, carry in zip(carried, carries, strict=True):
             values[position] = carry
         places = [[_evaluate(index, ivs) for index in x.map.results] for x in old.operands]
-        for op, loop in generic.ivs_read(old.body):
+        for op, loop in linalg.ivs_read(old.body):
             rewrite.replace(op, [ivs[loop]])
         elements = [
             buffers.load(value, place) if _is_shaped(value) and walk.is_used(argument) else value
@@ -210,11 +210,11 @@ def _softmax(_: Symbols, op: ir.Operation) -> bool:
     def reduce(terms: Operand, name: str, start: float) -> Operand:
         init = build.splat(build.constant(start, element), [build.dim(source, x) for x in others])
         total = Operand(init, linalg.projection(rank, others))
-        made = generic.create([terms], [total], lambda x: [build.value(name, [x[1], x[0]])])
+        made = linalg.create([terms], [total], lambda x: [build.value(name, [x[1], x[0]])])
         return total.holding(made.result)
 
     def apply(inputs: list[Operand], body: linalg.Body) -> Operand:
-        return scores.holding(generic.create(inputs, [scores.blank()], body).result)
+        return scores.holding(linalg.create(inputs, [scores.blank()], body).result)
 
     peak = reduce(scores, "arith.maxnumf", float("-inf"))
     peak = peak.holding(build.value("enzyme.ignore_derivatives", [peak.value]))

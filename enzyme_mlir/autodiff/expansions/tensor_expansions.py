@@ -10,7 +10,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
-from enzyme_mlir.ir import buffers, build, generic, linalg, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
 
@@ -27,10 +27,10 @@ def tabulate(
 ) -> ir.Value:
     """Build a tensor of `type_` whose elements are a function of their indices."""
     loops = range(len(extents))
-    output = generic.Operand(
+    output = linalg.Operand(
         build.empty(extents, types.element(type_)), linalg.projection(len(loops), loops)
     )
-    made = generic.create([], [output], lambda _: [element([*map(generic.iv, loops)])])
+    made = linalg.create([], [output], lambda _: [element([*map(linalg.iv, loops)])])
     return buffers.cast(made.result, type_)
 
 

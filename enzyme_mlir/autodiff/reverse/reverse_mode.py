@@ -40,7 +40,7 @@ from enzyme_mlir.autodiff.rule_functions import transient_ops
 from enzyme_mlir.autodiff.workspace import Variants, Workspace
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, remarks, rewrite, types, walk
 
 
 class Ports(NamedTuple):
@@ -398,12 +398,22 @@ class Reverse(Differentiator, ReverseHelper):
                 result.replace_all_uses_with(value)
         for op in transient:
             op.result.replace_all_uses_with(op.operands[0])
+        if not self.is_split and remarks.wanted():
+            self._mark_copies(ops)
         # With both sweeps in one block, every primal value is still in scope.
         if self.is_split or len(self._scopes) > 1:
             Planner(self._scopes, entry, inputs, self.lifetimes, self.new_stack).run()
         self.lifetimes.apply(end)
         for op, _ in self._replaced:
             op.erase()
+
+    def _mark_copies(self, ops: Sequence[ir.Operation]) -> None:
+        """Mark the reads of a buffer that are still in scope, and that stay as its only copy."""
+        for op in [op for op in ops if op.name == "enzyme.read"]:
+            users = (x for x in walk.users(op.result) if x.name not in behaviour.SHAPE_QUERIES)
+            if not all(self.aliasing.knows(user, op.result) for user in users):
+                obstacle = self.lifetimes.obstacle(op.operands[0], op)
+                tape_remarks.mark(op, obstacle and f"the buffer {obstacle}")
 
     def _open(
         self, block: ir.Block, known: Mapping[ir.Value, ir.Value], iteration: ir.Value | None

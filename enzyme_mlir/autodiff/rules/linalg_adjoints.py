@@ -16,8 +16,8 @@ from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.expansions.linalg_expansions import EXTREMES, as_loops
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.linalg_tangents import costly_results, name_elements
-from enzyme_mlir.ir import build, generic, linalg, rewrite, types, walk
-from enzyme_mlir.ir.generic import Generic, Operand
+from enzyme_mlir.ir import build, linalg, rewrite, types, walk
+from enzyme_mlir.ir.linalg import Generic, Operand
 
 _ADDENDS = {
     "arith.addf": (0, 1),
@@ -74,7 +74,7 @@ class _Reductions:
         return fits and all(self._adds_to(previous, op.operands[i]) for i in running)
 
 
-@registry.before_reverse(generic.NAME)
+@registry.before_reverse(linalg.GENERIC)
 def _prepare(op: ir.Operation) -> None:
     primal = Generic(op)
     real = [i for i, x in enumerate(primal.yields) if types.is_differentiable(x.type)]
@@ -93,7 +93,7 @@ class _Target(NamedTuple):
     position: int | None
 
 
-@Reverse.rules(generic.NAME)
+@Reverse.rules(linalg.GENERIC)
 def _reverse(r: Reverse, op: ir.Operation) -> None:
     primal = Generic(op)
     first, reductions = len(primal.inputs), _Reductions(primal)
@@ -165,9 +165,9 @@ def _add_to(
             values[position].replace_all_uses_with(result)
         return yields
 
-    draft = generic.create(inputs, outputs, body)
+    draft = linalg.create(inputs, outputs, body)
     r.forget(draft)
-    adjoints = generic.trim(draft, len(targets), primal.extent)
+    adjoints = linalg.trim(draft, len(targets), primal.extent)
     r.add_all(list(outside), list(outside.values()))
     for ((value, _), place), adjoint in zip(targets, adjoints, strict=True):
         r.add(
@@ -194,7 +194,7 @@ class _PointNumbers:
     def current(self) -> ir.Value:
         number = build.index(0)
         for loop, extent in self._extents.items():
-            number = build.arith("addi", build.arith("muli", number, extent), generic.iv(loop))
+            number = build.arith("addi", build.arith("muli", number, extent), linalg.iv(loop))
         return number
 
 
@@ -216,8 +216,8 @@ def _winners(primal: Generic, position: int) -> ir.Value:
         )
         return [build.select(stays, winner, numbers.current()), new]
 
-    draft = generic.create(primal.operands, [output.holding(nobody), output], body)
-    return generic.trim(draft, 1, primal.extent)[0]
+    draft = linalg.create(primal.operands, [output.holding(nobody), output], body)
+    return linalg.trim(draft, 1, primal.extent)[0]
 
 
 def _if_unbeaten(seed: ir.Value, winners: ir.Value) -> ir.Value:

@@ -9,8 +9,8 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
-from enzyme_mlir.ir import buffers, build, generic, linalg, rewrite, types, walk
-from enzyme_mlir.ir.generic import Generic, Operand
+from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
+from enzyme_mlir.ir.linalg import Generic, Operand
 
 
 def costly_results(primal: Generic) -> dict[int, Operand]:
@@ -25,7 +25,7 @@ def costly_results(primal: Generic) -> dict[int, Operand]:
     }
 
 
-@Forward.rules(generic.NAME)
+@Forward.rules(linalg.GENERIC)
 def _forward(f: Forward, op: ir.Operation) -> None:
     """Offer the tangent every primal operand, and trim what it does not use.
 
@@ -67,9 +67,9 @@ def _forward(f: Forward, op: ir.Operation) -> None:
             values[position].replace_all_uses_with(result)
         return yields
 
-    draft = generic.create(inputs, outputs, body)
+    draft = linalg.create(inputs, outputs, body)
     f.forget(draft)
-    for i, shadow in zip(wanted, generic.trim(draft, len(wanted), primal.extent), strict=True):
+    for i, shadow in zip(wanted, linalg.trim(draft, len(wanted), primal.extent), strict=True):
         f.set_shadow(op.results[i - first], shadow)
 
 
@@ -89,7 +89,7 @@ def _under_lanes(operand: Operand, has_lanes: bool) -> Operand:
     return Operand(operand.value, ir.AffineMap.get(count + 1, 0, indices))
 
 
-@Batch.rules(generic.NAME)
+@Batch.rules(linalg.GENERIC)
 def _batch(b: Batch, op: ir.Operation) -> None:
     """Add a loop over the lanes. The body still sees one lane, whatever it does with it."""
     old = Generic(op)
@@ -98,7 +98,7 @@ def _batch(b: Batch, op: ir.Operation) -> None:
     inputs = [Operand(value, linalg.projection(old.rank + 1, [0])) for value in scalars]
     inputs += [_under_lanes(x, b.has_lanes(x.value)) for x in old.inputs]
     outputs = [_under_lanes(x.holding(b.widen(x.value)), True) for x in old.outputs]
-    for index, loop in generic.ivs_read(old.body):
+    for index, loop in linalg.ivs_read(old.body):
         index.attributes["dim"] = build.i64(loop + 1)
 
     slices: rewrite.ValueMap = {}
@@ -106,11 +106,11 @@ def _batch(b: Batch, op: ir.Operation) -> None:
     def body(elements: list[ir.Value]) -> list[ir.Value]:
         for tensor in captured:
             if tensor not in scalars:
-                slices[tensor] = buffers.lane(tensor, generic.iv(0), b.single_type(tensor))
+                slices[tensor] = buffers.lane(tensor, linalg.iv(0), b.single_type(tensor))
         values = slices | dict(zip(scalars, elements, strict=False))
         return rewrite.clone_block(old.body, elements[len(scalars) :], values)
 
-    made = generic.create(inputs, outputs, body)
+    made = linalg.create(inputs, outputs, body)
     for lane in slices.values():
         _extract_directly(lane)
     b.replace(op, list(made.results))

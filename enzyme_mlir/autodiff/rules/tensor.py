@@ -15,7 +15,7 @@ from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.views import groups_of, regroup
 from enzyme_mlir.ir import buffers, build, linalg, types
 from enzyme_mlir.ir.buffers import Slice
-from enzyme_mlir.ir.generic import iv
+from enzyme_mlir.ir.linalg import iv
 
 _REGROUPINGS = ("tensor.collapse_shape", "tensor.expand_shape")
 
