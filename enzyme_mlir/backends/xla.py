@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.analysis.attributes import Stage, refuse_attributes
+from enzyme_mlir.analysis.attributes import Consumer, refuse_attributes
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.guards import shorten_guards
@@ -40,7 +40,7 @@ def lower(module: ir.Operation, name: str) -> str:
         copy = copy_of([*meshes, *post_order([source[name]], source.definitions)], module.location)
         ops = walk.nested(copy.operation)
         for op in ops:
-            refuse_attributes(op, Stage.XLA)
+            refuse_attributes(op, Consumer.XLA)
             rewrite.discard(op, *_OUR_ATTRIBUTES)
             if op.name.startswith("check."):
                 raise error_at(op, f"XLA cannot run '{op.name}'")

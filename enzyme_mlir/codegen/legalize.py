@@ -2,71 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import filterfalse
 
 from mlir import ir
 
-from enzyme_mlir.analysis.alloca_lifetimes import may_leave_block
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.tidy.allocas import dissolve_scope
-from enzyme_mlir.codegen import generics, simd, symbols, vector_positions
+from enzyme_mlir.codegen import simd, symbols, vector_positions
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.llvm_functions import outline_body
-from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
-from enzyme_mlir.ir.generic import Generic
+from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, vectors, walk
+from enzyme_mlir.ir.linalg import Generic
 
 _MAX_INLINED_CALLS = 32
 """Bufferization takes more than linear time in the size of a function."""
 
 _LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
-_UNLOWERED = frozenset({"bufferization.dealloc", "linalg.pack", "linalg.unpack"})
-"""The ops that the passes which follow don't lower, and that have an expansion."""
 _CAST = "builtin.unrealized_conversion_cast"
 
-_DECOMPOSE_SOFTMAX = """
-module attributes {transform.with_named_sequence} {
-  transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
-    %found = transform.structured.match ops{["linalg.softmax"]} in %root
-        : (!transform.any_op) -> !transform.any_op
-    %parts = transform.structured.decompose_interface %found
-        : (!transform.any_op) -> !transform.any_op
-    transform.yield
-  }
-}
-"""
+# No later pass lowers these, so they get the expansions that they have for differentiation.
+_EXPANDED_FIRST = frozenset(
+    "bufferization.dealloc gpu.launch linalg.pack linalg.softmax linalg.unpack".split()
+)
+_EXPANDED_WHEN_STRUCTURED = frozenset(
+    """
+    bufferization.clone bufferization.dealloc_tensor bufferization.to_buffer bufferization.to_tensor
+    llvm.intr.powi tensor.gather tensor.scatter vector.gather vector.scan vector.scatter
+    """.split()
+)
 
 
-def normalize(module: ir.Operation) -> None:
-    """Leave sequential structured control flow, generic linalg, and enzyme's reads and writes."""
+def legalize(module: ir.Operation) -> None:
+    """Leave sequential structured control flow, generic linalg, and enzyme's reads and writes.
+
+    cf.cond_br, affine.for, scf.parallel   ==>   scf.if, scf.for
+    linalg.matmul, linalg.softmax          ==>   linalg.generic
+    enzyme.broadcast, enzyme.push          ==>   stock ops
+    """
     drop_rules(module)
     for function in walk.named(module, "llvm.func"):
         if any(types.is_tensor(x) for op in walk.nested(function) for x in op.results.types):
             outline_body(Symbols(module), function)
-    for launch in walk.named(module, "gpu.launch"):
-        from enzyme_mlir.autodiff.expansions.gpu import expand_launch
-
-        with build.before(launch):
-            expand_launch(Symbols(module), launch)
+    names = _known_names(module)
+    _expand(module, names & _EXPANDED_FIRST)
     raise_lane_ops(module)
     lower_to_stock(module, LOWERED - _LANE_ACCESSES)
-    names = _known_names(module)
-    if "linalg.softmax" in names:
-        _decompose_softmax(module)
-    if names & _UNLOWERED:
-        _expand(module, names & _UNLOWERED)
     if "vector.mask" in names:
         run_passes(module, "func.func(lower-vector-mask)")
     structure = ["lift-cf-to-scf"] if names & {"cf.br", "cf.cond_br", "cf.switch"} else []
     run_passes(module, "lower-affine", *structure, "expand-realloc", "linalg-generalize-named-ops")
+    _expand(module, names & _EXPANDED_WHEN_STRUCTURED)
     rewrite.apply(module, _REWRITES)
     run_passes(module, "symbol-dce")
     _inline_tensor_functions(module)
     run_passes(module, "canonicalize", "cse")
+
+
+normalize = legalize
 
 
 def drop_rules(module: ir.Operation) -> None:
@@ -86,41 +84,33 @@ def _known_names(module: ir.Operation) -> set[str]:
         elif op.name == "func.func":
             _refuse_odd_layouts(op, walk.function_type(op).inputs)
     for name, op in examples.items():
-        is_known = name in _LANE_ACCESSES or module.context.is_registered_operation(name)
+        is_known = name in LOWERED or module.context.is_registered_operation(name)
         if not is_known:
             hint = "; run --enzyme-expand first" if name.startswith("enzyme.") else ""
-            raise error_at(op, f"the CPU back end cannot compile '{name}'{hint}")
+            raise error_at(op, f"cannot compile '{name}'{hint}")
     return set(examples)
 
 
 def _refuse_odd_layouts(op: ir.Operation, found: Iterable[ir.Type]) -> None:
     for type_ in filter(types.is_memref, found):
         if not types.is_strided(type_):
-            raise error_at(op, f"the CPU back end needs a strided layout, unlike {type_}")
+            raise error_at(op, f"compiled code needs a strided layout, unlike {type_}")
 
 
-def _expand(module: ir.Operation, names: Iterable[str]) -> None:
-    import enzyme_mlir.autodiff.expansions  # noqa: F401 (slow to import, so wait until they are needed)
+def _expand(module: ir.Operation, names: Collection[str]) -> None:
+    if names:
+        import enzyme_mlir.autodiff.expansions  # noqa: F401 (slow to import)
 
-    table = Symbols(module)
-    for op in walk.named(module, *names):
-        with build.before(op):
-            registry.expansion[op.name](table, op)
-
-
-def _decompose_softmax(module: ir.Operation) -> None:
-    from mlir.dialects.transform import interpreter
-
-    for op in walk.named(module, "linalg.softmax"):
-        if not len(op.results):
-            source, target = op.operands
+        table = Symbols(module)
+        for op in filterfalse(_has_flat_offsets, walk.named(module, *names)):
             with build.before(op):
-                operands = [buffers.read(source), buffers.read(target)]
-                on_tensors = build.value(op.name, operands, operands[1].type, walk.attributes(op))
-                buffers.write(on_tensors, target)
-            op.erase()
-    script = ir.Module.parse(_DECOMPOSE_SOFTMAX)
-    interpreter.apply_named_sequence(module, script.body.operations[0], script)
+                registry.expansion[op.name](table, op)
+
+
+def _has_flat_offsets(op: ir.Operation) -> bool:
+    """MLIR lowers a gather or a scatter by adding offsets to an address, which suits such an op."""
+    base = op.operands[0].type if op.name in ("vector.gather", "vector.scatter") else None
+    return base is not None and types.is_memref(base) and types.has_identity_layout(base)
 
 
 def _inline_tensor_functions(module: ir.Operation) -> None:
@@ -185,20 +175,6 @@ def _poison(op: ir.Operation) -> list[ir.Value] | None:
     return [build.empty(extents, types.element(type_))]
 
 
-def _to_buffer(op: ir.Operation) -> list[ir.Value]:
-    """Copy to a buffer that lives as long as its block, unless the block passes it on."""
-    source, end = op.operands[0], walk.terminator(op.block)
-    copy = buffers.allocate(build.dims(source), types.element(source.type), like=op.result.type)
-    if types.is_memref(source.type):
-        build.op("memref.copy", [source, copy])
-    else:
-        buffers.write(source, copy)
-        if not may_leave_block(op) and not len(end.successors):
-            with build.before(end):
-                buffers.free(copy)
-    return [buffers.cast(copy, op.result.type)]
-
-
 def _materialize(op: ir.Operation) -> list[ir.Value] | None:
     """A tensor as a destination is a wish that bufferization refuses if it is read-only."""
     return [buffers.cast(op.operands[0], op.result.type)] if len(op.results) else None
@@ -217,7 +193,7 @@ def _bitcast(op: ir.Operation) -> list[ir.Value]:
         )
 
     output = build.empty(build.dims(source), element)
-    return list(generics.elementwise([source], output, convert).results)
+    return list(linalg.elementwise([source], output, convert).results)
 
 
 def _same_size(op: ir.Operation) -> None:
@@ -235,35 +211,8 @@ def _signless(type_: ir.Type) -> ir.Type:
 
 def _map(op: ir.Operation) -> list[ir.Value]:
     *inputs, output = op.operands
-    made = generics.elementwise(inputs, output, lambda x: rewrite.move_block(walk.body(op), x)[0])
+    made = linalg.elementwise(inputs, output, lambda x: rewrite.move_block(walk.body(op), x)[0])
     return list(made.results)
-
-
-def _powi(op: ir.Operation) -> list[ir.Value]:
-    """LLVM would call a routine of a compiler's support library."""
-    base, power = op.operands
-    power = vectors.broadcast(power, types.with_element(base.type, power.type))
-    return [build.value("math.fpowi", [base, power])]
-
-
-def _by_element(op: ir.Operation) -> Sequence[ir.Value] | None:
-    """Expand an op of `vector`. The rules are slow to import, so wait until one is met."""
-    from enzyme_mlir.autodiff.expansions.vector_expansions import LOWERINGS
-
-    return None if vectors.is_scalable(op) else LOWERINGS[op.name](op, None)
-
-
-def _flat_offsets(op: ir.Operation) -> Sequence[ir.Value] | None:
-    """MLIR adds these offsets to an address, which is right only in a row-major buffer."""
-    base = op.operands[0].type
-    return None if types.is_memref(base) and types.has_identity_layout(base) else _by_element(op)
-
-
-def _indexed(op: ir.Operation) -> list[ir.Value]:
-    """No pass of MLIR lowers a gather or a scatter of tensors."""
-    from enzyme_mlir.autodiff.expansions.tensor_expansions import gathered, scattered
-
-    return [gathered(op) if op.name == "tensor.gather" else scattered(op)]
 
 
 def _partial_write(op: ir.Operation) -> list[ir.Value] | None:
@@ -280,24 +229,14 @@ def _partial_write(op: ir.Operation) -> list[ir.Value] | None:
 
 
 _REWRITES: dict[str, rewrite.Rewrite] = {
-    "bufferization.clone": _to_buffer,
-    "bufferization.dealloc_tensor": lambda op: [],
     "bufferization.materialize_in_destination": _materialize,
-    "bufferization.to_buffer": _to_buffer,
-    "bufferization.to_tensor": lambda op: [buffers.read(op.operands[0])],
     "linalg.generic": _partial_write,
     "linalg.map": _map,
     "llvm.bitcast": _same_size,
-    "llvm.intr.powi": _powi,
     "memref.alloca_scope": dissolve_scope,
     "scf.parallel": _sequential,
     "tensor.bitcast": _bitcast,
-    "tensor.gather": _indexed,
-    "tensor.scatter": _indexed,
     "ub.poison": _poison,
     "vector.extract": vector_positions.extract,
-    "vector.gather": _flat_offsets,
     "vector.insert": vector_positions.insert,
-    "vector.scan": _by_element,
-    "vector.scatter": _flat_offsets,
 }

@@ -1,4 +1,4 @@
-"""Refuses the attributes that a stage would drop, by the `table`.
+"""Refuses the attributes that a consumer would drop, by the `table`.
 
 That concerns those which the definition of an op names. Any other is discardable, to MLIR's passes
 and to ours. `dialect.marks` checks those of our own.
@@ -20,13 +20,15 @@ from enzyme_mlir.analysis.attributes.attribute_table import (
     ACCOUNTS,
     COPIED,
     Account,
-    Stage,
+    Consumer,
     account_of,
 )
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import hlo, rewrite, walk
 
-__all__ = ["Stage", "forget_promises", "refuse_attributes", "refuse_attributes_in"]
+__all__ = ["Consumer", "Stage", "forget_promises", "refuse_attributes", "refuse_attributes_in"]
+
+Stage = Consumer
 
 DIALECTS = frozenset(name.partition(".")[0] for name in ACCOUNTS)
 """We have no code for the ops of any other."""
@@ -34,7 +36,7 @@ DIALECTS = frozenset(name.partition(".")[0] for name in ACCOUNTS)
 SEGMENT_SIZES = ("operandSegmentSizes", "resultSegmentSizes")
 """These only group the values of an op, and the verifier holds them to their number."""
 
-_UNKNOWN = Account("its meaning is unknown", tuple(Stage))
+_UNKNOWN = Account("its meaning is unknown", tuple(Consumer))
 _HARMLESS = Account("nothing depends on it")
 _PROMISING = [name for name, x in ACCOUNTS.items() if any(y.is_promise for y in x.values())]
 
@@ -67,19 +69,21 @@ def _account(op: ir.Operation, name: str) -> Account:
     return _accounts[key]
 
 
-def refuse_attributes(op: ir.Operation, stage: Stage) -> None:
-    """Raise an error if `stage` would drop an attribute of `op` that matters."""
+def refuse_attributes(op: ir.Operation, consumer: Consumer) -> None:
+    """Raise an error if `consumer` would drop an attribute of `op` that matters."""
     names = op.attributes.keys()
     for name in names:
         account = _account(op, name)
-        if stage in account.refused_by and account.refused_values.search(str(op.attributes[name])):
-            task = stage.value.format(f"'{op.name}'")
+        if consumer in account.refused_by and account.refused_values.search(
+            str(op.attributes[name])
+        ):
+            task = consumer.value.format(f"'{op.name}'")
             raise error_at(op, f"cannot {task}, for its attribute '{name}': {account.reason}")
 
 
-def refuse_attributes_in(root: ir.Operation, stage: Stage) -> None:
+def refuse_attributes_in(root: ir.Operation, consumer: Consumer) -> None:
     for op in walk.nested(root):
-        refuse_attributes(op, stage)
+        refuse_attributes(op, consumer)
 
 
 def forget_promises(root: ir.Operation) -> None:

@@ -12,8 +12,8 @@ import re
 from dataclasses import dataclass
 
 
-class Stage(enum.Enum):
-    """Each value says what cannot be done with an op that the stage refuses."""
+class Consumer(enum.Enum):
+    """What rewrites ops, and so may drop an attribute. Each value says what it does with an op."""
 
     TRANSFORM = "differentiate or batch {}"
     DERIVATIVE = "differentiate {}"
@@ -26,7 +26,7 @@ class Stage(enum.Enum):
 @dataclass(frozen=True)
 class Account:
     reason: str
-    refused_by: tuple[Stage, ...] = ()
+    refused_by: tuple[Consumer, ...] = ()
     refused_values: re.Pattern[str] = re.compile("")
     is_promise: bool = False
     neutral: str | None = None
@@ -50,12 +50,12 @@ def _add(ops: str, attributes: str, account: Account) -> None:
         ACCOUNTS.setdefault(name, {}).update(dict.fromkeys(attributes.split(), account))
 
 
-def honoured(ops: str, attributes: str, how: str = "each stage reads it or passes it on") -> None:
+def honoured(ops: str, attributes: str, how: str = "it is read or passed on") -> None:
     _add(ops, attributes, Account(how))
 
 
 def harmless(ops: str, attributes: str, why: str) -> None:
-    """No value changes if a stage drops these."""
+    """No value changes if a consumer drops these."""
     _add(ops, attributes, Account(why))
 
 
@@ -64,8 +64,8 @@ def promised(ops: str, attributes: str, why: str, neutral: str | None = None) ->
     _add(ops, attributes, Account(why, is_promise=True, neutral=neutral))
 
 
-def refused(ops: str, attributes: str, why: str, *by: Stage, values: str = "") -> None:
-    """These stages refuse the `values` that match as they are printed. The others honour them."""
+def refused(ops: str, attributes: str, why: str, *by: Consumer, values: str = "") -> None:
+    """`by` refuse the `values` that match as they are printed. Other consumers honour them."""
     _add(ops, attributes, Account(why, by, re.compile(values)))
 
 

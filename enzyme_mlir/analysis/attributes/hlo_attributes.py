@@ -1,7 +1,7 @@
 """The attributes of StableHLO, CHLO and Shardy. The XLA back end hands them on to XLA."""
 
 from enzyme_mlir.analysis.attributes.attribute_table import (
-    Stage,
+    Consumer,
     copied,
     harmless,
     honoured,
@@ -50,7 +50,7 @@ refused(
     "stablehlo: dot_general",
     "block_scaling_config sparsity_config",
     "only a plain product has rules",
-    Stage.TRANSFORM,
+    Consumer.TRANSFORM,
 )
 honoured("stablehlo: dynamic_slice", "slice_sizes")
 honoured("stablehlo: fft", "fft_length fft_type")

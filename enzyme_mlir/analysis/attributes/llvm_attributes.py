@@ -1,7 +1,7 @@
 """The attributes of the `llvm` dialect. The CPU back end hands them on to LLVM."""
 
 from enzyme_mlir.analysis.attributes.attribute_table import (
-    Stage,
+    Consumer,
     copied,
     harmless,
     honoured,
@@ -33,15 +33,15 @@ refused(
     "llvm: intr.experimental.constrained.sitofp intr.experimental.constrained.uitofp",
     "roundingmode",
     "integers are rounded to nearest only",
-    Stage.CPU,
-    Stage.CUDA,
+    Consumer.CPU,
+    Consumer.CUDA,
     values="^[^17]",  # All but `tonearest` and `dynamic`.
 )
 
 # Memory
 
 honoured("llvm: alloca", "alignment elem_type")
-refused("llvm: alloca", "inalloca", "it has a fixed place on the stack", Stage.TRANSFORM)
+refused("llvm: alloca", "inalloca", "it has a fixed place on the stack", Consumer.TRANSFORM)
 honoured("llvm: getelementptr", "elem_type rawConstantIndices")
 harmless("llvm: getelementptr", "noWrapFlags", "a shadow has the layout of its primal")
 honoured("llvm: load store", "alignment", "an access to a shadow claims no more than it needs")
@@ -53,7 +53,7 @@ refused(
     "llvm: load store",
     "ordering",
     "a value and its shadow cannot be accessed atomically",
-    Stage.DERIVATIVE,
+    Consumer.DERIVATIVE,
     values="^[^0]",
 )
 honoured("llvm: load store", "syncscope", "it stays with the ordering")
@@ -91,7 +91,7 @@ refused(
     "llvm: call",
     "op_bundle_sizes op_bundle_tags",
     "the meaning of an operand bundle is unknown",
-    Stage.TRANSFORM,
+    Consumer.TRANSFORM,
     values='"|: ',  # A tag or a size.
 )
 harmless(
@@ -121,7 +121,7 @@ refused(
     """arm_in_za arm_inout_za arm_locally_streaming arm_new_za arm_out_za arm_preserves_za
     arm_streaming arm_streaming_compatible garbageCollector""",
     "the body needs a mode that the new function would lack",
-    Stage.TRANSFORM,
+    Consumer.TRANSFORM,
 )
 honoured("llvm: switch", "case_operand_segments case_values")
 harmless("llvm: br cond_br switch", "branch_weights loop_annotation", _HINT)

@@ -1,7 +1,7 @@
 """The attributes of MLIR's dialects, but for `llvm`."""
 
 from enzyme_mlir.analysis.attributes.attribute_table import (
-    Stage,
+    Consumer,
     copied,
     harmless,
     honoured,
@@ -58,7 +58,7 @@ refused(
     "func: func",
     "arg_attrs",
     "an llvm.byval argument would not be copied",
-    Stage.CUDA,
+    Consumer.CUDA,
     values=r"llvm\.byval",
 )
 copied("func: call_indirect constant")

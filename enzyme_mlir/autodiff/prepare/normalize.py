@@ -15,7 +15,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS
-from enzyme_mlir.analysis.attributes import Stage, forget_promises, refuse_attributes_in
+from enzyme_mlir.analysis.attributes import Consumer, forget_promises, refuse_attributes_in
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import lower_to_stock, raise_lane_ops
@@ -123,10 +123,12 @@ class Normalizer:
     def _structure(self, function: ir.Operation) -> ir.Operation:
         """Return a copy of `function` that has one block and no affine ops."""
         if function not in self._structured:
-            refuse_attributes_in(function, Stage.TRANSFORM)
-            copy = self._structured[function] = llvm_functions.working_copy(
-                self._workspace, function, "structured"
-            )
+            refuse_attributes_in(function, Consumer.TRANSFORM)
+            copy = self._workspace.copy(function, "structured")
+            if copy.name == "llvm.func":
+                copy = self._workspace.adopt(llvm_functions.as_func(copy), walk.symbol_name(copy))
+            llvm_functions.convert_body(self._symbols, function, copy)
+            self._structured[function] = copy
             rewrite.discard(copy, *(set(copy.attributes.keys()) - set(_KEPT_ATTRIBUTES)))
             with keeping_checkpoints(copy):
                 _structure(copy)

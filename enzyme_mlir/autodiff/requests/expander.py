@@ -18,6 +18,7 @@ from enzyme_mlir.autodiff.requests.derivative import differentiate
 from enzyme_mlir.autodiff.requests.order import check_order
 from enzyme_mlir.autodiff.requests.regions import REGION_FORMS
 from enzyme_mlir.autodiff.requests.split import Halves, gradient_signature, split
+from enzyme_mlir.autodiff.reverse import tape_remarks
 from enzyme_mlir.autodiff.reverse.derived_rules import linearize_calls
 from enzyme_mlir.autodiff.rule_functions import caller
 from enzyme_mlir.autodiff.rules.reinterpretations import lower_reinterpretations
@@ -85,6 +86,7 @@ def expand(module: ir.Operation, names: Collection[str], final: bool = False) ->
             if found := [op for op in walk.named(inner, *names) if module_of(op) == inner]:
                 with closing(Workspace(inner)) as workspace:
                     published += _Expander(workspace, final).expand(found)
+                tape_remarks.report(inner)
     return published
 
 
@@ -104,6 +106,7 @@ def add_halves(
         with ir.InsertionPoint(walk.body(module)):
             made = [workspace.adopt(halves[x].clone().operation, y) for x, y in names.items()]
         expander.publish(made)
+    tape_remarks.report(module)
     return made
 
 

@@ -20,7 +20,7 @@ from enzyme_mlir.autodiff.forward import ForwardMode
 from enzyme_mlir.autodiff.prepare.globals import get_global
 from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.requests.derivative import Builder, Slots
-from enzyme_mlir.autodiff.reverse import packing
+from enzyme_mlir.autodiff.reverse import packing, tape_remarks
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, ReverseMode
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect import requests
@@ -197,5 +197,6 @@ def _only_entry(stack: ir.Value) -> ir.Value | None:
     if len(users) != 1 or users[0].name != "enzyme.push" or users[0].block != walk.block_of(stack):
         return None
     value = users[0].operands[1]
+    tape_remarks.report(users[0])
     users[0].erase()
     return value

@@ -26,7 +26,7 @@ from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic
 from enzyme_mlir.codegen.bounds import vector_requirements  # noqa: F401 (fills the table)
 from enzyme_mlir.codegen.bounds.conditions import Emitter, Sweep
 from enzyme_mlir.codegen.bounds.requirements import ACCESSES, Access, Site, ranges
-from enzyme_mlir.ir import build, generic, types, vectors, walk
+from enzyme_mlir.ir import build, linalg, types, vectors, walk
 
 IN_BOUNDS = "enzyme.in_bounds"
 """Marks a loop that we wrote, whose indices come from tables that we made to fit."""
@@ -123,8 +123,8 @@ class _Placement:
             return [symbolic.branch(ONE)]
         counted = ranges(Site(op, symbolic, depth))
         loops = [symbolic.loop(depth + k, *bounds) for k, bounds in enumerate(counted)]
-        if op.name == generic.NAME:
-            inductions = [(index.result, k) for index, k in generic.ivs_read(body)]
+        if op.name == linalg.GENERIC:
+            inductions = [(index.result, k) for index, k in linalg.ivs_read(body)]
         else:
             inductions = [(body.arguments[k], k) for k in range(len(loops))]
         for value, k in inductions:

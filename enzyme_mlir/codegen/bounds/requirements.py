@@ -12,7 +12,7 @@ from enzyme_mlir.analysis import behaviour, joins, shapes
 from enzyme_mlir.analysis.polynomials import MAX, ONE, ZERO, Polynomial, product
 from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic, bits_of
 from enzyme_mlir.autodiff.registry import Table
-from enzyme_mlir.ir import buffers, build, generic, linalg, types, vectors, walk
+from enzyme_mlir.ir import buffers, build, linalg, types, vectors, walk
 from enzyme_mlir.ir.addresses import Metadata
 from enzyme_mlir.ir.buffers import Slice
 
@@ -434,7 +434,7 @@ def _is_counted(loop: ir.Operation) -> bool:
 def ranges(site: Site) -> list[Sequence[Polynomial]]:
     """Return the upper bound, and any lower bound and step, of each loop that an op counts."""
     op = site.op
-    if op.name == generic.NAME:
+    if op.name == linalg.GENERIC:
         return [[count] for count in _trip_counts(site, linalg.indexing_maps(op) or [])]
     if op.name == "tensor.generate":
         return [[extent] for extent in site.extents(op.result)]

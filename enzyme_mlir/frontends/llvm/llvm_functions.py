@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
-from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.callees import callee_type
 from enzyme_mlir.dialect.custom_rules import has_rule
 from enzyme_mlir.dialect.mlir_passes import run_passes
@@ -33,53 +32,46 @@ _HINTS = (
 """What these say of the primal need not hold once a reverse sweep follows it."""
 
 
-def working_copy(workspace: Workspace, function: ir.Operation, role: str) -> ir.Operation:
-    """Return a `func.func` that does what `function` does, with its local variables in SSA form.
+def as_func(source: ir.Operation) -> ir.Operation:
+    """Move the body of an `llvm.func` to a new `func.func`, which is not in the symbol table."""
+    type_ = callee_type(source)
+    with build.after(source):
+        function = build.prototype(f"{walk.symbol_name(source)}.body", type_.inputs, type_.results)
+    build.move_regions(source, function)
+    return function
 
-    Its `func.call`s may name an `llvm.func`, so each must be inlined or given another callee.
+
+def convert_body(symbols: Symbols, function: ir.Operation, copy: ir.Operation) -> None:
+    """Convert `copy`, a `func.func` with the body of `function`, and put its variables in SSA form.
+
+    Its `func.call`s may then name an `llvm.func`, so each must be inlined or given another callee.
     """
-    copy = workspace.copy(function, role)
     _copy_by_value(function, walk.body(copy))
     if not walk.prefixed(copy, "llvm."):
-        return copy
-    if copy.name == "llvm.func":
-        copy = _as_func(workspace, copy)
+        return
+    if "no_inline" in function.attributes:
+        copy.attributes["no_inline"] = ir.UnitAttr.get()
     for op in walk.named(copy, "llvm.intr.masked.scatter"):
         raise error_at(op, f"cannot tell what '{op.name}' writes through a vector of pointers")
     for op in walk.named(copy, *_HINTS):
         op.erase()
     for op in walk.named(copy, "llvm.call", *_TERMINATORS):
         with build.before(op):
-            _convert(workspace.symbols, op, walk.function_type(copy).results)
+            _convert(symbols, op, walk.function_type(copy).results)
     if walk.named(copy, "llvm.alloca"):
         run_passes(copy, "sroa,mem2reg")
     _mark_frame(copy)
-    return copy
 
 
 def outline_body(symbols: Symbols, function: ir.Operation) -> None:
     """Move the body of an `llvm.func` to a new `func.func`, where it can be bufferized."""
-    type_ = callee_type(function)
-    with build.after(function):
-        body = build.prototype(f"{walk.symbol_name(function)}.body", type_.inputs, type_.results)
+    type_, body = callee_type(function), as_func(function)
     symbols.table.insert(body)
-    build.move_regions(function, body)
     for op in walk.named(body, *_TERMINATORS):
         with build.before(op):
             _convert(symbols, op, type_.results)
     with ir.InsertionPoint(entry := build.block(function, type_.inputs)), function.location:
         build.op("llvm.return", list(build.call(body, list(entry.arguments)).results))
-
-
-def _as_func(workspace: Workspace, source: ir.Operation) -> ir.Operation:
-    name, type_ = walk.symbol_name(source), callee_type(source)
-    with build.after(source):
-        function = build.prototype(name, type_.inputs, type_.results)
-    workspace.adopt(function, name)
-    build.move_regions(source, function)
-    if "no_inline" in source.attributes:
-        function.attributes["no_inline"] = ir.UnitAttr.get()
-    return function
 
 
 def _copy_by_value(function: ir.Operation, entry: ir.Block) -> None:
