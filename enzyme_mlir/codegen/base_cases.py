@@ -1,4 +1,4 @@
-"""Sparing a small recursive function the calls that end the recursion, which are most of them.
+"""Partial inlining of recursion: a function's base case is inlined where it calls itself.
 
     func @f(%n)                          func @f(%n)
       if %n == 0 { base }                  if %n == 0 { base } else { call @rest(%n) }
@@ -6,8 +6,10 @@
                                    =>      if %n - 1 == 0 { for { base } }
                                            else { for { call @rest(%n - 1) } }
 
-Where the calls share one test, as here, the new function has the form of the old, so the level
-above the last can go the same way.
+It helps any small function that branches into several calls of itself, since most of those calls
+then reach the base case: divide and conquer, walks of trees, enumerations, and their derivatives.
+Where the calls share one test, as here, it is unswitched. The new function then has the form of the
+old, and the level above the last goes the same way.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, rewrite, types, walk
 
-_LEVELS = 3
+_LEVELS = 2
 _MAX_OPS = 500
 """The size to which a function may grow."""
 
@@ -81,11 +83,11 @@ def _peel(function: ir.Operation, branch: ir.Block) -> ir.Operation:
         inline_call(call, function)
     hoist_invariants(rest)
     run_passes(rest, "cse")
-    _test_once(rest)
+    _unswitch(rest)
     return rest
 
 
-def _test_once(function: ir.Operation) -> None:
+def _unswitch(function: ir.Operation) -> None:
     """If one condition guards every recursive call, branch on it before the first."""
     block, calls = walk.body(function), _calls(function, function)
     conditions = {call.block.owner.operands[0] for call in calls}

@@ -13,14 +13,14 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu import emit
 from enzyme_mlir.caching import cached_property
-from enzyme_mlir.codegen.symbols import copy_of
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
+from enzyme_mlir.ir.symbols import copy_of
 from enzyme_mlir.passes.manager import run_pipeline
-from enzyme_mlir.passes.pipelines import TO_LOOPS, expand_for_cpu
+from enzyme_mlir.passes.pipelines import front, to_llvm
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.program.jit import Jit
@@ -56,7 +56,7 @@ class Build(Picklable):
 
             return Xla(module)
         _refuse_stablehlo(module.operation)
-        return Jit(module, partial(expand, check_bounds=self.check_bounds), self.check_bounds)
+        return Jit(module, self.check_bounds)
 
     @compiling()
     def function(self, name: str) -> Function:
@@ -183,11 +183,11 @@ def translate(module: ir.Module, form: str, check_bounds: bool = True) -> bytes:
         (scope,) = walk.ops(walk.body(scope))
     with module.context, scope.location:
         copy = copy_of(walk.ops(walk.body(scope)), scope.location)
-        expand(copy.operation, check_bounds)
         if form == "mlir":
+            run_pipeline(copy.operation, front(check_bounds))
             return io.to_text(copy).encode()
         _refuse_stablehlo(copy.operation)
-        run_pipeline(copy.operation, [*TO_LOOPS, "enzyme-convert-to-llvm"])
+        run_pipeline(copy.operation, to_llvm(check_bounds=check_bounds))
         return emit.emit(copy.operation, form)
 
 

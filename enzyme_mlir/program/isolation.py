@@ -5,9 +5,9 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.autodiff.references import referenced_names
-from enzyme_mlir.codegen.symbols import copy_of
 from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.ir import walk
+from enzyme_mlir.ir.symbols import copy_of
 
 
 def isolate(scope: ir.Operation, name: str) -> tuple[ir.Module, ir.Operation]:

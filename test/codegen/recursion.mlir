@@ -1,13 +1,13 @@
-// RUN: enzyme-opt %s --enzyme-lower-to-llvm | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-inline-base-cases | FileCheck %s
 
-// The last levels of a recursion are loops, and only a function for the higher ones calls itself.
-
-// CHECK-LABEL: llvm.func @leaves(
-// CHECK-NOT: llvm.call @leaves(
-// CHECK: llvm.func internal @leaves.rest.rest.rest(
-// CHECK-NOT: llvm.call @leaves(
-// CHECK: llvm.call @leaves.rest.rest.rest(
-// CHECK-NOT: llvm.call @leaves
+// An enumeration, whose depth decides for all the calls: the last two levels are plain loops.
+// CHECK-LABEL: func.func @leaves(
+// CHECK-NOT: call @leaves(
+// CHECK: func.func private @leaves.rest.rest(
+// CHECK: scf.if
+// CHECK-NOT: call
+// CHECK: } else {
+// CHECK: call @leaves.rest.rest(
 func.func @leaves(%depth: index, %x: f64) -> f64 {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -26,19 +26,47 @@ func.func @leaves(%depth: index, %x: f64) -> f64 {
   return %r : f64
 }
 
-// Two stacks that go together hold one record of two words.
-// CHECK-LABEL: llvm.func @together(
-// CHECK: llvm.store {{.*}} : vector<2xi64>
-// CHECK: llvm.load {{.*}} -> vector<2xi64>
-func.func @together(%x: f64, %i: index, %n: index) -> (f64, index) {
+// A pairwise sum, whose halves have a test each.
+// CHECK-LABEL: func.func private @sum.rest(
+// CHECK: memref.load
+// CHECK: call @sum.rest(
+// CHECK: memref.load
+// CHECK: call @sum.rest(
+func.func @sum(%x: memref<?xf64>, %from: index, %n: index) -> f64 {
   %c1 = arith.constant 1 : index
-  %s = "enzyme.init"() : () -> !enzyme.Cache<f64>
-  %t = "enzyme.init"() : () -> !enzyme.Cache<index>
-  scf.for %k = %i to %n step %c1 {
-    "enzyme.push"(%s, %x) : (!enzyme.Cache<f64>, f64) -> ()
-    "enzyme.push"(%t, %k) : (!enzyme.Cache<index>, index) -> ()
+  %is_one = arith.cmpi ule, %n, %c1 : index
+  %r = scf.if %is_one -> f64 {
+    %term = memref.load %x[%from] : memref<?xf64>
+    scf.yield %term : f64
+  } else {
+    %half = arith.shrui %n, %c1 : index
+    %middle = arith.addi %from, %half : index
+    %other = arith.subi %n, %half : index
+    %a = func.call @sum(%x, %from, %half) : (memref<?xf64>, index, index) -> f64
+    %b = func.call @sum(%x, %middle, %other) : (memref<?xf64>, index, index) -> f64
+    %both = arith.addf %a, %b : f64
+    scf.yield %both : f64
   }
-  %y = "enzyme.pop"(%s) : (!enzyme.Cache<f64>) -> f64
-  %j = "enzyme.pop"(%t) : (!enzyme.Cache<index>) -> index
-  return %y, %j : f64, index
+  return %r : f64
+}
+
+// A walk of a tree in memory, which makes no call for a missing child.
+// CHECK-LABEL: func.func private @clear.rest(
+// CHECK: scf.for
+// CHECK: memref.load
+// CHECK: scf.if
+// CHECK-NEXT: call @clear.rest(
+func.func @clear(%children: memref<?x4xindex>, %node: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c4 = arith.constant 4 : index
+  %exists = arith.cmpi sge, %node, %c0 : index
+  scf.if %exists {
+    scf.for %k = %c0 to %c4 step %c1 {
+      %child = memref.load %children[%node, %k] : memref<?x4xindex>
+      func.call @clear(%children, %child) : (memref<?x4xindex>, index) -> ()
+      memref.store %c0, %children[%node, %k] : memref<?x4xindex>
+    }
+  }
+  return
 }

@@ -1,61 +1,58 @@
-"""From stock ops and lane accesses to the LLVM dialect."""
+"""From stock ops to the LLVM dialect."""
 
 from __future__ import annotations
+
+import platform
 
 from mlir import ir
 
 from enzyme_mlir.analysis.attributes import Stage, refuse_attributes_in
-from enzyme_mlir.backends.cpu.llvm.fences import fence_long_chains
-from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
-from enzyme_mlir.backends.cpu.llvm.linking import limit_inlining, merge_tasks
-from enzyme_mlir.backends.cpu.llvm.wide_vectors import cut_wide_vectors
-from enzyme_mlir.codegen import llvm_accesses, symbols
+from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
 from enzyme_mlir.codegen.parallel.tasks import TASK
-from enzyme_mlir.codegen.target import TARGET
-from enzyme_mlir.dialect.mlir_passes import run_passes
+from enzyme_mlir.codegen.target import TARGET, Target
+from enzyme_mlir.codegen.to_branches import refuse_leftovers, to_branches
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
-from enzyme_mlir.ir import floats, rewrite, types, walk
+from enzyme_mlir.ir import build, rewrite, symbols, types, vectors, walk
+from enzyme_mlir.runtime.library import ALLOCATE
 
 
-def refuse_unsupported(module: ir.Operation) -> None:
+def refuse_for_cpu(module: ir.Operation, hosted: bool) -> None:
+    """Refuse what lowering would drop, and in `hosted` code what LLVM would abort on."""
+    if hosted and platform.machine() == "x86_64":
+        for op in filter(vectors.is_scalable, walk.prefixed(module, "vector.")):
+            raise error_at(op, "this CPU has no scalable vectors")
     refuse_c_interface(module)
     refuse_attributes_in(module, Stage.CPU)
-    symbols.avoid_library_names(module)
 
 
-def convert_stand_alone(module: ir.Operation) -> None:
-    convert_to_llvm(module)
-    rewrite.discard(module, TARGET)
-    for function in walk.ops(walk.body(module)):
-        rewrite.discard(function, TASK)
+def convert_to_llvm(module: ir.Operation, target: Target, hosted: bool) -> None:
+    """Convert everything. `hosted` code takes its memory from our runtime.
 
-
-def convert_to_llvm(module: ir.Operation, hosted: bool = False) -> None:
-    """Finish what `lower_to_loops` began. `hosted` code takes its memory from our runtime."""
-    halves = floats.halves_in(module)
-    llvm_accesses.mend_accesses(module)
-    distinct, has_vectors = {}, bool(walk.named(module, "vector.load", "vector.broadcast"))
-    for function in walk.named(module, "func.func"):
-        if walk.has_body(function):
-            distinct[walk.symbol_name(function)] = _distinct_pointers(function)
-    run_passes(
+    func.func @f(%a: memref<4xf64> {llvm.noalias})
+      =>   llvm.func @f(%base: !llvm.ptr, %data: !llvm.ptr {llvm.noalias}, %offset: i64, …)
+    """
+    has_vectors = bool(walk.named(module, "vector.load", "vector.broadcast"))
+    functions = (x for x in walk.ops(walk.body(module)) if x.name == "func.func")
+    distinct = {walk.symbol_name(x): _distinct_pointers(x) for x in functions}
+    to_branches(
         module,
-        *llvm_accesses.TO_BRANCHES,
         f"finalize-memref-to-llvm{{use-aligned-alloc use-generic-functions={int(hosted)}}}",
         "convert-to-llvm",
         "reconcile-unrealized-casts",
         "symbol-dce",
     )
-    _refuse_leftovers(module)
-    lower_halves(module, halves)
-    for function in walk.ops(walk.body(module)):
-        if function.name == "llvm.func" and walk.has_body(function):
-            _annotate(function, distinct.get(walk.symbol_name(function), []), has_vectors)
-            cut_wide_vectors(function)
-            fence_long_chains(function)
-    merge_tasks(module)
-    limit_inlining(module)
+    refuse_leftovers(module, ("llvm.",), "the CPU back end cannot compile '{}' on these types")
+    for function in defined_functions(module):
+        _annotate(function, distinct.get(walk.symbol_name(function), []))
+        symbols.mark(function, ("prefer-vector-width", str(target.vector_bits)))
+        if has_vectors:
+            # Without this LLVM does not align its spills, and each may span two cache lines.
+            function.attributes["frame_pointer"] = ir.Attribute.parse("#llvm.framePointerKind<all>")
+    if hosted and ALLOCATE in (table := ir.SymbolTable(module)):
+        attributes = table[ALLOCATE].attributes
+        attributes["res_attrs"] = ir.Attribute.parse("[{llvm.noalias}]")
+        attributes["no_unwind"] = attributes["will_return"] = ir.UnitAttr.get()
 
 
 def _distinct_pointers(function: ir.Operation) -> list[int]:
@@ -72,15 +69,11 @@ def _distinct_pointers(function: ir.Operation) -> list[int]:
     return pointers
 
 
-def _annotate(function: ir.Operation, distinct: list[int], has_vectors: bool) -> None:
-    """Tell LLVM what the conversion leaves out: linkage, alias facts and the vector width."""
+def _annotate(function: ir.Operation, distinct: list[int]) -> None:
+    """Tell LLVM what the conversion leaves out: linkage and alias facts."""
     attributes = function.attributes
     if not symbols.is_public(function):
         attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
-    symbols.mark(function, ("prefer-vector-width", "512"))
-    if has_vectors:
-        # Without a frame pointer LLVM does not align its spills, and each may span two cache lines.
-        attributes["frame_pointer"] = ir.Attribute.parse("#llvm.framePointerKind<all>")
     if distinct:
         marks: list[ir.Attribute] = [ir.DictAttr.get({})] * len(walk.body(function).arguments)
         marks = list(ir.ArrayAttr(attributes["arg_attrs"])) if "arg_attrs" in attributes else marks
@@ -89,8 +82,20 @@ def _annotate(function: ir.Operation, distinct: list[int], has_vectors: bool) ->
         attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
 
 
-def _refuse_leftovers(module: ir.Operation) -> None:
-    left = [op for op in walk.nested(module)[1:] if not op.name.startswith("llvm.")]
-    # A cast is only the trace of an op that stayed behind.
-    for op in sorted(left, key=lambda op: op.name.startswith("builtin.")):
-        raise error_at(op, f"the CPU back end cannot compile '{op.name}' on these types")
+def allow_negative_strides(module: ir.Operation) -> None:
+    """Take back the promise that MLIR makes for every access: that no index term is negative.
+
+    llvm.getelementptr inbounds|nuw %p[%i]   =>   llvm.getelementptr %p[%i]
+    """
+    for op in walk.named(module, "llvm.getelementptr", "llvm.mul", "llvm.add"):
+        with build.before(op):
+            kept = walk.attributes(op)
+            kept.pop("noWrapFlags" if op.name == "llvm.getelementptr" else "overflowFlags", None)
+            rewrite.replace(op, [build.value(op.name, list(op.operands), op.result.type, kept)])
+
+
+def strip_marks(module: ir.Operation) -> None:
+    """Remove what only our stages read, so that other tools take the module."""
+    rewrite.discard(module, TARGET)
+    for function in walk.ops(walk.body(module)):
+        rewrite.discard(function, TASK)

@@ -12,24 +12,25 @@ FORMS = ("llvm", "asm", "object")
 CPU = "native"
 
 
-def emit(module: ir.Operation, form: str) -> bytes:
-    """Return a module of the LLVM dialect in one of `FORMS`."""
+def optimize(module: ir.Operation, *flags: str) -> bytes:
+    """Run LLVM's optimizer on a module of the LLVM dialect, and return what it prints."""
     from mlir.dialects.llvm import translate_module_to_llvmir  # type: ignore[attr-defined]
 
-    triple = run_tool("llvm-config", "--host-target").decode().strip()
-    flags = ("-O3", f"-mtriple={triple}", f"-mcpu={CPU}")
-    text = run_tool("opt", "-S", *flags, source=translate_module_to_llvmir(module).encode())
+    return run_tool("opt", *_flags(), *flags, source=translate_module_to_llvmir(module).encode())
+
+
+def emit(module: ir.Operation, form: str) -> bytes:
+    """Return a module of the LLVM dialect in one of `FORMS`."""
+    text = optimize(module, "-S")
     if form == "llvm":
         return text
-    filetype = "asm" if form == "asm" else "obj"
-    return run_tool(
-        "llc",
-        *flags,
-        "-relocation-model=pic",
-        *_in_line(text),
-        f"-filetype={filetype}",
-        source=text,
-    )
+    flags = "-relocation-model=pic", f"-filetype={'asm' if form == 'asm' else 'obj'}"
+    return run_tool("llc", *_flags(), *flags, *_in_line(text), source=text)
+
+
+def _flags() -> list[str]:
+    triple = run_tool("llvm-config", "--host-target").decode().strip()
+    return ["-O3", f"-mtriple={triple}", f"-mcpu={CPU}"]
 
 
 def _in_line(text: bytes) -> list[str]:

@@ -1,66 +1,90 @@
-"""Handing the calls of tasks to the runtime's threads, in the LLVM dialect."""
+"""The tasks of a module in the LLVM dialect: merging them, and handing them to threads."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from mlir import ir
 
-from enzyme_mlir.codegen import symbols
+from enzyme_mlir.backends.cpu.library import Library
+from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
+from enzyme_mlir.backends.cpu.llvm.words import binary, icmp, struct
 from enzyme_mlir.codegen.parallel.tasks import TASK
-from enzyme_mlir.ir import walk
-from enzyme_mlir.runtime.pool import SHARE
+from enzyme_mlir.ir import build, llvm, walk
+from enzyme_mlir.runtime.library import SHARE
 
-_DECLARATION = f"llvm.func @{SHARE}(!llvm.ptr, !llvm.ptr, i64, i64, i64)"
+
+def merge_tasks(module: ir.Operation) -> None:
+    """Keep one of the tasks that are the same, as those of repeated layers or steps are.
+
+    llvm.call @task_1(…); llvm.call @task_2(…)   =>   llvm.call @task_1(…); llvm.call @task_1(…)
+    """
+    firsts, merged = dict[str, str](), dict[str, str]()
+    for name, task in _tasks(module).items():
+        text = str(task.get_asm(use_local_scope=True, assume_verified=True))
+        if (first := firsts.setdefault(text.replace(f"@{name}(", "", 1), name)) != name:
+            merged[name] = first
+            task.erase()
+    _redirect_calls(module, merged)
 
 
 def launch_tasks(module: ir.Operation) -> None:
-    """Have each call of a task go through a function that shares its pieces, if it has several."""
-    sources: dict[str, str] = {}
-    for task in walk.ops(walk.body(module)):
-        if task.name == "llvm.func" and TASK in task.attributes:
-            name = walk.symbol_name(task)
-            sources[name] = _source(name, [str(x) for x in walk.body(task).arguments.types][2:])
-    if not sources:
-        return
-    for call in walk.named(module, "llvm.call"):
-        if "callee" in call.attributes and (name := walk.text(call, "callee")) in sources:
-            call.attributes["callee"] = ir.FlatSymbolRefAttr.get(f"_mlir_launch.{name}")
-    symbols.add_missing(module, "\n".join([_DECLARATION, *sources.values()]))
+    """Have each call of a task go through a function that shares its pieces, if it has several.
 
-
-def _source(task: str, kinds: list[str]) -> str:
-    """Return a task's launcher, and the function that runs one piece of it from a context.
-
-    `kinds` are the types of the step and of the values that the task captures.
+    llvm.call @task(%first, %end, %step, …)   =>   llvm.call @_mlir_launch.task(%first, %end, …)
     """
-    record, listed = f"!llvm.struct<({', '.join(kinds)})>", ", ".join(["i64", "i64", *kinds])
-    values = [f"%v{position}" for position in range(len(kinds))]
-    parameters = ", ".join(f"{value}: {kind}" for value, kind in zip(values, kinds, strict=True))
-    call = f"llvm.call @{task}(%first, %end, {', '.join(values)}) : ({listed}) -> ()"
-    stores, loads = [], []
-    for k, kind in enumerate(kinds):
-        place = f"%at{k} = llvm.getelementptr %context[0, {k}] : (!llvm.ptr) -> !llvm.ptr, {record}"
-        stores.append(f"{place} llvm.store %v{k}, %at{k} : {kind}, !llvm.ptr")
-        loads.append(f"{place} %v{k} = llvm.load %at{k} : !llvm.ptr -> {kind}")
-    return f"""
-llvm.func @{task}({listed})
-llvm.func internal @_mlir_piece.{task}(%first: i64, %end: i64, %context: !llvm.ptr) {{
-  {" ".join(loads)}
-  {call}
-  llvm.return
-}}
-llvm.func internal @_mlir_launch.{task}(%first: i64, %end: i64, {parameters}) {{
-  %one = llvm.mlir.constant(1 : i64) : i64
-  %context = llvm.alloca %one x {record} : (i64) -> !llvm.ptr
-  %span = llvm.sub %end, %first : i64
-  %is_one_piece = llvm.icmp "sle" %span, %v0 : i64
-  llvm.cond_br %is_one_piece, ^here, ^shared
-^here:
-  {call}
-  llvm.return
-^shared:
-  {" ".join(stores)}
-  %piece = llvm.mlir.addressof @_mlir_piece.{task} : !llvm.ptr
-  llvm.call @{SHARE}(%piece, %context, %first, %end, %v0)
-      : (!llvm.ptr, !llvm.ptr, i64, i64, i64) -> ()
-  llvm.return
-}}"""
+    tasks, library = _tasks(module), Library(module)
+    _redirect_calls(module, {name: f"_mlir_launch.{name}" for name in tasks})
+    for name, task in tasks.items():
+        with build.after(task):
+            _build_launcher(name, list(walk.body(task).arguments.types), library)
+
+
+def _tasks(module: ir.Operation) -> dict[str, ir.Operation]:
+    return {walk.symbol_name(x): x for x in defined_functions(module) if TASK in x.attributes}
+
+
+def _redirect_calls(module: ir.Operation, callees: Mapping[str, str]) -> None:
+    for call in walk.named(module, "llvm.call") if callees else ():
+        if "callee" in call.attributes and (name := walk.text(call, "callee")) in callees:
+            call.attributes["callee"] = ir.FlatSymbolRefAttr.get(callees[name])
+
+
+def _build_launcher(task: str, inputs: list[ir.Type], library: Library) -> None:
+    """The step and what the task captures reach the other threads in a context on the stack."""
+    record, piece = struct(inputs[2:]), f"_mlir_piece.{task}"
+    with ir.InsertionPoint(body := _procedure(piece, [*inputs[:2], llvm.pointer()])):
+        first, end, context = body.arguments
+        places = (llvm.element_pointer(context, record, [0, k]) for k in range(len(inputs) - 2))
+        llvm.call(task, [first, end, *map(llvm.load, places, inputs[2:])], [])
+        build.op("llvm.return")
+    body = _procedure(f"_mlir_launch.{task}", inputs)
+    first, end, *captured = body.arguments
+    here, shared = (build.block(body.owner.operation) for _ in range(2))
+    with ir.InsertionPoint(body):
+        context = llvm.alloca(record)
+        is_one_piece = icmp("sle", binary("sub", end, first), captured[0])
+        ir.Operation.create(
+            "llvm.cond_br", [], [is_one_piece], build.segment_sizes(1, 0, 0), [here, shared]
+        )
+    with ir.InsertionPoint(here):
+        llvm.call(task, list(body.arguments), [])
+        build.op("llvm.return")
+    with ir.InsertionPoint(shared):
+        for position, value in enumerate(captured):
+            llvm.store(value, llvm.element_pointer(context, record, [0, position]))
+        symbol = {"global_name": ir.FlatSymbolRefAttr.get(piece)}
+        address = build.value("llvm.mlir.addressof", [], llvm.pointer(), symbol)
+        library.call(SHARE, [address, context, first, end, captured[0]])
+        build.op("llvm.return")
+
+
+def _procedure(name: str, inputs: Sequence[ir.Type]) -> ir.Block:
+    """Build an internal function without results, and return its empty body."""
+    type_ = ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, inputs))})>")
+    attributes = {
+        "sym_name": ir.StringAttr.get(name),
+        "function_type": ir.TypeAttr.get(type_),
+        "linkage": ir.Attribute.parse("#llvm.linkage<internal>"),
+    }
+    return build.block(build.op("llvm.func", attributes=attributes, regions=1), inputs)

@@ -12,6 +12,7 @@ from enzyme_mlir.ir import build, floats, rewrite, walk
 
 
 def lower_complex(module: ir.Operation) -> None:
+    """complex.div %x, %y   =>   real arithmetic on %x and %y, scaled by powers of two"""
     rewrite.apply(module, dict.fromkeys(_REWRITES, _mend))
     run_passes(module, "convert-complex-to-standard")
 

@@ -7,19 +7,23 @@ from functools import partial
 
 from mlir import ir
 
-from enzyme_mlir.codegen import simd, symbols
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.maths import elementary
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.ir import build, rewrite, symbols, types, walk
 
 _NO_INTRINSIC = frozenset("acosh asinh atanh cbrt erf erfc expm1 log1p".split())
 _SUFFIXES = {"f32": "f", "f64": "", "f80": "l", "f128": "f128"}
 """What libm adds to a function's name."""
-_VARIANT_BITS = (256, 512)
 
 
-def call_functions(module: ir.Operation) -> None:
-    """Give vectors, and loops that LLVM may vectorize, our kernels. Other scalars call libm."""
-    library, streams = _Library(module), dict[ir.Operation, bool]()
+def call_math_functions(module: ir.Operation, target: Target) -> None:
+    """Give vectors, and loops that LLVM may vectorize, our kernels. Other scalars call libm.
+
+    math.exp %v : vector<8xf64>   =>   func.call @enzyme.exp.8xf64(%v)
+    math.erf %x : f32             =>   func.call @erff(%x)
+    """
+    library, streams = _Library(module, target), dict[ir.Operation, bool]()
     for op in walk.named(module, *(f"math.{name}" for name in _NO_INTRINSIC | elementary.NAMES)):
         name, x = op.name.removeprefix("math."), op.operands[0]
         has_kernel = isinstance(types.element_or_self(x.type), (ir.F32Type, ir.F64Type))
@@ -56,20 +60,19 @@ def _is_in_stream(op: ir.Operation, known: dict[ir.Operation, bool]) -> bool:
 class _Library:
     """Builds calls, and each function that they need once."""
 
-    def __init__(self, module: ir.Operation) -> None:
-        self._module = module
+    def __init__(self, module: ir.Operation, target: Target) -> None:
+        self._module, self._target = module, target
         self._symbols = ir.SymbolTable(module)
         self._helpers: dict[str, ir.Operation] = {}
 
     def from_libm(self, name: str, scalar: ir.Value) -> ir.Value:
         type_ = scalar.type
         name += _SUFFIXES[str(type_)]
-        marks = {"llvm.readnone": ir.UnitAttr.get()}
-        with build.at_start(walk.body(self._module)):
-            function = symbols.declare(
-                self._symbols, name, ir.FunctionType.get([type_], [type_]), marks
-            )
-        return symbols.call(function, [scalar], [type_]).result
+        if name not in self._symbols:
+            with build.at_start(walk.body(self._module)):
+                self._symbols.insert(declared := build.prototype(name, [type_], [type_]))
+            declared.attributes["llvm.readnone"] = ir.UnitAttr.get()
+        return symbols.call(self._symbols[name].operation, [scalar], [type_]).result
 
     def on_vector(self, name: str, vector: ir.Value) -> ir.Value:
         flat = simd.flat_vector(simd.length_of(vector), types.element_or_self(vector.type))
@@ -85,7 +88,8 @@ class _Library:
         type_ = scalar.type
         helper = self._helper(name, type_, lambda x: build.value(f"math.{name}", [x]))
         if "passthrough" not in helper.attributes:
-            lengths = [bits // simd.width(type_) for bits in _VARIANT_BITS]
+            lanes = self._target.lanes(simd.width(type_) // 8)
+            lengths = [n for n in (lanes // 2, lanes) if n > 1]
             own = walk.symbol_name(helper)
             variants = [f"_ZGV_LLVM_N{n}v_{own}({self._variant(name, n, type_)})" for n in lengths]
             symbols.mark(helper, "noinline", ("vector-function-abi-variant", ",".join(variants)))

@@ -7,29 +7,32 @@ from mlir import ir
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.lower.rounding import expand_roundings
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.maths import functions
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, floats, rewrite, types, walk
 from enzyme_mlir.ir.floats import convert
+
+HALVES = "enzyme.halves"
+"""Says which of "f16" and "bf16" a module may hold, so that no later stage has to search it."""
 
 _MAX_PLAIN_POWER, _MAX_INLINE_POWER = 4, 16
 _CLASSES = {"math.isnan": 0x3, "math.isinf": 0x204, "math.isfinite": 0x1F8, "math.isnormal": 0x108}
 """The masks that LLVM's `is.fpclass` takes."""
 
 
-def lower_math(module: ir.Operation) -> None:
-    mend_math(module)
-    functions.call_functions(module)
-
-
 def mend_math(module: ir.Operation) -> None:
-    """Do the part that does not depend on a math library."""
+    """Rewrite those ops, and have 16-bit floats computed in `f32`.
+
+    math.fpowi %x, 2          =>   arith.mulf %x, %x
+    math.exp %h : f16         =>   arith.truncf (math.exp (arith.extf %h) : f32)
+    """
     rewrite.apply(module, _REWRITES)
     if walk.named(module, "arith.scaling_truncf"):
         run_passes(module, "arith-expand")
     # Only now, since all of the above may end in a truncation.
     expand_roundings(module)
-    if floats.halves_in(module):
+    halves = floats.halves_in(module)
+    module.attributes[HALVES] = ir.StringAttr.get(" ".join(sorted(halves)))
+    if halves:
         run_passes(
             module,
             "math-extend-to-supported-types{extra-types=f80,f128}",

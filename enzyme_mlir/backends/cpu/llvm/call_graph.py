@@ -16,8 +16,7 @@ _Graph = dict[ir.Operation, list[ir.Operation]]
 
 class CallGraph:
     def __init__(self, module: ir.Operation) -> None:
-        ops = walk.ops(walk.body(module))
-        named = {walk.symbol_name(x): x for x in ops if x.name == "llvm.func" and walk.has_body(x)}
+        named = {walk.symbol_name(x): x for x in defined_functions(module)}
         self.callees: _Graph = {function: [] for function in named.values()}
         self.sites: _Graph = {function: [] for function in named.values()}
         """The direct calls of each function."""
@@ -53,6 +52,10 @@ class CallGraph:
                 heads += [callee] * (order[callee] >= order[function])
         above = set(post_order(heads, callers.__getitem__))
         return [x for x in post_order(heads, callees.__getitem__) if x in above]
+
+
+def defined_functions(module: ir.Operation) -> list[ir.Operation]:
+    return [x for x in walk.ops(walk.body(module)) if x.name == "llvm.func" and walk.has_body(x)]
 
 
 def function_of(op: ir.Operation) -> ir.Operation:

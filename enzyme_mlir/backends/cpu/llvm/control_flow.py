@@ -38,9 +38,11 @@ class ControlFlow:
         self._bits = {block: 1 << position for position, block in enumerate(order)}
         self._dominators = self._find_dominators(order)
         self._innermost: dict[ir.Block, Loop | None] = {}
+        self.loop_blocks: dict[ir.Block, frozenset[ir.Block]] = {}
+        """The blocks of each natural loop by its header, outer loops first."""
         for header in order:
             if latches := [x for x in self._predecessors[header] if self.dominates(header, x)]:
-                blocks = frozenset(self._leading_to(latches, header))
+                blocks = self.loop_blocks[header] = frozenset(self._leading_to(latches, header))
                 self._innermost.update(dict.fromkeys(blocks, self._loop(header, latches, blocks)))
 
     def dominates(self, block: ir.Block, other: ir.Block) -> bool:

@@ -7,24 +7,23 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.failures import Failures, icmp
+from enzyme_mlir.backends.cpu.llvm.words import binary, constant, icmp, refuse
 from enzyme_mlir.ir import build, offsets, types, walk
 
 _SIGNED, _UNSIGNED = ("llvm.sdiv", "llvm.srem"), ("llvm.udiv", "llvm.urem")
 
 
-def guard_divisions(module: ir.Operation, failures: Failures) -> None:
+def check_divisions(module: ir.Operation) -> None:
+    """llvm.udiv %a, %b   =>   cf.assert (%b != 0), "…"; llvm.udiv %a, %b"""
     for op in walk.named(module, *_SIGNED, *_UNSIGNED):
         is_safe = (offsets.constant_of(op.operands[1]) or 0) > 0
         if not is_safe and op.block.owner.operation.name == "llvm.func":
             with build.before(op):
-                _guard(op, failures)
+                _guard(op)
 
 
 def _equals(value: ir.Value, number: int) -> ir.Value:
-    text = f"dense<{number}>" if isinstance(value.type, ir.VectorType) else number
-    attributes = {"value": ir.Attribute.parse(f"{text} : {value.type}")}
-    return icmp("eq", value, build.value("llvm.mlir.constant", [], value.type, attributes))
+    return icmp("eq", value, constant(number, value.type))
 
 
 def _any(mask: ir.Value) -> ir.Value:
@@ -34,10 +33,10 @@ def _any(mask: ir.Value) -> ir.Value:
     )
 
 
-def _guard(op: ir.Operation, failures: Failures) -> None:
+def _guard(op: ir.Operation) -> None:
     dividend, divisor = op.operands
-    failures.refuse(_any(_equals(divisor, 0)), "integer division by zero")
+    refuse(_any(_equals(divisor, 0)), "integer division by zero")
     if op.name in _SIGNED:
         least = -(1 << ir.IntegerType(types.element_or_self(divisor.type)).width - 1)
-        overflows = build.value("llvm.and", [_equals(dividend, least), _equals(divisor, -1)])
-        failures.refuse(_any(overflows), f"integer division of {least} by -1 overflows")
+        overflows = binary("and", _equals(dividend, least), _equals(divisor, -1))
+        refuse(_any(overflows), f"integer division of {least} by -1 overflows")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
 from enzyme_mlir.ir import build, walk
 
 _LONG_BLOCK = 1000
@@ -17,9 +18,13 @@ _LINKS = frozenset(
 )
 
 
-def fence_long_chains(function: ir.Operation) -> None:
-    """Cut the chains in the long blocks of an `llvm.func` with fences, which cost nothing."""
-    for block in walk.blocks(function):
+def fence_long_chains(module: ir.Operation) -> None:
+    """Cut the chains in long blocks with fences, which cost nothing.
+
+    %32 = llvm.fadd %31, %x        %32 = llvm.fadd %31, %x
+    %33 = llvm.fadd %32, %y   =>   %33 = llvm.fadd (llvm.arithmetic.fence %32), %y
+    """
+    for block in (x for function in defined_functions(module) for x in walk.blocks(function)):
         if len(block.operations) > _LONG_BLOCK:
             _fence_block(block)
 

@@ -7,6 +7,8 @@ from collections.abc import Collection
 
 from mlir import ir
 
+from enzyme_mlir.backends.cpu.llvm.words import constant
+from enzyme_mlir.codegen.maths.math_ops import HALVES
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, floats, llvm, rewrite, types, walk
 
@@ -31,8 +33,17 @@ _ROUTINES = {
 """The conversions for which LLVM may call a compiler's support library, with their types."""
 
 
-def lower_halves(module: ir.Operation, names: Collection[str]) -> None:
-    """Make a module that holds the types in `names` independent of any support library."""
+def lower_halves(module: ir.Operation) -> None:
+    """Make a module independent of any support library.
+
+    llvm.load %p : vector<4xbf16>   =>   llvm.load %p : vector<4xi16>
+                                         llvm.func weak @__truncsfbf2(f32) -> bf16 {…}
+    """
+    is_known = HALVES in module.attributes
+    names = _ROUTINES.keys() & (
+        walk.text(module, HALVES).split() if is_known else floats.halves_in(module)
+    )
+    rewrite.discard(module, HALVES)
     for function in walk.named(module, "llvm.func") if "bf16" in names else ():
         _move_as_integers(function)
     if names:
@@ -59,8 +70,7 @@ def _bitcast(value: ir.Value, type_: ir.Type) -> ir.Value:
     # LLVM would see through a plain cast, and give the moves that follow their old type back.
     singles = build.value("llvm.fpext", [value], types.with_element(type_, ir.F32Type.get()))
     words = build.value("llvm.bitcast", [singles], types.with_element(type_, types.integer(32)))
-    amount = {"value": ir.Attribute.parse(f"dense<16> : {words.type}")}
-    shift = build.value("llvm.mlir.constant", [], words.type, amount)
+    shift = constant(16, words.type)
     return build.value("llvm.trunc", [build.value("llvm.lshr", [words, shift])], type_)
 
 

@@ -7,9 +7,7 @@ from collections.abc import Collection
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.codegen import symbols
-from enzyme_mlir.codegen.parallel.tasks import TASK
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import symbols, walk
 
 _MAX_INLINED_DEPTH = 16
 
@@ -22,9 +20,6 @@ class References:
         self._named = {walk.symbol_name(op): op for op in self.ops if "sym_name" in op.attributes}
         self._used: dict[ir.Operation, list[ir.Operation]] = {}
 
-    def __getitem__(self, name: str) -> ir.Operation:
-        return self._named[name]
-
     def used_by(self, op: ir.Operation) -> list[ir.Operation]:
         if op not in self._used:
             users = walk.named(op, "llvm.call", "llvm.invoke", "llvm.mlir.addressof")
@@ -34,7 +29,7 @@ class References:
             self._used[op] = [self._named[x] for x in dict.fromkeys(names) if x in self._named]
         return self._used[op]
 
-    def roots(self, leaving_out: Collection[str]) -> list[ir.Operation]:
+    def roots(self, leaving_out: Collection[ir.Operation]) -> list[ir.Operation]:
         """Return the ops that must stay even if nothing names them."""
         return [
             op
@@ -44,27 +39,16 @@ class References:
                 symbols.is_public(op)
                 and symbols.is_defined(op)
                 and "internal" not in str(op.attributes.get("linkage"))
-                and walk.symbol_name(op) not in leaving_out
+                and op not in leaving_out
             )
         ]
 
 
-def merge_tasks(module: ir.Operation) -> None:
-    """Keep one of the tasks that are the same, as those of repeated layers or steps are."""
-    firsts, merged = dict[str, str](), dict[str, str]()
-    for task in [op for op in walk.ops(walk.body(module)) if TASK in op.attributes]:
-        name = walk.symbol_name(task)
-        text = str(task.get_asm(use_local_scope=True, assume_verified=True))
-        if (first := firsts.setdefault(text.replace(f"@{name}(", "", 1), name)) != name:
-            merged[name] = first
-            task.erase()
-    for call in walk.named(module, "llvm.call") if merged else ():
-        if "callee" in call.attributes and (name := walk.text(call, "callee")) in merged:
-            call.attributes["callee"] = ir.FlatSymbolRefAttr.get(merged[name])
-
-
 def limit_inlining(module: ir.Operation) -> None:
-    """Cut long chains of calls: LLVM would optimise the growing body again at every link."""
+    """Cut long chains of calls: LLVM would optimise the growing body again at every link.
+
+    llvm.func @f16() { llvm.call @f15() }   =>   llvm.func @f16() attributes {no_inline} {…}
+    """
     references, depths = References(module), dict[ir.Operation, int]()
     if len(references.ops) <= _MAX_INLINED_DEPTH:
         return

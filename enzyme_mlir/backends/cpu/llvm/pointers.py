@@ -6,18 +6,10 @@ from functools import cache, partial, reduce
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.failures import Failures, icmp
+from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.call_graph import function_of
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow, Loop
-from enzyme_mlir.backends.cpu.llvm.provenance import (
-    BOUNDLESS,
-    Bounds,
-    Provenance,
-    binary,
-    select,
-    widened,
-    word,
-)
+from enzyme_mlir.backends.cpu.llvm.provenance import BOUNDLESS, Bounds, Provenance
 from enzyme_mlir.backends.cpu.llvm.reaches import (
     ACCESSES,
     TYPED,
@@ -28,7 +20,7 @@ from enzyme_mlir.backends.cpu.llvm.reaches import (
 )
 from enzyme_mlir.backends.cpu.llvm.recurrences import Recurrences
 from enzyme_mlir.backends.cpu.llvm.recursion import stack_limit
-from enzyme_mlir.codegen import symbols
+from enzyme_mlir.backends.cpu.llvm.words import binary, icmp, refuse, select, widened, word
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, llvm, offsets, rewrite, types, walk
 from enzyme_mlir.ir.footprints import OBJECT_END, OBJECT_START
@@ -44,30 +36,34 @@ _SMALL_BYTES = 16 << 10
 """A variable of up to this size fits in what the runtime keeps free of the stack."""
 
 
-def mark_accesses(module: ir.Operation, check_bounds: bool) -> None:
-    """Note, before lowering adds ops of the same kinds, which ones `guard_pointers` checks."""
+def mark_pointer_accesses(module: ir.Operation, check_bounds: bool) -> None:
+    """Note, before lowering adds ops of the same kinds, which ones `check_pointers` checks."""
     for op in walk.named(module, *ACCESSES, "llvm.alloca"):
         op.attributes[_OWN] = ir.BoolAttr.get(check_bounds)
         if op.name in TYPED and not _is_only_bits(moved := typed_access(op)[1]):
             op.attributes[_ACCESSED_AS] = ir.TypeAttr.get(moved.type)
 
 
-def guard_pointers(module: ir.Operation, failures: Failures) -> None:
-    """Build the checks in a module of the LLVM dialect, and give `Footprint` its bounds."""
+def check_pointers(module: ir.Operation) -> None:
+    """Build the checks in a module of the LLVM dialect, and give `Footprint` its bounds.
+
+    llvm.load %p {enzyme.check_bounds}   =>   cf.assert (%p - start <= size - 8), "…"
+                                              llvm.load %p
+    """
     own, edges = _marked(module)
     if any(op.name == "llvm.load" and types.is_pointer(op.result.type) for op in own):
-        # Only the bounds of the call's arrays can be found again after an iteration through memory.
+        # Only the bounds of the call's arrays can be found again after a passage through memory.
         run_passes(module, "sroa", "mem2reg")
         own, edges = _marked(module)
     if not own and not edges:
         return
-    guard = _Guard(module, failures)
+    guard, library = _Guard(module), Library(module)
     for op in own:
         if op.name != "llvm.alloca":
             guard.access(op)
         elif not _is_small_variable(op):
             with build.before(op):
-                _guard_allocation(op, stack_limit(module), failures)
+                _guard_allocation(op, stack_limit(library))
     for op in edges:
         with build.before(op):
             op.result.replace_all_uses_with(_edge(op, guard.provenance.bounds(op.operands[0])))
@@ -98,8 +94,8 @@ def _edge(op: ir.Operation, bounds: Bounds) -> ir.Value:
 class _Guard:
     """Checks an access where it is, or once for all the iterations of a counted loop."""
 
-    def __init__(self, module: ir.Operation, failures: Failures) -> None:
-        self._failures, self._flow_of = failures, cache(ControlFlow)
+    def __init__(self, module: ir.Operation) -> None:
+        self._flow_of = cache(ControlFlow)
         self.provenance = Provenance(module, self._flow_of)
         self._recurrences: dict[Loop, Recurrences] = {}
 
@@ -137,7 +133,7 @@ class _Guard:
             problems.append((is_outside, "is out of bounds"))
         for is_wrong, problem in problems:
             # Where nothing is accessed, the pointer may be poison.
-            self._failures.refuse(select(happens, is_wrong, happens), f"'{op.name}' {problem}")
+            refuse(select(happens, is_wrong, happens), f"'{op.name}' {problem}")
 
 
 def _room(reach: Reach, bounds: Bounds) -> tuple[ir.Value, ir.Value]:
@@ -189,12 +185,12 @@ def _is_small_variable(allocation: ir.Operation) -> bool:
     return 0 <= count * size <= _SMALL_BYTES
 
 
-def _guard_allocation(op: ir.Operation, ask_limit: ir.Operation, failures: Failures) -> None:
+def _guard_allocation(op: ir.Operation, limit: ir.Value) -> None:
     top = llvm.address(build.value("llvm.intr.stacksave", [], llvm.pointer()))
-    room = binary("intr.usub.sat", top, symbols.call(ask_limit, [], [top.type]).result)
+    room = binary("intr.usub.sat", top, limit)
     size = max(offsets.size_of(ir.TypeAttr(op.attributes["elem_type"]).value), 1)
     is_large = icmp("ult", binary("udiv", room, word(size)), widened(op.operands[0]))
-    failures.refuse(is_large, "'llvm.alloca' needs more than is left of the stack")
+    refuse(is_large, "'llvm.alloca' needs more than is left of the stack")
 
 
 def _gather_variables(function: ir.Operation) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.backends.cpu.failures import icmp
+from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.call_graph import (
     CallGraph,
     add_argument,
@@ -23,8 +23,8 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import (
     function_of,
 )
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
-from enzyme_mlir.codegen import symbols
-from enzyme_mlir.ir import build, llvm, offsets, rewrite, types, walk
+from enzyme_mlir.backends.cpu.llvm.words import binary, element_of, icmp, select, widened, word
+from enzyme_mlir.ir import build, llvm, offsets, rewrite, symbols, types, walk
 from enzyme_mlir.runtime.signature import UNTYPED
 
 WITH_BOUNDS = "enzyme.with_bounds"
@@ -36,59 +36,9 @@ BOUNDLESS = 1 << 62
 _SIZE_FACTORS = {"malloc": [0], "calloc": [0, 1], "realloc": [1], "aligned_alloc": [1]}
 
 _FIND = "_mlir_enzyme_find_bounds"
-_FIND_SOURCE = f"""
-!p = !llvm.ptr
-!bounds = !llvm.struct<(i64, i64, i64)>
-// The table ends with a null start. An address at the end of an array, or in two, is not found.
-llvm.func internal @{_FIND}(%table: !p, %address: i64, %unknown: !bounds) -> !bounds {{
-  %zero = llvm.mlir.constant(0 : i64) : i64
-  %false = llvm.mlir.constant(false) : i1
-  llvm.br ^look(%table, %false, %unknown : !p, i1, !bounds)
-^look(%at: !p, %was_met: i1, %found: !bounds):
-  %entry = llvm.load %at : !p -> !bounds
-  %start = llvm.extractvalue %entry[0] : !bounds
-  %is_last = llvm.icmp "eq" %start, %zero : i64
-  llvm.cond_br %is_last, ^done, ^compare
-^compare:
-  %size = llvm.extractvalue %entry[1] : !bounds
-  %offset = llvm.sub %address, %start : i64
-  %is_inside = llvm.icmp "ult" %offset, %size : i64
-  %is_met = llvm.icmp "ule" %offset, %size : i64
-  %inner = llvm.select %is_inside, %entry, %unknown : i1, !bounds
-  %only = llvm.select %was_met, %unknown, %inner : i1, !bounds
-  %best = llvm.select %is_met, %only, %found : i1, !bounds
-  %either = llvm.or %was_met, %is_met : i1
-  %next = llvm.getelementptr %at[1] : (!p) -> !p, !bounds
-  llvm.br ^look(%next, %either, %best : !p, i1, !bounds)
-^done:
-  llvm.return %found : !bounds
-}}"""
 
 _Path = tuple[int, ...]
 """The position of a pointer within an aggregate. That of a pointer itself is empty."""
-
-
-def word(number: int) -> ir.Value:
-    return build.value("llvm.mlir.constant", [], types.integer(64), {"value": build.i64(number)})
-
-
-def binary(name: str, a: ir.Value, b: ir.Value) -> ir.Value:
-    return build.value(f"llvm.{name}", [a, b])
-
-
-def select(condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
-    return build.value("llvm.select", [condition, a, b], a.type)
-
-
-def widened(number: ir.Value) -> ir.Value:
-    wide = types.integer(64)
-    return number if number.type == wide else build.value("llvm.zext", [number], wide)
-
-
-def element_of(vector: ir.Value, position: int) -> ir.Value:
-    return build.value(
-        "llvm.extractelement", [vector, word(position)], types.element_or_self(vector.type)
-    )
 
 
 class Bounds(NamedTuple):
@@ -113,6 +63,7 @@ class Provenance:
         self, module: ir.Operation, flow_of: Callable[[ir.Operation], ControlFlow]
     ) -> None:
         self._symbols, self._calls, self._flow_of = Symbols(module), CallGraph(module), flow_of
+        self._library = Library(module)
         self._records: dict[ir.Value, ir.Value] = {}
         self._pending: deque[Callable[[], None]] = deque()
         """What is left to pass bounds on to an argument, in the order of the new arguments."""
@@ -239,9 +190,8 @@ class Provenance:
         unknown = _record(start, word(BOUNDLESS))
         if not self._arrays:
             return unknown
-        find = symbols.add_missing(self._symbols.module, _FIND_SOURCE)[_FIND]
         table = self._table(walk.block_of(pointer).owner.operation)
-        return symbols.call(find, [table, address, unknown], [unknown.type]).result
+        return self._library.call(_FIND, [table, address, unknown], [unknown.type]).result
 
     def _table(self, function: ir.Operation) -> ir.Value:
         """Return the bounds of the call's arrays, which an entry lists and hands down."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.backends.cpu.llvm.provenance import binary, element_of, select, widened, word
+from enzyme_mlir.backends.cpu.llvm.words import binary, element_of, select, widened, word
 from enzyme_mlir.ir import build, llvm, offsets, types
 
 _MASKED, _PACKED, _SCATTERED = (

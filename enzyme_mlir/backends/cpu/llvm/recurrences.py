@@ -8,9 +8,8 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.backends.cpu.failures import icmp
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow, Loop
-from enzyme_mlir.backends.cpu.llvm.provenance import binary, select, widened, word
+from enzyme_mlir.backends.cpu.llvm.words import PREDICATES, binary, icmp, select, widened, word
 from enzyme_mlir.ir import build, llvm, offsets, types, walk
 
 _PURE = frozenset(
@@ -20,9 +19,8 @@ _PURE = frozenset(
     zext""".split()
 )
 _PROMISES = ("isDisjoint", "isExact", "noWrapFlags", "nonNeg", "overflowFlags")
-_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge".split()
-_NEGATED = dict(zip(_PREDICATES, "ne eq sge sgt sle slt uge ugt ule ult".split(), strict=True))
-_SWAPPED = dict(zip(_PREDICATES, "eq ne sgt sge slt sle ugt uge ult ule".split(), strict=True))
+_NEGATED = dict(zip(PREDICATES, "ne eq sge sgt sle slt uge ugt ule ult".split(), strict=True))
+_SWAPPED = dict(zip(PREDICATES, "eq ne sgt sge slt sle ugt uge ult ule".split(), strict=True))
 _ENDLESS = 1 << 62
 """More iterations than any object has bytes."""
 
@@ -135,7 +133,7 @@ class Recurrences:
             test, stays = walk.definer(test.operands[0]), not stays
         if test is None or test.name != "llvm.icmp":
             return None
-        predicate = _PREDICATES[ir.IntegerAttr(test.attributes["predicate"]).value]
+        predicate = PREDICATES[ir.IntegerAttr(test.attributes["predicate"]).value]
         predicate = predicate if stays else _NEGATED[predicate]
         iv, bound = map(self.of, test.operands)
         if iv is None or bound is None or iv.varies == bound.varies:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.failures import Failures, icmp
+from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.call_graph import (
     CALLS,
     CallGraph,
@@ -16,30 +16,31 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import (
     add_operands,
     function_of,
 )
-from enzyme_mlir.codegen import symbols
+from enzyme_mlir.backends.cpu.llvm.words import icmp
 from enzyme_mlir.ir import build, llvm, types, walk
-from enzyme_mlir.runtime.stack import LIMIT
-
-_DECLARATION = f"""llvm.func @{LIMIT}() -> i64
-    attributes {{passthrough = [["memory", "0"], "nounwind", "willreturn"]}}"""
+from enzyme_mlir.runtime.library import STACK_LIMIT
 
 
-def stack_limit(module: ir.Operation) -> ir.Operation:
-    """Return the function that gives the lowest address which the thread's stack may reach."""
-    return symbols.add_missing(module, _DECLARATION)[LIMIT]
+def stack_limit(library: Library) -> ir.Value:
+    """Build the lowest address which the thread's stack may reach."""
+    return library.call(STACK_LIMIT, [], [types.integer(64)]).result
 
 
-def guard_recursion(module: ir.Operation, failures: Failures) -> None:
+def check_recursion(module: ir.Operation) -> None:
+    """Check the depth of the stack before each call within a cycle.
+
+    llvm.func @f() {        llvm.func @f(%limit: i64) {
+      llvm.call @f()   =>     cf.assert (%frame >= %limit), "…"
+    }                         llvm.call @f(%limit) }
+    """
     calls = CallGraph(module)
     if not (recursive := calls.recursive()):
         return
-    ask = stack_limit(module)
+    library = Library(module)
     handed = {x: add_argument(x, types.integer(64)) for x in recursive if x not in calls.fixed}
 
     def limit_in(function: ir.Operation) -> ir.Value:
-        if function in handed:
-            return handed[function]
-        return symbols.call(ask, [], [types.integer(64)]).result
+        return handed[function] if function in handed else stack_limit(library)
 
     recurring = {*calls.indirect, *(call for callee in recursive for call in calls.sites[callee])}
     for function in recursive:
@@ -48,8 +49,8 @@ def guard_recursion(module: ir.Operation, failures: Failures) -> None:
         for call in filter(recurring.__contains__, walk.named(function, *CALLS)):
             with build.before(call):
                 # The address escapes, so LLVM cannot make a loop of an endless recursion.
-                is_deep = icmp("ult", llvm.address(frame), limit_in(function))
-                failures.refuse(is_deep, "the recursion through this call exhausts the stack")
+                has_room = icmp("uge", llvm.address(frame), limit_in(function))
+                build.require(has_room, "the recursion through this call exhausts the stack")
     for call in (call for function in handed for call in calls.sites[function]):
         with build.before(call):
             limit = limit_in(function_of(call))

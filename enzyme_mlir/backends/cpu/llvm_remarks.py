@@ -1,0 +1,140 @@
+"""What LLVM's vectorizer does with the user's loops, as remarks. Both stages idle unless asked.
+
+LLVM names a loop by its line. So in a copy of the module each loop gets a line of its own, which
+tells the sweeps of a derivative apart although they come from one place in the source.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.backends.cpu import emit
+from enzyme_mlir.backends.cpu.exports import entries_of
+from enzyme_mlir.backends.cpu.llvm.call_graph import CallGraph
+from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
+from enzyme_mlir.backends.cpu.llvm.wide_vectors import ELEMENTWISE
+from enzyme_mlir.dialect.mlir_passes import run_passes
+from enzyme_mlir.errors import Position, position_of
+from enzyme_mlir.ir import remarks, rewrite, symbols, walk
+
+_SOURCE_LOOPS = "enzyme.source_loops"
+"""Lists on a module the locations of the loops that the user wrote."""
+_LOOPS = tuple(
+    """affine.for affine.parallel cf.br cf.cond_br enzyme.batch linalg. llvm.br llvm.cond_br
+    scf.condition scf.for scf.parallel scf.while tensor.generate""".split()
+)
+_RECORD = re.compile(
+    r"Name: +(\w+)\n(?:DebugLoc: [^}]*Line: (\d+)[^}]*}\n)?Function: +['\"]?(.*?)['\"]?\n(.*)", re.S
+)
+_REASONS = {
+    reason: names.split()
+    for reason, names in {
+        "its floating-point reduction must keep its order; fastmath<reassoc> would allow another": (
+            "CantReorderFPOps"
+        ),
+        "each iteration needs a value that the one before computes": "NonReductionValueUsedOutsideLoop UnidentifiedPHI CantVectorizePhi",
+        "an iteration may access memory that another writes": "UnsafeDep CantVectorizeStoreToLoopInvariantAddress CantCheckMemDepsAtRunTime CantReorderMemOps",
+        "an index is not affine, so iterations may access the same element": "CantIdentifyArrayBounds",
+        "it calls a function that has no vector form": "CantVectorizeLibcall CantVectorizeCall",
+        "its trip count is not known on entry, or a check may end it early": "",
+        "vectors would be no faster": "VectorizationNotBeneficial",
+    }.items()
+}
+
+
+class _Loop(NamedTuple):
+    position: Position | None
+    function: str
+    has_vectors: bool
+
+
+def note_source_loops(module: ir.Operation) -> None:
+    """Record where the loops are, before any stage makes loops of its own."""
+    if remarks.wanted():
+        found = dict.fromkeys(op.location.attr for op in walk.prefixed(module, *_LOOPS))
+        module.attributes[_SOURCE_LOOPS] = ir.ArrayAttr.get(list(found))
+
+
+def remark_on_llvm(module: ir.Operation) -> None:
+    """Optimize a copy of a module in the LLVM dialect, and report on each loop that was noted."""
+    noted = module.attributes.get(_SOURCE_LOOPS)
+    rewrite.discard(module, _SOURCE_LOOPS)
+    if not (remarks.wanted() and isinstance(noted, ir.ArrayAttr) and len(noted)):
+        return
+    wanted = {position_of(ir.Location.from_attr(x)) for x in noted}
+    copy = symbols.copy_of(walk.ops(walk.body(module)), module.location)
+    callers, loops = _callers(copy.operation), _number_loops(copy.operation)
+    # The scalar loops beside one that our stages vectorized are its remainder and its fallback.
+    ours = {(x.position, name) for x in loops if x.has_vectors for name in callers[x.function]}
+    found: dict[tuple[Position, str], dict[str, None]] = defaultdict(dict)
+    for line, function, verdict in _verdicts(copy.operation):
+        if line and (position := loops[line - 1].position) and position in wanted:
+            for name in callers[function]:
+                if (position, name) not in ours:
+                    found[position, name][verdict] = None
+    for (position, name), verdicts in found.items():
+        where = f"in @{name}" if len(verdicts) == 1 else f"one of its copies in @{name}"
+        for verdict in verdicts:
+            remarks.remark(position, f"{verdict} ({where})")
+
+
+def _callers(module: ir.Operation) -> dict[str, list[str]]:
+    """Return for each function the public ones of whose machine code it is a part."""
+    public = entries_of(module) or {
+        walk.symbol_name(x): x for x in symbols.public_functions(module)
+    }
+    callees, roots = CallGraph(module).callees, set(public.values())
+    found: dict[str, list[str]] = defaultdict(list)
+    for name, root in public.items():
+        for function in post_order([root], lambda x: (y for y in callees[x] if y not in roots)):
+            found[walk.symbol_name(function)].append(name)
+    return found
+
+
+def _number_loops(module: ir.Operation) -> list[_Loop]:
+    """Put the ops of the nth loop on line n, and all others on line 0."""
+    loops, lines = list[_Loop](), dict[ir.Block, int]()
+    for function in CallGraph(module).callees:
+        for header, blocks in ControlFlow(function).loop_blocks.items():
+            ops = (op for block in blocks for op in walk.ops(block) if op.name in ELEMENTWISE)
+            has_vectors = any(isinstance(op.result.type, ir.VectorType) for op in ops)
+            position = position_of(walk.terminator(header).location)
+            loops.append(_Loop(position, walk.symbol_name(function), has_vectors))
+            lines.update(dict.fromkeys(blocks, len(loops)))
+    for op in walk.nested(module)[1:]:
+        op.location = ir.Location.file("loops", lines.get(op.block, 0), 1)
+    run_passes(module, "ensure-debug-info-scope-on-llvm-func")
+    return loops
+
+
+def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:
+    """Yield each loop's line, the function in which it ends up, and what became of it."""
+    flags = "-disable-output", "-pass-remarks-output=-", "-pass-remarks-filter=loop-(vec|unroll)"
+    text = emit.optimize(module, *flags).decode(errors="replace")
+    import os
+    if os.environ.get("DBG"): print(text)
+    records = [x.groups() for x in map(_RECORD.search, text.split("\n--- !")) if x]
+    unrolled = {(line, function) for name, line, function, _ in records if name == "FullyUnrolled"}
+    reason = ""
+    for name, line, function, details in records:
+        if name == "Vectorized":
+            width = re.findall(r"VectorizationFactor: '?(.*?)'?\n", details)[0]
+            yield int(line or 0), function, f"vectorized {width} iterations at a time"
+        elif name in ("MissedDetails", "VectorizationNotBeneficial"):
+            if (line, function) not in unrolled:
+                yield int(line or 0), function, f"not vectorized: {reason or _reason(name, details)}"
+        elif "not vectorized" in details:
+            reason = reason or _reason(name, details)
+            continue
+        reason = ""
+
+
+def _reason(name: str, details: str) -> str:
+    own = "".join(re.findall(r"String: +'?(.*?)'?\n", details)).removeprefix("loop not vectorized: ")
+    return next((reason for reason, names in _REASONS.items() if name in names), own)

@@ -1,0 +1,25 @@
+// RUN: enzyme-opt %s --enzyme-avoid-library-names | FileCheck %s --check-prefix=NAMES
+// RUN: enzyme-opt %s --enzyme-convert-to-llvm=hosted | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-strip-marks | FileCheck %s --check-prefix=BARE --implicit-check-not=enzyme.
+
+// CHECK: llvm.func @_mlir_memref_to_llvm_aligned_alloc(i64, i64) -> (!llvm.ptr {llvm.noalias})
+// BARE: module {
+module attributes {enzyme.target = {
+    vector_bits = 256, registers = 16, cache_line_bytes = 64, l1_bytes = 32768, l2_bytes = 524288,
+    last_level_bytes = 8388608, frame_bytes = 65536, grid = 0}} {
+  // NAMES: func.func private @local.exp(
+  // CHECK: llvm.func internal @exp(
+  func.func private @exp() -> memref<4xf64> {
+    %new = memref.alloc() : memref<4xf64>
+    return %new : memref<4xf64>
+  }
+
+  // NAMES: func.func @f(
+  // NAMES-NEXT: call @local.exp(
+  // CHECK: llvm.func @f(%{{.*}}: !llvm.ptr, %{{.*}}: !llvm.ptr {llvm.noalias}, %{{.*}}: i64)
+  // CHECK-SAME: ["prefer-vector-width", "256"]
+  func.func @f(%a: memref<f64> {llvm.noalias}) -> memref<4xf64> {
+    %new = call @exp() : () -> memref<4xf64>
+    return %new : memref<4xf64>
+  }
+}
