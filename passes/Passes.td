@@ -146,7 +146,13 @@ def FlattenCaches : Pass<"flatten-enzyme-caches", "passes.lower.keep"> {
   let summary = "No effect; accepted for upstream's pipelines";
 }
 
-def LowerToLLVM : Pipeline<"enzyme-lower-to-llvm", "passes.pipelines.to_llvm"> {
+def LowerToLLVM : Pipeline<"enzyme-lower-to-llvm", "passes.pipelines.to_llvm", [
+  BoolOption<"hosted", "hosted",
+             "Make the code that `compile` runs, with our runtime's threads, memory and checks.">,
+  BoolOption<"check-bounds", "check_bounds", "Check each access to a buffer or tensor.">,
+  BoolOption<"overlapping", "overlapping",
+             "Allow negative strides, and in hosted code arguments that share memory.">
+]> {
   let summary = "Expand every request and lower to the LLVM dialect";
   let description = "This is the CPU back end's lowering, which keeps lanes in SIMD vectors.";
 }

@@ -38,10 +38,11 @@ LOOP_IF_SMALL = "enzyme.loop_if_small"
 INTERNAL = frozenset({GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
     f"enzyme.{name}"
     for name in """
-    absorbing accessed_as blocks check_bounds clash confined copied copy_in copy_out deferred depth
-    draft final frame grid hollow icv immutable in_bounds in_place independent inline lane_by_lane
-    lanes launch_plan moved object_end object_start own_cast parallel replay serial shadow
-    share_ties streamed summed target task threads transient trip trip_count unneeded with_bounds
+    absorbing accessed_as blocks check_bounds checks clash confined copied copy_in copy_out deferred
+    depth draft entry final frame grid halves hollow icv immutable in_bounds in_place independent
+    inline lane_by_lane lanes launch_plan moved object_end object_start own_cast parallel replay
+    serial shadow share_ties source_loops streamed summed taped target task threads transient trip
+    trip_count unneeded with_bounds
     """.split()
 )
 """The marks that we make. Some are in our output, which can be read again."""

@@ -21,7 +21,6 @@ TIDY_DERIVATIVES = [
 ]
 
 TO_LOOPS = [
-    "enzyme-refuse-for-cpu",
     "enzyme-parallelize-batches",
     "enzyme-merge-stacks",
     "enzyme-segment-stacks",
@@ -43,6 +42,7 @@ TO_LOOPS = [
     "enzyme-vectorize-short-loops",
     "enzyme-strip-mine-lanes",
     "enzyme-lower-math",
+    "enzyme-call-math-functions",
 ]
 
 
@@ -57,15 +57,52 @@ def to_stock() -> list[str]:
     ]
 
 
-def expand_for_cpu(check_bounds: bool = False) -> list[str]:
+def _if(condition: bool, *passes: str) -> tuple[str, ...]:
+    return passes if condition else ()
+
+
+def expand_for_cpu(
+    hosted: bool = False, check_bounds: bool = False, overlapping: bool = False
+) -> list[str]:
     return [
+        *_if(hosted, f"enzyme-mark-entries{{overlapping={overlapping}}}"),
         *PREPARE,
-        *(CHECK_BOUNDS if check_bounds else []),
+        *_if(hosted, f"enzyme-check-overlaps{{overlapping={overlapping}}}"),
+        *_if(check_bounds, *CHECK_BOUNDS),
         *EXPAND_FOR_TARGET,
         *TIDY_DERIVATIVES,
         "enzyme-drop-generated-marks",
     ]
 
 
-def to_llvm() -> list[str]:
-    return [*expand_for_cpu(), *TO_LOOPS, "enzyme-convert-to-llvm"]
+def to_llvm(
+    hosted: bool = False, check_bounds: bool = False, overlapping: bool = False
+) -> list[str]:
+    return [
+        "enzyme-note-source-loops",
+        *expand_for_cpu(hosted, check_bounds, overlapping),
+        *_if(hosted, f"enzyme-mark-pointer-accesses{{check-bounds={check_bounds}}}"),
+        *_if(hosted, "enzyme-build-entries"),
+        f"enzyme-refuse-for-cpu{{hosted={hosted}}}",
+        "enzyme-avoid-library-names",
+        *TO_LOOPS,
+        *_if(hosted, "enzyme-lower-assertions"),
+        f"enzyme-convert-to-llvm{{hosted={hosted}}}",
+        "enzyme-lower-halves",
+        "enzyme-cut-wide-vectors",
+        "enzyme-fence-long-chains",
+        "enzyme-merge-tasks",
+        "enzyme-limit-inlining",
+        *_if(
+            hosted,
+            "enzyme-check-pointers",
+            "enzyme-launch-tasks",
+            "enzyme-check-divisions",
+            "enzyme-check-recursion",
+            "enzyme-shield-foreign-calls",
+            "enzyme-lower-assertions",
+        ),
+        *_if(overlapping, "enzyme-allow-negative-strides"),
+        "enzyme-remark-on-llvm",
+        "enzyme-strip-marks",
+    ]

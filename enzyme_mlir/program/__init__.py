@@ -15,12 +15,13 @@ from enzyme_mlir.backends.cpu import emit
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
+from enzyme_mlir.dialect.diagnostics import remarks_by_line
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.ir.symbols import copy_of
 from enzyme_mlir.passes.manager import run_pipeline
-from enzyme_mlir.passes.pipelines import front, to_llvm
+from enzyme_mlir.passes.pipelines import expand_for_cpu, to_llvm
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.program.jit import Jit
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 Source = str | bytes | os.PathLike[str] | ir.Module | ir.Operation | ir.OpView
 
 TARGETS = ("cpu", "cuda", "xla")
-FORMS = ("mlir", *emit.FORMS)
+TEXTS = ("mlir", "llvm", "asm", "remarks")
 
 
 class Build(Picklable):
@@ -63,6 +64,13 @@ class Build(Picklable):
         function = self.back_ends[name].function(name)
         function._build = self
         return function
+
+    def remarks(self) -> str:
+        if self.target != "cpu":
+            raise Error(f"a program for '{self.target}' has no remarks")
+        jits = dict.fromkeys(x for x in self.back_ends.values() if isinstance(x, Jit))
+        found = [remark for jit in jits for remark in jit.collect_remarks()]
+        return "".join(f"{line}\n" for line in remarks_by_line(found))
 
     @cached_property
     def _text(self) -> str:
@@ -108,10 +116,15 @@ class Program(Picklable, Mapping[str, Function]):
         return f"<enzyme_mlir program of {', '.join(f'@{name}' for name in self) or 'nothing'}>"
 
     def text(self, form: str = "mlir") -> str:
-        """Return the module as "mlir" with its requests expanded, as "llvm" IR or as "asm"."""
+        """Return the module as "mlir" with its requests expanded, as "llvm" IR or as "asm".
+
+        The "remarks" say what became of each loop and what is taped, in the code that calls run.
+        """
         expect("form", form, str, "a string")
-        if form not in FORMS[:-1]:
-            raise Error(f"a program has no text '{form}'; there are: {', '.join(FORMS[:-1])}")
+        if form not in TEXTS:
+            raise Error(f"a program has no text '{form}'; there are: {', '.join(TEXTS)}")
+        if form == "remarks":
+            return self._build.remarks()
         return translate(self._build.module, form, self._build.check_bounds).decode()
 
 
@@ -177,22 +190,18 @@ def read(source: str | bytes, filename: str) -> ir.Module:
 
 @compiling()
 def translate(module: ir.Module, form: str, check_bounds: bool = True) -> bytes:
-    """Return `module`, which is not changed, in one of `FORMS`."""
+    """Return `module`, which is not changed, as "mlir" or in a form that `emit` has."""
     scope = module.operation
     while [op.name for op in walk.ops(walk.body(scope))] == ["builtin.module"]:
         (scope,) = walk.ops(walk.body(scope))
     with module.context, scope.location:
         copy = copy_of(walk.ops(walk.body(scope)), scope.location)
         if form == "mlir":
-            run_pipeline(copy.operation, front(check_bounds))
+            run_pipeline(copy.operation, expand_for_cpu(check_bounds=check_bounds))
             return io.to_text(copy).encode()
         _refuse_stablehlo(copy.operation)
         run_pipeline(copy.operation, to_llvm(check_bounds=check_bounds))
         return emit.emit(copy.operation, form)
-
-
-def expand(module: ir.Operation, check_bounds: bool) -> None:
-    run_pipeline(module, expand_for_cpu(check_bounds))
 
 
 def _refuse_stablehlo(module: ir.Operation) -> None:

@@ -14,9 +14,9 @@ from enzyme_mlir.caching import cached_property
 from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
-from enzyme_mlir.ir import symbols, walk
+from enzyme_mlir.ir import remarks, symbols, walk
 from enzyme_mlir.passes.manager import run_pipeline
-from enzyme_mlir.passes.pipelines import front, to_llvm
+from enzyme_mlir.passes.pipelines import expand_for_cpu, to_llvm
 from enzyme_mlir.program.hosted import Hosted
 from enzyme_mlir.runtime.function import Code, Function
 
@@ -47,6 +47,12 @@ class Jit:
         with compiling():
             return io.to_text(self._source, generic=True, debug_info=True)
 
+    def collect_remarks(self) -> list[remarks.Remark]:
+        """Lower the usual code again, and return what the passes say of it."""
+        with compiling(), self._source.context, remarks.collecting() as found:
+            self._lower(general=self._has_state)
+        return found
+
     def code(self, name: str, general: bool) -> Code:
         with compiling(), self._source.context:
             lowered = self._general if general and not self._has_state else self._usual
@@ -62,7 +68,7 @@ class Jit:
 
     @cached_property
     def _written(self) -> dict[str, set[int]]:
-        module = self._after(["enzyme-mark-entries", *front(self._check_bounds)])
+        module = self._after(expand_for_cpu(hosted=True, check_bounds=self._check_bounds))
         aliasing, written = ModuleAliasing(Symbols(module.operation)), {}
         # An op of unknown effects can reach a buffer that it is not given only by its address.
         leaks = not all(map(_is_only_compared, walk.named(module.operation, *_ADDRESS_TAKERS)))
@@ -83,7 +89,9 @@ class Jit:
         return module
 
     def _lower(self, general: bool) -> ir.Module:
-        return self._after(to_llvm(True, self._check_bounds, overlapping=general))
+        return self._after(
+            to_llvm(hosted=True, check_bounds=self._check_bounds, overlapping=general)
+        )
 
 
 def _is_only_compared(address: ir.Operation) -> bool:

@@ -8,7 +8,6 @@ from mlir import ir
 
 from enzyme_mlir.codegen.llvm_tools import run_tool
 
-FORMS = ("llvm", "asm", "object")
 CPU = "native"
 
 
@@ -20,7 +19,7 @@ def optimize(module: ir.Operation, *flags: str) -> bytes:
 
 
 def emit(module: ir.Operation, form: str) -> bytes:
-    """Return a module of the LLVM dialect in one of `FORMS`."""
+    """Return a module of the LLVM dialect as "llvm" IR, as "asm" or as an "object"."""
     text = optimize(module, "-S")
     if form == "llvm":
         return text

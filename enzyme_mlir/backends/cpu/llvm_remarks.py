@@ -33,19 +33,14 @@ _RECORD = re.compile(
     r"Name: +(\w+)\n(?:DebugLoc: [^}]*Line: (\d+)[^}]*}\n)?Function: +['\"]?(.*?)['\"]?\n(.*)", re.S
 )
 _REASONS = {
-    reason: names.split()
-    for reason, names in {
-        "its floating-point reduction must keep its order; fastmath<reassoc> would allow another": (
-            "CantReorderFPOps"
-        ),
-        "each iteration needs a value that the one before computes": "NonReductionValueUsedOutsideLoop UnidentifiedPHI CantVectorizePhi",
-        "an iteration may access memory that another writes": "UnsafeDep CantVectorizeStoreToLoopInvariantAddress CantCheckMemDepsAtRunTime CantReorderMemOps",
-        "an index is not affine, so iterations may access the same element": "CantIdentifyArrayBounds",
-        "it calls a function that has no vector form": "CantVectorizeLibcall CantVectorizeCall",
-        "its trip count is not known on entry, or a check may end it early": "",
-        "vectors would be no faster": "VectorizationNotBeneficial",
-    }.items()
+    "CantReorderFPOps": "a sum or product of floats keeps its order without fastmath<reassoc>",
+    "NonReductionValueUsedOutsideLoop": "each iteration needs a value from the one before",
+    "UnsafeDep": "an iteration may access memory that another writes",
+    "CantIdentifyArrayBounds": "an index is not affine, so iterations may share an element",
+    "CantVectorizeLibcall": "it calls a function that has no vector form",
+    "VectorizationNotBeneficial": "vectors would be no faster",
 }
+"""A user's words for LLVM's commonest reasons."""
 
 
 class _Loop(NamedTuple):
@@ -117,8 +112,6 @@ def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:
     """Yield each loop's line, the function in which it ends up, and what became of it."""
     flags = "-disable-output", "-pass-remarks-output=-", "-pass-remarks-filter=loop-(vec|unroll)"
     text = emit.optimize(module, *flags).decode(errors="replace")
-    import os
-    if os.environ.get("DBG"): print(text)
     records = [x.groups() for x in map(_RECORD.search, text.split("\n--- !")) if x]
     unrolled = {(line, function) for name, line, function, _ in records if name == "FullyUnrolled"}
     reason = ""
@@ -127,8 +120,13 @@ def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:
             width = re.findall(r"VectorizationFactor: '?(.*?)'?\n", details)[0]
             yield int(line or 0), function, f"vectorized {width} iterations at a time"
         elif name in ("MissedDetails", "VectorizationNotBeneficial"):
+            reason = reason or _reason(name, details)
             if (line, function) not in unrolled:
-                yield int(line or 0), function, f"not vectorized: {reason or _reason(name, details)}"
+                yield (
+                    int(line or 0),
+                    function,
+                    f"not vectorized: {reason}",
+                )
         elif "not vectorized" in details:
             reason = reason or _reason(name, details)
             continue
@@ -136,5 +134,5 @@ def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:
 
 
 def _reason(name: str, details: str) -> str:
-    own = "".join(re.findall(r"String: +'?(.*?)'?\n", details)).removeprefix("loop not vectorized: ")
-    return next((reason for reason, names in _REASONS.items() if name in names), own)
+    own = "".join(re.findall(r"String: +'?(.*?)'?\n", details))
+    return _REASONS.get(name, own.removeprefix("loop not vectorized: "))

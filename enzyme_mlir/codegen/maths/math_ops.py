@@ -19,7 +19,7 @@ _CLASSES = {"math.isnan": 0x3, "math.isinf": 0x204, "math.isfinite": 0x1F8, "mat
 """The masks that LLVM's `is.fpclass` takes."""
 
 
-def mend_math(module: ir.Operation) -> None:
+def lower_math(module: ir.Operation) -> None:
     """Rewrite those ops, and have 16-bit floats computed in `f32`.
 
     math.fpowi %x, 2          =>   arith.mulf %x, %x
@@ -41,6 +41,9 @@ def mend_math(module: ir.Operation) -> None:
         rewrite.apply(module, {"arith.extf": _extension})
     rewrite.apply(module, dict.fromkeys(("arith.maximumf", "arith.minimumf"), _extremum))
     run_passes(module, "arith-expand{include-bf16 include-f8e8m0}")
+
+
+mend_math = lower_math
 
 
 def _constant_exponent(value: ir.Value) -> int | None:
