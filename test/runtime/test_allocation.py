@@ -8,7 +8,6 @@ import pytest
 
 import enzyme_mlir
 from enzyme_mlir.autodiff.lower import raise_lane_ops
-from enzyme_mlir.autodiff.requests.expand import expand
 from enzyme_mlir.ir import walk
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.program import load
@@ -21,7 +20,7 @@ INDICES = """
 
 def expanded(source):
     module = enzyme_mlir.parse(source)
-    expand(module.operation)
+    run_pipeline(module.operation, ["enzyme-expand"])
     return module
 
 
