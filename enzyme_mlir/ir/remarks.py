@@ -17,6 +17,7 @@ class Remark(NamedTuple):
     message: str
 
 
+_ADJOINT = "adjoint"
 _COLLECTED: ContextVar[list[Remark] | None] = ContextVar("remarks", default=None)
 
 
@@ -27,8 +28,22 @@ def wanted() -> bool:
 
 def remark(where: ir.Operation | ir.Value | Position, message: str) -> None:
     if (collected := _COLLECTED.get()) is not None:
-        position = where if isinstance(where, Position) else position_of(where.location)
-        collected.append(Remark(position, message))
+        if isinstance(where, Position):
+            collected.append(Remark(where, message))
+        else:
+            part = f" (in the {_ADJOINT})" if _is_adjoint(where.location) else ""
+            collected.append(Remark(position_of(where.location), message + part))
+
+
+def adjoint_of(location: ir.Location) -> ir.Location:
+    """Return a location by which remarks tell the adjoint of an op from the op."""
+    return ir.Location.name(_ADJOINT, location)
+
+
+def _is_adjoint(location: ir.Location) -> bool:
+    while location.is_a_callsite():
+        location = location.callee
+    return location.is_a_name() and location.name_str == _ADJOINT
 
 
 @contextmanager
