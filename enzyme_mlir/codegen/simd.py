@@ -204,13 +204,13 @@ class Elements:
     def store(self, vector: ir.Value) -> None:
         self._by_layout(lambda elements: elements._store(vector))
 
-    def stream(self, vector: ir.Value) -> None:
+    def stream(self, vector: ir.Value, line_bytes: int) -> None:
         """Store a block without fetching its cache lines. If it is row-major, it must fill them."""
         steps = [math.prod(self.extents[axis + 1 :]) for axis in range(len(self.extents))]
         if build.split_extents(self.strides)[0] != steps:
             self.store(vector)
             return
-        marks = {"nontemporal": ir.BoolAttr.get(True), "alignment": build.i64(LINE_BYTES)}
+        marks = {"nontemporal": ir.BoolAttr.get(True), "alignment": build.i64(line_bytes)}
         in_order = shuffle(vector, positions(self.extents).ravel())
         build.op("vector.store", [in_order, self.memory, build.index(self.offset)], (), marks)
 

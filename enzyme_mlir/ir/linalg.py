@@ -90,6 +90,9 @@ class Operand(NamedTuple):
         """For each axis, the loop whose induction variable is its index, if there is one."""
         return [*map(loop_of, self.map.results)]
 
+    def depends_on(self, loop: int) -> bool:
+        return any(depends_on(index, loop) for index in self.map.results)
+
     def holding(self, value: ir.Value) -> Operand:
         return Operand(value, self.map)
 
@@ -118,6 +121,20 @@ class Generic:
     @property
     def reductions(self) -> list[bool]:
         return ["reduction" in str(x) for x in ir.ArrayAttr(self.op.attributes["iterator_types"])]
+
+    @property
+    def parallel_loops(self) -> list[int]:
+        return [loop for loop, reduces in enumerate(self.reductions) if not reduces]
+
+    @property
+    def reduction_loops(self) -> list[int]:
+        return [loop for loop, reduces in enumerate(self.reductions) if reduces]
+
+    @property
+    def has_plain_outputs(self) -> bool:
+        """Whether the axes of each output are the parallel loops, in some order."""
+        loops = self.parallel_loops
+        return all(len(x.loops) == len(loops) and sorted(x.axes) == loops for x in self.outputs)
 
     def extent(self, loop: int) -> build.Extent:
         """Build the trip count of a loop."""

@@ -22,9 +22,10 @@ from enzyme_mlir.analysis.indices import Sum
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.loops.short import conflict
+from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, types, walk
 
-_ITERATIONS = range(1, 17)
+_MAX_TRIP_COUNT = 16
 _MAX_UNROLLED_OPS = 20_000
 """The size to which one series may grow, once LLVM has unrolled it."""
 _ACCESSES = ("vector.load", "vector.store")
@@ -37,6 +38,8 @@ class _Loop:
 
     op: ir.Operation
     kind: ir.VectorType
+    room: int
+    """How many lanes fill a register."""
     unrolled_ops: int
     written: set[ir.Value]
     on_lanes: set[ir.Value]
@@ -44,31 +47,31 @@ class _Loop:
     on_scalars: set[ir.Value]
 
     @staticmethod
-    def of(loop: ir.Operation) -> _Loop | None:
-        if (
-            len(loop.results)
-            or (iterations := Range.of(loop).static_count() or 0) not in _ITERATIONS
-        ):
+    def of(loop: ir.Operation, target: Target) -> _Loop | None:
+        trip_count = Range.of(loop).static_count() or 0
+        if len(loop.results) or not 0 < trip_count <= _MAX_TRIP_COUNT:
             return None
         ops = walk.ops(walk.body(loop))[:-1]
         stores = [op for op in ops if op.name == "vector.store"]
         kind = ir.VectorType(stores[0].operands[0].type) if stores else None
         if kind is None or kind.rank != 1 or kind.scalable or not simd.is_scalar(kind.element_type):
             return None
-        if kind.shape[0] <= _room(kind) or not all(_is_lanewise(op, kind) for op in ops):
+        room = max(target.vector_bits // simd.width(kind), 1)
+        if kind.shape[0] <= room or not all(_is_lanewise(op, kind) for op in ops):
             return None
         return _Loop(
             loop,
             kind,
-            iterations * len(ops) * kind.shape[0] // _room(kind),
+            room,
+            trip_count * len(ops) * kind.shape[0] // room,
             {op.operands[1] for op in stores},
             {list(op.operands)[-2] for op in ops if op.name in _ACCESSES},
             {op.operands[0] for op in ops if op.name in _SCALAR_LOADS},
         )
 
 
-def run_in_strips(module: ir.Operation) -> None:
-    loops = {x.op: x for x in map(_Loop.of, walk.named(module, "scf.for")) if x is not None}
+def strip_mine_lanes(module: ir.Operation, target: Target) -> None:
+    loops = {op: x for op in walk.named(module, "scf.for") if (x := _Loop.of(op, target))}
     facts_of, found = cache(ModuleAliasing(Symbols(module)).of), list[list[_Loop]]()
     for block in dict.fromkeys(op.block for op in loops):
         around = [block.owner.operation, *walk.ancestors(block.owner.operation)]
@@ -76,16 +79,12 @@ def run_in_strips(module: ir.Operation) -> None:
         if function is not None and any(x.name in ("scf.for", "scf.while") for x in around):
             found += _series(block, loops, facts_of(function))
     for series in found:
-        (length,), room = series[0].kind.shape, _room(series[0].kind)
+        (length,), room = series[0].kind.shape, series[0].room
         with build.before(series[-1].op):
             for start, loop in product(range(0, length, room), series):
                 _narrowed(loop.op, np.arange(length)[start : start + room])
         for loop in series:
             loop.op.erase()
-
-
-def _room(kind: ir.Type) -> int:
-    return simd.REGISTER_BITS // simd.width(kind)
 
 
 def _has_vectors(op: ir.Operation) -> bool:

@@ -20,6 +20,8 @@ from mlir import ir
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.registers import small_linalg, small_tensors
 from enzyme_mlir.codegen.registers.register_file import RegisterFile
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.codegen.tensors.elementwise import has_tensors
 from enzyme_mlir.ir import build, types, walk
 
 _RULES = {**small_tensors.RULES, **small_linalg.RULES}
@@ -29,13 +31,21 @@ _CONTROL_FLOW = frozenset(
 _TERMINATORS = frozenset({"scf.yield", "scf.condition"})
 
 
-def keep_in_registers(module: ir.Operation) -> None:
+def tensors_to_vectors(module: ir.Operation, target: Target) -> None:
     """Turn the small tensors in `module` into vectors. Functions must have a single block."""
+    if not has_tensors(module):
+        return
     functions = [op for op in walk.ops(walk.body(module)) if op.name == "func.func"]
     exposed = {walk.text(op, "value") for op in walk.named(module, "func.constant")}
     internal = {walk.symbol_name(f) for f in functions if _is_internal(f)} - exposed
     for function in filter(walk.has_body, functions):
-        _Conversion(function, internal).run()
+        _Conversion(function, internal, RegisterFile(target)).run()
+
+
+def keep_in_registers(module: ir.Operation) -> None:
+    from enzyme_mlir.passes.targets import target_of
+
+    tensors_to_vectors(module, target_of(module))
 
 
 def _is_internal(function: ir.Operation) -> bool:
@@ -49,10 +59,8 @@ def _converted(type_: ir.Type) -> ir.Type:
 
 
 class _Conversion:
-    def __init__(self, function: ir.Operation, internal: set[str]) -> None:
-        self.function = function
-        self.internal = internal
-        self.file = RegisterFile()
+    def __init__(self, function: ir.Operation, internal: set[str], file: RegisterFile) -> None:
+        self.function, self.internal, self.file = function, internal, file
 
     def run(self) -> None:
         if walk.symbol_name(self.function) in self.internal:

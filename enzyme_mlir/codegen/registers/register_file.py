@@ -8,13 +8,15 @@ from mlir import ir
 
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.simd import Elements
+from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, linalg, types
 
 
 class RegisterFile:
     """Each move is built once, right after the definition of the value that it moves."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self._tensor_types: dict[ir.Value, ir.Type] = {}
         self._twins: dict[ir.Value, ir.Value] = {}
         self._elements: dict[ir.Value, Elements] = {}

@@ -12,56 +12,47 @@ from collections.abc import Sequence
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.codegen import generics, simd
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.registers.register_file import RegisterFile, Rule
 from enzyme_mlir.codegen.simd import Positions
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import linalg, remarks, walk
+from enzyme_mlir.ir.linalg import Generic
 
 _MAX_UNROLLED_OPS = 256
 
 
 def _generate(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
-    if not file.fits(op.result) or not generics.is_scalar_arithmetic(walk.body(op)):
+    if not file.fits(op.result) or not simd.is_scalar_arithmetic(walk.body(op)):
         return None
     extents = file.shape(op.result)
     indices = [simd.index_vector(coordinates) for coordinates in np.indices(extents)]
-    (vector,) = generics.on_vectors(walk.body(op), indices, (), math.prod(extents))
+    (vector,) = simd.on_vectors(walk.body(op), indices, (), math.prod(extents))
     return [simd.shuffle(vector, simd.positions(extents))]
 
 
 def _generic(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
-    (inputs, outputs), body = walk.segments(op), walk.body(op)
-    operands, indexing, is_parallel = (
-        [*inputs, *outputs],
-        generics.maps(op),
-        generics.is_parallel(op),
-    )
-    if not all(file.fits(x) or simd.is_scalar(x.type) for x in operands):
+    view, operands = Generic(op), list(op.operands)
+    if not view.outputs or not all(file.fits(x) or simd.is_scalar(x.type) for x in operands):
         return None
-    iterations = generics.iterations(op, lambda operand, axis: file.shape(operand)[axis])
-    parallel = [loop for loop, flag in enumerate(is_parallel) if flag]
-    reduced = [loop for loop, flag in enumerate(is_parallel) if not flag]
-    orders = [[*map(generics.loop_of, map_.results)] for map_ in indexing[len(inputs) :]]
-    steps = [iterations[loop] for loop in reduced]
-    if (
-        not outputs
-        or any(len(order) != len(parallel) or set(order) != set(parallel) for order in orders)
-        or (reduced and math.prod(steps) * len(body.operations) > _MAX_UNROLLED_OPS)
-        or not generics.is_scalar_arithmetic(body)
-    ):
+    counts, reduced = view.trip_counts(lambda x, axis: file.shape(x)[axis]), view.reduction_loops
+    steps, size = [counts[loop] for loop in reduced], len(view.body.operations)
+    is_long = reduced and math.prod(steps) * size > _MAX_UNROLLED_OPS
+    if is_long or not view.has_plain_outputs or not simd.is_scalar_arithmetic(view.body):
         return None
 
     # The points of the parallel loops are laid out as the first output is.
-    extents = file.shape(outputs[0])
+    extents = file.shape(view.outputs[0].value)
     length = math.prod(extents)
-    grid = dict(zip(orders[0], np.indices(extents), strict=True))
+    grid = dict(zip(view.outputs[0].loops, np.indices(extents), strict=True))
+    if length > 1 and size > 1:
+        remarks.remark(op, f"vectorized (width {length}), with its tensors in registers")
 
     def ivs_at(step: Sequence[int]) -> list[Positions]:
         fixed = {loop: np.full(extents, k) for loop, k in zip(reduced, step, strict=True)}
-        return [grid[loop] if loop in grid else fixed[loop] for loop in range(len(is_parallel))]
+        return [grid[loop] if loop in grid else fixed[loop] for loop in range(view.rank)]
 
     def places(position: int, ivs: Sequence[Positions]) -> Positions:
-        indices = tuple(generics.evaluate(x, ivs) for x in indexing[position].results)
+        indices = tuple(linalg.evaluate(x, ivs) for x in view.operands[position].map.results)
         return np.broadcast_to(simd.positions(file.shape(operands[position]))[indices], extents)
 
     def gather(position: int, ivs: Sequence[Positions]) -> ir.Value:
@@ -71,11 +62,11 @@ def _generic(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
         return simd.shuffle(file.vector(operand), places(position, ivs))
 
     first = ivs_at([0] * len(reduced))
-    written = range(len(inputs), len(operands))
+    written = range(len(view.inputs), len(operands))
     totals = [gather(position, first) for position in written]
     for ivs in map(ivs_at, np.ndindex(*steps)):
-        arguments = [gather(position, ivs) for position in range(len(inputs))]
-        totals = generics.on_vectors(body, [*arguments, *totals], ivs, length)
+        arguments = [gather(position, ivs) for position in range(len(view.inputs))]
+        totals = simd.on_vectors(view.body, [*arguments, *totals], ivs, length)
     return [
         simd.shuffle(total, np.argsort(places(position, first).ravel(order="F")))
         for position, total in zip(written, totals, strict=True)

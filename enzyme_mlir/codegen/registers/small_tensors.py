@@ -14,7 +14,7 @@ from mlir import ir
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.registers.register_file import RegisterFile, Rule
 from enzyme_mlir.codegen.simd import Elements, Positions
-from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir import buffers, build, remarks, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
 
 Results = list[ir.Value] | None
@@ -102,11 +102,10 @@ def _insert(op: ir.Operation, file: RegisterFile) -> Results:
     extents, vector = file.shape(target), file.vector(target)
     position = _static_position(extents, indices)
     if position is not None:
-        attributes = {"static_position": build.i64s([position])}
-        return [build.value("vector.insert", [scalar, vector], vector.type, attributes)]
+        return [vectors.insert(scalar, vector, [position])]
     wanted: Extent = 0
     for axis, index in enumerate(indices):
-        wanted = simd.add(wanted, simd.multiply(index, math.prod(extents[:axis])))
+        wanted = build.add(wanted, build.multiply(index, math.prod(extents[:axis])))
     length = math.prod(extents)
     everywhere = simd.index_vector(np.arange(length))
     is_wanted = build.cmpi("eq", everywhere, simd.splat(build.index(wanted), length))
@@ -159,7 +158,31 @@ def _lanes(file: RegisterFile, extents: Sequence[int], operands: Sequence[ir.Val
     return whole.part([*[0] * len(extents), *indices], [*extents, *[1] * len(indices)])
 
 
+def _remark_on_lanes(op: ir.Operation, buffer: ir.Value, *indices: ir.Value) -> None:
+    """Say how the lanes of an element move, where a caller has chosen their number and layout."""
+    if not remarks.wanted() or not indices or walk.definer(buffer) is not None:
+        return
+    lanes = types.shape(buffer.type)[: -len(indices)]
+    if types.DYNAMIC in lanes or (width := math.prod(lanes)) < 2:
+        return
+    stride = types.layout(buffer.type).strides[0]
+    if width > simd.MAX_ELEMENTS:
+        text = (
+            f"not vectorized: {width} lanes are more than the {simd.MAX_ELEMENTS} kept in registers"
+        )
+    elif len(lanes) > 1 or not simd.is_packed(buffer.type):
+        return
+    elif stride in (1, types.DYNAMIC):
+        text = (
+            f"vectorized ({width} lanes){'' if stride == 1 else ', if they are adjacent in memory'}"
+        )
+    else:
+        text = f"not vectorized: the {width} lanes lie {stride} elements apart in memory"
+    remarks.remark(op, text)
+
+
 def _read(op: ir.Operation, file: RegisterFile) -> Results:
+    _remark_on_lanes(op, *op.operands)
     if not file.fits(op.result):
         return None
     return [_lanes(file, file.shape(op.result), list(op.operands)).load()]
@@ -167,10 +190,14 @@ def _read(op: ir.Operation, file: RegisterFile) -> Results:
 
 def _write(op: ir.Operation, file: RegisterFile) -> Results:
     tensor, *place = op.operands
+    _remark_on_lanes(op, *place)
     if not file.holds(tensor):
         return None
-    target = _lanes(file, file.shape(tensor), place)
-    (target.stream if simd.STREAMED in op.attributes else target.store)(tensor)
+    lanes = _lanes(file, file.shape(tensor), place)
+    if simd.STREAMED in op.attributes:
+        lanes.stream(tensor, file.target.cache_line_bytes)
+    else:
+        lanes.store(tensor)
     return []
 
 

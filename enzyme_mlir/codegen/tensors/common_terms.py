@@ -1,7 +1,10 @@
-"""Computing a costly term or a fold once when several generics on tensors need it, as adjoints do.
+"""Computing a costly term once when several generics on tensors need it.
 
-%s = generic ins(%x) { sum += exp(x) }         %s, %e = generic ins(%x) { e = exp(x); sum += e }
-%g = generic ins(%x) { exp(x) * c }      =>    %g = generic ins(%e) { e * c }
+    %s = generic ins(%x) { sum += exp(x) }       %s, %e = generic ins(%x) { e = exp(x); sum += e }
+    %g = generic ins(%x) { exp(x) * c }     =>   %g = generic ins(%e) { e * c }
+
+The adjoint of a generic computes its body again, so this serves the gradient of any op with a
+transcendental function in it. So it does a primal such as softmax, where fusion repeats the term.
 """
 
 from __future__ import annotations
@@ -11,11 +14,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.codegen import generics
+from enzyme_mlir.codegen import simd
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
-from enzyme_mlir.ir.generic import Generic, Operand
+from enzyme_mlir.ir.linalg import Generic, Operand
 
 _COSTLY = frozenset(
     f"math.{name}" for name in "cos erf exp exp2 expm1 log log1p log2 powf sin tan tanh".split()
@@ -32,8 +34,8 @@ class _Term(NamedTuple):
 def share_terms(module: ir.Operation) -> None:
     numbers: dict[Hashable, int] = {}
     groups: dict[tuple[ir.Block, int], list[tuple[ir.Operation, int]]] = {}
-    for op in walk.named(module, generics.NAME):
-        if len(op.results) and generics.is_scalar_arithmetic(walk.body(op)):
+    for op in walk.named(module, linalg.GENERIC):
+        if len(op.results) and simd.is_scalar_arithmetic(walk.body(op)):
             for number, (inner, span) in _costly_terms(Generic(op), numbers).items():
                 groups.setdefault((op.block, number), []).append((inner, span))
     for (first, span), *later in groups.values():
@@ -41,53 +43,8 @@ def share_terms(module: ir.Operation) -> None:
             saved = _save(first, span)
             for inner, _ in later:
                 _load(inner, saved)
-
-
-def share_reductions(module: ir.Operation) -> None:
-    """Replace a plain fold by a later generic that repeats it, as the adjoint of a maximum does."""
-    for block in dict.fromkeys(op.block for op in walk.named(module, generics.NAME)):
-        folds: dict[Hashable, ir.Operation] = {}
-        for op in walk.ops(block):
-            if folds and not behaviour.is_pure(op):
-                folds.clear()  # It may be a check that a later op relies on.
-            for position, result in enumerate(op.results if op.name == generics.NAME else ()):
-                if (key := _fold_key(Generic(op), position)) is None:
-                    continue
-                if len(op.results) == 1:
-                    folds[key] = op
-                elif key in folds and _hoist(op, folds[key]):
-                    rewrite.replace(folds.pop(key), [result])
-                    break
-
-
-def _fold_key(op: Generic, position: int) -> Hashable | None:
-    """Describe an output that is one op on itself and the element of the only input."""
-    fold, output = walk.definer(op.yields[position]), op.outputs[position]
-    if (
-        fold is None
-        or len(op.inputs) != 1
-        or not types.is_tensor(op.inputs[0].value.type)
-        or not op.inputs[0].is_visited_once
-        or not generics.is_scalar_arithmetic(op.body)
-        or list(fold.operands) != [op.previous[position], op.arguments[0]]
-    ):
-        return None
-    return fold.name, *fold.attributes.values(), *op.inputs[0], *output
-
-
-def _hoist(op: ir.Operation, first: ir.Operation) -> bool:
-    """Move `op` before `first`, with the later ops that it needs, unless it needs `first`."""
-
-    def late(user: ir.Operation) -> list[ir.Operation]:
-        sources = map(walk.definer, [*user.operands, *walk.captured(user)])
-        here = (x for x in sources if x is not None and x.block == first.block)
-        return [x for x in here if not x.is_before_in_block(first)]
-
-    if first in (order := post_order([op], late)):
-        return False
-    for moved in order:
-        moved.move_before(first)
-    return True
+    if any(len(group) > 1 for group in groups.values()):
+        run_passes(module, "canonicalize")
 
 
 def _costly_terms(op: Generic, numbers: dict[Hashable, int]) -> dict[int, tuple[ir.Operation, int]]:
@@ -119,11 +76,9 @@ def _rebuild(
     old: Generic, inputs: list[Operand], outputs: list[Operand], body: linalg.Body
 ) -> list[ir.Value]:
     """Replace a generic by one with more operands, and return the results that it gains."""
-    values, maps = [[x.value for x in side] for side in (inputs, outputs)], inputs + outputs
-    made = linalg.generic(values[0], values[1], [x.map for x in maps], old.reductions, body)
-    results, count = list(made.results), len(old.outputs)
-    rewrite.replace(old.op, list(results[:count]))
-    return list(results[count:])
+    results = list(linalg.create(inputs, outputs, body, old.reductions).results)
+    rewrite.replace(old.op, results[: len(old.outputs)])
+    return results[len(old.outputs) :]
 
 
 def _save(term: ir.Operation, span: int) -> Operand:

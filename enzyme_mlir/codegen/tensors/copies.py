@@ -6,7 +6,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.codegen.tensors.in_place import IN_PLACE, compute_in_place
+from enzyme_mlir.codegen.tensors.in_place import IN_PLACE
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 IMMUTABLE = "enzyme.immutable"
@@ -15,7 +15,6 @@ IMMUTABLE = "enzyme.immutable"
 MOVED = "enzyme.moved"
 """Marks an allocation and its last use, a read whose tensor takes the buffer over."""
 
-_ACCESSES = ("enzyme.read", "enzyme.write")
 _VIEWS = frozenset(
     f"tensor.{name}" for name in "cast collapse_shape expand_shape extract_slice reshape".split()
 )
@@ -36,18 +35,14 @@ _CONSUMERS = frozenset(
 
 def lower_accesses(module: ir.Operation) -> None:
     """Replace each read and write in `module` by ops of the bufferization dialect."""
-    aliasing = ModuleAliasing(Symbols(module))
-    functions = [f for f in walk.named(module, "func.func") if walk.named(f, *_ACCESSES)]
-    for function in functions:
-        compute_in_place(function, aliasing.of(function))
-    borrowed: set[ir.Operation] = set()
-    for function in functions:
-        facts = aliasing.of(function)
-        borrowed.update(x for x in walk.named(function, "enzyme.read") if _can_borrow(x, facts))
-    for op, is_borrowed in [(op, op in borrowed) for op in walk.named(module, *_ACCESSES)]:
-        with build.before(op):
-            values = _read(op, is_borrowed) if op.name == "enzyme.read" else _write(op)
-        rewrite.replace(op, values)
+    aliasing, borrowed = ModuleAliasing(Symbols(module)), set[ir.Operation]()
+    for function in walk.named(module, "func.func"):
+        if reads := walk.named(function, "enzyme.read"):
+            facts = aliasing.of(function)
+            borrowed.update(x for x in reads if _can_borrow(x, facts))
+    rewrite.apply(
+        module, {"enzyme.read": lambda x: _read(x, x in borrowed), "enzyme.write": _write}
+    )
 
 
 def _can_borrow(read: ir.Operation, facts: Aliasing) -> bool:

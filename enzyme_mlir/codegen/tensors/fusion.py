@@ -1,23 +1,73 @@
-"""Fusing runs of elementwise generics on tensors whose results have several uses.
-
-MLIR fuses a producer only into its one user, so `a = f(x); b = g(a); c = h(a, b)` would take two
-passes over memory where one will do.
-"""
+"""Fusing elementwise generics on tensors, so that what one hands to the next needs no buffer."""
 
 from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.codegen import generics
+from enzyme_mlir.codegen import simd
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
-from enzyme_mlir.ir.generic import Generic, Operand
+from enzyme_mlir.ir.linalg import Generic, Operand
 
 _MAX_RUN = 64
 _MAX_OPERANDS = 16
 
 
+def fuse_producers(module: ir.Operation) -> None:
+    """Move an elementwise generic into its only user.
+
+        %a = generic ins(%x) { exp(x) }
+        %b = generic ins(%a, %a) { a * a }    =>    %b = generic ins(%x) { a = exp(x); a * a }
+
+    MLIR does that for a result with one use, as an input. So the uses are made so first.
+    """
+    if any(len(op.results) for op in walk.named(module, linalg.GENERIC)):
+        rewrite.apply(module, {linalg.GENERIC: _merge_inputs})
+        rewrite.apply(module, {linalg.GENERIC: _take_init_as_input})
+        run_passes(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
+
+
+def _merge_inputs(op: ir.Operation) -> list[ir.Value] | None:
+    old = Generic(op)
+    distinct = list(dict.fromkeys(old.inputs))
+    if len(distinct) == len(old.inputs):
+        return None
+
+    def body(elements: list[ir.Value]) -> list[ir.Value]:
+        repeated = [elements[distinct.index(each)] for each in old.inputs]
+        return rewrite.move_block(old.body, [*repeated, *elements[len(distinct) :]])
+
+    return list(linalg.create(distinct, old.outputs, body, old.reductions).results)
+
+
+def _is_map(op: Generic) -> bool:
+    return len(op.op.results) == 1 and op.outputs[0].map.is_permutation and not any(op.reductions)
+
+
+def _take_init_as_input(op: ir.Operation) -> list[ir.Value] | None:
+    """Rewrite an update of what a generic has just made, such as an adjoint's second term."""
+    update = Generic(op)
+    if not _is_map(update) or not walk.is_used(update.previous[0]):
+        return None
+    (init,) = update.outputs
+    source = walk.definer(init.value)
+    if source is None or source.name != linalg.GENERIC or source.block != op.block:
+        return None
+    producer, is_shared = Generic(source), walk.users(init.value) != [op]
+    if is_shared or not _is_map(producer) or walk.is_used(producer.previous[0]):
+        return None
+    body = lambda elements: rewrite.move_block(update.body, elements[:-1])  # noqa: E731
+    return list(linalg.create(update.operands, [init.holding(source.operands[-1])], body).results)
+
+
 def fuse_runs(module: ir.Operation) -> None:
-    for block in dict.fromkeys(op.block for op in walk.named(module, generics.NAME)):
+    """Fuse a run of elementwise generics whose results have several uses.
+
+    %a = generic ins(%x) { exp(x) }
+    %b = generic ins(%a) { 1 + a }      =>    %c = generic ins(%x) { a = exp(x); a / (1 + a) }
+    %c = generic ins(%a, %b) { a / b }
+    """
+    for block in dict.fromkeys(op.block for op in walk.named(module, linalg.GENERIC)):
         runs, made = [list[Generic]()], set[ir.Value]()
         for op in walk.ops(block):
             member = _elementwise(op)
@@ -40,7 +90,7 @@ def _is_identity(operand: Operand) -> bool:
 
 
 def _elementwise(op: ir.Operation) -> Generic | None:
-    if op.name != generics.NAME or not generics.is_scalar_arithmetic(walk.body(op)):
+    if op.name != linalg.GENERIC or not simd.is_scalar_arithmetic(walk.body(op)):
         return None
     view = Generic(op)
     is_pure = len(op.results) and not any(types.is_memref(x.type) for x in op.operands)
@@ -78,9 +128,7 @@ def _fuse(run: list[Generic]) -> None:
 
     with build.before(run[-1].op):
         outputs = [made[x].blank() if len(kept) > 1 else made[x] for x in kept]
-        values = [[x.value for x in side] for side in (inputs, outputs)]
-        maps = [x.map for x in (*inputs, *outputs)]
-        fused = linalg.generic(values[0], values[1], maps, [False] * run[0].rank, body)
+        fused = linalg.create(inputs, outputs, body)
     for old, new in zip(kept, fused.results, strict=True):
         old.replace_all_uses_with(new)
     for member in reversed(run):

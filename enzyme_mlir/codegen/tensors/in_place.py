@@ -1,27 +1,28 @@
-"""Letting a `linalg.generic` compute into a dead input, or the buffer that its result goes to.
-
-%old = read %m                        %m' = read %m {in place}
-%new = generic ins(%old, %x)    =>    %new = generic ins(%x) outs(%m')
-write %new, %m                        write %new, %m   // bufferizes to nothing
-"""
+"""Letting a `linalg.generic` compute into a dead input, or the buffer that its result goes to."""
 
 from __future__ import annotations
+
+from functools import cache
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.codegen import generics
-from enzyme_mlir.ir import buffers, build, walk
-from enzyme_mlir.ir.generic import Generic
+from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.ir import buffers, build, linalg, walk
+from enzyme_mlir.ir.linalg import Generic
 
 IN_PLACE = "enzyme.in_place"
 """Marks a read whose tensor is the buffer itself. Its user is followed by a write back."""
 
 
 def overwrite_dead_inputs(module: ir.Operation) -> None:
-    """Have an elementwise generic put its result where an input lay that nothing reads again."""
-    for op in walk.named(module, generics.NAME):
+    """Have an elementwise generic put its result where an input lay that nothing reads again.
+
+    %a = generic ...                            %a = generic ...
+    %b = generic ins(%a) outs(%empty)    =>     %b = generic ins(%a) outs(%a)
+    """
+    for op in walk.named(module, linalg.GENERIC):
         view = Generic(op)
         if len(op.results) != 1 or walk.is_used(view.previous[0]):
             continue
@@ -34,21 +35,27 @@ def overwrite_dead_inputs(module: ir.Operation) -> None:
 
 def _dies_at(tensor: ir.Value, op: ir.Operation) -> bool:
     source = walk.definer(tensor)
-    if source is None or source.name != generics.NAME or source.block != op.block:
+    if source is None or source.name != linalg.GENERIC or source.block != op.block:
         return False
     readers = (x for x in walk.users(tensor) if x != op and x.name != "tensor.dim")
     return all(
-        x.name == generics.NAME and x.block == op.block and x.is_before_in_block(op)
+        x.name == linalg.GENERIC and x.block == op.block and x.is_before_in_block(op)
         for x in readers
     )
 
 
-def compute_in_place(function: ir.Operation, facts: Aliasing) -> None:
-    """Rewrite the writes in `function`. `facts` must be current, and is not afterwards."""
-    planned = []
-    for write in walk.named(function, "enzyme.write"):
-        if (producer := _producer(write)) is not None:
-            fresh = {x for x in producer.operands if _is_content_of(x, write, facts)}
+def compute_in_place(module: ir.Operation) -> None:
+    """Have a generic whose result is only written to a buffer compute straight into that.
+
+    %old = read %m                        %m' = read %m {in place}
+    %new = generic ins(%old, %x)    =>    %new = generic ins(%x) outs(%m')
+    write %new, %m                        write %new, %m   // bufferizes to nothing
+    """
+    facts_of, planned = cache(ModuleAliasing(Symbols(module)).of), []
+    for write in walk.named(module, "enzyme.write"):
+        function = next((x for x in walk.ancestors(write) if x.name == "func.func"), None)
+        if function is not None and (producer := _producer(write)) is not None:
+            fresh = {x for x in producer.operands if _is_content_of(x, write, facts_of(function))}
             planned.append((write, producer, fresh))
     while planned:
         write, producer, fresh = planned.pop()
@@ -85,10 +92,9 @@ def _is_content_of(tensor: ir.Value, write: ir.Operation, facts: Aliasing) -> bo
 
 def _retarget(op: ir.Operation, write: ir.Operation, fresh: set[ir.Value]) -> ir.Operation | None:
     """Make the buffer the output of `op`. Return the write that initialises it, if one must."""
-    (inputs, (init,)), indexing = walk.segments(op), generics.maps(op)
-    *arguments, current = walk.body(op).arguments
-    _, buffer, *indices = write.operands
-    covers = all(generics.is_parallel(op)) and indexing[-1].is_permutation
+    view, (_, buffer, *indices) = Generic(op), write.operands
+    ((init, map_),), (current,) = view.outputs, view.previous
+    covers = map_.is_permutation and not any(view.reductions)
     ignores_init = covers and not walk.is_used(current)
     op.move_before(write)
     first = None
@@ -97,11 +103,10 @@ def _retarget(op: ir.Operation, write: ir.Operation, fresh: set[ir.Value]) -> ir
             first = build.op("enzyme.write", [init, buffer, *indices])
         target = buffers.read(buffer, indices)
         target.owner.attributes[IN_PLACE] = ir.UnitAttr.get()
-        op.operands[len(inputs)] = buffers.cast(target, init.type)
-        if covers and first is None:
-            for position, (operand, argument) in enumerate(zip(inputs, arguments, strict=True)):
-                if operand in fresh and indexing[position] == indexing[-1]:
-                    argument.replace_all_uses_with(current)
-                    # An input cannot be taken away here, but one that is not read costs nothing.
-                    op.operands[position] = buffers.cast(target, operand.type)
+        op.operands[len(view.inputs)] = buffers.cast(target, init.type)
+        for position, operand in enumerate(view.inputs if covers and first is None else ()):
+            if operand.value in fresh and operand.map == map_:
+                view.arguments[position].replace_all_uses_with(current)
+                # An input cannot be taken away here, but one that is not read costs nothing.
+                op.operands[position] = buffers.cast(target, operand.value.type)
     return first
