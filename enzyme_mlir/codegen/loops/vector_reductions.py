@@ -31,8 +31,6 @@ from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, linalg, remarks, rewrite, types, vectors, walk
 from enzyme_mlir.ir.linalg import Generic
 
-_REGISTERS = 2
-"""In a vector of terms, so that one can start while the other is under way."""
 _STRIP = 4096
 """How many terms a vector of partial results takes in. Threads can share the strips."""
 _MIN_TRIP_COUNT = 32
@@ -125,7 +123,9 @@ class _Reduction:
         self.trip_counts = op.trip_counts(build.dim)
         self.inputs, self.outputs = [*map(Access.of, op.inputs)], [*map(Access.of, op.outputs)]
         bits = max(32, *(simd.width(x.value.type) for x in op.operands))
-        self.length = _REGISTERS * target.lanes(bits // 8)
+        # A vector is several registers, so that one can start while the others are under way.
+        registers = 2 if target.vector_bits >= 8 * target.cache_line_bytes else 4
+        self.length = registers * target.lanes(bits // 8)
 
     def build(self) -> None:
         build.loop_nest(self.trip_counts[:-1], [], lambda ivs, _: self._row(dict(enumerate(ivs))))
