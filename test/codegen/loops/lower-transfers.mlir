@@ -1,0 +1,22 @@
+// RUN: enzyme-opt %s --enzyme-lower-transfers | FileCheck %s
+
+!strided = memref<?xf64, strided<[3]>>
+
+// CHECK-LABEL: @copies(
+// CHECK: linalg.generic {{.*}} ins(%arg0 : {{.*}}) outs(%arg1 :
+// CHECK: memref.copy %arg1, %arg2
+func.func @copies(%a: !strided, %b: memref<?xf64>, %c: memref<?xf64>) {
+  memref.copy %a, %b : !strided to memref<?xf64>
+  memref.copy %b, %c : memref<?xf64> to memref<?xf64>
+  return
+}
+
+// CHECK-LABEL: @transfers(
+// CHECK: vector.load {{.*}} vector<4xf64>
+// CHECK-COUNT-4: memref.store
+// CHECK-NOT: vector.transfer
+func.func @transfers(%a: memref<?xf64>, %b: !strided, %i: index, %padding: f64) {
+  %v = vector.transfer_read %a[%i], %padding {in_bounds = [true]} : memref<?xf64>, vector<4xf64>
+  vector.transfer_write %v, %b[%i] {in_bounds = [true]} : vector<4xf64>, !strided
+  return
+}
