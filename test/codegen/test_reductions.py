@@ -11,26 +11,26 @@ SIZES = [0, 5, 64, 1003, 300_007]
 RNG = np.random.default_rng(0)
 
 
-def reduction(body, cell="f64", rows=False):
+def reduction(body, element="f64", rows=False):
     """Compile a function that folds `%x` into `%acc` along the last dimension."""
     loops, kept = ("i, j", "i") if rows else ("j", "")
-    result = f"tensor<{'?x' * rows}{cell}>"
-    source = f"tensor<{'?x' * rows}?x{cell}>"
+    result = f"tensor<{'?x' * rows}{element}>"
+    source = f"tensor<{'?x' * rows}?x{element}>"
     return enzyme_mlir.compile(f"""func.func @f(%xs: {source}, %init: {result}) -> {result} {{
       %r = linalg.generic {{
         indexing_maps = [affine_map<({loops}) -> ({loops})>, affine_map<({loops}) -> ({kept})>],
         iterator_types = [{'"parallel", ' * rows}"reduction"]
       }} ins(%xs : {source}) outs(%init : {result}) {{
-      ^bb0(%x: {cell}, %acc: {cell}):
+      ^bb0(%x: {element}, %acc: {element}):
         {body}
-        linalg.yield %next : {cell}
+        linalg.yield %next : {element}
       }} -> {result}
       return %r : {result}
     }}""")["f"]
 
 
 @pytest.mark.parametrize(
-    ("name", "cell", "dtype", "reference"),
+    ("name", "element", "dtype", "reference"),
     [
         ("maximumf", "f64", np.float64, np.maximum),
         ("minnumf", "f32", np.float32, np.fmin),
@@ -38,12 +38,12 @@ def reduction(body, cell="f64", rows=False):
         ("addi", "i8", np.int8, np.add),
     ],
 )
-def test_folds_that_are_exact_in_any_order(name, cell, dtype, reference):
-    f = reduction(f"%next = arith.{name} %acc, %x : {cell}", cell)
+def test_folds_that_are_exact_in_any_order(name, element, dtype, reference):
+    f = reduction(f"%next = arith.{name} %acc, %x : {element}", element)
     for n in SIZES:
         x = RNG.uniform(-100, 100, n).astype(dtype)
         assert f(x, np.array(3, dtype)) == reference.reduce(x, initial=3, dtype=dtype)
-    if cell[0] == "f":
+    if element[0] == "f":
         x[1234] = np.nan
         np.testing.assert_equal(f(x, np.array(3, dtype)), reference.reduce(x, initial=3))
 
@@ -111,7 +111,7 @@ def test_an_adjoint_shares_its_exponentials_and_finds_the_first_maximum():
     assert sum(bool(re.search(r"call .*@(enzyme\.exp|llvm\.fma)", x)) for x in functions) <= 2
 
 
-LEADERS = """
+POSITIONS = """
 !v = tensor<?xf64>
 #fold = {
   indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>, affine_map<(i) -> ()>],
@@ -141,7 +141,7 @@ func.func @f(%xs: !v, %init: tensor<f64>) -> (tensor<f64>, tensor<index>, tensor
     ],
 )
 def test_positions_that_follow_a_fold(name, test, sides, fold, moves):
-    source = LEADERS.replace("FOLD", name).replace("TEST", test).replace("SIDES", sides)
+    source = POSITIONS.replace("FOLD", name).replace("TEST", test).replace("SIDES", sides)
     f = enzyme_mlir.compile(source)["f"]
     for n in [*SIZES, 4112, 8192]:
         ties, holed = RNG.integers(-3000, 3000, n) / 8, RNG.normal(size=n)
@@ -181,23 +181,23 @@ def test_only_a_dead_input_is_overwritten():
 ROW_SUMS = """
 !rows = tensor<?x?xf64>
 !v = tensor<?xf64>
-#cell = affine_map<(i, j) -> (i, j)>
+#element = affine_map<(i, j) -> (i, j)>
 #row = affine_map<(i, j) -> (i)>
-#sum = {indexing_maps = [#cell, #row, #row], iterator_types = ["parallel", "reduction"]}
+#sum = {indexing_maps = [#element, #row, #row], iterator_types = ["parallel", "reduction"]}
 func.func @f(%x: !rows, %c: !v) -> (!v, !v) {
   %c0 = arith.constant 0 : index
   %n = tensor.dim %c, %c0 : !v
   %start = arith.constant START : f64
   %starts = tensor.splat %start[%n] : !v
   %sums = linalg.generic #sum ins(%x, %c : !rows, !v) outs(%starts : !v) {
-  ^bb0(%cell: f64, %unused: f64, %total: f64):
-    %e = math.exp %cell : f64
+  ^bb0(%element: f64, %unused: f64, %total: f64):
+    %e = math.exp %element : f64
     %next = arith.addf %total, %e : f64
     linalg.yield %next : f64
   } -> !v
   %scaled = linalg.generic #sum ins(%x, %c : !rows, !v) outs(%sums : !v) {
-  ^bb0(%cell: f64, %factor: f64, %total: f64):
-    %e = math.exp %cell : f64
+  ^bb0(%element: f64, %factor: f64, %total: f64):
+    %e = math.exp %element : f64
     %term = arith.mulf %e, FACTOR fastmath<reassoc> : f64
     %next = arith.addf %term, %total fastmath<reassoc> : f64
     linalg.yield %next : f64
@@ -206,11 +206,69 @@ func.func @f(%x: !rows, %c: !v) -> (!v, !v) {
 }"""
 
 
-@pytest.mark.parametrize(("start", "factor"), [(0.0, "%factor"), (2.0, "%factor"), (0.0, "%cell")])
+@pytest.mark.parametrize(
+    ("start", "factor"), [(0.0, "%factor"), (2.0, "%factor"), (0.0, "%element")]
+)
 def test_a_sum_of_scaled_terms(start, factor):
     f = enzyme_mlir.compile(ROW_SUMS.replace("START", str(start)).replace("FACTOR", factor))["f"]
     for columns in (0, 1, 50):
         x, c = RNG.random((3, columns)), np.array([0.5, 3.0, np.inf])
         sums = start + np.exp(x).sum(axis=1)
-        terms = np.exp(x) * (x if factor == "%cell" else c[:, None])
+        terms = np.exp(x) * (x if factor == "%element" else c[:, None])
         np.testing.assert_allclose(f(x, c), [sums, sums + terms.sum(axis=1)])
+
+
+SEARCHES = """
+#search = {
+  indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>, affine_map<(i) -> ()>],
+  iterator_types = ["reduction"]
+}
+func.func @two_largest(%xs: memref<?xf32>, %a: memref<f32>, %b: memref<f32>) {
+  linalg.generic #search ins(%xs : memref<?xf32>) outs(%a, %b : memref<f32>, memref<f32>) {
+  ^bb0(%x: f32, %first: f32, %second: f32):
+    %winner = arith.maximumf %first, %x : f32
+    %loser = arith.minimumf %first, %x : f32
+    %runner_up = arith.maximumf %second, %loser : f32
+    linalg.yield %winner, %runner_up : f32, f32
+  }
+  return
+}
+func.func @first_above(%xs: memref<?xi16>, %limit: i16, %a: memref<i64>, %b: memref<i16>) {
+  %zero = arith.constant 0 : i64
+  linalg.generic #search ins(%xs : memref<?xi16>) outs(%a, %b : memref<i64>, memref<i16>) {
+  ^bb0(%x: i16, %position: i64, %found: i16):
+    %is_open = arith.cmpi slt, %position, %zero : i64
+    %is_above = arith.cmpi sgt, %x, %limit : i16
+    %takes = arith.andi %is_open, %is_above : i1
+    %index = linalg.index 0 : index
+    %i = arith.index_cast %index : index to i64
+    %next = arith.select %takes, %i, %position : i64
+    %number = arith.select %takes, %x, %found : i16
+    linalg.yield %next, %number : i64, i16
+  }
+  return
+}
+func.func @less_logarithms(%xs: memref<?xf64>, %total: memref<f64>) {
+  linalg.reduce ins(%xs : memref<?xf64>) outs(%total : memref<f64>) dimensions = [0]
+    (%x: f64, %partial: f64) {
+      %term = math.log %x : f64
+      %next = arith.subf %partial, %term : f64
+      linalg.yield %next : f64
+    }
+  return
+}"""
+
+
+def test_other_searches_and_a_difference():
+    program = enzyme_mlir.compile(SEARCHES)
+    assert "llvm.vector.reduce.fadd" in program.text("llvm")
+    for n in SIZES[1:]:
+        x = RNG.uniform(1, 1000, n)
+        first, second = np.array(0, np.float32), np.array(0, np.float32)
+        program["two_largest"](x.astype(np.float32), first, second)
+        assert [second, first] == sorted(x.astype(np.float32))[-2:]
+        numbers, position, found = x.astype(np.int16), np.array(-1), np.array(0, np.int16)
+        program["first_above"](numbers, numbers.max() - 1, position, found)
+        assert (position, found) == (numbers.argmax(), numbers.max())
+        program["less_logarithms"](x, total := np.array(0.5))
+        assert total == pytest.approx(0.5 - np.log(x).sum(), rel=1e-12)
