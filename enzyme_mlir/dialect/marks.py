@@ -42,7 +42,7 @@ INTERNAL = frozenset({GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
     depth draft entry final frame grid halves hollow icv immutable in_bounds in_place independent
     inline lane_by_lane lanes launch_plan moved object_end object_start own_cast parallel replay
     serial shadow share_ties source_loops streamed summed taped target task threads transient trip
-    trip_count unneeded with_bounds
+    trip_count unfreed unneeded with_bounds
     """.split()
 )
 """The marks that we make. Some are in our output, which can be read again."""

@@ -20,6 +20,9 @@ TIDY_DERIVATIVES = [
     "enzyme-restore-parallel-loops",
 ]
 
+FUSE = ["enzyme-elementwise-to-linalg", "enzyme-fuse-producers"]
+BUFFERIZE = ["enzyme-compute-in-place", "enzyme-bufferize", "enzyme-deallocate"]
+
 TO_LOOPS = [
     "enzyme-parallelize-batches",
     "enzyme-merge-stacks",
@@ -29,12 +32,21 @@ TO_LOOPS = [
     "enzyme-hoist-buffers",
     "enzyme-make-tasks",
     "enzyme-tensors-to-vectors",
-    "enzyme-bufferize",
+    *FUSE,
+    "enzyme-fuse-runs",
+    "enzyme-share-terms",
+    "enzyme-overwrite-dead-inputs",
+    *BUFFERIZE,
     "scf-forall-to-for",
     "canonicalize",
     "convert-vector-to-scf{full-unroll}",
     "enzyme-unroll-wide-loops",
-    "enzyme-schedule-linalg",
+    "enzyme-lower-transfers",
+    "enzyme-make-linalg-tasks",
+    "enzyme-tile-linalg",
+    "enzyme-interchange-linalg",
+    "enzyme-vectorize-reductions",
+    "enzyme-make-tasks",
     "enzyme-place-buffers",
     "enzyme-inline-base-cases",
     "convert-linalg-to-loops",
