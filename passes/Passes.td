@@ -157,7 +157,9 @@ def LowerToLLVM : Pipeline<"enzyme-lower-to-llvm", "passes.pipelines.to_llvm", [
   let description = "This is the CPU back end's lowering, which keeps lanes in SIMD vectors.";
 }
 
-def LowerToNVVM : ModulePass<"enzyme-lower-to-nvvm", "passes.lower.to_nvvm"> {
+def LowerToNVVM : Pipeline<"enzyme-lower-to-nvvm", "passes.pipelines.to_nvvm", [
+  BoolOption<"check-bounds", "check_bounds", "Check each access to a buffer or tensor.">
+]> {
   let summary = "Expand every request and lower to GPU kernels in the NVVM dialect";
   let description = [{
     This is the CUDA back end's lowering. It leaves one `gpu.module`, and describes the launches of
@@ -210,5 +212,6 @@ include "AutodiffStages.td"
 include "ParallelStages.td"
 include "TensorStages.td"
 include "LoopStages.td"
+include "GridStages.td"
 include "CPUStages.td"
 include "CUDAStages.td"

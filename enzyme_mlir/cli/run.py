@@ -107,10 +107,10 @@ def _emitted(module: ir.Module, form: str, check_bounds: bool) -> bytes:
 
     if form not in _CUDA_FORMS:
         return translate(module, form, check_bounds)
-    from enzyme_mlir.backends.cuda.pipeline import compile_module
     from enzyme_mlir.launcher.archive import to_bytes
+    from enzyme_mlir.program import cuda
 
-    plan = compile_module(module.operation, check_bounds).plan()
+    plan = cuda.plan_of(cuda.lowered(module, check_bounds))
     return plan.ptx.encode() if form == "ptx" else to_bytes(plan)
 
 

@@ -16,10 +16,10 @@ from enzyme_mlir.analysis.alloca_lifetimes import BRANCHES, home_of
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.autodiff.tidy.allocas import move_to_heap, repeated_home, restore_stack_after
 from enzyme_mlir.codegen.simd import LINE_BYTES
+from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 _SLOT_BYTES = 16 << 10
-_FRAME_BYTES = 64 << 10
 _RECURSIVE_FRAME_BYTES = 512
 _MAX_BYTES = 2.0**56
 _PLAIN_ACCESSES = frozenset(
@@ -31,11 +31,11 @@ _PLAIN_ACCESSES = frozenset(
 )
 
 
-def place_buffers(module: ir.Operation, frame_bytes: int = _FRAME_BYTES) -> None:
+def place_buffers(module: ir.Operation, target: Target) -> None:
     functions = [f for f in walk.named(module, "func.func", "llvm.func") if walk.has_body(f)]
     recursive = _recursive(functions, Symbols(module))
     for function in functions:
-        room = _RECURSIVE_FRAME_BYTES if function in recursive else frame_bytes
+        room = _RECURSIVE_FRAME_BYTES if function in recursive else target.frame_bytes
         for op in sorted(_allocations(function), key=_static_bytes):
             size = _static_bytes(op)
             if size <= min(room, _SLOT_BYTES) and _to_stack(op, function):

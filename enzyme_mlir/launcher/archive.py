@@ -22,6 +22,9 @@ MAGIC = b"\x89ENZYME-CUDA"
 VERSION = 1
 
 _STEPS = {kind.__name__.lower(): kind for kind in get_args(Step)}
+_KEYS = {"trip_count": "trips", "iterations_per_block": "trips_per_block", "dry_run": "counter"}
+"""The fields that version 1 stores under other names."""
+_FIELDS = {key: field for field, key in _KEYS.items()}
 _NESTED = ("then", "otherwise", "test", "body")
 _DIGEST_START = len(MAGIC) + 4
 _BODY_START = _DIGEST_START + 32
@@ -44,11 +47,14 @@ def from_bytes(data: bytes, name: str) -> Plan:
     if version < 1 or hashlib.sha256(body).digest() != data[_DIGEST_START:_BODY_START]:
         raise Error(f"'{name}' is damaged: its checksum does not match")
     try:
-        stored = json.loads(zlib.decompress(body))
-        checks = [Error(x["message"], _position(x["position"])) for x in stored["checks"]]
-        return Plan(stored["ptx"], [*map(_read_routine, stored["routines"])], checks)
+        return from_json(json.loads(zlib.decompress(body)))
     except (zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Error(f"'{name}' is damaged: it does not hold a launch plan") from None
+
+
+def from_json(stored: Json) -> Plan:
+    checks = [Error(x["message"], _position(x["position"])) for x in stored["checks"]]
+    return Plan(stored["ptx"], [*map(_read_routine, stored["routines"])], checks)
 
 
 def host_side(plan: Plan) -> Json:
@@ -104,11 +110,12 @@ def _read_slot(stored: Json) -> Slot:
 
 
 def _write_step(step: Step) -> Json:
-    fields = step._asdict()
+    fields = {_KEYS.get(name, name): value for name, value in step._asdict().items()}
     nested = {key: [*map(_write_step, fields[key])] for key in _NESTED if key in fields}
     return {"step": type(step).__name__.lower(), **fields, **nested}
 
 
 def _read_step(stored: Json) -> Step:
     nested = {key: [*map(_read_step, stored[key])] for key in _NESTED if key in stored}
-    return _STEPS[stored.pop("step")](**{**stored, **nested})
+    fields = {_FIELDS.get(key, key): value for key, value in (stored | nested).items()}
+    return _STEPS[fields.pop("step")](**fields)

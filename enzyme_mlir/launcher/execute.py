@@ -93,9 +93,9 @@ class Execution:
         return [integers.signed(number, bits) for number in found.tolist()]
 
     def _launch(self, step: Launch) -> None:
-        if self.value(step.trips) <= 0:
+        if self.value(step.trip_count) <= 0:
             return
-        scratch = self._count(step.counter, step) if step.counter else self.value(step.scratch)
+        scratch = self._count(step.dry_run, step) if step.dry_run else self.value(step.scratch)
         status = self._run_kernel(step.kernel, step, scratch)
         self._check(status)
         if status[plan.LACKED]:
@@ -105,15 +105,15 @@ class Execution:
         if status[plan.FAILED]:
             raise self._failure(status[plan.FAILED])
 
-    def _count(self, counter: str, step: Launch) -> int:
-        """Return the scratch that a thread needs. A counter that lacks room itself runs again."""
+    def _count(self, dry_run: str, step: Launch) -> int:
+        """Return the scratch that a thread needs. A dry run that lacks room itself runs again."""
         spans = [(address, size) for address, size in map(self.values, step.updated) if size > 0]
         saved = [self.allocate(size) for _, size in spans]
         for copy, (address, size) in zip(saved, spans, strict=True):
             self._device.copy(copy, address, size)
         scratch = self.value(step.scratch)
         while True:
-            status = self._run_kernel(counter, step, scratch)
+            status = self._run_kernel(dry_run, step, scratch)
             for copy, (address, size) in zip(saved, spans, strict=True):
                 self._device.copy(address, copy, size)
             if status[plan.FAILED] or not status[plan.LACKED]:
@@ -126,18 +126,22 @@ class Execution:
 
     def _run_kernel(self, kernel: str, step: Launch, scratch: int) -> list[int]:
         """Launch with this much scratch for each thread, and return the status."""
-        trips, workspace, status = self.value(step.trips), 0, np.zeros(len(plan.STATUS), np.int64)
-        blocks = min(-(-trips // step.trips_per_block), self._device.max_blocks)
+        trip_count, workspace, status = (
+            self.value(step.trip_count),
+            0,
+            np.zeros(len(plan.STATUS), np.int64),
+        )
+        blocks = min(-(-trip_count // step.iterations_per_block), self._device.max_blocks)
         if scratch:
-            # Fewer threads take more trips each, so long tapes cost time and not an error.
+            # Fewer threads take more iterations each, so long tapes cost time and not an error.
             affordable = self._device.available() // 2 // (step.threads * scratch)
             blocks = max(min(blocks, affordable), 1)
-            warps = -(-trips * (step.threads // step.trips_per_block) // plan.WARP)
+            warps = -(-trip_count * (step.threads // step.iterations_per_block) // plan.WARP)
             workspace = self.allocate(min(blocks * step.threads, warps * plan.WARP) * scratch)
         if step.reports and not self._is_clear:
             self._status = self._status or self.allocate(status.nbytes)
             self._device.upload(self._status, status)
-        words = [trips, self._status, workspace, scratch, *self.values(step.arguments)]
+        words = [trip_count, self._status, workspace, scratch, *self.values(step.arguments)]
         self._device.launch(kernel, blocks, step.threads, words)
         if workspace:
             self.free(workspace)

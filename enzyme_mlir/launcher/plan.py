@@ -1,7 +1,7 @@
 """What the host does in a call: it computes sizes, allocates and launches.
 
 The host knows only integers. An address is one, and so are the bits of a float that it passes on.
-The names and fields of these classes are the stored format: see `archive`.
+These classes and their fields are what `archive` stores.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ WARP = 32
 
 FAILED, LACKED, COUNTED = STATUS = range(3)
 """The words of a kernel's status: the number of a failed check, the scratch that a thread wanted
-and did not have, and the most scratch that a counter found a thread to need."""
+and did not have, and the most scratch that a dry run found a thread to need."""
 
 MISCOUNTED = "a thread needs more memory than was counted for it"
 
@@ -73,25 +73,25 @@ class Require(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """Run `kernel(trips, status, scratch, scratch bytes per thread, *arguments)`.
+    """Run `kernel(trip count, status, scratch, scratch bytes per thread, *arguments)`.
 
-    Every parameter is 64 bits. A kernel covers all its trips on a grid of any size.
+    Every parameter is 64 bits. A kernel covers all its iterations on a grid of any size.
     """
 
     kernel: str
-    trips: Operand
+    trip_count: Operand
     threads: int
     """In each block."""
-    trips_per_block: int
+    iterations_per_block: int
     arguments: Sequence[Operand]
     scratch: Operand
-    """The bytes that each thread needs, or that each thread of the `counter` starts with."""
+    """The bytes that each thread needs, or that each thread of the `dry_run` starts with."""
     reports: bool
     """Whether it may set its status."""
-    counter: str | None
+    dry_run: str | None
     """A kernel with the same parameters that runs first, to find the scratch that this needs."""
     updated: Sequence[Sequence[Operand]]
-    """The address and bytes of each buffer to restore after the `counter`."""
+    """The address and bytes of each buffer to restore after the `dry_run`."""
 
 
 class If(NamedTuple):

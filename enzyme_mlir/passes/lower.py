@@ -26,9 +26,3 @@ def affine_atomics(op: ir.Operation) -> None:
 
 def keep(op: ir.Operation) -> None:
     """Leave the IR as it is, for a flag whose work upstream needs and we do not."""
-
-
-def to_nvvm(module: ir.Operation) -> None:
-    from enzyme_mlir.backends.cuda.pipeline import lower_to_nvvm
-
-    lower_to_nvvm(module)

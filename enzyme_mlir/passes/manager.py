@@ -73,9 +73,10 @@ def expanded(element: Element) -> list[Element]:
 
 
 def _stage(element: Element) -> Callable[[ir.Operation], object]:
-    if element.name in OURS:
-        return OURS[element.name].bind(parse_options(element.options))
-    return lambda op: run_passes(op, str(element))
+    if element.name not in OURS:
+        return lambda op: run_passes(op, str(element))
+    run = OURS[element.name].bind(parse_options(element.options))
+    return lambda op: [run(inner) for inner in _targets(op, element.anchors)]
 
 
 def _pipeline(elements: Sequence[Element]) -> Callable[[ir.Operation, Observer], None]:

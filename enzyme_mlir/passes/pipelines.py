@@ -118,3 +118,56 @@ def to_llvm(
         "enzyme-remark-on-llvm",
         "enzyme-strip-marks",
     ]
+
+
+def to_nvvm(check_bounds: bool = False) -> list[str]:
+    coalesce = f"enzyme-coalesce{{checked={check_bounds}}}"
+    return [
+        "enzyme-attach-target{machine=cuda}",
+        "enzyme-refuse-for-cuda",
+        *PREPARE,
+        *(["enzyme-check-bounds"] if check_bounds else []),
+        "enzyme-make-entries",
+        "enzyme-check-overlaps",
+        *EXPAND_FOR_TARGET,
+        "enzyme-refuse-residuals",
+        "enzyme-drop-generated-marks",
+        "enzyme-flatten-entries",
+        # Loops become grids.
+        "enzyme-assert-divisors",
+        "enzyme-privatize-stacks",
+        "enzyme-hoist-checks",
+        "enzyme-choose-grids",
+        "enzyme-return-buffers",
+        "enzyme-bufferize-captures",
+        coalesce,
+        # Tensors become vectors and buffers, and what works on those becomes grids too.
+        "enzyme-outline-grids",
+        "enzyme-legalize",
+        "enzyme-tensors-to-vectors",
+        *FUSE,
+        *BUFFERIZE,
+        "canonicalize,convert-vector-to-scf{full-unroll}",
+        "enzyme-linalg-to-grids",
+        "convert-linalg-to-loops,expand-strided-metadata,lower-affine,cse",
+        coalesce,
+        "enzyme-inline-grids",
+        "enzyme-hoist-checks",
+        # Grids become kernels, and the rest becomes the launcher's plan.
+        "enzyme-partition-entries",
+        "enzyme-outline-kernels",
+        "enzyme-distribute-grids",
+        "builtin.module(enzyme-place-buffers)",
+        "enzyme-size-scratch",
+        "enzyme-lower-warp-copies",
+        "enzyme-drop-private-atomics",
+        "enzyme-stage-sums",
+        "enzyme-lower-scratch",
+        "enzyme-lower-checks",
+        "enzyme-plan-launches",
+        "enzyme-pack-parameters",
+        "enzyme-lower-complex",
+        "enzyme-expand-rsqrt",
+        "enzyme-lower-math",
+        "enzyme-convert-to-nvvm",
+    ]

@@ -160,9 +160,9 @@ def for_target(module: ir.Module, target: str, check_bounds: bool) -> Program | 
     if target != "cuda":
         return Program(Build(module, target, check_bounds))
     from enzyme_mlir import launcher
-    from enzyme_mlir.backends.cuda.pipeline import compile_module
+    from enzyme_mlir.program import cuda
 
-    return launcher.Program(compile_module(module.operation, check_bounds).plan())
+    return launcher.Program(cuda.plan_of(cuda.lowered(module, check_bounds)))
 
 
 @compiling()

@@ -1,7 +1,8 @@
 """Choosing the parts of buffers that the iterations of a grid work on in copies of their own.
 
 A thread that walks along its own row is a row apart from its neighbours, so each of their accesses
-takes a sector of its own. A warp can move all its rows at once without that waste: see `tiles`.
+takes a sector of its own. A warp can move all its rows at once without that waste, as `warp_copies`
+does. A row is whatever slice of a buffer one iteration uses, of any rank.
 
     %row = subview %x[%i, 0]         %row = subview %x[%i, 0]
     work on %row               ==>   copy %row to %own {enzyme.copy_in}
@@ -19,20 +20,19 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import Aliasing, Memory
-from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.aliasing import Aliasing, Memory, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.indices import Sum, is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, Range
-from enzyme_mlir.backends.cuda import movable_checks
-from enzyme_mlir.backends.cuda.grids import grid_loops
-from enzyme_mlir.backends.cuda.warp_copies import COPY_IN, COPY_OUT
+from enzyme_mlir.backends.cuda.chip import GPU, WARP
 from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.grids import movable_checks
+from enzyme_mlir.codegen.grids.grid_loops import functions, grid_loops
+from enzyme_mlir.codegen.grids.linalg_grids import COPY_IN, COPY_OUT
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.launcher.plan import WARP
 
-_SECTOR = 32
 _WHILE_ITERATIONS = 32
 """A guess."""
 _PASSES_IN_MEMORY = 3
@@ -50,13 +50,13 @@ class _Axis(NamedTuple):
 
 
 @dataclass
-class _Element:
+class _Row:
     view: ir.Value
     users: list[ir.Operation]
     box: dict[int, _Axis] = field(default_factory=dict)
     """The axes of `view` of which all users take the same range."""
     choices: list[tuple[_Axis, int]] = field(default_factory=list)
-    """Each range that leads from the buffer to the element, with the stride of its axis."""
+    """Each range that leads from the buffer to the row, with the stride of its axis."""
     is_guarded: bool = False
     """Whether a check that cannot come first may be what keeps it within the buffer."""
     is_loaded: bool = True
@@ -77,7 +77,7 @@ class _Element:
         return buffers.Slice(offsets, part.sizes, part.strides)
 
     def fits(self) -> bool:
-        """Whether a row-major copy can stand in for the element, in the types of its users."""
+        """Whether a row-major copy can stand in for the row, in the types of its users."""
         if not self.box:
             return _can_cast(self.own_type, self.view.type)
         views = [(op, op.result.type) for op in self.users if op.name == "memref.subview"]
@@ -87,16 +87,19 @@ class _Element:
         )
 
 
-def copy_elements(facts: Aliasing, is_checked: bool) -> None:
+def coalesce(module: ir.Operation, is_checked: bool) -> None:
     """Give iterations copies wherever the warps then move fewer bytes.
 
     If every access `is_checked`, none relies on a check in a loop or a branch that has ended.
     """
-    loops = [x for x in grid_loops(facts.function) if BLOCKS_MARK not in x.attributes]
-    grids = [_Grid(facts, loop, is_checked) for loop in loops]
-    for grid, elements in [(grid, list(grid.elements())) for grid in grids]:
-        if elements:
-            grid.copy(elements)
+    aliasing = ModuleAliasing(Symbols(module))
+    for function in filter(grid_loops, functions(module)):
+        facts = aliasing.of(function)
+        loops = [x for x in grid_loops(function) if BLOCKS_MARK not in x.attributes]
+        grids = [_Grid(facts, loop, is_checked) for loop in loops]
+        for grid, rows in [(grid, list(grid.rows())) for grid in grids]:
+            if rows:
+                grid.copy(rows)
 
 
 class _Grid:
@@ -104,8 +107,7 @@ class _Grid:
         self._facts, self._loop, self._body = facts, loop, walk.body(loop)
         self._written = facts.effects(loop).writes
         self._spread = {self._body.arguments[0]: WARP}
-        """The values that an iteration can compute first, with how many different ones a warp has.
-        """
+        """The values that an iteration can compute first, with how many different a warp has."""
         self._checks: list[ir.Operation] = []
         """The checks that an iteration can make first."""
         self._guarded: set[ir.Operation] = set()
@@ -144,61 +146,57 @@ class _Grid:
     def _is_written(self, memory: Memory) -> bool:
         return any(map(memory.may_alias, self._written))
 
-    def elements(self) -> Iterator[_Element]:
+    def rows(self) -> Iterator[_Row]:
         handles = behaviour.handles(walk.captured(self._loop))
         memories = [*map(self._facts.memory, handles)]
         for buffer, memory in zip(handles, memories, strict=True):
-            stored, element = types.element(buffer.type), None
+            stored, row = types.element(buffer.type), None
             is_plain = simd.is_scalar(stored) or isinstance(stored, ir.ComplexType)
             if types.is_memref(buffer.type) and is_plain:
-                element = self._element(buffer)
-            if element is None or not element.fits() or not self._pays(element, memory):
+                row = self._row(buffer)
+            if row is None or not row.fits() or not self._pays(row, memory):
                 continue
             if self._is_written(memory):
-                is_overwritten = self._is_overwritten(element)
+                is_overwritten = self._is_overwritten(row)
                 if memory.shared or memories.count(memory) > 1:
                     continue
-                if not is_overwritten and not self._is_own(element):
+                if not is_overwritten and not self._is_own(row):
                     continue
-                element.is_stored = True
-                element.is_loaded = not (is_overwritten or self._is_new(buffer))
-            if not (element.is_loaded and element.is_guarded):
-                yield element
+                row.is_stored = True
+                row.is_loaded = not (is_overwritten or self._is_new(buffer))
+            if not (row.is_loaded and row.is_guarded):
+                yield row
 
     def _users(self, view: ir.Value) -> list[ir.Operation]:
         users = [op for op in walk.users(view) if self._loop in walk.ancestors(op)]
         return sorted({op for op in users if op.name != "memref.dim"}, key=self._facts.position)
 
-    def _element(self, buffer: ir.Value) -> _Element | None:
-        """Find the least box that holds all that an iteration uses of `buffer`, if it surely
-        exists.
-        """
-        element = _Element(buffer, self._users(buffer))
-        while [op.name for op in element.users] in (["memref.subview"], ["memref.cast"]):
-            (op,) = element.users
+    def _row(self, buffer: ir.Value) -> _Row | None:
+        """Find the least box with all that an iteration uses of `buffer`, if it surely exists."""
+        row = _Row(buffer, self._users(buffer))
+        while [op.name for op in row.users] in (["memref.subview"], ["memref.cast"]):
+            (op,) = row.users
             axes = _axes(op) if op.name == "memref.subview" else []
             if op.result not in self._spread or not all(map(self._is_regular, axes)):
                 break
-            element.choices += zip(axes, types.layout(element.view.type).strides, strict=False)
-            element.is_guarded |= op in self._guarded
-            element.view, element.users = op.result, self._users(op.result)
-        if not element.users or any(op.name in _RAW_VIEWS for op in self._reached(element.view)):
+            row.choices += zip(axes, types.layout(row.view.type).strides, strict=False)
+            row.is_guarded |= op in self._guarded
+            row.view, row.users = op.result, self._users(op.result)
+        if not row.users or any(op.name in _RAW_VIEWS for op in self._reached(row.view)):
             return None
-        is_sliced = all(op.name in _SLICES and _buffer(op) == element.view for op in element.users)
-        certain = {self._certain(op, element.view) for op in element.users} - {None}
+        is_sliced = all(op.name in _SLICES and _buffer(op) == row.view for op in row.users)
+        certain = {self._certain(op, row.view) for op in row.users} - {None}
         if is_sliced and certain:
-            strides = types.layout(element.view.type).strides
-            for position, (axis, *others) in enumerate(
-                zip(*map(_axes, element.users), strict=True)
-            ):
+            strides = types.layout(row.view.type).strides
+            for position, (axis, *others) in enumerate(zip(*map(_axes, row.users), strict=True)):
                 is_agreed = all(
                     _same(x, y) for other in others for x, y in zip(axis, other, strict=True)
                 )
                 if is_agreed and self._is_regular(axis) and _same(axis.step, 1):
-                    element.box[position] = axis
-                    element.choices.append((axis, strides[position]))
-                    element.is_guarded |= certain <= self._guarded
-        return element
+                    row.box[position] = axis
+                    row.choices.append((axis, strides[position]))
+                    row.is_guarded |= certain <= self._guarded
+        return row
 
     def _is_regular(self, axis: _Axis) -> bool:
         """Whether a range is known at the start of an iteration, and only its offset differs."""
@@ -226,22 +224,22 @@ class _Grid:
                 return None
         return op
 
-    def _pays(self, element: _Element, memory: Memory) -> bool:
-        varying = [(x, stride) for x, stride in element.choices if self._count(x.offset) > 1]
+    def _pays(self, row: _Row, memory: Memory) -> bool:
+        varying = [(x, stride) for x, stride in row.choices if self._count(x.offset) > 1]
         sectors = min(math.prod(self._count(axis.offset) for axis, _ in varying), WARP)
-        stored, size = types.element(element.view.type), _size(element.shape)
+        stored, size = types.element(row.view.type), _size(row.shape)
         is_adjacent = any(stride == 1 and _same(axis.size, 1) for axis, stride in varying)
         is_small = size <= simd.MAX_ELEMENTS
         if size <= 1 or is_adjacent or not (is_small or simd.is_scalar(stored)):
             return False
         passes = 1 if is_small else _PASSES_IN_MEMORY
-        waste = sectors * _SECTOR / (WARP * element_bytes(stored))
-        return waste > 1 and waste * self._touches(element, memory) >= passes * size
+        waste = sectors * GPU.cache_line_bytes / (WARP * element_bytes(stored))
+        return waste > 1 and waste * self._touches(row, memory) >= passes * size
 
-    def _touches(self, element: _Element, memory: Memory) -> float:
-        """Estimate how many times an iteration loads or stores an element of its element."""
+    def _touches(self, row: _Row, memory: Memory) -> float:
+        """Estimate how many times an iteration loads or stores an element of its row."""
         total = 0.0
-        for op in set(self._reached(element.view)):
+        for op in set(self._reached(row.view)):
             effects = self._facts.own_effects(op)
             if memory in effects.reads | effects.writes:
                 is_one = op.name in ("memref.load", "memref.store", "memref.atomic_rmw")
@@ -255,9 +253,9 @@ class _Grid:
                 )
         return total
 
-    def _is_overwritten(self, element: _Element) -> bool:
-        """Whether an iteration's first use of its element replaces all of it."""
-        first = element.users[0]
+    def _is_overwritten(self, row: _Row) -> bool:
+        """Whether an iteration's first use of its row replaces all of it."""
+        first = row.users[0]
         is_whole = first.name == "enzyme.write" and len(first.operands) == 2
         return first.block == self._body and (is_whole or first.name == "linalg.fill")
 
@@ -268,10 +266,10 @@ class _Grid:
         users = (op for op in walk.users(buffer) if op.name != "memref.dim")
         return all(self._facts.position(op) > self._facts.position(self._loop) for op in users)
 
-    def _is_own(self, element: _Element) -> bool:
-        """Whether no two iterations have the same element: its position tells which it is."""
+    def _is_own(self, row: _Row) -> bool:
+        """Whether no two iterations have the same row: its position tells which it is."""
         known: set[ir.Value] = set()
-        for axis, _ in element.choices:
+        for axis, _ in row.choices:
             if _same(axis.size, 1) and not isinstance(axis.offset, int):
                 terms = [x for x, _ in Sum.of(axis.offset).terms if not is_invariant(x, self._loop)]
                 known.update(terms if len(terms) == 1 else ())
@@ -292,12 +290,10 @@ class _Grid:
 
         return is_known(self._body.arguments[0])
 
-    def copy(self, elements: Sequence[_Element]) -> None:
-        """Begin each iteration with what its copies need, then with the copies, and end it with
-        them.
-        """
-        wanted = [x for element in elements for axis in element.box.values() for x in axis]
-        wanted += [element.view for element in elements]
+    def copy(self, rows: Sequence[_Row]) -> None:
+        """Begin each iteration with what its copies need and the copies in. End with those out."""
+        wanted = [x for row in rows for axis in row.box.values() for x in axis]
+        wanted += [row.view for row in rows]
         wanted += [x for op in self._checks for x in movable_checks.inputs(op)]
         first = {*self._checks, *post_order(self._sources(wanted), self._inputs)}
         ops = walk.ops(self._body)
@@ -306,9 +302,9 @@ class _Grid:
             if op in first:
                 op.move_before(rest)
         with build.before(rest):
-            owns = [_copy(element, ops[-1]) for element in elements]
-        for element, own in zip(elements, owns, strict=True):
-            _redirect(element, own)
+            owns = [_copy(row, ops[-1]) for row in rows]
+        for row, own in zip(rows, owns, strict=True):
+            _redirect(row, own)
 
     def _sources(self, values: Sequence[Extent]) -> list[ir.Operation]:
         found = (walk.definer(x) for x in values if not isinstance(x, int))
@@ -353,30 +349,30 @@ def _can_cast(new: ir.Type, old: ir.Type) -> bool:
     return is_plain and all(b in (a, types.DYNAMIC) for a, b in pairs)
 
 
-def _copy(element: _Element, end: ir.Operation) -> ir.Value:
-    """Build a buffer for the element that lasts until `end`, and the copies."""
-    view = element.view
-    if element.box:
-        axes = [element.box.get(k) or _Axis(0, n) for k, n in enumerate(build.dims(view))]
+def _copy(row: _Row, end: ir.Operation) -> ir.Value:
+    """Build a buffer for the row that lasts until `end`, and the copies."""
+    view = row.view
+    if row.box:
+        axes = [row.box.get(k) or _Axis(0, n) for k, n in enumerate(build.dims(view))]
         part = buffers.Slice([x.offset for x in axes], [x.size for x in axes], [1] * len(axes))
-        view = part.apply("memref.subview", [view], part.view_type(view.type, element.shape))
+        view = part.apply("memref.subview", [view], part.view_type(view.type, row.shape))
     own = buffers.allocate(build.dims(view), types.element(view.type))
-    if element.is_loaded:
+    if row.is_loaded:
         build.op("memref.copy", [view, own], attributes={COPY_IN: ir.UnitAttr.get()})
     with build.before(end):
-        if element.is_stored:
+        if row.is_stored:
             build.op("memref.copy", [own, view], attributes={COPY_OUT: ir.UnitAttr.get()})
         buffers.free(own)
     return own
 
 
-def _redirect(element: _Element, own: ir.Value) -> None:
-    for op in element.users:
+def _redirect(row: _Row, own: ir.Value) -> None:
+    for op in row.users:
         with build.before(op):
-            if not element.box:
-                rewrite.substitute(op, {element.view: buffers.cast(own, element.view.type)})
+            if not row.box:
+                rewrite.substitute(op, {row.view: buffers.cast(own, row.view.type)})
             elif op.name == "memref.subview":
-                part, old = element.narrowed(op), op.result.type
+                part, old = row.narrowed(op), op.result.type
                 new = part.apply(
                     "memref.subview", [own], part.view_type(own.type, types.shape(old))
                 )
@@ -384,5 +380,5 @@ def _redirect(element: _Element, own: ir.Value) -> None:
             else:
                 position = int(op.name == "memref.store")
                 op.operands[position] = own
-                for axis in element.box:
+                for axis in row.box:
                     op.operands[position + 1 + axis] = build.index(0)

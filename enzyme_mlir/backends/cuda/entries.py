@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
+import enzyme_mlir.autodiff.expansions  # noqa: F401 (fills the registry)
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
+from enzyme_mlir.analysis.attributes import Stage, refuse_attributes_in
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
-from enzyme_mlir.backends.cuda.carries import FINAL
-from enzyme_mlir.codegen import symbols
+from enzyme_mlir.codegen.grids.grid_loops import functions, scaffolding
 from enzyme_mlir.codegen.legalize import drop_rules
+from enzyme_mlir.codegen.parallel.carries import FINAL
 from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.codegen.simd import register_type
-from enzyme_mlir.codegen.symbols import public_functions
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.passes.manager import run_pipeline
-from enzyme_mlir.passes.pipelines import EXPAND_FOR_TARGET
+from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
+from enzyme_mlir.ir import buffers, build, hlo, rewrite, symbols, types, walk
+from enzyme_mlir.ir.symbols import public_functions
 from enzyme_mlir.runtime.signature import Kind, Signature
+
+ENTRY = "enzyme.entry"
+"""Marks an entry, with the name of the public function that it stands for."""
+_SIGNATURE, _WRITTEN = "enzyme.signature", "enzyme.written"
+"""The type of that function, and the positions of the arguments that it may write."""
 
 _EXPANDED = ("gpu.launch", "scf.parallel", "scf.forall", "scf.index_switch", "scf.execute_region")
 _DIALECTS = frozenset(
@@ -37,32 +41,66 @@ _DIALECTS = frozenset(
 _HOST_ONLY = frozenset({"func.call_indirect", "func.constant", "llvm.call", "vector.print"})
 
 
-@dataclass(frozen=True)
-class Entry:
-    signature: Signature
-    function: ir.Operation
-    written: list[int]
-    """The positions of the arguments that it may write."""
+def entries(module: ir.Operation) -> list[ir.Operation]:
+    return [x for x in functions(module) if isinstance(x.attributes.get(ENTRY), ir.StringAttr)]
 
 
-def make_entries(module: ir.Operation) -> list[Entry]:
-    """Expand the requests in `module`, and replace all its functions by entries without calls."""
-    used = set(symbols.references(module))
-    made = [(_signature(f), _wrap(module, f, used)) for f in public_functions(module)]
-    wrappers = [function for _, function in made]
-    for op in walk.ops(walk.body(module)):
-        if symbols.is_defined(op) and op not in wrappers:
-            op.attributes["sym_visibility"] = ir.StringAttr.get("private")
-    run_pipeline(module, ["enzyme-attach-target{machine=cuda}", "enzyme-check-overlaps"])
-    run_pipeline(module, EXPAND_FOR_TARGET)
-    run_pipeline(module, ["enzyme-refuse-residuals", "enzyme-drop-generated-marks"])
-    rewrite.discard(module, "enzyme.target")
+def interface_of(entry: ir.Operation) -> tuple[Signature, list[int]]:
+    """Return how an entry is called, and which of its arguments it may write."""
+    try:
+        type_ = ir.FunctionType(ir.TypeAttr(entry.attributes[_SIGNATURE]).value)
+        written = list(ir.DenseI64ArrayAttr(entry.attributes[_WRITTEN]))
+    except (KeyError, ValueError):
+        raise error_at(
+            entry, "this is not an entry as --enzyme-flatten-entries leaves it"
+        ) from None
+    with build.before(entry):
+        public = build.prototype(walk.text(entry, ENTRY), type_.inputs, type_.results)
+    signature = _signature(public)
+    public.erase()
+    return signature, written
+
+
+def refuse_for_cuda(module: ir.Operation) -> None:
+    """Refuse what a GPU would drop. A module that only wraps another takes its contents."""
+    while [op.name for op in walk.ops(walk.body(module))] == ["builtin.module"]:
+        (inner,) = walk.ops(walk.body(module))
+        for op in walk.ops(walk.body(inner)):
+            op.move_before(inner)
+        inner.erase()
+    for op in walk.named(module, "builtin.module")[:-1]:
+        raise error_at(op, "a CUDA program is one module, with none nested in it")
+    for op in filter(hlo.is_hlo, walk.nested(module)):
+        raise error_at(op, f"'{op.name}' can be compiled only by XLA, with the target 'xla'")
+    refuse_c_interface(module)
+    refuse_attributes_in(module, Stage.CUDA)
+
+
+def make_entries(module: ir.Operation) -> None:
+    """Make each public function private, behind an entry that takes its tensors in buffers.
+
+    func.func @f(%x: tensor<8xf64>)    ==>    func.func @f.entry(%x: memref<8xf64>) {
+                                                call @f(enzyme.read %x)
+    """
+    used, public = set(symbols.references(module)), public_functions(module)
+    for op in filter(symbols.is_defined, walk.ops(walk.body(module))):
+        op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+    for function in public:
+        _signature(function)
+        _wrap(module, function, used)
+
+
+def flatten_entries(module: ir.Operation) -> None:
+    """Inline every call, and leave of control flow only `scf.for`, `scf.while` and `scf.if`.
+
+    func.func @f.entry(%x) {            func.func @f.entry(%x) {enzyme.written = [0]} {
+      call @f(%x)               ==>       scf.for %i {...} {enzyme.parallel}
+    """
     drop_rules(module)
     run_passes(module, "symbol-dce")
     raise_lane_ops(module)
     run_passes(module, "lower-affine", "lift-cf-to-scf")
-    table = Symbols(module)
-    _inline_all(table, wrappers)
+    _inline_all(Symbols(module), entries(module))
     run_passes(module, "symbol-dce")
     table = Symbols(module)
     # The arithmetic of the `llvm` dialect has expansions into `math`, which libdevice provides.
@@ -70,12 +108,13 @@ def make_entries(module: ir.Operation) -> list[Entry]:
     for op in walk.named(module, *_EXPANDED, *arithmetic, "memref.alloca_scope"):
         with build.before(op):
             registry.expansion[op.name](table, op)
-    for function in wrappers:
+    for function in entries(module):
         _refuse_host_ops(function)
     lower_to_stock(module, {"enzyme.atomic_rmw", "enzyme.affine_atomic_rmw", "enzyme.fill_zero"})
     run_passes(module, "lower-affine", "canonicalize", "cse")
     aliasing = ModuleAliasing(table)
-    return [Entry(signature, f, _written(aliasing, f)) for signature, f in made]
+    for function in entries(module):
+        function.attributes[_WRITTEN] = build.i64s(_written(aliasing, function))
 
 
 def _signature(function: ir.Operation) -> Signature:
@@ -89,22 +128,23 @@ def _signature(function: ir.Operation) -> Signature:
     return signature
 
 
-def _wrap(module: ir.Operation, function: ir.Operation, used: set[str]) -> ir.Operation:
+def _wrap(module: ir.Operation, function: ir.Operation, used: set[str]) -> None:
     """Build a caller of `function` that takes tensors and complex numbers in buffers."""
-    type_ = walk.function_type(function)
+    name, type_ = walk.symbol_name(function), walk.function_type(function)
     inputs = [_buffer_type(x) if _is_boxed(x) else x for x in type_.inputs]
     table = ir.SymbolTable(module)
-    with ir.InsertionPoint(walk.body(module)), function.location:
-        entry = build.function("enzyme.entry", inputs, type_.results)
+    with ir.InsertionPoint(walk.body(module)), scaffolding(function):
+        entry = build.function(f"{name}.entry", inputs, type_.results)
         table.insert(entry)
         with ir.InsertionPoint(walk.body(entry)):
             operands = list(map(_unboxed, walk.body(entry).arguments, type_.inputs))
             build.op("func.return", list(build.call(function, operands).results))
     rewrite.discard(entry, "sym_visibility")
+    entry.attributes[ENTRY] = ir.StringAttr.get(name)
+    entry.attributes[_SIGNATURE] = ir.TypeAttr.get(type_)
     # The launcher refuses arguments that overlap, so only a caller in the module can pass such.
-    for each in [entry] if walk.symbol_name(function) in used else [entry, function]:
+    for each in [entry] if name in used else [entry, function]:
         mark_distinct(each, range(len(inputs)))
-    return entry
 
 
 def _is_boxed(type_: ir.Type) -> bool:
@@ -165,8 +205,17 @@ def _written(aliasing: ModuleAliasing, function: ir.Operation) -> list[int]:
     return sorted({position for memory in changed for position in memory.arguments})
 
 
-def return_buffers(function: ir.Operation) -> None:
-    """Make an entry return each result in a new row-major buffer."""
+def return_buffers(module: ir.Operation) -> None:
+    """Make each entry return its results in new row-major buffers.
+
+    return %t : tensor<8xf64>     ==>     enzyme.write %t, %buffer
+                                          return %buffer : memref<8xf64>
+    """
+    for function in entries(module):
+        _return_buffers(function)
+
+
+def _return_buffers(function: ir.Operation) -> None:
     end, taken = walk.terminator(walk.body(function)), set[ir.Value]()
     for position, result in enumerate(list(end.operands)):
         source = walk.definer(result)

@@ -6,7 +6,7 @@ An integer is one operand. A buffer is several: its base address, offset, extent
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.launcher import integers, plan
 from enzyme_mlir.launcher.plan import Operand, Step
 
-_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge".split()
 _RENAMED = {"index_cast": "trunci", "extsi": "trunci", "index_castui": "extui"}
 _ON_BUFFERS = frozenset(
     f"memref.{name}"
@@ -49,6 +48,12 @@ def can_run(op: ir.Operation) -> bool:
     return (dialect == "arith" and known) or op.name == "ub.poison"
 
 
+def _has_effects(op: ir.Operation) -> bool:
+    """A kernel that takes no buffer may still fail a check."""
+    is_pure = behaviour.is_pure(op) or op.name == "memref.load"
+    return not is_pure or bool(walk.named(op, "func.call"))
+
+
 def _bits(type_: ir.Type) -> int:
     return type_.width if isinstance(type_, ir.IntegerType) else 64
 
@@ -70,17 +75,17 @@ class Buffer(NamedTuple):
 
 
 class Translator:
-    """Builds the steps of one entry. `launches` builds those of the ops that stand for kernels."""
+    """Builds the steps of one entry. `launch` gives the step for a call of a kernel."""
 
     def __init__(
-        self, checks: list[Error], launches: Mapping[ir.Operation, Callable[[Translator], None]]
+        self, checks: list[Error], launch: Callable[[Translator, ir.Operation], Step]
     ) -> None:
         self.steps: list[Step] = []
-        self._checks, self._launches = checks, launches
+        self._checks, self._launch = checks, launch
         self._words: dict[ir.Value, Sequence[Operand]] = {}
         self._names = (f"r{number}" for number in itertools.count())
 
-    def word(self, value: ir.Value | int) -> Operand:
+    def word(self, value: build.Extent) -> Operand:
         return value if isinstance(value, int) else self._words[value][0]
 
     def buffer(self, value: ir.Value) -> Buffer:
@@ -130,16 +135,9 @@ class Translator:
         """Translate `block`, and return the operands of its terminator."""
         *ops, end = walk.ops(block)
         for op in ops:
-            if op in self._launches:
-                self._launches[op](self)
-            elif self._has_effects(op) or any(map(walk.is_used, op.results)):
+            if _has_effects(op) or any(map(walk.is_used, op.results)):
                 self._op(op)
         return self._flat(list(end.operands))
-
-    def _has_effects(self, op: ir.Operation) -> bool:
-        """A kernel that takes no buffer may still fail a check."""
-        is_pure = behaviour.is_pure(op) or op.name == "memref.load"
-        return not is_pure or any(inner in self._launches for inner in walk.nested(op))
 
     def _flat(self, values: Sequence[ir.Value]) -> list[Operand]:
         return [word for value in values for word in self._words[value]]
@@ -170,13 +168,17 @@ class Translator:
         control = {"scf.for": self._for, "scf.while": self._while, "scf.if": self._if}
         if op.name in control:
             control[op.name](op)
+        elif op.name == "func.call":
+            self.steps.append(self._launch(self, op))
+        elif op.name == "memref.load" and not len(op.operands[1:]):
+            self._load(op)
+        elif not can_run(op):
+            raise error_at(op, f"the host cannot run '{op.name}'")
         elif op.name == "cf.assert":
             self._checks.append(error_at(op, walk.text(op, "msg")))
             self.steps.append(plan.Require(self.word(op.operands[0]), len(self._checks)))
         elif op.name == "memref.dealloc":
             self.steps.append(plan.Free(self.buffer(op.operands[0]).base))
-        elif op.name == "memref.load":
-            self._load(op)
         elif op.name == "memref.extract_strided_metadata":
             base, *rest = self._words[op.operands[0]]
             self._words.update(zip(op.results, [[base, 0], *([x] for x in rest)], strict=True))
@@ -205,7 +207,7 @@ class Translator:
         operands, bits = self._flat(list(op.operands)), _bits(op.operands[0].type)
         name = _RENAMED.get(name, name)
         if name == "cmpi":
-            name = _PREDICATES[ir.IntegerAttr(op.attributes["predicate"]).value]
+            name = build.predicate_of(op)
         elif name in ("trunci", "extui") and _bits(type_) <= bits:
             name, bits = "trunci", _bits(type_)
         return [self.compute(name, *operands, bits=bits)]

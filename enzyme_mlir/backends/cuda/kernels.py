@@ -1,192 +1,158 @@
-"""From a grid loop to a kernel, and to the step that launches it."""
+"""Kernels: the functions of a nested module, the device's, each of which holds one grid loop.
+
+    func.func @main.entry(%x) {            func.func @main.entry(%x) {
+      scf.for %i = 0 to %n {                 call @k0_main(%n, 0, %x)
+        ... %x ...                  ==>    }
+      } {enzyme.grid}                      func.func private @k0_main(index, index, memref)
+    }                                      module @device {
+                                             func.func @k0_main(%n, %status, %scratch, %bytes, %x)
+                                           }
+
+The host launches one by calling a declaration of the same name, with the trip count, the bytes of
+scratch for each thread, and the values that the loop uses. The launcher supplies the two pointers.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+import re
+from dataclasses import dataclass
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.analysis.joins import BLOCKS_MARK
+from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
-from enzyme_mlir.backends.cuda import (
-    blocks,
-    combiners,
-    host,
-    parameters,
-    scratch,
-    staged_sums,
-    status,
-    threads,
-    warp_copies,
-)
-from enzyme_mlir.backends.cuda.dry_run import DryRun
-from enzyme_mlir.backends.cuda.grids import grid_loops
+from enzyme_mlir.backends.cuda import chip, threads
+from enzyme_mlir.backends.cuda.entries import ENTRY, entries
 from enzyme_mlir.backends.cuda.partition import SERIAL
-from enzyme_mlir.backends.cuda.threads import SharedMemory
-from enzyme_mlir.codegen.placement import release_of
-from enzyme_mlir.errors import Error, error_at
-from enzyme_mlir.ir import build, rewrite, types, walk
-from enzyme_mlir.launcher import plan
+from enzyme_mlir.codegen.grids.grid_loops import functions, grid_loops, is_scaffolding
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import build, remarks, rewrite, types, walk
 
-_THREADS = 128
-_FIXED = 4
-"""The parameters that every kernel has: iterations, status, scratch and its size."""
-_HOLLOW_BYTES = 256
-"""The room that counting has at first, for the hollow blocks of each allocation."""
-
-Analyse = Callable[[ir.Operation], Aliasing]
+BLOCK_SIZE = "enzyme.block_size"
+"""Marks a kernel, with the number of threads in each of its blocks."""
+DRY_RUN = "enzyme.dry_run"
+"""Marks a kernel that only finds how much scratch another needs, with the arguments it writes."""
 
 
+def _fixed_types() -> list[ir.Type]:
+    return [types.index(), threads.pointer_type(), threads.pointer_type(), types.index()]
+
+
+@dataclass(frozen=True)
 class Kernel:
-    """A function in the device's module, and the op that stands for its launch on the host."""
+    function: ir.Operation
+    grid: ir.Operation
+    block_size: int
+    status: ir.Value
+    scratch: ir.Value
+    scratch_bytes: ir.Value
+    arguments: list[ir.Value]
+    """The parameters after those that every kernel has."""
 
-    def __init__(self, name: str, loop: ir.Operation, device: ir.Operation) -> None:
-        captured = walk.captured(loop)
-        self.name = name
-        self._threads = self._trips_per_block = 1 if SERIAL in loop.attributes else _THREADS
-        self._in_blocks = BLOCKS_MARK in loop.attributes
-        self._counter: str | None = None
-        self._reports = False
-        self._updated: list[ir.Value] = []
-        self._captured = captured
-        self._scratch: ir.Value | int = 0
-        fixed = [types.index(), threads.pointer_type(), threads.pointer_type(), types.index()]
-        with build.before(loop):
-            self.launch = build.op("enzyme.launch", [loop.operands[1], *captured])
-        with ir.InsertionPoint(walk.body(device)), loop.location:
-            self.function = build.function(name, [*fixed, *(x.type for x in captured)], [])
-            entry = walk.body(self.function)
-            with ir.InsertionPoint(entry):
-                loop.operands[0], loop.operands[2] = build.index(0), build.index(1)
-                loop.operands[1] = entry.arguments[0]
-                rewrite.move_here(loop)
-                build.op("func.return")
-        rewrite.substitute(loop, dict(zip(captured, list(entry.arguments)[_FIXED:], strict=True)))
-        rewrite.discard(self.function, "sym_visibility")
-        handles = [x for x in captured if types.is_handle(x.type)]
-        is_distinct = all(map(_is_root, handles))
-        mark_distinct(self.function, range(len(entry.arguments) if is_distinct else 0))
-        self._shared = SharedMemory(self.function)
+    @staticmethod
+    def of(function: ir.Operation) -> Kernel:
+        grids, size = grid_loops(function), function.attributes[BLOCK_SIZE]
+        has_fixed = walk.function_type(function).inputs[:4] == _fixed_types()
+        if len(grids) != 1 or not has_fixed or not isinstance(size, ir.IntegerAttr):
+            raise error_at(function, "this is not a kernel as --enzyme-outline-kernels makes them")
+        _, status, scratch, scratch_bytes, *arguments = walk.body(function).arguments
+        return Kernel(function, grids[0], size.value, status, scratch, scratch_bytes, arguments)
 
-    def spread(self, analyse: Analyse) -> None:
-        """Give the iterations to threads, or to blocks."""
-        (grid,) = grid_loops(self.function)
-        count = (
-            blocks.cooperate(analyse(self.function), grid, self._shared)
-            if self._in_blocks
-            else None
-        )
-        with build.before(grid):
-            first, step = threads.query("block_id"), threads.query("grid_dim")
-            if count is None:
-                size = threads.query("block_dim")
-                first = build.arith(
-                    "addi", build.arith("muli", first, size), threads.query("thread_id")
-                )
-                step = build.arith("muli", step, size)
-            else:
-                self._threads, self._trips_per_block = count, 1
-        grid.operands[0], grid.operands[2] = first, step
+    @property
+    def name(self) -> str:
+        return walk.symbol_name(self.function)
 
-    def finish(self, analyse: Analyse, checks: list[Error]) -> None:
-        """Lower what is left of memory and checks, once small buffers are on the stack."""
-        if not self._size_scratch():
-            counter = self._make_counter(analyse(self.function))
-            self._lower(counter, SharedMemory(counter, self._shared.room), analyse, checks)
-        self._lower(self.function, self._shared, analyse, checks)
+    @property
+    def dry_run_name(self) -> str:
+        return f"{self.name}_dry_run"
 
-    def _size_scratch(self) -> bool:
-        """Have the host add up the sizes that it can know. Return whether those are all."""
-        (grid,), is_complete = grid_loops(self.function), True
-        arguments = list(walk.body(self.function).arguments)[_FIXED:]
-        values: rewrite.ValueMap = dict(zip(arguments, self._captured, strict=True))
-        made = scratch.allocations(self.function)
-        with build.before(self.launch):
-            for op in made:
-                is_known = all(_on_host(size, values) for size in op.operands)
-                if is_known:
-                    size = scratch.block_bytes(op, [values[x] for x in op.operands])
-                    self._scratch = build.arith("addi", self._scratch, size)
-                is_complete &= is_known and (op.block == walk.body(grid) or bool(release_of(op)))
-            if not is_complete:
-                self._scratch = build.arith("addi", self._scratch, _HOLLOW_BYTES * len(made))
-        if not isinstance(self._scratch, int):
-            self.launch = rewrite.rebuild(self.launch, [*self.launch.operands, self._scratch])
-        return is_complete
+    def facts(self) -> Aliasing:
+        return ModuleAliasing(Symbols(self.function.parent)).of(self.function)
 
-    def _make_counter(self, facts: Aliasing) -> ir.Operation:
-        """Add a kernel that does only what decides how much scratch this one takes."""
-        (grid,), made = grid_loops(self.function), scratch.allocations(self.function)
-        probe = DryRun(facts, grid, made)
-        for op in made:
-            if not probe.reads(op.result):
-                op.attributes[scratch.HOLLOW] = ir.UnitAttr.get()
-        arguments = list(walk.body(self.function).arguments)[_FIXED:]
-        self._updated = [self._captured[arguments.index(x)] for x in probe.updated(arguments)]
-        if any(types.holds_handles(x.type) for x in self._updated):
-            problem = "a GPU cannot give this loop's threads buffers of sizes that depend on data"
-            raise error_at(grid, f"{problem}, as they also update a buffer of buffers")
-        with build.before(self.function):
-            counter = probe.copy(self.function)[self.function]
-        self._counter = f"{self.name}_count"
-        counter.attributes["sym_name"] = ir.StringAttr.get(self._counter)
-        return counter
+    def remark(self, op: ir.Operation, detail: str) -> None:
+        is_ours = DRY_RUN in self.function.attributes or is_scaffolding(self.grid)
+        if self.block_size > 1 and not is_ours:
+            remarks.remark(op, f"on a grid{detail}")
 
-    def _lower(
-        self, function: ir.Operation, shared: SharedMemory, analyse: Analyse, checks: list[Error]
-    ) -> None:
-        (grid,), in_warps = grid_loops(function), self._threads > 1
-        _, pointer, *share = list(walk.body(function).arguments)[:_FIXED]
-        words = status.Status(pointer)
-        warp_copies.share_copies(grid, self._threads, shared)
-        if walk.named(function, "memref.atomic_rmw", "memref.generic_atomic_rmw"):
-            staged_sums.drop_private_atomics(analyse(function))
-            if in_warps:
-                staged_sums.stage_sums(analyse(function), grid, shared)
-        facts, peak = analyse(function), None
-        if function != self.function:
-            with build.before(grid):
-                peak = words.word(plan.COUNTED)
 
-        def tally(size: ir.Value) -> None:
-            assert peak is not None
-            combiners.LARGEST.atomically(build.cast_integer(size, types.integer(64)), peak, [])
+def kernels(module: ir.Operation) -> list[Kernel]:
+    scopes = [module, *(x for x in walk.ops(walk.body(module)) if x.name == "builtin.module")]
+    return [
+        Kernel.of(x) for scope in scopes for x in functions(scope) if BLOCK_SIZE in x.attributes
+    ]
 
-        give_up = partial(words.stop, plan.LACKED)
-        given = scratch.Share(share[0], share[1], give_up, None if peak is None else tally)
-        scratch.lower_allocations(facts, grid, given, in_warps)
-        if peak is not None and in_warps:
-            staged_sums.stage_sum(grid, peak, walk.users(peak), combiners.LARGEST, shared)
-        for op in walk.named(function, "cf.assert"):
-            checks.append(error_at(op, walk.text(op, "msg")))
-            with build.before(op):
-                choice = build.if_else(op.operands[0], list)
-            with build.at_start(walk.body(choice, 1)):
-                fail = words.report if status.DEFERRED in op.attributes else words.stop
-                fail(plan.FAILED, build.index(len(checks)))
-            op.erase()
-        if walk.named(grid, "gpu.barrier"):
-            status.stop_together(grid, shared)
-        self._reports |= words.is_used
-        # In a block, other threads change a buffer in ways that `noalias` rules out.
-        parameters.take_words(function, keeps_noalias=not self._in_blocks)
 
-    def translate(self, translator: host.Translator) -> None:
-        step = plan.Launch(
-            kernel=self.name,
-            trips=translator.word(self.launch.operands[0]),
-            threads=self._threads,
-            trips_per_block=self._trips_per_block,
-            arguments=parameters.give_words(translator, self._captured),
-            scratch=translator.word(self._scratch),
-            reports=self._reports,
-            counter=self._counter,
-            updated=[[translator.address(x), translator.size(x)] for x in self._updated],
-        )
-        translator.steps.append(step)
+def launches(module: ir.Operation) -> dict[ir.Operation, Kernel]:
+    """Return each call by which an entry launches a kernel."""
+    named, found = {kernel.name: kernel for kernel in kernels(module)}, {}
+    for call in (op for entry in entries(module) for op in walk.named(entry, "func.call")):
+        kernel = named.get(walk.text(call, "callee"))
+        if kernel is None or [x.type for x in call.operands] != _launch_types(kernel.arguments):
+            raise error_at(call, "the host can call nothing but kernels")
+        found[call] = kernel
+    return found
+
+
+def _launch_types(arguments: list[ir.Value]) -> list[ir.Type]:
+    return [types.index(), types.index(), *(x.type for x in arguments)]
+
+
+def outline_kernels(module: ir.Operation, target: Target) -> None:
+    if not entries(module):
+        return
+    with ir.InsertionPoint(walk.body(module)):
+        name = {"sym_name": ir.StringAttr.get("device")}
+        device = build.op("builtin.module", attributes=name, regions=1)
+    build.block(device)
+    target.attach(device)
+    _copy_globals(module, device)
+    loops = [(entry, loop) for entry in entries(module) for loop in grid_loops(entry)]
+    for number, (entry, loop) in enumerate(loops):
+        # PTX names are plainer than MLIR's. The number keeps them apart.
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", walk.text(entry, ENTRY))[:40]
+        _outline(f"k{number}_{stem}", loop, device)
+
+
+def _copy_globals(module: ir.Operation, device: ir.Operation) -> None:
+    """Give the device the globals, under names that PTX allows and the driver can look up."""
+    names: dict[str, str] = {}
+    for op in walk.ops(walk.body(module)):
+        if op.name == "llvm.mlir.global" or (
+            op.name == "memref.global" and "initial_value" not in op.attributes
+        ):
+            raise error_at(op, "a GPU can have only a 'memref.global' that this module defines")
+        if op.name == "memref.global":
+            name = names[walk.symbol_name(op)] = f"global{len(names)}"
+            op.attributes["sym_name"] = ir.StringAttr.get(name)
+            with ir.InsertionPoint(walk.body(device)):
+                rewrite.discard(op.clone().operation, "sym_visibility")
+            rewrite.discard(op, "initial_value", "constant")
+    for op in (x for f in functions(module) for x in walk.named(f, "memref.get_global")):
+        op.attributes["name"] = ir.FlatSymbolRefAttr.get(names[walk.text(op, "name")])
+
+
+def _outline(name: str, loop: ir.Operation, device: ir.Operation) -> None:
+    captured, size = walk.captured(loop), 1 if SERIAL in loop.attributes else chip.BLOCK_THREADS
+    with ir.InsertionPoint(device), loop.location:
+        declaration = build.prototype(name, _launch_types(captured), [])
+    with build.before(loop):
+        build.call(declaration, [loop.operands[1], build.index(0), *captured])
+    with ir.InsertionPoint(walk.body(device)), loop.location:
+        function = build.function(name, [*_fixed_types(), *(x.type for x in captured)], [])
+        parameters = list(walk.body(function).arguments)
+        with ir.InsertionPoint(walk.body(function)):
+            loop.operands[0], loop.operands[2] = build.index(0), build.index(1)
+            loop.operands[1] = parameters[0]
+            rewrite.move_here(loop)
+            build.op("func.return")
+    function.attributes[BLOCK_SIZE] = build.i64(size)
+    rewrite.substitute(loop, dict(zip(captured, Kernel.of(function).arguments, strict=True)))
+    rewrite.discard(function, "sym_visibility")
+    is_distinct = all(map(_is_root, behaviour.handles(captured)))
+    mark_distinct(function, range(len(parameters) if is_distinct else 0))
 
 
 def _is_root(buffer: ir.Value) -> bool:
@@ -196,14 +162,3 @@ def _is_root(buffer: ir.Value) -> bool:
         return walk.block_of(buffer).owner.operation.name == "func.func"
     is_new = op.name in (*behaviour.ALLOCATIONS, "memref.get_global")
     return is_new and not types.holds_handles(buffer.type)
-
-
-def _on_host(value: ir.Value, values: rewrite.ValueMap) -> bool:
-    """Compute here, into `values`, a value of a kernel, if the host can from its arguments."""
-    op = walk.definer(value)
-    if value in values or op is None or not (host.can_run(op) and behaviour.is_pure(op)):
-        return value in values
-    if op.name == "memref.get_global" or not all(_on_host(x, values) for x in op.operands):
-        return False
-    rewrite.clone(op, values)
-    return True

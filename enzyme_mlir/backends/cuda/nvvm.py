@@ -7,32 +7,28 @@ from importlib import metadata
 from mlir import ir
 
 from enzyme_mlir.backends.cuda import arithmetic, status
-from enzyme_mlir.backends.cuda.chip import CHIP
+from enzyme_mlir.backends.cuda.chip import ALIGNMENT, CHIP, PTX_VERSION
+from enzyme_mlir.backends.cuda.kernels import BLOCK_SIZE, DRY_RUN
 from enzyme_mlir.backends.cuda.threads import MONOTONIC
-from enzyme_mlir.codegen import llvm_accesses
 from enzyme_mlir.codegen.llvm_tools import run_tool
-from enzyme_mlir.codegen.maths.complex import lower_complex
-from enzyme_mlir.codegen.maths.math_ops import mend_math
-from enzyme_mlir.codegen.symbols import copy_of
+from enzyme_mlir.codegen.maths.math_ops import HALVES
+from enzyme_mlir.codegen.target import TARGET
+from enzyme_mlir.codegen.to_branches import refuse_leftovers, to_branches
 from enzyme_mlir.dialect.mlir_passes import run_passes
-from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.ir.addresses import element_bytes
+from enzyme_mlir.ir.symbols import copy_of
 
-_PTX_VERSION = "+ptx81"
-"""The first that allows more than 4 KiB of parameters."""
-_FLAGS = ("-O3", "-mtriple=nvptx64-nvidia-cuda", f"-mcpu={CHIP}", f"-mattr={_PTX_VERSION}")
+_FLAGS = ("-O3", "-mtriple=nvptx64-nvidia-cuda", f"-mcpu={CHIP}", f"-mattr={PTX_VERSION}")
 _LIBDEVICE_FLAGS = ("-nvvm-reflect-add=__CUDA_PREC_SQRT=1", "-nvvm-reflect-add=__CUDA_FTZ=0")
 """All that libdevice asks, but for `__CUDA_ARCH`, which LLVM answers from the chip."""
 
 
-def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
-    """Lower the kernels and globals in `device`, into a `gpu.module` there that is returned."""
-    lower_complex(device)
-    arithmetic.mend_arithmetic(device)
-    mend_math(device)
-    llvm_accesses.mend_accesses(device)
-    run_passes(device, *llvm_accesses.TO_BRANCHES)
+def convert_to_nvvm(device: ir.Operation) -> None:
+    """Lower the kernels and globals in `device`, into one `gpu.module` there."""
+    rewrite.discard(device, TARGET, HALVES)
+    to_branches(device)
     ops = walk.ops(walk.body(device))
     with ir.InsertionPoint(walk.body(device)):
         name = {"sym_name": ir.StringAttr.get("kernels")}
@@ -42,18 +38,14 @@ def convert_to_nvvm(device: ir.Operation) -> ir.Operation:
         inside.append(op)
     run_passes(
         device,
-        f"nvvm-attach-target{{chip={CHIP} features={_PTX_VERSION} O=3}}",
+        f"nvvm-attach-target{{chip={CHIP} features={PTX_VERSION} O=3}}",
         "gpu.module(convert-gpu-to-nvvm,convert-math-to-llvm,convert-to-llvm,reconcile-unrealized-casts)",
     )
     arithmetic.keep_subnormal_sums(module)
     _mend_atomics(module)
     _mend_alignments(module)
     _mark_kernels(module)
-    left = [x for x in walk.nested(module)[1:] if not x.name.startswith(("llvm.", "nvvm."))]
-    # A cast is only the trace of an op that stayed behind.
-    for op in sorted(left, key=lambda op: op.name.startswith("builtin.")):
-        raise error_at(op, f"'{op.name}' cannot run on a GPU with these types")
-    return module
+    refuse_leftovers(module, ("llvm.", "nvvm."), "'{}' cannot run on a GPU with these types")
 
 
 def _mend_atomics(module: ir.Operation) -> None:
@@ -76,7 +68,7 @@ def _mend_alignments(module: ir.Operation) -> None:
             size = (
                 element_bytes(type_.element_type) if given is None else ir.IntegerAttr(given).value
             )
-            op.attributes["alignment"] = build.i64(min(size, element_bytes(type_), 16))
+            op.attributes["alignment"] = build.i64(min(size, element_bytes(type_), ALIGNMENT))
         elif str(type_).startswith("!llvm.array"):
             op.attributes["alignment"] = build.i64(1)
 
@@ -86,10 +78,10 @@ def _mark_kernels(module: ir.Operation) -> None:
         name = walk.symbol_name(op)
         if name in status.JUMPS or name.startswith("_mlir_ciface_"):
             op.erase()
-        elif walk.has_body(op) and "sym_visibility" not in op.attributes:
+        elif BLOCK_SIZE in op.attributes:
             status.lower_jumps(op)
             op.attributes["nvvm.kernel"] = ir.UnitAttr.get()
-            rewrite.discard(op, "llvm.emit_c_interface")
+            rewrite.discard(op, "llvm.emit_c_interface", BLOCK_SIZE, DRY_RUN)
 
 
 def _libdevice() -> str:

@@ -1,4 +1,8 @@
-"""A kernel's parameters as words. A buffer is its base, and what its type leaves open."""
+"""A kernel's parameters as words. A buffer is its base, and what its type leaves open.
+
+func.func @k(..., %x: memref<?xf64>, %a: f32)
+    ==>    func.func @k(..., %base: !llvm.ptr, %extent: i64, %a: i64)
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,23 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import NOALIAS, is_noalias
-from enzyme_mlir.backends.cuda import host, threads
+from enzyme_mlir.analysis.joins import BLOCKS_MARK
+from enzyme_mlir.backends.cuda import chip, host, threads
+from enzyme_mlir.backends.cuda.kernels import kernels
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.launcher.plan import Operand
 
-_MAX_WORDS = 32764 // 8
+_MAX_WORDS = chip.PARAMETER_BYTES // 8
 
 
-def take_words(kernel: ir.Operation, keeps_noalias: bool) -> None:
+def pack_parameters(module: ir.Operation) -> None:
+    for kernel in kernels(module):
+        # In a block, other threads change a buffer in ways that `noalias` rules out.
+        _take_words(kernel.function, keeps_noalias=BLOCKS_MARK not in kernel.grid.attributes)
+
+
+def _take_words(kernel: ir.Operation, keeps_noalias: bool) -> None:
     entry, i64 = walk.body(kernel), types.integer(64)
     old, marks = list(entry.arguments), list[dict[str, ir.Attribute]]()
 

@@ -2,8 +2,11 @@
 
 The host keeps integers, checks of them, views, allocations, and the control flow that holds a grid
 or lets a buffer escape. Each run of other ops becomes a grid of one iteration. What such a run
-computes for later ops goes through an element in device memory. Afterwards the host's only accesses
-to memory are loads of integers and of handles.
+computes for later ops goes through a slot in device memory. Afterwards the host's only accesses to
+memory are loads of integers and of handles.
+
+    %y = math.exp %x                    scf.for 0 to 1 { store (math.exp %x), %slot[] }
+    scf.for %i { ... %y ... }    ==>    scf.for %i { ... load %slot[] ... }
 """
 
 from __future__ import annotations
@@ -12,8 +15,10 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import STRUCTURED, joins
-from enzyme_mlir.backends.cuda import host, movable_checks, outline
-from enzyme_mlir.backends.cuda.grids import GRID, grid_loop, grid_loops, spread_dry_run
+from enzyme_mlir.backends.cuda import host
+from enzyme_mlir.backends.cuda.entries import entries
+from enzyme_mlir.codegen.grids import grid_bodies, movable_checks
+from enzyme_mlir.codegen.grids.grid_loops import GRID, grid_loop, grid_loops
 from enzyme_mlir.codegen.placement import release_of
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
@@ -23,10 +28,10 @@ SERIAL = "enzyme.serial"
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 
-def partition(function: ir.Operation) -> list[ir.Operation]:
-    """Return the grid loops of `function`, which then capture only numbers and buffers."""
-    _Partition(function).run()
-    return grid_loops(function)
+def partition_entries(module: ir.Operation) -> None:
+    """Afterwards the grid loops capture only numbers and buffers."""
+    for function in entries(module):
+        _Partition(function).run()
 
 
 def _is_host_control(op: ir.Operation) -> bool:
@@ -46,7 +51,8 @@ class _Partition:
         """The values that the host has without waiting for the device."""
         self.repeated: dict[ir.Operation, None] = {}
         """Pure ops on such values that the host cannot compute. Each kernel repeats them."""
-        self.elements: dict[ir.Value, ir.Value] = {}
+        self.slots: dict[ir.Value, ir.Value] = {}
+        """Where each value lies that the host has not waited for."""
 
     def run(self) -> None:
         # One value for each global, since a kernel takes its buffers to be distinct.
@@ -59,11 +65,13 @@ class _Partition:
         if not self._as_one_kernel():
             self._visit(self.entry)
         for loop in grid_loops(self.function):
-            outline.sink(loop, lambda op: op in self.repeated or outline.is_view_or_constant(op))
+            grid_bodies.sink(
+                loop, lambda op: op in self.repeated or grid_bodies.is_view_or_constant(op)
+            )
             for value in walk.captured(loop):
-                if value in self.elements:
+                if value in self.slots:
                     with build.at_start(walk.body(loop)):
-                        rewrite.substitute(loop, {value: buffers.load(self.elements[value], [])})
+                        rewrite.substitute(loop, {value: buffers.load(self.slots[value], [])})
         for op in reversed(self.repeated):
             op.erase()
 
@@ -79,11 +87,11 @@ class _Partition:
         self._close([op for op in ops if op not in kept], end)
         return True
 
-    def _element(self, type_: ir.Type) -> ir.Value:
+    def _slot(self, type_: ir.Type) -> ir.Value:
         with build.at_start(self.entry):
-            element = buffers.allocate([], type_)
-        self.known.add(element)
-        return element
+            slot = buffers.allocate([], type_)
+        self.known.add(slot)
+        return slot
 
     def _visit(self, block: ir.Block) -> None:
         run: list[ir.Operation] = []
@@ -106,7 +114,7 @@ class _Partition:
                 self._fetch(op)
                 self._enter(op)
             elif len(op.regions) and self._is_host_check(op):
-                self._enter(spread_dry_run(op) if op.name == "scf.for" else op)
+                self._enter(movable_checks.spread_check(op) if op.name == "scf.for" else op)
             elif op.name == "memref.dealloc" and is_ready:
                 released.append(op)
             elif host.can_run(op) and (is_ready or self._must_run(op)):
@@ -146,43 +154,42 @@ class _Partition:
         if not run:
             return
         with ir.InsertionPoint(before), run[0].location:
-            loop = grid_loop(1, lambda _: None)
-            loop.attributes[SERIAL] = ir.UnitAttr.get()
+            loop = grid_loop(1, lambda _: None, GRID, SERIAL)
         for op in run:
             op.move_before(walk.terminator(walk.body(loop)))
         for value in (result for op in run for result in op.results):
             outside = [use for use in value.uses if loop not in walk.ancestors(use.owner.operation)]
             if not outside:
                 continue
-            element = self._element(value.type)
+            slot = self._slot(value.type)
             with build.after(loop):
-                loaded = buffers.load(element, [])
+                loaded = buffers.load(slot, [])
             for user, position in [(use.owner, use.operand_number) for use in outside]:
                 user.operands[position] = loaded
             with build.before(walk.terminator(walk.body(loop))):
-                buffers.write(value, element)
+                buffers.write(value, slot)
             if types.is_memref(value.type):
                 self.known.add(loaded)
             else:
-                self.elements[loaded] = element
+                self.slots[loaded] = slot
 
     def _fetch(self, op: ir.Operation) -> None:
         """Have the host wait for the operands of `op` that the device computes."""
         for operand in op.operands:
             if operand not in self.known:
-                del self.elements[operand]
+                del self.slots[operand]
                 self.known.add(operand)
 
     def _demote(self, op: ir.Operation) -> None:
         """Pass through memory the values that host control flow joins and the host cannot hold."""
         demoted = [join for join in joins(op) if not host.is_host_type(join.targets[0].type)]
         for join in demoted:
-            element = self._element(join.targets[0].type)
+            slot = self._slot(join.targets[0].type)
             for target in join.targets:
                 with build.after_definition(target):
-                    target.replace_all_uses_with(buffers.load(element, []))
+                    target.replace_all_uses_with(buffers.load(slot, []))
                 target.set_type(types.index())
             for use in join.sources:
                 with build.before(use.op):
-                    buffers.write(use.value, element)
+                    buffers.write(use.value, slot)
                     use.op.operands[use.position] = build.index(0)

@@ -5,31 +5,36 @@ interleaved word by word, or by half words if no element is larger, so that its 
 same element of their buffers in one transaction. A block of a share has two words, its size and the
 next free block, and then its elements.
 
-A kernel that counts takes the same blocks, but gives only those two words to each hollow one.
+    %tape = memref.alloc(%n)             %tape = a block of this thread's share
+    memref.load %tape[%i]        ==>     memref.load %tape[32 * %i]
+
+A dry run takes the same blocks, but only those two words of each whose elements it never reads.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
-from enzyme_mlir.backends.cuda import threads
-from enzyme_mlir.backends.cuda.sizes import product
+from enzyme_mlir.analysis.reductions import LARGEST
+from enzyme_mlir.backends.cuda import staged_sums, status, threads
+from enzyme_mlir.backends.cuda.chip import ALIGNMENT, WARP
+from enzyme_mlir.backends.cuda.kernels import DRY_RUN, Kernel, kernels
 from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.grids.grid_loops import product
 from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.launcher.plan import WARP
+from enzyme_mlir.launcher import plan
 
-HOLLOW = "enzyme.hollow"
-"""Marks an allocation whose elements play no part in counting."""
+SIZE_ONLY = "enzyme.size_only"
+"""Marks an allocation whose elements a dry run does not read."""
 
 _WORD, _HALF = 8, 4
 _HEADER = 2
@@ -37,18 +42,6 @@ _NONE = -1
 _MAX_BYTES = 1 << 48
 _ACCESSES = {"memref.load": 0, "memref.store": 1, "vector.load": 0, "vector.store": 1}
 """The position of the buffer among the operands."""
-
-
-class Share(NamedTuple):
-    """A thread's scratch, and whom it tells about it."""
-
-    pointer: ir.Value
-    size: ir.Value
-    """In bytes."""
-    give_up: Callable[[ir.Value], None]
-    """Stops a thread that wants so many bytes and lacks them."""
-    tally: Callable[[ir.Value], None] | None
-    """In a kernel that counts: takes the bytes that would be in use if no block were hollow."""
 
 
 def allocations(function: ir.Operation) -> list[ir.Operation]:
@@ -62,24 +55,32 @@ def block_bytes(op: ir.Operation, sizes: list[ir.Value]) -> ir.Value:
     type_ = op.result.type
     extents = [*build.join_extents(types.shape(type_), sizes), element_bytes(types.element(type_))]
     size = build.arith("maxsi", product(extents), 0)
-    return build.arith("andi", build.arith("addi", size, _HEADER * _WORD + 15), -16)
+    return build.arith(
+        "andi", build.arith("addi", size, _HEADER * _WORD + ALIGNMENT - 1), -ALIGNMENT
+    )
 
 
-def lower_allocations(facts: Aliasing, grid: ir.Operation, share: Share, in_warps: bool) -> None:
-    made = allocations(facts.function)
-    releases = walk.named(facts.function, "memref.dealloc")
+def lower_scratch(module: ir.Operation) -> None:
+    for kernel in kernels(module):
+        if allocations(kernel.function) or walk.named(kernel.function, "memref.dealloc"):
+            _lower_allocations(kernel)
+
+
+def _lower_allocations(kernel: Kernel) -> None:
+    facts, made, in_warps = kernel.facts(), allocations(kernel.function), kernel.block_size > 1
+    releases = walk.named(kernel.function, "memref.dealloc")
     for op in releases:
         if not facts.memory(op.operands[0]).allocations:
             raise error_at(op, "a GPU's thread can free only the buffers that it allocated")
-    if not made:
-        return
     memories = {facts.memory(op.result) for op in made}
     accesses = _plain_accesses(facts, memories, made) if in_warps else None
     is_narrow = all(element_bytes(types.element(op.result.type)) <= _HALF for op in made)
     unit = _HALF if is_narrow and accesses is not None else _WORD
-    with build.at_start(walk.body(facts.function)):
-        heap = _Heap.start(share, 1 if accesses is None else WARP, unit)
-    with build.at_start(walk.body(grid)):
+    with build.before(kernel.grid):
+        peak = status.word(kernel, plan.COUNTED) if DRY_RUN in kernel.function.attributes else None
+    with build.at_start(walk.body(kernel.function)):
+        heap = _Heap.start(kernel, peak, 1 if accesses is None else WARP, unit)
+    with build.at_start(walk.body(kernel.grid)):
         heap.clear()
     for op in accesses or ():
         with build.before(op):
@@ -92,6 +93,8 @@ def lower_allocations(facts: Aliasing, grid: ir.Operation, share: Share, in_warp
         with build.before(op):
             _check_size(op)
             rewrite.replace(op, [heap.allocate(op)])
+    if peak is not None and in_warps:
+        staged_sums.stage_sum(kernel, peak, walk.users(peak), LARGEST)
 
 
 def _check_size(op: ir.Operation) -> None:
@@ -139,9 +142,9 @@ def _interleaved(op: ir.Operation, unit: int) -> list[ir.Value]:
     per_unit = unit // element_bytes(types.element(buffer.type))
 
     def place(step: int) -> list[ir.Value]:
-        position = simd.add(corner.offset, step)
+        position = build.add(corner.offset, step)
         if per_unit == 1:
-            return [build.index(simd.multiply(position, WARP))]
+            return [build.index(build.multiply(position, WARP))]
         start = build.arith("muli", build.arith("andi", position, -per_unit), WARP)
         return [build.arith("addi", start, build.arith("andi", position, per_unit - 1))]
 
@@ -163,27 +166,29 @@ def _interleaved(op: ir.Operation, unit: int) -> list[ir.Value]:
 class _Heap:
     """A thread's allocator. Positions count words from the start of its share, gaps included."""
 
-    share: Share
+    kernel: Kernel
+    peak: ir.Value | None
+    """In a dry run: the word that gets the most bytes that any thread would have in use."""
     pointer: ir.Value
     units: ir.Value
     pitch: int
     top: ir.Value
     counted: ir.Value
-    """Where the top would be if no block were hollow."""
+    """Where the top would be if every block had its full length."""
     first_free: ir.Value
 
     @staticmethod
-    def start(share: Share, pitch: int, unit: int) -> _Heap:
+    def start(kernel: Kernel, peak: ir.Value | None, pitch: int, unit: int) -> _Heap:
         thread, block, size = map(threads.query, ("thread_id", "block_id", "block_dim"))
         number = build.arith("addi", build.arith("muli", block, size), thread)
         lane = build.arith("remui", number, pitch)
-        words = build.arith("divui", share.size, _WORD)
+        words = build.arith("divui", kernel.scratch_bytes, _WORD)
         start = build.arith("muli", build.arith("subi", number, lane), words)
-        pointer = threads.advance(threads.advance(share.pointer, start), lane, unit)
+        pointer = threads.advance(threads.advance(kernel.scratch, start), lane, unit)
         type_ = types.memref([1 << 48], types.integer(8 * unit))
         view = threads.buffer_at(pointer, type_, 0, [1 << 48, 1])
         state = (buffers.allocate([], types.index(), "memref.alloca") for _ in range(3))
-        return _Heap(share, pointer, view, pitch, *state)
+        return _Heap(kernel, peak, pointer, view, pitch, *state)
 
     def clear(self) -> None:
         buffers.write(build.index(0), self.top)
@@ -194,9 +199,9 @@ class _Heap:
         """Take the freed block of just this size and kind, if there is one, or else a new one."""
         type_, sizes = op.result.type, walk.segments(op)[0]
         words = build.arith("divui", block_bytes(op, sizes), _WORD)
-        # A length is even, so its last bit is free to say that the block is hollow.
+        # A length is even, so its last bit is free to say that only the size matters.
         label = build.arith(
-            "ori", build.arith("muli", words, self.pitch), int(HOLLOW in op.attributes)
+            "ori", build.arith("muli", words, self.pitch), int(SIZE_ONLY in op.attributes)
         )
 
         def goes_on(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
@@ -277,10 +282,10 @@ class _Heap:
     def _lengths(self, label: ir.Value) -> tuple[ir.Value, ir.Value]:
         """Return the length of a block, and how much of that it takes in this kernel."""
         length = build.arith("andi", label, -2)
-        if self.share.tally is None:
+        if self.peak is None:
             return length, length
-        is_hollow = build.cmpi("ne", length, label)
-        return length, build.select(is_hollow, build.index(_HEADER * self.pitch), length)
+        is_header_only = build.cmpi("ne", length, label)
+        return length, build.select(is_header_only, build.index(_HEADER * self.pitch), length)
 
     def _bytes(self, end: ir.Value) -> ir.Value:
         return build.arith("muli", build.arith("divui", end, self.pitch), _WORD)
@@ -289,13 +294,12 @@ class _Heap:
         block, (length, taken) = buffers.load(self.top, []), self._lengths(label)
         end = build.arith("addi", block, taken)
         wanted = self._bytes(end)
-        is_short = build.cmpi("ugt", wanted, self.share.size)
-        with build.at_start(walk.body(build.if_else(is_short, list))):
-            self.share.give_up(wanted)
+        with threads.only_if(build.cmpi("ugt", wanted, self.kernel.scratch_bytes)):
+            status.stop(self.kernel, plan.LACKED, wanted)
         buffers.write(end, self.top)
         self._set_word(block, label)
         counted = build.arith("addi", buffers.load(self.counted, []), length)
         buffers.write(counted, self.counted)
-        if self.share.tally is not None:
-            self.share.tally(self._bytes(counted))
+        if self.peak is not None:
+            status.raise_to(self.peak, self._bytes(counted))
         return [block]

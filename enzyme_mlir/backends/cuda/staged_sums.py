@@ -3,6 +3,10 @@
 A small buffer that a kernel only adds to is summed in each thread's registers, then in each block's
 shared memory, and only then atomically in the buffer itself. A larger one skips the first stage or
 both.
+
+    scf.for %i {                                 scf.for %i { %own[%k] += %x }
+      atomic_rmw addf %x, %sums[%k]      ==>     atomically, %block[:] += %own[:]; barrier
+    }                                            atomically, %sums[:] += %block[:]
 """
 
 from __future__ import annotations
@@ -11,86 +15,92 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.backends.cuda import combiners, threads
-from enzyme_mlir.backends.cuda.combiners import Combiner
-from enzyme_mlir.backends.cuda.grids import each
+from enzyme_mlir.analysis.reductions import Reduction, of_atomic
+from enzyme_mlir.backends.cuda import threads
+from enzyme_mlir.backends.cuda.kernels import Kernel, kernels
 from enzyme_mlir.backends.cuda.threads import SharedMemory
-from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.grids.grid_loops import each, has_atomics
 from enzyme_mlir.codegen.simd import Elements
-from enzyme_mlir.dialect.generated_ops import AtomicKind
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 
 _THREAD_ELEMENTS = 32
 _BLOCK_ELEMENTS = 1024
-_RENAMED = {"maxs": "maxsi", "maxu": "maxui", "mins": "minsi", "minu": "minui"}
+_ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw")
 
 
-def drop_private_atomics(facts: Aliasing) -> None:
-    """A thread's own memory needs no atomics, and its local memory has none."""
-    for op in walk.named(facts.function, "memref.atomic_rmw", "memref.generic_atomic_rmw"):
-        is_generic = op.name == "memref.generic_atomic_rmw"
-        buffer, *indices = list(op.operands)[not is_generic :]
-        memory = facts.memory(buffer)
-        if not memory.is_local and any(x.name == "memref.alloca" for x in memory.allocations):
-            problem = (
-                "a GPU cannot atomically update a buffer that is only sometimes a thread's own"
-            )
-            raise error_at(op, problem)
-        if memory.is_local:
-            with build.before(op):
-                old = buffers.load(buffer, indices)
-                new = (
-                    rewrite.move_block(walk.body(op), [old])[0] if is_generic else _update(op, old)
-                )
-                buffers.write(new, buffer, indices)
-            rewrite.replace(op, [old])
+def drop_private_atomics(module: ir.Operation) -> None:
+    """A thread's own memory needs no atomics, and its local memory has none.
+
+    memref.atomic_rmw addf %x, %own[]     ==>     memref.store (memref.load %own[]) + %x, %own[]
+    """
+    for kernel in (x for x in kernels(module) if walk.named(x.function, *_ATOMICS)):
+        facts = kernel.facts()
+        for op in walk.named(kernel.function, *_ATOMICS):
+            buffer, *indices = list(op.operands)[op.name == "memref.atomic_rmw" :]
+            memory = facts.memory(buffer)
+            if memory.is_local:
+                with build.before(op):
+                    old = buffers.load(buffer, indices)
+                    buffers.write(_updated(op, old), buffer, indices)
+                rewrite.replace(op, [old])
+            elif any(x.name == "memref.alloca" for x in memory.allocations):
+                problem = "a buffer that is only sometimes a thread's own"
+                raise error_at(op, f"a GPU cannot atomically update {problem}")
+            else:
+                kernel.remark(op, ", with an atomic update")
 
 
-def _update(op: ir.Operation, old: ir.Value) -> ir.Value:
-    name = AtomicKind(ir.IntegerAttr(op.attributes["kind"]).value).name.lower()
-    if name == "assign":
-        return op.operands[0]
-    return build.value(f"arith.{_RENAMED.get(name, name)}", [old, op.operands[0]])
+def _updated(op: ir.Operation, old: ir.Value) -> ir.Value:
+    if op.name == "memref.generic_atomic_rmw":
+        return rewrite.move_block(walk.body(op), [old])[0]
+    reduction = of_atomic(op)
+    return op.operands[0] if reduction is None else reduction.apply(old, op.operands[0])
 
 
-def stage_sums(facts: Aliasing, grid: ir.Operation, shared: SharedMemory) -> None:
-    found = []
+def stage_sums(module: ir.Operation) -> None:
+    for kernel in kernels(module):
+        if kernel.block_size > 1 and walk.named(kernel.function, *_ATOMICS):
+            for root, ops, reduction in _sums(kernel):
+                stage_sum(kernel, root, ops, reduction)
+
+
+def _sums(kernel: Kernel) -> list[tuple[ir.Value, list[ir.Operation], Reduction]]:
+    """Return each argument that `kernel` only reduces into, with the ops that do."""
+    facts, found = kernel.facts(), []
     for memory in facts.memories():
         if len(memory.arguments) == 1 and not (memory.shared or memory.allocations):
             effects = ((op, facts.own_effects(op)) for op in facts.ops)
             ops = [op for op, x in effects if memory in x.reads | x.writes]
-            kinds = set(map(combiners.of_atomic, ops))
-            if len(kinds) == 1 and (combiner := kinds.pop()) is not None:
-                found.append(
-                    (walk.body(facts.function).arguments[memory.arguments[0]], ops, combiner)
-                )
-    for root, ops, combiner in found:
-        stage_sum(grid, root, ops, combiner, shared)
+            kinds = set(map(of_atomic, ops))
+            if len(kinds) == 1 and (reduction := kinds.pop()) is not None:
+                root = walk.body(kernel.function).arguments[memory.arguments[0]]
+                if has_atomics(root.type) and not any(walk.is_used(op.result) for op in ops):
+                    found.append((root, ops, reduction))
+    return found
 
 
 def stage_sum(
-    grid: ir.Operation,
-    root: ir.Value,
-    ops: list[ir.Operation],
-    combiner: Combiner,
-    shared: SharedMemory,
+    kernel: Kernel, root: ir.Value, ops: list[ir.Operation], reduction: Reduction
 ) -> None:
     """Stage `ops`, which are all the accesses to the buffer `root`."""
-    with build.before(grid):
+    with build.before(kernel.grid):
         whole = Elements.of(root)
         span = _span(whole, build.dims(root))
-    room = span if isinstance(span, int) else _BLOCK_ELEMENTS
+    room, shared = span if isinstance(span, int) else _BLOCK_ELEMENTS, SharedMemory(kernel.function)
     if 0 < room <= _BLOCK_ELEMENTS and shared.size([room], types.element(root.type)) <= shared.room:
-        _Sum(grid, whole, span, combiner).stage(ops, room, shared)
+        where = "registers and shared memory" if room <= _THREAD_ELEMENTS else "shared memory"
+        limit = "" if isinstance(span, int) else f" if it has at most {room} elements"
+        for op in ops:
+            kernel.remark(op, f", with its sum staged in {where}{limit}")
+        _Sum(kernel.grid, whole, span, reduction).stage(ops, room, shared)
 
 
 def _span(whole: Elements, extents: list[Extent]) -> Extent:
     span: Extent = 1
     for extent, stride in zip(extents, whole.strides, strict=True):
-        span = simd.add(span, simd.multiply(simd.add(extent, -1), stride))
+        span = build.add(span, build.multiply(build.add(extent, -1), stride))
     return span
 
 
@@ -99,13 +109,13 @@ class _Sum:
     grid: ir.Operation
     whole: Elements
     span: Extent
-    combiner: Combiner
+    reduction: Reduction
 
     def stage(self, ops: list[ir.Operation], room: int, shared: SharedMemory) -> None:
-        combiner, element = self.combiner, types.element(self.whole.memory.type)
+        reduction, element = self.reduction, types.element(self.whole.memory.type)
         with build.before(self.grid):
             first, step = threads.query("thread_id"), threads.query("block_dim")
-            identity, block = combiner.identity(element), shared.allocate([room], element)
+            identity, block = reduction.identity(element), shared.allocate([room], element)
             fits = build.cmpi("sle", build.index(self.span), build.index(room))
             end = build.select(fits, build.index(self.span), build.index(0))
             each(first, end, step, lambda k: buffers.write(identity, block, [k]))
@@ -136,9 +146,9 @@ class _Sum:
             choice = build.if_else(fits, list)
         with build.at_start(walk.body(choice)):
             if own is None:
-                self.combiner.atomically(term, block, place)
+                self.reduction.atomically(term, block, place)
             else:
-                self.combiner.plainly(term, own, place)
+                buffers.write(self.reduction.apply(buffers.load(own, place), term), own, place)
         op.move_before(walk.terminator(walk.body(choice, 1)))
 
     def _pass_on(
@@ -146,10 +156,10 @@ class _Sum:
     ) -> None:
         """Add one element to the next stage, unless nothing was added to it."""
         total = buffers.load(source, [position])
-        pair = [total, self.combiner.identity(total.type)]
+        pair = [total, self.reduction.identity(total.type)]
         if isinstance(total.type, ir.FloatType):
             pair = [
                 build.value("arith.bitcast", [x], types.integer(total.type.width)) for x in pair
             ]
-        with build.at_start(walk.body(build.if_else(build.cmpi("ne", *pair), list))):
-            self.combiner.atomically(total, target, [build.index(simd.add(position, offset))])
+        with threads.only_if(build.cmpi("ne", *pair)):
+            self.reduction.atomically(total, target, [build.index(build.add(position, offset))])

@@ -1,5 +1,7 @@
 """How a thread tells the host of a failed check or a lack of scratch, and stops.
 
+    cf.assert %ok, "why"     ==>     scf.if not %ok { status[FAILED] max= its number; return }
+
 Structured control flow has no jumps, so calls stand for them until there are branches.
 """
 
@@ -10,36 +12,65 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.backends.cuda import combiners, movable_checks, threads
+from enzyme_mlir.analysis.reductions import LARGEST
+from enzyme_mlir.backends.cuda import threads
+from enzyme_mlir.backends.cuda.kernels import Kernel, kernels
 from enzyme_mlir.backends.cuda.threads import SharedMemory
+from enzyme_mlir.codegen.grids import movable_checks
+from enzyme_mlir.dialect.callees import module_of
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.launcher import plan
+
+CHECKS = "enzyme.checks"
+"""The module's list of the checks that threads make: locations, each named by its message."""
 
 _RETURN, _SKIP, _RESUME = JUMPS = ("enzyme_return", "enzyme_skip", "enzyme_resume")
 _CONFINED = "enzyme.confined"
-DEFERRED = "enzyme.deferred"
+_DEFERRED = "enzyme.deferred"
 """Marks a `cf.assert` that only reports. Its thread stops later, with its warp."""
 
 
-class Status:
-    """The words of `enzyme_mlir.launcher.plan` that one kernel may set."""
+def lower_checks(module: ir.Operation) -> None:
+    checks = checks_of(module)
+    for kernel in kernels(module):
+        for op in walk.named(kernel.function, "cf.assert"):
+            checks.append(ir.Location.name(walk.text(op, "msg"), op.location))
+            with build.before(op), threads.only_if(op.operands[0], False):
+                fail = _report if _DEFERRED in op.attributes else stop
+                fail(kernel, plan.FAILED, build.index(len(checks)))
+            op.erase()
+        if walk.named(kernel.grid, "gpu.barrier"):
+            _stop_together(kernel.grid, SharedMemory(kernel.function))
+    if checks:
+        module.attributes[CHECKS] = ir.ArrayAttr.get([x.attr for x in checks])
 
-    def __init__(self, pointer: ir.Value) -> None:
-        self._pointer = pointer
-        self.is_used = False
 
-    def word(self, position: int) -> ir.Value:
-        self.is_used = True
-        pointer = threads.advance(self._pointer, build.index(position))
-        return threads.buffer_at(pointer, types.memref([], types.integer(64)), 0, [])
+def checks_of(module: ir.Operation) -> list[ir.Location]:
+    listed = module.attributes.get(CHECKS, ir.ArrayAttr.get([]))
+    if not isinstance(listed, ir.ArrayAttr) or any(not str(x).startswith("loc(") for x in listed):
+        raise error_at(module, f"{CHECKS} is not as --enzyme-lower-checks writes it")
+    return [ir.Location.from_attr(x) for x in listed]
 
-    def report(self, position: int, number: ir.Value) -> None:
-        word = self.word(position)
-        combiners.LARGEST.atomically(build.cast_integer(number, types.integer(64)), word, [])
 
-    def stop(self, position: int, number: ir.Value) -> None:
-        self.report(position, number)
-        around = walk.ancestors(walk.terminator(ir.InsertionPoint.current.block))
-        _jump(_SKIP if any(_CONFINED in op.attributes for op in around) else _RETURN)
+def word(kernel: Kernel, position: int) -> ir.Value:
+    """Build a view of one of the words of `plan.STATUS`."""
+    pointer = threads.advance(kernel.status, build.index(position))
+    return threads.buffer_at(pointer, types.memref([], types.integer(64)), 0, [])
+
+
+def raise_to(word: ir.Value, number: ir.Value) -> None:
+    LARGEST.atomically(build.cast_integer(number, types.integer(64)), word, [])
+
+
+def _report(kernel: Kernel, position: int, number: ir.Value) -> None:
+    raise_to(word(kernel, position), number)
+
+
+def stop(kernel: Kernel, position: int, number: ir.Value) -> None:
+    _report(kernel, position, number)
+    around = walk.ancestors(walk.terminator(ir.InsertionPoint.current.block))
+    _jump(_SKIP if any(_CONFINED in op.attributes for op in around) else _RETURN)
 
 
 def confine_stops(op: ir.Operation) -> None:
@@ -82,47 +113,38 @@ def _defer(test: ir.Operation, passed: ir.Value) -> None:
         so_far, holds = buffers.load(passed, []), test.operands[0]
         buffers.write(build.arith("andi", so_far, holds), passed)
         test.operands[0] = build.arith("ori", holds, build.arith("xori", so_far, 1))
-    test.attributes[DEFERRED] = ir.UnitAttr.get()
+    test.attributes[_DEFERRED] = ir.UnitAttr.get()
 
 
 def _vote(passed: ir.Value) -> None:
-    choice = build.if_else(threads.in_all_lanes(buffers.load(passed, [])), list)
-    with build.at_start(walk.body(choice, 1)):
+    with threads.only_if(threads.in_all_lanes(buffers.load(passed, [])), False):
         _jump(_RETURN)
 
 
-def stop_together(grid: ir.Operation, shared: SharedMemory) -> None:
+def _stop_together(grid: ir.Operation, shared: SharedMemory) -> None:
     """Have a block stop at the barrier after one of its threads has, not use what that left out."""
     i32, stops = types.integer(32), walk.named(grid, "func.call")
     if not stops or shared.room < shared.size([1], i32):
         return
     with build.before(grid):
         flag, zero = shared.allocate([], i32), build.constant(0, i32)
-        is_first = build.cmpi("eq", threads.query("thread_id"), build.index(0))
-        with build.at_start(walk.body(build.if_else(is_first, list))):
+        with threads.only_if(threads.is_first()):
             buffers.write(zero, flag)
         threads.barrier()
     for op in stops:
         with build.before(op):
-            combiners.LARGEST.atomically(build.constant(1, i32), flag, [])
+            LARGEST.atomically(build.constant(1, i32), flag, [])
     for op in walk.named(grid, "gpu.barrier"):
-        with build.after(op):
-            is_set = build.cmpi("ne", threads.load_in_block(flag), zero)
-            with build.at_start(walk.body(build.if_else(is_set, list))):
-                _jump(_RETURN)
+        with build.after(op), threads.only_if(build.cmpi("ne", threads.load_in_block(flag), zero)):
+            _jump(_RETURN)
 
 
 def _jump(name: str) -> None:
+    device = module_of(ir.InsertionPoint.current.block.owner.operation)
+    if name not in ir.SymbolTable(device):
+        with build.at_start(walk.body(device)):
+            build.prototype(name, [], [])
     build.op("func.call", attributes={"callee": ir.FlatSymbolRefAttr.get(name)})
-
-
-def declare_jumps(device: ir.Operation) -> None:
-    type_ = ir.TypeAttr.get(ir.FunctionType.get([], []))
-    with build.at_start(walk.body(device)):
-        for name in JUMPS:
-            words = {"sym_name": name, "sym_visibility": "private"}
-            attributes = {key: ir.StringAttr.get(word) for key, word in words.items()}
-            build.op("func.func", attributes={**attributes, "function_type": type_}, regions=1)
 
 
 def lower_jumps(kernel: ir.Operation) -> None:

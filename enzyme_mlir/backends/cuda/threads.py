@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from mlir import ir
 
+from enzyme_mlir.backends.cuda.chip import ALIGNMENT, SHARED_BYTES
 from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.ir.build import Extent
 
-SHARED_BYTES = 48 << 10
-"""The static shared memory that a block may have on every GPU."""
 SHARED_SPACE = 3
 MONOTONIC = 2
 """The weakest ordering of an atomic access, as LLVM numbers it."""
@@ -23,6 +22,16 @@ def query(name: str) -> ir.Value:
     """Build `gpu.<name>`. Grids have one dimension."""
     dimension = {"dimension": ir.Attribute.parse("#gpu<dim x>")}
     return build.value(f"gpu.{name}", [], types.index(), dimension)
+
+
+def is_first() -> ir.Value:
+    """Build whether this is the first thread of its block."""
+    return build.cmpi("eq", query("thread_id"), build.index(0))
+
+
+def only_if(condition: ir.Value, holds: bool = True) -> AbstractContextManager[None]:
+    """Build, meanwhile, what runs only if `condition` has the value `holds`."""
+    return build.at_start(walk.body(build.if_else(condition, list), 0 if holds else 1))
 
 
 def barrier() -> None:
@@ -89,17 +98,20 @@ def load_in_block(element: ir.Value) -> ir.Value:
 class SharedMemory:
     """The shared memory of one kernel."""
 
-    def __init__(self, function: ir.Operation, room: int = SHARED_BYTES) -> None:
-        self._function, self._numbers = function, itertools.count()
-        self.room = room
+    def __init__(self, function: ir.Operation) -> None:
+        found = [op.result.type for op in walk.named(function, "memref.get_global")]
+        taken = [x for x in found if x.memory_space == build.i64(SHARED_SPACE)]
+        self._function, self._count = function, len(taken)
+        self.room = SHARED_BYTES - sum(self.size(types.shape(x), types.element(x)) for x in taken)
 
     @staticmethod
     def size(extents: Sequence[int], element: ir.Type) -> int:
-        return -(-math.prod(extents) * element_bytes(element) // 16) * 16
+        return -(-math.prod(extents) * element_bytes(element) // ALIGNMENT) * ALIGNMENT
 
     def allocate(self, extents: Sequence[int], element: ir.Type) -> ir.Value:
         """Build a buffer that all threads of a block see."""
-        name = f"{walk.symbol_name(self._function)}_shared{next(self._numbers)}"
+        name = f"{walk.symbol_name(self._function)}_shared{self._count}"
+        self._count += 1
         self.room -= self.size(extents, element)
         type_ = ir.MemRefType.get(list(extents), element, memory_space=build.i64(SHARED_SPACE))
         attributes = {
@@ -107,7 +119,7 @@ class SharedMemory:
             "sym_visibility": ir.StringAttr.get("private"),
             "type": ir.TypeAttr.get(type_),
             "initial_value": ir.UnitAttr.get(),
-            "alignment": build.i64(16),
+            "alignment": build.i64(ALIGNMENT),
         }
         with build.before(self._function):
             build.op("memref.global", attributes=attributes)

@@ -1,8 +1,10 @@
-"""Copying the elements of a warp's iterations, with its threads side by side in memory.
+"""Copying the rows of a warp's iterations, with its threads side by side in memory.
 
-The threads take consecutive elements of one element after another, and pass them through a tile in
-shared memory to the thread whose element it is. So they all take part, even those without an
-iteration.
+The threads take consecutive elements of one row after another, and pass them through a tile in
+shared memory to the thread whose row it is. So they all take part, even those without an iteration.
+
+    memref.copy %row, %own {enzyme.copy_in}    ==>    tile[r, lane] = row r [lane], for each r
+                                                      %own[c] = tile[lane, c], for each c
 """
 
 from __future__ import annotations
@@ -14,41 +16,34 @@ from dataclasses import dataclass
 from mlir import ir
 
 from enzyme_mlir.backends.cuda import status, threads
-from enzyme_mlir.backends.cuda.grids import each
-from enzyme_mlir.backends.cuda.sizes import product, unravel
+from enzyme_mlir.backends.cuda.chip import WARP
+from enzyme_mlir.backends.cuda.kernels import kernels
 from enzyme_mlir.backends.cuda.threads import SharedMemory
-from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.grids.grid_loops import each, product, unravel
+from enzyme_mlir.codegen.grids.linalg_grids import COPY_IN, COPY_OUT, is_iteration_copy
 from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.launcher.plan import WARP
-
-COPY_IN, COPY_OUT = "enzyme.copy_in", "enzyme.copy_out"
-"""Mark a `memref.copy` that begins an iteration, into its own buffer, and one that ends it, out of
-that.
-
-Only the offset of the other buffer differs between iterations. What precedes a copy in has no
-effect, but for checks.
-"""
 
 _WHOLE_BYTES = 256
-"""An element of up to this size passes through the tile at once."""
+"""A row of up to this size passes through the tile at once."""
 _PART_BYTES = 128
 _REGISTER_ELEMENTS = 64
-_ROUNDS_AT_ONCE = 4
+_UNROLL = "#llvm.loop_annotation<unroll = <count = 4 : i32>>"
+"""Left alone, LLVM would unroll every copy in full, and triple the code."""
 _NOWHERE = -(1 << 63)
 
 
-def is_marked(op: ir.Operation) -> bool:
-    return COPY_IN in op.attributes or COPY_OUT in op.attributes
+def lower_warp_copies(module: ir.Operation) -> None:
+    for kernel in kernels(module):
+        if copies := [*filter(is_iteration_copy, walk.ops(walk.body(kernel.grid)))]:
+            _share(copies, kernel.grid, kernel.block_size, SharedMemory(kernel.function))
 
 
-def share_copies(grid: ir.Operation, block_size: int, shared: SharedMemory) -> None:
-    """Lower the marked copies of a grid whose iterations have been given to threads."""
-    copies = [op for op in walk.ops(walk.body(grid)) if is_marked(op)]
-    if not copies:
-        return
+def _share(
+    copies: list[ir.Operation], grid: ir.Operation, block_size: int, shared: SharedMemory
+) -> None:
     row_bytes = max(
         _pitch(x.type) * element_bytes(types.element(x.type)) for x in map(_own, copies)
     )
@@ -75,7 +70,7 @@ def _own(copy: ir.Operation) -> ir.Value:
 
 
 def _width(type_: ir.Type) -> int:
-    """Return how many elements of an element are in the tile at a time."""
+    """Return how many elements of a row are in the tile at a time."""
     size = element_bytes(types.element(type_))
     count = math.inf if types.is_dynamic(type_) else math.prod(types.shape(type_))
     return (
@@ -93,7 +88,7 @@ def _keep_warps_whole(
 ) -> tuple[ir.Value, ir.Value]:
     """Have a thread without an iteration repeat the last one's beginning, and skip the rest of it.
 
-    Return an element that says, at the copies out, whether the thread has completed an iteration.
+    Return a flag that says, at the copies out, whether the thread has completed an iteration.
     Return its lane too, in a form that LLVM cannot hoist: all the copies' positions would stay in
     registers.
     """
@@ -137,7 +132,7 @@ class _Tile:
     memory: ir.Value
     start: ir.Value
     offsets: ir.Value
-    """Where the element of each thread of the block begins."""
+    """Where the row of each thread of the block begins."""
     first_thread: ir.Value
     lane: ir.Value
 
@@ -153,18 +148,14 @@ class _Copy:
     """A copy in, or with `is_wanted` a copy out."""
 
     def __init__(
-        self, tile: _Tile, element: ir.Value, own: ir.Value, is_wanted: ir.Value | None
+        self, tile: _Tile, row: ir.Value, own: ir.Value, is_wanted: ir.Value | None
     ) -> None:
         self._tile, self._is_wanted, self._rows = tile, is_wanted, tile.view(own.type)
-        self._element, self._own, self._width = (
-            Elements.of(element),
-            Elements.of(own),
-            _width(own.type),
-        )
-        self._axes = _merged(build.dims(own), list(self._element.strides))
+        self._row, self._own, self._width = Elements.of(row), Elements.of(own), _width(own.type)
+        self._axes = _merged(build.dims(own), list(self._row.strides))
 
     def build(self) -> None:
-        tile, offset = self._tile, build.index(self._element.offset)
+        tile, offset = self._tile, build.index(self._row.offset)
         if self._is_wanted is not None:
             offset = build.select(self._is_wanted, offset, build.index(_NOWHERE))
         buffers.write(offset, tile.offsets, tile.slot(tile.lane))
@@ -178,10 +169,10 @@ class _Copy:
             for start in range(0, size, width):
                 self._part(start, min(width, size - start))
         else:
-            _unroll(each(0, size, width, part), "disable = true")
+            rewrite.keep_rolled(each(0, size, width, part))
 
     def _part(self, start: Extent, count: Extent) -> None:
-        """Move `count` elements of each element, from `start` on."""
+        """Move `count` elements of each row, from `start` on."""
         steps: list[Callable[[Extent, Extent], None]] = [self._side_by_side, self._one_by_one]
         for step in steps if self._is_wanted is None else reversed(steps):
             step(start, count)
@@ -191,7 +182,7 @@ class _Copy:
         """Move a thread's row of the tile. With constant positions, its buffer can be registers."""
 
         def move(column: Extent) -> None:
-            position = build.index(simd.add(simd.add(self._own.offset, start), column))
+            position = build.index(build.add(build.add(self._own.offset, start), column))
             row = self._rows, [self._tile.lane, build.index(column)]
             source, target = [row, (self._own.memory, [position])][:: self._direction]
             buffers.write(buffers.load(*source), *target)
@@ -213,40 +204,29 @@ class _Copy:
             number = build.arith("addi", build.arith("muli", round_, WARP), tile.lane)
             row, column = unravel(number, [WARP, width])
             if not isinstance(stride := self._axes[-1][1], int):
-                # In another layout than row-major, it is the elements that may be adjacent.
+                # In another layout than row-major, it is the rows that may be adjacent.
                 is_dense = build.cmpi("eq", stride, build.index(1))
                 row = build.select(is_dense, row, tile.lane)
                 column = build.select(is_dense, column, round_)
             offset = buffers.load(tile.offsets, tile.slot(row))
-            tests = [] if isinstance(count, int) else [build.cmpi("slt", column, count)]
+            is_moved = build.constant(1, types.integer(1))
+            if not isinstance(count, int):
+                is_moved = build.cmpi("slt", column, count)
             if self._is_wanted is not None:
-                tests.append(build.cmpi("ne", offset, build.index(_NOWHERE)))
-            with ir.InsertionPoint(_guarded(tests)):
-                element = self._element.memory, [self._place(offset, simd.add(start, column))]
+                is_wanted = build.cmpi("ne", offset, build.index(_NOWHERE))
+                is_moved = build.arith("andi", is_moved, is_wanted)
+            with threads.only_if(is_moved):
+                element = self._row.memory, [self._place(offset, build.add(start, column))]
                 source, target = [element, (self._rows, [row, column])][:: self._direction]
                 buffers.write(buffers.load(*source), *target)
 
-        _unroll(each(0, width, 1, move), f"count = {_ROUNDS_AT_ONCE} : i32")
+        each(0, width, 1, move).attributes["loop_annotation"] = ir.Attribute.parse(_UNROLL)
 
     def _place(self, offset: Extent, position: Extent) -> ir.Value:
         indices = unravel(build.index(position), [extent for extent, _ in self._axes])
         for index, (_, stride) in zip(indices, self._axes, strict=True):
-            offset = simd.add(offset, simd.multiply(index, stride))
+            offset = build.add(offset, build.multiply(index, stride))
         return build.index(offset)
-
-
-def _unroll(loop: ir.Operation, how: str) -> None:
-    """Left alone, LLVM would unroll every copy in full, and triple the code."""
-    hint = f"#llvm.loop_annotation<unroll = <{how}>>"
-    loop.attributes["loop_annotation"] = ir.Attribute.parse(hint)
-
-
-def _guarded(tests: list[ir.Value]) -> ir.Operation:
-    """Return the op before which to build what runs only if all `tests` pass."""
-    condition = build.constant(1, types.integer(1))
-    for test in tests:
-        condition = build.arith("andi", condition, test)
-    return walk.terminator(walk.body(build.if_else(condition, list)))
 
 
 def _merged(extents: list[Extent], strides: list[Extent]) -> list[tuple[Extent, Extent]]:
@@ -255,8 +235,8 @@ def _merged(extents: list[Extent], strides: list[Extent]) -> list[tuple[Extent, 
     for extent, stride in zip(extents, strides, strict=True):
         is_static = isinstance(extent, int) and isinstance(stride, int)
         outer = axes[-1][1] if axes else None
-        if is_static and isinstance(outer, int) and outer == simd.multiply(extent, stride):
-            axes[-1] = simd.multiply(axes[-1][0], extent), stride
+        if is_static and isinstance(outer, int) and outer == build.multiply(extent, stride):
+            axes[-1] = build.multiply(axes[-1][0], extent), stride
         elif not (isinstance(extent, int) and extent == 1):
             axes.append((extent, stride))
     return axes or [(1, 1)]

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from cuda_support import Emulated
 
-from enzyme_mlir.backends.cuda.arithmetic import LEAST_HARDWARE_TERM
-
 RELAXED = "fastmath<reassoc,nsz,contract>"
 """What the arithmetic of a derivative has."""
 BODIES = {
@@ -61,9 +59,12 @@ def gpu():
     return Emulated("\n".join([*functions, OTHERS]))
 
 
+def kernel(name):
+    return re.search(rf"\.entry k\d+_{name}\(.*?^}}", gpu().ptx, re.MULTILINE | re.DOTALL)[0]
+
+
 def instructions(name):
-    code = re.search(rf"\.entry k\d+_{name}\(.*?^}}", gpu().ptx, re.MULTILINE | re.DOTALL)[0]
-    found = re.findall(r"^\s+([a-z][\w.]+)", code, re.MULTILINE)
+    found = re.findall(r"^\s+([a-z][\w.]+)", kernel(name), re.MULTILINE)
     return {x for x in found if re.search(r"\.(f\d\d|cas)", x) and not x.startswith("cvt")}
 
 
@@ -109,7 +110,9 @@ def test_flushing_cannot_change_a_sum_with_a_large_term():
     def around(x):
         return (np.float32(x).view("i4") + np.arange(-4, 5, dtype="i4")).view("f4")
 
-    cells = np.concatenate([around(s * 2.0**k) for k in range(-130, -95) for s in (1, -1)])
-    for least, is_exact in ((LEAST_HARDWARE_TERM, True), (LEAST_HARDWARE_TERM / 2, False)):
+    (bits,) = re.findall(r"setp\.\w+\.f32\s.*, 0f(\w{8});", kernel("sums"))
+    threshold = np.uint32(int(bits, 16)).view("f4")
+    totals = np.concatenate([around(s * 2.0**k) for k in range(-130, -95) for s in (1, -1)])
+    for least, is_exact in ((threshold, True), (threshold / 2, False)):
         terms = around(least)[4:, None]
-        assert (flushed(flushed(cells) + terms) == cells + terms).all() == is_exact
+        assert (flushed(flushed(totals) + terms) == totals + terms).all() == is_exact

@@ -95,10 +95,10 @@ def test_ragged_tapes_are_counted_once_and_exactly():
     source, x, steps = gradients("f64", "tensor<?xindex>"), random(128), np.arange(128) * 7
     gpu = Emulated(source)
     gpu.agrees(x, steps, x)
-    assert [x.kernel for x in gpu.device.launches] == ["k0_main_count", "k0_main"]
+    assert [x.kernel for x in gpu.device.launches] == ["k0_main_dry_run", "k0_main"]
     header = 2
     assert gpu.device.launches[-1].scratch == 8 * (steps.max() + 1 + header)
-    assert "fma" not in gpu.ptx.split(".entry k0_main_count")[1].split(".entry")[0]
+    assert "fma" not in gpu.ptx.split(".entry k0_main_dry_run")[1].split(".entry")[0]
 
 
 def test_a_small_static_tape_needs_no_memory():

@@ -1,6 +1,4 @@
-"""What warps do to memory: whole sectors, no races, and a tape for each iteration of a parallel
-loop.
-"""
+"""What warps do to memory: whole sectors, no races, and a tape for each parallel iteration."""
 
 import cuda_traces
 import numpy as np
@@ -163,7 +161,7 @@ def test_a_thread_that_fails_still_serves_its_warp(rows):
     np.testing.assert_array_equal(stored.numpy(), np.where(x[:, 1:2] > 1, x, shifted(x)))
 
 
-def test_an_element_is_not_copied_for_one_element_or_if_iterations_share_it(rows):
+def test_a_row_is_not_copied_for_one_element_or_if_iterations_share_it(rows):
     rows.agrees(random(64, 200), 7, name="main_pick")
     assert rows.sectors == 64 + 16
     rows.agrees(random(20, 4), 40, name="main_halves")
@@ -187,7 +185,7 @@ def test_the_iterations_of_a_parallel_loop_have_their_own_tapes(callee, lanes):
     assert 256 in gpu.threads
 
 
-def test_a_counter_that_needs_a_long_buffer_itself_gets_more_room():
+def test_a_dry_run_that_needs_a_long_buffer_itself_gets_more_room():
     source = with_constants("""
     func.func private @f(%n: index) -> index {
       %first = memref.alloc(%n) : memref<?xindex>
@@ -204,6 +202,6 @@ def test_a_counter_that_needs_a_long_buffer_itself_gets_more_room():
     """)
     gpu = Emulated(source + caller("main", batch("f", ANY), *[["tensor<?xindex>"]] * 2))
     assert gpu(np.array([2, 1000, 30])).tolist() == [1, 500, 15]
-    *counters, kernel = gpu.device.launches
-    assert 1 < len(counters) <= 3
+    *dry_runs, kernel = gpu.device.launches
+    assert 1 < len(dry_runs) <= 3
     assert kernel.scratch == 8 * (1000 + 2)  # The second buffer takes the place of the first.

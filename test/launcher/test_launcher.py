@@ -1,85 +1,23 @@
-"""The launcher on the mock driver, saved programs, and the commands."""
+"""Calls through the launcher, on the mock driver."""
 
 import ctypes
 import gc
-import hashlib
-import json
-import os
-import re
 import signal
-import subprocess
-import sys
 import weakref
-import zlib
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from pathlib import Path
 from types import SimpleNamespace
 
 import ml_dtypes
 import mock_driver
 import numpy as np
 import pytest
-from cuda_support import assemble, plan_of, random, with_constants
+from cuda_support import plan_of, random
 from emulator import Emulator
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from sample_program import SAMPLE, SOURCE, compiled
 
 import enzyme_mlir
-from benchmarks.gpu import prepare, run
 from enzyme_mlir import Error, launcher
-from enzyme_mlir.cli import run as run_command
-from enzyme_mlir.launcher import archive, dlpack, driver, integers
-
-SAMPLE = Path(__file__).with_name("Inputs") / "version1.cuda"
-"""Saved by the first release: `@main(x, dy)` is `dy * 2 * x`, as a batch of any size."""
-
-SOURCE = with_constants("""
-memref.global "private" constant @offsets : memref<2xf64> = dense<[0.0, 1.0]>
-func.func @main(%x: memref<?xf64, strided<[?], offset: ?>>, %y: memref<?xf64>, %a: f64)
-    -> (tensor<?xf64>, index) { %c0 = arith.constant 0 : index %c1 = arith.constant 1 : index
-  %n = memref.dim %y, %c0 : memref<?xf64>
-  %offsets = memref.get_global @offsets : memref<2xf64>
-  %one = memref.load %offsets[%c1] : memref<2xf64>
-  %old = tensor.generate %n {
-  ^bb0(%i: index):
-    %v = memref.load %x[%i] : memref<?xf64, strided<[?], offset: ?>>
-    tensor.yield %v : f64
-  } : tensor<?xf64>
-  scf.parallel (%i) = (%c0) to (%n) step (%c1) {
-    %v = memref.load %x[%i] : memref<?xf64, strided<[?], offset: ?>>
-    %w = math.fma %a, %v, %one : f64
-    memref.store %w, %y[%i] : memref<?xf64>
-  }
-  return %old, %n : tensor<?xf64>, index
-}
-""")
-
-
-@cache
-def compiled(source):
-    return plan_of(source)
-
-
-@pytest.fixture
-def mock():
-    mock_driver.install()
-    driver._open.cache_clear()
-    state = mock_driver.Driver.current = mock_driver.Driver()
-    lowered, plan = compiled(SOURCE)
-    state.memory = state.devices[plan.ptx] = Emulator(lowered, memory=1 << 26)
-    yield state
-    state.failures.clear()
-    driver._in_use.clear()
-    gc.collect()
-    assert not any(state.depths.values())
-    assert not state.events
-    assert not state.memory.buffers
-
-
-@pytest.fixture
-def program(mock):
-    return launcher.Program(compiled(SOURCE)[1])
+from enzyme_mlir.launcher import dlpack, driver
 
 
 def foreign(array, **changes):
@@ -312,147 +250,3 @@ def test_a_missing_or_old_device_is_named(mock, program):
         mock.attributes[attribute] = value
         with pytest.raises(Error, match=message):
             program["main"](random(3), np.zeros(3), 1.0)
-
-
-def test_a_saved_program_runs_as_the_compiled_one(program, tmp_path):
-    program.save(tmp_path / "saved")
-    y = np.zeros(3)
-    assert launcher.load(tmp_path / "saved")["main"](random(3), y, 2.0)[1] == 3
-    np.testing.assert_allclose(y, 2 * random(3) + 1)
-    with pytest.raises(Error, match=r"<string>:\d+:\d+: error: 'memref.load' is out of bounds"):
-        launcher.load(tmp_path / "saved")["main"](random(2), y, 2.0)
-    assert os.listdir(tmp_path) == ["saved"]
-    with pytest.raises(Error, match=r"cannot write '.*missing/saved'"):
-        program.save(tmp_path / "missing" / "saved")
-
-
-def test_a_file_of_version_1_still_runs(mock):
-    def launch(kernel, blocks, threads, words):
-        x, dy, dx = (
-            np.ctypeslib.as_array((ctypes.c_double * words[0]).from_address(address))
-            for address in words[4::2]
-        )
-        dx[:] = dy * 2 * x
-
-    program = launcher.load(SAMPLE)
-    assemble(program.text(), "sm_90")
-    mock.devices[program.text()] = SimpleNamespace(launch=launch)
-    assert program["main"]([1.0, 2.0], [3.0, 5.0]).tolist() == [6.0, 20.0]
-    with pytest.raises(Error, match=r"<string>:\d+:\d+: .* differ in their number of elements"):
-        program["main"]([1.0, 2.0], [3.0])
-
-
-def test_arguments_of_the_wrong_type_are_refused():
-    for call in (launcher.load, launcher.load(SAMPLE).save):
-        with pytest.raises(Error, match="path must be a path, not NoneType"):
-            call(None)
-    with pytest.raises(Error, match="device must be an int, not str"):
-        launcher.load(SAMPLE, device="0")
-
-
-def test_a_damaged_or_newer_file_is_refused_by_name(tmp_path):
-    data, start = SAMPLE.read_bytes(), len(archive.MAGIC)
-    other = zlib.compress(b'{"checks": [], "ptx": "", "routines": [{}]}')
-    for content, message in [
-        (b"", "is not a saved CUDA program"),
-        (data[:start], "is damaged"),
-        (data[:-1], "is damaged"),
-        (data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "is damaged"),
-        (data[: start + 4] + hashlib.sha256(other).digest() + other, "is damaged"),
-        (data[:start] + b"\2" + data[start + 1 :], "has format version 2; .* reads up to 1"),
-    ]:
-        (tmp_path / "model.cuda").write_bytes(content)
-        with pytest.raises(Error, match=rf"model\.cuda' {message}"):
-            launcher.load(tmp_path / "model.cuda")
-
-
-@cache
-def arithmetic():
-    """Each binary operation of the host on i8, compiled for the CPU."""
-    names = sorted(integers.OPERATIONS - {"select", "trunci", "extui"})
-    lines = [
-        f"%{x}_ = arith.cmpi {x}, %a, %b : i8 %{x} = arith.extsi %{x}_ : i1 to i8"
-        if len(x) <= 3 and x != "ori"
-        else f"%{x} = arith.{x} %a, %{'shift' if x.startswith('sh') else 'b'} : i8"
-        for x in names
-    ]
-    results = ", ".join(["i8"] * len(names))
-    body = f"{' '.join(lines)} return {', '.join(f'%{x}' for x in names)} : {results}"
-    source = f"func.func @main(%a: i8, %b: i8, %shift: i8) -> ({results}) {{ {body} }}"
-    return names, enzyme_mlir.compile(source)["main"]
-
-
-@settings(deadline=None, derandomize=True)
-@given(st.integers(-127, 127), st.integers(-128, 127).filter(bool), st.integers(0, 7))
-def test_the_hosts_integers_are_those_of_arith(a, b, shift):
-    names, function = arithmetic()
-    found = [integers.compute(x, 8, [a, shift if x.startswith("sh") else b]) for x in names]
-    assert dict(zip(names, found, strict=True)) == dict(
-        zip(names, function(a, b, shift), strict=True)
-    )
-
-
-def test_the_command_emits_without_a_gpu_and_runs_with_one(mock, tmp_path, capsys):
-    (tmp_path / "in.mlir").write_text(SOURCE)
-    command = [str(tmp_path / "in.mlir"), "--target", "cuda"]
-    for form in ("ptx", "program"):
-        assert run_command.main([*command, "--emit", form, "-o", str(tmp_path / form)]) == 0
-    assert not mock.calls
-    assert launcher.load(tmp_path / "program").text() == (tmp_path / "ptx").read_text()
-    assert run_command.main([*command, "[1, 2]", "[0, 0]", "3"]) == 0
-    assert capsys.readouterr().out == "[1., 2.]\n2\narg1 = [4., 7.]\n"
-    assert run_command.main([*command, "[1]", "[0, 0]", "3"]) == 1
-    assert re.search(r"in\.mlir:\d+:\d+: error: .* out of bounds", capsys.readouterr().err)
-    assert run_command.main([command[0], "--emit", "ptx"]) == 1
-    assert "go with --target cuda" in capsys.readouterr().err
-
-
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    compiled(SOURCE)
-    folder = tmp_path_factory.mktemp("gpu-check")
-    prepare.prepare(folder)
-    return folder
-
-
-def run_alone(folder, *arguments):
-    """Run a prepared folder in a process that cannot import MLIR."""
-    script = "import runpy, sys; sys.modules['mlir'] = None\n"
-    script += "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-    command = [sys.executable, "-c", script, str(folder), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, cwd=folder)
-
-
-def test_the_hardware_check_passes_on_the_mock(mock, prepared, capsys, monkeypatch):
-    assert sum(x.stat().st_size for x in prepared.rglob("*") if x.is_file()) < 4 << 20
-    for path in prepare.SOURCES.values():
-        lowered, plan = plan_of(path)
-        assemble(plan.ptx, "sm_80")
-        mock.devices[plan.ptx] = Emulator(lowered)
-    monkeypatch.setattr(run, "_REPEATS", 1)
-    monkeypatch.setitem(sys.modules, "rivals", None)
-    monkeypatch.setattr(driver, "_BLOCKS_PER_MULTIPROCESSOR", 2)
-    assert run.main(prepared, ["--elements", "150"]) == 0
-    assert capsys.readouterr().out.count(" right") == len(prepare.cases())
-
-
-def test_the_rivals_compute_the_same(prepared):
-    jax = pytest.importorskip("jax")
-    from benchmarks.gpu.rivals import RIVALS
-
-    counts = {x["name"]: x["arguments"] for x in json.loads((prepared / "cases.json").read_text())}
-    for name, rival in RIVALS.items():
-        with np.load(prepared / f"{name}.npz") as stored, jax.enable_x64(True):
-            arrays = [x if x.ndim else x.item() for x in stored.values()]
-            found = rival(*arrays[: counts[name]])
-        assert run.agree([np.asarray(x) for x in found], arrays[counts[name] :])
-
-
-def test_on_a_real_gpu_without_mlir(prepared):
-    outcome = run_alone(prepared, "--elements", "100000")
-    if lack := re.match(
-        r"gpu-check: error: there is no (NVIDIA driver|CUDA device)", outcome.stderr
-    ):
-        assert outcome.returncode == 1
-        pytest.skip(f"needs a GPU, and there is no {lack[1]}")
-    assert outcome.returncode == 0, outcome.stdout + outcome.stderr

@@ -42,14 +42,14 @@ def check(accesses, is_shared):
     if not len(accesses["address"]):
         return
     x = _pieces(accesses, int(np.gcd.reduce(accesses["size"])))
-    cells = _groups(x["address"], x["block"] * is_shared)
-    contested = np.isin(cells, cells[x["kind"] != LOAD])
+    places = _groups(x["address"], x["block"] * is_shared)
+    contested = np.isin(places, places[x["kind"] != LOAD])
     if not contested.any():
         return
-    x, cells = {name: column[contested] for name, column in x.items()}, cells[contested]
+    x, places = {name: column[contested] for name, column in x.items()}, places[contested]
     warp, kinds = x["thread"] // WARP, x["kind"]
-    assert not _conflicts(cells, x["block"], kinds), "two blocks race"
-    phases = _groups(cells, x["block"], x["block_barriers"])
+    assert not _conflicts(places, x["block"], kinds), "two blocks race"
+    phases = _groups(places, x["block"], x["block_barriers"])
     assert not _conflicts(phases, warp, kinds), "two warps race"
     steps = _groups(phases, warp, x["warp_barriers"])
     assert not _conflicts(steps, x["thread"], kinds), "two threads of a warp race"

@@ -1,7 +1,10 @@
-"""Running each iteration of a grid on a whole block, as the `gpu.launch` that it came from did.
+"""Giving the iterations of each kernel's loop to its threads, or to its blocks.
 
-The threads share each loop marked `THREADS`, and meet at a barrier after it. They all compute what
-lies between those loops, except that thread 0 alone writes. Buffers there are shared memory.
+    scf.for %i = 0 to %n step 1      ==>      scf.for %i = this thread to %n step all threads
+
+An iteration that stands for a block of a `gpu.launch` gets a whole block. Its threads share each
+loop marked `THREADS`, and meet at a barrier after it. They all compute what lies between those
+loops, except that thread 0 alone writes. Buffers there are shared memory.
 """
 
 from __future__ import annotations
@@ -12,16 +15,14 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.analysis.joins import STRUCTURED, Range
+from enzyme_mlir.analysis.joins import BLOCKS_MARK, STRUCTURED, Range
 from enzyme_mlir.backends.cuda import threads
-from enzyme_mlir.backends.cuda.grids import THREADS
+from enzyme_mlir.backends.cuda.chip import MAX_BLOCK_THREADS, WARP
+from enzyme_mlir.backends.cuda.kernels import BLOCK_SIZE, Kernel, kernels
 from enzyme_mlir.backends.cuda.threads import SharedMemory
+from enzyme_mlir.codegen.grids.grid_loops import THREADS
 from enzyme_mlir.codegen.placement import release_of
 from enzyme_mlir.ir import build, rewrite, types, walk
-from enzyme_mlir.launcher.plan import WARP
-
-_MAX_THREADS = 256
-"""Each of this many threads can still have every register that a thread can name."""
 
 
 @dataclass
@@ -32,19 +33,37 @@ class _Parts:
     reads: bool = False
 
 
-def cooperate(facts: Aliasing, grid: ir.Operation, shared: SharedMemory) -> int | None:
-    """Return the threads of a block, or None, with nothing changed, if an iteration needs one
-    thread.
-    """
-    parts = _Parts()
-    if not _sort(facts, walk.body(grid), parts) or not parts.loops:
+def distribute_grids(module: ir.Operation) -> None:
+    for kernel in kernels(module):
+        grid, size = kernel.grid, kernel.block_size
+        together = _cooperate(kernel) if BLOCKS_MARK in grid.attributes else None
+        with build.before(grid):
+            first, step = threads.query("block_id"), threads.query("grid_dim")
+            if together is None:
+                count = threads.query("block_dim")
+                first = build.arith("muli", first, count)
+                first = build.arith("addi", first, threads.query("thread_id"))
+                step = build.arith("muli", step, count)
+        grid.operands[0], grid.operands[2] = first, step
+        kernel.function.attributes[BLOCK_SIZE] = build.i64(together or size)
+        detail = f" of {together or size} threads per block"
+        if together is None and BLOCKS_MARK in grid.attributes:
+            del grid.attributes[BLOCKS_MARK]
+            detail += ", each of which does the work of a whole block of the launch"
+        kernel.remark(grid, detail)
+
+
+def _cooperate(kernel: Kernel) -> int | None:
+    """Return the size of a block, or None, with nothing changed, if one thread must do it all."""
+    parts, shared = _Parts(), SharedMemory(kernel.function)
+    if not _sort(kernel.facts(), walk.body(kernel.grid), parts) or not parts.loops:
         return None
     kinds = [
         (types.shape(op.result.type), types.element(op.result.type)) for op in parts.allocations
     ]
     if sum(shared.size(*kind) for kind in kinds) > shared.room:
         return None
-    counts = [Range.of(loop).static_count() or _MAX_THREADS for loop in parts.loops]
+    counts = [Range.of(loop).static_count() or MAX_BLOCK_THREADS for loop in parts.loops]
     for op, kind in zip(parts.allocations, kinds, strict=True):
         if (release := release_of(op)) is not None:
             release.erase()
@@ -59,9 +78,9 @@ def cooperate(facts: Aliasing, grid: ir.Operation, shared: SharedMemory) -> int 
             if THREADS in op.attributes:
                 op.operands[0], op.operands[2] = map(threads.query, ("thread_id", "block_dim"))
             else:
-                is_first = build.cmpi("eq", threads.query("thread_id"), build.index(0))
-                op.move_before(walk.terminator(walk.body(build.if_else(is_first, list))))
-    return -(-min(max(counts), _MAX_THREADS) // WARP) * WARP
+                with threads.only_if(threads.is_first()):
+                    rewrite.move_here(op)
+    return -(-min(max(counts), MAX_BLOCK_THREADS) // WARP) * WARP
 
 
 def _sort(facts: Aliasing, block: ir.Block, parts: _Parts) -> bool:

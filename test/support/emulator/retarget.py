@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.backends.cuda.threads import SHARED_BYTES, SHARED_SPACE
+from enzyme_mlir.backends.cuda.chip import SHARED_BYTES
+from enzyme_mlir.backends.cuda.threads import SHARED_SPACE
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 BARRIER = "emulated_barrier"

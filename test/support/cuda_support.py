@@ -12,8 +12,7 @@ from emulator import Emulator
 
 import enzyme_mlir
 from enzyme_mlir import launcher
-from enzyme_mlir.backends.cuda.pipeline import compile_module
-from enzyme_mlir.program import load
+from enzyme_mlir.program import cuda, load
 
 ANY = -(1 << 63)
 """The extent of a batch of any size."""
@@ -37,8 +36,8 @@ def assemble(ptx, chip):
 
 def plan_of(source):
     _ptxas()
-    lowered = compile_module(load(source).operation)
-    return lowered, lowered.plan()
+    lowered = cuda.lowered(load(source))
+    return lowered, cuda.plan_of(lowered)
 
 
 class Emulated:

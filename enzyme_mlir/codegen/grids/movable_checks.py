@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.backends.cuda import host
+from enzyme_mlir.analysis.indices import is_invariant
+from enzyme_mlir.analysis.joins import Range, controls
+from enzyme_mlir.codegen.grids.grid_loops import SERIAL_ITERATIONS, collapse, functions, scaffolding
 from enzyme_mlir.ir import build, linalg, rewrite, types, vectors, walk
 
 _CONTROL = ("scf.for", "scf.if", "scf.yield")
@@ -26,19 +29,26 @@ def is_check(op: ir.Operation) -> bool:
 
 
 def _is_integer_math(op: ir.Operation) -> bool:
-    return op.name in behaviour.SHAPE_QUERIES or (host.can_run(op) and behaviour.is_pure(op))
+    if behaviour.dialect(op.name) not in ("arith", "memref", "ub") or not behaviour.is_pure(op):
+        return op.name in behaviour.SHAPE_QUERIES
+    kinds = (ir.IndexType, ir.IntegerType, ir.MemRefType)
+    return all(isinstance(x.type, kinds) for x in (*op.operands, *op.results))
 
 
 def inputs(op: ir.Operation) -> list[ir.Value]:
     return [*op.operands, *walk.captured(op)]
 
 
-def guard_divisions(module: ir.Operation) -> None:
-    """Check that no integer is divided by zero, for which a GPU makes up a result."""
+def assert_divisors(module: ir.Operation) -> None:
+    """Check that no integer is divided by zero, for which a GPU makes up a result.
+
+    %q = arith.divsi %a, %b     ==>     cf.assert %b != 0
+                                        %q = arith.divsi %a, %b
+    """
     for op in walk.named(module, *_DIVISIONS):
         if _may_be_zero(op.operands[1]):
             with build.before(op):
-                _guard_division(op)
+                _check_division(op)
 
 
 def _may_be_zero(divisor: ir.Value) -> bool:
@@ -51,7 +61,7 @@ def _may_be_zero(divisor: ir.Value) -> bool:
     return not walk.constant_int(divisor)
 
 
-def _guard_division(op: ir.Operation) -> None:
+def _check_division(op: ir.Operation) -> None:
     divisor = op.operands[1]
     if not types.is_tensor(divisor.type):
         for part in vectors.elements(divisor):
@@ -62,7 +72,7 @@ def _guard_division(op: ir.Operation) -> None:
     def divide(parts: list[ir.Value]) -> list[ir.Value]:
         scalar = build.op(op.name, parts, [parts[0].type], walk.attributes(op))
         with build.before(scalar):
-            _guard_division(scalar)
+            _check_division(scalar)
         return [scalar.result]
 
     rewrite.replace(
@@ -70,13 +80,17 @@ def _guard_division(op: ir.Operation) -> None:
     )
 
 
-def hoist_checks(function: ir.Operation) -> None:
+def hoist_checks(module: ir.Operation) -> None:
     """Move before each loop the checks that all its iterations would make alike.
+
+        scf.for %i = 0 to %n {            scf.if 0 < %n { cf.assert %fits }
+          cf.assert %fits         ==>     scf.for %i = 0 to %n {
 
     Those that leave a grid are the host's, and a kernel without checks is not waited for.
     """
-    for loop in walk.named(function, "scf.for") if walk.named(function, "cf.assert") else ():
-        _hoist(loop)
+    for function in functions(module):
+        for loop in walk.named(function, "scf.for") if walk.named(function, "cf.assert") else ():
+            _hoist(loop)
 
 
 def _hoist(loop: ir.Operation) -> None:
@@ -104,3 +118,18 @@ def _hoist(loop: ir.Operation) -> None:
         build.if_else(build.cmpi(order, loop.operands[0], loop.operands[1]), check)
     for op in found:
         op.erase()
+
+
+def spread_check(loop: ir.Operation) -> ir.Operation:
+    """Return a grid that replaces a loop of nothing but checks, or that loop if it is short."""
+    nest = [loop]
+    while inner := [*filter(is_check, walk.ops(walk.body(nest[-1])))]:
+        is_perfect = [op.name for op in inner] == ["scf.for"]
+        if not is_perfect or not all(is_invariant(x, loop) for x in controls(inner[0])):
+            break
+        nest += inner
+    counts = [Range.of(op).static_count() for op in walk.named(loop, "scf.for")]
+    if None not in counts and math.prod(x or 1 for x in counts) <= SERIAL_ITERATIONS:
+        return loop
+    loop.location = scaffolding(loop)
+    return collapse(nest)

@@ -1,4 +1,4 @@
-"""Moving what a loop carries into buffers, which threads can share.
+"""Bufferizes what a loop carries, so that threads can share it.
 
     %r = scf.for %i iter_args(%t = %init)        write %init, %buffer
       %u = tensor.insert %x into %t[%i]    ==>   scf.for %i
@@ -10,12 +10,13 @@ The loop means the same afterwards, so it may still run in order.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis.indices import is_inside
-from enzyme_mlir.backends.cuda import combiners
+from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 FINAL = "enzyme.final"
@@ -36,8 +37,23 @@ class _Use(NamedTuple):
     version: ir.Value
 
 
-def move_to_buffers(loop: ir.Operation) -> Moved | None:
-    """Return `loop` without carries, or None, with nothing changed, if one resists."""
+_Finish = Callable[[ir.Value, ir.Type], ir.Value]
+
+
+def _copy_out(buffer: ir.Value, type_: ir.Type) -> ir.Value:
+    final = _fetch(buffer, type_)
+    if types.is_tensor(type_):
+        final.owner.attributes[FINAL] = ir.UnitAttr.get()
+    with build.before(walk.terminator(walk.block_of(buffer))):
+        buffers.free(buffer)
+    return final
+
+
+def move_to_buffers(loop: ir.Operation, finish: _Finish = _copy_out) -> Moved | None:
+    """Return `loop` without carries, or None, with nothing changed, if one resists.
+
+    `finish` builds a result of the loop from its new buffer, and disposes of that.
+    """
     body, traces = walk.body(loop), list[list[_Use]]()
     for position, carry in enumerate(list(body.arguments)[1:]):
         traces.append([])
@@ -54,7 +70,7 @@ def move_to_buffers(loop: ir.Operation) -> Moved | None:
             for unchanged in (body.arguments[1 + position], loop.results[position]):
                 unchanged.replace_all_uses_with(init)
             continue
-        buffer = _buffer_for(loop, loop.results[position], init)
+        buffer = _buffer_for(loop, loop.results[position], init, finish)
         if any(use.op.name not in (*EXTRACTS, *_INSERTS) for use in uses):
             combined.append(buffer)
         for use in reversed(uses):
@@ -69,6 +85,12 @@ def move_to_buffers(loop: ir.Operation) -> Moved | None:
     build.move_regions(loop, made)
     loop.erase()
     return Moved(made, combined)
+
+
+def _is_reduced(op: ir.Operation, version: ir.Value) -> bool:
+    """Whether `op` is a step of a reduction that atomic updates could take."""
+    is_atomic = str(types.element(version.type)) in ("f32", "f64", "i32", "i64")
+    return is_atomic and Step.of(op, version) is not None
 
 
 def _holder(op: ir.Operation, block: ir.Block) -> ir.Operation | None:
@@ -105,26 +127,21 @@ def _trace(version: ir.Value, block: ir.Block, uses: list[_Use]) -> int | None:
             if _trace(inner.arguments[position - 2], inner, uses) != position - 3:
                 return None
             version = last.results[position - 3]
-        elif (last.name in _INSERTS and position == 1) or combiners.of_update(last, version):
+        elif (last.name in _INSERTS and position == 1) or _is_reduced(last, version):
             uses.append(_Use(last, version))
             version = last.result
         else:
             return None
 
 
-def _buffer_for(loop: ir.Operation, result: ir.Value, init: ir.Value) -> ir.Value:
+def _buffer_for(loop: ir.Operation, result: ir.Value, init: ir.Value, finish: _Finish) -> ir.Value:
     """Return the buffer for a carry, which starts as `init`, and leave `result` without uses."""
     buffer = _destination(loop, result)
     if buffer is None:
         with build.before(loop):
             buffer = buffers.allocate(build.dims(init), types.element(init.type))
         with build.after(loop):
-            final = _fetch(buffer, init.type)
-        if types.is_tensor(init.type):
-            final.owner.attributes[FINAL] = ir.UnitAttr.get()
-        result.replace_all_uses_with(final)
-        with build.before(walk.terminator(loop.block)):
-            buffers.free(buffer)
+            result.replace_all_uses_with(finish(buffer, init.type))
     source = walk.definer(init)
     if source is None or source.name != "tensor.empty":
         with build.before(loop):

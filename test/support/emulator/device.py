@@ -9,15 +9,15 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from mlir import ir
 
 from emulator import retarget, trace
 from emulator.turns import Block, Turn
 from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
-from enzyme_mlir.backends.cuda.pipeline import Lowered
-from enzyme_mlir.backends.cuda.threads import SHARED_BYTES
-from enzyme_mlir.codegen.symbols import copy_of
+from enzyme_mlir.backends.cuda.chip import SHARED_BYTES
 from enzyme_mlir.errors import Error
-from enzyme_mlir.ir import floats, walk
+from enzyme_mlir.ir import walk
+from enzyme_mlir.ir.symbols import copy_of
 from enzyme_mlir.runtime.arguments import Array, address_of
 from enzyme_mlir.runtime.engines import engine_for
 
@@ -45,7 +45,7 @@ class Emulator:
 
     def __init__(
         self,
-        lowered: Lowered,
+        lowered: ir.Module,
         max_blocks: int = 3,
         memory: int = 1 << 30,
         observer: Observer | None = None,
@@ -55,8 +55,9 @@ class Emulator:
         self.launches: list[Launched] = []
         self._recorder = trace.Recorder()
         self._block: Block
-        with lowered.device.context, lowered.device.operation.location:
-            copy = copy_of(walk.ops(walk.body(lowered.kernels)), lowered.kernels.location)
+        with lowered.context, lowered.operation.location:
+            (kernels,) = walk.ops(lowered.body)
+            copy = copy_of(walk.ops(walk.body(kernels)), kernels.location)
             module = copy.operation
             slots = max(
                 (len(retarget.shared_names(x)) for x in retarget.kernels(module)), default=0
@@ -65,7 +66,7 @@ class Emulator:
             self._with_barriers = retarget.retarget(module, address_of(self._shared))
             if observer is not None:
                 self._recorder.instrument(module)
-            lower_halves(module, floats.halves_in(module))
+            lower_halves(module)
             self._engine = engine_for(copy, opt_level=1)
         barrier = ctypes.CFUNCTYPE(None, ctypes.c_int64)(lambda number: self._block.barrier(number))
         vote = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(lambda x: self._block.vote(x))

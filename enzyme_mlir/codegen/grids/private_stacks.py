@@ -1,8 +1,7 @@
-"""Giving each iteration of a parallel loop a stack of its own, so that threads can take the
-iterations.
+"""Giving each iteration of a parallel loop a stack of its own, so that threads can take them.
 
 Reverse mode saves on one stack what a `while` or a ragged loop computes, whichever iteration it is
-in.
+in. A dry run finds how deep each iteration's stack gets.
 
                                    for i { count the pushes of iteration i }
     for i { push %s, %x }    ==>   for i { tape[depth[i]++, i] = %x }
@@ -18,16 +17,18 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.indices import is_invariant
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, Range, controls
+from enzyme_mlir.analysis.reductions import LARGEST
 from enzyme_mlir.autodiff.tidy.parallel import adjoint_mark, is_independent
-from enzyme_mlir.backends.cuda import combiners
-from enzyme_mlir.backends.cuda.dry_run import DryRun
-from enzyme_mlir.backends.cuda.grids import hoisted_range
+from enzyme_mlir.codegen.grids.dry_run import DryRun
+from enzyme_mlir.codegen.grids.grid_loops import functions, hoisted_range, scaffolding
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.launcher.plan import MISCOUNTED
+
+_MISCOUNTED = "a thread needs more memory than was counted for it"
 
 
 class _Tape(NamedTuple):
@@ -76,7 +77,14 @@ class _Stack:
         return rank
 
 
-def split_stacks(facts: Aliasing) -> bool:
+def privatize_stacks(module: ir.Operation) -> None:
+    aliasing = ModuleAliasing(Symbols(module))
+    stacked = [x for x in functions(module) if walk.named(x, "enzyme.init")]
+    if sum(_split_stacks(aliasing.of(function)) for function in stacked):
+        run_passes(module, "canonicalize", "cse")
+
+
+def _split_stacks(facts: Aliasing) -> bool:
     """Return whether the function changed. Loops keep a stack whose entries differ in size."""
     inits = [op for op in facts.ops if op.name == "enzyme.init" and not _nest(op)]
     stacks = [x for x in map(_Stack.of, inits) if x.uses]
@@ -165,18 +173,19 @@ class _Pushes(NamedTuple):
 
 def _count(
     loop: ir.Operation,
-    probe: DryRun,
+    dry_run: DryRun,
     updated: Sequence[ir.Value],
     groups: Sequence[_Pushes],
     serial: set[ir.Operation],
 ) -> list[_Tape]:
     """Build, before `loop`, a tape for each stack as deep as its deepest iteration needs."""
     i64, tapes = types.integer(64), []
-    with build.before(loop):
+    with build.before(loop), scaffolding(loop):
         saved = {buffer: buffers.allocate_like(buffer) for buffer in updated}
         for buffer, copy in saved.items():
             build.op("memref.copy", [buffer, copy])
-        copies = probe.copy(loop)
+        copies = dry_run.copy(loop)
+        copies[loop].location = scaffolding(loop)
         for buffer, copy in saved.items():
             build.op("memref.copy", [copy, buffer])
             buffers.free(copy)
@@ -189,7 +198,7 @@ def _count(
             for end in (copies[_end(op)] for op in pushes.ops):
                 with build.before(end):
                     _, depth = _move(depths, _iterations(end, pushes.rank), 1)
-                    combiners.LARGEST.atomically(build.cast_integer(depth, i64), most, [])
+                    LARGEST.atomically(build.cast_integer(depth, i64), most, [])
             buffers.clear(depths)
             room = build.cast_integer(buffers.load(most, []), types.index())
             buffers.free(most)
@@ -218,7 +227,7 @@ def _use_tapes(stack: _Stack, rank: int, tapes: dict[ir.Operation, _Tape]) -> No
             with build.before(op):
                 depth, _ = _move(tape.depths, iterations := _iterations(op, rank), 1)
                 room = build.dim(tape.entries, len(types.shape(tape.entries.type)) - rank - 1)
-                build.require(build.cmpi("ult", depth, build.index(room)), MISCOUNTED)
+                build.require(build.cmpi("ult", depth, build.index(room)), _MISCOUNTED)
                 buffers.write(op.operands[1], tape.entries, [depth, *iterations])
             op.erase()
     if not walk.is_used(stack.init.result):

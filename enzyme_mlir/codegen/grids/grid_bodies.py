@@ -1,4 +1,4 @@
-"""Making a function of the body of a grid loop."""
+"""Keeping the body of each grid loop apart while tensors get their buffers."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from collections.abc import Callable
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.autodiff.prepare.inline import inline_call
-from enzyme_mlir.backends.cuda.carries import EXTRACTS, FINAL, read_part
-from enzyme_mlir.backends.cuda.grids import GRID, grid_loop, grid_loops
+from enzyme_mlir.codegen.grids.grid_loops import GRID, functions, grid_loop, grid_loops
+from enzyme_mlir.codegen.parallel.carries import EXTRACTS, FINAL, read_part
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.symbols import is_public
 
 _CONSTANTS = ("arith.constant", "complex.constant", "ub.poison")
 _FREE_TENSORS = frozenset(
@@ -44,10 +46,15 @@ def is_view_or_constant(op: ir.Operation) -> bool:
     return is_view or op.name in _CONSTANTS or op.name == "memref.extract_strided_metadata"
 
 
-def pass_buffers(function: ir.Operation) -> None:
-    """Have each grid loop in `function` read from buffers the tensors that it uses."""
+def bufferize_captures(module: ir.Operation) -> None:
+    """Have each grid loop read from buffers the tensors that it uses.
+
+    scf.for %i {                         enzyme.write %t, %buffer
+      tensor.extract %t[%i]      ==>     scf.for %i {
+    } {enzyme.grid}                        memref.load %buffer[%i]
+    """
     stored: rewrite.ValueMap = {}
-    for loop in grid_loops(function):
+    for loop in grid_loops(module):
         sink(loop, _is_free)
         for tensor in (x for x in walk.captured(loop) if types.is_tensor(x.type)):
             if tensor not in stored:
@@ -59,32 +66,58 @@ def pass_buffers(function: ir.Operation) -> None:
             _read_parts(copy)
 
 
-def isolate(module: ir.Operation, function: ir.Operation) -> None:
-    """Replace each grid loop in `function`, none of which captures a tensor, by a call.
+def outline_grids(module: ir.Operation) -> None:
+    """Replace each grid loop, none of which captures a tensor, by a call of its body.
 
-    So bufferization cannot let iterations share a temporary, and no pass changes the loop. The
-    call's first operand is the number of iterations, and the callee's first argument is the
-    induction variable.
+        scf.for %i = 0 to %n { ... %x ... }    ==>    call @iteration(%n, %x)
+                                                      func.func @iteration(%i, %x) {enzyme.grid}
+
+    So bufferization cannot let iterations share a temporary, and no pass changes the loop.
     """
     table = ir.SymbolTable(module)
-    for loop in grid_loops(function):
+    for loop in (loop for function in functions(module) for loop in grid_loops(function)):
         captured = walk.captured(loop)
         with ir.InsertionPoint(walk.body(module)), loop.location:
-            element = build.function(
-                "enzyme.trip", [types.index(), *(x.type for x in captured)], []
-            )
-            table.insert(element)
-            iv, *arguments = walk.body(element).arguments
+            body = build.function("iteration", [types.index(), *(x.type for x in captured)], [])
+            table.insert(body)
+            iv, *arguments = walk.body(body).arguments
             for op in walk.ops(walk.body(loop)):
                 rewrite.substitute(op, dict(zip(captured, arguments, strict=True)))
-            with ir.InsertionPoint(walk.body(element)):
+            with ir.InsertionPoint(walk.body(body)):
                 rewrite.move_block(walk.body(loop), [iv])
                 build.op("func.return")
-        for mark in {GRID, BLOCKS_MARK}.intersection(loop.attributes.keys()):
-            element.attributes[mark] = ir.UnitAttr.get()
+        for mark in _marks(loop):
+            body.attributes[mark] = ir.UnitAttr.get()
         with build.before(loop):
-            build.call(element, [loop.operands[1], *captured])
+            build.call(body, [loop.operands[1], *captured])
         loop.erase()
+
+
+def inline_grids(module: ir.Operation) -> None:
+    """Undo `outline_grids`, and inline the helpers that bufferization has made since."""
+    table = Symbols(module)
+    public = [x for x in functions(module) if is_public(x)]
+    flat: set[ir.Operation] = set()
+    for function in post_order(public, table.callees):
+        for call in walk.named(function, "func.call"):
+            if (callee := table.callee(call)) is not None and callee in flat:
+                (_restore_loop if GRID in callee.attributes else inline_call)(call, callee)
+        if len(function.regions[0].blocks) == 1:
+            flat.add(function)
+    run_passes(module, "symbol-dce")
+
+
+def _marks(op: ir.Operation) -> list[str]:
+    return [mark for mark in (GRID, BLOCKS_MARK) if mark in op.attributes]
+
+
+def _restore_loop(call: ir.Operation, body: ir.Operation) -> None:
+    count, *operands = call.operands
+    with build.before(call):
+        grid_loop(
+            count, lambda i: rewrite.clone_block(walk.body(body), [i, *operands]), *_marks(body)
+        )
+    call.erase()
 
 
 def _is_free(op: ir.Operation) -> bool:
@@ -121,16 +154,3 @@ def _buffer_of(tensor: ir.Value) -> ir.Value:
     with build.before(walk.terminator(walk.block_of(tensor))):
         buffers.free(buffer)
     return buffer
-
-
-def rejoin(call: ir.Operation, element: ir.Operation) -> None:
-    """Undo `isolate` for one call, or inline a helper that bufferization made."""
-    if GRID not in element.attributes:
-        inline_call(call, element)
-        return
-    count, *operands = call.operands
-    with build.before(call):
-        loop = grid_loop(count, lambda i: rewrite.clone_block(walk.body(element), [i, *operands]))
-    if BLOCKS_MARK in element.attributes:
-        loop.attributes[BLOCKS_MARK] = ir.UnitAttr.get()
-    call.erase()

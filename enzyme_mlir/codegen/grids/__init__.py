@@ -1,0 +1,1 @@
+"""The stages for a `Target` with a grid, where each parallel iteration gets a thread."""

@@ -1,0 +1,110 @@
+"""Grid loops: `scf.for` from 0 by 1, without carries, whose iterations each get a thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from mlir import ir
+
+from enzyme_mlir.analysis.joins import Range, controls
+from enzyme_mlir.autodiff.iterations import hoisted
+from enzyme_mlir.ir import build, remarks, rewrite, types, walk
+from enzyme_mlir.ir.build import Extent
+
+GRID = "enzyme.grid"
+THREADS = "enzyme.threads"
+"""Marks a loop in a grid of `BLOCKS_MARK` whose iterations the threads of a block share."""
+SERIAL_ITERATIONS = 64
+"""Work of no more iterations than this is not worth a launch of its own, unless it asks for one."""
+
+_SCAFFOLDING = "scaffolding"
+
+
+def each(
+    first: Extent, end: Extent, step: Extent, body: Callable[[ir.Value], object]
+) -> ir.Operation:
+    """Build a loop without carries."""
+
+    def iteration(iv: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        body(iv)
+        return []
+
+    return build.for_loop(first, end, [], iteration, step)
+
+
+def grid_loop(count: Extent, body: Callable[[ir.Value], object], *marks: str) -> ir.Operation:
+    loop = each(0, count, 1, body)
+    for mark in marks or [GRID]:
+        loop.attributes[mark] = ir.UnitAttr.get()
+    return loop
+
+
+def grid_loops(op: ir.Operation) -> list[ir.Operation]:
+    return [loop for loop in walk.named(op, "scf.for") if GRID in loop.attributes]
+
+
+def functions(module: ir.Operation) -> list[ir.Operation]:
+    """Return the functions of `module` whose control flow is structured."""
+    found = (op for op in walk.ops(walk.body(module)) if op.name == "func.func")
+    return [op for op in found if len(op.regions[0].blocks) == 1]
+
+
+def has_atomics(type_: ir.Type) -> bool:
+    """Whether threads may combine their parts of a reduction of this type atomically."""
+    return str(types.element(type_)) in ("f32", "f64", "i32", "i64")
+
+
+def product(extents: Sequence[Extent]) -> Extent:
+    return reduce(build.multiply, extents, 1)
+
+
+def unravel(position: ir.Value, extents: Sequence[Extent]) -> list[ir.Value]:
+    """Build the indices of a position in row-major order. Neighbours differ in the last."""
+    indices = []
+    for extent in reversed(extents[1:]):
+        indices.append(build.arith("remui", position, extent))
+        position = build.arith("divui", position, extent)
+    return [position, *reversed(indices)][: len(extents)]
+
+
+def hoisted_range(inner: ir.Operation, outer: ir.Operation) -> Range:
+    """Compute here, outside `outer`, the bounds of a loop that do not vary in it."""
+    lower, upper, step = (hoisted(x, outer) for x in controls(inner))
+    return Range(lower, upper, step, Range.of(inner).unsigned)
+
+
+def inline_body(loop: ir.Operation, iv: ir.Value) -> None:
+    """Replace a loop by one iteration."""
+    with build.before(loop):
+        rewrite.move_block(walk.body(loop), [iv])
+    loop.erase()
+
+
+def collapse(nest: Sequence[ir.Operation], *marks: str) -> ir.Operation:
+    """Replace perfectly nested loops by one."""
+    with build.before(nest[0]):
+        ranges = [hoisted_range(loop, nest[0]) for loop in nest]
+        counts = [iterations.count() for iterations in ranges]
+
+        def body(position: ir.Value) -> None:
+            ivs = list(map(Range.iv, ranges, unravel(position, counts)))
+            rewrite.move_here(nest[0])
+            for loop, iv in zip(nest, ivs, strict=True):
+                inline_body(loop, iv)
+
+        return grid_loop(product(counts), body, *marks)
+
+
+def scaffolding(op: ir.Operation) -> ir.Location:
+    """Return the location of `op` for loops that the user did not write, which get no remarks."""
+    return ir.Location.name(_SCAFFOLDING, op.location)
+
+
+def is_scaffolding(op: ir.Operation) -> bool:
+    return op.location.is_a_name() and op.location.name_str == _SCAFFOLDING
+
+
+def remark_serial(op: ir.Operation, reason: str) -> None:
+    if not is_scaffolding(op):
+        remarks.remark(op, f"not on a grid: {reason}")

@@ -1,0 +1,44 @@
+// RUN: enzyme-opt %s --enzyme-size-scratch | FileCheck %s
+
+// CHECK: arith.muli %arg1, %c8
+// CHECK: %[[BYTES:.*]] = arith.addi %c0
+// CHECK-NEXT: call @known(%arg0, %[[BYTES]], %arg1)
+func.func @f.entry(%n: index, %size: index, %sizes: memref<?xindex>)
+    attributes {enzyme.entry = "f"} {
+  %c0 = arith.constant 0 : index
+  call @known(%n, %c0, %size) : (index, index, index) -> ()
+  call @ragged(%n, %c0, %sizes) : (index, index, memref<?xindex>) -> ()
+  return
+}
+func.func private @known(index, index, index)
+func.func private @ragged(index, index, memref<?xindex>)
+
+module @device {
+  // CHECK-NOT: @known_dry_run
+  func.func @known(%n: index, %status: !llvm.ptr, %scratch: !llvm.ptr, %bytes: index,
+      %size: index) attributes {enzyme.block_size = 128} {
+    %c1 = arith.constant 1 : index
+    scf.for %i = %c1 to %n step %c1 {
+      %tape = memref.alloc(%size) : memref<?xf64>
+      memref.dealloc %tape : memref<?xf64>
+    } {enzyme.grid}
+    return
+  }
+
+  // CHECK: func.func @ragged_dry_run({{.*}} enzyme.dry_run = array<i64>
+  // CHECK: memref.alloc(%{{.*}}) {enzyme.size_only}
+  // CHECK-NEXT: memref.dealloc
+  // CHECK: func.func @ragged(
+  // CHECK: memref.store
+  func.func @ragged(%n: index, %status: !llvm.ptr, %scratch: !llvm.ptr, %bytes: index,
+      %sizes: memref<?xindex>) attributes {enzyme.block_size = 128} {
+    %c1 = arith.constant 1 : index
+    scf.for %i = %c1 to %n step %c1 {
+      %size = memref.load %sizes[%i] : memref<?xindex>
+      %tape = memref.alloc(%size) : memref<?xindex>
+      memref.store %i, %tape[%c1] : memref<?xindex>
+      memref.dealloc %tape : memref<?xindex>
+    } {enzyme.grid}
+    return
+  }
+}

@@ -1,0 +1,85 @@
+// RUN: enzyme-opt %s --enzyme-choose-grids --Rpass --verify-diagnostics | FileCheck %s
+
+// CHECK-LABEL: @nest
+// CHECK: scf.for %[[K:.*]] = {{.*}} {
+// CHECK-NEXT: arith.remui %[[K]]
+// CHECK-NEXT: arith.divui %[[K]]
+// CHECK-NOT: scf.for
+// CHECK: } {enzyme.grid}
+func.func @nest(%x: memref<?x?xf64>, %a: f64, %m: index, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %m step %c1 {
+    scf.for %j = %c0 to %n step %c1 {
+      memref.store %a, %x[%i, %j] : memref<?x?xf64>
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @sum
+// CHECK: memref.atomic_rmw addf
+// CHECK: } {enzyme.grid}
+func.func @sum(%x: memref<?xf64> {llvm.noalias}, %start: f64, %n: index) -> f64 {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %sum = scf.for %i = %c0 to %n step %c1 iter_args(%total = %start) -> f64 {
+    %a = memref.load %x[%i] : memref<?xf64>
+    %next = arith.addf %total, %a : f64
+    scf.yield %next : f64
+  } {enzyme.parallel}
+  return %sum : f64
+}
+
+// Threads take the columns, and each meets the rows in their order.
+// CHECK-LABEL: @scatter
+// CHECK: scf.for
+// CHECK: scf.for %{{.*}} = %c0 to %arg3
+// CHECK: } {enzyme.grid}
+func.func @scatter(%x: memref<?x?xf64> {llvm.noalias}, %keys: memref<?xindex> {llvm.noalias},
+    %a: f64, %m: index, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %m step %c1 {
+    %k = memref.load %keys[%i] : memref<?xindex>
+    scf.for %j = %c0 to %n step %c1 {
+      memref.store %a, %x[%k, %j] : memref<?x?xf64>
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @in_order
+// CHECK-NOT: enzyme.{{grid|parallel}}
+func.func @in_order(%x: memref<?xf64>, %a: f64, %n: index, %more: i1) -> f64 {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c9 = arith.constant 9 : index
+  // expected-remark @below {{not on a grid: iterations may depend on one another}}
+  scf.for %i = %c1 to %n step %c1 {
+    %before = arith.subi %i, %c1 : index
+    %b = memref.load %x[%before] : memref<?xf64>
+    memref.store %b, %x[%i] : memref<?xf64>
+  }
+  // expected-remark @below {{not on a grid: 9 iterations are too few for a launch}}
+  scf.for %i = %c0 to %c9 step %c1 {
+    memref.store %a, %x[%i] : memref<?xf64>
+  }
+  // expected-remark @below {{not on a grid: it is a sequential loop that carries values}}
+  %sum = scf.for %i = %c0 to %n step %c1 iter_args(%total = %a) -> f64 {
+    %next = arith.addf %total, %a : f64
+    scf.yield %next : f64
+  }
+  // expected-remark @below {{not on a grid: it carries more than reductions and inserted slices}}
+  %last = scf.for %i = %c0 to %n step %c1 iter_args(%b = %sum) -> f64 {
+    %next = math.sin %b : f64
+    scf.yield %next : f64
+  } {enzyme.parallel}
+  // expected-remark @below {{not on a grid: its trip count is not known when it starts}}
+  scf.while : () -> () {
+    scf.condition(%more)
+  } do {
+    scf.yield
+  }
+  return %last : f64
+}

@@ -1,0 +1,32 @@
+"""A mock driver whose device is the emulator, and a program on it."""
+
+import gc
+
+import mock_driver
+import pytest
+from emulator import Emulator
+from sample_program import SOURCE, compiled
+
+from enzyme_mlir import launcher
+from enzyme_mlir.launcher import driver
+
+
+@pytest.fixture
+def mock():
+    mock_driver.install()
+    driver._open.cache_clear()
+    state = mock_driver.Driver.current = mock_driver.Driver()
+    lowered, plan = compiled(SOURCE)
+    state.memory = state.devices[plan.ptx] = Emulator(lowered, memory=1 << 26)
+    yield state
+    state.failures.clear()
+    driver._in_use.clear()
+    gc.collect()
+    assert not any(state.depths.values())
+    assert not state.events
+    assert not state.memory.buffers
+
+
+@pytest.fixture
+def program(mock):
+    return launcher.Program(compiled(SOURCE)[1])
