@@ -41,8 +41,9 @@ INTERNAL = frozenset({GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
     absorbing accessed_as block_size blocks check_bounds checks clash confined copied copy_in
     copy_out deferred depth draft dry_run entry final frame grid halves icv immutable in_bounds
     in_place independent inline lane_by_lane lanes launch_plan moved object_end object_start
-    own_cast parallel replay serial shadow share_ties signature size_only source_loops streamed
-    summed taped target task threads transient trip trip_count unfreed unneeded with_bounds written
+    own_cast parallel reduction replay serial shadow share_ties signature size_only source_loops
+    streamed summed taped target task threads transient trip trip_count unfreed unneeded vectorize
+    versioned with_bounds written
     """.split()
 )
 """The marks that we make. Some are in our output, which can be read again."""

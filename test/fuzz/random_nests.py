@@ -18,13 +18,13 @@ BUFFERS = {"x": MATRIX, "w": MATRIX, "t": VECTOR, "out": VECTOR, "s": VECTOR}
 """`x` is n by d, `w` is k by d, `t` and `out` have n elements, and the scratch `s` has d."""
 _EAGER = {
     "parallel.work.MIN_WORK": 1,
-    "parallel.work.PIECE_WORK": 1,
-    "outer.pieces._ROUND": 96,
-    "outer.pieces._WORK_PER_ELEMENT": 1,
-    "outer.spread._MIN_VECTOR_WORK": 1,
-    "outer.variance._WORTHWHILE": 1e9,
+    "parallel.work.CHUNK_WORK": 1,
+    "parallel.tasks._WORK_PER_ELEMENT": 1,
+    "parallel.parallelize._STRIP": 96,
+    "parallel.parallelize._MIN_VECTOR_WORK": 1,
+    "outer_vectorization.cost_model._WORTHWHILE": 1e9,
 }
-"""Settings under which loops small enough for Python get vectors, pieces and rounds."""
+"""Settings under which loops small enough for Python get vectors, chunks and strips."""
 
 
 class Writer:

@@ -1,1 +1,1 @@
-"""Parallel loops and batches, in pieces for threads."""
+"""Finding parallel loops, privatizing what their iterations share, and dividing them."""

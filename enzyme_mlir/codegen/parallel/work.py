@@ -10,14 +10,14 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.indices import Sum
-from enzyme_mlir.codegen import generics, simd
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, linalg, types, walk
 from enzyme_mlir.ir.build import Extent
 
 MIN_WORK = 1 << 18
 """A loop of fewer operations is over before a second thread could help."""
-PIECE_WORK = 1 << 16
-MAX_PIECES = 128
+CHUNK_WORK = 1 << 16
+MAX_CHUNKS = 128
+TOO_LITTLE = "it has too little work"
 
 _GUESS = 64
 """Stands for a trip count or an extent that is not known before the loop."""
@@ -46,7 +46,7 @@ def work_of(op: ir.Operation, symbols: Symbols) -> Extent:
 def product(factors: Sequence[Extent]) -> Extent:
     result: Extent = min(math.prod(x for x in factors if isinstance(x, int)), _MAX_STATIC)
     for factor in factors:
-        result = result if isinstance(factor, int) else simd.multiply(result, factor)
+        result = result if isinstance(factor, int) else build.multiply(result, factor)
     return result
 
 
@@ -72,7 +72,7 @@ class _Estimate:
         parts = [self._op(op, known, callers) for op in walk.ops(block)[:-1]]
         total: Extent = 1 + sum(part for part in parts if isinstance(part, int))
         for part in parts:
-            total = total if isinstance(part, int) else simd.add(total, part)
+            total = total if isinstance(part, int) else build.add(total, part)
         return total
 
     def _op(self, op: ir.Operation, known: _Known, callers: frozenset[ir.Operation]) -> Extent:
@@ -94,12 +94,12 @@ class _Estimate:
             return product(factors)
         inside: Extent = 0
         for block in walk.blocks(op):
-            inside = simd.add(inside, self.block(block, known, callers))
+            inside = build.add(inside, self.block(block, known, callers))
         return product([inside, *self._iterations(op, known)])
 
     def _iterations(self, op: ir.Operation, known: _Known) -> list[Extent]:
-        if op.name == generics.NAME:
-            return generics.iterations(op, lambda operand, axis: self._dim(operand, axis, known))
+        if op.name == linalg.GENERIC:
+            return linalg.Generic(op).trip_counts(lambda x, axis: self._dim(x, axis, known))
         if op.name != "scf.for":
             return [] if op.name == "scf.if" else [_GUESS]
         lower, upper, step = (self._number(x, known) for x in list(op.operands)[:3])

@@ -1,4 +1,7 @@
-"""Allocates once, before a loop, the buffers that each iteration would allocate and free."""
+"""Allocates once, before a loop, the buffers that each iteration would allocate and free.
+
+for %i: %m = alloc(%n); use %m; dealloc %m     =>     %m = alloc(%n); (for %i: use %m); dealloc %m
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from enzyme_mlir.codegen.placement import release_of
 from enzyme_mlir.ir import build, walk
 
 
-def hoist_buffers(module: ir.Operation) -> None:
+def hoist_allocations(module: ir.Operation) -> None:
     for op in walk.named(module, "memref.alloc"):
         loop = op.block.owner.operation
         if (

@@ -1,8 +1,9 @@
-"""Copies the row that an iteration reads again and again, so that the lanes' copies lie side by
-side.
+"""Packs a row that an iteration reads again and again, so that the lanes' rows lie side by side.
 
-for %c: for %j: load %a[%i, %j]     =>     for %j: %row[%j] = %a[%i, %j]
-                                           for %c: for %j: load %row[%j]
+    for %c: for %j: load %a[%i, %j]     =>     for %j: %row[%j] = %a[%i, %j]
+                                               for %c: for %j: load %row[%j]
+
+That trades many gathers for one, in any nest that meets each item with each of several others.
 """
 
 from __future__ import annotations
@@ -14,18 +15,18 @@ from mlir import ir
 
 from enzyme_mlir.analysis.indices import Sum, is_inside
 from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.codegen.outer.variance import Variance
+from enzyme_mlir.codegen.outer_vectorization.uniformity import Uniformity
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 _Row = tuple[ir.Value, ...]
 """A buffer, and all indices but the last."""
 
 
-def copy_rows(variance: Variance) -> bool:
-    """Return whether there were any such rows, which makes `variance` out of date."""
-    loop, rows = variance.loop, dict[_Row, dict[ir.Operation, ir.Value]]()
+def pack_rows(uniformity: Uniformity) -> bool:
+    """Return whether there were any such rows, which makes `uniformity` out of date."""
+    loop, rows = uniformity.loop, dict[_Row, dict[ir.Operation, ir.Value]]()
     written = {store.operands[1] for store in walk.named(loop, "memref.store")}
-    for op in variance.apart:
+    for op in uniformity.apart:
         if op.name == "memref.load" and len(op.operands) > 2:
             buffer, *leading, last = op.operands
             is_fixed = all(
@@ -44,10 +45,7 @@ def _length(load: ir.Operation, index: ir.Value, loop: ir.Operation) -> ir.Value
     around = [x for x in takewhile(loop.__ne__, walk.ancestors(load)) if x.name == "scf.for"]
     for inner in around if len(around) > 1 else ():
         iterations, iv = Range.of(inner), Sum.of(walk.body(inner).arguments[0])
-        is_plain = (walk.constant_int(iterations.lower), walk.constant_int(iterations.step)) == (
-            0,
-            1,
-        )
+        is_plain = [*map(walk.constant_int, (iterations.lower, iterations.step))] == [0, 1]
         backwards = Sum.of(iterations.upper).plus(iv, -1).plus(Sum(frozenset(), 1), -1)
         if is_plain and not is_inside(iterations.upper, loop) and Sum.of(index) in (iv, backwards):
             return iterations.upper

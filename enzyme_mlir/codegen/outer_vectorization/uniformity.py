@@ -1,38 +1,28 @@
-"""What differs between iterations that run in step, and whether running them so pays."""
+"""Uniformity analysis: what differs between iterations that run in step, and what does not."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, flow, joins
-from enzyme_mlir.analysis.additions import additions_in, terms_of_sum
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside
+from enzyme_mlir.analysis.reductions import additions_in
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.outer.independence import ALLOCATIONS
+from enzyme_mlir.codegen.parallel.privatize import REDUCTION
 from enzyme_mlir.ir import types, walk
 
 _BUFFER_USES = frozenset({"memref.load", "memref.store", "memref.dealloc", "memref.dim"})
 
-# What an op costs for one iteration, against 1 for a scalar op.
-_ON_VECTORS = 0.15
-_IN_A_STREAM = 0.35
-"""In an innermost loop that LLVM may vectorize by itself."""
-_ACROSS_LANES = 0.5
-_LANE_BY_LANE = 6.0
-_ITERATIONS = 16
-_WORTHWHILE = 0.7
 
-
-class Variance:
-    """`sums` are the buffers that the iterations of `loop` only add to."""
-
-    def __init__(self, loop: ir.Operation, sums: Collection[ir.Value]) -> None:
+class Uniformity:
+    def __init__(self, loop: ir.Operation) -> None:
         self.loop = loop
         self.iv = walk.body(loop).arguments[0]
-        self.additions = {x.store: x for x in additions_in(loop) if x.element.buffer in sums}
-        self.parts = {op for x in self.additions.values() for op in (x.load, x.add)}
+        self.additions = {x.store: x for x in additions_in(loop) if REDUCTION in x.store.attributes}
+        self.parts = {op for x in self.additions.values() for op in (x.load, x.step.op)}
         """The ops that go with the store of an addition."""
         self._edges: dict[flow.Node, list[flow.Node]] = {}
         ops = [op for op in walk.nested(loop)[1:] if op not in self.parts]
@@ -54,7 +44,7 @@ class Variance:
         """Whether the lanes may give `op` different operands, or take different paths in it."""
         return op in self._varying
 
-    def is_run(self, op: ir.Operation) -> bool:
+    def is_contiguous(self, op: ir.Operation) -> bool:
         """Whether the lanes of a load or a store use adjacent elements of an outside buffer."""
         element = Element.of(op)
         if element is None or not element.indices or is_inside(element.buffer, self.loop):
@@ -68,27 +58,19 @@ class Variance:
             and simd.is_packed(element.buffer.type)
         )
 
-    def is_possible(self) -> bool:
+    def obstacle(self) -> str | None:
+        """Return why the iterations cannot run in step, if they cannot."""
         for op in walk.nested(self.loop):
-            kinds = [value.type for value in (*op.operands, *op.results)]
+            kinds = [x.type for x in (*op.operands, *op.results)]
             if any(isinstance(x, ir.VectorType) or types.is_tensor(x) for x in kinds):
-                return False
+                return "its iterations work on vectors or tensors already"
         for op in self.in_step + self.apart:
             if op.name in ALLOCATIONS:
                 if not self._can_widen(op):
-                    return False
-            elif not all(_is_number(x.type) for x in op.results if self.varies(x)):
-                return False
-        return True
-
-    def pays(self) -> bool:
-        ops = walk.nested(self.loop)[1:]
-        scalar = {op: self._weight(op) * _scalar_cost(op) for op in ops}
-        cost = sum(self._weight(op) * self._vector_cost(op) for op in self.in_step)
-        for op in self.apart:
-            cost += self._weight(op) * _LANE_BY_LANE * (0.5 if op.name == "scf.if" else 1)
-            cost += sum(scalar[inner] for inner in walk.nested(op))
-        return cost < _WORTHWHILE * sum(scalar.values())
+                    return "a buffer of its iterations varies in size, or is used through views"
+            elif odd := [x.type for x in op.results if self.varies(x) and not _is_number(x.type)]:
+                return f"its iterations differ in a value of type {odd[0]}"
+        return None
 
     def _connect(self, op: ir.Operation) -> None:
         def connect(sources: Sequence[flow.Node], targets: Sequence[flow.Node]) -> None:
@@ -125,7 +107,7 @@ class Variance:
             return self.diverges(op) and not behaviour.is_speculatable(op)
         if (element := Element.of(op)) is not None:
             is_gathered = any(map(self.varies, element.indices))
-            return is_gathered and (op in self.additions or not self.is_run(op))
+            return is_gathered and (op in self.additions or not self.is_contiguous(op))
         if op.name in (*ALLOCATIONS, "memref.dealloc", "cf.assert"):
             return False
         return self.diverges(op) and not op.name.startswith(("arith.", "math."))
@@ -140,38 +122,8 @@ class Variance:
             and all(user.name in _BUFFER_USES for user in walk.users(buffer))
         )
 
-    def _weight(self, op: ir.Operation) -> float:
-        """Return a guess of how often `op` runs in an iteration."""
-        weight = 1.0
-        for parent in walk.ancestors(op):
-            if parent == self.loop:
-                break
-            count = joins.Range.of(parent).static_count() if parent.name == "scf.for" else None
-            weight *= 0.5 if parent.name == "scf.if" else _ITERATIONS if count is None else count
-        return weight
-
-    def _vector_cost(self, op: ir.Operation) -> float:
-        return _ACROSS_LANES if op in self.additions else _ON_VECTORS * _is_work(op)
-
 
 def _is_number(type_: ir.Type) -> bool:
     if isinstance(type_, ir.IntegerType):
         return type_.is_signless and type_.width in (1, 8, 16, 32, 64)
     return isinstance(type_, (ir.F32Type, ir.F64Type, ir.IndexType))
-
-
-def _is_work(op: ir.Operation) -> bool:
-    is_arithmetic = any(isinstance(x.type, ir.FloatType) for x in op.operands)
-    return (
-        not len(op.regions) and op.name != "scf.yield" and (is_arithmetic or bool(Element.of(op)))
-    )
-
-
-def _scalar_cost(op: ir.Operation) -> float:
-    loop = op.block.owner.operation
-    is_stream = (
-        loop.name == "scf.for"
-        and not any(len(inner.regions) for inner in walk.ops(op.block))
-        and all(terms_of_sum(loop, position) for position in range(len(loop.results)))
-    )
-    return _is_work(op) * (_IN_A_STREAM if is_stream else 1.0)

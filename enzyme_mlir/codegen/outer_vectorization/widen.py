@@ -1,4 +1,7 @@
-"""Runs several iterations of a loop in step, one in each lane of a vector.
+"""Outer-loop vectorization: runs several iterations in step, one in each lane of a vector.
+
+    for %i {vectorize = 4}                     for %i step 4
+      for %j: %s += %a[%j, %i] * %b[%j]   =>     for %j: %s<4> += %a[%j, %i:%i+4] * splat %b[%j]
 
 Inner loops stay as they are, on vectors, so each iteration does its own arithmetic in its own
 order. The batch transform does not serve here: these lanes share the buffers that they write.
@@ -6,7 +9,7 @@ order. The batch transform does not serve here: these lanes share the buffers th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,45 +19,61 @@ from enzyme_mlir.analysis import joins
 from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.outer.independence import ALLOCATIONS
-from enzyme_mlir.codegen.outer.variance import Variance
-from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
+from enzyme_mlir.codegen.outer_vectorization.uniformity import Uniformity
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, vectors, walk
+from enzyme_mlir.ir.build import Extent
 
-LANES = 32
-"""Several registers' worth, so that a chain of dependent ops does not leave the core idle."""
+VECTORIZE = "enzyme.vectorize"
+"""On an `scf.for` by 1: how many iterations may run in step. It divides the trip count."""
 
 _Body = Callable[[ir.Value], object]
 
 
-def vectorize(loop: ir.Operation, sums: Collection[ir.Value]) -> None:
-    """Make an iteration of `loop`, which has no carries, do that of `LANES` consecutive ones."""
-    _Vectorizer(Variance(loop, sums)).run()
-
-
-def _vector(scalar: ir.Type) -> ir.Type:
-    return simd.flat_vector(LANES, scalar)
+def vectorize_outer_loops(module: ir.Operation) -> None:
+    for loop in [x for x in walk.named(module, "scf.for") if VECTORIZE in x.attributes]:
+        lanes, uniformity = loop.attributes[VECTORIZE], Uniformity(loop)
+        del loop.attributes[VECTORIZE]
+        step = loop.operands[2]
+        is_plain = step.type == types.index() and walk.constant_int(step) == 1 and not loop.results
+        if not (is_plain and isinstance(lanes, ir.IntegerAttr) and lanes.value > 1):
+            raise error_at(loop, f"{VECTORIZE} is the width for a loop by 1 without carries")
+        if (reason := uniformity.obstacle()) is not None:
+            remarks.remark(loop, f"not vectorized: {reason}")
+            continue
+        _Vectorizer(uniformity, lanes.value).run()
+        remarks.remark(loop, f"vectorized outer loop by {lanes.value}, if a run-time test passes")
 
 
 def _is_vector(value: ir.Value) -> bool:
     return isinstance(value.type, ir.VectorType)
 
 
-def _widen(value: ir.Value) -> ir.Value:
-    return value if _is_vector(value) else simd.splat(value, LANES)
+def _widen(value: ir.Value, lanes: int) -> ir.Value:
+    return value if _is_vector(value) else simd.splat(value, lanes)
 
 
 class _Wide:
     """A buffer with a last dimension of lanes. Bits take a byte each, unlike in a vector."""
 
-    def __init__(self, extents: Sequence[build.Extent], element: ir.Type, name: str) -> None:
-        self._is_bit = element == types.integer(1)
+    def __init__(
+        self,
+        lanes: int,
+        element: ir.Type,
+        extents: Sequence[Extent] = (),
+        name: str = "memref.alloca",
+    ) -> None:
+        self._lanes, self._is_bit = lanes, element == types.integer(1)
         self._element = types.integer(8) if self._is_bit else element
-        self.memory = buffers.allocate([*extents, LANES], self._element, name)
+        self.memory = buffers.allocate([*extents, lanes], self._element, name)
 
     def load(self, indices: Sequence[ir.Value], lane: ir.Value | None = None) -> ir.Value:
         """Load one lane, or all of them."""
         if lane is None:
             operands = [self.memory, *indices, build.index(0)]
-            found = build.value("vector.load", operands, _vector(self._element))
+            found = build.value(
+                "vector.load", operands, simd.flat_vector(self._lanes, self._element)
+            )
         else:
             found = buffers.load(self.memory, [*indices, lane])
         return build.cmpi("ne", found, build.constant(0, found.type)) if self._is_bit else found
@@ -62,7 +81,7 @@ class _Wide:
     def store(
         self, value: ir.Value, indices: Sequence[ir.Value], lane: ir.Value | None = None
     ) -> None:
-        value = _widen(value) if lane is None else value
+        value = _widen(value, self._lanes) if lane is None else value
         if self._is_bit:
             value = build.value(
                 "arith.extui", [value], types.with_element(value.type, self._element)
@@ -74,23 +93,31 @@ class _Wide:
 
 
 class _Vectorizer:
-    def __init__(self, variance: Variance) -> None:
-        self._variance = variance
-        self._apart = set(variance.apart)
+    def __init__(self, uniformity: Uniformity, lanes: int) -> None:
+        self._uniformity, self._lanes = uniformity, lanes
+        self._apart = set(uniformity.apart)
         self._wide: dict[ir.Value, _Wide] = {}
         self._replaced: list[ir.Operation] = []
         """These are erased last, so that no new op takes the address of one that is known."""
 
     def run(self) -> None:
-        block, iv = walk.body(self._variance.loop), self._variance.iv
+        block, iv = walk.body(self._uniformity.loop), self._uniformity.iv
         ops = walk.ops(block)[:-1]
+        with build.before(self._uniformity.loop):
+            self._uniformity.loop.operands[2] = build.index(self._lanes)
         with build.at_start(block):
-            first = simd.splat(iv, LANES)
-            lanes = build.arith("addi", first, simd.index_vector(np.arange(LANES)))
+            first = simd.splat(iv, self._lanes)
+            lanes = build.arith("addi", first, simd.index_vector(np.arange(self._lanes)))
         iv.replace_all_uses_except(lanes, first.owner.operation)
         self._visit(ops)
         for op in reversed(self._replaced):
             op.erase()
+
+    def _vector(self, scalar: ir.Type) -> ir.Type:
+        return simd.flat_vector(self._lanes, scalar)
+
+    def _widen(self, value: ir.Value) -> ir.Value:
+        return _widen(value, self._lanes)
 
     def _replace(self, op: ir.Operation, values: Sequence[ir.Value] = ()) -> None:
         for result, value in zip(op.results, values, strict=True):
@@ -99,24 +126,26 @@ class _Vectorizer:
 
     def _visit(self, ops: Sequence[ir.Operation]) -> None:
         for op in ops:
-            if op not in self._variance.parts:
+            if op not in self._uniformity.parts:
                 with build.before(op):
                     (self._lane_by_lane if op in self._apart else self._in_step)(op)
 
     def _in_step(self, op: ir.Operation) -> None:
         if op.name in joins.STRUCTURED:
-            (self._both_branches if self._variance.diverges(op) else self._structured)(op)
-        elif (addition := self._variance.additions.get(op)) is not None:
+            (self._both_branches if self._uniformity.diverges(op) else self._structured)(op)
+        elif (addition := self._uniformity.additions.get(op)) is not None:
             flags = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc,contract>")}
-            total = vectors.reduce("add", _widen(addition.term), flags=flags)
-            addition.add.move_before(op)
-            addition.add.operands[addition.add.operands[0] == addition.load.result] = total
+            total = vectors.reduce("add", self._widen(addition.step.term), flags=flags)
+            addition.step.op.move_before(op)
+            rewrite.substitute(addition.step.op, {addition.step.term: total})
         elif (element := Element.of(op)) is not None:
             self._access(op, element)
         elif op.name in ALLOCATIONS:
-            if self._variance.varies(op.result):
+            if self._uniformity.varies(op.result):
                 extents = build.join_extents(types.shape(op.result.type), list(op.operands))
-                self._wide[op.result] = _Wide(extents, types.element(op.result.type), op.name)
+                self._wide[op.result] = _Wide(
+                    self._lanes, types.element(op.result.type), extents, op.name
+                )
                 self._replaced.append(op)
         elif op.name in ("memref.dealloc", "memref.dim"):
             self._use_wide(op, None)
@@ -125,14 +154,14 @@ class _Vectorizer:
                 op.operands[0] = vectors.reduce("and", op.operands[0])
         elif any(map(_is_vector, op.operands)):
             for position, operand in enumerate(op.operands):
-                op.operands[position] = _widen(operand)
+                op.operands[position] = self._widen(operand)
             for result in op.results:
-                result.set_type(_vector(result.type))
+                result.set_type(self._vector(result.type))
 
     def _structured(self, op: ir.Operation) -> None:
-        varying = [join for join in joins.joins(op) if self._variance.varies(join.targets[0])]
+        varying = [join for join in joins.joins(op) if self._uniformity.varies(join.targets[0])]
         for target in (target for join in varying for target in join.targets):
-            target.set_type(_vector(target.type))
+            target.set_type(self._vector(target.type))
         if op.name == "scf.for" and joins.Range.of(op).static_count() is None:
             # An iteration is several registers wide, and LLVM would spend long on making it wider.
             rewrite.keep_rolled(op)
@@ -140,7 +169,7 @@ class _Vectorizer:
             self._visit(walk.ops(block)[:-1])
         for use in (use for join in varying for use in join.sources):
             with build.before(use.op):
-                use.op.operands[use.position] = _widen(use.value)
+                use.op.operands[use.position] = self._widen(use.value)
 
     def _both_branches(self, op: ir.Operation) -> None:
         sides = []
@@ -149,7 +178,7 @@ class _Vectorizer:
             for inner in ops:
                 inner.move_before(op)
             self._visit(ops)
-            sides.append(list(map(_widen, end.operands)))
+            sides.append(list(map(self._widen, end.operands)))
         self._replace(op, [build.select(op.operands[0], *x) for x in zip(*sides, strict=True)])
 
     def _access(self, op: ir.Operation, element: Element) -> None:
@@ -158,9 +187,9 @@ class _Vectorizer:
         elif any(map(_is_vector, element.indices)):
             place = [element.buffer, *element.indices[:-1], simd.element(element.indices[-1], 0)]
             if op.name == "memref.load":
-                self._replace(op, [build.value("vector.load", place, _vector(op.result.type))])
+                self._replace(op, [build.value("vector.load", place, self._vector(op.result.type))])
             else:
-                build.op("vector.store", [_widen(op.operands[0]), *place])
+                build.op("vector.store", [self._widen(op.operands[0]), *place])
                 self._replace(op)
 
     def _use_wide(self, op: ir.Operation, lane: ir.Value | None) -> None:
@@ -180,16 +209,14 @@ class _Vectorizer:
 
     def _lane_by_lane(self, op: ir.Operation) -> None:
         """Run `op` in a loop over the lanes, to and from which vectors pass through memory."""
-        addition = self._variance.additions.get(op)
-        ops = [op] if addition is None else [addition.load, addition.add, op]
+        addition = self._uniformity.additions.get(op)
+        ops = [op] if addition is None else [addition.load, addition.step.op, op]
         used = dict.fromkeys(x for each in ops for x in (*each.operands, *walk.captured(each)))
         idle = _idle_side(op)
-        outputs = [_Wide([], result.type, "memref.alloca") for result in op.results]
+        outputs = [_Wide(self._lanes, result.type) for result in op.results]
         uses = rewrite.uses_of(op)
         inputs = {
-            x: _Wide([], types.element_or_self(x.type), "memref.alloca")
-            for x in used
-            if _is_vector(x)
+            x: _Wide(self._lanes, types.element_or_self(x.type)) for x in used if _is_vector(x)
         }
 
         def body(lane: ir.Value) -> list[ir.Value]:
@@ -212,7 +239,7 @@ class _Vectorizer:
         with build.before(anchor):
             if idle is None:
                 fill()
-                rewrite.keep_rolled(build.for_loop(0, LANES, [], lambda lane, _: body(lane)))
+                rewrite.keep_rolled(build.for_loop(0, self._lanes, [], lambda lane, _: body(lane)))
             else:
                 for value, slot in zip(idle.yielded, outputs, strict=True):
                     slot.store(value, [])
@@ -238,7 +265,7 @@ def _for_chosen_lanes(
     mask: ir.Value, wanted: bool, prepare: Callable[[], None], body: _Body
 ) -> None:
     """Build `body` for each lane in which `mask` is as `wanted`, after `prepare` if any is."""
-    word = types.integer(LANES)
+    word = types.integer(simd.length_of(mask))
     bits = simd.element(build.value("vector.bitcast", [mask], simd.flat_vector(1, word)), 0)
     bits = bits if wanted else build.arith("xori", bits, -1)
 

@@ -1,0 +1,282 @@
+"""Automatic parallelization: versions each loop nest whose iterations prove independent.
+
+                                 %done = %n if the run-time tests pass, else 0
+    for %i = 0 to %n             for %i = 0 to %done {independent, vectorize}
+      %sum += f(%i)        =>      %terms[%i] = f(%i); %d[...] += g(%i) {reduction}
+      %d[...] += g(%i)           for %i = 0 to %done: %sum += %terms[%i]
+                                 for %i = %done to %n: as before
+
+So a carry sees what it would have seen, in the same order. The marks leave the rest to
+`outline_tasks` and `vectorize_outer_loops`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+
+from mlir import ir
+
+from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.privatizable import scratch_of
+from enzyme_mlir.analysis.reductions import additions_in
+from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
+from enzyme_mlir.autodiff.iterations import isolate
+from enzyme_mlir.autodiff.prepare.inline import inline_calls
+from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
+from enzyme_mlir.codegen.outer import independence
+from enzyme_mlir.codegen.outer.independence import ALLOCATIONS, Independence
+from enzyme_mlir.codegen.outer_vectorization import cost_model
+from enzyme_mlir.codegen.outer_vectorization.widen import VECTORIZE
+from enzyme_mlir.codegen.parallel import work
+from enzyme_mlir.codegen.parallel.privatize import REDUCTION, privatize_scratch
+from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT, VERSIONED
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.dialect.mlir_passes import run_passes
+from enzyme_mlir.errors import position_of
+from enzyme_mlir.ir import buffers, build, linalg, remarks, rewrite, types, walk
+
+_DRAFT = "enzyme.draft"
+_LOOPS = ("scf.for", "scf.while")
+_MAX_OPS = 1000
+_MAX_NESTED_LOOPS = 32
+_MIN_VECTOR_WORK = 1 << 13
+_STRIP = 1 << 18
+"""The most iterations whose terms are held at once."""
+_NO_NEST = "it has no inner loop, and is not written as a parallel loop"
+
+
+class _Declined(Exception):
+    """Says why a loop stays as it is."""
+
+
+def parallelize_loops(module: ir.Operation, target: Target) -> None:
+    aliasing, drafts = ModuleAliasing(Symbols(module)), list[_Draft]()
+    for function in walk.ops(walk.body(module)):
+        if function.name == "func.func" and len(function.regions[0].blocks) == 1:
+            drafts += _search(function, cache(partial(aliasing.of, function)), target)
+    # Only now, so that the facts about each function hold while any is searched.
+    for draft in drafts:
+        draft.install()
+
+
+def _search(root: ir.Operation, facts: Callable[[], Aliasing], target: Target) -> Iterator[_Draft]:
+    """Yield a draft for each outermost loop in `root` that gains from one."""
+    for op in (op for block in walk.blocks(root) for op in walk.ops(block)):
+        try:
+            if op.name in _LOOPS:
+                yield _draft(op, facts, target)
+                continue
+        except _Declined as reason:
+            is_ours = INDEPENDENT in op.attributes or LANE_LOOP in op.attributes
+            if not is_ours and all(x.name not in _LOOPS for x in walk.ancestors(op)):
+                remarks.remark(op, f"not threaded: {reason}")
+        if op.name.startswith("scf.") and INDEPENDENT not in op.attributes:
+            yield from _search(op, facts, target)
+
+
+def _draft(loop: ir.Operation, facts: Callable[[], Aliasing], target: Target) -> _Draft:
+    """Try vectors, and then threads alone."""
+    lanes = cost_model.lanes(target)
+    _check_form(loop, lanes)
+    _check_effects(loop, facts())
+    scratch, symbols = scratch_of(facts(), loop), facts().module.symbols
+    draft = _Draft(loop, scratch, symbols)
+    try:
+        if (reason := draft.version(lanes, target)) is None:
+            return draft
+        remarks.remark(loop, f"not vectorized: {reason}")
+        if INDEPENDENT not in loop.attributes:
+            draft.function.erase()
+            draft = _Draft(loop, scratch, symbols)
+            if (reason := draft.version(1, target)) is None:
+                return draft
+        raise _Declined(reason)
+    except _Declined:
+        draft.function.erase()
+        raise
+
+
+def _check_form(loop: ir.Operation, least: int) -> None:
+    if loop.name == "scf.while":
+        raise _Declined("its trip count is not known when it starts")
+    inner, iterations = walk.named(loop, *_LOOPS, "func.call", linalg.GENERIC)[:-1], Range.of(loop)
+    if iterations.static_count() in range(least):
+        raise _Declined(f"it has fewer than {least} iterations")
+    if not inner:
+        raise _Declined(_NO_NEST)
+    if len(inner) > _MAX_NESTED_LOOPS:
+        raise _Declined(f"it holds over {_MAX_NESTED_LOOPS} loops and calls")
+    for op in inner:
+        if INDEPENDENT in op.attributes:
+            raise _Declined(f"it holds a parallel loop{_place(op)}")
+    if iterations.unsigned or iterations.lower.type != types.index():
+        raise _Declined("its induction variable is not a signed index")
+    if not all(map(independence.is_small, loop.results)):
+        raise _Declined("it carries a buffer, or a tensor too large for registers")
+
+
+def _check_effects(loop: ir.Operation, facts: Aliasing) -> None:
+    if facts.effects(loop).opaque:
+        op = next((x for x in walk.nested(loop) if facts.own_effects(x).opaque), loop)
+        raise _Declined(f"'{op.name}'{_place(op)} has unknown effects")
+    if facts.effects(loop).frees:
+        raise _Declined("it frees a buffer that it did not allocate")
+
+
+def _place(op: ir.Operation) -> str:
+    return f" at line {position.line}" if (position := position_of(op.location)) else ""
+
+
+class _Draft:
+    """A function that holds a copy of a loop, with its callees and its scratch buffers inside."""
+
+    def __init__(
+        self, loop: ir.Operation, scratch: Sequence[ir.Operation], symbols: Symbols
+    ) -> None:
+        self._original, self._symbols = loop, symbols
+        with ir.InsertionPoint(walk.body(symbols.module)), loop.location:
+            self.function = build.function(_DRAFT, [], [])
+        with ir.InsertionPoint(walk.body(self.function)), loop.location:
+            copy = privatize_scratch(loop, scratch)
+            copy.attributes[_DRAFT] = ir.UnitAttr.get()
+            build.op("func.return", list(copy.results))
+        self._given = isolate(self.function)
+
+    def version(self, lanes: int, target: Target) -> str | None:
+        """Make the function return the iterations done and the carries then, or return why that
+        would not pay.
+        """
+        loop = self._flatten(lanes > 1)
+        independence.start_sums_afresh(loop)
+        plan = _independence(loop)
+        for addition in additions_in(loop):
+            if addition.element.buffer in plan.sums:
+                addition.store.attributes[REDUCTION] = ir.UnitAttr.get()
+        if lanes > 1:
+            if (reason := cost_model.prepare(loop, target)) is not None:
+                return reason
+            plan = _independence(loop)
+        count, least = loop.operands[1], _MIN_VECTOR_WORK if lanes > 1 else work.MIN_WORK
+        with build.before(loop):
+            each = work.work_of(loop, self._symbols)
+            total = work.product([walk.constant_int(count) or count, each])
+            if isinstance(total, int) and total < least:
+                return work.TOO_LITTLE
+            tests = [*plan.tests(), build.cmpi("sge", build.index(total), build.index(least))]
+            marks: dict[str, ir.Attribute] = {}
+            if lanes > 1:
+                marks[VECTORIZE] = build.i64(lanes)
+                # Each lane gets the buffers of an iteration. They may fill half the last cache.
+                room = build.index(target.last_level_bytes // (2 * 8 * lanes))
+                tests.append(build.cmpi("ule", _own_elements(loop), room))
+            if not work.is_small(total):
+                marks[INDEPENDENT] = marks[VERSIONED] = ir.UnitAttr.get()
+            else:
+                remarks.remark(loop, f"not threaded: {work.TOO_LITTLE}")
+            done = build.arith("andi", count, -lanes)
+            for test in tests:
+                done = build.select(test, done, build.index(0))
+            strip = partial(_distribute, loop, plan, marks, done)
+            rewrite.replace(
+                loop, build.for_loop(0, done, [*loop.operands][3:], strip, _STRIP).results
+            )
+        end = walk.terminator(walk.body(self.function))
+        rewrite.rebuild(end, [done, *end.operands])
+        return None
+
+    def install(self) -> None:
+        loop = self._original
+        with build.before(loop):
+            done, *carries = rewrite.move_block(walk.body(self.function), self._given)
+            loop.operands[0] = Range.of(loop).iv(done)
+        for position, carry in enumerate(carries, 3):
+            loop.operands[position] = carry
+        self.function.erase()
+
+    def _flatten(self, to_scalars: bool) -> ir.Operation:
+        """Bring the copy down to loops, loads and stores, and return it."""
+        inline_calls(self.function, self._inlined_body)
+        if len(walk.nested(self.function)) > _MAX_OPS:
+            raise _Declined(f"it has over {_MAX_OPS} ops, with those of its callees")
+        steps = ["convert-linalg-to-loops", "lower-affine"] * to_scalars
+        run_passes(self.function, *steps, "fold-memref-alias-ops", "lower-affine", "canonicalize")
+        hoist_invariants(self.function)
+        run_passes(self.function, "cse")
+        loops = [x for x in walk.named(self.function, "scf.for") if _DRAFT in x.attributes]
+        returned = list(walk.terminator(walk.body(self.function)).operands)
+        if not loops or returned != list(loops[0].results):
+            raise _Declined("some of its results need no loop")
+        values = [x for op in walk.nested(loops[0]) for x in op.operands if types.is_tensor(x.type)]
+        if not all(map(independence.is_small, values)):
+            raise _Declined("it works on tensors too large for registers")
+        if len(walk.named(loops[0], *_LOOPS, linalg.GENERIC)) == 1:
+            raise _Declined(_NO_NEST)
+        return loops[0]
+
+    def _inlined_body(self, call: ir.Operation) -> ir.Operation | None:
+        callee = self._symbols.definition(call)
+        is_plain = callee is not None and len(callee.regions[0].blocks) == 1
+        return callee if is_plain and "no_inline" not in call.attributes else None
+
+
+def _independence(loop: ir.Operation) -> Independence:
+    if not isinstance(plan := independence.independence_of(loop), Independence):
+        raise _Declined(plan)
+    return plan
+
+
+def _distribute(
+    loop: ir.Operation,
+    plan: Independence,
+    marks: build.Attributes,
+    end: ir.Value,
+    start: ir.Value,
+    inits: list[ir.Value],
+) -> list[ir.Value]:
+    """Build a strip of iterations as a marked loop that stores terms, and one that folds them."""
+    block, size = walk.body(loop), build.arith("minsi", build.arith("subi", end, start), _STRIP)
+    iv, *carried = block.arguments
+    terms = {
+        x: buffers.allocate_lanes(types.shape(x.type), [size], types.element(x.type))
+        for x in plan.terms
+    }
+
+    def compute(number: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        values: rewrite.ValueMap = {iv: build.arith("addi", start, number)}
+        for op in walk.ops(block)[:-1]:
+            if op not in plan.fold:
+                rewrite.clone(op, values)
+        for term, buffer in terms.items():
+            buffers.write(values[term], buffer, [number])
+        return []
+
+    def fold(number: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+        values: rewrite.ValueMap = dict(zip(carried, carries, strict=True))
+        for term, buffer in terms.items():
+            restore = buffers.read if types.is_tensor(term.type) else buffers.load
+            values[term] = restore(buffer, [number])
+        for op in plan.fold:
+            rewrite.clone(op, values)
+        return [values.get(value, value) for value in walk.terminator(block).operands]
+
+    parallel = build.for_loop(0, size, [], compute)
+    for name, mark in marks.items():
+        parallel.attributes[name] = mark
+    results = build.for_loop(0, size, inits, fold).results
+    for buffer in terms.values():
+        buffers.free(buffer)
+    return list(results)
+
+
+def _own_elements(loop: ir.Operation) -> ir.Value:
+    """Build the number of elements that an iteration allocates, where that is known."""
+    total: build.Extent = 0
+    for op in walk.named(loop, *ALLOCATIONS):
+        if not any(is_inside(extent, loop) for extent in op.operands):
+            extents = build.join_extents(types.shape(op.result.type), walk.segments(op)[0])
+            total = build.add(total, work.product(extents))
+    return build.index(total)
