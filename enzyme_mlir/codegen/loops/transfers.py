@@ -41,6 +41,7 @@ def _transferred(
     axes = [axis for x in map_.results if (axis := linalg.loop_of(x)) is not None][::-1]
     if (
         walk.segments(op)[-1]
+        or not types.is_strided(buffer.type)
         or len(axes) != len(extents)
         or not extents
         or not all(ir.BoolAttr(x).value for x in ir.ArrayAttr(op.attributes["in_bounds"]))

@@ -35,7 +35,6 @@ _STRIP = 4096
 """How many terms a vector of partial results takes in. Threads can share the strips."""
 _MIN_TRIP_COUNT = 32
 _SELECTING = reductions.IDEMPOTENT | {"arith.cmpf", "arith.cmpi", "arith.select", "arith.xori"}
-_ROUNDING = {"arith.addf": "sum", "arith.subf": "sum", "arith.mulf": "product"}
 
 
 class _Plan(NamedTuple):
@@ -57,11 +56,8 @@ def vectorize_reductions(module: ir.Operation, target: Target) -> None:
             with build.before(op.op):
                 (reduction := _Reduction(op, plan, target)).build()
             how = ", with the terms taken in order" if plan.is_ordered else ""
-            remarks.remark(op.op, f"vectorized (width {reduction.length}){how}")
+            remarks.remark(op.op, f"vectorized {reduction.length} iterations at a time{how}")
             op.op.erase()
-        elif remarks.wanted() and (kind := _ordered_kind(op)):
-            reason = f"a {kind} of floats keeps its order without the reassoc flag"
-            remarks.remark(op.op, f"not vectorized: {reason}")
 
 
 def _plan(op: Generic) -> _Plan | None:
@@ -75,8 +71,7 @@ def _plan(op: Generic) -> _Plan | None:
     found = [Step.between(op.previous[k], op.yields[k]) for k in carried]
     plan = _Plan(carried, [step for step in found if step is not None])
     if len(plan.steps) < len(carried):
-        selects = all(x.name in _SELECTING for x in _recurrence(op))
-        return _Plan(carried, []) if selects and len(carried) == len(op.outputs) else None
+        return _Plan(carried, []) if len(carried) == len(op.outputs) and _only_selects(op) else None
     if any(x.name.removeprefix("math.") in elementary.NAMES for x in walk.ops(op.body)):
         return plan
     # LLVM does as well with the rows of a sum that it may reorder.
@@ -84,20 +79,15 @@ def _plan(op: Generic) -> _Plan | None:
     return plan if gains and not plan.is_ordered else None
 
 
-def _recurrence(op: Generic) -> list[ir.Operation]:
-    """Return the ops of the body that need what the outputs held."""
-    running, found = set(op.previous), []
+def _only_selects(op: Generic) -> bool:
+    """Whether the body does nothing with what the outputs held but compare and choose."""
+    running = set(op.previous)
     for inner in walk.ops(op.body)[:-1]:
         if not running.isdisjoint(inner.operands):
+            if inner.name not in _SELECTING:
+                return False
             running.update(inner.results)
-            found.append(inner)
-    return found
-
-
-def _ordered_kind(op: Generic) -> str | None:
-    """Return "sum" or "product", if the order of one keeps LLVM from vectorizing too."""
-    strict = (x.name for x in _recurrence(op) if not reductions.is_relaxed(x))
-    return next((_ROUNDING[name] for name in strict if name in _ROUNDING), None)
+    return True
 
 
 def _take_in(step: Step, vector: ir.Value, total: ir.Value) -> ir.Value:

@@ -45,7 +45,7 @@ def _generic(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
     length = math.prod(extents)
     grid = dict(zip(view.outputs[0].loops, np.indices(extents), strict=True))
     if length > 1 and size > 1:
-        remarks.remark(op, f"vectorized (width {length}), with its tensors in registers")
+        remarks.remark(op, f"vectorized {length} iterations at a time, on tensors in registers")
 
     def ivs_at(step: Sequence[int]) -> list[Positions]:
         fixed = {loop: np.full(extents, k) for loop, k in zip(reduced, step, strict=True)}

@@ -159,26 +159,18 @@ def _lanes(file: RegisterFile, extents: Sequence[int], operands: Sequence[ir.Val
 
 
 def _remark_on_lanes(op: ir.Operation, buffer: ir.Value, *indices: ir.Value) -> None:
-    """Say how the lanes of an element move, where a caller has chosen their number and layout."""
-    if not remarks.wanted() or not indices or walk.definer(buffer) is not None:
+    """Say of a loop that it works on lanes, and of an access what a caller could mend."""
+    lanes = types.shape(buffer.type)[: -len(indices)] if remarks.wanted() else []
+    if len(lanes) != 1 or lanes[0] < 2 or not simd.is_packed(buffer.type):
         return
-    lanes = types.shape(buffer.type)[: -len(indices)]
-    if types.DYNAMIC in lanes or (width := math.prod(lanes)) < 2:
-        return
-    stride = types.layout(buffer.type).strides[0]
+    (width,), stride = lanes, types.layout(buffer.type).strides[0]
+    loop = next((x for x in walk.ancestors(op) if x.name in ("scf.for", "scf.while")), op)
     if width > simd.MAX_ELEMENTS:
-        text = (
-            f"not vectorized: {width} lanes are more than the {simd.MAX_ELEMENTS} kept in registers"
-        )
-    elif len(lanes) > 1 or not simd.is_packed(buffer.type):
-        return
+        remarks.remark(loop, f"not vectorized: {width} lanes are too many to stay in registers")
     elif stride in (1, types.DYNAMIC):
-        text = (
-            f"vectorized ({width} lanes){'' if stride == 1 else ', if they are adjacent in memory'}"
-        )
-    else:
-        text = f"not vectorized: the {width} lanes lie {stride} elements apart in memory"
-    remarks.remark(op, text)
+        remarks.remark(loop, f"vectorized across {width} lanes")
+    elif walk.definer(buffer) is None:
+        remarks.remark(op, f"not vectorized: an access to lanes that lie {stride} elements apart")
 
 
 def _read(op: ir.Operation, file: RegisterFile) -> Results:

@@ -7,7 +7,7 @@
 // CHECK: vector.reduction <maximumf>
 // CHECK: arith.maximumf {{.*}} : f64
 func.func @maximum(%x: !v, %m: memref<f64>) {
-  // expected-remark @+1 {{vectorized (width 8)}}
+  // expected-remark @+1 {{vectorized 8 iterations at a time}}
   linalg.reduce { arith.maximumf } ins(%x : !v) outs(%m : memref<f64>) dimensions = [0]
   return
 }
@@ -15,7 +15,6 @@ func.func @maximum(%x: !v, %m: memref<f64>) {
 // CHECK-LABEL: @strict_sum(
 // CHECK: linalg.generic
 func.func @strict_sum(%x: !v, %s: memref<f64>) {
-  // expected-remark @+1 {{not vectorized: a sum of floats keeps its order without the reassoc flag}}
   linalg.dot ins(%x, %x : !v, !v) outs(%s : memref<f64>)
   return
 }
@@ -24,7 +23,7 @@ func.func @strict_sum(%x: !v, %s: memref<f64>) {
 // CHECK: math.log {{.*}} : vector<16xf32>
 // CHECK: vector.reduction <add>, %{{.*}}, %{{[^ ]*}} : vector<16xf32>
 func.func @costly_terms(%x: memref<?xf32>, %s: memref<f32>) {
-  // expected-remark @+1 {{vectorized (width 16), with the terms taken in order}}
+  // expected-remark @+1 {{vectorized 16 iterations at a time, with the terms taken in order}}
   linalg.reduce ins(%x : memref<?xf32>) outs(%s : memref<f32>) dimensions = [0]
     (%element: f32, %total: f32) {
       %term = math.log %element : f32
@@ -40,7 +39,7 @@ func.func @costly_terms(%x: memref<?xf32>, %s: memref<f32>) {
 // CHECK: scf.for
 // CHECK: arith.select {{.*}} : f64
 func.func @search(%x: !v, %m: memref<f64>) {
-  // expected-remark @+1 {{vectorized (width 8)}}
+  // expected-remark @+1 {{vectorized 8 iterations at a time}}
   linalg.reduce ins(%x : !v) outs(%m : memref<f64>) dimensions = [0] (%element: f64, %best: f64) {
     %wins = arith.cmpf ogt, %element, %best : f64
     %next = arith.select %wins, %element, %best : f64

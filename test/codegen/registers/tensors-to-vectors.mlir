@@ -10,12 +10,12 @@
 // CHECK: scf.if
 // CHECK: vector.store
 func.func @lanes(%a: !adjacent, %b: memref<8x5xf64>, %c: !unknown, %i: index) {
-  // expected-remark @+1 {{vectorized (8 lanes)}}
+  // expected-remark @+1 {{vectorized across 8 lanes}}
   %s = "enzyme.read"(%a, %i) : (!adjacent, index) -> tensor<8xf64>
   %p = arith.mulf %s, %s : tensor<8xf64>
-  // expected-remark @+1 {{not vectorized: the 8 lanes lie 5 elements apart in memory}}
+  // expected-remark @+1 {{not vectorized: an access to lanes that lie 5 elements apart}}
   "enzyme.write"(%p, %b, %i) : (tensor<8xf64>, memref<8x5xf64>, index) -> ()
-  // expected-remark @+1 {{vectorized (8 lanes), if they are adjacent in memory}}
+  // expected-remark @+1 {{vectorized across 8 lanes}}
   "enzyme.write"(%p, %c, %i) : (tensor<8xf64>, !unknown, index) -> ()
   return
 }
@@ -23,7 +23,7 @@ func.func @lanes(%a: !adjacent, %b: memref<8x5xf64>, %c: !unknown, %i: index) {
 // CHECK-LABEL: @too_wide(
 // CHECK-NOT: vector
 func.func @too_wide(%m: memref<300x5xf64>, %i: index) -> tensor<300xf64> {
-  // expected-remark @+1 {{not vectorized: 300 lanes are more than the 256 kept in registers}}
+  // expected-remark @+1 {{not vectorized: 300 lanes are too many to stay in registers}}
   %s = "enzyme.read"(%m, %i) : (memref<300x5xf64>, index) -> tensor<300xf64>
   return %s : tensor<300xf64>
 }
@@ -33,7 +33,7 @@ func.func @too_wide(%m: memref<300x5xf64>, %i: index) -> tensor<300xf64> {
 // CHECK-NOT: linalg
 func.func private @small_product(%a: tensor<4x3xf32>, %x: tensor<3xf32>, %y: tensor<4xf32>)
     -> tensor<4xf32> {
-  // expected-remark @+1 {{vectorized (width 4), with its tensors in registers}}
+  // expected-remark @+1 {{vectorized 4 iterations at a time, on tensors in registers}}
   %r = linalg.matvec ins(%a, %x : tensor<4x3xf32>, tensor<3xf32>) outs(%y : tensor<4xf32>)
       -> tensor<4xf32>
   return %r : tensor<4xf32>
