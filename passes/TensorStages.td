@@ -23,7 +23,7 @@ def OverwriteDeadInputs : Optimization<"enzyme-overwrite-dead-inputs",
 def ComputeInPlace : Optimization<"enzyme-compute-in-place",
     "codegen.tensors.in_place.compute_in_place",
     "Have a generic whose result is only written to a buffer compute straight into that">;
-def Bufferize : Stage<"enzyme-bufferize", "codegen.tensors.bufferize.give_buffers",
+def Bufferize : Stage<"enzyme-bufferize", "codegen.tensors.bufferize.bufferize",
     "Give buffers to the tensors that are left">;
 def Deallocate : Stage<"enzyme-deallocate", "codegen.tensors.bufferize.deallocate",
     "Free the buffers that `--enzyme-bufferize` has made, and no others">;

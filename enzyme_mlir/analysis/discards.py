@@ -25,8 +25,8 @@ from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.calls import Summaries, Symbols
 from enzyme_mlir.analysis.flow import Hidden, Node
 from enzyme_mlir.dialect import custom_rules
-from enzyme_mlir.ir import generic, hlo, types, walk
-from enzyme_mlir.ir.generic import Generic
+from enzyme_mlir.ir import hlo, linalg, types, walk
+from enzyme_mlir.ir.linalg import Generic
 
 
 class Level(IntEnum):
@@ -226,7 +226,7 @@ class DiscardedAdjoints(Discards):
         for op in self._aliasing.ops:
             if op.name in joins.STRUCTURED:
                 self._add_joins(op)
-            elif op.name == generic.NAME:
+            elif op.name == linalg.GENERIC:
                 self._add_generic(Generic(op))
             elif op.name == "func.return":
                 for value in self._active(op.operands):
@@ -360,7 +360,7 @@ class DiscardedTangents(Discards):
                 for join in joins.joins(op):
                     for target in self._active(join.targets):
                         self._pick(target, [x.value for x in join.sources], op.name == "scf.if")
-            elif op.name == generic.NAME:
+            elif op.name == linalg.GENERIC:
                 self._add_generic(Generic(op))
             else:
                 self._add_op(op)
@@ -426,7 +426,7 @@ def _lookups(ops: Iterable[ir.Operation]) -> set[ir.Operation]:
             ) != types.integer(1):
                 found.add(user)
             made = list((user.block.owner if user.name.endswith(".yield") else user).results)
-            if user.name == generic.NAME:
+            if user.name == linalg.GENERIC:
                 made += walk.body(user).arguments
             work += [x for x in made if x not in seen and _is_integer(x.type)]
             seen.update(made)

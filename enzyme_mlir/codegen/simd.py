@@ -1,4 +1,5 @@
-"""Moving a small block of memory, in any strided layout, to and from one flat vector.
+"""Flat vectors: shuffling them, running scalar code on them, and moving small blocks of memory, in
+any strided layout, to and from them.
 
 Elements lie in the vector in column-major order. The lanes of a derivative are its leading
 dimensions and are innermost in the buffers that we allocate, so they move without a shuffle.
@@ -14,7 +15,7 @@ import numpy as np
 from mlir import ir
 from numpy.typing import NDArray
 
-from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir import buffers, build, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
 
 Positions = NDArray[np.int64]
@@ -69,17 +70,14 @@ def positions(extents: Sequence[int]) -> Positions:
 
 def shuffle(vector: ir.Value, picks: Positions, other: ir.Value | None = None) -> ir.Value:
     """Build the block whose elements lie at `picks` in `vector` followed by `other`."""
-    mask = picks.ravel(order="F").tolist()
-    type_ = flat_vector(len(mask), types.element_or_self(vector.type))
-    operands = [vector, vector if other is None else other]
-    return build.value("vector.shuffle", operands, type_, {"mask": build.i64s(mask)})
+    return vectors.pick(vector, picks.ravel(order="F"), other)
 
 
-def concatenate(vectors: Sequence[ir.Value]) -> ir.Value:
-    if len(vectors) == 1:
-        return vectors[0]
-    half = 1 << ((len(vectors) - 1).bit_length() - 1)
-    return overlay(concatenate(vectors[:half]), concatenate(vectors[half:]), None)
+def concatenate(parts: Sequence[ir.Value]) -> ir.Value:
+    if len(parts) == 1:
+        return parts[0]
+    half = 1 << ((len(parts) - 1).bit_length() - 1)
+    return overlay(concatenate(parts[:half]), concatenate(parts[half:]), None)
 
 
 def overlay(base: ir.Value, other: ir.Value, picks: Positions | None) -> ir.Value:
@@ -100,11 +98,7 @@ def splat(scalar: ir.Value, length: int) -> ir.Value:
 
 
 def element(vector: ir.Value, position: Extent) -> ir.Value:
-    static, dynamic = build.split_extents([position])
-    attributes = {"static_position": build.i64s(static)}
-    return build.value(
-        "vector.extract", [vector, *dynamic], types.element_or_self(vector.type), attributes
-    )
+    return vectors.extract(vector, [position])
 
 
 def from_elements(scalars: Sequence[ir.Value]) -> ir.Value:
@@ -134,11 +128,11 @@ def on_vectors(
     length: int,
 ) -> list[ir.Value]:
     """Build `body` on vectors of `length` elements. Return what it yields."""
-    vectors: dict[ir.Value, ir.Value] = dict(zip(body.arguments, arguments, strict=True))
+    wide: dict[ir.Value, ir.Value] = dict(zip(body.arguments, arguments, strict=True))
     *ops, last = walk.ops(body)
 
     def widened(op: ir.Operation) -> list[ir.Value]:
-        return [vectors[x] if x in vectors else splat(x, length) for x in op.operands]
+        return [wide[x] if x in wide else splat(x, length) for x in op.operands]
 
     for op in ops:
         with op.location:
@@ -150,7 +144,7 @@ def on_vectors(
             else:
                 results = [flat_vector(length, type_) for type_ in op.results.types]
                 made = list(build.op(op.name, widened(op), results, walk.attributes(op)).results)
-        vectors.update(zip(op.results, made, strict=True))
+        wide.update(zip(op.results, made, strict=True))
     return widened(last)
 
 
@@ -194,8 +188,8 @@ class Elements:
     ) -> Elements:
         start = self.offset
         for offset, stride in zip(offsets, self.strides, strict=True):
-            start = add(start, multiply(offset, stride))
-        strides = list(map(multiply, self.strides, steps)) if steps else self.strides
+            start = build.add(start, build.multiply(offset, stride))
+        strides = list(map(build.multiply, self.strides, steps)) if steps else self.strides
         return Elements(self.memory, start, extents, strides)
 
     def load(self) -> ir.Value:
@@ -247,8 +241,8 @@ class Elements:
         outer = [axis for axis in range(len(self.extents)) if axis not in inner]
         starts = [self.offset]
         for axis in outer:
-            steps = [multiply(k, self.strides[axis]) for k in range(self.extents[axis])]
-            starts = [add(start, step) for step in steps for start in starts]
+            steps = [build.multiply(k, self.strides[axis]) for k in range(self.extents[axis])]
+            starts = [build.add(start, step) for step in steps for start in starts]
         order = positions(self.extents).transpose([*inner, *outer])
         return list(map(build.index, starts)), order.reshape(-1, len(starts), order="F")
 

@@ -10,7 +10,6 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.transfers import TRANSFERS as TRANSFERS
 from enzyme_mlir.ir import buffers, build, linalg, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.linalg import Generic, Operand

@@ -42,12 +42,6 @@ def tensors_to_vectors(module: ir.Operation, target: Target) -> None:
         _Conversion(function, internal, RegisterFile(target)).run()
 
 
-def keep_in_registers(module: ir.Operation) -> None:
-    from enzyme_mlir.passes.targets import target_of
-
-    tensors_to_vectors(module, target_of(module))
-
-
 def _is_internal(function: ir.Operation) -> bool:
     return walk.has_body(function) and "sym_visibility" in function.attributes
 

@@ -161,12 +161,14 @@ def _lanes(file: RegisterFile, extents: Sequence[int], operands: Sequence[ir.Val
 def _remark_on_lanes(op: ir.Operation, buffer: ir.Value, *indices: ir.Value) -> None:
     """Say of a loop that it works on lanes, and of an access what a caller could mend."""
     lanes = types.shape(buffer.type)[: -len(indices)] if remarks.wanted() else []
-    if len(lanes) != 1 or lanes[0] < 2 or not simd.is_packed(buffer.type):
+    if len(lanes) != 1 or lanes[0] < 2 or not types.is_strided(buffer.type):
         return
     (width,), stride = lanes, types.layout(buffer.type).strides[0]
     loop = next((x for x in walk.ancestors(op) if x.name in ("scf.for", "scf.while")), op)
     if width > simd.MAX_ELEMENTS:
         remarks.remark(loop, f"not vectorized: {width} lanes are too many to stay in registers")
+    elif not simd.is_packed(buffer.type):
+        return
     elif stride in (1, types.DYNAMIC):
         remarks.remark(loop, f"vectorized across {width} lanes")
     elif walk.definer(buffer) is None:
@@ -175,7 +177,7 @@ def _remark_on_lanes(op: ir.Operation, buffer: ir.Value, *indices: ir.Value) -> 
 
 def _read(op: ir.Operation, file: RegisterFile) -> Results:
     _remark_on_lanes(op, *op.operands)
-    if not file.fits(op.result):
+    if not file.fits(op.result) or not types.is_strided(op.operands[0].type):
         return None
     return [_lanes(file, file.shape(op.result), list(op.operands)).load()]
 
@@ -183,7 +185,7 @@ def _read(op: ir.Operation, file: RegisterFile) -> Results:
 def _write(op: ir.Operation, file: RegisterFile) -> Results:
     tensor, *place = op.operands
     _remark_on_lanes(op, *place)
-    if not file.holds(tensor):
+    if not file.holds(tensor) or not types.is_strided(place[0].type):
         return None
     lanes = _lanes(file, file.shape(tensor), place)
     if simd.STREAMED in op.attributes:

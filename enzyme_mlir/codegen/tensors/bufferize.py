@@ -33,17 +33,6 @@ _BUFFERIZE = (
 
 
 def bufferize(module: ir.Operation) -> None:
-    """Only for the CUDA back end, until it lists the passes."""
-    from enzyme_mlir.codegen.tensors import elementwise, fusion, in_place
-
-    elementwise.elementwise_to_linalg(module)
-    fusion.fuse_producers(module)
-    in_place.compute_in_place(module)
-    give_buffers(module)
-    deallocate(module)
-
-
-def give_buffers(module: ir.Operation) -> None:
     if not has_tensors(module):
         return
     for op in walk.named(module, "memref.alloc", "memref.dealloc"):

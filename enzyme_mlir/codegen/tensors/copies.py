@@ -76,6 +76,8 @@ def _lanes(buffer: ir.Value, indices: list[ir.Value]) -> ir.Value:
     """View the leading dimensions of `buffer`, at `indices` in the trailing ones."""
     if not indices:
         return buffer
+    if not types.is_strided(buffer.type):
+        raise build.error(f"the layout of {buffer.type} is not strided")
     extents, (strides, _) = types.shape(buffer.type), types.layout(buffer.type)
     rank = len(extents) - len(indices)
     sizes = [*(build.dim(buffer, axis) for axis in range(rank)), *[1] * len(indices)]
