@@ -290,7 +290,7 @@ PASSES = (
          "Have an elementwise generic put its result in an input that nothing reads again"),
     Pass("Optimization", "enzyme-compute-in-place", "codegen.tensors.in_place.compute_in_place",
          "Have a generic whose result is only written to a buffer compute straight into that"),
-    Pass("Stage", "enzyme-bufferize", "codegen.tensors.bufferize.give_buffers",
+    Pass("Stage", "enzyme-bufferize", "codegen.tensors.bufferize.bufferize",
          "Give buffers to the tensors that are left"),
     Pass("Stage", "enzyme-deallocate", "codegen.tensors.bufferize.deallocate",
          "Free the buffers that `--enzyme-bufferize` has made, and no others"),
