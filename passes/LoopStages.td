@@ -24,5 +24,3 @@ def LowerComplex : Stage<"enzyme-lower-complex", "codegen.maths.complex.lower_co
     "Lower complex arithmetic, accurately over the whole range">;
 def LowerMath : Stage<"enzyme-lower-math", "codegen.maths.math_ops.lower_math",
     "Supply the math functions that LLVM lacks or cannot vectorize">;
-def MakeLinalgTasks : Optimization<"enzyme-make-linalg-tasks",
-    "codegen.loops.vector_reductions.make_linalg_tasks", "Cut large generics into pieces">;

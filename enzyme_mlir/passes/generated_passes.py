@@ -166,8 +166,6 @@ PASSES = (
          "Lower complex arithmetic, accurately over the whole range"),
     Pass("Stage", "enzyme-lower-math", "codegen.maths.math_ops.lower_math",
          "Supply the math functions that LLVM lacks or cannot vectorize"),
-    Pass("Optimization", "enzyme-make-linalg-tasks", "codegen.loops.vector_reductions.make_linalg_tasks",
-         "Cut large generics into pieces"),
     Pass("Optimization", "enzyme-parallelize-batches", "codegen.parallel.batch_loops.parallelize_batches",
          "Turn long batches and scf.forall into parallel loops that write their results in place"),
     Pass("Optimization", "enzyme-vectorize-batches", "codegen.parallel.batch_vectorization.vectorize_batches",

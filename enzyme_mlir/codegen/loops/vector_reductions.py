@@ -219,9 +219,3 @@ class _Reduction:
             return list(build.if_else(changes, replay, lambda: totals).results)
 
         return list(build.for_loop(0, end, inits, step, self.length).results)
-
-
-def make_linalg_tasks(module: ir.Operation) -> None:
-    from enzyme_mlir.codegen.parallel.tasks import make_tasks
-
-    make_tasks(module, linalg.GENERIC)
