@@ -1,5 +1,9 @@
 // The stages that check a program as it was written, and expand its requests.
 
+def CheckAttributes : Stage<"enzyme-check-attributes", "analysis.attributes.check_attributes",
+    "Refuse a misspelt or misplaced mark, and an attribute that a back end would drop"> {
+  let options = [StringOption<"machine", "machine", "cpu or cuda. If empty, only marks count.">];
+}
 def KeepTruncations : Stage<"enzyme-keep-truncations",
     "autodiff.prepare.truncations.keep_truncations",
     "Spell out the bits that a cast from index drops, so that no fold restores them">;
@@ -36,6 +40,8 @@ def RestoreParallelLoops : Stage<"enzyme-restore-parallel-loops",
 def DropGeneratedMarks : Stage<"enzyme-drop-generated-marks",
     "autodiff.requests.expand.drop_generated_marks", "Make generated functions ordinary ones">;
 
+def Simplify : Stage<"enzyme-simplify", "autodiff.tidy.simplify.simplify",
+    "Canonicalize, and merge and remove the enzyme and StableHLO ops that MLIR's passes leave">;
 def LowerToStock : Stage<"enzyme-lower-to-stock", "autodiff.requests.expand.lower_to_stock",
     "Lower the enzyme ops that expansion leaves, and clean up">;
 def PlaceAllocas : Stage<"enzyme-place-allocas", "autodiff.tidy.allocas.place_allocas",

@@ -16,13 +16,13 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.origins import GLOBALS, Origins
-from enzyme_mlir.codegen.symbols import public_functions
 from enzyme_mlir.dialect.callees import callee_type
 from enzyme_mlir.dialect.custom_rules import READONLY, has_rule, readonly_arguments
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import REQUESTS, Mode, Role, derivative_of, signature
 from enzyme_mlir.ir import buffers, build, footprints, types, walk
 from enzyme_mlir.ir.footprints import Footprint, correspond, either, every
+from enzyme_mlir.ir.symbols import public_functions
 
 
 def check_overlaps(module: ir.Operation, overlapping: bool = False) -> None:

@@ -56,9 +56,8 @@ def generated_functions(module: ir.Operation) -> list[ir.Operation]:
     return [op for op in members if GENERATED in op.attributes and op.name == "func.func"] + inner
 
 
-def _marks(op: ir.Operation) -> Iterator[tuple[str, str]]:
+def _marks(op: ir.Operation, names: Collection[str]) -> Iterator[tuple[str, str]]:
     """Yield the name of each attribute of `op` and of its arguments and results, with its place."""
-    names = op.attributes.keys()
     for name in names:
         yield name, op.name
         if name in ("arg_attrs", "res_attrs") and op.name in FUNCTIONS:
@@ -67,14 +66,9 @@ def _marks(op: ir.Operation) -> Iterator[tuple[str, str]]:
                     yield entries[position].name, _ARGUMENT if name == "arg_attrs" else _RESULT
 
 
-def verify_marks(root: ir.Operation) -> None:
-    """Refuse a mark that no transform would read, for its name or its place."""
-    for op in walk.nested(root):
-        _verify(op)
-
-
-def _verify(op: ir.Operation) -> None:
-    for name, place in _marks(op):
+def verify_marks(op: ir.Operation, names: Collection[str]) -> None:
+    """Among these attributes of `op`, refuse a mark that nothing would read."""
+    for name, place in _marks(op, names):
         if name in PLACES:
             wanted, places = PLACES[name]
             if place not in places:

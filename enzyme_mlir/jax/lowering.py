@@ -13,7 +13,6 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 from mlir import ir
 
-from enzyme_mlir.backends import xla
 from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.errors import Error, position_of
@@ -22,9 +21,10 @@ from enzyme_mlir.jax import opaque, primitives, rules
 from enzyme_mlir.jax.internals import RematTraced
 from enzyme_mlir.jax.rewriting import Lowering, replaced_p, rewrite
 from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact, of_jaxpr, tensor_type
-from enzyme_mlir.passes import differentiate
-from enzyme_mlir.passes.manager import prepare, run_steps
+from enzyme_mlir.passes.manager import prepare, run_pipeline, run_steps
+from enzyme_mlir.passes.pipelines import EXPAND_FOR_XLA
 from enzyme_mlir.passes.syntax import parse_pipeline
+from enzyme_mlir.program.xla_jit import to_stablehlo
 
 _TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]
 
@@ -134,8 +134,8 @@ def _lower(ctx: JaxlibObject, *operands: JaxlibObject, request: Request) -> Valu
 
     with opaque.new_table(ctx) as table:
         module = _sharing_ties(_module(ctx, build))
-        differentiate.expand(module.operation)
-    text = xla.lower(module.operation, "main")
+        run_pipeline(module.operation, EXPAND_FOR_XLA)
+    text = to_stablehlo(module.operation, "main")
     return jaxlib.call_text(ctx, text, position_of, operands, {opaque.TARGET: table.lower})
 
 

@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping
 
 from mlir import ir
 
+from enzyme_mlir.analysis.attributes import check_attributes
 from enzyme_mlir.autodiff.requests import expander
 from enzyme_mlir.autodiff.requests.expand import drop_generated_marks
 from enzyme_mlir.autodiff.tidy.allocas import place_allocas
 from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.marks import generated_functions, verify_marks
+from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.dialect.requests import REQUESTS, Derivative, Mode
 from enzyme_mlir.passes.manager import prepare, run_pipeline, run_steps
 from enzyme_mlir.passes.pipelines import TIDY_DERIVATIVES
@@ -29,7 +30,7 @@ def batch(module: ir.Operation) -> None:
 
 def expand(module: ir.Operation, names: Collection[str] = REQUESTS) -> list[ir.Operation]:
     """Expand the requests with these names, and return the functions that they now call."""
-    verify_marks(module)
+    check_attributes(module)
     made = expander.expand(module, names)
     _finish(module)
     return made
@@ -39,7 +40,7 @@ def add_halves(
     module: ir.Operation, request: Derivative, names: Mapping[str, str], strided: bool = False
 ) -> list[ir.Operation]:
     """Add finished halves of split reverse mode. See `expander.add_halves`."""
-    verify_marks(module)
+    check_attributes(module)
     made = expander.add_halves(module, request, names, strided)
     _finish(module)
     return made

@@ -62,6 +62,7 @@ TO_LOOPS = [
 
 def to_stock() -> list[str]:
     return [
+        "enzyme-check-attributes",
         *PREPARE,
         "enzyme-expand-requests",
         *TIDY_DERIVATIVES,
@@ -79,6 +80,7 @@ def expand_for_cpu(
     hosted: bool = False, check_bounds: bool = False, overlapping: bool = False
 ) -> list[str]:
     return [
+        "enzyme-check-attributes{machine=cpu}",
         *_if(hosted, f"enzyme-mark-entries{{overlapping={overlapping}}}"),
         *PREPARE,
         *_if(hosted, f"enzyme-check-overlaps{{overlapping={overlapping}}}"),
@@ -127,6 +129,7 @@ def to_nvvm(check_bounds: bool = False) -> list[str]:
     return [
         "enzyme-attach-target{machine=cuda}",
         "enzyme-refuse-for-cuda",
+        "enzyme-check-attributes{machine=cuda}",
         *PREPARE,
         *(["enzyme-check-bounds"] if check_bounds else []),
         "enzyme-make-entries",
@@ -173,3 +176,21 @@ def to_nvvm(check_bounds: bool = False) -> list[str]:
         "enzyme-lower-math",
         "enzyme-convert-to-nvvm",
     ]
+
+
+EXPAND_FOR_XLA = [
+    "enzyme-check-attributes",
+    *PREPARE,
+    "enzyme-expand-requests",
+    "enzyme-shorten-guards",
+    *TIDY_DERIVATIVES,
+    "enzyme-drop-generated-marks",
+]
+
+TO_STABLEHLO = [
+    "enzyme-prepare-for-xla",
+    "enzyme-simplify",
+    "enzyme-fix-reduction-order",
+    "enzyme-raise-to-stablehlo",
+]
+"""Runs once for each function that XLA compiles, on a copy in which that is `@main`."""

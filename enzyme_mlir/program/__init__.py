@@ -29,7 +29,7 @@ from enzyme_mlir.runtime.function import Function
 
 if TYPE_CHECKING:
     from enzyme_mlir import launcher
-    from enzyme_mlir.backends.xla import Xla
+    from enzyme_mlir.program.xla_jit import Xla
 
 Source = str | bytes | os.PathLike[str] | ir.Module | ir.Operation | ir.OpView
 
@@ -53,7 +53,7 @@ class Build(Picklable):
 
     def _back_end(self, module: ir.Module) -> Jit | Xla:
         if self.target == "xla":
-            from enzyme_mlir.backends.xla import Xla
+            from enzyme_mlir.program.xla_jit import Xla
 
             return Xla(module)
         _refuse_stablehlo(module.operation)

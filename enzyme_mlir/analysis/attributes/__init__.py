@@ -1,4 +1,4 @@
-"""Refuses the attributes that a consumer would drop, by the `table`.
+"""Refuses the attributes that a consumer would drop, by the `attribute_table`.
 
 That concerns those which the definition of an op names. Any other is discardable, to MLIR's passes
 and to ours. `dialect.marks` checks those of our own.
@@ -7,6 +7,7 @@ and to ours. `dialect.marks` checks those of our own.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from importlib import import_module
 
 from mlir import ir
@@ -23,10 +24,18 @@ from enzyme_mlir.analysis.attributes.attribute_table import (
     Consumer,
     account_of,
 )
-from enzyme_mlir.errors import error_at
+from enzyme_mlir.dialect.marks import verify_marks
+from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import hlo, rewrite, walk
 
-__all__ = ["Consumer", "Stage", "forget_promises", "refuse_attributes", "refuse_attributes_in"]
+__all__ = [
+    "Consumer",
+    "Stage",
+    "check_attributes",
+    "forget_promises",
+    "refuse_attributes",
+    "refuse_attributes_in",
+]
 
 Stage = Consumer
 
@@ -69,21 +78,33 @@ def _account(op: ir.Operation, name: str) -> Account:
     return _accounts[key]
 
 
-def refuse_attributes(op: ir.Operation, consumer: Consumer) -> None:
-    """Raise an error if `consumer` would drop an attribute of `op` that matters."""
-    names = op.attributes.keys()
+def _refuse(op: ir.Operation, names: Iterable[str], consumer: Consumer) -> None:
     for name in names:
         account = _account(op, name)
-        if consumer in account.refused_by and account.refused_values.search(
-            str(op.attributes[name])
-        ):
+        is_refused = consumer in account.refused_by
+        if is_refused and account.refused_values.search(str(op.attributes[name])):
             task = consumer.value.format(f"'{op.name}'")
             raise error_at(op, f"cannot {task}, for its attribute '{name}': {account.reason}")
+
+
+def refuse_attributes(op: ir.Operation, consumer: Consumer) -> None:
+    """Raise an error if `consumer` would drop an attribute of `op` that matters."""
+    _refuse(op, op.attributes.keys(), consumer)
 
 
 def refuse_attributes_in(root: ir.Operation, consumer: Consumer) -> None:
     for op in walk.nested(root):
         refuse_attributes(op, consumer)
+
+
+def check_attributes(module: ir.Operation, machine: str = "") -> None:
+    """Refuse misspelt or misplaced marks, and what the back end for `machine` would drop."""
+    if machine not in ("", "cpu", "cuda"):
+        raise Error(f"enzyme-check-attributes: the machine '{machine}' is unknown; use cpu, cuda")
+    for op in walk.nested(module):
+        verify_marks(op, names := op.attributes.keys())
+        if machine:
+            _refuse(op, names, Consumer[machine.upper()])
 
 
 def forget_promises(root: ir.Operation) -> None:

@@ -8,7 +8,7 @@ from enzyme_mlir.autodiff import lower
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.dialect.callees import FUNCTIONS
 from enzyme_mlir.dialect.generated_ops import VIEWS
-from enzyme_mlir.dialect.marks import GENERATED, RESIDUALS, generated_functions, verify_marks
+from enzyme_mlir.dialect.marks import GENERATED, RESIDUALS, generated_functions
 from enzyme_mlir.dialect.requests import REQUESTS
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
@@ -26,7 +26,6 @@ def expand_requests(module: ir.Operation, final: bool) -> None:
     Until `drop_generated_marks`, a new function also says which of its buffers are distinct.
     """
     refuse_c_interface(module)
-    verify_marks(module)
     if not walk.named(module, *_UNLOWERED):
         return
     from enzyme_mlir.autodiff.requests import expander  # The rules are slow to import.

@@ -6,7 +6,6 @@ import platform
 
 from mlir import ir
 
-from enzyme_mlir.analysis.attributes import Stage, refuse_attributes_in
 from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
 from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.codegen.target import TARGET, Target
@@ -23,7 +22,6 @@ def refuse_for_cpu(module: ir.Operation, hosted: bool) -> None:
         for op in filter(vectors.is_scalable, walk.prefixed(module, "vector.")):
             raise error_at(op, "this CPU has no scalable vectors")
     refuse_c_interface(module)
-    refuse_attributes_in(module, Stage.CPU)
 
 
 def convert_to_llvm(module: ir.Operation, target: Target, hosted: bool) -> None:
