@@ -50,12 +50,12 @@ class Scope:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Loop(Scope):
-    induction: Symbol
+    iv: Symbol
     lower: Polynomial
     upper: Polynomial
     step: Polynomial
     last: Polynomial
-    """The number of iterations less one, as an unsigned number, if there are any."""
+    """The trip count less one, as an unsigned number, if there are any."""
 
 
 def bits_of(value: ir.Value) -> int | None:
@@ -87,18 +87,18 @@ class Symbolic(Operations):
     ) -> Loop:
         """Describe a counted loop that lies in `depth` scopes."""
         interval = Interval(self.interval(lower).low, self.interval(upper).high - 1)
-        induction = Symbol(Interval(interval.low, max(interval)), depth + 1, 0)
-        own, needs = Polynomial.of(induction), no_overflow(lower, upper)
+        iv = Symbol(Interval(interval.low, max(interval)), depth + 1, 0)
+        own, needs = Polynomial.of(iv), no_overflow(lower, upper)
         last = self.apply("divui", upper - lower - 1, step)
-        induction.facts = [Fact(own - lower, needs), Fact(upper - 1 - own, needs)]
+        iv.facts = [Fact(own - lower, needs), Fact(upper - 1 - own, needs)]
         if step != ONE:
             needs = [*needs, *no_overflow(step, upper - lower)]
-            induction.facts.append(Fact(lower + step * last - own, needs))
+            iv.facts.append(Fact(lower + step * last - own, needs))
         runs = self.apply("slt", lower, upper)
         return Loop(
             facts_of(runs),
             runs,
-            induction=induction,
+            iv=iv,
             lower=lower,
             upper=upper,
             step=step,

@@ -59,11 +59,14 @@ def _first(state: ir.Value) -> list[ir.Value]:
 
 @dataclass(frozen=True)
 class Stack:
-    """Builds the ops on one stack. The first cells of its two buffers are those in use."""
+    """Builds the ops on one stack.
+
+    The first of `holder` has its entries, and of `numbers` their count.
+    """
 
     entry: ir.Type
     holder: ir.Value
-    counter: ir.Value
+    numbers: ir.Value
 
     SHAPES: ClassVar[tuple[list[int], list[int]]] = ([], [])
 
@@ -79,10 +82,10 @@ class Stack:
 
     def count(self) -> ir.Value:
         """Build the number of entries in `entries`."""
-        return buffers.load(self.counter, _first(self.counter))
+        return buffers.load(self.numbers, _first(self.numbers))
 
     def set_count(self, count: Extent) -> None:
-        buffers.write(build.index(count), self.counter, _first(self.counter))
+        buffers.write(build.index(count), self.numbers, _first(self.numbers))
 
     def capacity(self) -> ir.Value:
         return build.index(build.dim(self.entries(), 0))
@@ -186,7 +189,7 @@ class _Routines:
         self._functions: dict[tuple[object, ...], ir.Operation] = {}
 
     def call(self, stack: Stack, step: Step) -> None:
-        state = [stack.holder, stack.counter]
+        state = [stack.holder, stack.numbers]
         if (key := (step.__name__, type(stack), stack.entry)) not in self._functions:
             with ir.InsertionPoint(walk.body(self._module)):
                 function = build.function(f"enzyme.{step.__name__}", [x.type for x in state], [])
@@ -288,7 +291,7 @@ def _lower_use(
 ) -> None:
     if user.name == "func.call":
         passed = [stacks[x] for x in user.operands if x in stacks]
-        state = [part for stack in passed for part in (stack.holder, stack.counter)]
+        state = [part for stack in passed for part in (stack.holder, stack.numbers)]
         rewrite.rebuild(user, [*(x for x in user.operands if x not in stacks), *state])
         return
     if user.name not in NAMES or user.operands[0] not in stacks:

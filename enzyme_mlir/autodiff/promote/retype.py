@@ -15,7 +15,7 @@ from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.promote.memory_uses import Usage
 from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
-from enzyme_mlir.ir import buffers, build, floats, generic, hlo, linalg, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, floats, hlo, linalg, rewrite, types, walk
 
 _ARITHMETIC = ("arith.", "complex.", "math.", "tensor.", "vector.", *hlo.PREFIXES)
 _LANE_OPS = ("enzyme.broadcast", "enzyme.concat", "enzyme.extract")
@@ -176,8 +176,8 @@ class _Retyper:
         for op in ops:
             if op.name in joins.STRUCTURED:
                 self._structured(op)
-            elif op.name == generic.NAME and len(op.results):
-                self._generic(generic.Generic(op))
+            elif op.name == linalg.GENERIC and len(op.results):
+                self._generic(linalg.Generic(op))
             elif (callee := self._symbols.callee(op)) is not None:
                 self._call(op, callee)
             elif self._is_summed(op):
@@ -242,7 +242,7 @@ class _Retyper:
         for block in walk.blocks(op):
             self._visit(block, positions(walk.terminator(block)))
 
-    def _generic(self, parts: generic.Generic) -> None:
+    def _generic(self, parts: linalg.Generic) -> None:
         """An input stays as it is, so the body extends one element at a time."""
         op, first = parts.op, len(parts.inputs)
         inputs = [i for i, x in enumerate(parts.inputs) if x.value in self._originals]

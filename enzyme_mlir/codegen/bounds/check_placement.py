@@ -24,7 +24,7 @@ from enzyme_mlir.analysis.inequalities import Formula, join, proves, sufficient
 from enzyme_mlir.analysis.polynomials import MAX, ONE, ZERO, Polynomial, Symbol
 from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic
 from enzyme_mlir.codegen.bounds import vector_requirements  # noqa: F401 (fills the table)
-from enzyme_mlir.codegen.bounds.conditions import Emitter, Sweep
+from enzyme_mlir.codegen.bounds.conditions import Emitter, IndexRange
 from enzyme_mlir.codegen.bounds.requirements import ACCESSES, Access, Site, ranges
 from enzyme_mlir.ir import build, linalg, types, vectors, walk
 
@@ -52,13 +52,13 @@ class _Check:
 
 
 @dataclass
-class _Family:
+class _Group:
     """Checks in one block whose indices differ by constants. The extreme ones stand for all."""
 
     anchor: ir.Operation
     """They go before this, the first op that needs one."""
     is_safe: ir.Value | None
-    members: dict[int, tuple[Sweep, _Check]] = field(default_factory=dict)
+    members: dict[int, tuple[IndexRange, _Check]] = field(default_factory=dict)
 
 
 @dataclass
@@ -70,8 +70,8 @@ class _Level:
     """The op being visited."""
     barrier: ir.Operation | None = None
     emitter: Emitter = field(default_factory=Emitter)
-    checked: set[Sweep] = field(default_factory=set)
-    families: dict[tuple[object, ...], _Family] = field(default_factory=dict)
+    checked: set[IndexRange] = field(default_factory=set)
+    groups: dict[tuple[object, ...], _Group] = field(default_factory=dict)
     dry_runs: list[tuple[Formula, _Check]] = field(default_factory=list)
 
 
@@ -92,7 +92,7 @@ class _Placement:
             self._levels.append(_Level(len(self._scopes), ops[0]))
             for op in ops:
                 self._visit_op(op)
-            self._build_families(self._levels.pop())
+            self._build_groups(self._levels.pop())
 
     def _visit_op(self, op: ir.Operation) -> None:
         level = self._levels[-1]
@@ -124,21 +124,21 @@ class _Placement:
         counted = ranges(Site(op, symbolic, depth))
         loops = [symbolic.loop(depth + k, *bounds) for k, bounds in enumerate(counted)]
         if op.name == linalg.GENERIC:
-            inductions = [(index.result, k) for index, k in linalg.ivs_read(body)]
+            ivs = [(index.result, k) for index, k in linalg.ivs_read(body)]
         else:
-            inductions = [(body.arguments[k], k) for k in range(len(loops))]
-        for value, k in inductions:
-            induction = loops[k].induction
-            induction.value = induction.value or value
-            symbolic.define(value, Polynomial.of(induction))
+            ivs = [(body.arguments[k], k) for k in range(len(loops))]
+        for value, k in ivs:
+            iv = loops[k].iv
+            iv.value = iv.value or value
+            symbolic.define(value, Polynomial.of(iv))
         if op.name == "scf.for" and loops:
-            self._define_ivs(op, loops[0])
+            self._define_derived_ivs(op, loops[0])
         return loops or [Scope()]
 
-    def _define_ivs(self, op: ir.Operation, loop: Loop) -> None:
+    def _define_derived_ivs(self, op: ir.Operation, loop: Loop) -> None:
         """Express by the induction variable each carry that grows by the same amount each time."""
         symbolic, body = self._symbolic, walk.body(op)
-        passed = symbolic.apply("divui", Polynomial.of(loop.induction) - loop.lower, loop.step)
+        passed = symbolic.apply("divui", Polynomial.of(loop.iv) - loop.lower, loop.step)
         for (first, then), (carry, _) in joins.joins(op):
             update = walk.definer(then.value) if carry.type == types.index() else None
             if update is not None and update.name == "arith.addi" and update.operands[0] == carry:
@@ -161,91 +161,93 @@ class _Placement:
         *outer, here = self._levels
         loops = [x for x in outer if here.depth - x.depth <= _MAX_HOISTING and self._repeats(x)]
         for level in loops:
-            if (sweep := _sweep(check, level.depth)) is not None:
-                return self._require(level, sweep, check)
-            if _can_replay(check, level.depth) and (test := sufficient(claims, facts, level.depth)):
+            if (range_ := _range_of(check, level.depth)) is not None:
+                return self._require(level, range_, check)
+            if _can_dry_run(check, level.depth) and (
+                test := sufficient(claims, facts, level.depth)
+            ):
                 return level.dry_runs.append((test, check))
-        if (sweep := _sweep(check, here.depth)) is None:
+        if (range_ := _range_of(check, here.depth)) is None:
             return here.dry_runs.append((sufficient(claims, facts, here.depth), check))
         if check.access.is_equation:
-            return self._require_early(here, sweep, check)
+            return self._require_early(here, range_, check)
         for level in loops:
             if test := sufficient(claims, facts, level.depth):
                 with ir.InsertionPoint(level.anchor):
-                    return self._require(here, sweep, check, level.emitter.formula(test))
-        self._require(here, sweep, check)
+                    return self._require(here, range_, check, level.emitter.formula(test))
+        self._require(here, range_, check)
 
     def _repeats(self, level: _Level) -> bool:
         return isinstance(self._scopes[level.depth], Loop) or level.anchor.name == "scf.while"
 
-    def _is_new(self, level: _Level, sweep: Sweep) -> bool:
-        is_old = any(sweep in x.checked for x in self._levels if x.depth <= level.depth)
-        level.checked.add(sweep)
+    def _is_new(self, level: _Level, range_: IndexRange) -> bool:
+        is_old = any(range_ in x.checked for x in self._levels if x.depth <= level.depth)
+        level.checked.add(range_)
         return not is_old
 
     def _require(
-        self, level: _Level, sweep: Sweep, check: _Check, is_safe: ir.Value | None = None
+        self, level: _Level, range_: IndexRange, check: _Check, is_safe: ir.Value | None = None
     ) -> None:
-        if self._is_new(level, sweep):
-            offset = sweep.start.offset
+        if self._is_new(level, range_):
+            offset = range_.start.offset
             # Offsets that are far apart could wrap round between the ends.
             shift = offset if abs(offset) <= MAX_EXTENT else 0
-            key = level.barrier, is_safe, sweep._replace(start=sweep.start - shift)
-            family = level.families.setdefault(key, _Family(level.anchor, is_safe))
-            family.members[offset] = sweep, check
+            key = level.barrier, is_safe, range_._replace(start=range_.start - shift)
+            group = level.groups.setdefault(key, _Group(level.anchor, is_safe))
+            group.members[offset] = range_, check
 
-    def _build_families(self, level: _Level) -> None:
+    def _build_groups(self, level: _Level) -> None:
         emitter = Emitter()
-        for family in level.families.values():
-            for index in family.anchor.operands:
+        for group in level.groups.values():
+            for index in group.anchor.operands:
                 if index.type == types.index():
                     emitter.learn(self._symbolic.of(index), index)
-            for offset in dict.fromkeys((min(family.members), max(family.members))):
-                sweep, check = family.members[offset]
-                with ir.InsertionPoint(family.anchor), check.op.location:
-                    fits = emitter.is_within(sweep)
-                    if family.is_safe is not None:
-                        fits = build.arith("ori", family.is_safe, fits)
+            for offset in dict.fromkeys((min(group.members), max(group.members))):
+                range_, check = group.members[offset]
+                with ir.InsertionPoint(group.anchor), check.op.location:
+                    fits = emitter.is_within(range_)
+                    if group.is_safe is not None:
+                        fits = build.arith("ori", group.is_safe, fits)
                     build.require(fits, check.message)
 
-    def _require_early(self, level: _Level, sweep: Sweep, check: _Check) -> None:
+    def _require_early(self, level: _Level, range_: IndexRange, check: _Check) -> None:
         """Compare shapes as soon as they are known: MLIR folds a cast into the ops before it."""
-        if not self._is_new(level, sweep):
+        if not self._is_new(level, range_):
             return
         block, last = level.anchor.block, level.barrier
-        for symbol in _ingredients([sweep.start]):
+        for symbol in _ingredients([range_.start]):
             source = None if symbol.value is None else walk.definer(symbol.value)
             is_here = source is not None and source.block == block
             if source and is_here and (last is None or last.is_before_in_block(source)):
                 last = source
         with ir.InsertionPoint.after(last) if last else ir.InsertionPoint.at_block_begin(block):
-            build.require(Emitter().is_within(sweep), check.message)
+            build.require(Emitter().is_within(range_), check.message)
 
     def _build_dry_runs(self, level: _Level) -> None:
-        """Replay together the checks that lie in the same scopes."""
-        nests: dict[tuple[Scope, ...], dict[Sweep, _Check]] = {}
+        """Give one dry run to the checks that lie in the same scopes."""
+        nests: dict[tuple[Scope, ...], dict[IndexRange, _Check]] = {}
         for _, check in level.dry_runs:
             depth = len(check.scopes) - len(check.access.scopes)
-            depth = depth if _sweep(check, depth) else len(check.scopes)
-            sweep = _sweep(check, depth)
-            assert sweep is not None
-            nests.setdefault(tuple(check.scopes[level.depth : depth]), {}).setdefault(sweep, check)
+            depth = depth if _range_of(check, depth) else len(check.scopes)
+            range_ = _range_of(check, depth)
+            assert range_ is not None
+            nests.setdefault(tuple(check.scopes[level.depth : depth]), {}).setdefault(range_, check)
 
-        def require_all(checks: dict[Sweep, _Check], emitter: Emitter) -> None:
-            for sweep, check in checks.items():
+        def require_all(checks: dict[IndexRange, _Check], emitter: Emitter) -> None:
+            for range_, check in checks.items():
                 with check.op.location:
-                    build.require(emitter.is_within(sweep), check.message)
+                    build.require(emitter.is_within(range_), check.message)
 
-        def dry_run() -> list[ir.Value]:
+        def build_all() -> list[ir.Value]:
             emitter = Emitter()
             for scopes, checks in nests.items():
                 values = [x for check in checks.values() for x in _values(check, level.depth)]
-                emitter.replay(scopes, set(_ingredients(values)), partial(require_all, checks))
+                emitter.dry_run(scopes, set(_ingredients(values)), partial(require_all, checks))
             return []
 
         with build.before(level.anchor):
             is_safe = level.emitter.formula(join(True, (test for test, _ in level.dry_runs)))
-            build.if_else(is_safe, list, dry_run)
+            build.if_else(is_safe, list, build_all)
         level.dry_runs.clear()
 
 
@@ -262,25 +264,25 @@ def _ingredients(values: Sequence[Polynomial]) -> list[Symbol]:
     return post_order(roots, lambda symbol: (x for y in symbol.operands for x in y.symbols))
 
 
-def _can_replay(check: _Check, depth: int) -> bool:
+def _can_dry_run(check: _Check, depth: int) -> bool:
     is_understood = all(scope.condition is not None for scope in check.scopes[depth:])
     return is_understood and all(x.opacity <= depth for x in _values(check, depth))
 
 
-def _sweep(check: _Check, depth: int) -> Sweep | None:
-    """Return all that a check covers within `depth` scopes, if that is a `Sweep`."""
+def _range_of(check: _Check, depth: int) -> IndexRange | None:
+    """Return all that a check covers within `depth` scopes, if that is a `IndexRange`."""
     start, steps, conditions = check.access.index, [], dict[Polynomial, None]()
     for scope in reversed(check.scopes[depth:]):
         if scope.condition is None:
             return None
         conditions[scope.condition] = None
-        if isinstance(scope, Loop) and (slope := start.slope(scope.induction)) != ZERO:
+        if isinstance(scope, Loop) and (slope := start.slope(scope.iv)) != ZERO:
             if slope is None:
                 return None
             steps.append((slope * scope.step, scope.last))
-            start = start.substitute(scope.induction, scope.lower)
+            start = start.substitute(scope.iv, scope.lower)
     conditions.pop(ONE, None)
     parts = [start, check.access.extent, *conditions, *(x for step in steps for x in step)]
     if any(part.depth > depth for part in parts):
         return None
-    return Sweep(start, check.access.extent, tuple(steps), tuple(conditions))
+    return IndexRange(start, check.access.extent, tuple(steps), tuple(conditions))

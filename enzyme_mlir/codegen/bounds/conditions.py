@@ -25,8 +25,8 @@ from enzyme_mlir.ir import build, rewrite, types
 _ROOM = Interval(-(1 << 61), 1 << 61)
 
 
-class Sweep(NamedTuple):
-    """An access in rectangular loops: `start`, plus each stride times 0 to its `last`."""
+class IndexRange(NamedTuple):
+    """The indices in rectangular loops: `start`, plus each stride times 0 to its `last`."""
 
     start: Polynomial
     extent: Polynomial
@@ -127,33 +127,33 @@ class Emitter:
             return _truth(False)
         return build.cmpi("sge", self.number(varying), build.index(-formula.offset))
 
-    def is_within(self, sweep: Sweep) -> ir.Value:
-        """Build whether a sweep stays in bounds, exactly."""
-        fits = _fold("andi", self._at_corners(sweep) or self._step_by_step(sweep))
-        if not sweep.conditions:
+    def is_within(self, range_: IndexRange) -> ir.Value:
+        """Build whether a range stays in bounds, exactly."""
+        fits = _fold("andi", self._at_corners(range_) or self._step_by_step(range_))
+        if not range_.conditions:
             return fits
-        is_reached = _fold("andi", map(self.condition, sweep.conditions))
+        is_reached = _fold("andi", map(self.condition, range_.conditions))
         return build.arith("ori", fits, build.arith("xori", is_reached, 1))
 
-    def _at_corners(self, sweep: Sweep) -> list[ir.Value]:
+    def _at_corners(self, range_: IndexRange) -> list[ir.Value]:
         """Test the least and the greatest index, if they are known not to overflow."""
-        least = most = sweep.start
-        for stride, last in sweep.steps:
+        least = most = range_.start
+        for stride, last in range_.steps:
             if stride.constant is None or no_overflow(last):
                 return []
             least += last * min(stride.constant, 0)
             most += last * max(stride.constant, 0)
-        if no_overflow(least, most) and sweep.steps:
+        if no_overflow(least, most) and range_.steps:
             return []
         ends = [most] if least.interval().low >= 0 else dict.fromkeys([least, most])
-        return [build.cmpi("ult", self.number(end), self.number(sweep.extent)) for end in ends]
+        return [build.cmpi("ult", self.number(end), self.number(range_.extent)) for end in ends]
 
-    def _step_by_step(self, sweep: Sweep) -> list[ir.Value]:
+    def _step_by_step(self, range_: IndexRange) -> list[ir.Value]:
         """Test each step against the room that is left above and below, which cannot overflow."""
-        start = self.number(sweep.start)
-        tests = [build.cmpi("ult", start, self.number(sweep.extent))]
-        rooms = {True: self.number(sweep.extent - 1 - sweep.start), False: start}
-        for stride, last in sweep.steps:
+        start = self.number(range_.start)
+        tests = [build.cmpi("ult", start, self.number(range_.extent))]
+        rooms = {True: self.number(range_.extent - 1 - range_.start), False: start}
+        for stride, last in range_.steps:
             for is_up, size in self._directions(stride):
                 most = rooms[is_up]
                 if size is not None:
@@ -176,7 +176,7 @@ class Emitter:
         down = build.arith("subi", zero, build.arith("minsi", signed, zero))
         return [(True, build.arith("maxsi", signed, zero)), (False, down)]
 
-    def replay(
+    def dry_run(
         self, scopes: Sequence[Scope], used: set[Symbol], body: Callable[[Emitter], None]
     ) -> None:
         """Build these loops and branches around `body`. A loop that is not `used` runs once."""
@@ -184,13 +184,13 @@ class Emitter:
             return body(self)
         scope, inner = scopes[0], Emitter(self._known)
 
-        def inside(induction: ir.Value | None = None, _: object = ()) -> list[ir.Value]:
-            if isinstance(scope, Loop) and induction is not None:
-                inner.learn(Polynomial.of(scope.induction), induction)
-            inner.replay(scopes[1:], used, body)
+        def inside(iv: ir.Value | None = None, _: object = ()) -> list[ir.Value]:
+            if isinstance(scope, Loop) and iv is not None:
+                inner.learn(Polynomial.of(scope.iv), iv)
+            inner.dry_run(scopes[1:], used, body)
             return []
 
-        if isinstance(scope, Loop) and scope.induction in used:
+        if isinstance(scope, Loop) and scope.iv in used:
             lower, upper, step = map(self.number, (scope.lower, scope.upper, scope.step))
             step = step if scope.step.constant else build.arith("maxsi", step, 1)
             inner = Emitter(self._known)

@@ -51,7 +51,7 @@ class Site:
 
     def loop(self, count: Polynomial) -> tuple[Polynomial, Loop]:
         loop = self.symbolic.loop(self.depth, count)
-        return Polynomial.of(loop.induction), loop
+        return Polynomial.of(loop.iv), loop
 
     def when(self, predicate: str, a: Polynomial, b: Polynomial) -> Scope:
         return self.symbolic.branch(self.symbolic.apply(predicate, a, b))

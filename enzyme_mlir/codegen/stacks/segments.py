@@ -20,9 +20,7 @@ from enzyme_mlir.autodiff.lower.stack_buffers import (
 from enzyme_mlir.ir import buffers, build
 
 _CURRENT, _NEWEST = 1, 2
-"""The elements of the counter that number a segment, from 1. Segment k is in element k of the
-holder.
-"""
+"""Where `numbers` has these segments. They count from 1, and segment k is at `holder[k]`."""
 
 
 class SegmentedStack(Stack):
@@ -32,7 +30,7 @@ class SegmentedStack(Stack):
         super().start()
         buffers.write(self.entries(), self.holder, [first := build.index(1)])
         for element in (_CURRENT, _NEWEST):
-            buffers.write(first, self.counter, [build.index(element)])
+            buffers.write(first, self.numbers, [build.index(element)])
 
     def depth(self) -> ir.Value:
         below = build.arith("subi", self.capacity(), FIRST_CAPACITY)
@@ -43,7 +41,7 @@ class SegmentedStack(Stack):
         with when(build.cmpi("sgt", following, self._number(_NEWEST))):
             segment = self.allocate(build.arith("muli", self.capacity(), 2))
             buffers.write(segment, self.holder, [following])
-            buffers.write(following, self.counter, [build.index(_NEWEST)])
+            buffers.write(following, self.numbers, [build.index(_NEWEST)])
         self._enter(following)
         self.set_count(0)
 
@@ -65,12 +63,17 @@ class SegmentedStack(Stack):
         build.for_loop(1, build.arith("addi", self._number(_NEWEST), 1), [], free)
 
     def _number(self, element: int) -> ir.Value:
-        return buffers.load(self.counter, [build.index(element)])
+        return buffers.load(self.numbers, [build.index(element)])
 
     def _enter(self, number: ir.Value) -> None:
         self.set_entries(buffers.load(self.holder, [number]))
-        buffers.write(number, self.counter, [build.index(_CURRENT)])
+        buffers.write(number, self.numbers, [build.index(_CURRENT)])
 
 
 def segment_stacks(module: ir.Operation) -> None:
+    """Lower every stack and cell.
+
+    enzyme.push %s, %x   ==>   if %count == %capacity { call @enzyme.grow }
+                               memref.store %x, %segment[%count]
+    """
     lower_stacks(module, SegmentedStack)
