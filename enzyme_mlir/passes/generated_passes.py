@@ -8,6 +8,10 @@ from enzyme_mlir.passes.definition import Option, Pass
 # ruff: noqa: E501
 # fmt: off
 PASSES = (
+    Pass("Stage", "enzyme-check-attributes", "analysis.attributes.check_attributes",
+         "Refuse a misspelt or misplaced mark, and an attribute that a back end would drop", (
+        Option("machine", "machine", "", "cpu or cuda. If empty, only marks count."),
+    )),
     Pass("Stage", "enzyme-keep-truncations", "autodiff.prepare.truncations.keep_truncations",
          "Spell out the bits that a cast from index drops, so that no fold restores them"),
     Pass("Stage", "enzyme-check-bounds", "codegen.bounds.check_bounds",
@@ -36,6 +40,8 @@ PASSES = (
          "Turn the derivatives and batches of parallel loops into scf.parallel, where that is safe"),
     Pass("Stage", "enzyme-drop-generated-marks", "autodiff.requests.expand.drop_generated_marks",
          "Make generated functions ordinary ones"),
+    Pass("Stage", "enzyme-simplify", "autodiff.tidy.simplify.simplify",
+         "Canonicalize, and merge and remove the enzyme and StableHLO ops that MLIR's passes leave"),
     Pass("Stage", "enzyme-lower-to-stock", "autodiff.requests.expand.lower_to_stock",
          "Lower the enzyme ops that expansion leaves, and clean up"),
     Pass("Stage", "enzyme-place-allocas", "autodiff.tidy.allocas.place_allocas",
@@ -294,4 +300,10 @@ PASSES = (
          "Free the buffers that `--enzyme-bufferize` has made, and no others"),
     Pass("Stage", "enzyme-place-buffers", "codegen.placement.place_buffers",
          "Put each buffer on the stack or the heap"),
+    Pass("Stage", "enzyme-prepare-for-xla", "backends.xla.prepare_for_xla",
+         "Refuse what XLA cannot run, and drop what only a derivative would read"),
+    Pass("Stage", "enzyme-fix-reduction-order", "backends.xla.fix_reduction_order",
+         "Spell out the reductions whose result would depend on XLA's order"),
+    Pass("Stage", "enzyme-raise-to-stablehlo", "backends.xla.raise_to_stablehlo",
+         "Leave only StableHLO in @main and what it calls"),
 )
