@@ -135,9 +135,10 @@ class _Vectorizer:
             (self._both_branches if self._uniformity.diverges(op) else self._structured)(op)
         elif (addition := self._uniformity.additions.get(op)) is not None:
             flags = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc,contract>")}
-            total = vectors.reduce("add", self._widen(addition.step.term), flags=flags)
-            addition.step.op.move_before(op)
-            rewrite.substitute(addition.step.op, {addition.step.term: total})
+            add = addition.step.op
+            term = int(add.operands[0] == addition.step.total)
+            add.operands[term] = vectors.reduce("add", self._widen(add.operands[term]), flags=flags)
+            add.move_before(op)
         elif (element := Element.of(op)) is not None:
             self._access(op, element)
         elif op.name in ALLOCATIONS:
