@@ -112,12 +112,7 @@ class Activity:
         self.varied = flow.reachable(graph.successors, inputs + both)
         self.useful = flow.reachable(graph.predecessors, [*outputs, *both, *foreign])
         self._nodes: set[Node] = self.varied & self.useful
-        self.values: set[ir.Value] = set()
-        for node in self._nodes:
-            if isinstance(node, Memory):
-                self.values.update(node.values)
-            elif isinstance(node, ir.Value):
-                self.values.add(node)
+        self.values = flow.values_of(self._nodes)
 
     def marks_of(self, call: ir.Operation) -> Marks:
         return Marks.of(call, self.values)

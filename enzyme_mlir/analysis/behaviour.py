@@ -224,11 +224,16 @@ def access(op: ir.Operation) -> Access:
     return Access(touched, touched, opaque=not known) if touched or not known else NOTHING
 
 
+def viewed(handle: ir.Value) -> ir.Value:
+    """Return the handle from which views alone, and no choice, lead to `handle`."""
+    while (op := walk.definer(handle)) and op.name in VIEWS and op.name != "arith.select":
+        handle = op.operands[0]
+    return handle
+
+
 def freed_allocation(free: ir.Operation) -> ir.Operation | None:
     """Return the `memref.alloc` whose buffer the op `free` frees, if views alone lead to it."""
-    source = walk.definer(free.operands[0]) if free.name == "memref.dealloc" else None
-    while source is not None and source.name in VIEWS and source.name != "arith.select":
-        source = walk.definer(source.operands[0])
+    source = walk.definer(viewed(free.operands[0])) if free.name == "memref.dealloc" else None
     return source if source is not None and source.name == "memref.alloc" else None
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import joins
-from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.aliasing import Aliasing, Memory, ModuleAliasing
 from enzyme_mlir.analysis.calls import Summaries
 from enzyme_mlir.ir import types, walk
 
@@ -46,6 +46,12 @@ class Marks(NamedTuple):
     @staticmethod
     def of(call: ir.Operation, marked: Container[ir.Value]) -> Marks:
         return Marks(positions(call.operands, marked), positions(call.results, marked))
+
+
+def values_of(nodes: Iterable[Node]) -> set[ir.Value]:
+    """Return the values among `nodes`, and the handles of the memories."""
+    groups = (node.values if isinstance(node, Memory) else [node] for node in nodes)
+    return {value for group in groups for value in group if isinstance(value, ir.Value)}
 
 
 def positions(values: Iterable[ir.Value], marked: Container[Node]) -> tuple[int, ...]:

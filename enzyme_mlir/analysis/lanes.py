@@ -127,15 +127,9 @@ class Lanes:
         self.aliasing = graph.aliasing
         starts = [graph.arguments[i] for i in marks.arguments]
         starts += [x for i in marks.results if isinstance(x := graph.results[i], Memory)]
-        self.values: set[ir.Value] = set()
-        self.divergent: set[ir.Operation] = set()
-        for node in _reached(graph, starts, spreads):
-            if isinstance(node, Memory):
-                self.values.update(node.values)
-            elif isinstance(node, ir.Value):
-                self.values.add(node)
-            elif isinstance(node, ir.Operation):
-                self.divergent.add(node)
+        reached = _reached(graph, starts, spreads)
+        self.values = flow.values_of(reached)
+        self.divergent = {node for node in reached if isinstance(node, ir.Operation)}
 
     def culprit(self) -> ir.Operation:
         """Return an op that is a cause of divergence, the likeliest one first."""

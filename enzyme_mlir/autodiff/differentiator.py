@@ -91,7 +91,7 @@ class Differentiator:
         """Drop what is known of the inside of `op`, whose addresses new values may reuse."""
         for inner in walk.nested(op):
             self.needed.discard(inner)
-            for value in [*inner.results, *(x for b in walk.blocks(inner) for x in b.arguments)]:
+            for value in walk.defined(inner):
                 self.forget_value(value)
 
     def forget_value(self, value: ir.Value) -> None:

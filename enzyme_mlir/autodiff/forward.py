@@ -128,8 +128,15 @@ class Forward(Differentiator, ForwardHelper):
         """Return the level for the tangent of a function that does the work of `op`."""
         return max(Level.UNUSED, self.discards.highest([op, *op.operands]))
 
+    def linear(self, op: ir.Operation, positions: Sequence[int] | None = None) -> None:
+        """The rule of an op that is linear in these operands together, by default its floats."""
+        if positions is None:
+            positions = [i for i, x in enumerate(op.operands) if types.is_differentiable(x.type)]
+        if any(op.operands[position] in self._shadows for position in positions):
+            self.repeat(op, positions)
+
     def repeat(self, op: ir.Operation, linear: Sequence[int]) -> ir.Operation:
-        """The rule of an op that is linear in these operands together: run it on their shadows."""
+        """Run `op` on the shadows of these operands."""
         shadows = {position: self.dense(op.operands[position]) for position in linear}
         copy = op.clone().operation
         for position, shadow in shadows.items():

@@ -13,7 +13,7 @@ from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff import guards
 from enzyme_mlir.autodiff.stablehlo.absorbing import CONTRACTIONS, absorb, guard_matrices
 from enzyme_mlir.autodiff.workspace import Workspace
-from enzyme_mlir.ir import build, types
+from enzyme_mlir.ir import build, rewrite, types
 
 _Call = tuple[ir.Operation, tuple[int, ...]]
 
@@ -41,15 +41,14 @@ def guard_rule(workspace: Workspace, rule: ir.Operation, derivatives: Iterable[i
         if op.name in CONTRACTIONS and len(varied) == 1:
             absorb(op, varied[0])
             continue
-        for result in [x for x in op.results if types.is_differentiable(x.type)]:
-            uses = [(use.owner, use.operand_number) for use in result.uses]
-            with build.after(op):
-                guarded = _guarded(op, varied, result)
-            for user, position in uses:
-                user.operands[position] = guarded
+        uses = rewrite.uses_of(op)
+        with build.after(op):
+            rewrite.redirect(uses, [_guarded(op, varied, result) for result in op.results])
 
 
 def _guarded(op: ir.Operation, varied: list[int], result: ir.Value) -> ir.Value:
+    if not types.is_differentiable(result.type):
+        return result
     derivatives = [op.operands[i] for i in varied]
     if (op.name in guards.PRODUCTS and len(varied) == 1) or (
         op.name in guards.QUOTIENTS and varied == [0]

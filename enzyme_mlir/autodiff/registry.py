@@ -10,6 +10,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.ir import rewrite, walk
+from enzyme_mlir.ir.rewrite import Rewrite
 
 Rule = TypeVar("Rule")
 
@@ -43,14 +44,11 @@ lanes: Table[Callable[[ir.Operation, int, Sequence[int]], Sequence[int]]] = Tabl
 shadow_allocation: Table[Callable[[ir.Operation], ir.Value]] = Table()
 """Builds zeroed memory like that which an op allocates."""
 
-Replacement = Callable[[ir.Operation], Sequence[ir.Value] | None]
-"""Builds the results of an op in other ways, or returns None to keep the op."""
 
+def replacement(*names: str) -> Callable[[Rewrite], Rewrite]:
+    """Return a decorator that makes a `Rewrite` the `expansion` of these ops."""
 
-def replacement(*names: str) -> Callable[[Replacement], Replacement]:
-    """Return a decorator that makes a `Replacement` the `expansion` of these ops."""
-
-    def add(make: Replacement) -> Replacement:
+    def add(make: Rewrite) -> Rewrite:
         @expansion(*names)
         def expand(_: Symbols, op: ir.Operation) -> bool:
             if (values := make(op)) is not None:

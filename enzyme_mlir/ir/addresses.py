@@ -35,6 +35,17 @@ class Metadata(NamedTuple):
         return Metadata(offset, list(rest[:rank]), list(rest[rank:]))
 
 
+def layout_of(buffer: ir.Value) -> tuple[build.Extent, list[build.Extent]]:
+    """Return the offset and the strides of `buffer`: from its type, as far as that tells."""
+    stated = types.layout(buffer.type)
+    if types.DYNAMIC not in (stated.offset, *stated.strides):
+        return stated.offset, list(stated.strides)
+    found = Metadata.of(buffer)
+    pairs = zip([stated.offset, *stated.strides], [found.offset, *found.strides], strict=True)
+    offset, *strides = (value if number == types.DYNAMIC else number for number, value in pairs)
+    return offset, strides
+
+
 def offset_range(
     offset: build.Extent, sizes: Sequence[build.Extent], strides: Sequence[build.Extent]
 ) -> tuple[ir.Value, ir.Value]:

@@ -103,10 +103,10 @@ def transpose(buffer: ir.Value, order: Sequence[int]) -> ir.Value:
     return build.value("memref.transpose", [buffer], type_, {"permutation": permutation})
 
 
-def load(shaped: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
+def load(shaped: ir.Value, indices: Sequence[Extent]) -> ir.Value:
     """Return one element of a buffer or a tensor."""
     name = "tensor.extract" if types.is_tensor(shaped.type) else "memref.load"
-    return build.value(name, [shaped, *indices], types.element(shaped.type))
+    return build.value(name, [shaped, *map(build.index, indices)], types.element(shaped.type))
 
 
 def read(buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> ir.Value:
@@ -114,6 +114,19 @@ def read(buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> ir.Value:
     extents = types.shape(buffer.type)
     type_ = types.tensor(extents[: len(extents) - len(indices)], types.element(buffer.type))
     return build.value("enzyme.read", [buffer, *indices], type_)
+
+
+def fetch(buffer: ir.Value, indices: Sequence[ir.Value], type_: ir.Type) -> ir.Value:
+    """Build the `read` or the `load` that gives back a value of `type_` which `write` stored."""
+    return (read if types.is_tensor(type_) else load)(buffer, indices)
+
+
+def store(element: ir.Value, shaped: ir.Value, indices: Sequence[Extent]) -> list[ir.Value]:
+    """The converse of `load`. Return the new tensor, or nothing for a buffer."""
+    operands = [element, shaped, *map(build.index, indices)]
+    if types.is_tensor(shaped.type):
+        return [build.value("tensor.insert", operands, shaped.type)]
+    return list(build.op("memref.store", operands).results)
 
 
 def write(stored: ir.Value, buffer: ir.Value, indices: Sequence[ir.Value] = ()) -> ir.Operation:
@@ -199,6 +212,6 @@ def lane(batched: ir.Value, position: Extent, type_: ir.Type) -> ir.Value:
 def with_lane(batched: ir.Value, position: Extent, single: ir.Value) -> ir.Value:
     """Return the tensor `batched` with one lane replaced."""
     if not types.is_tensor(single.type):
-        return build.value("tensor.insert", [single, batched, build.index(position)], batched.type)
+        return store(single, batched, [position])[0]
     part = Slice.whole(build.dims(single)).under(position, 1)
     return part.apply("tensor.insert_slice", [single, batched], batched.type)

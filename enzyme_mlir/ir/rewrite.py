@@ -167,3 +167,10 @@ def apply(module: ir.Operation, rewrites: Mapping[str, Rewrite]) -> None:
             values = rewrites[op.name](op)
         if values is not None:
             replace(op, values)
+
+
+def apply_to_values(
+    root: ir.Operation, names: Sequence[str], make: Callable[[ir.Operation], ir.Value | None]
+) -> None:
+    """The same for ops with one result, which all have the rewrite `make`."""
+    apply(root, dict.fromkeys(names, lambda op: None if (value := make(op)) is None else [value]))

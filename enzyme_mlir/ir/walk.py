@@ -137,6 +137,11 @@ def is_used(value: ir.Value) -> bool:
     return next(value.uses, None) is not None
 
 
+def defined(op: ir.Operation) -> list[ir.Value]:
+    """Return the results of `op`, and the arguments of its blocks."""
+    return [*op.results, *(x for block in blocks(op) for x in block.arguments)]
+
+
 def captured(op: ir.Operation) -> list[ir.Value]:
     """Return the values that the regions of `op` use and do not define, in order of first use."""
     defined: set[ir.Value] = set()

@@ -135,7 +135,7 @@ class Batch:
         # Erasing frees addresses for new ops and values, which must not inherit these facts.
         for inner in walk.nested(op):
             self._lanes.divergent.discard(inner)
-            for value in [*inner.results, *(x for b in walk.blocks(inner) for x in b.arguments)]:
+            for value in walk.defined(inner):
                 self._lanes.values.discard(value)
                 self._single.pop(value, None)
         op.erase()
@@ -159,7 +159,7 @@ class Batch:
         count = self.size if count is None else count
         used = [x for x in dict.fromkeys([*op.operands, *walk.captured(op)]) if self.has_lanes(x)]
         results = [result for result in op.results if walk.is_used(result)]
-        uses = [[(use.owner, use.operand_number) for use in result.uses] for result in results]
+        uses = list(filter(None, rewrite.uses_of(op)))
         for value in used + results:
             plain = types.is_memref(value.type) and not types.holds_handles(value.type)
             if types.is_handle(value.type) and (value in results or not plain):
@@ -181,11 +181,10 @@ class Batch:
         with build.before(op):
             loop = _lane_loop(count, [start(result.type) for result in results], body, results)
         loop.attributes[LANE_LOOP] = ir.UnitAttr.get()
-        for result, stacked, places in zip(results, loop.results, uses, strict=False):
+        for result, stacked in zip(results, loop.results, strict=False):
             self._lanes.values.add(stacked)
             self._single[stacked] = result.type
-            for user, position in places:
-                user.operands[position] = stacked
+        rewrite.redirect(uses, list(loop.results)[: len(uses)])
 
     def run(self) -> None:
         entry = walk.body(self.function)

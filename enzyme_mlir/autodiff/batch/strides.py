@@ -63,8 +63,9 @@ class Loosener:
         """
         strict = {value: type_ for value, type_ in given.items() if types.is_memref(type_)}
         for inner in walk.nested(op):
-            defined = [*inner.results, *(x for b in walk.blocks(inner) for x in b.arguments)]
-            for value in defined if inner.name != "memref.extract_strided_metadata" else ():
+            for value in (
+                walk.defined(inner) if inner.name != "memref.extract_strided_metadata" else ()
+            ):
                 if value in related and types.loosened(value.type) != value.type:
                     self._loosen_value(inner, value, strict)
                 elif value in related and types.is_memref(value.type):

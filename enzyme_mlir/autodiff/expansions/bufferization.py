@@ -8,7 +8,6 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.alloca_lifetimes import may_leave_block
-from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
@@ -23,20 +22,19 @@ def _is_freed(buffer: ir.Value) -> bool:
     return any(user.name == "memref.dealloc" for user in users) or any(map(_is_freed, views))
 
 
-@registry.expansion("bufferization.to_tensor")
-def _to_tensor(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("bufferization.to_tensor")
+def _to_tensor(op: ir.Operation) -> list[ir.Value] | None:
     if not _is_ranked(op):
-        return False
-    rewrite.replace(op, [buffers.cast(buffers.read(op.operands[0]), op.result.type)])
-    return True
+        return None
+    return [buffers.cast(buffers.read(op.operands[0]), op.result.type)]
 
 
-@registry.expansion("bufferization.to_buffer", "bufferization.clone")
-def _to_buffer(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("bufferization.to_buffer", "bufferization.clone")
+def _to_buffer(op: ir.Operation) -> list[ir.Value] | None:
     """The owner of a clone frees it. The buffer of a tensor has no owner but its block."""
     source, type_ = op.operands[0], op.result.type
     if not _is_ranked(op) or not types.admits_row_major(type_):
-        return False
+        return None
     buffer = buffers.allocate(build.dims(source), types.element(type_), like=type_)
     if types.is_tensor(source.type):
         buffers.write(source, buffer)
@@ -45,35 +43,31 @@ def _to_buffer(_: Symbols, op: ir.Operation) -> bool:
                 buffers.free(buffer)
     else:
         build.op("memref.copy", [source, buffer])
-    rewrite.replace(op, [buffers.cast(buffer, type_)])
-    return True
+    return [buffers.cast(buffer, type_)]
 
 
-@registry.expansion("bufferization.materialize_in_destination")
-def _materialize(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("bufferization.materialize_in_destination")
+def _materialize(op: ir.Operation) -> list[ir.Value] | None:
     if not _is_ranked(op):
-        return False
+        return None
     source, target = op.operands
     source = buffers.cast(
         source, types.tensor(types.shape(target.type), types.element(target.type))
     )
     if types.is_memref(target.type):
         buffers.write(source, target)
-    rewrite.replace(op, [source][: len(op.results)])
-    return True
+    return [source][: len(op.results)]
 
 
-@registry.expansion("bufferization.alloc_tensor")
-def _alloc_tensor(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("bufferization.alloc_tensor")
+def _alloc_tensor(op: ir.Operation) -> list[ir.Value]:
     sizes, copy, _hint = walk.segments(op)
-    rewrite.replace(op, copy or [build.value("tensor.empty", sizes, op.result.type)])
-    return True
+    return copy or [build.value("tensor.empty", sizes, op.result.type)]
 
 
-@registry.expansion("bufferization.dealloc_tensor")
-def _dealloc_tensor(_: Symbols, op: ir.Operation) -> bool:
-    op.erase()
-    return True
+@registry.replacement("bufferization.dealloc_tensor")
+def _dealloc_tensor(op: ir.Operation) -> list[ir.Value]:
+    return []
 
 
 @registry.replacement("bufferization.dealloc")

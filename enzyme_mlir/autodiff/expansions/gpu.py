@@ -96,7 +96,7 @@ def _unravel(number: ir.Value, extents: Sequence[ir.Value]) -> list[ir.Value]:
 
 def _forget_address_spaces(launch: ir.Operation) -> None:
     for op in walk.nested(launch):
-        for value in [*op.results, *(x for block in walk.blocks(op) for x in block.arguments)]:
+        for value in walk.defined(op):
             if isinstance(type_ := value.type, ir.MemRefType) and type_.memory_space is not None:
                 value.set_type(ir.MemRefType.get(type_.shape, type_.element_type, type_.layout))
         if op.name == "func.call" and [x.type for x in op.operands if is_inside(x, launch)]:
@@ -167,10 +167,6 @@ class _Fission:
             raise error_at(at, f"a thread cannot keep this {type_} across a 'gpu.barrier'")
         return self._array(type_, at)
 
-    @staticmethod
-    def _fetch(array: ir.Value, thread: ir.Value, type_: ir.Type) -> ir.Value:
-        return (buffers.read if types.is_tensor(type_) else buffers.load)(array, [thread])
-
     def _demote(self, op: ir.Operation) -> None:
         """Pass through memory what `op` carries and returns, and leave those values unused."""
         for join in joins(op):
@@ -178,7 +174,7 @@ class _Fission:
             array = self._array_of_values(type_, op)
             for target in join.targets:
                 with build.after_definition(target):
-                    target.replace_all_uses_with(self._fetch(array, self.thread, type_))
+                    target.replace_all_uses_with(buffers.fetch(array, [self.thread], type_))
             for use in join.sources:
                 with build.before(use.op):
                     buffers.write(use.value, array, [self.thread])
@@ -257,7 +253,7 @@ class _Fission:
         values.update(self.uniform)
         for x in post_order(missing([value]), inputs):
             if x in self.spilled:
-                values[x] = self._fetch(self.spilled[x], values[self.thread], x.type)
+                values[x] = buffers.fetch(self.spilled[x], [values[self.thread]], x.type)
             else:
                 rewrite.clone(x.owner.operation, values)
         return values.get(value, value)

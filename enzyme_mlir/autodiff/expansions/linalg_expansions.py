@@ -69,16 +69,9 @@ def _needs_loops(old: Generic) -> bool:
         if not output.is_visited_once and not walk.is_used(previous):
             return True
     # A sequential loop may read what its earlier iterations wrote, through another view.
-    roots = [_root(x.value) for x in old.operands]
+    roots = [behaviour.viewed(x.value) for x in old.operands]
     shares = any(roots.count(x) > 1 for x in behaviour.handles(roots[len(old.inputs) :]))
     return shares and any(old.reductions)
-
-
-def _root(value: ir.Value) -> ir.Value:
-    """Return the buffer of which `value` is a view."""
-    while (op := walk.definer(value)) and op.name in behaviour.VIEWS - {"arith.select"}:
-        value = op.operands[0]
-    return value
 
 
 def _is_filled(old: Generic, position: int) -> bool:
@@ -154,15 +147,10 @@ def as_loops(old: Generic) -> list[ir.Value]:
             buffers.load(value, place) if _is_shaped(value) and walk.is_used(argument) else value
             for value, place, argument in zip(values, places, old.arguments, strict=True)
         ]
-        for position, element in enumerate(rewrite.clone_block(old.body, elements), first):
-            target, place = values[position], places[position]
-            if position in carried:
-                values[position] = build.value(
-                    "tensor.insert", [element, target, *place], target.type
-                )
-            else:
-                build.op("memref.store", [element, target, *place])
-        return [values[position] for position in carried]
+        outputs = zip(
+            rewrite.clone_block(old.body, elements), values[first:], places[first:], strict=True
+        )
+        return [tensor for output in outputs for tensor in buffers.store(*output)]
 
     def nest(ivs: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
         depth = len(ivs)
@@ -196,13 +184,13 @@ def _evaluate(index: ir.AffineExpr, ivs: Sequence[ir.Value]) -> ir.Value:
     return build.arith(_OPERATORS[type(index)], a, b)
 
 
-@registry.expansion("linalg.softmax")
-def _softmax(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("linalg.softmax")
+def _softmax(op: ir.Operation) -> list[ir.Value] | None:
     """The shift by the maximum cancels out, so no derivative needs to follow it."""
     source, target = op.operands
     element, rank = types.element(source.type), len(types.shape(source.type))
     if not isinstance(element, ir.FloatType) or element != types.element(target.type):
-        return False
+        return None
     axis = ir.IntegerAttr(op.attributes["dimension"]).value
     others = [other for other in range(rank) if other != axis]
     scores = Operand(_contents(source), linalg.projection(rank, range(rank)))
@@ -223,5 +211,4 @@ def _softmax(_: Symbols, op: ir.Operation) -> bool:
     )
     total = reduce(weights, "arith.addf", 0)
     shares = apply([weights, total], lambda x: [build.value("arith.divf", x[:2])])
-    rewrite.replace(op, _deliver([shares.value], [target]))
-    return True
+    return _deliver([shares.value], [target])

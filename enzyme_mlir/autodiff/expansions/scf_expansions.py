@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.ir import build, rewrite, walk
@@ -35,14 +34,13 @@ def parallel_nest(
     return list(loop.results)
 
 
-@registry.expansion("scf.execute_region")
-def _inline_region(_: Symbols, op: ir.Operation) -> bool:
-    rewrite.replace(op, rewrite.move_block(walk.body(op), []))
-    return True
+@registry.replacement("scf.execute_region")
+def _inline_region(op: ir.Operation) -> list[ir.Value]:
+    return rewrite.move_block(walk.body(op), [])
 
 
-@registry.expansion("scf.index_switch")
-def _index_switch(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("scf.index_switch")
+def _index_switch(op: ir.Operation) -> Sequence[ir.Value]:
     default, *blocks = walk.blocks(op)
     cases = list(zip(walk.integers(op, "cases"), blocks, strict=True))
 
@@ -54,12 +52,11 @@ def _index_switch(_: Symbols, op: ir.Operation) -> bool:
         made = build.if_else(matches, lambda: rewrite.move_block(block, []), lambda: choose(rest))
         return list(made.results)
 
-    rewrite.replace(op, choose(cases))
-    return True
+    return choose(cases)
 
 
-@registry.expansion("scf.parallel")
-def _parallel(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("scf.parallel")
+def _parallel(op: ir.Operation) -> list[ir.Value]:
     lowers, uppers, steps, inits = walk.segments(op)
     reduce = walk.terminator(walk.body(op))
 
@@ -68,12 +65,11 @@ def _parallel(_: Symbols, op: ir.Operation) -> bool:
         parts = zip(walk.blocks(reduce), carries, terms, strict=True)
         return [rewrite.move_block(block, [carry, term])[0] for block, carry, term in parts]
 
-    rewrite.replace(op, parallel_nest(list(zip(lowers, uppers, steps, strict=True)), inits, body))
-    return True
+    return parallel_nest(list(zip(lowers, uppers, steps, strict=True)), inits, body)
 
 
-@registry.expansion("scf.forall")
-def _forall(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("scf.forall")
+def _forall(op: ir.Operation) -> list[ir.Value]:
     *dynamic, outputs = walk.segments(op)
     names = ("staticLowerBound", "staticUpperBound", "staticStep")
     parts = [
@@ -93,5 +89,4 @@ def _forall(_: Symbols, op: ir.Operation) -> bool:
             carries[position] = build.value("tensor.insert_slice", operands, kind, attributes)
         return carries
 
-    rewrite.replace(op, parallel_nest(list(zip(*parts, strict=True)), outputs, body))
-    return True
+    return parallel_nest(list(zip(*parts, strict=True)), outputs, body)

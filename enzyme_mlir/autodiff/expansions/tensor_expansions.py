@@ -7,19 +7,10 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
-
-
-def extract(source: ir.Value, indices: Sequence[Extent]) -> ir.Value:
-    return buffers.load(source, list(map(build.index, indices)))
-
-
-def insert(element: ir.Value, target: ir.Value, indices: Sequence[Extent]) -> ir.Value:
-    return build.value("tensor.insert", [element, target, *map(build.index, indices)], target.type)
 
 
 def tabulate(
@@ -34,16 +25,15 @@ def tabulate(
     return buffers.cast(made.result, type_)
 
 
-@registry.expansion("tensor.generate")
-def _generate(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("tensor.generate")
+def _generate(op: ir.Operation) -> list[ir.Value]:
     type_, body = op.result.type, walk.body(op)
     extents = build.join_extents(types.shape(type_), list(op.operands))
-    rewrite.replace(op, [tabulate(extents, type_, lambda at: rewrite.move_block(body, at)[0])])
-    return True
+    return [tabulate(extents, type_, lambda at: rewrite.move_block(body, at)[0])]
 
 
-@registry.expansion("tensor.pad")
-def _pad(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("tensor.pad")
+def _pad(op: ir.Operation) -> list[ir.Value]:
     (source,), *dynamic = walk.segments(op)
     names, type_, body = ("static_low", "static_high"), op.result.type, walk.body(op)
     low, high = (
@@ -66,7 +56,7 @@ def _pad(_: Symbols, op: ir.Operation) -> bool:
         for index, size in zip(inner, sizes, strict=True):
             inside = build.arith("andi", inside, build.cmpi("ult", index, build.index(size)))
         return build.if_else(
-            inside, lambda: [extract(source, inner)], lambda: rewrite.move_block(body, indices)
+            inside, lambda: [buffers.load(source, inner)], lambda: rewrite.move_block(body, indices)
         ).result
 
     if any(map(walk.is_used, body.arguments)) or not behaviour.is_pure(op):
@@ -75,8 +65,7 @@ def _pad(_: Symbols, op: ir.Operation) -> bool:
         filled = build.splat(rewrite.clone_block(body, list(body.arguments))[0], extents)
         part = buffers.Slice(low, sizes, [1] * len(sizes))
         padded = part.apply("tensor.insert_slice", [source, filled], type_)
-    rewrite.replace(op, [padded])
-    return True
+    return [padded]
 
 
 def _indexed_place(
@@ -87,15 +76,14 @@ def _indexed_place(
     entry, place = at[:count], list(at[count:])
     keeps_unit_axes = len(place) == rank
     for position, axis in enumerate(axes):
-        index = build.cast_integer(extract(indices, [*entry, position]), types.index())
+        index = build.cast_integer(buffers.load(indices, [*entry, position]), types.index())
         place[axis : axis + keeps_unit_axes] = [index]
     return place
 
 
-@registry.expansion("tensor.gather", "tensor.scatter")
-def _indexed(_: Symbols, op: ir.Operation) -> bool:
-    rewrite.replace(op, [gathered(op) if op.name == "tensor.gather" else scattered(op)])
-    return True
+@registry.replacement("tensor.gather", "tensor.scatter")
+def _indexed(op: ir.Operation) -> list[ir.Value]:
+    return [gathered(op) if op.name == "tensor.gather" else scattered(op)]
 
 
 def gathered(op: ir.Operation) -> ir.Value:
@@ -108,7 +96,7 @@ def gathered(op: ir.Operation) -> ir.Value:
         sizes[axis : axis + 1] = [1] * keeps_unit_axes
 
     def element(at: list[ir.Value]) -> ir.Value:
-        return extract(source, _indexed_place(indices, axes, source, at))
+        return buffers.load(source, _indexed_place(indices, axes, source, at))
 
     return tabulate(entries + sizes, type_, element)
 
@@ -119,6 +107,7 @@ def scattered(op: ir.Operation) -> ir.Value:
     axes = walk.integers(op, "scatter_dims")
 
     def body(at: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
-        return [insert(extract(source, at), carries[0], _indexed_place(indices, axes, target, at))]
+        place = _indexed_place(indices, axes, target, at)
+        return buffers.store(buffers.load(source, at), carries[0], place)
 
     return parallel_nest([(0, extent, 1) for extent in build.dims(source)], [target], body)[0]

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from mlir import ir
 
+from enzyme_mlir.analysis.reductions import of_vector_kind
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.ir import build, types, vectors, walk
@@ -22,15 +23,6 @@ Lowering = Callable[[ir.Operation, ir.Value | None], Sequence[ir.Value] | None]
 """Takes an op and the mask of a `vector.mask` around it. Builds its results, or returns None."""
 
 LOWERINGS: dict[str, Lowering] = {}
-
-_NEUTRAL = {
-    "add": -0.0,
-    "mul": 1.0,
-    "maximumf": -math.inf,
-    "minimumf": math.inf,
-    "maxnumf": math.nan,
-    "minnumf": math.nan,
-}
 
 
 def lowers(*names: str) -> Callable[[Lowering], Lowering]:
@@ -64,6 +56,10 @@ def _is_float(value: ir.Value) -> bool:
     return isinstance(types.element_or_self(value.type), ir.FloatType)
 
 
+def _neutral(op: ir.Operation) -> float:
+    return of_vector_kind(vectors.kind_of(op), op.result.type).neutral
+
+
 def _masked(value: ir.Value, mask: ir.Value | None, otherwise: float) -> ir.Value:
     if mask is None:
         return value
@@ -74,9 +70,7 @@ def _masked(value: ir.Value, mask: ir.Value | None, otherwise: float) -> ir.Valu
 def _combine(
     kind: str, a: ir.Value, b: ir.Value, flags: build.Attributes | None = None
 ) -> ir.Value:
-    if kind in ("add", "mul", "and", "or", "xor"):
-        kind += "f" if _is_float(a) else "i"
-    return build.value(f"arith.{kind}", [a, b], attributes=flags)
+    return build.value(of_vector_kind(kind, a.type).name, [a, b], attributes=flags)
 
 
 def _rows(numbers: Picks, reduced: Sequence[int]) -> Picks:
@@ -106,7 +100,7 @@ def _reduction(op: ir.Operation, mask: ir.Value | None) -> list[ir.Value] | None
     (source, *start), kind = op.operands, vectors.kind_of(op)
     if not _is_float(source) or (kind == "add" and mask is None):
         return None
-    source, flags = _masked(source, mask, _NEUTRAL[kind]), {"fastmath": op.attributes["fastmath"]}
+    source, flags = _masked(source, mask, _neutral(op)), {"fastmath": op.attributes["fastmath"]}
     if kind == "add":
         return [vectors.reduce(kind, source, next(iter(start), None), flags)]
     terms = [*start, *vectors.elements(source)]
@@ -119,7 +113,7 @@ def _multi_reduction(op: ir.Operation, mask: ir.Value | None) -> list[ir.Value] 
     if not _is_float(source):
         return None
     rows = _rows(vectors.numbering(source.type), walk.integers(op, "reduction_dims"))
-    return [_fold(kind, start, _masked(source, mask, _NEUTRAL[kind]), rows)]
+    return [_fold(kind, start, _masked(source, mask, _neutral(op)), rows)]
 
 
 def _products(op: ir.Operation, picks: Sequence[Picks], mask: ir.Value | None) -> ir.Value:
@@ -130,7 +124,7 @@ def _products(op: ir.Operation, picks: Sequence[Picks], mask: ir.Value | None) -
         _masked(Algebra().convert(vectors.pick(operand, picked), like), mask, 0)
         for operand, picked in zip(op.operands, picks, strict=False)
     )
-    return _masked(_combine("mul", left, right), mask, _NEUTRAL[vectors.kind_of(op)])
+    return _masked(_combine("mul", left, right), mask, _neutral(op))
 
 
 @lowers("vector.outerproduct")

@@ -51,12 +51,7 @@ def _load(base: ir.Value, place: _Place) -> list[ir.Value]:
 
 
 def _store(element: ir.Value, base: ir.Value, place: _Place) -> list[ir.Value]:
-    """Return the new tensor, or nothing for a buffer."""
-    indices = place.within(base)
-    if types.is_tensor(base.type):
-        return [build.value("tensor.insert", [element, base, *indices], base.type)]
-    build.op("memref.store", [element, base, *indices])
-    return []
+    return buffers.store(element, base, place.within(base))
 
 
 def _read(

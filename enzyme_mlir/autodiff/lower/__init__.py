@@ -6,13 +6,14 @@ from collections.abc import Collection
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.lower import expansions, stack_buffers
+from enzyme_mlir.autodiff.lower import stack_buffers
+from enzyme_mlir.autodiff.lower.enzyme_ops import EXPANSIONS
 from enzyme_mlir.autodiff.lower.raising import raise_lane_ops
-from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.ir import rewrite
 
 __all__ = ["LOWERED", "lower_to_stock", "raise_lane_ops"]
 
-LOWERED = frozenset({*stack_buffers.NAMES, *expansions.EXPANSIONS})
+LOWERED = frozenset({*stack_buffers.NAMES, *EXPANSIONS})
 """The ops that `lower_to_stock` can lower."""
 
 
@@ -26,7 +27,4 @@ def lower_to_stock(module: ir.Operation, names: Collection[str] | None = None) -
     with module.context, module.location:
         if wanted & stack_buffers.NAMES:
             stack_buffers.lower_stacks(module)
-        for op in walk.named(module, *(wanted - stack_buffers.NAMES)):
-            with build.before(op):
-                values = expansions.EXPANSIONS[op.name](op)
-            rewrite.replace(op, values)
+        rewrite.apply(module, {x: EXPANSIONS[x] for x in wanted - stack_buffers.NAMES})

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, floats, rewrite, types, walk
+from enzyme_mlir.ir import floats, rewrite, types
 
 _TRUNCATIONS = ("arith.truncf", "llvm.fptrunc", floats.CONSTRAINED_TRUNCATION)
 
@@ -25,18 +25,18 @@ def needs_expansion(op: ir.Operation) -> bool:
 
 
 def expand_roundings(root: ir.Operation) -> None:
-    for op in walk.named(root, *_TRUNCATIONS, "arith.sitofp", "arith.uitofp"):
-        element = types.element_or_self(op.result.type)
-        with build.before(op):
-            if needs_expansion(op):
-                value = floats.truncate(op.operands[0], element, floats.rounding_of(op))
-            elif op.name == "llvm.fptrunc":
-                value = floats.convert("truncf", op.operands[0], element)
-            elif op.name not in _TRUNCATIONS and _is_rounded_twice(op):
-                value = floats.truncate(floats.to_sticky_f64(op), element)
-            else:
-                continue
-        rewrite.replace(op, [value])
+    rewrite.apply_to_values(root, (*_TRUNCATIONS, "arith.sitofp", "arith.uitofp"), _rounded)
+
+
+def _rounded(op: ir.Operation) -> ir.Value | None:
+    element = types.element_or_self(op.result.type)
+    if needs_expansion(op):
+        return floats.truncate(op.operands[0], element, floats.rounding_of(op))
+    if op.name == "llvm.fptrunc":
+        return floats.convert("truncf", op.operands[0], element)
+    if op.name not in _TRUNCATIONS and _is_rounded_twice(op):
+        return floats.truncate(floats.to_sticky_f64(op), element)
+    return None
 
 
 def _is_rounded_twice(op: ir.Operation) -> bool:

@@ -8,20 +8,16 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, rewrite, types, walk
-
-_CASTS = ("arith.index_cast", "arith.index_castui")
+from enzyme_mlir.ir import build, rewrite, types
 
 
 def keep_truncations(root: ir.Operation) -> None:
-    for op in walk.named(root, *_CASTS):
-        type_ = op.result.type
-        if (
-            isinstance(element := types.element_or_self(type_), ir.IntegerType)
-            and element.width < 64
-        ):
-            with build.before(op):
-                long = build.value(
-                    op.name, op.operands, types.with_element(type_, types.integer(64))
-                )
-                rewrite.replace(op, [build.value("arith.trunci", [long], type_)])
+    rewrite.apply_to_values(root, ("arith.index_cast", "arith.index_castui"), _through_i64)
+
+
+def _through_i64(op: ir.Operation) -> ir.Value | None:
+    element = types.element_or_self(type_ := op.result.type)
+    if not isinstance(element, ir.IntegerType) or element.width >= 64:
+        return None
+    long = build.value(op.name, op.operands, types.with_element(type_, types.integer(64)))
+    return build.value("arith.trunci", [long], type_)

@@ -189,5 +189,5 @@ def _read(type_: ir.Type, tape: ir.Value, at: ir.Value) -> tuple[ir.Value, ir.Va
         elements = [buffers.load(view, place) for place in _elements(type_)]
         value = build.value("vector.from_elements", elements, type_)
     else:
-        value = buffers.read(view) if types.is_tensor(type_) else buffers.load(view, [])
+        value = buffers.fetch(view, [], type_)
     return value, build.arith("addi", at, _bytes(type_, extents))

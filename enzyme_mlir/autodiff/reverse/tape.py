@@ -252,8 +252,7 @@ class Planner:
                 Range.of(x.forward.owner.operation).iteration(x.forward.arguments[0]) for x in loops
             ]
             tape_remarks.mark(buffers.write(value, tape, iterations), self.reason(value))
-        restore = buffers.read if types.is_tensor(type_) else buffers.load
-        return restore(tape, [loop.iteration for loop in loops if loop.iteration is not None])
+        return buffers.fetch(tape, [x.iteration for x in loops if x.iteration is not None], type_)
 
     def counted_loops(self, scope: Scope) -> list[Scope] | None:
         """Return the loops around a scope, if a tape for them all can be allocated first."""

@@ -79,8 +79,7 @@ def _describe(op: ir.Operation, is_checkpoint: bool) -> str:
         return f"{op.result.type} as a copy, {_size(op.result.type)}"
     is_push = op.name == "enzyme.push"
     value, tape = list(op.operands)[:2][:: -1 if is_push else 1]
-    while (source := walk.definer(tape)) is not None and source.name in behaviour.VIEWS:
-        tape = source.operands[0]
+    source = walk.definer(tape := behaviour.viewed(tape))
     around, home = list(walk.ancestors(op)), walk.block_of(tape).owner.operation
     around = around[: around.index(home)][::-1]
     loops = [x for x in around if x.name != "scf.if"]

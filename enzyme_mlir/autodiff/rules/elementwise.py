@@ -85,9 +85,8 @@ def register(name: str, partials: Partials) -> None:
 
 @Forward.rules("arith.select")
 def _select_forward(f: Forward, op: ir.Operation) -> None:
-    if f.shadow(op.operands[1]) is not None or f.shadow(op.operands[2]) is not None:
-        f.repeat(op, [1, 2])
-        _guard_tangent_of_guard(f, op)
+    f.linear(op, [1, 2])
+    _guard_tangent_of_guard(f, op)
 
 
 @Reverse.rules("arith.select")
@@ -152,8 +151,7 @@ def _batch_unchanged(b: Batch, op: ir.Operation) -> None:
 
 @Forward.rules("enzyme.broadcast")
 def _broadcast_forward(f: Forward, op: ir.Operation) -> None:
-    if f.shadow(op.operands[0]) is not None:
-        f.repeat(op, [0])
+    f.linear(op, [0])
 
 
 @Reverse.rules("enzyme.broadcast")

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.ir import build, llvm, rewrite, types, walk
+from enzyme_mlir.ir import build, llvm, types, walk
 
 
 def _member_pointers(base: ir.Value, type_: ir.Type) -> list[ir.Value]:
@@ -27,26 +26,24 @@ def _member_attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
     return {**walk.attributes(op), "alignment": build.i64(1)}
 
 
-@registry.expansion("llvm.load")
-def _load(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("llvm.load")
+def _load(op: ir.Operation) -> list[ir.Value] | None:
     type_ = op.result.type
     if not types.is_aggregate(type_):
-        return False
+        return None
     pairs = zip(_member_pointers(op.operands[0], type_), types.members(type_), strict=True)
     members = [llvm.load(source, kind, _member_attributes(op)) for source, kind in pairs]
-    rewrite.replace(op, [llvm.aggregate(members, type_)])
-    return True
+    return [llvm.aggregate(members, type_)]
 
 
-@registry.expansion("llvm.store")
-def _store(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("llvm.store")
+def _store(op: ir.Operation) -> list[ir.Value] | None:
     stored, base = op.operands
     if not types.is_aggregate(stored.type):
-        return False
+        return None
     for position, target in enumerate(_member_pointers(base, stored.type)):
         llvm.store(llvm.member(stored, position), target, _member_attributes(op))
-    op.erase()
-    return True
+    return []
 
 
 def _refuse_pointers(driver: Differentiator, op: ir.Operation) -> None:

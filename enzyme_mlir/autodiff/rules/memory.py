@@ -10,7 +10,7 @@ from itertools import islice
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis import behaviour, reductions
 from enzyme_mlir.analysis.additions import Addition
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import zero_like
@@ -89,10 +89,6 @@ def _store_forward(f: Forward, op: ir.Operation) -> None:
     rewrite.discard(f.repeat(op, [0, 1]), behaviour.UNNEEDED_MARK)
 
 
-def _fetch(buffer: ir.Value, indices: Sequence[ir.Value], like: ir.Value) -> ir.Value:
-    return (buffers.read if types.is_tensor(like.type) else buffers.load)(buffer, indices)
-
-
 def _require_one_term(a: ir.Value, b: ir.Value) -> None:
     """Integers may carry the bits of a float's adjoint, but cannot add two."""
     if isinstance(a.type, (ir.IntegerType, ir.IndexType)):
@@ -105,7 +101,7 @@ def accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: 
     """Add `term` to the shadow of `buffer`, at `indices` in its trailing dimensions."""
     shadow = r.shadow(buffer)
     if not r.is_atomic(buffer):
-        old = _fetch(shadow, indices, term)
+        old = buffers.fetch(shadow, indices, term.type)
         _require_one_term(old, term)
         buffers.write(r.algebra.plus(old, term), shadow, indices)
         return
@@ -115,8 +111,7 @@ def accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: 
 
     def add(leading: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
         part = term if term.type == element else buffers.load(term, leading)
-        addf = {"kind": build.i64(0)}
-        build.op("memref.atomic_rmw", [part, shadow, *leading, *indices], [element], addf)
+        reductions.SUM.atomically(part, shadow, [*leading, *indices])
         return []
 
     parallel_nest([(0, extent, 1) for extent in build.dims(term)], [], add)
@@ -135,11 +130,11 @@ def _store_reverse(r: Reverse, op: ir.Operation) -> None:
     if (addition := Addition.ending_in(op)) is not None and _is_uninterrupted(addition):
         # The element's adjoint passes through as it is, so a constant term leaves nothing to do.
         if r.is_active(addition.term):
-            seed = _fetch(r.shadow(buffer), indices, stored)
+            seed = buffers.fetch(r.shadow(buffer), indices, stored.type)
             r.add(addition.term, r.algebra.neg(seed) if addition.add.name == "arith.subf" else seed)
     elif not types.is_handle(stored.type):
         shadow = r.shadow(buffer)
-        seed = _fetch(shadow, indices, stored)
+        seed = buffers.fetch(shadow, indices, stored.type)
         buffers.write(zero_like(seed), shadow, indices)
         if not types.is_differentiable(stored.type) and (known := r.take(stored)) is not None:
             _require_one_term(known, seed)

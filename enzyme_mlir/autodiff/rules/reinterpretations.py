@@ -18,7 +18,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import assertions, registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.ir.addresses import Metadata
+from enzyme_mlir.ir.addresses import layout_of
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.layouts import Part, relocate
 
@@ -61,9 +61,7 @@ def _layout(buffer: ir.Value) -> tuple[Extent, list[Extent]]:
         for extent in reversed(build.dims(buffer)):
             strides.insert(0, build.arith("muli", extent, strides[0]))
         return 0, strides[1:]
-    found, stated = Metadata.of(buffer), types.layout(buffer.type)
-    pairs = zip([stated.offset, *stated.strides], [found.offset, *found.strides], strict=True)
-    offset, *strides = (value if number == types.DYNAMIC else number for number, value in pairs)
+    offset, strides = layout_of(buffer)
     return _offset_by_source(buffer) if _derives_offset(buffer) else offset, strides
 
 

@@ -9,7 +9,6 @@ from mlir import ir
 
 from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
-from enzyme_mlir.autodiff.expansions.tensor_expansions import extract, insert
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.views import groups_of, regroup
@@ -18,22 +17,9 @@ from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.ir.linalg import iv
 
 _REGROUPINGS = ("tensor.collapse_shape", "tensor.expand_shape")
+_LINEAR = "cast concat extract extract_slice from_elements insert insert_slice splat".split()
 
-
-@Forward.rules(
-    *_REGROUPINGS,
-    "tensor.cast",
-    "tensor.concat",
-    "tensor.extract",
-    "tensor.extract_slice",
-    "tensor.from_elements",
-    "tensor.insert",
-    "tensor.insert_slice",
-    "tensor.splat",
-)
-def _forward(f: Forward, op: ir.Operation) -> None:
-    if any(f.shadow(operand) is not None for operand in op.operands):
-        f.repeat(op, [i for i, x in enumerate(op.operands) if types.is_differentiable(x.type)])
+Forward.rules(*_REGROUPINGS, *(f"tensor.{name}" for name in _LINEAR))(Forward.linear)
 
 
 @Reverse.rules("tensor.cast")
@@ -63,7 +49,7 @@ def _from_elements_reverse(r: Reverse, op: ir.Operation) -> None:
     seed = r.take_dense(op.result)
     for element, place in zip(op.operands, _places(seed.type), strict=True):
         if r.is_active(element):
-            r.add(element, extract(seed, place))
+            r.add(element, buffers.load(seed, place))
 
 
 @Reverse.rules("tensor.concat")
@@ -83,7 +69,9 @@ def _extract_reverse(r: Reverse, op: ir.Operation) -> None:
     """Update one element of the adjoint so far, which bufferization can do in place."""
     source, *indices = op.operands
     seed, total = r.take_dense(op.result), r.take_dense(source)
-    r.add(source, insert(r.algebra.plus(extract(total, indices), seed), total, indices))
+    r.add(
+        source, *buffers.store(r.algebra.plus(buffers.load(total, indices), seed), total, indices)
+    )
 
 
 @Reverse.rules("tensor.extract_slice")
@@ -101,9 +89,9 @@ def _extract_slice_reverse(r: Reverse, op: ir.Operation) -> None:
 def _insert_reverse(r: Reverse, op: ir.Operation) -> None:
     element, target, *indices = op.operands
     seed = r.take_dense(op.result)
-    r.add(element, extract(seed, indices))
+    r.add(element, buffers.load(seed, indices))
     if r.is_active(target):
-        r.add(target, insert(zero_like(element), seed, indices))
+        r.add(target, *buffers.store(zero_like(element), seed, indices))
 
 
 @Reverse.rules("tensor.insert_slice")
@@ -121,7 +109,7 @@ def _element_of_lanes(b: Batch, indices: Sequence[build.Extent]) -> Slice:
 
 
 def _one_lane(b: Batch, values: Sequence[ir.Value], lane: ir.Value) -> list[ir.Value]:
-    return [extract(value, [lane]) if b.has_lanes(value) else value for value in values]
+    return [buffers.load(value, [lane]) if b.has_lanes(value) else value for value in values]
 
 
 @Batch.rules("tensor.extract")
@@ -138,7 +126,7 @@ def _batch_extract(b: Batch, op: ir.Operation) -> None:
     def gather(elements: list[ir.Value]) -> list[ir.Value]:
         own = dict(zip(varying, elements, strict=True))
         lane = [iv(0)] if b.has_lanes(source) else []
-        return [extract(source, [*lane, *(own.get(index, index) for index in indices)])]
+        return [buffers.load(source, [*lane, *(own.get(index, index) for index in indices)])]
 
     b.replace(op, linalg.map_elements(varying, [op.result.type], gather))
 
@@ -154,7 +142,7 @@ def _batch_insert(b: Batch, op: ir.Operation) -> None:
 
     def scatter(lane: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
         own, *place = _one_lane(b, [element, *indices], lane)
-        return [insert(own, carries[0], [lane, *place])]
+        return buffers.store(own, carries[0], [lane, *place])
 
     b.replace(op, [build.for_loop(0, b.size, [target], scatter).result])
 

@@ -53,12 +53,7 @@ _MOVES: dict[str, Callable[..., Picks]] = {
 def _linear_forward(f: Forward, op: ir.Operation) -> None:
     if op.name == "vector.reduction" and vectors.kind_of(op) != "add":
         raise f.refusal(op, "cannot differentiate this kind of 'vector.reduction' on this type")
-    _repeat(f, op, range(len(op.operands)))
-
-
-def _repeat(f: Forward, op: ir.Operation, linear: Sequence[int]) -> None:
-    if any(f.shadow(op.operands[position]) is not None for position in linear):
-        f.repeat(op, linear)
+    f.linear(op, range(len(op.operands)))
 
 
 @Reverse.rules(*_MOVES)
@@ -121,12 +116,12 @@ def _sum_reverse(r: Reverse, op: ir.Operation) -> None:
 
 @Forward.rules("vector.extract")
 def _extract_forward(f: Forward, op: ir.Operation) -> None:
-    _repeat(f, op, [0])
+    f.linear(op, [0])
 
 
 @Forward.rules("vector.insert")
 def _insert_forward(f: Forward, op: ir.Operation) -> None:
-    _repeat(f, op, [0, 1])
+    f.linear(op, [0, 1])
 
 
 @Reverse.rules("vector.extract")

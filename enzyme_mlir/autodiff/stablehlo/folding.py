@@ -20,6 +20,8 @@ _NEUTRAL = {
 
 
 def _folded(op: ir.Operation) -> ir.Value | None:
+    if not hlo.is_static(op):
+        return None
     operands, result = list(op.operands), op.result
     source = walk.definer(operands[0])
     if op.name in _NEUTRAL:
@@ -45,10 +47,5 @@ def _folded(op: ir.Operation) -> ir.Value | None:
 
 def fold(root: ir.Operation) -> None:
     """Fold idle ops and moves of constants, then merge equal ops and drop dead ones."""
-    for op in walk.named(root, *_MOVES, *_NEUTRAL, "stablehlo.convert"):
-        if hlo.is_static(op):
-            with build.before(op):
-                value = _folded(op)
-            if value is not None:
-                rewrite.replace(op, [value])
+    rewrite.apply_to_values(root, (*_MOVES, *_NEUTRAL, "stablehlo.convert"), _folded)
     tidy_stablehlo(root)

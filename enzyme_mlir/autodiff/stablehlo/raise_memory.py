@@ -33,8 +33,7 @@ def to_values(function: ir.Operation) -> None:
     """Replace all the memory of a function, which must be its own."""
     ops = walk.nested(function)[1:]
     for op in ops:
-        made = [*op.results, *(x for block in walk.blocks(op) for x in block.arguments)]
-        if op.name not in NAMES and behaviour.handles([*op.operands, *made]):
+        if op.name not in NAMES and behaviour.handles([*op.operands, *walk.defined(op)]):
             raise error_at(op, f"XLA cannot pass memory through '{op.name}'")
     if behaviour.handles(list(walk.body(function).arguments)):
         raise error_at(function, "XLA cannot pass memory to a function")

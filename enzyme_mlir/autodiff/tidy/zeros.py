@@ -26,11 +26,6 @@ def is_zero(value: ir.Value) -> bool:
     return all(isinstance(part, ir.FloatAttr) and part.value == 0 for part in parts)
 
 
-def _assumes_no_nan(op: ir.Operation) -> bool:
-    flags = str(op.attributes["fastmath"]).partition("<")[2]
-    return "nnan" in flags or "fast" in flags
-
-
 def _folded(op: ir.Operation) -> ir.Value | None:
     left, right = op.operands
     if op.name in _SUMS:
@@ -41,13 +36,9 @@ def _folded(op: ir.Operation) -> ir.Value | None:
         flags = {"fastmath": op.attributes["fastmath"]}
         return build.value(_NEGATIONS[op.name], [right], None, flags) if is_zero(left) else None
     factors = [left, right] if op.name in _PRODUCTS else [left]
-    return next(filter(is_zero, factors), None) if _assumes_no_nan(op) else None
+    return next(filter(is_zero, factors), None) if walk.has_fastmath(op, "nnan") else None
 
 
 def fold_zeros(root: ir.Operation) -> None:
     """Fold `x + 0`, `x - 0` and `0 - x`, and under `fastmath<nnan>` also `0 * x` and `0 / x`."""
-    for op in walk.named(root, *_SUMS, *_NEGATIONS, *_PRODUCTS, *_QUOTIENTS):
-        with build.before(op):
-            value = _folded(op)
-        if value is not None:
-            rewrite.replace(op, [value])
+    rewrite.apply_to_values(root, (*_SUMS, *_NEGATIONS, *_PRODUCTS, *_QUOTIENTS), _folded)

@@ -71,18 +71,11 @@ def _reverse(adjoint: Adjoint) -> Callable[[Reverse, ir.Operation], None]:
     return rule
 
 
-def repeat(f: Forward, op: ir.Operation) -> None:
-    """The forward rule of an op that is linear in all its real and complex operands together."""
-    positions = [i for i, operand in enumerate(op.operands) if is_inexact(operand)]
-    if any(f.shadow(op.operands[i]) is not None for i in positions):
-        f.repeat(op, positions)
-
-
 def linear(*names: str) -> Callable[[Adjoint], Adjoint]:
-    """Give both rules to ops that `repeat` serves, from their transpose."""
+    """Give both rules to linear ops, from their transpose."""
 
     def register(adjoint: Adjoint) -> Adjoint:
-        Forward.rules(*names)(repeat)
+        Forward.rules(*names)(Forward.linear)
         Reverse.rules(*names)(_reverse(adjoint))
         return adjoint
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.dialect.checkpoints import BINOMIAL, PERIOD, SPELLINGS, Schedule, attributes_of
@@ -43,8 +42,8 @@ def _mark(op: ir.Operation, marks: build.Attributes) -> None:
         op.attributes[name] = attribute
 
 
-@registry.expansion("stablehlo.if", "stablehlo.case")
-def _branches(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("stablehlo.if", "stablehlo.case")
+def _branches(op: ir.Operation) -> Sequence[ir.Value]:
     selector = op.operands[0]
 
     def choose(number: int, blocks: list[ir.Block]) -> Sequence[ir.Value]:
@@ -58,17 +57,16 @@ def _branches(_: Symbols, op: ir.Operation) -> bool:
         )
         return list(made.results)
 
-    rewrite.replace(op, choose(0, walk.blocks(op)))
-    return True
+    return choose(0, walk.blocks(op))
 
 
-class _Counter(NamedTuple):
+class _InductionVariable(NamedTuple):
     position: int
     limit: ir.Value | int
     step: int
 
 
-def _iv(op: ir.Operation) -> _Counter | None:
+def _induction_variable(op: ir.Operation) -> _InductionVariable | None:
     """Return the carry that counts up by a constant to a fixed limit, if any does."""
     test, body = walk.blocks(op)
     tested, yields = list(test.arguments), list(walk.ops(body)[-1].operands)
@@ -97,21 +95,20 @@ def _iv(op: ir.Operation) -> _Counter | None:
         limit = op.operands[tested.index(limit)]
     elif walk.block_of(limit) == test:
         number = hlo.number_in(limit)
-        return None if number is None else _Counter(position, int(number), int(steps[0]))
-    return _Counter(position, limit, int(steps[0]))
+        return None if number is None else _InductionVariable(position, int(number), int(steps[0]))
+    return _InductionVariable(position, limit, int(steps[0]))
 
 
-@registry.expansion("stablehlo.while")
-def _loop(_: Symbols, op: ir.Operation) -> bool:
-    (test, body), inits, iv = walk.blocks(op), list(op.operands), _iv(op)
+@registry.replacement("stablehlo.while")
+def _loop(op: ir.Operation) -> list[ir.Value]:
+    (test, body), inits, iv = walk.blocks(op), list(op.operands), _induction_variable(op)
     if iv is None:
 
         def check(carries: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
             return _scalar(rewrite.move_block(test, carries)[0]), carries
 
         loop = build.while_loop(inits, check, lambda carries: rewrite.move_block(body, carries))
-        rewrite.replace(op, list(loop.results))
-        return True
+        return list(loop.results)
     position, limit, step = iv
     first = inits.pop(position)
 
@@ -123,8 +120,7 @@ def _loop(_: Symbols, op: ir.Operation) -> bool:
     loop = build.for_loop(_index(first), upper, inits, iteration, step)
     iterations, results = Range.of(loop), list(loop.results)
     results.insert(position, _tensor(iterations.iv(build.index(iterations.count())), first.type))
-    rewrite.replace(op, results)
-    return True
+    return results
 
 
 def _is_for_xla(loop: ir.Operation) -> bool:

@@ -24,9 +24,11 @@ from enzyme_mlir.autodiff.rules.stablehlo.common import lift, on_tensors, prefix
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.hlo_dimensions import Indexing
 
-Forward.rules("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice", "stablehlo.gather")(
-    common.repeat
-)
+_WITH_RULES = ("add", "subtract", "maximum", "minimum", "second")
+"""The bodies of a scatter that are differentiated as they stand."""
+
+for _name in ("dynamic_slice", "dynamic_update_slice", "gather"):
+    Forward.rules[f"stablehlo.{_name}"] = Forward.linear
 
 
 def positions(extents: Sequence[int]) -> ir.Value:
@@ -193,7 +195,7 @@ class _Scatter:
 
 
 def _scatter(driver: Differentiator, op: ir.Operation) -> _Scatter:
-    if hlo.combiner(op) not in ("add", "subtract", "maximum", "minimum", "second"):
+    if hlo.combiner(op) not in _WITH_RULES:
         known = "adds, subtracts, multiplies, overwrites or takes a minimum or maximum"
         raise driver.refusal(op, f"a scatter with repeated indices needs a body that {known}")
     return _Scatter(op)
@@ -203,7 +205,7 @@ def _scatter(driver: Differentiator, op: ir.Operation) -> _Scatter:
 def _scatter_forward(f: Forward, op: ir.Operation) -> None:
     s = _scatter(f, op)
     if s.combiner in ("add", "subtract") or (s.combiner == "second" and s.is_unique):
-        common.repeat(f, op)
+        f.linear(op)
         return
     stays, arrives = s.winners()
     kept, added = hlo.select(stays, f.dense(s.table), 0), hlo.select(arrives, f.dense(s.updates), 0)
@@ -228,23 +230,18 @@ def _scatter_reverse(r: Reverse, op: ir.Operation) -> None:
         r.add(s.table, hlo.select(stays, seed, 0))
 
 
-@registry.expansion("stablehlo.scatter")
-def _scatter_by_overwriting(_: Symbols, op: ir.Operation) -> bool:
+@registry.replacement("stablehlo.scatter")
+def _scatter_by_overwriting(op: ir.Operation) -> list[ir.Value] | None:
     """Compute a product, or any body if no index repeats, outside the scatter."""
     if len(op.results) > 1 or not common.has_derivative(op):
-        return False
+        return None
     s = _Scatter(op)
-    if s.combiner in ("add", "subtract", "maximum", "minimum", "second"):
-        return False
+    if s.combiner in _WITH_RULES:
+        return None
     if s.is_unique:
         (combined,) = on_tensors(op, [s.get(s.table), s.updates])
-        table = hlo.convert(s.table, hlo.element_type(combined))
-        rewrite.replace(op, [s.put(table, combined, "second")])
-    elif s.combiner == "multiply":
-        rewrite.replace(op, [hlo.apply("multiply", s.table, _products(s))])
-    else:
-        return False
-    return True
+        return [s.put(hlo.convert(s.table, hlo.element_type(combined)), combined, "second")]
+    return [hlo.apply("multiply", s.table, _products(s))] if s.combiner == "multiply" else None
 
 
 def _products(s: _Scatter) -> ir.Value:

@@ -12,7 +12,7 @@ from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rules.stablehlo.common import lift, linear, repeat
+from enzyme_mlir.autodiff.rules.stablehlo.common import lift, linear
 from enzyme_mlir.autodiff.stablehlo import shardings
 from enzyme_mlir.ir import walk
 
@@ -54,7 +54,7 @@ def _sharding_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(op.operands[0], _same_again(op, r.take_dense(op.result), 0))
 
 
-TARGETS = {"Sharding": Target(repeat, _sharding_reverse)}
+TARGETS = {"Sharding": Target(Forward.linear, _sharding_reverse)}
 
 
 def _target(driver: Differentiator, op: ir.Operation) -> Target:

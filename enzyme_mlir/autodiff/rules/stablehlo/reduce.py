@@ -122,7 +122,7 @@ class _Reduction:
 def _forward(f: Forward, op: ir.Operation) -> None:
     reduction = _Reduction(op)
     if reduction.is_sum:
-        common.repeat(f, op)
+        f.linear(op)
         return
     wins, counts = reduction.winners()
     picked = hlo.reduce(hlo.select(wins, f.dense(reduction.source), 0), reduction.axes)

@@ -150,7 +150,7 @@ def _pick(op: ir.Operation, derivative: ir.Value) -> ir.Value:
 @Forward.rules(_REDUCE)
 def _reduce_forward(f: Forward, op: ir.Operation) -> None:
     if hlo.combiner(op) == "add":
-        common.repeat(f, op)
+        f.linear(op)
     else:
         f.set_shadow(op.result, _pick(op, f.dense(op.operands[0])))
 
@@ -183,8 +183,7 @@ def _require_sum(driver: Differentiator, op: ir.Operation) -> None:
 @Forward.rules(_SCATTER)
 def _scatter_forward(f: Forward, op: ir.Operation) -> None:
     _require_sum(f, op)
-    if any(f.shadow(op.operands[position]) is not None for position in (1, 2)):
-        f.repeat(op, [1, 2])
+    f.linear(op, [1, 2])
 
 
 @Reverse.rules(_SCATTER)

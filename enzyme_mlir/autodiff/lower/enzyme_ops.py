@@ -16,8 +16,7 @@ def _read(op: ir.Operation) -> list[ir.Value]:
     extents = [build.dim(buffer, axis) for axis in range(len(types.shape(type_)))]
 
     def copy(ivs: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
-        element = buffers.load(buffer, [*ivs, *indices])
-        return [build.value("tensor.insert", [element, *carries, *ivs], carries[0].type)]
+        return buffers.store(buffers.load(buffer, [*ivs, *indices]), carries[0], ivs)
 
     (copied,) = build.loop_nest(extents, [build.empty(extents, types.element(type_))], copy)
     return [buffers.cast(copied, type_)]
@@ -27,9 +26,7 @@ def _write(op: ir.Operation) -> list[ir.Value]:
     tensor, buffer, *indices = op.operands
 
     def copy(ivs: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
-        element = build.value("tensor.extract", [tensor, *ivs], types.element(tensor.type))
-        buffers.write(element, buffer, [*ivs, *indices])
-        return []
+        return buffers.store(buffers.load(tensor, ivs), buffer, [*ivs, *indices])
 
     return build.loop_nest(build.dims(tensor), [], copy)
 
