@@ -9,7 +9,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity
-from enzyme_mlir.analysis.attributes import Stage, refuse_attributes
+from enzyme_mlir.analysis.attributes import Consumer, refuse_attributes
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
 from enzyme_mlir.analysis.discards import Discards
 from enzyme_mlir.autodiff.algebra import Algebra
@@ -56,7 +56,7 @@ class Differentiator:
         rule = table.find(op)
         if rule is None:
             raise self.refusal(op, f"no {self.direction} rule for '{op.name}'")
-        refuse_attributes(op, Stage.DERIVATIVE)
+        refuse_attributes(op, Consumer.DERIVATIVE)
         # Arithmetic keeps the rank, so an unranked value is refused where it comes from.
         values = () if behaviour.is_arithmetic(op.name) else [*op.operands, *op.results]
         if any(types.is_unranked(value.type) for value in values):

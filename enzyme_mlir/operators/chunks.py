@@ -48,7 +48,9 @@ class Chunk:
     seeds: Buffers
     products: Buffers
 
-    def each(self, first: Extent, end: Extent, body: Callable[[ir.Value, ir.Value], None]) -> None:
+    def each(
+        self, first: Extent, end: Extent, body: Callable[[ir.Value, ir.Value], object]
+    ) -> None:
         """Loop over its directions in a range, with the place of each in that, and its lane."""
         lower = build.arith("maxsi", self.start, first)
         upper = build.arith("minsi", build.arith("addi", self.start, self.width), end)

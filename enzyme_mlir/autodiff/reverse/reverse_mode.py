@@ -318,7 +318,7 @@ class Reverse(Differentiator, ReverseHelper):
             )
         with (build.after if after else build.before)(op):
             copy = buffers.read(value)
-        tape_remarks.mark(copy.owner, f"the buffer {obstacle}")
+        tape_remarks.mark(copy.owner.operation, f"the buffer {obstacle}")
         return Saved(copy, type_)
 
     def restore(self, saved: Saved) -> ir.Value:

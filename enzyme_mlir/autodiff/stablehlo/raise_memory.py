@@ -191,7 +191,7 @@ class _Threader:
         if is_write:
             entry = hlo.untranspose(_tensor(operands[1 - position]), order[:whole])
             elements = hlo.dynamic_update(elements, hlo.reshape(entry, sizes), starts)
-            tape_remarks.mark(elements.owner, tape_remarks.take_remark(op))
+            tape_remarks.mark(elements.owner.operation, tape_remarks.take_remark(op))
             op.erase()
         else:
             entry = hlo.reshape(
