@@ -431,7 +431,7 @@ class Reverse(Differentiator, ReverseHelper):
         for op in reversed(ops):
             if op not in self.needed:
                 continue
-            with op.location:
+            with remarks.adjoint_of(op.location) if len(op.regions) else op.location:
                 if op in self._needed or len(op.regions):
                     rule = self.rule(self.rules, op)
                     if not self._is_idle(op):

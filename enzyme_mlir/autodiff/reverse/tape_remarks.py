@@ -65,7 +65,7 @@ def report(root: ir.Operation) -> None:
     """Make the remarks of the finished derivatives in `root`, and remove their marks."""
     for op in _marked(root):
         if (message := take_remark(op)) is not None:
-            remarks.remark(op, message)
+            remarks.remark(position_of(op.location) or op, message)
 
 
 def _marked(root: ir.Operation) -> list[ir.Operation]:
