@@ -101,7 +101,7 @@ class _Outliner:
             return remarks.remark(loop, f"not threaded: {work.TOO_LITTLE}")
         if len(kinds) < len(carries):
             return remarks.remark(loop, "not threaded: a result is no simple reduction of scalars")
-        if self._moves_memory(loop):
+        if VERSIONED not in loop.attributes and self._moves_memory(loop):
             return remarks.remark(loop, "not threaded: it frees or stores buffers that outlive it")
 
         def chunk(start: ir.Value, stop: ir.Value, number: ir.Value) -> None:
