@@ -1,24 +1,32 @@
-"""Finds the buffers that a loop uses as scratch: no iteration sees what another left in them."""
+"""Finds the buffers that a loop can privatize: no iteration sees what another left in them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from bisect import bisect, bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
-from enzyme_mlir.analysis.indices import Element, is_inside
-from enzyme_mlir.ir import build, types, walk
-from enzyme_mlir.ir.generic import Generic
+from enzyme_mlir.analysis.dependences import Dependences, presburger
+from enzyme_mlir.analysis.dependences.model import Access, Scope, never_equal
+from enzyme_mlir.analysis.dependences.presburger import Execution
+from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.ir import types, walk
+
+_WHOLE = "whole"
+_USE_COST, _COVER_COST = 4, 10
+_EARLY_TRIES = (1, 4)
+"""The nearest writes mostly suffice, so isl is asked when there are this many."""
 
 
 def scratch_of(aliasing: Aliasing, loop: ir.Operation) -> list[ir.Operation]:
     """Return the allocations outside `loop` that each of its iterations could make for itself."""
     written = [x for x in aliasing.effects(loop).writes if _is_plain(x, loop)]
-    found = [x.allocations[0] for x in written if _Buffer(aliasing, x).is_scratch(loop)]
-    return sorted(found, key=aliasing.position)
+    written.sort(key=lambda memory: aliasing.position(memory.allocations[0]))
+    facts = Dependences(aliasing)
+    return [x.allocations[0] for x in written if _is_privatizable(facts, x, loop)]
 
 
 def _is_plain(memory: Memory, loop: ir.Operation) -> bool:
@@ -26,107 +34,113 @@ def _is_plain(memory: Memory, loop: ir.Operation) -> bool:
     if not memory.is_local or memory.shared or memory.travels or len(memory.allocations) != 1:
         return False
     source = memory.allocations[0]
-    if source.name not in ("memref.alloc", "memref.alloca"):
+    if source.name not in ("memref.alloc", "memref.alloca") or len(source.block.region.blocks) > 1:
         return False
     views = [x for x in memory.values if x != source.result]
     users = {user.name for value in memory.values for user in walk.users(value)}
     is_named = all(is_inside(view, loop) for view in views)
+    is_named = is_named and types.has_identity_layout(source.result.type)
     return is_named and "memref.extract_aligned_pointer_as_index" not in users
 
 
-class _Buffer:
-    def __init__(self, aliasing: Aliasing, memory: Memory) -> None:
-        self._aliasing, self._memory = aliasing, memory
-        self._allocation = memory.allocations[0]
-        self._value = self._allocation.result
-        static, dynamic = types.shape(self._value.type), walk.segments(self._allocation)[0]
-        self._extents = build.join_extents(static, dynamic)
+class _Demand(NamedTuple):
+    """A read that must see only writes from this position on, in one run of a scope."""
 
-    def is_scratch(self, loop: ir.Operation) -> bool:
-        """Whether an iteration, and whatever can run after one, writes each element before reading
-        it.
-        """
-        op = loop
-        while self._writes_first_in(op) or (op != loop and op.name == "scf.if"):
-            ops = walk.ops(op.block)
-            if not self._writes_first(ops[ops.index(op) + 1 :]):
-                break
-            if op.block == self._allocation.block:
-                return True
-            op = op.block.owner.operation
+    read: Access
+    start: int
+    level: int
+
+
+def _is_privatizable(facts: Dependences, memory: Memory, loop: ir.Operation) -> bool:
+    """Whether an iteration, and all that can follow one, writes an element before reading it."""
+    users = {user for value in memory.values for user in walk.users(value)}
+    facts.allow()
+    if not facts.spend(_USE_COST * len(users)):
         return False
-
-    def _touches(self, op: ir.Operation) -> bool:
-        effects = self._aliasing.effects(op)
-        return self._memory in effects.reads or self._memory in effects.writes
-
-    def _writes_first_in(self, op: ir.Operation) -> bool:
-        is_structured = op.name in joins.STRUCTURED
-        return is_structured and all(self._writes_first(walk.ops(x)) for x in walk.blocks(op))
-
-    def _writes_first(self, ops: Sequence[ir.Operation]) -> bool:
-        """Whether `ops` read nothing that the buffer held before them."""
-        written: set[tuple[int | None, ...]] = set()
-        for op in filter(self._touches, ops):
-            if self._fills(op, []):
-                return True
-            element = self._element(op)
-            place = (None,) if element is None else tuple(map(walk.constant_int, element.indices))
-            if op.name == "memref.store":
-                written.update([place] * (None not in place))
-                is_static = not types.is_dynamic(self._value.type)
-                if is_static and len(written) == math.prod(types.shape(self._value.type)):
-                    return True
-            elif place not in written and not self._writes_first_in(op):
-                return False
-        return True
-
-    def _element(self, op: ir.Operation) -> Element | None:
-        element = Element.of(op) if op.name in ("memref.load", "memref.store") else None
-        return element if element is not None and element.buffer == self._value else None
-
-    def _fills(self, op: ir.Operation, loops: list[ir.Operation]) -> bool:
-        """Whether `op`, with the `loops` around it, overwrites the whole buffer unread."""
-        if op.name == "scf.for":
-            first, *rest = filter(self._touches, walk.ops(walk.body(op)))
-            if not self._fills(first, [*loops, op]):
-                return False
-            # The rest of an iteration may use the elements that it has just written.
-            ivs = [walk.body(loop).arguments[0] for loop in [*loops, op]]
-            store = next(x for x in walk.nested(first) if self._element(x))
-            own = {k: x for k, x in enumerate(list(store.operands)[2:]) if x in ivs}
-            inner = (x for later in rest for x in walk.nested(later) if self._touches(x))
-            elements = [self._element(x) for x in inner if x.name not in joins.STRUCTURED]
-            return all(
-                element and all(element.indices[k] == x for k, x in own.items())
-                for element in elements
-            )
-        if op.name == "memref.store" and (element := self._element(op)) is not None:
-            spans = {walk.body(loop).arguments[0]: joins.Range.of(loop) for loop in loops}
-            pairs = zip(element.indices, self._extents, strict=True)
-            return (
-                all(_spans(spans.pop(index, None), extent) for index, extent in pairs) and not spans
-            )
-        return not loops and self._is_only_output(op)
-
-    def _is_only_output(self, op: ir.Operation) -> bool:
-        given = [x for x in behaviour.handles(op.operands) if x in self._memory.values]
-        if given != [self._value] or op.operands[-1] != self._value:
+    accesses = [x for op in users for x in facts.model.accesses(op) if x.memory is memory]
+    accesses.sort(key=lambda x: x.position)
+    buffer = memory.allocations[0].result
+    writes = [x for x in accesses if x.is_certain and x.base.value == buffer]
+    by_place: dict[object, list[Access]] = {}
+    for write in writes:
+        by_place.setdefault(_place(write), []).append(write)
+    positions, doubtful = [x.position for x in writes], []
+    for read, start, level in _demands(
+        facts, [x for x in accesses if not x.is_write], loop, buffer
+    ):
+        first, last = bisect(positions, start), bisect_left(positions, read.position)
+        if first >= last:
             return False
-        if op.name != "linalg.generic":
-            return op.name in ("linalg.fill", "memref.copy")
-        parts = Generic(op)
-        inside = any(map(self._touches, walk.ops(parts.body)))
-        is_whole = parts.outputs[-1].is_visited_once
-        return is_whole and not inside and not walk.is_used(parts.previous[-1])
+        alike = (x for place in (_WHOLE, _place(read)) for x in reversed(by_place.get(place, ())))
+        if not any(start < x.position and _dominates(x, read) for x in alike):
+            doubtful.append((read, writes[first:last][::-1] + writes[last:], level))
+    # isl is asked last, since most buffers fail without it.
+    return all(x[0].base.value == buffer and _is_covered(facts, *x) for x in doubtful)
 
 
-def _spans(iterations: joins.Range | None, extent: build.Extent) -> bool:
-    if iterations is None or (
-        walk.constant_int(iterations.lower),
-        walk.constant_int(iterations.step),
-    ) != (0, 1):
-        return False
-    return (
-        walk.constant_int(iterations.upper) if isinstance(extent, int) else iterations.upper
-    ) == extent
+def _place(access: Access) -> object:
+    """Return what is equal for two accesses that plainly touch the same elements."""
+    name, subscripts = next(iter(access.subscripts.items()))
+    is_whole = len(access.subscripts) == 1 and len(access.bounds) == len(subscripts)
+    return _WHOLE if is_whole else (name, *subscripts)
+
+
+def _dominates(write: Access, read: Access) -> bool:
+    return _precedes(write, read) and write.scope in read.scope.outwards()
+
+
+def _precedes(write: Access, read: Access) -> bool:
+    return write.position < read.position and write.op not in walk.ancestors(read.op)
+
+
+def _is_covered(facts: Dependences, read: Access, writes: list[Access], level: int) -> bool:
+    """Whether each execution of `read` has an earlier one of `writes` to its element."""
+    base, model = read.base, facts.model
+    first, covers = Execution(model), list[Execution]()
+    first.perform(read)
+    first.stay_within(zip(read.subscripts[base], model.extents_of(base.value), strict=True))
+    for write, depth, loop in _earlier(read, writes, level):
+        ours, theirs = read.subscripts[base], write.subscripts[base]
+        if not facts.spend(1):
+            return False
+        if never_equal(ours, theirs, depth, loop, False):
+            continue
+        cover = Execution(model, first, depth)
+        cover.perform(write)
+        cover.meet(theirs, ours, loop, False)
+        covers += [cover] * cover.is_exact
+        if not facts.spend(_COVER_COST):
+            return False
+        is_due = cover.is_exact and len(covers) in _EARLY_TRIES
+        if is_due and facts.ask(presburger.can_happen_without, first, covers) is False:
+            return True
+    return bool(covers) and facts.ask(presburger.can_happen_without, first, covers) is False
+
+
+def _earlier(
+    read: Access, writes: list[Access], level: int
+) -> Iterator[tuple[Access, int, Scope | None]]:
+    """Yield each way for a write to come first: in one run of the scope at some depth, and either
+    further up in it or in an earlier iteration of a loop.
+    """
+    for write in writes:
+        if _precedes(write, read):
+            yield write, read.scope.shared_with(write.scope).depth, None
+    for write in writes:
+        loops = read.scope.shared_with(write.scope).outwards()
+        yield from ((write, x.depth - 1, x) for x in loops if x.depth > level and x.is_ordered)
+
+
+def _demands(
+    facts: Dependences, reads: list[Access], loop: ir.Operation, buffer: ir.Value
+) -> Iterator[_Demand]:
+    position, scope = facts.aliasing.position, facts.model.scope(loop.block)
+    end = position(walk.terminator(walk.body(loop)))
+    repeating = {loop, *(x for x in walk.ancestors(loop) if x.name != "scf.if")}
+    for read in reads:
+        if read.position > end:
+            yield _Demand(read, end, scope.shared_with(read.scope).depth)
+            continue
+        around = next((x for x in read.scope.outwards() if x.loop in repeating), None)
+        if around is not None and around.loop is not None and not is_inside(buffer, around.loop):
+            yield _Demand(read, position(around.loop), around.depth)

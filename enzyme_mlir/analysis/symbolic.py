@@ -76,6 +76,14 @@ class Symbolic(Operations):
     def enter(self, block: ir.Block, depth: int) -> None:
         self._depths[block] = depth
 
+    def depth_of(self, value: ir.Value) -> int:
+        """Return the number of enclosing scopes in which `value` may vary."""
+        return self._depths.get(walk.block_of(value), _UNSEEN)
+
+    def may_wrap(self, op: ir.Operation) -> bool:
+        """Whether to allow for overflow in an op on narrow integers. A check trusts no flag."""
+        return True
+
     def define(self, value: ir.Value, meaning: Polynomial) -> None:
         self._values[value] = meaning
 
@@ -112,7 +120,7 @@ class Symbolic(Operations):
         if value not in self._values:
             for each in post_order([value], self._unknown_operands):
                 if each not in self._values:
-                    self._values[each] = self._translate(each) or self._opaque(each)
+                    self._values[each] = self._translate(each) or self.opaque(each)
         return self._values[value]
 
     def unsigned(self, value: ir.Value) -> Polynomial:
@@ -145,7 +153,7 @@ class Symbolic(Operations):
 
     def _new_extent(self, shaped: ir.Value, axis: int) -> Polynomial:
         """Find the one extent of all that flows into `shaped`, by induction where it is carried."""
-        depth = self._depths.get(walk.block_of(shaped), _UNSEEN)
+        depth = self.depth_of(shaped)
         own = Polynomial.of(Symbol(Interval(0, MAX_EXTENT), depth, depth, shaped, axis))
         if (given := shapes.given_extent(shaped, axis)) is not None:
             return self.extent(*given) if isinstance(given, tuple) else self.of(given)
@@ -161,8 +169,9 @@ class Symbolic(Operations):
                 return only
         return own
 
-    def _opaque(self, value: ir.Value) -> Polynomial:
-        depth, bits = self._depths.get(walk.block_of(value), _UNSEEN), bits_of(value) or 64
+    def opaque(self, value: ir.Value) -> Polynomial:
+        """Make the symbol of a value that is no arithmetic."""
+        depth, bits = self.depth_of(value), bits_of(value) or 64
         interval = Interval(0, 1) if bits == 1 else Interval.signed(bits)
         return Polynomial.of(Symbol(interval, depth, depth, value))
 
@@ -190,7 +199,7 @@ class Symbolic(Operations):
             return None
         if any(symbol.height > _MAX_HEIGHT for symbol in found.symbols):
             return None
-        return found if bits in (1, 64) else self.truncate(found, bits)
+        return self.truncate(found, bits) if bits not in (1, 64) and self.may_wrap(op) else found
 
     def _condition(self, name: str, op: ir.Operation) -> Polynomial | None:
         operands = list(map(self.of, op.operands))

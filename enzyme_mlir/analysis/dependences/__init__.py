@@ -1,0 +1,311 @@
+"""The dependence analysis: which executions of two ops touch one element, one of them writing.
+
+    for k, for i = k + 1 .. n, for j = k + 1 .. n:
+      a[i, j] -= a[i, k] * a[k, j]
+
+Here only the loop over `k` carries a dependence, and nothing overwrites `a[i, k]` or `a[k, j]` once
+they have been read. `model` gives the loop bounds, guards and subscripts as polynomials, and
+`presburger` asks isl about them. The answers are exact where those are affine, with `min`, `max`
+and division by constants. Anything else is a free variable, so that `a[i, idx[j]]` still belongs to
+iteration `i`. When a budget is spent, the answer is that there may be a dependence.
+
+It is assumed that accesses are in bounds, and that 64-bit arithmetic does not wrap around unless it
+has a constant of 2^32 or more. Narrower arithmetic may, unless it is flagged `nsw`.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import TypeVar
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour, reductions
+from enzyme_mlir.analysis.aliasing import Aliasing, Memory
+from enzyme_mlir.analysis.dependences import presburger
+from enzyme_mlir.analysis.dependences.model import Access, Model, Scope, View, never_equal, slope
+from enzyme_mlir.analysis.dependences.presburger import Execution
+from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.analysis.reductions import Reduction, Update
+from enzyme_mlir.errors import position_of
+from enzyme_mlir.ir import types, walk
+
+T = TypeVar("T")
+
+LOOP_BUDGET = 10_000
+"""What a question about a loop may cost, where to compare two accesses costs 1."""
+_ACCESS_BUDGET = 400
+_ISL_COST = 50
+_FAILURE_COST = 2500
+
+
+class Cause(enum.Enum):
+    """Why there may be a dependence."""
+
+    ELEMENTS = enum.auto()
+    """The subscripts can be equal."""
+    NAMES = enum.auto()
+    """Only if two buffers overlap, of which nothing is known."""
+    LAYOUT = enum.auto()
+    """Only if the dynamic strides of a buffer make it overlap itself."""
+    OPAQUE = enum.auto()
+    """An op has unknown effects."""
+    BUDGET = enum.auto()
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Two ops through which different iterations of a loop may depend on one another."""
+
+    cause: Cause
+    ops: tuple[ir.Operation, ir.Operation]
+    """The first one writes."""
+    buffers: tuple[ir.Value, ...] = ()
+    """The name by which the loop knows the memory of each. Views that vary in it are skipped."""
+    reduction: Reduction | None = None
+    """Given if both only reduce into it, so that any order does if each update is atomic."""
+    updates: Sequence[Update] = ()
+    """All the updates of that kind to these buffers, but for those that are atomic already."""
+
+    @property
+    def reason(self) -> str:
+        """The words for a remark."""
+        ops = " and ".join(dict.fromkeys(map(describe, self.ops)))
+        return {
+            Cause.ELEMENTS: f"iterations depend on one another through {ops}",
+            Cause.NAMES: f"the memory of {ops} may overlap",
+            Cause.LAYOUT: f"the buffer of {ops} may overlap itself",
+            Cause.OPAQUE: f"{ops} has unknown effects",
+            Cause.BUDGET: f"it is too costly to tell whether iterations meet at {ops}",
+        }[self.cause]
+
+
+def describe(op: ir.Operation) -> str:
+    """Name an op for a remark, as in "the store at line 12"."""
+    kinds = {"load": behaviour.LOADS, "store": behaviour.STORES, "call": behaviour.CALLS}
+    kind = next((word for word, names in kinds.items() if op.name in names), f"'{op.name}'")
+    position = position_of(op.location)
+    return f"the {kind} at line {position.line}" if position else f"a {kind}"
+
+
+@dataclass(eq=False)
+class _Group:
+    """The accesses of a loop by one name: its reductions of one kind, or all the others."""
+
+    name: View
+    reduction: Reduction | None
+    reads: dict[object, Access] = field(default_factory=dict)
+    writes: dict[object, Access] = field(default_factory=dict)
+    updates: list[Update] = field(default_factory=list)
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*self.writes.values(), *self.reads.values()]
+
+
+class Dependences:
+    """Answers questions about one function, as it stood when `aliasing` was made."""
+
+    def __init__(self, aliasing: Aliasing) -> None:
+        self.aliasing, self.model = aliasing, Model(aliasing)
+        self._budget = LOOP_BUDGET
+
+    def carried(
+        self, loop: ir.Operation, memories: Collection[Memory] | None = None
+    ) -> Iterator[Dependence]:
+        """Yield what keeps the iterations of `loop` from running at once, its carries apart.
+
+        There is one dependence for each pair of buffers that has any, and one more for each kind of
+        reduction into them. Only writes to `memories` count, if those are given.
+        """
+        effects, scope = self.aliasing.effects(loop), self.model.scope(walk.body(loop))
+        if effects.opaque:
+            op = next(x for x in walk.nested(loop) if self.aliasing.own_effects(x).opaque)
+            yield Dependence(Cause.OPAQUE, (op, op))
+        written = {x for x in effects.writes | effects.frees if memories is None or x in memories}
+        self.allow(LOOP_BUDGET)
+        for groups in self._groups(loop, scope, written) if written else ():
+            done = set[_Group]()
+            for ours in groups:
+                if ours.writes and ours.accesses[0].memory in written:
+                    pairs = (self._between(ours, x, scope) for x in groups if x not in done)
+                    yield from filter(None, pairs)
+                    done.add(ours)
+
+    def depends(
+        self, source: ir.Operation, sink: ir.Operation, loop: ir.Operation | None = None
+    ) -> bool:
+        """Whether `sink` may touch an element after `source` has, and one of them writes it.
+
+        Both count with their regions. Given a `loop`, both are in one run of it.
+        """
+        if self.aliasing.effects(source).opaque or self.aliasing.effects(sink).opaque:
+            return True
+        level = 0 if loop is None else self.model.scope(loop.block).depth
+        return any(
+            self._follows(a, b, level)
+            for a, b in product(self.accesses_in(source), self.accesses_in(sink))
+            if (a.is_write or b.is_write) and a.memory.may_alias(b.memory)
+        )
+
+    def overwriter(self, load: ir.Operation, writes: Iterable[ir.Operation]) -> ir.Operation | None:
+        """Return the first of `writes` that may ever write an element that `load` has read."""
+        self.allow(_ACCESS_BUDGET)
+        return next((x for x in writes if not self.spend(1) or self.depends(load, x)), None)
+
+    def accesses_in(self, op: ir.Operation) -> list[Access]:
+        ops = walk.nested(op) if len(op.regions) else [op]
+        return [access for inner in ops for access in self.model.accesses(inner)]
+
+    def allow(self, budget: int = LOOP_BUDGET) -> None:
+        """Let the next questions cost this much, or what earlier ones have left."""
+        self._budget = max(self._budget, budget)
+
+    def spend(self, cost: int) -> bool:
+        self._budget -= cost
+        return self._budget >= 0
+
+    def ask(
+        self, question: Callable[[Execution, T], bool | None], first: Execution, others: T
+    ) -> bool | None:
+        """Put a question to isl, if the budget allows."""
+        answer = question(first, others) if self.spend(_ISL_COST) else None
+        self.spend(_FAILURE_COST * (answer is None))
+        return answer
+
+    def _groups(
+        self, loop: ir.Operation, scope: Scope, written: set[Memory]
+    ) -> Iterable[list[_Group]]:
+        """Return the accesses that may touch what is `written`, with those that may overlap."""
+        is_shared = any(x.shared for x in written)
+        accesses = [
+            access
+            for op in walk.nested(loop)
+            if any(
+                x in written or (is_shared and x.shared)
+                for effects in [self.aliasing.own_effects(op)]
+                for x in (*effects.reads, *effects.writes, *effects.frees)
+            )
+            for access in self.model.accesses(op)
+        ]
+        updates = _updates(accesses, self.aliasing)
+        found: dict[Memory | None, dict[object, _Group]] = {}
+        for access in accesses:
+            op, update = access.op, updates.get(access.op)
+            kind = update.step.kind if update else reductions.of_atomic(op)
+            kind = kind if update or (kind and not walk.is_used(op.result)) else None
+            name = next((x for x in access.subscripts if x.depth < scope.depth), access.base)
+            groups = found.setdefault(None if access.memory.shared else access.memory, {})
+            group = groups.setdefault((name, kind), _Group(name, kind))
+            (group.writes if access.is_write else group.reads).setdefault(access.key, access)
+            group.updates += [update] if update and access.is_write else []
+        return [list(groups.values()) for groups in found.values()]
+
+    def _between(self, ours: _Group, theirs: _Group, loop: Scope) -> Dependence | None:
+        """Return a dependence between two groups, of which the first writes."""
+        pair, level = (ours.accesses[0], theirs.accesses[0]), loop.depth - 1
+        view, cause = _common_view(*pair, level), None
+        buffers = (ours.name.value, theirs.name.value)
+        if view is None:
+            cause = None if _are_allocated_apart(*pair, level) else Cause.NAMES
+            cause = Cause.ELEMENTS if cause and ours.name is theirs.name else cause
+        elif not set.intersection(
+            *(_own_axes(x, view, loop) for group in {ours, theirs} for x in group.accesses)
+        ):
+            writes, reads = ours.writes.values(), ours.reads.values()
+            pairs = [product(writes, theirs.accesses), product(theirs.writes.values(), reads)]
+            for a, b in (x for some in pairs[: 1 + (ours is not theirs)] for x in some):
+                if (cause := self._meet(a, b, view, level, loop, None)) is not None:
+                    pair = a, b
+                    break
+        if cause is None and view is not None and not view.is_distinct:
+            cause, buffers = Cause.LAYOUT, (view.value, view.value)
+        if cause is None:
+            return None
+        updates = ours.updates + theirs.updates * (ours is not theirs)
+        is_reduction = ours.reduction is theirs.reduction and (
+            pair[0].memory is pair[1].memory or not any(map(self._is_interrupted, updates))
+        )
+        reduction = (ours.reduction, updates) if is_reduction else (None, [])
+        return Dependence(cause, (pair[0].op, pair[1].op), buffers, *reduction)
+
+    def _is_interrupted(self, update: Update) -> bool:
+        memory, position = self.aliasing.memory(update.element.buffer), self.aliasing.position
+        return self.aliasing.is_written(memory, position(update.load), position(update.store))
+
+    def _follows(self, a: Access, b: Access, outermost: int) -> bool:
+        """Whether `b` may meet `a` later, within one run of the scope of this depth."""
+        shared = a.scope.shared_with(b.scope)
+        is_after = b.position >= a.position or b.op in walk.ancestors(a.op)
+        ways: list[tuple[int, Scope | None]] = [(shared.depth, None)] * is_after
+        loops = {scope.loop for scope in b.scope.outwards() if scope.depth > outermost} - {None}
+        ways += [(x.depth - 1, x) for x in a.scope.outwards() if x.loop in loops]
+        for level, loop in ways:
+            if (view := _common_view(a, b, level)) is None:
+                if not _are_allocated_apart(a, b, level):
+                    return True
+            elif _may_fold(a, b, view, level) or self._meet(a, b, view, level, loop, True):
+                return True
+        return False
+
+    def _meet(
+        self, a: Access, b: Access, view: View, level: int, loop: Scope | None, later: bool | None
+    ) -> Cause | None:
+        """Tell whether two accesses can have equal subscripts in one run of the scope at `level`.
+
+        Given the `loop` just inside that, `b` is in a `later` iteration of it, or in any other.
+        """
+        ours, theirs = a.subscripts[view], b.subscripts[view]
+        if not self.spend(1):
+            return Cause.BUDGET
+        if never_equal(ours, theirs, level, loop, later):
+            return None
+        if self._budget < _ISL_COST:
+            return Cause.BUDGET
+        first = Execution(self.model)
+        second = Execution(self.model, first, level)
+        first.perform(a)
+        second.perform(b)
+        second.meet(theirs, ours, loop, later)
+        answer = self.ask(presburger.can_both_happen, first, second)
+        return {True: Cause.ELEMENTS, False: None, None: Cause.BUDGET}[answer]
+
+
+def _updates(accesses: Sequence[Access], aliasing: Aliasing) -> dict[ir.Operation, Update]:
+    """Return by load and by store the updates that nothing observes, or writes in the midst of."""
+    found, last = {}, dict[Memory, int]()
+    for access in (x for x in accesses if x.is_write):
+        previous, last[access.memory] = last.get(access.memory, -1), access.position
+        update = Update.ending_in(access.op)
+        if update and update.is_unobserved and previous < aliasing.position(update.load):
+            found[update.load] = found[update.store] = update
+    return found
+
+
+def _common_view(a: Access, b: Access, level: int) -> View | None:
+    """Return the nearest name of both that does not vary inside the scope at `level`."""
+    return next((x for x in a.subscripts if x.depth <= level and x in b.subscripts), None)
+
+
+def _are_allocated_apart(a: Access, b: Access, level: int) -> bool:
+    """Whether they are known to be in the buffers of two allocations, or of two runs of one."""
+    sources = [walk.definer(x.base.value) for x in (a, b)]
+    is_traced = all(x is not None and x.name in ("memref.alloc", "memref.alloca") for x in sources)
+    return is_traced and not types.holds_handles(a.base.value.type)
+
+
+def _may_fold(a: Access, b: Access, view: View, level: int) -> bool:
+    """Whether unequal subscripts may be one element. Along one static stride they cannot."""
+    pairs = enumerate(zip(a.subscripts[view], b.subscripts[view], strict=True))
+    moving = [axis for axis, (x, y) in pairs if x != y or x.depth > level]
+    is_line = len(moving) == 1 and view.strides and view.strides[moving[0]] != types.DYNAMIC
+    return not (view.is_distinct or is_line)
+
+
+def _own_axes(access: Access, view: View, loop: Scope) -> set[tuple[int, Polynomial]]:
+    """Return each axis and subscript that no two iterations have in common."""
+    subscripts = enumerate(access.subscripts[view])
+    return {(axis, x) for axis, x in subscripts if slope(x, loop.depth - 1, loop)}
