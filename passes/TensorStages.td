@@ -4,7 +4,7 @@ def MergeStacks : Optimization<"enzyme-merge-stacks", "codegen.stacks.stack_reco
     "Make one stack of records from stacks that are pushed and popped together">;
 def SegmentStacks : Stage<"enzyme-segment-stacks", "codegen.stacks.segments.segment_stacks",
     "Lower stacks to lists of buffers, which grow without copying">;
-def Legalize : Stage<"enzyme-legalize", "codegen.legalize.normalize",
+def Legalize : Stage<"enzyme-legalize", "codegen.legalize.legalize",
     "Make control flow structured and linalg generic, and expand the ops that no stage knows">;
 def TensorsToVectors : Stage<"enzyme-tensors-to-vectors",
     "codegen.registers.convert.tensors_to_vectors", "Turn small static tensors into vectors">;

@@ -278,7 +278,7 @@ PASSES = (
          "Make one stack of records from stacks that are pushed and popped together"),
     Pass("Stage", "enzyme-segment-stacks", "codegen.stacks.segments.segment_stacks",
          "Lower stacks to lists of buffers, which grow without copying"),
-    Pass("Stage", "enzyme-legalize", "codegen.legalize.normalize",
+    Pass("Stage", "enzyme-legalize", "codegen.legalize.legalize",
          "Make control flow structured and linalg generic, and expand the ops that no stage knows"),
     Pass("Stage", "enzyme-tensors-to-vectors", "codegen.registers.convert.tensors_to_vectors",
          "Turn small static tensors into vectors"),

@@ -1,17 +1,29 @@
 """Contractions over buffers give exactly what their plain loops give."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import enzyme_mlir
+from enzyme_mlir.passes import targets
 
 EXTENTS = {"i": 11, "j": 37, "k": 13, "b": 2, "l": 3}
 
 
-@pytest.mark.parametrize("is_static", [False, True])
-@pytest.mark.parametrize("element", ["f32", "f64"])
+@pytest.mark.parametrize(
+    ("element", "is_static", "bits", "registers"),
+    [
+        ("f32", False, 256, 16),
+        ("f32", True, 512, 32),
+        ("f64", False, 512, 32),
+        ("f64", True, 128, 16),
+    ],
+)
 @pytest.mark.parametrize("spec", ["ik,kj->ij", "ik,jk->ij", "ki,kj->ji", "bikl,ljk->bij"])
-def test_contractions(spec, element, is_static):
+def test_contractions(spec, element, is_static, bits, registers, monkeypatch):
+    target = replace(targets.host(), vector_bits=bits, registers=registers)
+    monkeypatch.setattr(targets, "host", lambda: target)
     operands = spec.replace("->", ",").split(",")
     loops = sorted(set("".join(operands)))
     maps = ", ".join(f"affine_map<({', '.join(loops)}) -> ({', '.join(x)})>" for x in operands)
