@@ -10,6 +10,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.errors import Position, position_of
+from enzyme_mlir.ir import walk
 
 
 class Remark(NamedTuple):
@@ -17,8 +18,12 @@ class Remark(NamedTuple):
     message: str
 
 
+SOURCE_LOOPS = "enzyme.source_loops"
+"""Lists on a module the locations of the loops that the user wrote."""
+
 _ADJOINT = "adjoint"
 _COLLECTED: ContextVar[list[Remark] | None] = ContextVar("remarks", default=None)
+_POSITIONS: ContextVar[dict[ir.Attribute, set[Position | None]]] = ContextVar("source_loops")
 
 
 def wanted() -> bool:
@@ -33,6 +38,18 @@ def remark(where: ir.Operation | ir.Value | Position, message: str) -> None:
         else:
             part = f" (in the {_ADJOINT})" if _is_adjoint(where.location) else ""
             collected.append(Remark(position_of(where.location), message + part))
+
+
+def on_loop(loop: ir.Operation, message: str) -> None:
+    """Remark on a loop, unless its module lists the user's loops and this stems from none."""
+    if wanted():
+        listed = [loop, *walk.ancestors(loop)][-1].attributes.get(SOURCE_LOOPS)
+        if isinstance(listed, ir.ArrayAttr):
+            if listed not in (known := _POSITIONS.get()):
+                known[listed] = {position_of(ir.Location.from_attr(x)) for x in listed}
+            if position_of(loop.location) not in known[listed]:
+                return
+        remark(loop, message)
 
 
 def adjoint_of(location: ir.Location) -> ir.Location:
@@ -50,8 +67,9 @@ def _is_adjoint(location: ir.Location) -> bool:
 def collecting(is_wanted: bool = True) -> Iterator[list[Remark]]:
     """Yield the list that receives the remarks made meanwhile."""
     collected = list[Remark]()
-    token = _COLLECTED.set(collected if is_wanted else None)
+    token, cached = _COLLECTED.set(collected if is_wanted else None), _POSITIONS.set({})
     try:
         yield collected
     finally:
         _COLLECTED.reset(token)
+        _POSITIONS.reset(cached)

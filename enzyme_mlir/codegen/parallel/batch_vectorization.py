@@ -106,7 +106,7 @@ def _vectorize(loop: ir.Operation, workspace: Workspace, target: Target) -> None
         build.for_loop(0, done, [], several, size).attributes[INDEPENDENT] = ir.UnitAttr.get()
     batched.erase()
     rewrite.discard(loop, INDEPENDENT)
-    remarks.remark(loop, f"vectorized batch by {size}")
+    remarks.on_loop(loop, f"vectorized batch by {size}")
 
 
 def _batched(

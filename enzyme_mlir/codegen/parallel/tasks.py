@@ -98,11 +98,11 @@ class _Outliner:
         iterations = Range.of(loop)
         count, each = iterations.count(), work.work_of(loop, self._module.symbols)
         if work.is_small(total := work.product([count, each])):
-            return remarks.remark(loop, f"not threaded: {work.TOO_LITTLE}")
+            return remarks.on_loop(loop, f"not threaded: {work.TOO_LITTLE}")
         if len(kinds) < len(carries):
-            return remarks.remark(loop, "not threaded: a result is no simple reduction of scalars")
+            return remarks.on_loop(loop, "not threaded: a result is no simple reduction of scalars")
         if VERSIONED not in loop.attributes and self._moves_memory(loop):
-            return remarks.remark(loop, "not threaded: it frees or stores buffers that outlive it")
+            return remarks.on_loop(loop, "not threaded: it frees or stores buffers that outlive it")
 
         def chunk(start: ir.Value, stop: ir.Value, number: ir.Value) -> None:
             loop.operands[0], loop.operands[1] = iterations.iv(start), iterations.iv(stop)
@@ -155,7 +155,7 @@ class _Outliner:
         is_versioned = VERSIONED in op.attributes
         test = "" if isinstance(total, int) else ", if a run-time test finds enough work"
         test += " and no buffers that overlap" * is_versioned
-        remarks.remark(op, f"threaded {'loop' if op.name == 'scf.for' else 'linalg op'}{test}")
+        remarks.on_loop(op, f"threaded {'loop' if op.name == 'scf.for' else 'linalg op'}{test}")
         is_repeated = any(x.name in _LOOPS for x in walk.ancestors(op))
         if isinstance(total, int) or is_versioned or not is_repeated:
             return ir.InsertionPoint(build.index(0).owner.operation)
