@@ -7,7 +7,6 @@ from mlir import ir
 import enzyme_mlir.autodiff.expansions  # noqa: F401 (fills the registry)
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
-from enzyme_mlir.analysis.attributes import Stage, refuse_attributes_in
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.autodiff import registry
@@ -23,7 +22,6 @@ from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
 from enzyme_mlir.ir import buffers, build, hlo, rewrite, symbols, types, walk
 from enzyme_mlir.ir.symbols import public_functions
 from enzyme_mlir.runtime.signature import Kind, Signature
@@ -72,8 +70,6 @@ def refuse_for_cuda(module: ir.Operation) -> None:
         raise error_at(op, "a CUDA program is one module, with none nested in it")
     for op in filter(hlo.is_hlo, walk.nested(module)):
         raise error_at(op, f"'{op.name}' can be compiled only by XLA, with the target 'xla'")
-    refuse_c_interface(module)
-    refuse_attributes_in(module, Stage.CUDA)
 
 
 def make_entries(module: ir.Operation) -> None:

@@ -33,6 +33,7 @@ from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.linalg import Generic, Operand
+from enzyme_mlir.ir.symbols import is_public
 
 COPY_IN, COPY_OUT = "enzyme.copy_in", "enzyme.copy_out"
 """Mark a `memref.copy` that begins an iteration, into its own buffer, and one that ends it, out of
@@ -48,7 +49,10 @@ _LEAST_SHARE = 16
 
 
 def linalg_to_grids(module: ir.Operation, target: Target) -> None:
-    """Spread the linalg ops and copies that are not one thread's work already."""
+    """Spread the linalg ops and copies that are not one thread's work already.
+
+    That of a private function is, unless it is the body of a grid of blocks.
+    """
     rewrite.apply(
         module,
         {"memref.copy": _copy, "memref.expand_shape": llvm_accesses.expand_shape, **TRANSFERS},
@@ -56,11 +60,10 @@ def linalg_to_grids(module: ir.Operation, target: Target) -> None:
     run_passes(module, "linalg-generalize-named-ops")
     for function in functions(module):
         in_block = BLOCKS_MARK in function.attributes
-        takers = [THREADS] if in_block else [GRID, THREADS]
-        for op in walk.named(function, linalg.GENERIC):
-            outer = walk.ancestors(op)
+        for op in walk.named(function, linalg.GENERIC) if in_block or is_public(function) else ():
+            outer = (x for x in walk.ancestors(op) if x != function)
             is_taken = any(
-                x.name == op.name or any(k in x.attributes for k in takers) for x in outer
+                x.name == op.name or GRID in x.attributes or THREADS in x.attributes for x in outer
             )
             if not is_taken and not any(types.is_tensor(x.type) for x in op.operands):
                 _spread(op, THREADS if in_block else GRID, target)

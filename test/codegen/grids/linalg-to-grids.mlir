@@ -31,14 +31,15 @@ func.func @small(%a: f64, %y: memref<8xf64>) {
 
 // CHECK-LABEL: @one_thread
 // CHECK-NEXT: linalg.generic
-func.func @one_thread(%i: index, %a: f64, %y: memref<?xf64>) attributes {enzyme.grid} {
+func.func private @one_thread(%a: f64, %y: memref<?xf64>) {
   linalg.fill ins(%a : f64) outs(%y : memref<?xf64>)
   return
 }
 
 // CHECK-LABEL: @one_block
 // CHECK: } {enzyme.threads}
-func.func @one_block(%i: index, %a: f64, %y: memref<?xf64>) attributes {enzyme.grid, enzyme.blocks} {
+func.func private @one_block(%i: index, %a: f64, %y: memref<?xf64>)
+    attributes {enzyme.grid, enzyme.blocks} {
   linalg.fill ins(%a : f64) outs(%y : memref<?xf64>)
   return
 }
