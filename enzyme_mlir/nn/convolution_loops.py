@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.ir import buffers, build, generic, types
+from enzyme_mlir.ir import buffers, build, linalg, types
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.nn.functions import (
     arithmetic,
@@ -76,15 +76,15 @@ class Use(NamedTuple):
     buffer: ir.Value
     indices: Sequence[str]
 
-    def over(self, names: Sequence[str]) -> generic.Operand:
+    def over(self, names: Sequence[str]) -> linalg.Operand:
         text = f"affine_map<({', '.join(names)}) -> ({', '.join(self.indices)})>"
-        return generic.Operand(self.buffer, ir.AffineMapAttr(ir.Attribute.parse(text)).value)
+        return linalg.Operand(self.buffer, ir.AffineMapAttr(ir.Attribute.parse(text)).value)
 
 
 def _generic(names: Sequence[str], *uses: Use, body: Callable[..., ir.Value]) -> None:
     """The last of `uses` is the output."""
     *inputs, output = (use.over(names) for use in uses)
-    generic.create(inputs, [output], lambda elements: [body(*elements)])
+    linalg.create(inputs, [output], lambda elements: [body(*elements)])
 
 
 def _add(term: ir.Value, total: ir.Value) -> ir.Value:
