@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import test_chunks
 import test_math
 import test_short_loops
 import test_tiles
 from cpu_models import AVX2, compiling_for
+from parallel import test_batch_loops
 
 import enzyme_mlir
 
@@ -34,11 +34,11 @@ def test_lanes():
 
 
 def test_elements_in_lanes():
-    test_chunks.test_a_guarded_access_is_not_run_for_other_elements()
+    test_batch_loops.test_a_guarded_access_is_not_run_for_other_elements()
 
 
 def test_streaming_stores():
-    test_chunks.test_results_too_large_for_the_caches()
+    test_batch_loops.test_results_too_large_for_the_caches()
 
 
 def test_register_tiles():
