@@ -27,9 +27,10 @@ def RefuseResiduals : Stage<"enzyme-refuse-residuals",
     "autodiff.promote.residuals.refuse_residuals",
     "Refuse the 16-bit sums that need a table of rounding residuals, which a GPU cannot keep">;
 
-def ShortenGuards : Optimization<"enzyme-shorten-guards", "passes.finish.shorten_guards",
+def ShortenGuards : Optimization<"enzyme-shorten-guards", "autodiff.guards.shorten_guards",
     "Give guards against NaN a cheaper form, which must not be differentiated again">;
-def SkipIdleLoops : Optimization<"enzyme-skip-idle-loops", "passes.finish.skip_idle_loops",
+def SkipIdleLoops : Optimization<"enzyme-skip-idle-loops",
+    "codegen.adjoints.idle.skip_idle_loops",
     "Skip an adjoint loop when all that it would add is zero">;
 def ReorderAccumulations : Optimization<"enzyme-reorder-accumulations",
     "passes.finish.reorder_accumulations",

@@ -13,6 +13,7 @@ import math
 
 from mlir import ir
 
+from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.ir import build, hlo, types, walk
 
 Conditions = tuple[tuple[ir.Value, bool], ...]
@@ -83,9 +84,9 @@ def condition_of(select: ir.Operation) -> ir.Value | None:
     return where if is_guard else None
 
 
-def shorten_guards(function: ir.Operation) -> None:
-    """Give guards the plainer form, in a function that nothing will differentiate."""
-    for op in walk.named(function, *SELECTS):
+def shorten_guards(module: ir.Operation) -> None:
+    """Give the guards of generated functions the plainer form. Nothing may differentiate them."""
+    for op in (x for f in generated_functions(module) for x in walk.named(f, *SELECTS)):
         where = condition_of(op)
         sides = [] if where is None else _compared(where)
         if sides and _number(sides[1]) == 0 and _vanishes(op.operands[2], sides[0], always=False):

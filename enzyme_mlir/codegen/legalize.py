@@ -64,9 +64,6 @@ def legalize(module: ir.Operation) -> None:
     run_passes(module, "canonicalize", "cse")
 
 
-normalize = legalize
-
-
 def drop_rules(module: ir.Operation) -> None:
     """No derivative is still to come, so a function need not keep its rules or stay a call."""
     for function in walk.named(module, "func.func"):

@@ -10,20 +10,9 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.autodiff import guards
-from enzyme_mlir.autodiff.tidy import accumulations, idle, parallel
+from enzyme_mlir.autodiff.tidy import accumulations, parallel
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.dialect.marks import generated_functions
-
-
-def shorten_guards(module: ir.Operation) -> None:
-    for function in generated_functions(module):
-        guards.shorten_guards(function)
-
-
-def skip_idle_loops(module: ir.Operation) -> None:
-    for function in filter(idle.skip_idle_loops, generated_functions(module)):
-        simplify(function)
 
 
 def _scopes(module):

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
-from enzyme_mlir.analysis.additions import Addition
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory, ModuleAliasing
 from enzyme_mlir.analysis.calls import Summaries
 from enzyme_mlir.analysis.flow import Port
 from enzyme_mlir.analysis.indices import Element
+from enzyme_mlir.analysis.reductions import SUM, Update
 from enzyme_mlir.ir import types, walk
 
 _FOR_ANY_TYPE = frozenset(
@@ -40,14 +40,6 @@ class Ports(NamedTuple):
     observed: frozenset[Port] = frozenset()
 
 
-def sole_addition(store: ir.Operation) -> Addition | None:
-    """Return the addition that `store` ends, if nothing else sees the old value or the new."""
-    found = Addition.ending_in(store) if store.name in behaviour.STORES else None
-    if found is None or walk.users(found.load.result) != [found.add]:
-        return None
-    return found if walk.users(found.add.result) == [store] else None
-
-
 class Usage:
     """Classifies the memories of one function, by what it and its callees do with them."""
 
@@ -57,7 +49,8 @@ class Usage:
         """Those whose element type cannot change."""
         self.observed: set[Memory] = set()
         """Those to which more is done than adding."""
-        self.additions = [x for op in aliasing.ops if (x := sole_addition(op)) is not None]
+        updates = filter(None, map(Update.ending_in, aliasing.ops))
+        self.additions = [x for x in updates if x.step.kind is SUM and x.is_unobserved]
         adding = {op for x in self.additions for op in (x.load, x.store)}
         for op in aliasing.ops:
             if (callee := aliasing.module.symbols.callee(op)) is not None:

@@ -132,7 +132,8 @@ class _Retyper:
                 self._summed.update(memory.values)
         # An addition to narrow memory must keep its form, or its loop could not run in parallel.
         wide = {*self._wide_handles, *self._summed}
-        self._derivatives -= {x.add.result for x in usage.additions if x.element.buffer not in wide}
+        narrow = (x for x in usage.additions if x.element.buffer not in wide)
+        self._derivatives -= {x.step.op.result for x in narrow}
 
     def run(self) -> None:
         entry = walk.body(self._function)

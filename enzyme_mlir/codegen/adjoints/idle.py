@@ -2,6 +2,9 @@
 
 The operand that a `max`, `min` or `select` did not choose gets a zero adjoint. If a loop computed
 that operand, as in a search for the nearest point, the adjoint of the loop has nothing to do.
+
+    %d = arith.select %chosen, %seed, 0.0           scf.if %chosen {
+    scf.for %i { %dx[%i] += %d * %p[%i] }    ==>      scf.for %i { %dx[%i] += %d * %p[%i] } }
 """
 
 from __future__ import annotations
@@ -9,9 +12,11 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.additions import accesses_in, additions_in, is_relaxed, terms_of_sum
 from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.reductions import accesses_in, additions_in, is_relaxed, terms_of_sum
+from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.tidy.zeros import is_zero
+from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.ir import rewrite, types, walk
 
 Cases = frozenset[tuple[ir.Value, bool]]
@@ -20,7 +25,12 @@ Cases = frozenset[tuple[ir.Value, bool]]
 _MAX_CASES = 4
 
 
-def skip_idle_loops(function: ir.Operation) -> bool:
+def skip_idle_loops(module: ir.Operation) -> None:
+    for function in filter(_skip_in, generated_functions(module)):
+        simplify(function)
+
+
+def _skip_in(function: ir.Operation) -> bool:
     """Put such loops of `function` under a condition. Return whether there were any."""
     loops = walk.named(function, "scf.for")
     if not loops or not walk.named(function, "arith.select"):
@@ -61,7 +71,7 @@ def _idle_case(loop: ir.Operation, cases: dict[ir.Value, Cases]) -> tuple[ir.Val
     stores = {addition.store for addition in additions}
     if any(op.name not in behaviour.LOADS and op not in stores for op in accesses_in(loop)):
         return None
-    terms = [addition.term for addition in additions]
+    terms = [addition.step.term for addition in additions]
     for position in range(len(loop.results)):
         added = terms_of_sum(loop, position)
         if added is None:
