@@ -5,10 +5,12 @@ import graphlib
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from enzyme_mlir.dialect.io import new_context
 from enzyme_mlir.passes.generated_passes import PASSES
 
 ROOT = Path(__file__).parents[1]
@@ -18,7 +20,8 @@ LAYERS = [
     for row in """
     errors caching
     files compiling
-    pickling plugins
+    pickling
+    plugins
     ir
     generator dialect
     analysis runtime
@@ -39,6 +42,14 @@ MODULES = {
     for path in sorted(PACKAGE.rglob("*.py"))
     if path not in (PACKAGE / "__init__.py", PACKAGE / "backends/__init__.py")
 }
+
+NOT_OPS = set(
+    """
+    bufferization.manual_deallocation bufferization.writable llvm.align llvm.arithmetic.fence
+    llvm.byval llvm.emit_c_interface llvm.linkage llvm.noalias llvm.readnone nvvm.kernel
+    """.split()
+)
+"""Attributes and intrinsics."""
 
 
 def place(module):
@@ -82,6 +93,20 @@ def test_differentiation_names_no_target(trees):
     assert not [name for name in named if name.startswith(("autodiff", "codegen"))]
 
 
+def test_every_op_name_in_the_source_is_that_of_an_op(trees):
+    """Ops are built and found by name, so a misspelt one would silently never match."""
+    dialects = "affine|arith|bufferization|cf|complex|func|gpu|index|linalg|llvm|math|memref|scf"
+    pattern = re.compile(rf"({dialects}|builtin|nvvm|tensor|ub|vector)\.[\w.]*[a-z0-9]")
+    nodes = (x for tree in trees.values() for x in ast.walk(tree) if isinstance(x, ast.Constant))
+    names = {x.value for x in nodes if pattern.fullmatch(str(x.value))}
+    assert names - set(filter(new_context().is_registered_operation, names)) <= NOT_OPS
+
+
+def test_no_two_modules_share_a_name():
+    names = Counter(path.name for path in MODULES.values() if path.stem != "__init__")
+    assert not [name for name, count in names.items() if count > 1]
+
+
 def test_every_stage_has_a_lit_test():
     lines = (x for path in ROOT.glob("test/**/*.mlir") for x in path.read_text().splitlines())
     flags = {flag for x in lines if "RUN:" in x for flag in re.findall(r"--([\w-]+)", x)}
@@ -95,9 +120,8 @@ def test_a_pass_loads_only_the_layers_that_it_runs(flag, unused):
     script = f"import sys, enzyme_mlir.cli.opt as opt; opt.main(['{flag}']); print(*sys.modules)"
     command = [sys.executable, "-c", script]
     run = subprocess.run(command, input="module {}", capture_output=True, text=True, check=True)
-    heavy = (
-        rf"jax|cuda|enzyme_mlir\.(?:backends|codegen|generator|launcher|operators|runtime|{unused})"
-    )
+    layers = rf"backends|codegen\.(?!adjoints)|generator|launcher|operators|runtime|{unused}"
+    heavy = rf"jax|cuda|islpy|enzyme_mlir\.(?:{layers})"
     assert "enzyme_mlir.passes" in run.stdout
     assert not [name for name in run.stdout.split() if re.match(heavy, name)]
 

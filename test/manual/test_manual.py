@@ -22,7 +22,11 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
+def marked(page):
+    return pytest.param(page, marks=[pytest.mark.jax] * (page.stem in ("jax", "stablehlo")))
+
+
+@pytest.mark.parametrize("page", [*map(marked, PAGES)], ids=lambda x: x.name)
 def test_the_code_runs(page, folder):
     manual_pages.run(page, {"source": (GIVEN / "model.mlir").read_text()})
 

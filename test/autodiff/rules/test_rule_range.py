@@ -289,7 +289,9 @@ def quick_xla():
 
 
 @pytest.mark.usefixtures("quick_xla")
-@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.jax] * x.endswith("XLA")) for x in SWEEPS]
+)
 def test_the_whole_range(name):
     with np.errstate(all="ignore"):
         failures = list(SWEEPS[name].failures())
