@@ -8,18 +8,23 @@ That trades many gathers for one, in any nest that meets each item with each of 
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import takewhile
+from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis.indices import Sum, is_inside
-from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.codegen.outer_vectorization.uniformity import Uniformity
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
-_Row = tuple[ir.Value, ...]
-"""A buffer, and all indices but the last."""
+
+class _Row(NamedTuple):
+    buffer: ir.Value
+    leading: tuple[ir.Value, ...]
+    """All indices but the last."""
+    first: Sum
+    """The least last index."""
 
 
 def pack_rows(uniformity: Uniformity) -> bool:
@@ -28,50 +33,55 @@ def pack_rows(uniformity: Uniformity) -> bool:
     written = {store.operands[1] for store in walk.named(loop, "memref.store")}
     for op in uniformity.apart:
         if op.name == "memref.load" and len(op.operands) > 2:
-            buffer, *leading, last = op.operands
-            is_fixed = all(
-                walk.block_of(x) == walk.body(loop) for x in leading if is_inside(x, loop)
-            )
+            buffer, *leading, _ = op.operands
+            places = {walk.block_of(x) for x in leading if is_inside(x, loop)}
             is_constant = buffer not in written and not is_inside(buffer, loop)
-            if is_fixed and is_constant and (length := _length(op, last, loop)) is not None:
-                rows.setdefault((buffer, *leading), {})[op] = length
+            if places <= {walk.body(loop)} and is_constant and (span := _span(op, loop)):
+                rows.setdefault(_Row(buffer, tuple(leading), span[0]), {})[op] = span[1]
     for row, loads in rows.items():
-        _copy(loop, row, loads)
+        _pack(loop, row, loads)
     return bool(rows)
 
 
-def _length(load: ir.Operation, index: ir.Value, loop: ir.Operation) -> ir.Value | None:
-    """Return n, if `load` walks the first n elements of a row, up or down, in a further loop."""
+def _span(load: ir.Operation, loop: ir.Operation) -> tuple[Sum, ir.Value] | None:
+    """Return the start and length of what `load` walks, up or down, in a further loop."""
     around = [x for x in takewhile(loop.__ne__, walk.ancestors(load)) if x.name == "scf.for"]
+    index = Sum.of(load.operands[-1])
     for inner in around if len(around) > 1 else ():
-        iterations, iv = Range.of(inner), Sum.of(walk.body(inner).arguments[0])
-        is_plain = [*map(walk.constant_int, (iterations.lower, iterations.step))] == [0, 1]
-        backwards = Sum.of(iterations.upper).plus(iv, -1).plus(Sum(frozenset(), 1), -1)
-        if is_plain and not is_inside(iterations.upper, loop) and Sum.of(index) in (iv, backwards):
-            return iterations.upper
+        (lower, upper, step), iv = list(inner.operands)[:3], walk.body(inner).arguments[0]
+        slope = dict(index.terms).get(iv, 0)
+        first = index.plus(Sum.of(iv), -slope)
+        is_fixed = not any(is_inside(x, loop) for x in (upper, *dict(first.terms)))
+        if is_fixed and slope in (1, -1) and [*map(walk.constant_int, (lower, step))] == [0, 1]:
+            last = Sum.of(upper).plus(Sum(frozenset(), 1), -1)
+            return first if slope > 0 else first.plus(last, -1), upper
     return None
 
 
-def _copy(loop: ir.Operation, row: _Row, loads: dict[ir.Operation, ir.Value]) -> None:
-    (buffer, *leading), block = row, walk.body(loop)
+def _pack(loop: ir.Operation, row: _Row, loads: dict[ir.Operation, ir.Value]) -> None:
+    block = walk.body(loop)
     with build.before(loop):
-        *extents, width = map(build.index, build.dims(buffer))
-        longest = reduce(lambda a, b: build.arith("maxsi", a, b), loads.values(), build.index(0))
-        length = build.arith("minsi", longest, width)
+        *extents, width = map(build.index, build.dims(row.buffer))
+        terms = (build.multiply(*term) for term in row.first.terms)
+        first = reduce(build.add, terms, build.index(row.first.constant))
+        length = reduce(partial(build.arith, "maxsi"), loads.values(), build.index(0))
+        # Loads that never run need not have their elements, or even a row.
+        start = build.arith("maxsi", first, 0)
+        stop = build.arith("minsi", build.add(first, length), width)
 
     def move(column: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-        buffers.write(buffers.load(buffer, [*leading, column]), copy, [column])
+        element = buffers.load(row.buffer, [*row.leading, column])
+        buffers.write(element, packed, [build.arith("subi", column, first)])
         return []
 
     with build.before(next(x for x in walk.ancestors(next(iter(loads))) if x.block == block)):
-        copy = buffers.allocate([length], types.element(buffer.type))
-        # An iteration whose loads never run need not have a row.
-        count = length
-        for index, extent in zip(leading, extents, strict=True):
-            count = build.select(build.cmpi("ult", index, extent), count, build.index(0))
-        build.for_loop(0, count, [], move)
+        packed = buffers.allocate([length], types.element(row.buffer.type))
+        for index, extent in zip(row.leading, extents, strict=True):
+            stop = build.select(build.cmpi("ult", index, extent), stop, build.index(0))
+        build.for_loop(start, stop, [], move)
     with build.before(walk.terminator(block)):
-        buffers.free(copy)
+        buffers.free(packed)
     for load in loads:
         with build.before(load):
-            rewrite.replace(load, [buffers.load(copy, [load.operands[-1]])])
+            place = build.arith("subi", load.operands[-1], first)
+            rewrite.replace(load, [buffers.load(packed, [place])])

@@ -1,9 +1,14 @@
 """Sequential loops whose iterations run on vectors and threads. `random_nests.py` has more."""
 
+import re
+from unittest import mock
+
 import numpy as np
 import pytest
+from pinning import vector_registers
 
 import enzyme_mlir
+from enzyme_mlir.codegen.outer_vectorization import cost_model
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.passes.pipelines import TO_LOOPS
 
@@ -140,6 +145,63 @@ func.func @integers(%x: !matrix) {{{CONSTANTS}
   return
 }}
 
+// y[i] is the sum of the polynomial p[i, 1] at the points t, if that is positive.
+func.func @polynomials(%p: memref<?x2x?xf32>, %t: memref<?xf32>, %y: memref<?xf32>) {{{CONSTANTS}
+  %c2 = arith.constant 2 : index
+  %n = memref.dim %p, %c0 : memref<?x2x?xf32>
+  %d = memref.dim %p, %c2 : memref<?x2x?xf32>
+  %m = memref.dim %t, %c0 : memref<?xf32>
+  %top = arith.subi %d, %c1 : index
+  scf.for %i = %c0 to %n step %c1 {{
+    %total = scf.for %k = %c0 to %m step %c1 iter_args(%sum = %zero) -> f32 {{
+      %point = memref.load %t[%k] : memref<?xf32>
+      %value = scf.for %j = %c0 to %d step %c1 iter_args(%high = %zero) -> f32 {{
+        %degree = arith.subi %top, %j : index
+        %a = memref.load %p[%i, %c1, %degree] : memref<?x2x?xf32>
+        %shifted = arith.mulf %high, %point : f32
+        %next = arith.addf %shifted, %a : f32
+        scf.yield %next : f32
+      }}
+      %more = arith.addf %sum, %value : f32
+      scf.yield %more : f32
+    }}
+    %is_positive = arith.cmpf ogt, %total, %zero : f32
+    scf.if %is_positive {{
+      memref.store %total, %y[%i] : memref<?xf32>
+    }}
+  }}
+  return
+}}
+
+// Counts, for each key, the words that agree with it in more than two places.
+func.func @matches(%words: memref<?x?xi8>, %keys: memref<?x?xi8>, %counts: memref<?xf32>)
+    {{{CONSTANTS}
+  %c2 = arith.constant 2 : index
+  %one = arith.constant 1.0 : f32
+  %n = memref.dim %words, %c0 : memref<?x?xi8>
+  %m = memref.dim %keys, %c0 : memref<?x?xi8>
+  %d = memref.dim %keys, %c1 : memref<?x?xi8>
+  scf.for %i = %c0 to %n step %c1 {{
+    scf.for %k = %c0 to %m step %c1 {{
+      %score = scf.for %j = %c0 to %d step %c1 iter_args(%same = %c0) -> index {{
+        %a = memref.load %words[%i, %j] : memref<?x?xi8>
+        %b = memref.load %keys[%k, %j] : memref<?x?xi8>
+        %is_same = arith.cmpi eq, %a, %b : i8
+        %more = arith.addi %same, %c1 : index
+        %next = arith.select %is_same, %more, %same : index
+        scf.yield %next : index
+      }}
+      %is_match = arith.cmpi ugt, %score, %c2 : index
+      scf.if %is_match {{
+        %old = memref.load %counts[%k] : memref<?xf32>
+        %new = arith.addf %old, %one fastmath<reassoc> : f32
+        memref.store %new, %counts[%k] : memref<?xf32>
+      }}
+    }}
+  }}
+  return
+}}
+
 func.func @each_row(%t: memref<?xf32>, %sums: !any) {{{CONSTANTS}
   %rows = memref.dim %sums, %c0 : !any
   scf.parallel (%row) = (%c0) to (%rows) step (%c1) {{
@@ -149,9 +211,18 @@ func.func @each_row(%t: memref<?xf32>, %sums: !any) {{{CONSTANTS}
 }}"""
 
 
-@pytest.fixture(scope="module")
-def program():
-    return enzyme_mlir.compile(SOURCE)
+@pytest.fixture(scope="module", autouse=True)
+def wide_registers():
+    with vector_registers(512):
+        yield
+
+
+@pytest.fixture(scope="module", params=[512, 128])
+def program(request):
+    # The cost model would leave most of these loops scalar on the narrow registers.
+    bar = cost_model._WORTHWHILE * 512 / request.param
+    with vector_registers(request.param), mock.patch.object(cost_model, "_WORTHWHILE", bar):
+        return enzyme_mlir.compile(SOURCE)
 
 
 def numbers(*shape):
@@ -246,3 +317,26 @@ def test_shared_sums_are_right_and_repeatable(program, view):
     wanted[view][1] += [np.sum(t.astype(float) ** (j + 1)) for j in range(len(wanted[view][1]))]
     np.testing.assert_allclose(first, wanted, rtol=1e-5, atol=2e-3)
     np.testing.assert_array_equal(second[view], [first[view][1]] * 4)
+
+
+def test_rows_are_packed_and_only_chosen_lanes_take_a_branch():
+    module = enzyme_mlir.parse(SOURCE)
+    run_pipeline(module.operation, ["enzyme-parallelize-loops", "enzyme-vectorize-outer-loops"])
+    functions = {x.name.value: str(x) for x in module.body}
+    for name in ("distances", "polynomials", "matches"):
+        assert re.search(r"vector.load .* memref<\?x32x", functions[name]), name
+    for name in ("integers", "polynomials", "matches"):
+        assert "math.cttz" in functions[name], name
+
+
+def test_a_row_that_is_read_backwards_and_a_store_under_a_condition(program):
+    p, t, y = numbers(1003, 2, 4), numbers(5), np.ones(1003, np.float32)
+    program["polynomials"](p, t, y)
+    totals = in_order(np.stack([np.polyval(p[:, 1, ::-1].T, x) for x in t], 1))
+    np.testing.assert_array_equal(y, np.where(totals > 0, totals, 1))
+
+
+def test_rows_of_bytes_and_a_shared_sum_under_a_condition(program):
+    words, counts = (3 * numbers(20_003, 6)).astype(np.int8), np.zeros(7, np.float32)
+    program["matches"](words, words[:7].copy(), counts)
+    np.testing.assert_array_equal(counts, ((words[:, None] == words[:7]).sum(2) > 2).sum(0))

@@ -1,7 +1,10 @@
 """Long batches, whose elements run in step where that pays."""
 
+import re
+
 import numpy as np
 import pytest
+from pinning import vector_registers
 
 import enzyme_mlir
 
@@ -9,18 +12,28 @@ RNG = np.random.default_rng(0)
 DYNAMIC = -(1 << 63)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def wide_registers():
+    with vector_registers(512):
+        yield
+
+
 def batched(element, operands, results, size=DYNAMIC):
-    """Compile a batch of `@element`. In the types, `N` stands for the batch's extent."""
+    return enzyme_mlir.compile(element + batch_of("element", "f", operands, results, size))
+
+
+def batch_of(element, name, operands, results, size=DYNAMIC):
+    """Return a function that batches `element`. In the types, `N` stands for the batch's extent."""
     extent = "?" if size == DYNAMIC else str(size)
     operands, results = ([x.replace("N", extent) for x in side] for side in (operands, results))
     names, made = [f"%a{k}" for k in range(len(operands))], [f"%r{k}" for k in range(len(results))]
     parameters = ", ".join(map(": ".join, zip(names, operands, strict=True)))
-    return enzyme_mlir.compile(f"""{element}
-    func.func @f({parameters}) -> ({", ".join(results)}) {{
-      {", ".join(made)} = enzyme.batch @element({", ".join(names)})
+    return f"""
+    func.func @{name}({parameters}) -> ({", ".join(results)}) {{
+      {", ".join(made)} = enzyme.batch @{element}({", ".join(names)})
           {{batch_shape = array<i64: {size}>}} : ({", ".join(operands)}) -> ({", ".join(results)})
       return {", ".join(made)} : {", ".join(results)}
-    }}""")
+    }}"""
 
 
 LOOK_UP = """
@@ -129,3 +142,81 @@ def test_results_too_large_for_the_caches():
         assert np.array_equal(block, x[:, None, None] * np.arange(1.0, 7).reshape(2, 3))
         assert np.array_equal(minus, -x)
         assert np.array_equal(pair, np.stack([x, -x], 1))
+
+
+UNLIKE = """
+// The distance from each of 50 centres, by the largest coordinate.
+func.func private @distances(%centres: tensor<50x6xf32>, %x: tensor<6xf32>) -> tensor<50xf32> {
+  %zeros = arith.constant dense<0.0> : tensor<50xf32>
+  %r = linalg.generic {
+    indexing_maps = [affine_map<(c, j) -> (c, j)>, affine_map<(c, j) -> (j)>,
+                     affine_map<(c, j) -> (c)>],
+    iterator_types = ["parallel", "reduction"]
+  } ins(%centres, %x : tensor<50x6xf32>, tensor<6xf32>) outs(%zeros : tensor<50xf32>) {
+  ^bb0(%a: f32, %b: f32, %most: f32):
+    %gap = arith.subf %a, %b : f32
+    %size = math.absf %gap : f32
+    %more = arith.maximumf %most, %size : f32
+    linalg.yield %more : f32
+  } -> tensor<50xf32>
+  return %r : tensor<50xf32>
+}
+func.func private @product(%w: tensor<20x16xi32>, %x: tensor<3x20xi32>) -> tensor<3x16xi32> {
+  %zeros = arith.constant dense<0> : tensor<3x16xi32>
+  %r = linalg.matmul ins(%x, %w : tensor<3x20xi32>, tensor<20x16xi32>)
+      outs(%zeros : tensor<3x16xi32>) -> tensor<3x16xi32>
+  return %r : tensor<3x16xi32>
+}
+func.func private @sorted(%p: tensor<2xi64>) -> tensor<2xi64> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %a = tensor.extract %p[%c0] : tensor<2xi64>
+  %b = tensor.extract %p[%c1] : tensor<2xi64>
+  %is_wrong = arith.cmpi sgt, %a, %b : i64
+  %r = scf.if %is_wrong -> tensor<2xi64> {
+    %half = tensor.insert %b into %p[%c0] : tensor<2xi64>
+    %both = tensor.insert %a into %half[%c1] : tensor<2xi64>
+    scf.yield %both : tensor<2xi64>
+  } else {
+    scf.yield %p : tensor<2xi64>
+  }
+  return %r : tensor<2xi64>
+}
+func.func private @turned(%m: tensor<2x2xf64>, %wanted: i1) -> tensor<2x2xf64> {
+  %r = scf.if %wanted -> tensor<2x2xf64> {
+    %t = linalg.transpose ins(%m : tensor<2x2xf64>) outs(%m : tensor<2x2xf64>) permutation = [1, 0]
+    scf.yield %t : tensor<2x2xf64>
+  } else {
+    scf.yield %m : tensor<2x2xf64>
+  }
+  return %r : tensor<2x2xf64>
+}"""
+UNLIKE_TYPES = {
+    "distances": ["50x6xf32", "Nx6xf32", "Nx50xf32"],
+    "product": ["20x16xi32", "Nx3x20xi32", "Nx3x16xi32"],
+    "sorted": ["Nx2xi64", "Nx2xi64"],
+    "turned": ["Nx2x2xf64", "Nxi1", "Nx2x2xf64"],
+}
+
+
+@pytest.mark.parametrize(("vector_bits", "rows", "lanes"), [(512, 16, 8), (128, 8, 2)])
+def test_other_shared_matrices_branches_and_large_results(vector_bits, rows, lanes):
+    source = UNLIKE
+    for name, shapes in UNLIKE_TYPES.items():
+        *operands, result = (f"tensor<{x}>" for x in shapes)
+        source += batch_of(name, f"all_{name}", operands, [result])
+    with vector_registers(vector_bits):
+        program = enzyme_mlir.compile(source)
+        widths = re.findall(r"vectorized batch by (\d+)", program.text("remarks"))
+    assert list(map(int, widths)) == [rows, rows, lanes, lanes]
+    centres, x = RNG.random((50, 6), np.float32), RNG.random((1003, 6), np.float32)
+    assert np.array_equal(program["all_distances"](centres, x), abs(centres - x[:, None]).max(2))
+    w, x = RNG.integers(-9, 9, (20, 16), np.int32), RNG.integers(-9, 9, (103, 3, 20), np.int32)
+    assert np.array_equal(program["all_product"](w, x), x @ w)
+    n = 2_100_003 if vector_bits == 512 else 21  # Only the wide registers fill cache lines.
+    pairs = RNG.integers(0, 99, (n, 2))
+    wanted = np.stack([np.minimum(*pairs.T), np.maximum(*pairs.T)], 1)
+    assert np.array_equal(program["all_sorted"](pairs), wanted)
+    m, wanted = RNG.random((n // 2, 2, 2)), RNG.random(n // 2) < 0.5
+    turned = np.where(wanted[:, None, None], m.transpose(0, 2, 1), m)
+    assert np.array_equal(program["all_turned"](m, wanted), turned)
