@@ -15,7 +15,7 @@ from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.behaviour import handles
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.dialect import custom_rules
-from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
+from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES, callee_type
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import REQUESTS, Mode, Role, derivative_of, signature
 from enzyme_mlir.ir import offsets, types, walk
@@ -52,7 +52,8 @@ class Origins:
         self._writes: list[_Node] = []
         for function in overlapping:
             self._connect([_CALLER], handles(walk.body(function).arguments))
-        for op in walk.nested(symbols.module):
+        members = (op for op in walk.ops(walk.body(symbols.module)) if op.name not in MODULES)
+        for op in (inner for member in members for inner in walk.nested(member)):
             if not behaviour.is_arithmetic(op.name) and op.name not in (*FUNCTIONS, *_RETURNS):
                 self._visit(op)
         self._written = set(post_order(self._writes, self._sources.__getitem__))

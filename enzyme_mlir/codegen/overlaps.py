@@ -16,7 +16,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.origins import GLOBALS, Origins
-from enzyme_mlir.dialect.callees import callee_type
+from enzyme_mlir.dialect.callees import callee_type, module_of
 from enzyme_mlir.dialect.custom_rules import READONLY, has_rule, readonly_arguments
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import REQUESTS, Mode, Role, derivative_of, signature
@@ -32,12 +32,14 @@ def check_overlaps(module: ir.Operation, overlapping: bool = False) -> None:
                                         enzyme.autodiff @f(%x, %dx)
     """
     requests = [op for op in walk.named(module, *REQUESTS) if behaviour.handles(op.operands)]
-    if requests:
-        origins = Origins(Symbols(module), public_functions(module) if overlapping else ())
-        for request in requests:
-            with build.before(request):
-                guard = _Guard(request, origins)
-                guard.batch() if request.name == BatchOp.NAME else guard.derivative()
+    origins = {
+        scope: Origins(Symbols(scope), public_functions(scope) if overlapping else ())
+        for scope in set(map(module_of, requests))
+    }
+    for request in requests:
+        with build.before(request):
+            guard = _Guard(request, origins[module_of(request)])
+            guard.batch() if request.name == BatchOp.NAME else guard.derivative()
 
 
 class _Buffer(NamedTuple):

@@ -15,6 +15,7 @@ from test_split_mode import half as half_of
 import enzyme_mlir
 from enzyme_mlir import nn
 from enzyme_mlir.passes import differentiate
+from enzyme_mlir.passes.manager import run_pipeline
 
 N = 3072
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
@@ -379,6 +380,35 @@ def test_second_derivatives_behind_a_pointer(outer):
     seed[0] = 1
     enzyme_mlir.compile(second)["second"](x, shadows[0], dx, shadows[1], 1)
     assert (dx[0], result[0]) == (2 * N, 2 * N)
+
+
+def test_a_derivative_that_is_both_called_and_differentiated():
+    """The gradient is zero at 0, which only the form that is called may take for no change."""
+    square = """%two = arith.constant 2 : index
+      %k = arith.remui %i, %two : index
+      %v = memref.load %x[%k] : memref<2xH>
+      %term = arith.mulf %v, %v : H"""
+    text = ask(source(summing("%x: memref<2xH>", square)), "autodiff", "dup", "activenoneed")
+    module = enzyme_mlir.parse(ask(text, "fwddiff", "dup dup const", callee="main", name="second"))
+    run_pipeline(module.operation, ["enzyme-expand-requests{final}"])
+    x, dx, tangent, result = (np.full(2, value, np.float16) for value in (0, 0, 1, 0))
+    enzyme_mlir.compile(module)["second"](x, tangent, dx, result, 1)
+    assert (*dx, *result) == (0, 0, N, N)
+
+
+def test_a_gpu_refuses_only_when_the_shadows_overlap():
+    """Then they cannot have wide copies, and a CPU would keep residuals."""
+    text = source("""func.func @f(%x: memref<?xH>, %y: memref<?xH>) {
+      scf.for %i = %c0 to %n step %c1 {
+        %v = memref.load %x[%c0] : memref<?xH>
+        memref.store %v, %y[%i] : memref<?xH>
+      }
+      return
+    }""")
+    module = enzyme_mlir.parse(ask(text, "autodiff", "dup dup"))
+    run_pipeline(module.operation, ["enzyme-expand-requests{final}", "enzyme-refuse-residuals"])
+    assert "cannot sum many 16-bit derivatives on a GPU" in str(module)
+    assert "enzyme.residuals" not in str(module)
 
 
 def test_atomic_sums_behind_a_pointer_are_refused():

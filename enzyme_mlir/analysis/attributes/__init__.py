@@ -30,14 +30,11 @@ from enzyme_mlir.ir import hlo, rewrite, walk
 
 __all__ = [
     "Consumer",
-    "Stage",
     "check_attributes",
     "forget_promises",
     "refuse_attributes",
     "refuse_attributes_in",
 ]
-
-Stage = Consumer
 
 DIALECTS = frozenset(name.partition(".")[0] for name in ACCOUNTS)
 """We have no code for the ops of any other."""

@@ -80,7 +80,7 @@ def refuse_residuals(module: ir.Operation) -> None:
 
 
 def _is_fallback(table: ir.Operation) -> bool:
-    return table.parent.name == "scf.if" and bool(ir.BoolAttr(table.attributes[RESIDUALS]))
+    return table.parent.name == "scf.if" and table.attributes[RESIDUALS] == ir.BoolAttr.get(True)
 
 
 def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:

@@ -262,8 +262,8 @@ class _Expander:
         if AS_LOOPS in schedule and not self.derivatives_in_progress:
             function = batching.batch_as_loops(self.workspace, function, marks, shape)
         else:
-            is_outermost = LOOP_IF_SMALL in schedule and len(self.in_progress) == 1
-            small = ir.IntegerAttr(schedule[LOOP_IF_SMALL]).value if is_outermost else 0
+            limit = schedule.get(LOOP_IF_SMALL) if len(self.in_progress) == 1 else None
+            small = limit.value if isinstance(limit, ir.IntegerAttr) else 0
             function = batching.batch_all(self.workspace, function, marks, shape, small)
         return self.tidy(batching.adapt(self.workspace, function, type_, len(shape)))
 
