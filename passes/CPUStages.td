@@ -14,8 +14,10 @@ def MarkPointerAccesses : Stage<"enzyme-mark-pointer-accesses",
     "Tell the program's own accesses through pointers from those that lowering will add"> {
   let options = [BoolOption<"check-bounds", "check_bounds", "Their bounds will be checked.">];
 }
-def BuildEntries : Stage<"enzyme-build-entries", "backends.cpu.exports.build_entries",
-    "Give each marked function an entry in the runtime's calling convention">;
+def EmitEntries : Stage<"enzyme-emit-entries", "backends.cpu.entry.emit_entries",
+    "Give each marked function an entry that takes its arguments from a frame">;
+def HandOverResults : Stage<"enzyme-hand-over-results", "backends.cpu.hand_over.hand_over_results",
+    "Compute an entry's large results in its caller's buffers, and describe the dynamic ones">;
 def RefuseForCPU : Stage<"enzyme-refuse-for-cpu", "backends.cpu.conversion.refuse_for_cpu",
     "Refuse what the CPU back end would drop"> {
   let options = [HostedOption];
@@ -61,6 +63,8 @@ def ShieldForeignCalls : Stage<"enzyme-shield-foreign-calls",
 def AllowNegativeStrides : Stage<"enzyme-allow-negative-strides",
     "backends.cpu.conversion.allow_negative_strides",
     "Remove the promise that no term of an address is negative">;
+def EncloseEntries : Stage<"enzyme-enclose-entries", "backends.cpu.entry.enclose_entries",
+    "Run each entry in a call of the runtime, and have it return a status">;
 def RemarkOnLLVM : Stage<"enzyme-remark-on-llvm", "backends.cpu.llvm_remarks.remark_on_llvm",
     "If remarks are wanted, report what LLVM's vectorizer will do with those loops">;
 def StripMarks : Stage<"enzyme-strip-marks", "backends.cpu.conversion.strip_marks",

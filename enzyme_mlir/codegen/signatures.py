@@ -56,20 +56,19 @@ def _slot(type_: ir.Type) -> Slot | None:
     return Slot(kind, str(type_), element, _known(types.shape(type_)), strides, vector)
 
 
-def types_of(function: ir.Operation) -> tuple[list[ir.Type], list[ir.Type]]:
+def type_of(function: ir.Operation) -> ir.FunctionType:
+    """Return the type of a `func.func`, or the like of it for an `llvm.func`."""
     if function.name == "func.func":
-        type_ = walk.function_type(function)
-        return list(type_.inputs), list(type_.results)
-    returns = walk.named(function, "llvm.return")
-    return list(walk.body(function).arguments.types), [
-        x.type for r in returns[:1] for x in r.operands
-    ]
+        return walk.function_type(function)
+    results = [x.type for end in walk.named(function, "llvm.return")[:1] for x in end.operands]
+    return ir.FunctionType.get(list(walk.body(function).arguments.types), results, function.context)
 
 
-def signature_of(function: ir.Operation) -> Signature:
-    """Describe a function for the runtime, or raise if Python cannot call it."""
+def signature_of(function: ir.Operation, stands_for: ir.Type | None = None) -> Signature:
+    """Describe a function, or the type that it `stands_for`, or raise if Python cannot call it."""
     name, groups = walk.symbol_name(function), []
-    for verb, found in zip(("takes", "returns"), types_of(function), strict=True):
+    whole = ir.FunctionType(stands_for or type_of(function))
+    for verb, found in (("takes", whole.inputs), ("returns", whole.results)):
         slots = []
         for type_ in found:
             slot = _slot(type_)

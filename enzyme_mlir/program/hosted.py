@@ -36,7 +36,7 @@ class Hosted:
                 needed = post_order([entry, *self._roots], self._references.used_by)
                 module = symbols.copy_of(needed, module.operation.location)
             self._engines[key] = self._engine(module)
-        if not (address := self._engines[key].raw_lookup(walk.symbol_name(entry))):
+        if not (address := engines.look_up(self._engines[key], walk.symbol_name(entry))):
             problem = "calls a routine for its number types that no loaded library defines"
             raise error_at(entry, f"LLVM's code for @{name} {problem}")
         engines.trim_heap()

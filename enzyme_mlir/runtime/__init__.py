@@ -1,1 +1,1 @@
-"""Calling compiled code from Python."""
+"""Running compiled code: its calling convention, its native library, and calls from Python."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import operator
+import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
@@ -13,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Slot
+from enzyme_mlir.runtime.signature import Kind, Member, Slot
 
 Array = NDArray[Any]
 
@@ -70,13 +72,19 @@ def overlaps_itself(array: Array) -> bool:
     return False
 
 
-def field_format(slot: Slot) -> str:
-    """Return the `struct` format of an argument's fields."""
-    if slot.kind is not Kind.SCALAR:
-        return "Q" + "q" * (slot.argument_bytes // WORD - 1)
-    if slot.element == np.float64:
-        return "d8x"
-    return "q8x" if slot.element.kind in "biu" else f"{SCALAR_BYTES}s"
+def packer(members: Sequence[Member]) -> struct.Struct:
+    """Return what stores the fields of these members, as the encoders give them, in a frame."""
+    parts, end = [], 0
+    for slot, offset in members:
+        if slot.kind is not Kind.SCALAR:
+            fields = f"P{slot.words - 1}q"
+        elif slot.element == np.float64 or slot.element.kind in "biu":
+            fields = slot.element.char.lower()
+        else:
+            fields = f"{slot.element.itemsize}s"
+        parts.append(f"{offset - end}x{fields}")
+        end = offset + struct.calcsize(fields)
+    return struct.Struct("".join(parts))
 
 
 def _is_number(value: object, kinds: str) -> bool:
@@ -139,7 +147,7 @@ def _integer_encoder(bits: int) -> Callable[[Any], object]:
             value = int(value)
         if not low <= value < high:
             raise Mismatch(f"is {value}, which does not fit")
-        return value - high if value >= 1 << 63 else value
+        return value - high if value >= -low else value
 
     return encode
 
@@ -274,13 +282,17 @@ def stage_vectors(value: object, slot: Slot) -> tuple[Array, Array]:
         n not in (None, given) for n, given in zip(wanted, array.shape, strict=True)
     ):
         raise Mismatch(shape_mismatch(wanted, array.shape))
-    shape, size = array.shape[: len(slot.shape)], slot.dtype.itemsize
-    alignment = slot.padded_vector[-1] * slot.element.itemsize
-    raw = np.zeros(int(np.prod(shape)) * size + alignment, np.uint8)
-    elements = np.ndarray(shape, slot.dtype, raw, -address_of(raw) % alignment)
+    elements = new_vectors(array.shape[: len(slot.shape)], slot)
     view = unpack_vectors(elements, slot)
     view[...] = array
     return elements, view
+
+
+def new_vectors(shape: tuple[int, ...], slot: Slot) -> Array:
+    """Return zeroed elements for vectors, aligned for those and to a cache line."""
+    alignment = max(64, slot.padded_vector[-1] * slot.element.itemsize)
+    raw = np.zeros(math.prod(shape) * slot.dtype.itemsize + alignment, np.uint8)
+    return np.ndarray(shape, slot.dtype, raw, -address_of(raw) % alignment)
 
 
 def unpack_vectors(packed: Array, slot: Slot) -> Array:

@@ -14,8 +14,13 @@ from mlir.passmanager import PassManager
 
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect.io import new_context
+from enzyme_mlir.files import packaged
+from enzyme_mlir.ir import build, llvm, walk
 
 T = TypeVar("T")
+
+_PREFIX = "_mlir_"
+_LOWERING = "builtin.module(convert-scf-to-cf,convert-to-llvm)"
 
 if sys.platform == "linux":
     # LLVM calls its routines for 128-bit numbers. MLIR has loaded it too, but for its own use only.
@@ -36,30 +41,65 @@ def trim_heap() -> None:
         process.malloc_trim(0)
 
 
+def look_up(engine: ExecutionEngine, symbol: str) -> int:
+    """Return the address of a symbol whose name starts with `_mlir_`, or 0.
+
+    The engine looks only for the wrappers that it gives to functions, which have that prefix.
+    """
+    return engine.raw_lookup(symbol.removeprefix(_PREFIX)) or 0
+
+
 def compile_native(
-    source: str, exports: Sequence[str], imports: Mapping[str, int] | None = None
+    files: Sequence[str], constants: Mapping[str, int], imports: Mapping[str, int]
 ) -> dict[str, int]:
-    """Compile a part of the runtime, and return the addresses of the functions in `exports`."""
-    stores = "".join(
-        f"""
-      %{name} = llvm.mlir.addressof @{name} : !llvm.ptr
-      %{name}_at = llvm.getelementptr %table[{position}] : (!llvm.ptr) -> !llvm.ptr, i64
-      llvm.store %{name}, %{name}_at : !llvm.ptr, !llvm.ptr"""
-        for position, name in enumerate(exports)
-    )
-    with new_context():
-        listing = f"llvm.func @list(%table: !llvm.ptr) {{ {stores} llvm.return }}"
-        module = ir.Module.parse(source + listing)
-        PassManager.parse("builtin.module(convert-to-llvm)").run(module.operation)
+    """Link and compile files of `native/`, and return the addresses of their `@_mlir_` functions.
+
+    `constants` are the values of the globals that the files leave open. Every process waits for
+    this, and LLVM takes some milliseconds for each function that it keeps. So the others are
+    inlined unless they say `no_inline`, and those that run seldom say `optimize_none`.
+    """
+    with new_context(), ir.Location.unknown():
+        parts = [ir.Module.parse(packaged(f"runtime/native/{file}.mlir")) for file in files]
+        ops = [op for part in parts for op in walk.ops(part.body)]
+        module, exports = ir.Module.create(), []
+        # A definition takes the place of its declarations.
+        for op in {walk.symbol_name(x): x for x in sorted(ops, key=walk.has_body)}.values():
+            module.body.append(op)
+        PassManager.parse(_LOWERING).run(module.operation)
+        for op in walk.ops(module.body):
+            name, marks = walk.symbol_name(op), op.attributes
+            if name in constants:
+                type_ = ir.TypeAttr(marks["global_type"]).value
+                marks["value"] = ir.IntegerAttr.get(type_, constants[name])
+            elif not walk.has_body(op):
+                continue
+            elif name.startswith(_PREFIX):
+                marks["no_inline"] = ir.UnitAttr.get()
+                exports.append(name)
+                _export(op)
+            elif "no_inline" not in marks:
+                marks["always_inline"] = ir.UnitAttr.get()
+            marks["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
         engine = engine_for(module, opt_level=1)
     # It is kept for good, since it may run while the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    for name, address in (imports or {}).items():
+    for name, address in imports.items():
         link(engine, name, address)
-    table = (ctypes.c_void_p * len(exports))()
-    packed = ctypes.pointer(ctypes.c_void_p(ctypes.addressof(table)))
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.raw_lookup("list"))(ctypes.byref(packed))
-    return dict(zip(exports, table, strict=True))
+    return {name: look_up(engine, _PREFIX + name) for name in exports}
+
+
+def _export(function: ir.Operation) -> None:
+    """Give a function a public alias, for which the engine compiles no wrapper."""
+    name = walk.symbol_name(function)
+    attributes = {
+        "sym_name": ir.StringAttr.get(_PREFIX + name),
+        "alias_type": function.attributes["function_type"],
+        "linkage": function.attributes["linkage"],
+    }
+    with build.after(function):
+        alias = build.op("llvm.mlir.alias", attributes=attributes, regions=1)
+    with ir.InsertionPoint(build.block(alias)):
+        build.op("llvm.return", [llvm.address_of(name)])
 
 
 def once(make: Callable[[], T]) -> Callable[[], T]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import struct
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import combinations, pairwise
@@ -16,18 +15,24 @@ from enzyme_mlir.errors import Error
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.runtime import arguments, results
 from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
-from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature, element_code
-from enzyme_mlir.runtime.support import support
+from enzyme_mlir.runtime.library import core
+from enzyme_mlir.runtime.signature import WORD, Kind, Signature, element_code
 
 
 class Code(NamedTuple):
     """The machine code of one entry."""
 
     address: int
+    """That of an `int32_t entry(void *frame)`, which any thread may call."""
     checks: Sequence[Error]
     """What each run-time check says when it fails. They count from 1."""
     owner: object
     """Keeps the code in memory."""
+
+    def messages(self) -> ctypes.Array[ctypes.c_char_p]:
+        """Return a C array in which a native caller finds the text for a positive status."""
+        texts = [None, *(str(check).encode(errors="replace") for check in self.checks)]
+        return (ctypes.c_char_p * len(texts))(*texts)
 
 
 class Compiler(Protocol):
@@ -52,7 +57,7 @@ class Function(Picklable):
     def __init__(self, signature: Signature, compiler: Compiler) -> None:
         self._signature = signature
         self._compiler = compiler
-        self._support = support()
+        self._call_entry = core().call
         slots = signature.arguments
         self._encoders = [
             (arguments.scalar_encoder if slot.kind is Kind.SCALAR else arguments.array_checker)(
@@ -66,14 +71,21 @@ class Function(Picklable):
         self._staged = [k for k, slot in enumerate(slots) if slot.vector]
         # From the last to the first, so that an array's fields can take its place in a list.
         self._expanded = [
-            (k, slots[k].is_plain, slots[k].kind is Kind.POINTER) for k in reversed(self._arrays)
+            (k, slots[k].is_plain, slots[k].kind is Kind.POINTER, k in self._strided)
+            for k in reversed(self._arrays)
         ]
-        formats = map(arguments.field_format, [*slots, *signature.outputs])
-        layout = struct.Struct(f"={signature.arguments_offset}x{''.join(formats)}")
-        self._pack = layout.pack_into
+        layout = signature.layout
+        outputs = [x for x in layout.results if x.slot.is_output]
+        self._descriptors = [x for x in layout.results if x.slot.is_descriptor]
+        self._outputs = [(results.output_maker(slot), slot.shape) for slot, _ in outputs]
         self._new_frame = ctypes.c_uint64 * (layout.size // WORD)
-        self._outputs = [(slot.shape, slot.dtype) for slot in signature.outputs]
-        self._readers = self._result_readers()
+        self._pack = arguments.packer(layout.arguments + outputs).pack_into
+        # Each gives a result from the frame, or from a list of the outputs and described arrays.
+        places = {x.offset: k for k, x in enumerate(outputs + self._descriptors)}
+        self._readers = [
+            _picker(places[offset]) if offset in places else results.scalar_reader(slot, offset)
+            for slot, offset in layout.results
+        ]
 
     def __repr__(self) -> str:
         return f"<enzyme_mlir function {self._signature}>"
@@ -109,64 +121,43 @@ class Function(Picklable):
         code = self._general_code if is_general else self._code
 
         fields = values.copy()
-        for position, is_plain, is_pointer in self._expanded:
+        for position, is_plain, is_pointer, is_strided in self._expanded:
             array = values[position]
             if is_plain:
                 fields[position] = address_of(array)
             elif is_pointer:
                 code_of_type = element_code(array.dtype)
                 fields[position : position + 1] = address_of(array), array.nbytes, code_of_type
-            else:
+            elif is_strided:
                 fields[position : position + 1] = address_of(array), *array.shape, *array.strides
+            else:
+                fields[position : position + 1] = address_of(array), *array.shape
         arrays = []
-        for shape, dtype in self._outputs:
-            arrays.append(output := self._new_output(shape, dtype))
+        for make, shape in self._outputs:
+            try:
+                arrays.append(output := make())
+            except (MemoryError, ValueError):
+                raise self._error(f"cannot allocate a result of shape {shape}") from None
             fields.append(address_of(output))
         frame = self._new_frame()
         self._pack(frame, 0, *fields)
 
-        native, returned = self._support, self._signature.returned
-        arena = native.take_arena()
         try:
-            run = native.run_and_keep if returned else native.run
-            if failed := run(arena, code.address, frame):
-                raise Error(code.checks[failed - 1].message, code.checks[failed - 1].position)
-            if returned:
-                buffers = [values[position] for position in self._buffers]
-                arrays += results.take_returned(frame, returned, buffers, arena)
+            status = self._call_entry(code.address, frame)
         finally:
-            if returned:
-                native.release(arena)
-            native.idle.append(arena)
+            # Ctrl-C may raise just as a call succeeds. One that fails has stored no owner.
+            owners = results.owners_in(frame, self._descriptors) if self._descriptors else ()
+        if status < 0:
+            raise self._error(f"cannot allocate memory for a call of @{self._signature.name}")
+        if status:
+            raise Error(code.checks[status - 1].message, code.checks[status - 1].position)
+        if owners:
+            buffers = [values[position] for position in self._buffers]
+            for member, owner in zip(self._descriptors, owners, strict=True):
+                arrays.append(results.described_array(frame, member, owner, owners, buffers))
         if len(self._readers) == 1:
             return self._readers[0](frame, arrays)
         return tuple([read(frame, arrays) for read in self._readers]) or None
-
-    def _new_output(self, shape: Any, dtype: Any) -> Array:
-        try:
-            return np.empty(shape, dtype)
-        except (MemoryError, ValueError):
-            raise self._error(f"cannot allocate a result of shape {shape}") from None
-
-    def _result_readers(self) -> list[Callable[[results.Frame, list[Array]], object]]:
-        """Return what gives each result, from the frame or from the outputs and returned arrays."""
-        signature = self._signature
-        outputs = iter(range(len(signature.outputs)))
-        returned = iter(range(len(signature.outputs), len(signature.results)))
-        offsets = iter(range(signature.scalars_offset, signature.arguments_offset, SCALAR_BYTES))
-
-        def scalar(read: Callable[[results.Frame], object]) -> Callable[..., object]:
-            return lambda frame, _: read(frame)
-
-        def array(position: int) -> Callable[..., object]:
-            return lambda _, arrays: arrays[position]
-
-        return [
-            scalar(results.scalar_reader(slot, next(offsets)))
-            if slot.is_scalar_result
-            else array(next(outputs if slot.is_output else returned))
-            for slot in signature.results
-        ]
 
     def _needs_general_code(self, values: list[Any]) -> bool:
         """Also refuse a buffer that cannot take its writes, and copy tensors that writes reach."""
@@ -242,3 +233,7 @@ class Function(Picklable):
     def _refusal(self, position: int, reason: str) -> Error:
         name, type_ = self._signature.name, self._signature.arguments[position].text
         return self._error(f"argument {position} of @{name} ({type_}) {reason}")
+
+
+def _picker(position: int) -> Callable[[results.Frame, list[Array]], object]:
+    return lambda _, arrays: arrays[position]

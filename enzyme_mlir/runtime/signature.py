@@ -1,7 +1,7 @@
 """What a compiled function takes and returns, and where each part lies in a call's frame.
 
-A frame is one block of bytes. It holds the descriptors of the buffers that the entry returns, then
-the scalar results, then the arguments, then the arrays that receive small static tensors.
+The frame is a C struct with a member for each argument, and then one for each result. See
+docs/calling-convention.md.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,8 @@ from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Position
 
 WORD = 8
-SCALAR_BYTES = 16
 MAX_COPIED_BYTES = 64 << 10
-"""A larger result stays in the memory where the call computed it."""
+"""A larger result is computed in the memory that its caller gets."""
 
 UNTYPED, FLOAT, BFLOAT = 0, 1 << 8, 2 << 8
 """The code of an element is its size in bytes, plus one of these for a float."""
@@ -76,31 +76,41 @@ class Slot:
         return self.strides is None and None not in self.shape and self.kind is not Kind.POINTER
 
     @property
-    def argument_bytes(self) -> int:
-        """A scalar itself, or an address and perhaps the extents and the strides in bytes.
-
-        The address for a pointer is followed by its array's size in bytes and `element_code`.
-        """
+    def words(self) -> int:
+        """The length of an array's member: its address, then its extents unless it is plain, then
+        its strides if it has a layout. A pointer has its size in bytes and its `element_code`."""
         if self.kind is Kind.POINTER:
-            return 3 * WORD
-        if self.kind is Kind.SCALAR:
-            return SCALAR_BYTES
-        return WORD * (1 if self.is_plain else 1 + 2 * len(self.shape))
-
-    @property
-    def is_scalar_result(self) -> bool:
-        return self.kind is Kind.SCALAR
+            return 3
+        return 1 + len(self.shape) * (not self.is_plain) + len(self.strides or ())
 
     @property
     def is_output(self) -> bool:
-        """Whether the caller allocates this result before the call."""
-        size = math.prod(extent or 0 for extent in self.shape) * self.element.itemsize
-        is_static = self.kind is Kind.TENSOR and self.is_plain and not self.vector
-        return is_static and size <= MAX_COPIED_BYTES
+        """Whether the caller gives a buffer for this result."""
+        return self.kind in (Kind.TENSOR, Kind.VECTOR) and self.is_plain
 
     @property
-    def descriptor_bytes(self) -> int:
-        return WORD * (3 + 2 * len(self.shape))
+    def is_descriptor(self) -> bool:
+        """Whether this result comes back as an owner, followed by an array's member."""
+        return self.kind is not Kind.SCALAR and not self.is_output
+
+    @property
+    def is_large(self) -> bool:
+        """Whether its type says that it has more than `MAX_COPIED_BYTES`."""
+        return math.prod(n or 0 for n in self.shape) * self.dtype.itemsize > MAX_COPIED_BYTES
+
+
+class Member(NamedTuple):
+    slot: Slot
+    offset: int
+    """In bytes, from the start of the frame."""
+
+
+class Layout(NamedTuple):
+    """That of a frame."""
+
+    arguments: list[Member]
+    results: list[Member]
+    size: int
 
 
 @dataclass(frozen=True)
@@ -116,20 +126,13 @@ class Signature:
         return f"@{self.name}({arguments}){arrow if self.results else ''}"
 
     @cached_property
-    def returned(self) -> list[Slot]:
-        """The results that come back as descriptors."""
-        return [slot for slot in self.results if not (slot.is_scalar_result or slot.is_output)]
-
-    @cached_property
-    def outputs(self) -> list[Slot]:
-        return [slot for slot in self.results if slot.is_output]
-
-    @cached_property
-    def scalars_offset(self) -> int:
-        descriptors = sum(slot.descriptor_bytes for slot in self.returned)
-        return descriptors + -descriptors % SCALAR_BYTES
-
-    @cached_property
-    def arguments_offset(self) -> int:
-        scalars = sum(slot.is_scalar_result for slot in self.results)
-        return self.scalars_offset + SCALAR_BYTES * scalars
+    def layout(self) -> Layout:
+        members, end, count = list[Member](), 0, len(self.arguments)
+        for position, slot in enumerate(self.arguments + self.results):
+            size, alignment = slot.element.itemsize, slot.element.alignment
+            if slot.kind is not Kind.SCALAR:
+                has_owner = position >= count and slot.is_descriptor
+                size, alignment = WORD * (has_owner + slot.words), WORD
+            members.append(Member(slot, end + -end % alignment))
+            end = members[-1].offset + size
+        return Layout(members[:count], members[count:], end + -end % WORD)

@@ -1,119 +1,111 @@
-"""Entries: the functions through which the runtime calls a program, with one pointer to a frame."""
+"""Entries: the functions `int32_t entry(void *frame)` through which a program is called.
+
+docs/calling-convention.md states the convention. An entry is built in three steps: before lowering
+it takes its arguments, after bufferization it hands over its larger results (`hand_over.py`), and
+in the LLVM dialect it is enclosed in a call of the runtime.
+"""
 
 from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.backends.cpu import frame
+from enzyme_mlir.backends.cpu.exports import ENTRY, entries_of
+from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.provenance import WITH_BOUNDS
-from enzyme_mlir.codegen import simd, symbols
-from enzyme_mlir.codegen.signatures import types_of
+from enzyme_mlir.codegen.signatures import signature_of, type_of
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
-from enzyme_mlir.ir import buffers, build, llvm, types, walk
-from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.runtime.signature import SCALAR_BYTES, WORD, Kind, Signature, Slot
+from enzyme_mlir.errors import error_at
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, symbols, types, walk
+from enzyme_mlir.runtime.library import ENTER
+from enzyme_mlir.runtime.signature import Kind, Member, Slot
+
+ENTRY_TYPE = "enzyme.entry_type"
+"""On an entry: the type of the function that it stands for, which gives its frame."""
 
 
-def build_entry(name: str, function: ir.Operation, signature: Signature) -> ir.Operation:
-    """Build the entry that unpacks a frame, calls `function` and hands over its results."""
-    inputs, outputs = types_of(function)
-    entry = build.function(name, [llvm.pointer()], [])
-    del entry.attributes["sym_visibility"]
-    # The execution engine wraps it, and would compile a second copy.
-    symbols.mark(entry, "noinline")
+def emit_entries(module: ir.Operation) -> None:
+    """Make all functions private, and move each mark to one that takes a pointer to a frame.
+
+    func.func @f(%x: f64) -> f64    =>    func.func @enzyme.entry(%frame: !llvm.ptr)
+        attributes {enzyme.entry = "f"}       attributes {enzyme.entry = "f", enzyme.entry_type}
+                                            %y = call @f(load %frame[0])
+                                            store %y, %frame[8]
+
+    The results that `is_handed_over` names are still returned.
+    """
+    table, functions = ir.SymbolTable(module), entries_of(module)
+    for op in filter(symbols.is_defined, walk.ops(walk.body(module))):
+        op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        rewrite.discard(op, ENTRY)
+    for name, function in functions.items():
+        with ir.InsertionPoint(walk.body(module)), function.location:
+            entry = _entry_for(function)
+        entry.attributes[ENTRY] = ir.StringAttr.get(name)
+        table.insert(entry)
+
+
+def is_handed_over(result: Slot) -> bool:
+    """Whether what the caller gets depends on the buffer that this result is computed in."""
+    is_buffered = result.kind is Kind.TENSOR and (result.is_large or bool(result.vector))
+    return result.is_descriptor or is_buffered
+
+
+def _entry_for(function: ir.Operation) -> ir.Operation:
+    layout, type_ = signature_of(function).layout, type_of(function)
+    entry = build.function("enzyme.entry", [llvm.pointer()], [])
+    rewrite.discard(entry, "sym_visibility")
+    entry.attributes[ENTRY_TYPE] = ir.TypeAttr.get(type_)
     with ir.InsertionPoint(walk.body(entry)):
-        frame = _Frame(walk.body(entry).arguments[0], signature)
-        operands = list(map(frame.argument, signature.arguments, inputs))
-        call = symbols.call(function, operands, outputs)
-        handed = map(frame.hand_over, signature.results, call.results)
-        returned = [value for value in handed if value is not None]
+        operands = list(map(_argument, layout.arguments, type_.inputs))
+        call, returned = symbols.call(function, operands, type_.results), []
+        for member, result in zip(layout.results, call.results, strict=True):
+            if is_handed_over(member.slot):
+                returned.append(result)
+            else:
+                buffers.write(result, _storage(member, result.type))
         build.op("func.return", returned)
-    type_ = ir.FunctionType.get(walk.function_type(entry).inputs, [x.type for x in returned])
-    entry.attributes["function_type"] = ir.TypeAttr.get(type_)
+    rewrite.refresh_signature(entry)
     return entry
 
 
-def _advance(pointer: ir.Value, offset: int) -> ir.Value:
-    distance = build.constant(offset, types.integer(64))
-    return llvm.element_pointer(pointer, types.integer(8), [distance])
+def _storage(member: Member, type_: ir.Type) -> ir.Value:
+    if member.slot.kind is Kind.SCALAR:
+        return frame.element_at(frame.place(member), type_)
+    return frame.buffer_of(member, type_)
 
 
-class _Frame:
-    """Builds the accesses to a frame, whose parts must be asked for in order."""
-
-    def __init__(self, pointer: ir.Value, signature: Signature) -> None:
-        self._pointer = pointer
-        self._next_result = signature.scalars_offset
-        self._next_argument = signature.arguments_offset
-
-    def argument(self, slot: Slot, type_: ir.Type) -> ir.Value:
-        offset = self._next_argument
-        self._next_argument += slot.argument_bytes
-        if slot.kind is Kind.SCALAR:
-            return buffers.load(self._element(self._address(offset), type_), [])
-        if slot.kind is Kind.POINTER:
-            return llvm.load(self._address(offset), type_, {WITH_BOUNDS: ir.UnitAttr.get()})
-        if slot.kind is Kind.MEMREF:
-            return self._buffer(offset, slot, type_)
-        buffer = self._buffer(offset, slot, types.memref(types.shape(type_), types.element(type_)))
-        if slot.kind is Kind.VECTOR:
-            return buffers.load(buffer, [])
+def _argument(member: Member, type_: ir.Type) -> ir.Value:
+    if member.slot.kind is Kind.POINTER:
+        return llvm.load(frame.place(member), type_, {WITH_BOUNDS: ir.UnitAttr.get()})
+    buffer = _storage(member, type_)
+    if member.slot.kind is Kind.TENSOR:
         return build.value("enzyme.read", [buffer], type_, {IMMUTABLE: ir.UnitAttr.get()})
+    return buffer if member.slot.kind is Kind.MEMREF else buffers.load(buffer, [])
 
-    def hand_over(self, slot: Slot, result: ir.Value) -> ir.Value | None:
-        """Store a result where the caller expects it, or return what the entry must return."""
-        type_ = result.type
-        if slot.is_scalar_result:
-            buffers.write(result, self._element(self._address(self._next_result), type_))
-            self._next_result += SCALAR_BYTES
-        elif slot.is_output:
-            buffer_type = types.memref(types.shape(type_), types.element(type_))
-            buffers.write(result, self._buffer(self._next_argument, slot, buffer_type))
-            self._next_argument += slot.argument_bytes
-        elif slot.kind is Kind.VECTOR:
-            buffers.write(result, box := buffers.allocate([], type_))
-            return box
-        else:
-            return result
-        return None
 
-    def _address(self, offset: int) -> ir.Value:
-        return _advance(self._pointer, offset)
+def enclose_entries(module: ir.Operation) -> None:
+    """Run each entry in a call of the runtime, which gives it memory and catches its failure.
 
-    def _word(self, offset: int) -> ir.Value:
-        word = build.value("llvm.load", [self._address(offset)], types.integer(64))
-        return build.cast_integer(word, types.index())
-
-    @staticmethod
-    def _element(pointer: ir.Value, element: ir.Type) -> ir.Value:
-        """View the element at `pointer` as a buffer that has no allocation to free."""
-        descriptor = build.value(
-            "llvm.mlir.zero", [], ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>")
-        )
-        field = {"position": build.i64s([1])}
-        descriptor = build.value("llvm.insertvalue", [descriptor, pointer], attributes=field)
-        return build.value(
-            "builtin.unrealized_conversion_cast", [descriptor], types.memref([], element)
-        )
-
-    def _buffer(self, offset: int, slot: Slot, type_: ir.Type) -> ir.Value:
-        rank, size = len(slot.shape), slot.dtype.itemsize
-        extents: list[Extent] = [
-            self._word(offset + WORD * (1 + axis)) if extent is None else extent
-            for axis, extent in enumerate(slot.shape)
-        ]
-        layout, strides = types.layout(type_), list[Extent]()
-        for axis in reversed(range(rank)):
-            stride: Extent = layout.strides[axis]
-            if slot.strides is None:
-                stride = simd.multiply(strides[0], extents[axis + 1]) if strides else 1
-            elif stride == types.DYNAMIC:
-                stride = build.arith("divsi", self._word(offset + WORD * (1 + rank + axis)), size)
-            strides.insert(0, stride)
-        # The frame has the address of the first element, whatever offset the type states.
-        start = 0 if layout.offset == types.DYNAMIC else layout.offset
-        pointer = _advance(build.value("llvm.load", [self._address(offset)]), -start * size)
-        known = types.Layout(build.split_extents(strides)[0], start)
-        exact = types.memref(types.shape(type_), types.element(type_), known)
-        base = self._element(pointer, types.element(type_))
-        view = buffers.Slice([start], extents, strides)
-        return buffers.cast(view.apply("memref.reinterpret_cast", [base], exact), type_)
+    llvm.func @e(%frame)    =>    llvm.func internal @e(%frame)
+                                  llvm.func @_mlir_enzyme_entry.0(%frame) -> i32
+                                    llvm.return llvm.call @_mlir_enzyme_enter(@e, %frame)
+    """
+    library, table = Library(module), ir.SymbolTable(module)
+    for number, body in enumerate(entries_of(module).values()):
+        if body.attributes["function_type"] != ir.Attribute.parse("!llvm.func<void (ptr)>"):
+            raise error_at(body, "an entry to enclose must be an llvm.func of type void (ptr)")
+        attributes = {
+            "sym_name": ir.StringAttr.get(f"_mlir_enzyme_entry.{number}"),
+            "function_type": ir.Attribute.parse("!llvm.func<i32 (ptr)>"),
+            **{x: body.attributes[x] for x in (ENTRY, ENTRY_TYPE) if x in body.attributes},
+        }
+        with build.after(body):
+            table.insert(entry := build.op("llvm.func", attributes=attributes, regions=1))
+            with ir.InsertionPoint(block := build.block(entry, [llvm.pointer()])):
+                name = {"global_name": ir.FlatSymbolRefAttr.get(walk.symbol_name(body))}
+                address = build.value("llvm.mlir.addressof", [], llvm.pointer(), name)
+                call = library.call(ENTER, [address, block.arguments[0]], [types.integer(32)])
+                build.op("llvm.return", [call.result])
+        rewrite.discard(body, ENTRY, ENTRY_TYPE)
+        body.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")

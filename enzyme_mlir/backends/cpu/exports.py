@@ -5,10 +5,9 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import NOALIAS
-from enzyme_mlir.backends.cpu.entry import build_entry
 from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.errors import Error
-from enzyme_mlir.ir import build, rewrite, symbols, types, walk
+from enzyme_mlir.ir import build, symbols, types, walk
 
 ENTRY = "enzyme.entry"
 """Marks a public function with the name under which it is called from outside."""
@@ -38,19 +37,6 @@ def entries_of(module: ir.Operation) -> dict[str, ir.Operation]:
     return {
         walk.text(x, ENTRY): x for x in symbols.public_functions(module) if ENTRY in x.attributes
     }
-
-
-def build_entries(module: ir.Operation) -> None:
-    """Make all functions private, and move each mark to one that takes a pointer to a frame."""
-    table, functions = ir.SymbolTable(module), entries_of(module)
-    for op in filter(symbols.is_defined, walk.ops(walk.body(module))):
-        op.attributes["sym_visibility"] = ir.StringAttr.get("private")
-        rewrite.discard(op, ENTRY)
-    for name, function in functions.items():
-        with ir.InsertionPoint(walk.body(module)), function.location:
-            made = build_entry("enzyme.entry", function, signature_of(function))
-        made.attributes[ENTRY] = ir.StringAttr.get(name)
-        table.insert(made)
 
 
 def _is_callable(function: ir.Operation) -> bool:
