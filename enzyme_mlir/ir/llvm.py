@@ -40,6 +40,11 @@ def address(handle: ir.Value) -> ir.Value:
     return build.value("llvm.ptrtoint", [handle], types.integer(64))
 
 
+def address_of(symbol: str) -> ir.Value:
+    name = {"global_name": ir.FlatSymbolRefAttr.get(symbol)}
+    return build.value("llvm.mlir.addressof", [], pointer(), name)
+
+
 def element_pointer(base: ir.Value, element: ir.Type, indices: Sequence[build.Extent]) -> ir.Value:
     """Build an `llvm.getelementptr`."""
     static = [index if isinstance(index, int) else _DYNAMIC_INDEX for index in indices]

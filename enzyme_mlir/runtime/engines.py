@@ -56,7 +56,7 @@ def compile_native(
 
     `constants` are the values of the globals that the files leave open. Every process waits for
     this, and LLVM takes some milliseconds for each function that it keeps. So the others are
-    inlined unless they say `no_inline`, and those that run seldom say `optimize_none`.
+    inlined unless they pass attributes to LLVM, and those that run seldom are not optimized.
     """
     with new_context(), ir.Location.unknown():
         parts = [ir.Module.parse(packaged(f"runtime/native/{file}.mlir")) for file in files]
@@ -77,7 +77,7 @@ def compile_native(
                 marks["no_inline"] = ir.UnitAttr.get()
                 exports.append(name)
                 _export(op)
-            elif "no_inline" not in marks:
+            elif "passthrough" not in marks:
                 marks["always_inline"] = ir.UnitAttr.get()
             marks["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
         engine = engine_for(module, opt_level=1)

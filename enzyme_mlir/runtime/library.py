@@ -120,7 +120,10 @@ def _in_core(name: str) -> int:
 
 
 FUNCTIONS: dict[str, Callable[[], int]] = {
-    **{x: partial(_in_core, x) for x in (ENTER, ADOPT, KEEP, ALLOCATE, FREE, FAIL, SHIELD, UNSHIELD)},
+    **{
+        x: partial(_in_core, x)
+        for x in (ENTER, ADOPT, KEEP, ALLOCATE, FREE, FAIL, SHIELD, UNSHIELD)
+    },
     SHARE: _share,
     STACK_LIMIT: _stack_limit,
 }

@@ -103,9 +103,8 @@ def enclose_entries(module: ir.Operation) -> None:
         with build.after(body):
             table.insert(entry := build.op("llvm.func", attributes=attributes, regions=1))
             with ir.InsertionPoint(block := build.block(entry, [llvm.pointer()])):
-                name = {"global_name": ir.FlatSymbolRefAttr.get(walk.symbol_name(body))}
-                address = build.value("llvm.mlir.addressof", [], llvm.pointer(), name)
-                call = library.call(ENTER, [address, block.arguments[0]], [types.integer(32)])
+                operands = [llvm.address_of(walk.symbol_name(body)), block.arguments[0]]
+                call = library.call(ENTER, operands, [types.integer(32)])
                 build.op("llvm.return", [call.result])
         rewrite.discard(body, ENTRY, ENTRY_TYPE)
         body.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")

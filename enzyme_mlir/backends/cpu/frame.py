@@ -10,7 +10,7 @@ from enzyme_mlir.runtime.signature import WORD, Member
 
 
 def place(member: Member, word: int = 0) -> ir.Value:
-    """Return the address of a member, or of one of its words, in the function that is being built."""
+    """Return the address of a member, or of one of its words, in the entry being built."""
     frame = walk.body(ir.InsertionPoint.current.block.owner.operation).arguments[0]
     return _advance(frame, member.offset + WORD * word)
 

@@ -39,7 +39,9 @@ def hand_over_results(module: ir.Operation) -> None:
     for entry in entries_of(module).values():
         if entry.name != "func.func" or ENTRY_TYPE not in entry.attributes:
             continue
-        results = signature_of(entry, ir.TypeAttr(entry.attributes[ENTRY_TYPE]).value).layout.results
+        results = signature_of(
+            entry, ir.TypeAttr(entry.attributes[ENTRY_TYPE]).value
+        ).layout.results
         members, end = [x for x in results if is_handed_over(x.slot)], _only_return(entry)
         if not members:
             continue

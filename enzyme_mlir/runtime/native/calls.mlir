@@ -1,6 +1,7 @@
 // A call of compiled code: what it has allocated, and the way out of it when a check fails.
 
 !p = !llvm.ptr
+#seldom = ["noinline", "optnone"]
 
 // It lies on the stack. A thread finds its innermost one under `@KEY`.
 !call = !llvm.struct<(
@@ -60,7 +61,8 @@ func.func @guard_of(%call: !p) -> !p {
 }
 
 // Calls `body(frame)`, frees what that leaves, and returns 0 or the status that it failed with.
-func.func @run(%arena: !p, %guard: !p, %body: !p, %frame: !p) -> i32 attributes {no_inline} {
+func.func @run(%arena: !p, %guard: !p, %body: !p, %frame: !p) -> i32
+    attributes {passthrough = ["noinline"]} {
   %fine = arith.constant 0 : i32
   %one = arith.constant 1 : i64
   %null = llvm.mlir.zero : !p
@@ -109,7 +111,7 @@ func.func @_mlir_enzyme_enter(%body: !p, %frame: !p) -> i32 {
 }
 
 // Runs a part of the current call, from behind a shield, and catches its failure.
-func.func @_mlir_enzyme_attempt(%body: !p, %frame: !p) -> i32 attributes {optimize_none} {
+func.func @_mlir_enzyme_attempt(%body: !p, %frame: !p) -> i32 attributes {passthrough = #seldom} {
   %call = call @current() : () -> !p
   %arena = call @arena_of(%call) : (!p) -> !p
   %guard = call @guard_of(%call) : (!p) -> !p
@@ -117,7 +119,7 @@ func.func @_mlir_enzyme_attempt(%body: !p, %frame: !p) -> i32 attributes {optimi
   return %status : i32
 }
 
-func.func @_mlir_enzyme_fail(%check: i64) attributes {optimize_none} {
+func.func @_mlir_enzyme_fail(%check: i64) attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %call = call @current() : () -> !p
   %guard = call @guard_of(%call) : (!p) -> !p
@@ -157,7 +159,7 @@ func.func @_mlir_memref_to_llvm_free(%data: !p) {
 // Lets the result whose address is at `data_at` outlive the call, and returns its owner. A tensor
 // comes with its size, and is copied unless it has a block to itself. A memref comes with -1.
 // The shield stays up, so that no interrupt comes between this and the return.
-func.func @_mlir_enzyme_keep(%data_at: !p, %bytes: i64) -> !p attributes {optimize_none} {
+func.func @_mlir_enzyme_keep(%data_at: !p, %bytes: i64) -> !p attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %call = call @current() : () -> !p

@@ -7,11 +7,13 @@
 // functions run behind a *shield*, and a nudge waits for that to be lowered.
 
 !p = !llvm.ptr
+#seldom = ["noinline", "optnone"]
 
+// Its fields are whole words: MLIR folds offsets before the machine's data layout is known.
 !guard = !llvm.struct<(
   i64,  // 0: its exposure, which is 1 in a program's own code and 1 less for each shield
-  i8,   // 1: whether a nudge is due
-  i8,   // 2: whether the next call of its thread is to take it
+  i64,  // 1: whether a nudge is due
+  i64,  // 2: whether the next call of its thread is to take it
   i64   // 3: its thread
 )>
 
@@ -65,15 +67,15 @@ func.func private @is_exposed(%guard: !p) -> i1 {
 
 func.func private @is_due(%guard: !p) -> i1 {
   %at = llvm.getelementptr %guard[0, 1] : (!p) -> !p, !guard
-  %due = llvm.load %at atomic monotonic {alignment = 1} : !p -> i8
-  %is = arith.trunci %due : i8 to i1
+  %due = llvm.load %at atomic monotonic {alignment = 8} : !p -> i64
+  %is = arith.trunci %due : i64 to i1
   return %is : i1
 }
 
 func.func private @set_due(%guard: !p, %is: i1) {
   %at = llvm.getelementptr %guard[0, 1] : (!p) -> !p, !guard
-  %due = arith.extui %is : i1 to i8
-  llvm.store %due, %at atomic monotonic {alignment = 1} : i8, !p
+  %due = arith.extui %is : i1 to i64
+  llvm.store %due, %at atomic monotonic {alignment = 8} : i64, !p
   return
 }
 
@@ -174,7 +176,7 @@ func.func @_mlir_enzyme_unshield(%count: i64) {
 }
 
 // Returns the guard of a worker's call, which other threads may nudge from now on.
-func.func @_mlir_enzyme_enrol() -> !p attributes {optimize_none} {
+func.func @_mlir_enzyme_enrol() -> !p attributes {passthrough = #seldom} {
   %guard = call @current_guard() : () -> !p
   %thread = call @pthread_self() : () -> i64
   %thread_at = llvm.getelementptr %guard[0, 3] : (!p) -> !p, !guard
@@ -184,7 +186,7 @@ func.func @_mlir_enzyme_enrol() -> !p attributes {optimize_none} {
 
 // Answers a nudge from behind a shield, with 0 or the status to leave with. What a handler raises
 // stays with the thread, and ctypes raises it when the call has left.
-func.func @_mlir_enzyme_answer() -> i32 attributes {optimize_none} {
+func.func @_mlir_enzyme_answer() -> i32 attributes {passthrough = #seldom} {
   %false = arith.constant false
   %fine = arith.constant 0 : i32
   %interrupted = arith.constant -2 : i32
@@ -222,7 +224,7 @@ func.func private @unblock_signal() {
 }
 
 // Answers a nudge, unless a shield is up.
-func.func private @attend(%guard: !p) attributes {no_inline, optimize_none} {
+func.func private @attend(%guard: !p) attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %is_exposed = call @is_exposed(%guard) : (!p) -> i1
@@ -240,7 +242,7 @@ func.func private @attend(%guard: !p) attributes {no_inline, optimize_none} {
   return
 }
 
-llvm.func @on_signal(%number: i32) attributes {no_inline, optimize_none} {
+llvm.func @on_signal(%number: i32) attributes {passthrough = #seldom} {
   %call = func.call @current() : () -> !p
   %is_in_call = func.call @is_set(%call) : (!p) -> i1
   scf.if %is_in_call {
@@ -250,7 +252,7 @@ llvm.func @on_signal(%number: i32) attributes {no_inline, optimize_none} {
   llvm.return
 }
 
-func.func @_mlir_enzyme_nudge(%guard: !p) attributes {optimize_none} {
+func.func @_mlir_enzyme_nudge(%guard: !p) attributes {passthrough = #seldom} {
   %true = arith.constant true
   call @set_due(%guard, %true) : (!p, i1) -> ()
   %is_exposed = call @is_exposed(%guard) : (!p) -> i1
@@ -265,7 +267,7 @@ func.func @_mlir_enzyme_nudge(%guard: !p) attributes {optimize_none} {
 }
 
 // Installs the handler, and returns the main thread's guard.
-func.func @_mlir_enzyme_watch(%main_thread: i64) -> !p attributes {optimize_none} {
+func.func @_mlir_enzyme_watch(%main_thread: i64) -> !p attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %guard = llvm.mlir.addressof @main_guard : !p
   %thread_at = llvm.getelementptr %guard[0, 3] : (!p) -> !p, !guard

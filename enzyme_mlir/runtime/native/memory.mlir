@@ -2,6 +2,7 @@
 // allocated on every call faults its pages in only once. One thread uses an arena at a time.
 
 !p = !llvm.ptr
+#seldom = ["noinline", "optnone"]
 
 !arena = !llvm.struct<(
   i64,             // 0: whether it is taken
@@ -37,7 +38,7 @@ func.func @is_set(%pointer: !p) -> i1 {
 
 // Returns an arena that no thread is using, or null. Their list only grows, so it needs no lock,
 // which a fork might leave held.
-func.func @take_arena() -> !p attributes {no_inline} {
+func.func @take_arena() -> !p attributes {passthrough = ["noinline"]} {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %null = llvm.mlir.zero : !p
@@ -134,7 +135,7 @@ func.func private @line() -> i64 {
 }
 
 // Gives every block in the bins back to the C library.
-func.func private @flush(%arena: !p) attributes {no_inline, optimize_none} {
+func.func private @flush(%arena: !p) attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %cached_at = llvm.getelementptr %arena[0, 2] : (!p) -> !p, !arena
   %first = llvm.getelementptr %arena[0, 3] : (!p) -> !p, !arena
@@ -178,7 +179,7 @@ func.func private @advise(%block: !p, %size: i64) {
 // Adds a block to the list `live` and returns its data, or null. Sizes are rounded up to three
 // significant bits, and each such size has a bin.
 func.func @obtain(%arena: !p, %live: !p, %least_alignment: i64, %bytes: i64) -> !p
-    attributes {no_inline} {
+    attributes {passthrough = ["noinline"]} {
   %c0 = arith.constant 0 : i64
   %c1 = arith.constant 1 : i64
   %c3 = arith.constant 3 : i64
@@ -230,7 +231,7 @@ func.func @obtain(%arena: !p, %live: !p, %least_alignment: i64, %bytes: i64) -> 
 }
 
 // Puts a block that is in no list in its bin. When the bins are full, what they hold makes way.
-func.func private @retire(%arena: !p, %block: !p) attributes {no_inline} {
+func.func private @retire(%arena: !p, %block: !p) attributes {passthrough = ["noinline"]} {
   %limit = arith.constant 0x10000000 : i64
   %size_at = llvm.getelementptr %block[0, 2] : (!p) -> !p, !block
   %size = llvm.load %size_at : !p -> i64
@@ -287,7 +288,7 @@ func.func @sweep(%arena: !p, %live: !p, %has_results: i1) {
 // Counts a result at `address` in its block of the list `live`, and returns its owner. Returns null
 // if it lies in none, or if it must be `alone` and is not.
 func.func @count_result(%live: !p, %address: !p, %alone: i1) -> !p
-    attributes {no_inline, optimize_none} {
+    attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %null = llvm.mlir.zero : !p
@@ -322,7 +323,7 @@ func.func @count_result(%live: !p, %address: !p, %alone: i1) -> !p
 
 // Returns a buffer of the caller's if it is aligned as a block's data is, and else null. Compiled
 // code takes it for a new allocation, which nothing else can reach.
-func.func @_mlir_enzyme_adopt(%buffer: !p) -> !p attributes {optimize_none} {
+func.func @_mlir_enzyme_adopt(%buffer: !p) -> !p attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %null = llvm.mlir.zero : !p
   %line = call @line() : () -> i64
@@ -333,7 +334,7 @@ func.func @_mlir_enzyme_adopt(%buffer: !p) -> !p attributes {optimize_none} {
 }
 
 // Returns a buffer for a result, which is its own owner, or null.
-func.func @_mlir_enzyme_buffer(%bytes: i64) -> !p attributes {optimize_none} {
+func.func @_mlir_enzyme_buffer(%bytes: i64) -> !p attributes {passthrough = #seldom} {
   %one = arith.constant 1 : i64
   %true = arith.constant true
   %null = llvm.mlir.zero : !p
@@ -353,7 +354,7 @@ func.func @_mlir_enzyme_buffer(%bytes: i64) -> !p attributes {optimize_none} {
 }
 
 // Gives up a result, on any thread. The last one of a block takes it back to an arena.
-func.func @_mlir_enzyme_release(%owner: !p) attributes {optimize_none} {
+func.func @_mlir_enzyme_release(%owner: !p) attributes {passthrough = #seldom} {
   %one = arith.constant 1 : i64
   %is_ours = call @is_set(%owner) : (!p) -> i1
   cf.cond_br %is_ours, ^count, ^done

@@ -6,6 +6,7 @@
 // runs its pieces in order by itself.
 
 !p = !llvm.ptr
+#seldom = ["noinline", "optnone"]
 
 // The task, its context, and the first index, the end and the step of the pieces.
 !loop = !llvm.struct<(!p, !p, i64, i64, i64)>
@@ -58,7 +59,7 @@ func.func private @_mlir_enzyme_nudge(!p)
 func.func private @_mlir_enzyme_answer() -> i32
 
 // Begins without workers. So does a forked child, which may have been made in the middle of a loop.
-func.func @_mlir_enzyme_start_pool() attributes {optimize_none} {
+func.func @_mlir_enzyme_start_pool() attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %null = llvm.mlir.zero : !p
   %blank = llvm.mlir.zero : !pool
@@ -133,7 +134,7 @@ llvm.func @run_piece(%piece_at: !p) {
 }
 
 // Runs pieces until none is open. Those after a failed one are skipped.
-func.func private @take_pieces(%from_front: i1) attributes {no_inline} {
+func.func private @take_pieces(%from_front: i1) attributes {passthrough = ["noinline"]} {
   %c1 = arith.constant 1 : i32
   %one = arith.constant 1 : i64
   %piece_at = llvm.alloca %one x i32 : (i64) -> !p
@@ -171,7 +172,7 @@ func.func private @take_pieces(%from_front: i1) attributes {no_inline} {
 }
 
 // A worker's life is one call, which is shielded but for its pieces.
-llvm.func @work(%unused: !p) attributes {no_inline, optimize_none} {
+llvm.func @work(%unused: !p) attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %false = arith.constant false
@@ -218,7 +219,7 @@ llvm.func @work(%unused: !p) attributes {no_inline, optimize_none} {
   cf.br ^look(%patience : i64)
 }
 
-llvm.func @start_worker(%null: !p) -> !p attributes {no_inline, optimize_none} {
+llvm.func @start_worker(%null: !p) -> !p attributes {passthrough = #seldom} {
   %work = llvm.mlir.addressof @work : !p
   %0 = func.call @_mlir_enzyme_enter(%work, %null) : (!p, !p) -> i32
   llvm.return %null : !p

@@ -1,0 +1,24 @@
+// RUN: enzyme-opt %s --enzyme-emit-entries --cse | FileCheck %s
+
+// CHECK:      func.func private @f(
+// CHECK-NOT:  enzyme.entry =
+// CHECK:      func.func private @unmarked
+// CHECK:      func.func @enzyme.entry(%[[FRAME:.*]]: !llvm.ptr) -> tensor<?xf64>
+// CHECK-SAME:   enzyme.entry = "f", enzyme.entry_type = (i8, f32, tensor<?xf64>) -> (f32, tensor<?xf64>)
+// CHECK:        %[[N:.*]] = memref.load %{{.*}}[] : memref<i8>
+// CHECK:        %[[FOUR:.*]] = arith.constant 4 : i64
+// CHECK:        llvm.getelementptr %[[FRAME]][%[[FOUR]]]
+// CHECK:        %[[X:.*]] = memref.load %{{.*}}[] : memref<f32>
+// CHECK:        %[[T:.*]] = "enzyme.read"{{.*}}enzyme.immutable
+// CHECK:        %[[R:.*]]:2 = call @f(%[[N]], %[[X]], %[[T]])
+// CHECK:        arith.constant 24 : i64
+// CHECK:        memref.store %[[R]]#0
+// CHECK-NEXT:   return %[[R]]#1
+func.func @f(%n: i8, %x: f32, %t: tensor<?xf64>) -> (f32, tensor<?xf64>)
+    attributes {enzyme.entry = "f"} {
+  return %x, %t : f32, tensor<?xf64>
+}
+
+func.func @unmarked() {
+  return
+}
