@@ -6,12 +6,11 @@
 // CHECK:      func.func @enzyme.entry(%[[FRAME:.*]]: !llvm.ptr) -> tensor<?xf64>
 // CHECK-SAME:   enzyme.entry = "f", enzyme.entry_type = (i8, f32, tensor<?xf64>) -> (f32, tensor<?xf64>)
 // CHECK:        %[[N:.*]] = memref.load %{{.*}}[] : memref<i8>
-// CHECK:        %[[FOUR:.*]] = arith.constant 4 : i64
-// CHECK:        llvm.getelementptr %[[FRAME]][%[[FOUR]]]
+// CHECK:        llvm.getelementptr %[[FRAME]][4]
 // CHECK:        %[[X:.*]] = memref.load %{{.*}}[] : memref<f32>
 // CHECK:        %[[T:.*]] = "enzyme.read"{{.*}}enzyme.immutable
 // CHECK:        %[[R:.*]]:2 = call @f(%[[N]], %[[X]], %[[T]])
-// CHECK:        arith.constant 24 : i64
+// CHECK:        llvm.getelementptr %[[FRAME]][24]
 // CHECK:        memref.store %[[R]]#0
 // CHECK-NEXT:   return %[[R]]#1
 func.func @f(%n: i8, %x: f32, %t: tensor<?xf64>) -> (f32, tensor<?xf64>)
