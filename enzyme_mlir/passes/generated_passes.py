@@ -56,8 +56,10 @@ PASSES = (
          "Tell the program's own accesses through pointers from those that lowering will add", (
         Option("check-bounds", "check_bounds", False, "Their bounds will be checked."),
     )),
-    Pass("Stage", "enzyme-build-entries", "backends.cpu.exports.build_entries",
-         "Give each marked function an entry in the runtime's calling convention"),
+    Pass("Stage", "enzyme-emit-entries", "backends.cpu.entry.emit_entries",
+         "Give each marked function an entry that takes its arguments from a frame"),
+    Pass("Stage", "enzyme-hand-over-results", "backends.cpu.hand_over.hand_over_results",
+         "Compute an entry's large results in its caller's buffers, and describe the dynamic ones"),
     Pass("Stage", "enzyme-refuse-for-cpu", "backends.cpu.conversion.refuse_for_cpu",
          "Refuse what the CPU back end would drop", (
         Option("hosted", "hosted", False, "The code will run with our runtime."),
@@ -94,6 +96,8 @@ PASSES = (
          "Postpone interrupts during calls of foreign code"),
     Pass("Stage", "enzyme-allow-negative-strides", "backends.cpu.conversion.allow_negative_strides",
          "Remove the promise that no term of an address is negative"),
+    Pass("Stage", "enzyme-enclose-entries", "backends.cpu.entry.enclose_entries",
+         "Run each entry in a call of the runtime, and have it return a status"),
     Pass("Stage", "enzyme-remark-on-llvm", "backends.cpu.llvm_remarks.remark_on_llvm",
          "If remarks are wanted, report what LLVM's vectorizer will do with those loops"),
     Pass("Stage", "enzyme-strip-marks", "backends.cpu.conversion.strip_marks",
