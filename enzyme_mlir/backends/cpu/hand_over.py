@@ -52,8 +52,7 @@ def hand_over_results(module: ir.Operation) -> None:
                 continue
             result = end.operands[position]
             if member.slot.is_large and (made := allocations.holding(result)) is not None:
-                with build.before(made), entry.location:
-                    rewrite.replace(made, [_adopt(member, made.result.type, library)])
+                _adopt(member, made, end, library)
             else:
                 with build.before(end):
                     build.op("memref.copy", [result, frame.buffer_of(member, result.type)])
@@ -71,11 +70,17 @@ def _only_return(function: ir.Operation) -> ir.Operation | None:
     return end if end is not None and end.name == "func.return" else None
 
 
-def _adopt(member: Member, type_: ir.Type, library: Library) -> ir.Value:
-    data = library.call(ADOPT, [frame.data_of(member)], [llvm.pointer()]).result
-    is_aligned = build.cmpi("ne", llvm.address(data), build.constant(0, types.integer(64)))
-    build.require(is_aligned, "the buffer for a large result is not aligned")
-    return frame.buffer_of(member, type_, data)
+def _adopt(member: Member, made: ir.Operation, end: ir.Operation, library: Library) -> None:
+    """Put the caller's buffer in the place of an allocation. LLVM still takes it for one."""
+    with build.before(made), end.location:
+        data = library.call(ADOPT, [frame.data_of(member)], [llvm.pointer()]).result
+        is_aligned = build.cmpi("ne", llvm.address(data), build.constant(0, types.integer(64)))
+        build.require(is_aligned, "the buffer for a large result is not aligned")
+        buffer = frame.buffer_of(member, made.result.type, data)
+    rewrite.replace(made, [buffer])
+    with build.before(end):
+        # So its address must escape, or the stores to it would be dead.
+        llvm.store(data, frame.place(member))
 
 
 def _describe(results: list[tuple[Member, ir.Value]], library: Library) -> None:

@@ -14,11 +14,11 @@ func.func private @fill(%x: f64) -> !large {
 // CHECK-LABEL: func.func @static(%{{.*}}: !llvm.ptr) attributes
 // CHECK:         %[[OTHER:.*]] = memref.alloc()
 // CHECK:         call @fill(%{{.*}}, %[[OTHER]])
-// CHECK:         llvm.call @_mlir_enzyme_adopt
+// CHECK:         %[[DATA:.*]] = llvm.call @_mlir_enzyme_adopt
 // CHECK:         cf.assert
-// CHECK:         %[[OUT:.*]] = memref.reinterpret_cast
 // CHECK:         %[[FILLED:.*]] = call @fill(%{{.*}}, %{{.*}})
 // CHECK-NOT:     memref.copy
+// CHECK:         llvm.store %[[DATA]]
 // CHECK:         memref.copy %[[FILLED]]
 // CHECK-NEXT:    return
 func.func @static(%frame: !llvm.ptr) -> (memref<100x100xf64>, !large) attributes {
