@@ -2,6 +2,7 @@
 
 import re
 import resource
+from functools import cache
 
 import numpy as np
 import pytest
@@ -60,11 +61,17 @@ def check_swap(function, array):
 LANES = [(), (1,), (3,), (8,), (28,), (300,), ("?",), (4, 8), (1, 3), (3, "?")]
 
 
+@cache
+def strided_swaps(compile_):
+    layouts = (f", strided<[{', '.join('?' * (len(x) + 1))}], offset: ?>" for x in LANES)
+    sources = map(swap_source, LANES, layouts)
+    return compile_("".join(x.replace("@f", f"@f{k}") for k, x in enumerate(sources)))
+
+
 @both_ways
 @pytest.mark.parametrize("lanes", LANES)
 def test_lanes_move_under_any_strides(compile_, lanes):
-    layout = f", strided<[{', '.join('?' * (len(lanes) + 1))}], offset: ?>"
-    function = compile_(swap_source(lanes, layout))["f"]
+    function = strided_swaps(compile_)[f"f{LANES.index(lanes)}"]
     shape = [*(6 if extent == "?" else extent for extent in lanes), 5]
     values = np.arange(np.prod(shape), dtype=float).reshape(shape)
     check_swap(function, values.copy())

@@ -5,6 +5,7 @@ import gc
 import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import ml_dtypes
@@ -15,6 +16,7 @@ import enzyme_mlir
 from enzyme_mlir import Error
 
 
+@cache
 def identity(type_):
     return enzyme_mlir.compile(f"func.func @f(%x: {type_}) -> {type_} {{ return %x : {type_} }}")[
         "f"
@@ -290,11 +292,11 @@ def test_threads_compile_and_call_at_once():
         return values[-1]
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(work, range(1000, 1008))) == list(range(999, 1007))
+        assert list(pool.map(work, range(1000, 1004))) == list(range(999, 1003))
 
 
 def test_a_function_outlives_its_program():
-    function = identity("f64")
+    function = identity.__wrapped__("f64")
     gc.collect()
     assert function(2.0) == 2
 

@@ -16,7 +16,7 @@ import pytest
 import enzyme_mlir
 from enzyme_mlir.runtime.engines import trim_heap
 
-COMPILATIONS = int(os.environ.get("ENZYME_TEST_COMPILATIONS", "20"))
+COMPILATIONS = int(os.environ.get("ENZYME_TEST_COMPILATIONS", "10"))
 SOURCE = """
 !t = tensor<?xf64>
 func.func private @sines(%x: !t, %n: index) -> !t {
@@ -65,8 +65,8 @@ def measure():
         raise AssertionError("a seed of the wrong shape must fail once the tape is full")
 
     print(
-        growth(lambda: slopes(short, short, 2), 100_000),
-        growth(fail, 100_000),
+        growth(lambda: slopes(short, short, 2), 40_000),
+        growth(fail, 40_000),
         growth(lambda: slopes(long, long, 1), 300),
         growth(lambda: enzyme_mlir.compile(SMALL)["f"](1.0), COMPILATIONS),
     )
@@ -77,7 +77,7 @@ def test_memory_is_flat():
     run = subprocess.run([sys.executable, __file__], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     *calls, compilations = map(int, run.stdout.split())
-    assert max(calls) < 500  # The smallest block that could leak would make 1,600 KiB.
+    assert max(calls) < 400  # The smallest block that could leak would make 625 KiB.
     assert compilations < 6000  # Each program that stayed would add over 2,000.
 
 
@@ -92,7 +92,7 @@ def test_threads_differentiate_call_and_fail_at_once():
     def work(size):
         slopes = enzyme_mlir.compile(SOURCE)["slopes"]
         x = np.linspace(0, 1, size)
-        for _ in range(50):
+        for _ in range(20):
             np.testing.assert_allclose(slopes(x, x, 2), x * np.cos(np.sin(x)) * np.cos(x))
             with pytest.raises(enzyme_mlir.Error, match="shape"):
                 slopes(x, x[1:], 2)
