@@ -12,7 +12,7 @@ from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.flow import Hidden, Marks, Node
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
 from enzyme_mlir.ir import hlo, types, walk
-from enzyme_mlir.ir.generic import Generic
+from enzyme_mlir.ir.linalg import Generic
 
 
 class ActivityGraph(flow.Graph):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.analysis.calls import Summaries
+from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.autodiff.reverse.frame import keep_frame
 from enzyme_mlir.autodiff.reverse.tape_remarks import name
 from enzyme_mlir.errors import error_at
@@ -16,6 +19,10 @@ from enzyme_mlir.ir import build, rewrite, types, walk
 
 REPLAY_MARK = "enzyme.replay"
 """Marks a call that stands for a checkpointed loop, which the reverse sweep runs again."""
+
+_BY_INDEX = ("memref.load", "memref.store", "enzyme.read", "enzyme.write")
+_MAX_STORES = 64
+"""A load that more may follow is saved without asking, so that the time stays linear."""
 
 
 class Lifetimes:
@@ -28,6 +35,7 @@ class Lifetimes:
         self, aliasing: Aliasing, stable: Sequence[int] | None, replays: Summaries[bool]
     ) -> None:
         self._aliasing = aliasing
+        self._dependences = Dependences(aliasing)
         self._stable = stable
         self._entry = walk.body(aliasing.function)
         self.adopted: set[ir.Operation] = set()
@@ -51,18 +59,45 @@ class Lifetimes:
                 self._pin(aliasing.memory(handle), call)
 
     def obstacle(self, handle: ir.Value, op: ir.Operation, after: bool = False) -> str | None:
-        """Return why the reverse sweep cannot find what `op` found or left in `handle`, if so.
+        """Return why the reverse sweep cannot find what `op` found or left in `handle`, if so."""
+        return self._obstacle(handle, op, after, lambda writers: next(writers, None))
 
-        For a load, only the element that it reads matters.
+    def obstacle_to_reloading(self, load: ir.Operation) -> str | None:
+        """The same for only the elements that `load` reads.
+
+        The reverse sweep writes primal memory to replay checkpointed loops. But it puts back only
+        what was there after the ops that it has yet to undo, so that changes no such element.
         """
+        return self._obstacle(load.operands[0], load, False, partial(self._overwriter, load))
+
+    def _overwriter(
+        self, load: ir.Operation, writers: Iterator[ir.Operation]
+    ) -> ir.Operation | None:
+        stores = list(islice(writers, _MAX_STORES))
+        if (last := next(writers, None)) is not None or not stores:
+            return last
+        for store in stores:
+            if not (self._is_by_index(load) and self._is_by_index(store)):
+                return store
+        return self._dependences.overwriter(load, stores)
+
+    def _is_by_index(self, op: ir.Operation) -> bool:
+        """Whether `op` accesses elements of a buffer, which no rule has replaced since."""
+        return op.name in _BY_INDEX and all(
+            self._aliasing.knows(op, x.base.value) for x in self._dependences.accesses_in(op)
+        )
+
+    def _obstacle(
+        self,
+        handle: ir.Value,
+        op: ir.Operation,
+        after: bool,
+        overwriter: Callable[[Iterator[ir.Operation]], ir.Operation | None],
+    ) -> str | None:
         if not self._aliasing.knows(op, handle) or types.is_stack(handle.type):
             return "may have changed by the reverse sweep"
         memory, start = self._aliasing.memory(handle), self._aliasing.earliest(op)
         start += after and start == self._aliasing.position(op)
-        if (writer := next(self._aliasing.writers(memory, start), None)) is not None:
-            is_same = memory in self._aliasing.own_effects(writer).writes
-            overlap = "" if is_same else ", if their buffers overlap"
-            return f"may be overwritten by {name(writer)}{overlap}"
         if self.is_exposed(memory):
             return "may be overwritten from outside the function before the reverse sweep"
         for free in self._frees_of(memory):
@@ -71,7 +106,12 @@ class Lifetimes:
         for source in memory.allocations:
             if self._stable is not None or source.block != self._entry:
                 return f"is in memory from {name(source)}, which is gone by the reverse sweep"
-        return None
+        if (writer := overwriter(self._aliasing.writers(memory, start))) is None:
+            return None
+        is_same = memory in self._aliasing.own_effects(writer).writes
+        return f"may be overwritten by {name(writer)}" + ", if their buffers overlap" * (
+            not is_same
+        )
 
     def is_exposed(self, memory: Memory) -> bool:
         """Whether code outside the function may write `memory` before the reverse sweep."""

@@ -1,7 +1,7 @@
 """The planner: how each primal value that the reverse sweep uses gets there.
 
 A value is reused if it is still in scope. Any other is recomputed from its operands, reloaded if
-its memory is intact, or saved. A minimum cut through the dependence graph picks the cheapest mix.
+its element is never overwritten, or saved. A minimum cut through the data flow picks the mix.
 """
 
 from __future__ import annotations
@@ -168,7 +168,7 @@ class Planner:
                 return "is an argument, which the reverse sweep is not given"
             return f"is carried by {tape_remarks.name(block.owner.operation)}"
         if op.name in behaviour.LOADS and not llvm.is_volatile(op):
-            return self.lifetimes.obstacle(op.operands[0], op)
+            return self.lifetimes.obstacle_to_reloading(op)
         if len(op.regions) or op.name in costs.NEVER_REPEATED or not behaviour.is_pure(op):
             return f"comes from {tape_remarks.name(op)}, which is not run again"
         return None

@@ -45,7 +45,7 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     stable = [
         position
         for position, operand in enumerate(operands)
-        if types.is_handle(operand.type) and not r.is_overwritten(operand)
+        if types.is_handle(operand.type) and not r.is_overwritten(operand, after=True)
     ]
     # The caller can usually recompute an index, where the callee would have to save it.
     stable += [position for position, x in enumerate(operands) if x.type == types.index()]

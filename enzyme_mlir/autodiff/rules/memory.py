@@ -11,7 +11,6 @@ from itertools import islice
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, reductions
-from enzyme_mlir.analysis.additions import Addition
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
@@ -127,11 +126,11 @@ def _load_reverse(r: Reverse, op: ir.Operation) -> None:
 def _store_reverse(r: Reverse, op: ir.Operation) -> None:
     """Read the shadow, then clear it: what was there before the store did not reach the output."""
     stored, buffer, *indices = op.operands
-    if (addition := Addition.ending_in(op)) is not None and _is_uninterrupted(addition):
+    if (update := reductions.Update.ending_in(op)) is not None and _only_adds(update):
         # The element's adjoint passes through as it is, so a constant term leaves nothing to do.
-        if r.is_active(addition.term):
+        if r.is_active(update.step.term):
             seed = buffers.fetch(r.shadow(buffer), indices, stored.type)
-            r.add(addition.term, r.algebra.neg(seed) if addition.add.name == "arith.subf" else seed)
+            r.add(update.step.term, r.algebra.neg(seed) if update.step.subtracts else seed)
     elif not types.is_handle(stored.type):
         shadow = r.shadow(buffer)
         seed = buffers.fetch(shadow, indices, stored.type)
@@ -142,11 +141,11 @@ def _store_reverse(r: Reverse, op: ir.Operation) -> None:
         r.add(stored, seed)
 
 
-def _is_uninterrupted(addition: Addition) -> bool:
-    """Whether nothing is written between the load and the store."""
-    for op in islice(walk.following(addition.load), _MAX_ADDITION_OPS):
+def _only_adds(update: reductions.Update) -> bool:
+    """Whether this is a sum, with nothing written between its load and its store."""
+    for op in islice(walk.following(update.load), _MAX_ADDITION_OPS):
         if op.name not in _LOADS and not behaviour.is_pure(op):
-            return op == addition.store
+            return op == update.store and update.step.kind is reductions.SUM
     return False
 
 

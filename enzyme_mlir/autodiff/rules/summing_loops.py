@@ -1,10 +1,9 @@
 """The adjoint of a loop that only sums: each iteration is run again and reversed at once.
 
-    for %i: %sum += trip(%i)     ==>     for %i: %sum += trip(%i); reverse trip(%i) with %dsum
+    for %i: %sum += term(%i)     ==>     for %i: %sum += term(%i); reverse term(%i) with %dsum
 
-Every iteration gets the same seed, so their adjoints may run in any order, and only one iteration's
-tape exists at a time. The new loop also makes the sums, so the first one goes unless a seed needs
-them.
+Every iteration gets the same seed, so their adjoints may run in any order, and only one tape exists
+at a time. The new loop also makes the sums, so the first one goes unless a seed needs them.
 """
 
 from __future__ import annotations
@@ -14,10 +13,10 @@ from functools import partial
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.additions import terms_of_sum
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, Range, joins
 from enzyme_mlir.analysis.privatizable import scratch_of
+from enzyme_mlir.analysis.reductions import terms_of_sum
 from enzyme_mlir.autodiff.iterations import clone_iteration, isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT
@@ -25,8 +24,7 @@ from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, Reverse
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _ITERATION = "enzyme.trip"
-"""Marks the function of one iteration. Its own sums are taped, so that nothing runs a third time.
-"""
+"""Marks the function of one iteration, whose sums are taped so that none runs a third time."""
 _MIN_ITERATIONS = 32
 
 
@@ -79,7 +77,7 @@ def _adjoint(
     r: Reverse, loop: ir.Operation, sums: list[int], scratch: list[ir.Operation]
 ) -> ir.Operation:
     block, count = walk.body(loop), len(loop.results)
-    iteration = r.workspace.function(r.function, "trip", block.arguments.types, [])
+    iteration = r.workspace.function(r.function, "iteration", block.arguments.types, [])
     iteration.attributes[_ITERATION] = ir.UnitAttr.get()
     with ir.InsertionPoint(walk.body(iteration)):
         build.op(

@@ -11,7 +11,7 @@ from mlir import ir
 
 from enzyme_mlir.autodiff.stablehlo import raise_integers
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import build, generic, hlo, rewrite, types, walk
+from enzyme_mlir.ir import build, hlo, linalg, rewrite, types, walk
 from enzyme_mlir.ir.buffers import Slice
 
 Raise = Callable[[ir.Operation, list[ir.Value], ir.Type], ir.Value]
@@ -192,10 +192,10 @@ def _slice(op: ir.Operation, operands: list[ir.Value], type_: ir.Type) -> ir.Val
     return hlo.reshape(hlo.dynamic_slice(operands[0], starts, sizes), types.shape(type_))
 
 
-@_raises(generic.NAME)
+@_raises(linalg.GENERIC)
 def _generic(op: ir.Operation, _: list[ir.Value], type_: ir.Type) -> ir.Value:
     """Run the body on whole tensors that span all the loops, then sum over the reducing ones."""
-    loops = generic.Generic(op)
+    loops = linalg.Generic(op)
     (output,), (previous,), (result,) = loops.outputs, loops.previous, loops.yields
     refusal = error_at(
         op, f"only a map or a sum over whole axes can become StableHLO, not this '{op.name}'"
