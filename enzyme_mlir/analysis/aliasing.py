@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import permutations
 
 from mlir import ir
 
@@ -59,6 +60,12 @@ class Effects:
     writes: frozenset[Memory] = frozenset()
     frees: frozenset[Memory] = frozenset()
     opaque: bool = False
+
+    def conflicts_with(self, other: Effects) -> bool:
+        """Whether the order of two ops with these effects may matter."""
+        pairs = ((a.writes | a.frees, b.reads | b.writes) for a, b in permutations((self, other)))
+        overlaps = (x.may_alias(y) for changed, used in pairs for x in changed for y in used)
+        return self.opaque or other.opaque or any(overlaps)
 
 
 _NO_EFFECTS = Effects()

@@ -19,6 +19,21 @@ BLOCKS_MARK = "enzyme.blocks"
 """Marks the parallel loop over the blocks of a `gpu.launch`. Those inside are over its threads."""
 
 
+def adjoint_mark() -> ir.Attribute:
+    """Return the value of `PARALLEL_MARK` on the adjoint of a parallel loop."""
+    return ir.StringAttr.get("adjoint")
+
+
+def unproved_mark() -> ir.Attribute:
+    """Return the value of `PARALLEL_MARK` on a loop whose iterations may share any element."""
+    return ir.StringAttr.get("unproved")
+
+
+def is_independent(loop: ir.Operation) -> bool:
+    """Whether a marked loop is known to carry no dependence through memory."""
+    return isinstance(loop.attributes[PARALLEL_MARK], ir.UnitAttr)
+
+
 class Use(NamedTuple):
     op: ir.Operation
     position: int
@@ -57,16 +72,6 @@ def controls(op: ir.Operation) -> list[ir.Value]:
     if op.name == "scf.while":
         return [walk.terminator(walk.body(op)).operands[0]]
     return list(op.operands)[:3]
-
-
-def reduction_of(loop: ir.Operation, position: int) -> ir.Operation | None:
-    """Return the op that updates a carry of an `scf.for`, if nothing else sees either value."""
-    body = walk.body(loop)
-    carry, result = body.arguments[1 + position], walk.terminator(body).operands[position]
-    op = walk.definer(result)
-    if op is None or op.block != body or walk.users(carry) != [op]:
-        return None
-    return op if len(walk.users(result)) == 1 else None
 
 
 @dataclass(frozen=True)

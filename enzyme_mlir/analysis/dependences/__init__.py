@@ -69,6 +69,8 @@ class Dependence:
     """Given if both only reduce into it, so that any order does if each update is atomic."""
     updates: Sequence[Update] = ()
     """All the updates of that kind to these buffers, but for those that are atomic already."""
+    plain: Sequence[ir.Operation] = ()
+    """For each of `ops` that is no reduction, all such ops on its buffer."""
 
     @property
     def reason(self) -> str:
@@ -100,6 +102,7 @@ class _Group:
     reads: dict[object, Access] = field(default_factory=dict)
     writes: dict[object, Access] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
+    plain: list[ir.Operation] = field(default_factory=list)
 
     @property
     def accesses(self) -> list[Access]:
@@ -202,6 +205,7 @@ class Dependences:
             group = groups.setdefault((name, kind), _Group(name, kind))
             (group.writes if access.is_write else group.reads).setdefault(access.key, access)
             group.updates += [update] if update and access.is_write else []
+            group.plain += [] if kind else [op]
         return [list(groups.values()) for groups in found.values()]
 
     def _between(self, ours: _Group, theirs: _Group, loop: Scope) -> Dependence | None:
@@ -229,8 +233,9 @@ class Dependences:
         is_reduction = ours.reduction is theirs.reduction and (
             pair[0].memory is pair[1].memory or not any(map(self._is_interrupted, updates))
         )
+        plain = ours.plain + theirs.plain * (ours is not theirs)
         reduction = (ours.reduction, updates) if is_reduction else (None, [])
-        return Dependence(cause, (pair[0].op, pair[1].op), buffers, *reduction)
+        return Dependence(cause, (pair[0].op, pair[1].op), buffers, *reduction, plain)
 
     def _is_interrupted(self, update: Update) -> bool:
         memory, position = self.aliasing.memory(update.element.buffer), self.aliasing.position

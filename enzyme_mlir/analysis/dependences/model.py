@@ -33,7 +33,8 @@ RANGING = "ranging"
 _SMALL = 1 << 32
 _MAX_VIEWS = 8
 _CASTS = ("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
-_VIEWS = behaviour.STRIDED_VIEWS.union(_CASTS) - {"arith.select"}
+VIEWS = behaviour.STRIDED_VIEWS.union(_CASTS) - {"arith.select"}
+"""The ops whose result is some of the elements of their first operand."""
 
 
 class Span(NamedTuple):
@@ -244,7 +245,7 @@ class Model(Symbolic):
     def _views_of(self, handle: ir.Value) -> list[View]:
         """Return `handle`, and then each buffer that it is a view of."""
         op = walk.definer(handle)
-        is_view = op is not None and op.name in _VIEWS and types.is_memref(handle.type)
+        is_view = op is not None and op.name in VIEWS and types.is_memref(handle.type)
         is_view = is_view and op is not None and types.is_memref(op.operands[0].type)
         sources = self._views(op.operands[0]) if op is not None and is_view else []
         view = View(handle, self.depth_of(handle), True, ())

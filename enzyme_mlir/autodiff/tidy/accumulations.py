@@ -10,13 +10,12 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.additions import accesses_in, commuting_additions, terms_of_sum
-from enzyme_mlir.analysis.aliasing import Aliasing
+from enzyme_mlir.analysis.aliasing import ModuleAliasing
+from enzyme_mlir.analysis.dependences import Cause, Dependences
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions, terms_of_sum
 from enzyme_mlir.autodiff.tidy.stencils import find_stencil, gather, nest_of
-from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _MAX_ACCESSES = 64
@@ -24,14 +23,14 @@ _MAX_ACCESSES = 64
 Pairs = dict[tuple[ir.Value, ir.Value], None]
 
 
-def reorder_accumulations(workspace: Workspace, function: ir.Operation) -> bool:
+def reorder_accumulations(aliasing: ModuleAliasing, function: ir.Operation) -> bool:
     """Rewrite the loops of `function` that allow it. Return whether there were any."""
     sequential = (x for x in walk.named(function, "scf.for") if PARALLEL_MARK not in x.attributes)
     loops = list(filter(_countdowns, sequential))
     if not loops:
         return False
-    aliasing = workspace.aliasing.of(function)
-    plans = [(loop, _conditions(aliasing, loop)) for loop in reversed(loops)]
+    facts = Dependences(aliasing.of(function))
+    plans = [(loop, _conditions(facts, loop)) for loop in reversed(loops)]
     assumed: dict[ir.Operation, Pairs] = {}
     for loop, pairs in plans:
         if pairs is None:
@@ -64,9 +63,7 @@ def _adds_to_neighbours(loop: ir.Operation) -> bool:
 
 
 def _countdowns(loop: ir.Operation) -> dict[ir.Operation, int]:
-    """Return each `count - 1 - induction variable + k` with its k, if that is all the induction
-    variable is used for.
-    """
+    """Return each `count - 1 - iv + k` with its k, if the induction variable has no other use."""
     lower, upper, step = loop.operands[:3]
     if (walk.constant_int(lower), walk.constant_int(step)) != (0, 1):
         return {}
@@ -81,33 +78,28 @@ def _countdowns(loop: ir.Operation) -> dict[ir.Operation, int]:
     return found
 
 
-def _conditions(aliasing: Aliasing, loop: ir.Operation) -> Pairs | None:
+def _conditions(facts: Dependences, loop: ir.Operation) -> Pairs | None:
     """Return the buffers that must differ for the iterations to commute, or None if none do."""
     accesses = accesses_in(loop)
-    elements = {op: element for op in accesses if (element := Element.of(op)) is not None}
-    if len(elements) != len(accesses) or len(elements) > _MAX_ACCESSES:
+    if len(accesses) > _MAX_ACCESSES or not all(map(Element.of, accesses)):
         return None
     if any(terms_of_sum(loop, position) is None for position in range(len(loop.results))):
         return None
-    adding = {
-        op for addition in commuting_additions(loop) for op in (addition.load, addition.store)
-    }
-    private = {op: element.private_axes(loop) for op, element in elements.items()}
     pairs: Pairs = {}
-    for store in (op for op in elements if op.name in behaviour.STORES):
-        written = elements[store].buffer
-        for other, (buffer, _) in elements.items():
-            memory = aliasing.memory(buffer)
-            if not memory.may_alias(aliasing.memory(written)) or {store, other} <= adding:
-                continue
-            if private[store] & private[other]:
-                continue
-            is_named = not any(is_inside(x, loop) for x in (written, buffer))
-            is_viewed = any(x.name == "memref.view" for x in map(walk.definer, memory.values) if x)
-            if buffer == written or memory.shared or is_viewed or not is_named:
-                return None
-            if (buffer, written) not in pairs:
-                pairs[written, buffer] = None
+    for dependence in facts.carried(loop):
+        is_sum = dependence.reduction and all(x.step.is_reorderable for x in dependence.updates)
+        if is_sum or dependence.cause is Cause.LAYOUT:
+            continue
+        if dependence.cause is not Cause.NAMES:
+            return None
+        # Buffers of the function's own are disjoint if they start at different addresses.
+        a, b = dependence.buffers
+        memory = facts.aliasing.memory(a)
+        is_viewed = any(x.name == "memref.view" for x in map(walk.definer, memory.values) if x)
+        if memory.shared or is_viewed or is_inside(a, loop) or is_inside(b, loop):
+            return None
+        if (b, a) not in pairs:
+            pairs[a, b] = None
     return pairs
 
 

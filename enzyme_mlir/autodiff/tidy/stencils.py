@@ -16,9 +16,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.additions import Addition, accesses_in, commuting_additions
 from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.dependences.model import VIEWS
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
+from enzyme_mlir.analysis.reductions import Update, accesses_in, commuting_additions
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
@@ -32,7 +33,7 @@ class Stencil:
     """The additions of a loop nest to one buffer."""
 
     nest: Sequence[ir.Operation]
-    additions: list[Addition]
+    additions: list[Update]
     shifts: list[list[int]]
     """For each addition and loop: how many iterations its element is ahead of the hindmost one."""
 
@@ -57,16 +58,24 @@ def find_stencil(nest: Sequence[ir.Operation]) -> Stencil | None:
     additions = commuting_additions(nest[-1])
     adding = {op for addition in additions for op in (addition.load, addition.store)}
     elements = (Element.of(op) for op in accesses_in(nest[-1]) if op not in adding)
-    observed = {element.buffer for element in elements if element is not None}
+    observed = {_base(element) for element in elements if element is not None}
     for depth in range(len(nest)):
-        rows: dict[object, list[Addition]] = {}
+        rows: dict[object, list[Update]] = {}
         for addition in additions:
-            if addition.element.buffer not in observed and not types.is_dynamic(addition.term.type):
+            if _base(addition.element) not in observed and not types.is_dynamic(addition.step.term.type):
                 rows.setdefault(_row(addition.element, nest[depth:]), []).append(addition)
         for row, group in rows.items():
             if row is not None and (stencil := _stencil(nest[depth:], group)) is not None:
                 return stencil
     return None
+
+
+def _base(element: Element) -> ir.Value:
+    """Return the buffer that views lead back to. In the loops given here, no two overlap."""
+    buffer = element.buffer
+    while (view := walk.definer(buffer)) is not None and view.name in VIEWS:
+        buffer = view.operands[0]
+    return buffer
 
 
 def _ivs(nest: Sequence[ir.Operation]) -> list[ir.Value]:
@@ -89,7 +98,7 @@ def _row(element: Element, nest: Sequence[ir.Operation]) -> object | None:
     )
 
 
-def _stencil(nest: Sequence[ir.Operation], additions: list[Addition]) -> Stencil | None:
+def _stencil(nest: Sequence[ir.Operation], additions: list[Update]) -> Stencil | None:
     sums = [list(map(Sum.of, addition.element.indices)) for addition in additions]
     axes = [
         next(axis for axis, index in enumerate(sums[0]) if (iv, 1) in index.terms)
@@ -99,15 +108,15 @@ def _stencil(nest: Sequence[ir.Operation], additions: list[Addition]) -> Stencil
     shifts = [[x[axis].constant - low for axis, low in zip(axes, least, strict=True)] for x in sums]
     if not 0 < max(map(max, shifts)) <= _MAX_SPAN:
         return None
-    needed = [_slice(addition.term, nest) for addition in additions]
+    needed = [_slice(addition.step.term, nest) for addition in additions]
     if sum(map(len, needed)) > _MAX_OPS:
         return None
     # The terms are computed before the nest, so they must see memory as it is there.
     fresh, written = set(), set()
     for op in accesses_in(nest[-1]):
         if (element := Element.of(op)) is not None and op.name in behaviour.STORES:
-            written.add(element.buffer)
-        elif element is not None and element.buffer not in written:
+            written.add(_base(element))
+        elif element is not None and _base(element) not in written:
             fresh.add(op)
     for value in (value for values in needed for value in values):
         source = walk.definer(value)
@@ -154,7 +163,7 @@ def gather(stencil: Stencil) -> None:
                 if spans[depth] and (is_inner_edge or depth < len(nest) - 1):
                     exists.append(build.cmpi("ult", source[-1], count))
                     source[-1] = build.select(exists[-1], source[-1], build.index(0))
-            term = _again(addition.term, nest, source)
+            term = _again(addition.step.term, nest, source)
             for condition in exists:
                 term = build.select(condition, term, zero_like(term))
             terms.append(term)
@@ -192,5 +201,5 @@ def gather(stencil: Stencil) -> None:
             runs = build.arith("andi", runs, build.cmpi("sgt", count, build.index(0)))
         build.if_else(runs, lambda: loops([]))
     for addition in stencil.additions:
-        for op in (addition.store, addition.add, addition.load):
+        for op in (addition.store, addition.step.op, addition.load):
             op.erase()

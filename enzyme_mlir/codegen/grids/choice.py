@@ -17,8 +17,7 @@ from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.indices import is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range, controls
 from enzyme_mlir.autodiff.iterations import hoisted
-from enzyme_mlir.backends.cuda import atomics
-from enzyme_mlir.codegen.grids import movable_checks
+from enzyme_mlir.codegen.grids import atomics, movable_checks
 from enzyme_mlir.codegen.grids.grid_loops import (
     GRID,
     SERIAL_ITERATIONS,
@@ -115,9 +114,7 @@ class _Chooser:
         moved = carries.move_to_buffers(loop)
         if moved is None:
             return loop, "it carries more than reductions and inserted slices"
-        if atomics.make_concurrent(self._facts(), moved.loop, moved.combined):
-            return moved.loop, None
-        return moved.loop, "iterations may depend on one another"
+        return moved.loop, atomics.make_concurrent(self._facts(), moved.loop, moved.combined)
 
     def _interchange(self, outer: ir.Operation) -> ir.Operation | None:
         """Replace a nest by one whose outer loop is its inner one, if that is then concurrent.

@@ -20,9 +20,8 @@ from mlir import ir
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.indices import is_invariant
-from enzyme_mlir.analysis.joins import PARALLEL_MARK, Range, controls
+from enzyme_mlir.analysis.joins import PARALLEL_MARK, Range, adjoint_mark, controls, is_independent
 from enzyme_mlir.analysis.reductions import LARGEST
-from enzyme_mlir.autodiff.tidy.parallel import adjoint_mark, is_independent
 from enzyme_mlir.codegen.grids.dry_run import DryRun
 from enzyme_mlir.codegen.grids.grid_loops import functions, hoisted_range, scaffolding
 from enzyme_mlir.dialect.mlir_passes import run_passes

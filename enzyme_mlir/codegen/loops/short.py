@@ -4,30 +4,33 @@
       %a = memref.load %m[(%i + 1) % 8]    =>    %a = vector.shuffle %x [1, 2, 3, 4, 5, 6, 7, 0]
       memref.store %a * %a, %out[%i]             vector.store %a * %a, %out[0]
 
-LLVM unrolls such a loop, and seldom finds these vectors again in the scalars. Every index is worked
-out here, so the order of the accesses is checked exactly. What cannot go along, such as the lanes
-of a tangent, stays in the loop.
+LLVM unrolls such a loop, and seldom finds these vectors again in the scalars. What cannot go along,
+such as the lanes of a tangent, stays in the loop.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from functools import cache, partial
+from itertools import permutations
 
 import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import Aliasing, Effects, ModuleAliasing
+from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.codegen import simd, symbols
 from enzyme_mlir.codegen.simd import Positions
-from enzyme_mlir.ir import build, llvm, types, walk
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.ir import build, llvm, remarks, types, walk
 
-_ITERATIONS = range(8, 65)
+_MAX_REGISTERS = 8
+"""The iterations of a short loop fill from one register of doubles to this many."""
 _MAX_OPS = 200
 _MAX_INDEX = 1 << 31
 _EXACT_MATH = frozenset({"math.absf", "math.fma", "math.sqrt"})
@@ -48,9 +51,10 @@ _DIVISIONS: dict[str, _Evaluate] = {
 _COMPARISONS = [getattr(operator, name) for name in "eq ne lt le gt ge lt le gt ge".split()]
 
 
-def pack_short_loops(module: ir.Operation) -> None:
+def vectorize_short_loops(module: ir.Operation, target: Target) -> None:
     loops: dict[ir.Operation, list[ir.Operation]] = {}
-    for loop in filter(_is_short, walk.named(module, "scf.for")):
+    trip_counts = range(target.lanes(8), _MAX_REGISTERS * target.lanes(8) + 1)
+    for loop in (x for x in walk.named(module, "scf.for") if _is_short(x, trip_counts)):
         function = next((x for x in walk.ancestors(loop) if x.name == "func.func"), None)
         if function is not None:
             loops.setdefault(function, []).append(loop)
@@ -62,16 +66,18 @@ def pack_short_loops(module: ir.Operation) -> None:
         for memory in facts.memories():
             if memory.arguments and positions.issuperset(memory.arguments) and not memory.foreign:
                 memory.shared = False
-        plans += [_Plan(loop, facts) for loop in loops[function]]
+        dependences = Dependences(facts)
+        plans += [_Plan(loop, dependences) for loop in loops[function]]
     for plan in plans:
         if any(op.name == "memref.store" for op in plan.packed):
             with build.before(plan.loop):
                 plan.build()
+            remarks.remark(plan.loop, f"vectorized all {plan.count} iterations at once")
 
 
-def _is_short(loop: ir.Operation) -> bool:
+def _is_short(loop: ir.Operation, trip_counts: range) -> bool:
     """Whether `loop` is short, and runs to its end without library math, calls or loops."""
-    if len(loop.results) or Range.of(loop).static_count() not in _ITERATIONS:
+    if len(loop.results) or Range.of(loop).static_count() not in trip_counts:
         return False
     names = [op.name for op in walk.nested(loop)[1:]]
     return (
@@ -96,20 +102,6 @@ def _distinct_arguments(
     }
 
 
-def conflict(a: Effects, b: Effects) -> bool:
-    """Whether the order of two ops with these effects may matter."""
-    return (
-        a.opaque
-        or b.opaque
-        or any(
-            x.may_alias(y)
-            for one, other in ((a, b), (b, a))
-            for x in one.writes | one.frees
-            for y in other.reads | other.writes
-        )
-    )
-
-
 def _evaluate(op: ir.Operation, operands: Sequence[Positions]) -> Positions | None:
     """Return the indices or conditions that `op` gives in each iteration, if it is plain to see."""
     if op.name == "arith.cmpi":
@@ -125,13 +117,15 @@ def _evaluate(op: ir.Operation, operands: Sequence[Positions]) -> Positions | No
 class _Plan:
     """The ops of one loop that can run on vectors before it."""
 
-    def __init__(self, loop: ir.Operation, facts: Aliasing) -> None:
-        self.loop, self._facts, self._ops = loop, facts, walk.ops(walk.body(loop))[:-1]
+    def __init__(self, loop: ir.Operation, facts: Dependences) -> None:
+        self.loop, self._ops = loop, walk.ops(walk.body(loop))[:-1]
+        self._function, self._depends = facts.aliasing.function, cache(partial(facts.depends, loop=loop))
+        facts.allow()
         iv = walk.body(loop).arguments[0]
         self._inside = {iv, *(result for op in self._ops for result in op.results)}
         self._indices: dict[ir.Value, Positions] = {}
         lower, upper, step = (walk.constant_int(x) or 0 for x in loop.operands)
-        self._count = len(ivs := np.arange(lower, upper, step))
+        self.count = len(ivs := np.arange(lower, upper, step))
         self._note(iv, ivs if iv.type == types.index() else None)
         for op in self._ops:
             operands = [x for x in map(self._known, op.operands) if x is not None]
@@ -147,7 +141,7 @@ class _Plan:
 
     def _known(self, value: ir.Value) -> Positions | None:
         if value.type == types.index() and (number := walk.constant_int(value)) is not None:
-            self._note(value, np.full(self._count, number))
+            self._note(value, np.full(self.count, number))
         return self._indices.get(value)
 
     def _places(self, access: ir.Operation) -> Positions:
@@ -168,36 +162,27 @@ class _Plan:
             return False
         span = int(np.ptp(places)) + 1
         if op.name == "memref.load":
-            return span <= 2 * self._count
-        return span == len(set(places)) == self._count
+            return span <= 2 * self.count
+        return span == len(set(places)) == self.count
 
     def _stuck(self) -> set[ir.Operation]:
         """Return the packed ops that need a value of the loop, or may not change their order."""
         packed = set(self.packed)
         late = self._inside - {x for op in packed for x in op.results} - set(self._indices)
         stuck = {op for op in packed if not late.isdisjoint(op.operands)}
-        effects = {op: self._facts.effects(op) for op in self._ops if not behaviour.is_pure(op)}
-        for pair in combinations(effects, 2):
-            moved = packed.intersection(pair)
-            if moved and conflict(*(effects[op] for op in pair)) and not self._keep_order(*pair):
-                stuck |= moved
+        accesses = enumerate(op for op in self._ops if not behaviour.is_pure(op))
+        for (i, source), (j, sink) in permutations(accesses, 2):
+            # All iterations of a packed op run before the loop, and before the later packed ops.
+            if sink in packed and (j < i or source not in packed) and self._depends(source, sink):
+                stuck |= packed & {source, sink}
         return stuck
-
-    def _keep_order(self, first: ir.Operation, second: ir.Operation) -> bool:
-        """Whether both are packed, and `second` reaches no element in an earlier iteration than
-        `first`.
-        """
-        rows = [list(op.operands)[op.name == "memref.store" : -1] for op in (first, second)]
-        if first not in self.packed or second not in self.packed or rows[0] != rows[1]:
-            return False
-        return not np.tril(self._places(first)[:, None] == self._places(second), -1).any()
 
     def build(self) -> None:
         vectors: dict[ir.Value, ir.Value] = {}
 
         def vector(x: ir.Value) -> ir.Value:
             if x not in self._inside:
-                return simd.splat(x, self._count)
+                return simd.splat(x, self.count)
             return vectors[x] if x in vectors else simd.index_vector(self._indices[x])
 
         for op in self.packed:
@@ -214,9 +199,9 @@ class _Plan:
         self, op: ir.Operation, vector: Callable[[ir.Value], ir.Value]
     ) -> list[ir.Value]:
         if op.name == "arith.constant":
-            return [simd.splat(op.clone().operation.result, self._count)]
+            return [simd.splat(op.clone().operation.result, self.count)]
         if (element := Element.of(op)) is None:
-            results = [simd.flat_vector(self._count, x) for x in op.results.types]
+            results = [simd.flat_vector(self.count, x) for x in op.results.types]
             operands = list(map(vector, op.operands))
             return list(build.op(op.name, operands, results, walk.attributes(op)).results)
         places = self._places(op)
@@ -241,7 +226,7 @@ class _Plan:
 
     def _through_memory(self, vector: ir.Value, iteration: ir.Value) -> ir.Value:
         """A load broadcasts for free. It is volatile, or LLVM would make shuffles of it again."""
-        with build.at_start(walk.body(self._facts.function)):
+        with build.at_start(walk.body(self._function)):
             slot = llvm.alloca(vector.type)
         with build.before(self.loop):
             llvm.store(vector, slot)

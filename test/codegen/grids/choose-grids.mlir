@@ -55,7 +55,7 @@ func.func @in_order(%x: memref<?xf64>, %a: f64, %n: index, %more: i1) -> f64 {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c9 = arith.constant 9 : index
-  // expected-remark @below {{not on a grid: iterations may depend on one another}}
+  // expected-remark @below {{not on a grid: iterations depend on one another through the store at line 62 and the load at line 61}}
   scf.for %i = %c1 to %n step %c1 {
     %before = arith.subi %i, %c1 : index
     %b = memref.load %x[%before] : memref<?xf64>

@@ -1,0 +1,88 @@
+"""Lets the iterations of a loop run at once, by making its reductions in memory atomic.
+
+%old = memref.load %sum[%k]
+%new = arith.addf %old, %x          ==>       memref.atomic_rmw addf %x, %sum[%k]
+memref.store %new, %sum[%k]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.aliasing import Aliasing
+from enzyme_mlir.analysis.dependences import Cause, Dependences, describe
+from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.joins import PARALLEL_MARK, adjoint_mark, is_independent
+from enzyme_mlir.analysis.reductions import Update
+from enzyme_mlir.codegen.grids.grid_loops import has_atomics
+from enzyme_mlir.ir import build, types, walk
+
+
+def make_concurrent(
+    facts: Aliasing, loop: ir.Operation, combined: Sequence[ir.Value]
+) -> str | None:
+    """Make atomic what a loop without carries needs to be, or return why that would not do.
+
+    Its mark says nothing about the buffers in `combined`. Without a mark, its sums keep their order
+    unless their flags say otherwise.
+    """
+    effects, doubted = facts.effects(loop), set(map(facts.memory, combined))
+    if not all(any(is_inside(x.results[0], loop) for x in m.allocations) for m in effects.frees):
+        return "it frees a buffer that it did not allocate"
+    for handle in behaviour.handles(walk.captured(loop)):
+        is_container = types.is_stack(handle.type) or types.holds_handles(handle.type)
+        if is_container and facts.memory(handle) in effects.writes:
+            return "iterations share a stack, or a buffer of buffers"
+    mark = loop.attributes.get(PARALLEL_MARK)
+    is_adjoint = mark is not None and mark == adjoint_mark()
+    written = doubted if mark is not None and is_independent(loop) else effects.writes
+    atomic: dict[ir.Operation, Update] = {}
+    for dependence in Dependences(facts).carried(loop, written):
+        if dependence.cause is Cause.LAYOUT:
+            continue
+        if dependence.reduction is None:
+            # The adjoint of a store reads and clears an element that only one iteration wrote.
+            stores = (op for op in dependence.plain if facts.own_effects(op).writes)
+            is_trusted = is_adjoint and doubted.isdisjoint(map(facts.memory, dependence.buffers))
+            if not (is_trusted and dependence.plain and all(map(_clears, stores))):
+                return dependence.reason
+        elif not has_atomics(type_ := types.element(dependence.buffers[0].type)):
+            return f"{describe(dependence.ops[0])} would need an atomic update of {type_}"
+        for update in dependence.updates:
+            if mark is None and not update.step.is_reorderable:
+                return f"{describe(update.store)} rounds, and has no flag that allows another order"
+            atomic[update.store] = update
+    for update in atomic.values():
+        _make_atomic(update)
+    return None
+
+
+def _clears(store: ir.Operation) -> bool:
+    if store.name not in (*behaviour.STORES, "linalg.fill"):
+        return False
+    op = walk.definer(store.operands[0])
+    while op is not None and op.name in ("tensor.splat", "enzyme.broadcast"):
+        op = walk.definer(op.operands[0])
+    return op is not None and op.name in ("arith.constant", "complex.constant")
+
+
+def _make_atomic(update: Update) -> None:
+    _, buffer, *indices = update.store.operands
+
+    def each(term: ir.Value, leading: list[ir.Value]) -> list[ir.Value]:
+        extents = build.dims(term)
+        if len(leading) == len(extents):
+            if types.is_tensor(term.type):
+                term = build.value("tensor.extract", [term, *leading], types.element(term.type))
+            update.step.kind.atomically(term, buffer, [*leading, *indices])
+        else:
+            build.for_loop(0, extents[len(leading)], [], lambda i, _: each(term, [*leading, i]))
+        return []
+
+    with build.before(update.store):
+        each(update.step.signed_term(), [])
+    for op in (update.store, update.step.op, update.load):
+        op.erase()
