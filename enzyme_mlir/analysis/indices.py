@@ -42,9 +42,7 @@ class Sum(NamedTuple):
         return Sum(kept, self.constant + factor * other.constant)
 
     def slope(self, loop: ir.Operation) -> int | None:
-        """Return how much this grows with the induction variable of `loop`, if nothing else in it
-        varies.
-        """
+        """Return the factor of the induction variable of `loop`, if nothing else varies."""
         iv = walk.body(loop).arguments[0]
         if all(value == iv or is_invariant(value, loop) for value, _ in self.terms):
             return dict(self.terms).get(iv, 0)
@@ -94,12 +92,6 @@ class Element(NamedTuple):
         ours, theirs = [self.buffer, *self.indices], [other.buffer, *other.indices]
         return len(ours) == len(theirs) and all(map(_are_alike, ours, theirs))
 
-    def private_axes(self, loop: ir.Operation) -> set[tuple[ir.Value, int, Sum]]:
-        """Return each buffer, axis and index here that no two iterations of `loop` have in common.
-
-        Accesses that share one of these can meet only within an iteration.
-        """
-        if not is_invariant(self.buffer, loop):
-            return set()
-        sums = enumerate(map(Sum.of, reversed(self.indices)))
-        return {(self.buffer, axis, index) for axis, index in sums if index.slope(loop)}
+    def moves_with(self, loop: ir.Operation) -> bool:
+        """Whether some index is a multiple of the induction variable, but for invariants."""
+        return is_invariant(self.buffer, loop) and any(Sum.of(x).slope(loop) for x in self.indices)

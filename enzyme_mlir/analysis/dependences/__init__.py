@@ -40,6 +40,13 @@ LOOP_BUDGET = 10_000
 _ACCESS_BUDGET = 400
 _ISL_COST = 50
 _FAILURE_COST = 2500
+_WORDS = {
+    "load": behaviour.LOADS,
+    "store": behaviour.STORES,
+    "call": behaviour.CALLS,
+    "loop": ("scf.for", "scf.parallel", "scf.while"),
+    "branch": ("scf.if",),
+}
 
 
 class Cause(enum.Enum):
@@ -87,8 +94,7 @@ class Dependence:
 
 def describe(op: ir.Operation) -> str:
     """Name an op for a remark, as in "the store at line 12"."""
-    kinds = {"load": behaviour.LOADS, "store": behaviour.STORES, "call": behaviour.CALLS}
-    kind = next((word for word, names in kinds.items() if op.name in names), f"'{op.name}'")
+    kind = next((word for word, names in _WORDS.items() if op.name in names), f"'{op.name}'")
     position = position_of(op.location)
     return f"the {kind} at line {position.line}" if position else f"a {kind}"
 

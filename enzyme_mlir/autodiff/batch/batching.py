@@ -13,7 +13,6 @@ from enzyme_mlir.analysis.lanes import Lanes
 from enzyme_mlir.autodiff import assertions
 from enzyme_mlir.autodiff.batch.batch_mode import Batch, BatchMode
 from enzyme_mlir.autodiff.prepare.inline import inline_call
-from enzyme_mlir.autodiff.tidy.parallel import unproved_mark
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -187,7 +186,7 @@ def batch_as_loops(
             if loop.name == "scf.while":
                 _peel_first_element(loop)
             elif loop.name == "scf.for" and joins.PARALLEL_MARK not in loop.attributes:
-                loop.attributes[joins.PARALLEL_MARK] = unproved_mark()
+                loop.attributes[joins.PARALLEL_MARK] = joins.unproved_mark()
     return function
 
 
@@ -201,7 +200,7 @@ def _peel_first_element(loop: ir.Operation) -> None:
         for choice in [op for op in walk.ops(body) if op.name == "scf.if"]:
             rewrite.replace(choice, list(walk.terminator(walk.body(choice, 1)).operands))
         rest = build.for_loop(1, count, first, lambda i, x: rewrite.move_block(body, [*x, i])[:-1])
-        rest.attributes[joins.PARALLEL_MARK] = unproved_mark()
+        rest.attributes[joins.PARALLEL_MARK] = joins.unproved_mark()
         return list(rest.results)
 
     with build.before(loop):

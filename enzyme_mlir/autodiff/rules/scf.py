@@ -15,7 +15,7 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.summing_loops import reverse_sum
-from enzyme_mlir.autodiff.tidy.parallel import adjoint_mark, is_independent, unproved_mark
+from enzyme_mlir.analysis.joins import adjoint_mark, is_independent, unproved_mark
 from enzyme_mlir.ir import build, rewrite, walk
 
 

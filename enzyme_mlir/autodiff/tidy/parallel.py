@@ -14,7 +14,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.dependences import Cause, Dependences
-from enzyme_mlir.analysis.joins import PARALLEL_MARK, adjoint_mark, is_independent, unproved_mark  # noqa: F401
+from enzyme_mlir.analysis.joins import PARALLEL_MARK, is_independent
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.ir import build, rewrite, types, walk
 

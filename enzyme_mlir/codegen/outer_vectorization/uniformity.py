@@ -10,7 +10,6 @@ from enzyme_mlir.analysis import behaviour, flow, joins
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside
 from enzyme_mlir.analysis.reductions import additions_in
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.outer.independence import ALLOCATIONS
 from enzyme_mlir.codegen.parallel.privatize import REDUCTION
 from enzyme_mlir.ir import types, walk
 
@@ -65,7 +64,7 @@ class Uniformity:
             if any(isinstance(x, ir.VectorType) or types.is_tensor(x) for x in kinds):
                 return "its iterations work on vectors or tensors already"
         for op in self.in_step + self.apart:
-            if op.name in ALLOCATIONS:
+            if op.name in behaviour.ALLOCATIONS:
                 if not self._can_widen(op):
                     return "a buffer of its iterations varies in size, or is used through views"
             elif odd := [x.type for x in op.results if self.varies(x) and not _is_number(x.type)]:
@@ -108,7 +107,7 @@ class Uniformity:
         if (element := Element.of(op)) is not None:
             is_gathered = any(map(self.varies, element.indices))
             return is_gathered and (op in self.additions or not self.is_contiguous(op))
-        if op.name in (*ALLOCATIONS, "memref.dealloc", "cf.assert"):
+        if op.name in (*behaviour.ALLOCATIONS, "memref.dealloc", "cf.assert"):
             return False
         return self.diverges(op) and not op.name.startswith(("arith.", "math."))
 

@@ -16,9 +16,9 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis import joins
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.outer.independence import ALLOCATIONS
 from enzyme_mlir.codegen.outer_vectorization.uniformity import Uniformity
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, vectors, walk
@@ -141,7 +141,7 @@ class _Vectorizer:
             add.move_before(op)
         elif (element := Element.of(op)) is not None:
             self._access(op, element)
-        elif op.name in ALLOCATIONS:
+        elif op.name in behaviour.ALLOCATIONS:
             if self._uniformity.varies(op.result):
                 extents = build.join_extents(types.shape(op.result.type), list(op.operands))
                 self._wide[op.result] = _Wide(

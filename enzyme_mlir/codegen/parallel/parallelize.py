@@ -27,8 +27,9 @@ from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
 from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.codegen.outer import independence
-from enzyme_mlir.codegen.outer.independence import ALLOCATIONS, Independence
+from enzyme_mlir.codegen.parallel import independence
+from enzyme_mlir.codegen.parallel.independence import Declined, Independence, independence_of
+from enzyme_mlir.analysis.dependences import describe
 from enzyme_mlir.codegen.outer_vectorization import cost_model
 from enzyme_mlir.codegen.outer_vectorization.widen import VECTORIZE
 from enzyme_mlir.codegen.parallel import work
@@ -36,7 +37,6 @@ from enzyme_mlir.codegen.parallel.privatize import REDUCTION, privatize_scratch
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT, VERSIONED
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.dialect.mlir_passes import run_passes
-from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import buffers, build, linalg, remarks, rewrite, types, walk
 
 _DRAFT = "enzyme.draft"
@@ -47,10 +47,6 @@ _MIN_VECTOR_WORK = 1 << 13
 _STRIP = 1 << 18
 """The most iterations whose terms are held at once."""
 _NO_NEST = "it has no inner loop, and is not written as a parallel loop"
-
-
-class _Declined(Exception):
-    """Says why a loop stays as it is."""
 
 
 def parallelize_loops(module: ir.Operation, target: Target) -> None:
@@ -70,7 +66,7 @@ def _search(root: ir.Operation, facts: Callable[[], Aliasing], target: Target) -
             if op.name in _LOOPS:
                 yield _draft(op, facts, target)
                 continue
-        except _Declined as reason:
+        except Declined as reason:
             is_ours = INDEPENDENT in op.attributes or LANE_LOOP in op.attributes
             if not is_ours and all(x.name not in _LOOPS for x in walk.ancestors(op)):
                 remarks.remark(op, f"not threaded: {reason}")
@@ -83,62 +79,58 @@ def _draft(loop: ir.Operation, facts: Callable[[], Aliasing], target: Target) ->
     lanes = cost_model.lanes(target)
     _check_form(loop, lanes)
     _check_effects(loop, facts())
-    scratch, symbols = scratch_of(facts(), loop), facts().module.symbols
-    draft = _Draft(loop, scratch, symbols)
+    scratch, aliasing = scratch_of(facts(), loop), facts().module
+    draft = _Draft(loop, scratch, aliasing)
     try:
         if (reason := draft.version(lanes, target)) is None:
             return draft
         remarks.remark(loop, f"not vectorized: {reason}")
         if INDEPENDENT not in loop.attributes:
             draft.function.erase()
-            draft = _Draft(loop, scratch, symbols)
+            draft = _Draft(loop, scratch, aliasing)
             if (reason := draft.version(1, target)) is None:
                 return draft
-        raise _Declined(reason)
-    except _Declined:
+        raise Declined(reason)
+    except Declined:
         draft.function.erase()
         raise
 
 
 def _check_form(loop: ir.Operation, least: int) -> None:
     if loop.name == "scf.while":
-        raise _Declined("its trip count is not known when it starts")
+        raise Declined("its trip count is not known when it starts")
     inner, iterations = walk.named(loop, *_LOOPS, "func.call", linalg.GENERIC)[:-1], Range.of(loop)
     if iterations.static_count() in range(least):
-        raise _Declined(f"it has fewer than {least} iterations")
+        raise Declined(f"it has fewer than {least} iterations")
     if not inner:
-        raise _Declined(_NO_NEST)
+        raise Declined(_NO_NEST)
     if len(inner) > _MAX_NESTED_LOOPS:
-        raise _Declined(f"it holds over {_MAX_NESTED_LOOPS} loops and calls")
+        raise Declined(f"it holds over {_MAX_NESTED_LOOPS} loops and calls")
     for op in inner:
         if INDEPENDENT in op.attributes:
-            raise _Declined(f"it holds a parallel loop{_place(op)}")
+            raise Declined(f"{describe(op)} is parallel already")
     if iterations.unsigned or iterations.lower.type != types.index():
-        raise _Declined("its induction variable is not a signed index")
+        raise Declined("its induction variable is not a signed index")
     if not all(map(independence.is_small, loop.results)):
-        raise _Declined("it carries a buffer, or a tensor too large for registers")
+        raise Declined("it carries a buffer, or a tensor too large for registers")
 
 
 def _check_effects(loop: ir.Operation, facts: Aliasing) -> None:
     if facts.effects(loop).opaque:
         op = next((x for x in walk.nested(loop) if facts.own_effects(x).opaque), loop)
-        raise _Declined(f"'{op.name}'{_place(op)} has unknown effects")
+        raise Declined(f"{describe(op)} has unknown effects")
     if facts.effects(loop).frees:
-        raise _Declined("it frees a buffer that it did not allocate")
-
-
-def _place(op: ir.Operation) -> str:
-    return f" at line {position.line}" if (position := position_of(op.location)) else ""
+        raise Declined("it frees a buffer that it did not allocate")
 
 
 class _Draft:
     """A function that holds a copy of a loop, with its callees and its scratch buffers inside."""
 
     def __init__(
-        self, loop: ir.Operation, scratch: Sequence[ir.Operation], symbols: Symbols
+        self, loop: ir.Operation, scratch: Sequence[ir.Operation], aliasing: ModuleAliasing
     ) -> None:
-        self._original, self._symbols = loop, symbols
-        with ir.InsertionPoint(walk.body(symbols.module)), loop.location:
+        self._original, self._aliasing, self._symbols = loop, aliasing, aliasing.symbols
+        with ir.InsertionPoint(walk.body(self._symbols.module)), loop.location:
             self.function = build.function(_DRAFT, [], [])
         with ir.InsertionPoint(walk.body(self.function)), loop.location:
             copy = privatize_scratch(loop, scratch)
@@ -152,14 +144,14 @@ class _Draft:
         """
         loop = self._flatten(lanes > 1)
         independence.start_sums_afresh(loop)
-        plan = _independence(loop)
+        plan = independence_of(loop, self._aliasing.of(self.function))
         for addition in additions_in(loop):
             if addition.element.buffer in plan.sums:
                 addition.store.attributes[REDUCTION] = ir.UnitAttr.get()
         if lanes > 1:
             if (reason := cost_model.prepare(loop, target)) is not None:
                 return reason
-            plan = _independence(loop)
+            plan = independence_of(loop, self._aliasing.of(self.function))
         count, least = loop.operands[1], _MIN_VECTOR_WORK if lanes > 1 else work.MIN_WORK
         with build.before(loop):
             each = work.work_of(loop, self._symbols)
@@ -201,7 +193,7 @@ class _Draft:
         """Bring the copy down to loops, loads and stores, and return it."""
         inline_calls(self.function, self._inlined_body)
         if len(walk.nested(self.function)) > _MAX_OPS:
-            raise _Declined(f"it has over {_MAX_OPS} ops, with those of its callees")
+            raise Declined(f"it has over {_MAX_OPS} ops, with those of its callees")
         steps = ["convert-linalg-to-loops", "lower-affine"] * to_scalars
         run_passes(self.function, *steps, "fold-memref-alias-ops", "lower-affine", "canonicalize")
         hoist_invariants(self.function)
@@ -209,24 +201,18 @@ class _Draft:
         loops = [x for x in walk.named(self.function, "scf.for") if _DRAFT in x.attributes]
         returned = list(walk.terminator(walk.body(self.function)).operands)
         if not loops or returned != list(loops[0].results):
-            raise _Declined("some of its results need no loop")
+            raise Declined("some of its results need no loop")
         values = [x for op in walk.nested(loops[0]) for x in op.operands if types.is_tensor(x.type)]
         if not all(map(independence.is_small, values)):
-            raise _Declined("it works on tensors too large for registers")
+            raise Declined("it works on tensors too large for registers")
         if len(walk.named(loops[0], *_LOOPS, linalg.GENERIC)) == 1:
-            raise _Declined(_NO_NEST)
+            raise Declined(_NO_NEST)
         return loops[0]
 
     def _inlined_body(self, call: ir.Operation) -> ir.Operation | None:
         callee = self._symbols.definition(call)
         is_plain = callee is not None and len(callee.regions[0].blocks) == 1
         return callee if is_plain and "no_inline" not in call.attributes else None
-
-
-def _independence(loop: ir.Operation) -> Independence:
-    if not isinstance(plan := independence.independence_of(loop), Independence):
-        raise _Declined(plan)
-    return plan
 
 
 def _distribute(
@@ -275,7 +261,7 @@ def _distribute(
 def _own_elements(loop: ir.Operation) -> ir.Value:
     """Build the number of elements that an iteration allocates, where that is known."""
     total: build.Extent = 0
-    for op in walk.named(loop, *ALLOCATIONS):
+    for op in walk.named(loop, "memref.alloc", "memref.alloca"):
         if not any(is_inside(extent, loop) for extent in op.operands):
             extents = build.join_extents(types.shape(op.result.type), walk.segments(op)[0])
             total = build.add(total, work.product(extents))

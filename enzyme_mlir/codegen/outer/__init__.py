@@ -1,1 +1,0 @@
-"""Sequential loops around loops, whose iterations can share SIMD registers and threads."""
