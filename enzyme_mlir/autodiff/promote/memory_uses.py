@@ -135,7 +135,7 @@ def _moves_on(writer: ir.Operation, loop: ir.Operation) -> bool:
     element = Element.of(writer)
     if writer.name == "memref.atomic_rmw":
         element = Element(writer.operands[1], list(writer.operands)[2:])
-    return loop.name == "scf.for" and element is not None and bool(element.private_axes(loop))
+    return loop.name == "scf.for" and element is not None and element.moves_with(loop)
 
 
 def _is_whole(writer: ir.Operation) -> bool:

@@ -8,14 +8,23 @@ from functools import reduce
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Join, Range, joins
+from enzyme_mlir.analysis.joins import (
+    BLOCKS_MARK,
+    PARALLEL_MARK,
+    STRUCTURED,
+    Join,
+    Range,
+    adjoint_mark,
+    is_independent,
+    joins,
+    unproved_mark,
+)
 from enzyme_mlir.autodiff import guards
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.summing_loops import reverse_sum
-from enzyme_mlir.analysis.joins import adjoint_mark, is_independent, unproved_mark
 from enzyme_mlir.ir import build, rewrite, walk
 
 

@@ -62,7 +62,9 @@ def find_stencil(nest: Sequence[ir.Operation]) -> Stencil | None:
     for depth in range(len(nest)):
         rows: dict[object, list[Update]] = {}
         for addition in additions:
-            if _base(addition.element) not in observed and not types.is_dynamic(addition.step.term.type):
+            if _base(addition.element) not in observed and not types.is_dynamic(
+                addition.step.term.type
+            ):
                 rows.setdefault(_row(addition.element, nest[depth:]), []).append(addition)
         for row, group in rows.items():
             if row is not None and (stencil := _stencil(nest[depth:], group)) is not None:

@@ -53,7 +53,7 @@ def make_concurrent(
             return f"{describe(dependence.ops[0])} would need an atomic update of {type_}"
         for update in dependence.updates:
             if mark is None and not update.step.is_reorderable:
-                return f"{describe(update.store)} rounds, and has no flag that allows another order"
+                return f"{describe(update.store)} updates a shared element without the reassoc flag"
             atomic[update.store] = update
     for update in atomic.values():
         _make_atomic(update)

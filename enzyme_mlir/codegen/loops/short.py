@@ -119,7 +119,8 @@ class _Plan:
 
     def __init__(self, loop: ir.Operation, facts: Dependences) -> None:
         self.loop, self._ops = loop, walk.ops(walk.body(loop))[:-1]
-        self._function, self._depends = facts.aliasing.function, cache(partial(facts.depends, loop=loop))
+        self._function = facts.aliasing.function
+        self._depends = cache(partial(facts.depends, loop=loop))
         facts.allow()
         iv = walk.body(loop).arguments[0]
         self._inside = {iv, *(result for op in self._ops for result in op.results)}

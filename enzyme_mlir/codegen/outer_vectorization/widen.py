@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.analysis import joins
-from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.outer_vectorization.uniformity import Uniformity

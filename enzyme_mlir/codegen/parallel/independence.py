@@ -73,8 +73,8 @@ def _require_sum(dependence: Dependence, ops: list[ir.Operation]) -> None:
     is_sum = all(x.step.op.name == SUM.name and x.element.buffer == buffer for x in updates)
     if not is_sum or len(ops) != 2 * len(updates):
         raise Declined(dependence.reason)
-    for update in (x for x in updates if not x.step.is_reorderable):
-        raise Declined(f"{describe(update.store)} rounds, and has no flag that allows another order")
+    if not all(x.step.is_reorderable for x in updates):
+        raise Declined(f"{describe(dependence.ops[0])} adds to a sum without the reassoc flag")
 
 
 def is_small(value: ir.Value) -> bool:

@@ -19,6 +19,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.dependences import describe
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.privatizable import scratch_of
@@ -27,12 +28,10 @@ from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
 from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.codegen.parallel import independence
-from enzyme_mlir.codegen.parallel.independence import Declined, Independence, independence_of
-from enzyme_mlir.analysis.dependences import describe
 from enzyme_mlir.codegen.outer_vectorization import cost_model
 from enzyme_mlir.codegen.outer_vectorization.widen import VECTORIZE
-from enzyme_mlir.codegen.parallel import work
+from enzyme_mlir.codegen.parallel import independence, work
+from enzyme_mlir.codegen.parallel.independence import Declined, Independence, independence_of
 from enzyme_mlir.codegen.parallel.privatize import REDUCTION, privatize_scratch
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT, VERSIONED
 from enzyme_mlir.codegen.target import Target
