@@ -168,7 +168,7 @@ PASSES = (
          "Run the long reduction loops of generics on vectors"),
     Pass("Optimization", "enzyme-inline-base-cases", "codegen.base_cases.inline_base_cases",
          "Inline the base case of a small recursive function"),
-    Pass("Optimization", "enzyme-vectorize-short-loops", "codegen.loops.short.pack_short_loops",
+    Pass("Optimization", "enzyme-vectorize-short-loops", "codegen.loops.short.vectorize_short_loops",
          "Run all iterations of a short static loop at once, in one vector"),
     Pass("Optimization", "enzyme-strip-mine-lanes", "codegen.loops.strips.strip_mine_lanes",
          "Run a series of short loops once for each register of lanes"),
