@@ -165,6 +165,17 @@ class Dependences:
         self.allow(_ACCESS_BUDGET)
         return next((x for x in writes if not self.spend(1) or self.depends(load, x)), None)
 
+    def repeats(self, write: ir.Operation, loop: ir.Operation) -> bool:
+        """Whether two iterations of `loop` may have equal subscripts in `write`."""
+        scope = self.model.scope(walk.body(loop))
+        self.allow(_ACCESS_BUDGET)
+        return any(
+            (view := _common_view(x, x, scope.depth - 1)) is None
+            or self._meet(x, x, view, scope.depth - 1, scope, None)
+            for x in self.model.accesses(write)
+            if x.is_write
+        )
+
     def accesses_in(self, op: ir.Operation) -> list[Access]:
         ops = walk.nested(op) if len(op.regions) else [op]
         return [access for inner in ops for access in self.model.accesses(inner)]
