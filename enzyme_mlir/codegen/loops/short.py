@@ -19,7 +19,7 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import ModuleAliasing
+from enzyme_mlir.analysis.aliasing import Effects, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import Element
@@ -31,6 +31,7 @@ from enzyme_mlir.ir import build, llvm, remarks, types, walk
 
 _MAX_REGISTERS = 8
 """The iterations of a short loop fill from one register of doubles to this many."""
+conflict = Effects.conflicts_with
 _MAX_OPS = 200
 _MAX_INDEX = 1 << 31
 _EXACT_MATH = frozenset({"math.absf", "math.fma", "math.sqrt"})

@@ -21,6 +21,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.indices import Sum
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.loops.short import conflict
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, types, walk
 
@@ -120,7 +121,7 @@ def _series(
                 found[-1].append(loops[op])
         elif found[-1] and (
             walk.named(op, "cf.assert", *behaviour.CALLS)
-            or any(facts.effects(x.op).conflicts_with(facts.effects(op)) for x in found[-1])
+            or any(conflict(facts.effects(x.op), facts.effects(op)) for x in found[-1])
         ):
             found.append([])
     return [series for series in found if len(series) > 1]
