@@ -245,6 +245,18 @@ def for_loop(
     return loop
 
 
+def each(
+    first: Extent, end: Extent, step: Extent, body: Callable[[ir.Value], object]
+) -> ir.Operation:
+    """Build a loop without carries."""
+
+    def iteration(iv: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        body(iv)
+        return []
+
+    return for_loop(first, end, [], iteration, step)
+
+
 def loop_nest(
     extents: Sequence[Extent],
     inits: Sequence[ir.Value],

@@ -114,6 +114,14 @@ def make_conditional(
         build.op("scf.yield", list(op.results))
 
 
+def if_convert(op: ir.Operation) -> None:
+    """Replace an `scf.if` by the ops of both its branches, and a select for each result."""
+    with build.before(op):
+        sides = [move_block(block, []) for block in walk.blocks(op)]
+        chosen = [build.select(op.operands[0], *pair) for pair in zip(*sides, strict=True)]
+    replace(op, chosen)
+
+
 def erase_unreachable_blocks(root: ir.Operation) -> None:
     """Erase the blocks in `root` to which no path leads from the entry of their region."""
     for op in walk.nested(root, ir.WalkOrder.POST_ORDER):

@@ -69,16 +69,15 @@ def _pack(loop: ir.Operation, row: _Row, loads: dict[ir.Operation, ir.Value]) ->
         start = build.arith("maxsi", first, 0)
         stop = build.arith("minsi", build.add(first, length), width)
 
-    def move(column: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+    def move(column: ir.Value) -> None:
         element = buffers.load(row.buffer, [*row.leading, column])
         buffers.write(element, packed, [build.arith("subi", column, first)])
-        return []
 
     with build.before(next(x for x in walk.ancestors(next(iter(loads))) if x.block == block)):
         packed = buffers.allocate([length], types.element(row.buffer.type))
         for index, extent in zip(row.leading, extents, strict=True):
             stop = build.select(build.cmpi("ult", index, extent), stop, build.index(0))
-        build.for_loop(start, stop, [], move)
+        build.each(start, stop, 1, move)
     with build.before(walk.terminator(block)):
         buffers.free(packed)
     for load in loads:

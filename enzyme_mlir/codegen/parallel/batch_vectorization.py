@@ -34,6 +34,8 @@ from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, linalg, remarks, rewrite, types, walk
 from enzyme_mlir.ir.buffers import Slice
 
+_ROWS = 16
+"""The elements in a product of matrices, whose tiles fit themselves to the registers."""
 _MAX_OPS = 2000
 _MOVES = frozenset(
     {"arith.constant", "cf.assert", "scf.yield", "memref.load"}
@@ -88,7 +90,7 @@ def _vectorize(loop: ir.Operation, workspace: Workspace, target: Target) -> None
         return
     size = types.shape(walk.body(batched).arguments[0].type)[0]
 
-    def several(start: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+    def several(start: ir.Value) -> None:
         numbers = [build.arith("addi", start, lane) for lane in range(size)]
         operands = [build.value("tensor.from_elements", numbers, types.tensor([size], start.type))]
         for tensor in (read.operands[0] for read in reads):
@@ -98,12 +100,11 @@ def _vectorize(loop: ir.Operation, workspace: Workspace, target: Target) -> None
             operands.append(part.apply("tensor.extract_slice", [tensor], type_))
         results = rewrite.move_block(walk.body(batched), [*operands, *shared])
         _write(results, list(stores.values()), start, target)
-        return []
 
     with build.before(loop):
         count = iterations.count()
         loop.operands[0] = done = build.arith("subi", count, build.arith("remui", count, size))
-        build.for_loop(0, done, [], several, size).attributes[INDEPENDENT] = ir.UnitAttr.get()
+        build.each(0, done, size, several).attributes[INDEPENDENT] = ir.UnitAttr.get()
     batched.erase()
     rewrite.discard(loop, INDEPENDENT)
     remarks.on_loop(loop, f"vectorized batch by {size}")
@@ -114,7 +115,10 @@ def _batched(
 ) -> ir.Operation | None:
     """Return the function of one element as one of several, if that pays."""
     function = Normalizer(workspace, lambda _: None).normalize(function)
-    _flatten_branches(function, workspace.lanes(function, marks), target)
+    divergent = workspace.lanes(function, marks).divergent
+    for op in [x for x in walk.named(function, "scf.if") if x in divergent and len(x.results)]:
+        if all(_is_harmless(x, target) for x in walk.nested(op)):
+            rewrite.if_convert(op)
     if (size := _size(function, workspace.lanes(function, marks), target)) is None:
         return None
     mode = BatchMode(workspace, size)
@@ -175,16 +179,6 @@ def _is_harmless(op: ir.Operation, target: Target) -> bool:
     return is_structure or behaviour.is_speculatable(op)
 
 
-def _flatten_branches(function: ir.Operation, lanes: Lanes, target: Target) -> None:
-    """Run both sides of the harmless branches on which the elements may differ, and select."""
-    for op in [x for x in walk.named(function, "scf.if") if x in lanes.divergent]:
-        if len(op.results) and all(_is_harmless(x, target) for x in walk.nested(op)):
-            with build.before(op):
-                sides = [rewrite.move_block(block, []) for block in walk.blocks(op)]
-                chosen = [build.select(op.operands[0], *pair) for pair in zip(*sides, strict=True)]
-            rewrite.replace(op, chosen)
-
-
 def _size(function: ir.Operation, lanes: Lanes, target: Target) -> int | None:
     """Return how many elements should run in step, if several should."""
     ops = walk.nested(function)
@@ -197,7 +191,7 @@ def _size(function: ir.Operation, lanes: Lanes, target: Target) -> int | None:
         if any(linalg.Generic(op).reductions) and not lanes.values.isdisjoint(op.results):
             shared = [x.type for x in walk.segments(op)[0] if x not in lanes.values]
             if any(len(types.shape(x)) > 1 and not _is_small(x, target) for x in shared):
-                return max(target.registers // 2, 2)
+                return _ROWS
     return target.lanes(8) if all(_is_small(x, target) for x in kinds) else None
 
 

@@ -41,7 +41,7 @@ _Finish = Callable[[ir.Value, ir.Type], ir.Value]
 
 
 def _copy_out(buffer: ir.Value, type_: ir.Type) -> ir.Value:
-    final = _fetch(buffer, type_)
+    final = buffers.fetch(buffer, [], type_)
     if types.is_tensor(type_):
         final.owner.attributes[FINAL] = ir.UnitAttr.get()
     with build.before(walk.terminator(walk.block_of(buffer))):
@@ -87,10 +87,9 @@ def move_to_buffers(loop: ir.Operation, finish: _Finish = _copy_out) -> Moved | 
     return Moved(made, combined)
 
 
-def _is_reduced(op: ir.Operation, version: ir.Value) -> bool:
-    """Whether `op` is a step of a reduction that atomic updates could take."""
-    is_atomic = str(types.element(version.type)) in ("f32", "f64", "i32", "i64")
-    return is_atomic and Step.of(op, version) is not None
+def has_atomics(type_: ir.Type) -> bool:
+    """Whether threads may combine their parts of a reduction of this type atomically."""
+    return str(types.element(type_)) in ("f32", "f64", "i32", "i64")
 
 
 def _holder(op: ir.Operation, block: ir.Block) -> ir.Operation | None:
@@ -100,6 +99,7 @@ def _holder(op: ir.Operation, block: ir.Block) -> ir.Operation | None:
 
 def _trace(version: ir.Value, block: ir.Block, uses: list[_Use]) -> int | None:
     """Follow a value through its updates in `block`. Return the position where it is yielded."""
+    is_atomic = has_atomics(version.type)
     while True:
         held = [(user, _holder(user, block)) for user in walk.users(version)]
         users = [(user, holder) for user, holder in held if holder is not None]
@@ -127,7 +127,7 @@ def _trace(version: ir.Value, block: ir.Block, uses: list[_Use]) -> int | None:
             if _trace(inner.arguments[position - 2], inner, uses) != position - 3:
                 return None
             version = last.results[position - 3]
-        elif (last.name in _INSERTS and position == 1) or _is_reduced(last, version):
+        elif (last.name in _INSERTS and position == 1) or (is_atomic and Step.of(last, version)):
             uses.append(_Use(last, version))
             version = last.result
         else:
@@ -165,10 +165,6 @@ def _destination(loop: ir.Operation, result: ir.Value) -> ir.Value | None:
     return view.result
 
 
-def _fetch(buffer: ir.Value, type_: ir.Type) -> ir.Value:
-    return buffers.read(buffer) if types.is_tensor(type_) else buffers.load(buffer, [])
-
-
 def _slice(op: ir.Operation, buffer: ir.Value, like: ir.Value) -> ir.Value:
     part = buffers.Slice.of(op)
     return part.apply(
@@ -199,7 +195,7 @@ def _on_buffer(use: _Use, buffer: ir.Value) -> ir.Value:
             view.owner.attributes[FINAL] = ir.UnitAttr.get()
         buffers.write(operands[0], view)
     else:
-        values = {use.version: _fetch(buffer, use.version.type)}
+        values = {use.version: buffers.fetch(buffer, [], use.version.type)}
         buffers.write(rewrite.clone(op, values).result, buffer)
     return use.version
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -121,12 +122,7 @@ class _Copies:
                 combined = self._kind.apply(buffers.load(self.total, indices), part)
                 buffers.write(combined, self.total, indices)
 
-        def take_all(chunk: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-            copy = self._copy(chunk)
-            self._each_element(lambda indices: take(copy, indices))
-            return []
-
-        build.for_loop(1, self._chunks, [], take_all)
+        build.each(1, self._chunks, 1, lambda k: self._each_element(partial(take, self._copy(k))))
         if self._extents:
             buffers.free(self._copies)
 

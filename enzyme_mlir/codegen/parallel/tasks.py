@@ -11,8 +11,8 @@ depend on the sizes alone, so no result depends on the number of threads.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 from mlir import ir
 
@@ -52,22 +52,21 @@ _Chunk = Callable[[ir.Value, ir.Value, ir.Value], None]
 def outline_tasks(module: ir.Operation) -> None:
     """Thread the outermost large loops that are marked `INDEPENDENT`, and drop all such marks."""
     marked = [x for x in walk.named(module, "scf.for") if INDEPENDENT in x.attributes]
-    for outliner, loop in _outermost_first(module, marked):
-        outliner.thread_loop(loop)
+    _thread(module, marked, _Outliner.thread_loop)
     for loop in walk.named(module, "scf.for") if marked else ():
         rewrite.discard(loop, INDEPENDENT, VERSIONED)
 
 
 def outline_linalg_tasks(module: ir.Operation, target: Target) -> None:
     """Thread each large generic on buffers, along its outermost parallel loop."""
-    for outliner, op in _outermost_first(module, walk.named(module, linalg.GENERIC)):
-        outliner.thread_generic(op, target)
+    generics = walk.named(module, linalg.GENERIC)
+    _thread(module, generics, partial(_Outliner.thread_generic, target=target))
 
 
-def _outermost_first(
-    module: ir.Operation, ops: Sequence[ir.Operation]
-) -> Iterator[tuple[_Outliner, ir.Operation]]:
-    """Yield each op that is by then in neither a task nor a generic, and build just before it."""
+def _thread(
+    module: ir.Operation, ops: list[ir.Operation], how: Callable[[_Outliner, ir.Operation], None]
+) -> None:
+    """Take outer ops first, and pass over those that are by then in a task or in a generic."""
     aliasing, outliners = ModuleAliasing(Symbols(module)), dict[ir.Operation, _Outliner]()
     for op in reversed(ops):
         around = list(walk.ancestors(op))
@@ -77,7 +76,7 @@ def _outermost_first(
             with build.before(op):
                 anchor = build.index(0).owner.operation
             with build.before(anchor):
-                yield outliners.setdefault(function, _Outliner(function, aliasing)), op
+                how(outliners.setdefault(function, _Outliner(function, aliasing)), op)
 
 
 class _Outliner:
@@ -175,13 +174,12 @@ class _Outliner:
         entry = walk.body(task)
         first, end, step = entry.arguments
 
-        def body(start: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        def body(start: ir.Value) -> None:
             stop = build.arith("minsi", build.arith("addi", start, step), end)
             chunk(start, stop, build.arith("divui", start, step))
-            return []
 
         with ir.InsertionPoint(entry):
-            build.for_loop(first, end, [], body, step)
+            build.each(first, end, step, body)
             build.op("func.return")
         given = isolate(task)
         distinct = {3 + position for position in self._facts.distinct(given)}

@@ -199,8 +199,8 @@ UNLIKE_TYPES = {
 }
 
 
-@pytest.mark.parametrize(("vector_bits", "rows", "lanes"), [(512, 16, 8), (128, 8, 2)])
-def test_other_shared_matrices_branches_and_large_results(vector_bits, rows, lanes):
+@pytest.mark.parametrize(("vector_bits", "lanes"), [(512, 8), (128, 2)])
+def test_other_shared_matrices_branches_and_large_results(vector_bits, lanes):
     source = UNLIKE
     for name, shapes in UNLIKE_TYPES.items():
         *operands, result = (f"tensor<{x}>" for x in shapes)
@@ -208,7 +208,7 @@ def test_other_shared_matrices_branches_and_large_results(vector_bits, rows, lan
     with vector_registers(vector_bits):
         program = enzyme_mlir.compile(source)
         widths = re.findall(r"vectorized batch by (\d+)", program.text("remarks"))
-    assert list(map(int, widths)) == [rows, rows, lanes, lanes]
+    assert list(map(int, widths)) == [16, 16, lanes, lanes]
     centres, x = RNG.random((50, 6), np.float32), RNG.random((1003, 6), np.float32)
     assert np.array_equal(program["all_distances"](centres, x), abs(centres - x[:, None]).max(2))
     w, x = RNG.integers(-9, 9, (20, 16), np.int32), RNG.integers(-9, 9, (103, 3, 20), np.int32)
