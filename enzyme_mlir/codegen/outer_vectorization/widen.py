@@ -26,8 +26,6 @@ from enzyme_mlir.ir.build import Extent
 VECTORIZE = "enzyme.vectorize"
 """On an `scf.for` by 1: how many iterations may run in step. It divides the trip count."""
 
-_Body = Callable[[ir.Value], object]
-
 
 def vectorize_outer_loops(module: ir.Operation) -> None:
     for loop in [x for x in walk.named(module, "scf.for") if VECTORIZE in x.attributes]:
@@ -38,10 +36,13 @@ def vectorize_outer_loops(module: ir.Operation) -> None:
         if not (is_plain and isinstance(lanes, ir.IntegerAttr) and lanes.value > 1):
             raise error_at(loop, f"{VECTORIZE} is the width for a loop by 1 without carries")
         if (reason := uniformity.obstacle()) is not None:
-            remarks.remark(loop, f"not vectorized: {reason}")
+            remarks.on_loop(loop, f"not vectorized: {reason}")
             continue
-        _Vectorizer(uniformity, lanes.value).run()
-        remarks.remark(loop, f"vectorized outer loop by {lanes.value}, if a run-time test passes")
+        branches = [x for x in uniformity.in_step if x.name == "scf.if" and uniformity.diverges(x)]
+        for branch in branches:
+            rewrite.if_convert(branch)
+        _Vectorizer(Uniformity(loop) if branches else uniformity, lanes.value).run()
+        remarks.on_loop(loop, f"vectorized outer loop by {lanes.value}, if a run-time test passes")
 
 
 def _is_vector(value: ir.Value) -> bool:
@@ -131,7 +132,7 @@ class _Vectorizer:
 
     def _in_step(self, op: ir.Operation) -> None:
         if op.name in joins.STRUCTURED:
-            (self._both_branches if self._uniformity.diverges(op) else self._structured)(op)
+            self._structured(op)
         elif (addition := self._uniformity.additions.get(op)) is not None:
             flags = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc,contract>")}
             add = addition.step.op
@@ -143,9 +144,8 @@ class _Vectorizer:
         elif op.name in behaviour.ALLOCATIONS:
             if self._uniformity.varies(op.result):
                 extents = build.join_extents(types.shape(op.result.type), list(op.operands))
-                self._wide[op.result] = _Wide(
-                    self._lanes, types.element(op.result.type), extents, op.name
-                )
+                kind = types.element(op.result.type)
+                self._wide[op.result] = _Wide(self._lanes, kind, extents, op.name)
                 self._replaced.append(op)
         elif op.name in ("memref.dealloc", "memref.dim"):
             self._use_wide(op, None)
@@ -170,16 +170,6 @@ class _Vectorizer:
         for use in (use for join in varying for use in join.sources):
             with build.before(use.op):
                 use.op.operands[use.position] = self._widen(use.value)
-
-    def _both_branches(self, op: ir.Operation) -> None:
-        sides = []
-        for block in walk.blocks(op):
-            *ops, end = walk.ops(block)
-            for inner in ops:
-                inner.move_before(op)
-            self._visit(ops)
-            sides.append(list(map(self._widen, end.operands)))
-        self._replace(op, [build.select(op.operands[0], *x) for x in zip(*sides, strict=True)])
 
     def _access(self, op: ir.Operation, element: Element) -> None:
         if element.buffer in self._wide:
@@ -219,7 +209,7 @@ class _Vectorizer:
             x: _Wide(self._lanes, types.element_or_self(x.type)) for x in used if _is_vector(x)
         }
 
-        def body(lane: ir.Value) -> list[ir.Value]:
+        def body(lane: ir.Value) -> None:
             values = {value: slot.load([], lane) for value, slot in inputs.items()}
             for each in ops:
                 rewrite.move_here(each)
@@ -228,7 +218,6 @@ class _Vectorizer:
                 slot.store(result, [], lane)
             for inner in walk.named(op, "memref.load", "memref.store", "memref.dim"):
                 self._use_wide(inner, lane)
-            return []
 
         def fill() -> None:
             for value, slot in inputs.items():
@@ -239,7 +228,7 @@ class _Vectorizer:
         with build.before(anchor):
             if idle is None:
                 fill()
-                rewrite.keep_rolled(build.for_loop(0, self._lanes, [], lambda lane, _: body(lane)))
+                rewrite.keep_rolled(build.each(0, self._lanes, 1, body))
             else:
                 for value, slot in zip(idle.yielded, outputs, strict=True):
                     slot.store(value, [])
@@ -262,7 +251,7 @@ def _idle_side(op: ir.Operation) -> _Idle | None:
 
 
 def _for_chosen_lanes(
-    mask: ir.Value, wanted: bool, prepare: Callable[[], None], body: _Body
+    mask: ir.Value, wanted: bool, prepare: Callable[[], None], body: Callable[[ir.Value], None]
 ) -> None:
     """Build `body` for each lane in which `mask` is as `wanted`, after `prepare` if any is."""
     word = types.integer(simd.length_of(mask))

@@ -68,7 +68,7 @@ def _search(root: ir.Operation, facts: Callable[[], Aliasing], target: Target) -
         except Declined as reason:
             is_ours = INDEPENDENT in op.attributes or LANE_LOOP in op.attributes
             if not is_ours and all(x.name not in _LOOPS for x in walk.ancestors(op)):
-                remarks.remark(op, f"not threaded: {reason}")
+                remarks.on_loop(op, f"not threaded: {reason}")
         if op.name.startswith("scf.") and INDEPENDENT not in op.attributes:
             yield from _search(op, facts, target)
 
@@ -83,7 +83,7 @@ def _draft(loop: ir.Operation, facts: Callable[[], Aliasing], target: Target) ->
     try:
         if (reason := draft.version(lanes, target)) is None:
             return draft
-        remarks.remark(loop, f"not vectorized: {reason}")
+        remarks.on_loop(loop, f"not vectorized: {reason}")
         if INDEPENDENT not in loop.attributes:
             draft.function.erase()
             draft = _Draft(loop, scratch, aliasing)
@@ -117,6 +117,8 @@ def _check_form(loop: ir.Operation, least: int) -> None:
 def _check_effects(loop: ir.Operation, facts: Aliasing) -> None:
     if facts.effects(loop).opaque:
         op = next((x for x in walk.nested(loop) if facts.own_effects(x).opaque), loop)
+        if op.name == "func.call" and walk.text(op, "callee").startswith("enzyme."):
+            raise Declined("its iterations use a tape in turn")
         raise Declined(f"{describe(op)} has unknown effects")
     if facts.effects(loop).frees:
         raise Declined("it frees a buffer that it did not allocate")
@@ -147,10 +149,8 @@ class _Draft:
         for addition in additions_in(loop):
             if addition.element.buffer in plan.sums:
                 addition.store.attributes[REDUCTION] = ir.UnitAttr.get()
-        if lanes > 1:
-            if (reason := cost_model.prepare(loop, target)) is not None:
-                return reason
-            plan = independence_of(loop, self._aliasing.of(self.function))
+        if lanes > 1 and (reason := cost_model.prepare(loop, target)) is not None:
+            return reason
         count, least = loop.operands[1], _MIN_VECTOR_WORK if lanes > 1 else work.MIN_WORK
         with build.before(loop):
             each = work.work_of(loop, self._symbols)
@@ -167,14 +167,13 @@ class _Draft:
             if not work.is_small(total):
                 marks[INDEPENDENT] = marks[VERSIONED] = ir.UnitAttr.get()
             else:
-                remarks.remark(loop, f"not threaded: {work.TOO_LITTLE}")
+                remarks.on_loop(loop, f"not threaded: {work.TOO_LITTLE}")
             done = build.arith("andi", count, -lanes)
             for test in tests:
                 done = build.select(test, done, build.index(0))
             strip = partial(_distribute, loop, plan, marks, done)
-            rewrite.replace(
-                loop, build.for_loop(0, done, [*loop.operands][3:], strip, _STRIP).results
-            )
+            strips = build.for_loop(0, done, list(loop.operands)[3:], strip, _STRIP)
+        rewrite.replace(loop, list(strips.results))
         end = walk.terminator(walk.body(self.function))
         rewrite.rebuild(end, [done, *end.operands])
         return None
@@ -230,25 +229,23 @@ def _distribute(
         for x in plan.terms
     }
 
-    def compute(number: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+    def compute(number: ir.Value) -> None:
         values: rewrite.ValueMap = {iv: build.arith("addi", start, number)}
         for op in walk.ops(block)[:-1]:
             if op not in plan.fold:
                 rewrite.clone(op, values)
         for term, buffer in terms.items():
             buffers.write(values[term], buffer, [number])
-        return []
 
     def fold(number: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
         values: rewrite.ValueMap = dict(zip(carried, carries, strict=True))
         for term, buffer in terms.items():
-            restore = buffers.read if types.is_tensor(term.type) else buffers.load
-            values[term] = restore(buffer, [number])
+            values[term] = buffers.fetch(buffer, [number], term.type)
         for op in plan.fold:
             rewrite.clone(op, values)
         return [values.get(value, value) for value in walk.terminator(block).operands]
 
-    parallel = build.for_loop(0, size, [], compute)
+    parallel = build.each(0, size, 1, compute)
     for name, mark in marks.items():
         parallel.attributes[name] = mark
     results = build.for_loop(0, size, inits, fold).results
