@@ -15,7 +15,7 @@ from enzyme_mlir.errors import Error
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.runtime import arguments, results
 from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
-from enzyme_mlir.runtime.library import core
+from enzyme_mlir.runtime.native import core
 from enzyme_mlir.runtime.signature import WORD, Kind, Signature, element_code
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from enzyme_mlir.runtime.arguments import Array, address_of, bounds, new_vectors, unpack_vectors
-from enzyme_mlir.runtime.library import core
+from enzyme_mlir.runtime.native import core
 from enzyme_mlir.runtime.signature import MAX_COPIED_BYTES, WORD, Kind, Member, Slot
 
 Frame = ctypes.Array[ctypes.c_uint64]

@@ -1,5 +1,6 @@
 """Scenarios for `test_interrupts.py`, which runs them in a process that it can give up on."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -169,6 +170,14 @@ def other_threads_go_on():
     assert found == [0.5]
 
 
+def a_native_call_goes_on():
+    entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(PROGRAM["foreign"]._code.address)
+    frame = (ctypes.c_int64 * 2)(15, 0)
+    with ctrl_c(), pytest.raises(KeyboardInterrupt):
+        entry(frame)
+    assert frame[1], "it has stored no result"
+
+
 def memory_is_freed():
     def mapped():
         with open("/proc/self/statm") as file:
@@ -198,6 +207,7 @@ if __name__ == "__main__":
         a_handler_that_does_not_raise_lets_the_call_go_on,
         an_ignored_signal_changes_nothing,
         other_threads_go_on,
+        a_native_call_goes_on,
         memory_is_freed,
         a_forked_child_can_be_interrupted,
     ):

@@ -11,7 +11,7 @@ import pytest
 from mlir import ir
 
 import enzyme_mlir
-from enzyme_mlir.runtime import library
+from enzyme_mlir.runtime import native
 
 INPUTS = Path(__file__).with_name("Inputs")
 LIBC = ctypes.CDLL(None)
@@ -59,7 +59,7 @@ def test_a_dynamic_result_lasts_until_it_is_released(program):
         kept.append(struct.unpack_from("PPq", frame, 32))
     assert [doubles(data, size) for _, data, size in kept] == [[0, 1, 4, 9], [16, 25, 36, 49]]
     for owner, _, _ in kept:
-        library.core().release(owner)
+        native.core().release(owner)
 
 
 @pytest.mark.parametrize("size", [0, 5, 10_000])
@@ -70,7 +70,7 @@ def test_each_tensor_has_memory_of_its_own(program, size):
     assert status == 0 and len({owner for owner, _, _ in found} - {0}) == 3
     assert [doubles(data, count) for _, data, count in found] == [[*x], [*-x], [*-x]]
     for owner, _, _ in found:
-        library.core().release(owner)
+        native.core().release(owner)
 
 
 def test_a_large_result_is_computed_in_an_aligned_buffer(program):
@@ -107,12 +107,12 @@ def test_a_c_program_calls_from_several_threads(program, tmp_path):
     subprocess.run(command, check=True)
     entries = [program[name]._code.address for name in ("mix", "negate_row", "squares", "divide")]
     messages = program["divide"]._code.messages()
-    release = ctypes.cast(library.core().release, ctypes.c_void_p).value
+    release = ctypes.cast(native.core().release, ctypes.c_void_p).value
     table = (ctypes.c_void_p * 6)(*entries, ctypes.addressof(messages), release)
     assert ctypes.CDLL(tmp_path / "a.so").run(table) == 0
 
 
 def test_the_native_sources_are_stock_mlir():
-    paths = list(Path(library.__file__).with_name("native").glob("*.mlir"))
+    paths = list(Path(native.__file__).parent.glob("*.mlir"))
     with ir.Context():
         assert paths and all(ir.Module.parse(x.read_text()).operation.verify() for x in paths)

@@ -8,8 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import NOALIAS
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.backends.cpu import frame
-from enzyme_mlir.backends.cpu.entry import ENTRY_TYPE, is_handed_over
+from enzyme_mlir.backends.cpu.entry import ENTRY_TYPE, buffer_of, data_of, is_handed_over, place
 from enzyme_mlir.backends.cpu.exports import entries_of
 from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.caching import cached_property
@@ -17,7 +16,7 @@ from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, llvm, rewrite, symbols, types, walk
 from enzyme_mlir.ir.addresses import Metadata
-from enzyme_mlir.runtime.library import ADOPT, KEEP
+from enzyme_mlir.runtime.native import ADOPT, KEEP
 from enzyme_mlir.runtime.signature import Kind, Member
 
 _RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
@@ -37,14 +36,11 @@ def hand_over_results(module: ir.Operation) -> None:
     """
     library, allocations = Library(module), _Allocations(module)
     for entry in entries_of(module).values():
-        if entry.name != "func.func" or ENTRY_TYPE not in entry.attributes:
+        is_emitted = entry.name == "func.func" and ENTRY_TYPE in entry.attributes
+        if not is_emitted or not walk.function_type(entry).results:
             continue
-        results = signature_of(
-            entry, ir.TypeAttr(entry.attributes[ENTRY_TYPE]).value
-        ).layout.results
-        members, end = [x for x in results if is_handed_over(x.slot)], _only_return(entry)
-        if not members:
-            continue
+        layout = signature_of(entry, ir.TypeAttr(entry.attributes[ENTRY_TYPE]).value).layout
+        members, end = [x for x in layout.results if is_handed_over(x.slot)], _only_return(entry)
         if end is None or [types.is_memref(x.type) for x in end.operands] != [True] * len(members):
             raise error_at(entry, "an entry must return its results as memrefs, from one block")
         for position, member in enumerate(members):
@@ -55,7 +51,7 @@ def hand_over_results(module: ir.Operation) -> None:
                 _adopt(member, made, end, library)
             else:
                 with build.before(end):
-                    build.op("memref.copy", [result, frame.buffer_of(member, result.type)])
+                    build.op("memref.copy", [result, buffer_of(member, result.type)])
         with build.before(end):
             pairs = zip(members, end.operands, strict=True)
             _describe([x for x in pairs if x[0].slot.is_descriptor], library)
@@ -73,14 +69,14 @@ def _only_return(function: ir.Operation) -> ir.Operation | None:
 def _adopt(member: Member, made: ir.Operation, end: ir.Operation, library: Library) -> None:
     """Put the caller's buffer in the place of an allocation. LLVM still takes it for one."""
     with build.before(made), end.location:
-        data = library.call(ADOPT, [frame.data_of(member)], [llvm.pointer()]).result
+        data = library.call(ADOPT, [data_of(member)], [llvm.pointer()]).result
         is_aligned = build.cmpi("ne", llvm.address(data), build.constant(0, types.integer(64)))
         build.require(is_aligned, "the buffer for a large result is not aligned")
-        buffer = frame.buffer_of(member, made.result.type, data)
+        buffer = buffer_of(member, made.result.type, data)
     rewrite.replace(made, [buffer])
     with build.before(end):
         # So its address must escape, or the stores to it would be dead.
-        llvm.store(data, frame.place(member))
+        llvm.store(data, place(member))
 
 
 def _describe(results: list[tuple[Member, ir.Value]], library: Library) -> None:
@@ -94,12 +90,12 @@ def _describe(results: list[tuple[Member, ir.Value]], library: Library) -> None:
         data = build.arith("addi", start, build.arith("muli", offset, size))
         numbers = [data, *extents, *(build.arith("muli", x, size) for x in strides)]
         for position, number in enumerate(numbers[: slot.words], 1):
-            llvm.store(build.cast_integer(number, word), frame.place(member, position))
+            llvm.store(build.cast_integer(number, word), place(member, position))
         total = reduce(build.multiply, extents, size) if slot.kind is Kind.TENSOR else -1
-        operands = [frame.place(member, 1), build.cast_integer(build.index(total), word)]
+        operands = [place(member, 1), build.cast_integer(build.index(total), word)]
         owners.append((library.call(KEEP, operands, [llvm.pointer()]).result, member))
     for owner, member in owners:
-        llvm.store(owner, frame.place(member))
+        llvm.store(owner, place(member))
 
 
 class _Allocations:
@@ -145,7 +141,8 @@ class _Allocations:
             calls.append(rewrite.rebuild(site, [*site.operands, own.result]))
         self._uses[name] = calls
         body = walk.body(callee)
-        marks = callee.attributes.get("arg_attrs", [ir.DictAttr.get({})] * len(body.arguments))
+        unmarked = ir.ArrayAttr.get([ir.DictAttr.get({})] * len(body.arguments))
+        marks = ir.ArrayAttr(callee.attributes.get("arg_attrs", unmarked))
         distinct = ir.DictAttr.get({NOALIAS: ir.UnitAttr.get()})
         callee.attributes["arg_attrs"] = ir.ArrayAttr.get([*marks, distinct])
         rewrite.replace(made, [body.add_argument(made.result.type, made.location)])
