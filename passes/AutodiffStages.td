@@ -33,10 +33,10 @@ def SkipIdleLoops : Optimization<"enzyme-skip-idle-loops",
     "codegen.adjoints.idle.skip_idle_loops",
     "Skip an adjoint loop when all that it would add is zero">;
 def ReorderAccumulations : Optimization<"enzyme-reorder-accumulations",
-    "passes.finish.reorder_accumulations",
+    "codegen.adjoints.accumulations.reorder_accumulations",
     "Run adjoint loops forwards where their iterations commute, and gather stencils">;
 def RestoreParallelLoops : Stage<"enzyme-restore-parallel-loops",
-    "passes.finish.restore_parallel_loops",
+    "codegen.adjoints.parallel_loops.restore_parallel_loops",
     "Turn the derivatives and batches of parallel loops into scf.parallel, where that is safe">;
 def DropGeneratedMarks : Stage<"enzyme-drop-generated-marks",
     "autodiff.requests.expand.drop_generated_marks", "Make generated functions ordinary ones">;

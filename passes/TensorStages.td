@@ -6,6 +6,9 @@ def SegmentStacks : Stage<"enzyme-segment-stacks", "codegen.stacks.segments.segm
     "Lower stacks to lists of buffers, which grow without copying">;
 def Legalize : Stage<"enzyme-legalize", "codegen.legalize.legalize",
     "Make control flow structured and linalg generic, and expand the ops that no stage knows">;
+def InlineTensorFunctions : Optimization<"enzyme-inline-tensor-functions",
+    "codegen.inlining.inline_tensor_functions",
+    "Merge a function on large tensors into its one caller, so that ops fuse across the call">;
 def TensorsToVectors : Stage<"enzyme-tensors-to-vectors",
     "codegen.registers.convert.tensors_to_vectors", "Turn small static tensors into vectors">;
 def ElementwiseToLinalg : Stage<"enzyme-elementwise-to-linalg",

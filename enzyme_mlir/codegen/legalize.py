@@ -11,7 +11,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.tidy.allocas import dissolve_scope
-from enzyme_mlir.codegen import simd, symbols, vector_positions
+from enzyme_mlir.codegen import simd, vector_positions
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.mlir_passes import run_passes
@@ -19,9 +19,6 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.llvm_functions import outline_body
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, vectors, walk
 from enzyme_mlir.ir.linalg import Generic
-
-_MAX_INLINED_CALLS = 32
-"""Bufferization takes more than linear time in the size of a function."""
 
 _LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
 _CAST = "builtin.unrealized_conversion_cast"
@@ -60,8 +57,6 @@ def legalize(module: ir.Operation) -> None:
     _expand(module, names & _EXPANDED_WHEN_STRUCTURED)
     rewrite.apply(module, _REWRITES)
     run_passes(module, "symbol-dce")
-    _inline_tensor_functions(module)
-    run_passes(module, "canonicalize", "cse")
 
 
 def drop_rules(module: ir.Operation) -> None:
@@ -108,41 +103,6 @@ def _has_flat_offsets(op: ir.Operation) -> bool:
     """MLIR lowers a gather or a scatter by adding offsets to an address, which suits such an op."""
     base = op.operands[0].type if op.name in ("vector.gather", "vector.scatter") else None
     return base is not None and types.is_memref(base) and types.has_identity_layout(base)
-
-
-def _inline_tensor_functions(module: ir.Operation) -> None:
-    """Merge into its one caller each function on large tensors, so that ops fuse across the call.
-
-    A function that takes buffers is left for LLVM to inline, which keeps its alias facts.
-    """
-    table, uses = Symbols(module), dict[str, list[ir.Operation]]()
-    functions = [op for op in walk.ops(walk.body(module)) if op.name == "func.func"]
-    pending = [
-        call for f in functions if symbols.is_public(f) for call in walk.named(f, "func.call")
-    ]
-    visited, budget = set(), _MAX_INLINED_CALLS
-    while pending and budget:
-        call = pending.pop()
-        callee = table.callee(call)
-        if callee is None or symbols.is_public(callee) or walk.symbol_name(callee) in visited:
-            continue
-        visited.add(name := walk.symbol_name(callee))
-        pending += walk.named(callee, "func.call")
-        signature = [value.type for value in (*call.operands, *call.results)]
-        if any(map(types.is_handle, signature)) or not any(map(_is_large_tensor, signature)):
-            continue
-        uses = uses or symbols.references(module)
-        if len(uses[name]) == 1 and len(callee.regions[0].blocks) == 1:
-            budget -= 1
-            with build.before(call):
-                rewrite.replace(call, rewrite.move_block(walk.body(callee), list(call.operands)))
-            callee.erase()
-
-
-def _is_large_tensor(type_: ir.Type) -> bool:
-    return types.is_tensor(type_) and not simd.register_type(
-        types.shape(type_), types.element(type_)
-    )
 
 
 def _sequential(op: ir.Operation) -> list[ir.Value]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 PREPARE = ["enzyme-keep-truncations", "outline-enzyme-regions"]
 """Comes before any check or expansion."""
 
-CHECK_BOUNDS = ["enzyme-check-bounds", "enzyme-drop-alignment"]
-
 EXPAND_FOR_TARGET = [
     "enzyme-schedule-batches",
     "enzyme-expand-requests{final}",
@@ -20,6 +18,8 @@ TIDY_DERIVATIVES = [
     "enzyme-restore-parallel-loops",
 ]
 
+LEGALIZE = ["enzyme-legalize", "enzyme-inline-tensor-functions", "canonicalize", "cse"]
+
 FUSE = ["enzyme-elementwise-to-linalg", "enzyme-fuse-producers"]
 BUFFERIZE = ["enzyme-compute-in-place", "enzyme-bufferize", "enzyme-deallocate"]
 
@@ -28,7 +28,7 @@ TO_LOOPS = [
     "enzyme-vectorize-batches",
     "enzyme-merge-stacks",
     "enzyme-segment-stacks",
-    "enzyme-legalize",
+    *LEGALIZE,
     "enzyme-parallelize-loops",
     "enzyme-vectorize-outer-loops",
     "enzyme-outline-tasks",
@@ -85,10 +85,11 @@ def expand_for_cpu(
         *_if(hosted, f"enzyme-mark-entries{{overlapping={overlapping}}}"),
         *PREPARE,
         *_if(hosted, f"enzyme-check-overlaps{{overlapping={overlapping}}}"),
-        *_if(check_bounds, *CHECK_BOUNDS),
+        *_if(check_bounds, "enzyme-check-bounds"),
         *EXPAND_FOR_TARGET,
         *TIDY_DERIVATIVES,
         "enzyme-drop-generated-marks",
+        *_if(check_bounds, "enzyme-drop-alignment"),
     ]
 
 
@@ -133,7 +134,7 @@ def to_nvvm(check_bounds: bool = False) -> list[str]:
         "enzyme-refuse-for-cuda",
         "enzyme-check-attributes{machine=cuda}",
         *PREPARE,
-        *(["enzyme-check-bounds"] if check_bounds else []),
+        *_if(check_bounds, "enzyme-check-bounds"),
         "enzyme-make-entries",
         "enzyme-check-overlaps",
         *EXPAND_FOR_TARGET,
@@ -150,7 +151,7 @@ def to_nvvm(check_bounds: bool = False) -> list[str]:
         coalesce,
         # Tensors become vectors and buffers, and what works on those becomes grids too.
         "enzyme-outline-grids",
-        "enzyme-legalize",
+        *LEGALIZE,
         "enzyme-tensors-to-vectors",
         *FUSE,
         *BUFFERIZE,

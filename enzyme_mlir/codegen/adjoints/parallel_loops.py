@@ -4,28 +4,26 @@ The transforms see only sequential loops. A tangent touches memory as its primal
 in parallel too. An adjoint adds into the shadows of what its primal read, and iterations may share
 those elements, so it needs proof that they don't. A loop that cannot be proved safe stays
 sequential.
+
+    scf.for %i { %dx[%i] += %d } {enzyme.parallel = "adjoint"}   ==>   scf.parallel (%i) { ... }
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from mlir import ir
 
-from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.dependences import Cause, Dependences
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, is_independent
 from enzyme_mlir.analysis.reductions import Step
+from enzyme_mlir.codegen.adjoints import generated_loops
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 
-def restore_parallel_loops(aliasing: ModuleAliasing, functions: Sequence[ir.Operation]) -> None:
+def restore_parallel_loops(module: ir.Operation) -> None:
     safe = []
-    for function in functions:
-        marked = [x for x in walk.named(function, "scf.for") if PARALLEL_MARK in x.attributes]
-        if marked:
-            facts = Dependences(aliasing.of(function))
-            safe += [loop for loop in marked if _is_safe(facts, loop)]
+    for aliasing, marked in generated_loops(module, lambda x: PARALLEL_MARK in x.attributes):
+        facts = Dependences(aliasing)
+        safe += [loop for loop in marked if _is_safe(facts, loop)]
         for loop in marked:
             del loop.attributes[PARALLEL_MARK]
     for loop in safe:

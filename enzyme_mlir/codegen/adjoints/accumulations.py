@@ -2,6 +2,8 @@
 
 Additions to a shadow commute, so many adjoint loops need not run backwards. Running forwards suits
 vectorizers and prefetchers, and lets `stencils` rearrange the additions.
+
+    scf.for %k = 0 to %n { %dx[%n - 1 - %k] += %d }   ==>   scf.for %i = 0 to %n { %dx[%i] += %d }
 """
 
 from __future__ import annotations
@@ -10,12 +12,13 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.dependences import Cause, Dependences
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions, terms_of_sum
-from enzyme_mlir.autodiff.tidy.stencils import find_stencil, gather, nest_of
+from enzyme_mlir.autodiff.tidy.simplify import simplify
+from enzyme_mlir.codegen.adjoints import generated_loops
+from enzyme_mlir.codegen.adjoints.stencils import find_stencil, gather, nest_of
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _MAX_ACCESSES = 64
@@ -23,13 +26,17 @@ _MAX_ACCESSES = 64
 Pairs = dict[tuple[ir.Value, ir.Value], None]
 
 
-def reorder_accumulations(aliasing: ModuleAliasing, function: ir.Operation) -> bool:
-    """Rewrite the loops of `function` that allow it. Return whether there were any."""
-    sequential = (x for x in walk.named(function, "scf.for") if PARALLEL_MARK not in x.attributes)
-    loops = list(filter(_countdowns, sequential))
-    if not loops:
-        return False
-    facts = Dependences(aliasing.of(function))
+def reorder_accumulations(module: ir.Operation) -> None:
+    def counts_down(loop: ir.Operation) -> bool:
+        return PARALLEL_MARK not in loop.attributes and bool(_countdowns(loop))
+
+    for aliasing, loops in generated_loops(module, counts_down):
+        if _reorder(Dependences(aliasing), loops):
+            simplify(aliasing.function)
+
+
+def _reorder(facts: Dependences, loops: Sequence[ir.Operation]) -> bool:
+    """Rewrite the loops that allow it. Return whether there were any."""
     plans = [(loop, _conditions(facts, loop)) for loop in reversed(loops)]
     assumed: dict[ir.Operation, Pairs] = {}
     for loop, pairs in plans:
