@@ -4,8 +4,9 @@ import gc
 
 import mock_driver
 import pytest
+from cuda_support import plan_of
 from emulator import Emulator
-from sample_program import SOURCE, compiled
+from sample_program import SOURCE
 
 from enzyme_mlir import launcher
 from enzyme_mlir.launcher import driver
@@ -16,7 +17,7 @@ def mock():
     mock_driver.install()
     driver._open.cache_clear()
     state = mock_driver.Driver.current = mock_driver.Driver()
-    lowered, plan = compiled(SOURCE)
+    lowered, plan = plan_of(SOURCE)
     state.memory = state.devices[plan.ptx] = Emulator(lowered, memory=1 << 26)
     yield state
     state.failures.clear()
@@ -29,4 +30,4 @@ def mock():
 
 @pytest.fixture
 def program(mock):
-    return launcher.Program(compiled(SOURCE)[1])
+    return launcher.Program(plan_of(SOURCE)[1])

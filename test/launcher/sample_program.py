@@ -1,9 +1,8 @@
 """The programs that the launcher's tests run."""
 
-from functools import cache
 from pathlib import Path
 
-from cuda_support import plan_of, with_constants
+from cuda_support import with_constants
 
 SAMPLE = Path(__file__).parents[1] / "backends/cuda/Inputs/version1.cuda"
 """Saved by the first release: `@main(x, dy)` is `dy * 2 * x`, as a batch of any size."""
@@ -28,8 +27,3 @@ func.func @main(%x: memref<?xf64, strided<[?], offset: ?>>, %y: memref<?xf64>, %
   return %old, %n : tensor<?xf64>, index
 }
 """)
-
-
-@cache
-def compiled(source):
-    return plan_of(source)

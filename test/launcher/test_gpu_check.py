@@ -9,17 +9,23 @@ import numpy as np
 import pytest
 from cuda_support import assemble, plan_of
 from emulator import Emulator
-from sample_program import SOURCE, compiled
+from llvm_effort import unoptimised
 
+import enzyme_mlir
 from benchmarks.gpu import prepare, run
+from enzyme_mlir import launcher
 from enzyme_mlir.launcher import driver
 
 
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):
-    compiled(SOURCE)
+    def compile(source, target="cpu", usual=enzyme_mlir.compile):
+        return launcher.Program(plan_of(source)[1]) if target == "cuda" else usual(source)
+
     folder = tmp_path_factory.mktemp("gpu-check")
-    prepare.prepare(folder)
+    with pytest.MonkeyPatch.context() as patch, unoptimised():
+        patch.setattr(enzyme_mlir, "compile", compile)
+        prepare.prepare(folder)
     return folder
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from cuda_support import plan_of, random
 from emulator import Emulator
-from sample_program import SAMPLE, SOURCE, compiled
+from sample_program import SAMPLE, SOURCE
 
 import enzyme_mlir
 from enzyme_mlir import Error, launcher
@@ -144,7 +144,7 @@ def test_calls_from_several_threads_leave_memory_flat(mock, program):
 
 
 def test_what_the_pool_keeps_is_available(mock):
-    mock.kept, gpu = 1 << 25, driver.Gpu(compiled(SOURCE)[1].ptx, 0)
+    mock.kept, gpu = 1 << 25, driver.Gpu(plan_of(SOURCE)[1].ptx, 0)
     with gpu.working():
         assert gpu.available() == 1 << 26
 
@@ -181,7 +181,7 @@ def test_arguments_that_do_not_fit_are_refused(mock, program):
 def test_every_status_is_checked(mock):
     def call():
         driver._open.cache_clear()
-        program = launcher.Program(compiled(SOURCE)[1])
+        program = launcher.Program(plan_of(SOURCE)[1])
         program["main"](foreign(program.to_device(random(3)), stream=7), np.zeros(3), 1.0)
 
     call()

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import json
 import os
 import re
 import zlib
@@ -43,6 +44,15 @@ def test_a_file_of_version_1_still_runs(mock):
     assert program["main"]([1.0, 2.0], [3.0, 5.0]).tolist() == [6.0, 20.0]
     with pytest.raises(Error, match=r"<string>:\d+:\d+: .* differ in their number of elements"):
         program["main"]([1.0, 2.0], [3.0])
+
+
+def test_a_plan_is_stored_under_the_keys_of_version_1():
+    def stored(data):
+        return json.loads(zlib.decompress(data[len(archive.MAGIC) + 4 + 32 :]))
+
+    data = SAMPLE.read_bytes()
+    again = archive.to_bytes(archive.from_bytes(data, "sample"))
+    assert json.dumps(stored(again)) == json.dumps(stored(data))
 
 
 def test_arguments_of_the_wrong_type_are_refused():

@@ -9,6 +9,7 @@ import cuda_traces
 import numpy as np
 import pytest
 from emulator import Emulator
+from llvm_effort import unoptimised
 
 import enzyme_mlir
 from enzyme_mlir import launcher
@@ -26,6 +27,7 @@ def _ptxas():
         pytest.skip("the extra 'cuda' is not installed")
 
 
+@cache
 def assemble(ptx, chip):
     """Return what ptxas reports."""
     command = [_ptxas(), "-v", f"-arch={chip}", "-", "-o", "/dev/null"]
@@ -34,7 +36,9 @@ def assemble(ptx, chip):
     return run.stderr
 
 
+@cache
 def plan_of(source):
+    """Return the lowered module and the plan. Tests that name one source share them."""
     _ptxas()
     lowered = cuda.lowered(load(source))
     return lowered, cuda.plan_of(lowered)
@@ -58,6 +62,11 @@ class Emulated:
         cuda_traces.check(accesses, is_shared=False)
         cuda_traces.check(shared, is_shared=True)
         self._traces.append(accesses)
+
+    def kernels_of(self, name):
+        """Return the PTX of the kernels of one public function."""
+        pattern = rf"\.entry k\d+_{name}\(.*?^}}"
+        return "\n".join(re.findall(pattern, self.ptx, re.MULTILINE | re.DOTALL))
 
     def forget(self):
         """Drop what is known of the launches so far."""
@@ -89,9 +98,11 @@ class Emulated:
 
     def agrees(self, *arguments, name="main", rtol=1e-10):
         """Assert that the results and the buffers are as on the CPU."""
-        self._cpu = self._cpu or enzyme_mlir.compile(self.source)
+        with unoptimised():
+            self._cpu = self._cpu or enzyme_mlir.compile(self.source)
+            reference = self._cpu[name]
         sides = []
-        for run in (lambda *x: self(*x, name=name), self._cpu[name]):
+        for run in (lambda *x: self(*x, name=name), reference):
             copies = [x.copy("K") if isinstance(x, np.ndarray) else x for x in arguments]
             results = run(*copies)
             results = results if isinstance(results, tuple) else [results]

@@ -22,7 +22,8 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.analysis.indices import Sum, is_inside, is_invariant
+from enzyme_mlir.analysis.dependences import Dependences
+from enzyme_mlir.analysis.indices import is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, Range
 from enzyme_mlir.backends.cuda.chip import GPU, WARP
 from enzyme_mlir.codegen import simd
@@ -49,8 +50,9 @@ class _Axis(NamedTuple):
     step: Extent = 1
 
 
-@dataclass
+@dataclass(eq=False)
 class _Row:
+    loop: ir.Operation
     view: ir.Value
     users: list[ir.Operation]
     box: dict[int, _Axis] = field(default_factory=dict)
@@ -70,6 +72,20 @@ class _Row:
     @property
     def own_type(self) -> ir.Type:
         return types.memref(self.shape, types.element(self.view.type))
+
+    @property
+    def is_overwritten(self) -> bool:
+        """Whether an iteration's first use of its row replaces all of it."""
+        first = self.users[0]
+        is_whole = first.name == "enzyme.write" and len(first.operands) == 2
+        return first.block == walk.body(self.loop) and (is_whole or first.name == "linalg.fill")
+
+    def build_view(self) -> ir.Value:
+        if not self.box:
+            return self.view
+        axes = [self.box.get(k) or _Axis(0, n) for k, n in enumerate(build.dims(self.view))]
+        part = buffers.Slice([x.offset for x in axes], [x.size for x in axes], [1] * len(axes))
+        return part.apply("memref.subview", [self.view], part.view_type(self.view.type, self.shape))
 
     def narrowed(self, subview: ir.Operation) -> buffers.Slice:
         part = buffers.Slice.of(subview)
@@ -97,9 +113,31 @@ def coalesce(module: ir.Operation, is_checked: bool) -> None:
         facts = aliasing.of(function)
         loops = [x for x in grid_loops(function) if BLOCKS_MARK not in x.attributes]
         grids = [_Grid(facts, loop, is_checked) for loop in loops]
-        for grid, rows in [(grid, list(grid.rows())) for grid in grids]:
-            if rows:
-                grid.copy(rows)
+        found = {grid: list(grid.rows()) for grid in grids}
+        shared = _shared_rows(aliasing, function, [x for rows in found.values() for x in rows])
+        for grid, rows in found.items():
+            if own := [row for row in rows if row not in shared]:
+                grid.copy(own)
+
+
+def _shared_rows(aliasing: ModuleAliasing, function: ir.Operation, rows: list[_Row]) -> set[_Row]:
+    """Return the rows whose copies out might undo the work of another iteration.
+
+    Independent iterations may still use different parts of one row. So the question is about a
+    write of the whole row, which stands in the loop meanwhile.
+    """
+    doubted = [row for row in rows if row.is_stored and not row.is_overwritten]
+    lengths = {row.loop: len(walk.ops(walk.body(row.loop))) for row in doubted}
+    writes = {}
+    for row in doubted:
+        with build.before(walk.terminator(walk.body(row.loop))):
+            writes[row] = build.op("memref.copy", [row.build_view()] * 2)
+    facts = Dependences(aliasing.of(function)) if writes else None
+    shared = {row for row, write in writes.items() if facts and facts.repeats(write, row.loop)}
+    for loop, length in lengths.items():
+        for op in reversed(walk.ops(walk.body(loop))[length - 1 : -1]):
+            op.erase()
+    return shared
 
 
 class _Grid:
@@ -157,13 +195,10 @@ class _Grid:
             if row is None or not row.fits() or not self._pays(row, memory):
                 continue
             if self._is_written(memory):
-                is_overwritten = self._is_overwritten(row)
                 if memory.shared or memories.count(memory) > 1:
                     continue
-                if not is_overwritten and not self._is_own(row):
-                    continue
                 row.is_stored = True
-                row.is_loaded = not (is_overwritten or self._is_new(buffer))
+                row.is_loaded = not (row.is_overwritten or self._is_new(buffer))
             if not (row.is_loaded and row.is_guarded):
                 yield row
 
@@ -173,7 +208,7 @@ class _Grid:
 
     def _row(self, buffer: ir.Value) -> _Row | None:
         """Find the least box with all that an iteration uses of `buffer`, if it surely exists."""
-        row = _Row(buffer, self._users(buffer))
+        row = _Row(self._loop, buffer, self._users(buffer))
         while [op.name for op in row.users] in (["memref.subview"], ["memref.cast"]):
             (op,) = row.users
             axes = _axes(op) if op.name == "memref.subview" else []
@@ -253,42 +288,12 @@ class _Grid:
                 )
         return total
 
-    def _is_overwritten(self, row: _Row) -> bool:
-        """Whether an iteration's first use of its row replaces all of it."""
-        first = row.users[0]
-        is_whole = first.name == "enzyme.write" and len(first.operands) == 2
-        return first.block == self._body and (is_whole or first.name == "linalg.fill")
-
     def _is_new(self, buffer: ir.Value) -> bool:
         source = walk.definer(buffer)
         if source is None or source.name != "memref.alloc" or source.block != self._loop.block:
             return False
         users = (op for op in walk.users(buffer) if op.name != "memref.dim")
         return all(self._facts.position(op) > self._facts.position(self._loop) for op in users)
-
-    def _is_own(self, row: _Row) -> bool:
-        """Whether no two iterations have the same row: its position tells which it is."""
-        known: set[ir.Value] = set()
-        for axis, _ in row.choices:
-            if _same(axis.size, 1) and not isinstance(axis.offset, int):
-                terms = [x for x, _ in Sum.of(axis.offset).terms if not is_invariant(x, self._loop)]
-                known.update(terms if len(terms) == 1 else ())
-
-        def is_known(value: ir.Value) -> bool:
-            users = [op for op in walk.users(value) if op.operands[0] == value]
-            quotients, rests = (
-                [x for x in users if x.name == f"arith.{y}ui"] for y in ("div", "rem")
-            )
-            return value in known or any(
-                _same(a.operands[1], b.operands[1])
-                and is_invariant(a.operands[1], self._loop)
-                and is_known(a.result)
-                and is_known(b.result)
-                for a in quotients
-                for b in rests
-            )
-
-        return is_known(self._body.arguments[0])
 
     def copy(self, rows: Sequence[_Row]) -> None:
         """Begin each iteration with what its copies need and the copies in. End with those out."""
@@ -351,11 +356,7 @@ def _can_cast(new: ir.Type, old: ir.Type) -> bool:
 
 def _copy(row: _Row, end: ir.Operation) -> ir.Value:
     """Build a buffer for the row that lasts until `end`, and the copies."""
-    view = row.view
-    if row.box:
-        axes = [row.box.get(k) or _Axis(0, n) for k, n in enumerate(build.dims(view))]
-        part = buffers.Slice([x.offset for x in axes], [x.size for x in axes], [1] * len(axes))
-        view = part.apply("memref.subview", [view], part.view_type(view.type, row.shape))
+    view = row.build_view()
     own = buffers.allocate(build.dims(view), types.element(view.type))
     if row.is_loaded:
         build.op("memref.copy", [view, own], attributes={COPY_IN: ir.UnitAttr.get()})

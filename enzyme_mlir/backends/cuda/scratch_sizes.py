@@ -65,4 +65,4 @@ def _add_dry_run(kernel: Kernel, allocations: list[ir.Operation]) -> None:
         copy = dry_run.copy(kernel.function)[kernel.function]
     copy.attributes["sym_name"] = ir.StringAttr.get(kernel.dry_run_name)
     copy.attributes[DRY_RUN] = build.i64s([*map(kernel.arguments.index, updated)])
-    kernel.remark(kernel.grid, ", after a dry run that finds the sizes of its threads' buffers")
+    kernel.remark(kernel.grid, ", after a dry run that finds the sizes of its buffers")

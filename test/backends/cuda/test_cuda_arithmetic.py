@@ -59,12 +59,8 @@ def gpu():
     return Emulated("\n".join([*functions, OTHERS]))
 
 
-def kernel(name):
-    return re.search(rf"\.entry k\d+_{name}\(.*?^}}", gpu().ptx, re.MULTILINE | re.DOTALL)[0]
-
-
 def instructions(name):
-    found = re.findall(r"^\s+([a-z][\w.]+)", kernel(name), re.MULTILINE)
+    found = re.findall(r"^\s+([a-z][\w.]+)", gpu().kernels_of(name), re.MULTILINE)
     return {x for x in found if re.search(r"\.(f\d\d|cas)", x) and not x.startswith("cvt")}
 
 
@@ -110,7 +106,7 @@ def test_flushing_cannot_change_a_sum_with_a_large_term():
     def around(x):
         return (np.float32(x).view("i4") + np.arange(-4, 5, dtype="i4")).view("f4")
 
-    (bits,) = re.findall(r"setp\.\w+\.f32\s.*, 0f(\w{8});", kernel("sums"))
+    (bits,) = re.findall(r"setp\.\w+\.f32\s.*, 0f(\w{8});", gpu().kernels_of("sums"))
     threshold = np.uint32(int(bits, 16)).view("f4")
     totals = np.concatenate([around(s * 2.0**k) for k in range(-130, -95) for s in (1, -1)])
     for least, is_exact in ((threshold, True), (threshold / 2, False)):

@@ -108,17 +108,17 @@ def test_a_small_static_tape_needs_no_memory():
     assert gpu.ptx.count("st.global") == 1
 
 
-@pytest.mark.parametrize(("width", "lanes"), [(1, ()), (3, (3,))])
-def test_counting_leaves_no_trace_in_updated_buffers(width, lanes):
-    shadow = "".join(f"{n}x" for n in lanes) + "2xf64>"
-    gradient = request("autodiff", "f", "dup", width=width)
-    gpu = Emulated(
-        RELAX
-        + caller("one", gradient, ["memref<2xf64>", f"memref<{shadow}"])
-        + caller("main", batch("one", ANY), ["memref<?x2xf64>", f"memref<?x{shadow}"])
-    )
-    gpu.agrees(random(150, 2), random(150, *lanes, 2), rtol=1e-8)
-    assert gpu.threads == [256, 256]
+def test_a_dry_run_leaves_no_trace_in_updated_buffers():
+    source = RELAX
+    for width, shadow in ((1, "2xf64>"), (3, "3x2xf64>")):
+        gradient = request("autodiff", "f", "dup", width=width)
+        source += caller(f"one{width}", gradient, ["memref<2xf64>", f"memref<{shadow}"])
+        many = ["memref<?x2xf64>", f"memref<?x{shadow}"]
+        source += caller(f"main{width}", batch(f"one{width}", ANY), many)
+    gpu = Emulated(source)
+    for name, lanes in (("main1", ()), ("main3", (3,))):
+        gpu.agrees(random(150, 2), random(150, *lanes, 2), name=name, rtol=1e-8)
+        assert gpu.threads == [256, 256]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Users' `gpu.launch` regions, and their derivatives."""
 
+from functools import cache, partial
+
 import numpy as np
 import pytest
 from cuda_support import Emulated, caller, random, request, with_constants
@@ -102,28 +104,42 @@ def jacobian(function, x):
     return function(x + 1e-30j * np.eye(len(x))).imag / 1e-30
 
 
+@cache
+def trees():
+    source = TREE + caller("main", ("func.call @f", ""), [LINE] * 2)
+    for op in ("fwddiff", "autodiff"):
+        for width, shadow in ((1, LINE), (3, "memref<3x?xf64>")):
+            derivative = request(op, "f", "dup dup", width=width)
+            source += caller(f"main_{op}_{width}", derivative, [LINE, shadow] * 2)
+    return Emulated(source, traced=True, max_blocks=2)
+
+
+@cache
+def rotations():
+    source = ROTATE
+    for op in ("fwddiff", "autodiff"):
+        source += caller(f"main_{op}", request(op, "f", "dup const"), [LINE, LINE, "index"])
+    return Emulated(source, max_blocks=1), compile(source)
+
+
 def test_a_launch_keeps_its_blocks_shared_memory_and_barriers():
-    gpu = Emulated(
-        TREE + caller("main", ("func.call @f", ""), [LINE] * 2), traced=True, max_blocks=2
-    )
+    gpu = trees()
     x, y = random(24), np.ones(3)
     gpu(x, y)
     np.testing.assert_allclose(y, 1 + tree(x))
     assert [[x.blocks, x.threads] for x in gpu.device.launches] == [[2, 32]]
-    assert "bar.sync" in gpu.ptx
-    assert "ld.shared" in gpu.ptx
+    assert "bar.sync" in gpu.kernels_of("main")
+    assert "ld.shared" in gpu.kernels_of("main")
 
 
 @pytest.mark.parametrize("lanes", [(), (3,)])
 @pytest.mark.parametrize("op", ["fwddiff", "autodiff"])
 def test_derivatives_through_shared_memory_and_barriers(op, lanes):
-    shadow = "memref<3x?xf64>" if lanes else LINE
-    derivative = request(op, "f", "dup dup", width=3 if lanes else 1)
-    gpu = Emulated(TREE + caller("main", derivative, [LINE, shadow] * 2), traced=True, max_blocks=2)
+    gpu = trees()
     x, dx, y, dy = random(24), random(*lanes, 24) / 2, np.zeros(3), random(*lanes, 3)
     matrix = jacobian(tree, x)
     want = (dx.copy(), dy + dx @ matrix) if op == "fwddiff" else (dx + dy @ matrix.T, dy.copy())
-    gpu(x, dx, y, dy)
+    gpu(x, dx, y, dy, name=f"main_{op}_{3 if lanes else 1}")
     for got, expected in zip((y, dx, dy), (tree(x), *want), strict=True):
         np.testing.assert_allclose(got, expected)
     assert [[x.blocks, x.threads] for x in gpu.device.launches] == [[2, 32]] * (
@@ -133,8 +149,8 @@ def test_derivatives_through_shared_memory_and_barriers(op, lanes):
 
 @pytest.mark.parametrize("op", ["fwddiff", "autodiff"])
 def test_barriers_in_a_loop_whose_length_differs_between_blocks(op):
-    source = ROTATE + caller("main", request(op, "f", "dup const"), [LINE, LINE, "index"])
-    for run in (Emulated(source, max_blocks=1), compile(source)["main"]):
+    gpu, cpu = rotations()
+    for run in (partial(gpu, name=f"main_{op}"), cpu[f"main_{op}"]):
         x, dx = random(15), random(15) / 2
         matrix = jacobian(lambda z: rotate(z, 5), x)
         want = rotate(x, 5), dx @ matrix if op == "fwddiff" else matrix @ dx

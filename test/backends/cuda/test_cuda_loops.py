@@ -1,5 +1,6 @@
 """Parallel loops and linalg ops as grids, and the host's control flow around them."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -51,18 +52,26 @@ func.func private @f(%x: tensor<?x?xf64>, %w: tensor<?x?xf64>) -> f64 {
 """)
 
 
-def test_the_adjoint_of_a_stencil_in_a_time_loop_stays_parallel():
+@cache
+def heat():
     gradient = request("autodiff", "f", "dup dup active const")
-    gpu = Emulated(HEAT + caller("main", gradient, [*[LINE] * 4, "f64", "index"], ["f64"]))
-    gpu.agrees(random(140), random(140) / 2, random(140) / 3, random(140) / 4, 0.7, 2)
-    assert gpu.threads.count(256) == 8
+    tangent, wide = request("fwddiff", "f", "dup dup const const", width=3), "memref<3x?xf64>"
+    return Emulated(
+        HEAT
+        + caller("main", gradient, [*[LINE] * 4, "f64", "index"], ["f64"])
+        + caller("main_tangent", tangent, [LINE, wide, LINE, wide, "f64", "index"])
+    )
+
+
+def test_the_adjoint_of_a_stencil_in_a_time_loop_stays_parallel():
+    heat().agrees(random(140), random(140) / 2, random(140) / 3, random(140) / 4, 0.7, 2)
+    assert heat().threads.count(256) == 8
 
 
 def test_the_tangent_of_a_stencil_at_a_width():
-    tangent, wide = request("fwddiff", "f", "dup dup const const", width=3), "memref<3x?xf64>"
-    gpu = Emulated(HEAT + caller("main", tangent, [LINE, wide, LINE, wide, "f64", "index"]))
-    gpu.agrees(random(140), random(3, 140), random(140) / 3, random(3, 140) / 4, 0.7, 3)
-    assert gpu.threads == [256] * 6
+    arguments = random(140), random(3, 140), random(140) / 3, random(3, 140) / 4, 0.7, 3
+    heat().agrees(*arguments, name="main_tangent")
+    assert heat().threads == [256] * 6
 
 
 def test_linalg_and_its_gradient():
@@ -75,35 +84,44 @@ def test_linalg_and_its_gradient():
         gpu.agrees(random(m, k) / 9, random(k, n) / 9, 1.5)
 
 
-@pytest.mark.parametrize(
-    ("op", "type_", "expected"),
-    [("maximumf", "f64", np.max), ("mulf", "f32", np.prod), ("minsi", "i32", np.min)],
-)
-def test_reductions_of_a_parallel_loop(op, type_, expected):
-    gpu = Emulated(
-        with_constants(f"""
-        func.func @main(%x: memref<?x?x{type_}>, %init: {type_}) -> {type_} {{
-          %m = memref.dim %x, %c0 : memref<?x?x{type_}>
-          %n = memref.dim %x, %c1 : memref<?x?x{type_}>
-          %r = scf.parallel (%i, %j) = (%c1, %c0) to (%m, %n) step (%c2, %c1)
-              init (%init) -> {type_} {{
-            %a = memref.load %x[%i, %j] : memref<?x?x{type_}>
-            scf.reduce(%a : {type_}) {{
-            ^bb0(%p: {type_}, %q: {type_}):
-              %s = arith.{op} %p, %q : {type_}
-              scf.reduce.return %s : {type_}
-            }}
-          }}
-          return %r : {type_}
-        }}"""),
-        max_blocks=2,
-    )
+REDUCTION = with_constants("""
+func.func @OP(%x: memref<?x?xTYPE>, %init: TYPE) -> TYPE {
+  %m = memref.dim %x, %c0 : memref<?x?xTYPE>
+  %n = memref.dim %x, %c1 : memref<?x?xTYPE>
+  %r = scf.parallel (%i, %j) = (%c1, %c0) to (%m, %n) step (%c2, %c1) init (%init) -> TYPE {
+    %a = memref.load %x[%i, %j] : memref<?x?xTYPE>
+    scf.reduce(%a : TYPE) {
+    ^bb0(%p: TYPE, %q: TYPE):
+      %s = arith.OP %p, %q : TYPE
+      scf.reduce.return %s : TYPE
+    }
+  }
+  return %r : TYPE
+}""")
+REDUCTIONS = {
+    "maximumf": ("f64", np.max),
+    "mulf": ("f32", np.prod),
+    "minsi": ("i32", np.min),
+    "maxui": ("i32", np.max),
+    "xori": ("i32", np.bitwise_xor.reduce),
+}
+
+
+@cache
+def reductions():
+    parts = (REDUCTION.replace("OP", op).replace("TYPE", x) for op, (x, _) in REDUCTIONS.items())
+    return Emulated("".join(parts), max_blocks=2)
+
+
+@pytest.mark.parametrize("op", REDUCTIONS)
+def test_reductions_of_a_parallel_loop(op):
+    gpu, (type_, expected) = reductions(), REDUCTIONS[op]
     x = {"f64": -random(9, 70), "f32": random(9, 70, dtype="f4") + np.float32(0.47)}.get(type_)
     x = (random(9, 70) * 1000).astype("i4") if x is None else x
     init = x[0, 0]
-    assert gpu(x, init) == pytest.approx(expected([init, *x[1::2].ravel()]), rel=1e-4)
+    assert gpu(x, init, name=op) == pytest.approx(expected([init, *x[1::2].ravel()]), rel=1e-4)
     assert max(gpu.threads) == 256
-    assert gpu(x[:1], init) == init
+    assert gpu(x[:1], init, name=op) == init
 
 
 def test_forall_and_its_gradient():
@@ -180,8 +198,7 @@ def test_globals_keep_their_state_and_names_are_data():
     ]
 
 
-@pytest.mark.parametrize("type_", ["f64", "f32", "f16"])
-def test_math_comes_from_libdevice(type_):
+def math_function(type_):
     names = "acos asinh atanh cbrt cos erf erfc exp2 expm1 log10 log1p rsqrt round tan tanh".split()
     many = f"tensor<?x{type_}>"
     lines = [f"%{name} = math.{name} %x : {many}" for name in names]
@@ -189,10 +206,14 @@ def test_math_comes_from_libdevice(type_):
     values = ", ".join(line.split()[0] for line in lines)
     results = ", ".join([many] * len(lines))
     body = "\n".join([*lines, f"return {values} : {results}"])
-    gpu = Emulated(f"func.func @main(%x: {many}) -> ({results}) {{\n{body}\n}}")
+    return f"func.func @{type_}(%x: {many}) -> ({results}) {{\n{body}\n}}"
+
+
+def test_math_comes_from_libdevice():
+    gpu = Emulated("\n".join(map(math_function, ["f64", "f32", "f16"])))
     assert ".extern" not in gpu.ptx
-    bits = int(type_[1:])
-    gpu.agrees(random(9, dtype=f"f{bits // 8}"), rtol={64: 1e-12, 32: 1e-5, 16: 2e-3}[bits])
+    for bits, rtol in {64: 1e-12, 32: 1e-5, 16: 2e-3}.items():
+        gpu.agrees(random(9, dtype=f"f{bits // 8}"), name=f"f{bits}", rtol=rtol)
 
 
 @pytest.mark.parametrize(

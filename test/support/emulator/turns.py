@@ -80,9 +80,9 @@ class Block:
             self._running = self._ready.popleft()
             self._gates[self._running].release()
 
-    def _release(self, threads: list[int], iv: str) -> None:
+    def _release(self, threads: list[int], field: str) -> None:
         for thread in reversed(threads):
             turn = self._turns[thread]
-            self._turns[thread] = turn._replace(**{iv: getattr(turn, iv) + 1})
+            self._turns[thread] = turn._replace(**{field: getattr(turn, field) + 1})
             del self._waiting[thread]
             self._ready.appendleft(thread)
