@@ -49,7 +49,7 @@ func.func @ragged_tapes(%x: tensor<?xf64>, %n: tensor<?xindex>) -> tensor<?xf64>
   return %dx : tensor<?xf64>
 }
 
-// The adjoint of a parallel loop, whose trips each have a tape.
+// The adjoint of a parallel loop, whose iterations each have a tape.
 func.func private @iterate_all(%x: memref<?xf64>, %n: memref<?xindex>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
