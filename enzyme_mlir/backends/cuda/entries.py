@@ -49,9 +49,7 @@ def interface_of(entry: ir.Operation) -> tuple[Signature, list[int]]:
         type_ = ir.FunctionType(ir.TypeAttr(entry.attributes[_SIGNATURE]).value)
         written = list(ir.DenseI64ArrayAttr(entry.attributes[_WRITTEN]))
     except (KeyError, ValueError):
-        raise error_at(
-            entry, "this is not an entry as --enzyme-flatten-entries leaves it"
-        ) from None
+        raise error_at(entry, "this entry has not passed --enzyme-flatten-entries") from None
     with build.before(entry):
         public = build.prototype(walk.text(entry, ENTRY), type_.inputs, type_.results)
     signature = _signature(public)

@@ -19,7 +19,7 @@ from enzyme_mlir.analysis.reductions import Reduction, of_atomic
 from enzyme_mlir.backends.cuda import threads
 from enzyme_mlir.backends.cuda.kernels import Kernel, kernels
 from enzyme_mlir.backends.cuda.threads import SharedMemory
-from enzyme_mlir.codegen.grids.grid_loops import each, has_atomics
+from enzyme_mlir.codegen.parallel.carries import has_atomics
 from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -118,7 +118,7 @@ class _Sum:
             identity, block = reduction.identity(element), shared.allocate([room], element)
             fits = build.cmpi("sle", build.index(self.span), build.index(room))
             end = build.select(fits, build.index(self.span), build.index(0))
-            each(first, end, step, lambda k: buffers.write(identity, block, [k]))
+            build.each(first, end, step, lambda k: buffers.write(identity, block, [k]))
             threads.barrier()
             own = (
                 buffers.allocate([room], element, "memref.alloca")
@@ -126,15 +126,17 @@ class _Sum:
                 else None
             )
             if own is not None:
-                each(0, room, 1, lambda k: buffers.write(identity, own, [k]))
+                build.each(0, room, 1, lambda k: buffers.write(identity, own, [k]))
         for op in ops:
             self._redirect(op, block, own, fits)
         with build.before(walk.terminator(self.grid.block)):
             if own is not None:
-                each(0, room, 1, lambda k: self._pass_on(own, k, block, 0))
+                build.each(0, room, 1, lambda k: self._pass_on(own, k, block, 0))
             threads.barrier()
             target = self.whole
-            each(first, end, step, lambda k: self._pass_on(block, k, target.memory, target.offset))
+            build.each(
+                first, end, step, lambda k: self._pass_on(block, k, target.memory, target.offset)
+            )
 
     def _redirect(
         self, op: ir.Operation, block: ir.Value, own: ir.Value | None, fits: ir.Value

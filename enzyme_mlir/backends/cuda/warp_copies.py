@@ -19,7 +19,7 @@ from enzyme_mlir.backends.cuda import status, threads
 from enzyme_mlir.backends.cuda.chip import WARP
 from enzyme_mlir.backends.cuda.kernels import kernels
 from enzyme_mlir.backends.cuda.threads import SharedMemory
-from enzyme_mlir.codegen.grids.grid_loops import each, product, unravel
+from enzyme_mlir.codegen.grids.grid_loops import product, unravel
 from enzyme_mlir.codegen.grids.linalg_grids import COPY_IN, COPY_OUT, is_iteration_copy
 from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -169,7 +169,7 @@ class _Copy:
             for start in range(0, size, width):
                 self._part(start, min(width, size - start))
         else:
-            rewrite.keep_rolled(each(0, size, width, part))
+            rewrite.keep_rolled(build.each(0, size, width, part))
 
     def _part(self, start: Extent, count: Extent) -> None:
         """Move `count` elements of each row, from `start` on."""
@@ -191,7 +191,7 @@ class _Copy:
             for column in range(count):
                 move(column)
         else:
-            each(0, count, 1, move)
+            build.each(0, count, 1, move)
 
     @property
     def _direction(self) -> int:
@@ -220,7 +220,7 @@ class _Copy:
                 source, target = [element, (self._rows, [row, column])][:: self._direction]
                 buffers.write(buffers.load(*source), *target)
 
-        each(0, width, 1, move).attributes["loop_annotation"] = ir.Attribute.parse(_UNROLL)
+        build.each(0, width, 1, move).attributes["loop_annotation"] = ir.Attribute.parse(_UNROLL)
 
     def _place(self, offset: Extent, position: Extent) -> ir.Value:
         indices = unravel(build.index(position), [extent for extent, _ in self._axes])

@@ -17,8 +17,8 @@ from enzyme_mlir.analysis.dependences import Cause, Dependences, describe
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, adjoint_mark, is_independent
 from enzyme_mlir.analysis.reductions import Update
-from enzyme_mlir.codegen.grids.grid_loops import has_atomics
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.codegen.parallel.carries import has_atomics
+from enzyme_mlir.ir import buffers, build, types, walk
 
 
 def make_concurrent(
@@ -72,17 +72,13 @@ def _clears(store: ir.Operation) -> bool:
 def _make_atomic(update: Update) -> None:
     _, buffer, *indices = update.store.operands
 
-    def each(term: ir.Value, leading: list[ir.Value]) -> list[ir.Value]:
-        extents = build.dims(term)
-        if len(leading) == len(extents):
-            if types.is_tensor(term.type):
-                term = build.value("tensor.extract", [term, *leading], types.element(term.type))
-            update.step.kind.atomically(term, buffer, [*leading, *indices])
-        else:
-            build.for_loop(0, extents[len(leading)], [], lambda i, _: each(term, [*leading, i]))
+    def combine(leading: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
+        part = buffers.load(term, leading) if types.is_tensor(term.type) else term
+        update.step.kind.atomically(part, buffer, [*leading, *indices])
         return []
 
     with build.before(update.store):
-        each(update.step.signed_term(), [])
+        term = update.step.signed_term()
+        build.loop_nest(build.dims(term), [], combine)
     for op in (update.store, update.step.op, update.load):
         op.erase()

@@ -23,7 +23,6 @@ from enzyme_mlir.codegen.grids.grid_loops import (
     SERIAL_ITERATIONS,
     THREADS,
     collapse,
-    each,
     functions,
     inline_body,
     remark_serial,
@@ -130,7 +129,7 @@ class _Chooser:
 
         with build.before(outer):
             lower, upper, step = (hoisted(x, outer) for x in inner.operands)
-            turned = each(lower, upper, step, column)
+            turned = build.each(lower, upper, step, column)
         if "unsignedCmp" in inner.attributes or self._prepare(turned)[1]:
             turned.erase()
             return None

@@ -9,7 +9,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.joins import Range, controls
 from enzyme_mlir.autodiff.iterations import hoisted
-from enzyme_mlir.ir import build, remarks, rewrite, types, walk
+from enzyme_mlir.ir import build, remarks, rewrite, walk
 from enzyme_mlir.ir.build import Extent
 
 GRID = "enzyme.grid"
@@ -21,20 +21,8 @@ SERIAL_ITERATIONS = 64
 _SCAFFOLDING = "scaffolding"
 
 
-def each(
-    first: Extent, end: Extent, step: Extent, body: Callable[[ir.Value], object]
-) -> ir.Operation:
-    """Build a loop without carries."""
-
-    def iteration(iv: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-        body(iv)
-        return []
-
-    return build.for_loop(first, end, [], iteration, step)
-
-
 def grid_loop(count: Extent, body: Callable[[ir.Value], object], *marks: str) -> ir.Operation:
-    loop = each(0, count, 1, body)
+    loop = build.each(0, count, 1, body)
     for mark in marks or [GRID]:
         loop.attributes[mark] = ir.UnitAttr.get()
     return loop
@@ -48,11 +36,6 @@ def functions(module: ir.Operation) -> list[ir.Operation]:
     """Return the functions of `module` whose control flow is structured."""
     found = (op for op in walk.ops(walk.body(module)) if op.name == "func.func")
     return [op for op in found if len(op.regions[0].blocks) == 1]
-
-
-def has_atomics(type_: ir.Type) -> bool:
-    """Whether threads may combine their parts of a reduction of this type atomically."""
-    return str(types.element(type_)) in ("f32", "f64", "i32", "i64")
 
 
 def product(extents: Sequence[Extent]) -> Extent:

@@ -19,15 +19,14 @@ from enzyme_mlir.codegen.grids.grid_loops import (
     GRID,
     SERIAL_ITERATIONS,
     THREADS,
-    each,
     functions,
     grid_loop,
-    has_atomics,
     product,
     remark_serial,
     unravel,
 )
 from enzyme_mlir.codegen.loops.transfers import TRANSFERS
+from enzyme_mlir.codegen.parallel.carries import has_atomics
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
@@ -172,7 +171,9 @@ class _Spreader:
     def _whole(self, iteration: ir.Value) -> None:
         def nest(ivs: dict[int, ir.Value], loops: Sequence[int]) -> None:
             if loops:
-                each(0, self.extents[loops[0]], 1, lambda i: nest({**ivs, loops[0]: i}, loops[1:]))
+                build.each(
+                    0, self.extents[loops[0]], 1, lambda i: nest({**ivs, loops[0]: i}, loops[1:])
+                )
                 return
             places = [self._place(x, ivs) for x in self.generic.outputs]
             new = self._point(ivs, [buffers.load(*place) for place in places])
