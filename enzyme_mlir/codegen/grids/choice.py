@@ -9,6 +9,8 @@ scf.for %i = 0 to %m {                     scf.for %k = 0 to %m * %n {
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
@@ -16,6 +18,7 @@ from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.indices import is_inside, is_invariant
 from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range, controls
+from enzyme_mlir.analysis.privatizable import scratch_of
 from enzyme_mlir.autodiff.iterations import hoisted
 from enzyme_mlir.codegen.grids import atomics, movable_checks
 from enzyme_mlir.codegen.grids.grid_loops import (
@@ -28,9 +31,12 @@ from enzyme_mlir.codegen.grids.grid_loops import (
     remark_serial,
 )
 from enzyme_mlir.codegen.parallel import carries
+from enzyme_mlir.codegen.parallel.privatize import privatize_scratch
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 _LOOPS = ("scf.for", "scf.while")
+_MAX_SCRATCH = 4096
+"""The most elements of scratch that a thread gets a copy of."""
 
 
 def choose_grids(module: ir.Operation) -> None:
@@ -81,8 +87,9 @@ class _Chooser:
             obstacle = None if is_marked else self._why_not_tried(op)
             if obstacle is None:
                 op, obstacle = self._prepare(op)
-                if obstacle and not is_marked and (turned := self._interchange(op)) is not None:
-                    op, obstacle = turned, None
+                if obstacle and not is_marked:
+                    other = self._privatize(op) or self._interchange(op)
+                    op, obstacle = (op, obstacle) if other is None else (other, None)
             if obstacle is not None:
                 loops = [x for x in (op, *walk.ancestors(op)) if x.name in _LOOPS]
                 if is_marked or loops == [op]:
@@ -115,13 +122,28 @@ class _Chooser:
             return loop, "it carries more than reductions and inserted slices"
         return moved.loop, atomics.make_concurrent(self._facts(), moved.loop, moved.combined)
 
+    def _privatize(self, loop: ir.Operation) -> ir.Operation | None:
+        """Replace a loop by one with scratch buffers of its own, if that is then concurrent."""
+        scratch = scratch_of(self._facts(), loop)
+        sizes = (math.prod(types.shape(op.result.type)) for op in scratch)
+        if not scratch or any(op.operands for op in scratch) or sum(sizes) > _MAX_SCRATCH:
+            return None
+        with build.before(loop):
+            return self._if_concurrent(loop, privatize_scratch(loop, scratch))
+
+    def _if_concurrent(self, old: ir.Operation, new: ir.Operation) -> ir.Operation | None:
+        """Keep the `new` form of a loop if its iterations may run at once, and else the `old`."""
+        is_concurrent = self._prepare(new)[1] is None
+        (old if is_concurrent else new).erase()
+        return new if is_concurrent else None
+
     def _interchange(self, outer: ir.Operation) -> ir.Operation | None:
         """Replace a nest by one whose outer loop is its inner one, if that is then concurrent.
 
         So threads take the columns of a scatter, and each meets the rows in their order.
         """
         inner = self._sole_loop([outer])
-        if inner is None:
+        if inner is None or "unsignedCmp" in inner.attributes:
             return None
 
         def column(iv: ir.Value) -> None:
@@ -129,12 +151,7 @@ class _Chooser:
 
         with build.before(outer):
             lower, upper, step = (hoisted(x, outer) for x in inner.operands)
-            turned = build.each(lower, upper, step, column)
-        if "unsignedCmp" in inner.attributes or self._prepare(turned)[1]:
-            turned.erase()
-            return None
-        outer.erase()
-        return turned
+            return self._if_concurrent(outer, build.each(lower, upper, step, column))
 
     def _nest(self, loop: ir.Operation) -> list[ir.Operation]:
         nest = [loop]

@@ -83,3 +83,22 @@ func.func @in_order(%x: memref<?xf64>, %a: f64, %n: index, %more: i1) -> f64 {
   }
   return %last : f64
 }
+
+// CHECK-LABEL: @scratch
+// CHECK: scf.for
+// CHECK: %[[OWN:.*]] = memref.alloc() : memref<f64>
+// CHECK: memref.store %{{.*}}, %[[OWN]][]
+// CHECK: memref.dealloc %[[OWN]]
+// CHECK-NEXT: } {enzyme.grid}
+func.func @scratch(%x: memref<?xf64>, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %shared = memref.alloca() : memref<f64>
+  scf.for %i = %c0 to %n step %c1 {
+    %a = memref.load %x[%i] : memref<?xf64>
+    memref.store %a, %shared[] : memref<f64>
+    %b = memref.load %shared[] : memref<f64>
+    memref.store %b, %x[%i] : memref<?xf64>
+  }
+  return
+}
