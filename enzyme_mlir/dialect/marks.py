@@ -26,6 +26,8 @@ PLACES: dict[str, tuple[str, Collection[str]]] = {
 }
 """The marks that users write, each with its place in words and as op names."""
 
+ENTRY = "enzyme.entry"
+"""On a function that is called from outside, with the name of the public one it stands for."""
 GENERATED = "enzyme.generated"
 """On a function that a request was expanded to, until the passes that tidy those are done."""
 RESIDUALS = "enzyme.residuals"
@@ -35,11 +37,11 @@ AS_LOOPS = "enzyme.as_loops"
 LOOP_IF_SMALL = "enzyme.loop_if_small"
 """On a batch that is to become a loop if no value of an element has more numbers than this."""
 
-INTERNAL = frozenset({GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
+INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
     f"enzyme.{name}"
     for name in """
     absorbing accessed_as block_size blocks check_bounds checks clash confined copied copy_in
-    copy_out deferred depth draft dry_run entry final frame grid halves icv immutable in_bounds
+    copy_out deferred depth draft dry_run final frame grid halves icv immutable in_bounds
     in_place independent inline lane_by_lane lanes launch_plan moved object_end object_start
     own_cast parallel reduction replay serial shadow share_ties signature size_only source_loops
     streamed summed taped target task threads transient trip trip_count unfreed unneeded vectorize

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mlir import ir
 
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, types, walk
 
 PREFIXES = ("stablehlo.", "chlo.", "sdy.")
@@ -33,6 +34,11 @@ def is_hlo(op: ir.Operation) -> bool:
 
 def holds_hlo(root: ir.Operation) -> bool:
     return bool(walk.prefixed(root, *PREFIXES))
+
+
+def refuse_outside_xla(root: ir.Operation) -> None:
+    for op in filter(is_hlo, walk.nested(root)):
+        raise error_at(op, f"'{op.name}' can be compiled only by XLA, with the target 'xla'")
 
 
 def is_static(op: ir.Operation) -> bool:

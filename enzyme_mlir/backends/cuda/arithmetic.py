@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.files import packaged
-from enzyme_mlir.ir import build, rewrite, symbols, walk
+from enzyme_mlir.ir import build, llvm, rewrite, symbols, walk
 
 _FADD = 11
 
@@ -40,7 +40,7 @@ def keep_subnormal_sums(module: ir.Operation) -> None:
     with build.at_start(walk.body(module)):
         add = walk.ops(library.body)[0].clone().operation
     for op in sums:
-        (address, term), generic = op.operands, ir.Type.parse("!llvm.ptr")
+        (address, term), generic = op.operands, llvm.pointer()
         with build.before(op):
             if address.type != generic:
                 address = build.value("llvm.addrspacecast", [address], generic)

@@ -19,6 +19,7 @@ from enzyme_mlir.codegen.parallel.carries import FINAL
 from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.codegen.simd import register_type
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
+from enzyme_mlir.dialect.marks import ENTRY
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
@@ -26,10 +27,8 @@ from enzyme_mlir.ir import buffers, build, hlo, rewrite, symbols, types, walk
 from enzyme_mlir.ir.symbols import public_functions
 from enzyme_mlir.runtime.signature import Kind, Signature
 
-ENTRY = "enzyme.entry"
-"""Marks an entry, with the name of the public function that it stands for."""
 _SIGNATURE, _WRITTEN = "enzyme.signature", "enzyme.written"
-"""The type of that function, and the positions of the arguments that it may write."""
+"""On an entry: the type of its public function, and the arguments that it may write."""
 
 _EXPANDED = ("gpu.launch", "scf.parallel", "scf.forall", "scf.index_switch", "scf.execute_region")
 _DIALECTS = frozenset(
@@ -66,8 +65,7 @@ def refuse_for_cuda(module: ir.Operation) -> None:
         inner.erase()
     for op in walk.named(module, "builtin.module")[:-1]:
         raise error_at(op, "a CUDA program is one module, with none nested in it")
-    for op in filter(hlo.is_hlo, walk.nested(module)):
-        raise error_at(op, f"'{op.name}' can be compiled only by XLA, with the target 'xla'")
+    hlo.refuse_outside_xla(module)
 
 
 def make_entries(module: ir.Operation) -> None:

@@ -23,13 +23,15 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
-from enzyme_mlir.backends.cuda import chip, threads
-from enzyme_mlir.backends.cuda.entries import ENTRY, entries
+from enzyme_mlir.backends.cuda import chip
+from enzyme_mlir.backends.cuda.entries import entries
 from enzyme_mlir.backends.cuda.partition import SERIAL
 from enzyme_mlir.codegen.grids.grid_loops import functions, grid_loops, is_scaffolding
 from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.dialect.callees import module_of
+from enzyme_mlir.dialect.marks import ENTRY
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import build, remarks, rewrite, types, walk
+from enzyme_mlir.ir import build, llvm, remarks, rewrite, types, walk
 
 BLOCK_SIZE = "enzyme.block_size"
 """Marks a kernel, with the number of threads in each of its blocks."""
@@ -38,7 +40,7 @@ DRY_RUN = "enzyme.dry_run"
 
 
 def _fixed_types() -> list[ir.Type]:
-    return [types.index(), threads.pointer_type(), threads.pointer_type(), types.index()]
+    return [types.index(), llvm.pointer(), llvm.pointer(), types.index()]
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Kernel:
         return f"{self.name}_dry_run"
 
     def facts(self) -> Aliasing:
-        return ModuleAliasing(Symbols(self.function.parent)).of(self.function)
+        return ModuleAliasing(Symbols(module_of(self.function))).of(self.function)
 
     def remark(self, op: ir.Operation, detail: str) -> None:
         is_ours = DRY_RUN in self.function.attributes or is_scaffolding(self.grid)

@@ -15,7 +15,7 @@ from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.backends.cuda import chip, host, threads
 from enzyme_mlir.backends.cuda.kernels import kernels
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, llvm, rewrite, types, walk
 from enzyme_mlir.launcher.plan import Operand
 
 _MAX_WORDS = chip.PARAMETER_BYTES // 8
@@ -40,7 +40,7 @@ def _take_words(kernel: ir.Operation, keeps_noalias: bool) -> None:
             type_ = argument.type
             if types.is_memref(type_):
                 is_alone = keeps_noalias and is_noalias(kernel, position)
-                pointer = word(threads.pointer_type(), is_alone)
+                pointer = word(llvm.pointer(), is_alone)
                 given = [word() for number in _layout(type_) if number == types.DYNAMIC]
                 numbers = [build.cast_integer(x, types.index()) for x in given]
                 offset, *rest = build.join_extents(_layout(type_), numbers)

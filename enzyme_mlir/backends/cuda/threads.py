@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from mlir import ir
 
 from enzyme_mlir.backends.cuda.chip import ALIGNMENT, SHARED_BYTES
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, llvm, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.ir.build import Extent
 
@@ -49,20 +49,10 @@ def in_all_lanes(condition: ir.Value) -> ir.Value:
     return build.value("nvvm.vote.sync", [everyone, condition], condition.type, attributes)
 
 
-def pointer_type() -> ir.Type:
-    return ir.Type.parse("!llvm.ptr")
-
-
 def advance(pointer: ir.Value, count: ir.Value, size: int = 8) -> ir.Value:
     """Build a pointer that is `count` elements of `size` bytes further on."""
-    i64 = types.integer(64)
-    attributes = {
-        "elem_type": ir.TypeAttr.get(types.integer(8 * size)),
-        "rawConstantIndices": ir.DenseI32ArrayAttr.get([-(1 << 31)]),
-    }
-    return build.value(
-        "llvm.getelementptr", [pointer, build.cast_integer(count, i64)], None, attributes
-    )
+    index = build.cast_integer(count, types.integer(64))
+    return llvm.element_pointer(pointer, types.integer(8 * size), [index])
 
 
 def buffer_at(
@@ -85,21 +75,20 @@ def load_in_block(element: ir.Value) -> ir.Value:
     """Build an atomic load of a buffer of rank 0, which other threads of the block may set."""
     descriptor = ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>")
     fields = build.value("builtin.unrealized_conversion_cast", [element], descriptor)
-    base = build.value("llvm.extractvalue", [fields], pointer_type(), {"position": build.i64s([1])})
     type_ = types.element(element.type)
     attributes = {
         "ordering": build.i64(MONOTONIC),
         "syncscope": ir.StringAttr.get("block"),
         "alignment": build.i64(element_bytes(type_)),
     }
-    return build.value("llvm.load", [base], type_, attributes)
+    return llvm.load(llvm.member(fields, 1), type_, attributes)
 
 
 class SharedMemory:
     """The shared memory of one kernel."""
 
     def __init__(self, function: ir.Operation) -> None:
-        found = [op.result.type for op in walk.named(function, "memref.get_global")]
+        found = [ir.MemRefType(op.result.type) for op in walk.named(function, "memref.get_global")]
         taken = [x for x in found if x.memory_space == build.i64(SHARED_SPACE)]
         self._function, self._count = function, len(taken)
         self.room = SHARED_BYTES - sum(self.size(types.shape(x), types.element(x)) for x in taken)

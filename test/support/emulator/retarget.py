@@ -6,13 +6,12 @@ Only the registers that hold ids, barriers, shared memory and libdevice are repl
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 from mlir import ir
 
 from enzyme_mlir.backends.cuda.chip import SHARED_BYTES
 from enzyme_mlir.backends.cuda.threads import SHARED_SPACE
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, llvm, rewrite, types, walk
 
 BARRIER = "emulated_barrier"
 """What the code calls to wait: with 0 for its warp, or a number of a barrier for its block."""
@@ -67,12 +66,12 @@ def retarget(module: ir.Operation, shared: int) -> set[str]:
         for number, op in enumerate(barriers, 1):
             with_barriers.add(walk.symbol_name(kernel))
             with build.before(op):
-                call(BARRIER, [word(0 if op.name == _WARP_BARRIER else number)])
+                llvm.call(BARRIER, [word(0 if op.name == _WARP_BARRIER else number)], [])
             op.erase()
         for op in walk.named(kernel, "nvvm.vote.sync"):
             with build.before(op):
                 given = build.value("llvm.zext", [op.operands[1]], types.integer(64))
-                outcome = call(VOTE, [given], [given.type]).result
+                outcome = llvm.call(VOTE, [given], [given.type]).result
                 rewrite.replace(op, [build.value("llvm.trunc", [outcome], op.result.type)])
     for op in walk.ops(walk.body(module)):
         _retarget_symbol(module, op)
@@ -81,15 +80,6 @@ def retarget(module: ir.Operation, shared: int) -> set[str]:
 
 def word(number: int) -> ir.Value:
     return build.value("llvm.mlir.constant", [], types.integer(64), {"value": build.i64(number)})
-
-
-def call(name: str, operands: list[ir.Value], results: Sequence[ir.Type] = ()) -> ir.Operation:
-    attributes = {
-        "callee": ir.FlatSymbolRefAttr.get(name),
-        "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
-        **build.segment_sizes(len(operands), 0),
-    }
-    return build.op("llvm.call", operands, results, attributes)
 
 
 def append(module: ir.Operation, text: str) -> None:

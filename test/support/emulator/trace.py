@@ -10,7 +10,7 @@ from mlir import ir
 
 from emulator import retarget
 from emulator.turns import Turn
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, llvm, types, walk
 from enzyme_mlir.runtime.arguments import Array, address_of, bounds
 
 FLUSH = "emulated_flush"
@@ -65,7 +65,7 @@ class Recorder:
             alignment = natural if given is None else ir.IntegerAttr(given).value
             with build.before(op):
                 address = build.value("llvm.ptrtoint", [pointer], types.integer(64))
-                retarget.call("record", [retarget.word(len(self._sites)), address])
+                llvm.call("record", [retarget.word(len(self._sites)), address], [])
             kind = ATOMIC if "syncscope" in op.attributes else _KINDS[op.name]
             self._sites.append((kind, size, alignment))
         text = _RECORD.format(flush=FLUSH, capacity=_CAPACITY, log=address_of(self._log))
