@@ -27,7 +27,7 @@ _SOURCE_LOOPS = "enzyme.source_loops"
 """Lists on a module the locations of the loops that the user wrote."""
 _LOOPS = tuple(
     """affine.for affine.parallel cf.br cf.cond_br enzyme.batch linalg. llvm.br llvm.cond_br
-    scf.condition scf.for scf.parallel scf.while tensor.generate""".split()
+    scf.for scf.parallel scf.while tensor.generate""".split()
 )
 _RECORD = re.compile(
     r"Name: +(\w+)\n(?:DebugLoc: [^}]*Line: (\d+)[^}]*}\n)?Function: +['\"]?(.*?)['\"]?\n(.*)", re.S
@@ -38,15 +38,19 @@ _REASONS = {
     "UnsafeDep": "an iteration may access memory that another writes",
     "CantIdentifyArrayBounds": "an index is not affine, so iterations may share an element",
     "CantVectorizeLibcall": "it calls a function that has no vector form",
+    "EarlyExit|Uncountable|NumberOfIterations": "a check or a test of its data may end it early",
+    "CFG": "it has a branch that cannot become a select",
     "VectorizationNotBeneficial": "vectors would be no faster",
 }
-"""A user's words for LLVM's commonest reasons."""
+"""A user's words for LLVM's commonest reasons, by a pattern for their names."""
 
 
 class _Loop(NamedTuple):
     position: Position | None
     function: str
     has_vectors: bool
+    is_outer: bool
+    """Whether it runs other loops. LLVM looks at its copy for when those have no iteration."""
 
 
 def note_source_loops(module: ir.Operation) -> None:
@@ -69,13 +73,15 @@ def remark_on_llvm(module: ir.Operation) -> None:
     ours = {(x.position, name) for x in loops if x.has_vectors for name in callers[x.function]}
     found: dict[tuple[Position, str], dict[str, None]] = defaultdict(dict)
     for line, function, verdict in _verdicts(copy.operation):
-        if line and (position := loops[line - 1].position) and position in wanted:
+        if not line or (loops[line - 1].is_outer and verdict.startswith("not")):
+            continue
+        if (position := loops[line - 1].position) and position in wanted:
             for name in callers[function]:
                 if (position, name) not in ours:
                     found[position, name][verdict] = None
-    for (position, name), verdicts in found.items():
-        where = f"in @{name}" if len(verdicts) == 1 else f"one of its copies in @{name}"
-        for verdict in verdicts:
+    for (position, name), own in found.items():
+        where = f"in @{name}" if len(own) == 1 else f"one of its copies in @{name}"
+        for verdict in own:
             remarks.remark(position, f"{verdict} ({where})")
 
 
@@ -94,14 +100,22 @@ def _callers(module: ir.Operation) -> dict[str, list[str]]:
 
 def _number_loops(module: ir.Operation) -> list[_Loop]:
     """Put the ops of the nth loop on line n, and all others on line 0."""
-    loops, lines = list[_Loop](), dict[ir.Block, int]()
-    for function in CallGraph(module).callees:
-        for header, blocks in ControlFlow(function).loop_blocks.items():
-            ops = (op for block in blocks for op in walk.ops(block) if op.name in ELEMENTWISE)
-            has_vectors = any(isinstance(op.result.type, ir.VectorType) for op in ops)
-            position = position_of(walk.terminator(header).location)
-            loops.append(_Loop(position, walk.symbol_name(function), has_vectors))
+    loops, lines, graph = list[_Loop](), dict[ir.Block, int](), CallGraph(module)
+    looping, long_calls = set[ir.Operation](), set[ir.Operation]()
+    for function in post_order(graph.callees, graph.callees.__getitem__):
+        flow = ControlFlow(function)
+        for header, blocks in flow.loop_blocks.items():
+            ops = [op for block in blocks for op in walk.ops(block)]
+            computed = (op.result.type for op in ops if op.name in ELEMENTWISE)
+            has_vectors = any(isinstance(x, ir.VectorType) for x in computed)
+            is_outer = len(blocks & flow.loop_blocks.keys()) > 1 or not long_calls.isdisjoint(ops)
+            way_in = next(x for x in flow.predecessors[header] if x not in blocks)
+            position = position_of(walk.terminator(way_in).location)
+            loops.append(_Loop(position, walk.symbol_name(function), has_vectors, is_outer))
             lines.update(dict.fromkeys(blocks, len(loops)))
+        if flow.loop_blocks or not looping.isdisjoint(graph.callees[function]):
+            looping.add(function)
+            long_calls.update(graph.sites[function])
     for op in walk.nested(module)[1:]:
         op.location = ir.Location.file("loops", lines.get(op.block, 0), 1)
     run_passes(module, "ensure-debug-info-scope-on-llvm-func")
@@ -135,4 +149,5 @@ def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:
 
 def _reason(name: str, details: str) -> str:
     own = "".join(re.findall(r"String: +'?(.*?)'?\n", details))
-    return _REASONS.get(name, own.removeprefix("loop not vectorized: "))
+    known = (reason for pattern, reason in _REASONS.items() if re.search(pattern, name))
+    return next(known, own.removeprefix("loop not vectorized: "))

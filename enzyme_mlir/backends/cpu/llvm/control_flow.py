@@ -30,10 +30,10 @@ class ControlFlow:
     """Gives each `Loop` its preheader. After that, the blocks of the function must not change."""
 
     def __init__(self, function: ir.Operation) -> None:
-        self._predecessors: dict[ir.Block, list[ir.Block]] = {x: [] for x in walk.blocks(function)}
-        for block in self._predecessors:
+        self.predecessors: dict[ir.Block, list[ir.Block]] = {x: [] for x in walk.blocks(function)}
+        for block in self.predecessors:
             for successor in _successors(block):
-                self._predecessors[successor].append(block)
+                self.predecessors[successor].append(block)
         order = post_order([walk.body(function)], _successors)[::-1]
         self._bits = {block: 1 << position for position, block in enumerate(order)}
         self._dominators = self._find_dominators(order)
@@ -41,7 +41,7 @@ class ControlFlow:
         self.loop_blocks: dict[ir.Block, frozenset[ir.Block]] = {}
         """The blocks of each natural loop by its header, outer loops first."""
         for header in order:
-            if latches := [x for x in self._predecessors[header] if self.dominates(header, x)]:
+            if latches := [x for x in self.predecessors[header] if self.dominates(header, x)]:
                 blocks = self.loop_blocks[header] = frozenset(self._leading_to(latches, header))
                 self._innermost.update(dict.fromkeys(blocks, self._loop(header, latches, blocks)))
 
@@ -57,7 +57,7 @@ class ControlFlow:
         """Return what each predecessor passes for a block's `argument`, if that is clear."""
         block, position = walk.block_of(argument), ir.BlockArgument(argument).arg_number
         found = {}
-        for predecessor in self._predecessors[block]:
+        for predecessor in self.predecessors[block]:
             branch = walk.terminator(predecessor)
             if predecessor in found or branch.name not in _BRANCHES:
                 return None
@@ -71,12 +71,12 @@ class ControlFlow:
         while found != known:
             known = dict(found)
             for block in order[1:]:
-                above = (found[x] for x in self._predecessors[block] if x in found)
+                above = (found[x] for x in self.predecessors[block] if x in found)
                 found[block] = reduce(and_, above) | self._bits[block]
         return found
 
     def _leading_to(self, latches: list[ir.Block], header: ir.Block) -> Iterator[ir.Block]:
-        found = post_order(latches, lambda x: [] if x == header else self._predecessors[x])
+        found = post_order(latches, lambda x: [] if x == header else self.predecessors[x])
         return filter(self._bits.__contains__, found)
 
     def _loop(
@@ -85,12 +85,12 @@ class ControlFlow:
         exiting = [x for x in blocks if not blocks.issuperset(_successors(x))]
         if len(latches) > 1 or len(exiting) != 1 or not self.dominates(exiting[0], latches[0]):
             return None
-        if any(walk.terminator(x).name not in _BRANCHES for x in self._predecessors[header]):
+        if any(walk.terminator(x).name not in _BRANCHES for x in self.predecessors[header]):
             return None
         return Loop(self._add_preheader(header, latches[0]), header, latches[0], exiting[0], blocks)
 
     def _add_preheader(self, header: ir.Block, latch: ir.Block) -> ir.Block:
-        entries = [x for x in self._predecessors[header] if x != latch]
+        entries = [x for x in self.predecessors[header] if x != latch]
         if len(entries) == 1 and len(_successors(entries[0])) == 1:
             return entries[0]
         location = walk.terminator(latch).location
@@ -102,7 +102,7 @@ class ControlFlow:
             for position, successor in enumerate(branch.successors):
                 if successor == header:
                     branch.successors[position] = preheader
-        self._predecessors[preheader], self._predecessors[header] = entries, [preheader, latch]
+        self.predecessors[preheader], self.predecessors[header] = entries, [preheader, latch]
         self._bits[preheader] = 0
         return preheader
 
