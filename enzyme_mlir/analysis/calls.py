@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from mlir import ir
@@ -83,6 +83,19 @@ def post_order(roots: Iterable[T], successors: Callable[[T], Iterable[T]]) -> li
             if path:
                 order.append(path.pop())
     return order
+
+
+def recursive_among(callees: Mapping[T, Sequence[T]]) -> list[T]:
+    """Return the functions on a cycle of calls, or on a path from one cycle to another."""
+    order = {f: k for k, f in enumerate(post_order(callees, callees.__getitem__))}
+    callers: dict[T, list[T]] = {function: [] for function in callees}
+    heads = []
+    for function in callees:
+        for callee in callees[function]:
+            callers[callee].append(function)
+            heads += [callee] * (order[callee] >= order[function])
+    above = set(post_order(heads, callers.__getitem__))
+    return [x for x in post_order(heads, callees.__getitem__) if x in above]
 
 
 class Summaries(Generic[T]):

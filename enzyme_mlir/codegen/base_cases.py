@@ -76,7 +76,7 @@ def _peel(function: ir.Operation, branch: ir.Block) -> ir.Operation:
     with ir.InsertionPoint(walk.body(rest)), end.location:
         build.op("func.return", rewrite.move_block(branch, []))
     given = isolate(rest)
-    with build.before(end):
+    with build.before(end), _calls(rest, function)[0].location:
         build.op("scf.yield", list(build.call(rest, given).results))
     end.erase()
     for call in _calls(rest, function):

@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-attach-target=l1-bytes=32768 --enzyme-place-buffers | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-place-buffers | FileCheck %s
 
 func.func private @use(memref<4xf64>, memref<100000xf64>)
 

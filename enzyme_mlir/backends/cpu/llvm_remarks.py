@@ -29,6 +29,7 @@ _LOOPS = tuple(
     """affine.for affine.parallel cf.br cf.cond_br enzyme.batch linalg. llvm.br llvm.cond_br
     scf.for scf.parallel scf.while tensor.generate""".split()
 )
+_ARITHMETIC = (*ELEMENTWISE, "llvm.call", "llvm.intr.")
 _RECORD = re.compile(
     r"Name: +(\w+)\n(?:DebugLoc: [^}]*Line: (\d+)[^}]*}\n)?Function: +['\"]?(.*?)['\"]?\n(.*)", re.S
 )
@@ -82,7 +83,7 @@ def remark_on_llvm(module: ir.Operation) -> None:
     for (position, name), own in found.items():
         where = f"in @{name}" if len(own) == 1 else f"one of its copies in @{name}"
         for verdict in own:
-            remarks.remark(position, f"{verdict} ({where})")
+            remarks.remark(position, f"{verdict} [{where}]")
 
 
 def _callers(module: ir.Operation) -> dict[str, list[str]]:
@@ -99,25 +100,27 @@ def _callers(module: ir.Operation) -> dict[str, list[str]]:
 
 
 def _number_loops(module: ir.Operation) -> list[_Loop]:
-    """Put the ops of the nth loop on line n, and all others on line 0."""
-    loops, lines, graph = list[_Loop](), dict[ir.Block, int](), CallGraph(module)
+    """Put the ops of the nth loop and the branch into it on line n, and all others on line 0."""
+    loops, lines, graph = list[_Loop](), dict[ir.Operation, int](), CallGraph(module)
     looping, long_calls = set[ir.Operation](), set[ir.Operation]()
     for function in post_order(graph.callees, graph.callees.__getitem__):
         flow = ControlFlow(function)
         for header, blocks in flow.loop_blocks.items():
             ops = [op for block in blocks for op in walk.ops(block)]
-            computed = (op.result.type for op in ops if op.name in ELEMENTWISE)
+            computed = (
+                x for op in ops if op.name.startswith(_ARITHMETIC) for x in op.results.types
+            )
             has_vectors = any(isinstance(x, ir.VectorType) for x in computed)
             is_outer = len(blocks & flow.loop_blocks.keys()) > 1 or not long_calls.isdisjoint(ops)
-            way_in = next(x for x in flow.predecessors[header] if x not in blocks)
-            position = position_of(walk.terminator(way_in).location)
+            way_in = walk.terminator(next(x for x in flow.predecessors[header] if x not in blocks))
+            position = position_of(way_in.location)
             loops.append(_Loop(position, walk.symbol_name(function), has_vectors, is_outer))
-            lines.update(dict.fromkeys(blocks, len(loops)))
+            lines.update(dict.fromkeys([*ops, way_in], len(loops)))
         if flow.loop_blocks or not looping.isdisjoint(graph.callees[function]):
             looping.add(function)
             long_calls.update(graph.sites[function])
     for op in walk.nested(module)[1:]:
-        op.location = ir.Location.file("loops", lines.get(op.block, 0), 1)
+        op.location = ir.Location.file("loops", lines.get(op, 0), 1)
     run_passes(module, "ensure-debug-info-scope-on-llvm-func")
     return loops
 
@@ -132,7 +135,7 @@ def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:
     for name, line, function, details in records:
         if name == "Vectorized":
             width = re.findall(r"VectorizationFactor: '?(.*?)'?\n", details)[0]
-            yield int(line or 0), function, f"vectorized {width} iterations at a time"
+            yield int(line or 0), function, f"vectorized (width {width})"
         elif name in ("MissedDetails", "VectorizationNotBeneficial"):
             reason = reason or _reason(name, details)
             if (line, function) not in unrolled:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.ir import rewrite, walk
 
 CALLS = ("llvm.call", "llvm.invoke")
@@ -39,19 +38,6 @@ class CallGraph:
         for caller in dict.fromkeys(map(function_of, self.indirect)):
             self.callees[caller] += addressed
         self.fixed.update(addressed)
-
-    def recursive(self) -> list[ir.Operation]:
-        """Return the functions on a cycle, or on a path from one cycle to another."""
-        callees = self.callees
-        order = {f: k for k, f in enumerate(post_order(callees, callees.__getitem__))}
-        callers: _Graph = {function: [] for function in callees}
-        heads = []
-        for function in callees:
-            for callee in callees[function]:
-                callers[callee].append(function)
-                heads += [callee] * (order[callee] >= order[function])
-        above = set(post_order(heads, callers.__getitem__))
-        return [x for x in post_order(heads, callees.__getitem__) if x in above]
 
 
 def defined_functions(module: ir.Operation) -> list[ir.Operation]:

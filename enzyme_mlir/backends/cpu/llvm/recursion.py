@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import recursive_among
 from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.call_graph import (
     CALLS,
@@ -34,7 +35,7 @@ def check_recursion(module: ir.Operation) -> None:
     }                         llvm.call @f(%limit) }
     """
     calls = CallGraph(module)
-    if not (recursive := calls.recursive()):
+    if not (recursive := recursive_among(calls.callees)):
         return
     library = Library(module)
     handed = {x: add_argument(x, types.integer(64)) for x in recursive if x not in calls.fixed}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.rules import libm
+from enzyme_mlir.autodiff.expansions import libm
 from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.words import icmp, select, word
 from enzyme_mlir.ir import build, llvm, walk

@@ -1,0 +1,58 @@
+"""The stages of `--enzyme-lower-to-llvm` share nothing but IR, and no optimization is needed."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import enzyme_mlir
+from enzyme_mlir.dialect import io
+from enzyme_mlir.passes.manager import OURS, run_pipeline
+from enzyme_mlir.passes.pipelines import to_llvm
+from enzyme_mlir.program import jit
+
+SOURCE = Path(__file__).with_name("Inputs") / "unlike.mlir"
+PASSES = to_llvm(hosted=True, check_bounds=True)
+OPTIONAL = [x for x in PASSES if getattr(OURS.get(x), "kind", "") == "Optimization"]
+
+
+def check(program):
+    rng = np.random.default_rng(0)
+    a, x, dx = rng.normal(size=(600, 500)), rng.normal(size=500), np.zeros(500)
+    np.testing.assert_allclose(program["rows"](a, x, np.zeros(600)), a @ x, atol=1e-12)
+    lanes = program["tangents"](x[:8].copy(), a[:6, :8].copy())
+    np.testing.assert_allclose(lanes, np.exp(x[:8]) * a[:6, :8])
+    program["gradient"](x, dx, 9, 1.0)
+    np.testing.assert_allclose(dx, [*np.prod(x[:9]) / x[:9], *[0] * 491])
+    assert program["pick"](np.float16([1, 2, 3]), 4, 2) == 6
+    with pytest.raises(enzyme_mlir.Error, match=r"unlike.mlir:\d+:10: .* division by zero"):
+        program["pick"](np.float16([1]), 4, 0)
+    with pytest.raises(enzyme_mlir.Error, match=r"'llvm\.load' is out of bounds"):
+        program["pick"](np.float16([1]), 4, 1)
+
+
+def test_each_stage_can_go_on_from_text():
+    def lowered(reread):
+        module = io.parse(SOURCE.read_text(), SOURCE.name)
+        text = ""
+        for name in PASSES:
+            run_pipeline(module.operation, [name])
+            if reread and text != io.to_text(module, debug_info=True):
+                module = io.parse(text := io.to_text(module, debug_info=True))
+        return io.to_text(module)
+
+    assert lowered(reread=True) == lowered(reread=False)
+
+
+@pytest.mark.parametrize("disabled", [OPTIONAL, OPTIONAL[::2], OPTIONAL[1::2]], ids=len)
+def test_optimizations_can_be_disabled(disabled, monkeypatch):
+    pipeline = f"enzyme-lower-to-llvm{{hosted check-bounds disable={','.join(disabled)}}}"
+    monkeypatch.setattr(jit, "to_llvm", lambda **_: [pipeline])
+    check(enzyme_mlir.compile(SOURCE))
+
+
+def test_remarks_are_those_of_the_code_that_runs():
+    program = enzyme_mlir.compile(Path(__file__).with_name("stages") / "remarks.mlir")
+    lines = program.text("remarks").splitlines()
+    assert any("remarks.mlir:40:3: remark: not vectorized: a check" in x for x in lines)
+    assert not enzyme_mlir.compile("func.func @f() { return }").text("remarks")
