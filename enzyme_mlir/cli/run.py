@@ -60,7 +60,7 @@ def _parser() -> ArgumentParser:
     )
     parser.add_argument(
         "--emit",
-        choices=("mlir", "llvm", "asm", "object", *_CUDA_FORMS),
+        choices=("mlir", "llvm", "asm", "object", "remarks", *_CUDA_FORMS),
         help="call nothing, and write the module in this form; ptx and program are for CUDA",
     )
     parser.add_argument(
@@ -103,8 +103,10 @@ def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) 
 
 
 def _emitted(module: ir.Module, form: str, check_bounds: bool) -> bytes:
-    from enzyme_mlir.program import translate
+    from enzyme_mlir.program import Build, translate
 
+    if form == "remarks":
+        return Build(module, "cpu", check_bounds).remarks().encode()
     if form not in _CUDA_FORMS:
         return translate(module, form, check_bounds)
     from enzyme_mlir.launcher.archive import to_bytes

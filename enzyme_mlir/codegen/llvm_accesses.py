@@ -91,15 +91,3 @@ _REWRITES = {
     "memref.load": _load,
     "memref.store": _store,
 }
-
-
-TO_BRANCHES = (
-    "func.func(lower-vector-mask,lower-vector-multi-reduction)",
-    "memref-expand",
-    "expand-strided-metadata",
-    "lower-affine",
-    "convert-math-to-funcs",
-    "convert-scf-to-cf",
-    "convert-vector-to-llvm{force-32bit-vector-indices=false}",
-)
-"""From loops and vector ops to what each target converts to the LLVM dialect in its own way."""

@@ -3,6 +3,11 @@
 A small static buffer whose life ends with its block gets one slot in the function's frame, whether
 it was an `alloca` or an `alloc` with a `dealloc`. Any other `alloca` moves to the heap. So loops
 never grow the stack, and no size overflows it.
+
+    scf.for {                                    %small = memref.alloca()
+      %small = memref.alloc()                    scf.for {
+      %large = memref.alloca()            =>       %large = memref.alloc()
+      …; memref.dealloc %small }                   …; memref.dealloc %large }
 """
 
 from __future__ import annotations
@@ -13,13 +18,14 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.alloca_lifetimes import BRANCHES, home_of
-from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.analysis.calls import Symbols, recursive_among
 from enzyme_mlir.autodiff.tidy.allocas import move_to_heap, repeated_home, restore_stack_after
-from enzyme_mlir.codegen.simd import LINE_BYTES
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import element_bytes
 
 _SLOT_BYTES = 16 << 10
+"""Beside the use of a larger buffer, its allocation costs nothing."""
 _RECURSIVE_FRAME_BYTES = 512
 _MAX_BYTES = 2.0**56
 _PLAIN_ACCESSES = frozenset(
@@ -33,10 +39,11 @@ _PLAIN_ACCESSES = frozenset(
 
 def place_buffers(module: ir.Operation, target: Target) -> None:
     functions = [f for f in walk.named(module, "func.func", "llvm.func") if walk.has_body(f)]
-    recursive = _recursive(functions, Symbols(module))
+    callees = Symbols(module).callees
+    recursive = set(recursive_among({function: callees(function) for function in functions}))
     for function in functions:
         room = _RECURSIVE_FRAME_BYTES if function in recursive else target.frame_bytes
-        for op in sorted(_allocations(function), key=_static_bytes):
+        for op in sorted(_allocations(function, target), key=_static_bytes):
             size = _static_bytes(op)
             if size <= min(room, _SLOT_BYTES) and _to_stack(op, function):
                 room -= int(size)
@@ -44,24 +51,13 @@ def place_buffers(module: ir.Operation, target: Target) -> None:
                 _to_heap(op)
 
 
-def _recursive(functions: list[ir.Operation], symbols: Symbols) -> set[ir.Operation]:
-    """Return the functions that are part of a cycle of calls, or that call into one."""
-    callees = {function: symbols.callees(function) for function in functions}
-    finite: set[ir.Operation] = set()
-    for function in post_order(functions, callees.__getitem__):
-        if finite.issuperset(callees[function]):
-            finite.add(function)
-    reaching = [function for function in functions if function not in finite]
-    return {f for f in reaching if f in post_order(callees[f], callees.__getitem__)}
-
-
-def _allocations(function: ir.Operation) -> list[ir.Operation]:
+def _allocations(function: ir.Operation, target: Target) -> list[ir.Operation]:
     """Return the allocations in `function`, having made each row-major and aligned."""
-    found = []
+    found, line = [], target.cache_line_bytes
     for op in walk.named(function, "memref.alloc", "memref.alloca"):
         op = op if types.has_identity_layout(op.result.type) else _without_layout(op)
         given = op.attributes.get("alignment")
-        wanted = LINE_BYTES if _static_bytes(op) >= LINE_BYTES else 16
+        wanted = line if _static_bytes(op) >= line else 16
         alignment = max(wanted, 0 if given is None else ir.IntegerAttr(given).value)
         op.attributes["alignment"] = build.i64(alignment)
         found.append(op)
@@ -84,21 +80,11 @@ def _without_layout(op: ir.Operation) -> ir.Operation:
     return flat.owner.operation
 
 
-def _element_bytes(element: ir.Type) -> int:
-    if isinstance(element, (ir.FloatType, ir.IntegerType)):
-        return -(-element.width // 8)
-    if isinstance(element, ir.ComplexType):
-        return 2 * _element_bytes(element.element_type)
-    if isinstance(element, ir.VectorType):
-        return math.prod(element.shape) * _element_bytes(element.element_type)
-    return 8 * (3 + 2 * element.rank) if isinstance(element, ir.MemRefType) else 8
-
-
 def _static_bytes(op: ir.Operation) -> float:
     type_ = op.result.type
     if types.is_dynamic(type_):
         return math.inf
-    return math.prod(types.shape(type_)) * _element_bytes(types.element(type_))
+    return math.prod(types.shape(type_)) * element_bytes(types.element(type_))
 
 
 def release_of(op: ir.Operation) -> ir.Operation | None:
@@ -185,7 +171,7 @@ def _check(op: ir.Operation) -> None:
     static = math.prod(n for n in types.shape(type_) if n != types.DYNAMIC)
     with build.before(op):
         # In floating point, neither a huge product nor a negative extent wraps round.
-        size = build.constant(static * _element_bytes(types.element(type_)), f64)
+        size = build.constant(static * element_bytes(types.element(type_)), f64)
         for extent in op.operands:
             factor = build.value("arith.uitofp", [build.cast_integer(extent, i64)], f64)
             size = build.value("arith.mulf", [size, factor])

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.codegen.llvm_accesses import TO_BRANCHES, mend_accesses
+from enzyme_mlir.codegen.llvm_accesses import mend_accesses
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import walk
+
+_PASSES = (
+    "func.func(lower-vector-mask,lower-vector-multi-reduction)",
+    "memref-expand",
+    "expand-strided-metadata",
+    "lower-affine",
+    "convert-math-to-funcs",
+    "convert-scf-to-cf",
+    "convert-vector-to-llvm{force-32bit-vector-indices=false}",
+)
 
 
 def to_branches(module: ir.Operation, *then: str) -> None:
     """Lower loops and vector ops, and `then` run the passes with which a target goes on."""
     mend_accesses(module)
-    run_passes(module, *TO_BRANCHES, *then)
+    run_passes(module, *_PASSES, *then)
 
 
 def refuse_leftovers(module: ir.Operation, prefixes: tuple[str, ...], message: str) -> None:

@@ -14,10 +14,9 @@ from typing import Protocol
 from mlir import ir
 
 from enzyme_mlir.autodiff import assertions
-from enzyme_mlir.codegen import symbols
 from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.requests import Activity, Derivative, Mode, Role, Signature
-from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir import buffers, build, symbols, types, walk
 from enzyme_mlir.operators.problem import Part, Problem
 from enzyme_mlir.operators.scope import (
     Scope,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.references import referenced_names
+from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.ir import walk
 from enzyme_mlir.ir.symbols import copy_of
@@ -12,11 +12,7 @@ from enzyme_mlir.ir.symbols import copy_of
 
 def isolate(scope: ir.Operation, name: str) -> tuple[ir.Module, ir.Operation]:
     """Return a module in which only `@name` is public, with what that needs, and the function."""
-    symbols, needed = symbols_of(scope), [name]
-    for user in needed:
-        found = dict.fromkeys(referenced_names(symbols[user]))
-        needed += [other for other in found if other in symbols and other not in needed]
-    module = copy_of([symbols[each] for each in needed], scope.location)
+    module = copy_of(reversed(reachable(scope, [symbols_of(scope)[name]])), scope.location)
     function, *others = walk.ops(module.body)
     for op in others:
         op.attributes["sym_visibility"] = ir.StringAttr.get("private")

@@ -107,10 +107,8 @@ def _number_loops(module: ir.Operation) -> list[_Loop]:
         flow = ControlFlow(function)
         for header, blocks in flow.loop_blocks.items():
             ops = [op for block in blocks for op in walk.ops(block)]
-            computed = (
-                x for op in ops if op.name.startswith(_ARITHMETIC) for x in op.results.types
-            )
-            has_vectors = any(isinstance(x, ir.VectorType) for x in computed)
+            computed = (x for op in ops if op.name.startswith(_ARITHMETIC) for x in op.results)
+            has_vectors = any(isinstance(x.type, ir.VectorType) for x in computed)
             is_outer = len(blocks & flow.loop_blocks.keys()) > 1 or not long_calls.isdisjoint(ops)
             way_in = walk.terminator(next(x for x in flow.predecessors[header] if x not in blocks))
             position = position_of(way_in.location)

@@ -26,11 +26,8 @@ def call_math_functions(module: ir.Operation, target: Target) -> None:
     library, streams = _Library(module, target), dict[ir.Operation, bool]()
     for op in walk.named(module, *(f"math.{name}" for name in _NO_INTRINSIC | elementary.NAMES)):
         name, x = op.name.removeprefix("math."), op.operands[0]
-        has_kernel = isinstance(types.element_or_self(x.type), (ir.F32Type, ir.F64Type))
-        if not (
-            has_kernel
-            or (name in _NO_INTRINSIC and str(types.element_or_self(x.type)) in _SUFFIXES)
-        ):
+        supplied = _SUFFIXES if name in _NO_INTRINSIC else ("f32", "f64")
+        if str(types.element_or_self(x.type)) not in supplied:
             continue
         with build.before(op):
             if isinstance(x.type, ir.VectorType):

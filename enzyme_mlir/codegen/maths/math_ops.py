@@ -43,9 +43,6 @@ def lower_math(module: ir.Operation) -> None:
     run_passes(module, "arith-expand{include-bf16 include-f8e8m0}")
 
 
-mend_math = lower_math
-
-
 def _constant_exponent(value: ir.Value) -> int | None:
     op = walk.definer(value)
     dense = op.attributes["value"] if op is not None and op.name == "arith.constant" else None
@@ -125,27 +122,23 @@ def _clamp(op: ir.Operation) -> list[ir.Value]:
 
 def _extremum(op: ir.Operation) -> list[ir.Value] | None:
     """Use the intrinsic, which puts -0 below +0. MLIR's expansion into a comparison does not."""
-    name, type_ = f"llvm.intr.{op.name.removeprefix('arith.')[:-1]}", op.result.type
-    if walk.has_fastmath(op, "nsz"):
-        return None
-    if not isinstance(type_, ir.VectorType):
-        return [build.value(name, list(op.operands))]
-    flat = simd.flat_vector(simd.length_of(op.result), type_.element_type)
-    operands = [build.value("vector.shape_cast", [x], flat) for x in op.operands]
-    return [build.value("vector.shape_cast", [build.value(name, operands)], type_)]
+    return None if walk.has_fastmath(op, "nsz") else _intrinsic(op, op.name[len("arith.") : -1])
 
 
 def _is_class(op: ir.Operation) -> list[ir.Value]:
-    test = {"bit": ir.IntegerAttr.get(types.integer(32), _CLASSES[op.name])}
-    x = op.operands[0]
-    if not isinstance(x.type, ir.VectorType):
-        return [build.value("llvm.intr.is.fpclass", [x], op.result.type, test)]
-    flat = simd.flat_vector(simd.length_of(x), x.type.element_type)
-    x = build.value("vector.shape_cast", [x], flat)
-    mask = build.value(
-        "llvm.intr.is.fpclass", [x], types.with_element(flat, types.integer(1)), test
-    )
-    return [build.value("vector.shape_cast", [mask], op.result.type)]
+    mask = ir.IntegerAttr.get(types.integer(32), _CLASSES[op.name])
+    return _intrinsic(op, "is.fpclass", bit=mask)
+
+
+def _intrinsic(op: ir.Operation, name: str, **attributes: ir.Attribute) -> list[ir.Value]:
+    """Build an intrinsic of LLVM's, whose vectors have one dimension, in place of `op`."""
+    name, type_ = f"llvm.intr.{name}", op.result.type
+    if not isinstance(type_, ir.VectorType):
+        return [build.value(name, list(op.operands), type_, attributes)]
+    flat = simd.flat_vector(simd.length_of(op.result), types.element_or_self(op.operands[0].type))
+    operands = [build.value("vector.shape_cast", [x], flat) for x in op.operands]
+    result = build.value(name, operands, types.with_element(flat, type_.element_type), attributes)
+    return [build.value("vector.shape_cast", [result], type_)]
 
 
 _REWRITES: dict[str, rewrite.Rewrite] = {

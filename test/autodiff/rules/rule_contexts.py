@@ -5,8 +5,7 @@ import copy
 from mlir import ir
 
 import enzyme_mlir
-from enzyme_mlir.codegen import symbols
-from enzyme_mlir.ir import build, linalg, types, walk
+from enzyme_mlir.ir import build, linalg, symbols, types, walk
 
 TRIPS = 2
 SHRINK = 63 / 64

@@ -33,7 +33,7 @@ _ROUTINES = {
 """The conversions for which LLVM may call a compiler's support library, with their types."""
 
 
-def lower_halves(module: ir.Operation, _: object = None) -> None:
+def lower_halves(module: ir.Operation) -> None:
     """Make a module independent of any support library.
 
     llvm.load %p : vector<4xbf16>   =>   llvm.load %p : vector<4xi16>
