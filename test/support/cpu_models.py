@@ -2,17 +2,20 @@
 
 import platform
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 from mlir import ir
 
-from enzyme_mlir.backends.cpu import emit
+from enzyme_mlir.backends.cpu import emit, machine
 from enzyme_mlir.ir import walk
+from enzyme_mlir.passes import targets
 from enzyme_mlir.runtime import engines
 
 HOST, AVX2, SSE4 = "native", "x86-64-v3", "x86-64-v2"
 """The last has no instructions for `f16`, and no fused multiply-add."""
+REGISTERS = {AVX2: machine.AVX, SSE4: machine.SSE}
 
 
 @contextmanager
@@ -30,5 +33,12 @@ def compiling_for(cpu):
 
     if cpu != HOST and platform.machine() != "x86_64":
         pytest.skip(f"this CPU cannot run code for {cpu}")
-    with mock.patch.object(engines, "engine_for", engine_for), mock.patch.object(emit, "CPU", cpu):
+    target = machine.host()
+    if cpu != HOST:
+        target = replace(target, vector_bits=REGISTERS[cpu][0], registers=REGISTERS[cpu][1])
+    with (
+        mock.patch.object(engines, "engine_for", engine_for),
+        mock.patch.object(emit, "CPU", cpu),
+        mock.patch.object(targets, "host", lambda: target),
+    ):
         yield

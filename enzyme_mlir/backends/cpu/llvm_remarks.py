@@ -100,8 +100,9 @@ def _callers(module: ir.Operation) -> dict[str, list[str]]:
 
 
 def _number_loops(module: ir.Operation) -> list[_Loop]:
-    """Put the ops of the nth loop and the branch into it on line n, and all others on line 0."""
-    loops, lines, graph = list[_Loop](), dict[ir.Operation, int](), CallGraph(module)
+    """Give the module line tables in which the nth loop starts on line n, and all else is on 0."""
+    loops, graph = list[_Loop](), CallGraph(module)
+    back_edges: dict[ir.Operation, dict[ir.Operation, int]] = defaultdict(dict)
     looping, long_calls = set[ir.Operation](), set[ir.Operation]()
     for function in post_order(graph.callees, graph.callees.__getitem__):
         flow = ControlFlow(function)
@@ -110,17 +111,33 @@ def _number_loops(module: ir.Operation) -> list[_Loop]:
             computed = (x for op in ops if op.name.startswith(_ARITHMETIC) for x in op.results)
             has_vectors = any(isinstance(x.type, ir.VectorType) for x in computed)
             is_outer = len(blocks & flow.loop_blocks.keys()) > 1 or not long_calls.isdisjoint(ops)
-            way_in = walk.terminator(next(x for x in flow.predecessors[header] if x not in blocks))
-            position = position_of(way_in.location)
+            edges = [walk.terminator(x) for x in flow.predecessors[header]]
+            position = position_of(next(x for x in edges if x.block not in blocks).location)
             loops.append(_Loop(position, walk.symbol_name(function), has_vectors, is_outer))
-            lines.update(dict.fromkeys([*ops, way_in], len(loops)))
+            back_edges[function].update((x, len(loops)) for x in edges if x.block in blocks)
         if flow.loop_blocks or not looping.isdisjoint(graph.callees[function]):
             looping.add(function)
             long_calls.update(graph.sites[function])
-    for op in walk.nested(module)[1:]:
-        op.location = ir.Location.file("loops", lines.get(op, 0), 1)
+    for op in walk.nested(module):
+        op.location = ir.Location.file("loops", 0, 0)
     run_passes(module, "ensure-debug-info-scope-on-llvm-func")
+    for function, lines in back_edges.items():
+        _start_loops_at(function, lines)
     return loops
+
+
+def _start_loops_at(function: ir.Operation, lines: dict[ir.Operation, int]) -> None:
+    """Annotate back edges. They share the function's scope only if they are parsed with it."""
+    scope, texts = str(function.location), []
+    for branch, line in lines.items():
+        given = str(branch.attributes.get("loop_annotation", "<>")).partition("<")[2][:-1]
+        start = scope.replace('"loops":0:0', f'"loops":{line}:0')
+        kept = given.partition("startLoc")[0].rstrip(", ")
+        texts.append(f"#llvm.loop_annotation<{kept}{', ' * bool(kept)}startLoc = {start}>")
+    location, *annotations = ir.ArrayAttr(ir.Attribute.parse(f"[{scope}, {', '.join(texts)}]"))
+    function.location = ir.Location.from_attr(location)
+    for branch, annotation in zip(lines, annotations, strict=True):
+        branch.attributes["loop_annotation"] = annotation
 
 
 def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:

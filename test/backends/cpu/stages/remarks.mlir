@@ -54,3 +54,10 @@ func.func @others(%x: !v, %k: memref<?xindex>, %n: index) {
   memref.copy %new, %x : !v to !v
   return
 }
+
+func.func @rows(%a: tensor<?x?xf64>, %x: tensor<?xf64>, %y: tensor<?xf64>) -> tensor<?xf64> {
+  // CHECK: :[[@LINE+1]]:8: remark: not vectorized: a sum {{.*}} [in @rows]
+  %r = linalg.matvec ins(%a, %x : tensor<?x?xf64>, tensor<?xf64>)
+                     outs(%y : tensor<?xf64>) -> tensor<?xf64>
+  return %r : tensor<?xf64>
+}
