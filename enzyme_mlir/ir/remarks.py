@@ -36,7 +36,7 @@ def remark(where: ir.Operation | ir.Value | Position, message: str) -> None:
         if isinstance(where, Position):
             collected.append(Remark(where, message))
         else:
-            part = f" (in the {_ADJOINT})" if _is_adjoint(where.location) else ""
+            part = f" (in the {_ADJOINT})" if is_adjoint(where.location) else ""
             collected.append(Remark(position_of(where.location), message + part))
 
 
@@ -57,7 +57,7 @@ def adjoint_of(location: ir.Location) -> ir.Location:
     return ir.Location.name(_ADJOINT, location)
 
 
-def _is_adjoint(location: ir.Location) -> bool:
+def is_adjoint(location: ir.Location) -> bool:
     while location.is_a_callsite():
         location = location.callee
     return location.is_a_name() and location.name_str == _ADJOINT

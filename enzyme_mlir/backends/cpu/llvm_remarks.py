@@ -1,7 +1,7 @@
 """What LLVM's vectorizer does with the user's loops, as remarks. Both stages idle unless asked.
 
 LLVM names a loop by its line. So in a copy of the module each loop gets a line of its own, which
-tells the sweeps of a derivative apart although they come from one place in the source.
+tells apart the loops that come from one place in the source.
 """
 
 from __future__ import annotations
@@ -23,8 +23,6 @@ from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import Position, position_of
 from enzyme_mlir.ir import remarks, rewrite, symbols, walk
 
-_SOURCE_LOOPS = "enzyme.source_loops"
-"""Lists on a module the locations of the loops that the user wrote."""
 _LOOPS = tuple(
     """affine.for affine.parallel cf.br cf.cond_br enzyme.batch linalg. llvm.br llvm.cond_br
     scf.for scf.parallel scf.while tensor.generate""".split()
@@ -46,8 +44,13 @@ _REASONS = {
 """A user's words for LLVM's commonest reasons, by a pattern for their names."""
 
 
-class _Loop(NamedTuple):
+class _Source(NamedTuple):
     position: Position | None
+    is_adjoint: bool
+
+
+class _Loop(NamedTuple):
+    source: _Source
     function: str
     has_vectors: bool
     is_outer: bool
@@ -58,32 +61,30 @@ def note_source_loops(module: ir.Operation) -> None:
     """Record where the loops are, before any stage makes loops of its own."""
     if remarks.wanted():
         found = dict.fromkeys(op.location.attr for op in walk.prefixed(module, *_LOOPS))
-        module.attributes[_SOURCE_LOOPS] = ir.ArrayAttr.get(list(found))
+        module.attributes[remarks.SOURCE_LOOPS] = ir.ArrayAttr.get(list(found))
 
 
 def remark_on_llvm(module: ir.Operation) -> None:
     """Optimize a copy of a module in the LLVM dialect, and report on each loop that was noted."""
-    noted = module.attributes.get(_SOURCE_LOOPS)
-    rewrite.discard(module, _SOURCE_LOOPS)
+    noted = module.attributes.get(remarks.SOURCE_LOOPS)
+    rewrite.discard(module, remarks.SOURCE_LOOPS)
     if not (remarks.wanted() and isinstance(noted, ir.ArrayAttr) and len(noted)):
         return
     wanted = {position_of(ir.Location.from_attr(x)) for x in noted}
     copy = symbols.copy_of(walk.ops(walk.body(module)), module.location)
     callers, loops = _callers(copy.operation), _number_loops(copy.operation)
     # The scalar loops beside one that our stages vectorized are its remainder and its fallback.
-    ours = {(x.position, name) for x in loops if x.has_vectors for name in callers[x.function]}
-    found: dict[tuple[Position, str], dict[str, None]] = defaultdict(dict)
+    ours = {(x.source, name) for x in loops if x.has_vectors for name in callers[x.function]}
+    found: dict[tuple[_Source, str], dict[str, None]] = defaultdict(dict)
     for line, function, verdict in _verdicts(copy.operation):
-        if not line or (loops[line - 1].is_outer and verdict.startswith("not")):
-            continue
-        if (position := loops[line - 1].position) and position in wanted:
+        if line and not (loops[line - 1].is_outer and verdict.startswith("not")):
             for name in callers[function]:
-                if (position, name) not in ours:
-                    found[position, name][verdict] = None
-    for (position, name), own in found.items():
-        where = f"in @{name}" if len(own) == 1 else f"one of its copies in @{name}"
-        for verdict in own:
-            remarks.remark(position, f"{verdict} [{where}]")
+                found[loops[line - 1].source, name][verdict] = None
+    for (source, name), verdicts in found.items():
+        if source.position and source.position in wanted and (source, name) not in ours:
+            where = "one copy " * (len(verdicts) > 1) + "in the adjoint, " * source.is_adjoint
+            for verdict in verdicts:
+                remarks.remark(source.position, f"{verdict} ({where}in @{name})")
 
 
 def _callers(module: ir.Operation) -> dict[str, list[str]]:
@@ -112,8 +113,9 @@ def _number_loops(module: ir.Operation) -> list[_Loop]:
             has_vectors = any(isinstance(x.type, ir.VectorType) for x in computed)
             is_outer = len(blocks & flow.loop_blocks.keys()) > 1 or not long_calls.isdisjoint(ops)
             edges = [walk.terminator(x) for x in flow.predecessors[header]]
-            position = position_of(next(x for x in edges if x.block not in blocks).location)
-            loops.append(_Loop(position, walk.symbol_name(function), has_vectors, is_outer))
+            location = next(x for x in edges if x.block not in blocks).location
+            source = _Source(position_of(location), remarks.is_adjoint(location))
+            loops.append(_Loop(source, walk.symbol_name(function), has_vectors, is_outer))
             back_edges[function].update((x, len(loops)) for x in edges if x.block in blocks)
         if flow.loop_blocks or not looping.isdisjoint(graph.callees[function]):
             looping.add(function)

@@ -1,6 +1,6 @@
 // RUN: enzyme-opt %s --enzyme-remark-on-llvm --Rpass 2>&1 | FileCheck %s --implicit-check-not=remark:
 
-// CHECK: kernel.c:3:5: remark: not vectorized: it calls a function that has no vector form [in @f]
+// CHECK: kernel.c:3:5: remark: not vectorized: it calls a function that has no vector form (in @f)
 // CHECK: module {
 module attributes {enzyme.source_loops = [loc("kernel.c":3:5)]} {
   llvm.func @step(i64) -> i1

@@ -7,8 +7,8 @@
 
 func.func @dot(%x: !v, %y: !v, %n: index) -> f64 {
   %zero = arith.constant 0.0 : f64
-  // CHECK: :[[@LINE+2]]:10: remark: not vectorized: a sum {{.*}} without fastmath<reassoc> [in @dot]
-  // CHECK: :[[@LINE+1]]:10: remark: vectorized (width {{[0-9]+}}) [in @gradient]
+  // CHECK: :[[@LINE+2]]:10: remark: not vectorized: a sum {{.*}} without fastmath<reassoc> (in @dot)
+  // CHECK: :[[@LINE+1]]:10: remark: vectorized (width {{[0-9]+}}) (in the adjoint, in @gradient)
   %sum = affine.for %i = 0 to %n iter_args(%partial = %zero) -> f64 {
     %a = affine.load %x[%i] : !v
     %b = affine.load %y[%i] : !v
@@ -56,7 +56,7 @@ func.func @others(%x: !v, %k: memref<?xindex>, %n: index) {
 }
 
 func.func @rows(%a: tensor<?x?xf64>, %x: tensor<?xf64>, %y: tensor<?xf64>) -> tensor<?xf64> {
-  // CHECK: :[[@LINE+1]]:8: remark: not vectorized: a sum {{.*}} [in @rows]
+  // CHECK: :[[@LINE+1]]:8: remark: not vectorized: a sum {{.*}} (in @rows)
   %r = linalg.matvec ins(%a, %x : tensor<?x?xf64>, tensor<?xf64>)
                      outs(%y : tensor<?xf64>) -> tensor<?xf64>
   return %r : tensor<?xf64>
