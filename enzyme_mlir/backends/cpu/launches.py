@@ -73,9 +73,7 @@ def _build_launcher(task: str, inputs: list[ir.Type], library: Library) -> None:
     with ir.InsertionPoint(shared):
         for position, value in enumerate(captured):
             llvm.store(value, llvm.element_pointer(context, record, [0, position]))
-        symbol = {"global_name": ir.FlatSymbolRefAttr.get(piece)}
-        address = build.value("llvm.mlir.addressof", [], llvm.pointer(), symbol)
-        library.call(SHARE, [address, context, first, end, captured[0]])
+        library.call(SHARE, [llvm.address_of(piece), context, first, end, captured[0]])
         build.op("llvm.return")
 
 

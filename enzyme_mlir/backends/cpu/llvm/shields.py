@@ -55,7 +55,5 @@ def _count(call: ir.Operation, addressed: list[str]) -> ir.Value:
     """Return 1, or 0 if the call goes through a pointer to one of the module's own functions."""
     count = word(1)
     for name in () if "callee" in call.attributes else addressed:
-        symbol = {"global_name": ir.FlatSymbolRefAttr.get(name)}
-        address = build.value("llvm.mlir.addressof", [], llvm.pointer(), symbol)
-        count = select(icmp("eq", call.operands[0], address), word(0), count)
+        count = select(icmp("eq", call.operands[0], llvm.address_of(name)), word(0), count)
     return count
