@@ -8,6 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import INACTIVE_MARK
 from enzyme_mlir.autodiff.workspace import Workspace, retarget
+from enzyme_mlir.dialect.marks import RESIDUALS
 from enzyme_mlir.ir import buffers, build, walk
 
 _FIRST_ROWS = 64
@@ -29,11 +30,12 @@ class Table:
         self._recall, self._remember = made["recall"], made["remember"]
         self.type = walk.function_type(self._recall).inputs[0]
 
-    def around(self, op: ir.Operation, location: ir.Location) -> ir.Value:
+    def around(self, op: ir.Operation, location: ir.Location, is_fallback: bool) -> ir.Value:
         """Build an empty table that lasts while `op` runs."""
         rows = ir.MemRefType(ir.MemRefType(self.type).element_type)
         with build.before(op), location:
-            table = buffers.allocate([], rows)
+            mark = {RESIDUALS: ir.BoolAttr.get(is_fallback)}
+            table = build.value("memref.alloc", [], self.type, mark | build.segment_sizes(0, 0))
             first = buffers.allocate([build.index(_FIRST_ROWS + 1), 3], rows.element_type)
             buffers.clear(first)
             buffers.write(buffers.cast(first, rows), table)

@@ -68,7 +68,7 @@ def refuse_residuals(module: ir.Operation) -> None:
             x for x in walk.named(function, "memref.alloc") if RESIDUALS in x.attributes
         ]:
             table = min(tables, key=_is_fallback)
-            problem, choice = _refusal(table, "on a GPU"), table.parent
+            problem, choice = _refusal(table, "on a GPU"), table.block.owner.operation
             if not _is_fallback(table):
                 raise problem
             is_else = table.block != walk.body(choice)
@@ -80,7 +80,9 @@ def refuse_residuals(module: ir.Operation) -> None:
 
 
 def _is_fallback(table: ir.Operation) -> bool:
-    return table.parent.name == "scf.if" and table.attributes[RESIDUALS] == ir.BoolAttr.get(True)
+    return table.block.owner.name == "scf.if" and table.attributes[RESIDUALS] == ir.BoolAttr.get(
+        True
+    )
 
 
 def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
@@ -103,9 +105,8 @@ def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
                 _serialize(rewrite.rebuild(call, [*call.operands, own]))
     for call, root in zip(calls, roots, strict=True):
         if root in tables:
-            own = table.around(call, first_sum)
-            is_fallback = call.block != walk.body(call.parent)
-            own.owner.attributes[RESIDUALS] = ir.BoolAttr.get(is_fallback)
+            is_fallback = call.block != walk.body(call.block.owner.operation)
+            own = table.around(call, first_sum, is_fallback)
             rewrite.rebuild(call, [*call.operands, own])
 
 

@@ -8,6 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.ir import walk
 
@@ -19,6 +20,6 @@ def generated_loops(
     scopes: dict[ir.Operation, ModuleAliasing] = {}
     for function in generated_functions(module):
         if loops := list(filter(wanted, walk.named(function, "scf.for"))):
-            if (scope := function.parent) not in scopes:
+            if (scope := module_of(function)) not in scopes:
                 scopes[scope] = ModuleAliasing(Symbols(scope))
             yield scopes[scope].of(function), loops
