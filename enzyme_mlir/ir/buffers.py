@@ -71,6 +71,14 @@ def free(buffer: ir.Value) -> None:
         build.op("memref.dealloc", [buffer])
 
 
+def free_locals(function: ir.Operation) -> None:
+    """Free each buffer that `function` allocates and does not return, where its block ends."""
+    for op in walk.named(function, "memref.alloc"):
+        if (end := walk.terminator(op.block)) not in walk.users(op.result):
+            with build.before(end):
+                free(op.result)
+
+
 def fill(buffer: ir.Value, element: ir.Value) -> None:
     made = build.op("linalg.fill", [element, buffer], (), build.segment_sizes(1, 1), regions=1)
     body = build.block(made, [element.type, element.type])

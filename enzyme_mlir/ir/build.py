@@ -5,8 +5,9 @@ Ops are made by name, so no dialect's Python module has to be imported.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 
 from mlir import ir
 
@@ -213,6 +214,11 @@ def multiply(a: Extent, b: Extent) -> Extent:
     if isinstance(b, int) and b in (0, 1):
         return a if b else 0
     return arith("muli", a, b)
+
+
+def product(extents: Iterable[Extent]) -> Extent:
+    first: Extent = 1
+    return reduce(multiply, extents, first)
 
 
 def cast_integer(number: ir.Value, type_: ir.Type, unsigned: bool = False) -> ir.Value:

@@ -83,6 +83,15 @@ def convert(name: str, value: ir.Value, element: ir.Type) -> ir.Value:
     return value if type_ == value.type else build.value(f"arith.{name}", [value], type_)
 
 
+def resize(value: ir.Value, element: ir.Type) -> ir.Value:
+    """Convert floats to any other type of float."""
+    if types.element_or_self(value.type) == element:
+        return value
+    if width(value.type) == width(element):
+        value = convert("extf", value, ir.F32Type.get())
+    return convert("extf" if width(value.type) < width(element) else "truncf", value, element)
+
+
 def rounding_of(op: ir.Operation) -> Rounding:
     """Return the rounding mode of a truncation of `arith` or `llvm`."""
     if "roundingmode" not in op.attributes:

@@ -6,35 +6,22 @@ rule of each calls the other two, and derivatives of every order run the same th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-
 from mlir import ir
 
+from enzyme_mlir.autodiff.assertions import same_extents
 from enzyme_mlir.errors import Error
-from enzyme_mlir.ir import buffers, build, floats, types
-from enzyme_mlir.nn import options, windows
+from enzyme_mlir.ir import buffers, build, floats
+from enzyme_mlir.nn import kernel, options, windows
+from enzyme_mlir.nn.bodies import arithmetic, copy, loops, store
 from enzyme_mlir.nn.convolution_loops import Layer, add_to_w, add_to_x, add_to_y
-from enzyme_mlir.nn.functions import (
-    arithmetic,
-    buffer_type,
-    call,
-    function,
-    loops,
-    require_apart,
-    require_equal,
-    ruled_function,
-    scratch,
-    store,
-)
-from enzyme_mlir.nn.kernel import Kernel, finish, new_module
+from enzyme_mlir.nn.kernel import Kernel, buffer_type
 from enzyme_mlir.nn.options import Extents
 from enzyme_mlir.nn.windows import Padding, Steps
 
 _BODIES = {"y": add_to_y, "x": add_to_x, "w": add_to_w}
 
 
-@new_module()
+@kernel.new_module()
 def conv(
     name: str,
     x: Extents,
@@ -54,7 +41,7 @@ def conv(
     `x` is (batch, channels, space...) and `w` is (out channels, channels / groups, space...).
     This is true convolution, unless `flipped` says that `w` is already flipped.
     """
-    name, dtype = options.function_name(name), options.choice("dtype", dtype, options.FLOATS)
+    dtype = options.choice("dtype", dtype, options.FLOATS)
     images, filters = windows.images(x), options.shape("w", w)
     if len(filters) != len(images):
         raise options.refusal("w", f"a shape of rank {len(images)}, like 'x'", w)
@@ -71,51 +58,42 @@ def conv(
     flipped = options.flag("flipped", flipped)
     layer = Layer(axes, groups, inputs, outputs // groups, flipped, alpha)
     kinds = {k: buffer_type(x, dtype) for k, x in {"y": result, "x": images, "w": filters}.items()}
-    with function(name, list(kinds.values()), public=True) as arguments:
+    with kernel.entry(name, kinds) as arguments:
         _entry(name, *arguments, beta=beta)
     for target in kinds:
         _adder(name, layer, kinds, target)
-    return finish()
+    return kernel.finish()
 
 
 def _entry(name: str, y: ir.Value, x: ir.Value, w: ir.Value, *, beta: float) -> None:
-    require_equal([build.dim(y, 0)], [build.dim(x, 0)], "y and x have different batch sizes")
-    require_apart(y, x, "y overlaps x")
-    require_apart(y, w, "y overlaps w")
+    same_extents([build.dim(y, 0)], [build.dim(x, 0)], "y and x have different batch sizes")
     if beta == 0:
         buffers.clear(y)
     elif beta != 1:
         with loops(build.dims(y), parallel=1) as at:
             store(arithmetic("mulf", buffers.load(y, at), beta), y, at)
-    call(f"{name}.add_to_y", y, x, w)
+    kernel.call(f"{name}.add_to_y", y, x, w)
 
 
 def _adder(name: str, layer: Layer, kinds: dict[str, ir.Type], target: str) -> None:
     """Build the function that adds to the operand `target`, and its reverse rule."""
     sources = [x for x in kinds if x != target]
     own, arguments = f"{name}.add_to_{target}", [kinds[x] for x in (target, *sources)]
-    with ruled_function(own, arguments) as given, _in_f32(given) as wide:
+    with kernel.ruled_function(own, arguments) as given:
+        wide = list(map(_widened, given))
         _BODIES[target](layer, **dict(zip((target, *sources), wide, strict=True)))
-    with function(f"{own}.reverse", [*arguments[1:], *arguments]) as (a, b, seed, *shadows):
+        if wide[0] != given[0]:
+            copy(wide[0], given[0])
+    with kernel.function(f"{own}.reverse", [*arguments[1:], *arguments]) as (a, b, seed, *shadows):
         factors = dict(zip((target, *sources), (seed, a, b), strict=True))
         for source, shadow in zip(sources, shadows, strict=True):
-            call(f"{name}.add_to_{source}", shadow, *(factors[x] for x in kinds if x != source))
+            others = (factors[x] for x in kinds if x != source)
+            kernel.call(f"{name}.add_to_{source}", shadow, *others)
 
 
-@contextmanager
-def _in_f32(given: list[ir.Value]) -> Iterator[list[ir.Value]]:
-    """A 16-bit float would lose the terms of a long sum, so such buffers get wide copies."""
-    if not floats.is_half(types.element(given[0].type)):
-        yield given
-        return
-
-    def copy(source: ir.Value, into: ir.Value) -> None:
-        with loops(build.dims(source), parallel=1) as at:
-            store(buffers.load(source, at), into, at)
-
-    with ExitStack() as stack:
-        wide = [stack.enter_context(scratch(build.dims(x), ir.F32Type.get())) for x in given]
-        for pair in zip(given, wide, strict=True):
-            copy(*pair)
-        yield wide
-        copy(wide[0], given[0])
+def _widened(buffer: ir.Value) -> ir.Value:
+    """A 16-bit float would lose the terms of a long sum, so such a buffer gets a wide copy."""
+    if not floats.is_half(buffer.type):
+        return buffer
+    copy(buffer, wide := buffers.allocate(build.dims(buffer), ir.F32Type.get()))
+    return wide

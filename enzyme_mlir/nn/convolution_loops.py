@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,12 +11,7 @@ from mlir import ir
 
 from enzyme_mlir.ir import buffers, build, linalg, types
 from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.nn.functions import (
-    arithmetic,
-    loop,
-    loops,
-    scratch,
-)
+from enzyme_mlir.nn.bodies import arithmetic, loop, loops
 from enzyme_mlir.nn.windows import Axis
 
 _PARTIAL_SUMS = 8
@@ -141,24 +135,19 @@ class _Nests:
         self.positions = ["p"] if self.is_unfolded else self.places
 
     def add_to_y(self) -> None:
-        with (
-            self._scaled_filters() as w,
-            loops([build.dim(self.y, 0)], parallel=1) as (n,),
-            self._read_windows(n) as x,
-        ):
-            self._contract(w, x, self._outputs(n))
+        w = self._scaled_filters()
+        with loops([build.dim(self.y, 0)], parallel=1) as (n,):
+            self._contract(w, self._read_windows(n), self._outputs(n))
 
     def add_to_x(self) -> None:
-        with (
-            self._scaled_filters() as w,
-            loops([build.dim(self.y, 0)], parallel=1) as (n,),
-            self._padded() as padded,
-        ):
+        w = self._scaled_filters()
+        with loops([build.dim(self.y, 0)], parallel=1) as (n,):
+            padded = self._padded()
             if self.is_unfolded:
-                with self._matrices() as (matrices, elements):
-                    buffers.clear(matrices.buffer)
-                    self._contract(w, self._outputs(n), matrices)
-                    _generic(elements.indices, elements, self._slid(padded), body=_add)
+                matrices, elements = self._matrices()
+                buffers.clear(matrices.buffer)
+                self._contract(w, self._outputs(n), matrices)
+                _generic(elements.indices, elements, self._slid(padded), body=_add)
             else:
                 self._contract(w, self._outputs(n), self._slid(padded))
             image = self._image(n)
@@ -172,14 +161,15 @@ class _Nests:
             else build.arith("minui", batch, _PARTIAL_SUMS)
         )
         # The output channels come last, so that the products' vectors run along them.
-        with scratch([count, layer.groups, self.rows, layer.outputs], self.dtype) as sums:
-            buffers.clear(sums)
-            with loops([count], parallel=1) as (part,):
-                total = self._reshaped(_row(sums, part), ["g", *self.filter, "o"])
-                with loop(part, batch, _PARTIAL_SUMS) as n, self._read_windows(n) as x:
-                    self._contract(self._outputs(n), x, total)
-            uses = Use(sums, "sgro"), self._reshaped(self.w, "gor")
-            _generic("sgor", *uses, body=lambda term, old: _add(self._scale(term), old))
+        sums = buffers.allocate([count, layer.groups, self.rows, layer.outputs], self.dtype)
+        buffers.clear(sums)
+        with loops([count], parallel=1) as (part,):
+            total = self._reshaped(_row(sums, part), ["g", *self.filter, "o"])
+            with loop(part, batch, _PARTIAL_SUMS) as n:
+                x = self._read_windows(n)
+                self._contract(self._outputs(n), x, total)
+        uses = Use(sums, "sgro"), self._reshaped(self.w, "gor")
+        _generic("sgor", *uses, body=lambda term, old: _add(self._scale(term), old))
 
     def _scale(self, value: ir.Value) -> ir.Value:
         return value if self.layer.alpha == 1 else arithmetic("mulf", value, self.layer.alpha)
@@ -208,28 +198,21 @@ class _Nests:
         elements = [f"i{k}" for k in range(len(self.layer.axes))]
         return self._reshaped(_row(self.x, n), ["g", "c", *elements])
 
-    @contextmanager
-    def _scaled_filters(self) -> Iterator[Use]:
-        """Give `alpha * w`, with the output channels first."""
+    def _scaled_filters(self) -> Use:
+        """Return `alpha * w`, with the output channels first."""
         layer, names = self.layer, ["g", "o", *self.filter]
         if layer.alpha == 1 and not layer.is_transposed:
-            yield self._reshaped(self.w, names)
-            return
-        with scratch([layer.groups, layer.outputs, self.rows], self.dtype) as buffer:
-            given = self._reshaped(
-                self.w, ["g", *("co" if layer.is_transposed else "oc"), *self.taps]
-            )
-            scaled = self._reshaped(buffer, ["g", "o", "c", *self.taps])
-            _generic(scaled.indices, given, scaled, body=lambda x, old: _copy(self._scale(x), old))
-            yield self._reshaped(buffer, names)
+            return self._reshaped(self.w, names)
+        buffer = buffers.allocate([layer.groups, layer.outputs, self.rows], self.dtype)
+        given = self._reshaped(self.w, ["g", *("co" if layer.is_transposed else "oc"), *self.taps])
+        scaled = self._reshaped(buffer, ["g", "o", "c", *self.taps])
+        _generic(scaled.indices, given, scaled, body=lambda x, old: _copy(self._scale(x), old))
+        return self._reshaped(buffer, names)
 
-    @contextmanager
-    def _padded(self) -> Iterator[ir.Value]:
-        layer = self.layer
-        extents = [layer.groups, layer.inputs, *(axis.padded for axis in layer.axes)]
-        with scratch(extents, self.dtype) as buffer:
-            buffers.clear(buffer)
-            yield buffer
+    def _padded(self) -> ir.Value:
+        extents = [self.layer.groups, self.layer.inputs, *(axis.padded for axis in self.layer.axes)]
+        buffers.clear(buffer := buffers.allocate(extents, self.dtype))
+        return buffer
 
     def _inside(self, padded: ir.Value) -> Use:
         axes = self.layer.axes
@@ -246,25 +229,20 @@ class _Nests:
             indices.append(f"{place} * {axis.stride} + {offset} * {axis.dilation}")
         return Use(padded, ["g", "c", *indices])
 
-    @contextmanager
-    def _matrices(self) -> Iterator[tuple[Use, Use]]:
-        """Allocate the unfolded windows. Give them as matrices, and with all their axes."""
-        with scratch([self.layer.groups, self.rows, self.columns], self.dtype) as buffer:
-            elements = self._reshaped(buffer, ["g", "c", *self.taps, *self.places])
-            yield Use(buffer, ["g", "r", "p"]), elements
+    def _matrices(self) -> tuple[Use, Use]:
+        """Allocate the unfolded windows. Return them as matrices, and with all their axes."""
+        buffer = buffers.allocate([self.layer.groups, self.rows, self.columns], self.dtype)
+        return Use(buffer, "grp"), self._reshaped(buffer, ["g", "c", *self.taps, *self.places])
 
-    @contextmanager
-    def _read_windows(self, n: ir.Value) -> Iterator[Use]:
-        """Give the windows of image `n` as an input of `_contract`."""
+    def _read_windows(self, n: ir.Value) -> Use:
+        """Return the windows of image `n` as an input of `_contract`."""
         image = self._image(n)
-        with ExitStack() as stack:
-            padded = image.buffer
-            if any(axis.low or axis.high for axis in self.layer.axes):
-                padded = stack.enter_context(self._padded())
-                _generic(image.indices, image, self._inside(padded), body=_copy)
-            if self.is_unfolded:
-                matrices, elements = stack.enter_context(self._matrices())
-                _generic(elements.indices, self._slid(padded), elements, body=_copy)
-                yield matrices
-            else:
-                yield self._slid(padded)
+        padded = image.buffer
+        if any(axis.low or axis.high for axis in self.layer.axes):
+            padded = self._padded()
+            _generic(image.indices, image, self._inside(padded), body=_copy)
+        if not self.is_unfolded:
+            return self._slid(padded)
+        matrices, elements = self._matrices()
+        _generic(elements.indices, self._slid(padded), elements, body=_copy)
+        return matrices

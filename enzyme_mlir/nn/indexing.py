@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from mlir import ir
 
+from enzyme_mlir.autodiff.assertions import same_extents
 from enzyme_mlir.ir import buffers, build, types
 from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.nn import options
-from enzyme_mlir.nn.functions import (
-    arithmetic,
-    as_float,
-    buffer_type,
-    function,
-    loops,
-    require_apart,
-    require_equal,
-    scratch,
-    store,
-    widened,
-)
-from enzyme_mlir.nn.kernel import Kernel, finish, new_module
+from enzyme_mlir.nn import kernel, options
+from enzyme_mlir.nn.bodies import arithmetic, as_float, loops, store, widened
+from enzyme_mlir.nn.kernel import Kernel, buffer_type
 from enzyme_mlir.nn.options import Extents
 
 _INDEX_TYPES = ("i32", "i64", "index")
@@ -38,7 +28,7 @@ _COMBINERS = {
 }
 
 
-@new_module()
+@kernel.new_module()
 def gather(
     name: str,
     src: Extents,
@@ -59,10 +49,10 @@ def gather(
         target = lookup.target(at)
         with loops(lookup.row()) as rest:
             store(buffers.load(lookup.table, [*target, *rest]), lookup.rows, [*at, *rest])
-    return finish()
+    return kernel.finish()
 
 
-@new_module()
+@kernel.new_module()
 def scatter(
     name: str,
     dst: Extents,
@@ -80,13 +70,10 @@ def scatter(
     combiner = _COMBINERS[options.choice("op", op, _COMBINERS)]
     # So that a GPU's threads may combine the sources in any order.
     flags = "none" if op in ("max", "min") else "reassoc"
-    with (
-        _entry(name, "dst", dst, indices, dtype, index_dtype, depth) as lookup,
-        ExitStack() as stack,
-    ):
+    with _entry(name, "dst", dst, indices, dtype, index_dtype, depth) as lookup:
         table, counts = lookup.table, None
         if op == "mean":
-            counts = stack.enter_context(scratch(build.dims(table)[:depth], types.index()))
+            counts = buffers.allocate(build.dims(table)[:depth], types.index())
             buffers.clear(counts)
             with loops(lookup.leading()) as at:
                 target = lookup.target(at)
@@ -98,11 +85,10 @@ def scatter(
                 value, place = buffers.load(lookup.rows, [*at, *rest]), [*target, *rest]
                 if count:
                     wide = widened(value)  # A count can be too large for a 16-bit float.
-                    value = as_float(
-                        arithmetic("divf", wide, as_float(count, wide.type)), value.type
-                    )
+                    share = arithmetic("divf", wide, as_float(count, wide.type))
+                    value = as_float(share, value.type)
                 store(arithmetic(combiner, buffers.load(table, place), value, flags), table, place)
-    return finish()
+    return kernel.finish()
 
 
 class _Lookup(NamedTuple):
@@ -149,17 +135,13 @@ def _entry(
         raise options.refusal("indices", f"a shape that ends in the 'depth' {depth}", indices)
     rows = "src" if table == "dst" else "dst"
     shapes = {table: extents, rows: (*(places[:-1] if depth > 1 else places), *extents[depth:])}
-    kinds = [
-        *(buffer_type(shapes[x], dtype) for x in ("dst", "src")),
-        buffer_type(places, index_dtype),
-    ]
-    with function(options.function_name(name), kinds, public=True) as (dst, src, positions):
+    kinds = {x: buffer_type(shapes[x], dtype) for x in ("dst", "src")}
+    kinds["indices"] = buffer_type(places, index_dtype)
+    with kernel.entry(name, kinds) as (dst, src, positions):
         given = {"dst": dst, "src": src}
         lookup = _Lookup(given[table], given[rows], positions, depth)
         message = f"the shape of {rows} does not match those of indices and {table}"
-        require_equal(build.dims(lookup.rows), [*lookup.leading(), *lookup.row()], message)
-        require_apart(dst, src, "dst overlaps src")
-        require_apart(dst, positions, "dst overlaps indices")
+        same_extents(build.dims(lookup.rows), [*lookup.leading(), *lookup.row()], message)
         limits = [*map(build.index, build.dims(lookup.table)[:depth])]
         with loops(lookup.leading()) as at:
             for axis, index in enumerate(lookup.target(at)):

@@ -1,17 +1,19 @@
-"""What every emitter returns."""
+"""What every emitter returns, and the functions of row-major buffers that it holds."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from mlir import ir
 
 from enzyme_mlir.compiling import compiling
-from enzyme_mlir.dialect import io
+from enzyme_mlir.dialect import custom_rules, io
 from enzyme_mlir.errors import Error
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir.addresses import Span
+from enzyme_mlir.nn import options
 from enzyme_mlir.nn.options import Shape
 
 
@@ -37,9 +39,8 @@ class Kernel:
             raise Error(f"the kernel {self.name!r} takes {wanted}, not {len(operands)}")
         with compiling():
             callee = str(ir.FlatSymbolRefAttr.get(self.name, ir.Context()))
-        return (
-            f"func.call {callee}({', '.join(map(str, operands))}) : ({', '.join(self.types)}) -> ()"
-        )
+        values, kinds = ", ".join(map(str, operands)), ", ".join(self.types)
+        return f"func.call {callee}({values}) : ({kinds}) -> ()"
 
 
 @contextmanager
@@ -53,11 +54,67 @@ def new_module() -> Iterator[None]:
 
 def finish() -> Kernel:
     """Return the kernel whose entry is the first function of the module being built."""
-    entry, *_ = functions = walk.ops(ir.InsertionPoint.current.block)
-    name, arguments = walk.symbol_name(entry), walk.function_type(entry).inputs
-    for check in walk.named(entry, "cf.assert"):
+    first, *_ = functions = walk.ops(ir.InsertionPoint.current.block)
+    del first.attributes["sym_visibility"]
+    name, arguments = walk.symbol_name(first), walk.function_type(first).inputs
+    for check in walk.named(first, "cf.assert"):
         check.attributes["msg"] = ir.StringAttr.get(f"{name}: {walk.text(check, 'msg')}")
-    output = ir.MemRefType(arguments[0])
-    shape = tuple(None if output.is_dynamic_size(x) else x for x in output.shape)
+    shape = tuple(None if x == types.DYNAMIC else x for x in types.shape(arguments[0]))
     text = "".join(io.to_text(x, local_scope=True).rstrip() + "\n" for x in functions)
     return Kernel(name, shape, tuple(map(str, arguments)), text)
+
+
+def buffer_type(shape: Shape, dtype: str) -> ir.Type:
+    return types.memref([types.DYNAMIC if x is None else x for x in shape], ir.Type.parse(dtype))
+
+
+@contextmanager
+def function(name: str, arguments: Sequence[ir.Type]) -> Iterator[list[ir.Value]]:
+    """Build the body of a function without results. What that allocates is freed for it."""
+    made = build.function(name, arguments, [])
+    with ir.InsertionPoint(walk.body(made)):
+        yield list(walk.body(made).arguments)
+        build.op("func.return")
+    buffers.free_locals(made)
+
+
+@contextmanager
+def entry(
+    name: str, arguments: Mapping[str, ir.Type], in_place: bool = False
+) -> Iterator[list[ir.Value]]:
+    """Build the public function. Its output may overlap no input, but may be one if `in_place`."""
+    with function(options.function_name(name), list(arguments.values())) as values:
+        named = zip(arguments, values, strict=True)
+        (output, a), *inputs = ((what, _span(x)) for what, x in named if types.is_memref(x.type))
+        for what, b in inputs:
+            start, end = build.arith("maxui", a.start, b.start), build.arith("minui", a.end, b.end)
+            is_right = build.cmpi("ule", end, start)
+            if in_place:
+                is_right = build.arith("ori", is_right, build.cmpi("eq", a.start, b.start))
+            build.require(is_right, f"{output} overlaps {what}")
+        yield values
+
+
+def _span(buffer: ir.Value) -> Span:
+    return Span.between(buffer, build.index(0), build.index(build.product(build.dims(buffer))))
+
+
+@contextmanager
+def ruled_function(name: str, arguments: Sequence[ir.Type]) -> Iterator[list[ir.Value]]:
+    """Build a function that writes its first argument, and whose tape is its other arguments.
+
+    It needs a rule `name.reverse`, which takes that tape and then the shadow of each argument.
+    """
+    augmented = walk.body(build.function(f"{name}.augmented", arguments, arguments[1:]))
+    with ir.InsertionPoint(augmented):
+        call(name, *augmented.arguments)
+        build.op("func.return", list(augmented.arguments)[1:])
+    with function(name, arguments) as values:
+        attributes = ir.InsertionPoint.current.block.owner.attributes
+        attributes[custom_rules.AUGMENTED] = ir.FlatSymbolRefAttr.get(f"{name}.augmented")
+        attributes[custom_rules.REVERSE] = ir.FlatSymbolRefAttr.get(f"{name}.reverse")
+        yield values
+
+
+def call(name: str, *operands: ir.Value) -> None:
+    build.op("func.call", operands, attributes={"callee": ir.FlatSymbolRefAttr.get(name)})

@@ -7,20 +7,11 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from enzyme_mlir.autodiff.assertions import same_extents
 from enzyme_mlir.ir import buffers, build, types
-from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.nn import options
-from enzyme_mlir.nn.functions import (
-    arithmetic,
-    buffer_type,
-    function,
-    loops,
-    require_apart,
-    require_equal,
-    scratch,
-    store,
-)
-from enzyme_mlir.nn.kernel import Kernel, finish, new_module
+from enzyme_mlir.nn import kernel, options
+from enzyme_mlir.nn.bodies import arithmetic, copy, linear_index, loops, store
+from enzyme_mlir.nn.kernel import Kernel, buffer_type
 from enzyme_mlir.nn.options import Extents
 
 # The constants of the SplitMix64 generator: its increment, and the rounds of its mixing function.
@@ -30,7 +21,7 @@ _LAST_SHIFT = 31
 _BITS = 53
 
 
-@new_module()
+@kernel.new_module()
 def dropout(
     name: str, x: Extents, p: float, *, dtype: str = "f32", axes: Sequence[int] | None = None
 ) -> Kernel:
@@ -43,24 +34,22 @@ def dropout(
         raise options.refusal("p", "between 0 and 1", p)
     scale = options.number("1 / (1 - p)", 1 / (1 - p) if p < 1 else 0, dtype)
     varying = _varying_axes(axes, len(shape))
-    kinds = [buffer_type(shape, dtype)] * 2 + [types.integer(64)]
-    with function(options.function_name(name), kinds, public=True) as (output, source, seed):
+    kinds = {"y": (type_ := buffer_type(shape, dtype)), "x": type_, "seed": types.integer(64)}
+    with kernel.entry(name, kinds, in_place=True) as (output, source, seed):
         extents = build.dims(source)
-        require_equal(build.dims(output), extents, "y and x have different shapes")
-        require_apart(output, source, "y overlaps x", or_same=True)
+        same_extents(build.dims(output), extents, "y and x have different shapes")
         if p == 1:
             buffers.clear(output)
         elif p == 0:
-            with loops(extents, parallel=1) as at:
-                store(buffers.load(source, at), output, at)
+            copy(source, output)
         else:
-            with scratch([extents[axis] for axis in varying], types.integer(1)) as mask:
-                _draw(mask, seed, p)
-                with loops(extents, parallel=1) as at:
-                    keeps = buffers.load(mask, [at[axis] for axis in varying])
-                    kept = arithmetic("mulf", buffers.load(source, at), scale)
-                    store(build.select(keeps, kept, build.constant(0, kept.type)), output, at)
-    return finish()
+            mask = buffers.allocate([extents[axis] for axis in varying], types.integer(1))
+            _draw(mask, seed, p)
+            with loops(extents, parallel=1) as at:
+                keeps = buffers.load(mask, [at[axis] for axis in varying])
+                kept = arithmetic("mulf", buffers.load(source, at), scale)
+                store(build.select(keeps, kept, build.constant(0, kept.type)), output, at)
+    return kernel.finish()
 
 
 def _varying_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
@@ -78,10 +67,7 @@ def _draw(mask: ir.Value, seed: ir.Value, p: float) -> None:
     """Set element `i` of `mask` from number `i` of a stream that starts at the mixed seed."""
     start, extents = _mix(seed), build.dims(mask)
     with loops(extents, parallel=1) as at:
-        number: Extent = 0
-        for extent, index in zip(extents, at, strict=True):
-            number = build.arith("addi", build.arith("muli", number, extent), index)
-        steps = build.cast_integer(build.arith("addi", number, 1), seed.type)
+        steps = build.cast_integer(build.arith("addi", linear_index(at, extents), 1), seed.type)
         state = build.arith("addi", start, _times(steps, _INCREMENT))
         draw = build.arith("shrui", _mix(state), 64 - _BITS)
         threshold = build.constant(math.floor(p * 2**_BITS), seed.type)

@@ -9,31 +9,18 @@ from functools import partial
 
 from mlir import ir
 
+from enzyme_mlir.autodiff.assertions import same_extents
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import buffers, build, types
 from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.nn import options, windows
-from enzyme_mlir.nn.functions import (
-    arithmetic,
-    as_float,
-    buffer_type,
-    call,
-    function,
-    inside,
-    loop,
-    loops,
-    require_apart,
-    require_equal,
-    ruled_function,
-    store,
-    widened,
-)
-from enzyme_mlir.nn.kernel import Kernel, finish, new_module
+from enzyme_mlir.nn import bodies, kernel, options, windows
+from enzyme_mlir.nn.bodies import arithmetic, as_float, linear_index, loops, store, widened
+from enzyme_mlir.nn.kernel import Kernel, buffer_type
 from enzyme_mlir.nn.options import Extents
 from enzyme_mlir.nn.windows import Axis, Padding, Steps
 
 
-@new_module()
+@kernel.new_module()
 def max_pool(
     name: str,
     x: Extents,
@@ -58,10 +45,10 @@ def max_pool(
 
         _, winner = at.nest([at.load(corner), pool.number(corner)], step)
         store(at.load(pool.indices(winner)), y, at.place)
-    return finish()
+    return kernel.finish()
 
 
-@new_module()
+@kernel.new_module()
 def mean_pool(
     name: str,
     x: Extents,
@@ -85,10 +72,10 @@ def mean_pool(
                 taps = build.arith("ceildivui", build.arith("subi", stop, start), step)
             count = build.arith("muli", count, taps)
         store(arithmetic("divf", total, as_float(count, total.type)), y, at.place)
-    return finish()
+    return kernel.finish()
 
 
-@new_module()
+@kernel.new_module()
 def lp_pool(
     name: str,
     x: Extents,
@@ -105,16 +92,16 @@ def lp_pool(
     if (p := options.number("p", p, dtype)) < 1:
         raise options.refusal("p", "at least 1", p)
     with pool.entry(name) as arguments:
-        call(f"{name}.norms", *arguments)
+        kernel.call(norms := f"{name}.norms", *arguments)
     # The rule keeps `x` once, where the body's adjoint would keep an element once per window.
-    with ruled_function(f"{name}.norms", pool.types) as (y, images), pool.each_window(images) as at:
+    with kernel.ruled_function(norms, pool.types) as (y, images), pool.each_window(images) as at:
         store(_norm(at, p), y, at.place)
     with (
-        function(f"{name}.norms.reverse", [pool.types[1], *pool.types]) as (images, dy, dx),
+        kernel.function(f"{norms}.reverse", [pool.types[1], *pool.types]) as (images, dy, dx),
         pool.each_window(images) as at,
     ):
         _norm_adjoint(at, p, dy, dx)
-    return finish()
+    return kernel.finish()
 
 
 _Step = Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]]
@@ -137,11 +124,9 @@ class _Window:
         """Carry values over the elements. `step` takes their spatial indices and the carries."""
         if len(ivs) == len(self.ranges):
             return list(step(list(ivs), inits))
-        start, stop, stride = self.ranges[len(ivs)]
-        made = build.for_loop(
-            start, stop, inits, lambda i, x: self.nest(x, step, [*ivs, i]), stride
-        )
-        return list(made.results)
+        start, stop, by = self.ranges[len(ivs)]
+        loop = build.for_loop(start, stop, inits, lambda i, x: self.nest(x, step, [*ivs, i]), by)
+        return list(loop.results)
 
     def fold(self, step: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
         """Start from zero, and combine it with each element."""
@@ -176,11 +161,8 @@ class _Pool:
 
     @contextmanager
     def entry(self, name: str) -> Iterator[list[ir.Value]]:
-        with function(options.function_name(name), self.types, public=True) as (y, x):
-            require_equal(
-                [build.dim(y, 0)], [build.dim(x, 0)], "y and x have different batch sizes"
-            )
-            require_apart(y, x, "y overlaps x")
+        with kernel.entry(name, dict(zip("yx", self.types, strict=True))) as (y, x):
+            same_extents([build.dim(y, 0)], [build.dim(x, 0)], "y and x have different batch sizes")
             yield [y, x]
 
     @contextmanager
@@ -190,10 +172,7 @@ class _Pool:
 
     def number(self, indices: Sequence[ir.Value]) -> ir.Value:
         """Return the row-major position of an element in its plane."""
-        number = indices[0]
-        for axis, index in zip(self.axes[1:], indices[1:], strict=True):
-            number = build.arith("addi", build.arith("muli", number, axis.length), index)
-        return number
+        return linear_index(indices, [axis.length for axis in self.axes])
 
     def indices(self, number: ir.Value) -> list[ir.Value]:
         """The inverse of `number`."""
@@ -253,12 +232,12 @@ def _norm_adjoint(at: _Window, p: float, dy: ir.Value, dx: ir.Value) -> None:
     """Add `seed * sign(x) * (abs(x) / norm) ** (p - 1)` to the shadow of each element."""
     seed, norm = widened(buffers.load(dy, at.place)), _norm(at, p)
     store(zero := build.constant(0, norm.type), dy, at.place)
-    with inside(build.if_else(build.cmpf("une", norm, zero), list)), ExitStack() as stack:
-        indices = [stack.enter_context(loop(*bounds)) for bounds in at.ranges]
+    with bodies.inside(build.if_else(build.cmpf("une", norm, zero), list)), ExitStack() as stack:
+        indices = [stack.enter_context(bodies.loop(*bounds)) for bounds in at.ranges]
         x, place = widened(at.load(indices)), [*at.place[:2], *indices]
         slope = arithmetic("divf", x, norm)
         if p != 2:
-            stack.enter_context(inside(build.if_else(build.cmpf("une", x, zero), list)))
+            stack.enter_context(bodies.inside(build.if_else(build.cmpf("une", x, zero), list)))
             size = _power(build.value("math.absf", [slope]), p - 1)
             slope = build.value("math.copysign", [size, x])
         old = buffers.load(dx, place)
