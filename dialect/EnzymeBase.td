@@ -55,20 +55,16 @@ def StackOrCell : Type<"STACK_OR_CELL", "`!enzyme.Cache<t>` or `!enzyme.Gradient
 //===----------------------------------------------------------------------===//
 
 // `reader` names a function in enzyme_mlir/dialect/attributes.py, which checks the attribute and
-// returns a `pythonType`, or a tuple of them.
-class Attr<string reader_, string pythonType_, string summary_, bit isList_ = false,
-           bit isEnum_ = false> {
+// returns it as a Python value. With an `enumeration`, it takes that and returns such a function.
+class Attr<string reader_, string summary_, string enumeration_ = ""> {
   string reader = reader_;
-  string pythonType = pythonType_;
   string summary = summary_;
-  bit isList = isList_;
-  bit isEnum = isEnum_;
+  string enumeration = enumeration_;
   bit optional = false;
   int defaultValue = ?;
 }
 
-class OptionalAttr<Attr base>
-    : Attr<base.reader, base.pythonType, base.summary, base.isList, base.isEnum> {
+class OptionalAttr<Attr base> : Attr<base.reader, base.summary, base.enumeration> {
   let optional = true;
 }
 
@@ -76,16 +72,15 @@ class DefaultValuedAttr<Attr base, int value> : OptionalAttr<base> {
   let defaultValue = value;
 }
 
-def BoolAttr : Attr<"boolean", "bool", "boolean">;
-def I64Attr : Attr<"integer", "int", "integer">;
-def StrAttr : Attr<"string", "str", "string">;
-def SymbolAttr : Attr<"symbol", "str", "symbol of a `func.func` or `llvm.func`">;
-def ShapeAttr : Attr<"shape", "int", "`array<i64: ...>`", true>;
-def AffineMapAttr : Attr<"affine_map", "ir.AffineMap", "affine map">;
-def FastMathAttr : Attr<"fastmath", "ir.Attribute", "`#arith.fastmath<...>`">;
+def BoolAttr : Attr<"boolean", "boolean">;
+def I64Attr : Attr<"integer", "integer">;
+def StrAttr : Attr<"string", "string">;
+def SymbolAttr : Attr<"symbol", "symbol of a `func.func` or `llvm.func`">;
+def ShapeAttr : Attr<"shape", "`array<i64: ...>`">;
+def AffineMapAttr : Attr<"affine_map", "affine map">;
+def FastMathAttr : Attr<"fastmath", "`#arith.fastmath<...>`">;
 
-class IntEnumAttr<IntEnum enum>
-    : Attr<"numbered", !cast<string>(enum), !cast<string>(enum), false, true>;
+class IntEnumAttr<IntEnum enum> : Attr<"numbered", !cast<string>(enum), !cast<string>(enum)>;
 
 //===----------------------------------------------------------------------===//
 // Ops

@@ -16,7 +16,7 @@ def Ordering : IntEnum<"The memory ordering of an atomic update, numbered as in 
   Case<"not_atomic", 0>, Case<"unordered", 1>, Case<"monotonic", 2>, Case<"acquire", 4>,
   Case<"release", 5>, Case<"acq_rel", 6>, Case<"seq_cst", 7>]>;
 
-def ActivitiesAttr : Attr<"activities", "Activity", "array of Activity", true, true>;
+def ActivitiesAttr : Attr<"activities", "array of Activity", "Activity">;
 
 //===----------------------------------------------------------------------===//
 // Requests

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from mlir import ir
@@ -69,25 +69,34 @@ def shape(op: ir.Operation, name: str) -> tuple[int, ...]:
     return extents
 
 
-def numbered(op: ir.Operation, name: str, enumeration: type[_E]) -> _E:
-    try:
-        return enumeration(integer(op, name))
-    except ValueError:
-        cases = ", ".join(f"{case.value} ({case.name.lower()})" for case in enumeration)
-        raise _wrong(op, name, f"one of {cases}") from None
+def numbered(enumeration: type[_E]) -> Callable[[ir.Operation, str], _E]:
+    """Return a reader of one case, by its number."""
+
+    def read(op: ir.Operation, name: str) -> _E:
+        try:
+            return enumeration(integer(op, name))
+        except ValueError:
+            cases = ", ".join(f"{case.value} ({case.name.lower()})" for case in enumeration)
+            raise _wrong(op, name, f"one of {cases}") from None
+
+    return read
 
 
-def activities(op: ir.Operation, name: str, enumeration: type[_E]) -> tuple[_E, ...]:
-    """Read an array of activities, each in either spelling."""
+def activities(enumeration: type[_E]) -> Callable[[ir.Operation, str], tuple[_E, ...]]:
+    """Return a reader of an array of activities, each in either spelling."""
     cases = {case.value: case for case in enumeration}
-    found = []
-    for entry in _typed(op, name, ir.ArrayAttr, "an array of activities"):
-        match = _ACTIVITY.fullmatch(str(entry))
-        if not match or match[1] not in cases:
-            expected = f"#enzyme<activity X>, with X one of {', '.join(cases)}"
-            raise invalid(op, f"attribute '{name}' holds {entry}; expected {expected}")
-        found.append(cases[match[1]])
-    return tuple(found)
+
+    def read(op: ir.Operation, name: str) -> tuple[_E, ...]:
+        found = []
+        for entry in _typed(op, name, ir.ArrayAttr, "an array of activities"):
+            match = _ACTIVITY.fullmatch(str(entry))
+            if not match or match[1] not in cases:
+                expected = f"#enzyme<activity X>, with X one of {', '.join(cases)}"
+                raise invalid(op, f"attribute '{name}' holds {entry}; expected {expected}")
+            found.append(cases[match[1]])
+        return tuple(found)
+
+    return read
 
 
 def activity_array(cases: Iterable[enum.Enum], context: ir.Context) -> ir.Attribute:

@@ -5,9 +5,7 @@ from __future__ import annotations
 
 import enum
 
-from mlir import ir
-
-from enzyme_mlir.dialect import attributes, constraints
+from enzyme_mlir.dialect import attributes, constraints, view
 from enzyme_mlir.dialect.view import View
 
 
@@ -60,54 +58,13 @@ class FwddiffOp(View):
 
     NAME = "enzyme.fwddiff"
     SYNTAX = "call"
-    DEFAULTS = (
-        ("width", "1 : i64"),
-        ("strong_zero", "false"),
-    )
-
-    @property
-    def inputs(self) -> list[ir.Value]:
-        return list(self.op.operands)
-
-    @property
-    def outputs(self) -> list[ir.Value]:
-        return list(self.op.results)
-
-    @property
-    def fn(self) -> str:
-        return attributes.symbol(self.op, "fn")
-
-    @property
-    def activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "activity", Activity)
-
-    @property
-    def ret_activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "ret_activity", Activity)
-
-    @property
-    def width(self) -> int:
-        if "width" not in self.op.attributes:
-            return 1
-        return attributes.integer(self.op, "width")
-
-    @property
-    def strong_zero(self) -> bool:
-        if "strong_zero" not in self.op.attributes:
-            return False
-        return attributes.boolean(self.op, "strong_zero")
-
-    def verify(self) -> None:
-        self.expect_operands(0, or_more=True)
-        self.expect_results(0, or_more=True)
-        self.expect_regions()
-        self.expect_attributes(
-            "fn",
-            "activity",
-            "ret_activity",
-            "width",
-            "strong_zero",
-        )
+    inputs = view.Variadic("operand", 0)
+    outputs = view.Variadic("result", 0)
+    fn = view.Attribute(attributes.symbol)
+    activity = view.Attribute(attributes.activities(Activity))
+    ret_activity = view.Attribute(attributes.activities(Activity))
+    width = view.OptionalAttribute(attributes.integer, 1)
+    strong_zero = view.OptionalAttribute(attributes.boolean, False)
 
 
 class AutodiffOp(View):
@@ -115,62 +72,14 @@ class AutodiffOp(View):
 
     NAME = "enzyme.autodiff"
     SYNTAX = "call"
-    DEFAULTS = (
-        ("width", "1 : i64"),
-        ("strong_zero", "false"),
-        ("atomic_add", "false"),
-    )
-
-    @property
-    def inputs(self) -> list[ir.Value]:
-        return list(self.op.operands)
-
-    @property
-    def outputs(self) -> list[ir.Value]:
-        return list(self.op.results)
-
-    @property
-    def fn(self) -> str:
-        return attributes.symbol(self.op, "fn")
-
-    @property
-    def activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "activity", Activity)
-
-    @property
-    def ret_activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "ret_activity", Activity)
-
-    @property
-    def width(self) -> int:
-        if "width" not in self.op.attributes:
-            return 1
-        return attributes.integer(self.op, "width")
-
-    @property
-    def strong_zero(self) -> bool:
-        if "strong_zero" not in self.op.attributes:
-            return False
-        return attributes.boolean(self.op, "strong_zero")
-
-    @property
-    def atomic_add(self) -> bool:
-        if "atomic_add" not in self.op.attributes:
-            return False
-        return attributes.boolean(self.op, "atomic_add")
-
-    def verify(self) -> None:
-        self.expect_operands(0, or_more=True)
-        self.expect_results(0, or_more=True)
-        self.expect_regions()
-        self.expect_attributes(
-            "fn",
-            "activity",
-            "ret_activity",
-            "width",
-            "strong_zero",
-            "atomic_add",
-        )
+    inputs = view.Variadic("operand", 0)
+    outputs = view.Variadic("result", 0)
+    fn = view.Attribute(attributes.symbol)
+    activity = view.Attribute(attributes.activities(Activity))
+    ret_activity = view.Attribute(attributes.activities(Activity))
+    width = view.OptionalAttribute(attributes.integer, 1)
+    strong_zero = view.OptionalAttribute(attributes.boolean, False)
+    atomic_add = view.OptionalAttribute(attributes.boolean, False)
 
 
 class BatchOp(View):
@@ -178,31 +87,10 @@ class BatchOp(View):
 
     NAME = "enzyme.batch"
     SYNTAX = "call"
-
-    @property
-    def inputs(self) -> list[ir.Value]:
-        return list(self.op.operands)
-
-    @property
-    def outputs(self) -> list[ir.Value]:
-        return list(self.op.results)
-
-    @property
-    def fn(self) -> str:
-        return attributes.symbol(self.op, "fn")
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return attributes.shape(self.op, "batch_shape")
-
-    def verify(self) -> None:
-        self.expect_operands(0, or_more=True)
-        self.expect_results(0, or_more=True)
-        self.expect_regions()
-        self.expect_attributes(
-            "fn",
-            "batch_shape",
-        )
+    inputs = view.Variadic("operand", 0)
+    outputs = view.Variadic("result", 0)
+    fn = view.Attribute(attributes.symbol)
+    batch_shape = view.Attribute(attributes.shape)
 
 
 class FwddiffRegionOp(View):
@@ -211,56 +99,13 @@ class FwddiffRegionOp(View):
     NAME = "enzyme.fwddiff_region"
     SYNTAX = "region"
     HAS_BODY = True
-    DEFAULTS = (
-        ("width", "1 : i64"),
-        ("strong_zero", "false"),
-    )
-
-    @property
-    def inputs(self) -> list[ir.Value]:
-        return list(self.op.operands)
-
-    @property
-    def outputs(self) -> list[ir.Value]:
-        return list(self.op.results)
-
-    @property
-    def fn(self) -> str | None:
-        if "fn" not in self.op.attributes:
-            return None
-        return attributes.string(self.op, "fn")
-
-    @property
-    def activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "activity", Activity)
-
-    @property
-    def ret_activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "ret_activity", Activity)
-
-    @property
-    def width(self) -> int:
-        if "width" not in self.op.attributes:
-            return 1
-        return attributes.integer(self.op, "width")
-
-    @property
-    def strong_zero(self) -> bool:
-        if "strong_zero" not in self.op.attributes:
-            return False
-        return attributes.boolean(self.op, "strong_zero")
-
-    def verify(self) -> None:
-        self.expect_operands(0, or_more=True)
-        self.expect_results(0, or_more=True)
-        self.expect_regions()
-        self.expect_attributes(
-            "fn",
-            "activity",
-            "ret_activity",
-            "width",
-            "strong_zero",
-        )
+    inputs = view.Variadic("operand", 0)
+    outputs = view.Variadic("result", 0)
+    fn = view.OptionalAttribute(attributes.string, None)
+    activity = view.Attribute(attributes.activities(Activity))
+    ret_activity = view.Attribute(attributes.activities(Activity))
+    width = view.OptionalAttribute(attributes.integer, 1)
+    strong_zero = view.OptionalAttribute(attributes.boolean, False)
 
 
 class AutodiffRegionOp(View):
@@ -269,64 +114,14 @@ class AutodiffRegionOp(View):
     NAME = "enzyme.autodiff_region"
     SYNTAX = "region"
     HAS_BODY = True
-    DEFAULTS = (
-        ("width", "1 : i64"),
-        ("strong_zero", "false"),
-        ("atomic_add", "false"),
-    )
-
-    @property
-    def inputs(self) -> list[ir.Value]:
-        return list(self.op.operands)
-
-    @property
-    def outputs(self) -> list[ir.Value]:
-        return list(self.op.results)
-
-    @property
-    def fn(self) -> str | None:
-        if "fn" not in self.op.attributes:
-            return None
-        return attributes.string(self.op, "fn")
-
-    @property
-    def activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "activity", Activity)
-
-    @property
-    def ret_activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "ret_activity", Activity)
-
-    @property
-    def width(self) -> int:
-        if "width" not in self.op.attributes:
-            return 1
-        return attributes.integer(self.op, "width")
-
-    @property
-    def strong_zero(self) -> bool:
-        if "strong_zero" not in self.op.attributes:
-            return False
-        return attributes.boolean(self.op, "strong_zero")
-
-    @property
-    def atomic_add(self) -> bool:
-        if "atomic_add" not in self.op.attributes:
-            return False
-        return attributes.boolean(self.op, "atomic_add")
-
-    def verify(self) -> None:
-        self.expect_operands(0, or_more=True)
-        self.expect_results(0, or_more=True)
-        self.expect_regions()
-        self.expect_attributes(
-            "fn",
-            "activity",
-            "ret_activity",
-            "width",
-            "strong_zero",
-            "atomic_add",
-        )
+    inputs = view.Variadic("operand", 0)
+    outputs = view.Variadic("result", 0)
+    fn = view.OptionalAttribute(attributes.string, None)
+    activity = view.Attribute(attributes.activities(Activity))
+    ret_activity = view.Attribute(attributes.activities(Activity))
+    width = view.OptionalAttribute(attributes.integer, 1)
+    strong_zero = view.OptionalAttribute(attributes.boolean, False)
+    atomic_add = view.OptionalAttribute(attributes.boolean, False)
 
 
 class JacobianOp(View):
@@ -334,54 +129,13 @@ class JacobianOp(View):
 
     NAME = "enzyme.jacobian"
     SYNTAX = "call"
-    DEFAULTS = (
-        ("width", "1 : i64"),
-        ("strong_zero", "false"),
-    )
-
-    @property
-    def inputs(self) -> list[ir.Value]:
-        return list(self.op.operands)
-
-    @property
-    def outputs(self) -> list[ir.Value]:
-        return list(self.op.results)
-
-    @property
-    def fn(self) -> str:
-        return attributes.symbol(self.op, "fn")
-
-    @property
-    def activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "activity", Activity)
-
-    @property
-    def ret_activity(self) -> tuple[Activity, ...]:
-        return attributes.activities(self.op, "ret_activity", Activity)
-
-    @property
-    def width(self) -> int:
-        if "width" not in self.op.attributes:
-            return 1
-        return attributes.integer(self.op, "width")
-
-    @property
-    def strong_zero(self) -> bool:
-        if "strong_zero" not in self.op.attributes:
-            return False
-        return attributes.boolean(self.op, "strong_zero")
-
-    def verify(self) -> None:
-        self.expect_operands(0, or_more=True)
-        self.expect_results(0, or_more=True)
-        self.expect_regions()
-        self.expect_attributes(
-            "fn",
-            "activity",
-            "ret_activity",
-            "width",
-            "strong_zero",
-        )
+    inputs = view.Variadic("operand", 0)
+    outputs = view.Variadic("result", 0)
+    fn = view.Attribute(attributes.symbol)
+    activity = view.Attribute(attributes.activities(Activity))
+    ret_activity = view.Attribute(attributes.activities(Activity))
+    width = view.OptionalAttribute(attributes.integer, 1)
+    strong_zero = view.OptionalAttribute(attributes.boolean, False)
 
 
 class YieldOp(View):
@@ -389,15 +143,7 @@ class YieldOp(View):
 
     NAME = "enzyme.yield"
     SYNTAX = "operands"
-
-    @property
-    def values(self) -> list[ir.Value]:
-        return list(self.op.operands)
-
-    def verify(self) -> None:
-        self.expect_operands(0, or_more=True)
-        self.expect_results(0)
-        self.expect_regions()
+    values = view.Variadic("operand", 0)
 
 
 class IgnoreDerivativesOp(View):
@@ -405,19 +151,8 @@ class IgnoreDerivativesOp(View):
 
     NAME = "enzyme.ignore_derivatives"
     SYNTAX = "cast"
-
-    @property
-    def input(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(1)
-        self.expect_results(1)
-        self.expect_regions()
+    input = view.Single("operand", 0)
+    output = view.Single("result", 0)
 
 
 class BroadcastOp(View):
@@ -425,28 +160,9 @@ class BroadcastOp(View):
 
     NAME = "enzyme.broadcast"
     SYNTAX = "generic"
-
-    @property
-    def input(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return attributes.shape(self.op, "shape")
-
-    def verify(self) -> None:
-        self.expect_operands(1)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("input", constraints.NUMERIC, self.input)
-        self.expect_type("output", constraints.TENSOR, self.output)
-        self.expect_attributes(
-            "shape",
-        )
+    input = view.Single("operand", 0, constraints.NUMERIC)
+    output = view.Single("result", 0, constraints.TENSOR)
+    shape = view.Attribute(attributes.shape)
 
 
 class ConcatOp(View):
@@ -454,21 +170,8 @@ class ConcatOp(View):
 
     NAME = "enzyme.concat"
     SYNTAX = "list"
-
-    @property
-    def inputs(self) -> list[ir.Value]:
-        return list(self.op.operands)
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(0, or_more=True)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("inputs", constraints.NUMERIC, *self.inputs)
-        self.expect_type("output", constraints.TENSOR, self.output)
+    inputs = view.Variadic("operand", 0, constraints.NUMERIC)
+    output = view.Single("result", 0, constraints.TENSOR)
 
 
 class ExtractOp(View):
@@ -476,28 +179,9 @@ class ExtractOp(View):
 
     NAME = "enzyme.extract"
     SYNTAX = "extract"
-
-    @property
-    def input(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    @property
-    def index(self) -> int:
-        return attributes.integer(self.op, "index")
-
-    def verify(self) -> None:
-        self.expect_operands(1)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("input", constraints.TENSOR, self.input)
-        self.expect_type("output", constraints.NUMERIC, self.output)
-        self.expect_attributes(
-            "index",
-        )
+    input = view.Single("operand", 0, constraints.TENSOR)
+    output = view.Single("result", 0, constraints.NUMERIC)
+    index = view.Attribute(attributes.integer)
 
 
 class ReadOp(View):
@@ -505,26 +189,9 @@ class ReadOp(View):
 
     NAME = "enzyme.read"
     SYNTAX = "generic"
-
-    @property
-    def memref(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def indices(self) -> list[ir.Value]:
-        return list(self.op.operands)[1:]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(1, or_more=True)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("memref", constraints.MEMREF, self.memref)
-        self.expect_type("indices", constraints.INDEX, *self.indices)
-        self.expect_type("output", constraints.TENSOR, self.output)
+    memref = view.Single("operand", 0, constraints.MEMREF)
+    indices = view.Variadic("operand", 1, constraints.INDEX)
+    output = view.Single("result", 0, constraints.TENSOR)
 
 
 class WriteOp(View):
@@ -532,26 +199,9 @@ class WriteOp(View):
 
     NAME = "enzyme.write"
     SYNTAX = "generic"
-
-    @property
-    def value(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def memref(self) -> ir.Value:
-        return self.op.operands[1]
-
-    @property
-    def indices(self) -> list[ir.Value]:
-        return list(self.op.operands)[2:]
-
-    def verify(self) -> None:
-        self.expect_operands(2, or_more=True)
-        self.expect_results(0)
-        self.expect_regions()
-        self.expect_type("value", constraints.TENSOR, self.value)
-        self.expect_type("memref", constraints.MEMREF, self.memref)
-        self.expect_type("indices", constraints.INDEX, *self.indices)
+    value = view.Single("operand", 0, constraints.TENSOR)
+    memref = view.Single("operand", 1, constraints.MEMREF)
+    indices = view.Variadic("operand", 2, constraints.INDEX)
 
 
 class InitOp(View):
@@ -559,16 +209,7 @@ class InitOp(View):
 
     NAME = "enzyme.init"
     SYNTAX = "generic"
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(0)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("output", constraints.STACK_OR_CELL, self.output)
+    output = view.Single("result", 0, constraints.STACK_OR_CELL)
 
 
 class PushOp(View):
@@ -576,20 +217,8 @@ class PushOp(View):
 
     NAME = "enzyme.push"
     SYNTAX = "generic"
-
-    @property
-    def cache(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def value(self) -> ir.Value:
-        return self.op.operands[1]
-
-    def verify(self) -> None:
-        self.expect_operands(2)
-        self.expect_results(0)
-        self.expect_regions()
-        self.expect_type("cache", constraints.STACK, self.cache)
+    cache = view.Single("operand", 0, constraints.STACK)
+    value = view.Single("operand", 1)
 
 
 class PopOp(View):
@@ -597,20 +226,8 @@ class PopOp(View):
 
     NAME = "enzyme.pop"
     SYNTAX = "generic"
-
-    @property
-    def cache(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(1)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("cache", constraints.STACK, self.cache)
+    cache = view.Single("operand", 0, constraints.STACK)
+    output = view.Single("result", 0)
 
 
 class DepthOp(View):
@@ -618,21 +235,8 @@ class DepthOp(View):
 
     NAME = "enzyme.depth"
     SYNTAX = "generic"
-
-    @property
-    def cache(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(1)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("cache", constraints.STACK, self.cache)
-        self.expect_type("output", constraints.INDEX, self.output)
+    cache = view.Single("operand", 0, constraints.STACK)
+    output = view.Single("result", 0, constraints.INDEX)
 
 
 class SetOp(View):
@@ -640,20 +244,8 @@ class SetOp(View):
 
     NAME = "enzyme.set"
     SYNTAX = "generic"
-
-    @property
-    def gradient(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def value(self) -> ir.Value:
-        return self.op.operands[1]
-
-    def verify(self) -> None:
-        self.expect_operands(2)
-        self.expect_results(0)
-        self.expect_regions()
-        self.expect_type("gradient", constraints.CELL, self.gradient)
+    gradient = view.Single("operand", 0, constraints.CELL)
+    value = view.Single("operand", 1)
 
 
 class GetOp(View):
@@ -661,20 +253,8 @@ class GetOp(View):
 
     NAME = "enzyme.get"
     SYNTAX = "generic"
-
-    @property
-    def gradient(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(1)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("gradient", constraints.CELL, self.gradient)
+    gradient = view.Single("operand", 0, constraints.CELL)
+    output = view.Single("result", 0)
 
 
 class FillZeroOp(View):
@@ -682,16 +262,7 @@ class FillZeroOp(View):
 
     NAME = "enzyme.fill_zero"
     SYNTAX = "operands"
-
-    @property
-    def memref(self) -> ir.Value:
-        return self.op.operands[0]
-
-    def verify(self) -> None:
-        self.expect_operands(1)
-        self.expect_results(0)
-        self.expect_regions()
-        self.expect_type("memref", constraints.MEMREF, self.memref)
+    memref = view.Single("operand", 0, constraints.MEMREF)
 
 
 class AtomicRmwOp(View):
@@ -699,55 +270,14 @@ class AtomicRmwOp(View):
 
     NAME = "enzyme.atomic_rmw"
     SYNTAX = "atomic"
-
-    @property
-    def value(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def memref(self) -> ir.Value:
-        return self.op.operands[1]
-
-    @property
-    def indices(self) -> list[ir.Value]:
-        return list(self.op.operands)[2:]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    @property
-    def kind(self) -> AtomicKind:
-        return attributes.numbered(self.op, "kind", AtomicKind)
-
-    @property
-    def fastmath(self) -> ir.Attribute | None:
-        if "fastmath" not in self.op.attributes:
-            return None
-        return attributes.fastmath(self.op, "fastmath")
-
-    @property
-    def alignment(self) -> int | None:
-        if "alignment" not in self.op.attributes:
-            return None
-        return attributes.integer(self.op, "alignment")
-
-    @property
-    def ordering(self) -> Ordering:
-        return attributes.numbered(self.op, "ordering", Ordering)
-
-    def verify(self) -> None:
-        self.expect_operands(2, or_more=True)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("memref", constraints.MEMREF, self.memref)
-        self.expect_type("indices", constraints.INDEX, *self.indices)
-        self.expect_attributes(
-            "kind",
-            "fastmath",
-            "alignment",
-            "ordering",
-        )
+    value = view.Single("operand", 0)
+    memref = view.Single("operand", 1, constraints.MEMREF)
+    indices = view.Variadic("operand", 2, constraints.INDEX)
+    output = view.Single("result", 0)
+    kind = view.Attribute(attributes.numbered(AtomicKind))
+    fastmath = view.OptionalAttribute(attributes.fastmath, None)
+    alignment = view.OptionalAttribute(attributes.integer, None)
+    ordering = view.Attribute(attributes.numbered(Ordering))
 
 
 class AffineAtomicRmwOp(View):
@@ -755,62 +285,15 @@ class AffineAtomicRmwOp(View):
 
     NAME = "enzyme.affine_atomic_rmw"
     SYNTAX = "affine_atomic"
-
-    @property
-    def value(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def memref(self) -> ir.Value:
-        return self.op.operands[1]
-
-    @property
-    def indices(self) -> list[ir.Value]:
-        return list(self.op.operands)[2:]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    @property
-    def kind(self) -> AtomicKind:
-        return attributes.numbered(self.op, "kind", AtomicKind)
-
-    @property
-    def fastmath(self) -> ir.Attribute | None:
-        if "fastmath" not in self.op.attributes:
-            return None
-        return attributes.fastmath(self.op, "fastmath")
-
-    @property
-    def alignment(self) -> int | None:
-        if "alignment" not in self.op.attributes:
-            return None
-        return attributes.integer(self.op, "alignment")
-
-    @property
-    def map(self) -> ir.AffineMap:
-        return attributes.affine_map(self.op, "map")
-
-    @property
-    def ordering(self) -> Ordering | None:
-        if "ordering" not in self.op.attributes:
-            return None
-        return attributes.numbered(self.op, "ordering", Ordering)
-
-    def verify(self) -> None:
-        self.expect_operands(2, or_more=True)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("memref", constraints.MEMREF, self.memref)
-        self.expect_type("indices", constraints.INDEX, *self.indices)
-        self.expect_attributes(
-            "kind",
-            "fastmath",
-            "alignment",
-            "map",
-            "ordering",
-        )
+    value = view.Single("operand", 0)
+    memref = view.Single("operand", 1, constraints.MEMREF)
+    indices = view.Variadic("operand", 2, constraints.INDEX)
+    output = view.Single("result", 0)
+    kind = view.Attribute(attributes.numbered(AtomicKind))
+    fastmath = view.OptionalAttribute(attributes.fastmath, None)
+    alignment = view.OptionalAttribute(attributes.integer, None)
+    map = view.Attribute(attributes.affine_map)
+    ordering = view.OptionalAttribute(attributes.numbered(Ordering), None)
 
 
 class BinomialProgressOp(View):
@@ -818,26 +301,9 @@ class BinomialProgressOp(View):
 
     NAME = "enzyme.binomial_progress"
     SYNTAX = "binary"
-
-    @property
-    def steps(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def budget(self) -> ir.Value:
-        return self.op.operands[1]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(2)
-        self.expect_results(1)
-        self.expect_regions()
-        self.expect_type("steps", constraints.INTEGER_LIKE, self.steps)
-        self.expect_type("budget", constraints.INTEGER_LIKE, self.budget)
-        self.expect_type("output", constraints.INTEGER_LIKE, self.output)
+    steps = view.Single("operand", 0, constraints.INTEGER_LIKE)
+    budget = view.Single("operand", 1, constraints.INTEGER_LIKE)
+    output = view.Single("result", 0, constraints.INTEGER_LIKE)
 
 
 class PlaceholderOp(View):
@@ -845,15 +311,7 @@ class PlaceholderOp(View):
 
     NAME = "enzyme.placeholder"
     SYNTAX = "generic"
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(0)
-        self.expect_results(1)
-        self.expect_regions()
+    output = view.Single("result", 0)
 
 
 class ShadowedOp(View):
@@ -861,49 +319,9 @@ class ShadowedOp(View):
 
     NAME = "enzyme.shadowed"
     SYNTAX = "generic"
-
-    @property
-    def primal(self) -> ir.Value:
-        return self.op.operands[0]
-
-    @property
-    def shadow(self) -> ir.Value:
-        return self.op.operands[1]
-
-    @property
-    def output(self) -> ir.Value:
-        return self.op.results[0]
-
-    def verify(self) -> None:
-        self.expect_operands(2)
-        self.expect_results(1)
-        self.expect_regions()
+    primal = view.Single("operand", 0)
+    shadow = view.Single("operand", 1)
+    output = view.Single("result", 0)
 
 
-VIEWS: dict[str, type[View]] = {
-    FwddiffOp.NAME: FwddiffOp,
-    AutodiffOp.NAME: AutodiffOp,
-    BatchOp.NAME: BatchOp,
-    FwddiffRegionOp.NAME: FwddiffRegionOp,
-    AutodiffRegionOp.NAME: AutodiffRegionOp,
-    JacobianOp.NAME: JacobianOp,
-    YieldOp.NAME: YieldOp,
-    IgnoreDerivativesOp.NAME: IgnoreDerivativesOp,
-    BroadcastOp.NAME: BroadcastOp,
-    ConcatOp.NAME: ConcatOp,
-    ExtractOp.NAME: ExtractOp,
-    ReadOp.NAME: ReadOp,
-    WriteOp.NAME: WriteOp,
-    InitOp.NAME: InitOp,
-    PushOp.NAME: PushOp,
-    PopOp.NAME: PopOp,
-    DepthOp.NAME: DepthOp,
-    SetOp.NAME: SetOp,
-    GetOp.NAME: GetOp,
-    FillZeroOp.NAME: FillZeroOp,
-    AtomicRmwOp.NAME: AtomicRmwOp,
-    AffineAtomicRmwOp.NAME: AffineAtomicRmwOp,
-    BinomialProgressOp.NAME: BinomialProgressOp,
-    PlaceholderOp.NAME: PlaceholderOp,
-    ShadowedOp.NAME: ShadowedOp,
-}
+VIEWS = {class_.NAME: class_ for class_ in View.__subclasses__()}

@@ -165,7 +165,7 @@ def _normalize(op: ir.Operation) -> None:
         return
     for name in ("activity", "ret_activity"):
         if name in present:
-            activities = attributes.activities(op, name, Activity)
+            activities = attributes.activities(Activity)(op, name)
             present[name] = attributes.activity_array(activities, op.context)
     for name in ("batch_shape", "shape"):
         if name in present and isinstance(extents := present[name], ir.ArrayAttr):

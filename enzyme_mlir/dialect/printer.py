@@ -22,7 +22,7 @@ class _Printer:
         self.operands = [source[operand] for operand in entries(source, op.operands)]
         # By key. A unit attribute has the value "".
         pairs = (source[entry].partition(" = ")[::2] for entry in op.attributes)
-        self.entries = {key: value for key, value in pairs if (key, value) not in view.DEFAULTS}
+        self.entries = {key: value for key, value in pairs if (key, value) not in view.defaults()}
         cursor = Cursor(source, op.tail.end)
         cursor.expect(":", "':'")
         self.operand_types = [source[type_] for type_ in entries(source, cursor.group("("))]

@@ -1,7 +1,8 @@
-"""Generates the dialect's enums, op views with their verifiers, and reference page."""
+"""Generates the dialect's enums, op views and reference page."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from enzyme_mlir.generator.records import Record, Records
@@ -14,9 +15,7 @@ from __future__ import annotations
 
 import enum
 
-from mlir import ir
-
-from enzyme_mlir.dialect import attributes, constraints
+from enzyme_mlir.dialect import attributes, constraints, view
 from enzyme_mlir.dialect.view import View'''
 
 
@@ -50,68 +49,30 @@ def _enum(record: Record) -> str:
     return "\n".join(lines)
 
 
-def _property(name: str, type_: str, expression: str) -> list[str]:
-    return [
-        "",
-        "    @property",
-        f"    def {name}(self) -> {type_}:",
-        f"        return {expression}",
-    ]
-
-
-def _value_properties(op: Record, fields: list[_Field], source: str) -> list[str]:
-    lines = []
+def _values(op: Record, fields: list[_Field], noun: str) -> Iterator[str]:
     for position, (name, kind) in enumerate(fields):
-        if not kind["variadic"]:
-            lines += _property(name, "ir.Value", f"self.op.{source}[{position}]")
-        elif position == len(fields) - 1:
-            rest = f"[{position}:]" if position else ""
-            lines += _property(name, "list[ir.Value]", f"list(self.op.{source}){rest}")
-        else:
-            raise op.error(f"has the variadic '{name}' before other {source}")
-    return lines
+        if kind["variadic"] and position < len(fields) - 1:
+            raise op.error(f"has the variadic '{name}' before other {noun}s")
+        constraint = kind["constraint"] and f", constraints.{identifier(kind, kind['constraint'])}"
+        class_ = "Variadic" if kind["variadic"] else "Single"
+        yield f'{name} = view.{class_}("{noun}", {position}{constraint})'
 
 
-def _attribute_property(op: Record, name: str, kind: Record) -> list[str]:
-    type_ = ".".join(identifier(op, part) for part in kind["pythonType"].split("."))
-    enum = f", {type_}" if kind["isEnum"] else ""
-    type_ = f"tuple[{type_}, ...]" if kind["isList"] else type_
-    read = f"attributes.{identifier(op, kind['reader'])}(self.op, {literal(name)}{enum})"
+def _attribute(op: Record, name: str, kind: Record) -> str:
+    reader = f"attributes.{identifier(op, kind['reader'])}"
+    if kind["enumeration"]:
+        reader += f"({identifier(op, kind['enumeration'])})"
     if not kind["optional"]:
-        return _property(name, type_, read)
-    spelling = kind["defaultValue"]
-    if spelling is None:
-        type_, default = f"{type_} | None", "None"
-    else:
-        default = str(bool(spelling) if type_ == "bool" else spelling)
-    *head, last = _property(name, type_, read)
-    absent = f"        if {literal(name)} not in self.op.attributes:"
-    return [*head, absent, f"            return {default}", last]
-
-
-def _verifier(operands: list[_Field], results: list[_Field], attrs: list[_Field]) -> list[str]:
-    lines = ["", "    def verify(self) -> None:"]
-    for noun, fields in (("operand", operands), ("result", results)):
-        variadic = sum(kind["variadic"] for _, kind in fields)
-        more = ", or_more=True" if variadic else ""
-        lines.append(f"        self.expect_{noun}s({len(fields) - variadic}{more})")
-    lines.append("        self.expect_regions()")
-    for name, kind in operands + results:
-        if kind["constraint"]:
-            constraint = f"constraints.{identifier(kind, kind['constraint'])}"
-            values = f"{'*' if kind['variadic'] else ''}self.{name}"
-            lines.append(f"        self.expect_type({literal(name)}, {constraint}, {values})")
-    if attrs:
-        lines += ["        self.expect_attributes("]
-        lines += [f"            {literal(name)}," for name, _ in attrs]
-        lines += ["        )"]
-    return lines
+        return f"{name} = view.Attribute({reader})"
+    default = kind["defaultValue"]
+    default = bool(default) if default is not None and kind["reader"] == "boolean" else default
+    return f"{name} = view.OptionalAttribute({reader}, {default})"
 
 
 def _default_spelling(kind: Record) -> str:
     """Return the default of an attribute as MLIR prints it."""
     value = kind["defaultValue"]
-    return str(bool(value)).lower() if kind["pythonType"] == "bool" else f"{value} : i64"
+    return str(bool(value)).lower() if kind["reader"] == "boolean" else f"{value} : i64"
 
 
 def _view(op: Record) -> str:
@@ -119,32 +80,20 @@ def _view(op: Record) -> str:
     results = _fields(op, "results", "Type")
     lines = [
         f"class {identifier(op, op.name)}(View):",
-        f"    {docstring(op['summary'])}",
-        "",
-        f"    NAME = {literal('enzyme.' + op['mnemonic'])}",
-        f"    SYNTAX = {literal(op['syntax']['name'])}",
+        f"{docstring(op['summary'])}\n",
+        f"NAME = {literal('enzyme.' + op['mnemonic'])}",
+        f"SYNTAX = {literal(op['syntax']['name'])}",
+        *["HAS_BODY = True"] * op["hasBody"],
+        *_values(op, operands, "operand"),
+        *_values(op, results, "result"),
+        *(_attribute(op, name, kind) for name, kind in attrs),
     ]
-    if op["hasBody"]:
-        lines.append("    HAS_BODY = True")
-    if defaults := [field for field in attrs if field.kind["defaultValue"] is not None]:
-        lines.append("    DEFAULTS = (")
-        lines += [f"        ({literal(n)}, {literal(_default_spelling(k))})," for n, k in defaults]
-        lines.append("    )")
-    lines += _value_properties(op, operands, "operands")
-    lines += _value_properties(op, results, "results")
-    for name, kind in attrs:
-        lines += _attribute_property(op, name, kind)
-    return "\n".join(lines + _verifier(operands, results, attrs))
+    return "\n    ".join(lines)
 
 
 def python(records: Records) -> str:
-    ops = records.of("Op")
-    views = [
-        "VIEWS: dict[str, type[View]] = {",
-        *(f"    {o.name}.NAME: {o.name}," for o in ops),
-        "}",
-    ]
-    parts = [_PREAMBLE, *map(_enum, records.of("Enum")), *map(_view, ops), "\n".join(views)]
+    views = "VIEWS = {class_.NAME: class_ for class_ in View.__subclasses__()}"
+    parts = [_PREAMBLE, *map(_enum, records.of("Enum")), *map(_view, records.of("Op")), views]
     return "\n\n\n".join(parts) + "\n"
 
 

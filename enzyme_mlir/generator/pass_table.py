@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from enzyme_mlir.passes.definition import Option, Pass
 
-# ruff: noqa: E501
 # fmt: off'''
 
 

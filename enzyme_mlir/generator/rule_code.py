@@ -2,85 +2,106 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
-from collections.abc import Sequence
-from textwrap import indent
+from collections import Counter
 from typing import Any, NamedTuple
 
 from enzyme_mlir.generator.records import Dag, Record, Records
-from enzyme_mlir.generator.text import LINE_LENGTH, docstring, table
+from enzyme_mlir.generator.text import docstring, literal, table
 
-_HEADER = '''"""The derivative of each elementwise op, with respect to each of its operands."""
+_HEADER = '''"""The derivative of each elementwise op, with respect to each of its operands.
 
-from __future__ import annotations
+`e` is an `Algebra`, `d` the derivative of the operand or of the result, and `r` the result.
+"""
 
 from mlir.ir import Value
 
-{algebra}from enzyme_mlir.autodiff.rules import generated_formulas as formulas
-{imports}
+from enzyme_mlir.autodiff.{algebra} import Algebra
+from enzyme_mlir.autodiff.rules import generated_formulas as formulas
+from enzyme_mlir.autodiff.rules.{rules} import Partials, register
 from enzyme_mlir.autodiff.rules.widening import widened
-'''
-_ALGEBRA = "from enzyme_mlir.autodiff.algebra import Algebra"
-_STOCK_HEADER = _HEADER.format(
-    algebra=f"{_ALGEBRA}\n",
-    imports="from enzyme_mlir.autodiff.rules.elementwise import Partials, register",
-)
 
-_FORMULAS_HEADER = f'''"""The functions of primal values that the rules of all dialects share."""
+# fmt: off'''
 
-from __future__ import annotations
+_FORMULAS_HEADER = '''"""The functions of primal values that the rules of all dialects share."""
 
 from mlir.ir import Value
 
-{_ALGEBRA}'''
+from enzyme_mlir.autodiff.algebra import Algebra
 
+# fmt: off'''
+
+_LONGEST_ARGUMENT = 44
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
-def _bracketed(opening: str, items: list[str], closing: str, depth: int = 0) -> str:
-    """Put `items` on one line if they fit so many levels deep, and otherwise each on its own."""
-    line = f"{opening}{', '.join(items)}{closing}"
-    if "\n" not in line and len(line) + 4 * depth < LINE_LENGTH:
-        return line
-    return "\n".join([opening, *(indent(f"{item},", "    ") for item in items), closing])
-
-
 class Term(NamedTuple):
-    """An expression as Python and as mathematics."""
+    """An expression as Python, `head(*arguments)` or just `head`, and as mathematics."""
 
-    code: str
+    head: str
     formula: str
     linear: bool = False
+    arguments: tuple[Term, ...] = ()
+
+
+def _shared(root: Term) -> set[Term]:
+    """Return the calls that have several users, and so must be built once."""
+    uses, pending = Counter[Term](), [root]
+    while pending:
+        uses[term := pending.pop()] += 1
+        pending += term.arguments if uses[term] == 1 else ()
+    return {term for term, count in uses.items() if count > 1 and term.arguments}
+
+
+def _statements(root: Term) -> list[str]:
+    """Return the body of a function, in which shared and long steps have names."""
+    shared, names, lines = _shared(root), dict[Term, str](), []
+
+    def code(term: Term) -> str:
+        if term in names or not term.arguments:
+            return names.get(term, term.head)
+        call = f"{term.head}({', '.join(map(code, term.arguments))})"
+        if term is root or (term not in shared and len(call) <= _LONGEST_ARGUMENT):
+            return call
+        lines.append(f"{names.setdefault(term, f't{len(names)}')} = {call}")
+        return names[term]
+
+    result = code(root)
+    return [*lines, f"return {result}"]
+
+
+def _definition(name: str, parameters: list[str], body: list[str]) -> str:
+    values = "".join(f", {parameter}: Value" for parameter in parameters)
+    return "\n    ".join([f"def {name}(e: Algebra{values}) -> Value:", *body])
+
+
+def _atom(code: str) -> Term:
+    return Term(code, code)
 
 
 class _Function:
-    """Turns one expression into the body of a function, naming the steps that nest deeply."""
+    """Reads the expressions of one record, as functions of its operands."""
 
     def __init__(self, rule: Record) -> None:
         self.rule = rule
         self.operands = [name for _, name in rule["operands"].arguments]
         if None in self.operands or len(set(self.operands)) != len(self.operands):
             raise rule.error("must give each operand a name of its own, as in (Operands $x, $y)")
-        self.steps: dict[str, str] = {}
 
     def parameter(self, name: str) -> str:
         is_safe = re.fullmatch("[xyzn]|low|high", name) or self.rule.is_a("Formula")
         return name if is_safe else f"x{self.operands.index(name)}"
 
-    def signature(self, name: str, before: Sequence[str] = (), after: Sequence[str] = ()) -> str:
-        names = [*before, *map(self.parameter, self.operands), *after]
-        parameters = ["e: Algebra", *(f"{parameter}: Value" for parameter in names)]
-        return _bracketed(f"def {name}(", parameters, ") -> Value:")
-
-    def body(self, result: Term) -> str:
-        lines = [f"{step} = {code}" for code, step in self.steps.items()]
-        return indent("\n".join([*lines, f"return {result.code}"]), "    ")
-
-    def source(self, name: str, result: Term) -> str:
-        decorator = "@widened\n" * (self.rule.is_a("Widened") and result.code != "d")
-        return f"{decorator}{self.signature(name, ['d'], ['r'])}\n{self.body(result)}"
+    def partial(self, result: Term, definitions: list[str]) -> str:
+        """Return a lambda, or the name of a function that is added to `definitions`."""
+        names, body = ["d", *map(self.parameter, self.operands), "r"], _statements(result)
+        code = f"lambda e, {', '.join(names)}: {body[0].removeprefix('return ')}"
+        if len(body) > 1:
+            stem = re.sub(r"\W", "_", self.rule["opName"], flags=re.ASCII)
+            code = f"_{stem}_{len(definitions)}"
+            definitions.append(_definition(code, names, body))
+        return f"widened({code})" if self.rule.is_a("Widened") and result.arguments else code
 
     def term(self, value: Any, name: str | None = None) -> Term:
         if isinstance(value, Dag):
@@ -88,9 +109,9 @@ class _Function:
         if value is None and name is not None and name in self.operands:
             return Term(self.parameter(name), name)
         if isinstance(value, Record) and value.name in ("Seed", "Result"):
-            return Term("d", "d", True) if value.name == "Seed" else Term("r", "r")
+            return Term("d", "d", True) if value.name == "Seed" else _atom("r")
         if isinstance(value, int):
-            return Term(str(value), str(value))
+            return _atom(str(value))
         is_number = isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", value)
         if is_number and math.isfinite(float(value)):
             return Term(repr(float(value)), f"{float(value):.6g}")
@@ -103,10 +124,9 @@ class _Function:
         if helper.name == "Just" and len(arguments) == 1:
             return arguments[0]
         if helper.is_a("Formula") and not any(argument.linear for argument in arguments):
-            codes = ["e", *(self.named(argument.code) for argument in arguments)]
             module, name = "" if self.rule.is_a("Formula") else "formulas.", _snake_case(helper)
             shown = ", ".join(_bare(argument.formula) for argument in arguments)
-            return Term(f"{module}{name}({', '.join(codes)})", f"{name}({shown})")
+            return Term(module + name, f"{name}({shown})", False, (_atom("e"), *arguments))
         if not helper.is_a("Helper") or not helper["method"].isidentifier():
             raise self.rule.error(f"calls '{helper.name}', which is not a Helper or an Op")
         linear = [i for i, argument in enumerate(arguments) if argument.linear]
@@ -117,22 +137,15 @@ class _Function:
             raise self.rule.error(f"calls '{helper.name}', whose method is not a name")
         if method == "times" and linear == [1]:
             arguments.reverse()
-        codes = [self.named(argument.code) for argument in arguments]
-        if helper.is_a("Op"):
-            codes.insert(0, json.dumps(helper["opName"], ensure_ascii=False))
-        return Term(f"e.{method}({', '.join(codes)})", _formula(helper, arguments), bool(linear))
+        op = [_atom(literal(helper["opName"]))] if helper.is_a("Op") else []
+        return Term(f"e.{method}", _formula(helper, arguments), bool(linear), (*op, *arguments))
 
     def check_linear(self, helper: Record, arguments: list[Term], linear: list[int]) -> None:
         allowed = helper["linearIn"]
         others = [x for i, x in enumerate(arguments) if i in allowed and i not in linear]
-        fits = all(x.code == "0" for x in others) if helper["additive"] else len(linear) == 1
+        fits = all(x.head == "0" for x in others) if helper["additive"] else len(linear) == 1
         if not fits or not set(linear) <= set(allowed):
             raise self.rule.error("has an expression that is not linear in Seed")
-
-    def named(self, code: str) -> str:
-        if "(" not in code:
-            return code
-        return self.steps.setdefault(code, f"t{len(self.steps)}")
 
 
 def _snake_case(record: Record) -> str:
@@ -153,67 +166,52 @@ def _bare(formula: str) -> str:
     return formula[1:-1] if formula.startswith("(") else formula
 
 
-def _expressions(rule: Record, field: str) -> list[tuple[_Function, Term] | None]:
+def _expressions(rule: Record, field: str) -> list[Term | None]:
     """Return each operand's expression, or None where it is Zero."""
     if len(rule[field]) != len(rule["operands"].arguments):
         raise rule.error(f"needs one expression in '{field}' for each operand")
-    found: list[tuple[_Function, Term] | None] = []
-    for dag in rule[field]:
-        if dag.operator.name == "Zero":
-            found.append(None)
-            continue
-        function = _Function(rule)
-        term = function.term(dag)
-        if not term.linear:
-            raise rule.error("has an expression that does not use Seed; write (Zero) for none")
-        found.append((function, term))
-    return found
+    terms = [None if x.operator.name == "Zero" else _Function(rule).term(x) for x in rule[field]]
+    if any(term and not term.linear for term in terms):
+        raise rule.error("has an expression that does not use Seed; write (Zero) for none")
+    return terms
 
 
 def formulas(records: Records) -> str:
     chunks = [_FORMULAS_HEADER]
     for record in records.of("Formula"):
-        real, complex_ = _Function(record), _Function(record)
-        usual = real.body(real.term(record["body"]))
-        other = complex_.body(complex_.term(record["complexBody"]))
-        summary = docstring(f"Return {record['summary']}.")
-        lines = [real.signature(_snake_case(record)), f"    {summary}"]
-        if other != usual:
-            lines += [f"    if e.is_complex({real.operands[0]}):", indent(other, "    ")]
-        chunks.append("\n".join([*lines, usual]))
+        function = _Function(record)
+        real, other = (_statements(function.term(record[x])) for x in ("body", "complexBody"))
+        lines = [docstring(f"Return {record['summary']}.")]
+        if other != real:
+            lines += [f"if e.is_complex({function.operands[0]}):", *(f"    {x}" for x in other)]
+        chunks.append(_definition(_snake_case(record), function.operands, lines + real))
     return "\n\n\n".join(chunks) + "\n"
 
 
 def stablehlo_python(records: Records) -> str:
     """StableHLO's formulas are built from its own ops, by an algebra of its own."""
-    imports = "from enzyme_mlir.autodiff.rules.stablehlo.hlo_algebra import Algebra\n"
-    imports += "from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Partials, register"
-    return python(records, _HEADER.format(algebra="", imports=imports))
+    return python(records, "rules.stablehlo.hlo_algebra", "stablehlo.hlo_elementwise")
 
 
-def python(records: Records, header: str = _STOCK_HEADER) -> str:
-    chunks = [header.rstrip()]
+def python(records: Records, algebra: str = "algebra", rules: str = "elementwise") -> str:
+    """`algebra` and `rules` name the modules that build the formulas and make rules of them."""
+    chunks = [_HEADER.format(algebra=algebra, rules=rules)]
     for rule in records.of("Elementwise"):
-        stem = re.sub(r"\W", "_", rule["opName"], flags=re.ASCII)
-        arguments = []
+        function, arguments, definitions = _Function(rule), [], list[str]()
         for field in ("partials", "adjoints") if rule.is_a("Transposed") else ("partials",):
-            names = []
-            for position, expression in enumerate(_expressions(rule, field)):
-                names.append(f"_{stem}_{field[:-1]}_{position}" if expression else "None")
-                if expression:
-                    chunks.append(expression[0].source(names[-1], expression[1]))
-            arguments.append(_bracketed("[", names, "]", depth=2))
+            terms = _expressions(rule, field)
+            codes = [function.partial(x, definitions) if x else "None" for x in terms]
+            arguments.append("[\n" + "".join(f"    {code},\n" for code in codes) + "]")
         if rule.is_a("Holomorphic"):
             arguments.append("holomorphic=True")
-        name = json.dumps(rule["opName"], ensure_ascii=False)
-        partials = _bracketed("Partials(", arguments, ")", depth=1)
-        chunks.append(_bracketed("register(", [name, partials], ")"))
-    return "\n\n\n".join(chunks) + "\n"
+        chunks += definitions
+        chunks.append(f"register({literal(rule['opName'])}, Partials({', '.join(arguments)}))")
+    return "\n".join(chunks) + "\n"
 
 
 def inactive(records: Records) -> str:
     names = sorted(record["opName"] for record in records.of("Inactive"))
-    lines = "".join(f"    {json.dumps(name, ensure_ascii=False)},\n" for name in names)
+    lines = "".join(f"    {literal(name)},\n" for name in names)
     return f'"""The ops through which no derivative flows."""\n\nINACTIVE_OPS = {{\n{lines}}}\n'
 
 
@@ -229,7 +227,7 @@ def reference(records: Records) -> str:
     for rule in sorted(records.of("Elementwise"), key=lambda rule: rule["opName"]):
         operands = [name for _, name in rule["operands"].arguments]
         for operand, expression in zip(operands, _expressions(rule, "partials"), strict=True):
-            formula = _bare(expression[1].formula) if expression else "0"
+            formula = _bare(expression.formula) if expression else "0"
             lines.append(
                 f"| `{rule['opName']}({', '.join(operands)})` | `{operand}` | `{formula}` |"
             )

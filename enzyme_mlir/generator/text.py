@@ -7,8 +7,6 @@ import textwrap
 
 from enzyme_mlir.generator.records import Record
 
-LINE_LENGTH = 100
-
 
 def identifier(record: Record, name: object) -> str:
     """Return `name`, having checked that it can name something in Python."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 from enzyme_mlir.passes.definition import Option, Pass
 
-# ruff: noqa: E501
 # fmt: off
 PASSES = (
     Pass("Stage", "enzyme-check-attributes", "analysis.attributes.check_attributes",
