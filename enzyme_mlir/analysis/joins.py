@@ -9,7 +9,8 @@ from mlir import ir
 
 from enzyme_mlir.ir import build, types, walk
 
-STRUCTURED = ("scf.for", "scf.while", "scf.if")
+LOOPS = ("scf.for", "scf.while")
+STRUCTURED = (*LOOPS, "scf.if")
 """The control flow that is left in a normalized function."""
 
 PARALLEL_MARK = "enzyme.parallel"

@@ -193,6 +193,11 @@ class Slice:
         attributes.update(build.segment_sizes(*map(len, groups)))
         return build.value(name, [x for group in groups for x in group], result, attributes)
 
+    def view(self, buffer: ir.Value, extents: Sequence[int] | None = None) -> ir.Value:
+        """Build this subview of `buffer`. Unit sizes are dropped to fit `extents`, if given."""
+        extents = build.split_extents(self.sizes)[0] if extents is None else extents
+        return self.apply("memref.subview", [buffer], self.view_type(buffer.type, extents))
+
     def view_type(self, source: ir.Type, extents: Sequence[int]) -> ir.Type:
         """Return the type of this subview of `source`, with unit sizes dropped to fit `extents`."""
         starts, sizes, steps = (build.split_extents(x)[0] for x in vars(self).values())
@@ -214,7 +219,7 @@ def lane(batched: ir.Value, position: Extent, type_: ir.Type) -> ir.Value:
     part = Slice.whole([build.dim(batched, axis) for axis in range(1, rank)]).under(position, 1)
     if types.is_tensor(type_):
         return part.apply("tensor.extract_slice", [batched], type_)
-    return part.apply("memref.subview", [batched], part.view_type(batched.type, types.shape(type_)))
+    return part.view(batched, types.shape(type_))
 
 
 def with_lane(batched: ir.Value, position: Extent, single: ir.Value) -> ir.Value:

@@ -118,6 +118,15 @@ def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
         op = parent
 
 
+def function_of(op: ir.Operation) -> ir.Operation | None:
+    return next((x for x in ancestors(op) if x.name == "func.func"), None)
+
+
+def holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
+    """Return the op of `block` that is `op` or encloses it."""
+    return next(x for x in (op, *ancestors(op)) if x.block == block)
+
+
 def definer(value: ir.Value) -> ir.Operation | None:
     """Return the op whose result `value` is, or None for a block argument."""
     owner = value.owner
