@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.ir import hlo, types, walk
+from enzyme_mlir.ir.buffers import Slice
 
 CALLS = ("func.call", "llvm.call")
 
@@ -23,7 +24,7 @@ BYTE_COPIES = ("llvm.intr.memcpy", "llvm.intr.memcpy.inline", "llvm.intr.memmove
 BYTE_FILLS = ("llvm.intr.memset", "llvm.intr.memset.inline")
 
 REINTERPRET = "enzyme.reinterpret"
-"""What a `memref.reinterpret_cast` is while it is transformed: see `rules.reinterpretations`."""
+"""What a `memref.reinterpret_cast` is while it is transformed: see `reinterpretations.py`."""
 
 STRIDED_VIEWS = frozenset(
     {
@@ -229,6 +230,14 @@ def viewed(handle: ir.Value) -> ir.Value:
     while (op := walk.definer(handle)) and op.name in VIEWS and op.name != "arith.select":
         handle = op.operands[0]
     return handle
+
+
+def may_fold(op: ir.Operation) -> bool:
+    """Whether `op` can make a buffer that overlaps itself from one that does not."""
+    if op.name == "memref.subview":
+        return not all(isinstance(step, int) and step for step in Slice.of(op).strides)
+    is_free = op.name in (REINTERPRET, "memref.reinterpret_cast", "memref.alloc", "memref.alloca")
+    return is_free and not types.has_identity_layout(op.result.type)
 
 
 def freed_allocation(free: ir.Operation) -> ir.Operation | None:

@@ -65,9 +65,8 @@ def _is_privatizable(facts: Dependences, memory: Memory, loop: ir.Operation) -> 
     for write in writes:
         by_place.setdefault(_place(write), []).append(write)
     positions, doubtful = [x.position for x in writes], []
-    for read, start, level in _demands(
-        facts, [x for x in accesses if not x.is_write], loop, buffer
-    ):
+    reads = [x for x in accesses if not x.is_write]
+    for read, start, level in _demands(facts, reads, loop, buffer):
         first, last = bisect(positions, start), bisect_left(positions, read.position)
         if first >= last:
             return False
@@ -134,12 +133,13 @@ def _earlier(
 def _demands(
     facts: Dependences, reads: list[Access], loop: ir.Operation, buffer: ir.Value
 ) -> Iterator[_Demand]:
-    position, scope = facts.aliasing.position, facts.model.scope(loop.block)
-    end = position(walk.terminator(walk.body(loop)))
-    repeating = {loop, *(x for x in walk.ancestors(loop) if x.name != "scf.if")}
+    position, scope = facts.aliasing.position, facts.model.scope(walk.body(loop))
+    repeating = {x.loop: x for x in scope.outwards() if x.loop is not None}
+    ends = {op: position(walk.terminator(walk.blocks(op)[-1])) for op in repeating}
     for read in reads:
-        if read.position > end:
-            yield _Demand(read, end, scope.shared_with(read.scope).depth)
+        if passed := [op for op, end in ends.items() if end < read.position]:
+            # What a loop around `loop` writes may be overwritten by a later run of `loop`.
+            yield _Demand(read, ends[passed[-1]], scope.shared_with(read.scope).depth)
             continue
         around = next((x for x in read.scope.outwards() if x.loop in repeating), None)
         if around is not None and around.loop is not None and not is_inside(buffer, around.loop):

@@ -20,7 +20,7 @@ from enzyme_mlir.dialect.callees import callee_type, module_of
 from enzyme_mlir.dialect.custom_rules import READONLY, has_rule, readonly_arguments
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import REQUESTS, Mode, Role, derivative_of, signature
-from enzyme_mlir.ir import buffers, build, footprints, types, walk
+from enzyme_mlir.ir import build, footprints, types, walk
 from enzyme_mlir.ir.footprints import Footprint, correspond, either, every
 from enzyme_mlir.ir.symbols import public_functions
 
@@ -143,7 +143,7 @@ class _Guard:
         """Whether two of its elements may lie in one place. Python passes no such array."""
         type_ = buffer.handle.type
         is_strided = types.is_memref(type_) and not types.has_identity_layout(type_)
-        return is_strided and any(map(_may_fold, self._origins.makers(buffer.handle)))
+        return is_strided and any(map(behaviour.may_fold, self._origins.makers(buffer.handle)))
 
     def _require_apart(self, first: _Buffer, second: _Buffer, remark: str = "") -> None:
         if self._may_clash(first, second):
@@ -193,12 +193,3 @@ def _callees(symbols: Symbols, function: ir.Operation) -> list[ir.Operation]:
     ops = walk.named(function, *behaviour.CALLS, *REQUESTS)
     names = (walk.text(op, key) for op in ops for key in ("callee", "fn") if key in op.attributes)
     return [symbols[name] for name in names]
-
-
-def _may_fold(op: ir.Operation) -> bool:
-    """Whether `op` can make a buffer that overlaps itself from one that does not."""
-    if op.name == "memref.subview":
-        return not all(isinstance(step, int) and step for step in buffers.Slice.of(op).strides)
-    if op.name in ("memref.reinterpret_cast", "memref.alloc", "memref.alloca"):
-        return not types.has_identity_layout(op.result.type)
-    return False

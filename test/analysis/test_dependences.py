@@ -298,6 +298,19 @@ def fill_tile(size):
     linalg.fill ins(%x : f64) outs(%tile : !tile)"""
 
 
+def rows_of(stride, extent):
+    """Return a loop that stores to `%v` as rows of `extent` elements, `stride` apart."""
+    type_ = "memref<?x?xf64, strided<[?, 1]>>"
+    layout = f"offset: [0], sizes: [%n, {extent}], strides: [{stride}, 1]"
+    view = f"%rows = memref.reinterpret_cast %v to {layout} : !v to {type_}\n"
+    return view + loop(loop(f"memref.store %x, %rows[%i, %j] : {type_}", "%j", upper=extent))
+
+
+def casts(source, names):
+    pairs = itertools.pairwise([source, *names])
+    return "".join(f"{b} = memref.cast {a} : !v to !v\n" for a, b in pairs)
+
+
 LOOK_UP = "%k = memref.load %idx[%j] : memref<?xindex>\n"
 ELEMENTS = [(Cause.ELEMENTS, None)]
 CARRIED = {
@@ -349,6 +362,15 @@ CARRIED = {
     "rows that overlap": (
         loop(loop("memref.store %x, %sliding[%i, %j] : !sliding", "%j", upper="%c4")),
         ELEMENTS,
+    ),
+    "rows that the function lays out": (rows_of("%n", "%n"), []),
+    "windows that it lays out": (rows_of("%c1", "%n"), [(Cause.STRIDES, None)]),
+    "a long chain of views": (
+        loop(
+            casts("%s", [f"%view{k}" for k in range(12)])
+            + "memref.store %x, %view11[%i] : !v\n%a = memref.load %view7[%c0] : !v"
+        ),
+        [(Cause.NAMES, None)],
     ),
     "two names": (
         loop("%a = memref.load %w[%i] : !v\nmemref.store %a, %v[%i] : !v"),
@@ -404,7 +426,7 @@ def test_elimination_in_place_keeps_its_factors(is_flat):
 def test_a_spent_budget_gives_a_dependence(monkeypatch, capfd):
     for operations in (1, 30, 100):
         monkeypatch.setattr(presburger, "MAX_OPERATIONS", operations)
-        with analysed(elimination()) as (facts, ops):
+        with analysed(elimination(is_flat=True)) as (facts, ops):
             assert overwritten(facts, ops) == ["ik", "kj", "ij"]
             assert [x.cause for x in facts.carried(ops["i"])] == [Cause.BUDGET]
         with analysed(function(loop(FILL + READ))) as (facts, ops):
@@ -458,6 +480,14 @@ PRIVATIZABLE = {
     "read afterwards": (loop(FILL) + READ, False),
     "filled again afterwards": (loop(FILL) + FILL + READ, True),
     "read by the next outer iteration": (FILL + loop(READ + loop(FILL), "%o"), False),
+    "filled only before its next run": (
+        loop(
+            loop(FILL) + f"%first = arith.cmpi eq, %o, %c0 : index\nscf.if %first {{ {FILL} }}",
+            "%o",
+        )
+        + READ,
+        False,
+    ),
     "used by many loops": (loop(FILL + READ) + loop(FILL + READ, "%o") * 40, True),
 }
 

@@ -57,7 +57,9 @@ class Cause(enum.Enum):
     NAMES = enum.auto()
     """Only if two buffers overlap, of which nothing is known."""
     LAYOUT = enum.auto()
-    """Only if the dynamic strides of a buffer make it overlap itself."""
+    """Only if the function is given a buffer that overlaps itself."""
+    STRIDES = enum.auto()
+    """Only if the strides that the function itself gives to a buffer make it overlap itself."""
     OPAQUE = enum.auto()
     """An op has unknown effects."""
     BUDGET = enum.auto()
@@ -87,6 +89,7 @@ class Dependence:
             Cause.ELEMENTS: f"iterations depend on one another through {ops}",
             Cause.NAMES: f"the memory of {ops} may overlap",
             Cause.LAYOUT: f"the buffer of {ops} may overlap itself",
+            Cause.STRIDES: f"the strides of {ops} may make iterations meet",
             Cause.OPAQUE: f"{ops} has unknown effects",
             Cause.BUDGET: f"it is too costly to tell whether iterations meet at {ops}",
         }[self.cause]
@@ -231,7 +234,7 @@ class Dependences:
         view, cause = _common_view(*pair, level), None
         buffers = (ours.name.value, theirs.name.value)
         if view is None:
-            cause = None if _are_allocated_apart(*pair, level) else Cause.NAMES
+            cause = None if _are_allocated_apart(*pair) else Cause.NAMES
             cause = Cause.ELEMENTS if cause and ours.name is theirs.name else cause
         elif not set.intersection(
             *(_own_axes(x, view, loop) for group in {ours, theirs} for x in group.accesses)
@@ -243,7 +246,8 @@ class Dependences:
                     pair = a, b
                     break
         if cause is None and view is not None and not view.is_distinct:
-            cause, buffers = Cause.LAYOUT, (view.value, view.value)
+            cause = Cause.STRIDES if self.model.may_fold(pair[0].memory) else Cause.LAYOUT
+            buffers = (view.value, view.value)
         if cause is None:
             return None
         updates = ours.updates + theirs.updates * (ours is not theirs)
@@ -267,7 +271,7 @@ class Dependences:
         ways += [(x.depth - 1, x) for x in a.scope.outwards() if x.loop in loops]
         for level, loop in ways:
             if (view := _common_view(a, b, level)) is None:
-                if not _are_allocated_apart(a, b, level):
+                if not _are_allocated_apart(a, b):
                     return True
             elif _may_fold(a, b, view, level) or self._meet(a, b, view, level, loop, True):
                 return True
@@ -312,11 +316,14 @@ def _common_view(a: Access, b: Access, level: int) -> View | None:
     return next((x for x in a.subscripts if x.depth <= level and x in b.subscripts), None)
 
 
-def _are_allocated_apart(a: Access, b: Access, level: int) -> bool:
+def _are_allocated_apart(a: Access, b: Access) -> bool:
     """Whether they are known to be in the buffers of two allocations, or of two runs of one."""
-    sources = [walk.definer(x.base.value) for x in (a, b)]
-    is_traced = all(x is not None and x.name in ("memref.alloc", "memref.alloca") for x in sources)
-    return is_traced and not types.holds_handles(a.base.value.type)
+    return all(
+        (op := walk.definer(buffer)) is not None
+        and op.name in ("memref.alloc", "memref.alloca")
+        and not types.holds_handles(buffer.type)
+        for buffer in (a.base.value, b.base.value)
+    )
 
 
 def _may_fold(a: Access, b: Access, view: View, level: int) -> bool:

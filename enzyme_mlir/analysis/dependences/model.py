@@ -16,6 +16,7 @@ from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.polynomials import (
     MAX,
     MIN,
+    ONE,
     ZERO,
     Interval,
     Polynomial,
@@ -33,7 +34,7 @@ RANGING = "ranging"
 _SMALL = 1 << 32
 _MAX_VIEWS = 8
 _CASTS = ("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
-VIEWS = behaviour.STRIDED_VIEWS.union(_CASTS) - {"arith.select"}
+VIEWS = behaviour.STRIDED_VIEWS.union(_CASTS) - {"arith.select", behaviour.REINTERPRET}
 """The ops whose result is some of the elements of their first operand."""
 
 
@@ -88,6 +89,11 @@ class View:
     is_flattened: bool = False
     """Whether its static strides overlap, so that an element is known by its offset."""
 
+    @property
+    def is_injective(self) -> bool:
+        """Whether unequal indices are known to be different elements."""
+        return self.is_distinct and not self.is_flattened and 0 not in self.strides
+
 
 class Access(NamedTuple):
     """What an op reads or writes of one memory."""
@@ -124,7 +130,7 @@ class Model(Symbolic):
         self._root = Scope(None, 0)
         self._scopes: dict[ir.Block, Scope] = {}
         self._varying: dict[ir.Value, int] = {}
-        self.accesses = cache(self._accesses)
+        self.accesses, self.may_fold = cache(self._accesses), cache(self._may_fold)
         self._views, self._any_index = cache(self._views_of), cache(self._ranging)
 
     def may_wrap(self, op: ir.Operation) -> bool:
@@ -244,18 +250,33 @@ class Model(Symbolic):
 
     def _views_of(self, handle: ir.Value) -> list[View]:
         """Return `handle`, and then each buffer that it is a view of."""
-        op = walk.definer(handle)
-        is_view = op is not None and op.name in VIEWS and types.is_memref(handle.type)
-        is_view = is_view and op is not None and types.is_memref(op.operands[0].type)
-        sources = self._views(op.operands[0]) if op is not None and is_view else []
-        view = View(handle, self.depth_of(handle), True, ())
-        if types.is_memref(handle.type) and not types.has_identity_layout(handle.type):
+        view, op = View(handle, self.depth_of(handle), True, ()), walk.definer(handle)
+        if not types.is_memref(handle.type):
+            return [view]
+        if not types.has_identity_layout(handle.type):
             _read_layout(view)
-        if op is not None and sources and sources[0].is_distinct and not sources[0].is_flattened:
-            steps = Slice.of(op).strides if op.name == "memref.subview" else []
-            is_injective = op.name != behaviour.REINTERPRET and 0 not in sources[0].strides
-            view.is_distinct |= is_injective and all(isinstance(x, int) and x for x in steps)
-        return [view, *sources[:_MAX_VIEWS]]
+        if op is not None and op.name == "memref.reinterpret_cast":
+            view.is_distinct |= self._is_dense(Slice.of(op))
+        if op is None or op.name not in VIEWS or not types.is_memref(op.operands[0].type):
+            return [view]
+        sources = self._views(op.operands[0])
+        view.is_distinct |= sources[0].is_injective and not behaviour.may_fold(op)
+        return [view, *sources] if len(sources) <= _MAX_VIEWS else [view]
+
+    def _is_dense(self, layout: Slice) -> bool:
+        """Whether the strides are those of a row-major buffer, with its axes in some order."""
+        extents = dict(zip(map(self.of, layout.strides), map(self.of, layout.sizes), strict=True))
+        stride = ONE
+        for _ in layout.strides:
+            if stride not in extents:
+                return False
+            stride *= extents.pop(stride)
+        return True
+
+    def _may_fold(self, memory: Memory) -> bool:
+        """Whether the function makes a buffer in `memory` that may overlap itself."""
+        made = (x for x in memory.values if (op := walk.definer(x)) and behaviour.may_fold(op))
+        return not all(self._views(x)[0].is_injective for x in made)
 
     def _in_source(self, view: ir.Operation, indices: list[Polynomial]) -> list[Polynomial] | None:
         """Return the indices that an element of a view has in its source, if they are known."""

@@ -56,7 +56,7 @@ def independence_of(loop: ir.Operation, aliasing: Aliasing) -> Independence:
         buffer, *others = set(dependence.buffers)
         if not all(x in accesses for x in dependence.buffers):
             raise Declined(dependence.reason)
-        if not others and dependence.cause is not Cause.LAYOUT:
+        if not others and dependence.cause not in (Cause.LAYOUT, Cause.STRIDES):
             _require_sum(dependence, accesses[buffer])
             sums.append(buffer)
     stores = {x: [op for op in ops if op.name in behaviour.STORES] for x, ops in accesses.items()}
