@@ -13,11 +13,8 @@ import numpy as np
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.launcher import dlpack
-from enzyme_mlir.launcher.device import Device
+from enzyme_mlir.launcher.driver import STREAM, Gpu
 from enzyme_mlir.runtime.arguments import Array, Mismatch
-
-STREAM = 1
-"""CUDA's legacy default stream, as both exchange protocols and the driver number it."""
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
@@ -31,7 +28,7 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 @dataclass
 class _Allocation:
-    device: Device
+    device: Gpu
     address: int
     is_lent: bool = False
 
@@ -47,7 +44,7 @@ class DeviceArray:
     """A row-major array on the GPU. Its contents are complete, so no stream need wait for them."""
 
     def __init__(
-        self, device: Device, address: int, shape: Sequence[int], dtype: np.dtype[Any]
+        self, device: Gpu, address: int, shape: Sequence[int], dtype: np.dtype[Any]
     ) -> None:
         self.shape, self.dtype = tuple(shape), dtype
         self._memory = _Allocation(device, address)

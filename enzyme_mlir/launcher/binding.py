@@ -1,14 +1,16 @@
-"""Checking the arguments of a call."""
+"""Checking the arguments of a call, and bringing those on the host to the device and back."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from enzyme_mlir.launcher import arrays, integers
 from enzyme_mlir.launcher.arrays import View
-from enzyme_mlir.launcher.uploads import strides_for
+from enzyme_mlir.launcher.driver import Gpu
+from enzyme_mlir.launcher.execute import Execution
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.arguments import Array, Mismatch
 from enzyme_mlir.runtime.signature import Kind, Slot
@@ -49,19 +51,18 @@ def _check_layout(array: Array, slot: Slot) -> None:
         return
     if min(filter(None, slot.strides), default=0) < 0:
         raise Mismatch("cannot be copied to a layout with a negative stride")
-    copy = arguments.array_at(1, array.shape, strides_for(array.shape, slot), array.itemsize)
+    copy = arguments.array_at(1, array.shape, _strides_for(array.shape, slot), array.itemsize)
     if arguments.overlaps_itself(copy):
         arguments.check_strides(array, slot.strides)
 
 
 def _scalar(value: Any, slot: Slot) -> Argument:
-    field, dtype = arguments.scalar_encoder(slot)(value), slot.element
-    if isinstance(field, int) and dtype.kind in "biu":
-        return integers.signed(field, 1 if dtype.kind == "b" else 8 * dtype.itemsize)
-    data = field if isinstance(field, bytes) else np.array(field, dtype).tobytes()
-    if dtype.kind == "c":
-        return np.frombuffer(data, dtype).reshape(())
-    return int.from_bytes(data, "little", signed=True)
+    """A complex number does not fit a word, so it goes in a buffer."""
+    number = arguments.as_scalar(value, slot.element)
+    if slot.element.kind == "c":
+        return number
+    bits = 1 if slot.element.kind == "b" else 8 * number.itemsize
+    return integers.signed(int.from_bytes(number.tobytes(), "little"), bits)
 
 
 def _check_view(view: View, slot: Slot) -> None:
@@ -86,3 +87,48 @@ def overlap(first: Argument, second: Argument, sizes: tuple[int, int]) -> bool:
     if isinstance(first, int) or isinstance(second, int) or type(first) is not type(second):
         return False
     return np.shares_memory(_elements(first, sizes[0]), _elements(second, sizes[1]))
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A host array, and its copy on the device in the layout that its type demands."""
+
+    array: Array
+    view: View
+
+    @staticmethod
+    def of(array: Array, slot: Slot, execution: Execution) -> Upload:
+        strides = _strides_for(array.shape, slot)
+        address = execution.allocate(arrays.span(array.shape, strides) * array.itemsize)
+        upload = Upload(array, View(address, array.shape, strides, array.dtype.name))
+        image, elements = upload._image()
+        if elements is not array:
+            elements[...] = array
+        execution.device.upload(address, image)
+        return upload
+
+    def download(self, device: Gpu) -> None:
+        image, elements = self._image()
+        device.download(image, self.view.address)
+        if elements is not self.array:
+            self.array[...] = elements
+
+    def _image(self) -> tuple[Array, Array]:
+        """Return host memory that is laid out as the copy is, and the array's elements in it."""
+        array, strides = self.array, self.view.strides
+        if array.flags.c_contiguous and strides == arrays.row_major(array.shape):
+            return array, array
+        image = np.zeros(arrays.span(array.shape, strides), array.dtype)
+        in_bytes = [stride * array.itemsize for stride in strides]
+        return image, np.ndarray(array.shape, array.dtype, image, 0, in_bytes)
+
+
+def _strides_for(shape: tuple[int, ...], slot: Slot) -> tuple[int, ...]:
+    """Choose the strides that the type leaves open: the last axis gets the least."""
+    if slot.strides is None:
+        return arrays.row_major(shape)
+    strides = [stride or 0 for stride in slot.strides]
+    for axis, stride in reversed(list(enumerate(slot.strides))):
+        if stride is None:
+            strides[axis] = arrays.span(shape, strides)
+    return tuple(strides)

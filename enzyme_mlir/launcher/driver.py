@@ -12,8 +12,10 @@ from functools import cache
 from typing import Any
 
 from enzyme_mlir.errors import Error
-from enzyme_mlir.launcher.arrays import STREAM
 from enzyme_mlir.runtime.arguments import Array, address_of
+
+STREAM = 1
+"""CUDA's legacy default stream, as both exchange protocols and the driver number it."""
 
 _BLOCKS_PER_MULTIPROCESSOR = 32
 _KEPT_BYTES = 1 << 30
@@ -116,13 +118,14 @@ def _unload(context: object, module: object) -> None:
 
 
 class Gpu:
-    """The `Device` that is real. All its work goes to the legacy default stream."""
+    """One program's code on one GPU. All work goes to `STREAM`, so it takes effect in order."""
 
     def __init__(self, ptx: str, ordinal: int) -> None:
         self.ordinal = ordinal
         with _OPENING:
             self._context, self._pool, multiprocessors = _open(ordinal)
         self.max_blocks = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors
+        """A grid of this many blocks keeps the GPU busy."""
         self._kernels: dict[str, object] = {}
         with _current(self._context):
             self._module = call("cuModuleLoadData", ptx.encode() + b"\0")
@@ -130,6 +133,10 @@ class Gpu:
 
     @contextmanager
     def working(self, *used: object) -> Iterator[None]:
+        """Surround all other calls. The GPU has finished them when this ends.
+
+        An interrupt ends it at once, and what the calls `used` lives until they have finished.
+        """
         with _current(self._context):
             try:
                 yield
@@ -151,6 +158,7 @@ class Gpu:
             _in_use.pop(key, None)
 
     def wait_for(self, streams: Collection[int]) -> None:
+        """Order what follows after the work that these streams have now."""
         for stream in set(streams) - {STREAM}:
             event = call("cuEventCreate", bindings().CUevent_flags.CU_EVENT_DISABLE_TIMING)
             try:
@@ -160,6 +168,7 @@ class Gpu:
                 call("cuEventDestroy", event)
 
     def wait_for_all(self) -> None:
+        """Wait for the work of every stream, other libraries' too."""
         _poll()
         call("cuCtxSynchronize")
 
@@ -172,15 +181,10 @@ class Gpu:
         return not status and ordinal == self.ordinal
 
     def available(self) -> int:
-        """The driver counts as taken what the pool keeps for us."""
-        names = bindings().CUmemPool_attribute
-        reserved, used = (
-            int(call("cuMemPoolGetAttribute", self._pool, name))
-            for name in (
-                names.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
-                names.CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
-            )
-        )
+        """Return the bytes that are free. The driver counts as taken what the pool keeps for us."""
+        kinds = bindings().CUmemPool_attribute
+        names = kinds.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, kinds.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+        reserved, used = (int(call("cuMemPoolGetAttribute", self._pool, name)) for name in names)
         return call("cuMemGetInfo") + reserved - used
 
     def allocate(self, size: int) -> int:

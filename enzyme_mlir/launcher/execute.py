@@ -9,7 +9,7 @@ import numpy as np
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.launcher import integers, plan
-from enzyme_mlir.launcher.device import Device
+from enzyme_mlir.launcher.driver import Gpu
 from enzyme_mlir.launcher.plan import Launch, Operand, Step
 
 _GROWTH = 4
@@ -18,9 +18,9 @@ _GROWTH = 4
 class Execution:
     """One call: its registers, and the device memory that it owns until `release`."""
 
-    def __init__(self, device: Device, checks: Sequence[Error]) -> None:
+    def __init__(self, device: Gpu, checks: Sequence[Error]) -> None:
         self.registers: dict[str, int] = {}
-        self._device, self._checks = device, checks
+        self.device, self._checks = device, checks
         self._owned: set[int] = set()
         self._status = 0
         self._is_clear = False
@@ -33,7 +33,7 @@ class Execution:
         return [self.value(operand) for operand in operands]
 
     def allocate(self, size: int) -> int:
-        address = self._device.allocate(max(size, 1))
+        address = self.device.allocate(max(size, 1))
         self._owned.add(address)
         return address
 
@@ -41,14 +41,14 @@ class Execution:
         if address not in self._owned:
             raise Error("the program frees a buffer that it did not allocate, or frees one twice")
         self.hand_over(address)
-        self._device.free(address)
+        self.device.free(address)
 
     def hand_over(self, address: int) -> None:
         self._owned.remove(address)
 
     def release(self) -> None:
         while self._owned:
-            self._device.free(self._owned.pop())
+            self.device.free(self._owned.pop())
 
     def run(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -64,7 +64,7 @@ class Execution:
                 case plan.Free(address):
                     self.free(self.value(address))
                 case plan.Locate(target, symbol):
-                    self.registers[target] = self._device.locate(symbol)
+                    self.registers[target] = self.device.locate(symbol)
                 case plan.Read(targets, address, bits):
                     found = self._read(self.value(address), len(targets), bits)
                     self.registers.update(zip(targets, found, strict=True))
@@ -73,23 +73,19 @@ class Execution:
                         raise self._failure(check)
                 case plan.If(condition, then, otherwise):
                     self.run(then if self.value(condition) else otherwise)
-                case plan.While():
-                    self._repeat(step)
+                case plan.While(test, condition, body):
+                    self.run(test)
+                    while self.value(condition):
+                        self.run([*body, *test])
                 case Launch():
                     self._launch(step)
-
-    def _repeat(self, loop: plan.While) -> None:
-        self.run(loop.test)
-        while self.value(loop.condition):
-            self.run(loop.body)
-            self.run(loop.test)
 
     def _failure(self, check: int) -> Error:
         return Error(self._checks[check - 1].message, self._checks[check - 1].position)
 
     def _read(self, address: int, count: int, bits: int) -> list[int]:
         found = np.empty(count, f"i{-(-bits // 8)}")
-        self._device.download(found, address)
+        self.device.download(found, address)
         return [integers.signed(number, bits) for number in found.tolist()]
 
     def _launch(self, step: Launch) -> None:
@@ -99,7 +95,7 @@ class Execution:
         status = self._run_kernel(step.kernel, step, scratch)
         self._check(status)
         if status[plan.LACKED]:
-            raise Error(plan.MISCOUNTED)
+            raise Error("a thread needs more memory than was counted for it")
 
     def _check(self, status: Sequence[int]) -> None:
         if status[plan.FAILED]:
@@ -110,12 +106,12 @@ class Execution:
         spans = [(address, size) for address, size in map(self.values, step.updated) if size > 0]
         saved = [self.allocate(size) for _, size in spans]
         for copy, (address, size) in zip(saved, spans, strict=True):
-            self._device.copy(copy, address, size)
+            self.device.copy(copy, address, size)
         scratch = self.value(step.scratch)
         while True:
             status = self._run_kernel(dry_run, step, scratch)
             for copy, (address, size) in zip(saved, spans, strict=True):
-                self._device.copy(address, copy, size)
+                self.device.copy(address, copy, size)
             if status[plan.FAILED] or not status[plan.LACKED]:
                 break
             scratch = max(status[plan.LACKED], _GROWTH * scratch)
@@ -126,26 +122,23 @@ class Execution:
 
     def _run_kernel(self, kernel: str, step: Launch, scratch: int) -> list[int]:
         """Launch with this much scratch for each thread, and return the status."""
-        trip_count, workspace, status = (
-            self.value(step.trip_count),
-            0,
-            np.zeros(len(plan.STATUS), np.int64),
-        )
-        blocks = min(-(-trip_count // step.iterations_per_block), self._device.max_blocks)
+        trip_count, workspace = self.value(step.trip_count), 0
+        status = np.zeros(len(plan.STATUS), np.int64)
+        blocks = min(-(-trip_count // step.iterations_per_block), self.device.max_blocks)
         if scratch:
             # Fewer threads take more iterations each, so long tapes cost time and not an error.
-            affordable = self._device.available() // 2 // (step.threads * scratch)
+            affordable = self.device.available() // 2 // (step.threads * scratch)
             blocks = max(min(blocks, affordable), 1)
             warps = -(-trip_count * (step.threads // step.iterations_per_block) // plan.WARP)
             workspace = self.allocate(min(blocks * step.threads, warps * plan.WARP) * scratch)
         if step.reports and not self._is_clear:
             self._status = self._status or self.allocate(status.nbytes)
-            self._device.upload(self._status, status)
+            self.device.upload(self._status, status)
         words = [trip_count, self._status, workspace, scratch, *self.values(step.arguments)]
-        self._device.launch(kernel, blocks, step.threads, words)
+        self.device.launch(kernel, blocks, step.threads, words)
         if workspace:
             self.free(workspace)
         if step.reports:
-            self._device.download(status, self._status)
+            self.device.download(status, self._status)
             self._is_clear = not status.any()
         return status.tolist()

@@ -22,8 +22,6 @@ FAILED, LACKED, COUNTED = STATUS = range(3)
 """The words of a kernel's status: the number of a failed check, the scratch that a thread wanted
 and did not have, and the most scratch that a dry run found a thread to need."""
 
-MISCOUNTED = "a thread needs more memory than was counted for it"
-
 
 class Compute(NamedTuple):
     """Apply an operation of `integers` to numbers of `bits` bits, and keep the result signed."""

@@ -18,12 +18,10 @@ from enzyme_mlir.errors import Error, UnknownFunction, expect
 from enzyme_mlir.files import read_file, write_file
 from enzyme_mlir.launcher import archive, binding
 from enzyme_mlir.launcher.arrays import DeviceArray, View
-from enzyme_mlir.launcher.binding import Argument
-from enzyme_mlir.launcher.device import Device
+from enzyme_mlir.launcher.binding import Argument, Upload
 from enzyme_mlir.launcher.driver import Gpu
 from enzyme_mlir.launcher.execute import Execution
 from enzyme_mlir.launcher.plan import Operand, Plan, Routine
-from enzyme_mlir.launcher.uploads import Upload
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.runtime.arguments import Mismatch, unmasked
 from enzyme_mlir.runtime.signature import Kind, Slot
@@ -40,10 +38,10 @@ def load(path: str | os.PathLike[str], *, device: int = 0) -> Program:
 class Program(Picklable, Mapping[str, "Function"]):
     """The public functions of a module, by name. It needs a GPU only once one is called."""
 
-    def __init__(self, plan: Plan, open_device: Callable[[], Device] | None = None) -> None:
+    def __init__(self, plan: Plan, open_device: Callable[[], Gpu] | None = None) -> None:
         self._plan, self._open_device = plan, open_device or partial(Gpu, plan.ptx, 0)
         self._opening = threading.Lock()
-        self._opened: Device | None = None
+        self._opened: Gpu | None = None
         self._functions = {x.signature.name: Function(x, self) for x in plan.routines}
         self._registered = 0  # It is compiled, and needs no custom rules.
 
@@ -92,7 +90,7 @@ class Program(Picklable, Mapping[str, "Function"]):
         return copy
 
     @property
-    def _device(self) -> Device:
+    def _device(self) -> Gpu:
         """The code is loaded only once, since its globals have state."""
         with self._opening:
             if self._opened is None:
@@ -117,12 +115,11 @@ class Function:
 
     def __call__(self, *given: Any) -> Any:
         arguments = self._checked(given)
-        device = self._program._device
-        execution = Execution(device, self._program._plan.checks)
+        execution = Execution(self._program._device, self._program._plan.checks)
         try:
-            with device.working(arguments):
+            with execution.device.working(arguments):
                 try:
-                    results = self._run(arguments, execution, device)
+                    results = self._run(arguments, execution)
                 finally:
                     execution.release()
         except Error as error:
@@ -147,8 +144,8 @@ class Function:
                 raise self._refusal(j, f"overlaps argument {i}, and one of them may be written")
         return arguments
 
-    def _run(self, arguments: list[Argument], execution: Execution, device: Device) -> list[Any]:
-        routine, uploads = self._routine, dict[int, Upload]()
+    def _run(self, arguments: list[Argument], execution: Execution) -> list[Any]:
+        routine, device, uploads = self._routine, execution.device, dict[int, Upload]()
         views = {k: x for k, x in enumerate(arguments) if isinstance(x, View)}
         for position, view in views.items():
             if 0 not in view.shape and not device.holds(view.address):
@@ -157,7 +154,7 @@ class Function:
         for position, argument in enumerate(arguments):
             if isinstance(argument, np.ndarray):
                 slot = self._signature.arguments[position]
-                uploads[position] = Upload.of(argument, slot, execution, device)
+                uploads[position] = Upload.of(argument, slot, execution)
                 argument = uploads[position].view
             if isinstance(argument, View):
                 words = [argument.address, *argument.shape, *argument.strides]
@@ -168,25 +165,22 @@ class Function:
         for position in uploads.keys() & self._written:
             uploads[position].download(device)
         pairs = zip(self._signature.results, routine.outputs, strict=True)
-        return [_result(slot, output, execution, device, bool(views)) for slot, output in pairs]
+        return [_result(slot, output, execution, bool(views)) for slot, output in pairs]
 
     def _refusal(self, position: int, reason: str) -> Error:
         name, type_ = self._signature.name, self._signature.arguments[position].text
         return Error(f"argument {position} of @{name} ({type_}) {reason}", self._signature.position)
 
 
-def _result(
-    slot: Slot, output: Sequence[Operand], execution: Execution, device: Device, stays: bool
-) -> Any:
+def _result(slot: Slot, output: Sequence[Operand], execution: Execution, stays: bool) -> Any:
     """Return a result. A scalar is a Python number, if one holds just that type."""
     (address, *shape), dtype = execution.values(output), slot.element
     if stays and slot.kind is not Kind.SCALAR:
         execution.hand_over(address)
-        return DeviceArray(device, address, shape, dtype)
+        return DeviceArray(execution.device, address, shape, dtype)
     array = np.empty(shape, dtype)
-    device.download(array, address)
+    execution.device.download(array, address)
     if slot.kind is not Kind.SCALAR:
         return array
-    return (
-        array.item() if dtype.kind in "biu" or dtype in (np.float64, np.complex128) else array[()]
-    )
+    is_native = dtype.kind in "biu" or dtype in (np.float64, np.complex128)
+    return array.item() if is_native else array[()]

@@ -39,7 +39,7 @@ class Launched(NamedTuple):
 
 
 class Emulator:
-    """The `Device` that is emulated."""
+    """Stands in for the launcher's `Gpu`."""
 
     ordinal = 0
 
