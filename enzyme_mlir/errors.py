@@ -62,6 +62,10 @@ def error_at(op: ir.Operation, message: str) -> Error:
     return Error(message, position_of(op.location))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def expect(name: str, value: object, kinds: type | tuple[type, ...], wanted: str) -> None:
     """Refuse an argument of the Python API that has the wrong type."""
     if not isinstance(value, kinds):

@@ -3,37 +3,23 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.dialect.attributes import activity_array
+from enzyme_mlir.dialect.generated_ops import Activity as Activity
 from enzyme_mlir.dialect.generated_ops import (
-    Activity,
     AutodiffOp,
     AutodiffRegionOp,
     BatchOp,
     FwddiffOp,
     FwddiffRegionOp,
 )
+from enzyme_mlir.ir import build
 from enzyme_mlir.ir.types import with_lanes
-
-__all__ = [
-    "ACTIVE",
-    "DUPLICATED",
-    "NEEDED",
-    "REQUESTS",
-    "Activity",
-    "Derivative",
-    "Mode",
-    "Role",
-    "Signature",
-    "Slot",
-    "attributes_of",
-    "derivative_of",
-    "signature",
-]
 
 REQUESTS = (FwddiffOp.NAME, AutodiffOp.NAME, BatchOp.NAME)
 """The ops that become calls of new functions."""
@@ -127,6 +113,13 @@ def attributes_of(derivative: Derivative, context: ir.Context) -> dict[str, ir.A
     if derivative.atomic_add:
         attributes["atomic_add"] = ir.BoolAttr.get(True, context)
     return attributes
+
+
+def build_request(
+    derivative: Derivative, results: Sequence[ir.Type], operands: Sequence[ir.Value]
+) -> ir.Operation:
+    attributes = attributes_of(derivative, ir.InsertionPoint.current.block.owner.context)
+    return build.op(derivative.mode.value, operands, results, attributes)
 
 
 def signature(derivative: Derivative, callee_type: ir.FunctionType) -> Signature:

@@ -16,7 +16,7 @@ from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.operators import matrices, products
 from enzyme_mlir.operators.prepared import Operator
 from enzyme_mlir.operators.problem import Options, Problem
-from enzyme_mlir.operators.products import HessianProduct
+from enzyme_mlir.operators.products import HessianProduct, Product
 from enzyme_mlir.operators.pullbacks import Pullback
 from enzyme_mlir.runtime.function import Function
 
@@ -69,7 +69,8 @@ def pushforward(
 
     With `batch`, tangents have a leading dimension of any length, and go `width` at a time.
     """
-    return products.pushforward(Problem("pushforward", f, options), batch, width)
+    product = Product.of(Problem("pushforward", f, options), Mode.FORWARD, batch, width)
+    return Operator(*product.prepare())
 
 
 @_prepares
@@ -93,7 +94,7 @@ def hvp(
     """
     problem = Problem("hvp", f, options)
     _need_scalar_output(problem)
-    return HessianProduct(problem, batch, width)
+    return HessianProduct(*Product.of(problem, Mode.FORWARD, batch, width).prepare(Mode.REVERSE))
 
 
 @_prepares

@@ -4,39 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 
 from mlir import ir
 
 from enzyme_mlir.dialect.requests import Mode
-from enzyme_mlir.ir import buffers, build, types
+from enzyme_mlir.ir import buffers, build, floats, types
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.operators.problem import Part
 from enzyme_mlir.operators.scope import Scope, copy, reshaped
 from enzyme_mlir.operators.sweeps import Buffers, Sweep
-
-_REGISTER_BYTES = 64
-
-
-def full_width(parts: Sequence[Part]) -> int:
-    """Return the lanes that fill a cache line, and so the widest vector register."""
-    return _REGISTER_BYTES // max(part.slot.element.itemsize for part in parts)
-
-
-def width_for(count: int | None, parts: Sequence[Part]) -> int:
-    """Return a width for `count` directions. Up to two registers of them take one pass."""
-    full = full_width(parts)
-    return max(count, 1) if count is not None and count <= 2 * full else full
-
-
-def repeat(
-    lower: Extent, upper: Extent, body: Callable[[ir.Value], None], step: int = 1
-) -> ir.Operation:
-    def iteration(i: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
-        body(i)
-        return carries
-
-    return build.for_loop(lower, upper, [], iteration, step)
 
 
 @dataclass(frozen=True)
@@ -54,11 +32,28 @@ class Chunk:
         """Loop over its directions in a range, with the place of each in that, and its lane."""
         lower = build.arith("maxsi", self.start, first)
         upper = build.arith("minsi", build.arith("addi", self.start, self.width), end)
-        repeat(
-            lower,
-            upper,
-            lambda i: body(build.arith("subi", i, first), build.arith("subi", i, self.start)),
-        )
+        less = partial(build.arith, "subi")
+        build.each(lower, upper, 1, lambda i: body(less(i, first), less(i, self.start)))
+
+    def transfer(
+        self,
+        lanes: ir.Value,
+        matrix: ir.Value,
+        bounds: Sequence[Extent],
+        *,
+        inwards: bool = False,
+        by_column: bool = False,
+    ) -> None:
+        """Copy from `lanes` to a matrix that has a row for each direction within `bounds`."""
+
+        def move(i: ir.Value, row: ir.Value, lane: ir.Value) -> None:
+            ends = (lanes, [i, lane]), (matrix, [i, row] if by_column else [row, i])
+            source, (target, at) = reversed(ends) if inwards else ends
+            number = floats.resize(buffers.load(*source), types.element(target.type))
+            buffers.write(number, target, at)
+
+        first, end = bounds
+        build.each(0, build.dim(lanes, 0), 1, lambda i: self.each(first, end, partial(move, i)))
 
 
 Step = Callable[[Chunk], None]
@@ -69,67 +64,43 @@ def in_chunks(
 ) -> None:
     """Without directions there is still one pass, for the value."""
     scope, ends = sweep.scope, sweep.subject.ends(sweep.mode)
-    seeded = () if given_seeds else ends[0]
-    with scope.scratch(seeded, width) as made, scope.scratch(ends[1], width) as products:
-        seeds = given_seeds or made
-        flat = [
-            [reshaped(x, [scope.size(part), width]) for x, part in zip(*pair, strict=True)]
-            for pair in ((seeds, ends[0]), (products, ends[1]))
-        ]
+    seeds, products = given_seeds or scope.scratch(ends[0], width), scope.scratch(ends[1], width)
+    flat = [
+        [reshaped(x, [scope.size(part), width]) for x, part in zip(*pair, strict=True)]
+        for pair in zip((seeds, products), ends, strict=True)
+    ]
 
-        def one_pass(start: ir.Value) -> None:
-            chunk = Chunk(start, width, *flat)
-            fill(chunk)
-            sweep(width, seeds, products)
-            drain(chunk)
+    def one_pass(start: ir.Value) -> None:
+        chunk = Chunk(start, width, *flat)
+        fill(chunk)
+        sweep(width, seeds, products)
+        drain(chunk)
 
-        repeat(0, build.arith("maxsi", count, 1), one_pass, width)
-
-
-def converted(number: ir.Value, element: ir.Type) -> ir.Value:
-    """Return a float as another type of float."""
-    if number.type == element:
-        return number
-    f64 = ir.F64Type.get()
-    number = number if number.type == f64 else build.value("arith.extf", [number], f64)
-    return number if element == f64 else build.value("arith.truncf", [number], element)
-
-
-def _move(source: ir.Value, at: Buffers, target: ir.Value, to: Buffers) -> None:
-    buffers.write(converted(buffers.load(source, at), types.element(target.type)), target, to)
+    build.each(0, build.arith("maxsi", count, 1), width, one_pass)
 
 
 def one_product(sweep: Sweep, seeds: Buffers, products: Buffers) -> None:
     """Take one direction through, and leave its seeds as they are."""
     is_used_up = sweep.mode is Mode.REVERSE and sweep.subject.in_place
-    with sweep.scope.scratch(sweep.subject.ends(sweep.mode)[0] if is_used_up else ()) as copies:
-        for seed, private in zip(seeds, copies, strict=False):
-            copy(seed, private)
-        sweep(1, copies or seeds, products)
+    copies = sweep.scope.scratch(sweep.subject.ends(sweep.mode)[0] if is_used_up else ())
+    for seed, private in zip(seeds, copies, strict=False):
+        copy(seed, private)
+    sweep(1, copies or seeds, products)
 
 
 def many_products(sweep: Sweep, width: int, seeds: Buffers, products: Buffers) -> None:
     """Take through the directions that the first dimension of the seeds lists."""
     count = build.dim(seeds[0], 0)
 
-    def transfer(chunk: Chunk, lanes: ir.Value, batch: ir.Value, inwards: bool) -> None:
-        rows = reshaped(batch, [count, build.dim(lanes, 0)])
-
-        def element(i: ir.Value, row: ir.Value, lane: ir.Value) -> None:
-            ends = (rows, [row, i]), (lanes, [i, lane])
-            _move(*ends[not inwards], *ends[inwards])
-
-        size = build.dim(lanes, 0)
-        repeat(0, size, lambda i: chunk.each(0, count, lambda row, lane: element(i, row, lane)))
-
     def fill(chunk: Chunk) -> None:
         for lanes, batch in zip(chunk.seeds, seeds, strict=True):
             buffers.clear(lanes)
-            transfer(chunk, lanes, batch, inwards=True)
+            rows = reshaped(batch, [count, build.dim(lanes, 0)])
+            chunk.transfer(lanes, rows, (0, count), inwards=True)
 
     def drain(chunk: Chunk) -> None:
         for lanes, batch in zip(chunk.products, products, strict=True):
-            transfer(chunk, lanes, batch, inwards=False)
+            chunk.transfer(lanes, reshaped(batch, [count, build.dim(lanes, 0)]), (0, count))
 
     in_chunks(sweep, width, count, fill, drain)
 
@@ -137,8 +108,7 @@ def many_products(sweep: Sweep, width: int, seeds: Buffers, products: Buffers) -
 def offsets(scope: Scope, parts: Sequence[Part]) -> list[Extent]:
     """Return where each part starts if all are laid end to end, and where the last one ends."""
     first: Extent = 0
-    sizes = map(scope.size, parts)
-    return list(accumulate(sizes, lambda a, b: build.arith("addi", a, b), initial=first))
+    return list(accumulate(map(scope.size, parts), build.add, initial=first))
 
 
 def dense_matrix(sweep: Sweep, width: int, blocks: Buffers) -> None:
@@ -147,32 +117,20 @@ def dense_matrix(sweep: Sweep, width: int, blocks: Buffers) -> None:
     inputs, outputs = sweep.subject.ends(Mode.FORWARD)
     starts = offsets(scope, inputs if forward else outputs)
 
-    def seed(chunk: Chunk, k: int) -> None:
-        lanes = chunk.seeds[k]
-        buffers.clear(lanes)
-        one = build.constant(1, types.element(lanes.type))
-        chunk.each(starts[k], starts[k + 1], lambda i, lane: buffers.write(one, lanes, [i, lane]))
-
-    def store(chunk: Chunk, output: int, input_: int) -> None:
-        sizes = [scope.size(outputs[output]), scope.size(inputs[input_])]
-        block = reshaped(blocks[output * len(inputs) + input_], sizes)
-        k, lanes = (input_, chunk.products[output]) if forward else (output, chunk.products[input_])
-
-        def element(i: ir.Value) -> None:
-            chunk.each(
-                starts[k],
-                starts[k + 1],
-                lambda j, lane: _move(lanes, [i, lane], block, [i, j] if forward else [j, i]),
-            )
-
-        repeat(0, build.dim(lanes, 0), element)
+    def seed(lanes: ir.Value, i: ir.Value, lane: ir.Value) -> None:
+        buffers.write(build.constant(1, types.element(lanes.type)), lanes, [i, lane])
 
     def fill(chunk: Chunk) -> None:
-        for k in range(len(chunk.seeds)):
-            seed(chunk, k)
+        for lanes, (first, end) in zip(chunk.seeds, pairwise(starts), strict=True):
+            buffers.clear(lanes)
+            chunk.each(first, end, partial(seed, lanes))
 
     def drain(chunk: Chunk) -> None:
-        for k in range(len(blocks)):
-            store(chunk, *divmod(k, len(inputs)))
+        for k, block in enumerate(blocks):
+            row, column = divmod(k, len(inputs))
+            matrix = reshaped(block, [scope.size(outputs[row]), scope.size(inputs[column])])
+            seeded, produced = (column, row) if forward else (row, column)
+            bounds = starts[seeded : seeded + 2]
+            chunk.transfer(chunk.products[produced], matrix, bounds, by_column=forward)
 
     in_chunks(sweep, width, starts[-1], fill, drain)

@@ -8,8 +8,7 @@ for each column, and its product must cancel the weighted sum of the row's entri
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -17,12 +16,11 @@ from mlir import ir
 
 from enzyme_mlir.codegen.bounds.check_placement import IN_BOUNDS
 from enzyme_mlir.dialect.requests import Mode
-from enzyme_mlir.ir import buffers, build, types
+from enzyme_mlir.ir import buffers, build, floats, types
 from enzyme_mlir.operators import chunks
-from enzyme_mlir.operators.chunks import Chunk, converted
+from enzyme_mlir.operators.chunks import Chunk
 from enzyme_mlir.operators.colouring import Colouring
 from enzyme_mlir.operators.scope import reshaped
-from enzyme_mlir.operators.sweeps import Sweep
 from enzyme_mlir.operators.wrapper import Wrapper
 from enzyme_mlir.runtime.arguments import Array
 
@@ -39,40 +37,44 @@ def _absolute(number: ir.Value) -> ir.Value:
     return build.value("math.absf", [number])
 
 
+def _number(buffer: ir.Value, at: Sequence[build.Extent], element: ir.Type) -> ir.Value:
+    return floats.resize(buffers.load(buffer, at), element)
+
+
 def _flattened(lanes: ir.Value) -> ir.Value:
-    return reshaped(lanes, [build.arith("muli", *build.dims(lanes))])
+    return reshaped(lanes, [build.product(build.dims(lanes))])
 
 
 class CompressedMatrix:
     """What is the same on every call is a table, if one chunk takes all directions."""
 
-    def __init__(self, wrapper: Wrapper, sweep: Sweep, colouring: Colouring, width: int) -> None:
-        self._wrapper, self._sweep, self._colouring, self._width = wrapper, sweep, colouring, width
+    def __init__(self, wrapper: Wrapper, mode: Mode, colouring: Colouring, width: int) -> None:
+        self._table, self._sweep = wrapper.table, wrapper.sweep(mode)
+        (self._data,) = wrapper.products
+        self._colouring, self._width = colouring, width
+        self._element = types.element(self._data.type)
         self._is_one_chunk = colouring.directions <= width
         self._entries = colouring.entries(width)
 
-    def build(self, data: ir.Value, limits: Array) -> list[ir.Value]:
+    def build(self, limits: Array) -> list[ir.Value]:
         """Write the entries. Return how many rows are in doubt, and the disagreement of each.
 
         `limits` are those of a `PatternCheck`.
         """
         sweep, colouring = self._sweep, self._colouring
-        self._data, self._element = data, types.element(data.type)
         (seeded,), (produced,) = sweep.subject.ends(sweep.mode)
-        rows, self._limits = sweep.scope.size(produced), self._wrapper.table(limits)
+        rows, self._limits = sweep.scope.size(produced), self._table(limits)
         self._doubted = buffers.allocate([], types.index(), "memref.alloca")
         self._disagreements = buffers.allocate([rows], self._element)
         carried = 0 if self._is_one_chunk else 2
         self._totals = [buffers.allocate([rows], self._element) for _ in range(carried)]
         seeds = []
         if self._is_one_chunk and sweep.mode is Mode.FORWARD:
-            table = self._wrapper.table(colouring.seeds(self._width, seeded.slot.element))
+            table = self._table(colouring.seeds(self._width, seeded.slot.element))
             lanes = [self._width] * (self._width > 1)
             seeds = [reshaped(table, [*sweep.scope.extents[seeded], *lanes])]
         fill = (lambda _: None) if seeds else self._fill
         chunks.in_chunks(sweep, self._width, colouring.directions, fill, self._drain, seeds)
-        for buffer in self._totals:
-            buffers.free(buffer)
         return [buffers.load(self._doubted, []), self._disagreements]
 
     def _directions(self, chunk: Chunk) -> list[ir.Value]:
@@ -85,63 +87,52 @@ class CompressedMatrix:
     def _fill(self, chunk: Chunk) -> None:
         (lanes,), colouring = chunk.seeds, self._colouring
         element, directions = types.element(lanes.type), self._directions(chunk)
-        colours, weights = map(self._wrapper.table, (colouring.colours, -colouring.weights))
+        colours, weights = map(self._table, (colouring.colours, -colouring.weights))
         zero, one = build.constant(0, element), build.constant(1, element)
 
         def column(i: ir.Value) -> None:
             colour = _index(colours, i)
-            weight = converted(buffers.load(weights, [i]), element) if colouring.weighs else zero
+            weight = _number(weights, [i], element) if colouring.weighs else zero
             for lane, direction in enumerate(directions):
                 unit = build.select(build.cmpi("eq", colour, direction), one, zero)
                 seed = build.select(self._is_check(direction), weight, unit)
                 buffers.write(seed, lanes, [i, build.index(lane)])
 
-        chunks.repeat(0, build.dim(lanes, 0), column)
+        build.each(0, build.dim(lanes, 0), 1, column)
 
     def _drain(self, chunk: Chunk) -> None:
-        (lanes,), entries, table = chunk.products, self._entries, self._wrapper.table
+        (lanes,), entries, table = chunk.products, self._entries, self._table
         flat, sources, bounds = _flattened(lanes), table(entries.sources), table(entries.bounds)
         number = build.arith("divui", chunk.start, self._width)
         first, end = (_index(bounds, build.arith("addi", number, k)) for k in (0, 1))
 
-        def each_entry(body: Callable[[ir.Value, ir.Value], None]) -> None:
-            loop = chunks.repeat(first, end, lambda k: body(k, _index(sources, k)))
+        def each_entry(body: Callable[[ir.Value, ir.Value], object]) -> None:
+            loop = build.each(first, end, 1, lambda k: body(k, _index(sources, k)))
             loop.attributes[IN_BOUNDS] = ir.UnitAttr.get()
 
         def pick(k: ir.Value, source: ir.Value) -> None:
             target = k if self._is_one_chunk else _index(table(entries.targets), k)
-            buffers.write(
-                converted(buffers.load(flat, [source]), self._element), self._data, [target]
-            )
+            buffers.write(_number(flat, [source], self._element), self._data, [target])
 
         each_entry(pick)
-        with self._weights(lanes, each_entry) as weights:
-            self._weigh(lanes, weights, self._directions(chunk))
-
-    @contextmanager
-    def _weights(self, lanes: ir.Value, each_entry: Callable[..., None]) -> Iterator[ir.Value]:
-        """Give the weight of each product that is an entry, and zero for the others."""
-        entries, table = self._entries, self._wrapper.table
+        # The weight of each product that is an entry, and zero for the others.
         if self._is_one_chunk:
             dense = np.zeros(self._colouring.pattern.shape[0] * self._width, entries.weights.dtype)
             dense[entries.sources] = entries.weights
-            yield reshaped(table(dense), build.dims(lanes))
-            return
-        listed = table(entries.weights)
-        weights = buffers.allocate(build.dims(lanes), types.element(listed.type))
-        buffers.clear(weights)
-        flat = _flattened(weights)
-        each_entry(lambda k, source: buffers.write(buffers.load(listed, [k]), flat, [source]))
-        yield weights
-        buffers.free(weights)
+            weights = reshaped(table(dense), build.dims(lanes))
+        else:
+            listed = table(entries.weights)
+            weights = buffers.allocate(build.dims(lanes), types.element(listed.type))
+            buffers.clear(weights)
+            spread = _flattened(weights)
+            each_entry(lambda k, source: buffers.write(buffers.load(listed, [k]), spread, [source]))
+        self._weigh(lanes, weights, self._directions(chunk))
 
     def _weigh(self, lanes: ir.Value, weights: ir.Value, directions: list[ir.Value]) -> None:
         """Find each row's disagreement so far: its weighted sum, relative to that of the moduli."""
         zero, one = build.constant(0, self._element), build.constant(1, self._element)
         is_first = build.cmpi("eq", directions[0], build.index(0))
-        limit, least_size, penalty = (
-            converted(buffers.load(self._limits, [build.index(k)]), self._element) for k in range(3)
-        )
+        limit, least_size, penalty = (_number(self._limits, [k], self._element) for k in range(3))
 
         def total(terms: list[ir.Value], which: int, i: ir.Value) -> ir.Value:
             if self._is_one_chunk:
@@ -154,8 +145,8 @@ class CompressedMatrix:
             terms, has_stray = [], build.constant(0, types.integer(1))
             for lane, direction in enumerate(directions):
                 at = [i, build.index(lane)]
-                number = converted(buffers.load(lanes, at), self._element)
-                weight = converted(buffers.load(weights, at), self._element)
+                number = _number(lanes, at, self._element)
+                weight = _number(weights, at, self._element)
                 weight = build.select(self._is_check(direction), one, weight)
                 terms += [build.value("arith.mulf", [number, weight])] * self._colouring.weighs
                 tests = build.cmpf("oeq", weight, zero), build.cmpf("une", number, zero)

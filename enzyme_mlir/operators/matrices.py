@@ -8,11 +8,10 @@ from typing import Any
 
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.ir import build
-from enzyme_mlir.operators import chunks, ports, stages
+from enzyme_mlir.operators import chunks, ports
 from enzyme_mlir.operators.prepared import Operator
-from enzyme_mlir.operators.problem import Part, Problem
-from enzyme_mlir.operators.sweeps import Request
-from enzyme_mlir.operators.wrapper import Interface, new_wrapper
+from enzyme_mlir.operators.problem import Part, Problem, full_width, width_for
+from enzyme_mlir.operators.wrapper import wrapping
 
 _MODES = {None: None, "forward": Mode.FORWARD, "reverse": Mode.REVERSE}
 
@@ -23,7 +22,7 @@ def prepare(
     """Prepare the Jacobian of the function, or at order 2 that of its gradient."""
     if not isinstance(mode, str | None) or mode not in _MODES:
         raise problem.error(f"mode must be 'forward' or 'reverse', not {mode!r}")
-    stages.check_width(problem, width)
+    problem.check_width(width)
     for part in (x for x in [*problem.inputs, *problem.active] if x.is_complex):
         raise problem.error(f"{part} is complex: see pushforward and pullback")
     inner = Mode.REVERSE if order == 2 else None
@@ -47,34 +46,29 @@ def _modes(problem: Problem) -> list[Mode]:
     columns, rows = _size(problem.inputs), _size(problem.active)
     if columns is not None and rows is not None:
         return [Mode.FORWARD if columns <= rows else Mode.REVERSE]
-    one_pass = 2 * chunks.full_width([*problem.inputs, *problem.active])
+    one_pass = 2 * full_width(*problem.inputs, *problem.active)
     sizes = {Mode.FORWARD: columns, Mode.REVERSE: rows}
     return [mode for mode, n in sizes.items() if n is not None and n <= one_pass] or list(Mode)
 
 
 def _dense(problem: Problem, inner: Mode | None, mode: Mode | None, width: int | None) -> Operator:
-    by_row = ports.by_input if inner else ports.by_output
-    blocks = by_row(problem, ports.blocks_of(problem, problem.operator))
-    with stages.building(problem):
-        subject, lower = stages.subject_and_lower_orders(problem, inner)
-        inputs, outputs = subject.ends(Mode.FORWARD)
+    blocks = ports.blocks(problem, ports.by_input if inner else ports.by_output)
+    with wrapping(problem, inner, blocks) as wrapper:
+        inputs, outputs = wrapper.subject.ends(Mode.FORWARD)
         widths = {
-            each: width or chunks.width_for(_size(subject.ends(each)[0]), [*inputs, *outputs])
+            each: width or width_for(_size(wrapper.subject.ends(each)[0]), *inputs, *outputs)
             for each in ([mode] if mode else _modes(problem))
         }
-        interface = Interface([*lower, blocks])
-        with new_wrapper(problem, interface, problem.operator.lower()) as wrapper:
-            scope, (values, targets) = wrapper.scope, stages.split_results(wrapper, interface)
 
-            def run(mode: Mode) -> list[Any]:
-                chunks.dense_matrix(Request(subject, scope, mode, values), widths[mode], targets)
-                return []
+        def run(mode: Mode) -> list[Any]:
+            chunks.dense_matrix(wrapper.sweep(mode), widths[mode], wrapper.products)
+            return []
 
-            if len(widths) == 1:
-                run(*widths)
-            else:
-                columns, rows = (chunks.offsets(scope, parts)[-1] for parts in (inputs, outputs))
-                is_tall = build.cmpi("ule", build.index(columns), build.index(rows))
-                build.if_else(is_tall, partial(run, Mode.FORWARD), partial(run, Mode.REVERSE))
+        if len(widths) == 1:
+            run(*widths)
+        else:
+            columns, rows = (chunks.offsets(wrapper.scope, x)[-1] for x in (inputs, outputs))
+            is_tall = build.cmpi("ule", build.index(columns), build.index(rows))
+            build.if_else(is_tall, partial(run, Mode.FORWARD), partial(run, Mode.REVERSE))
     details = " or ".join(f"{each.name.lower()} at width {n}" for each, n in widths.items())
-    return Operator(problem, interface, stages.compile_problem(problem), details)
+    return Operator(problem, wrapper.interface, details)

@@ -20,10 +20,9 @@ from enzyme_mlir.caching import cached_property
 from enzyme_mlir.checking.tolerance import coarsest_type
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect.requests import Mode
-from enzyme_mlir.operators import chunks
 from enzyme_mlir.operators.colouring import Colouring
 from enzyme_mlir.operators.prepared import Layout, Operator
-from enzyme_mlir.operators.problem import Problem
+from enzyme_mlir.operators.problem import Problem, full_width
 from enzyme_mlir.operators.products import Product
 from enzyme_mlir.runtime.arguments import Array
 
@@ -46,7 +45,7 @@ class PatternCheck:
     ) -> None:
         self._problem, self._inner, self._mode = problem, inner, mode
         self._colouring = colouring
-        self._width = chunks.full_width([*problem.inputs, *problem.active])
+        self._width = full_width(*problem.inputs, *problem.active)
         with problem.module.context:
             dtype, limit, most = _PRECISIONS[coarsest_type(problem.module.operation, {})]
         numbers = ml_dtypes.finfo(dtype)

@@ -4,30 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from enzyme_mlir.errors import Error
+from enzyme_mlir.errors import Error, counted
+from enzyme_mlir.operators.ports import Port, Tree, leaves
 from enzyme_mlir.operators.problem import Part, Problem
-from enzyme_mlir.operators.wrapper import Interface, Port, Tree, leaves
+from enzyme_mlir.operators.wrapper import Interface
 from enzyme_mlir.pickling import Picklable, Recipe
-from enzyme_mlir.program import Program
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.arguments import Array, Mismatch
 from enzyme_mlir.runtime.signature import Kind, Slot
 
 Shapes = dict[Part, tuple[int, ...]]
 Layout = tuple[tuple[int, ...], np.dtype[np.generic]]
-
-
-class Compiled(NamedTuple):
-    """The program that holds an operator's functions."""
-
-    program: Program
-    measure: str | None
-    """The function that finds the dynamic extents of the results."""
 
 
 class _Plan(NamedTuple):
@@ -49,19 +41,11 @@ class Operator(Picklable):
 
     _made_by: Recipe
 
-    def __init__(
-        self,
-        problem: Problem,
-        interface: Interface,
-        compiled: Compiled,
-        details: str = "",
-        constants: Sequence[Array] = (),
-    ) -> None:
+    def __init__(self, problem: Problem, interface: Interface, details: str = "") -> None:
         self._problem, self._interface, self._details = problem, interface, details
-        self._program, self._constants = compiled.program, list(constants)
-        function = compiled.program[interface.symbol]._prepare()
-        self._run = function._run
-        self._measure = compiled.program[compiled.measure]._prepare() if compiled.measure else None
+        program, self._constants = problem.compiled, interface.constants
+        self._run = program[interface.symbol]._prepare()._run
+        self._measure = program[interface.measure]._prepare() if interface.measure else None
         self._parts = problem.arguments if interface.with_arguments else []
         self._names = [*map(str, self._parts), *(port.name for port in interface.seeds)]
         self._encoders = [_argument_encoder(part.slot) for part in self._parts]
@@ -69,13 +53,9 @@ class Operator(Picklable):
         count = len(self._parts)
         self._arrays = [i for i, x in enumerate(self._parts) if x.slot.kind is not Kind.SCALAR]
         self._arrays += [i for i, port in enumerate(interface.seeds, count) if port.rank]
-        memory = [
-            i for i, x in enumerate(self._parts) if x.slot.kind in (Kind.MEMREF, Kind.POINTER)
-        ]
-        memory = [i for i in memory if self._parts[i] not in problem.caches]
-        self._kept_apart = [
-            (i, j) for i, j in product(memory, memory) if i in problem.written and i != j
-        ]
+        kinds = [(i, x.slot.kind) for i, x in enumerate(self._parts) if x not in problem.caches]
+        memory = [i for i, kind in kinds if kind in (Kind.MEMREF, Kind.POINTER)]
+        self._kept_apart = [(i, j) for i, j in permutations(memory, 2) if i in problem.written]
         self._strided = [i for i, x in enumerate(self._parts) if x.slot.strides is not None]
         self._written_strided = [i for i in memory if i in problem.written and i in self._strided]
         self._results = interface.results
@@ -96,7 +76,7 @@ class Operator(Picklable):
 
     def text(self, form: str = "mlir") -> str:
         """Return the code that it runs, as "mlir", as "llvm" IR or as "asm"."""
-        return self._program.text(form)
+        return self._problem.compiled.text(form)
 
     def __call__(self, *given: Any, out: Any = None) -> Any:
         if len(given) != len(self._encoders):
@@ -226,7 +206,7 @@ class Operator(Picklable):
     def _miscount(self, count: int) -> Error:
         wanted = [f"the arguments of {self._problem.signature}"] * self._interface.with_arguments
         wanted += [port.name for port in self._interface.seeds]
-        takes = f"{len(self._encoders)} argument{'s' * (len(self._encoders) != 1)}"
+        takes = counted(len(self._encoders), "argument")
         return self._problem.error(f"it takes {takes}, but got {count}: {', then '.join(wanted)}")
 
 

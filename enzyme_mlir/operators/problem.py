@@ -13,7 +13,9 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir import program
+from enzyme_mlir.caching import cached_property
 from enzyme_mlir.dialect.callees import callee_type
+from enzyme_mlir.dialect.request_verifier import MAX_WIDTH
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import types, walk
 from enzyme_mlir.program.isolation import isolate
@@ -22,6 +24,9 @@ from enzyme_mlir.runtime.function import Function
 from enzyme_mlir.runtime.signature import Kind, Slot
 
 Positions = int | Sequence[int]
+
+_REGISTER_BYTES = 64
+"""The widest of any CPU. Default widths don't depend on the machine, since tapes are pickled."""
 
 
 class Options(TypedDict, total=False):
@@ -50,10 +55,17 @@ class Part:
     """Its position, unless it is a result."""
 
     @property
+    def static_shape(self) -> list[int]:
+        return [types.DYNAMIC if n is None else n for n in self.slot.shape]
+
+    @property
+    def buffer_type(self) -> ir.Type:
+        return types.memref(self.static_shape, self.element)
+
+    @property
     def size(self) -> int | None:
         """The number of its elements, if that is static."""
-        static = [extent for extent in self.slot.shape if extent is not None]
-        return math.prod(static) if len(static) == len(self.slot.shape) else None
+        return None if None in self.slot.shape else math.prod(self.static_shape)
 
     @property
     def is_complex(self) -> bool:
@@ -63,6 +75,22 @@ class Part:
         return f"{self.name} ({self.slot.text})"
 
 
+def widest(*parts: Part) -> Part:
+    """Return the first of the parts whose numbers have the most bytes."""
+    return max(parts, key=lambda part: part.slot.element.itemsize)
+
+
+def full_width(*parts: Part) -> int:
+    """Return how many lanes of these parts fill a register."""
+    return _REGISTER_BYTES // widest(*parts).slot.element.itemsize
+
+
+def width_for(count: int | None, *parts: Part) -> int:
+    """Return a width for `count` directions. Up to two registers of them take one pass."""
+    full = full_width(*parts)
+    return max(count, 1) if count is not None and count <= 2 * full else full
+
+
 class Problem:
     """A private copy of a compiled function, and the roles that the options give its parts."""
 
@@ -70,12 +98,13 @@ class Problem:
         if type(f) is not Function or not isinstance(f._compiler, Jit):
             wanted = "a function that enzyme_mlir.compile made for the target 'cpu'"
             raise Error(f"{operator} needs {wanted}, not {f!r}")
+        self.name = operator.lower().replace(" ", "_")
+        """That of the Python function that prepares the operator."""
         for keyword in sorted(options.keys() - Options.__annotations__.keys()):
-            name = operator.lower().replace(" ", "_")
-            raise TypeError(f"{name}() got an unexpected keyword argument {keyword!r}")
+            raise TypeError(f"{self.name}() got an unexpected keyword argument {keyword!r}")
         self.operator, self.signature, self.written = operator, f._signature, sorted(f._written)
         self._recipe = operator, f, options
-        self.check_bounds: bool = f._build.check_bounds
+        self._check_bounds: bool = f._build.check_bounds
         self.value = self.flag("value", options.get("value", False))
         self.strong_zero = self.flag("strong_zero", options.get("strong_zero", False))
         source = program.load(f._compiler.source_text())
@@ -104,6 +133,11 @@ class Problem:
         """Return the same problem with a module to which nothing has been added."""
         return Problem(*self._recipe)
 
+    @cached_property
+    def compiled(self) -> program.Program:
+        """The module, once everything has been added to it."""
+        return program.Program(program.Build(self.module, "cpu", self._check_bounds))
+
     @property
     def title(self) -> str:
         return f"the {self.operator} of @{self.signature.name}"
@@ -115,6 +149,10 @@ class Problem:
         if not isinstance(given, (Integral, np.bool_, NoneType)):
             raise self.error(f"{keyword} must be True or False, not {given!r}")
         return bool(given)
+
+    def check_width(self, width: int | None) -> None:
+        if width is not None and not (type(width) is int and 1 <= width <= MAX_WIDTH):
+            raise self.error(f"width must be an integer from 1 to {MAX_WIDTH}, not {width!r}")
 
     def _listed(self, keyword: str, positions: Positions) -> list[Part]:
         listed = list(positions) if isinstance(positions, Sequence) else [positions]
@@ -173,17 +211,9 @@ class Problem:
             raise error_at(op, f"{problem} with its program: pass it as an argument")
         for part in (x for x in [*self.arguments, *self.outputs] if x.slot.vector):
             raise self.error(f"{part} holds vectors: use a tensor or a memref of numbers")
-        for position, part in enumerate(self.arguments):
-            if position in self.written and part.slot.kind is Kind.POINTER:
+        for part, type_ in zip(self.arguments, self.type.inputs, strict=True):
+            if part.argument in self.written and part.slot.kind is Kind.POINTER:
                 raise self.error(f"{part} is written, and a pointer has no size to copy")
-            is_copied = position in self.written or part in self.inputs
-            if is_copied and not _admits_row_major(self.type.inputs[position]):
+            is_copied = part.argument in self.written or part in self.inputs
+            if is_copied and types.is_memref(type_) and not types.admits_row_major(type_):
                 raise self.error(f"{part} must have a layout that a C-contiguous array fits")
-
-
-def _admits_row_major(type_: ir.Type) -> bool:
-    if not types.is_memref(type_):
-        return True
-    (strides, offset), plain = types.layout(type_), types.row_major(types.shape(type_))
-    pairs = zip([offset, *strides], [plain.offset, *plain.strides], strict=True)
-    return all(wanted in (types.DYNAMIC, made) for wanted, made in pairs)

@@ -6,31 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from enzyme_mlir.dialect.requests import Mode
-from enzyme_mlir.operators import chunks, ports, stages, sweeps
-from enzyme_mlir.operators.prepared import Compiled, Operator
-from enzyme_mlir.operators.problem import Problem
-from enzyme_mlir.operators.sweeps import Buffers, Request, Sweep
-from enzyme_mlir.operators.wrapper import Interface, Port, Tree, new_wrapper
+from enzyme_mlir.operators import chunks, ports
+from enzyme_mlir.operators.ports import Port, Tree
+from enzyme_mlir.operators.prepared import Operator
+from enzyme_mlir.operators.problem import Problem, full_width
+from enzyme_mlir.operators.sweeps import Buffers, Sweep
+from enzyme_mlir.operators.wrapper import Interface, wrapping
 
 
 def unit_derivative(problem: Problem, mode: Mode, order: int) -> Operator:
     """Prepare a gradient, or a first or second derivative in scalars."""
-    highest = ports.first_derivative(problem, mode)
-    if order == 2:
-        second = ports.shaped_like("second derivative")
-        highest = ports.by_output(
-            problem,
-            lambda y: ports.by_input(
-                problem, lambda _: ports.by_input(problem, lambda _: second(y))
-            ),
-        )
-    with stages.building(problem):
-        subject, lower = stages.subject_and_lower_orders(problem, mode if order == 2 else None)
-        interface = Interface([*lower, highest])
-        with new_wrapper(problem, interface, problem.operator.replace(" ", "_")) as wrapper:
-            results = stages.split_results(wrapper, interface)
-            sweeps.unit_sweeps(subject, wrapper.scope, mode, *results)
-    return Operator(problem, interface, stages.compile_problem(problem))
+    highest = ports.derivative(problem, mode, order)
+    with wrapping(problem, mode if order == 2 else None, highest) as wrapper:
+        wrapper.sweep(mode).of_ones(wrapper.products)
+    return Operator(problem, wrapper.interface)
 
 
 @dataclass(frozen=True)
@@ -44,11 +33,11 @@ class Product:
 
     @staticmethod
     def of(problem: Problem, mode: Mode, batch: bool, width: int | None) -> Product:
-        stages.check_width(problem, width)
+        problem.check_width(width)
         batch = problem.flag("batch", batch)
         if width is not None and not batch:
             raise problem.error("width needs batch=True")
-        chosen = width or chunks.full_width([*problem.inputs, *problem.active])
+        chosen = width or full_width(*problem.inputs, *problem.active)
         return Product(problem, mode, chosen if batch else None)
 
     @property
@@ -69,30 +58,17 @@ class Product:
         else:
             chunks.many_products(sweep, self.width, seeds, products)
 
-    def prepare(self, inner: Mode | None = None) -> tuple[Problem, Interface, Compiled, str]:
+    def prepare(self, inner: Mode | None = None) -> tuple[Problem, Interface, str]:
         """Return what makes the `Operator` of the function, or of its `inner` derivative."""
-        problem = self.problem
-        with stages.building(problem):
-            subject, lower = stages.subject_and_lower_orders(problem, inner)
-            highest = self.results(by_input=Mode.REVERSE in (self.mode, inner))
-            seeds = self.seeds(by_input=self.mode is Mode.FORWARD or inner is Mode.REVERSE)
-            interface = Interface([*lower, highest], seeds)
-            with new_wrapper(problem, interface, problem.operator) as wrapper:
-                values, products = stages.split_results(wrapper, interface)
-                sweep = Request(subject, wrapper.scope, self.mode, values)
-                self.run(sweep, wrapper.seeds, products)
-        return problem, interface, stages.compile_problem(problem), self.details
-
-
-def pushforward(problem: Problem, batch: bool, width: int | None) -> Operator:
-    return Operator(*Product.of(problem, Mode.FORWARD, batch, width).prepare())
+        highest = self.results(by_input=Mode.REVERSE in (self.mode, inner))
+        seeds = self.seeds(by_input=self.mode is Mode.FORWARD or inner is Mode.REVERSE)
+        with wrapping(self.problem, inner, highest, seeds) as wrapper:
+            self.run(wrapper.sweep(self.mode), wrapper.seeds, wrapper.products)
+        return self.problem, wrapper.interface, self.details
 
 
 class HessianProduct(Operator):
     """A prepared `hvp`."""
-
-    def __init__(self, problem: Problem, batch: bool, width: int | None) -> None:
-        super().__init__(*Product.of(problem, Mode.FORWARD, batch, width).prepare(Mode.REVERSE))
 
     def hessp(self, x: Any, tangent: Any, *args: Any) -> Any:
         """Call it in the order of SciPy's `hessp`, which puts the tangent before further `args`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,14 @@ from enzyme_mlir.autodiff.requests.split import gradient_signature
 from enzyme_mlir.autodiff.reverse.packing import tape_type
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.compiling import compiling
-from enzyme_mlir.dialect.requests import Mode, Role
+from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.ir import buffers, build, walk
-from enzyme_mlir.operators import ports, stages, sweeps
+from enzyme_mlir.operators import ports, sweeps
 from enzyme_mlir.operators.prepared import Operator, Shapes
 from enzyme_mlir.operators.problem import Problem
 from enzyme_mlir.operators.products import Product
-from enzyme_mlir.operators.scope import Scope, parameter
-from enzyme_mlir.operators.sweeps import Buffers, Subject
+from enzyme_mlir.operators.scope import parameter
+from enzyme_mlir.operators.sweeps import Buffers, Sweep
 from enzyme_mlir.operators.wrapper import Interface, new_wrapper
 from enzyme_mlir.passes.differentiate import add_halves
 
@@ -63,7 +63,7 @@ class KeptPullback(Operator):
     ) -> None:
         product = keeper.product
         details = "; ".join(filter(None, [product.details, f"kept in {tape.nbytes:,} bytes"]))
-        super().__init__(product.problem, keeper.second, keeper.compiled, details, [tape])
+        super().__init__(product.problem, replace(keeper.second, constants=[tape]), details)
         self.value, self._given = value, (keeper, value, tape, shapes)
         self._kept_shapes = dict(zip(product.problem.parts, shapes, strict=True))
 
@@ -75,28 +75,21 @@ class KeptPullback(Operator):
         return self._kept_shapes
 
 
-@dataclass
-class _GradientHalf:
-    """The sweep that reads a tape."""
+@dataclass(frozen=True)
+class _GradientHalf(Sweep):
+    """The sweep that reads a tape, which is its only primal operand."""
 
-    subject: Subject
-    scope: Scope
     function: ir.Operation
     tape: ir.Value
-    mode: Mode = Mode.REVERSE
 
     def __call__(self, width: int, seeds: Buffers, products: Buffers) -> None:
+        def call(operands: list[ir.Value]) -> ir.Operation:
+            kinds = walk.function_type(self.function).inputs
+            return build.call(self.function, list(map(buffers.cast, operands, kinds)))
+
         derivative = self.subject.derivative(self.mode, width, with_values=True)
         slots = gradient_signature(derivative, walk.function_type(self.subject.function), ())
-        kinds = walk.function_type(self.function).inputs
-        sweeps.exchange(
-            slots,
-            {(Role.PRIMAL, slots.operands[0].position): self.tape},
-            {},
-            sweeps.shadows_of(self, width, seeds, products),
-            width,
-            lambda operands: build.call(self.function, list(map(buffers.cast, operands, kinds))),
-        )
+        self.exchange(slots, call, [self.tape], width, seeds, products)
 
 
 class _Keeper(Operator):
@@ -106,24 +99,23 @@ class _Keeper(Operator):
         problem, self.product = product.problem, product
         first = Interface([ports.value(problem)])
         seeds = product.seeds(by_input=False)
-        self.second = Interface([product.results(by_input=True)], seeds, False)
-        with stages.building(problem):
-            subject = sweeps.subject_of(problem)
-            derivative = subject.derivative(Mode.REVERSE, product.width or 1, with_values=True)
-            names = {half: f"{problem.signature.name}_{half}" for half in ("primal", "gradient")}
-            halves = add_halves(problem.module.operation, derivative, names, product.width != 1)
-            with new_wrapper(problem, first, "keep") as wrapper:
-                targets = wrapper.results if subject.in_place else []
-                *results, tape = build.call(halves[0], [*wrapper.scope.operands, *targets]).results
-                for result, buffer in zip(results, wrapper.results, strict=False):
-                    buffers.write(result, buffer)
-                wrapper.returned.append(tape)
-            with new_wrapper(problem, self.second, "kept_pullback") as wrapper:
-                sweep = _GradientHalf(subject, wrapper.scope, halves[1], parameter(tape_type()))
-                product.run(sweep, wrapper.seeds, wrapper.results)
-        self.compiled = stages.compile_problem(problem)
-        self.compiled.program[self.second.symbol]._prepare()
-        super().__init__(problem, first, self.compiled)
+        self.second = Interface([product.results(by_input=True)], seeds, with_arguments=False)
+        subject = sweeps.subject_of(problem)
+        derivative = subject.derivative(Mode.REVERSE, product.width or 1, with_values=True)
+        names = {half: f"{problem.signature.name}_{half}" for half in ("primal", "gradient")}
+        halves = add_halves(problem.module.operation, derivative, names, product.width != 1)
+        with new_wrapper(problem, subject, first, "keep") as wrapper:
+            targets = wrapper.results if subject.in_place else []
+            *results, tape = build.call(halves[0], [*wrapper.scope.operands, *targets]).results
+            for result, buffer in zip(results, wrapper.results, strict=False):
+                buffers.write(result, buffer)
+            wrapper.returned.append(tape)
+        with new_wrapper(problem, subject, self.second, "kept_pullback") as wrapper:
+            given = parameter(tape_type())
+            sweep = _GradientHalf(subject, wrapper.scope, Mode.REVERSE, (), halves[1], given)
+            product.run(sweep, wrapper.seeds, wrapper.results)
+        problem.compiled[self.second.symbol]._prepare()
+        super().__init__(problem, first)
         self._is_one_array = False
 
     def _assemble(self, shapes: Shapes, results: Iterator[Any], further: Iterator[Any]) -> Any:

@@ -11,14 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from enzyme_mlir.dialect.requests import Mode
-from enzyme_mlir.operators import chunks, stages
+from enzyme_mlir.errors import counted
 from enzyme_mlir.operators.colouring import Colouring, least_colours
 from enzyme_mlir.operators.compressed import CompressedMatrix
 from enzyme_mlir.operators.patterns import PatternCheck
+from enzyme_mlir.operators.ports import Port
 from enzyme_mlir.operators.prepared import Operator, Shapes
-from enzyme_mlir.operators.problem import Problem
-from enzyme_mlir.operators.sweeps import Request
-from enzyme_mlir.operators.wrapper import Interface, Port, new_wrapper
+from enzyme_mlir.operators.problem import Problem, full_width, widest, width_for
+from enzyme_mlir.operators.wrapper import wrapping
 from enzyme_mlir.runtime.arguments import shape_mismatch
 
 
@@ -31,7 +31,7 @@ class SparseMatrix(Operator):
         if len(problem.inputs) > 1 or len(problem.active) > 1:
             raise problem.error("sparsity needs one argument in wrt, and one output")
         self._ends = (problem.inputs if inner else problem.active)[0], problem.inputs[0]
-        wider = max(self._ends, key=lambda part: part.slot.element.itemsize)
+        wider = widest(*self._ends)
         if wider.slot.element.itemsize < 4:
             raise problem.error(f"SciPy has no sparse array for the numbers of {wider}")
         pattern = self._pattern = _pattern_of(problem, given)
@@ -40,23 +40,17 @@ class SparseMatrix(Operator):
         numbered.data = np.arange(1, pattern.nnz + 1)
         sides = {Mode.FORWARD: numbered, Mode.REVERSE: numbered.T.tocsr()}
         mode = mode or min(sides, key=lambda each: least_colours(sides[each]))
-        colouring = Colouring(sides[mode], width or 2 * chunks.full_width(self._ends))
-        width, count = width or chunks.width_for(colouring.directions, self._ends), colouring.count
+        colouring = Colouring(sides[mode], width or 2 * full_width(*self._ends))
+        width = width or width_for(colouring.directions, *self._ends)
         self._seeded = self._ends[mode is Mode.FORWARD]
         self._check = PatternCheck(problem, inner, mode, colouring)
-        with stages.building(problem):
-            subject, lower = stages.subject_and_lower_orders(problem, inner)
-            data = Port(f"the {problem.operator}", (), wider, (pattern.nnz,))
-            interface = Interface([*lower, data])
-            with new_wrapper(problem, interface, problem.operator.lower()) as wrapper:
-                values, (target,) = stages.split_results(wrapper, interface)
-                sweep = Request(subject, wrapper.scope, mode, values)
-                matrix = CompressedMatrix(wrapper, sweep, colouring, width)
-                wrapper.returned += matrix.build(target, self._check.limits)
-        entries = f"{pattern.nnz:,} entries in {count} colour{'s' * (count != 1)}"
+        data = Port(f"the {problem.operator}", (), wider, (pattern.nnz,))
+        with wrapping(problem, inner, data) as wrapper:
+            matrix = CompressedMatrix(wrapper, mode, colouring, width)
+            wrapper.returned += matrix.build(self._check.limits)
+        entries = f"{pattern.nnz:,} entries in {counted(colouring.count, 'colour')}"
         details = f"{entries}; {mode.name.lower()} at width {width}"
-        compiled = stages.compile_problem(problem)
-        super().__init__(problem, interface, compiled, details, wrapper.constants)
+        super().__init__(problem, wrapper.interface, details)
         self._is_one_array = False
 
     def __call__(self, *given: Any, out: Any = None) -> Any:
