@@ -61,6 +61,20 @@ def mark(function: ir.Operation, *marks: str | tuple[str, str]) -> None:
     function.attributes["passthrough"] = ir.ArrayAttr.get(entries)
 
 
+def argument_marks(function: ir.Operation) -> list[dict[str, ir.Attribute]]:
+    """Return the attributes of each argument of a function that has a body."""
+    marks = [dict[str, ir.Attribute]() for _ in range(len(walk.body(function).arguments))]
+    if "arg_attrs" in function.attributes:
+        listed = ir.ArrayAttr(function.attributes["arg_attrs"])
+        for position, given in enumerate(map(ir.DictAttr, listed)):
+            marks[position].update((given[k].name, given[k].attr) for k in range(len(given)))
+    return marks
+
+
+def set_argument_marks(function: ir.Operation, marks: Sequence[dict[str, ir.Attribute]]) -> None:
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(x) for x in marks])
+
+
 def call(
     function: ir.Operation, operands: Sequence[ir.Value], results: Sequence[ir.Type]
 ) -> ir.Operation:

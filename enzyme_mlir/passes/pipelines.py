@@ -85,11 +85,10 @@ def expand_for_cpu(
         *_if(hosted, f"enzyme-mark-entries{{overlapping={overlapping}}}"),
         *PREPARE,
         *_if(hosted, f"enzyme-check-overlaps{{overlapping={overlapping}}}"),
-        *_if(check_bounds, "enzyme-check-bounds"),
+        *_if(check_bounds, "enzyme-check-bounds", "enzyme-drop-alignment"),
         *EXPAND_FOR_TARGET,
         *TIDY_DERIVATIVES,
         "enzyme-drop-generated-marks",
-        *_if(check_bounds, "enzyme-drop-alignment"),
     ]
 
 
@@ -101,29 +100,14 @@ def to_llvm(
         *expand_for_cpu(hosted, check_bounds, overlapping),
         *_if(hosted, f"enzyme-mark-pointer-accesses{{check-bounds={check_bounds}}}"),
         *_if(hosted, "enzyme-emit-entries"),
-        f"enzyme-refuse-for-cpu{{hosted={hosted}}}",
         "enzyme-avoid-library-names",
         *TO_LOOPS,
-        *_if(hosted, "enzyme-lower-assertions"),
-        f"enzyme-convert-to-llvm{{hosted={hosted}}}",
-        "enzyme-lower-halves",
+        f"enzyme-convert-to-llvm{{hosted={hosted} negative-strides={overlapping}}}",
         "enzyme-cut-wide-vectors",
-        "enzyme-fence-long-chains",
+        "enzyme-cut-long-chains",
         "enzyme-merge-tasks",
-        "enzyme-limit-inlining",
-        *_if(
-            hosted,
-            "enzyme-check-pointers",
-            "enzyme-launch-tasks",
-            "enzyme-check-divisions",
-            "enzyme-check-recursion",
-            "enzyme-shield-foreign-calls",
-            "enzyme-lower-assertions",
-        ),
-        *_if(overlapping, "enzyme-allow-negative-strides"),
-        *_if(hosted, "enzyme-enclose-entries"),
-        "enzyme-remark-on-llvm",
-        "enzyme-strip-marks",
+        *_if(hosted, "enzyme-check-pointers", "enzyme-launch-tasks", "enzyme-catch-faults"),
+        "enzyme-finish-llvm",
     ]
 
 

@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from mlir import ir
+from mlir.execution_engine import ExecutionEngine
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import POINTER_ESCAPES, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.backends.cpu.exports import entries_of
+from enzyme_mlir.backends.cpu.entry import entries_of
+from enzyme_mlir.backends.cpu.library import errors_of, imports_of
+from enzyme_mlir.backends.cpu.llvm.call_graph import uses_in
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import remarks, symbols, walk
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.passes.pipelines import expand_for_cpu, to_llvm
-from enzyme_mlir.program.hosted import Hosted
+from enzyme_mlir.runtime import engines, native
 from enzyme_mlir.runtime.function import Code, Function
 
 _ADDRESS_TAKERS = ("memref.extract_aligned_pointer_as_index", *POINTER_ESCAPES)
@@ -36,7 +40,7 @@ class Jit:
         self.names = list(self._public)
         # State in globals must be one for all calls, so such a module is compiled only once.
         self._has_state = any(map(is_variable, walk.ops(source.body)))
-        self._usual = Hosted(self._lower(general=self._has_state))
+        self._usual = _Lowered(self._lower(general=self._has_state))
 
     def function(self, name: str) -> Function:
         with compiling(), self._source.context:
@@ -63,8 +67,8 @@ class Jit:
             return self._written[name]
 
     @cached_property
-    def _general(self) -> Hosted:
-        return Hosted(self._lower(general=True))
+    def _general(self) -> _Lowered:
+        return _Lowered(self._lower(general=True))
 
     @cached_property
     def _written(self) -> dict[str, set[int]]:
@@ -92,6 +96,47 @@ class Jit:
         return self._after(
             to_llvm(hosted=True, check_bounds=self._check_bounds, overlapping=general)
         )
+
+
+class _Lowered:
+    """A hosted module in the LLVM dialect, and the engines made from it."""
+
+    def __init__(self, module: ir.Module) -> None:
+        self._module, self._entries = module, entries_of(module.operation)
+        self._imports, self._errors = imports_of(module.operation), errors_of(module.operation)
+        self._used_by = uses_in(module.operation)
+        self._roots = list(filter(_is_needed_unnamed, walk.ops(module.body)))
+        self._engines: dict[str | None, ExecutionEngine] = {}
+
+    def code(self, name: str, alone: bool) -> Code:
+        """Compile the entry for `name`: `alone`, or in one engine with all the others."""
+        key, entry = name if alone else None, self._entries[name]
+        if key not in self._engines:
+            module = self._module
+            if alone and len(self._entries) > 1:
+                needed = post_order([entry, *self._roots], self._used_by)
+                module = symbols.copy_of(needed, module.operation.location)
+            self._engines[key] = self._engine(module)
+        if not (address := engines.look_up(self._engines[key], walk.symbol_name(entry))):
+            problem = "calls a routine for its number types that no loaded library defines"
+            raise error_at(entry, f"LLVM's code for @{name} {problem}")
+        engines.trim_heap()
+        return Code(address, self._errors, self._engines[key])
+
+    def _engine(self, module: ir.Module) -> ExecutionEngine:
+        try:
+            engine = engines.engine_for(module, opt_level=3)
+        except RuntimeError as error:
+            raise error_at(module.operation, f"LLVM cannot compile this module: {error}") from None
+        for name in self._imports:
+            engines.link(engine, name, native.address_of(name))
+        return engine
+
+
+def _is_needed_unnamed(op: ir.Operation) -> bool:
+    """A list of constructors is, and so is a weak function, which LLVM itself may come to call."""
+    is_weak = "<weak>" in str(op.attributes.get("linkage"))
+    return is_weak or op.name not in ("llvm.func", "llvm.mlir.global")
 
 
 def _is_only_compared(address: ir.Operation) -> bool:

@@ -1,27 +1,69 @@
 """Entries: the functions `int32_t entry(void *frame)` through which a program is called.
 
-docs/calling-convention.md states the convention. An entry is built in three steps: before lowering
-it takes its arguments, after bufferization it hands over its larger results (`hand_over.py`), and
-in the LLVM dialect it is enclosed in a call of the runtime.
+docs/calling-convention.md states the convention. A function is marked before anything is
+differentiated, and gets its entry before lowering. After bufferization the entry hands over its
+larger results (`hand_over.py`), and at last it is enclosed in a call of the runtime (`faults.py`).
 """
 
 from __future__ import annotations
 
+import platform
+
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.exports import ENTRY, entries_of
-from enzyme_mlir.backends.cpu.library import Library
+from enzyme_mlir.analysis.aliasing import NOALIAS
 from enzyme_mlir.backends.cpu.llvm.provenance import WITH_BOUNDS
 from enzyme_mlir.codegen.signatures import signature_of, type_of
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
-from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, llvm, rewrite, symbols, types, walk
+from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, symbols, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
-from enzyme_mlir.runtime.native import ENTER
 from enzyme_mlir.runtime.signature import WORD, Kind, Member, Slot
 
+ENTRY = "enzyme.entry"
+"""Marks a public function with the name under which it is called from outside."""
 ENTRY_TYPE = "enzyme.entry_type"
 """On an entry: the type of the function that it stands for, which gives its frame."""
+
+
+def entries_of(module: ir.Operation) -> dict[str, ir.Operation]:
+    marked = (x for x in symbols.public_functions(module) if ENTRY in x.attributes)
+    return {walk.text(x, ENTRY): x for x in marked}
+
+
+def mark_entries(module: ir.Operation, overlapping: bool) -> None:
+    """Unless they may be `overlapping`, the buffers of a call from outside are distinct.
+
+    func.func @f(%a: memref<f64>)   =>   func.func @f(%a: memref<f64> {llvm.noalias})
+                                             attributes {enzyme.entry = "f"}
+
+    A function that the module itself uses stays as it is, and a copy becomes the entry.
+    """
+    if platform.machine() == "x86_64":  # LLVM would end this process.
+        for op in filter(vectors.is_scalable, walk.prefixed(module, "vector.")):
+            raise error_at(op, "this CPU has no scalable vectors")
+    table, used = ir.SymbolTable(module), symbols.references(module)
+    for function in filter(_is_callable, symbols.public_functions(module)):
+        name, marks = walk.symbol_name(function), symbols.argument_marks(function)
+        for type_, own in zip(walk.body(function).arguments.types, marks, strict=True):
+            own.pop(NOALIAS, None)
+            if types.is_memref(type_) and not overlapping:
+                own[NOALIAS] = ir.UnitAttr.get()
+        if function.name == "func.func" and marks != symbols.argument_marks(function):
+            if name in used:
+                with build.after(function):
+                    function = function.clone().operation
+                table.insert(function)
+            symbols.set_argument_marks(function, marks)
+        function.attributes[ENTRY] = ir.StringAttr.get(name)
+
+
+def _is_callable(function: ir.Operation) -> bool:
+    try:
+        signature_of(function)
+    except Error:
+        return False
+    return True
 
 
 def emit_entries(module: ir.Operation) -> None:
@@ -96,7 +138,7 @@ def data_of(member: Member) -> ir.Value:
 
 def _element_at(pointer: ir.Value, element: ir.Type) -> ir.Value:
     """View the element at `pointer` as a buffer that has no allocation to free."""
-    descriptor = build.value("llvm.mlir.zero", [], ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>"))
+    descriptor = build.constant(0, ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>"))
     field = {"position": build.i64s([1])}
     descriptor = build.value("llvm.insertvalue", [descriptor, pointer], attributes=field)
     type_ = types.memref([], element)
@@ -136,29 +178,3 @@ def buffer_of(member: Member, type_: ir.Type, data: ir.Value | None = None) -> i
 def _advance(pointer: ir.Value, offset: int) -> ir.Value:
     distance = build.constant(offset, types.integer(64))
     return llvm.element_pointer(pointer, types.integer(8), [distance])
-
-
-def enclose_entries(module: ir.Operation) -> None:
-    """Run each entry in a call of the runtime, which gives it memory and catches its failure.
-
-    llvm.func @e(%frame)    =>    llvm.func internal @e(%frame)
-                                  llvm.func @_mlir_enzyme_entry.0(%frame) -> i32
-                                    llvm.return llvm.call @_mlir_enzyme_enter(@e, %frame)
-    """
-    library, table = Library(module), ir.SymbolTable(module)
-    for number, body in enumerate(entries_of(module).values()):
-        if body.attributes["function_type"] != ir.Attribute.parse("!llvm.func<void (ptr)>"):
-            raise error_at(body, "an entry to enclose must be an llvm.func of type void (ptr)")
-        attributes = {
-            "sym_name": ir.StringAttr.get(f"_mlir_enzyme_entry.{number}"),
-            "function_type": ir.Attribute.parse("!llvm.func<i32 (ptr)>"),
-            **{x: body.attributes[x] for x in (ENTRY, ENTRY_TYPE) if x in body.attributes},
-        }
-        with build.after(body):
-            table.insert(entry := build.op("llvm.func", attributes=attributes, regions=1))
-            with ir.InsertionPoint(block := build.block(entry, [llvm.pointer()])):
-                operands = [llvm.address_of(walk.symbol_name(body)), block.arguments[0]]
-                call = library.call(ENTER, operands, [types.integer(32)])
-                build.op("llvm.return", [call.result])
-        rewrite.discard(body, ENTRY, ENTRY_TYPE)
-        body.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")

@@ -8,8 +8,14 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import NOALIAS
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.backends.cpu.entry import ENTRY_TYPE, buffer_of, data_of, is_handed_over, place
-from enzyme_mlir.backends.cpu.exports import entries_of
+from enzyme_mlir.backends.cpu.entry import (
+    ENTRY_TYPE,
+    buffer_of,
+    data_of,
+    entries_of,
+    is_handed_over,
+    place,
+)
 from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.codegen.signatures import signature_of
@@ -140,11 +146,8 @@ class _Allocations:
             hoisted += [own] * (site == call)
             calls.append(rewrite.rebuild(site, [*site.operands, own.result]))
         self._uses[name] = calls
-        body = walk.body(callee)
-        unmarked = ir.ArrayAttr.get([ir.DictAttr.get({})] * len(body.arguments))
-        marks = ir.ArrayAttr(callee.attributes.get("arg_attrs", unmarked))
-        distinct = ir.DictAttr.get({NOALIAS: ir.UnitAttr.get()})
-        callee.attributes["arg_attrs"] = ir.ArrayAttr.get([*marks, distinct])
-        rewrite.replace(made, [body.add_argument(made.result.type, made.location)])
+        marks = [*symbols.argument_marks(callee), {NOALIAS: ir.UnitAttr.get()}]
+        symbols.set_argument_marks(callee, marks)
+        rewrite.replace(made, [walk.body(callee).add_argument(made.result.type, made.location)])
         rewrite.refresh_signature(callee)
         return hoisted[0]

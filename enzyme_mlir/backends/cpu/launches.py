@@ -8,10 +8,10 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
-from enzyme_mlir.backends.cpu.llvm.words import binary, icmp, struct
+from enzyme_mlir.backends.cpu.llvm.words import binary, function, icmp, make_internal, struct
 from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.ir import build, llvm, walk
-from enzyme_mlir.runtime.library import SHARE
+from enzyme_mlir.runtime.native import SHARE
 
 
 def merge_tasks(module: ir.Operation) -> None:
@@ -78,11 +78,5 @@ def _build_launcher(task: str, inputs: list[ir.Type], library: Library) -> None:
 
 
 def _procedure(name: str, inputs: Sequence[ir.Type]) -> ir.Block:
-    """Build an internal function without results, and return its empty body."""
-    type_ = ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, inputs))})>")
-    attributes = {
-        "sym_name": ir.StringAttr.get(name),
-        "function_type": ir.TypeAttr.get(type_),
-        "linkage": ir.Attribute.parse("#llvm.linkage<internal>"),
-    }
-    return build.block(build.op("llvm.func", attributes=attributes, regions=1), inputs)
+    make_internal(made := function(name, inputs))
+    return walk.body(made)

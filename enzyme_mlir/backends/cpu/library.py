@@ -1,16 +1,22 @@
-"""What a program calls and does not define: `library.mlir`, and the libraries of this process."""
+"""What a program calls and does not define: the runtime, and the libraries of this process."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from functools import partial
 
 from mlir import ir
 
-from enzyme_mlir.errors import error_at
+from enzyme_mlir.backends.cpu.llvm.words import word
+from enzyme_mlir.dialect.mlir_passes import run_passes
+from enzyme_mlir.errors import Error, error_at, position_of
 from enzyme_mlir.files import packaged
-from enzyme_mlir.ir import llvm, symbols, walk
-from enzyme_mlir.runtime.library import FUNCTIONS
+from enzyme_mlir.ir import build, llvm, symbols, walk
+from enzyme_mlir.runtime.native import FAIL, FUNCTIONS
+
+CHECKS = "enzyme.checks"
+"""Lists on a module each check's message, as the name of its location. They count from 1."""
 
 _PROCESS = ctypes.CDLL(None)
 _RESERVED = ("llvm.", "_mlir_", "dealloc_helper")
@@ -33,7 +39,41 @@ class Library:
         return llvm.call(name, operands, results)
 
 
-def is_loaded(name: str) -> bool:
+def lower_assertions(module: ir.Operation) -> None:
+    """Have an assertion that fails leave through the runtime. Their numbers go on from any before.
+
+    cf.assert %ok, "why" loc(L)   =>   module attributes {enzyme.checks = [loc("why"(L))]}
+                                       scf.if %ok {} else { llvm.call @_mlir_enzyme_fail(1) }
+    """
+    if not (assertions := walk.named(module, "cf.assert")):
+        return
+    library, checks = Library(module), _checks(module)
+
+    def leave(number: int) -> list[ir.Value]:
+        return list(library.call(FAIL, [word(number)]).results)
+
+    for op in assertions:
+        checks.append(ir.Location.name(walk.text(op, "msg"), op.location).attr)
+        with build.before(op):
+            build.if_else(op.operands[0], list, partial(leave, len(checks)))
+        op.erase()
+    module.attributes[CHECKS] = ir.ArrayAttr.get(checks)
+    if all(op.name.startswith("llvm.") for op in walk.ops(walk.body(module))):
+        run_passes(module, "convert-scf-to-cf", "convert-cf-to-llvm")
+
+
+def errors_of(module: ir.Operation) -> list[Error]:
+    """Return what each check says when it fails."""
+    named = map(ir.Location.from_attr, _checks(module))
+    return [Error(each.name_str, position_of(each)) for each in named]
+
+
+def _checks(module: ir.Operation) -> list[ir.Attribute]:
+    listed = module.attributes.get(CHECKS)
+    return list(listed) if isinstance(listed, ir.ArrayAttr) else []
+
+
+def _is_loaded(name: str) -> bool:
     """Whether a library of this process defines `name`."""
     try:
         return "\0" not in name and _PROCESS[name] is not None
@@ -50,7 +90,7 @@ def avoid_library_names(module: ir.Operation) -> None:
     for op in walk.ops(walk.body(module)):
         if symbols.is_defined(op) and not symbols.is_public(op):
             old = new = walk.symbol_name(op)
-            if not old or "\0" in old or old.startswith(_RESERVED) or is_loaded(old):
+            if not old or "\0" in old or old.startswith(_RESERVED) or _is_loaded(old):
                 while new in taken:
                     new = f"local.{new}".replace("\0", "")
                 ir.SymbolTable.replace_all_symbol_uses(old, new, module)
@@ -62,7 +102,7 @@ def imports_of(module: ir.Operation) -> list[str]:
     ops = [op for op in walk.ops(walk.body(module)) if op.name in ("llvm.func", "llvm.mlir.global")]
     declared = [walk.symbol_name(op) for op in ops if not symbols.is_defined(op)]
     for name in declared:
-        if not (name in FUNCTIONS or is_loaded(name) or name.startswith("llvm.")):
+        if not (name in FUNCTIONS or _is_loaded(name) or name.startswith("llvm.")):
             for user in symbols.references(module).get(name, ()):
                 raise error_at(user, f"@{name} has no body, and no loaded library defines it")
     return [name for name in declared if name in FUNCTIONS]

@@ -1,4 +1,4 @@
-"""What LLVM's vectorizer does with the user's loops, as remarks. Both stages idle unless asked.
+"""What LLVM's vectorizer does with the user's loops, as remarks. Nothing runs unless asked.
 
 LLVM names a loop by its line. So in a copy of the module each loop gets a line of its own, which
 tells apart the loops that come from one place in the source.
@@ -15,13 +15,13 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.backends.cpu import emit
-from enzyme_mlir.backends.cpu.exports import entries_of
-from enzyme_mlir.backends.cpu.llvm.call_graph import CallGraph
+from enzyme_mlir.backends.cpu.entry import entries_of
+from enzyme_mlir.backends.cpu.llvm.call_graph import CallGraph, uses_in
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
 from enzyme_mlir.backends.cpu.llvm.wide_vectors import ELEMENTWISE
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import Position, position_of
-from enzyme_mlir.ir import remarks, rewrite, symbols, walk
+from enzyme_mlir.ir import remarks, symbols, walk
 
 _LOOPS = tuple(
     """affine.for affine.parallel cf.br cf.cond_br enzyme.batch linalg. llvm.br llvm.cond_br
@@ -67,7 +67,6 @@ def note_source_loops(module: ir.Operation) -> None:
 def remark_on_llvm(module: ir.Operation) -> None:
     """Optimize a copy of a module in the LLVM dialect, and report on each loop that was noted."""
     noted = module.attributes.get(remarks.SOURCE_LOOPS)
-    rewrite.discard(module, remarks.SOURCE_LOOPS)
     if not (remarks.wanted() and isinstance(noted, ir.ArrayAttr) and len(noted)):
         return
     wanted = {position_of(ir.Location.from_attr(x)) for x in noted}
@@ -92,10 +91,10 @@ def _callers(module: ir.Operation) -> dict[str, list[str]]:
     public = entries_of(module) or {
         walk.symbol_name(x): x for x in symbols.public_functions(module)
     }
-    callees, roots = CallGraph(module).callees, set(public.values())
+    used_by, roots = uses_in(module), set(public.values())
     found: dict[str, list[str]] = defaultdict(list)
     for name, root in public.items():
-        for function in post_order([root], lambda x: (y for y in callees[x] if y not in roots)):
+        for function in post_order([root], lambda x: (y for y in used_by(x) if y not in roots)):
             found[walk.symbol_name(function)].append(name)
     return found
 
@@ -156,11 +155,7 @@ def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:
         elif name in ("MissedDetails", "VectorizationNotBeneficial"):
             reason = reason or _reason(name, details)
             if (line, function) not in unrolled:
-                yield (
-                    int(line or 0),
-                    function,
-                    f"not vectorized: {reason}",
-                )
+                yield int(line or 0), function, f"not vectorized: {reason}"
         elif "not vectorized" in details:
             reason = reason or _reason(name, details)
             continue

@@ -17,7 +17,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_void_p
-from functools import partial
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.runtime.engines import compile_native, once
@@ -32,6 +31,8 @@ SHIELD = "_mlir_enzyme_shield"
 UNSHIELD = "_mlir_enzyme_unshield"
 SHARE = "_mlir_enzyme_share"
 STACK_LIMIT = "_mlir_enzyme_stack_limit"
+FUNCTIONS = (ENTER, ADOPT, KEEP, ALLOCATE, FREE, FAIL, SHIELD, UNSHIELD, SHARE, STACK_LIMIT)
+"""Those that compiled code may call."""
 
 THREADS_VARIABLE = "ENZYME_MLIR_NUM_THREADS"
 MAX_THREADS = 128
@@ -115,16 +116,8 @@ def _stack_limit() -> int:
     return compile_native(files, constants, core().symbols)[STACK_LIMIT]
 
 
-def _in_core(name: str) -> int:
-    return core().symbols[name]
-
-
-FUNCTIONS: dict[str, Callable[[], int]] = {
-    **{
-        x: partial(_in_core, x)
-        for x in (ENTER, ADOPT, KEEP, ALLOCATE, FREE, FAIL, SHIELD, UNSHIELD)
-    },
-    SHARE: _share,
-    STACK_LIMIT: _stack_limit,
-}
-"""Those that compiled code may call, each with the way to its address."""
+def address_of(function: str) -> int:
+    """Return that of one of `FUNCTIONS`, having compiled its part."""
+    if function == SHARE:
+        return _share()
+    return _stack_limit() if function == STACK_LIMIT else core().symbols[function]

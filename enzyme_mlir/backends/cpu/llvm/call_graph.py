@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from mlir import ir
 
@@ -38,6 +39,22 @@ class CallGraph:
         for caller in dict.fromkeys(map(function_of, self.indirect)):
             self.callees[caller] += addressed
         self.fixed.update(addressed)
+
+
+def uses_in(module: ir.Operation) -> Callable[[ir.Operation], list[ir.Operation]]:
+    """Return what finds the functions and globals that an op calls or takes the address of."""
+    ops = walk.ops(walk.body(module))
+    named = {walk.symbol_name(op): op for op in ops if "sym_name" in op.attributes}
+
+    @cache
+    def used_by(op: ir.Operation) -> list[ir.Operation]:
+        users = walk.named(op, *CALLS, "llvm.mlir.addressof")
+        attributes = [x for user in (op, *users) for x in user.attributes.values()]
+        attributes += [x for y in attributes if isinstance(y, ir.ArrayAttr) for x in y]
+        names = (x.value for x in attributes if isinstance(x, ir.FlatSymbolRefAttr))
+        return [named[x] for x in dict.fromkeys(names) if x in named]
+
+    return used_by
 
 
 def defined_functions(module: ir.Operation) -> list[ir.Operation]:

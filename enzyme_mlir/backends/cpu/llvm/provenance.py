@@ -24,7 +24,7 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import (
 )
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
 from enzyme_mlir.backends.cpu.llvm.words import binary, element_of, icmp, select, widened, word
-from enzyme_mlir.ir import build, llvm, offsets, rewrite, symbols, types, walk
+from enzyme_mlir.ir import build, llvm, offsets, symbols, types, walk
 from enzyme_mlir.runtime.signature import UNTYPED
 
 WITH_BOUNDS = "enzyme.with_bounds"
@@ -89,8 +89,6 @@ class Provenance:
 
     def _record_of(self, pointer: ir.Value) -> ir.Value:
         while (op := walk.definer(pointer)) is not None and op.name == "llvm.getelementptr":
-            # An offset that breaks this promise is poison, which no check could catch.
-            rewrite.discard(op, "noWrapFlags")
             pointer = op.operands[0]
         if pointer not in self._records:
             with build.after_definition(pointer):
@@ -125,7 +123,6 @@ class Provenance:
     def _of_element(self, vector: ir.Value, position: int) -> ir.Value:
         while (op := walk.definer(vector)) is not None and not types.is_pointer(vector.type):
             if op.name == "llvm.getelementptr":
-                rewrite.discard(op, "noWrapFlags")
                 vector = op.operands[0]
             elif op.name == "llvm.shufflevector":
                 chosen = max(walk.integers(op, "mask")[position], 0)
@@ -218,8 +215,7 @@ class Provenance:
         function = block.owner.operation
         if block != walk.body(function):
             return self._of_join(pointer)
-        marks = function.attributes.get("arg_attrs")
-        is_copy = marks is not None and "llvm.byval" in ir.DictAttr(ir.ArrayAttr(marks)[position])
+        is_copy = "llvm.byval" in symbols.argument_marks(function)[position]
         if is_copy or not self._is_private(function):
             return None
         self._pending.append(

@@ -18,7 +18,8 @@ _PURE = frozenset(
     intr.umin lshr mlir.addressof mlir.constant mul or ptrtoint select sext shl sub trunc xor
     zext""".split()
 )
-_PROMISES = ("isDisjoint", "isExact", "noWrapFlags", "nonNeg", "overflowFlags")
+_PROMISES = ("isDisjoint", "isExact", "nonNeg")
+"""The others are properties, which a copy lacks anyway."""
 _NEGATED = dict(zip(PREDICATES, "ne eq sge sgt sle slt uge ugt ule ult".split(), strict=True))
 _SWAPPED = dict(zip(PREDICATES, "eq ne sgt sge slt sle ugt uge ult ule".split(), strict=True))
 _ENDLESS = 1 << 62

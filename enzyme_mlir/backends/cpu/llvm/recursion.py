@@ -19,7 +19,7 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import (
 )
 from enzyme_mlir.backends.cpu.llvm.words import icmp
 from enzyme_mlir.ir import build, llvm, types, walk
-from enzyme_mlir.runtime.library import STACK_LIMIT
+from enzyme_mlir.runtime.native import STACK_LIMIT
 
 
 def stack_limit(library: Library) -> ir.Value:

@@ -1,8 +1,8 @@
-"""Building integer arithmetic and checks in the LLVM dialect, mostly on 64-bit words."""
+"""Building checks, functions and arithmetic on 64-bit words in the LLVM dialect."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
@@ -56,3 +56,16 @@ def element_of(vector: ir.Value, position: int) -> ir.Value:
 
 def struct(members: Iterable[ir.Type]) -> ir.Type:
     return ir.Type.parse(f"!llvm.struct<({', '.join(map(str, members))})>")
+
+
+def function(name: str, inputs: Sequence[ir.Type], result: str = "void") -> ir.Operation:
+    """Build a function with an empty entry block."""
+    type_ = ir.Attribute.parse(f"!llvm.func<{result} ({', '.join(map(str, inputs))})>")
+    attributes = {"sym_name": ir.StringAttr.get(name), "function_type": type_}
+    made = build.op("llvm.func", attributes=attributes, regions=1)
+    build.block(made, inputs)
+    return made
+
+
+def make_internal(symbol: ir.Operation) -> None:
+    symbol.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")

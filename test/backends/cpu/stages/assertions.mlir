@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-lower-assertions --mlir-print-local-scope | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-catch-faults --mlir-print-local-scope | FileCheck %s
 
 // The numbers go on from those of an earlier run.
 // CHECK: enzyme.checks = [loc("earlier"), loc("too large"("{{.*}}assertions.mlir":[[@LINE+7]]:5))]

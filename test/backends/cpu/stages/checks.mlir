@@ -1,27 +1,32 @@
-// RUN: enzyme-opt %s --enzyme-check-divisions | FileCheck %s --check-prefix=DIVIDE
-// RUN: enzyme-opt %s --enzyme-check-recursion | FileCheck %s --check-prefix=RECUR
-// RUN: enzyme-opt %s --enzyme-shield-foreign-calls | FileCheck %s --check-prefix=SHIELD
+// RUN: enzyme-opt %s --enzyme-catch-faults --mlir-print-local-scope -o %t
+// RUN: FileCheck %s --check-prefix=DIVIDE < %t
+// RUN: FileCheck %s --check-prefix=RECUR < %t
+// RUN: FileCheck %s --check-prefix=SHIELD < %t
+
+// DIVIDE: enzyme.checks = [loc("integer division by zero"(
+// DIVIDE-SAME: loc("integer division of -2147483648 by -1 overflows"(
+// RECUR: loc("the recursion through this call exhausts the stack"(
 
 llvm.func @putchar(i32) -> i32
 llvm.func @sin(f64) -> f64
 
 // DIVIDE-LABEL: @divide(
 llvm.func @divide(%a: i32, %b: i32) -> i32 {
-  // DIVIDE-NOT: cf.assert
+  // DIVIDE-NOT: @_mlir_enzyme_fail
   // DIVIDE: llvm.udiv
   %two = llvm.mlir.constant(2 : i32) : i32
   %half = llvm.udiv %a, %two : i32
-  // DIVIDE: cf.assert {{.*}} "integer division by zero"
-  // DIVIDE: cf.assert {{.*}} "integer division of -2147483648 by -1 overflows"
-  // DIVIDE-NEXT: llvm.sdiv
+  // DIVIDE-COUNT-2: llvm.call @_mlir_enzyme_fail(
+  // DIVIDE: llvm.sdiv
   %quotient = llvm.sdiv %half, %b : i32
   llvm.return %quotient : i32
 }
 
 // RECUR: llvm.func @endless(%[[LIMIT:.*]]: i64)
 // RECUR: llvm.icmp "uge" %{{.*}}, %[[LIMIT]]
-// RECUR-NEXT: cf.assert {{.*}} "the recursion through this call exhausts the stack"
-// RECUR-NEXT: llvm.call @endless(%[[LIMIT]])
+// RECUR-NEXT: llvm.cond_br
+// RECUR: llvm.call @_mlir_enzyme_fail(
+// RECUR: llvm.call @endless(%[[LIMIT]])
 llvm.func @endless() {
   llvm.call @endless() : () -> ()
   llvm.return

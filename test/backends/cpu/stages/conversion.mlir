@@ -1,6 +1,6 @@
 // RUN: enzyme-opt %s --enzyme-avoid-library-names | FileCheck %s --check-prefix=NAMES
 // RUN: enzyme-opt %s --enzyme-convert-to-llvm=hosted | FileCheck %s
-// RUN: enzyme-opt %s --enzyme-strip-marks | FileCheck %s --check-prefix=BARE --implicit-check-not=enzyme.
+// RUN: enzyme-opt %s --enzyme-finish-llvm | FileCheck %s --check-prefix=BARE --implicit-check-not=enzyme.
 
 // CHECK: llvm.func @_mlir_memref_to_llvm_aligned_alloc(i64, i64) -> (!llvm.ptr {llvm.noalias})
 // BARE: module {

@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-enclose-entries --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-catch-faults --split-input-file --verify-diagnostics | FileCheck %s
 
 // CHECK:      llvm.func internal @body(%{{.*}}: !llvm.ptr) {
 // CHECK:      llvm.func @_mlir_enzyme_entry.0(%[[FRAME:.*]]: !llvm.ptr) -> i32

@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-remark-on-llvm --Rpass 2>&1 | FileCheck %s --implicit-check-not=remark:
+// RUN: enzyme-opt %s --enzyme-finish-llvm --Rpass 2>&1 | FileCheck %s --implicit-check-not=remark:
 
 // CHECK: kernel.c:3:5: remark: not vectorized: it calls a function that has no vector form (in @f)
 // CHECK: module {

@@ -1,6 +1,6 @@
 // RUN: enzyme-opt %s --enzyme-mark-pointer-accesses=check-bounds | FileCheck %s --check-prefix=MARK
 // RUN: enzyme-opt %s --enzyme-check-pointers | FileCheck %s
-// RUN: enzyme-opt %s --enzyme-allow-negative-strides | FileCheck %s --check-prefix=SIGNED
+// RUN: enzyme-opt %s --enzyme-convert-to-llvm=negative-strides | FileCheck %s --check-prefix=SIGNED
 
 llvm.func @f(%p: !llvm.ptr, %i: i64) -> f64 {
   // SIGNED: llvm.getelementptr %

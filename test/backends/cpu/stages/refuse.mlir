@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-refuse-for-cpu --verify-diagnostics
+// RUN: enzyme-opt %s --enzyme-lower-to-llvm --verify-diagnostics
 
 func.func private @__enzyme_autodiff(f64) -> f64
 

@@ -1,5 +1,5 @@
 // RUN: enzyme-opt %s --enzyme-attach-target=vector-bits=256 --enzyme-cut-wide-vectors | FileCheck %s
-// RUN: enzyme-opt %s --enzyme-lower-halves | FileCheck %s --check-prefix=HALF
+// RUN: enzyme-opt %s --enzyme-convert-to-llvm | FileCheck %s --check-prefix=HALF
 
 // CHECK-LABEL: @uneven(
 // CHECK: llvm.fadd {{.*}} : vector<4xf64>

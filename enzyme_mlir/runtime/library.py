@@ -1,3 +1,0 @@
-"""Moved to `native`."""
-
-from enzyme_mlir.runtime.native import *  # noqa: F403
