@@ -28,7 +28,7 @@ from enzyme_mlir.analysis.joins import BLOCKS_MARK, Range
 from enzyme_mlir.backends.cuda.chip import GPU, WARP
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.grids import movable_checks
-from enzyme_mlir.codegen.grids.grid_loops import functions, grid_loops
+from enzyme_mlir.codegen.grids.grid_loops import functions, grid_loops, sources
 from enzyme_mlir.codegen.grids.linalg_grids import COPY_IN, COPY_OUT
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
@@ -85,7 +85,7 @@ class _Row:
             return self.view
         axes = [self.box.get(k) or _Axis(0, n) for k, n in enumerate(build.dims(self.view))]
         part = buffers.Slice([x.offset for x in axes], [x.size for x in axes], [1] * len(axes))
-        return part.apply("memref.subview", [self.view], part.view_type(self.view.type, self.shape))
+        return part.view(self.view, self.shape)
 
     def narrowed(self, subview: ir.Operation) -> buffers.Slice:
         part = buffers.Slice.of(subview)
@@ -224,9 +224,7 @@ class _Grid:
         if is_sliced and certain:
             strides = types.layout(row.view.type).strides
             for position, (axis, *others) in enumerate(zip(*map(_axes, row.users), strict=True)):
-                is_agreed = all(
-                    _same(x, y) for other in others for x, y in zip(axis, other, strict=True)
-                )
+                is_agreed = all(all(map(_same, axis, other)) for other in others)
                 if is_agreed and self._is_regular(axis) and _same(axis.step, 1):
                     row.box[position] = axis
                     row.choices.append((axis, strides[position]))
@@ -280,12 +278,9 @@ class _Grid:
                 is_one = op.name in ("memref.load", "memref.store", "memref.atomic_rmw")
                 tensors = [x for x in (*op.operands, *op.results) if types.is_tensor(x.type)]
                 moved = (tensors or behaviour.handles(op.operands))[0]
-                repeats = [
-                    _repeats(x) for x in walk.ancestors(op) if self._loop in walk.ancestors(x)
-                ]
-                total += math.prod(repeats) * (
-                    1 if is_one else max(_size(types.shape(moved.type)), 1)
-                )
+                around = (x for x in walk.ancestors(op) if self._loop in walk.ancestors(x))
+                elements = 1 if is_one else max(_size(types.shape(moved.type)), 1)
+                total += math.prod(map(_repeats, around)) * elements
         return total
 
     def _is_new(self, buffer: ir.Value) -> bool:
@@ -300,7 +295,8 @@ class _Grid:
         wanted = [x for row in rows for axis in row.box.values() for x in axis]
         wanted += [row.view for row in rows]
         wanted += [x for op in self._checks for x in movable_checks.inputs(op)]
-        first = {*self._checks, *post_order(self._sources(wanted), self._inputs)}
+        values = build.split_extents(wanted)[1]
+        first = {*self._checks, *sources(values, lambda op: op.block == self._body)}
         ops = walk.ops(self._body)
         rest = next(op for op in ops if op not in first)
         for op in ops[ops.index(rest) :]:
@@ -310,13 +306,6 @@ class _Grid:
             owns = [_copy(row, ops[-1]) for row in rows]
         for row, own in zip(rows, owns, strict=True):
             _redirect(row, own)
-
-    def _sources(self, values: Sequence[Extent]) -> list[ir.Operation]:
-        found = (walk.definer(x) for x in values if not isinstance(x, int))
-        return [op for op in found if op is not None and op.block == self._body]
-
-    def _inputs(self, op: ir.Operation) -> list[ir.Operation]:
-        return self._sources(list(op.operands))
 
 
 def _buffer(op: ir.Operation) -> ir.Value:
@@ -373,11 +362,8 @@ def _redirect(row: _Row, own: ir.Value) -> None:
             if not row.box:
                 rewrite.substitute(op, {row.view: buffers.cast(own, row.view.type)})
             elif op.name == "memref.subview":
-                part, old = row.narrowed(op), op.result.type
-                new = part.apply(
-                    "memref.subview", [own], part.view_type(own.type, types.shape(old))
-                )
-                rewrite.replace(op, [buffers.cast(new, old)])
+                part = row.narrowed(op).view(own, types.shape(op.result.type))
+                rewrite.replace(op, [buffers.cast(part, op.result.type)])
             else:
                 position = int(op.name == "memref.store")
                 op.operands[position] = own

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from mlir import ir
 
 import enzyme_mlir.autodiff.expansions  # noqa: F401 (fills the registry)
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
-from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
-from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
+from enzyme_mlir.codegen.grids.grid_bodies import inline_grids
 from enzyme_mlir.codegen.grids.grid_loops import functions, scaffolding
 from enzyme_mlir.codegen.legalize import drop_rules
 from enzyme_mlir.codegen.parallel.carries import FINAL
@@ -49,11 +51,7 @@ def interface_of(entry: ir.Operation) -> tuple[Signature, list[int]]:
         written = list(ir.DenseI64ArrayAttr(entry.attributes[_WRITTEN]))
     except (KeyError, ValueError):
         raise error_at(entry, "this entry has not passed --enzyme-flatten-entries") from None
-    with build.before(entry):
-        public = build.prototype(walk.text(entry, ENTRY), type_.inputs, type_.results)
-    signature = _signature(public)
-    public.erase()
-    return signature, written
+    return replace(signature_of(entry, type_), name=walk.text(entry, ENTRY)), written
 
 
 def refuse_for_cuda(module: ir.Operation) -> None:
@@ -78,7 +76,7 @@ def make_entries(module: ir.Operation) -> None:
     for op in filter(symbols.is_defined, walk.ops(walk.body(module))):
         op.attributes["sym_visibility"] = ir.StringAttr.get("private")
     for function in public:
-        _signature(function)
+        _check_signature(function)
         _wrap(module, function, used)
 
 
@@ -92,9 +90,10 @@ def flatten_entries(module: ir.Operation) -> None:
     run_passes(module, "symbol-dce")
     raise_lane_ops(module)
     run_passes(module, "lower-affine", "lift-cf-to-scf")
-    _inline_all(Symbols(module), entries(module))
-    run_passes(module, "symbol-dce")
+    inline_grids(module)
     table = Symbols(module)
+    for call in (x for entry in entries(module) for x in walk.named(entry, "func.call")):
+        _expand_call(table, call)
     # The arithmetic of the `llvm` dialect has expansions into `math`, which libdevice provides.
     arithmetic = [name for name in registry.expansion if name.startswith("llvm.intr.")]
     for op in walk.named(module, *_EXPANDED, *arithmetic, "memref.alloca_scope"):
@@ -103,13 +102,17 @@ def flatten_entries(module: ir.Operation) -> None:
     for function in entries(module):
         _refuse_host_ops(function)
     lower_to_stock(module, {"enzyme.atomic_rmw", "enzyme.affine_atomic_rmw", "enzyme.fill_zero"})
-    run_passes(module, "lower-affine", "canonicalize", "cse")
+    run_passes(module, "symbol-dce", "lower-affine", "canonicalize", "cse")
     aliasing = ModuleAliasing(table)
     for function in entries(module):
-        function.attributes[_WRITTEN] = build.i64s(_written(aliasing, function))
+        facts = aliasing.of(function)
+        effects = facts.effects(function)
+        changed = facts.memories() if effects.opaque else effects.writes
+        written = {position for memory in changed for position in memory.arguments}
+        function.attributes[_WRITTEN] = build.i64s(sorted(written))
 
 
-def _signature(function: ir.Operation) -> Signature:
+def _check_signature(function: ir.Operation) -> None:
     signature = signature_of(function)
     for slot in (*signature.arguments, *signature.results):
         if slot.vector or slot.kind is Kind.POINTER:
@@ -117,13 +120,12 @@ def _signature(function: ir.Operation) -> Signature:
             raise error_at(function, f"{problem}; make the function private")
     if function.name != "func.func":
         raise error_at(function, f"'{function.name}' cannot run on a GPU")
-    return signature
 
 
 def _wrap(module: ir.Operation, function: ir.Operation, used: set[str]) -> None:
     """Build a caller of `function` that takes tensors and complex numbers in buffers."""
     name, type_ = walk.symbol_name(function), walk.function_type(function)
-    inputs = [_buffer_type(x) if _is_boxed(x) else x for x in type_.inputs]
+    inputs = [*map(_boxed, type_.inputs)]
     table = ir.SymbolTable(module)
     with ir.InsertionPoint(walk.body(module)), scaffolding(function):
         entry = build.function(f"{name}.entry", inputs, type_.results)
@@ -139,36 +141,27 @@ def _wrap(module: ir.Operation, function: ir.Operation, used: set[str]) -> None:
         mark_distinct(each, range(len(inputs)))
 
 
-def _is_boxed(type_: ir.Type) -> bool:
-    return types.is_tensor(type_) or isinstance(type_, ir.ComplexType)
-
-
-def _buffer_type(type_: ir.Type) -> ir.Type:
-    return types.memref(types.shape(type_), types.element(type_))
+def _boxed(type_: ir.Type) -> ir.Type:
+    is_boxed = types.is_tensor(type_) or isinstance(type_, ir.ComplexType)
+    return types.memref(types.shape(type_), types.element(type_)) if is_boxed else type_
 
 
 def _unboxed(argument: ir.Value, type_: ir.Type) -> ir.Value:
     if types.is_tensor(type_):
         return build.value("enzyme.read", [argument], type_, {IMMUTABLE: ir.UnitAttr.get()})
-    return buffers.load(argument, []) if _is_boxed(type_) else argument
+    return argument if argument.type == type_ else buffers.load(argument, [])
 
 
-def _inline_all(table: Symbols, roots: list[ir.Operation]) -> None:
-    flat: set[ir.Operation] = set()
-    for function in post_order(roots, table.callees):
-        if len(function.regions[0].blocks) > 1:
-            raise error_at(function, "a GPU needs this function's control flow to be structured")
-        for call in walk.named(function, "func.call"):
-            callee, name = table.callee(call), call.attributes["callee"]
-            if callee in flat:
-                inline_call(call, callee)
-            elif callee is not None:
-                raise error_at(call, "recursion cannot run on a GPU")
-            else:
-                with build.before(call):
-                    if not registry.expansion[call.name](table, call):
-                        raise error_at(call, f"{name} has no body, so it cannot run on a GPU")
-        flat.add(function)
+def _expand_call(table: Symbols, call: ir.Operation) -> None:
+    """Replace a call that could not be inlined, which must be of the C math library."""
+    callee, name = table.callee(call), call.attributes["callee"]
+    if callee is not None and len(callee.regions[0].blocks) > 1:
+        raise error_at(callee, "a GPU needs this function's control flow to be structured")
+    if callee is not None:
+        raise error_at(call, "recursion cannot run on a GPU")
+    with build.before(call):
+        if not registry.expansion[call.name](table, call):
+            raise error_at(call, f"{name} has no body, so it cannot run on a GPU")
 
 
 def _refuse_host_ops(function: ir.Operation) -> None:
@@ -188,13 +181,6 @@ def _has_large_tensors(op: ir.Operation) -> bool:
     return any(
         types.is_tensor(x) and not register_type(types.shape(x), types.element(x)) for x in found
     )
-
-
-def _written(aliasing: ModuleAliasing, function: ir.Operation) -> list[int]:
-    facts = aliasing.of(function)
-    effects = facts.effects(function)
-    changed = facts.memories() if effects.opaque else effects.writes
-    return sorted({position for memory in changed for position in memory.arguments})
 
 
 def return_buffers(module: ir.Operation) -> None:

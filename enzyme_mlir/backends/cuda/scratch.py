@@ -16,6 +16,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 
@@ -25,12 +26,10 @@ from enzyme_mlir.backends.cuda import staged_sums, status, threads
 from enzyme_mlir.backends.cuda.chip import ALIGNMENT, WARP
 from enzyme_mlir.backends.cuda.kernels import DRY_RUN, Kernel, kernels
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.grids.grid_loops import product
 from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
-from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.launcher import plan
 
 SIZE_ONLY = "enzyme.size_only"
@@ -54,10 +53,9 @@ def block_bytes(op: ir.Operation, sizes: list[ir.Value]) -> ir.Value:
     """Build the bytes of scratch that an allocation takes, given its dynamic extents."""
     type_ = op.result.type
     extents = [*build.join_extents(types.shape(type_), sizes), element_bytes(types.element(type_))]
-    size = build.arith("maxsi", product(extents), 0)
-    return build.arith(
-        "andi", build.arith("addi", size, _HEADER * _WORD + ALIGNMENT - 1), -ALIGNMENT
-    )
+    size = build.arith("maxsi", build.product(extents), 0)
+    padded = build.arith("addi", size, _HEADER * _WORD + ALIGNMENT - 1)
+    return build.arith("andi", padded, -ALIGNMENT)
 
 
 def lower_scratch(module: ir.Operation) -> None:
@@ -125,15 +123,12 @@ def _plain_accesses(
         effects = facts.own_effects(op)
         if memories.isdisjoint(effects.reads | effects.writes):
             continue
-        if op.name not in _ACCESSES or any(_rank(x.type) > 1 for x in (*op.operands, *op.results)):
+        moved = [x.type for x in (*op.operands, *op.results) if isinstance(x.type, ir.VectorType)]
+        if op.name not in _ACCESSES or any(x.rank != 1 for x in moved):
             return None
         if not types.holds_handles(op.operands[_ACCESSES[op.name]].type):
             found.append(op)
     return found
-
-
-def _rank(type_: ir.Type) -> int:
-    return type_.rank or 2 if isinstance(type_, ir.VectorType) else 0
 
 
 def _interleaved(op: ir.Operation, unit: int) -> list[ir.Value]:
@@ -200,9 +195,8 @@ class _Heap:
         type_, sizes = op.result.type, walk.segments(op)[0]
         words = build.arith("divui", block_bytes(op, sizes), _WORD)
         # A length is even, so its last bit is free to say that only the size matters.
-        label = build.arith(
-            "ori", build.arith("muli", words, self.pitch), int(SIZE_ONLY in op.attributes)
-        )
+        length = build.arith("muli", words, self.pitch)
+        label = build.arith("ori", length, int(SIZE_ONLY in op.attributes))
 
         def goes_on(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
             differs = build.if_else(
@@ -213,14 +207,12 @@ class _Heap:
             return differs.result, state
 
         first = [build.index(_NONE), buffers.load(self.first_free, [])]
-        previous, found = build.while_loop(
-            first, goes_on, lambda x: [x[1], self._next(x[1])]
-        ).results
-        block = build.if_else(
-            self._exists(found), lambda: self._unlink(previous, found), lambda: self._grow(label)
-        ).result
+        search = build.while_loop(first, goes_on, lambda x: [x[1], self._next(x[1])])
+        previous, found = search.results
+        reuse, grow = partial(self._unlink, previous, found), partial(self._grow, label)
+        block = build.if_else(self._exists(found), reuse, grow).result
         extents = build.join_extents(types.shape(type_), sizes)
-        strides: list[Extent] = [product(extents[axis + 1 :]) for axis in range(len(extents))]
+        strides = [build.product(extents[axis + 1 :]) for axis in range(len(extents))]
         pointer = threads.advance(self.pointer, build.arith("addi", block, _HEADER * self.pitch))
         return threads.buffer_at(pointer, type_, 0, [*extents, *strides])
 

@@ -11,7 +11,7 @@ both.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 
@@ -85,83 +85,53 @@ def stage_sum(
     kernel: Kernel, root: ir.Value, ops: list[ir.Operation], reduction: Reduction
 ) -> None:
     """Stage `ops`, which are all the accesses to the buffer `root`."""
+    element, shared = types.element(root.type), SharedMemory(kernel.function)
     with build.before(kernel.grid):
         whole = Elements.of(root)
-        span = _span(whole, build.dims(root))
-    room, shared = span if isinstance(span, int) else _BLOCK_ELEMENTS, SharedMemory(kernel.function)
-    if 0 < room <= _BLOCK_ELEMENTS and shared.size([room], types.element(root.type)) <= shared.room:
-        where = "registers and shared memory" if room <= _THREAD_ELEMENTS else "shared memory"
-        limit = "" if isinstance(span, int) else f" if it has at most {room} elements"
-        for op in ops:
-            kernel.remark(op, f", with its sum staged in {where}{limit}")
-        _Sum(kernel.grid, whole, span, reduction).stage(ops, room, shared)
-
-
-def _span(whole: Elements, extents: list[Extent]) -> Extent:
-    span: Extent = 1
-    for extent, stride in zip(extents, whole.strides, strict=True):
-        span = build.add(span, build.multiply(build.add(extent, -1), stride))
-    return span
-
-
-@dataclass(frozen=True)
-class _Sum:
-    grid: ir.Operation
-    whole: Elements
-    span: Extent
-    reduction: Reduction
-
-    def stage(self, ops: list[ir.Operation], room: int, shared: SharedMemory) -> None:
-        reduction, element = self.reduction, types.element(self.whole.memory.type)
-        with build.before(self.grid):
-            first, step = threads.query("thread_id"), threads.query("block_dim")
-            identity, block = reduction.identity(element), shared.allocate([room], element)
-            fits = build.cmpi("sle", build.index(self.span), build.index(room))
-            end = build.select(fits, build.index(self.span), build.index(0))
-            build.each(first, end, step, lambda k: buffers.write(identity, block, [k]))
-            threads.barrier()
-            own = (
-                buffers.allocate([room], element, "memref.alloca")
-                if room <= _THREAD_ELEMENTS
-                else None
-            )
-            if own is not None:
-                build.each(0, room, 1, lambda k: buffers.write(identity, own, [k]))
-        for op in ops:
-            self._redirect(op, block, own, fits)
-        with build.before(walk.terminator(self.grid.block)):
-            if own is not None:
-                build.each(0, room, 1, lambda k: self._pass_on(own, k, block, 0))
-            threads.barrier()
-            target = self.whole
-            build.each(
-                first, end, step, lambda k: self._pass_on(block, k, target.memory, target.offset)
-            )
-
-    def _redirect(
-        self, op: ir.Operation, block: ir.Value, own: ir.Value | None, fits: ir.Value
-    ) -> None:
+        span: Extent = 1
+        for extent, stride in zip(build.dims(root), whole.strides, strict=True):
+            span = build.add(span, build.multiply(build.add(extent, -1), stride))
+    room, own = span if isinstance(span, int) else _BLOCK_ELEMENTS, None
+    if not 0 < room <= _BLOCK_ELEMENTS or shared.size([room], element) > shared.room:
+        return
+    with build.before(kernel.grid):
+        first, step = threads.query("thread_id"), threads.query("block_dim")
+        identity, block = reduction.identity(element), shared.allocate([room], element)
+        fits = build.cmpi("sle", build.index(span), build.index(room))
+        end = build.select(fits, build.index(span), build.index(0))
+        build.each(first, end, step, lambda k: buffers.write(identity, block, [k]))
+        threads.barrier()
+        if room <= _THREAD_ELEMENTS:
+            own = buffers.allocate([room], element, "memref.alloca")
+            build.each(0, room, 1, lambda k: buffers.write(identity, own, [k]))
+    where = "shared memory" if own is None else "registers and shared memory"
+    limit = "" if isinstance(span, int) else f" if it has at most {room} elements"
+    for op in ops:
+        kernel.remark(op, f", with its sum staged in {where}{limit}")
         term, buffer, *indices = op.operands
         with build.before(op):
             offset = Elements.of(buffer).part(indices, ()).offset
-            place = [build.arith("subi", offset, self.whole.offset)]
+            place = [build.arith("subi", offset, whole.offset)]
             choice = build.if_else(fits, list)
+        op.move_before(walk.terminator(walk.body(choice, 1)))
         with build.at_start(walk.body(choice)):
             if own is None:
-                self.reduction.atomically(term, block, place)
+                reduction.atomically(term, block, place)
             else:
-                buffers.write(self.reduction.apply(buffers.load(own, place), term), own, place)
-        op.move_before(walk.terminator(walk.body(choice, 1)))
+                buffers.write(reduction.apply(buffers.load(own, place), term), own, place)
+    with build.before(walk.terminator(kernel.grid.block)):
+        if own is not None:
+            build.each(0, room, 1, partial(_pass_on, reduction, own, block, 0))
+        threads.barrier()
+        build.each(
+            first, end, step, partial(_pass_on, reduction, block, whole.memory, whole.offset)
+        )
 
-    def _pass_on(
-        self, source: ir.Value, position: ir.Value, target: ir.Value, offset: Extent
-    ) -> None:
-        """Add one element to the next stage, unless nothing was added to it."""
-        total = buffers.load(source, [position])
-        pair = [total, self.reduction.identity(total.type)]
-        if isinstance(total.type, ir.FloatType):
-            pair = [
-                build.value("arith.bitcast", [x], types.integer(total.type.width)) for x in pair
-            ]
-        with threads.only_if(build.cmpi("ne", *pair)):
-            self.reduction.atomically(total, target, [build.index(build.add(position, offset))])
+
+def _pass_on(
+    reduction: Reduction, source: ir.Value, target: ir.Value, offset: Extent, position: ir.Value
+) -> None:
+    """Add one element to the next stage, unless nothing was added to it."""
+    total = buffers.load(source, [position])
+    with threads.only_if(reduction.has_terms(total)):
+        reduction.atomically(total, target, [build.index(build.add(position, offset))])

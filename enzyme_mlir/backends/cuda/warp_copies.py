@@ -10,7 +10,6 @@ shared memory to the thread whose row it is. So they all take part, even those w
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -19,7 +18,7 @@ from enzyme_mlir.backends.cuda import status, threads
 from enzyme_mlir.backends.cuda.chip import WARP
 from enzyme_mlir.backends.cuda.kernels import kernels
 from enzyme_mlir.backends.cuda.threads import SharedMemory
-from enzyme_mlir.codegen.grids.grid_loops import product, unravel
+from enzyme_mlir.codegen.grids.grid_loops import unravel
 from enzyme_mlir.codegen.grids.linalg_grids import COPY_IN, COPY_OUT, is_iteration_copy
 from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -33,6 +32,8 @@ _REGISTER_ELEMENTS = 64
 _UNROLL = "#llvm.loop_annotation<unroll = <count = 4 : i32>>"
 """Left alone, LLVM would unroll every copy in full, and triple the code."""
 _NOWHERE = -(1 << 63)
+
+_Place = tuple[ir.Value, list[ir.Value]]
 
 
 def lower_warp_copies(module: ir.Operation) -> None:
@@ -73,9 +74,8 @@ def _width(type_: ir.Type) -> int:
     """Return how many elements of a row are in the tile at a time."""
     size = element_bytes(types.element(type_))
     count = math.inf if types.is_dynamic(type_) else math.prod(types.shape(type_))
-    return (
-        int(count) if count <= min(_WHOLE_BYTES // size, WARP) else min(_PART_BYTES // size, WARP)
-    )
+    is_whole = count <= min(_WHOLE_BYTES // size, WARP)
+    return int(count) if is_whole else min(_PART_BYTES // size, WARP)
 
 
 def _pitch(type_: ir.Type) -> int:
@@ -160,7 +160,7 @@ class _Copy:
             offset = build.select(self._is_wanted, offset, build.index(_NOWHERE))
         buffers.write(offset, tile.offsets, tile.slot(tile.lane))
         threads.warp_barrier()
-        size, width = product([extent for extent, _ in self._axes]), self._width
+        size, width = build.product([extent for extent, _ in self._axes]), self._width
 
         def part(start: ir.Value) -> None:
             self._part(start, build.arith("minsi", build.arith("subi", size, start), width))
@@ -173,7 +173,7 @@ class _Copy:
 
     def _part(self, start: Extent, count: Extent) -> None:
         """Move `count` elements of each row, from `start` on."""
-        steps: list[Callable[[Extent, Extent], None]] = [self._side_by_side, self._one_by_one]
+        steps = [self._side_by_side, self._one_by_one]
         for step in steps if self._is_wanted is None else reversed(steps):
             step(start, count)
             threads.warp_barrier()
@@ -184,8 +184,7 @@ class _Copy:
         def move(column: Extent) -> None:
             position = build.index(build.add(build.add(self._own.offset, start), column))
             row = self._rows, [self._tile.lane, build.index(column)]
-            source, target = [row, (self._own.memory, [position])][:: self._direction]
-            buffers.write(buffers.load(*source), *target)
+            self._move(row, (self._own.memory, [position]))
 
         if isinstance(count, int):
             for column in range(count):
@@ -193,9 +192,10 @@ class _Copy:
         else:
             build.each(0, count, 1, move)
 
-    @property
-    def _direction(self) -> int:
-        return 1 if self._is_wanted is None else -1
+    def _move(self, outer: _Place, inner: _Place) -> None:
+        """Move an element from further out to nearer the thread, or in a copy out the other way."""
+        source, target = (outer, inner) if self._is_wanted is None else (inner, outer)
+        buffers.write(buffers.load(*source), *target)
 
     def _side_by_side(self, start: Extent, count: Extent) -> None:
         tile, width = self._tile, count if isinstance(count, int) else self._width
@@ -217,8 +217,7 @@ class _Copy:
                 is_moved = build.arith("andi", is_moved, is_wanted)
             with threads.only_if(is_moved):
                 element = self._row.memory, [self._place(offset, build.add(start, column))]
-                source, target = [element, (self._rows, [row, column])][:: self._direction]
-                buffers.write(buffers.load(*source), *target)
+                self._move(element, (self._rows, [row, column]))
 
         build.each(0, width, 1, move).attributes["loop_annotation"] = ir.Attribute.parse(_UNROLL)
 

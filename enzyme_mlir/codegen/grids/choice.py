@@ -15,9 +15,16 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
-from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.indices import is_inside, is_invariant
-from enzyme_mlir.analysis.joins import BLOCKS_MARK, PARALLEL_MARK, STRUCTURED, Range, controls
+from enzyme_mlir.analysis.joins import (
+    BLOCKS_MARK,
+    LOOPS,
+    PARALLEL_MARK,
+    STRUCTURED,
+    Range,
+    controls,
+)
 from enzyme_mlir.analysis.privatizable import scratch_of
 from enzyme_mlir.autodiff.iterations import hoisted
 from enzyme_mlir.codegen.grids import atomics, movable_checks
@@ -29,12 +36,12 @@ from enzyme_mlir.codegen.grids.grid_loops import (
     functions,
     inline_body,
     remark_serial,
+    sources,
 )
 from enzyme_mlir.codegen.parallel import carries
 from enzyme_mlir.codegen.parallel.privatize import privatize_scratch
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
-_LOOPS = ("scf.for", "scf.while")
 _MAX_SCRATCH = 4096
 """The most elements of scratch that a thread gets a copy of."""
 
@@ -83,16 +90,10 @@ class _Chooser:
 
     def visit(self, block: ir.Block, mark: str) -> None:
         for op in [op for op in walk.ops(block) if op.name in STRUCTURED]:
-            is_marked = PARALLEL_MARK in op.attributes
-            obstacle = None if is_marked else self._why_not_tried(op)
-            if obstacle is None:
-                op, obstacle = self._prepare(op)
-                if obstacle and not is_marked:
-                    other = self._privatize(op) or self._interchange(op)
-                    op, obstacle = (op, obstacle) if other is None else (other, None)
+            op, obstacle = self._concurrent_form(op)
             if obstacle is not None:
-                loops = [x for x in (op, *walk.ancestors(op)) if x.name in _LOOPS]
-                if is_marked or loops == [op]:
+                loops = [x for x in (op, *walk.ancestors(op)) if x.name in LOOPS]
+                if PARALLEL_MARK in op.attributes or loops == [op]:
                     remark_serial(op, obstacle)
                 for inner in walk.blocks(op):
                     self.visit(inner, mark)
@@ -101,6 +102,16 @@ class _Chooser:
                 collapse([op], GRID, BLOCKS_MARK)
             else:
                 collapse(self._nest(op), mark)
+
+    def _concurrent_form(self, op: ir.Operation) -> tuple[ir.Operation, str | None]:
+        """Return what stands for `op` now, and why its iterations may not run at once, if so."""
+        if PARALLEL_MARK in op.attributes:
+            return self._prepare(op)
+        if (obstacle := self._why_not_tried(op)) is not None:
+            return op, obstacle
+        op, obstacle = self._prepare(op)
+        other = (self._privatize(op) or self._interchange(op)) if obstacle else None
+        return (op, obstacle) if other is None else (other, None)
 
     def _why_not_tried(self, op: ir.Operation) -> str | None:
         """Say why an op that is not marked parallel is not even tested for independence."""
@@ -194,13 +205,9 @@ def _control_flow(block: ir.Block) -> list[ir.Operation]:
 
 def _can_hoist(value: ir.Value, loop: ir.Operation) -> bool:
     """Whether `value` is invariant, and takes no access that a check in `loop` may guard."""
-
-    def inputs(x: ir.Value) -> list[ir.Value]:
-        return list(x.owner.operands) if is_inside(x, loop) else []
-
     if not is_invariant(value, loop):
         return False
-    ops = (x.owner.operation for x in post_order([value], inputs) if is_inside(x, loop))
+    ops = sources([value], lambda op: loop in walk.ancestors(op))
     reads = any(op.name == "tensor.extract" and behaviour.may_fault(op) for op in ops)
     return not (reads and walk.named(loop, "cf.assert"))
 

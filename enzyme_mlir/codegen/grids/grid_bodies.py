@@ -9,8 +9,9 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.joins import BLOCKS_MARK
+from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_call
-from enzyme_mlir.codegen.grids.grid_loops import GRID, functions, grid_loop, grid_loops
+from enzyme_mlir.codegen.grids.grid_loops import GRID, functions, grid_loop, grid_loops, sources
 from enzyme_mlir.codegen.parallel.carries import EXTRACTS, FINAL, read_part
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
 from enzyme_mlir.dialect.mlir_passes import run_passes
@@ -28,13 +29,9 @@ _FREE_TENSORS = frozenset(
 
 def sink(loop: ir.Operation, is_repeated: Callable[[ir.Operation], bool]) -> None:
     """Copy into `loop` the ops that `is_repeated` accepts, among those that compute its inputs."""
-
-    def sources(values: list[ir.Value]) -> list[ir.Operation]:
-        return [op for op in map(walk.definer, values) if op is not None and is_repeated(op)]
-
     values: rewrite.ValueMap = {}
     with build.at_start(walk.body(loop)):
-        for op in post_order(sources(walk.captured(loop)), lambda op: sources(list(op.operands))):
+        for op in sources(walk.captured(loop), is_repeated):
             rewrite.clone(op, values)
     for op in walk.ops(walk.body(loop)):
         rewrite.substitute(op, values)
@@ -76,16 +73,12 @@ def outline_grids(module: ir.Operation) -> None:
     """
     table = ir.SymbolTable(module)
     for loop in (loop for function in functions(module) for loop in grid_loops(function)):
-        captured = walk.captured(loop)
         with ir.InsertionPoint(walk.body(module)), loop.location:
-            body = build.function("iteration", [types.index(), *(x.type for x in captured)], [])
-            table.insert(body)
-            iv, *arguments = walk.body(body).arguments
-            for op in walk.ops(walk.body(loop)):
-                rewrite.substitute(op, dict(zip(captured, arguments, strict=True)))
+            table.insert(body := build.function("iteration", [types.index()], []))
             with ir.InsertionPoint(walk.body(body)):
-                rewrite.move_block(walk.body(loop), [iv])
+                rewrite.move_block(walk.body(loop), list(walk.body(body).arguments))
                 build.op("func.return")
+        captured = isolate(body, repeated=frozenset())
         for mark in _marks(loop):
             body.attributes[mark] = ir.UnitAttr.get()
         with build.before(loop):
@@ -94,7 +87,7 @@ def outline_grids(module: ir.Operation) -> None:
 
 
 def inline_grids(module: ir.Operation) -> None:
-    """Undo `outline_grids`, and inline the helpers that bufferization has made since."""
+    """Undo `outline_grids`, and inline every other call that is not recursive."""
     table = Symbols(module)
     public = [x for x in functions(module) if is_public(x)]
     flat: set[ir.Operation] = set()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
 
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import Range, controls
 from enzyme_mlir.autodiff.iterations import hoisted
 from enzyme_mlir.ir import build, remarks, rewrite, walk
@@ -38,8 +38,15 @@ def functions(module: ir.Operation) -> list[ir.Operation]:
     return [op for op in found if len(op.regions[0].blocks) == 1]
 
 
-def product(extents: Sequence[Extent]) -> Extent:
-    return reduce(build.multiply, extents, 1)
+def sources(
+    values: Iterable[ir.Value], is_wanted: Callable[[ir.Operation], bool]
+) -> list[ir.Operation]:
+    """Return the backward slice of `values` through the wanted ops, each after its inputs."""
+
+    def definers(used: Iterable[ir.Value]) -> list[ir.Operation]:
+        return [op for op in map(walk.definer, used) if op is not None and is_wanted(op)]
+
+    return post_order(definers(values), lambda op: definers(op.operands))
 
 
 def unravel(position: ir.Value, extents: Sequence[Extent]) -> list[ir.Value]:
@@ -76,7 +83,7 @@ def collapse(nest: Sequence[ir.Operation], *marks: str) -> ir.Operation:
             for loop, iv in zip(nest, ivs, strict=True):
                 inline_body(loop, iv)
 
-        return grid_loop(product(counts), body, *marks)
+        return grid_loop(build.product(counts), body, *marks)
 
 
 def scaffolding(op: ir.Operation) -> ir.Location:

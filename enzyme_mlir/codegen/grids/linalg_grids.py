@@ -8,6 +8,7 @@ too few to fill a GPU, threads also share the reductions, and combine their part
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from mlir import ir
@@ -21,7 +22,6 @@ from enzyme_mlir.codegen.grids.grid_loops import (
     THREADS,
     functions,
     grid_loop,
-    product,
     remark_serial,
     unravel,
 )
@@ -82,8 +82,7 @@ def _copy(op: ir.Operation) -> list[ir.Value] | None:
 def _spread(op: ir.Operation, mark: str, target: Target) -> None:
     generic = Generic(op)
     static = generic.static_trip_counts
-    count = product(static)
-    if types.DYNAMIC not in static and isinstance(count, int) and count <= SERIAL_ITERATIONS:
+    if types.DYNAMIC not in static and (count := math.prod(static)) <= SERIAL_ITERATIONS:
         remark_serial(op, f"{count} iterations are too few for a launch")
         return
     with build.before(op):
@@ -107,8 +106,8 @@ class _Spreader:
 
     def build(self, mark: str, line: int) -> None:
         """`line` neighbouring elements of four bytes fill the least that the machine fetches."""
-        points = product([self.extents[loop] for loop in self.parallel])
-        terms = product([self.extents[loop] for loop in self.serial])
+        points = build.product([self.extents[loop] for loop in self.parallel])
+        terms = build.product([self.extents[loop] for loop in self.serial])
         found = self._reductions()
         if found is None or (isinstance(terms, int) and terms < 2 * _LEAST_SHARE):
             grid_loop(points, self._whole, mark)
@@ -155,32 +154,27 @@ class _Spreader:
         ]
 
     def _point(self, ivs: dict[int, ir.Value], old: Sequence[ir.Value]) -> list[ir.Value]:
-        """Build the body at one point, and return the new outputs."""
+        """Move the body here, for one point, and return the new outputs."""
         given = [
             buffers.load(*self._place(x, ivs)) if types.is_memref(x.value.type) else x.value
             for x in self.generic.inputs
         ]
-        new = rewrite.clone_block(self.generic.body, [*given, *old])
-        ops = walk.ops(ir.InsertionPoint.current.block)
-        for index in (x for op in ops for x in walk.named(op, "linalg.index")):
-            iv = ivs[ir.IntegerAttr(index.attributes["dim"]).value]
-            new = [iv if x == index.result else x for x in new]
-            rewrite.replace(index, [iv])
-        return new
+        for index in walk.named(self.generic.op, "linalg.index"):
+            rewrite.replace(index, [ivs[ir.IntegerAttr(index.attributes["dim"]).value]])
+        return rewrite.move_block(self.generic.body, [*given, *old])
 
     def _whole(self, iteration: ir.Value) -> None:
-        def nest(ivs: dict[int, ir.Value], loops: Sequence[int]) -> None:
-            if loops:
-                build.each(
-                    0, self.extents[loops[0]], 1, lambda i: nest({**ivs, loops[0]: i}, loops[1:])
-                )
-                return
+        ivs = self._ivs(iteration, self.parallel)
+
+        def update(serial: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
+            ivs.update(zip(self.serial, serial, strict=True))
             places = [self._place(x, ivs) for x in self.generic.outputs]
             new = self._point(ivs, [buffers.load(*place) for place in places])
             for value, place in zip(new, places, strict=True):
                 buffers.write(value, *place)
+            return []
 
-        nest(self._ivs(iteration, self.parallel), self.serial)
+        build.loop_nest([self.extents[loop] for loop in self.serial], [], update)
 
     def _part(
         self,
