@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import add, mul, sub
 
 from enzyme_mlir.analysis.polynomials import (
     MAX,
@@ -22,6 +23,7 @@ _OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}
 PREDICATES = frozenset(_OPPOSITES)
 DIVISIONS = frozenset("divsi divui floordivsi ceildivsi ceildivui remsi remui".split())
 
+_POLYNOMIAL: dict[str, Callable[..., Polynomial]] = {"addi": add, "subi": sub, "muli": mul}
 _ANY, _BIT = Interval(MIN, MAX), Interval(0, 1)
 
 
@@ -38,6 +40,8 @@ class Operations:
 
     def apply(self, operation: str, *operands: Polynomial) -> Polynomial:
         """Return an op of `arith` on 64 bits, a predicate, or "and", "or" or "not"."""
+        if operation in _POLYNOMIAL:
+            return _POLYNOMIAL[operation](*operands)
         if (key := (operation, *operands)) not in self._made:
             self._made[key] = _fold(operation, operands) or _define(operation, operands)
         return self._made[key]

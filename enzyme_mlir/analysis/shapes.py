@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.buffers import Slice
 
 _LIKE_OPERAND = {
@@ -59,6 +59,5 @@ def given_extent(shaped: ir.Value, axis: int) -> build.Extent | tuple[ir.Value, 
     if op.name == "memref.reinterpret_cast":
         return Slice.of(op).sizes[axis]
     if op.name == "memref.transpose":
-        order = ir.AffineMapAttr(op.attributes["permutation"]).value.results
-        return op.operands[0], ir.AffineDimExpr(order[axis]).position
+        return op.operands[0], buffers.permutation_of(op)[axis]
     return None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from enzyme_mlir.analysis import shapes
+from enzyme_mlir.analysis import joins, shapes
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.operations import Operations, facts_of
 from enzyme_mlir.analysis.polynomials import (
@@ -29,6 +29,9 @@ MAX_EXTENT = 1 << 48
 
 _MAX_HEIGHT = 12
 """A value that takes a longer chain of operations is a symbol."""
+
+_UNSEEN = 1 << 30
+"""The depth of a block that has not been entered: its values are invariant nowhere."""
 
 _SIGNED = frozenset("divsi remsi floordivsi ceildivsi minsi maxsi".split())
 _UNSIGNED = frozenset("divui remui ceildivui minui maxui".split())
@@ -90,9 +93,7 @@ class Symbolic(Operations):
     def branch(self, condition: Polynomial) -> Scope:
         return Scope(facts_of(condition), condition)
 
-    def loop(
-        self, depth: int, upper: Polynomial, lower: Polynomial = ZERO, step: Polynomial = ONE
-    ) -> Loop:
+    def loop(self, depth: int, lower: Polynomial, upper: Polynomial, step: Polynomial) -> Loop:
         """Describe a counted loop that lies in `depth` scopes."""
         interval = Interval(self.interval(lower).low, self.interval(upper).high - 1)
         iv = Symbol(Interval(interval.low, max(interval)), depth + 1, 0)
@@ -103,15 +104,19 @@ class Symbolic(Operations):
             needs = [*needs, *no_overflow(step, upper - lower)]
             iv.facts.append(Fact(lower + step * last - own, needs))
         runs = self.apply("slt", lower, upper)
-        return Loop(
-            facts_of(runs),
-            runs,
-            iv=iv,
-            lower=lower,
-            upper=upper,
-            step=step,
-            last=last,
-        )
+        return Loop(facts_of(runs), runs, iv=iv, lower=lower, upper=upper, step=step, last=last)
+
+    def bounds(self, op: ir.Operation) -> list[list[Polynomial]]:
+        """Return the lower bound, upper bound and step of each loop that an op of `scf` counts."""
+        groups: Sequence[Sequence[build.Extent]] = []
+        if op.name == "scf.for" and (bits_of(op.operands[0]) or 0) > 1:
+            groups = [[x] for x in joins.controls(op)]
+        elif op.name == "scf.parallel":
+            groups = walk.segments(op)[:3]
+        elif op.name == "scf.forall":
+            static = (walk.integers(op, f"static{x}") for x in ("LowerBound", "UpperBound", "Step"))
+            groups = list(map(build.join_extents, static, walk.segments(op)))
+        return [list(map(self.of, controls)) for controls in zip(*groups, strict=True)]
 
     def of(self, value: build.Extent) -> Polynomial:
         """Return an integer of up to 64 bits as a signed number, or a condition."""
@@ -214,9 +219,8 @@ class Symbolic(Operations):
         is_unsigned = name in (*_UNSIGNED, "shrui") or _CASTS.get(name, False)
         first, *rest = map(self.unsigned if is_unsigned else self.of, op.operands)
         if name in _CASTS:
-            return -self.unsigned(op.operands[0]) if _is_sign_of_bit(name, op) else first
-        if name in ("addi", "subi", "muli"):
-            return first * rest[0] if name == "muli" else first + rest[0] * (-1) ** (name == "subi")
+            is_sign_of_bit = not is_unsigned and bits_of(op.operands[0]) == 1
+            return -self.unsigned(op.operands[0]) if is_sign_of_bit else first
         if name in ("shli", "shrsi", "shrui"):
             if (count := rest[0].constant) is None or count not in range(min(bits, 63)):
                 return None
@@ -224,11 +228,3 @@ class Symbolic(Operations):
             division = "divui" if is_unsigned else "floordivsi"
             return first * power if name == "shli" else self.apply(division, first, power)
         return self.apply(name, first, *rest)
-
-
-_UNSEEN = 1 << 30
-"""The depth of a block that has not been entered: its values are invariant nowhere."""
-
-
-def _is_sign_of_bit(cast: str, op: ir.Operation) -> bool:
-    return not _CASTS[cast] and bits_of(op.operands[0]) == 1

@@ -21,7 +21,7 @@ from enzyme_mlir.dialect.custom_rules import READONLY, has_rule, readonly_argume
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.requests import REQUESTS, Mode, Role, derivative_of, signature
 from enzyme_mlir.ir import build, footprints, types, walk
-from enzyme_mlir.ir.footprints import Footprint, correspond, either, every
+from enzyme_mlir.ir.footprints import Footprint, correspond, either
 from enzyme_mlir.ir.symbols import public_functions
 
 
@@ -170,7 +170,7 @@ class _Guard:
 
     def _require_same_folds(self, primal: _Buffer, shadow: _Buffer) -> None:
         x, dx = self._footprint(primal), self._footprint(shadow)
-        are_distinct = partial(every, (each.has_distinct_elements() for each in (x, dx)))
+        are_distinct = partial(build.all_of, (each.has_distinct_elements() for each in (x, dx)))
         problem = f"{primal.name} overlaps itself in one way, and its shadow in another"
         build.require(either(correspond([x], [dx]), are_distinct), problem)
 
@@ -181,12 +181,12 @@ class _Guard:
 
         def are_alike() -> ir.Value:
             lanes_apart = those[0].lanes_are_apart_from(those[1], shadows[0].lanes)
-            return every([correspond(these, those), lanes_apart])
+            return build.all_of([correspond(these, those), lanes_apart])
 
         apart = (self._footprint(a).is_apart_from(self._footprint(b)) for a, b in doubtful)
         both = f"{primals[0].name} and {primals[1].name}"
         problem = f"{both} must overlap as their shadows do, since one of them may be written"
-        build.require(either(every(apart), are_alike), problem)
+        build.require(either(build.all_of(apart), are_alike), problem)
 
 
 def _callees(symbols: Symbols, function: ir.Operation) -> list[ir.Operation]:

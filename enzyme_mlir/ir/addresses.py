@@ -86,17 +86,17 @@ class Span(NamedTuple):
 
 def has_distinct_elements(buffer: ir.Value) -> ir.Value:
     """Build whether each stride of `buffer` steps over all that its smaller ones reach."""
-    found = build.constant(1, types.integer(1))
     if types.has_identity_layout(buffer.type):
-        return found
+        return build.truth(True)
     _, sizes, strides = Metadata.of(buffer)
     steps = [build.arith("maxsi", x, build.arith("subi", 0, x)) for x in strides]
     lasts = [build.arith("subi", extent, 1) for extent in sizes]
+    found = []
     for axis, step in enumerate(steps):
         reach = zero = build.index(0)
         for other in (k for k in range(len(steps)) if k != axis):
             below = build.select(build.cmpi("sle", steps[other], step), steps[other], zero)
             reach = build.arith("addi", reach, build.arith("muli", below, lasts[other]))
         is_unused, is_clear = build.cmpi("sle", lasts[axis], zero), build.cmpi("slt", reach, step)
-        found = build.arith("andi", found, build.arith("ori", is_unused, is_clear))
-    return found
+        found.append(build.arith("ori", is_unused, is_clear))
+    return build.all_of(found)

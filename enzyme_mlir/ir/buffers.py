@@ -111,6 +111,18 @@ def transpose(buffer: ir.Value, order: Sequence[int]) -> ir.Value:
     return build.value("memref.transpose", [buffer], type_, {"permutation": permutation})
 
 
+def permutation_of(transpose: ir.Operation) -> list[int]:
+    """Return the `order` of a `memref.transpose`."""
+    results = ir.AffineMapAttr(transpose.attributes["permutation"]).value.results
+    return [ir.AffineDimExpr(x).position for x in results]
+
+
+def groups_of(reshape: ir.Operation) -> list[list[int]]:
+    """Return the axes that a `collapse_shape` joins into each, or an `expand_shape` makes of it."""
+    groups = ir.ArrayAttr(reshape.attributes["reassociation"])
+    return [[ir.IntegerAttr(axis).value for axis in ir.ArrayAttr(group)] for group in groups]
+
+
 def load(shaped: ir.Value, indices: Sequence[Extent]) -> ir.Value:
     """Return one element of a buffer or a tensor."""
     name = "tensor.extract" if types.is_tensor(shaped.type) else "memref.load"

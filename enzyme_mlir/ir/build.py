@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 
 from mlir import ir
 
@@ -174,8 +174,14 @@ def _compare(name: str, predicate: int, a: ir.Value, b: ir.Value) -> ir.Value:
     return value(name, [a, b], result, {"predicate": i64(predicate)})
 
 
-def cmpi(predicate: str, a: ir.Value, b: ir.Value) -> ir.Value:
-    return _compare("arith.cmpi", _INTEGER_PREDICATES.index(predicate), a, b)
+def _typed(a: Extent, b: Extent) -> list[ir.Value]:
+    """Build a number in the other operand's type, or as an index if both are numbers."""
+    type_ = next((x.type for x in (a, b) if not isinstance(x, int)), types.index())
+    return [constant(x, type_) if isinstance(x, int) else x for x in (a, b)]
+
+
+def cmpi(predicate: str, a: Extent, b: Extent) -> ir.Value:
+    return _compare("arith.cmpi", _INTEGER_PREDICATES.index(predicate), *_typed(a, b))
 
 
 def predicate_of(comparison: ir.Operation) -> str:
@@ -193,8 +199,21 @@ def select(condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
 
 def arith(name: str, a: Extent, b: Extent) -> ir.Value:
     """Build the binary integer op `arith.<name>`. A number takes the other operand's type."""
-    type_ = next((x.type for x in (a, b) if not isinstance(x, int)), types.index())
-    return value(f"arith.{name}", [constant(x, type_) if isinstance(x, int) else x for x in (a, b)])
+    return value(f"arith.{name}", _typed(a, b))
+
+
+def truth(holds: bool) -> ir.Value:
+    return constant(holds, types.integer(1))
+
+
+def all_of(conditions: Iterable[ir.Value]) -> ir.Value:
+    found = list(conditions)
+    return reduce(partial(arith, "andi"), found) if found else truth(True)
+
+
+def any_of(conditions: Iterable[ir.Value]) -> ir.Value:
+    found = list(conditions)
+    return reduce(partial(arith, "ori"), found) if found else truth(False)
 
 
 def add(a: Extent, b: Extent) -> Extent:

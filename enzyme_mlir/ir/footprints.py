@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
@@ -17,8 +16,6 @@ OBJECT_START, OBJECT_END = "enzyme.object_start", "enzyme.object_end"
 Only code that Python calls knows those. In any other, both are the pointer's own address.
 """
 
-Test = Callable[[], ir.Value]
-
 
 def has_footprint(type_: ir.Type) -> bool:
     if not isinstance(type_, ir.MemRefType):
@@ -26,18 +23,9 @@ def has_footprint(type_: ir.Type) -> bool:
     return types.has_identity_layout(type_) or isinstance(type_.layout, ir.StridedLayoutAttr)
 
 
-def every(conditions: Iterable[ir.Value]) -> ir.Value:
-    true = build.constant(1, types.integer(1))
-    return reduce(lambda a, b: build.arith("andi", a, b), conditions, true)
-
-
-def either(likely: ir.Value, otherwise: Test) -> ir.Value:
+def either(likely: ir.Value, otherwise: Callable[[], ir.Value]) -> ir.Value:
     """Build a disjunction that computes its second operand only if it has to."""
     return build.if_else(likely, lambda: [likely], lambda: [otherwise()]).result
-
-
-def _equal(a: ir.Value, b: build.Extent) -> ir.Value:
-    return build.cmpi("eq", a, build.index(b))
 
 
 def _address(pointer: ir.Value, mark: str | None = None) -> ir.Value:
@@ -86,7 +74,9 @@ class Footprint(NamedTuple):
         is_apart = build.cmpi("ule", last, first)
         if self._is_pointer and other._is_pointer and None in (self.reach, other.reach):
             differ = build.cmpi("ne", self.start, other.start)
-            return every([is_apart, build.arith("ori", differ, _equal(self.start, 0))])
+            return build.all_of(
+                [is_apart, build.arith("ori", differ, build.cmpi("eq", self.start, 0))]
+            )
         if self._is_pointer or other._is_pointer or not (self.has_gaps or other.has_gaps):
             return is_apart
         return either(is_apart, lambda: self._interleaves_with(other))
@@ -97,8 +87,8 @@ class Footprint(NamedTuple):
         for axis in range(lanes):
             sides = [(self, other)] if other is self else [(self, other), (other, self)]
             found += [a._first(axis).is_apart_from(b._rest(axis)) for a, b in sides]
-            found.append(_equal(self._step(axis), other._step(axis)))
-        return every(found)
+            found.append(build.cmpi("eq", self._step(axis), other._step(axis)))
+        return build.all_of(found)
 
     def has_distinct_elements(self) -> ir.Value:
         return self.lanes_are_apart_from(self, len(self.sizes))
@@ -109,7 +99,7 @@ class Footprint(NamedTuple):
 
     def _step(self, axis: int) -> ir.Value:
         """Return a stride, or 0 if no element is reached by it."""
-        is_used = build.cmpi("sgt", self.sizes[axis], build.index(1))
+        is_used = build.cmpi("sgt", self.sizes[axis], 1)
         return build.select(is_used, self.strides[axis], build.index(0))
 
     def _first(self, axis: int) -> Footprint:
@@ -134,7 +124,7 @@ class Footprint(NamedTuple):
         if self._is_pointer:
             return _address(self.handle, OBJECT_START), _address(self.handle, OBJECT_END)
         start, end = self._hull(self.strides)
-        has_elements = every(build.cmpi("ne", size, build.index(0)) for size in self.sizes)
+        has_elements = build.all_of(build.cmpi("ne", size, 0) for size in self.sizes)
         return start, build.select(has_elements, end, start)
 
     def _interleaves_with(self, other: Footprint) -> ir.Value:
@@ -144,7 +134,7 @@ class Footprint(NamedTuple):
         def attempt(position: ir.Value, found: list[ir.Value]) -> list[ir.Value]:
             stride = candidates[0]
             for k, candidate in enumerate(candidates[1:], 1):
-                stride = build.select(_equal(position, k), candidate, stride)
+                stride = build.select(build.cmpi("eq", position, k), candidate, stride)
             size = build.arith("maxsi", stride, build.arith("subi", 0, stride))
             period = build.arith("maxui", size, 1)
             (start, end), (other_start, other_end) = (
@@ -155,11 +145,10 @@ class Footprint(NamedTuple):
             lead = build.arith("remui", build.arith("addi", lead, period), period)
             reach = build.arith("addi", lead, build.arith("subi", other_end, other_start))
             follows = build.cmpi("sle", build.arith("subi", end, start), lead)
-            return [
-                build.arith("ori", found[0], every([follows, build.cmpi("sle", reach, period)]))
-            ]
+            is_apart = build.arith("andi", follows, build.cmpi("sle", reach, period))
+            return [build.arith("ori", found[0], is_apart)]
 
-        none = build.constant(0, types.integer(1))
+        none = build.truth(False)
         return build.for_loop(0, len(candidates), [none], attempt).result if candidates else none
 
 
@@ -171,30 +160,34 @@ def correspond(primals: Sequence[Footprint], shadows: Sequence[Footprint]) -> ir
     """
     first, last = primals[0], primals[-1]
     if types.element(first.handle.type) != types.element(last.handle.type):
-        return build.constant(0, types.integer(1))
+        return build.truth(False)
     steps, shadow_steps = (
         [[x._step(k) for k in range(-len(y.sizes), 0)] for x, y in zip(side, primals, strict=True)]
         for side in (primals, shadows)
     )
     shift, shadow_shift = (build.arith("subi", x[-1].start, x[0].start) for x in (primals, shadows))
     if first._is_pointer:
-        return _equal(shift, shadow_shift)
+        return build.cmpi("eq", shift, shadow_shift)
     found = _are_proportional(sum(steps, [shift]), sum(shadow_steps, [shadow_shift]))
     if len(primals) == 1 or len(first.sizes) != len(last.sizes):
         return found
     pairs = [zip(*side, strict=True) for side in (steps, shadow_steps)]
-    same = [_equal(a, b) for side in pairs for a, b in side]
-    return build.arith("ori", found, every([*same, _equal(shift, 0), _equal(shadow_shift, 0)]))
+    same = [build.cmpi("eq", a, b) for side in pairs for a, b in side]
+    return build.arith(
+        "ori",
+        found,
+        build.all_of([*same, build.cmpi("eq", shift, 0), build.cmpi("eq", shadow_shift, 0)]),
+    )
 
 
 def _are_proportional(these: Sequence[ir.Value], those: Sequence[ir.Value]) -> ir.Value:
     """Build whether one factor, which is not 0, turns `these` into `those`."""
     unit = scaled = build.index(1)
     for this, that in zip(these, those, strict=True):
-        is_zero = _equal(this, 0)
+        is_zero = build.cmpi("eq", this, 0)
         unit, scaled = build.select(is_zero, unit, this), build.select(is_zero, scaled, that)
     found = [
-        _equal(build.arith("muli", this, scaled), build.arith("muli", that, unit))
+        build.cmpi("eq", build.arith("muli", this, scaled), build.arith("muli", that, unit))
         for this, that in zip(these, those, strict=True)
     ]
-    return every([*found, build.cmpi("ne", scaled, build.index(0))])
+    return build.all_of([*found, build.cmpi("ne", scaled, 0)])

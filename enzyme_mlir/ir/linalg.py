@@ -18,12 +18,18 @@ Body = Callable[[list[ir.Value]], Sequence[ir.Value]]
 _Points = NDArray[np.int64]
 _T = TypeVar("_T")
 
-_OPERATORS: dict[type, Callable[[_Points, _Points], _Points]] = {
-    ir.AffineAddExpr: np.add,
-    ir.AffineMulExpr: np.multiply,
-    ir.AffineModExpr: np.mod,
-    ir.AffineFloorDivExpr: np.floor_divide,
-    ir.AffineCeilDivExpr: lambda a, b: -(-a // b),
+_OPERATIONS: dict[type, str] = {
+    ir.AffineAddExpr: "addi",
+    ir.AffineMulExpr: "muli",
+    ir.AffineFloorDivExpr: "floordivsi",
+    ir.AffineCeilDivExpr: "ceildivsi",
+}
+_ON_POINTS: dict[str, Callable[[_Points, _Points], _Points]] = {
+    "addi": np.add,
+    "subi": np.subtract,
+    "muli": np.multiply,
+    "floordivsi": np.floor_divide,
+    "ceildivsi": lambda a, b: -(-a // b),
 }
 
 
@@ -50,15 +56,27 @@ def depends_on(expression: ir.AffineExpr, loop: int) -> bool:
     return depends_on(binary.lhs, loop) or depends_on(binary.rhs, loop)
 
 
-def evaluate(expression: ir.AffineExpr, ivs: Sequence[_Points]) -> _Points:
-    """Return an index at each of many points of the loops."""
+def interpret(
+    expression: ir.AffineExpr,
+    ivs: Sequence[_T],
+    constant: Callable[[int], _T],
+    apply: Callable[[str, _T, _T], _T],
+) -> _T:
+    """Compute an index from any kind of number. `apply` gets the name of an op of `arith`."""
     if isinstance(expression, ir.AffineDimExpr):
         return ivs[expression.position]
     if isinstance(expression, ir.AffineConstantExpr):
-        return np.asarray(expression.value)
+        return constant(expression.value)
     binary = ir.AffineBinaryExpr(expression)
-    operator = _OPERATORS[type(expression)]
-    return operator(evaluate(binary.lhs, ivs), evaluate(binary.rhs, ivs))
+    a, b = (interpret(x, ivs, constant, apply) for x in (binary.lhs, binary.rhs))
+    if isinstance(expression, ir.AffineModExpr):
+        return apply("subi", a, apply("muli", apply("floordivsi", a, b), b))
+    return apply(_OPERATIONS[type(expression)], a, b)
+
+
+def evaluate(expression: ir.AffineExpr, ivs: Sequence[_Points]) -> _Points:
+    """Return an index at each of many points of the loops."""
+    return interpret(expression, ivs, np.asarray, lambda name, a, b: _ON_POINTS[name](a, b))
 
 
 class Operand(NamedTuple):

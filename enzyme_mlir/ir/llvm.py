@@ -9,7 +9,7 @@ from mlir import ir
 from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import build, types
 
-_DYNAMIC_INDEX = -(1 << 31)
+DYNAMIC_INDEX = -(1 << 31)
 _C_TYPES = {"calloc": "ptr (i64, i64)", "free": "void (ptr)"}
 
 
@@ -47,7 +47,7 @@ def address_of(symbol: str) -> ir.Value:
 
 def element_pointer(base: ir.Value, element: ir.Type, indices: Sequence[build.Extent]) -> ir.Value:
     """Build an `llvm.getelementptr`."""
-    static = [index if isinstance(index, int) else _DYNAMIC_INDEX for index in indices]
+    static = [index if isinstance(index, int) else DYNAMIC_INDEX for index in indices]
     attributes = {
         "elem_type": ir.TypeAttr.get(element),
         "rawConstantIndices": ir.DenseI32ArrayAttr.get(static),
@@ -87,9 +87,8 @@ def member(aggregate: ir.Value, position: int) -> ir.Value:
 def aggregate(members: Sequence[ir.Value], type_: ir.Type) -> ir.Value:
     made = build.constant(0, type_)
     for position, part in enumerate(members):
-        made = build.value(
-            "llvm.insertvalue", [made, part], None, {"position": build.i64s([position])}
-        )
+        where = {"position": build.i64s([position])}
+        made = build.value("llvm.insertvalue", [made, part], attributes=where)
     return made
 
 

@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.ir import types, walk
-
-_DYNAMIC_INDEX = -(1 << 31)
+from enzyme_mlir.ir import llvm, types, walk
 
 
 class _Layout(NamedTuple):
@@ -19,21 +17,12 @@ class _Layout(NamedTuple):
     """Those of a struct's members."""
 
 
-def _array(type_: ir.Type) -> tuple[int, ir.Type] | None:
-    """Return the length and the element of an `!llvm.array`, without listing its members."""
-    if not types.is_aggregate(type_) or not (text := str(type_)).startswith("!llvm.array"):
-        return None
-    count, _, entry = text.removeprefix("!llvm.array<")[:-1].partition(" x ")
-    (element,) = types.members(ir.Type.parse(f"!llvm.struct<({entry})>", type_.context))
-    return int(count), element
-
-
 def _layout(type_: ir.Type) -> _Layout:
     if not types.is_aggregate(type_):
         count = math.prod(type_.shape) if isinstance(type_, ir.VectorType) else 1
         size = 1 << (count * (types.byte_size(types.element_or_self(type_)) or 8) - 1).bit_length()
         return _Layout(size, size, [])
-    if (array := _array(type_)) is not None:
+    if (array := types.array_parts(type_)) is not None:
         size, alignment, _ = _layout(array[1])
         return _Layout(array[0] * size, alignment, [])
     is_packed, offsets, end, most = getattr(type_, "packed", False), [], 0, 1
@@ -61,7 +50,7 @@ def scalars_in(type_: ir.Type) -> set[ir.Type]:
     """Return the types of the numbers and pointers that make up `type_`."""
     if not types.is_aggregate(type_):
         return {types.element_or_self(type_)}
-    members = types.members(type_) if (array := _array(type_)) is None else [array[1]]
+    members = types.members(type_) if (array := types.array_parts(type_)) is None else [array[1]]
     return {scalar for member in set(members) for scalar in scalars_in(member)}
 
 
@@ -136,9 +125,9 @@ def distance(op: ir.Operation) -> Offset:
     values, total = iter(list(op.operands)[1:]), Offset()
     type_ = ir.TypeAttr(op.attributes["elem_type"]).value
     for depth, raw in enumerate(walk.integers(op, "rawConstantIndices")):
-        value = next(values) if raw == _DYNAMIC_INDEX else None
+        value = next(values) if raw == llvm.DYNAMIC_INDEX else None
         index = raw if value is None else constant_of(value)
-        if (array := _array(type_) if depth else (0, type_)) is None:
+        if (array := types.array_parts(type_) if depth else (0, type_)) is None:
             if index is None or not types.is_aggregate(type_):
                 return Offset(0, 1, 0, 1)
             total = total.plus(Offset(_layout(type_).offsets[index]))

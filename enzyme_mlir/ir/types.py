@@ -58,19 +58,24 @@ def is_aggregate(type_: ir.Type) -> bool:
     return type(type_).__name__ in ("Type", "StructType") and str(type_).startswith(kinds)
 
 
+def array_parts(type_: ir.Type) -> tuple[int, ir.Type] | None:
+    """Return the length and the element of an `!llvm.array`. The bindings have no accessors."""
+    if not is_aggregate(type_) or not (text := str(type_)).startswith("!llvm.array"):
+        return None
+    count, _, entry = text.removeprefix("!llvm.array<")[:-1].partition(" x ")
+    return int(count), members(ir.Type.parse(f"!llvm.struct<({entry})>", type_.context))[0]
+
+
 def members(type_: ir.Type) -> list[ir.Type]:
     """Return the types in an aggregate. Any other type has none."""
     if not is_aggregate(type_):
         return []
-    # The bindings have accessors only for a struct.
+    if (array := array_parts(type_)) is not None:
+        return [array[1]] * array[0]
     from mlir.dialects import llvm
 
-    count, text = "1", str(type_)
-    if text.startswith("!llvm.array"):
-        count, _, entry = text.removeprefix("!llvm.array<")[:-1].partition(" x ")
-        type_ = ir.Type.parse(f"!llvm.struct<({entry})>", type_.context)
     body = llvm.StructType(type_).body or []  # type: ignore[attr-defined]
-    return [member.maybe_downcast() for member in body] * int(count)
+    return [member.maybe_downcast() for member in body]
 
 
 def is_stack(type_: ir.Type) -> bool:

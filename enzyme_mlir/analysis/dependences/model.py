@@ -23,8 +23,8 @@ from enzyme_mlir.analysis.polynomials import (
     Symbol,
     no_overflow,
 )
-from enzyme_mlir.analysis.symbolic import Symbolic, bits_of
-from enzyme_mlir.ir import types, walk
+from enzyme_mlir.analysis.symbolic import Symbolic
+from enzyme_mlir.ir import buffers, types, walk
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.ir.linalg import Generic
 
@@ -175,12 +175,9 @@ class Model(Symbolic):
             return parent
         if op.name == "scf.if":
             return Scope(parent, depth, guard=(self.of(op.operands[0]), block == walk.body(op)))
-        if op.name not in ("scf.for", "scf.parallel") or bits_of(op.operands[0]) in (None, 1):
-            return Scope(parent, depth, op)
-        groups = [[x] for x in op.operands] if op.name == "scf.for" else walk.segments(op)
         ivs, spans = {}, []
-        for iv, *controls in zip(block.arguments, *groups[:3], strict=False):
-            lower, upper, step = (self.exact(self.of(x)) for x in controls)
+        for iv, controls in zip(block.arguments, self.bounds(op), strict=False):
+            lower, upper, step = map(self.exact, controls)
             low, high = self.interval(lower).low, self.interval(upper).high
             is_signed = "unsignedCmp" not in op.attributes or min(low, upper.interval().low) >= 0
             interval = Interval(low, max(low, high - 1)) if is_signed else Interval(MIN, MAX)
@@ -283,14 +280,13 @@ class Model(Symbolic):
         if view.name in _CASTS:
             return indices
         if view.name == "memref.transpose":
-            order = ir.AffineMapAttr(view.attributes["permutation"]).value.results
-            moved = {ir.AffineDimExpr(x).position: i for x, i in zip(order, indices, strict=True)}
-            return [moved[axis] for axis in range(len(indices))]
+            order = buffers.permutation_of(view)
+            return [indices[order.index(axis)] for axis in range(len(indices))]
         if view.name == "memref.expand_shape":
             found, extents = [], self.extents(view.result)
-            for group in ir.ArrayAttr(view.attributes["reassociation"]):
+            for group in buffers.groups_of(view):
                 found.append(ZERO)
-                for axis in (ir.IntegerAttr(x).value for x in ir.ArrayAttr(group)):
+                for axis in group:
                     found[-1] = found[-1] * extents[axis] + indices[axis]
             return found
         if view.name != "memref.subview":

@@ -21,7 +21,6 @@ from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.addresses import Span, has_distinct_elements
-from enzyme_mlir.ir.footprints import every
 
 
 class Callers(NamedTuple):
@@ -66,11 +65,13 @@ def promote(
     with ir.InsertionPoint(walk.body(wrapper)):
         tests = shadows.tests(arguments)
         if tests and (problem := refusal(())) is None:
-            choice = build.if_else(every(tests), partial(run, shadows.copied), partial(run, ()))
+            choice = build.if_else(
+                build.all_of(tests), partial(run, shadows.copied), partial(run, ())
+            )
             build.op("func.return", list(choice.results))
         else:
             if problem is not None:
-                build.require(every(tests), problem.message)
+                build.require(build.all_of(tests), problem.message)
             build.op("func.return", run(shadows.copied))
     residuals.keep_residuals(workspace, walk.named(wrapper, "func.call"))
     for call in walk.named(wrapper, "func.call"):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from mlir import ir
@@ -36,14 +36,6 @@ class IndexRange(NamedTuple):
     """All of these hold if there is any access."""
 
 
-def _truth(value: bool) -> ir.Value:
-    return build.constant(value, types.integer(1))
-
-
-def _fold(name: str, conditions: Iterable[ir.Value]) -> ir.Value:
-    return reduce(lambda a, b: build.arith(name, a, b), conditions)
-
-
 class Emitter:
     """Builds each polynomial once, for a run of insertion points that follow one another."""
 
@@ -62,7 +54,7 @@ class Emitter:
         return self._known[value]
 
     def condition(self, test: Polynomial) -> ir.Value:
-        return self.number(test) if test.constant is None else _truth(bool(test.constant))
+        return self.number(test) if test.constant is None else build.truth(bool(test.constant))
 
     def _sum(self, value: Polynomial) -> ir.Value:
         """Add the last term to the others, so that sums which start alike share that start."""
@@ -73,7 +65,7 @@ class Emitter:
             name, last = ("subi", -term) if factor < 0 else ("addi", term)
             return build.arith(name, self.number(value - term), self.number(last))
         parts = monomial if factor == 1 else (Polynomial({monomial: 1}), Polynomial.of(factor))
-        return _fold("muli", (self.number(Polynomial.of(part)) for part in parts))
+        return reduce(partial(build.arith, "muli"), (self.number(Polynomial.of(x)) for x in parts))
 
     def _symbol(self, symbol: Symbol) -> ir.Value:
         name, operands = symbol.operation, symbol.operands
@@ -97,8 +89,10 @@ class Emitter:
             return build.cmpi(name, a, b)
         if name in DIVISIONS and (operands[1].constant or 0) <= 0:
             # This may run where the program's own division does not.
-            overflows = build.arith("andi", _equals(a, MIN), _equals(b, -1))
-            faults = _equals(b, 0) if "ui" in name else build.arith("ori", _equals(b, 0), overflows)
+            faults = build.cmpi("eq", b, 0)
+            if "ui" not in name:
+                overflows = build.all_of([build.cmpi("eq", a, MIN), build.cmpi("eq", b, -1)])
+                faults = build.arith("ori", faults, overflows)
             b = build.select(faults, build.index(1), b)
         return build.arith(name, a, b)
 
@@ -110,29 +104,29 @@ class Emitter:
             for symbol, (low, high) in narrowed.items():
                 if symbol.interval != (low, high):
                     shifted = self.number(Polynomial.of(symbol) - low)
-                    tests.append(build.cmpi("ule", shifted, build.index(high - low)))
-            self._tests[formula] = _fold("andi", tests)
+                    tests.append(build.cmpi("ule", shifted, high - low))
+            self._tests[formula] = build.all_of(tests)
         return self._tests[formula]
 
     def _test(self, formula: Formula, narrowed: Mapping[Symbol, Interval]) -> ir.Value:
         if isinstance(formula, Junction):
             parts = (self._test(part, narrowed) for part in formula.parts)
-            return _fold("andi" if formula.needs_all else "ori", parts)
+            return build.all_of(parts) if formula.needs_all else build.any_of(parts)
         if isinstance(formula, bool):
-            return _truth(formula)
+            return build.truth(formula)
         if formula.interval(narrowed).low >= 0:
-            return _truth(True)
+            return build.truth(True)
         varying = formula - formula.offset
         if not _ROOM.covers(varying.interval(narrowed)) or formula.offset < _ROOM.low:
-            return _truth(False)
-        return build.cmpi("sge", self.number(varying), build.index(-formula.offset))
+            return build.truth(False)
+        return build.cmpi("sge", self.number(varying), -formula.offset)
 
     def is_within(self, range_: IndexRange) -> ir.Value:
         """Build whether a range stays in bounds, exactly."""
-        fits = _fold("andi", self._at_corners(range_) or self._step_by_step(range_))
+        fits = build.all_of(self._at_corners(range_) or self._step_by_step(range_))
         if not range_.conditions:
             return fits
-        is_reached = _fold("andi", map(self.condition, range_.conditions))
+        is_reached = build.all_of(map(self.condition, range_.conditions))
         return build.arith("ori", fits, build.arith("xori", is_reached, 1))
 
     def _at_corners(self, range_: IndexRange) -> list[ir.Value]:
@@ -160,7 +154,7 @@ class Emitter:
                     most = build.arith("divui", most, build.arith("maxui", size, 1))
                 test = build.cmpi("ule", count := self.number(last), most)
                 if size is not None and stride.constant is None:
-                    test = build.arith("ori", test, _equals(size, 0))
+                    test = build.arith("ori", test, build.cmpi("eq", size, 0))
                 tests.append(test)
                 taken = count if size is None else build.arith("muli", count, size)
                 rooms[is_up] = build.arith("subi", rooms[is_up], taken)
@@ -210,7 +204,3 @@ def _narrowed(values: Sequence[Polynomial]) -> dict[Symbol, Interval]:
                 for symbol in monomial:
                     narrowed[symbol] = narrowed[symbol].within(1 << bits // len(monomial))
     return narrowed
-
-
-def _equals(value: ir.Value, number: int) -> ir.Value:
-    return build.cmpi("eq", value, build.index(number))

@@ -8,12 +8,12 @@ from itertools import pairwise
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour, joins, shapes
+from enzyme_mlir.analysis import behaviour, shapes
 from enzyme_mlir.analysis.polynomials import MAX, ONE, ZERO, Polynomial, product
-from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic, bits_of
+from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic
 from enzyme_mlir.autodiff.registry import Table
 from enzyme_mlir.ir import buffers, build, linalg, types, vectors, walk
-from enzyme_mlir.ir.addresses import Metadata
+from enzyme_mlir.ir.addresses import layout_of
 from enzyme_mlir.ir.buffers import Slice
 
 
@@ -50,7 +50,7 @@ class Site:
         return self.symbolic.extents(shaped)
 
     def loop(self, count: Polynomial) -> tuple[Polynomial, Loop]:
-        loop = self.symbolic.loop(self.depth, count)
+        loop = self.symbolic.loop(self.depth, ZERO, count, ONE)
         return Polynomial.of(loop.iv), loop
 
     def when(self, predicate: str, a: Polynomial, b: Polynomial) -> Scope:
@@ -82,9 +82,8 @@ def _sizes(sizes: Iterable[Polynomial]) -> Iterator[Access]:
 def _fits_type(site: Site, extents: Sequence[Polynomial], type_: ir.Type) -> Iterator[Access]:
     for extent, static in zip(extents, types.shape(type_), strict=True):
         if static != types.DYNAMIC:
-            yield equal(
-                extent, site.of(static), f"is out of bounds: the shape is not that of {type_}"
-            )
+            problem = f"is out of bounds: the shape is not that of {type_}"
+            yield equal(extent, site.of(static), problem)
 
 
 _BUFFER_OF = {
@@ -171,15 +170,9 @@ def _loosest(type_: ir.Type) -> ir.Type:
 
 def _layout(site: Site, buffer: ir.Value) -> tuple[Polynomial, list[Polynomial]]:
     """Return the offset and the strides of a buffer."""
-    strides, offset = types.layout(buffer.type)
     if types.has_identity_layout(buffer.type):
         return ZERO, row_major(site.extents(buffer))
-    static = [offset, *strides]
-    if types.DYNAMIC in static:
-        found = Metadata.of(buffer)
-        pairs = zip(static, [found.offset, *found.strides], strict=True)
-        first, *rest = site.each(x if n == types.DYNAMIC else n for n, x in pairs)
-        return first, rest
+    offset, strides = layout_of(buffer)
     return site.of(offset), site.each(strides)
 
 
@@ -205,11 +198,6 @@ def _fits_layout(site: Site, source: ir.Value, type_: ir.Type) -> Iterator[Acces
             expected = plain if stride == types.DYNAMIC else site.of(stride)
             is_used = site.when("sgt", extents[axis], ONE)
             yield equal(strides[axis], expected, problem, [*scopes, is_used])
-
-
-def _groups(op: ir.Operation) -> list[list[int]]:
-    groups = ir.ArrayAttr(op.attributes["reassociation"])
-    return [[ir.IntegerAttr(axis).value for axis in ir.ArrayAttr(group)] for group in groups]
 
 
 def _holds(site: Site, sizes: Sequence[Polynomial], count: Polynomial) -> Iterator[Access]:
@@ -241,7 +229,7 @@ def _strided(
 def _expand_shape(site: Site) -> Iterator[Access]:
     source, *dynamic = site.op.operands
     sizes = site.each(build.join_extents(walk.integers(site.op, "static_output_shape"), dynamic))
-    for group, extent in zip(_groups(site.op), site.extents(source), strict=True):
+    for group, extent in zip(buffers.groups_of(site.op), site.extents(source), strict=True):
         yield from _holds(site, [sizes[axis] for axis in group], extent)
 
 
@@ -252,7 +240,7 @@ def _collapse_shape(site: Site) -> Iterator[Access]:
         return
     (_, strides), extents = _layout(site, source), site.extents(source)
     problem = "is out of bounds: the dimensions that it joins are not contiguous"
-    for group in _groups(site.op):
+    for group in buffers.groups_of(site.op):
         for outer, inner in pairwise(axis for axis in group if extents[axis] != ONE):
             used = [site.when("sgt", extents[axis], ONE) for axis in (outer, inner)]
             scopes = [*_has_elements(site, extents), *used]
@@ -408,52 +396,25 @@ def _structured(site: Site) -> Iterator[Access]:
             if isinstance(index := map_.results[axis], ir.AffineDimExpr):
                 yield equal(extent, counts[index.position])
             else:
-                yield within(_affine(site, index, positions), extent, axis, loops)
+                reached = linalg.interpret(index, positions, site.of, site.symbolic.apply)
+                yield within(reached, extent, axis, loops)
 
 
-def _affine(site: Site, expression: ir.AffineExpr, dims: Sequence[Polynomial]) -> Polynomial:
-    if isinstance(expression, ir.AffineDimExpr):
-        return dims[expression.position]
-    if isinstance(expression, ir.AffineConstantExpr):
-        return site.of(expression.value)
-    parts = ir.AffineBinaryExpr(expression)
-    a, b = _affine(site, parts.lhs, dims), _affine(site, parts.rhs, dims)
-    if isinstance(expression, (ir.AffineAddExpr, ir.AffineMulExpr)):
-        return a + b if isinstance(expression, ir.AffineAddExpr) else a * b
-    if isinstance(expression, ir.AffineCeilDivExpr):
-        return site.symbolic.apply("ceildivsi", a, b)
-    quotient = site.symbolic.apply("floordivsi", a, b)
-    return a - b * quotient if isinstance(expression, ir.AffineModExpr) else quotient
-
-
-def _is_counted(loop: ir.Operation) -> bool:
-    """Whether an `scf.for` compares signed numbers of the sizes that polynomials stand for."""
-    return "unsignedCmp" not in loop.attributes and (bits_of(loop.operands[0]) or 0) > 1
-
-
-def ranges(site: Site) -> list[Sequence[Polynomial]]:
-    """Return the upper bound, and any lower bound and step, of each loop that an op counts."""
+def ranges(site: Site) -> list[list[Polynomial]]:
+    """Return the lower bound, upper bound and step of each signed loop that an op counts."""
     op = site.op
     if op.name == linalg.GENERIC:
-        return [[count] for count in _trip_counts(site, linalg.indexing_maps(op) or [])]
+        return [[ZERO, x, ONE] for x in _trip_counts(site, linalg.indexing_maps(op) or [])]
     if op.name == "tensor.generate":
-        return [[extent] for extent in site.extents(op.result)]
-    bounds: Sequence[Sequence[build.Extent]] = [[], [], []]
-    if op.name == "scf.for" and _is_counted(op):
-        bounds = [[x] for x in joins.controls(op)]
-    elif op.name == "scf.parallel":
-        bounds = walk.segments(op)[:3]
-    elif op.name == "scf.forall":
-        static = (walk.integers(op, f"static{x}") for x in ("LowerBound", "UpperBound", "Step"))
-        bounds = list(map(build.join_extents, static, walk.segments(op)))
-    return [site.each([upper, lower, step]) for lower, upper, step in zip(*bounds, strict=True)]
+        return [[ZERO, x, ONE] for x in site.extents(op.result)]
+    return [] if "unsignedCmp" in op.attributes else site.symbolic.bounds(op)
 
 
 @ACCESSES("scf.for", "scf.parallel", "scf.forall")
 def _step(site: Site) -> Iterator[Access]:
     problem = "has a step that is not positive"
-    for upper, lower, step in ranges(site):
-        yield Access(step - 1, site.of(MAX), problem, [site.when("slt", lower, upper)])
-    if "unsignedCmp" in site.op.attributes and (bits_of(site.op.operands[0]) or 0) > 1:
-        lower, upper, step = site.each(joins.controls(site.op))
-        yield Access(ZERO, step, problem, [site.when("ult", lower, upper)])
+    for lower, upper, step in site.symbolic.bounds(site.op):
+        if "unsignedCmp" in site.op.attributes:
+            yield Access(ZERO, step, problem, [site.when("ult", lower, upper)])
+        else:
+            yield Access(step - 1, site.of(MAX), problem, [site.when("slt", lower, upper)])
