@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from enzyme_mlir.runtime.signature import Kind, Member, Slot
+from enzyme_mlir.runtime.signature import LARGE_ALIGNMENT, Kind, Member, Slot
 
 Array = NDArray[Any]
 
@@ -290,7 +290,7 @@ def stage_vectors(value: object, slot: Slot) -> tuple[Array, Array]:
 
 def new_vectors(shape: tuple[int, ...], slot: Slot) -> Array:
     """Return zeroed elements for vectors, aligned for those and to a cache line."""
-    alignment = max(64, slot.padded_vector[-1] * slot.element.itemsize)
+    alignment = max(LARGE_ALIGNMENT, slot.padded_vector[-1] * slot.element.itemsize)
     raw = np.zeros(math.prod(shape) * slot.dtype.itemsize + alignment, np.uint8)
     return np.ndarray(shape, slot.dtype, raw, -address_of(raw) % alignment)
 

@@ -49,31 +49,25 @@ def look_up(engine: ExecutionEngine, symbol: str) -> int:
     return engine.raw_lookup(symbol.removeprefix(_PREFIX)) or 0
 
 
-def compile_native(
-    files: Sequence[str], constants: Mapping[str, int], imports: Mapping[str, int]
-) -> dict[str, int]:
-    """Link and compile files of `native/`, and return the addresses of their `@_mlir_` functions.
+def native_source(files: Sequence[str], constants: Mapping[str, str]) -> str:
+    """Return these files of `native/` as one module, in which `#NAME` is one of `constants`."""
+    aliases = "".join(f"#{name} = {value} " for name, value in constants.items())
+    return aliases + "".join(packaged(f"runtime/native/{x}.mlir") for x in ("common", *files))
 
-    `constants` are the values of the globals that the files leave open. Every process waits for
-    this, and LLVM takes some milliseconds for each function that it keeps. So the others are
-    inlined unless they pass attributes to LLVM, and those that run seldom are not optimized.
+
+def compile_native(source: str, imports: Mapping[str, int]) -> dict[str, int]:
+    """Compile a part of the runtime, and return the addresses of its `@_mlir_` functions.
+
+    Every process waits for this, and LLVM takes some milliseconds for each function that it keeps.
+    So the others are inlined unless they pass attributes to LLVM, and those that run seldom are not
+    optimized.
     """
     with new_context(), ir.Location.unknown():
-        parts = [ir.Module.parse(packaged(f"runtime/native/{file}.mlir")) for file in files]
-        ops = [op for part in parts for op in walk.ops(part.body)]
-        module, exports = ir.Module.create(), []
-        # A definition takes the place of its declarations.
-        for op in {walk.symbol_name(x): x for x in sorted(ops, key=walk.has_body)}.values():
-            module.body.append(op)
+        module, exports = ir.Module.parse(source), []
         PassManager.parse(_LOWERING).run(module.operation)
-        for op in walk.ops(module.body):
+        for op in filter(walk.has_body, walk.ops(module.body)):
             name, marks = walk.symbol_name(op), op.attributes
-            if name in constants:
-                type_ = ir.TypeAttr(marks["global_type"]).value
-                marks["value"] = ir.IntegerAttr.get(type_, constants[name])
-            elif not walk.has_body(op):
-                continue
-            elif name.startswith(_PREFIX):
+            if name.startswith(_PREFIX):
                 marks["no_inline"] = ir.UnitAttr.get()
                 exports.append(name)
                 _export(op)

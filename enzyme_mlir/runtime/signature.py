@@ -18,8 +18,8 @@ from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Position
 
 WORD = 8
-MAX_COPIED_BYTES = 64 << 10
-"""A larger result is computed in the memory that its caller gets."""
+MAX_COPIED_BYTES, LARGE_ALIGNMENT = 64 << 10, 64
+"""A larger result is computed in the memory that its caller gets, which has this alignment."""
 
 UNTYPED, FLOAT, BFLOAT = 0, 1 << 8, 2 << 8
 """The code of an element is its size in bytes, plus one of these for a float."""

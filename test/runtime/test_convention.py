@@ -12,6 +12,7 @@ from mlir import ir
 
 import enzyme_mlir
 from enzyme_mlir.runtime import native
+from enzyme_mlir.runtime.engines import native_source
 
 INPUTS = Path(__file__).with_name("Inputs")
 LIBC = ctypes.CDLL(None)
@@ -113,6 +114,11 @@ def test_a_c_program_calls_from_several_threads(program, tmp_path):
 
 
 def test_the_native_sources_are_stock_mlir():
-    paths = list(Path(native.__file__).parent.glob("*.mlir"))
+    parts = ["memory calls interrupts", "pool", "stack stack_linux", "stack stack_darwin"]
+    files = {x.stem for x in Path(native.__file__).parent.glob("*.mlir")}
+    assert files == {"common", *" ".join(parts).split()}
+    constants = dict.fromkeys(["KEY", "PAGE_MASK", "THREADS"], "1 : i64")
+    constants |= dict.fromkeys(["MADV_HUGEPAGE", "SIGNAL"], "1 : i32")
     with ir.Context():
-        assert paths and all(ir.Module.parse(x.read_text()).operation.verify() for x in paths)
+        for part in parts:
+            assert ir.Module.parse(native_source(part.split(), constants)).operation.verify()

@@ -23,7 +23,7 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, llvm, rewrite, symbols, types, walk
 from enzyme_mlir.ir.addresses import Metadata
 from enzyme_mlir.runtime.native import ADOPT, KEEP
-from enzyme_mlir.runtime.signature import Kind, Member
+from enzyme_mlir.runtime.signature import LARGE_ALIGNMENT, Kind, Member
 
 _RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
 
@@ -76,7 +76,8 @@ def _adopt(member: Member, made: ir.Operation, end: ir.Operation, library: Libra
     """Put the caller's buffer in the place of an allocation. LLVM still takes it for one."""
     with build.before(made), end.location:
         data = library.call(ADOPT, [data_of(member)], [llvm.pointer()]).result
-        is_aligned = build.cmpi("ne", llvm.address(data), build.constant(0, types.integer(64)))
+        excess = build.arith("remui", llvm.address(data), LARGE_ALIGNMENT)
+        is_aligned = build.cmpi("eq", excess, build.constant(0, excess.type))
         build.require(is_aligned, "the buffer for a large result is not aligned")
         buffer = buffer_of(member, made.result.type, data)
     rewrite.replace(made, [buffer])

@@ -8,11 +8,11 @@ from functools import partial
 
 from mlir import ir
 
-from enzyme_mlir.backends.cpu.llvm.words import word
+from enzyme_mlir.backends.cpu.llvm.words import constant
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import Error, error_at, position_of
 from enzyme_mlir.files import packaged
-from enzyme_mlir.ir import build, llvm, symbols, walk
+from enzyme_mlir.ir import build, llvm, symbols, types, walk
 from enzyme_mlir.runtime.native import FAIL, FUNCTIONS
 
 CHECKS = "enzyme.checks"
@@ -50,7 +50,7 @@ def lower_assertions(module: ir.Operation) -> None:
     library, checks = Library(module), _checks(module)
 
     def leave(number: int) -> list[ir.Value]:
-        return list(library.call(FAIL, [word(number)]).results)
+        return list(library.call(FAIL, [constant(number, types.integer(32))]).results)
 
     for op in assertions:
         checks.append(ir.Location.name(walk.text(op, "msg"), op.location).attr)

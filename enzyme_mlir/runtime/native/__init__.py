@@ -19,7 +19,7 @@ from contextlib import suppress
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_void_p
 
 from enzyme_mlir.errors import Error
-from enzyme_mlir.runtime.engines import compile_native, once
+from enzyme_mlir.runtime.engines import compile_native, native_source, once
 
 ENTER = "_mlir_enzyme_enter"
 ADOPT = "_mlir_enzyme_adopt"
@@ -39,10 +39,10 @@ MAX_THREADS = 128
 
 _NUDGE_SECONDS = 0.2
 _PLATFORM = {
-    "MADV_HUGEPAGE": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+    "MADV_HUGEPAGE": f"{getattr(mmap, 'MADV_HUGEPAGE', mmap.MADV_NORMAL)} : i32",
+    "PAGE_MASK": f"{-mmap.PAGESIZE} : i64",
     # Nothing much uses it, and by default it is ignored.
-    "SIGNAL": signal.SIGURG,
-    "SIG_UNBLOCK": signal.SIG_UNBLOCK,
+    "SIGNAL": f"{signal.SIGURG:d} : i32",
 }
 
 
@@ -51,7 +51,8 @@ class Core:
 
     def __init__(self) -> None:
         constants = {**_PLATFORM, "KEY": _new_thread_key()}
-        self.symbols = symbols = compile_native(["memory", "calls", "interrupts"], constants, {})
+        source = native_source(["memory", "calls", "interrupts"], constants)
+        self.symbols = symbols = compile_native(source, {})
         # Only after a `PYFUNCTYPE` does ctypes raise what a signal handler has raised within it.
         caller = PYFUNCTYPE(ctypes.c_int32, c_void_p, c_void_p)
         self.call = caller(symbols["_mlir_enzyme_call_from_python"])
@@ -80,10 +81,10 @@ class Core:
 core = once(Core)
 
 
-def _new_thread_key() -> int:
+def _new_thread_key() -> str:
     key = ctypes.c_uint64()
     ctypes.CDLL(None).pthread_key_create(ctypes.byref(key), None)
-    return key.value
+    return f"{key.value} : i64"
 
 
 def _here_and_in_children(start: Callable[[], object]) -> None:
@@ -105,15 +106,16 @@ def thread_count() -> int:
 
 @once
 def _share() -> int:
-    symbols = compile_native(["pool"], {"THREADS": thread_count()}, core().symbols)
+    source = native_source(["pool"], {"THREADS": f"{thread_count()} : i64"})
+    symbols = compile_native(source, core().symbols)
     _here_and_in_children(CFUNCTYPE(None)(symbols["_mlir_enzyme_start_pool"]))
     return symbols[SHARE]
 
 
 @once
 def _stack_limit() -> int:
-    files, constants = ["stack", f"stack_{sys.platform}"], {"KEY": _new_thread_key()}
-    return compile_native(files, constants, core().symbols)[STACK_LIMIT]
+    source = native_source(["stack", f"stack_{sys.platform}"], {"KEY": _new_thread_key()})
+    return compile_native(source, core().symbols)[STACK_LIMIT]
 
 
 def address_of(function: str) -> int:

@@ -1,63 +1,35 @@
 // A call of compiled code: what it has allocated, and the way out of it when a check fails.
 
-!p = !llvm.ptr
-#seldom = ["noinline", "optnone"]
-
-// It lies on the stack. A thread finds its innermost one under `@KEY`.
+// It lies on the stack. A thread finds its innermost one under `#KEY`.
 !call = !llvm.struct<(
   !p,               // 0: the first of the blocks that it has allocated and not freed
   !p,               // 1: its arena
   !p,               // 2: its guard against interrupts
   array<128 x i64>  // 3: room for the `jmp_buf` of any C library
 )>
-
-llvm.mlir.global external constant @KEY() : i64
+// The status of a call for which the runtime itself finds no memory.
+#no_memory = -1 : i32
 
 func.func private @pthread_getspecific(i64) -> !p
 func.func private @pthread_setspecific(i64, !p) -> i32
 func.func private @_setjmp(!p) -> i32 attributes {passthrough = ["returns_twice"]}
 func.func private @_longjmp(!p, i32) attributes {passthrough = ["noreturn"]}
 
-// memory.mlir
-func.func private @is_set(!p) -> i1
-func.func private @take_arena() -> !p
-func.func private @return_arena(!p)
-func.func private @obtain(!p, !p, i64, i64) -> !p
-func.func private @give_back(!p, !p)
-func.func private @sweep(!p, !p, i1)
-func.func private @count_result(!p, !p, i1) -> !p
-
-// interrupts.mlir
-func.func private @run_guarded(!p, !p, !p) -> i32
-func.func private @exposure(!p) -> i64
-func.func private @set_exposure(!p, i64)
-func.func private @expose(!p)
-func.func private @raise_shields(!p, i64)
-func.func private @lower_shields(!p, i64)
-
-func.func private @thread_key() -> i64 {
-  %at = llvm.mlir.addressof @KEY : !p
-  %key = llvm.load %at : !p -> i64
-  return %key : i64
-}
-
 // Returns the thread's innermost call, or null.
-func.func @current() -> !p {
-  %key = call @thread_key() : () -> i64
+func.func @innermost() -> !p {
+  %key = arith.constant #KEY
   %call = call @pthread_getspecific(%key) : (i64) -> !p
   return %call : !p
 }
 
-func.func private @arena_of(%call: !p) -> !p {
-  %at = llvm.getelementptr %call[0, 1] : (!p) -> !p, !call
-  %arena = llvm.load %at : !p -> !p
-  return %arena : !p
-}
-
-func.func @guard_of(%call: !p) -> !p {
-  %at = llvm.getelementptr %call[0, 2] : (!p) -> !p, !call
-  %guard = llvm.load %at : !p -> !p
-  return %guard : !p
+// Returns that call, which must exist, with its arena and its guard.
+func.func @current() -> (!p, !p, !p) {
+  %call = call @innermost() : () -> !p
+  %arena_at = llvm.getelementptr %call[0, 1] : (!p) -> !p, !call
+  %guard_at = llvm.getelementptr %call[0, 2] : (!p) -> !p, !call
+  %arena = llvm.load %arena_at : !p -> !p
+  %guard = llvm.load %guard_at : !p -> !p
+  return %call, %arena, %guard : !p, !p, !p
 }
 
 // Calls `body(frame)`, frees what that leaves, and returns 0 or the status that it failed with.
@@ -74,8 +46,8 @@ func.func @run(%arena: !p, %guard: !p, %body: !p, %frame: !p) -> i32
   llvm.store %arena, %arena_at : !p, !p
   llvm.store %guard, %guard_at : !p, !p
   %shielded = call @exposure(%guard) : (!p) -> i64
-  %key = call @thread_key() : () -> i64
-  %outer = call @current() : () -> !p
+  %key = arith.constant #KEY
+  %outer = call @innermost() : () -> !p
   %entered = call @pthread_setspecific(%key, %call) : (i64, !p) -> i32
   %status = call @_setjmp(%jump) : (!p) -> i32
   %is_fine = arith.cmpi eq, %status, %fine : i32
@@ -89,12 +61,6 @@ func.func @run(%arena: !p, %guard: !p, %body: !p, %frame: !p) -> i32
   return %status : i32
 }
 
-// The status of a call for which the runtime itself finds no memory.
-func.func private @no_memory() -> i32 {
-  %status = arith.constant -1 : i32
-  return %status : i32
-}
-
 // What every entry does with its body.
 func.func @_mlir_enzyme_enter(%body: !p, %frame: !p) -> i32 {
   %arena = call @take_arena() : () -> !p
@@ -104,7 +70,7 @@ func.func @_mlir_enzyme_enter(%body: !p, %frame: !p) -> i32 {
     func.call @return_arena(%arena) : (!p) -> ()
     scf.yield %returned : i32
   } else {
-    %no_memory = func.call @no_memory() : () -> i32
+    %no_memory = arith.constant #no_memory
     scf.yield %no_memory : i32
   }
   return %status : i32
@@ -112,29 +78,23 @@ func.func @_mlir_enzyme_enter(%body: !p, %frame: !p) -> i32 {
 
 // Runs a part of the current call, from behind a shield, and catches its failure.
 func.func @_mlir_enzyme_attempt(%body: !p, %frame: !p) -> i32 attributes {passthrough = #seldom} {
-  %call = call @current() : () -> !p
-  %arena = call @arena_of(%call) : (!p) -> !p
-  %guard = call @guard_of(%call) : (!p) -> !p
+  %call, %arena, %guard = call @current() : () -> (!p, !p, !p)
   %status = call @run(%arena, %guard, %body, %frame) : (!p, !p, !p, !p) -> i32
   return %status : i32
 }
 
-func.func @_mlir_enzyme_fail(%check: i64) attributes {passthrough = #seldom} {
+func.func @_mlir_enzyme_fail(%status: i32) attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
-  %call = call @current() : () -> !p
-  %guard = call @guard_of(%call) : (!p) -> !p
+  %call, %arena, %guard = call @current() : () -> (!p, !p, !p)
   call @set_exposure(%guard, %zero) : (!p, i64) -> ()
   %jump = llvm.getelementptr %call[0, 3] : (!p) -> !p, !call
-  %status = arith.trunci %check : i64 to i32
   call @_longjmp(%jump, %status) : (!p, i32) -> ()
   llvm.unreachable
 }
 
 func.func @_mlir_memref_to_llvm_aligned_alloc(%alignment: i64, %bytes: i64) -> !p {
   %one = arith.constant 1 : i64
-  %call = call @current() : () -> !p
-  %arena = call @arena_of(%call) : (!p) -> !p
-  %guard = call @guard_of(%call) : (!p) -> !p
+  %call, %arena, %guard = call @current() : () -> (!p, !p, !p)
   call @raise_shields(%guard, %one) : (!p, i64) -> ()
   %data = call @obtain(%arena, %call, %alignment, %bytes) : (!p, !p, i64, i64) -> !p
   call @lower_shields(%guard, %one) : (!p, i64) -> ()
@@ -146,9 +106,7 @@ func.func @_mlir_memref_to_llvm_free(%data: !p) {
   %one = arith.constant 1 : i64
   %is_ours = call @is_set(%data) : (!p) -> i1
   scf.if %is_ours {
-    %call = func.call @current() : () -> !p
-    %arena = func.call @arena_of(%call) : (!p) -> !p
-    %guard = func.call @guard_of(%call) : (!p) -> !p
+    %call, %arena, %guard = func.call @current() : () -> (!p, !p, !p)
     func.call @raise_shields(%guard, %one) : (!p, i64) -> ()
     func.call @give_back(%arena, %data) : (!p, !p) -> ()
     func.call @lower_shields(%guard, %one) : (!p, i64) -> ()
@@ -162,8 +120,7 @@ func.func @_mlir_memref_to_llvm_free(%data: !p) {
 func.func @_mlir_enzyme_keep(%data_at: !p, %bytes: i64) -> !p attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
-  %call = call @current() : () -> !p
-  %guard = call @guard_of(%call) : (!p) -> !p
+  %call, %arena, %guard = call @current() : () -> (!p, !p, !p)
   call @raise_shields(%guard, %one) : (!p, i64) -> ()
   %is_tensor = arith.cmpi sge, %bytes, %zero : i64
   %data = llvm.load %data_at : !p -> !p
@@ -172,15 +129,13 @@ func.func @_mlir_enzyme_keep(%data_at: !p, %bytes: i64) -> !p attributes {passth
   %must_copy = arith.cmpi ugt, %is_tensor, %is_owned : i1
   cf.cond_br %must_copy, ^allocate, ^done(%owner : !p)
 ^allocate:
-  %arena = call @arena_of(%call) : (!p) -> !p
   %room = arith.maxui %bytes, %one : i64
   %copy = call @obtain(%arena, %call, %one, %room) : (!p, !p, i64, i64) -> !p
   %is_made = call @is_set(%copy) : (!p) -> i1
   cf.cond_br %is_made, ^copy, ^fail
 ^fail:
-  %no_memory = call @no_memory() : () -> i32
-  %status = arith.extsi %no_memory : i32 to i64
-  call @_mlir_enzyme_fail(%status) : (i64) -> ()
+  %no_memory = arith.constant #no_memory
+  call @_mlir_enzyme_fail(%no_memory) : (i32) -> ()
   llvm.unreachable
 ^copy:
   "llvm.intr.memcpy"(%copy, %data, %bytes) <{isVolatile = false}> : (!p, !p, i64) -> ()

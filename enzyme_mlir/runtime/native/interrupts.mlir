@@ -6,9 +6,6 @@
 // To leave is safe anywhere in a program's own code, which takes no locks. The runtime and foreign
 // functions run behind a *shield*, and a nudge waits for that to be lowered.
 
-!p = !llvm.ptr
-#seldom = ["noinline", "optnone"]
-
 // Its fields are whole words: MLIR folds offsets before the machine's data layout is known.
 !guard = !llvm.struct<(
   i64,  // 0: its exposure, which is 1 in a program's own code and 1 less for each shield
@@ -18,33 +15,16 @@
 )>
 
 llvm.mlir.global internal @main_guard(#llvm.zero) : !guard
-llvm.mlir.global external constant @SIGNAL() : i32
-llvm.mlir.global external constant @SIG_UNBLOCK() : i32
 
 func.func private @pthread_self() -> i64
 func.func private @pthread_kill(i64, i32) -> i32
-func.func private @pthread_sigmask(i32, !p, !p) -> i32
-func.func private @sigemptyset(!p) -> i32
-func.func private @sigaddset(!p, i32) -> i32
+func.func private @sigrelse(i32) -> i32
 func.func private @signal(i32, !p) -> !p
 func.func private @PyEval_SaveThread() -> !p
 func.func private @PyEval_RestoreThread(!p)
 func.func private @PyGILState_Ensure() -> i32
 func.func private @PyGILState_Release(i32)
 func.func private @PyErr_CheckSignals() -> i32
-
-// memory.mlir and calls.mlir
-func.func private @is_set(!p) -> i1
-func.func private @current() -> !p
-func.func private @guard_of(!p) -> !p
-func.func private @run(!p, !p, !p, !p) -> i32
-func.func private @_mlir_enzyme_fail(i64)
-
-func.func private @signal_number() -> i32 {
-  %at = llvm.mlir.addressof @SIGNAL : !p
-  %number = llvm.load %at : !p -> i32
-  return %number : i32
-}
 
 func.func @exposure(%guard: !p) -> i64 {
   %exposure = llvm.load %guard atomic monotonic {alignment = 8} : !p -> i64
@@ -157,27 +137,21 @@ func.func @lower_shields(%guard: !p, %count: i64) {
   return
 }
 
-func.func private @current_guard() -> !p {
-  %call = call @current() : () -> !p
-  %guard = call @guard_of(%call) : (!p) -> !p
-  return %guard : !p
-}
-
 func.func @_mlir_enzyme_shield(%count: i64) {
-  %guard = call @current_guard() : () -> !p
+  %call, %arena, %guard = call @current() : () -> (!p, !p, !p)
   call @raise_shields(%guard, %count) : (!p, i64) -> ()
   return
 }
 
 func.func @_mlir_enzyme_unshield(%count: i64) {
-  %guard = call @current_guard() : () -> !p
+  %call, %arena, %guard = call @current() : () -> (!p, !p, !p)
   call @lower_shields(%guard, %count) : (!p, i64) -> ()
   return
 }
 
 // Returns the guard of a worker's call, which other threads may nudge from now on.
 func.func @_mlir_enzyme_enrol() -> !p attributes {passthrough = #seldom} {
-  %guard = call @current_guard() : () -> !p
+  %call, %arena, %guard = call @current() : () -> (!p, !p, !p)
   %thread = call @pthread_self() : () -> i64
   %thread_at = llvm.getelementptr %guard[0, 3] : (!p) -> !p, !guard
   llvm.store %thread, %thread_at : i64, !p
@@ -191,7 +165,7 @@ func.func @_mlir_enzyme_answer() -> i32 attributes {passthrough = #seldom} {
   %fine = arith.constant 0 : i32
   %interrupted = arith.constant -2 : i32
   %main = llvm.mlir.addressof @main_guard : !p
-  %guard = call @current_guard() : () -> !p
+  %call, %arena, %guard = call @current() : () -> (!p, !p, !p)
   %is_due = call @is_due(%guard) : (!p) -> i1
   %is_main = llvm.icmp "eq" %guard, %main : !p
   %is_pythons_turn = arith.andi %is_due, %is_main : i1
@@ -209,33 +183,21 @@ func.func @_mlir_enzyme_answer() -> i32 attributes {passthrough = #seldom} {
   return %status : i32
 }
 
-// The signal is blocked while its handler runs, and a jump out of that would leave it so.
-func.func private @unblock_signal() {
-  %words = arith.constant 16 : i64
-  %null = llvm.mlir.zero : !p
-  %set = llvm.alloca %words x i64 : (i64) -> !p
-  %number = call @signal_number() : () -> i32
-  %unblock_at = llvm.mlir.addressof @SIG_UNBLOCK : !p
-  %unblock = llvm.load %unblock_at : !p -> i32
-  %0 = call @sigemptyset(%set) : (!p) -> i32
-  %1 = call @sigaddset(%set, %number) : (!p, i32) -> i32
-  %2 = call @pthread_sigmask(%unblock, %set, %null) : (i32, !p, !p) -> i32
-  return
-}
-
 // Answers a nudge, unless a shield is up.
 func.func private @attend(%guard: !p) attributes {passthrough = #seldom} {
+  %fine = arith.constant 0 : i32
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
+  %signal = arith.constant #SIGNAL
   %is_exposed = call @is_exposed(%guard) : (!p) -> i1
   scf.if %is_exposed {
     func.call @set_exposure(%guard, %zero) : (!p, i64) -> ()
-    func.call @unblock_signal() : () -> ()
-    %answer = func.call @_mlir_enzyme_answer() : () -> i32
-    %status = arith.extsi %answer : i32 to i64
-    %leaves = arith.cmpi ne, %status, %zero : i64
+    // The signal is blocked while its handler runs, and a jump out of that would leave it so.
+    %0 = func.call @sigrelse(%signal) : (i32) -> i32
+    %status = func.call @_mlir_enzyme_answer() : () -> i32
+    %leaves = arith.cmpi ne, %status, %fine : i32
     scf.if %leaves {
-      func.call @_mlir_enzyme_fail(%status) : (i64) -> ()
+      func.call @_mlir_enzyme_fail(%status) : (i32) -> ()
     }
     func.call @set_exposure(%guard, %one) : (!p, i64) -> ()
   }
@@ -243,10 +205,10 @@ func.func private @attend(%guard: !p) attributes {passthrough = #seldom} {
 }
 
 llvm.func @on_signal(%number: i32) attributes {passthrough = #seldom} {
-  %call = func.call @current() : () -> !p
-  %is_in_call = func.call @is_set(%call) : (!p) -> i1
+  %innermost = func.call @innermost() : () -> !p
+  %is_in_call = func.call @is_set(%innermost) : (!p) -> i1
   scf.if %is_in_call {
-    %guard = func.call @guard_of(%call) : (!p) -> !p
+    %call, %arena, %guard = func.call @current() : () -> (!p, !p, !p)
     func.call @attend(%guard) : (!p) -> ()
   }
   llvm.return
@@ -260,7 +222,7 @@ func.func @_mlir_enzyme_nudge(%guard: !p) attributes {passthrough = #seldom} {
   scf.if %is_exposed {
     %thread_at = llvm.getelementptr %guard[0, 3] : (!p) -> !p, !guard
     %thread = llvm.load %thread_at : !p -> i64
-    %number = func.call @signal_number() : () -> i32
+    %number = arith.constant #SIGNAL
     %0 = func.call @pthread_kill(%thread, %number) : (i64, i32) -> i32
   }
   return
@@ -273,7 +235,7 @@ func.func @_mlir_enzyme_watch(%main_thread: i64) -> !p attributes {passthrough =
   %thread_at = llvm.getelementptr %guard[0, 3] : (!p) -> !p, !guard
   llvm.store %main_thread, %thread_at : i64, !p
   call @set_exposure(%guard, %zero) : (!p, i64) -> ()
-  %number = call @signal_number() : () -> i32
+  %number = arith.constant #SIGNAL
   %handler = llvm.mlir.addressof @on_signal : !p
   %0 = call @signal(%number, %handler) : (i32, !p) -> !p
   return %guard : !p

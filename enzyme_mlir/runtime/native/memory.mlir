@@ -1,9 +1,6 @@
 // Memory for compiled code. Freed blocks wait in the bins of an arena, so that a tape that is
 // allocated on every call faults its pages in only once. One thread uses an arena at a time.
 
-!p = !llvm.ptr
-#seldom = ["noinline", "optnone"]
-
 !arena = !llvm.struct<(
   i64,             // 0: whether it is taken
   !p,              // 1: the next arena
@@ -11,7 +8,8 @@
   array<512 x !p>  // 3: the first block of each bin
 )>
 
-// The header of a block. Its data follows, and the word before the data points to the header.
+// The header of a block. Its data follows, and the word before the data points to the header. The
+// *owner* of a result is the end of its block's header.
 !block = !llvm.struct<(
   !p,              // 0: the next block of its list
   !p,              // 1: the link that points to it
@@ -20,21 +18,15 @@
   i64,             // 4: how many results lie in it
   array<3 x i64>   // 5: the rest of a cache line
 )>
+// The size of a header, and the least alignment of a block and of its data.
+#line = 64 : i64
 
 llvm.mlir.global internal @arenas(#llvm.zero) : !p
-llvm.mlir.global external constant @MADV_HUGEPAGE() : i32
 
 func.func private @aligned_alloc(i64, i64) -> !p
 func.func private @calloc(i64, i64) -> !p
 func.func private @free(!p)
-func.func private @getpagesize() -> i32
 func.func private @madvise(!p, i64, i32) -> i32
-
-func.func @is_set(%pointer: !p) -> i1 {
-  %null = llvm.mlir.zero : !p
-  %is = llvm.icmp "ne" %pointer, %null : !p
-  return %is : i1
-}
 
 // Returns an arena that no thread is using, or null. Their list only grows, so it needs no lock,
 // which a fork might leave held.
@@ -101,39 +93,6 @@ func.func private @unlink(%block: !p) {
   return
 }
 
-func.func private @block_of(%data: !p) -> !p {
-  %block_at = llvm.getelementptr %data[-1] : (!p) -> !p, !p
-  %block = llvm.load %block_at : !p -> !p
-  return %block : !p
-}
-
-// Returns how far `pointer` lies past a multiple of `alignment`, which is a power of two.
-func.func private @excess(%pointer: !p, %alignment: i64) -> i64 {
-  %one = arith.constant 1 : i64
-  %address = llvm.ptrtoint %pointer : !p to i64
-  %low_bits = arith.subi %alignment, %one : i64
-  %past = arith.andi %address, %low_bits : i64
-  return %past : i64
-}
-
-// Returns the first address after the header that has this alignment, having marked it.
-func.func private @data_of(%block: !p, %alignment: i64) -> !p {
-  %past = call @excess(%block, %alignment) : (!p, i64) -> i64
-  %header = arith.subi %alignment, %past : i64
-  %data = llvm.getelementptr %block[%header] : (!p, i64) -> !p, i8
-  %block_at = llvm.getelementptr %data[-1] : (!p) -> !p, !p
-  llvm.store %block, %block_at : !p, !p
-  return %data : !p
-}
-
-// The size of a header, and the least alignment of a block and of its data.
-func.func private @line() -> i64 {
-  %null = llvm.mlir.zero : !p
-  %end = llvm.getelementptr %null[1] : (!p) -> !p, !block
-  %size = llvm.ptrtoint %end : !p to i64
-  return %size : i64
-}
-
 // Gives every block in the bins back to the C library.
 func.func private @flush(%arena: !p) attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
@@ -163,14 +122,9 @@ func.func private @advise(%block: !p, %size: i64) {
   %huge = arith.constant 0x400000 : i64
   %is_huge = arith.cmpi uge, %size, %huge : i64
   scf.if %is_huge {
-    %advice_at = llvm.mlir.addressof @MADV_HUGEPAGE : !p
-    %advice = llvm.load %advice_at : !p -> i32
-    %narrow = func.call @getpagesize() : () -> i32
-    %page_size = arith.extui %narrow : i32 to i64
-    %address = llvm.ptrtoint %block : !p to i64
-    %past = func.call @excess(%block, %page_size) : (!p, i64) -> i64
-    %start = arith.subi %address, %past : i64
-    %page = llvm.inttoptr %start : i64 to !p
+    %advice = arith.constant #MADV_HUGEPAGE
+    %mask = arith.constant #PAGE_MASK
+    %page = llvm.intr.ptrmask %block, %mask : (!p, i64) -> !p
     %refused = func.call @madvise(%page, %size, %advice) : (!p, i64, i32) -> i32
   }
   return
@@ -185,7 +139,7 @@ func.func @obtain(%arena: !p, %live: !p, %least_alignment: i64, %bytes: i64) -> 
   %c3 = arith.constant 3 : i64
   %c6 = arith.constant 6 : i64
   %c61 = arith.constant 61 : i64
-  %line = call @line() : () -> i64
+  %line = arith.constant #line
   %alignment = arith.maxui %least_alignment, %line : i64
   %total = arith.addi %bytes, %alignment : i64
   %last = arith.subi %total, %c1 : i64
@@ -226,7 +180,11 @@ func.func @obtain(%arena: !p, %live: !p, %least_alignment: i64, %bytes: i64) -> 
   %results_at = llvm.getelementptr %block[0, 4] : (!p) -> !p, !block
   llvm.store %c0, %results_at : i64, !p
   call @link(%live, %block) : (!p, !p) -> ()
-  %data = call @data_of(%block, %alignment) : (!p, i64) -> !p
+  %mask = arith.subi %c0, %alignment : i64
+  %latest = llvm.getelementptr %block[%alignment] : (!p, i64) -> !p, i8
+  %data = llvm.intr.ptrmask %latest, %mask : (!p, i64) -> !p
+  %block_at = llvm.getelementptr %data[-1] : (!p) -> !p, !p
+  llvm.store %block, %block_at : !p, !p
   return %data : !p
 }
 
@@ -257,7 +215,8 @@ func.func private @retire(%arena: !p, %block: !p) attributes {passthrough = ["no
 }
 
 func.func @give_back(%arena: !p, %data: !p) {
-  %block = call @block_of(%data) : (!p) -> !p
+  %block_at = llvm.getelementptr %data[-1] : (!p) -> !p, !p
+  %block = llvm.load %block_at : !p -> !p
   call @unlink(%block) : (!p) -> ()
   call @retire(%arena, %block) : (!p, !p) -> ()
   return
@@ -314,23 +273,15 @@ func.func @count_result(%live: !p, %address: !p, %alone: i1) -> !p
 ^count:
   %more = arith.addi %results, %one : i64
   llvm.store %more, %results_at : i64, !p
-  %line = call @line() : () -> i64
-  %owner = call @data_of(%block, %line) : (!p, i64) -> !p
+  %owner = llvm.getelementptr %block[1] : (!p) -> !p, !block
   return %owner : !p
 ^none:
   return %null : !p
 }
 
-// Returns a buffer of the caller's if it is aligned as a block's data is, and else null. Compiled
-// code takes it for a new allocation, which nothing else can reach.
+// Compiled code takes what this returns for a new allocation, which nothing else can reach.
 func.func @_mlir_enzyme_adopt(%buffer: !p) -> !p attributes {passthrough = #seldom} {
-  %zero = arith.constant 0 : i64
-  %null = llvm.mlir.zero : !p
-  %line = call @line() : () -> i64
-  %past = call @excess(%buffer, %line) : (!p, i64) -> i64
-  %is_aligned = arith.cmpi eq, %past, %zero : i64
-  %adopted = llvm.select %is_aligned, %buffer, %null : i1, !p
-  return %adopted : !p
+  return %buffer : !p
 }
 
 // Returns a buffer for a result, which is its own owner, or null.
@@ -359,7 +310,7 @@ func.func @_mlir_enzyme_release(%owner: !p) attributes {passthrough = #seldom} {
   %is_ours = call @is_set(%owner) : (!p) -> i1
   cf.cond_br %is_ours, ^count, ^done
 ^count:
-  %block = call @block_of(%owner) : (!p) -> !p
+  %block = llvm.getelementptr %owner[-1] : (!p) -> !p, !block
   %results_at = llvm.getelementptr %block[0, 4] : (!p) -> !p, !block
   %results = llvm.atomicrmw sub %results_at, %one acq_rel : !p, i64
   %is_last = arith.cmpi eq, %results, %one : i64

@@ -5,9 +5,6 @@
 // that has not begun. A loop that finds the pool busy, with another call or with a loop around it,
 // runs its pieces in order by itself.
 
-!p = !llvm.ptr
-#seldom = ["noinline", "optnone"]
-
 // The task, its context, and the first index, the end and the step of the pieces.
 !loop = !llvm.struct<(!p, !p, i64, i64, i64)>
 
@@ -23,18 +20,15 @@
   i64,              // 0: whether it is busy
   i64,              // 1: how many workers it has started
   i64,              // 2: how many of them sleep
-  !p,               // 3: the first worker
-  array<16 x i64>,  // 4: room for the mutex of any C library
-  array<16 x i64>   // 5: and for the condition that workers sleep on
+  array<16 x i64>,  // 3: room for the mutex of any C library
+  array<16 x i64>   // 4: and for the condition that workers sleep on
 )>
-
-// The next worker, and this one's guard. It lies on the worker's stack.
-!worker = !llvm.struct<(!p, !p)>
 
 llvm.mlir.global internal @pool(#llvm.zero) {alignment = 64} : !pool
 llvm.mlir.global internal @loop(#llvm.zero) {alignment = 64} : !loop
 llvm.mlir.global internal @progress(#llvm.zero) {alignment = 64} : !progress
-llvm.mlir.global external constant @THREADS() : i64
+// The guard of each worker that has begun, by its number from 1.
+llvm.mlir.global internal @guards(#llvm.zero) : !llvm.array<128 x !p>
 
 func.func private @pthread_attr_init(!p) -> i32
 func.func private @pthread_attr_setstacksize(!p, i64) -> i32
@@ -51,7 +45,7 @@ func.func private @sched_yield() -> i32
 // calls.mlir and interrupts.mlir
 func.func private @_mlir_enzyme_enter(!p, !p) -> i32
 func.func private @_mlir_enzyme_attempt(!p, !p) -> i32
-func.func private @_mlir_enzyme_fail(i64)
+func.func private @_mlir_enzyme_fail(i32)
 func.func private @_mlir_enzyme_shield(i64)
 func.func private @_mlir_enzyme_unshield(i64)
 func.func private @_mlir_enzyme_enrol() -> !p
@@ -65,8 +59,8 @@ func.func @_mlir_enzyme_start_pool() attributes {passthrough = #seldom} {
   %blank = llvm.mlir.zero : !pool
   %pool = llvm.mlir.addressof @pool : !p
   %open_at = llvm.mlir.addressof @progress : !p
-  %mutex = llvm.getelementptr %pool[0, 4] : (!p) -> !p, !pool
-  %wake = llvm.getelementptr %pool[0, 5] : (!p) -> !p, !pool
+  %mutex = llvm.getelementptr %pool[0, 3] : (!p) -> !p, !pool
+  %wake = llvm.getelementptr %pool[0, 4] : (!p) -> !p, !pool
   llvm.store %blank, %pool : !pool, !p
   llvm.store %zero, %open_at : i64, !p
   %0 = call @pthread_mutex_init(%mutex, %null) : (!p, !p) -> i32
@@ -172,7 +166,7 @@ func.func private @take_pieces(%from_front: i1) attributes {passthrough = ["noin
 }
 
 // A worker's life is one call, which is shielded but for its pieces.
-llvm.func @work(%unused: !p) attributes {passthrough = #seldom} {
+llvm.func @work(%guard_at: !p) attributes {passthrough = #seldom} {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %false = arith.constant false
@@ -180,19 +174,11 @@ llvm.func @work(%unused: !p) attributes {passthrough = #seldom} {
   %patience = arith.constant 500 : i64
   %pool = llvm.mlir.addressof @pool : !p
   %sleepers_at = llvm.getelementptr %pool[0, 2] : (!p) -> !p, !pool
-  %workers_at = llvm.getelementptr %pool[0, 3] : (!p) -> !p, !pool
-  %mutex = llvm.getelementptr %pool[0, 4] : (!p) -> !p, !pool
-  %wake = llvm.getelementptr %pool[0, 5] : (!p) -> !p, !pool
-  %worker = llvm.alloca %one x !worker : (i64) -> !p
-  %guard_at = llvm.getelementptr %worker[0, 1] : (!p) -> !p, !worker
+  %mutex = llvm.getelementptr %pool[0, 3] : (!p) -> !p, !pool
+  %wake = llvm.getelementptr %pool[0, 4] : (!p) -> !p, !pool
   func.call @_mlir_enzyme_shield(%one) : (i64) -> ()
   %guard = func.call @_mlir_enzyme_enrol() : () -> !p
-  llvm.store %guard, %guard_at : !p, !p
-  %0 = func.call @pthread_mutex_lock(%mutex) : (!p) -> i32
-  %next = llvm.load %workers_at : !p -> !p
-  llvm.store %next, %worker : !p, !p
-  llvm.store %worker, %workers_at atomic release {alignment = 8} : !p, !p
-  %1 = func.call @pthread_mutex_unlock(%mutex) : (!p) -> i32
+  llvm.store %guard, %guard_at atomic release {alignment = 8} : !p, !p
   cf.br ^look(%patience : i64)
 ^look(%left: i64):
   %is_open = func.call @is_open() : () -> i1
@@ -201,28 +187,28 @@ llvm.func @work(%unused: !p) attributes {passthrough = #seldom} {
   func.call @take_pieces(%false) : (i1) -> ()
   cf.br ^look(%patience : i64)
 ^idle:
-  %2 = func.call @sched_yield() : () -> i32
+  %0 = func.call @sched_yield() : () -> i32
   %less = arith.subi %left, %one : i64
   %is_tired = arith.cmpi eq, %less, %zero : i64
   cf.cond_br %is_tired, ^lie_down, ^look(%less : i64)
 ^lie_down:
-  %3 = func.call @pthread_mutex_lock(%mutex) : (!p) -> i32
-  %4 = llvm.atomicrmw add %sleepers_at, %one seq_cst : !p, i64
+  %1 = func.call @pthread_mutex_lock(%mutex) : (!p) -> i32
+  %2 = llvm.atomicrmw add %sleepers_at, %one seq_cst : !p, i64
   %has_opened = func.call @is_open() : () -> i1
   cf.cond_br %has_opened, ^get_up, ^sleep
 ^sleep:
-  %5 = func.call @pthread_cond_wait(%wake, %mutex) : (!p, !p) -> i32
+  %3 = func.call @pthread_cond_wait(%wake, %mutex) : (!p, !p) -> i32
   cf.br ^get_up
 ^get_up:
-  %6 = llvm.atomicrmw sub %sleepers_at, %one seq_cst : !p, i64
-  %7 = func.call @pthread_mutex_unlock(%mutex) : (!p) -> i32
+  %4 = llvm.atomicrmw sub %sleepers_at, %one seq_cst : !p, i64
+  %5 = func.call @pthread_mutex_unlock(%mutex) : (!p) -> i32
   cf.br ^look(%patience : i64)
 }
 
-llvm.func @start_worker(%null: !p) -> !p attributes {passthrough = #seldom} {
+llvm.func @start_worker(%guard_at: !p) -> !p attributes {passthrough = #seldom} {
   %work = llvm.mlir.addressof @work : !p
-  %0 = func.call @_mlir_enzyme_enter(%work, %null) : (!p, !p) -> i32
-  llvm.return %null : !p
+  %0 = func.call @_mlir_enzyme_enter(%work, %guard_at) : (!p, !p) -> i32
+  llvm.return %guard_at : !p
 }
 
 // Starts the workers that `pieces` can use, and wakes all. One that the system refuses is done
@@ -238,24 +224,26 @@ func.func private @rouse(%pieces: i64) {
   %start = llvm.mlir.addressof @start_worker : !p
   %pool = llvm.mlir.addressof @pool : !p
   %started_at = llvm.getelementptr %pool[0, 1] : (!p) -> !p, !pool
-  %threads_at = llvm.mlir.addressof @THREADS : !p
-  %threads = llvm.load %threads_at : !p -> i64
+  %guards = llvm.mlir.addressof @guards : !p
+  %threads = arith.constant #THREADS
   %wanted = arith.minui %threads, %pieces : i64
   %started = llvm.load %started_at : !p -> i64
   %present = arith.addi %started, %one : i64
   scf.for %number = %present to %wanted step %one : i64 {
+    %guard_at = llvm.getelementptr %guards[%number] : (!p, i64) -> !p, !p
+    llvm.store %null, %guard_at : !p, !p
     llvm.store %number, %started_at : i64, !p
     %0 = func.call @pthread_attr_init(%options) : (!p) -> i32
     %1 = func.call @pthread_attr_setstacksize(%options, %stack_bytes) : (!p, i64) -> i32
-    %2 = func.call @pthread_create(%thread, %options, %start, %null) : (!p, !p, !p, !p) -> i32
+    %2 = func.call @pthread_create(%thread, %options, %start, %guard_at) : (!p, !p, !p, !p) -> i32
     %3 = func.call @pthread_attr_destroy(%options) : (!p) -> i32
   }
   %sleepers_at = llvm.getelementptr %pool[0, 2] : (!p) -> !p, !pool
   %sleepers = llvm.load %sleepers_at atomic seq_cst {alignment = 8} : !p -> i64
   %any_sleeps = arith.cmpi ne, %sleepers, %zero : i64
   scf.if %any_sleeps {
-    %mutex = llvm.getelementptr %pool[0, 4] : (!p) -> !p, !pool
-    %wake = llvm.getelementptr %pool[0, 5] : (!p) -> !p, !pool
+    %mutex = llvm.getelementptr %pool[0, 3] : (!p) -> !p, !pool
+    %wake = llvm.getelementptr %pool[0, 4] : (!p) -> !p, !pool
     %0 = func.call @pthread_mutex_lock(%mutex) : (!p) -> i32
     %1 = func.call @pthread_mutex_unlock(%mutex) : (!p) -> i32
     %2 = func.call @pthread_cond_broadcast(%wake) : (!p) -> i32
@@ -266,26 +254,27 @@ func.func private @rouse(%pieces: i64) {
 // Passes an interrupt of the loop's caller on to the workers.
 func.func private @relay_interrupt(%failure_at: !p) {
   %zero = arith.constant 0 : i32
-  %null = llvm.mlir.zero : !p
+  %one = arith.constant 1 : i64
+  %guards = llvm.mlir.addressof @guards : !p
   %pool = llvm.mlir.addressof @pool : !p
-  %workers_at = llvm.getelementptr %pool[0, 3] : (!p) -> !p, !pool
+  %started_at = llvm.getelementptr %pool[0, 1] : (!p) -> !p, !pool
+  %started = llvm.load %started_at : !p -> i64
+  %threads = arith.addi %started, %one : i64
   %failure, %rank, %status = call @halves(%failure_at) : (!p) -> (i64, i32, i32)
   %is_stopping = arith.cmpi eq, %rank, %zero : i32
-  cf.cond_br %is_stopping, ^look(%workers_at : !p), ^ask
-^ask:
-  %answer = call @_mlir_enzyme_answer() : () -> i32
-  call @report(%zero, %answer) : (i32, i32) -> ()
-  return
-^look(%link: !p):
-  %worker = llvm.load %link atomic acquire {alignment = 8} : !p -> !p
-  %exists = llvm.icmp "ne" %worker, %null : !p
-  cf.cond_br %exists, ^nudge, ^done
-^nudge:
-  %guard_at = llvm.getelementptr %worker[0, 1] : (!p) -> !p, !worker
-  %guard = llvm.load %guard_at : !p -> !p
-  call @_mlir_enzyme_nudge(%guard) : (!p) -> ()
-  cf.br ^look(%worker : !p)
-^done:
+  scf.if %is_stopping {
+    scf.for %number = %one to %threads step %one : i64 {
+      %guard_at = llvm.getelementptr %guards[%number] : (!p, i64) -> !p, !p
+      %guard = llvm.load %guard_at atomic acquire {alignment = 8} : !p -> !p
+      %has_begun = func.call @is_set(%guard) : (!p) -> i1
+      scf.if %has_begun {
+        func.call @_mlir_enzyme_nudge(%guard) : (!p) -> ()
+      }
+    }
+  } else {
+    %answer = func.call @_mlir_enzyme_answer() : () -> i32
+    func.call @report(%zero, %answer) : (i32, i32) -> ()
+  }
   return
 }
 
@@ -344,12 +333,11 @@ func.func @_mlir_enzyme_share(%task: !p, %context: !p, %first: i64, %end: i64, %
   %more_spins = arith.addi %spins, %one : i64
   cf.br ^wait(%more_spins : i64)
 ^leave:
-  %failure = llvm.load %failure_at : !p -> i64
+  %failure, %rank, %status = call @halves(%failure_at) : (!p) -> (i64, i32, i32)
   llvm.store %zero, %busy_at atomic seq_cst {alignment = 8} : i64, !p
   %has_failed = arith.cmpi ne, %failure, %none : i64
   scf.if %has_failed {
-    // The status is the low half, which is all that `fail` reads.
-    func.call @_mlir_enzyme_fail(%failure) : (i64) -> ()
+    func.call @_mlir_enzyme_fail(%status) : (i32) -> ()
   }
   call @_mlir_enzyme_unshield(%one) : (i64) -> ()
   return

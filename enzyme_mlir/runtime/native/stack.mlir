@@ -1,8 +1,5 @@
-// How far down its stack a thread may recurse.
-
-!p = !llvm.ptr
-
-llvm.mlir.global external constant @KEY() : i64
+// How far down its stack a thread may recurse. `@find_stack`, in the file for this system, returns
+// the top and the size of a thread's stack, or zeros.
 
 func.func private @pthread_self() -> !p
 func.func private @pthread_getspecific(i64) -> i64
@@ -11,9 +8,6 @@ func.func private @pthread_setspecific(i64, i64) -> i32
 // interrupts.mlir
 func.func private @_mlir_enzyme_shield(i64)
 func.func private @_mlir_enzyme_unshield(i64)
-
-// stack_linux.mlir or stack_darwin.mlir: the top and the size of a thread's stack, or zeros.
-func.func private @find_stack(!p) -> (i64, i64)
 
 // Returns the lowest address at which a recursion may have a frame. Each thread asks the system
 // once. A stack that it does not describe has the limit 0.
@@ -25,8 +19,7 @@ func.func @_mlir_enzyme_stack_limit() -> i64 {
   %most_reserved = arith.constant 0x100000 : i64
   // This is used of a stack that has no limit.
   %most_used = arith.constant 0x40000000 : i64
-  %key_at = llvm.mlir.addressof @KEY : !p
-  %key = llvm.load %key_at : !p -> i64
+  %key = arith.constant #KEY
   %known = call @pthread_getspecific(%key) : (i64) -> i64
   %is_known = arith.cmpi ne, %known, %zero : i64
   %limit = scf.if %is_known -> i64 {

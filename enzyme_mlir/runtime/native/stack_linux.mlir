@@ -1,7 +1,5 @@
 // The part of stack.mlir that asks Linux.
 
-!p = !llvm.ptr
-
 func.func private @pthread_getattr_np(!p, !p) -> i32
 func.func private @pthread_attr_getstack(!p, !p, !p) -> i32
 func.func private @pthread_attr_destroy(!p) -> i32

@@ -6,7 +6,7 @@ module attributes {enzyme.checks = [loc("earlier")]} {
   func.func @f(%ok: i1) {
     // CHECK: scf.if
     // CHECK-NEXT: } else {
-    // CHECK-NEXT: %[[NUMBER:.*]] = llvm.mlir.constant(2 : i64)
+    // CHECK-NEXT: %[[NUMBER:.*]] = llvm.mlir.constant(2 : i32)
     // CHECK-NEXT: llvm.call @_mlir_enzyme_fail(%[[NUMBER]])
     cf.assert %ok, "too large"
     return
