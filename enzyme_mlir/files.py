@@ -6,6 +6,8 @@ import os
 import shutil
 import threading
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -31,13 +33,20 @@ def naming_the_character(error: Error, text: str) -> Error:
     return Error(" ".join(filter(None, words)), error.position)
 
 
-def read_file(path: Path) -> bytes:
+@contextmanager
+def _accessing(verb: str, path: Path) -> Iterator[None]:
+    """Raise `Error` for a failure to "read" or to "write" `path`."""
     try:
-        return path.read_bytes()
+        yield
     except ValueError:
-        raise Error(f"cannot read {str(path)!r}: no file can have such a name") from None
+        raise Error(f"cannot {verb} {str(path)!r}: no file can have such a name") from None
     except OSError as error:
-        raise Error(f"cannot read '{path}': {error.strerror}") from None
+        raise Error(f"cannot {verb} '{path}': {error.strerror}") from None
+
+
+def read_file(path: Path) -> bytes:
+    with _accessing("read", path):
+        return path.read_bytes()
 
 
 @cache
@@ -48,7 +57,7 @@ def packaged(path: str) -> str:
 
 def write_file(path: Path, data: bytes) -> None:
     """Write `path` whole or not at all. A device or pipe is written in place."""
-    try:
+    with _accessing("write", path):
         if path.exists() and not path.is_file():
             path.write_bytes(data)
             return
@@ -61,7 +70,3 @@ def write_file(path: Path, data: bytes) -> None:
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
-    except ValueError:
-        raise Error(f"cannot write {str(path)!r}: no file can have such a name") from None
-    except OSError as error:
-        raise Error(f"cannot write '{path}': {error.strerror}") from None

@@ -6,7 +6,7 @@ import importlib
 import os
 import runpy
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, partial
 from importlib import metadata
 
@@ -51,12 +51,3 @@ def load_plugin(plugin: str | os.PathLike[str]) -> None:
 def load_installed_plugins() -> None:
     for point in metadata.entry_points(group=GROUP):
         _load(point.name, point.load)
-
-
-def load_all(plugins: Iterable[str], rules: Iterable[str]) -> None:
-    """Load the installed plugins, then those of a command line, then its TableGen files."""
-    load_installed_plugins()
-    for plugin in plugins:
-        load_plugin(plugin)
-    for path in rules:
-        importlib.import_module("enzyme_mlir.custom").load_rules(path)

@@ -43,12 +43,8 @@ def check_derivatives(
     expect("name", name, str, "a string")
     expect("const", const, Collection, "a collection of positions")
     expect("slack", slack, Real, "a number")
-    ranges = (
-        ("order", order, 1, MAX_ORDER),
-        ("width", width, 1, MAX_WIDTH),
-        ("seed", seed, 0, 2**64),
-    )
-    for option, value, least, most in ranges:
+    ranges = [("order", order, 1, MAX_ORDER), ("width", width, 1, MAX_WIDTH)]
+    for option, value, least, most in [*ranges, ("seed", seed, 0, 2**64)]:
         expect(option, value, int, "an int")
         if not least <= value <= most:
             raise Error(f"{option} is {value}; it must be from {least} to {most}")
@@ -58,7 +54,7 @@ def check_derivatives(
     with compiling(), loaded.context, loaded.operation.location:
         module, function = subjects.isolate(loaded, name)
         point = Point.given(signature_of(function), args, const)
-        tolerance = tolerance_for(module.operation, point.values).times(slack)
+        tolerance = tolerance_for(module.operation, point.values, slack)
         subject = subjects.add_requests(function, point.varied, point.overlaps, width, order)
     compiled = program.Program(program.Build(module, "cpu", check_bounds=True))
     checker = Checker(compiled, tolerance, width, np.random.default_rng(seed))

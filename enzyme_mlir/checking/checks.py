@@ -53,12 +53,8 @@ class Checker:
         checks.run()
         for mode, higher in subject.higher.items():
             operands = checks.operands(mode, 1, checks.perturbation(mode))
-            slots = enumerate(subject.derivatives[mode, 1].slots.operands)
-            varied = [
-                i for i, x in slots if x.role is not Role.PRIMAL or x.position in point.varied
-            ]
             signature = self.program[higher.symbol]._signature
-            self.check(higher, Point(signature, dict(enumerate(operands)), varied))
+            self.check(higher, Point(signature, dict(enumerate(operands)), higher.varied))
 
     def call(self, symbol: str, operands: Sequence[Array]) -> list[Array]:
         function = self.program[symbol]
@@ -80,10 +76,8 @@ class _Checks:
     """The checks of one function at one point."""
 
     def __init__(self, checker: Checker, subject: Subject, point: Point) -> None:
-        self.checker = checker
-        self.tolerance = checker.tolerance
-        self.subject = subject
-        self.point = point
+        self.checker, self.tolerance = checker, checker.tolerance
+        self.subject, self.point = subject, point
         self.primal = self.evaluate({})
 
     def run(self) -> None:
@@ -113,9 +107,8 @@ class _Checks:
             problem = None
             for place, tangent in tangents.items():
                 if ahead[place].shape != behind[place].shape:
-                    raise self.failure(
-                        "primal", f"argument {argument} changes the shape of {place}"
-                    )
+                    problem = f"argument {argument} changes the shape of {place}"
+                    raise self.failure("primal", problem)
                 estimate = (precise(ahead[place]) - precise(behind[place])) / (2 * step)
                 if place in closest and tangent.shape == estimate.shape:
                     is_closer = distance(tangent, estimate) < distance(tangent, closest[place])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from enzyme_mlir.errors import Error
+from enzyme_mlir.errors import Error, counted
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
 from enzyme_mlir.runtime.signature import Kind, Signature, Slot
@@ -52,9 +52,7 @@ class Point:
 
         count = len(signature.arguments)
         if len(args) != count:
-            raise refusal(
-                f"{signature} takes {count} argument{'s' * (count != 1)}, but got {len(args)}"
-            )
+            raise refusal(f"{signature} takes {counted(count, 'argument')}, but got {len(args)}")
         for position in const:
             if position not in range(count):
                 raise refusal(f"const has {position!r}, but {signature} has no such argument")
@@ -103,16 +101,12 @@ class Point:
             return [np.empty((*leading, *x.shape), x.dtype) for x in arrays]
         lows, highs = zip(*map(bounds, arrays), strict=True)
         block = np.zeros((*leading, max(highs) - min(lows)), np.uint8)
-        return [
-            np.ndarray(
-                (*leading, *x.shape),
-                x.dtype,
-                block,
-                address_of(x) - min(lows),
-                (*block.strides[:-1], *x.strides),
-            )
-            for x in arrays
-        ]
+
+        def view(x: Array) -> Array:
+            offset, strides = address_of(x) - min(lows), (*block.strides[:-1], *x.strides)
+            return np.ndarray((*leading, *x.shape), x.dtype, block, offset, strides)
+
+        return list(map(view, arrays))
 
     def counted(self, position: int) -> Array:
         """Return which elements a sum over all arguments takes, so as to take no element twice."""
@@ -133,10 +127,7 @@ def _addresses(array: Array) -> Array:
 
 def _as_array(value: object, slot: Slot) -> Array:
     if slot.kind is Kind.SCALAR:
-        field = arguments.scalar_encoder(slot)(value)
-        if isinstance(field, bytes):
-            return np.frombuffer(field, slot.element).reshape(())
-        return np.array(field).astype(slot.element)
+        return arguments.as_scalar(value, slot.element)
     if slot.vector:
         arguments.stage_vectors(value, slot)
         return arguments.as_array(value, slot)

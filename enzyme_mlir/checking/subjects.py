@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from mlir import ir
 
@@ -31,6 +32,8 @@ class Subject:
 
     symbol: str
     title: str
+    varied: Collection[int]
+    """The arguments that are differentiated."""
     derivatives: dict[tuple[Mode, int], Call] = field(default_factory=dict)
     """By mode and width."""
     batch: str | None = None
@@ -71,7 +74,7 @@ class _Planner:
     def subject(
         self, function: ir.Operation, title: str, varied: Collection[int], order: int
     ) -> Subject:
-        subject, type_ = Subject(walk.symbol_name(function), title), callee_type(function)
+        subject, type_ = Subject(walk.symbol_name(function), title, varied), callee_type(function)
         can_widen = all(can_carry_lanes(type_.inputs[position]) for position in varied)
         for mode in Mode:
             single = _derivative(mode, subject.symbol, type_, varied)
@@ -87,7 +90,7 @@ class _Planner:
                     order - 1,
                 )
         if self.width > 1 and all(map(can_carry_lanes, type_.inputs)):
-            self.add_batch(subject, type_, varied)
+            self.add_batch(subject, type_)
         return subject
 
     def call(self, derivative: Derivative, type_: ir.FunctionType) -> Call:
@@ -102,19 +105,18 @@ class _Planner:
         slots = requests.signature(derivative, type_)
         inputs = spelt(slots.operands, list(type_.inputs), returned=False)
         results = spelt(slots.results, list(type_.results), returned=True)
-        attributes = requests.attributes_of(derivative, type_.context)
-        return Call(self.wrapper(derivative.mode.value, attributes, inputs, results), slots)
+        ask = partial(requests.build_request, derivative, results)
+        return Call(self.wrapper(inputs, ask), slots)
 
-    def add_batch(self, subject: Subject, type_: ir.FunctionType, varied: Collection[int]) -> None:
-        singles = list(enumerate(type_.inputs))
+    def add_batch(self, subject: Subject, type_: ir.FunctionType) -> None:
+        singles, varied = list(enumerate(type_.inputs)), subject.varied
         subject.batched = [i for i, single in singles if i in varied or types.is_memref(single)]
         inputs = [self.with_lanes(x, False) if i in subject.batched else x for i, x in singles]
         results = [self.with_lanes(single, returned=True) for single in type_.results]
-        attributes = {
-            "fn": ir.FlatSymbolRefAttr.get(subject.symbol),
-            "batch_shape": build.i64s([self.width]),
-        }
-        subject.batch = self.wrapper(BatchOp.NAME, attributes, inputs, results)
+        callee, shape = ir.FlatSymbolRefAttr.get(subject.symbol), build.i64s([self.width])
+        attributes = {"fn": callee, "batch_shape": shape}
+        ask = partial(build.op, BatchOp.NAME, results=results, attributes=attributes)
+        subject.batch = self.wrapper(inputs, ask)
 
     def with_lanes(self, single: ir.Type, returned: bool) -> ir.Type:
         """Each lane of a buffer has the layout of its primal, and overlaps as that does."""
@@ -124,19 +126,8 @@ class _Planner:
         is_plain = types.has_identity_layout(single) and not (self.overlaps or returned)
         return wide if is_plain else types.any_layout(wide)
 
-    def wrapper(
-        self,
-        name: str,
-        attributes: Mapping[str, ir.Attribute],
-        inputs: Sequence[ir.Type],
-        results: Sequence[ir.Type],
-    ) -> str:
-        function = build.function("check", inputs, results)
-        del function.attributes["sym_visibility"]
-        with ir.InsertionPoint(walk.body(function)):
-            request = build.op(name, list(walk.body(function).arguments), results, attributes)
-            build.op("func.return", list(request.results))
-        return self.table.insert(function).value
+    def wrapper(self, inputs: Sequence[ir.Type], ask: Callable[..., ir.Operation]) -> str:
+        return self.table.insert(requests.build_wrapper("check", inputs, ask)).value
 
 
 def _derivative(

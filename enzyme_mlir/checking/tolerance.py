@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from mlir import ir
@@ -17,8 +17,7 @@ class CheckFailed(Error, AssertionError):
     """Two ways to compute a value disagree."""
 
 
-@dataclass(frozen=True)
-class Tolerance:
+class Tolerance(NamedTuple):
     steps: tuple[float, ...]
     """Relative steps for a finite difference, the likeliest to be accurate first."""
     truncation: float
@@ -27,14 +26,6 @@ class Tolerance:
     """The error of a finite difference, relative to the function's value."""
     rounding: float
     """The relative error between two orders of the same arithmetic."""
-
-    def times(self, slack: float) -> Tolerance:
-        return replace(
-            self,
-            truncation=self.truncation * slack,
-            noise=self.noise * slack,
-            rounding=self.rounding * slack,
-        )
 
 
 _COARSEST_FIRST = {
@@ -45,9 +36,10 @@ _COARSEST_FIRST = {
 }
 
 
-def tolerance_for(module: ir.Operation, arguments: Arrays) -> Tolerance:
+def tolerance_for(module: ir.Operation, arguments: Arrays, slack: float) -> Tolerance:
     """Return the tolerance that fits the coarsest type of number in a program."""
-    return _COARSEST_FIRST[coarsest_type(module, arguments)]
+    steps, truncation, noise, rounding = _COARSEST_FIRST[coarsest_type(module, arguments)]
+    return Tolerance(steps, slack * truncation, slack * noise, slack * rounding)
 
 
 def coarsest_type(module: ir.Operation, arguments: Arrays) -> str:

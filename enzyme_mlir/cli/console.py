@@ -12,6 +12,7 @@ from typing import NoReturn
 from enzyme_mlir.cli.supervision import continue_in_child
 from enzyme_mlir.errors import Error, Position
 from enzyme_mlir.files import name_for_messages, read_file
+from enzyme_mlir.plugins import load_installed_plugins, load_plugin
 
 
 class ArgumentParser(argparse.ArgumentParser):
@@ -35,6 +36,17 @@ def read_input(name: str) -> tuple[bytes, str]:
     if name == "-":
         return sys.stdin.buffer.read(), "<stdin>"
     return read_file(Path(name)), name_for_messages(name)
+
+
+def load_plugins(plugins: Sequence[str], rules: Sequence[str]) -> None:
+    """Load the installed plugins, then those of a command line, then its TableGen files."""
+    load_installed_plugins()
+    for plugin in plugins:
+        load_plugin(plugin)
+    for path in rules:
+        from enzyme_mlir.custom import load_rules
+
+        load_rules(path)
 
 
 def run_command(

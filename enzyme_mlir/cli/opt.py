@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from enzyme_mlir import __version__
-from enzyme_mlir.cli.console import run_command
+from enzyme_mlir.cli.console import load_plugins, run_command
 from enzyme_mlir.cli.opt_flags import help_text, parse_flags
 from enzyme_mlir.errors import Error
 
@@ -19,10 +19,9 @@ def _run(argv: Sequence[str]) -> int:
         raise Error("--emit-bytecode cannot be combined with --split-input-file")
 
     # Only now, since a process that has loaded MLIR is slow to fork.
-    from enzyme_mlir import plugins
     from enzyme_mlir.cli.opt_driver import Driver
 
-    plugins.load_all(flags.plugin, flags.rules)
+    load_plugins(flags.plugin, flags.rules)
     return Driver(flags).run()
 
 

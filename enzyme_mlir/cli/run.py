@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from enzyme_mlir import __version__
-from enzyme_mlir.cli.console import ArgumentParser, excerpt, read_input, run_command
+from enzyme_mlir.cli.console import ArgumentParser, excerpt, load_plugins, read_input, run_command
 from enzyme_mlir.cli.supervision import doing
 from enzyme_mlir.errors import Error
 from enzyme_mlir.files import write_file
@@ -130,10 +130,10 @@ def _run(argv: Sequence[str]) -> int:
     if saves and options.output.suffix.lower() not in (".npy", ".npz"):
         raise Error(f"cannot save results to '{options.output}': name a .npy or .npz file")
 
-    from enzyme_mlir import plugins, program
+    from enzyme_mlir import program
     from enzyme_mlir.cli.values import save, show
 
-    plugins.load_all(options.plugin, options.rules)
+    load_plugins(options.plugin, options.rules)
     source, filename = read_input(options.file)
     try:
         module = program.read(source, filename)

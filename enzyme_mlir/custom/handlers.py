@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import TypeVar
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 from mlir import ir
 
 import enzyme_mlir.autodiff.rules  # noqa: F401 (a user's rules come after ours, and replace them)
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.discards import Level
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
 from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.forward import Forward
-from enzyme_mlir.autodiff.interface import ForwardHelper, ReverseHelper
+from enzyme_mlir.autodiff.interface import ForwardHelper, Helper, ReverseHelper
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.compiling import interruptible
-from enzyme_mlir.custom.helpers import helper_of
 from enzyme_mlir.custom.sending import remember_handler
 from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.dialect.requests import Mode
@@ -30,6 +32,8 @@ _Helper = TypeVar("_Helper")
 
 _REWRITTEN = ("affine", "cf", "enzyme", "func", "linalg", "scf")
 """The dialects whose ops the transforms rewrite or rely on before they look up any rule."""
+_ARITHMETIC = "plus minus times over total add sub mul div neg select apply".split()
+"""The methods of `Algebra` that are public."""
 
 
 def forward(
@@ -44,7 +48,7 @@ def forward(
     def add(handler: ForwardHandler) -> ForwardHandler:
         describe_op(key, readonly)
         Forward.rules[key] = _forward_rule(
-            guarded(lambda f, op: handler(helper_of(f, ForwardHelper, f.level_of_shadows(op)), op))
+            guarded(lambda f, op: handler(_helper(f, ForwardHelper, f.level_of_shadows(op)), op))
         )
         HANDLED[Mode.FORWARD].update([callee] if callee else [])
         remember_handler(partial(forward, op=op, callee=callee, readonly=[*readonly]), handler)
@@ -62,7 +66,7 @@ def reverse(
     def add(handler: ReverseHandler) -> ReverseHandler:
         describe_op(key, readonly)
         Reverse.rules[key] = guarded(
-            lambda r, op: handler(helper_of(r, ReverseHelper, r.level_of_seeds(op)), op)
+            lambda r, op: handler(_helper(r, ReverseHelper, r.level_of_seeds(op)), op)
         )
         registry.before_reverse.pop(key, None)
         HANDLED[Mode.REVERSE].update([callee] if callee else [])
@@ -96,9 +100,8 @@ def guarded(
         except (Error, RecursionError):
             raise
         except Exception as error:
-            raise error_at(
-                op, f"the custom rule of '{op.name}' raised {describe(error)}"
-            ) from error
+            problem = f"the custom rule of '{op.name}' raised {describe(error)}"
+            raise error_at(op, problem) from error
 
     return rule
 
@@ -134,3 +137,14 @@ def _forward_rule(handler: _ForwardRule | None) -> _ForwardRule:
             handler(f, op)
 
     return rule
+
+
+def _helper(driver: Helper, interface: type, level: Level) -> Any:
+    """Return an object with just the documented members of `interface`, which act on `driver`.
+
+    `level` is that of the derivatives that the handler starts from.
+    """
+    algebra = Algebra(strong_zero=True) if level.needs_guard else driver.algebra
+    members = {name: getattr(driver, name) for name in dir(interface) if not name.startswith("_")}
+    members["algebra"] = SimpleNamespace(**{name: getattr(algebra, name) for name in _ARITHMETIC})
+    return SimpleNamespace(**members)

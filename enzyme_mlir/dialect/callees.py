@@ -7,7 +7,7 @@ from mlir import ir
 from enzyme_mlir.dialect.source import Cursor, Source
 from enzyme_mlir.dialect.view import invalid
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import types, walk
 
 FUNCTIONS = ("func.func", "llvm.func")
 MODULES = ("builtin.module", "gpu.module")
@@ -51,14 +51,11 @@ def callee_type(function: ir.Operation) -> ir.FunctionType:
     """Return the type of a `func.func` or `llvm.func` as a builtin function type."""
     if function.name == "func.func":
         return walk.function_type(function)
-    # The bindings have no accessors for `!llvm.func<result (arguments)>`, but have for a struct.
-    from mlir.dialects import llvm
 
     def members(text: str) -> list[ir.Type]:
-        struct = ir.Type.parse(f"!llvm.struct<({text})>", function.context)
-        body = llvm.StructType(struct).body  # type: ignore[attr-defined]
-        return [member.maybe_downcast() for member in body]
+        return types.members(ir.Type.parse(f"!llvm.struct<({text})>", function.context))
 
+    # The bindings have no accessors for `!llvm.func<result (arguments)>`.
     source = Source(str(function.attributes["function_type"]), "<type>", max_depth=None)
     cursor = Cursor(source, len("!llvm.func<"))
     start = cursor.expect(r"[!\w.]+", "a type").start

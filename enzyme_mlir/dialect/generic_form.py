@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from enzyme_mlir.dialect.source import Cursor, Piece, Source, Span
 
 _PREFIXES = ('"enzyme.', '"check.', '"stablehlo.', '"chlo.', '"sdy.')
+CHECKS = {
+    **{f"check.expect_{name}": 2 for name in ("eq", "almost_eq", "close")},
+    **{f"check.expect_{name}_const": 1 for name in ("eq", "almost_eq")},
+}
+"""The ops of StableHLO's tests, which jaxlib does not know, with the number of their operands."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,12 @@ def may_hold_generic_ops(text: str) -> bool:
     return any(prefix in text for prefix in _PREFIXES)
 
 
-def generic_ops(source: Source) -> Iterator[GenericOp]:
+def generic_ops(source: Source, but: Collection[str] = ()) -> Iterator[GenericOp]:
+    """Yield them all, `but` for those of these dialects."""
     for name in source.names:
         if not source.text.startswith(_PREFIXES, name.start):
+            continue
+        if source[name.inside].partition(".")[0] in but:
             continue
         cursor = Cursor(source, name.end)
         operands = cursor.accept_group("(")
@@ -47,14 +55,8 @@ def _read(cursor: Cursor, name: Span, operands: Span) -> GenericOp:
     regions = cursor.accept_group("(")
     tail_start = cursor.at
     attributes = property_entries(source, properties) + entries(source, cursor.accept_group("{"))
-    return GenericOp(
-        name,
-        operands,
-        properties,
-        entries(source, regions),
-        attributes,
-        Span(tail_start, cursor.at),
-    )
+    tail = Span(tail_start, cursor.at)
+    return GenericOp(name, operands, properties, entries(source, regions), attributes, tail)
 
 
 def entries(source: Source, group: Span | None) -> list[Span]:

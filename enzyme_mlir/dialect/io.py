@@ -14,6 +14,7 @@ from mlir import ir
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import attributes, custom_rules, jaxlib
 from enzyme_mlir.dialect.bytecode import as_text, is_bytecode
+from enzyme_mlir.dialect.callees import FUNCTIONS
 from enzyme_mlir.dialect.constraints import held_type
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import Activity
@@ -118,9 +119,8 @@ def _verify_enzyme_types(source: Source, context: ir.Context) -> None:
     """MLIR takes whatever stands between the brackets of a type that it does not know."""
     for token in _CONTAINER.finditer(source.text) if "!enzyme" in source.text else ():
         if name := token["name"]:
-            data = source.text[
-                token.start("name") : source.group_ends.get(token.end(), token.end())
-            ]
+            end = source.group_ends.get(token.end(), token.end())
+            data = source.text[token.start("name") : end]
             if held_type(ir.OpaqueType.get("enzyme", data, context), name) is None:
                 raise source.error(token.start(), f"expected !enzyme.{name}<type>, without aliases")
 
@@ -157,9 +157,8 @@ def _relocate(op: ir.Operation, origin: Callable[[ir.Location], Position | None]
 def _normalize(op: ir.Operation) -> None:
     """Give attributes their classic spelling, and keep `inline` from erasing our marks."""
     present = op.attributes
-    if op.name in _CALLS_AND_FUNCTIONS and _NO_INLINE_MARK in present:
-        present["no_inline"] = ir.UnitAttr.get()
-    if op.name in ("func.func", "llvm.func") and custom_rules.has_rule(op):
+    is_inactive = op.name in _CALLS_AND_FUNCTIONS and _NO_INLINE_MARK in present
+    if is_inactive or (op.name in FUNCTIONS and custom_rules.has_rule(op)):
         present["no_inline"] = ir.UnitAttr.get()
     if not op.name.startswith("enzyme."):
         return
@@ -197,13 +196,8 @@ def to_text(
         return from_generic(str(asm(print_generic_op_form=True)), custom=False)
     if root.name == "builtin.module" and hlo.holds_hlo(root):
         with suppress(Error):
-            printed = jaxlib.reprint(
-                to_jaxlib(root),
-                position_of,
-                generic=False,
-                debug_info=debug_info,
-                local_scope=local_scope,
-            )
+            options = {"debug_info": debug_info, "local_scope": local_scope}
+            printed = jaxlib.reprint(to_jaxlib(root), position_of, generic=False, **options)
     return from_generic(printed, custom=True)
 
 

@@ -139,10 +139,8 @@ def lower_apart(ctx: JaxlibObject, build: Callable[[JaxlibObject], object]) -> s
         lowering_cache={},
         cached_primitive_lowerings={},
     )
-    allowed, outer.context.allow_unregistered_dialects = (
-        outer.context.allow_unregistered_dialects,
-        True,
-    )
+    allowed = outer.context.allow_unregistered_dialects
+    outer.context.allow_unregistered_dialects = True
     try:
         build(ctx.replace(module_context=inner))
         return module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 
-from enzyme_mlir.dialect import check_ops
 from enzyme_mlir.dialect.generated_ops import VIEWS, AtomicKind, Ordering
-from enzyme_mlir.dialect.generic_form import GenericOp, entries, generic_ops, may_hold_generic_ops
+from enzyme_mlir.dialect.generic_form import (
+    CHECKS,
+    GenericOp,
+    entries,
+    generic_ops,
+    may_hold_generic_ops,
+)
 from enzyme_mlir.dialect.source import Cursor, Edit, Edited, Source, Span
-from enzyme_mlir.dialect.view import View
+
+_CHECK_OPTIONS = ("tolerance", "max_ulp_difference", "min_ulp_difference")
 
 
 class _Printer:
-    """Each `print_` method returns the edits that give one op its custom form."""
+    """Each `print_<syntax>` returns the edits that give one op its custom form."""
 
-    def __init__(self, source: Source, op: GenericOp, view: type[View]) -> None:
-        self.source = source
-        self.op = op
-        self.name = view.NAME
+    def __init__(self, source: Source, op: GenericOp) -> None:
+        self.source, self.op, self.name = source, op, source[op.name.inside]
         self.operands = [source[operand] for operand in entries(source, op.operands)]
         # By key. A unit attribute has the value "".
         pairs = (source[entry].partition(" = ")[::2] for entry in op.attributes)
-        self.entries = {key: value for key, value in pairs if (key, value) not in view.defaults()}
+        defaults = VIEWS[self.name].defaults() if self.name in VIEWS else []
+        self.entries = {key: value for key, value in pairs if (key, value) not in defaults}
         cursor = Cursor(source, op.tail.end)
         cursor.expect(":", "':'")
         self.operand_types = [source[type_] for type_ in entries(source, cursor.group("("))]
@@ -82,18 +86,22 @@ class _Printer:
         text += f"{self.attributes()} : ({', '.join(self.operand_types[:2])})"
         return self.replace(text, self.arrow_start)
 
+    def print_affine_atomic(self) -> list[Edit]:
+        return self.print_atomic(affine=True)
 
-_SYNTAXES: dict[str, Callable[[_Printer], list[Edit]]] = {
-    "call": _Printer.print_call,
-    "region": _Printer.print_region,
-    "list": _Printer.print_list,
-    "operands": _Printer.print_operands,
-    "cast": _Printer.print_cast,
-    "binary": _Printer.print_binary,
-    "extract": _Printer.print_extract,
-    "atomic": _Printer.print_atomic,
-    "affine_atomic": lambda printer: printer.print_atomic(affine=True),
-}
+    def print_check(self) -> list[Edit]:
+        """Nothing verifies a check, so it may have no custom form."""
+        given, count = self.entries, len(self.operands)
+        end = Cursor(self.source, self.arrow_start).accept(r"-> \(\)")
+        constant = {"value"} if count == 1 else set()
+        if not end or CHECKS[self.name] != count or given.keys() - _CHECK_OPTIONS != constant:
+            return []
+        parts = [*self.operands, *(given[key] for key in constant)]
+        parts += [f"{x} = {given[x].partition(' : ')[0]}" for x in _CHECK_OPTIONS if x in given]
+        kinds = self.operand_types
+        kinds = kinds if self.name == "check.expect_close" else list(dict.fromkeys(kinds))
+        tail = "" if constant else f" : {', '.join(kinds)}"
+        return self.replace(f" {', '.join(parts)}{tail}", end.end)
 
 
 def from_generic(text: str, custom: bool, keep: tuple[str, ...] = ()) -> str:
@@ -105,14 +113,11 @@ def from_generic(text: str, custom: bool, keep: tuple[str, ...] = ()) -> str:
         return text
     source = Source(text, "<output>", max_depth=None)
     edits = []
-    for op in generic_ops(source):
-        view = VIEWS.get(source[op.name.inside])
-        if source[op.name.inside].partition(".")[0] in keep:
-            continue
-        if custom and view and view.SYNTAX != "generic":
-            edits += _SYNTAXES[view.SYNTAX](_Printer(source, op, view))
-        elif custom and source[op.name].startswith('"check.'):
-            edits += check_ops.to_custom(source, op)
+    for op in generic_ops(source, but=keep):
+        name = source[op.name.inside]
+        syntax = VIEWS[name].SYNTAX if name in VIEWS else "check" if name in CHECKS else "generic"
+        if custom and syntax != "generic":
+            edits += getattr(_Printer(source, op), f"print_{syntax}")()
         elif len(op.regions) == 2 and re.compile(r"\{\s*\}").fullmatch(text, *op.regions[1]):
             edits.append(Edit(Span(op.regions[0].end, op.regions[1].end), []))
     return Edited(source, edits).text

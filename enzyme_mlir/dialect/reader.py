@@ -9,10 +9,11 @@ from __future__ import annotations
 import difflib
 import enum
 from collections.abc import Callable
+from functools import partial
 
-from enzyme_mlir.dialect import check_ops
 from enzyme_mlir.dialect.generated_ops import VIEWS, AtomicKind, Ordering
 from enzyme_mlir.dialect.generic_form import (
+    CHECKS,
     dictionary,
     entries,
     generic_ops,
@@ -32,11 +33,12 @@ def unknown_op(name: str) -> str:
 
 
 class _Reader(Cursor):
-    """Reads the custom form of one op, and collects the edits that make it generic."""
+    """Each `read_<syntax>` reads the custom form of one op, into edits that make it generic."""
 
     def __init__(self, source: Source, name: Span) -> None:
         super().__init__(source, name.end)
         self.edits = [Edit(name, [f'"{source[name]}"'])]
+        self.name = source[name]
         self.entries: list[Piece | list[Piece]] = []
         self._done = name.end
 
@@ -54,8 +56,8 @@ class _Reader(Cursor):
             items.append(read())
         return items
 
-    def type_name(self) -> Span:
-        name = self.expect(r"!?[A-Za-z_][\w$.]*", "a type")
+    def type_name(self, pattern: str = r"!?[A-Za-z_][\w$.]*", what: str = "a type") -> Span:
+        name = self.expect(pattern, what)
         self.accept_group("<")
         return Span(name.start, self.at)
 
@@ -94,9 +96,8 @@ class _Reader(Cursor):
 
     def read_operands(self) -> None:
         if self.sees("%"):
-            self.emit(
-                *self.typed(self.listed(self.value)), *joined(self.listed(self.type_name)), ")"
-            )
+            head = self.typed(self.listed(self.value))
+            self.emit(*head, *joined(self.listed(self.type_name)), ")")
         else:
             self.emit("()", *self.attributes(), " : ()")
         self.emit(" -> ()")
@@ -129,48 +130,56 @@ class _Reader(Cursor):
         head = self.typed([value, memref, *indices])
         self.emit(*head, self.group("(").inside, ", index" * len(indices), ")")
 
+    def read_affine_atomic(self) -> None:
+        self.read_atomic(affine=True)
 
-_SYNTAXES: dict[str, Callable[[_Reader], None]] = {
-    "call": _Reader.read_call,
-    "region": _Reader.read_region,
-    "list": _Reader.read_list,
-    "operands": _Reader.read_operands,
-    "cast": _Reader.read_cast,
-    "binary": _Reader.read_binary,
-    "extract": _Reader.read_extract,
-    "atomic": _Reader.read_atomic,
-    "affine_atomic": lambda reader: reader.read_atomic(affine=True),
-}
+    def read_check(self) -> None:
+        tensor = partial(self.type_name, r"tensor\b", "a tensor type")
+        operands, _, kinds = [self.value()], self.expect(",", "','"), []
+        if CHECKS[self.name] == 2:
+            operands.append(self.value())
+        else:
+            start = self.type_name(r"\w+", "a constant").start
+            self.expect(":", "':'")
+            kinds = [tensor()]
+            self.entries.append(["value = ", Span(start, self.at)])
+        while self.accept(","):
+            option = self.expect(r"\w+\s*=\s*[-+.\w]+", "an option, such as tolerance = 0.1")
+            self.entries.append(option)
+        attributes = self.attributes()
+        if not kinds:
+            self.expect(":", "':'")
+            kinds = [first := tensor(), tensor() if self.accept(",") else first]
+        self.emit("(", *joined(operands), ")", *attributes, " : (", *joined(kinds), ") -> ()")
 
 
 def _custom_edits(source: Source, span: Span) -> list[Edit]:
     name, reader = source[span], _Reader(source, span)
+    if name in CHECKS:
+        reader.read_check()
+        return reader.edits
     # Attributes have such names too, as in `{enzyme.const}` and `{enzyme.tag = "x"}`.
     if name not in VIEWS:
-        if reader.sees(r"[@%(]"):
+        if name.startswith("check.") or reader.sees(r"[@%(]"):
             raise source.error(span.start, unknown_op(name))
         return []
     if reader.sees("[=,]" if name == "enzyme.yield" else "[=,}]"):
         return []
     if VIEWS[name].SYNTAX == "generic":
         raise source.error(span.start, f"'{name}' has only the generic form, \"{name}\"(...)")
-    _SYNTAXES[VIEWS[name].SYNTAX](reader)
+    getattr(reader, f"read_{VIEWS[name].SYNTAX}")()
     return reader.edits
 
 
 def to_generic(source: Source, keep: tuple[str, ...] = ()) -> Edited:
     """Ops of the dialects in `keep` stay as they are, for a parser that knows them."""
     edits = []
-    for op in generic_ops(source):
-        if source[op.name.inside].partition(".")[0] in keep:
-            continue
+    for op in generic_ops(source, but=keep):
         if op.properties:
             edits += [Edit(op.properties, []), Edit(op.tail, dictionary(op.attributes))]
         if len(op.regions) == 1:
             edits.append(Edit(Span(op.regions[0].end, op.regions[0].end), [", {}"]))
     for name in source.names:
-        if source.text.startswith("enzyme.", name.start):
+        if source.text.startswith(("enzyme.", "check."), name.start):
             edits += _custom_edits(source, name)
-        elif source.text.startswith("check.", name.start):
-            edits += check_ops.to_generic(source, name)
     return Edited(source, edits)

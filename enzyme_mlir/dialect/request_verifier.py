@@ -6,20 +6,12 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.constraints import can_carry_lanes
 from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.requests import (
-    ACTIVE,
-    DUPLICATED,
-    Activity,
-    Derivative,
-    Mode,
-    Role,
-    Slot,
-    derivative_of,
-    signature,
-)
-from enzyme_mlir.dialect.view import counted, invalid
+from enzyme_mlir.dialect.requests import ACTIVE, DUPLICATED, Activity, Derivative, Mode, Role, Slot
+from enzyme_mlir.dialect.view import invalid
+from enzyme_mlir.errors import counted
 from enzyme_mlir.ir import types
 
 MAX_WIDTH = 65_536
@@ -92,10 +84,10 @@ def _mismatch(noun: str, actual: list[ir.Type], slots: list[Slot], wide: bool) -
 
 
 def verify_derivative(op: ir.Operation, callee_type: ir.FunctionType) -> None:
-    derivative = derivative_of(op)
+    derivative = requests.derivative_of(op)
     if reason := check_activities(derivative, callee_type):
         raise invalid(op, reason)
-    expected, wide = signature(derivative, callee_type), derivative.width > 1
+    expected, wide = requests.signature(derivative, callee_type), derivative.width > 1
     reason = _mismatch("operand", [x.type for x in op.operands], expected.operands, wide)
     reason = reason or _mismatch("result", list(op.results.types), expected.results, wide)
     if reason:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from enzyme_mlir.dialect.generated_ops import (
     FwddiffOp,
     FwddiffRegionOp,
 )
-from enzyme_mlir.ir import build
+from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.ir.types import with_lanes
 
 REQUESTS = (FwddiffOp.NAME, AutodiffOp.NAME, BatchOp.NAME)
@@ -85,17 +85,9 @@ _VIEWS: dict[str, type[FwddiffOp | AutodiffOp | FwddiffRegionOp | AutodiffRegion
 def derivative_of(op: ir.Operation) -> Derivative:
     """Return what a `fwddiff` or `autodiff` op, or the region form of one, asks for."""
     view = _VIEWS[op.name](op)
-    atomic_add = view.atomic_add if isinstance(view, (AutodiffOp, AutodiffRegionOp)) else False
-    mode = Mode(op.name.removesuffix("_region"))
-    return Derivative(
-        mode,
-        view.fn or "",
-        view.activity,
-        view.ret_activity,
-        view.width,
-        view.strong_zero,
-        atomic_add,
-    )
+    atomic_add = isinstance(view, (AutodiffOp, AutodiffRegionOp)) and view.atomic_add
+    mode, activities = Mode(op.name.removesuffix("_region")), (view.activity, view.ret_activity)
+    return Derivative(mode, view.fn or "", *activities, view.width, view.strong_zero, atomic_add)
 
 
 def attributes_of(derivative: Derivative, context: ir.Context) -> dict[str, ir.Attribute]:
@@ -108,10 +100,9 @@ def attributes_of(derivative: Derivative, context: ir.Context) -> dict[str, ir.A
     if derivative.width != 1:
         i64 = ir.IntegerType.get_signless(64, context)
         attributes["width"] = ir.IntegerAttr.get(i64, derivative.width)
-    if derivative.strong_zero:
-        attributes["strong_zero"] = ir.BoolAttr.get(True, context)
-    if derivative.atomic_add:
-        attributes["atomic_add"] = ir.BoolAttr.get(True, context)
+    for flag in ("strong_zero", "atomic_add"):
+        if getattr(derivative, flag):
+            attributes[flag] = ir.BoolAttr.get(True, context)
     return attributes
 
 
@@ -120,6 +111,18 @@ def build_request(
 ) -> ir.Operation:
     attributes = attributes_of(derivative, ir.InsertionPoint.current.block.owner.context)
     return build.op(derivative.mode.value, operands, results, attributes)
+
+
+def build_wrapper(
+    name: str, inputs: Sequence[ir.Type], ask: Callable[[list[ir.Value]], ir.Operation]
+) -> ir.Operation:
+    """Build a public function that only holds the request which `ask` makes of its arguments."""
+    function = build.function(name, inputs, [])
+    with ir.InsertionPoint(entry := walk.body(function)):
+        build.op("func.return", list(ask(list(entry.arguments)).results))
+    rewrite.discard(function, "sym_visibility")
+    rewrite.refresh_signature(function)
+    return function
 
 
 def signature(derivative: Derivative, callee_type: ir.FunctionType) -> Signature:

@@ -46,24 +46,24 @@ def _concat(view: ops.ConcatOp) -> None:
 
 
 def _extract(view: ops.ExtractOp) -> None:
-    shape, cell = types.shape(view.input.type), types.element(view.input.type)
+    shape, element = types.shape(view.input.type), types.element(view.input.type)
     if not shape or view.index < 0 or 0 <= shape[0] <= view.index:
         raise invalid(view.op, f"index {view.index} is out of range for {view.input.type}")
-    scalar = [cell] if len(shape) == 1 else []
-    _expect(view, "output", view.output, *scalar, types.tensor(shape[1:], cell))
+    scalar = [element] if len(shape) == 1 else []
+    _expect(view, "output", view.output, *scalar, types.tensor(shape[1:], element))
 
 
 def _leading_part(view: ops.ReadOp | ops.WriteOp) -> ir.Type:
-    shape, cell = types.shape(view.memref.type), types.element(view.memref.type)
+    shape, element = types.shape(view.memref.type), types.element(view.memref.type)
     if len(view.indices) > len(shape):
         raise invalid(view.op, f"has more indices than {view.memref.type} has dimensions")
-    return types.tensor(shape[: len(shape) - len(view.indices)], cell)
+    return types.tensor(shape[: len(shape) - len(view.indices)], element)
 
 
 def _atomic(view: ops.AtomicRmwOp | ops.AffineAtomicRmwOp) -> None:
-    cell, rank = types.element(view.memref.type), len(types.shape(view.memref.type))
-    _expect(view, "value", view.value, cell)
-    _expect(view, "output", view.output, cell)
+    element, rank = types.element(view.memref.type), len(types.shape(view.memref.type))
+    _expect(view, "value", view.value, element)
+    _expect(view, "output", view.output, element)
     indices = rank
     if isinstance(view, ops.AffineAtomicRmwOp):
         indices = view.map.n_inputs
@@ -73,8 +73,8 @@ def _atomic(view: ops.AtomicRmwOp | ops.AffineAtomicRmwOp) -> None:
         raise invalid(view.op, f"has {len(view.indices)} indices instead of {indices}")
     numbers = ir.FloatType if view.kind.name.endswith("F") else ir.IntegerType
     is_assignment = view.kind is ops.AtomicKind.ASSIGN
-    if not isinstance(cell, (ir.FloatType, ir.IntegerType) if is_assignment else numbers):
-        raise invalid(view.op, f"cannot apply {view.kind.name.lower()} to {cell}")
+    if not isinstance(element, (ir.FloatType, ir.IntegerType) if is_assignment else numbers):
+        raise invalid(view.op, f"cannot apply {view.kind.name.lower()} to {element}")
 
 
 def _binomial_progress(view: ops.BinomialProgressOp) -> None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 from mlir import ir
 
 from enzyme_mlir.dialect.constraints import Constraint
-from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.errors import Error, counted, error_at
 from enzyme_mlir.ir import walk
 
 _T = TypeVar("_T")
@@ -20,10 +20,6 @@ _T = TypeVar("_T")
 def invalid(op: ir.Operation, message: str) -> Error:
     """Return a verification error, worded as MLIR's are."""
     return error_at(op, f"'{op.name}' op {message}")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 class _Field:

@@ -4,24 +4,14 @@ from __future__ import annotations
 
 import sys
 
-from jax._src.ad_checkpoint import RematTraced
-from jax._src.checkify import checkify_jaxpr, error_checks
-from jax._src.core import NamedAxisEffect
-from jax._src.effects import ordered_effects
-from jax._src.interpreters.ad import jvp_jaxpr
-from jax._src.interpreters.batching import BatchTracer
+from jax._src.ad_checkpoint import RematTraced as RematTraced
+from jax._src.checkify import checkify_jaxpr as checkify_jaxpr
+from jax._src.checkify import error_checks as error_checks
+from jax._src.core import NamedAxisEffect as NamedAxisEffect
+from jax._src.effects import ordered_effects as ordered_effects
+from jax._src.interpreters.ad import jvp_jaxpr as jvp_jaxpr
+from jax._src.interpreters.batching import BatchTracer as BatchTracer
 from jax.extend.core import Primitive
-
-__all__ = [
-    "NAMES",
-    "BatchTracer",
-    "NamedAxisEffect",
-    "RematTraced",
-    "checkify_jaxpr",
-    "error_checks",
-    "jvp_jaxpr",
-    "ordered_effects",
-]
 
 NAMES: dict[Primitive, str] = {
     value: value.name

@@ -66,7 +66,7 @@ def _is_jax_code(rule: Any, seen: set[int]) -> bool:
     if isinstance(rule, FunctionType):
         if not rule.__globals__.get("__name__", "").startswith("jax."):
             return False
-        rule = tuple(element.cell_contents for element in rule.__closure__ or ())
+        rule = tuple(cell.cell_contents for cell in rule.__closure__ or ())
     elif isinstance(rule, partial):
         rule = (rule.func, *rule.args)
     return not isinstance(rule, tuple) or all(_is_jax_code(part, seen) for part in rule)

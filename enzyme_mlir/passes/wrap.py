@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from mlir import ir
 
 from enzyme_mlir.autodiff.references import referenced_names, rename, unused_name
 from enzyme_mlir.autodiff.stablehlo import shardings
+from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type, symbols_of
 from enzyme_mlir.dialect.request_verifier import check_activities
-from enzyme_mlir.dialect.requests import Activity, Derivative, Mode, attributes_of, signature
+from enzyme_mlir.dialect.requests import Activity, Derivative, Mode, signature
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.passes.differentiate import add_halves, expand
@@ -62,17 +65,10 @@ def wrap(
 def _request(module: ir.Operation, primal: ir.Operation, derivative: Derivative) -> ir.Operation:
     """Build a function that does nothing but ask for `derivative`."""
     slots = signature(derivative, callee_type(primal))
-    results = [slot.type for slot in slots.results]
+    ask = partial(requests.build_request, derivative, [slot.type for slot in slots.results])
     with build.after(primal):
         name = unused_name(module, f"{derivative.callee}_wrapper")
-        wrapper = build.function(name, [slot.type for slot in slots.operands], results)
-        rewrite.discard(wrapper, "sym_visibility")
-        entry = walk.body(wrapper)
-        with ir.InsertionPoint(entry):
-            attributes = attributes_of(derivative, module.context)
-            request = build.op(derivative.mode.value, list(entry.arguments), results, attributes)
-            build.op("func.return", list(request.results))
-    return wrapper
+        return requests.build_wrapper(name, [slot.type for slot in slots.operands], ask)
 
 
 def _unwrapped(module: ir.Operation, wrapper: ir.Operation) -> ir.Operation:
