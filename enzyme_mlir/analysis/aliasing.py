@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import permutations
 
 from mlir import ir
@@ -106,14 +106,11 @@ class ModuleAliasing:
 
     def distinct_operands(self, ops: Sequence[ir.Operation]) -> dict[ir.Operation, tuple[int, ...]]:
         """Return, for each op, the positions of the buffers that nothing else refers to."""
-        analyses: dict[ir.Operation, Aliasing] = {}
+        of = cache(self.of)
         found: dict[ir.Operation, tuple[int, ...]] = dict.fromkeys(ops, ())
         for op in ops:
-            function = next((x for x in walk.ancestors(op) if x.name == "func.func"), None)
-            if function is not None and handles(op.operands):
-                if function not in analyses:
-                    analyses[function] = self.of(function)
-                found[op] = analyses[function].distinct(list(op.operands))
+            if handles(op.operands) and (function := walk.function_of(op)) is not None:
+                found[op] = of(function).distinct(list(op.operands))
         return found
 
 
@@ -207,7 +204,7 @@ class Aliasing:
         effects = self.effects(self.function)
         results: dict[Memory, list[int]] = {}
         for op in self.ops:
-            if op.name in ("func.return", "llvm.return"):
+            if op.name in behaviour.RETURNS:
                 for position, value in enumerate(op.operands):
                     if types.is_handle(value.type):
                         results.setdefault(self.memory(value), []).append(position)
@@ -305,14 +302,11 @@ class Aliasing:
         self, op: ir.Operation, made: list[ir.Value], access: behaviour.Access
     ) -> None:
         """Visit an op that makes handles in some way other than allocating or viewing."""
-        given = handles(op.operands)
-        for block in walk.blocks(op):
-            if len(block.operations):
-                given += handles(walk.ops(block)[-1].operands)
+        given = handles(behaviour.given_to(op))
         memory = self._unite([*made, *given], travels=True)
         if op.name == "memref.realloc":
             memory.allocations.append(op)
-        elif op.name in ("ub.poison", "llvm.mlir.zero", "llvm.mlir.undef", "llvm.mlir.poison"):
+        elif op.name in behaviour.NULLS:
             pass
         elif access.opaque or not given or (memory.arguments and op.name in behaviour.LOADS):
             memory.foreign = memory.shared = True

@@ -42,6 +42,5 @@ def _passed_to(handle: ir.Value) -> Iterator[ir.Value]:
         yield from behaviour.handles(source.operands)
     for user in walk.users(handle):
         op = user.block.owner.operation if user.name in _TERMINATORS else user
-        yield from behaviour.handles(op.results)
-        yield from (x for block in walk.blocks(op) for x in behaviour.handles(block.arguments))
+        yield from behaviour.handles(walk.defined(op))
         yield from (x for x in user.operands if types.holds_handles(x.type))

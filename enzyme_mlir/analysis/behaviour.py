@@ -11,6 +11,7 @@ from enzyme_mlir.ir import hlo, types, walk
 from enzyme_mlir.ir.buffers import Slice
 
 CALLS = ("func.call", "llvm.call")
+RETURNS = ("func.return", "llvm.return")
 
 MALLOC, CALLOC, FREE = "llvm.call @malloc", "llvm.call @calloc", "llvm.call @free"
 """The `role`s of calls of the C allocator."""
@@ -19,6 +20,9 @@ ALLOCATIONS = frozenset(
     {"memref.alloc", "memref.alloca", "llvm.alloca", "enzyme.init", MALLOC, CALLOC}
 )
 """Ops whose result is memory that nothing else refers to."""
+
+NULLS = ("llvm.mlir.poison", "llvm.mlir.undef", "llvm.mlir.zero", "ub.poison")
+"""Ops whose result, if it is a handle, refers to nothing."""
 
 BYTE_COPIES = ("llvm.intr.memcpy", "llvm.intr.memcpy.inline", "llvm.intr.memmove")
 BYTE_FILLS = ("llvm.intr.memset", "llvm.intr.memset.inline")
@@ -91,6 +95,7 @@ _PURE_OPS = frozenset(
         *SHAPE_QUERIES,
         *ALLOCATIONS,
         *PURE_ENZYME_OPS,
+        *NULLS,
         SHADOWED,
         "affine.apply",
         "affine.delinearize_index",
@@ -111,9 +116,6 @@ _PURE_OPS = frozenset(
         "llvm.inttoptr",
         "llvm.mlir.addressof",
         "llvm.mlir.constant",
-        "llvm.mlir.poison",
-        "llvm.mlir.undef",
-        "llvm.mlir.zero",
         "llvm.ptrtoint",
         "memref.extract_aligned_pointer_as_index",
         "memref.extract_strided_metadata",
@@ -187,6 +189,12 @@ def is_arithmetic(name: str) -> bool:
 
 def handles(values: Sequence[ir.Value]) -> list[ir.Value]:
     return [value for value in values if types.is_handle(value.type)]
+
+
+def given_to(op: ir.Operation) -> list[ir.Value]:
+    """Return the operands of `op`, and what the last op of each of its blocks hands to it."""
+    ends = (ops[-1] for ops in map(walk.ops, walk.blocks(op)) if ops)
+    return [x for each in (op, *ends) for x in each.operands]
 
 
 def access(op: ir.Operation) -> Access:
@@ -267,18 +275,11 @@ def may_fault(op: ir.Operation) -> bool:
 
 def is_speculatable(op: ir.Operation) -> bool:
     """Whether `op` is safe and cheap to run even where the program would not have run it."""
-    for inner in walk.nested(op):
-        name = inner.name
-        if may_fault(inner):
-            return False
-        if hlo.is_hlo(inner):
-            if hlo.has_effects(inner) or name == "stablehlo.custom_call":
-                return False
-        elif dialect(name) not in ("arith", "complex", "index", "math", "ub") and name not in (
-            "enzyme.broadcast",
-            "enzyme.ignore_derivatives",
-            "scf.if",
-            "scf.yield",
-        ):
-            return False
-    return True
+    return all(_may_run_anyway(inner) and not may_fault(inner) for inner in walk.nested(op))
+
+
+def _may_run_anyway(op: ir.Operation) -> bool:
+    if hlo.is_hlo(op):
+        return not hlo.has_effects(op) and op.name != "stablehlo.custom_call"
+    others = ("enzyme.broadcast", "enzyme.ignore_derivatives", "scf.if", "scf.yield")
+    return dialect(op.name) in ("arith", "complex", "index", "math", "ub") or op.name in others

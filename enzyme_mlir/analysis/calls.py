@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from mlir import ir
 
+from enzyme_mlir.analysis.behaviour import CALLS
 from enzyme_mlir.dialect.custom_rules import has_rule
 from enzyme_mlir.ir import walk
 
@@ -31,39 +32,36 @@ class Symbols:
     def __contains__(self, name: str) -> bool:
         return name in self.table
 
+    def called_by(self, op: ir.Operation) -> ir.Operation | None:
+        """Return the function that `op` names, if it is a direct call."""
+        is_direct = op.name in CALLS and "callee" in op.attributes
+        return self[walk.text(op, "callee")] if is_direct else None
+
+    def definition(self, op: ir.Operation) -> ir.Operation | None:
+        """Return the function that a `func.call` calls, if it has a body."""
+        function = self.called_by(op) if op.name == "func.call" else None
+        return function if function is not None and walk.has_body(function) else None
+
     def callee(self, op: ir.Operation) -> ir.Operation | None:
-        """Return the function that `op` calls, unless it has no body or a rule stands for that."""
+        """The same, unless a custom rule stands for the body."""
         function = self.definition(op)
         return None if function is None or has_rule(function) else function
 
     def ruled_callee(self, op: ir.Operation) -> ir.Operation | None:
         """Return the function that `op` calls, if it has a custom rule."""
-        is_direct = op.name in ("func.call", "llvm.call") and "callee" in op.attributes
-        function = self[walk.text(op, "callee")] if is_direct else None
+        function = self.called_by(op)
         return function if function is not None and has_rule(function) else None
 
     def definitions(self, function: ir.Operation) -> list[ir.Operation]:
-        """Like `callees`, with those too that have a rule beside their body."""
         found = map(self.definition, walk.named(function, "func.call"))
-        return list(dict.fromkeys(callee for callee in found if callee is not None))
-
-    def definition(self, op: ir.Operation) -> ir.Operation | None:
-        """Return the function that `op` calls, if it is a call and the function has a body."""
-        if op.name != "func.call":
-            return None
-        function = self[walk.text(op, "callee")]
-        return function if walk.has_body(function) else None
+        return list(dict.fromkeys(x for x in found if x is not None))
 
     def callees(self, function: ir.Operation) -> list[ir.Operation]:
-        found = map(self.callee, walk.named(function, "func.call"))
-        return list(dict.fromkeys(callee for callee in found if callee is not None))
+        return [x for x in self.definitions(function) if not has_rule(x)]
 
     def is_inactive_call(self, op: ir.Operation) -> bool:
-        if op.name not in ("func.call", "llvm.call"):
-            return False
-        return INACTIVE_MARK in op.attributes or (
-            "callee" in op.attributes and INACTIVE_MARK in self[walk.text(op, "callee")].attributes
-        )
+        marked = (op, self.called_by(op) or op) if op.name in CALLS else ()
+        return any(INACTIVE_MARK in x.attributes for x in marked)
 
 
 def post_order(roots: Iterable[T], successors: Callable[[T], Iterable[T]]) -> list[T]:

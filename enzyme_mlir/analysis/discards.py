@@ -308,9 +308,8 @@ class DiscardedAdjoints(Discards):
             for memory in read:
                 self._add(memory, Level.KEPT, [elements])
             if _loads_variable(op):
-                self._variables[read[0]] = max(
-                    self._variables[read[0]], self._place(op.block).loops
-                )
+                loops = self._place(op.block).loops
+                self._variables[read[0]] = max(self._variables[read[0]], loops)
         floor = Level.DISCARDED if is_choice else _floor(op)
         for value in self._active([*op.operands, *(walk.captured(op) if len(op.regions) else ())]):
             self._use(op, value, max(floor, self._floor_in_callee(op, value)), causes)
@@ -420,10 +419,9 @@ def _lookups(ops: Iterable[ir.Operation]) -> set[ir.Operation]:
     seen, found = set(work), set()
     while work:
         value = work.pop()
+        is_number = types.element_or_self(value.type) != types.integer(1)
         for user in walk.users(value):
-            if not user.name.startswith("arith.") and types.element_or_self(
-                value.type
-            ) != types.integer(1):
+            if is_number and not user.name.startswith("arith."):
                 found.add(user)
             made = list((user.block.owner if user.name.endswith(".yield") else user).results)
             if user.name == linalg.GENERIC:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis import joins
+from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory, ModuleAliasing
 from enzyme_mlir.analysis.calls import Summaries
 from enzyme_mlir.ir import types, walk
@@ -132,13 +132,8 @@ class Graph:
 
     def add_op(self, op: ir.Operation) -> None:
         """Make all that an op produces depend on all that it is given, its regions included."""
-        given = self.nodes(op.operands)
-        made = [*self.nodes(op.results), *self.aliasing.own_effects(op).writes]
-        for block in walk.blocks(op):
-            if len(block.operations):
-                given += self.nodes(walk.ops(block)[-1].operands)
-            made += self.nodes(block.arguments)
-        self.connect(given, made)
+        made = [*self.nodes(walk.defined(op)), *self.aliasing.own_effects(op).writes]
+        self.connect(self.nodes(behaviour.given_to(op)), made)
 
     def summary(self) -> Summary:
         ports = _ports(self.function, self.arguments, self.results)

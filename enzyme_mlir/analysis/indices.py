@@ -1,4 +1,7 @@
-"""How the elements that a loop reads and writes depend on its induction variable."""
+"""Indices and elements as they are written, for rewrites that match a pattern.
+
+Nothing here tells whether two accesses can meet: ask `dependences`.
+"""
 
 from __future__ import annotations
 
@@ -40,13 +43,6 @@ class Sum(NamedTuple):
             terms[value] = terms.get(value, 0) + factor * count
         kept = frozenset(term for term in terms.items() if term[1])
         return Sum(kept, self.constant + factor * other.constant)
-
-    def slope(self, loop: ir.Operation) -> int | None:
-        """Return the factor of the induction variable of `loop`, if nothing else varies."""
-        iv = walk.body(loop).arguments[0]
-        if all(value == iv or is_invariant(value, loop) for value, _ in self.terms):
-            return dict(self.terms).get(iv, 0)
-        return None
 
 
 def is_inside(value: ir.Value, op: ir.Operation) -> bool:
@@ -91,7 +87,3 @@ class Element(NamedTuple):
         """Whether both are the same values, or views and constants that are computed alike."""
         ours, theirs = [self.buffer, *self.indices], [other.buffer, *other.indices]
         return len(ours) == len(theirs) and all(map(_are_alike, ours, theirs))
-
-    def moves_with(self, loop: ir.Operation) -> bool:
-        """Whether some index is a multiple of the induction variable, but for invariants."""
-        return is_invariant(self.buffer, loop) and any(Sum.of(x).slope(loop) for x in self.indices)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
-from enzyme_mlir.analysis.behaviour import handles
+from enzyme_mlir.analysis.behaviour import RETURNS, handles
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES, callee_type
@@ -24,7 +24,6 @@ GLOBALS = {"memref.get_global": "name", "llvm.mlir.addressof": "global_name"}
 """The ops that give the handle of a global, with the attribute that names it."""
 
 _OFFSET = "llvm.getelementptr"
-_RETURNS = ("func.return", "llvm.return")
 _ESCAPES = ("llvm.ptrtoint", "memref.extract_aligned_pointer_as_index")
 _ONLY_READ = (
     "affine.prefetch",
@@ -54,7 +53,7 @@ class Origins:
             self._connect([_CALLER], handles(walk.body(function).arguments))
         members = (op for op in walk.ops(walk.body(symbols.module)) if op.name not in MODULES)
         for op in (inner for member in members for inner in walk.nested(member)):
-            if not behaviour.is_arithmetic(op.name) and op.name not in (*FUNCTIONS, *_RETURNS):
+            if not behaviour.is_arithmetic(op.name) and op.name not in (*FUNCTIONS, *RETURNS):
                 self._visit(op)
         self._written = set(post_order(self._writes, self._sources.__getitem__))
 
@@ -103,11 +102,9 @@ class Origins:
         user = use.owner.operation
         if user.name == _OFFSET:
             return user.result
-        if user.name in behaviour.CALLS and "callee" in user.attributes:
-            callee = self.symbols[walk.text(user, "callee")]
-            arguments = list(walk.body(callee).arguments) if walk.has_body(callee) else []
-            return arguments[use.operand_number] if use.operand_number < len(arguments) else None
-        return None
+        callee = self.symbols.called_by(user)
+        arguments = list(walk.body(callee).arguments) if callee and walk.has_body(callee) else []
+        return arguments[use.operand_number] if use.operand_number < len(arguments) else None
 
     def _reach_of(self, use: ir.OpOperand) -> range | None:
         user = use.owner.operation
@@ -197,15 +194,12 @@ class Origins:
         for position, result in results:
             if types.is_handle(result.type):
                 if callee not in self._returns:
-                    self._returns[callee] = walk.named(callee, *_RETURNS)
+                    self._returns[callee] = walk.named(callee, *RETURNS)
                 self._connect([end.operands[position] for end in self._returns[callee]], [result])
 
     def _visit_other(self, op: ir.Operation, name: str) -> None:
-        given, made = handles(op.operands), handles(op.results)
-        for block in walk.blocks(op):
-            made += handles(block.arguments)
-            if made and len(block.operations):
-                given += handles(walk.ops(block)[-1].operands)
+        made = handles(walk.defined(op))
+        given = handles(behaviour.given_to(op) if made else op.operands)
         is_load = name.endswith(("load", ".pop", ".get", "call", "call_indirect", "extractvalue"))
         if made:
             self._connect([*given, *[_MEMORY] * (is_load or not given)], made)

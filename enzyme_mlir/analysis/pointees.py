@@ -126,7 +126,7 @@ class _Pointers:
         else:
             if name in behaviour.CALLS:
                 self._escaping += _pointers(operands)
-            if name not in ("llvm.mlir.zero", "llvm.mlir.undef", "llvm.mlir.poison", "ub.poison"):
+            if name not in behaviour.NULLS:
                 for result in _pointers(op.results):
                     self._begin(result, is_outside=name not in behaviour.ALLOCATIONS)
 
@@ -311,9 +311,8 @@ def _ends(move: ir.Operation) -> list[ir.Value]:
 
 def _is_typed(type_: ir.Type) -> bool:
     """Whether an access of this type shows what lies there. An integer may be anything's bits."""
-    return isinstance(types.element_or_self(type_), ir.FloatType) or types.is_pointer(
-        types.element_or_self(type_)
-    )
+    element = types.element_or_self(type_)
+    return isinstance(element, ir.FloatType) or types.is_pointer(element)
 
 
 class _Group(NamedTuple):
@@ -353,9 +352,8 @@ def _is_typed_access(use: _Use) -> bool:
 
 
 def _is_integer_store(use: _Use) -> bool:
-    return use.op.name == "llvm.store" and isinstance(
-        types.element_or_self(use.type), ir.IntegerType
-    )
+    element = types.element_or_self(use.type)
+    return use.op.name == "llvm.store" and isinstance(element, ir.IntegerType)
 
 
 def _grouped(uses: list[_Use], wanted: Callable[[_Use], bool]) -> list[_Group]:

@@ -452,6 +452,18 @@ def test_a_loop_has_a_budget_of_its_own():
             assert [x.cause for x in facts.carried(ops["i"])] == expected
 
 
+def test_the_pairs_of_buffers_have_a_budget():
+    for count, expected in ((20, []), (200, [Cause.BUDGET])):
+        rows = (
+            f"%k{k} = arith.constant {k} : index\n"
+            f"%r{k} = memref.subview %m[%k{k}, 0] [1, %n] [1, 1] : !m to !tile\n"
+            for k in range(count)
+        )
+        stores = (f"memref.store %x, %r{k}[%i] : !tile\n" for k in range(count))
+        with analysed(function("".join(rows) + loop("".join(stores)))) as (facts, ops):
+            assert [x.cause for x in facts.carried(ops["i"])] == expected
+
+
 def test_plain_subscripts_do_not_load_isl():
     script = f"""import sys; sys.path[:] = {sys.path!r}
 from {__name__} import analysed, many_stores

@@ -131,7 +131,8 @@ class Dependences:
         """Yield what keeps the iterations of `loop` from running at once, its carries apart.
 
         There is one dependence for each pair of buffers that has any, and one more for each kind of
-        reduction into them. Only writes to `memories` count, if those are given.
+        reduction into them. Only writes to `memories` count, if those are given. Where there are
+        too many pairs, one dependence stands for them.
         """
         effects, scope = self.aliasing.effects(loop), self.model.scope(walk.body(loop))
         if effects.opaque:
@@ -140,12 +141,14 @@ class Dependences:
         written = {x for x in effects.writes | effects.frees if memories is None or x in memories}
         self.allow(LOOP_BUDGET)
         for groups in self._groups(loop, scope, written) if written else ():
-            done = set[_Group]()
-            for ours in groups:
-                if ours.writes and ours.accesses[0].memory in written:
-                    pairs = (self._between(ours, x, scope) for x in groups if x not in done)
-                    yield from filter(None, pairs)
-                    done.add(ours)
+            writing = [x for x in groups if x.writes and x.accesses[0].memory in written]
+            if len(writing) * len(groups) > 2 * LOOP_BUDGET:
+                op, buffer = writing[0].accesses[0].op, writing[0].name.value
+                yield Dependence(Cause.BUDGET, (op, op), (buffer, buffer))
+                continue
+            for ours in writing:
+                yield from filter(None, (self._between(ours, x, scope) for x in groups))
+                groups.remove(ours)
 
     def depends(
         self, source: ir.Operation, sink: ir.Operation, loop: ir.Operation | None = None

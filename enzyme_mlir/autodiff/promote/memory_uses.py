@@ -12,9 +12,10 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory, ModuleAliasing
 from enzyme_mlir.analysis.calls import Summaries
+from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.flow import Port
 from enzyme_mlir.analysis.indices import Element
-from enzyme_mlir.analysis.reductions import SUM, Update
+from enzyme_mlir.analysis.reductions import SUM, Update, of_atomic
 from enzyme_mlir.ir import types, walk
 
 _FOR_ANY_TYPE = frozenset(
@@ -96,9 +97,9 @@ class Usage:
 
     def may_hold_long_sums(self, memory: Memory) -> bool:
         """Whether an element may be updated more than a few times."""
-        writers = self._updates(memory)
+        writers, facts = self._updates(memory), Dependences(self._aliasing)
         return len(writers) > _FEW_ADDITIONS or any(
-            op.name == "func.call" or not all(_moves_on(op, loop) for loop in _loops_around(op))
+            op.name == "func.call" or any(facts.repeats(op, loop) for loop in _loops_around(op))
             for op in writers
         )
 
@@ -121,21 +122,12 @@ def _is_for_any_type(op: ir.Operation) -> bool:
 
 
 def _is_atomic_addition(op: ir.Operation) -> bool:
-    is_sum = op.name == "memref.atomic_rmw" and ir.IntegerAttr(op.attributes["kind"]).value == 0
-    return is_sum and not walk.is_used(op.result)
+    return of_atomic(op) is SUM and not walk.is_used(op.result)
 
 
 def _loops_around(op: ir.Operation) -> list[ir.Operation]:
     inner = takewhile(lambda x: x.name != "func.func", walk.ancestors(op))
     return [x for x in inner if x.name != "scf.if"]
-
-
-def _moves_on(writer: ir.Operation, loop: ir.Operation) -> bool:
-    """Whether no two iterations of `loop` make `writer` write the same element."""
-    element = Element.of(writer)
-    if writer.name == "memref.atomic_rmw":
-        element = Element(writer.operands[1], list(writer.operands)[2:])
-    return loop.name == "scf.for" and element is not None and element.moves_with(loop)
 
 
 def _is_whole(writer: ir.Operation) -> bool:

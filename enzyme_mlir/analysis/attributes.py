@@ -12,29 +12,11 @@ from importlib import import_module
 
 from mlir import ir
 
-from enzyme_mlir.analysis.attributes import (
-    hlo_attributes,  # noqa: F401 (the table)
-    llvm_attributes,  # noqa: F401 (the table)
-    mlir_attributes,  # noqa: F401 (the table)
-)
-from enzyme_mlir.analysis.attributes.attribute_table import (
-    ACCOUNTS,
-    COPIED,
-    Account,
-    Consumer,
-    account_of,
-)
+from enzyme_mlir.analysis.attribute_table import ACCOUNTS, COPIED, Account, account_of
+from enzyme_mlir.analysis.attribute_table import Consumer as Consumer
 from enzyme_mlir.dialect.marks import verify_marks
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import hlo, rewrite, walk
-
-__all__ = [
-    "Consumer",
-    "check_attributes",
-    "forget_promises",
-    "refuse_attributes",
-    "refuse_attributes_in",
-]
 
 DIALECTS = frozenset(name.partition(".")[0] for name in ACCOUNTS)
 """We have no code for the ops of any other."""
