@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from enzyme_mlir.errors import Error, counted
+from enzyme_mlir.errors import Error
 from enzyme_mlir.runtime import arguments
 from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
 from enzyme_mlir.runtime.signature import Kind, Signature, Slot
@@ -46,29 +46,25 @@ class Point:
     @staticmethod
     def given(signature: Signature, args: Sequence[Any], const: Collection[int]) -> Point:
         """Return the point that a user describes, or raise if it does not fit the function."""
-
-        def refusal(message: str) -> Error:
-            return Error(message, signature.position)
-
-        count = len(signature.arguments)
-        if len(args) != count:
-            raise refusal(f"{signature} takes {counted(count, 'argument')}, but got {len(args)}")
+        if len(args) != len(signature.arguments):
+            raise signature.miscount(len(args))
         for position in const:
-            if position not in range(count):
-                raise refusal(f"const has {position!r}, but {signature} has no such argument")
+            if position not in range(len(args)):
+                problem = f"const has {position!r}, but {signature} has no such argument"
+                raise Error(problem, signature.position)
         values = {}
         for position, slot in enumerate(signature.arguments):
             try:
                 values[position] = _as_array(args[position], slot)
             except Mismatch as mismatch:
-                what = f"argument {position} of @{signature.name} ({slot.text})"
-                raise refusal(f"{what} {mismatch}") from None
+                raise signature.refusal(position, mismatch) from None
         varied = [i for i, value in values.items() if is_inexact(value) and i not in const]
         point = Point(signature, values, varied)
         for group in point.groups:
             if len({(position in varied, values[position].dtype) for position in group}) > 1:
                 which = " and ".join(map(str, group))
-                raise refusal(f"arguments {which} overlap, so must be alike in type and in const")
+                problem = f"arguments {which} overlap, so must be alike in type and in const"
+                raise Error(problem, signature.position)
         return point
 
     def _groups(self) -> list[list[int]]:

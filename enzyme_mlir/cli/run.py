@@ -92,8 +92,7 @@ def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) 
     given: list[Any] = list(texts)
     if len(texts) == len(signature.arguments):
         for position, slot in enumerate(signature.arguments):
-            name = f"argument {position} of @{signature.name} ({slot.text})"
-            given[position] = argument(texts[position], slot, name)
+            given[position] = argument(texts[position], slot, signature.title(position))
     hint = "" if options.check_bounds else "; --check-bounds finds bad indices"
     with doing(f"the call of @{signature.name}{hint}"):
         returned = function(*given)

@@ -129,19 +129,18 @@ class Function:
     def _checked(self, given: Sequence[Any]) -> list[Argument]:
         slots, arguments = self._signature.arguments, list[Argument]()
         if len(given) != len(slots):
-            wanted = f"{len(slots)} argument{'s' * (len(slots) != 1)}"
-            problem = f"{self._signature} takes {wanted}, but got {len(given)}"
-            raise Error(problem, self._signature.position)
+            raise self._signature.miscount(len(given))
         for position, (value, slot) in enumerate(zip(given, slots, strict=True)):
             try:
                 arguments.append(binding.checked(value, slot, position in self._written))
             except Mismatch as mismatch:
-                raise self._refusal(position, str(mismatch)) from None
+                raise self._signature.refusal(position, mismatch) from None
         for i, j in combinations(range(len(slots)), 2):
             sizes = slots[i].element.itemsize, slots[j].element.itemsize
             is_written = i in self._written or j in self._written
             if is_written and binding.overlap(arguments[i], arguments[j], sizes):
-                raise self._refusal(j, f"overlaps argument {i}, and one of them may be written")
+                reason = f"overlaps argument {i}, and one of them may be written"
+                raise self._signature.refusal(j, reason)
         return arguments
 
     def _run(self, arguments: list[Argument], execution: Execution) -> list[Any]:
@@ -149,7 +148,8 @@ class Function:
         views = {k: x for k, x in enumerate(arguments) if isinstance(x, View)}
         for position, view in views.items():
             if 0 not in view.shape and not device.holds(view.address):
-                raise self._refusal(position, f"is not in the memory of GPU {device.ordinal}")
+                reason = f"is not in the memory of GPU {device.ordinal}"
+                raise self._signature.refusal(position, reason)
         device.wait_for({view.stream for view in views.values() if view.stream is not None})
         for position, argument in enumerate(arguments):
             if isinstance(argument, np.ndarray):
@@ -166,10 +166,6 @@ class Function:
             uploads[position].download(device)
         pairs = zip(self._signature.results, routine.outputs, strict=True)
         return [_result(slot, output, execution, bool(views)) for slot, output in pairs]
-
-    def _refusal(self, position: int, reason: str) -> Error:
-        name, type_ = self._signature.name, self._signature.arguments[position].text
-        return Error(f"argument {position} of @{name} ({type_}) {reason}", self._signature.position)
 
 
 def _result(slot: Slot, output: Sequence[Operand], execution: Execution, stays: bool) -> Any:

@@ -51,7 +51,7 @@ class XlaFunction(Function):
             for check, value in zip(self._encoders, given, strict=True):
                 values.append(check(value))
         except arguments.Mismatch as mismatch:
-            raise self._refusal(len(values), str(mismatch)) from None
+            raise self._signature.refusal(len(values), mismatch) from None
         slots = self._signature.arguments
         returned = self._executable(
             *(x.view(slot.element) for x, slot in zip(values, slots, strict=True))

@@ -18,6 +18,8 @@ from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
 from enzyme_mlir.runtime.native import core
 from enzyme_mlir.runtime.signature import WORD, Kind, Signature, element_code
 
+_MAY_WRITE = "and the function may write to it"
+
 
 class Code(NamedTuple):
     """The machine code of one entry."""
@@ -95,8 +97,7 @@ class Function(Picklable):
 
     def __call__(self, *given: Any) -> Any:
         if len(given) != len(self._encoders):
-            wanted = f"{len(self._encoders)} argument{'s' * (len(self._encoders) != 1)}"
-            raise self._error(f"{self._signature} takes {wanted}, but got {len(given)}")
+            raise self._signature.miscount(len(given))
         return self._call_with_vectors(given) if self._staged else self._call(given)
 
     def _call(self, given: Sequence[Any]) -> Any:
@@ -105,7 +106,7 @@ class Function(Picklable):
             for encode, value in zip(self._encoders, given):  # noqa: B905
                 values.append(encode(value))
         except Mismatch as mismatch:
-            raise self._refusal(len(values), str(mismatch)) from None
+            raise self._signature.refusal(len(values), mismatch) from None
         return self._run(values, bool(self._buffers) and self._needs_general_code(values))
 
     def _prepare(self) -> Function:
@@ -166,9 +167,9 @@ class Function(Picklable):
             array = values[position]
             flags = array.flags
             if not flags.writeable and position in self._written:
-                raise self._refusal(position, "is read-only, and the function may write to it")
+                raise self._signature.refusal(position, f"is read-only, {_MAY_WRITE}")
             if not flags.forc and position in self._written and arguments.overlaps_itself(array):
-                raise self._refusal(position, "overlaps itself, and the function may write to it")
+                raise self._signature.refusal(position, f"overlaps itself, {_MAY_WRITE}")
             if flags.owndata:
                 owners.add(id(array))
         if len(owners) == len(self._arrays):
@@ -200,12 +201,13 @@ class Function(Picklable):
             try:
                 staged = arguments.stage_vectors(value, slot)
             except Mismatch as mismatch:
-                raise self._refusal(position, str(mismatch)) from None
+                raise self._signature.refusal(position, mismatch) from None
             if slot.kind is Kind.MEMREF:
                 staged[0].flags.writeable = value.flags.writeable
                 for other in (given[k] for k in self._buffers if given[k] is not value):
                     if self._written and np.may_share_memory(value, other):
-                        raise self._refusal(position, "holds vectors and overlaps another buffer")
+                        reason = "holds vectors and overlaps another buffer"
+                        raise self._signature.refusal(position, reason)
                 staged = copies.setdefault(id(value), staged)
             values[position] = staged[0]
         result = self._call(values)
@@ -229,10 +231,6 @@ class Function(Picklable):
 
     def _error(self, message: str) -> Error:
         return Error(message, self._signature.position)
-
-    def _refusal(self, position: int, reason: str) -> Error:
-        name, type_ = self._signature.name, self._signature.arguments[position].text
-        return self._error(f"argument {position} of @{name} ({type_}) {reason}")
 
 
 def _picker(position: int) -> Callable[[results.Frame, list[Array]], object]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from enzyme_mlir.caching import cached_property
-from enzyme_mlir.errors import Position
+from enzyme_mlir.errors import Error, Position, counted
 
 WORD = 8
 MAX_COPIED_BYTES, LARGE_ALIGNMENT = 64 << 10, 64
@@ -124,6 +124,17 @@ class Signature:
         arguments, results = (", ".join(x.text for x in s) for s in (self.arguments, self.results))
         arrow = f" -> {results}" if len(self.results) == 1 else f" -> ({results})"
         return f"@{self.name}({arguments}){arrow if self.results else ''}"
+
+    def miscount(self, given: int) -> Error:
+        wanted = counted(len(self.arguments), "argument")
+        return Error(f"{self} takes {wanted}, but got {given}", self.position)
+
+    def title(self, position: int) -> str:
+        """Return what a message calls an argument."""
+        return f"argument {position} of @{self.name} ({self.arguments[position].text})"
+
+    def refusal(self, position: int, reason: object) -> Error:
+        return Error(f"{self.title(position)} {reason}", self.position)
 
     @cached_property
     def layout(self) -> Layout:

@@ -18,7 +18,7 @@ from enzyme_mlir.autodiff.requests.regions import CALL_FORMS
 from enzyme_mlir.dialect.callees import FUNCTIONS, Callees, callee_type, module_of
 from enzyme_mlir.dialect.constraints import NUMERIC
 from enzyme_mlir.dialect.request_verifier import MAX_WIDTH
-from enzyme_mlir.dialect.requests import Role, attributes_of, derivative_of, signature
+from enzyme_mlir.dialect.requests import Role, build_request, derivative_of, signature
 from enzyme_mlir.ir import build, rewrite, walk
 
 _CALLS = ("func.call", "enzyme.batch", *CALL_FORMS)
@@ -84,10 +84,7 @@ def _merge(group: _Group, type_: ir.FunctionType) -> None:
             else build.value("enzyme.concat", [r.operands[position] for r in requests], slot.type)
             for position, slot in enumerate(slots.operands)
         ]
-        attributes = attributes_of(derivative, type_.context)
-        wide = build.op(
-            derivative.mode.value, operands, [s.type for s in slots.results], attributes
-        )
+        wide = build_request(derivative, [slot.type for slot in slots.results], operands)
         lanes = [
             [
                 new
