@@ -6,7 +6,7 @@ class Unary<string name, dag partial> : Holomorphic<name, (Operands $x), [partia
 class Binary<string name, list<dag> partials>
     : Holomorphic<name, (Operands $x, $y), partials>, Widened;
 
-// Methods of `enzyme_mlir.autodiff.rules.stablehlo.hlo_algebra.Algebra`.
+// Methods of `enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise.Algebra`.
 class Scaling<string method_> : Additive<method_, method_, [0]>;
 def Cast : Scaling<"convert">;
 def First : Scaling<"first">;

@@ -19,8 +19,8 @@ from mlir.ir import Value
 
 from enzyme_mlir.autodiff.{algebra} import Algebra
 from enzyme_mlir.autodiff.rules import generated_formulas as formulas
-from enzyme_mlir.autodiff.rules.{rules} import Partials, register
-from enzyme_mlir.autodiff.rules.widening import widened
+from enzyme_mlir.autodiff.rules.{rules} import Partials
+from enzyme_mlir.autodiff.rules.elementwise import register, widened
 
 # fmt: off'''
 
@@ -190,7 +190,7 @@ def formulas(records: Records) -> str:
 
 def stablehlo_python(records: Records) -> str:
     """StableHLO's formulas are built from its own ops, by an algebra of its own."""
-    return python(records, "rules.stablehlo.hlo_algebra", "stablehlo.hlo_elementwise")
+    return python(records, "rules.stablehlo.hlo_elementwise", "stablehlo.hlo_elementwise")
 
 
 def python(records: Records, algebra: str = "algebra", rules: str = "elementwise") -> str:

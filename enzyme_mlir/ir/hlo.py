@@ -132,9 +132,7 @@ def constant(number: complex, type_: ir.Type) -> ir.Value:
     element = types.element(type_)
     if isinstance(element, ir.ComplexType):
         part = types.tensor(types.shape(type_), element.element_type)
-        return make(
-            "complex", [constant(x, part) for x in (number.real, number.imag)], None, element
-        )
+        return complex_of(constant(number.real, part), constant(number.imag, part))
     value = ir.DenseElementsAttr.get_splat(type_, build.number_attribute(number.real, element))
     return build.value("stablehlo.constant", [], type_, {"value": value})
 
@@ -167,17 +165,17 @@ def select(condition: ir.Value, a: Operand, b: Operand) -> ir.Value:
 
 def part(name: str, z: ir.Value) -> ir.Value:
     """Build the "real" or "imag" part, or the "abs", of real or complex numbers."""
-    return make(
-        name, [z], None, ir.ComplexType(element_type(z)).element_type if is_complex(z) else None
-    )
+    real = ir.ComplexType(element_type(z)).element_type if is_complex(z) else None
+    return make(name, [z], None, real)
+
+
+def complex_of(re: Operand, im: Operand) -> ir.Value:
+    parts = values([re, im])
+    return make("complex", parts, None, ir.ComplexType.get(element_type(parts[0])))
 
 
 def conj(z: ir.Value) -> ir.Value:
-    if not is_complex(z):
-        return z
-    return make(
-        "complex", [part("real", z), apply("negate", part("imag", z))], None, element_type(z)
-    )
+    return complex_of(part("real", z), apply("negate", part("imag", z))) if is_complex(z) else z
 
 
 def convert(x: ir.Value, element: ir.Type) -> ir.Value:
@@ -198,6 +196,11 @@ def broadcast(x: ir.Value, extents: Sequence[int], axes: Iterable[int] = ()) -> 
     if shape(x) == list(extents) and axes == sorted(axes):
         return x
     return make("broadcast_in_dim", [x], extents, broadcast_dimensions=build.i64s(axes))
+
+
+def broadcast_trailing(x: ir.Value, extents: Sequence[int]) -> ir.Value:
+    """Broadcast as NumPy does."""
+    return broadcast(x, extents, range(len(extents) - rank(x), len(extents)))
 
 
 def reshape(x: ir.Value, extents: Sequence[int]) -> ir.Value:
@@ -280,9 +283,9 @@ def dynamic_update(x: ir.Value, update: ir.Value, starts: Sequence[ir.Value]) ->
 
 
 def combining(op: ir.Operation, region: int, name: str) -> ir.Value:
-    """Give `op` a region that combines two elements by `stablehlo.<name>`. Return its result."""
-    single = types.tensor([], element_type(op.result))
-    fill_region(op, region, [single, single], lambda elements: [apply(name, *elements)])
+    """Give `op` a region that combines two elements as `combiner` names it. Return its result."""
+    kinds = [types.tensor([], element_type(op.result))] * 2
+    fill_region(op, region, kinds, lambda x: x[1:] if name == "second" else [apply(name, *x)])
     return op.result
 
 

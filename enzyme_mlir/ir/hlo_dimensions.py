@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, hlo, types, walk
+from enzyme_mlir.ir import build, hlo, walk
 
 _FIELDS = {
     "dot": "lhs_batching_dimensions rhs_batching_dimensions "
@@ -121,12 +121,7 @@ class Indexing:
         """Combine by `stablehlo.<name>`, or overwrite if that is "second"."""
         attributes = {"scatter_dimension_numbers": self.attribute("scatter")}
         op = build.op("stablehlo.scatter", [table, indices, updates], [table.type], attributes, 2)
-        if name != "second":
-            return hlo.combining(op, 0, name)
-        hlo.fill_region(
-            op, 0, [types.tensor([], hlo.element_type(table))] * 2, lambda elements: elements[1:]
-        )
-        return op.result
+        return hlo.combining(op, 0, name)
 
 
 class Layout(NamedTuple):

@@ -23,7 +23,7 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.guarded_rules import guard_rule
 from enzyme_mlir.autodiff.references import rename
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rules.stablehlo import hints
+from enzyme_mlir.autodiff.rules.stablehlo import custom_calls
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
@@ -241,6 +241,6 @@ def _batch(b: Batch, op: ir.Operation) -> None:
             raise found
 
 
-hints.TARGETS[opaque.TARGET] = hints.Target(
+custom_calls.TARGETS[opaque.TARGET] = custom_calls.Target(
     _forward, _reverse, _batch, _lanes, _has_own_primal, _vary
 )

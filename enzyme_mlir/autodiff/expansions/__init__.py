@@ -4,17 +4,14 @@ They need no driver, so a back end can use one for an op that it cannot lower.
 """
 
 from enzyme_mlir.autodiff.expansions import (  # noqa: F401
-    bufferization,
+    arithmetic,
     byte_view_expansions,
     gpu,
     libm,
     linalg_expansions,
-    linalg_packing,
-    llvm_arithmetic,
     memref_expansions,
     scf_expansions,
     tensor_expansions,
-    ties,
     vector_expansions,
     vector_memory,
 )

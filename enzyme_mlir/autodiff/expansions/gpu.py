@@ -34,7 +34,7 @@ _QUERIES = ("gpu.block_id", "gpu.thread_id", "gpu.grid_dim", "gpu.block_dim")
 
 
 @registry.expansion("gpu.launch")
-def expand_launch(_: Symbols, op: ir.Operation) -> bool:
+def _launch(_: Symbols, op: ir.Operation) -> bool:
     tokens, *sizes = walk.segments(op)
     if tokens or len(op.results) or any(sizes[6:]):
         problem = "async tokens, clusters or dynamic shared memory"
@@ -74,11 +74,7 @@ def expand_launch(_: Symbols, op: ir.Operation) -> bool:
 
 
 def _parallel_loop(count: ir.Value, body: Callable[[ir.Value], None]) -> ir.Operation:
-    def iteration(iv: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-        body(iv)
-        return []
-
-    loop = build.for_loop(0, count, [], iteration)
+    loop = build.each(0, count, 1, body)
     loop.attributes[PARALLEL_MARK] = ir.UnitAttr.get()
     return loop
 
@@ -99,7 +95,7 @@ def _forget_address_spaces(launch: ir.Operation) -> None:
         for value in walk.defined(op):
             if isinstance(type_ := value.type, ir.MemRefType) and type_.memory_space is not None:
                 value.set_type(ir.MemRefType.get(type_.shape, type_.element_type, type_.layout))
-        if op.name == "func.call" and [x.type for x in op.operands if is_inside(x, launch)]:
+        if op.name == "func.call" and any(is_inside(x, launch) for x in op.operands):
             _refuse_spaced_call(op)
 
 

@@ -79,9 +79,3 @@ def _libm_call(symbols: Symbols, op: ir.Operation) -> bool:
         return False
     rewrite.replace(op, [value])
     return True
-
-
-@registry.replacement("math.sincos")
-def _sincos(op: ir.Operation) -> list[ir.Value]:
-    operands, flags = list(op.operands), walk.attributes(op)
-    return [build.value(name, operands, None, flags) for name in ("math.sin", "math.cos")]

@@ -12,12 +12,12 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.expansions.arithmetic import EXTREMES
+from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
+from enzyme_mlir.autodiff.expansions.tensor_expansions import tabulate
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.linalg import Generic, Operand
-
-EXTREMES = frozenset(f"arith.{name}" for name in ("maximumf", "minimumf", "maxnumf", "minnumf"))
 
 
 def _is_shaped(value: ir.Value) -> bool:
@@ -31,11 +31,13 @@ def _contents(shaped: ir.Value) -> ir.Value:
 @registry.expansion(linalg.GENERIC)
 def _generic(_: Symbols, op: ir.Operation) -> bool:
     old = Generic(op)
-    if not old.outputs or _needs_loops(old):
+    fillers = _fillers(old)
+    if not old.outputs or _needs_loops(old) or (fillers and not len(op.results)):
         rewrite.replace(op, as_loops(old))
         return True
-    if all(_is_filled(old, position) for position in range(len(old.outputs))):
-        _fill(old)
+    if fillers:
+        pairs = zip(fillers, old.outputs, strict=True)
+        rewrite.replace(op, [build.splat(x, build.dims(output.value)) for x, output in pairs])
         return True
     if not all(types.is_tensor(x.value.type) for x in old.operands):
         _to_tensors(old)
@@ -74,37 +76,21 @@ def _needs_loops(old: Generic) -> bool:
     return shares and any(old.reductions)
 
 
-def _is_filled(old: Generic, position: int) -> bool:
-    """Whether every element of an output gets one value from outside."""
-    yielded = _passed_scalars(old).get(old.yields[position], old.yields[position])
-    return old.outputs[position].is_visited_once and walk.block_of(yielded) != old.body
-
-
-def _passed_scalars(old: Generic) -> rewrite.ValueMap:
+def _fillers(old: Generic) -> list[ir.Value]:
+    """If all the elements of each output get one value from outside, return those values."""
     pairs = zip(old.arguments, old.inputs, strict=False)
-    return {argument: x.value for argument, x in pairs if not _is_shaped(x.value)}
-
-
-def _fill(old: Generic) -> None:
-    if not len(old.op.results):
-        rewrite.replace(old.op, as_loops(old))
-        return
-    scalars = _passed_scalars(old)
-    pairs = zip(old.yields, old.outputs, strict=True)
-    rewrite.replace(old.op, [build.splat(scalars.get(x, x), build.dims(y.value)) for x, y in pairs])
+    scalars = {argument: x.value for argument, x in pairs if not _is_shaped(x.value)}
+    fillers = [scalars.get(x, x) for x in old.yields]
+    is_outside = all(walk.block_of(x) != old.body for x in fillers)
+    return fillers if is_outside and all(x.is_visited_once for x in old.outputs) else []
 
 
 def _to_tensors(old: Generic) -> None:
     """Read the buffers, capture the scalars, compute on tensors and write the buffers."""
-
-    def as_tensor(operand: Operand, element: ir.Value) -> Operand:
-        return (
-            operand.holding(_contents(operand.value)) if walk.is_used(element) else operand.blank()
-        )
-
-    pairs = zip(old.operands, old.arguments, strict=True)
     tensors = [
-        as_tensor(operand, element) for operand, element in pairs if _is_shaped(operand.value)
+        operand.holding(_contents(operand.value)) if walk.is_used(element) else operand.blank()
+        for operand, element in zip(old.operands, old.arguments, strict=True)
+        if _is_shaped(operand.value)
     ]
 
     def body(elements: list[ir.Value]) -> list[ir.Value]:
@@ -152,16 +138,11 @@ def as_loops(old: Generic) -> list[ir.Value]:
         )
         return [tensor for output in outputs for tensor in buffers.store(*output)]
 
-    def nest(ivs: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
-        depth = len(ivs)
-        if depth == old.rank:
-            return point(ivs, carries)
-        loop = build.for_loop(0, extents[depth], carries, lambda i, x: nest([*ivs, i], x))
-        if not reductions[depth] and all(depth in output.axes for output in old.outputs):
-            loop.attributes[PARALLEL_MARK] = ir.UnitAttr.get()
-        return list(loop.results)
-
-    return nest([], [old.operands[position].value for position in carried])
+    ordered = [
+        k for k in range(old.rank) if reductions[k] or any(k not in x.axes for x in old.outputs)
+    ]
+    inits = [old.operands[position].value for position in carried]
+    return parallel_nest([(0, extent, 1) for extent in extents], inits, point, ordered)
 
 
 _OPERATORS: dict[type, str] = {
@@ -212,3 +193,44 @@ def _softmax(op: ir.Operation) -> list[ir.Value] | None:
     total = reduce(weights, "arith.addf", 0)
     shares = apply([weights, total], lambda x: [build.value("arith.divf", x[:2])])
     return _deliver([shares.value], [target])
+
+
+def _outer_order(op: ir.Operation, rank: int) -> list[int]:
+    order = walk.integers(op, "outer_dims_perm") if "outer_dims_perm" in op.attributes else []
+    return order or list(range(rank))
+
+
+@registry.replacement("linalg.pack")
+def _pack(op: ir.Operation) -> list[ir.Value]:
+    (source,), (target,), padding, _ = walk.segments(op)
+    tiled, sizes, extents = walk.integers(op, "inner_dims_pos"), *map(build.dims, (source, target))
+    rank = len(sizes)
+
+    def element(at: list[ir.Value]) -> ir.Value:
+        place = [at[_outer_order(op, rank).index(axis)] for axis in range(rank)]
+        inside = build.constant(1, types.integer(1))
+        for axis, tile, index in zip(tiled, extents[rank:], at[rank:], strict=True):
+            place[axis] = build.arith("addi", build.arith("muli", place[axis], tile), index)
+            fits = build.cmpi("ult", place[axis], build.index(sizes[axis]))
+            inside = build.arith("andi", inside, fits)
+        if not padding:
+            return buffers.load(source, place)
+        return build.if_else(inside, lambda: [buffers.load(source, place)], lambda: padding).result
+
+    return _deliver([tabulate(extents, types.element(target.type), element)], [target])
+
+
+@registry.replacement("linalg.unpack")
+def _unpack(op: ir.Operation) -> list[ir.Value]:
+    source, target, *_ = op.operands
+    tiled, extents = walk.integers(op, "inner_dims_pos"), build.dims(target)
+    tiles = build.dims(source)[len(extents) :]
+
+    def element(at: list[ir.Value]) -> ir.Value:
+        outer, inner = list(at), []
+        for axis, tile in zip(tiled, tiles, strict=True):
+            outer[axis] = build.arith("divui", at[axis], tile)
+            inner.append(build.arith("remui", at[axis], tile))
+        return buffers.load(source, [*(outer[x] for x in _outer_order(op, len(at))), *inner])
+
+    return _deliver([tabulate(extents, types.element(target.type), element)], [target])

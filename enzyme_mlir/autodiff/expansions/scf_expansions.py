@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -17,21 +18,31 @@ def parallel_nest(
     bounds: Sequence[Bounds],
     inits: Sequence[ir.Value],
     body: Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]],
-    ivs: Sequence[ir.Value] = (),
+    sequential: Container[int] = (),
 ) -> list[ir.Value]:
-    """Build nested loops whose iterations are independent. `body` gets all induction variables and
-    the carries.
+    """Build a nest of loops, marked parallel but for the `sequential` depths.
+
+    `body` gets all the induction variables, and the carries.
     """
-    if not bounds:
-        return list(body(list(ivs), list(inits)))
-    lower, upper, step = bounds[0]
 
-    def inner(iv: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
-        return parallel_nest(bounds[1:], carries, body, [*ivs, iv])
+    def level(ivs: list[ir.Value], carries: list[ir.Value]) -> list[ir.Value]:
+        if len(ivs) == len(bounds):
+            return list(body(ivs, carries))
+        lower, upper, step = bounds[len(ivs)]
+        loop = build.for_loop(lower, upper, carries, lambda iv, x: level([*ivs, iv], x), step)
+        if len(ivs) not in sequential:
+            loop.attributes[PARALLEL_MARK] = ir.UnitAttr.get()
+        return list(loop.results)
 
-    loop = build.for_loop(lower, upper, inits, inner, step)
-    loop.attributes[PARALLEL_MARK] = ir.UnitAttr.get()
-    return list(loop.results)
+    return level([], list(inits))
+
+
+def choose(tests: Iterator[ir.Value], blocks: Sequence[ir.Block]) -> list[ir.Value]:
+    """Build branches that run the first of `blocks` whose test holds, or else the last."""
+    first = partial(rewrite.move_block, blocks[0], [])
+    if len(blocks) == 1:
+        return first()
+    return list(build.if_else(next(tests), first, partial(choose, tests, blocks[1:])).results)
 
 
 @registry.replacement("scf.execute_region")
@@ -40,19 +51,10 @@ def _inline_region(op: ir.Operation) -> list[ir.Value]:
 
 
 @registry.replacement("scf.index_switch")
-def _index_switch(op: ir.Operation) -> Sequence[ir.Value]:
+def _index_switch(op: ir.Operation) -> list[ir.Value]:
     default, *blocks = walk.blocks(op)
-    cases = list(zip(walk.integers(op, "cases"), blocks, strict=True))
-
-    def choose(cases: list[tuple[int, ir.Block]]) -> Sequence[ir.Value]:
-        if not cases:
-            return rewrite.move_block(default, [])
-        (number, block), *rest = cases
-        matches = build.cmpi("eq", op.operands[0], build.index(number))
-        made = build.if_else(matches, lambda: rewrite.move_block(block, []), lambda: choose(rest))
-        return list(made.results)
-
-    return choose(cases)
+    tests = (build.cmpi("eq", op.operands[0], build.index(x)) for x in walk.integers(op, "cases"))
+    return choose(tests, [*blocks, default])
 
 
 @registry.replacement("scf.parallel")

@@ -14,22 +14,26 @@ from enzyme_mlir.ir.build import Extent
 
 
 def tabulate(
-    extents: Sequence[Extent], type_: ir.Type, element: Callable[[list[ir.Value]], ir.Value]
+    extents: Sequence[Extent], element: ir.Type, function: Callable[[list[ir.Value]], ir.Value]
 ) -> ir.Value:
-    """Build a tensor of `type_` whose elements are a function of their indices."""
-    loops = range(len(extents))
-    output = linalg.Operand(
-        build.empty(extents, types.element(type_)), linalg.projection(len(loops), loops)
-    )
-    made = linalg.create([], [output], lambda _: [element([*map(linalg.iv, loops)])])
-    return buffers.cast(made.result, type_)
+    """Build a tensor whose elements are a function of their indices."""
+    output, loops = build.empty(extents, element), range(len(extents))
+    return linalg.elementwise([], output, lambda _: function([*map(linalg.iv, loops)])).result
+
+
+def _tabulate_result(
+    op: ir.Operation, extents: Sequence[Extent], function: Callable[[list[ir.Value]], ir.Value]
+) -> list[ir.Value]:
+    return [
+        buffers.cast(tabulate(extents, types.element(op.result.type), function), op.result.type)
+    ]
 
 
 @registry.replacement("tensor.generate")
 def _generate(op: ir.Operation) -> list[ir.Value]:
     type_, body = op.result.type, walk.body(op)
     extents = build.join_extents(types.shape(type_), list(op.operands))
-    return [tabulate(extents, type_, lambda at: rewrite.move_block(body, at)[0])]
+    return _tabulate_result(op, extents, lambda at: rewrite.move_block(body, at)[0])
 
 
 @registry.replacement("tensor.pad")
@@ -49,9 +53,7 @@ def _pad(op: ir.Operation) -> list[ir.Value]:
 
     def element(indices: list[ir.Value]) -> ir.Value:
         """The body need not be valid, nor have a finite derivative, where the source lies."""
-        inner = [
-            build.arith("subi", index, start) for index, start in zip(indices, low, strict=True)
-        ]
+        inner = [build.arith("subi", *pair) for pair in zip(indices, low, strict=True)]
         inside = build.constant(1, types.integer(1))
         for index, size in zip(inner, sizes, strict=True):
             inside = build.arith("andi", inside, build.cmpi("ult", index, build.index(size)))
@@ -60,12 +62,10 @@ def _pad(op: ir.Operation) -> list[ir.Value]:
         ).result
 
     if any(map(walk.is_used, body.arguments)) or not behaviour.is_pure(op):
-        padded = tabulate(extents, type_, element)
-    else:
-        filled = build.splat(rewrite.clone_block(body, list(body.arguments))[0], extents)
-        part = buffers.Slice(low, sizes, [1] * len(sizes))
-        padded = part.apply("tensor.insert_slice", [source, filled], type_)
-    return [padded]
+        return _tabulate_result(op, extents, element)
+    filled = build.splat(rewrite.clone_block(body, list(body.arguments))[0], extents)
+    part = buffers.Slice(low, sizes, [1] * len(sizes))
+    return [part.apply("tensor.insert_slice", [source, filled], type_)]
 
 
 def _indexed_place(
@@ -81,13 +81,8 @@ def _indexed_place(
     return place
 
 
-@registry.replacement("tensor.gather", "tensor.scatter")
-def _indexed(op: ir.Operation) -> list[ir.Value]:
-    return [gathered(op) if op.name == "tensor.gather" else scattered(op)]
-
-
-def gathered(op: ir.Operation) -> ir.Value:
-    """Build the result of a `tensor.gather`."""
+@registry.replacement("tensor.gather")
+def _gather(op: ir.Operation) -> list[ir.Value]:
     source, indices = op.operands
     axes, type_ = walk.integers(op, "gather_dims"), op.result.type
     entries, sizes = build.dims(indices)[:-1], build.dims(source)
@@ -98,11 +93,11 @@ def gathered(op: ir.Operation) -> ir.Value:
     def element(at: list[ir.Value]) -> ir.Value:
         return buffers.load(source, _indexed_place(indices, axes, source, at))
 
-    return tabulate(entries + sizes, type_, element)
+    return _tabulate_result(op, entries + sizes, element)
 
 
-def scattered(op: ir.Operation) -> ir.Value:
-    """Build the result of a `tensor.scatter`."""
+@registry.replacement("tensor.scatter")
+def _scatter(op: ir.Operation) -> list[ir.Value]:
     source, target, indices = op.operands
     axes = walk.integers(op, "scatter_dims")
 
@@ -110,4 +105,4 @@ def scattered(op: ir.Operation) -> ir.Value:
         place = _indexed_place(indices, axes, target, at)
         return buffers.store(buffers.load(source, at), carries[0], place)
 
-    return parallel_nest([(0, extent, 1) for extent in build.dims(source)], [target], body)[0]
+    return parallel_nest([(0, extent, 1) for extent in build.dims(source)], [target], body)

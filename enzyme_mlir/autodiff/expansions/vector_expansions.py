@@ -22,14 +22,14 @@ from enzyme_mlir.ir.vectors import Picks
 Lowering = Callable[[ir.Operation, ir.Value | None], Sequence[ir.Value] | None]
 """Takes an op and the mask of a `vector.mask` around it. Builds its results, or returns None."""
 
-LOWERINGS: dict[str, Lowering] = {}
+_LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(*names: str) -> Callable[[Lowering], Lowering]:
     """Add the expansion of some ops, which also serves where `vector.mask` holds one."""
 
     def add(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(names, lowering))
+        _LOWERINGS.update(dict.fromkeys(names, lowering))
         registry.replacement(*names)(_unmasked)
         return lowering
 
@@ -39,16 +39,16 @@ def lowers(*names: str) -> Callable[[Lowering], Lowering]:
 def _unmasked(op: ir.Operation) -> Sequence[ir.Value] | None:
     if vectors.is_scalable(op) or op.block.owner.name == "vector.mask":
         return None
-    return LOWERINGS[op.name](op, None)
+    return _LOWERINGS[op.name](op, None)
 
 
 @registry.replacement("vector.mask")
 def _mask(op: ir.Operation) -> Sequence[ir.Value] | None:
     mask, *passthrough = op.operands
     inner = walk.ops(walk.body(op))[0]
-    if inner.name not in LOWERINGS or vectors.is_scalable(inner):
+    if inner.name not in _LOWERINGS or vectors.is_scalable(inner):
         return None
-    values = LOWERINGS[inner.name](inner, mask)
+    values = _LOWERINGS[inner.name](inner, mask)
     return [build.select(mask, values[0], passthrough[0])] if values and passthrough else values
 
 
@@ -137,9 +137,8 @@ def _outerproduct(op: ir.Operation, mask: ir.Value | None) -> list[ir.Value] | N
     kind = vectors.kind_of(op)
     if start and kind == "add" and mask is None:
         factors = [vectors.pick(x, picked) for x, picked in zip((left, right), picks, strict=True)]
-        return [
-            build.value("math.fma", [*(vectors.reshape(x, products.type) for x in factors), *start])
-        ]
+        factors = [vectors.reshape(x, products.type) for x in factors]
+        return [build.value("math.fma", factors + start)]
     return [_combine(kind, start[0], products) if start else products]
 
 

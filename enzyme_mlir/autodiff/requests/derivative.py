@@ -22,7 +22,7 @@ from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.prepare.punning import guard_types
 from enzyme_mlir.autodiff.reverse import loop_preparation
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, ReverseMode
-from enzyme_mlir.autodiff.rules.stablehlo.varied_calls import tell_varied
+from enzyme_mlir.autodiff.rules.stablehlo.custom_calls import tell_varied
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.requests import Derivative, Mode, Role

@@ -27,11 +27,7 @@ from enzyme_mlir.ir import buffers, build, types, walk
 _FORWARD, _REVERSE = 0, 1
 
 
-def reverse_loop(r: Reverse, call: ir.Operation) -> None:
-    _Loop(r, call).build()
-
-
-class _Loop:
+class CheckpointedLoop:
     def __init__(self, r: Reverse, call: ir.Operation) -> None:
         self.r = r
         self.call = call
@@ -99,7 +95,7 @@ class _Loop:
             visible += [buffer] * (not memory.is_local or memory.travels)
         return changing, overwritten, visible
 
-    def build(self) -> None:
+    def build_adjoint(self) -> None:
         r, call = self.r, self.call
         once = [r.new_stack(_contents(buffer)) for buffer in self.overwritten]
         with build.before(call):
@@ -147,11 +143,11 @@ class _Loop:
         if self.replay.checkpoints:
             return build.arith("ceildivui", self.count, self.replay.checkpoints)
         iterations = build.cast_integer(self.count, types.integer(64))
-        root = build.value(
-            "math.sqrt", [build.value("arith.uitofp", [iterations], ir.F64Type.get())]
+        real = build.value("arith.uitofp", [iterations], ir.F64Type.get())
+        root = build.value("math.ceil", [build.value("math.sqrt", [real])])
+        return build.cast_integer(
+            build.value("arith.fptoui", [root], iterations.type), types.index()
         )
-        length = build.value("arith.fptoui", [build.value("math.ceil", [root])], iterations.type)
-        return build.cast_integer(length, types.index())
 
     def _binomial_length(self, remaining: ir.Value, used: ir.Value) -> ir.Value:
         """Return how far to advance from a checkpoint that has `used` others below it."""
@@ -177,12 +173,8 @@ class _Loop:
         r, ports = self.r, self.ports
         shadows = {i: r.shadow(self.operands[i]) for i in ports.shadows if i not in self.carries}
         # Each adjoint belongs to a carry, or sums the gradient of a captured value.
-        adjoints = [
-            r.take_dense(self.call.results[self.carries.index(i)])
-            if i in self.carries
-            else r.take_dense(self.operands[i])
-            for i in ports.gradients
-        ]
+        results = dict(zip(self.carries, self.call.results, strict=True))
+        adjoints = [r.take_dense(results.get(i, self.operands[i])) for i in ports.gradients]
 
         def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
             return build.cmpi("ugt", state[0], build.index(0)), state

@@ -61,6 +61,33 @@ class Partials:
                 r.add(operand, term, _operand_kept_when(op, position, kept))
 
 
+def _wide_element(value: ir.Value) -> ir.Type:
+    element = types.element_or_self(value.type)
+    part = element.element_type if isinstance(element, ir.ComplexType) else element
+    if not isinstance(part, ir.FloatType) or part.width >= 32:
+        return element
+    return ir.F32Type.get() if part == element else ir.ComplexType.get(ir.F32Type.get())
+
+
+def widened(formula: Formula) -> Formula:
+    """Have a formula of narrow floats computed in `f32`, to be rounded once.
+
+    The result is computed again: it may have overflowed.
+    """
+
+    def wide(algebra: Algebra, *values: ir.Value) -> ir.Value:
+        *given, result = values
+        element = _wide_element(result)
+        if element == types.element_or_self(result.type):
+            return formula(algebra, *values)
+        seed, *operands = (algebra.cast(x, _wide_element(x)) for x in given)
+        op, type_ = result.owner.operation, types.with_element(result.type, element)
+        result = build.value(op.name, operands, type_, walk.attributes(op))
+        return formula(algebra, seed, *operands, result)
+
+    return wide
+
+
 def _operand_kept_when(
     op: ir.Operation, position: int, kept: guards.Conditions | None
 ) -> guards.Conditions | None:
@@ -83,6 +110,28 @@ def register(name: str, partials: Partials) -> None:
     Reverse.rules[name] = partials.reverse
 
 
+# These scale by a power of two. Only its exponent counts, so it has no derivative.
+def _factor(scale: ir.Value, narrow: ir.Value, wide: ir.Value) -> ir.Value:
+    return build.value("arith.scaling_extf", [build.full_like(1, narrow), scale], wide.type)
+
+
+def _extend(a: Algebra, seed: ir.Value, x: ir.Value, scale: ir.Value, y: ir.Value) -> ir.Value:
+    return a.times(a.convert(seed, y), _factor(scale, x, y))
+
+
+def _truncate(a: Algebra, seed: ir.Value, x: ir.Value, scale: ir.Value, y: ir.Value) -> ir.Value:
+    return a.over(a.convert(seed, x), _factor(scale, y, x))
+
+
+def _ldexp(_: Algebra, seed: ir.Value, x: ir.Value, power: ir.Value, y: ir.Value) -> ir.Value:
+    return build.value("llvm.intr.ldexp", [seed, power])
+
+
+register("llvm.intr.ldexp", Partials([_ldexp, None]))
+register("arith.scaling_extf", Partials([_extend, None]))
+register("arith.scaling_truncf", Partials([_truncate, None]))
+
+
 @Forward.rules("arith.select")
 def _select_forward(f: Forward, op: ir.Operation) -> None:
     f.linear(op, [1, 2])
@@ -91,16 +140,13 @@ def _select_forward(f: Forward, op: ir.Operation) -> None:
 
 @Reverse.rules("arith.select")
 def _select_reverse(r: Reverse, op: ir.Operation) -> None:
-    condition, first, second = op.operands
-    kept, seed = r.kept_when(op.result), r.take_dense(op.result)
-    # Tensors that are chosen whole may differ in shape.
-    is_whole = not types.is_tensor(condition.type)
-    if r.is_active(first):
-        zero = zero_like(first if is_whole else seed)
-        r.add(first, build.select(condition, seed, zero), _operand_kept_when(op, 1, kept))
-    if r.is_active(second):
-        zero = zero_like(second if is_whole else seed)
-        r.add(second, build.select(condition, zero, seed), _operand_kept_when(op, 2, kept))
+    condition, kept, seed = op.operands[0], r.kept_when(op.result), r.take_dense(op.result)
+    for position in (1, 2):
+        if r.is_active(chosen := op.operands[position]):
+            # Tensors that are chosen whole may differ in shape.
+            zero = zero_like(seed if types.is_tensor(condition.type) else chosen)
+            sides = (seed, zero) if position == 1 else (zero, seed)
+            r.add(chosen, build.select(condition, *sides), _operand_kept_when(op, position, kept))
 
 
 @Batch.rules("arith.*", "math.*")
@@ -142,30 +188,3 @@ def _batch_select(b: Batch, op: ir.Operation) -> None:
     if whole and b.has_lanes(condition) and types.shape(op.result.type):
         op.operands[0] = linalg.spread(condition, build.dims(op.operands[1]), [0])
     b.retype(op.results)
-
-
-@Batch.rules("enzyme.ignore_derivatives", "ub.poison")
-def _batch_unchanged(b: Batch, op: ir.Operation) -> None:
-    b.retype(op.results)
-
-
-@Forward.rules("enzyme.broadcast")
-def _broadcast_forward(f: Forward, op: ir.Operation) -> None:
-    f.linear(op, [0])
-
-
-@Reverse.rules("enzyme.broadcast")
-def _broadcast_reverse(r: Reverse, op: ir.Operation) -> None:
-    source, seed = op.operands[0], r.take_dense(op.result)
-    if types.is_tensor(source.type):
-        r.add(source, r.algebra.sum_over(seed, range(len(walk.integers(op, "shape")))))
-    else:
-        r.add(source, r.algebra.sum_elements(seed))
-
-
-@Batch.rules("enzyme.broadcast")
-def _batch_broadcast(b: Batch, op: ir.Operation) -> None:
-    source, added = op.operands[0], walk.integers(op, "shape")
-    lanes, *rest = build.dims(source)
-    axes = [0, *range(1 + len(added), 1 + len(added) + len(rest))]
-    b.replace(op, [linalg.spread(source, [lanes, *added, *rest], axes)])

@@ -10,7 +10,6 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, Reverse
 from enzyme_mlir.autodiff.rules import checkpoint_schedules, ruled_calls
-from enzyme_mlir.autodiff.rules.stablehlo.batched_rules import batch_call as batch_ruled_stablehlo
 from enzyme_mlir.autodiff.workspace import retarget
 from enzyme_mlir.ir import build, types
 
@@ -36,7 +35,7 @@ def _call_forward(f: Forward, op: ir.Operation) -> None:
 @Reverse.rules("func.call")
 def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     if REPLAY_MARK in op.attributes:
-        checkpoint_schedules.reverse_loop(r, op)
+        checkpoint_schedules.CheckpointedLoop(r, op).build_adjoint()
         return
     if (function := r.workspace.symbols.ruled_callee(op)) is not None:
         ruled_calls.reverse(r, op, function)
@@ -49,10 +48,8 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     ]
     # The caller can usually recompute an index, where the callee would have to save it.
     stable += [position for position, x in enumerate(operands) if x.type == types.index()]
-    ports, sweeps = (
-        Ports.of(callee, marks),
-        r.mode.split(callee, marks, stable, r.level_of_seeds(op)),
-    )
+    ports = Ports.of(callee, marks)
+    sweeps = r.mode.split(callee, marks, stable, r.level_of_seeds(op))
     retarget(op, sweeps.forward)
     given = [operands[position] for position in stable]
     given += [r.shadow(operands[position]) for position in ports.shadows]
@@ -64,10 +61,10 @@ def _call_reverse(r: Reverse, op: ir.Operation) -> None:
 
 @Batch.rules("func.call")
 def _batch_call(b: Batch, op: ir.Operation) -> None:
-    callee = b.mode.workspace.symbols.callee(op)
-    if callee is None and batch_ruled_stablehlo(b, op):
-        return
-    if callee is None or b.diverges(op):
+    symbols = b.mode.workspace.symbols
+    if (callee := symbols.callee(op)) is None and (ruled := symbols.ruled_callee(op)) is not None:
+        ruled_calls.batch(b, op, ruled)
+    elif callee is None or b.diverges(op):
         b.lane_by_lane(op)
     else:
         retarget(op, b.mode.variant(callee, b.marks_of(op)))

@@ -16,9 +16,40 @@ from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.llvm_functions import FRAME_MARK
 from enzyme_mlir.ir import build, llvm, rewrite, types, walk
+
+
+def _member_pointers(base: ir.Value, type_: ir.Type) -> list[ir.Value]:
+    count = len(types.members(type_))
+    return [llvm.element_pointer(base, type_, [0, position]) for position in range(count)]
+
+
+def _member_attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
+    """A member of a packed struct may lie anywhere."""
+    return {**walk.attributes(op), "alignment": build.i64(1)}
+
+
+@registry.replacement("llvm.load")
+def _load_members(op: ir.Operation) -> list[ir.Value] | None:
+    """Most aggregates then fold away. For the rest, a shadow is an aggregate too."""
+    type_ = op.result.type
+    if not types.is_aggregate(type_):
+        return None
+    pairs = zip(_member_pointers(op.operands[0], type_), types.members(type_), strict=True)
+    members = [llvm.load(source, kind, _member_attributes(op)) for source, kind in pairs]
+    return [llvm.aggregate(members, type_)]
+
+
+@registry.replacement("llvm.store")
+def _store_members(op: ir.Operation) -> list[ir.Value] | None:
+    stored, base = op.operands
+    if not types.is_aggregate(stored.type):
+        return None
+    for position, target in enumerate(_member_pointers(base, stored.type)):
+        llvm.store(llvm.member(stored, position), target, _member_attributes(op))
+    return []
 
 
 @registry.expansion("llvm.alloca")
@@ -27,7 +58,8 @@ def _hoist(_: Symbols, op: ir.Operation) -> bool:
     if FRAME_MARK not in op.attributes:
         return False
     rewrite.discard(op, FRAME_MARK)
-    *around, function = _up_to_function(op)
+    outer = list(walk.ancestors(op))
+    *around, function = outer[: [x.name for x in outer].index("func.func") + 1]
     if around:
         with build.at_start(walk.body(function)):
             op.operands[0] = op.operands[0].owner.clone().operation.result
@@ -35,11 +67,6 @@ def _hoist(_: Symbols, op: ir.Operation) -> bool:
     for loop in around:
         rewrite.discard(loop, PARALLEL_MARK)
     return True
-
-
-def _up_to_function(op: ir.Operation) -> list[ir.Operation]:
-    outer = list(walk.ancestors(op))
-    return outer[: [x.name for x in outer].index("func.func") + 1]
 
 
 def _is_in_frame(op: ir.Operation) -> bool:
@@ -67,65 +94,38 @@ def _beside(op: ir.Operation) -> ir.Value:
 @registry.shadow_allocation("llvm.alloca", "llvm.call")
 def _shadow_allocation(op: ir.Operation) -> ir.Value:
     """A loop of the reverse sweep restores no stack pointer, so its shadows go on the heap."""
-    if behaviour.role(op) not in behaviour.ALLOCATIONS:
-        raise _unknown_callee(op)
-    return _beside(op) if _is_in_frame(op) else _on_heap(op)
+    return _on_heap(op) if _allocates(op) and not _is_in_frame(op) else _beside(op)
 
 
-@Forward.rules("llvm.alloca")
-def _allocation_forward(f: Forward, op: ir.Operation) -> None:
-    if not f.mode.handles_only:
-        f.set_shadow(op.result, _beside(op))
-        return
-    # This shadow must last until the reverse sweep, which frees it.
-    shadow = _on_heap(op)
-    shadow.owner.attributes[behaviour.SHADOW_MARK] = ir.UnitAttr.get()
-    f.set_shadow(op.result, shadow)
-
-
-@Reverse.rules("llvm.alloca")
-def _allocation_reverse(r: Reverse, op: ir.Operation) -> None:
-    shadow = r.made_shadow(op.result)
-    if shadow is not None and not _is_in_frame(op):
-        llvm.call_c("free", [shadow])
-
-
-def _unknown_callee(op: ir.Operation, driver: Differentiator | None = None) -> Error:
+def _allocates(op: ir.Operation, driver: Differentiator | None = None) -> bool:
+    """Tell an allocation from a `free`, and refuse any other call."""
+    if (role := behaviour.role(op)) in behaviour.ALLOCATIONS or role == behaviour.FREE:
+        return role != behaviour.FREE
     problem = "it is indirect or variadic"
     if "callee" in op.attributes and "var_callee_type" not in op.attributes:
         problem = f"{op.attributes['callee']} has no body, no rule and no {INACTIVE_MARK} mark"
     refuse = error_at if driver is None else driver.refusal
-    return refuse(op, f"cannot differentiate this call: {problem}")
+    raise refuse(op, f"cannot differentiate this call: {problem}")
 
 
-@Forward.rules("llvm.call")
-def _call_forward(f: Forward, op: ir.Operation) -> None:
-    role = behaviour.role(op)
-    if role in behaviour.ALLOCATIONS:
-        _allocation_forward(f, op)
-    elif role != behaviour.FREE:
-        raise _unknown_callee(op, f)
-    elif not f.mode.handles_only:
-        f.repeat(op, [0])
+@Forward.rules("llvm.alloca", "llvm.call")
+def _allocation_forward(f: Forward, op: ir.Operation) -> None:
+    if not _allocates(op, f):
+        if not f.mode.handles_only:
+            f.repeat(op, [0])
+    elif f.mode.handles_only:
+        # This shadow must last until the reverse sweep, which frees it.
+        f.set_shadow(op.result, shadow := _on_heap(op))
+        shadow.owner.attributes[behaviour.SHADOW_MARK] = ir.UnitAttr.get()
+    else:
+        f.set_shadow(op.result, _beside(op))
 
 
-@Reverse.rules("llvm.call")
-def _call_reverse(r: Reverse, op: ir.Operation) -> None:
-    role = behaviour.role(op)
-    if role in behaviour.ALLOCATIONS:
-        _allocation_reverse(r, op)
-    elif role != behaviour.FREE:
-        raise _unknown_callee(op, r)
-
-
-@Forward.rules("llvm.mlir.zero")
-def _null_forward(f: Forward, op: ir.Operation) -> None:
-    f.repeat(op, [])
-
-
-@Reverse.rules("llvm.mlir.zero")
-def _null_reverse(r: Reverse, op: ir.Operation) -> None:
-    """Nothing lies behind a null pointer."""
+@Reverse.rules("llvm.alloca", "llvm.call")
+def _allocation_reverse(r: Reverse, op: ir.Operation) -> None:
+    shadow = r.made_shadow(op.result) if _allocates(op, r) else None
+    if shadow is not None and not _is_in_frame(op):
+        llvm.call_c("free", [shadow])
 
 
 def _alignment(op: ir.Operation, type_: ir.Type) -> dict[str, ir.Attribute]:
@@ -157,10 +157,8 @@ def _store_forward(f: Forward, op: ir.Operation) -> None:
 
 def _refuse_integers(r: Reverse, op: ir.Operation, moved: ir.Value) -> None:
     if r.is_active(moved) and not isinstance(types.element_or_self(moved.type), ir.FloatType):
-        problem = (
-            f"cannot differentiate '{op.name}' of {moved.type}, which may be the bits of a float"
-        )
-        raise r.refusal(op, problem)
+        problem = f"cannot differentiate '{op.name}' of {moved.type}"
+        raise r.refusal(op, f"{problem}, which may be the bits of a float")
 
 
 def _accumulate(
@@ -236,14 +234,13 @@ def _bytes_reverse(r: Reverse, op: ir.Operation) -> None:
     # Where the two overlap, undo the copy in the opposite order to that in which it is safe.
     descends = build.cmpi("ult", llvm.address(to), llvm.address(from_))
 
-    def body(iteration: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+    def body(iteration: ir.Value) -> None:
         mirrored = build.arith("subi", build.arith("subi", count, 1), iteration)
         at = [build.cast_integer(build.select(descends, mirrored, iteration), length.type)]
         seed = _take(op, llvm.element_pointer(to, element, at), element)
         _accumulate(r, op, source, llvm.element_pointer(from_, element, at), seed)
-        return []
 
-    build.for_loop(0, count, [], body)
+    build.each(0, count, 1, body)
 
 
 def _copied_type(r: Reverse, copy: ir.Operation) -> ir.Type:

@@ -1,4 +1,4 @@
-"""Allocating, loading and storing.
+"""Allocating, loading and storing, in buffers and on stacks.
 
 `enzyme.read` and `enzyme.write` are a load and a store of many elements, and share their rules.
 """
@@ -24,6 +24,7 @@ from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 _LOADS = ("memref.load", "enzyme.read")
 _STORES = ("memref.store", "enzyme.write")
+_STACKS = ("enzyme.init", "enzyme.push", "enzyme.pop")
 _MAX_ADDITION_OPS = 200
 """How far a store may be from its load to count as an addition, so that the time stays linear."""
 
@@ -73,11 +74,6 @@ def _dealloc_forward(f: Forward, op: ir.Operation) -> None:
         free.attributes[behaviour.SHADOW_MARK] = ir.UnitAttr.get()
 
 
-@Reverse.rules("memref.dealloc")
-def _dealloc_reverse(r: Reverse, op: ir.Operation) -> None:
-    """A shadow is freed where the reverse sweep passes its allocation."""
-
-
 @Forward.rules(*_LOADS)
 def _load_forward(f: Forward, op: ir.Operation) -> None:
     f.repeat(op, [0])
@@ -96,7 +92,7 @@ def _require_one_term(a: ir.Value, b: ir.Value) -> None:
         build.require(build.arith("ori", *is_zero), problem)
 
 
-def accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: ir.Value) -> None:
+def _accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: ir.Value) -> None:
     """Add `term` to the shadow of `buffer`, at `indices` in its trailing dimensions."""
     shadow = r.shadow(buffer)
     if not r.is_atomic(buffer):
@@ -119,7 +115,7 @@ def accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: 
 @Reverse.rules(*_LOADS)
 def _load_reverse(r: Reverse, op: ir.Operation) -> None:
     buffer, *indices = op.operands
-    accumulate(r, buffer, indices, r.take_dense(op.result))
+    _accumulate(r, buffer, indices, r.take_dense(op.result))
 
 
 @Reverse.rules(*_STORES)
@@ -155,7 +151,7 @@ def _atomic_add_reverse(r: Reverse, op: ir.Operation) -> None:
     if r.is_active(added):
         r.add(added, buffers.load(r.shadow(buffer), indices))
     if (seed := r.take(op.result)) is not None:
-        accumulate(r, buffer, indices, seed)
+        _accumulate(r, buffer, indices, seed)
 
 
 @Batch.rules(*_ALLOCATIONS)
@@ -174,11 +170,6 @@ def _batch_allocation(b: Batch, op: ir.Operation) -> None:
     storage.owner.attributes[buffers.LANES_MARK] = build.i64(inner + 1)
     view = buffers.transpose(storage, [axis, *range(axis), *range(axis + 1, len(extents))])
     b.replace(op, [buffers.cast(view, b.batched_type(type_))])
-
-
-@Batch.rules("memref.dealloc")
-def _batch_dealloc(b: Batch, op: ir.Operation) -> None:
-    """The lanes of a buffer are one allocation."""
 
 
 @Batch.rules("linalg.fill")
@@ -206,7 +197,34 @@ def _batch_store(b: Batch, op: ir.Operation) -> None:
     if any(map(b.has_lanes, indices)):
         b.lane_by_lane(op)
     elif not types.holds_handles(buffer.type):
-        tape_remarks.mark(
-            buffers.write(b.widen(stored), buffer, indices), tape_remarks.take_reason(op)
-        )
+        write = buffers.write(b.widen(stored), buffer, indices)
+        tape_remarks.mark(write, tape_remarks.take_reason(op))
         b.replace(op, [])
+
+
+@registry.shadow_allocation("enzyme.init")
+def _shadow_stack(op: ir.Operation) -> ir.Value:
+    return op.clone().operation.result
+
+
+@Forward.rules(*_STACKS)
+def _stack_forward(f: Forward, op: ir.Operation) -> None:
+    f.repeat(op, range(len(op.operands)))
+
+
+@Reverse.rules(*_STACKS)
+def _stack_reverse(r: Reverse, op: ir.Operation) -> None:
+    """A push becomes a pop of the adjoint, and a pop becomes a push."""
+    if op.name == "enzyme.init" or types.holds_handles(op.operands[0].type):
+        return
+    shadow = r.shadow(op.operands[0])
+    if op.name == "enzyme.push":
+        r.add(op.operands[1], buffers.pop(shadow))
+    else:
+        buffers.push(shadow, r.take_dense(op.result))
+
+
+@Batch.rules(*_STACKS)
+def _batch_stack(b: Batch, op: ir.Operation) -> None:
+    b.widen_operands(op, range(len(op.operands)))
+    b.retype(op.results)

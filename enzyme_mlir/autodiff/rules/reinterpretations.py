@@ -16,7 +16,6 @@ from mlir import ir
 from enzyme_mlir.analysis.behaviour import REINTERPRET, STRIDED_VIEWS
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import assertions, registry
-from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import layout_of
 from enzyme_mlir.ir.build import Extent
@@ -109,11 +108,6 @@ def _reinterpret(op: ir.Operation) -> list[ir.Value] | None:
     start, expected = _layout(source)
     offset = build.arith("subi", view.offsets[0], start)
     return [_View(source, offset, view.sizes, view.strides, expected).build(op.result.type)]
-
-
-@Batch.rules(REINTERPRET)
-def _batch(b: Batch, op: ir.Operation) -> None:
-    b.retype(op.results)
 
 
 def lower_reinterpretations(function: ir.Operation) -> bool:

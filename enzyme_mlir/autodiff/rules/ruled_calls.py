@@ -7,14 +7,19 @@ from contextlib import ExitStack
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.interface import Saved
+from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.promote import add_through_copy
+from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rule_functions import call, fit_rule, rule_of
 from enzyme_mlir.autodiff.specialize import Pattern
+from enzyme_mlir.autodiff.workspace import Workspace, retarget
 from enzyme_mlir.dialect.custom_rules import (
+    ATTRIBUTES,
     AUGMENTED,
     FORWARD,
     READONLY,
@@ -23,7 +28,7 @@ from enzyme_mlir.dialect.custom_rules import (
     float_values,
     with_shadows,
 )
-from enzyme_mlir.ir import buffers, floats, types, walk
+from enzyme_mlir.ir import buffers, build, floats, hlo, rewrite, types, walk
 
 
 def _written(driver: Differentiator, op: ir.Operation) -> list[int]:
@@ -38,9 +43,8 @@ def _written(driver: Differentiator, op: ir.Operation) -> list[int]:
 def forward(f: Forward, op: ir.Operation, function: ir.Operation) -> None:
     name = op.attributes["callee"]
     if FORWARD not in function.attributes:
-        raise f.refusal(
-            op, f"cannot differentiate this call: {name} has no body and no forward rule"
-        )
+        problem = f"{name} has no body and no forward rule"
+        raise f.refusal(op, f"cannot differentiate this call: {problem}")
     operands, results = list(op.operands), list(op.results)
     rule, written = rule_of(f.workspace, function, FORWARD), _written(f, op)
     takes, returns = (with_shadows([x.type for x in side]) for side in (operands, results))
@@ -161,11 +165,66 @@ def _run_augmented(
     r.replace_primal(op, made[:count])
     # What is only passed through is the caller's own value, which may need no saving at all.
     entry = walk.body(fitted.function)
-    returned, outside = (
-        list(walk.terminator(entry).operands),
-        dict(zip(entry.arguments, given, strict=True)),
-    )
+    returned = list(walk.terminator(entry).operands)
+    outside = dict(zip(entry.arguments, given, strict=True))
     saved = [outside.setdefault(x, y) for x, y in zip(returned, made, strict=True)][count:]
     passed = r.workspace.aliasing.summaries[fitted.function].memories
     fresh = [x for x in passed if x.allocated and not (x.arguments or x.foreign)]
     return saved, [made[x.results[0]] for x in fresh if min(x.results) >= count]
+
+
+def batch(b: Batch, op: ir.Operation, function: ir.Operation) -> None:
+    """Batch a StableHLO function whole, rules and all, since XLA's loops are slow."""
+    workspace, key = b.mode.workspace, (function, b.size)
+    if key not in workspace.batched_rules and _is_for_xla(workspace, function):
+        _define(workspace, function, b.size)
+    if key not in workspace.batched_rules:
+        b.lane_by_lane(op)
+        return
+    b.widen_operands(op, range(len(op.operands)))
+    retarget(op, workspace.batched_rules[key])
+    b.retype(op.results)
+
+
+def _is_for_xla(workspace: Workspace, function: ir.Operation) -> bool:
+    type_, is_ruled = (
+        walk.function_type(function),
+        any(x in function.attributes for x in ATTRIBUTES),
+    )
+    if not is_ruled or not all(map(types.is_tensor, [*type_.inputs, *type_.results])):
+        return False
+    used = [x for x in reachable(workspace.symbols.module, [function]) if x.name == "func.func"]
+    return all(map(walk.has_body, used)) and any(map(hlo.holds_hlo, used))
+
+
+def _request(workspace: Workspace, function: ir.Operation, size: int) -> ir.Operation:
+    """Return a function that asks for a batch of `function` in all its operands and results."""
+    type_ = walk.function_type(function)
+    inputs = [types.with_lanes(x, [size]) for x in type_.inputs]
+    results = [types.with_lanes(x, [size]) for x in type_.results]
+    outer = workspace.function(function, "batched", inputs, results)
+    callee = ir.FlatSymbolRefAttr.get(walk.symbol_name(function))
+    with ir.InsertionPoint(walk.body(outer)):
+        attributes = {"fn": callee, "batch_shape": build.i64s([size])}
+        request = build.op("enzyme.batch", list(walk.body(outer).arguments), results, attributes)
+        build.op("func.return", list(request.results))
+    return outer
+
+
+def _define(workspace: Workspace, function: ir.Operation, size: int) -> None:
+    """All is declared before any of it is expanded, because a rule may call its own function."""
+    body = workspace.copy(function, "body")
+    rewrite.discard(body, *ATTRIBUTES, "no_inline")
+    batched = workspace.batched_rules[function, size] = _request(workspace, body, size)
+    names = [name for name in ATTRIBUTES if name in function.attributes]
+    rules = [_request(workspace, rule_of(workspace, function, name), size) for name in names]
+    for name, rule in zip(names, rules, strict=True):
+        batched.attributes[name] = ir.FlatSymbolRefAttr.get(walk.symbol_name(rule))
+    batched.attributes["no_inline"] = ir.UnitAttr.get()
+    for outer in (batched, *rules):
+        expanded, request = workspace.normalize(outer), walk.ops(walk.body(outer))[0]
+        with build.before(request):
+            made = build.call(expanded, list(request.operands))
+        rewrite.replace(request, list(made.results))
+        inline_call(made, expanded)
+        workspace.keep(outer)

@@ -1,4 +1,4 @@
-"""`scf.for`, `scf.while` and `scf.if`."""
+"""The control flow that is left once it is structured: `scf.for`, `while`, `if` and assertions."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.summing_loops import reverse_sum
-from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 
 
 @Forward.rules(*STRUCTURED)
@@ -176,3 +176,12 @@ def _run_both_branches(b: Batch, op: ir.Operation) -> None:
     selects = [build.op("arith.select", [op.operands[0], x, y], [kind]) for x, y, kind in pairs]
     b.replace(op, [select.result for select in selects], pending=True)
     b.visit(moved + selects)
+
+
+@Batch.rules("cf.assert")
+def _batch_assert(_: Batch, op: ir.Operation) -> None:
+    """One test for all lanes keeps the code around it in one block."""
+    holds = build.splat(build.constant(1, types.integer(1)), [])
+    maps = [linalg.projection(1, [0]), linalg.projection(1, [])]
+    every = linalg.generic(op.operands, [holds], maps, [True], lambda x: [build.arith("andi", *x)])
+    op.operands[0] = buffers.load(every.result, [])

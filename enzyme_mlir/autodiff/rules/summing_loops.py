@@ -23,7 +23,7 @@ from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, Reverse
 from enzyme_mlir.ir import build, rewrite, types, walk
 
-_ITERATION = "enzyme.trip"
+_ITERATION = "enzyme.iteration"
 """Marks the function of one iteration, whose sums are taped so that none runs a third time."""
 _MIN_ITERATIONS = 32
 
@@ -79,10 +79,8 @@ def _adjoint(
     block, count = walk.body(loop), len(loop.results)
     iteration = r.workspace.function(r.function, "iteration", block.arguments.types, [])
     iteration.attributes[_ITERATION] = ir.UnitAttr.get()
-    with ir.InsertionPoint(walk.body(iteration)):
-        build.op(
-            "func.return", clone_iteration(loop, list(walk.body(iteration).arguments), scratch)
-        )
+    with ir.InsertionPoint(entry := walk.body(iteration)):
+        build.op("func.return", clone_iteration(loop, list(entry.arguments), scratch))
     captured = isolate(iteration, frozenset({"arith.constant"}))
     for inner in walk.named(loop, "scf.while"):
         rewrite.discard(inner, TRIP_COUNT)
@@ -92,10 +90,8 @@ def _adjoint(
     outside = dict(enumerate(captured, 1 + count))
     active = [1 + k for k in sums] + [i for i, value in outside.items() if r.is_active(value)]
     marks = Marks(tuple(active), tuple(sums))
-    ports, gradient = (
-        Ports.of(iteration, marks),
-        r.mode.combined(iteration, marks, r.discards.highest(loop.results)),
-    )
+    ports = Ports.of(iteration, marks)
+    gradient = r.mode.combined(iteration, marks, r.discards.highest(loop.results))
     shadows = [r.shadow(outside[i]) for i in ports.shadows]
     seeds = [r.take_dense(loop.results[k]) for k in sums]
     scalars = [outside[i] for i in ports.gradients[len(sums) :]]

@@ -8,9 +8,10 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
+from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.ir import build, vectors, walk
+from enzyme_mlir.ir import vectors, walk
 from enzyme_mlir.ir.vectors import Picks
 
 
@@ -49,10 +50,16 @@ _MOVES: dict[str, Callable[..., Picks]] = {
 """Each op as a function of arrays. Flattened, it gives the elements of its results in turn."""
 
 
+def _require_linear(driver: Differentiator, op: ir.Operation) -> None:
+    if op.name == "vector.reduction" and vectors.kind_of(op) != "add":
+        raise driver.refusal(
+            op, "cannot differentiate this kind of 'vector.reduction' on this type"
+        )
+
+
 @Forward.rules(*_MOVES, "vector.from_elements", "vector.to_elements", "vector.reduction")
 def _linear_forward(f: Forward, op: ir.Operation) -> None:
-    if op.name == "vector.reduction" and vectors.kind_of(op) != "add":
-        raise f.refusal(op, "cannot differentiate this kind of 'vector.reduction' on this type")
+    _require_linear(f, op)
     f.linear(op, range(len(op.operands)))
 
 
@@ -108,36 +115,6 @@ def _to_elements_reverse(r: Reverse, op: ir.Operation) -> None:
 
 @Reverse.rules("vector.reduction")
 def _sum_reverse(r: Reverse, op: ir.Operation) -> None:
-    if vectors.kind_of(op) != "add":
-        raise r.refusal(op, "cannot differentiate this kind of 'vector.reduction' on this type")
+    _require_linear(r, op)
     seed = r.take_dense(op.result)
     r.add_all(list(op.operands), [vectors.broadcast(seed, x.type) for x in op.operands])
-
-
-@Forward.rules("vector.extract")
-def _extract_forward(f: Forward, op: ir.Operation) -> None:
-    f.linear(op, [0])
-
-
-@Forward.rules("vector.insert")
-def _insert_forward(f: Forward, op: ir.Operation) -> None:
-    f.linear(op, [0, 1])
-
-
-@Reverse.rules("vector.extract")
-def _extract_reverse(r: Reverse, op: ir.Operation) -> None:
-    source, *dynamic = op.operands
-    position = build.join_extents(walk.integers(op, "static_position"), dynamic)
-    r.add(source, vectors.insert(r.take_dense(op.result), zero_like(source), position))
-
-
-@Reverse.rules("vector.insert")
-def _insert_reverse(r: Reverse, op: ir.Operation) -> None:
-    part, whole, *dynamic = op.operands
-    static, seed = op.attributes["static_position"], r.take_dense(op.result)
-    r.add(
-        part,
-        build.value("vector.extract", [seed, *dynamic], part.type, {"static_position": static}),
-    )
-    position = build.join_extents(walk.integers(op, "static_position"), dynamic)
-    r.add(whole, vectors.insert(zero_like(part), seed, position))

@@ -16,7 +16,7 @@ from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.buffers import Slice
 
 _EXPANDED = {"memref.assume_alignment", "memref.reinterpret_cast"}
-_VIEWS = [*sorted(behaviour.VIEWS - {"arith.select", *_EXPANDED}), "ub.poison"]
+_VIEWS = [*sorted(behaviour.VIEWS - {"arith.select", *_EXPANDED}), "llvm.mlir.zero", "ub.poison"]
 
 
 @Forward.rules(*_VIEWS)
@@ -25,9 +25,9 @@ def _view_forward(f: Forward, op: ir.Operation) -> None:
         f.repeat(op, [0][: len(op.operands)])
 
 
-@Reverse.rules(*_VIEWS)
+@Reverse.rules(*_VIEWS, "memref.dealloc")
 def _view_reverse(r: Reverse, op: ir.Operation) -> None:
-    """The shadow of a view is the same view of the shadow, so there is nothing to pass on."""
+    """The shadow of a view is the same view of the shadow, and is freed at its allocation."""
 
 
 def groups_of(op: ir.Operation) -> list[list[int]]:
@@ -78,8 +78,9 @@ def _is_container(op: ir.Operation) -> bool:
     return types.holds_handles(op.operands[0].type)
 
 
-@Batch.rules("memref.cast", "memref.memory_space_cast", "tensor.cast")
-def _batch_cast(b: Batch, op: ir.Operation) -> None:
+@Batch.rules("memref.cast", "memref.dealloc", "memref.memory_space_cast", behaviour.REINTERPRET)
+@Batch.rules("tensor.bitcast", "tensor.cast", "enzyme.ignore_derivatives", "ub.poison")
+def _batch_as_it_stands(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)
 
 
@@ -91,23 +92,17 @@ def _batch_dim(b: Batch, op: ir.Operation) -> None:
         op.operands[1] = build.arith("addi", op.operands[1], 1)
 
 
-@Batch.rules("memref.subview")
-def _batch_subview(b: Batch, op: ir.Operation) -> None:
+@Batch.rules("memref.subview", "memref.transpose")
+def _batch_view(b: Batch, op: ir.Operation) -> None:
     if _is_container(op):
         b.retype(op.results)
-        return
-    part = Slice.of(op).under(0, b.size)
-    b.replace(op, [part.apply(op.name, [op.operands[0]], b.batched_type(op.result.type))])
-
-
-@Batch.rules("memref.transpose")
-def _batch_transpose(b: Batch, op: ir.Operation) -> None:
-    if _is_container(op):
-        b.retype(op.results)
-        return
-    permutation = ir.AffineMapAttr(op.attributes["permutation"]).value
-    order = [1 + ir.AffineDimExpr(axis).position for axis in permutation.results]
-    b.replace(op, [buffers.transpose(op.operands[0], [0, *order])])
+    elif op.name == "memref.subview":
+        part = Slice.of(op).under(0, b.size)
+        b.replace(op, [part.apply(op.name, [op.operands[0]], b.batched_type(op.result.type))])
+    else:
+        permutation = ir.AffineMapAttr(op.attributes["permutation"]).value
+        order = [1 + ir.AffineDimExpr(axis).position for axis in permutation.results]
+        b.replace(op, [buffers.transpose(op.operands[0], [0, *order])])
 
 
 @Batch.rules(*(f"{x}.{y}_shape" for x in ("memref", "tensor") for y in ("collapse", "expand")))

@@ -16,12 +16,10 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff.lower import lower_to_stock
 from enzyme_mlir.autodiff.lower.rounding import expand_roundings, needs_expansion
 from enzyme_mlir.autodiff.prepare.inline import inline_call
-from enzyme_mlir.autodiff.stablehlo import raise_control, raise_memory, raise_values
+from enzyme_mlir.autodiff.stablehlo import raise_memory, raise_values
 from enzyme_mlir.autodiff.stablehlo.folding import fold
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import hlo, types, walk
-
-__all__ = ["raise_functions", "raise_if_stablehlo", "raise_module"]
 
 Closure = Callable[[ir.Operation], Sequence[ir.Operation]]
 """Returns a function, after those of its callees that may be changed with it."""
@@ -85,7 +83,7 @@ def raise_functions(symbols: Symbols, root: ir.Operation, closure: Closure) -> N
         expand_roundings(function)
         raise_memory.to_values(function)
         lower_to_stock(function, ["enzyme.binomial_progress"])
-        raise_control.raise_function(function)
+        raise_values.raise_function(function)
         fold(function)
 
 

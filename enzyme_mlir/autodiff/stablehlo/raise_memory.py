@@ -113,11 +113,8 @@ def _iterations(loop: ir.Operation) -> int | None:
         return None
     iterations = joins.Range.of(loop)
     distance = _excess(iterations.upper, iterations.lower)
-    return (
-        None
-        if distance is None
-        else len(range(0, distance, walk.constant_int(iterations.step) or 1))
-    )
+    step = walk.constant_int(iterations.step) or 1
+    return None if distance is None else len(range(0, distance, step))
 
 
 def _origin(handle: ir.Value) -> tuple[ir.Value, list[int]]:
@@ -194,9 +191,8 @@ class _Threader:
             tape_remarks.mark(elements.owner.operation, tape_remarks.take_remark(op))
             op.erase()
         else:
-            entry = hlo.reshape(
-                hlo.dynamic_slice(elements, starts, sizes), [sizes[x] for x in stored]
-            )
+            entry = hlo.dynamic_slice(elements, starts, sizes)
+            entry = hlo.reshape(entry, [sizes[x] for x in stored])
             entry = hlo.transpose(entry, [stored.index(axis) for axis in order[:whole]])
             if not types.is_tensor(op.result.type):
                 entry = build.value("tensor.extract", [entry], op.result.type)

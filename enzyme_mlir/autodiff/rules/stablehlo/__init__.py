@@ -2,14 +2,12 @@
 
 from enzyme_mlir.autodiff.rules.stablehlo import (  # noqa: F401
     control,
+    custom_calls,
     gather_scatter,
     generated_hlo_partials,
-    hints,
     hlo_convolution,
-    hlo_elementwise,
     hlo_expansions,
     linear_algebra,
     movement,
     reduce,
-    reduce_window,
 )

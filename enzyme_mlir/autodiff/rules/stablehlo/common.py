@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 
 from mlir import ir
 
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
+from enzyme_mlir.autodiff.rules.linear import Transpose, add_transposes
+from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Algebra
 from enzyme_mlir.autodiff.stablehlo import shardings
 from enzyme_mlir.autodiff.stablehlo.absorbing import absorb, absorbing, is_finite
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
-
-Adjoint = Callable[[ir.Operation, ir.Value, int], ir.Value]
-"""Takes an op, the adjoint of its result and a position, and gives the adjoint of that operand."""
 
 ELEMENTWISE = frozenset(
     {
@@ -39,50 +38,29 @@ ELEMENTWISE = frozenset(
         ),
     }
 )
+PADDINGS = ("edge_padding_low", "edge_padding_high", "interior_padding")
+_LISTS_OF_AXES = ("broadcast_dimensions", "permutation", "dimensions")
+_FIRST_ENTRIES = {
+    **{name: [0] for name in ("broadcast_dimensions", "permutation", "start_indices", *PADDINGS)},
+    "dimensions": [],
+    "strides": [1],
+}
+"""What an axis of lanes puts at the start of each attribute that is a list."""
 _IDLE_ON_ELEMENTS = ("stablehlo.broadcast_in_dim", "stablehlo.reshape")
-
-
-def total(terms: Sequence[ir.Value | None]) -> ir.Value | None:
-    """Add derivatives, where None is zero."""
-    present = [term for term in terms if term is not None]
-    return reduce(lambda a, b: hlo.apply("add", a, b), present) if present else None
 
 
 def zeros(like: ir.Value) -> ir.Value:
     return hlo.constant(0, like.type)
 
 
-def is_inexact(value: ir.Value) -> bool:
-    return types.is_differentiable(value.type)
-
-
 def has_derivative(op: ir.Operation) -> bool:
     """Whether a result that is in use could be active."""
-    return any(is_inexact(result) and walk.is_used(result) for result in op.results)
+    return any(
+        types.is_differentiable(result.type) and walk.is_used(result) for result in op.results
+    )
 
 
-def _reverse(adjoint: Adjoint) -> Callable[[Reverse, ir.Operation], None]:
-    def rule(r: Reverse, op: ir.Operation) -> None:
-        seed = r.take_dense(op.result)
-        for position, operand in enumerate(op.operands):
-            if r.is_active(operand) and 0 not in hlo.shape(operand) + hlo.shape(seed):
-                r.add(operand, hlo.convert(adjoint(op, seed, position), hlo.element_type(operand)))
-
-    return rule
-
-
-def linear(*names: str) -> Callable[[Adjoint], Adjoint]:
-    """Give both rules to linear ops, from their transpose."""
-
-    def register(adjoint: Adjoint) -> Adjoint:
-        Forward.rules(*names)(Forward.linear)
-        Reverse.rules(*names)(_reverse(adjoint))
-        return adjoint
-
-    return register
-
-
-def bilinear(name: str) -> Callable[[Adjoint], Adjoint]:
+def bilinear(name: str) -> Callable[[Transpose], Transpose]:
     """Give both rules to an op that is linear in each of its two operands."""
 
     def forward(f: Forward, op: ir.Operation) -> None:
@@ -94,12 +72,12 @@ def bilinear(name: str) -> Callable[[Adjoint], Adjoint]:
                 if f.discards.level(operand).needs_guard or f.algebra.strong_zero:
                     absorb(copy, position)
                 terms.append(copy.result)
-        f.set_shadow(op.result, total(terms))
+        f.set_shadow(op.result, Algebra().total(terms))
 
-    def register(adjoint: Adjoint) -> Adjoint:
+    def register(adjoint: Transpose) -> Transpose:
         def reverse(r: Reverse, op: ir.Operation) -> None:
             is_guarded = r.kept_when(op.result) != () or r.algebra.strong_zero
-            _reverse(partial(_guarded, adjoint, is_guarded))(r, op)
+            add_transposes(partial(_guarded, adjoint, is_guarded), r, op)
 
         Forward.rules[name] = forward
         Reverse.rules[name] = reverse
@@ -109,7 +87,7 @@ def bilinear(name: str) -> Callable[[Adjoint], Adjoint]:
 
 
 def _guarded(
-    adjoint: Adjoint, is_guarded: bool, op: ir.Operation, seed: ir.Value, position: int
+    adjoint: Transpose, is_guarded: bool, op: ir.Operation, seed: ir.Value, position: int
 ) -> ir.Value:
     """Build an `adjoint`, which is an op like `op` with the seed in the place of one operand."""
     earlier = walk.users(seed)
@@ -120,31 +98,32 @@ def _guarded(
     if position in absorbing(op):
         finite = hlo.select(is_finite(term), term, 0)
         term = hlo.select(hlo.compare("EQ", op.operands[position], 0), finite, term)
-    return term
+    return hlo.convert(term, hlo.element_type(op.operands[position]))
 
 
-def lift(b: Batch, op: ir.Operation, widened: Sequence[int], **attributes: ir.Attribute) -> None:
-    """Batch `op` in place: give lanes to the `widened` operands, and set these attributes."""
+def lift(
+    b: Batch, op: ir.Operation, widened: Sequence[int] | None = None, **attributes: ir.Attribute
+) -> None:
+    """Batch `op` in place, with a leading axis on the `widened` operands, by default all.
+
+    The attributes that list axes get that axis too, and the others are set as given. If anything
+    else that `op` uses has lanes, it runs lane by lane.
+    """
+    widened = range(len(op.operands)) if widened is None else widened
+    others = [op.operands[i] for i in hlo.others(len(op.operands), widened)]
+    if any(map(b.has_lanes, others + walk.captured(op))):
+        b.lane_by_lane(op)
+        return
     b.widen_operands(op, widened)
     rewrite.discard(op, shardings.SHARDY, shardings.GSPMD)
+    firsts = {**_FIRST_ENTRIES, "limit_indices": [b.size]}
+    for name in firsts.keys() & op.attributes.keys():
+        entries = walk.integers(op, name)
+        entries = hlo.shifted(entries) if name in _LISTS_OF_AXES else entries
+        op.attributes[name] = build.i64s(firsts[name] + entries)
     for name, attribute in attributes.items():
         op.attributes[name] = attribute
     b.retype(op.results)
-
-
-def shifted(op: ir.Operation, name: str) -> ir.Attribute:
-    """Return the list of axes `name` as it is after the lanes."""
-    return build.i64s(hlo.shifted(walk.integers(op, name)))
-
-
-def prefixed(first: int, op: ir.Operation, name: str) -> ir.Attribute:
-    """Return the attribute `name`, which has an entry for each axis, with one for the lanes."""
-    return build.i64s([first, *walk.integers(op, name)])
-
-
-def shares_body(b: Batch, op: ir.Operation, scalars: Sequence[ir.Value] = ()) -> bool:
-    """Whether the regions of `op`, and these operands, are the same for all lanes."""
-    return not any(map(b.has_lanes, [*scalars, *walk.captured(op)]))
 
 
 def is_on_elements(op: ir.Operation) -> bool:

@@ -6,7 +6,7 @@ iterations, and then reversed from a fixed number of checkpoints on the binomial
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 from mlir import ir
@@ -14,6 +14,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.expansions.scf_expansions import choose
 from enzyme_mlir.dialect.checkpoints import BINOMIAL, PERIOD, SPELLINGS, Schedule, attributes_of
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 
@@ -32,9 +33,8 @@ def _index(tensor: ir.Value) -> ir.Value:
 
 
 def _tensor(index: ir.Value, type_: ir.Type) -> ir.Value:
-    return build.value(
-        "tensor.from_elements", [build.cast_integer(index, types.element(type_))], type_
-    )
+    number = build.cast_integer(index, types.element(type_))
+    return build.value("tensor.from_elements", [number], type_)
 
 
 def _mark(op: ir.Operation, marks: build.Attributes) -> None:
@@ -43,21 +43,13 @@ def _mark(op: ir.Operation, marks: build.Attributes) -> None:
 
 
 @registry.replacement("stablehlo.if", "stablehlo.case")
-def _branches(op: ir.Operation) -> Sequence[ir.Value]:
+def _branches(op: ir.Operation) -> list[ir.Value]:
+    """A case whose index is out of range takes the last branch."""
     selector = op.operands[0]
-
-    def choose(number: int, blocks: list[ir.Block]) -> Sequence[ir.Value]:
-        """A case whose index is out of range takes the last branch."""
-        first, *rest = blocks
-        if not rest:
-            return rewrite.move_block(first, [])
-        taken = selector if op.name == "stablehlo.if" else hlo.compare("EQ", selector, number)
-        made = build.if_else(
-            _scalar(taken), lambda: choose(0, [first]), lambda: choose(number + 1, rest)
-        )
-        return list(made.results)
-
-    return choose(0, walk.blocks(op))
+    tests = (
+        selector if op.name == "stablehlo.if" else hlo.compare("EQ", selector, n) for n in count()
+    )
+    return choose(map(_scalar, tests), walk.blocks(op))
 
 
 class _InductionVariable(NamedTuple):
@@ -71,7 +63,9 @@ def _induction_variable(op: ir.Operation) -> _InductionVariable | None:
     test, body = walk.blocks(op)
     tested, yields = list(test.arguments), list(walk.ops(body)[-1].operands)
     compare = walk.definer(walk.ops(test)[-1].operands[0])
-    if compare is None or compare.name != "stablehlo.compare" or not behaviour.is_pure(compare):
+    if compare is None or compare.name != "stablehlo.compare":
+        return None
+    if not all(map(behaviour.is_pure, walk.ops(test))):
         return None
     iv, limit = compare.operands
     if hlo.keyword(compare, "comparison_direction") != "LT" or iv not in tested:
@@ -82,11 +76,7 @@ def _induction_variable(op: ir.Operation) -> _InductionVariable | None:
     if not isinstance(element, ir.IntegerType) or not element.is_signless or element.width == 1:
         return None
     add = walk.definer(yields[position])
-    if (
-        add is None
-        or add.name != "stablehlo.add"
-        or not all(map(behaviour.is_pure, walk.ops(test)))
-    ):
+    if add is None or add.name != "stablehlo.add":
         return None
     steps = [hlo.number_in(x) for x in add.operands if x != body.arguments[position]]
     if len(steps) != 1 or steps[0] is None or steps[0] <= 0:
@@ -158,13 +148,13 @@ def _count_first(loop: ir.Operation) -> None:
         condition, *passed = rewrite.clone_block(test, state[1:])
         return condition, [state[0], *passed]
 
-    def count(state: list[ir.Value]) -> list[ir.Value]:
+    def advance(state: list[ir.Value]) -> list[ir.Value]:
         return [build.arith("addi", state[0], 1), *rewrite.clone_block(body, state[1:])]
 
     def iteration(_: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
         return rewrite.clone_block(body, rewrite.clone_block(test, carries)[1:])
 
-    iterations = build.while_loop([build.index(0), *inits], check, count).results[0]
+    iterations = build.while_loop([build.index(0), *inits], check, advance).results[0]
     counted = build.for_loop(0, iterations, inits, iteration)
     _mark(counted, attributes_of(loop))
     _fix_the_memory(counted)

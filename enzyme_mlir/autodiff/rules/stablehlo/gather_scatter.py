@@ -20,15 +20,15 @@ from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.stablehlo import common
-from enzyme_mlir.autodiff.rules.stablehlo.common import lift, on_tensors, prefixed, zeros
+from enzyme_mlir.autodiff.rules.stablehlo.common import lift, on_tensors, zeros
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.hlo_dimensions import Indexing
 
 _WITH_RULES = ("add", "subtract", "maximum", "minimum", "second")
 """The bodies of a scatter that are differentiated as they stand."""
+_DYNAMIC = ("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice")
 
-for _name in ("dynamic_slice", "dynamic_update_slice", "gather"):
-    Forward.rules[f"stablehlo.{_name}"] = Forward.linear
+Forward.rules(*_DYNAMIC, "stablehlo.gather")(Forward.linear)
 
 
 def positions(extents: Sequence[int]) -> ir.Value:
@@ -77,16 +77,15 @@ def _dynamic_update_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(table, hlo.dynamic_update(seed, zeros(update), starts) if is_read_again else seed)
 
 
-@Batch.rules("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice")
+@Batch.rules(*_DYNAMIC)
 def _batch_dynamic(b: Batch, op: ir.Operation) -> None:
     is_read = op.name == "stablehlo.dynamic_slice"
     operands, count = list(op.operands), 1 if is_read else 2
     (table, *update), starts = map(b.widen, operands[:count]), operands[count:]
     sizes = hlo.shape(op.result) if is_read else hlo.shape(update[0])[1:]
     if not any(map(b.has_lanes, starts)):
-        starts.insert(
-            0, hlo.scalar(0, hlo.element_type(starts[0]) if starts else types.integer(32))
-        )
+        element = hlo.element_type(starts[0]) if starts else types.integer(32)
+        starts.insert(0, hlo.scalar(0, element))
         if is_read:
             b.replace(op, [hlo.dynamic_slice(table, starts, [b.size, *sizes])])
         else:
@@ -127,22 +126,21 @@ def _with_lanes(how: Indexing, in_table: bool, in_indices: bool) -> Indexing:
 def _batch_gather(b: Batch, op: ir.Operation) -> None:
     in_table, in_indices = map(b.has_lanes, op.operands)
     if in_table:
-        op.attributes["slice_sizes"] = prefixed(1 if in_indices else b.size, op, "slice_sizes")
+        sizes = walk.integers(op, "slice_sizes")
+        op.attributes["slice_sizes"] = build.i64s([1 if in_indices else b.size, *sizes])
     rewrite.discard(op, *["indices_are_sorted"] * in_indices)
     how = _with_lanes(Indexing.of(op), in_table, in_indices)
-    lift(b, op, [], dimension_numbers=how.attribute("gather"))
+    lift(b, op, [0] * in_table + [1] * in_indices, dimension_numbers=how.attribute("gather"))
 
 
 @Batch.rules("stablehlo.scatter")
 def _batch_scatter(b: Batch, op: ir.Operation) -> None:
-    if not common.shares_body(b, op):
-        b.lane_by_lane(op)
-        return
     count = len(op.results)
     in_indices = b.has_lanes(op.operands[count])
     rewrite.discard(op, *["indices_are_sorted"] * in_indices)
     numbers = _with_lanes(Indexing.of(op), True, in_indices).attribute("scatter")
-    lift(b, op, hlo.others(len(op.operands), [count]), scatter_dimension_numbers=numbers)
+    widened = hlo.others(len(op.operands), [] if in_indices else [count])
+    lift(b, op, widened, scatter_dimension_numbers=numbers)
 
 
 class _Scatter:
@@ -180,9 +178,8 @@ class _Scatter:
         arrives = hlo.compare("EQ", self.updates, self.get(result))
         if hlo.SHARED_TIES in self.op.attributes:
             return stays, arrives
-        first = self.put(
-            hlo.select(stays, -1, nobody), hlo.select(arrives, order, count), "minimum"
-        )
+        candidates = hlo.select(stays, -1, nobody), hlo.select(arrives, order, count)
+        first = self.put(*candidates, "minimum")
         return stays, hlo.compare("EQ", self.get(first, -1), order)
 
     def shared(self, derivative: ir.Value, stays: ir.Value, arrives: ir.Value) -> ir.Value:
@@ -256,10 +253,8 @@ def _products(s: _Scatter) -> ir.Value:
     sort = build.op("stablehlo.sort", [elements, order], [elements.type] * 2, attributes, 2)
     single = types.tensor([], hlo.element_type(elements))
     hlo.fill_region(sort, 0, [single] * 4, lambda x: [hlo.compare("LT", x[0], x[1])])
-    elements, factors = (
-        sort.results[0],
-        take_along(hlo.reshape(s.updates, [count]), sort.results[1], 0),
-    )
+    elements, order = sort.results
+    factors = take_along(hlo.reshape(s.updates, [count]), order, 0)
     for step in (1 << power for power in range((count - 1).bit_length())):
         same = hlo.compare("EQ", elements, hlo.pad(elements, -1, [(-step, step, 0)]))
         later = hlo.select(same, hlo.pad(factors, 1, [(-step, step, 0)]), 1)
@@ -288,17 +283,14 @@ def _sort_by_gathering(_: Symbols, op: ir.Operation) -> bool:
     *results, places = made.results
     with build.after(made):
         for operand, result in zip(operands, results, strict=True):
-            if common.is_inexact(result):
+            if types.is_differentiable(result.type):
                 result.replace_all_uses_with(take_along(operand, places, axis))
     return True
 
 
 @Batch.rules("stablehlo.sort")
 def _batch_sort(b: Batch, op: ir.Operation) -> None:
-    if common.shares_body(b, op):
-        lift(b, op, range(len(op.operands)), dimension=build.i64(_sorted_axis(op) + 1))
-    else:
-        b.lane_by_lane(op)
+    lift(b, op, dimension=build.i64(_sorted_axis(op) + 1))
 
 
 @registry.expansion("chlo.top_k")
@@ -309,8 +301,3 @@ def _top_by_gathering(_: Symbols, op: ir.Operation) -> bool:
     with build.after(op):
         top.replace_all_uses_with(take_along(source, places, hlo.rank(source) - 1))
     return True
-
-
-@Batch.rules("chlo.top_k")
-def _batch_top(b: Batch, op: ir.Operation) -> None:
-    lift(b, op, [])

@@ -6,10 +6,10 @@
 
 from mlir.ir import Value
 
-from enzyme_mlir.autodiff.rules.stablehlo.hlo_algebra import Algebra
+from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Algebra
 from enzyme_mlir.autodiff.rules import generated_formulas as formulas
-from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Partials, register
-from enzyme_mlir.autodiff.rules.widening import widened
+from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Partials
+from enzyme_mlir.autodiff.rules.elementwise import register, widened
 
 # fmt: off
 register("stablehlo.add", Partials([

@@ -8,7 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.rules.stablehlo.common import ELEMENTWISE, on_tensors
-from enzyme_mlir.autodiff.rules.stablehlo.hlo_algebra import Algebra
+from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Algebra
 from enzyme_mlir.ir import build, hlo, walk
 from enzyme_mlir.ir.hlo_dimensions import Dot
 
@@ -18,16 +18,11 @@ _BROADCASTING = """
 """
 
 
-def _spread(x: ir.Value, like: ir.Value) -> ir.Value:
-    """Broadcast as NumPy does."""
-    return hlo.broadcast(x, hlo.shape(like), range(hlo.rank(like) - hlo.rank(x), hlo.rank(like)))
-
-
 @registry.replacement("stablehlo.select", "stablehlo.clamp")
 def _without_scalars(op: ir.Operation) -> list[ir.Value] | None:
     if len(set(map(hlo.rank, op.operands))) == 1:
         return None
-    operands = [_spread(operand, op.result) for operand in op.operands]
+    operands = [hlo.broadcast_trailing(x, hlo.shape(op.result)) for x in op.operands]
     return [build.value(op.name, operands, op.result.type, walk.attributes(op))]
 
 
@@ -37,7 +32,7 @@ def _broadcasting(op: ir.Operation) -> list[ir.Value]:
     operands = [
         hlo.broadcast(x, hlo.shape(result), walk.integers(op, "broadcast_dimensions"))
         if "broadcast_dimensions" in op.attributes and hlo.rank(x) < hlo.rank(result)
-        else _spread(x, result)
+        else hlo.broadcast_trailing(x, hlo.shape(result))
         for x in op.operands
     ]
     kinds = {"comparison_direction": "comparison_direction", "compare_type": "comparison_type"}
@@ -52,7 +47,7 @@ def _broadcasting(op: ir.Operation) -> list[ir.Value]:
 
 @registry.replacement("stablehlo.broadcast")
 def _broadcast(op: ir.Operation) -> list[ir.Value]:
-    return [_spread(op.operands[0], op.result)]
+    return [hlo.broadcast_trailing(op.operands[0], hlo.shape(op.result))]
 
 
 @registry.replacement("stablehlo.sign")
@@ -106,9 +101,8 @@ class _Features:
         return hlo.apply("divide", hlo.reduce(x, self.rest), count)
 
     def whitened(self, x: ir.Value, variance: ir.Value) -> ir.Value:
-        return self.apply(
-            "multiply", x, hlo.apply("rsqrt", hlo.apply("add", variance, self.epsilon))
-        )
+        scale = hlo.apply("rsqrt", hlo.apply("add", variance, self.epsilon))
+        return self.apply("multiply", x, scale)
 
     def normalized(self, mean: ir.Value, variance: ir.Value, offset: ir.Value) -> ir.Value:
         unit = self.whitened(self.apply("subtract", self.source, mean), variance)

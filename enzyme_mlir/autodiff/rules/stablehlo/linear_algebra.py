@@ -9,7 +9,9 @@ from mlir import ir
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rules.stablehlo.common import bilinear, linear, total
+from enzyme_mlir.autodiff.rules.linear import linear
+from enzyme_mlir.autodiff.rules.stablehlo.common import bilinear
+from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Algebra
 from enzyme_mlir.autodiff.stablehlo.absorbing import absorb, guard_matrices
 from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.ir.hlo_dimensions import Dot
@@ -65,13 +67,13 @@ def _fft_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
         # Each frequency stands for its mirror image too, unless it is its own.
         spectrum = transform("RFFT", seed, hlo.element_type(op.operands[0]))
         frequency = hlo.iota(extents, len(extents) - 1)
-        own = hlo.compare(
-            "EQ", hlo.apply("remainder", hlo.apply("multiply", frequency, 2), lengths[-1]), 0
-        )
+        twice = hlo.apply("multiply", frequency, 2)
+        own = hlo.compare("EQ", hlo.apply("remainder", twice, lengths[-1]), 0)
         weights = hlo.select(own, hlo.constant(1 / count, spectrum.type), 2 / count)
         return hlo.apply("multiply", spectrum, weights)
     missing = [(0, x - y, 0) for x, y in zip(extents, hlo.shape(seed), strict=True)]
-    return hlo.apply("multiply", transform("IFFT", hlo.pad(seed, 0, missing)), count)
+    signal = hlo.apply("multiply", transform("IFFT", hlo.pad(seed, 0, missing)), count)
+    return hlo.convert(signal, hlo.element_type(op.operands[0]))
 
 
 def _flipped(x: ir.Value, how: str = "ADJOINT") -> ir.Value:
@@ -169,7 +171,7 @@ def _solve_forward(f: Forward, op: ir.Operation) -> None:
     if moved is not None:
         moved = system.times(_flipped(system.read(moved), system.how), op.result)
         moved = hlo.apply("negate", moved)
-    if (change := total([f.shadow(system.given), moved])) is not None:
+    if (change := Algebra().total([f.shadow(system.given), moved])) is not None:
         f.set_shadow(op.result, system.solve(change, system.how))
 
 

@@ -1,14 +1,24 @@
-"""Ops that move elements to places that are known beforehand."""
+"""Ops that move elements to places that are known beforehand, or that are only hints."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mlir import ir
 
+from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
-from enzyme_mlir.autodiff.rules.stablehlo.common import lift, linear, prefixed, shifted
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
+from enzyme_mlir.autodiff.rules.linear import linear
+from enzyme_mlir.autodiff.rules.stablehlo.common import ELEMENTWISE, PADDINGS, lift
+from enzyme_mlir.autodiff.stablehlo import shardings
 from enzyme_mlir.ir import build, hlo, types, walk
 
-_PADDINGS = ("edge_padding_low", "edge_padding_high", "interior_padding")
+_SHARDINGS = ("sdy.sharding_constraint", "sdy.reshard")
+_LIFTED = "broadcast_in_dim cholesky fft reshape reverse slice transpose triangular_solve".split()
+
+Batch.rules(*ELEMENTWISE, "chlo.top_k", *(f"stablehlo.{name}" for name in _LIFTED))(lift)
 
 
 @linear("stablehlo.broadcast_in_dim")
@@ -20,20 +30,9 @@ def _broadcast_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.reshape(hlo.transpose(seed, [sorted(kept).index(axis) for axis in kept]), extents)
 
 
-@Batch.rules("stablehlo.broadcast_in_dim")
-def _batch_broadcast(b: Batch, op: ir.Operation) -> None:
-    axes = hlo.shifted(walk.integers(op, "broadcast_dimensions"))
-    lift(b, op, [], broadcast_dimensions=build.i64s([0, *axes]))
-
-
 @linear("stablehlo.reshape")
 def _reshape_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.reshape(seed, hlo.shape(op.operands[0]))
-
-
-@Batch.rules("stablehlo.reshape")
-def _batch_reshape(b: Batch, op: ir.Operation) -> None:
-    lift(b, op, [])
 
 
 @linear("stablehlo.transpose")
@@ -41,19 +40,9 @@ def _transpose_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.untranspose(seed, walk.integers(op, "permutation"))
 
 
-@Batch.rules("stablehlo.transpose")
-def _batch_transpose(b: Batch, op: ir.Operation) -> None:
-    lift(b, op, [], permutation=build.i64s([0, *hlo.shifted(walk.integers(op, "permutation"))]))
-
-
 @linear("stablehlo.reverse")
 def _reverse_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.reverse(seed, walk.integers(op, "dimensions"))
-
-
-@Batch.rules("stablehlo.reverse")
-def _batch_reverse(b: Batch, op: ir.Operation) -> None:
-    lift(b, op, [], dimensions=shifted(op, "dimensions"))
 
 
 @linear("stablehlo.slice")
@@ -64,14 +53,8 @@ def _slice_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
     return hlo.pad(seed, 0, widths)
 
 
-@Batch.rules("stablehlo.slice")
-def _batch_slice(b: Batch, op: ir.Operation) -> None:
-    firsts = {"start_indices": 0, "limit_indices": b.size, "strides": 1}
-    lift(b, op, [], **{name: prefixed(first, op, name) for name, first in firsts.items()})
-
-
 def _widths(op: ir.Operation) -> list[tuple[int, int, int]]:
-    low, high, gap = (walk.integers(op, name) for name in _PADDINGS)
+    low, high, gap = (walk.integers(op, name) for name in PADDINGS)
     return list(zip(low, high, gap, strict=True))
 
 
@@ -97,7 +80,7 @@ def _pad_adjoint(op: ir.Operation, seed: ir.Value, position: int) -> ir.Value:
 def _batch_pad(b: Batch, op: ir.Operation) -> None:
     source, filler = op.operands
     if not b.has_lanes(filler):
-        lift(b, op, [], **{name: prefixed(0, op, name) for name in _PADDINGS})
+        lift(b, op, [0])
         return
     padded = hlo.pad(b.widen(source), 0, [(0, 0, 0), *_widths(op)])
     extents = hlo.shape(padded)
@@ -115,4 +98,40 @@ def _concatenate_adjoint(op: ir.Operation, seed: ir.Value, position: int) -> ir.
 
 @Batch.rules("stablehlo.concatenate")
 def _batch_concatenate(b: Batch, op: ir.Operation) -> None:
-    lift(b, op, range(len(op.operands)), dimension=build.i64(hlo.integer(op, "dimension") + 1))
+    lift(b, op, dimension=build.i64(hlo.integer(op, "dimension") + 1))
+
+
+@linear(*_SHARDINGS)
+def same_again(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
+    """An adjoint is sharded as its primal is."""
+    copy = op.clone().operation
+    copy.operands[0] = seed
+    return copy.result
+
+
+@Batch.rules(*_SHARDINGS)
+def _batch_sharding(b: Batch, op: ir.Operation) -> None:
+    lanes = "{?}" if op.name == "sdy.sharding_constraint" else "{}"
+    lift(b, op, sharding=shardings.with_lanes(op.attributes["sharding"], lanes))
+
+
+@Forward.rules("stablehlo.optimization_barrier")
+def _barrier_forward(f: Forward, op: ir.Operation) -> None:
+    for operand, result in zip(op.operands, op.results, strict=True):
+        f.set_shadow(result, f.shadow(operand))
+
+
+@Reverse.rules("stablehlo.optimization_barrier")
+def _barrier_reverse(r: Reverse, op: ir.Operation) -> None:
+    r.add_all(list(op.operands), [r.take(result) for result in op.results])
+
+
+@Batch.rules("stablehlo.optimization_barrier")
+def _batch_barrier(b: Batch, op: ir.Operation) -> None:
+    b.widen_operands(op, [i for i, x in enumerate(op.results) if b.has_lanes(x)])
+    b.retype(op.results)
+
+
+@registry.lanes("stablehlo.optimization_barrier")
+def _barrier_lanes(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
+    return mapped

@@ -1,22 +1,26 @@
-"""The adjoint of a `linalg.generic`: the same loops, reading the seeds and adding to the inputs.
+"""The tangent, the adjoint and the batched form of a `linalg.generic`. Each is a generic again.
 
-That works when the adjoint of one point of the loops needs no other point's: each output is visited
-once, or is a sum, a maximum or a minimum. Any other generic is turned into `scf.for` loops first.
+The adjoint has the same loops, reading the seeds and adding to the inputs. That works when the
+adjoint of one point of the loops needs no other point's: each output is visited once, or is a sum,
+a maximum or a minimum. Any other generic is turned into `scf.for` loops first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import zero_like
-from enzyme_mlir.autodiff.expansions.linalg_expansions import EXTREMES, as_loops
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.expansions.arithmetic import EXTREMES
+from enzyme_mlir.autodiff.expansions.linalg_expansions import as_loops
+from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rules.linalg_tangents import costly_results, name_elements
-from enzyme_mlir.ir import build, linalg, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.linalg import Generic, Operand
 
 _ADDENDS = {
@@ -31,6 +35,72 @@ _ADDENDS = {
 
 _NO_POINT = -1
 """The winner of a maximum or minimum whose initial value was never beaten."""
+
+
+def _name_elements(elements: list[ir.Value], *groups: Iterable[int]) -> list[dict[int, ir.Value]]:
+    """Deal the arguments of a body out to groups of keys, in order."""
+    remaining = iter(elements)
+    return [{key: next(remaining) for key in group} for group in groups]
+
+
+def _costly_results(primal: Generic) -> dict[int, Operand]:
+    """Return, by position, the results that a derivative had better read than compute again."""
+    return {
+        position: output.holding(primal.op.results[position])
+        for position, output in enumerate(primal.outputs)
+        if output.is_visited_once
+        and (op := walk.definer(primal.yields[position])) is not None
+        and op.block == primal.body
+        and behaviour.dialect(op.name) == "math"
+    }
+
+
+@Forward.rules(linalg.GENERIC)
+def _forward(f: Forward, op: ir.Operation) -> None:
+    """Offer the tangent every primal operand, and trim what it does not use.
+
+    A reduction whose tangent depends on the running value keeps a scratch copy of that output.
+    """
+    primal = Generic(op)
+    first, known = len(primal.inputs), _costly_results(primal)
+    carried = [i for i, x in enumerate(primal.outputs, first) if not x.is_visited_once]
+    read = [i for i in range(len(primal.operands)) if i not in carried]
+    shadows = {i: x for i in read if (x := f.shadow(primal.operands[i].value)) is not None}
+    wanted = [
+        i
+        for i, result in enumerate(op.results, first)
+        if f.has_shadow(result) or (i in carried and f.has_shadow(primal.arguments[i]))
+    ]
+    if not wanted:
+        return
+    inputs = [primal.operands[i] for i in read]
+    inputs += [primal.operands[i].holding(shadow) for i, shadow in shadows.items()]
+    inputs += known.values()
+    outputs = [
+        x.holding(f.dense(x.value)) if i in carried else x.blank()
+        for i, x in enumerate(primal.operands)
+        if i in wanted
+    ]
+    outputs += [primal.operands[i] for i in carried]
+
+    def body(arguments: list[ir.Value]) -> list[ir.Value]:
+        elements, tangents, results, sums, scratch = _name_elements(
+            arguments, read, shadows, known, wanted, carried
+        )
+        elements.update(scratch)
+        tangents.update((i, sums[i]) for i in carried if i in sums)
+        order = range(len(primal.operands))
+        values, _ = f.inline(primal.body, [elements[i] for i in order], [*map(tangents.get, order)])
+        yields = [f.dense(values[i - first]) for i in wanted]
+        yields += [values[i - first] for i in carried]
+        for position, result in results.items():
+            values[position].replace_all_uses_with(result)
+        return yields
+
+    draft = linalg.create(inputs, outputs, body)
+    f.forget(draft)
+    for i, shadow in zip(wanted, linalg.trim(draft, len(wanted), primal.extent), strict=True):
+        f.set_shadow(op.results[i - first], shadow)
 
 
 class _Reductions:
@@ -117,9 +187,8 @@ def _reverse(r: Reverse, op: ir.Operation) -> None:
     for position, seed in seeds.items():
         output = primal.outputs[position]
         if not output.is_visited_once and r.is_active(output.value):
-            r.add(
-                output.value, _if_unbeaten(seed, winners[position]) if position in winners else seed
-            )
+            share = _if_unbeaten(seed, winners[position]) if position in winners else seed
+            r.add(output.value, share)
 
 
 def _add_to(
@@ -130,7 +199,7 @@ def _add_to(
     winners: dict[int, ir.Value],
 ) -> None:
     """Build one generic that adds to the adjoints of `targets`."""
-    known = costly_results(primal)
+    known = _costly_results(primal)
     inputs = [primal.outputs[i].holding(x) for i, x in (*seeds.items(), *winners.items())]
     inputs += [*primal.operands, *known.values()]
     numbers = {position: _PointNumbers(primal, position) for position in winners}
@@ -143,9 +212,8 @@ def _add_to(
     ]
 
     def body(arguments: list[ir.Value]) -> list[ir.Value]:
-        given, won, elements, results, totals = name_elements(
-            arguments,
-            *map(list, (seeds, winners, range(len(primal.operands)), known, range(len(targets)))),
+        given, won, elements, results, totals = _name_elements(
+            arguments, seeds, winners, range(len(primal.operands)), known, range(len(targets))
         )
         copies, values = r.copy_block(primal.body, list(elements.values()))
         for position, seed in given.items():
@@ -170,10 +238,7 @@ def _add_to(
     adjoints = linalg.trim(draft, len(targets), primal.extent)
     r.add_all(list(outside), list(outside.values()))
     for ((value, _), place), adjoint in zip(targets, adjoints, strict=True):
-        r.add(
-            value,
-            build.value("tensor.extract", [adjoint], value.type) if place is None else adjoint,
-        )
+        r.add(value, buffers.load(adjoint, []) if place is None else adjoint)
 
 
 def _running_sum(r: Reverse, target: _Target) -> ir.Value | None:
@@ -211,9 +276,8 @@ def _winners(primal: Generic, position: int) -> ir.Value:
         elements[len(primal.inputs) + position] = best
         new = rewrite.clone_block(primal.body, elements)[position]
         was_nan, is_nan = (build.cmpf("uno", x, x) for x in (best, new))
-        stays = build.arith(
-            "ori", build.cmpf("oeq", new, best), build.arith("andi", was_nan, is_nan)
-        )
+        is_equal = build.cmpf("oeq", new, best)
+        stays = build.arith("ori", is_equal, build.arith("andi", was_nan, is_nan))
         return [build.select(stays, winner, numbers.current()), new]
 
     draft = linalg.create(primal.operands, [output.holding(nobody), output], body)
@@ -226,3 +290,46 @@ def _if_unbeaten(seed: ir.Value, winners: ir.Value) -> ir.Value:
         return [build.select(unbeaten, elements[0], zero_like(elements[0]))]
 
     return linalg.map_elements([seed, winners], [types.element(seed.type)], body)[0]
+
+
+def _under_lanes(operand: Operand, has_lanes: bool) -> Operand:
+    """Return `operand` for loops that have a new first one, over the lanes."""
+    count = operand.map.n_dims
+    indices: list[ir.AffineExpr] = [ir.AffineExpr.get_dim(0)] * has_lanes
+    indices += [index.shift_dims(count, 1) for index in operand.map.results]
+    return Operand(operand.value, ir.AffineMap.get(count + 1, 0, indices))
+
+
+@Batch.rules(linalg.GENERIC)
+def _batch(b: Batch, op: ir.Operation) -> None:
+    """Add a loop over the lanes. The body still sees one lane, whatever it does with it."""
+    old = Generic(op)
+    captured = [value for value in walk.captured(op) if b.has_lanes(value)]
+    scalars = [value for value in captured if not types.is_tensor(b.single_type(value))]
+    inputs = [Operand(value, linalg.projection(old.rank + 1, [0])) for value in scalars]
+    inputs += [_under_lanes(x, b.has_lanes(x.value)) for x in old.inputs]
+    outputs = [_under_lanes(x.holding(b.widen(x.value)), True) for x in old.outputs]
+    for index, loop in linalg.ivs_read(old.body):
+        index.attributes["dim"] = build.i64(loop + 1)
+
+    slices: rewrite.ValueMap = {}
+
+    def body(elements: list[ir.Value]) -> list[ir.Value]:
+        for tensor in captured:
+            if tensor not in scalars:
+                slices[tensor] = buffers.lane(tensor, linalg.iv(0), b.single_type(tensor))
+        values = slices | dict(zip(scalars, elements, strict=False))
+        return rewrite.clone_block(old.body, elements[len(scalars) :], values)
+
+    made = linalg.create(inputs, outputs, body)
+    for lane in slices.values():
+        _extract_directly(lane)
+    b.replace(op, list(made.results))
+
+
+def _extract_directly(lane: ir.Value) -> None:
+    """Have what takes an element from one lane of a tensor take it from the tensor itself."""
+    source, position = list(lane.owner.operands)[:2]
+    for user in walk.users(lane):
+        if user.name == "tensor.extract":
+            rewrite.rebuild(user, [source, position, *list(user.operands)[1:]])

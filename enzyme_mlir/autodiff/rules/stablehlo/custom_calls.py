@@ -1,0 +1,101 @@
+"""`stablehlo.custom_call`, whose rules are those of its target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis.flow import Marks, positions
+from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.batch.batch_mode import Batch
+from enzyme_mlir.autodiff.differentiator import Differentiator
+from enzyme_mlir.autodiff.forward import Forward
+from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
+from enzyme_mlir.autodiff.rules.linear import add_transposes
+from enzyme_mlir.autodiff.rules.stablehlo.movement import same_again
+from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
+from enzyme_mlir.ir import walk
+
+
+def _all_results(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
+    return range(len(op.results))
+
+
+class Target(NamedTuple):
+    """The rules of the custom calls of one target."""
+
+    forward: Callable[[Forward, ir.Operation], None]
+    reverse: Callable[[Reverse, ir.Operation], None]
+    batch: Callable[[Batch, ir.Operation], None] = Batch.lane_by_lane
+    lanes: Callable[[ir.Operation, int, Sequence[int]], Sequence[int]] = _all_results
+    has_own_primal: Callable[[ir.Operation], bool] = lambda _: False
+    """Whether the derivative rules of a call may give other results than the call does."""
+    vary: Callable[[ir.Operation, Sequence[int]], None] = lambda *_: None
+    """Tells such a call which operands vary, before its function is differentiated."""
+
+
+TARGETS = {"Sharding": Target(Forward.linear, partial(add_transposes, same_again))}
+
+
+def _target(op: ir.Operation) -> Target:
+    return TARGETS.get(walk.text(op, "call_target_name"), Target(_refuse, _refuse))
+
+
+def _refuse(driver: Differentiator, op: ir.Operation) -> None:
+    name = walk.text(op, "call_target_name")
+    raise driver.refusal(op, f"no {driver.direction} rule for the custom call '{name}'")
+
+
+@Forward.rules("stablehlo.custom_call")
+def _custom_call_forward(f: Forward, op: ir.Operation) -> None:
+    _target(op).forward(f, op)
+
+
+@Reverse.rules("stablehlo.custom_call")
+def _custom_call_reverse(r: Reverse, op: ir.Operation) -> None:
+    _target(op).reverse(r, op)
+
+
+@Batch.rules("stablehlo.custom_call")
+def _batch_custom_call(b: Batch, op: ir.Operation) -> None:
+    _target(op).batch(b, op)
+
+
+@registry.lanes("stablehlo.custom_call")
+def _custom_call_lanes(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
+    return _target(op).lanes(op, size, mapped)
+
+
+def _listeners(function: ir.Operation) -> list[ir.Operation]:
+    return [
+        x for x in walk.named(function, "stablehlo.custom_call") if _target(x).has_own_primal(x)
+    ]
+
+
+def tell_varied(workspace: Workspace, root: ir.Operation, arguments: tuple[int, ...]) -> None:
+    """Tell the custom calls which of their operands vary: in `root`, and in copies of its callees.
+
+    The drivers do not come to a call whose derivative is not needed, and may copy it beforehand.
+    """
+    symbols = workspace.symbols
+    holders: set[ir.Operation] = set()
+    for function in workspace.closure(root):
+        if _listeners(function) or not holders.isdisjoint(symbols.callees(function)):
+            holders.add(function)
+
+    def define(key: tuple[ir.Operation, tuple[int, ...]], function: ir.Operation) -> None:
+        varied = workspace.activity(function, Marks(key[1], ())).varied
+        for op in _listeners(function):
+            _target(op).vary(op, positions(op.operands, varied))
+        for call in walk.named(function, "func.call"):
+            callee, given = symbols.callee(call), positions(call.operands, varied)
+            if callee in holders and given:
+                retarget(call, copies[callee, given])
+
+    if root in holders:
+        copies = Variants(lambda key: workspace.copy(key[0], "varied"), define)
+        define((root, arguments), root)
+        copies.finish()
