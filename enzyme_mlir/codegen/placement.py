@@ -13,6 +13,7 @@ never grow the stack, and no size overflows it.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from mlir import ir
 
@@ -87,18 +88,24 @@ def _static_bytes(op: ir.Operation) -> float:
     return math.prod(types.shape(type_)) * element_bytes(types.element(type_))
 
 
-def release_of(op: ir.Operation) -> ir.Operation | None:
-    """Return the `dealloc` of the buffer that `op` allocates, if it is in the same block."""
-    views = [op.result]
+def _is_view(op: ir.Operation) -> bool:
+    return op.name in behaviour.VIEWS or op.name == "memref.extract_strided_metadata"
+
+
+def _users(buffer: ir.Value, through_selects: bool) -> Iterator[ir.Operation]:
+    """Yield the users of `buffer` and of its views."""
+    views = [buffer]
     while views:
         for user in walk.users(views.pop()):
-            if user.name == "memref.dealloc" and user.block == op.block:
-                return user
-            if user.name == "memref.extract_strided_metadata" or (
-                user.name in behaviour.VIEWS and user.name != "arith.select"
-            ):
+            yield user
+            if _is_view(user) and (through_selects or user.name != "arith.select"):
                 views.append(user.results[0])
-    return None
+
+
+def release_of(op: ir.Operation) -> ir.Operation | None:
+    """Return the `dealloc` of the buffer that `op` allocates, if it is in the same block."""
+    users = _users(op.result, through_selects=False)
+    return next((x for x in users if x.name == "memref.dealloc" and x.block == op.block), None)
 
 
 def _to_stack(op: ir.Operation, function: ir.Operation) -> bool:
@@ -146,21 +153,16 @@ def _to_heap(op: ir.Operation) -> None:
 
 def _release_early(op: ir.Operation) -> None:
     """Free a buffer after its last use, so that the next allocation finds it still in the cache."""
-    if len(op.block.region.blocks) > 1:
+    if len(op.block.region.blocks) > 1 or (release := release_of(op)) is None:
         return
-    release, last, views = release_of(op), op, [op.result]
-    while release is not None and views:
-        for user in walk.users(views.pop()):
-            if user.name in behaviour.VIEWS or user.name == "memref.extract_strided_metadata":
-                views.append(user.results[0])
-            elif user.name not in _PLAIN_ACCESSES or any(
-                types.holds_handles(x.type) for x in user.operands
-            ):
-                return
-            user = next(x for x in (user, *walk.ancestors(user)) if x.block == op.block)
-            if user != release and last.is_before_in_block(user):
-                last = user
-    if release is not None and last.is_before_in_block(release):
+    last = op
+    for user in _users(op.result, through_selects=True):
+        holds_handles = any(types.holds_handles(x.type) for x in user.operands)
+        if not _is_view(user) and (user.name not in _PLAIN_ACCESSES or holds_handles):
+            return
+        if (user := walk.holder(user, op.block)) != release and last.is_before_in_block(user):
+            last = user
+    if last.is_before_in_block(release):
         release.move_after(last)
 
 

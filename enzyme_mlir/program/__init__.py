@@ -20,11 +20,10 @@ from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.ir.symbols import copy_of
-from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.passes.pipelines import expand_for_cpu, to_llvm
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.plugins import load_installed_plugins
-from enzyme_mlir.program.jit import Jit
+from enzyme_mlir.program.jit import Jit, run_on_copy
 from enzyme_mlir.runtime.function import Function
 
 if TYPE_CHECKING:
@@ -195,13 +194,12 @@ def translate(module: ir.Module, form: str, check_bounds: bool = True) -> bytes:
     while [op.name for op in walk.ops(walk.body(scope))] == ["builtin.module"]:
         (scope,) = walk.ops(walk.body(scope))
     with module.context, scope.location:
-        copy = copy_of(walk.ops(walk.body(scope)), scope.location)
         if form == "mlir":
-            run_pipeline(copy.operation, expand_for_cpu(check_bounds=check_bounds))
-            return io.to_text(copy).encode()
-        _refuse_stablehlo(copy.operation)
-        run_pipeline(copy.operation, to_llvm(check_bounds=check_bounds))
-        return emit.emit(copy.operation, form)
+            expanded = run_on_copy(scope, expand_for_cpu(check_bounds=check_bounds))
+            return io.to_text(expanded).encode()
+        _refuse_stablehlo(scope)
+        lowered = run_on_copy(scope, to_llvm(check_bounds=check_bounds))
+        return emit.emit(lowered.operation, form)
 
 
 def _refuse_stablehlo(module: ir.Operation) -> None:

@@ -9,19 +9,15 @@ from mlir import ir
 from enzyme_mlir.backends.cuda.launch_plan import LAUNCH_PLAN
 from enzyme_mlir.backends.cuda.nvvm import to_ptx
 from enzyme_mlir.ir import walk
-from enzyme_mlir.ir.symbols import copy_of
 from enzyme_mlir.launcher import archive
 from enzyme_mlir.launcher.plan import Plan
-from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.passes.pipelines import to_nvvm
+from enzyme_mlir.program.jit import run_on_copy
 
 
 def lowered(module: ir.Module, check_bounds: bool = True) -> ir.Module:
     """Return a copy of a valid module, as `--enzyme-lower-to-nvvm` leaves it but for the checks."""
-    with module.context:
-        copy = copy_of(walk.ops(module.body), module.operation.location)
-    run_pipeline(copy.operation, to_nvvm(check_bounds))
-    return copy
+    return run_on_copy(module.operation, to_nvvm(check_bounds))
 
 
 def plan_of(module: ir.Module) -> Plan:

@@ -72,7 +72,8 @@ class Jit:
 
     @cached_property
     def _written(self) -> dict[str, set[int]]:
-        module = self._after(expand_for_cpu(hosted=True, check_bounds=self._check_bounds))
+        passes = expand_for_cpu(hosted=True, check_bounds=self._check_bounds)
+        module = run_on_copy(self._source.operation, passes)
         aliasing, written = ModuleAliasing(Symbols(module.operation)), {}
         # An op of unknown effects can reach a buffer that it is not given only by its address.
         leaks = not all(map(_is_only_compared, walk.named(module.operation, *_ADDRESS_TAKERS)))
@@ -86,16 +87,16 @@ class Jit:
             written[name] = {position for memory in changed for position in memory.arguments}
         return written
 
-    def _after(self, passes: list[str]) -> ir.Module:
-        """Return a copy of the source that has been through `passes`."""
-        module = symbols.copy_of(walk.ops(self._source.body), self._source.operation.location)
-        run_pipeline(module.operation, passes)
-        return module
-
     def _lower(self, general: bool) -> ir.Module:
-        return self._after(
-            to_llvm(hosted=True, check_bounds=self._check_bounds, overlapping=general)
-        )
+        passes = to_llvm(hosted=True, check_bounds=self._check_bounds, overlapping=general)
+        return run_on_copy(self._source.operation, passes)
+
+
+def run_on_copy(module: ir.Operation, passes: list[str]) -> ir.Module:
+    with module.context:
+        copy = symbols.copy_of(walk.ops(walk.body(module)), module.location)
+    run_pipeline(copy.operation, passes)
+    return copy
 
 
 class _Lowered:

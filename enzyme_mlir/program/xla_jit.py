@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -45,13 +44,7 @@ class XlaFunction(Function):
         ]
         self._executable = jaxlib.executable(text, position_of, *kinds)
 
-    def _call(self, given: Sequence[Any]) -> Any:
-        values: list[Any] = []
-        try:
-            for check, value in zip(self._encoders, given, strict=True):
-                values.append(check(value))
-        except arguments.Mismatch as mismatch:
-            raise self._signature.refusal(len(values), mismatch) from None
+    def _run(self, values: list[Any], is_general: bool) -> Any:
         slots = self._signature.arguments
         returned = self._executable(
             *(x.view(slot.element) for x, slot in zip(values, slots, strict=True))

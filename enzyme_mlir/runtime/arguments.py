@@ -46,16 +46,27 @@ def bounds(array: Array) -> tuple[int, int]:
     return low, high + array.itemsize
 
 
-def array_at(address: int, shape: Sequence[int], strides: Sequence[int], size: int) -> Array:
-    """Describe elements of `size` bytes that may not be touched, to ask what they overlap."""
+def view_of(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    size: int,
+    holder: object = None,
+) -> Array:
+    """View raw elements of `size` bytes, which `holder` keeps alive. Strides are in bytes."""
     interface = {
         "version": 3,
-        "data": (address, True),
+        "data": (address, isinstance(holder, np.ndarray) and not holder.flags.writeable),
         "typestr": f"|V{size}",
         "shape": tuple(shape),
-        "strides": tuple(stride * size for stride in strides),
+        "strides": None if strides is None else tuple(strides),
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    return np.asarray(SimpleNamespace(__array_interface__=interface, holder=holder))
+
+
+def array_at(address: int, shape: Sequence[int], strides: Sequence[int], size: int) -> Array:
+    """Describe elements of `size` bytes that may not be touched, to ask what they overlap."""
+    return view_of(address, shape, [stride * size for stride in strides], size)
 
 
 def overlaps_itself(array: Array) -> bool:
@@ -263,11 +274,8 @@ def shape_mismatch(wanted: tuple[int | None, ...], given: tuple[int, ...]) -> st
 def check_strides(array: Array, wanted: tuple[int | None, ...]) -> None:
     size = array.itemsize
     for extent, given, stride in zip(array.shape, array.strides, wanted, strict=True):
-        if (
-            extent > 1
-            and array.size
-            and (given % size if stride is None else given - stride * size)
-        ):
+        is_wrong = given % size if stride is None else given != stride * size
+        if is_wrong and extent > 1 and array.size:
             spelled = ", ".join(f"{size}*?" if x is None else str(x * size) for x in wanted)
             raise Mismatch(f"must have strides ({spelled}) in bytes, not {array.strides}")
 

@@ -62,10 +62,8 @@ class Function(Picklable):
         self._call_entry = core().call
         slots = signature.arguments
         self._encoders = [
-            (arguments.scalar_encoder if slot.kind is Kind.SCALAR else arguments.array_checker)(
-                slot
-            )
-            for slot in slots
+            arguments.scalar_encoder(x) if x.kind is Kind.SCALAR else arguments.array_checker(x)
+            for x in slots
         ]
         self._buffers = [k for k, x in enumerate(slots) if x.kind in (Kind.MEMREF, Kind.POINTER)]
         self._arrays = [k for k, slot in enumerate(slots) if slot.kind is not Kind.SCALAR]

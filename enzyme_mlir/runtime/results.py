@@ -7,12 +7,12 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from enzyme_mlir.runtime.arguments import Array, address_of, bounds, new_vectors, unpack_vectors
+from enzyme_mlir.runtime import arguments
+from enzyme_mlir.runtime.arguments import Array, address_of, bounds, unpack_vectors, view_of
 from enzyme_mlir.runtime.native import core
 from enzyme_mlir.runtime.signature import MAX_COPIED_BYTES, WORD, Kind, Member, Slot
 
@@ -50,30 +50,11 @@ def output_maker(slot: Slot) -> Callable[[], Array]:
         size = math.prod(shape) * slot.dtype.itemsize
         if size >> 62 or not (address := core().buffer(size)):
             raise MemoryError
-        return _view(address, shape, None, slot, Owner(address))
+        return view_of(address, shape, None, slot.dtype.itemsize, Owner(address)).view(slot.dtype)
 
     if slot.vector:
-        return lambda: unpack_vectors(new_vectors(shape, slot), slot)
+        return lambda: unpack_vectors(arguments.new_vectors(shape, slot), slot)
     return from_runtime if slot.is_large else partial(np.empty, shape, slot.dtype)
-
-
-def _view(
-    address: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...] | None,
-    slot: Slot,
-    holder: Array | Owner,
-) -> Array:
-    """View raw memory, which `holder` keeps alive."""
-    interface = {
-        "version": 3,
-        "data": (address, isinstance(holder, np.ndarray) and not holder.flags.writeable),
-        "typestr": f"|V{slot.dtype.itemsize}",
-        "shape": shape,
-        "strides": strides,
-    }
-    memory = SimpleNamespace(__array_interface__=interface, holder=holder)
-    return np.asarray(memory).view(slot.dtype)
 
 
 def owners_in(frame: Frame, descriptors: Sequence[Member]) -> list[Owner]:
@@ -98,9 +79,9 @@ def described_array(
         array = np.empty(shape, slot.dtype)
         ctypes.memmove(address_of(array), address, size)
     elif not owner.address and (within := [x for x in buffers if address in range(*bounds(x))]):
-        array = _view(address, shape, strides, slot, within[0])
+        array = view_of(address, shape, strides, slot.dtype.itemsize, within[0]).view(slot.dtype)
     else:
-        array = _view(address, shape, strides, slot, owner)
+        array = view_of(address, shape, strides, slot.dtype.itemsize, owner).view(slot.dtype)
         is_shared = sum(other.address == owner.address for other in owners) > 1
         is_worth_keeping = size > MAX_COPIED_BYTES and array.flags.c_contiguous
         if not (owner.address and (is_shared or is_worth_keeping)):

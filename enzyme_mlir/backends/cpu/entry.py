@@ -132,10 +132,6 @@ def place(member: Member, word: int = 0) -> ir.Value:
     return _advance(frame, member.offset + WORD * word)
 
 
-def data_of(member: Member) -> ir.Value:
-    return llvm.load(place(member), llvm.pointer())
-
-
 def _element_at(pointer: ir.Value, element: ir.Type) -> ir.Value:
     """View the element at `pointer` as a buffer that has no allocation to free."""
     descriptor = build.constant(0, ir.Type.parse("!llvm.struct<(ptr, ptr, i64)>"))
@@ -168,7 +164,8 @@ def buffer_of(member: Member, type_: ir.Type, data: ir.Value | None = None) -> i
         strides.insert(0, stride)
     # The frame has the address of the first element, whatever offset the type states.
     start = 0 if layout.offset == types.DYNAMIC else layout.offset
-    base = _element_at(_advance(data or data_of(member), -start * size), types.element(type_))
+    data = data or llvm.load(place(member), llvm.pointer())
+    base = _element_at(_advance(data, -start * size), types.element(type_))
     known = types.Layout(build.split_extents(strides)[0], start)
     exact = types.memref(types.shape(type_), types.element(type_), known)
     view = buffers.Slice([start], extents, strides)

@@ -8,14 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import NOALIAS
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.backends.cpu.entry import (
-    ENTRY_TYPE,
-    buffer_of,
-    data_of,
-    entries_of,
-    is_handed_over,
-    place,
-)
+from enzyme_mlir.backends.cpu.entry import ENTRY_TYPE, buffer_of, entries_of, is_handed_over, place
 from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.codegen.signatures import signature_of
@@ -75,7 +68,9 @@ def _only_return(function: ir.Operation) -> ir.Operation | None:
 def _adopt(member: Member, made: ir.Operation, end: ir.Operation, library: Library) -> None:
     """Put the caller's buffer in the place of an allocation. LLVM still takes it for one."""
     with build.before(made), end.location:
-        data = library.call(ADOPT, [data_of(member)], [llvm.pointer()]).result
+        data = library.call(
+            ADOPT, [llvm.load(place(member), llvm.pointer())], [llvm.pointer()]
+        ).result
         excess = build.arith("remui", llvm.address(data), LARGE_ALIGNMENT)
         is_aligned = build.cmpi("eq", excess, build.constant(0, excess.type))
         build.require(is_aligned, "the buffer for a large result is not aligned")
@@ -109,15 +104,11 @@ class _Allocations:
     """Finds the allocation behind a result, and brings it up from the callees."""
 
     def __init__(self, module: ir.Operation) -> None:
-        self._module = module
-
-    @cached_property
-    def _symbols(self) -> Symbols:
-        return Symbols(self._module)
+        self._symbols = Symbols(module)
 
     @cached_property
     def _uses(self) -> dict[str, list[ir.Operation]]:
-        return symbols.references(self._module)
+        return symbols.references(self._symbols.module)
 
     def holding(self, buffer: ir.Value) -> ir.Operation | None:
         """Return the static `memref.alloc`, in its function, that all of `buffer` always is."""

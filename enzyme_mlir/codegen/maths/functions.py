@@ -10,7 +10,7 @@ from mlir import ir
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.ir import build, rewrite, symbols, types, walk
+from enzyme_mlir.ir import build, rewrite, symbols, types, vectors, walk
 
 _NO_INTRINSIC = frozenset("acosh asinh atanh cbrt erf erfc expm1 log1p".split())
 _SUFFIXES = {"f32": "f", "f64": "", "f80": "l", "f128": "f128"}
@@ -72,10 +72,9 @@ class _Library:
         return symbols.call(self._symbols[name].operation, [scalar], [type_]).result
 
     def on_vector(self, name: str, vector: ir.Value) -> ir.Value:
-        flat = simd.flat_vector(simd.length_of(vector), types.element_or_self(vector.type))
-        helper = self._helper(name, flat, partial(self._vector_body, name))
-        result = build.call(helper, [build.value("vector.shape_cast", [vector], flat)]).result
-        return build.value("vector.shape_cast", [result], vector.type)
+        flat = vectors.flatten(vector)
+        helper = self._helper(name, flat.type, partial(self._vector_body, name))
+        return vectors.reshape(build.call(helper, [flat]).result, vector.type)
 
     def with_variants(self, name: str, scalar: ir.Value) -> ir.Value:
         """Call libm through a function that names vector versions of itself to LLVM's vectorizer.
@@ -107,20 +106,16 @@ class _Library:
         if name not in elementary.PERIODIC:
             return result
         is_far = elementary.is_out_of_range(x)
-        kind = {"kind": ir.Attribute.parse("#vector.kind<or>")}
-        any_is_far = build.value("vector.reduction", [is_far], types.integer(1), kind)
 
         def mended() -> list[ir.Value]:
             return [build.select(is_far, self._each_from_libm(name, x), result)]
 
-        return build.if_else(any_is_far, mended, lambda: [result]).result
+        return build.if_else(vectors.reduce("or", is_far), mended, lambda: [result]).result
 
     def _each_from_libm(self, name: str, vector: ir.Value) -> ir.Value:
         def one(position: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
-            scalar = self.from_libm(name, simd.element(vector, position))
-            attributes = {"static_position": build.i64s([types.DYNAMIC])}
-            operands = [scalar, carries[0], position]
-            return [build.value("vector.insert", operands, vector.type, attributes)]
+            scalar = self.from_libm(name, vectors.extract(vector, [position]))
+            return [vectors.insert(scalar, carries[0], [position])]
 
         loop = build.for_loop(0, simd.length_of(vector), [vector], one)
         rewrite.keep_rolled(loop)

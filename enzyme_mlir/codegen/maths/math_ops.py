@@ -8,7 +8,7 @@ from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.lower.rounding import expand_roundings
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.dialect.mlir_passes import run_passes
-from enzyme_mlir.ir import build, floats, rewrite, types, walk
+from enzyme_mlir.ir import build, floats, rewrite, types, vectors, walk
 from enzyme_mlir.ir.floats import convert
 
 HALVES = "enzyme.halves"
@@ -132,13 +132,11 @@ def _is_class(op: ir.Operation) -> list[ir.Value]:
 
 def _intrinsic(op: ir.Operation, name: str, **attributes: ir.Attribute) -> list[ir.Value]:
     """Build an intrinsic of LLVM's, whose vectors have one dimension, in place of `op`."""
-    name, type_ = f"llvm.intr.{name}", op.result.type
-    if not isinstance(type_, ir.VectorType):
-        return [build.value(name, list(op.operands), type_, attributes)]
-    flat = simd.flat_vector(simd.length_of(op.result), types.element_or_self(op.operands[0].type))
-    operands = [build.value("vector.shape_cast", [x], flat) for x in op.operands]
-    result = build.value(name, operands, types.with_element(flat, type_.element_type), attributes)
-    return [build.value("vector.shape_cast", [result], type_)]
+    is_vector = isinstance(op.result.type, ir.VectorType)
+    operands = [vectors.flatten(x) if is_vector else x for x in op.operands]
+    flat = types.with_element(operands[0].type, types.element_or_self(op.result.type))
+    result = build.value(f"llvm.intr.{name}", operands, flat, attributes)
+    return [vectors.reshape(result, op.result.type)]
 
 
 _REWRITES: dict[str, rewrite.Rewrite] = {

@@ -12,7 +12,7 @@ from mlir import ir
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.ir import walk
 
-_BRANCHES = ("llvm.br", "llvm.cond_br", "llvm.switch")
+BRANCHES = ("llvm.br", "llvm.cond_br", "llvm.switch")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class ControlFlow:
         found = {}
         for predecessor in self.predecessors[block]:
             branch = walk.terminator(predecessor)
-            if predecessor in found or branch.name not in _BRANCHES:
+            if predecessor in found or branch.name not in BRANCHES:
                 return None
             targets = [(x, k) for x in branch.successors for k in range(len(x.arguments))]
             found[predecessor] = branch.operands[targets.index((block, position)) - len(targets)]
@@ -85,7 +85,7 @@ class ControlFlow:
         exiting = [x for x in blocks if not blocks.issuperset(_successors(x))]
         if len(latches) > 1 or len(exiting) != 1 or not self.dominates(exiting[0], latches[0]):
             return None
-        if any(walk.terminator(x).name not in _BRANCHES for x in self.predecessors[header]):
+        if any(walk.terminator(x).name not in BRANCHES for x in self.predecessors[header]):
             return None
         return Loop(self._add_preheader(header, latches[0]), header, latches[0], exiting[0], blocks)
 

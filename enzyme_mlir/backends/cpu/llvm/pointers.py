@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache, partial, reduce
+from typing import NamedTuple
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.call_graph import function_of
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow, Loop
 from enzyme_mlir.backends.cpu.llvm.provenance import BOUNDLESS, Bounds, Provenance
-from enzyme_mlir.backends.cpu.llvm.reaches import (
-    ACCESSES,
-    TYPED,
-    UNMASKED,
-    Reach,
-    reaches,
-    typed_access,
-)
 from enzyme_mlir.backends.cpu.llvm.recurrences import Recurrences
 from enzyme_mlir.backends.cpu.llvm.recursion import stack_limit
-from enzyme_mlir.backends.cpu.llvm.words import binary, icmp, refuse, select, widened, word
+from enzyme_mlir.backends.cpu.llvm.words import (
+    binary,
+    element_of,
+    icmp,
+    refuse,
+    select,
+    widened,
+    word,
+)
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, llvm, offsets, rewrite, types, walk
 from enzyme_mlir.ir.footprints import OBJECT_END, OBJECT_START
@@ -31,6 +34,13 @@ _OWN = "enzyme.check_bounds"
 _ACCESSED_AS = "enzyme.accessed_as"
 """The type that such an op had before lowering, unless it only moves bits."""
 
+_MASKED, _PACKED, _SCATTERED = (
+    tuple(f"llvm.intr.masked.{name}" for name in pair)
+    for pair in (("load", "store"), ("expandload", "compressstore"), ("gather", "scatter"))
+)
+_UNMASKED = ("llvm.load", "llvm.store", "llvm.atomicrmw", "llvm.cmpxchg")
+_TYPED = (*_UNMASKED, *_MASKED, *_PACKED, *_SCATTERED)
+_ACCESSES = (*_TYPED, *behaviour.BYTE_COPIES, *behaviour.BYTE_FILLS)
 _BITCASTS = ("arith.bitcast", "llvm.bitcast")
 _SMALL_BYTES = 16 << 10
 """A variable of up to this size fits in what the runtime keeps free of the stack."""
@@ -38,9 +48,9 @@ _SMALL_BYTES = 16 << 10
 
 def mark_pointer_accesses(module: ir.Operation, check_bounds: bool) -> None:
     """Note, before lowering adds ops of the same kinds, which ones `check_pointers` checks."""
-    for op in walk.named(module, *ACCESSES, "llvm.alloca"):
+    for op in walk.named(module, *_ACCESSES, "llvm.alloca"):
         op.attributes[_OWN] = ir.BoolAttr.get(check_bounds)
-        if op.name in TYPED and not _is_only_bits(moved := typed_access(op)[1]):
+        if op.name in _TYPED and not _is_only_bits(moved := _typed_access(op)[1]):
             op.attributes[_ACCESSED_AS] = ir.TypeAttr.get(moved.type)
 
 
@@ -78,7 +88,7 @@ def check_pointers(module: ir.Operation) -> None:
 
 def _marked(module: ir.Operation) -> tuple[list[ir.Operation], list[ir.Operation]]:
     """Return the program's own ops, and those that stand for a bound of an object."""
-    ops = walk.named(module, *ACCESSES, "llvm.alloca", "llvm.ptrtoint")
+    ops = walk.named(module, *_ACCESSES, "llvm.alloca", "llvm.ptrtoint")
     edges = [op for op in ops if OBJECT_START in op.attributes or OBJECT_END in op.attributes]
     return [op for op in ops if _OWN in op.attributes], edges
 
@@ -91,6 +101,63 @@ def _edge(op: ir.Operation, bounds: Bounds) -> ir.Value:
     return binary("add", bounds.start, size)
 
 
+class _Reach(NamedTuple):
+    """What an op touches through one pointer. It may be nothing."""
+
+    pointer: ir.Value
+    start: ir.Value
+    size: ir.Value
+
+    @staticmethod
+    def of(pointer: ir.Value, type_: ir.Type) -> _Reach:
+        return _Reach(pointer, llvm.address(pointer), word(offsets.stored_size(type_)))
+
+
+def _typed_access(op: ir.Operation) -> tuple[ir.Value, ir.Value]:
+    """Return the pointer, and the value that is moved."""
+    if not len(op.results):
+        return op.operands[1], op.operands[0]
+    return op.operands[0], op.operands[1] if op.name == "llvm.cmpxchg" else op.result
+
+
+def _reaches(op: ir.Operation) -> Iterator[_Reach]:
+    if op.name not in _TYPED:
+        known = offsets.static_length(op)
+        size = widened(op.operands[2]) if known is None else word(known)
+        yield from (_Reach(x, llvm.address(x), size) for x in behaviour.handles(op.operands))
+        return
+    pointer, moved = _typed_access(op)
+    if op.name in _UNMASKED:
+        yield _Reach.of(pointer, moved.type)
+        return
+    mask, vector = op.operands[2 - len(op.results)], ir.VectorType(moved.type)
+    if vector.scalable:
+        raise build.error(f"'{op.name}' of a scalable vector cannot be checked")
+    count, size = vector.shape[0], word(offsets.size_of(vector.element_type))
+    if op.name in _SCATTERED:
+        for k in range(count):
+            one = element_of(pointer, k)
+            yield _Reach(one, llvm.address(one), select(element_of(mask, k), size, word(0)))
+        return
+    first, end = _enabled_range(mask, count, is_packed=op.name in _PACKED)
+    start = binary("add", llvm.address(pointer), binary("mul", first, size))
+    yield _Reach(pointer, start, binary("mul", binary("intr.usub.sat", end, first), size))
+
+
+def _enabled_range(mask: ir.Value, count: int, is_packed: bool) -> tuple[ir.Value, ir.Value]:
+    """Build the position in memory of the first element that is moved, and that after the last."""
+    bits = build.value("llvm.bitcast", [mask], types.integer(count))
+
+    def counted(name: str, attributes: build.Attributes) -> ir.Value:
+        number = build.value(f"llvm.intr.{name}", [bits], bits.type, attributes)
+        return build.value("llvm.trunc", [number], word(0).type) if count > 64 else widened(number)
+
+    if is_packed:
+        return word(0), counted("ctpop", {})
+    defined = {"is_zero_poison": ir.BoolAttr.get(False)}
+    return counted("cttz", defined), binary("sub", word(count), counted("ctlz", defined))
+
+
 class _Guard:
     """Checks an access where it is, or once for all the iterations of a counted loop."""
 
@@ -101,12 +168,12 @@ class _Guard:
 
     def access(self, op: ir.Operation) -> None:
         loop = self._flow_of(function_of(op)).repeating(op.block)
-        if loop is not None and op.name in UNMASKED:
+        if loop is not None and op.name in _UNMASKED:
             with ir.InsertionPoint(walk.terminator(loop.preheader)), op.location:
                 if self._hoist(op, loop):
                     return
         with build.before(op):
-            for reach in reaches(op):
+            for reach in _reaches(op):
                 bounds = self.provenance.bounds(reach.pointer)
                 is_outside = icmp("ule", *_room(reach, bounds))
                 self._refuse(op, bounds, is_outside, icmp("ne", reach.size, word(0)))
@@ -114,11 +181,11 @@ class _Guard:
     def _hoist(self, op: ir.Operation, loop: Loop) -> bool:
         if loop not in self._recurrences:
             self._recurrences[loop] = Recurrences(self._flow_of(function_of(op)), loop)
-        recurrences, (pointer, moved) = self._recurrences[loop], typed_access(op)
+        recurrences, (pointer, moved) = self._recurrences[loop], _typed_access(op)
         if (runs := recurrences.runs(op.block)) is None or not (address := recurrences.of(pointer)):
             return False
         bounds, last = self.provenance.bounds(address.first), binary("sub", runs, word(1))
-        places, offset = _room(Reach.of(address.first, moved.type), bounds)
+        places, offset = _room(_Reach.of(address.first, moved.type), bounds)
         fits = reduce(
             partial(binary, "and"), address.holds(last), address.stays_below(offset, places, last)
         )
@@ -128,7 +195,7 @@ class _Guard:
     def _refuse(
         self, op: ir.Operation, bounds: Bounds, is_outside: ir.Value, happens: ir.Value
     ) -> None:
-        problems = [_type_problem(op, bounds.element)] if op.name in TYPED else []
+        problems = [_type_problem(op, bounds.element)] if op.name in _TYPED else []
         if ir.BoolAttr(op.attributes[_OWN]).value:
             problems.append((is_outside, "is out of bounds"))
         for is_wrong, problem in problems:
@@ -136,7 +203,7 @@ class _Guard:
             refuse(select(happens, is_wrong, happens), f"'{op.name}' {problem}")
 
 
-def _room(reach: Reach, bounds: Bounds) -> tuple[ir.Value, ir.Value]:
+def _room(reach: _Reach, bounds: Bounds) -> tuple[ir.Value, ir.Value]:
     """Build at how many offsets the access would fit in its object, and the one that it has."""
     places = binary("intr.usub.sat", binary("add", bounds.size, word(1)), reach.size)
     return places, binary("sub", reach.start, bounds.start)
@@ -149,7 +216,7 @@ def _type_problem(op: ir.Operation, element: ir.Value) -> tuple[ir.Value, str]:
         if len(codes) == 1:
             is_wrong = binary("and", is_wrong, icmp("ne", element, word(codes.pop())))
     else:
-        length = offsets.stored_size(typed_access(op)[1].type)
+        length = offsets.stored_size(_typed_access(op)[1].type)
         is_wrong = icmp("ult", word(length), binary("and", element, word(FLOAT - 1)))
         what = f"{length} bytes"
     return is_wrong, f"of {what} reaches an array of another dtype"

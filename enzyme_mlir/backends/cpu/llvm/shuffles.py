@@ -8,7 +8,7 @@ registers then takes n log n shuffles.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, repeat
 
 from mlir import ir
 
@@ -20,7 +20,7 @@ Elements = tuple[Element, ...]
 
 
 def elements_of(vector: ir.Value) -> Elements:
-    return tuple((vector, k) for k in range(simd.length_of(vector)))
+    return tuple(zip(repeat(vector), range(simd.length_of(vector))))
 
 
 def _shuffle(first: ir.Value, second: ir.Value, mask: Sequence[int]) -> ir.Value:

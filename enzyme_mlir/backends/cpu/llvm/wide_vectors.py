@@ -15,6 +15,7 @@ from itertools import chain, repeat
 from mlir import ir
 
 from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
+from enzyme_mlir.backends.cpu.llvm.control_flow import BRANCHES
 from enzyme_mlir.backends.cpu.llvm.shuffles import Elements, Shuffler, elements_of
 from enzyme_mlir.backends.cpu.llvm.words import struct
 from enzyme_mlir.codegen import simd
@@ -22,7 +23,6 @@ from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, llvm, types, walk
 
 _SHUFFLE = "llvm.shufflevector"
-_BRANCHES = ("llvm.br", "llvm.cond_br", "llvm.switch")
 ELEMENTWISE = frozenset(
     f"llvm.{name}"
     for name in """add and ashr fadd fcmp fdiv fmul fneg fpext fptosi fptrunc fsub icmp lshr mul or
@@ -60,12 +60,14 @@ class _Cutter:
         self._elements: dict[ir.Value, Elements] = {}
         """The vectors that have been cut. Their ops stay to the end, for any use that remains."""
         self._shuffler = Shuffler()
+        self._joined: dict[ir.Value, ir.Value] = {}
+        """Those that have been put together again in the current block."""
 
     def pays(self) -> bool:
         if not any(map(self._is_awkward, walk.named(self._function, _SHUFFLE, "llvm.load"))):
             return False
         ops = walk.nested(self._function)[1:]
-        if any(len(op.successors) and op.name not in _BRANCHES for op in ops):
+        if any(len(op.successors) and op.name not in BRANCHES for op in ops):
             return False
         made = (x for op in ops if op.name != _SHUFFLE for x in op.results)
         return sum(self._count(x) - 1 for x in made) <= _MAX_PIECES
@@ -78,7 +80,7 @@ class _Cutter:
                     self._receive(argument)
         cut = []
         for ops in blocks.values():
-            self._shuffler = Shuffler()
+            self._shuffler, self._joined = Shuffler(), {}
             for op in ops:
                 with build.before(op):
                     if self._cut(op):
@@ -96,12 +98,9 @@ class _Cutter:
             return True
         if op.name in ("llvm.load", "llvm.store"):
             return self._access(op)
-        vectors = [x for x in (*op.operands, *op.results) if isinstance(x.type, ir.VectorType)]
-        if (
-            op.name not in ELEMENTWISE
-            or not all(map(_is_plain, vectors))
-            or all(self._count(x) == 1 for x in vectors)
-        ):
+        values = (*op.operands, *op.results) if op.name in ELEMENTWISE else ()
+        vectors = [x for x in values if isinstance(x.type, ir.VectorType)]
+        if not all(map(_is_plain, vectors)) or all(self._count(x) == 1 for x in vectors):
             return False
         room, attributes, made = min(map(self._room, vectors)), walk.attributes(op), []
         pieces = {x: self._pieces(x, room) for x in vectors[:-1]}
@@ -130,10 +129,12 @@ class _Cutter:
     def _keep(self, op: ir.Operation) -> None:
         """Give an op whole vectors, or a branch the pieces of each uneven one in a struct."""
         for position, operand in enumerate(op.operands):
-            if op.name in _BRANCHES and self._is_uneven(operand):
+            if op.name in BRANCHES and self._is_uneven(operand):
                 op.operands[position] = llvm.aggregate(self._pieces(operand), self._struct(operand))
             elif operand in self._elements:
-                op.operands[position] = self._shuffler.join(self._pieces(operand))
+                if operand not in self._joined:
+                    self._joined[operand] = self._shuffler.join(self._pieces(operand))
+                op.operands[position] = self._joined[operand]
 
     def _receive(self, argument: ir.Value) -> None:
         uses, count = [(x.owner, x.operand_number) for x in argument.uses], self._count(argument)
