@@ -6,6 +6,7 @@
 | `python` | Run. The blocks of a page share their names |
 | `sh` | Run by bash, but for the lines that install, test or time the project |
 | `mlir` | Parsed and verified |
+| `c` | Checked by a C compiler, if there is one, after the page's earlier `c` blocks |
 | `text` or `mlir`, right after one that ran | What that prints. `...` stands for anything |
 """
 
@@ -14,6 +15,7 @@ import doctest
 import io
 import os
 import re
+import shutil
 import subprocess
 import sysconfig
 import tomllib
@@ -65,6 +67,7 @@ def listing(page, name):
 
 def run(page, names):
     """Run a page in the current folder, with `names` already defined in Python."""
+    c_code = ""
     for block in blocks(page):
         where = f"{page}:{block.line}"
         if block.file:
@@ -74,6 +77,11 @@ def run(page, names):
             _compare(_python("\n" * block.line + block.code, page, names), block.output, where)
         elif block.language == "sh":
             _compare(_shell(block.code, where), block.output, where)
+        elif block.language == "c":
+            c_code += block.code
+            if shutil.which("cc"):
+                command = ["cc", "-fsyntax-only", "-Werror", "-xc", "-"]
+                subprocess.run(command, input=c_code, text=True, check=True)
         else:
             _READERS[block.language](block.code)
 
