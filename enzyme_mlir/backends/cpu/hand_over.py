@@ -138,7 +138,8 @@ class _Allocations:
             hoisted += [own] * (site == call)
             calls.append(rewrite.rebuild(site, [*site.operands, own.result]))
         self._uses[name] = calls
-        marks = [*symbols.argument_marks(callee), {NOALIAS: ir.UnitAttr.get()}]
+        marks = symbols.argument_marks(callee)
+        marks.append({NOALIAS: ir.UnitAttr.get()})
         symbols.set_argument_marks(callee, marks)
         rewrite.replace(made, [walk.body(callee).add_argument(made.result.type, made.location)])
         rewrite.refresh_signature(callee)
