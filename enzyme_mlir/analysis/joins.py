@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, rewrite, types, walk
 
 LOOPS = ("scf.for", "scf.while")
 STRUCTURED = (*LOOPS, "scf.if")
@@ -33,6 +33,12 @@ def unproved_mark() -> ir.Attribute:
 def is_independent(loop: ir.Operation) -> bool:
     """Whether a marked loop is known to carry no dependence through memory."""
     return isinstance(loop.attributes[PARALLEL_MARK], ir.UnitAttr)
+
+
+def serialize_around(op: ir.Operation) -> None:
+    """Make sequential the loops around an op whose executions must not run at once."""
+    for loop in walk.ancestors(op):
+        rewrite.discard(loop, PARALLEL_MARK)
 
 
 class Use(NamedTuple):

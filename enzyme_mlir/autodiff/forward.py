@@ -11,7 +11,7 @@ the shadows of buffers whose handles travel, and nothing else.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from mlir import ir
 
@@ -25,12 +25,6 @@ from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.interface import ForwardHelper
 from enzyme_mlir.autodiff.workspace import Variants, Workspace
 from enzyme_mlir.ir import build, rewrite, types, walk
-
-
-class _Key(NamedTuple):
-    function: ir.Operation
-    marks: Marks
-    shadows: Level
 
 
 class ForwardMode:
@@ -49,28 +43,21 @@ class ForwardMode:
         self.is_wide = is_wide
         """Whether the shadows will be given lanes."""
         role = "shadowed" if handles_only else "tangent"
-        self._variants: Variants[_Key, ir.Operation] = Variants(
-            lambda key: workspace.copy(key.function, role),
-            self._define,
-        )
+        self.variant = Variants(workspace.copier(role), self._define)
+        """Returns the tangent of a callee, for its marks and the level of its shadows."""
 
-    def in_place(self, activity: Activity) -> None:
-        """Turn a function that nothing calls into its tangent, and finish those of its callees."""
-        Forward(self, activity).run(self.shadowed(activity.graph.function, activity.marks))
-        self.finish()
+    def in_place(self, activity: Activity) -> Marks:
+        """Turn a function that nothing calls into its tangent. Return what it has `shadowed`."""
+        shadowed = self.shadowed(activity.graph.function, activity.marks)
+        Forward(self, activity, Level.KEPT).run(shadowed)
+        self.variant.finish()
+        return shadowed
 
-    def variant(
-        self, function: ir.Operation, marks: Marks, shadows: Level = Level.KEPT
-    ) -> ir.Operation:
-        """Return the tangent of `function`. It is complete after `finish`."""
-        return self._variants[_Key(function, marks, shadows)]
-
-    def finish(self) -> None:
-        self._variants.finish()
-
-    def _define(self, key: _Key, copy: ir.Operation) -> None:
-        driver = Forward(self, self.workspace.activity(copy, key.marks), key.shadows)
-        driver.run(self.shadowed(key.function, key.marks))
+    def _define(
+        self, copy: ir.Operation, function: ir.Operation, marks: Marks, shadows: Level
+    ) -> None:
+        driver = Forward(self, self.workspace.activity(copy, marks), shadows)
+        driver.run(self.shadowed(function, marks))
 
     def shadowed(self, function: ir.Operation, marks: Marks) -> Marks:
         """Return the arguments and results whose shadows the variant takes and returns."""
@@ -90,7 +77,7 @@ class Forward(Differentiator, ForwardHelper):
     rules: ClassVar[registry.Table[Callable[[Forward, ir.Operation], None]]] = registry.Table()
     """Each computes the shadows of an op's results, or updates shadow memory, after the op."""
 
-    def __init__(self, mode: ForwardMode, activity: Activity, shadows: Level = Level.KEPT) -> None:
+    def __init__(self, mode: ForwardMode, activity: Activity, shadows: Level) -> None:
         super().__init__(mode.workspace, mode.algebra, activity)
         self.mode = mode
         self._shadows: dict[ir.Value, ir.Value] = {}

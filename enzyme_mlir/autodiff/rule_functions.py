@@ -13,7 +13,6 @@ from mlir import ir
 from enzyme_mlir.analysis.activity import Activity
 from enzyme_mlir.autodiff.prepare.inline import inline_call
 from enzyme_mlir.autodiff.references import reachable
-from enzyme_mlir.autodiff.specialize import Fitted, Pattern, fit
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.custom_rules import READONLY
 from enzyme_mlir.errors import error_at
@@ -67,20 +66,11 @@ def caller(
     """Return a function that only calls `function`, which does not write `readonly`."""
     if function.name != "func.func":
         raise error_at(function, "a request can name an 'llvm.func' only if that has no rule")
-    type_ = walk.function_type(function)
-    outer = workspace.function(function, "caller", type_.inputs, type_.results)
-    with ir.InsertionPoint(walk.body(outer)), function.location:
-        made = build.call(function, list(walk.body(outer).arguments))
-        build.op("func.return", list(made.results))
+    with function.location:
+        outer = workspace.caller(function, "caller")
     if readonly and not walk.has_body(function):
-        made.attributes[READONLY] = build.i64s(readonly)
+        walk.ops(walk.body(outer))[0].attributes[READONLY] = build.i64s(readonly)
     return outer
-
-
-def fit_rule(
-    workspace: Workspace, rule: ir.Operation, pattern: Pattern, readonly: tuple[int, ...]
-) -> Fitted:
-    return fit(workspace, workspace.normalize(caller(workspace, rule, readonly)), pattern)
 
 
 def transient(value: ir.Value) -> ir.Value:

@@ -4,24 +4,34 @@
       %d = %a * %dx + log(%x) * %dy    ==>     %d = %a * %dx
 
 A derivative that is known to be zero stays zero through a product, even with an infinity or a NaN.
+One that may have been discarded gets guards.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.autodiff import guards
 from enzyme_mlir.autodiff.algebra import zero_like
-from enzyme_mlir.autodiff.guarded_rules import guard_rule
-from enzyme_mlir.autodiff.tidy.prune import prune
-from enzyme_mlir.autodiff.tidy.simplify import simplify
+from enzyme_mlir.autodiff.prepare.normalize import normalize
+from enzyme_mlir.autodiff.rule_functions import caller
+from enzyme_mlir.autodiff.stablehlo.absorbing import CONTRACTIONS, absorb, guard_matrices
+from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
+_Call = tuple[ir.Operation, tuple[int, ...]]
+
+_NUMBERS = (ir.FloatType, ir.ComplexType)
+_ON_MATRICES = ("stablehlo.custom_call", "stablehlo.triangular_solve")
 _PRODUCTS = ("arith.mulf", "complex.mul")
 _QUOTIENTS = ("arith.divf", "complex.div")
 _SUMS = ("arith.addf", "arith.subf", "complex.add", "complex.sub", "complex.create")
@@ -67,8 +77,11 @@ class Fitted(NamedTuple):
         ]
 
 
-def fit(workspace: Workspace, function: ir.Operation, pattern: Pattern) -> Fitted:
-    """Edit the normalized copy of a rule, so that it takes and computes only what is needed."""
+def fit_rule(
+    workspace: Workspace, rule: ir.Operation, pattern: Pattern, readonly: tuple[int, ...]
+) -> Fitted:
+    """Return a normalized copy of `rule` that takes and computes only what is needed."""
+    function = normalize(workspace, caller(workspace, rule, readonly))
     entry, aliasing = walk.body(function), workspace.aliasing.of(function)
     arguments, end = list(entry.arguments), walk.terminator(entry)
     kept = [end.operands[i] for i in pattern.wanted]
@@ -102,9 +115,7 @@ def fit(workspace: Workspace, function: ir.Operation, pattern: Pattern) -> Fitte
             buffers.free(buffer)
     rewrite.discard(function, "arg_attrs", "res_attrs")
     rewrite.refresh_signature(function)
-    simplify(function)
-    if prune(workspace, function):
-        simplify(function)
+    simplify_and_prune(workspace, [function])
     guard_rule(workspace, function, pattern.guarded)
     for position in reversed(range(len(inputs))):
         if not walk.is_used(entry.arguments[position]):
@@ -163,3 +174,45 @@ def _writers(aliasing: Aliasing, sinks: Collection[ir.Value]) -> list[ir.Operati
         and not (effects.opaque or effects.frees or len(op.regions))
         and not any(map(walk.is_used, op.results))
     ]
+
+
+def guard_rule(workspace: Workspace, rule: ir.Operation, derivatives: Iterable[int]) -> None:
+    """Guard each op that scales these arguments, in a normalized rule and in its callees."""
+    own, users = workspace.closure(rule), dict[ir.Operation, list[int]]()
+
+    def visit(call: _Call) -> Iterator[_Call]:
+        activity = workspace.activity(call[0], Marks(call[1], ()))
+        for op in activity.aliasing.ops:
+            nodes = activity.graph.nodes(op.operands)
+            if varied := [i for i, node in enumerate(nodes) if node in activity.varied]:
+                if (callee := workspace.symbols.callee(op)) is not None and callee in own:
+                    yield callee, tuple(varied)
+                else:
+                    users[op] = varied
+
+    if arguments := tuple(derivatives):
+        post_order([(rule, arguments)], visit)
+    for op, varied in users.items():
+        if op.name in CONTRACTIONS and len(varied) == 1:
+            absorb(op, varied[0])
+            continue
+        uses = rewrite.uses_of(op)
+        with build.after(op):
+            rewrite.redirect(uses, [_guarded(op, varied, result) for result in op.results])
+
+
+def _guarded(op: ir.Operation, varied: list[int], result: ir.Value) -> ir.Value:
+    if not types.is_differentiable(result.type):
+        return result
+    derivatives = [op.operands[i] for i in varied]
+    if (op.name in guards.PRODUCTS and len(varied) == 1) or (
+        op.name in guards.QUOTIENTS and varied == [0]
+    ):
+        return guards.guard(derivatives[0], result)
+    if op.name in _ON_MATRICES:
+        return guard_matrices(derivatives, result)
+    is_on_numbers = all(isinstance(x.type, _NUMBERS) for x in [*derivatives, result])
+    if op.name in behaviour.CALLS and is_on_numbers:
+        zeros = map(guards.is_zero, derivatives)
+        return guards.without_nan(result, reduce(partial(build.arith, "andi"), zeros))
+    return result

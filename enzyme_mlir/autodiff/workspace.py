@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Generic, Protocol, TypeVar, TypeVarTuple, cast
+from typing import Generic, TypeVar, TypeVarTuple, cast
 
 from mlir import ir
 
@@ -13,26 +13,18 @@ from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.discards import choosers
 from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.analysis.joins import serialize_around
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.references import first_unused
-from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.ir import build, rewrite, walk
 
-Key = TypeVar("Key", bound=Hashable)
 Made = TypeVar("Made")
 Arguments = TypeVarTuple("Arguments")
 
 
-class Normalize(Protocol):
-    def __call__(self, function: ir.Operation, *, mode: Mode | None = None) -> ir.Operation: ...
-
-
 class Workspace:
     """Makes and analyses functions in a module. `close` erases all but those that were kept."""
-
-    normalize: Normalize
-    """Copies a function for the transforms. Set by what expands the requests that it may hold."""
 
     def __init__(self, module: ir.Operation) -> None:
         self.symbols = Symbols(module)
@@ -44,6 +36,8 @@ class Workspace:
         self._made: dict[Hashable, object] = {}
         self.batched_rules: dict[tuple[ir.Operation, int], ir.Operation] = {}
         """The functions that were batched with their rules, by the original and the size."""
+        self.expand_requests: Callable[[ir.Operation], None] = lambda function: None
+        """Replaces the requests in a function that is being normalized, if it may hold any."""
 
     def once(self, make: Callable[[Workspace, *Arguments], Made], *arguments: *Arguments) -> Made:
         """Return `make(self, *arguments)`, which runs only the first time."""
@@ -72,6 +66,29 @@ class Workspace:
         with ir.InsertionPoint(walk.body(self.symbols.module)), like.location:
             return self.adopt(build.function("", arguments, results), _derived_name(like, role))
 
+    def define(
+        self,
+        like: ir.Operation,
+        role: str,
+        arguments: Sequence[ir.Type],
+        body: Callable[[list[ir.Value]], Sequence[ir.Value]],
+    ) -> ir.Operation:
+        """Make a function that returns what `body` builds from its arguments."""
+        function = self.function(like, role, arguments, [])
+        with ir.InsertionPoint(entry := walk.body(function)):
+            build.op("func.return", body(list(entry.arguments)))
+        rewrite.refresh_signature(function)
+        return function
+
+    def caller(self, function: ir.Operation, role: str) -> ir.Operation:
+        """Make a function that only calls `function`."""
+        inputs = walk.function_type(function).inputs
+        return self.define(function, role, inputs, lambda x: list(build.call(function, x).results))
+
+    def copier(self, role: str) -> Callable[..., ir.Operation]:
+        """Return a `declare` for `Variants` that copies the function with which a key starts."""
+        return lambda function, *_: self.copy(function, role)
+
     def copy(self, function: ir.Operation, role: str) -> ir.Operation:
         with ir.InsertionPoint(walk.body(self.symbols.module)):
             return self.adopt(function.clone().operation, _derived_name(function, role))
@@ -93,6 +110,14 @@ class Workspace:
             roots, lambda f: [x for x in self.symbols.callees(f) if x in self._temporaries]
         )
 
+    def share(self, buffers: Mapping[ir.Operation, ir.Value]) -> None:
+        """Have these functions pass their buffer as a last operand when they call one another."""
+        for function, buffer in buffers.items():
+            rewrite.refresh_signature(function)
+            for call in walk.named(function, "func.call"):
+                if self.symbols.callee(call) in buffers:
+                    serialize_around(rewrite.rebuild(call, [*call.operands, buffer]))
+
     def keep(self, function: ir.Operation) -> list[ir.Operation]:
         """Keep `function` and the temporaries that it reaches, and return them."""
         kept = self.closure(function)
@@ -112,29 +137,31 @@ def _derived_name(function: ir.Operation, role: str) -> str:
     return f"{name.rpartition('.')[0] or name}.{role}"
 
 
-class Variants(Generic[Key, Made]):
-    """Specializations of functions, one for each key.
+class Variants(Generic[Made, *Arguments]):
+    """Specializations of functions, one for each key that this is called with.
 
-    `declare` makes enough of one that calls can refer to it, and `define` finishes it later. So
-    recursion ends, and a long chain of calls does not deepen Python's stack.
+    `declare` makes enough of one that calls can refer to it, and `finish` has `define` complete it.
+    So recursion ends, and a long chain of calls does not deepen Python's stack.
     """
 
-    def __init__(self, declare: Callable[[Key], Made], define: Callable[[Key, Made], None]) -> None:
+    def __init__(
+        self, declare: Callable[[*Arguments], Made], define: Callable[[Made, *Arguments], None]
+    ) -> None:
         self._declare = declare
         self._define = define
-        self.made: dict[Key, Made] = {}
-        self._pending: list[Key] = []
+        self.made: dict[tuple[*Arguments], Made] = {}
+        self._pending: list[tuple[*Arguments]] = []
 
-    def __getitem__(self, key: Key) -> Made:
+    def __call__(self, *key: *Arguments) -> Made:
         if key not in self.made:
-            self.made[key] = self._declare(key)
+            self.made[key] = self._declare(*key)
             self._pending.append(key)
         return self.made[key]
 
     def finish(self) -> None:
         while self._pending:
             key = self._pending.pop()
-            self._define(key, self.made[key])
+            self._define(self.made[key], *key)
 
 
 def retarget(call: ir.Operation, callee: ir.Operation) -> None:

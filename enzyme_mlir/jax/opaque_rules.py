@@ -20,10 +20,11 @@ from enzyme_mlir.autodiff import rule_functions
 from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
-from enzyme_mlir.autodiff.guarded_rules import guard_rule
+from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.references import rename
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.stablehlo import custom_calls
+from enzyme_mlir.autodiff.specialize import guard_rule
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
@@ -83,7 +84,7 @@ class _Call:
         with ir.InsertionPoint(walk.body(target)):
             for each in functions:
                 self.workspace.adopt(each.clone().operation, walk.symbol_name(each))
-        return self.workspace.normalize(self.workspace.symbols[f"{prefix}_main"])
+        return normalize(self.workspace, self.workspace.symbols[f"{prefix}_main"])
 
 
 def _has_own_primal(op: ir.Operation) -> bool:

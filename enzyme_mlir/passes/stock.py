@@ -51,7 +51,7 @@ def _inline(run: _Run, targets: Sequence[ir.Operation]) -> None:
         if len(op.regions) == 1:
             raise error_at(op, f"inline cannot run around '{op.name}', an unknown op with a region")
     for target in filter(_holds_our_ops, targets):
-        from enzyme_mlir.autodiff.prepare.stock_inline import inline_around_enzyme_ops
+        from enzyme_mlir.autodiff.prepare.inline import inline_around_enzyme_ops
 
         if target.name in MODULES:
             inline_around_enzyme_ops(target)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import enzyme_mlir
-from enzyme_mlir.autodiff.requests.order import MAX_ORDER
+from enzyme_mlir.autodiff.requests.expander import MAX_ORDER
 
 ROOT = Path(__file__).parents[2]
 SQUARE = "func.func private @d0(%x: f64) -> f64 { %y = arith.mulf %x, %x : f64 return %y : f64 }"

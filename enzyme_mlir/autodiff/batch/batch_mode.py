@@ -11,7 +11,7 @@ Canonicalization and LLVM find the static strides again.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from mlir import ir
 
@@ -27,11 +27,6 @@ LANE_LOOP = "enzyme.lane_by_lane"
 """Marks a loop that runs one op once for each lane."""
 
 
-class _Key(NamedTuple):
-    function: ir.Operation
-    marks: Marks
-
-
 class BatchMode:
     """Batches a normalized function, and the callees that get lanes."""
 
@@ -39,18 +34,15 @@ class BatchMode:
         self.workspace = workspace
         self.size = size
         self.loosener = Loosener(workspace)
-        self._variants: Variants[_Key, ir.Operation] = Variants(
-            lambda key: workspace.copy(key.function, "batched"),
-            lambda key, copy: Batch(self, copy, key.marks).run(),
-        )
+        self.variant = Variants(workspace.copier("batched"), self._define)
+        """Returns a function with lanes on what its marks list. It is complete after `finish`."""
 
-    def variant(self, function: ir.Operation, marks: Marks) -> ir.Operation:
-        """Return `function` with lanes on what `marks` lists. It is complete after `finish`."""
-        return self._variants[_Key(function, marks)]
+    def _define(self, copy: ir.Operation, _: ir.Operation, marks: Marks) -> None:
+        Batch(self, copy, marks).run()
 
     def finish(self) -> None:
-        self._variants.finish()
-        self.loosener.finish()
+        self.variant.finish()
+        self.loosener.variant.finish()
 
 
 class Batch:

@@ -12,7 +12,7 @@ from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.lanes import Lanes
 from enzyme_mlir.autodiff import assertions
 from enzyme_mlir.autodiff.batch.batch_mode import Batch, BatchMode
-from enzyme_mlir.autodiff.prepare.inline import inline_call
+from enzyme_mlir.autodiff.prepare.inline import move_body
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
@@ -75,12 +75,8 @@ def _looped(
     workspace: Workspace, function: ir.Operation, marks: Marks, size: int, in_order: bool
 ) -> ir.Operation:
     """Return a function that calls `function` once for each element."""
-    type_ = walk.function_type(function)
-    outer = workspace.function(function, "batched", type_.inputs, type_.results)
-    entry = walk.body(outer)
-    with ir.InsertionPoint(entry):
-        call = build.call(function, list(entry.arguments))
-        end = build.op("func.return", list(call.results))
+    outer = workspace.caller(function, "batched")
+    call, end = walk.ops(entry := walk.body(outer))
     mode = BatchMode(workspace, size)
     driver = Batch(mode, outer, marks)
     batched = [entry.arguments[position] for position in marks.arguments]
@@ -97,7 +93,7 @@ def _looped(
     if not in_order and call.block.owner.operation.name == "scf.for":
         call.block.owner.attributes[joins.PARALLEL_MARK] = ir.UnitAttr.get()
     with build.before(end):
-        for position, single in enumerate(type_.results):
+        for position, single in enumerate(walk.function_type(function).results):
             if position not in marks.results:
                 end.operands[position] = buffers.lane(end.operands[position], 0, single)
     mode.finish()
@@ -130,23 +126,21 @@ def _returning_values(workspace: Workspace, function: ir.Operation) -> ir.Operat
 def adapt(
     workspace: Workspace, function: ir.Operation, wanted: ir.FunctionType, lanes: int
 ) -> ir.Operation:
-    """Return `function` with the memref layouts of `wanted`, whose first `lanes` axes are lanes."""
+    """Give `function` the memref layouts of `wanted`, whose first `lanes` axes are lanes."""
     type_ = walk.function_type(function)
     if type_ == wanted:
         return function
-    outer = workspace.function(function, "adapted", wanted.inputs, wanted.results)
     passed = workspace.aliasing.summaries[function].memories
     fresh = {x.results[0] for x in passed if len(x.results) == 1 and not (x.arguments or x.foreign)}
-    with ir.InsertionPoint(walk.body(outer)):
-        operands = list(map(_adapt_operand, walk.body(outer).arguments, type_.inputs))
-        call = build.call(function, operands)
-        results = [
+
+    def body(arguments: list[ir.Value]) -> list[ir.Value]:
+        results = move_body(function, list(map(_adapt_operand, arguments, type_.inputs)))
+        return [
             _adapt_result(result, wanted.results[position], position, position in fresh, lanes)
-            for position, result in enumerate(call.results)
+            for position, result in enumerate(results)
         ]
-        build.op("func.return", results)
-    inline_call(call, function)
-    return outer
+
+    return workspace.define(function, "adapted", wanted.inputs, body)
 
 
 def _adapt_operand(operand: ir.Value, wanted: ir.Type) -> ir.Value:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
-from typing import NamedTuple
 
 from mlir import ir
 
@@ -15,6 +14,7 @@ from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import Metadata, element_bytes
 
 _ADDRESS = "memref.extract_aligned_pointer_as_index"
+_METADATA = "memref.extract_strided_metadata"
 _ANY_LAYOUT = frozenset(
     {
         *behaviour.LOADS,
@@ -29,7 +29,7 @@ _ANY_LAYOUT = frozenset(
         "memref.copy",
         "memref.dealloc",
         _ADDRESS,
-        "memref.extract_strided_metadata",
+        _METADATA,
         "memref.prefetch",
         "scf.condition",
         "scf.yield",
@@ -37,22 +37,12 @@ _ANY_LAYOUT = frozenset(
 )
 
 
-class _Key(NamedTuple):
-    function: ir.Operation
-    marks: Marks
-
-
 class Loosener:
     """Gives buffers fully dynamic strides, in an op and in copies of the functions it calls."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._variants: Variants[_Key, ir.Operation] = Variants(
-            lambda key: workspace.copy(key.function, "strided"), self._define
-        )
-
-    def finish(self) -> None:
-        self._variants.finish()
+        self.variant = Variants(workspace.copier("strided"), self._define)
 
     def loosen(
         self, op: ir.Operation, given: Mapping[ir.Value, ir.Type], related: Set[ir.Value]
@@ -63,9 +53,7 @@ class Loosener:
         """
         strict = {value: type_ for value, type_ in given.items() if types.is_memref(type_)}
         for inner in walk.nested(op):
-            for value in (
-                walk.defined(inner) if inner.name != "memref.extract_strided_metadata" else ()
-            ):
+            for value in walk.defined(inner) if inner.name != _METADATA else ():
                 if value in related and types.loosened(value.type) != value.type:
                     self._loosen_value(inner, value, strict)
                 elif value in related and types.is_memref(value.type):
@@ -81,7 +69,7 @@ class Loosener:
         """Call a loose copy of `callee`. An argument that meets a loose one there is loose too."""
         if not any(marks):
             return
-        retarget(call, self._variants[_Key(callee, marks)])
+        retarget(call, self.variant(callee, marks))
         for passed in self._workspace.aliasing.summaries[callee].memories:
             for position in passed.arguments if set(passed.arguments) & {*marks.arguments} else ():
                 operand = call.operands[position]
@@ -102,10 +90,10 @@ class Loosener:
             value = cast.result
         strict[value] = type_
 
-    def _define(self, key: _Key, function: ir.Operation) -> None:
+    def _define(self, function: ir.Operation, _: ir.Operation, marks: Marks) -> None:
         aliasing, entry = self._workspace.aliasing.of(function), walk.body(function)
-        ports = [entry.arguments[i] for i in key.marks.arguments]
-        ports += [walk.terminator(entry).operands[i] for i in key.marks.results]
+        ports = [entry.arguments[i] for i in marks.arguments]
+        ports += [walk.terminator(entry).operands[i] for i in marks.results]
         self.loosen(function, {}, {x for port in ports for x in aliasing.memory(port).values})
         rewrite.refresh_signature(function)
 

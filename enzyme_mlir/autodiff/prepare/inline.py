@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.ir import build, hlo, rewrite, walk
 
+_UNKNOWN = ("enzyme.", *hlo.PREFIXES)
 _GROWTH = 5000
 """The number of ops to which the inlined copies of a function with several callers may add up."""
 
@@ -24,33 +26,19 @@ def inline_call(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
     return copies
 
 
-def absorb_call(call: ir.Operation, callee: ir.Operation) -> None:
-    """Inline a call in a function's one block, using up `callee`.
-
-    The caller's ops move into the callee's block, so the size of the callee costs nothing.
-    """
-    outer, inner = call.block, walk.body(callee)
-    for argument, operand in zip(inner.arguments, call.operands, strict=True):
-        argument.replace_all_uses_with(operand)
-    for position in reversed(range(len(inner.arguments))):
-        inner.erase_argument(position)
-    for argument in outer.arguments:
-        argument.replace_all_uses_with(inner.add_argument(argument.type, argument.location))
-    ops, first, end = walk.ops(outer), inner.operations[0], walk.terminator(inner)
-    for op in ops[: ops.index(call)]:
-        op.move_before(first)
-    for op in ops[ops.index(call) + 1 :]:
-        op.move_before(end)
-    rewrite.replace(call, list(end.operands))
-    end.erase()
-    inner.append_to(outer.region)
-    outer.append_to(callee.regions[0])
+def move_body(function: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
+    """Move the ops of a function that nothing calls here, using it up. Return its results."""
+    results = rewrite.move_block(walk.body(function), operands)
+    walk.terminator(walk.body(function)).erase()
+    return results
 
 
 def inline_calls(
-    function: ir.Operation, target: Callable[[ir.Operation], ir.Operation | None]
+    function: ir.Operation,
+    target: Callable[[ir.Operation], ir.Operation | None],
+    growth: float = _GROWTH,
 ) -> None:
-    """Inline what `function` calls, and so on, but for recursion and too much growth.
+    """Inline what `function` calls, and so on, but for recursion and too much `growth`.
 
     `target` gives the one-block body to use for a call, or None if the call must stay.
     """
@@ -70,7 +58,7 @@ def inline_calls(
         recursive.update(callee for callee in calls[caller] if callee not in sizes)
         size = len(walk.nested(caller)) + sum(sizes[x] for x in calls[caller] if x in chosen)
         sizes[caller] = size
-        if caller not in recursive and (sites[caller] == 1 or size * sites[caller] <= _GROWTH):
+        if caller not in recursive and (sites[caller] == 1 or size * sites[caller] <= growth):
             chosen.add(caller)
 
     work = walk.named(function, "func.call")
@@ -81,3 +69,23 @@ def inline_calls(
             for op in inline_call(call, callee):
                 if op.name == "func.call" or len(op.regions):
                     work += walk.named(op, "func.call")
+
+
+def inline_around_enzyme_ops(module: ir.Operation) -> None:
+    """Do what `--inline` declines: callees with enzyme ops, and calls inside region requests."""
+    symbols = Symbols(module)
+
+    def target(call: ir.Operation) -> ir.Operation | None:
+        callee, around = symbols.callee(call), [op.name for op in walk.ancestors(call)]
+        if callee is None or "no_inline" in call.attributes or "no_inline" in callee.attributes:
+            return None
+        # The symbols of an affine op must be defined at the top level of a function.
+        fits = around[0] == "func.func" or not walk.prefixed(callee, "affine.")
+        is_declined = any(x.startswith(_UNKNOWN) for x in around) or walk.prefixed(
+            callee, *_UNKNOWN
+        )
+        return callee if fits and is_declined and len(walk.blocks(callee)) == 1 else None
+
+    functions = [op for op in walk.ops(walk.body(module)) if op.name == "func.func"]
+    for function in post_order(functions, symbols.callees):
+        inline_calls(function, target, math.inf)

@@ -7,16 +7,14 @@ expansion.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Collection
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS
 from enzyme_mlir.analysis.attributes import Consumer, forget_promises, refuse_attributes_in
-from enzyme_mlir.analysis.calls import INACTIVE_MARK
+from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.prepare import barriers
@@ -39,127 +37,105 @@ _LOWERED_FIRST = tuple(
 )
 
 
-class _Key(NamedTuple):
-    function: ir.Operation
-    inactive: bool
-    distinct: tuple[int, ...]
-    is_root: bool = False
-    """Nothing calls the copy of the root, so its user may change it freely."""
+def normalize(
+    workspace: Workspace,
+    function: ir.Operation,
+    distinct: Collection[int] = (),
+    mode: Mode | None = None,
+) -> ir.Operation:
+    """Return a normalized copy of `function`, which nothing calls, with callees of its own.
 
+    `distinct` lists the arguments whose memory nothing else refers to. A call of a function with a
+    custom rule stays as it is, unless the function has a body and no rule for `mode`.
+    """
+    symbols = workspace.symbols
 
-class Normalizer:
-    def __init__(self, workspace: Workspace, expand_requests: Callable[[ir.Operation], None]):
-        self._workspace = workspace
-        self._symbols = workspace.symbols
-        self._expand_requests = expand_requests
-        self._structured: dict[ir.Operation, ir.Operation] = {}
+    def declare(function: ir.Operation, *_: object) -> ir.Operation:
+        return workspace.copy(workspace.once(_structured, function), "primal")
 
-    def normalize(
-        self, function: ir.Operation, distinct: Collection[int] = (), mode: Mode | None = None
-    ) -> ir.Operation:
-        """Return a normalized copy of `function`, whose callees are copies of its own too.
-
-        `distinct` lists the arguments whose memory nothing else refers to. A call of a function
-        with a custom rule stays as it is, unless the function has a body and no rule for `mode`.
-        """
-
-        def declare(key: _Key) -> ir.Operation:
-            return self._workspace.copy(self._structure(key.function), "primal")
-
-        def define(key: _Key, copy: ir.Operation) -> None:
-            mark_distinct(copy, key.distinct)
-            self._flatten(copy, mode)
-            calls = walk.named(copy, *behaviour.CALLS)
-            distinct = self._workspace.aliasing.distinct_operands(calls)
-            for call in calls:
-                if (callee := self._callee(call, mode, key.inactive)) is not None:
-                    inactive = key.inactive or self._symbols.is_inactive_call(call)
-                    rewrite.discard(call, INACTIVE_MARK)
-                    retarget(call, variants[_Key(callee, inactive, distinct[call])])
-                elif key.inactive:
-                    call.attributes[INACTIVE_MARK] = ir.UnitAttr.get()
-            if key.inactive:
-                barriers.ignore_all_inputs(copy)
-
-        variants = Variants(declare, define)
-        inactive = INACTIVE_MARK in function.attributes
-        root = variants[_Key(function, inactive, tuple(sorted(distinct)), is_root=True)]
-        variants.finish()
-        return root
-
-    def _callee(self, call: ir.Operation, mode: Mode | None, inactive: bool) -> ir.Operation | None:
-        """Return the function whose body is to be transformed for `call`, if there is one."""
-        callee = self._symbols.definition(call)
-        if callee is None or inactive or self._symbols.is_inactive_call(call):
-            return callee
-        return None if has_rule(callee, mode) else callee
-
-    def _flatten(self, function: ir.Operation, mode: Mode | None) -> None:
-        inline_calls(function, partial(self._inlined_body, mode))
-        self._expand_requests(function)
-        inline_calls(function, partial(self._inlined_body, mode))
-        for op in walk.prefixed(function, *hlo.PREFIXES):
-            if not hlo.is_static(op):
-                raise error_at(op, f"cannot differentiate or batch '{op.name}' on a dynamic shape")
-        raise_lane_ops(function)
-        with keeping_checkpoints(function):
-            self._apply_expansions(function)
-            barriers.move_to_loads(function)
-            run_passes(function, "canonicalize")
-            hoist_invariants(function)
-            simplify(function)
-            # Canonicalization makes some of the ops that have expansions.
-            self._apply_expansions(function)
-
-    def _inlined_body(self, mode: Mode | None, call: ir.Operation) -> ir.Operation | None:
-        callee = self._callee(call, mode, False)
-        if callee is None or self._symbols.is_inactive_call(call):
+    def inlined_body(call: ir.Operation) -> ir.Operation | None:
+        callee = symbols.definition(call)
+        if callee is None or has_rule(callee, mode) or symbols.is_inactive_call(call):
             return None
         if "no_inline" in call.attributes or "no_inline" in callee.attributes:
             return None
-        structured = self._structure(callee)
+        structured = workspace.once(_structured, callee)
         return None if "no_inline" in structured.attributes else structured
 
-    def _structure(self, function: ir.Operation) -> ir.Operation:
-        """Return a copy of `function` that has one block and no affine ops."""
-        if function not in self._structured:
-            refuse_attributes_in(function, Consumer.TRANSFORM)
-            copy = self._workspace.copy(function, "structured")
-            if copy.name == "llvm.func":
-                copy = self._workspace.adopt(llvm_functions.as_func(copy), walk.symbol_name(copy))
-            llvm_functions.convert_body(self._symbols, function, copy)
-            self._structured[function] = copy
-            rewrite.discard(copy, *(set(copy.attributes.keys()) - set(_KEPT_ATTRIBUTES)))
-            with keeping_checkpoints(copy):
-                _structure(copy)
-            forget_promises(copy)
-        return self._structured[function]
+    def define(copy: ir.Operation, _: object, inactive: bool, distinct: Collection[int]) -> None:
+        mark_distinct(copy, distinct)
+        inline_calls(copy, inlined_body)
+        workspace.expand_requests(copy)
+        inline_calls(copy, inlined_body)
+        _canonicalize(symbols, copy)
+        calls = walk.named(copy, *behaviour.CALLS)
+        for call, operands in workspace.aliasing.distinct_operands(calls).items():
+            callee = symbols.definition(call)
+            is_inactive = inactive or symbols.is_inactive_call(call)
+            if callee is not None and (is_inactive or not has_rule(callee, mode)):
+                rewrite.discard(call, INACTIVE_MARK)
+                retarget(call, variant(callee, is_inactive, operands))
+            elif inactive:
+                call.attributes[INACTIVE_MARK] = ir.UnitAttr.get()
+        if inactive:
+            barriers.ignore_all_inputs(copy)
 
-    def _apply_expansions(self, function: ir.Operation) -> None:
-        """Expand ops, and then the ops that the expansions made, until none changes."""
-        if walk.prefixed(function, "linalg."):
-            run_passes(function, "linalg-generalize-named-ops")
-        changed = True
-        while changed:
-            changed = False
-            for op in walk.named(function, *registry.expansion):
-                with build.before(op):
-                    changed |= registry.expansion[op.name](self._symbols, op)
+    variant: Variants[ir.Operation, ir.Operation, bool, Collection[int]] = Variants(declare, define)
+    define(root := declare(function), function, INACTIVE_MARK in function.attributes, distinct)
+    variant.finish()
+    return root
 
 
-def _structure(function: ir.Operation) -> None:
-    lower_to_stock(function, _LOWERED_FIRST)
-    if walk.named(function, "enzyme.get", "enzyme.set"):
-        lower_to_stock(function, ["enzyme.get"])
-    if walk.prefixed(function, "affine."):
-        run_passes(function, "lower-affine")
-    if walk.named(function, "cf.br", "cf.cond_br", "cf.switch"):
-        run_passes(function, "lift-cf-to-scf")
-    if len(function.regions[0].blocks) > 1:
-        run_passes(function, "canonicalize")
-    for op in walk.nested(function):
+def _structured(workspace: Workspace, function: ir.Operation) -> ir.Operation:
+    """Return a copy of `function` that has one block and no affine ops."""
+    refuse_attributes_in(function, Consumer.TRANSFORM)
+    copy = workspace.copy(function, "structured")
+    if copy.name == "llvm.func":
+        copy = workspace.adopt(llvm_functions.as_func(copy), walk.symbol_name(copy))
+    llvm_functions.convert_body(workspace.symbols, function, copy)
+    rewrite.discard(copy, *(set(copy.attributes.keys()) - set(_KEPT_ATTRIBUTES)))
+    with keeping_checkpoints(copy):
+        lower_to_stock(copy, _LOWERED_FIRST)
+        if walk.named(copy, "enzyme.get", "enzyme.set"):
+            lower_to_stock(copy, ["enzyme.get"])
+        if walk.prefixed(copy, "affine."):
+            run_passes(copy, "lower-affine")
+        if walk.named(copy, "cf.br", "cf.cond_br", "cf.switch"):
+            run_passes(copy, "lift-cf-to-scf")
+        if len(copy.regions[0].blocks) > 1:
+            run_passes(copy, "canonicalize")
+    for op in walk.nested(copy):
         if len(op.successors):
             raise error_at(op, f"cannot turn '{op.name}' into structured control flow")
+    forget_promises(copy)
+    return copy
+
+
+def _canonicalize(symbols: Symbols, function: ir.Operation) -> None:
+    for op in walk.prefixed(function, *hlo.PREFIXES):
+        if not hlo.is_static(op):
+            raise error_at(op, f"cannot differentiate or batch '{op.name}' on a dynamic shape")
+    raise_lane_ops(function)
+    with keeping_checkpoints(function):
+        _apply_expansions(symbols, function)
+        barriers.move_to_loads(function)
+        run_passes(function, "canonicalize")
+        hoist_invariants(function)
+        simplify(function)
+        # Canonicalization makes some of the ops that have expansions.
+        _apply_expansions(symbols, function)
+
+
+def _apply_expansions(symbols: Symbols, function: ir.Operation) -> None:
+    """Expand ops, and then the ops that the expansions made, until none changes."""
+    if walk.prefixed(function, "linalg."):
+        run_passes(function, "linalg-generalize-named-ops")
+    changed = True
+    while changed:
+        changed = False
+        for op in walk.named(function, *registry.expansion):
+            with build.before(op):
+                changed |= registry.expansion[op.name](symbols, op)
 
 
 def mark_distinct(function: ir.Operation, positions: Collection[int]) -> None:

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, pointees
-from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.analysis.joins import serialize_around
 from enzyme_mlir.autodiff.workspace import Workspace
-from enzyme_mlir.ir import buffers, build, llvm, offsets, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, offsets, types, walk
 from enzyme_mlir.ir.addresses import Span
 
 
@@ -83,21 +83,9 @@ def _pass_table(
         table = buffers.allocate([rows, 2], types.index(), "memref.alloca")
         for row in range(rows):
             _set_range(table, row, build.index(-1), build.index(0))
-    tables = {root: table}
-    for callee in callees:
-        tables[callee] = walk.body(callee).add_argument(table.type, callee.location)
-        rewrite.refresh_signature(callee)
-    for function in functions:
-        for call in walk.named(function, "func.call"):
-            if workspace.symbols.callee(call) in tables:
-                _serialize(rewrite.rebuild(call, [*call.operands, tables[function]]))
+    tables = {x: walk.body(x).add_argument(table.type, x.location) for x in callees}
+    workspace.share(tables := tables | {root: table})
     return tables
-
-
-def _serialize(op: ir.Operation) -> None:
-    """The iterations of the loops around `op` now share the table."""
-    for loop in walk.ancestors(op):
-        rewrite.discard(loop, PARALLEL_MARK)
 
 
 def _table_of(op: ir.Operation, tables: dict[ir.Operation, ir.Value]) -> ir.Value:
@@ -123,4 +111,4 @@ def _record(
         build.require(is_apart, _problem(access, f"{type_} amid accesses of {other_type}"))
     low, high = _range(table, row)
     _set_range(table, row, build.arith("minui", low, start), build.arith("maxui", high, end))
-    _serialize(access)
+    serialize_around(access)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.flow import Marks, Port
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.prepare.inline import inline_call
+from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.promote import residuals
 from enzyme_mlir.autodiff.promote.memory_uses import Usage
-from enzyme_mlir.autodiff.promote.retype import Key, Promotion, convert, is_narrow, promoted
-from enzyme_mlir.autodiff.promote.ruled_callees import without_rules
-from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.autodiff.promote.retype import Plan, Promotion, convert, is_narrow, promoted
+from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.addresses import Span, has_distinct_elements
@@ -38,15 +40,15 @@ def promote(
 ) -> ir.Operation:
     """Return a promoted copy of `function` that has the same type."""
     if not callers.may_differentiate:
-        function = without_rules(workspace, function)
+        function = _without_rules(workspace, function)
     promotion, type_ = Promotion(workspace), walk.function_type(function)
     shadows = _Shadows(promotion, function, derivatives, callers.distinct)
     wrapper = workspace.function(function, "promoted", type_.inputs, type_.results)
     arguments = list(walk.body(wrapper).arguments)
 
     def variant(copied: Sequence[int]) -> ir.Operation:
-        made = promotion.variants[Key(function, derivatives, Marks(tuple(copied), ()))]
-        promotion.variants.finish()
+        made = promotion.variant(function, Plan(derivatives, Marks(tuple(copied), ())))
+        promotion.variant.finish()
         return made
 
     def refusal(copied: Sequence[int]) -> Error | None:
@@ -77,6 +79,39 @@ def promote(
     for call in walk.named(wrapper, "func.call"):
         inline_call(call, workspace.symbols[walk.text(call, "callee")])
     return wrapper
+
+
+def _without_rules(workspace: Workspace, root: ir.Operation) -> ir.Operation:
+    """Return `root`, or a copy that calls the bodies of ruled functions on narrow buffers.
+
+    A call of a function with a custom rule keeps its types, since the rule is written for them.
+    Once no derivative is still to come the rule has no use, and the body can be promoted.
+    """
+    symbols = workspace.symbols
+
+    def is_closed(call: ir.Operation) -> bool:
+        is_ruled = symbols.definition(call) is not None and symbols.callee(call) is None
+        return is_ruled and any(is_narrow(x.type) for x in behaviour.handles(call.operands))
+
+    @cache
+    def body_of(function: ir.Operation) -> ir.Operation | None:
+        # A body may hold what no transform can take: that is one reason to give it a rule.
+        with suppress(Error):
+            return normalize(workspace, function)
+        return None
+
+    def define(copy: ir.Operation, _: ir.Operation) -> None:
+        for call in walk.named(copy, "func.call"):
+            callee = body_of(symbols.definition(call)) if is_closed(call) else symbols.callee(call)
+            if callee is not None:
+                retarget(call, variant(callee))
+
+    if not any(is_closed(x) for f in workspace.closure(root) for x in walk.named(f, "func.call")):
+        return root
+    variant = Variants(workspace.copier("opened"), define)
+    opened = variant(root)
+    variant.finish()
+    return opened
 
 
 class _Shadows:
@@ -170,8 +205,7 @@ class _Copy:
 
     def _add_atomically(self, change: ir.Value, indices: Sequence[ir.Value]) -> list[ir.Value]:
         term = convert(change, types.element(self._shadow.type))
-        addf = {"kind": build.i64(0)}
-        build.op("memref.atomic_rmw", [term, self._shadow, *indices], [term.type], addf)
+        SUM.atomically(term, self._shadow, indices)
         return []
 
 

@@ -13,22 +13,69 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.analysis.calls import INACTIVE_MARK
+from enzyme_mlir.analysis.joins import serialize_around
 from enzyme_mlir.autodiff.algebra import Algebra
-from enzyme_mlir.autodiff.promote.residual_table import Table
 from enzyme_mlir.autodiff.promote.retype import SUMMED, convert, promoted
-from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.autodiff.workspace import Workspace, retarget
 from enzyme_mlir.dialect.marks import RESIDUALS, generated_functions
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 from enzyme_mlir.ir.addresses import Metadata, Span
 
+_FIRST_ROWS = 64
 _Visit = Callable[[ir.Value, Sequence[ir.Value]], ir.Value]
 """Given an address and one `f32` of each of some values, it returns one for the result."""
+
+
+class _Table:
+    """Builds the uses of the hash table in `residuals.mlir`, whose functions it adds."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        made: dict[str, ir.Operation] = {}
+        parsed = ir.Module.parse(Path(__file__).with_name("residuals.mlir").read_text())
+        with ir.InsertionPoint(walk.body(workspace.symbols.module)):
+            for function in walk.ops(parsed.body):
+                name = walk.symbol_name(function)
+                made[name] = workspace.adopt(function.clone().operation, f"residuals.{name}")
+                made[name].attributes[INACTIVE_MARK] = ir.UnitAttr.get()
+                for call in walk.named(made[name], "func.call"):
+                    retarget(call, made[walk.text(call, "callee")])
+        self._recall, self._remember = made["recall"], made["remember"]
+        self.type = walk.function_type(self._recall).inputs[0]
+
+    def around(self, op: ir.Operation, location: ir.Location, is_fallback: bool) -> ir.Value:
+        """Build an empty table that lasts while `op` runs."""
+        rows = ir.MemRefType(ir.MemRefType(self.type).element_type)
+        with build.before(op), location:
+            mark = {RESIDUALS: ir.BoolAttr.get(is_fallback)}
+            table = build.value("memref.alloc", [], self.type, mark | build.segment_sizes(0, 0))
+            first = buffers.allocate([build.index(_FIRST_ROWS + 1), 3], rows.element_type)
+            buffers.clear(first)
+            buffers.write(buffers.cast(first, rows), table)
+        with build.after(op):
+            buffers.free(buffers.load(table, []))
+            buffers.free(table)
+        return table
+
+    def recall(self, table: ir.Value, address: ir.Value, stored: ir.Value) -> ir.Value:
+        """Build the residual of `stored`. It is 0 if other code has since written that place."""
+        return build.call(self._recall, [table, _inactive(address), stored]).result
+
+    def remember(
+        self, table: ir.Value, address: ir.Value, stored: ir.Value, exact: ir.Value
+    ) -> None:
+        build.call(self._remember, [table, _inactive(address), stored, exact])
+
+
+def _inactive(address: ir.Value) -> ir.Value:
+    """A later derivative would take the address of active memory to be active too."""
+    return build.value("enzyme.ignore_derivatives", [address])
 
 
 def _summed_accesses(workspace: Workspace, root: ir.Operation) -> Iterator[ir.Operation]:
@@ -80,9 +127,7 @@ def refuse_residuals(module: ir.Operation) -> None:
 
 
 def _is_fallback(table: ir.Operation) -> bool:
-    return table.block.owner.name == "scf.if" and table.attributes[RESIDUALS] == ir.BoolAttr.get(
-        True
-    )
+    return table.block.owner.name == "scf.if" and ir.BoolAttr(table.attributes[RESIDUALS]).value
 
 
 def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
@@ -91,18 +136,15 @@ def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
     functions = [x for x in workspace.closure(*roots) if any(_summed_accesses(workspace, x))]
     if not functions:
         return
-    table, first_sum = Table(workspace), next(_summed_accesses(workspace, functions[0])).location
+    table, first_sum = _Table(workspace), next(_summed_accesses(workspace, functions[0])).location
     tables = {x: walk.body(x).add_argument(table.type, x.location) for x in functions}
+    workspace.share(tables)
     for function, own in tables.items():
-        rewrite.refresh_signature(function)
         for op in walk.nested(function):
             if SUMMED in op.attributes:
                 rewrite.discard(op, SUMMED)
-                _serialize(op)
+                serialize_around(op)
                 (_after_load if op.name in behaviour.LOADS else _after_store)(op, table, own)
-        for call in walk.named(function, "func.call"):
-            if workspace.symbols.callee(call) in tables:
-                _serialize(rewrite.rebuild(call, [*call.operands, own]))
     for call, root in zip(calls, roots, strict=True):
         if root in tables:
             is_fallback = call.block != walk.body(call.block.owner.operation)
@@ -110,12 +152,7 @@ def keep_residuals(workspace: Workspace, calls: Sequence[ir.Operation]) -> None:
             rewrite.rebuild(call, [*call.operands, own])
 
 
-def _serialize(op: ir.Operation) -> None:
-    for loop in walk.ancestors(op):
-        rewrite.discard(loop, PARALLEL_MARK)
-
-
-def _after_load(op: ir.Operation, table: Table, own: ir.Value) -> None:
+def _after_load(op: ir.Operation, table: _Table, own: ir.Value) -> None:
     def recall(address: ir.Value, parts: Sequence[ir.Value]) -> ir.Value:
         return build.arith("addf", parts[0], table.recall(own, address, parts[0]))
 
@@ -125,7 +162,7 @@ def _after_load(op: ir.Operation, table: Table, own: ir.Value) -> None:
         rewrite.replace(cast, [_map_access(recall, [wide], *op.operands)])
 
 
-def _after_store(op: ir.Operation, table: Table, own: ir.Value) -> None:
+def _after_store(op: ir.Operation, table: _Table, own: ir.Value) -> None:
     def remember(address: ir.Value, parts: Sequence[ir.Value]) -> ir.Value:
         table.remember(own, address, *parts)
         return parts[0]

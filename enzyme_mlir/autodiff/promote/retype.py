@@ -77,8 +77,7 @@ def convert(value: ir.Value, type_: ir.Type) -> ir.Value:
     return build.value("arith.truncf" if is_narrow(type_) else "arith.extf", [value], type_)
 
 
-class Key(NamedTuple):
-    function: ir.Operation
+class Plan(NamedTuple):
     derivatives: Marks
     wide: Marks
     """The arguments and results whose types are promoted."""
@@ -92,15 +91,14 @@ class Promotion:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.usages = Usage.summaries(workspace.aliasing)
-        self.variants: Variants[Key, ir.Operation] = Variants(
-            lambda key: workspace.copy(key.function, "promoted"),
-            lambda key, copy: _Retyper(self, key, copy).run(),
+        self.variant: Variants[ir.Operation, ir.Operation, Plan] = Variants(
+            workspace.copier("promoted"), lambda copy, _, plan: _Retyper(self, copy, plan).run()
         )
 
 
 class _Retyper:
-    def __init__(self, promotion: Promotion, key: Key, function: ir.Operation) -> None:
-        self._promotion, self._key, self._function = promotion, key, function
+    def __init__(self, promotion: Promotion, function: ir.Operation, plan: Plan) -> None:
+        self._promotion, self._plan, self._function = promotion, plan, function
         self._symbols = promotion.workspace.symbols
         self._originals: dict[ir.Value, ir.Type] = {}
         """The types that the promoted values had."""
@@ -112,22 +110,22 @@ class _Retyper:
         self._analyze()
 
     def _analyze(self) -> None:
-        key = self._key
-        activity = self._promotion.workspace.activity(self._function, key.derivatives)
+        plan = self._plan
+        activity = self._promotion.workspace.activity(self._function, plan.derivatives)
         graph, usage = activity.graph, Usage(activity.aliasing, self._promotion.usages)
-        primals = [x for i, x in enumerate(graph.results) if i not in key.derivatives.results]
-        primals += [x for i, x in enumerate(graph.arguments) if i not in key.derivatives.arguments]
+        primals = [x for i, x in enumerate(graph.results) if i not in plan.derivatives.results]
+        primals += [x for i, x in enumerate(graph.arguments) if i not in plan.derivatives.arguments]
         # An external rule returns both, and so seems to make its primal from a derivative.
         nodes = activity.varied - flow.reachable(graph.predecessors, primals)
         self._derivatives.update(x for x in nodes if isinstance(x, ir.Value))
-        is_wide = {x: port.position in key.wide[port.is_result] for port, x in usage.ports.items()}
+        is_wide = {x: port.position in plan.wide[port.is_result] for port, x in usage.ports.items()}
         for memory in activity.aliasing.memories():
             if memory in nodes:
                 self._derivatives.update(memory.values)
             if is_wide.get(memory, memory in nodes and memory not in usage.pinned):
                 self._wide_handles += memory.values
-            elif key.summed is not None and memory.arguments:
-                self._summed.update(memory.values if {*memory.arguments} & {*key.summed} else ())
+            elif plan.summed is not None and memory.arguments:
+                self._summed.update(memory.values if {*memory.arguments} & {*plan.summed} else ())
             elif memory in nodes and usage.may_hold_long_sums(memory):
                 self._summed.update(memory.values)
         # An addition to narrow memory must keep its form, or its loop could not run in parallel.
@@ -137,8 +135,10 @@ class _Retyper:
 
     def run(self) -> None:
         entry = walk.body(self._function)
-        self._retype([*self._wide_handles, *(entry.arguments[i] for i in self._key.wide.arguments)])
-        self._visit(entry, self._key.wide.results)
+        self._retype(
+            [*self._wide_handles, *(entry.arguments[i] for i in self._plan.wide.arguments)]
+        )
+        self._visit(entry, self._plan.wide.results)
         for op in walk.named(self._function, *_CASTS):
             if op.result.type == op.operands[0].type:
                 rewrite.replace(op, list(op.operands))
@@ -260,7 +260,7 @@ class _Retyper:
         self._pass(op, wide.arguments)
         if any(derivatives) or any(wide):
             summed = Marks.of(op, self._summed).arguments
-            retarget(op, self._promotion.variants[Key(callee, derivatives, wide, summed)])
+            retarget(op, self._promotion.variant(callee, Plan(derivatives, wide, summed)))
 
 
 def _numbers(values: Sequence[ir.Value]) -> list[ir.Value]:

@@ -9,7 +9,7 @@ from mlir import ir
 
 import enzyme_mlir.autodiff.rules  # noqa: F401 (fills the rule tables)
 from enzyme_mlir.analysis.flow import Marks
-from enzyme_mlir.autodiff.prepare.normalize import Normalizer
+from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.ir import build, types, walk
@@ -47,7 +47,7 @@ def _report(
             with build.after(op) if len(op.results) else build.before(op):
                 watch(op.attributes["tag"], list(op.results) or list(op.operands))
 
-    normal = Normalizer(workspace, lambda _: None).normalize(copy)
+    normal = normalize(workspace, copy)
     watched = [
         (ir.IntegerAttr(op.attributes["number"]).value, list(op.operands))
         for op in walk.named(normal, _PROBE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from enzyme_mlir.autodiff import assertions, rule_functions
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.autodiff.forward import ForwardMode
 from enzyme_mlir.autodiff.prepare.globals import get_global, pass_globals
-from enzyme_mlir.autodiff.prepare.inline import absorb_call
+from enzyme_mlir.autodiff.prepare.inline import move_body
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.prepare.punning import guard_types
 from enzyme_mlir.autodiff.reverse import loop_preparation
@@ -60,8 +60,10 @@ class Builder:
         self.globals = [workspace.symbols[name] for name in pass_globals(workspace, primal)]
         count = len(self.type.inputs)
         distinct = [i for i in range(count) if is_noalias(primal, i)]
-        constant = [count + i for i, x in enumerate(self.globals) if "constant" in x.attributes]
-        mark_distinct(primal, distinct + constant)
+        self.constants = [
+            i for i, x in enumerate(self.globals, count) if "constant" in x.attributes
+        ]
+        mark_distinct(primal, distinct + self.constants)
 
     def analyze(self) -> Analysis:
         forward = self.request.mode is Mode.FORWARD
@@ -89,32 +91,37 @@ class Builder:
     def build(self) -> ir.Operation:
         activity, marks, given, hidden = self.analyze()
         signature = requests.signature(self.request, self.type)
-        kinds = [[slot.type for slot in slots] for slots in (signature.operands, signature.results)]
-        function = self.workspace.function(self.primal, "derivative", *kinds)
-        entry = walk.body(function)
-        inputs = {
-            (slot.role, slot.position): value
-            for slot, value in zip(signature.operands, entry.arguments, strict=True)
-        }
-        with ir.InsertionPoint(entry):
-            for position, definition in enumerate(self.globals, len(self.type.inputs)):
-                inputs[Role.PRIMAL, position] = get_global(definition)
+
+        def body(arguments: list[ir.Value]) -> list[ir.Value]:
+            inputs = self.inputs(signature.operands, arguments)
             self.check_arguments(inputs, activity, given)
             for i in hidden:
                 inputs[Role.SHADOW, i] = self.zero_buffer(inputs[Role.PRIMAL, i], i)
             returned = [activity.graph.results[i] for i in marks.results]
             temporary = [i for i in hidden if activity.graph.arguments[i] not in returned]
             derive = self.forward if self.request.mode is Mode.FORWARD else self.reverse
-            call, outputs = derive(inputs, Activity(activity.graph, marks) if hidden else activity)
+            outputs = derive(inputs, Activity(activity.graph, marks) if hidden else activity)
             for i in temporary:
                 buffers.free(inputs[Role.SHADOW, i])
-            values = [self.output(slot, inputs, outputs) for slot in signature.results]
-            build.op("func.return", values)
-        absorb_call(call, self.workspace.symbols[walk.text(call, "callee")])
-        self.finish(function)
-        return function
+            return [self.output(slot, inputs, outputs) for slot in signature.results]
 
-    def finish(self, function: ir.Operation) -> None:
+        return self.define("derivative", [slot.type for slot in signature.operands], body)
+
+    def inputs(self, slots: Sequence[requests.Slot], arguments: Sequence[ir.Value]) -> Slots:
+        """Name the arguments of a new function, and build the globals, which count as primals."""
+        inputs: Slots = {slot[:2]: value for slot, value in zip(slots, arguments, strict=True)}
+        for position, definition in enumerate(self.globals, len(self.type.inputs)):
+            inputs[Role.PRIMAL, position] = get_global(definition)
+        return inputs
+
+    def define(
+        self,
+        role: str,
+        kinds: Sequence[ir.Type],
+        body: Callable[[list[ir.Value]], Sequence[ir.Value]],
+    ) -> ir.Operation:
+        """Make a finished function, without the ops and marks that steered the transforms."""
+        function = self.workspace.define(self.primal, role, kinds, body)
         rule_functions.finish(self.workspace, function)
         for reached in self.workspace.closure(function):
             for store in walk.named(reached, *behaviour.STORES):
@@ -122,38 +129,36 @@ class Builder:
                     store.erase()
             if self.has_pointers:
                 pointees.unmark(reached)
+        return function
 
-    def forward(self, inputs: Slots, activity: Activity) -> tuple[ir.Operation, Slots]:
-        ForwardMode(self.workspace, self.algebra, is_wide=self.is_wide).in_place(activity)
-        shadows = _pick(inputs, Role.SHADOW, activity.marks.arguments)
-        call = build.call(self.primal, self.primals(inputs) + shadows)
-        return call, self.outputs(call, Role.SHADOW, activity.marks.results)
+    def forward(self, inputs: Slots, activity: Activity) -> Slots:
+        marks = ForwardMode(self.workspace, self.algebra, is_wide=self.is_wide).in_place(activity)
+        shadows = _pick(inputs, Role.SHADOW, marks.arguments)
+        return self.run(inputs, shadows, Role.SHADOW, marks.results)
 
-    def reverse(self, inputs: Slots, activity: Activity) -> tuple[ir.Operation, Slots]:
-        function, marks, carried = self.primal, activity.marks, Marks((), ())
+    def reverse(self, inputs: Slots, activity: Activity) -> Slots:
+        ports, carried = Ports.of(self.primal, activity.marks), Marks((), ())
         if self.has_travelling_handle(activity):
-            handles = ForwardMode(self.workspace, self.algebra, handles_only=True)
-            function, carried = handles.variant(function, marks), handles.shadowed(function, marks)
-            handles.finish()
-            activity = self.workspace.activity(function, marks)
-        ports = Ports.of(function, marks)
+            carried = ForwardMode(self.workspace, self.algebra, handles_only=True).in_place(
+                activity
+            )
+            activity = self.workspace.activity(self.primal, activity.marks)
         ReverseMode(self.workspace, self.algebra, self.request.atomic_add).in_place(activity)
         shadows = _pick(inputs, Role.SHADOW, [*carried.arguments, *ports.shadows])
         seeds = _pick(inputs, Role.SEED, ports.seeds)
-        call = build.call(function, self.primals(inputs) + shadows + seeds)
-        return call, self.outputs(call, Role.GRADIENT, ports.gradients)
+        return self.run(inputs, shadows + seeds, Role.GRADIENT, ports.gradients)
 
     def has_travelling_handle(self, activity: Activity) -> bool:
         *callees, _ = self.workspace.closure(self.primal)
         analyses = chain([activity.aliasing], map(self.workspace.aliasing.of, callees))
         return any(memory.travels for aliasing in analyses for memory in aliasing.memories())
 
-    def primals(self, inputs: Slots) -> list[ir.Value]:
-        return _pick(inputs, Role.PRIMAL, range(len(self.type.inputs) + len(self.globals)))
-
-    def outputs(self, call: ir.Operation, role: Role, positions: Sequence[int]) -> Slots:
-        """Name the results of `call`: the primal's come first, and those of `role` last."""
-        results = list(call.results)
+    def run(
+        self, inputs: Slots, more: list[ir.Value], role: Role, positions: Sequence[int]
+    ) -> Slots:
+        """Move the transformed primal here. Its own results come first, those of `role` last."""
+        primals = _pick(inputs, Role.PRIMAL, range(len(self.type.inputs) + len(self.globals)))
+        results = move_body(self.primal, primals + more)
         outputs = {(Role.PRIMAL, i): results[i] for i in range(len(self.type.results))}
         last = results[len(results) - len(positions) :]
         return outputs | {(role, i): value for i, value in zip(positions, last, strict=True)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from mlir import ir
@@ -12,10 +12,10 @@ from mlir import ir
 import enzyme_mlir.autodiff.rules  # noqa: F401 (fills the rule tables)
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff.batch import batching
-from enzyme_mlir.autodiff.prepare.normalize import Normalizer, mark_distinct
+from enzyme_mlir.autodiff.prepare.normalize import mark_distinct, normalize
 from enzyme_mlir.autodiff.promote import Callers, promote
+from enzyme_mlir.autodiff.references import reachable, referenced_names
 from enzyme_mlir.autodiff.requests.derivative import differentiate
-from enzyme_mlir.autodiff.requests.order import check_order
 from enzyme_mlir.autodiff.requests.regions import REGION_FORMS
 from enzyme_mlir.autodiff.requests.split import Halves, gradient_signature, split
 from enzyme_mlir.autodiff.reverse import tape_remarks
@@ -24,10 +24,10 @@ from enzyme_mlir.autodiff.rule_functions import caller
 from enzyme_mlir.autodiff.rules.reinterpretations import lower_reinterpretations
 from enzyme_mlir.autodiff.stablehlo import raise_if_stablehlo
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
-from enzyme_mlir.autodiff.tidy.prune import prune
+from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Workspace
-from enzyme_mlir.dialect.callees import MODULES, callee_type, module_of
+from enzyme_mlir.dialect.callees import MODULES, callee_type, module_of, symbols_of
 from enzyme_mlir.dialect.custom_rules import has_rule, readonly_arguments
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import BatchOp
@@ -44,6 +44,8 @@ from enzyme_mlir.dialect.requests import (
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, floats, rewrite, types, walk
 
+MAX_ORDER = 16
+"""How deeply requests may nest. Each level may double the code, or worse."""
 _STACK_FRAMES = 10_000
 """The drivers recurse into regions, and use about ten Python frames for each level."""
 
@@ -103,9 +105,7 @@ def add_halves(
     with module.context, location, mlir_errors(), closing(workspace):
         expander = _Expander(workspace)
         halves = expander.halves(request, strided)._asdict()
-        with ir.InsertionPoint(walk.body(module)):
-            made = [workspace.adopt(halves[x].clone().operation, y) for x, y in names.items()]
-        expander.publish(made)
+        made = [expander.publish(halves[half], name) for half, name in names.items()]
     tape_remarks.report(module)
     return made
 
@@ -113,16 +113,19 @@ def add_halves(
 class _Expander:
     def __init__(self, workspace: Workspace, final: bool = False) -> None:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
-        check_order(workspace.symbols.module, REQUESTS)
+        _check_order(workspace.symbols.module)
         self.workspace = workspace
         self.final = final
-        self.normalizer = Normalizer(workspace, self.expand_nested)
+        workspace.expand_requests = self.expand_nested
         self.made: dict[tuple[_Request, frozenset[int], bool], ir.Operation] = {}
-        self.in_progress: list[str] = []
-        self.derivatives_in_progress = 0
-        workspace.normalize = self.normalizer.normalize
+        self.in_progress: list[Derivative | Batching] = []
         self.has_made_final = False
         """Whether something in `made` cannot be differentiated again."""
+
+    @property
+    def order(self) -> int:
+        """How many derivatives are in progress."""
+        return sum(isinstance(what, Derivative) for what in self.in_progress)
 
     def expand(self, ops: list[ir.Operation]) -> list[ir.Operation]:
         """Expand requests in the user's functions, which stay as they are until all is built."""
@@ -130,28 +133,27 @@ class _Expander:
         for op in ops:
             groups.setdefault(_Request.of(op), []).append(op)
         distinct = self.workspace.aliasing.distinct_operands(ops)
-        built = {
-            request: self.build(group[0], _common([distinct[op] for op in group]))
-            for request, group in groups.items()
-        }
+        built = [
+            self.build(group[0], frozenset.intersection(*(frozenset(distinct[x]) for x in group)))
+            for group in groups.values()
+        ]
         published = []
-        for request, group in groups.items():
-            with ir.InsertionPoint(walk.body(self.workspace.symbols.module)):
-                name = self.workspace.unused_name(request.name)
-                function = self.workspace.adopt(built[request].clone().operation, name)
-            published.append(function)
+        for (request, group), function in zip(groups.items(), built, strict=True):
+            published.append(self.publish(function, self.workspace.unused_name(request.name)))
             for op in group:
-                _replace_by_call(op, function)
-        self.publish(published)
+                _replace_by_call(op, published[-1])
         return published
 
-    def publish(self, published: Collection[ir.Operation]) -> None:
-        """Keep these functions and what they call, without the ops that only transforms know."""
-        for function in (x for root in published for x in self.workspace.keep(root)):
-            function.attributes[GENERATED] = ir.UnitAttr.get()
-            lower_absorbing(function)
-            if lower_reinterpretations(function):
-                simplify(function)
+    def publish(self, function: ir.Operation, name: str) -> ir.Operation:
+        """Keep a copy of `function` and its callees, without the ops that only transforms know."""
+        with ir.InsertionPoint(walk.body(self.workspace.symbols.module)):
+            copy = self.workspace.adopt(function.clone().operation, name)
+        for kept in self.workspace.keep(copy):
+            kept.attributes[GENERATED] = ir.UnitAttr.get()
+            lower_absorbing(kept)
+            if lower_reinterpretations(kept):
+                simplify(kept)
+        return copy
 
     def expand_nested(self, function: ir.Operation) -> None:
         for op in walk.named(function, *REGION_FORMS):
@@ -163,27 +165,25 @@ class _Expander:
 
     def build(self, op: ir.Operation, distinct: frozenset[int]) -> ir.Operation:
         request = _Request.of(op)
-        key = request, distinct, self.has_made_final and self.derivatives_in_progress > 0
+        key = request, distinct, self.has_made_final and self.order > 0
         if key in self.made:
             return self.made[key]
-        name = request.what.callee
-        callee = self.workspace.symbols[name]
+        what = request.what
+        callee = self.workspace.symbols[what.callee]
         if not walk.has_body(callee) and not has_rule(callee):
             raise error_at(op, f"'{op.name}' needs the body of {op.attributes['fn']}")
-        if name in self.in_progress:
+        if any(outer.callee == what.callee for outer in self.in_progress):
             problem = f"{op.attributes['fn']} leads to an '{op.name}' of itself, without end"
             raise error_at(op, problem)
-        self.in_progress.append(name)
-        with op.location:
-            if isinstance(request.what, Batching):
+        with op.location, ExitStack() as stack:
+            self.in_progress.append(what)
+            stack.callback(self.in_progress.pop)  # Promotion goes on after some errors.
+            if isinstance(what, Batching):
                 function = self.batch(callee, op, request.type, distinct)
             else:
-                self.derivatives_in_progress += 1
-                function = self.derivative(callee, request.what, request.type, distinct)
-                self.derivatives_in_progress -= 1
+                function = self.derivative(callee, what, request.type, distinct)
             mark_distinct(function, distinct)
             raise_if_stablehlo(self.workspace.symbols, function, self.workspace.closure)
-        self.in_progress.pop()
         self.made[key] = function
         return function
 
@@ -203,7 +203,7 @@ class _Expander:
         function = self.widened(function, slots, type_, request.width)
         if not is_narrow:
             return function
-        is_final = self.final and self.derivatives_in_progress == 1
+        is_final = self.final and self.order == 1
         self.has_made_final |= is_final
         return self.promoted(function, slots, Callers(distinct, request.atomic_add, not is_final))
 
@@ -213,7 +213,7 @@ class _Expander:
             raise error_at(callee, f"split reverse mode needs the body of @{request.callee}")
         type_ = callee_type(callee)
         readonly = [i for i in readonly_arguments(callee) if types.is_handle(type_.inputs[i])]
-        self.in_progress.append(request.callee)
+        self.in_progress.append(request)
         primal = self.normalized(callee, (), request.mode)
         is_narrow = self.has_narrow_floats(primal)
         halves = split(self.workspace, primal, request, readonly)
@@ -259,7 +259,7 @@ class _Expander:
         )
         function = self.normalized(callee, distinct, None)
         shape, schedule = BatchOp(request).batch_shape, request.attributes
-        if AS_LOOPS in schedule and not self.derivatives_in_progress:
+        if AS_LOOPS in schedule and not self.order:
             function = batching.batch_as_loops(self.workspace, function, marks, shape)
         else:
             limit = schedule.get(LOOP_IF_SMALL) if len(self.in_progress) == 1 else None
@@ -273,19 +273,28 @@ class _Expander:
         """Return the copy of a request's callee that the transforms start from."""
         distinct = {*distinct, *readonly_arguments(callee)}
         source = caller(self.workspace, callee) if has_rule(callee) else callee
-        function = self.normalizer.normalize(source, distinct, mode)
+        function = normalize(self.workspace, source, distinct, mode)
         if mode is Mode.REVERSE:
             linearize_calls(self.workspace, function)
         return function
 
     def tidy(self, root: ir.Operation) -> ir.Operation:
-        functions = self.workspace.closure(root)
-        for function in functions:
-            simplify(function)
-        for function in functions:
-            if prune(self.workspace, function):
-                simplify(function)
+        simplify_and_prune(self.workspace, self.workspace.closure(root))
         return root
+
+
+def _check_order(module: ir.Operation) -> None:
+    """Refuse requests that nest too deeply, before any work is spent on them."""
+    if len(walk.named(module, *REQUESTS)) <= MAX_ORDER:
+        return
+    orders: dict[str, int] = {}
+    for symbol in reachable(module, symbols_of(module).values()):
+        order = max((orders.get(name, 0) for name in referenced_names(symbol)), default=0)
+        for op in walk.named(symbol, *REQUESTS):
+            order = max(order, 1 + orders.get(walk.text(op, "fn"), 0))
+            if order > MAX_ORDER:
+                raise error_at(op, f"requests are nested more than {MAX_ORDER} deep")
+        orders[walk.symbol_name(symbol)] = order
 
 
 def _derivatives(slots: Signature) -> Marks:
@@ -298,11 +307,6 @@ def _derivatives(slots: Signature) -> Marks:
     )
 
 
-def _common(positions: list[tuple[int, ...]]) -> frozenset[int]:
-    return frozenset(positions[0]).intersection(*positions)
-
-
 def _replace_by_call(op: ir.Operation, function: ir.Operation) -> None:
     with build.before(op):
-        call = build.call(function, list(op.operands))
-    rewrite.replace(op, list(call.results))
+        rewrite.replace(op, list(build.call(function, list(op.operands)).results))

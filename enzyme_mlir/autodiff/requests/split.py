@@ -15,10 +15,11 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.discards import Level
 from enzyme_mlir.autodiff import assertions
 from enzyme_mlir.autodiff.forward import ForwardMode
 from enzyme_mlir.autodiff.prepare.globals import get_global
-from enzyme_mlir.autodiff.prepare.inline import inline_call
+from enzyme_mlir.autodiff.prepare.inline import move_body
 from enzyme_mlir.autodiff.requests.derivative import Builder, Slots
 from enzyme_mlir.autodiff.reverse import packing, tape_remarks
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, ReverseMode
@@ -49,10 +50,9 @@ def split(
 ) -> Halves:
     """Return the halves of a normalized function, which is used up."""
     splitter = _Splitter(workspace, primal, request, readonly)
-    halves = Halves(splitter.primal_half(), splitter.gradient_half())
-    for half in halves:
-        splitter.finish(half)
-    return halves
+    first = splitter.define("first", splitter.type.inputs, splitter.primal_half)
+    kinds = [slot.type for slot in splitter.signature.operands]
+    return Halves(first, splitter.define("second", kinds, splitter.gradient_half))
 
 
 class _Splitter(Builder):
@@ -67,15 +67,14 @@ class _Splitter(Builder):
         self.activity, self.marks, self.given, self.hidden = self.analyze()
         self.refuse_travelling_handles()
         count = len(self.type.inputs)
-        constant = [count + i for i, x in enumerate(self.globals) if "constant" in x.attributes]
-        self.stable = [*sorted(readonly), *constant]
+        self.stable = [*sorted(readonly), *self.constants]
         mode = ReverseMode(workspace, self.algebra, request.atomic_add)
         self.sweeps = mode.split(primal, self.marks, self.stable)
         mode.finish()
         self.refuse_what_no_tape_holds()
         self.signature = gradient_signature(self.request, self.type, readonly)
         self.identity = f"{request.callee} {self.marks}"
-        self.parts: list[ir.Value] = []
+        self.part_types: list[ir.Type] = []
         """What the primal half packs: the stacks or their only entries, and then the extents."""
         shadowed = [(Role.SHADOW, i) for i in [*self.given, *self.hidden] if i < count]
         slots = [*self.signature.operands, *self.signature.results]
@@ -87,15 +86,14 @@ class _Splitter(Builder):
         if not self.has_travelling_handle(self.activity):
             return
         mode = ForwardMode(self.workspace, self.algebra, handles_only=True)
-        variant = mode.variant(self.primal, self.marks)
-        mode.finish()
-        ops = [op for function in self.workspace.closure(variant) for op in walk.nested(function)]
-        found = [
-            x for x in ops if x.name == behaviour.SHADOWED or behaviour.SHADOW_MARK in x.attributes
-        ]
-        for op in found:
-            problem = "this active buffer is carried by a loop or branch, stored or returned"
-            raise error_at(op, f"cannot split reverse mode: {problem}")
+        variant = mode.variant(self.primal, self.marks, Level.KEPT)
+        mode.variant.finish()
+        for op in (
+            op for function in self.workspace.closure(variant) for op in walk.nested(function)
+        ):
+            if op.name == behaviour.SHADOWED or behaviour.SHADOW_MARK in op.attributes:
+                problem = "this active buffer is carried by a loop or branch, stored or returned"
+                raise error_at(op, f"cannot split reverse mode: {problem}")
 
     def refuse_what_no_tape_holds(self) -> None:
         for function in self.workspace.closure(self.sweeps.forward):
@@ -107,66 +105,43 @@ class _Splitter(Builder):
                     problem = f"the gradient half would need this {kind} itself{hint}"
                     raise error_at(source, f"cannot split reverse mode: {problem}")
 
-    def primal_half(self) -> ir.Operation:
+    def primal_half(self, arguments: list[ir.Value]) -> list[ir.Value]:
+        primals = [*arguments, *map(get_global, self.globals)]
+        roles = (Role.PRIMAL, Role.SHADOW)
+        inputs = {(role, i): x for i, x in enumerate(primals) for role in roles}
+        self.check_arguments(inputs, self.activity, self.given)
+        kinds = [types.stack_entry(x.forward.type) for x in self.sweeps.stacks.values()]
+        stacks = list(map(buffers.new_stack, kinds))
+        results = move_body(self.sweeps.forward, primals + stacks)
+        parts = [_only_entry(stack) or stack for stack in stacks]
+        for role, i in self.shaped:
+            extents = build.dims(results[i] if role is Role.SEED else primals[i])
+            parts += build.split_extents(extents)[1]
+        self.part_types = [part.type for part in parts]
         needed = [i for i, x in enumerate(self.request.ret_activity) if x in requests.NEEDED]
-        returns = [*(self.type.results[i] for i in needed), packing.tape_type()]
-        function = self.workspace.function(self.primal, "first", self.type.inputs, returns)
-        entry, sweep = walk.body(function), self.sweeps.forward
-        with ir.InsertionPoint(entry):
-            primals = [*entry.arguments, *map(get_global, self.globals)]
-            roles = (Role.PRIMAL, Role.SHADOW)
-            inputs = {(role, i): x for i, x in enumerate(primals) for role in roles}
-            self.check_arguments(inputs, self.activity, self.given)
-            kinds = [types.stack_entry(x.forward.type) for x in self.sweeps.stacks.values()]
-            stacks = list(map(buffers.new_stack, kinds))
-            call = build.call(sweep, primals + stacks)
-            end = build.op("func.return", list(call.results))
-        inline_call(call, sweep)
-        results = list(end.operands)
-        with build.before(end):
-            self.parts = [_only_entry(stack) or stack for stack in stacks]
-            for role, i in self.shaped:
-                extents = build.dims(results[i] if role is Role.SEED else primals[i])
-                self.parts += build.split_extents(extents)[1]
-            tape = packing.pack(self.parts, self.identity)
-        rewrite.rebuild(end, [*(results[i] for i in needed), tape])
-        return function
+        return [*(results[i] for i in needed), packing.pack(parts, self.identity)]
 
-    def gradient_half(self) -> ir.Operation:
-        slots, sweep, count = self.signature, self.sweeps.reverse, len(self.sweeps.stacks)
-        kinds = [[slot.type for slot in side] for side in (slots.operands, slots.results)]
-        function = self.workspace.function(self.primal, "second", *kinds)
-        entry, ports = walk.body(function), Ports.of(self.primal, self.marks)
-        inputs: Slots = {x[:2]: y for x, y in zip(slots.operands, entry.arguments, strict=True)}
-        with ir.InsertionPoint(entry):
-            parts = packing.unpack(entry.arguments[0], self.parts, self.identity)
-            shapes = self.checked_shapes(inputs, parts[count:])
-            for position, definition in enumerate(self.globals, len(self.type.inputs)):
-                inputs[Role.PRIMAL, position] = get_global(definition)
-            for i in self.hidden:
-                inputs[Role.SHADOW, i] = self.hidden_shadow(i, inputs, shapes)
-            stacks = [
-                x if types.is_stack(x.type) else buffers.new_stack(x.type) for x in parts[:count]
-            ]
-            given = (
-                (Role.PRIMAL, self.stable),
-                (Role.SHADOW, ports.shadows),
-                (Role.SEED, ports.seeds),
-            )
-            call = build.call(sweep, [inputs[role, i] for role, at in given for i in at] + stacks)
-            for i in self.hidden:
-                buffers.free(inputs[Role.SHADOW, i])
-            found = dict(zip(ports.gradients, call.results, strict=True))
-            gradients = [
-                found[x.position] if x.position in found else buffers.zeros(x.type, shapes[x[:2]])
-                for x in slots.results
-            ]
-            build.op("func.return", gradients)
-        inline_call(call, sweep)
-        for part, stack in zip(parts, stacks, strict=False):
-            for pop in walk.users(stack) if part != stack else ():
+    def gradient_half(self, arguments: list[ir.Value]) -> list[ir.Value]:
+        ports, count = Ports.of(self.primal, self.marks), len(self.sweeps.stacks)
+        inputs = self.inputs(self.signature.operands, arguments)
+        parts = packing.unpack(arguments[0], self.part_types, self.identity)
+        shapes = self.checked_shapes(inputs, parts[count:])
+        for i in self.hidden:
+            inputs[Role.SHADOW, i] = self.hidden_shadow(i, inputs, shapes)
+        given = {Role.PRIMAL: self.stable, Role.SHADOW: ports.shadows, Role.SEED: ports.seeds}
+        operands = [inputs[role, i] for role, positions in given.items() for i in positions]
+        ends = [stack.reverse for stack in self.sweeps.stacks.values()]
+        for part, stack in zip(parts, ends, strict=False):
+            for pop in () if types.is_stack(part.type) else walk.users(stack):
                 rewrite.replace(pop, [part])
-        return function
+        gradients = move_body(self.sweeps.reverse, operands + parts[:count])
+        for i in self.hidden:
+            buffers.free(inputs[Role.SHADOW, i])
+        found = dict(zip(ports.gradients, gradients, strict=True))
+        return [
+            found[x.position] if x.position in found else buffers.zeros(x.type, shapes[x[:2]])
+            for x in self.signature.results
+        ]
 
     def checked_shapes(
         self, inputs: Slots, extents: Sequence[ir.Value]

@@ -11,7 +11,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.flow import Marks, Node
 from enzyme_mlir.autodiff import assertions
 from enzyme_mlir.autodiff.algebra import Algebra
-from enzyme_mlir.autodiff.prepare.inline import inline_call
+from enzyme_mlir.autodiff.prepare.inline import inline_call, move_body
+from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.rule_functions import caller, rule_of, transient
 from enzyme_mlir.autodiff.workspace import Workspace, retarget
 from enzyme_mlir.dialect import custom_rules
@@ -35,21 +36,18 @@ def linearize_calls(
 
     `active` lists the functions whose rules `root` is part of. Those use their bodies.
     """
+    symbols = workspace.symbols
     for holder in workspace.closure(root):
         for op in walk.named(holder, "func.call"):
-            function = workspace.symbols[walk.text(op, "callee")]
-            if (
-                op in keep
-                or workspace.symbols.is_inactive_call(op)
-                or not _needs(workspace, function)
-            ):
+            function = symbols[walk.text(op, "callee")]
+            if op in keep or symbols.is_inactive_call(op) or not _needs(workspace, function):
                 continue
             if function not in active:
                 inline_call(op, _linearized(workspace, function, (*active, function)))
             elif walk.has_body(function):
-                retarget(op, body := workspace.normalize(function, mode=Mode.REVERSE))
+                retarget(op, body := normalize(workspace, function, mode=Mode.REVERSE))
                 calls = [x for f in workspace.closure(body) for x in walk.named(f, "func.call")]
-                again = [x for x in calls if workspace.symbols[walk.text(x, "callee")] in active]
+                again = [x for x in calls if symbols[walk.text(x, "callee")] in active]
                 linearize_calls(workspace, body, active, again)
 
 
@@ -76,9 +74,8 @@ def _linearized(
     """
     type_ = walk.function_type(function)
     layout = custom_rules.with_shadows(type_.inputs)
-    rule = workspace.normalize(
-        caller(workspace, rule_of(workspace, function, FORWARD)), mode=Mode.REVERSE
-    )
+    rule = caller(workspace, rule_of(workspace, function, FORWARD))
+    rule = normalize(workspace, rule, mode=Mode.REVERSE)
     shadows = tuple(i for i, (_, is_shadow) in enumerate(layout) if is_shadow)
     activity = workspace.activity(rule, Marks(shadows, ()))
     aliasing, primal_calls = activity.aliasing, []
@@ -91,23 +88,21 @@ def _linearized(
     written = {layout[i][0] for i, x in enumerate(activity.graph.arguments) if x in changed}
     linearize_calls(workspace, rule, active, primal_calls)
 
-    outer = workspace.function(function, "linearized", type_.inputs, type_.results)
-    with ir.InsertionPoint(walk.body(outer)), function.location:
-        made = _call_linearized(rule, list(walk.body(outer).arguments), written)
-        results = iter(made.results)
-        returned = [
+    def body(arguments: list[ir.Value]) -> list[ir.Value]:
+        results = iter(_run_linearized(rule, arguments, written))
+        return [
             _graft(next(results), next(results)) if types.is_differentiable(x) else next(results)
             for x in type_.results
         ]
-        build.op("func.return", returned)
-    inline_call(made, rule)
-    return outer
+
+    with function.location:
+        return workspace.define(function, "linearized", type_.inputs, body)
 
 
-def _call_linearized(
+def _run_linearized(
     rule: ir.Operation, arguments: Sequence[ir.Value], written: set[int]
-) -> ir.Operation:
-    """Call a forward rule. Each buffer becomes two copies, and only one carries derivatives."""
+) -> list[ir.Value]:
+    """Inline a forward rule. Each buffer becomes two copies, and only one carries derivatives."""
     kinds = [argument.type for argument in arguments]
     copied = custom_rules.float_buffers(kinds)
     for i, j in combinations(copied, 2):
@@ -123,14 +118,14 @@ def _call_linearized(
             buffers.write(value, copy := buffers.allocate_as(kinds[i], build.dims(arguments[i])))
             value = copy
         operands[i, is_shadow] = value
-    made = build.call(rule, list(operands.values()))
+    results = move_body(rule, list(operands.values()))
     for i in copied:
         primal, shadow = operands[i, False], operands[i, True]
         if i in written:
             buffers.write(_graft(buffers.read(primal), buffers.read(shadow)), arguments[i])
         buffers.free(primal)
         buffers.free(shadow)
-    return made
+    return results
 
 
 def _graft(primal: ir.Value, linear: ir.Value) -> ir.Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -12,7 +12,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.analysis.calls import Summaries
 from enzyme_mlir.analysis.dependences import Dependences
-from enzyme_mlir.autodiff.reverse.frame import keep_frame
+from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.autodiff.reverse.tape_remarks import name
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
@@ -20,20 +20,20 @@ from enzyme_mlir.ir import build, rewrite, types, walk
 REPLAY_MARK = "enzyme.replay"
 """Marks a call that stands for a checkpointed loop, which the reverse sweep runs again."""
 
+Stable = tuple[int, ...] | None
+"""The arguments that the caller of a split function leaves alone until its reverse half runs.
+
+It is None for a function that holds both sweeps, so that nothing comes between them.
+"""
+
+_SAVE, _RESTORE = "llvm.intr.stacksave", "llvm.intr.stackrestore"
 _BY_INDEX = ("memref.load", "memref.store", "enzyme.read", "enzyme.write")
 _MAX_STORES = 64
 """A load that more may follow is saved without asking, so that the time stays linear."""
 
 
 class Lifetimes:
-    """`stable` lists the arguments that the caller leaves alone until the reverse sweep.
-
-    It is None if the function holds both sweeps, so that nothing comes between them.
-    """
-
-    def __init__(
-        self, aliasing: Aliasing, stable: Sequence[int] | None, replays: Summaries[bool]
-    ) -> None:
+    def __init__(self, aliasing: Aliasing, stable: Stable, replays: Summaries[bool]) -> None:
         self._aliasing = aliasing
         self._dependences = Dependences(aliasing)
         self._stable = stable
@@ -126,7 +126,7 @@ class Lifetimes:
     def apply(self, end: ir.Operation) -> None:
         """Change the forward sweep's allocations and frees. `end` ends the reverse sweep."""
         if self._stable is None:
-            keep_frame(self._aliasing)
+            _keep_frame(self._aliasing)
         for op in sorted(self._deferred - self._dropped, key=self._aliasing.position):
             op.move_before(end)
         for op in self._dropped:
@@ -173,3 +173,25 @@ class Lifetimes:
                 return memory.allocations
         problem = "one of its buffers may be freed by the time it is replayed"
         raise error_at(call, f"cannot checkpoint this loop: {problem}")
+
+
+def _keep_frame(aliasing: Aliasing) -> None:
+    """Limit the stack restores of a function that holds both sweeps. Freeing less is safe.
+
+    The reverse sweep may read again what the entry block allocated, tapes included. So no restore
+    may go back to a point of that block.
+    """
+    function = aliasing.function
+    for restore in walk.named(function, _RESTORE):
+        sources = map(walk.definer, aliasing.memory(restore.operands[0]).values)
+        saves = [op.result for op in sources if op is not None and op.name == _SAVE]
+        outer = list(walk.ancestors(restore))
+        outer = outer[: outer.index(function)]
+        if outer and saves and all(is_inside(save, outer[-1]) for save in saves):
+            continue
+        loops = [op for op in outer if op.name != "scf.if"]
+        if loops and not any(is_inside(save, loops[-1]) for save in saves):
+            with build.before(loops[-1]):
+                restore.operands[0] = build.value(_SAVE, [], restore.operands[0].type)
+        else:
+            restore.erase()

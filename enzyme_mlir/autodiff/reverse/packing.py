@@ -42,7 +42,7 @@ def pack(parts: Sequence[ir.Value], identity: str) -> ir.Value:
     for _, size in measured:
         starts.append(_aligned(build.arith("addi", starts[-1], size)))
     tape = buffers.allocate([starts[-1]], types.integer(8))
-    for offset, word in enumerate([_fingerprint(identity, parts), starts[-1]]):
+    for offset, word in enumerate([_fingerprint(identity, [x.type for x in parts]), starts[-1]]):
         _write(word, tape, build.index(_WORD * offset))
     for original, (part, _), start in zip(parts, measured, starts, strict=False):
         if types.is_stack(part.type):
@@ -52,22 +52,22 @@ def pack(parts: Sequence[ir.Value], identity: str) -> ir.Value:
     return tape
 
 
-def unpack(tape: ir.Value, like: Sequence[ir.Value], identity: str) -> list[ir.Value]:
+def unpack(tape: ir.Value, kinds: Sequence[ir.Type], identity: str) -> list[ir.Value]:
     """Build the parts of a tape again, with new stacks. The tape stays as it is."""
     message, length = "this is not a tape of this function's primal half", build.dim(tape, 0)
     build.require(build.cmpi("uge", build.index(length), build.index(_HEADER)), message)
-    for offset, word in enumerate([_fingerprint(identity, like), build.index(length)]):
+    for offset, word in enumerate([_fingerprint(identity, kinds), build.index(length)]):
         found, _ = _read(types.index(), tape, build.index(_WORD * offset))
         build.require(build.cmpi("eq", found, word), message)
     parts, end = [], build.index(_HEADER)
-    for type_ in (part.type for part in like):
+    for type_ in kinds:
         part, end = (_read_stack if types.is_stack(type_) else _read)(type_, tape, _aligned(end))
         parts.append(part)
     return parts
 
 
-def _fingerprint(identity: str, parts: Sequence[ir.Value]) -> ir.Value:
-    return build.index(zlib.crc32(" ".join([identity, *(str(x.type) for x in parts)]).encode()))
+def _fingerprint(identity: str, kinds: Sequence[ir.Type]) -> ir.Value:
+    return build.index(zlib.crc32(" ".join([identity, *map(str, kinds)]).encode()))
 
 
 def _size_of(element: ir.Type) -> int:

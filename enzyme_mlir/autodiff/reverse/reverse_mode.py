@@ -34,7 +34,7 @@ from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.guards import Conditions, either
 from enzyme_mlir.autodiff.interface import ReverseHelper, Saved
 from enzyme_mlir.autodiff.reverse import tape_remarks
-from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK, Lifetimes
+from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK, Lifetimes, Stable
 from enzyme_mlir.autodiff.reverse.tape import Planner, Scope, Stack
 from enzyme_mlir.autodiff.rule_functions import transient_ops
 from enzyme_mlir.autodiff.workspace import Variants, Workspace
@@ -86,14 +86,6 @@ class Sweeps:
         return self.stacks[identity]
 
 
-class _Key(NamedTuple):
-    function: ir.Operation
-    marks: Marks
-    stable: tuple[int, ...] | None
-    """For a split function, the buffers that stay as they are until its reverse half runs."""
-    seeds: Level = Level.KEPT
-
-
 class ReverseMode:
     """Makes the gradient of a function, and of the callees that need one."""
 
@@ -110,19 +102,19 @@ class ReverseMode:
         """Turn a function that nothing calls into its `combined` form, and `finish`."""
         function = activity.graph.function
         sweeps = Sweeps(function, function)
-        self._variants.made[_Key(function, activity.marks, None)] = sweeps
+        self._variants.made[function, activity.marks, None, Level.KEPT] = sweeps
         Reverse(self, activity, sweeps, None, Level.KEPT).run()
         self.finish()
 
     def combined(self, function: ir.Operation, marks: Marks, seeds: Level) -> ir.Operation:
         """Return `(arguments, shadows, seeds) -> (results, gradients)`, complete after `finish`."""
-        return self._variants[_Key(function, marks, None, seeds)].forward
+        return self._variants(function, marks, None, seeds).forward
 
     def split(
         self, function: ir.Operation, marks: Marks, stable: Sequence[int], seeds: Level = Level.KEPT
     ) -> Sweeps:
         """Return `arguments -> results` and `(stable arguments, shadows, seeds) -> gradients`."""
-        return self._variants[_Key(function, marks, tuple(stable), seeds)]
+        return self._variants(function, marks, tuple(stable), seeds)
 
     def finish(self) -> None:
         self._variants.finish()
@@ -137,20 +129,21 @@ class ReverseMode:
         for step in self.last_steps:
             step()
 
-    def _declare(self, key: _Key) -> Sweeps:
-        if key.stable is None:
-            both = self.workspace.copy(key.function, "gradient")
+    def _declare(self, function: ir.Operation, marks: Marks, stable: Stable, _: Level) -> Sweeps:
+        if stable is None:
+            both = self.workspace.copy(function, "gradient")
             return Sweeps(both, both)
-        ports, type_ = Ports.of(key.function, key.marks), walk.function_type(key.function)
-        arguments = [type_.inputs[i] for i in (*key.stable, *ports.shadows)]
+        ports, type_ = Ports.of(function, marks), walk.function_type(function)
+        arguments = [type_.inputs[i] for i in (*stable, *ports.shadows)]
         arguments += [type_.results[i] for i in ports.seeds]
         results = [type_.inputs[i] for i in ports.gradients]
-        reverse = self.workspace.function(key.function, "reverse", arguments, results)
-        return Sweeps(self.workspace.copy(key.function, "augmented"), reverse)
+        reverse = self.workspace.function(function, "reverse", arguments, results)
+        return Sweeps(self.workspace.copy(function, "augmented"), reverse)
 
-    def _define(self, key: _Key, sweeps: Sweeps) -> None:
-        activity = self.workspace.activity(sweeps.forward, key.marks)
-        Reverse(self, activity, sweeps, key.stable, key.seeds).run()
+    def _define(
+        self, sweeps: Sweeps, _: ir.Operation, marks: Marks, stable: Stable, seeds: Level
+    ) -> None:
+        Reverse(self, self.workspace.activity(sweeps.forward, marks), sweeps, stable, seeds).run()
 
     def _has_replay(self, function: ir.Operation) -> bool:
         marked = any(REPLAY_MARK in call.attributes for call in walk.named(function, "func.call"))
@@ -181,12 +174,7 @@ class Reverse(Differentiator, ReverseHelper):
     """Each passes the adjoints of an op's results on to its operands, in the reverse sweep."""
 
     def __init__(
-        self,
-        mode: ReverseMode,
-        activity: Activity,
-        sweeps: Sweeps,
-        stable: Sequence[int] | None,
-        seeds: Level,
+        self, mode: ReverseMode, activity: Activity, sweeps: Sweeps, stable: Stable, seeds: Level
     ) -> None:
         super().__init__(mode.workspace, mode.algebra, activity)
         refuse_punning(activity)

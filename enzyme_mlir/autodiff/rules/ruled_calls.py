@@ -12,11 +12,12 @@ from enzyme_mlir.autodiff.differentiator import Differentiator
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.interface import Saved
 from enzyme_mlir.autodiff.prepare.inline import inline_call
+from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.promote import add_through_copy
 from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
-from enzyme_mlir.autodiff.rule_functions import call, fit_rule, rule_of
-from enzyme_mlir.autodiff.specialize import Pattern
+from enzyme_mlir.autodiff.rule_functions import call, rule_of
+from enzyme_mlir.autodiff.specialize import Pattern, fit_rule
 from enzyme_mlir.autodiff.workspace import Workspace, retarget
 from enzyme_mlir.dialect.custom_rules import (
     ATTRIBUTES,
@@ -222,7 +223,7 @@ def _define(workspace: Workspace, function: ir.Operation, size: int) -> None:
         batched.attributes[name] = ir.FlatSymbolRefAttr.get(walk.symbol_name(rule))
     batched.attributes["no_inline"] = ir.UnitAttr.get()
     for outer in (batched, *rules):
-        expanded, request = workspace.normalize(outer), walk.ops(walk.body(outer))[0]
+        expanded, request = normalize(workspace, outer), walk.ops(walk.body(outer))[0]
         with build.before(request):
             made = build.call(expanded, list(request.operands))
         rewrite.replace(request, list(made.results))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.tidy.simplify import tidy_stablehlo
+from enzyme_mlir.autodiff.tidy.simplify import tidy_unknown_ops
 from enzyme_mlir.ir import build, hlo, rewrite, walk
 
 _MOVES = tuple(
@@ -48,4 +48,4 @@ def _folded(op: ir.Operation) -> ir.Value | None:
 def fold(root: ir.Operation) -> None:
     """Fold idle ops and moves of constants, then merge equal ops and drop dead ones."""
     rewrite.apply_to_values(root, (*_MOVES, *_NEUTRAL, "stablehlo.convert"), _folded)
-    tidy_stablehlo(root)
+    tidy_unknown_ops(root)

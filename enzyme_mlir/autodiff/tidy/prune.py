@@ -5,17 +5,28 @@ A derivative often leaves the primal's results unneeded, and with them much of t
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, flow, joins
 from enzyme_mlir.analysis.aliasing import Aliasing
+from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.ir import types, walk
 
 _OVERWRITES = ("memref.store", "enzyme.write", "linalg.fill")
 
 
-def prune(workspace: Workspace, function: ir.Operation) -> bool:
+def simplify_and_prune(workspace: Workspace, functions: Sequence[ir.Operation]) -> None:
+    for function in functions:
+        simplify(function)
+    for function in functions:
+        if _prune(workspace, function):
+            simplify(function)
+
+
+def _prune(workspace: Workspace, function: ir.Operation) -> bool:
     """Cut dead cycles and stores in a normalized function. Return whether there were any."""
     changed = _drop_ruled_calls(workspace, function)
     if not walk.named(function, *joins.STRUCTURED, "memref.alloc", "memref.alloca"):

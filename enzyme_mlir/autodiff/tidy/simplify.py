@@ -9,6 +9,7 @@ from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import hlo, rewrite, types, walk
 
+_UNKNOWN = ("enzyme.", *hlo.PREFIXES)
 _REMOVABLE = behaviour.PURE_ENZYME_OPS | {"enzyme.read", "enzyme.init", "enzyme.get"}
 
 
@@ -16,7 +17,7 @@ def simplify(op: ir.Operation) -> None:
     """Fold, merge and remove ops in a function or module until nothing more is dead."""
     with keeping_checkpoints(op):
         run_passes(op, "canonicalize,cse")
-        while tidy_stablehlo(op) or _tidy(op):
+        while tidy_unknown_ops(op):
             run_passes(op, "canonicalize,cse")
     _separate_poisons(op)
 
@@ -30,55 +31,43 @@ def _separate_poisons(root: ir.Operation) -> None:
                     user.operands[position] = op.clone().operation.result
 
 
-def _tidy(root: ir.Operation) -> bool:
-    """Remove unused enzyme ops and merge equal ones within a block. Return whether any went."""
-    changed = False
-    for op in walk.named(root, "enzyme.read", "enzyme.write"):
-        changed |= _bypass_cast(op, op.name == "enzyme.write")
-    for op in reversed(walk.named(root, *behaviour.DESCRIBED)):
-        is_plain = len(op.results) and not len(op.regions) and behaviour.is_pure(op)
-        if is_plain and not any(map(walk.is_used, op.results)):
-            op.erase()
-            changed = True
-    seen: dict[tuple[object, ...], ir.Operation] = {}
-    for op in walk.named(root, *_REMOVABLE):
-        if not walk.is_used(op.result):
-            op.erase()
-            changed = True
-        elif op.name in behaviour.PURE_ENZYME_OPS:
-            key = (op.block, op.name, op.result.type, *op.operands, *op.attributes.values())
-            first = seen.setdefault(key, op)
-            if first != op:
-                rewrite.replace(op, [first.result])
-                changed = True
-    return changed
+def tidy_unknown_ops(root: ir.Operation) -> bool:
+    """Merge equal ops within a block, and erase dead ones. Return whether anything changed.
 
-
-def tidy_stablehlo(root: ir.Operation) -> bool:
-    """The same for StableHLO ops, and for the loops and branches that hold them."""
-    ops = [op for op in walk.prefixed(root, *hlo.PREFIXES) if op != root]
-    if not ops:
-        return False
-    changed = False
-    seen: dict[tuple[object, ...], ir.Operation] = {}
+    That is for enzyme ops, StableHLO, the ops that have a user's rules, and what holds any of them.
+    """
+    others = {*behaviour.DESCRIBED, *joins.STRUCTURED}
+    ops = [
+        x for x in walk.where(root, lambda x: x.startswith(_UNKNOWN) or x in others) if x != root
+    ]
+    changed, seen, gone = False, dict[tuple[object, ...], ir.Operation](), set[ir.Operation]()
     for op in ops:
-        # The reverse rule of a custom call may be nonlinear, as one that clips its seed is.
-        is_mergeable = not hlo.has_effects(op) and op.name != "stablehlo.custom_call"
-        if len(op.results) and not len(op.regions) and is_mergeable:
+        if op.name in ("enzyme.read", "enzyme.write"):
+            changed |= _bypass_cast(op, op.name == "enzyme.write")
+        elif _is_mergeable(op):
             key = (op.block, op.name, *op.results.types, *op.operands, *op.attributes.items())
             if (first := seen.setdefault(key, op)) != op:
-                rewrite.replace(op, list(first.results))
-                changed = True
-    pending = [op for block in walk.blocks(root) for op in walk.ops(block)]
-    while pending:
-        op = pending.pop()
-        removable = (hlo.is_hlo(op) or op.name in joins.STRUCTURED) and len(op.results)
-        if removable and not any(map(walk.is_used, op.results)) and behaviour.is_pure(op):
+                rewrite.redirect(rewrite.uses_of(op), list(first.results))
+    for op in reversed(ops):
+        if op not in gone and _is_dead(op):
+            gone.update(walk.nested(op)[1:])
             op.erase()
             changed = True
-        else:
-            pending += [inner for block in walk.blocks(op) for inner in walk.ops(block)]
     return changed
+
+
+def _is_mergeable(op: ir.Operation) -> bool:
+    if not hlo.is_hlo(op):
+        return op.name in behaviour.PURE_ENZYME_OPS
+    # The reverse rule of a custom call may be nonlinear, as one that clips its seed is.
+    return not (len(op.regions) or hlo.has_effects(op) or op.name == "stablehlo.custom_call")
+
+
+def _is_dead(op: ir.Operation) -> bool:
+    if not len(op.results) or any(map(walk.is_used, op.results)):
+        return False
+    ours = (inner.name for inner in walk.prefixed(op, "enzyme."))
+    return op.name in _REMOVABLE or (behaviour.is_pure(op) and _REMOVABLE.issuperset(ours))
 
 
 def _bypass_cast(op: ir.Operation, position: int) -> bool:

@@ -22,7 +22,7 @@ from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.lanes import Lanes
 from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP, BatchMode
 from enzyme_mlir.autodiff.iterations import isolate
-from enzyme_mlir.autodiff.prepare.normalize import Normalizer
+from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.codegen import simd
@@ -114,7 +114,7 @@ def _batched(
     function: ir.Operation, marks: Marks, workspace: Workspace, target: Target
 ) -> ir.Operation | None:
     """Return the function of one element as one of several, if that pays."""
-    function = Normalizer(workspace, lambda _: None).normalize(function)
+    function = normalize(workspace, function)
     divergent = workspace.lanes(function, marks).divergent
     for op in [x for x in walk.named(function, "scf.if") if x in divergent and len(x.results)]:
         if all(_is_harmless(x, target) for x in walk.nested(op)):

@@ -86,16 +86,16 @@ def tell_varied(workspace: Workspace, root: ir.Operation, arguments: tuple[int, 
         if _listeners(function) or not holders.isdisjoint(symbols.callees(function)):
             holders.add(function)
 
-    def define(key: tuple[ir.Operation, tuple[int, ...]], function: ir.Operation) -> None:
-        varied = workspace.activity(function, Marks(key[1], ())).varied
+    def define(function: ir.Operation, _: ir.Operation, arguments: tuple[int, ...]) -> None:
+        varied = workspace.activity(function, Marks(arguments, ())).varied
         for op in _listeners(function):
             _target(op).vary(op, positions(op.operands, varied))
         for call in walk.named(function, "func.call"):
             callee, given = symbols.callee(call), positions(call.operands, varied)
             if callee in holders and given:
-                retarget(call, copies[callee, given])
+                retarget(call, copies(callee, given))
 
     if root in holders:
-        copies = Variants(lambda key: workspace.copy(key[0], "varied"), define)
-        define((root, arguments), root)
+        copies = Variants(workspace.copier("varied"), define)
+        define(root, root, arguments)
         copies.finish()
