@@ -80,7 +80,7 @@ def condition_of(select: ir.Operation) -> ir.Value | None:
     inner = walk.definer(number)
     if inner is None or inner.name != select.name or inner.operands[1] != term:
         return None
-    is_guard = _number(inner.operands[2]) == 0 and _compared(inner.operands[0]) == [term, term]
+    is_guard = number_in(inner.operands[2]) == 0 and _compared(inner.operands[0]) == [term, term]
     return where if is_guard else None
 
 
@@ -89,7 +89,7 @@ def shorten_guards(module: ir.Operation) -> None:
     for op in (x for f in generated_functions(module) for x in walk.named(f, *SELECTS)):
         where = condition_of(op)
         sides = [] if where is None else _compared(where)
-        if sides and _number(sides[1]) == 0 and _vanishes(op.operands[2], sides[0], always=False):
+        if sides and number_in(sides[1]) == 0 and _vanishes(op.operands[2], sides[0], always=False):
             inner = op.operands[1].owner.operation
             test, op.operands[1] = inner.operands[0].owner.operation, inner.operands[2]
             for unused in (inner, test):
@@ -99,7 +99,7 @@ def shorten_guards(module: ir.Operation) -> None:
 
 def _vanishes(term: ir.Value, derivative: ir.Value, always: bool, depth: int = _MAX_DEPTH) -> bool:
     """Whether `term` is zero where `derivative` is: `always`, or unless it is NaN."""
-    if term == derivative or _number(term) == 0:
+    if term == derivative or number_in(term) == 0:
         return True
     if (op := walk.definer(term)) is None or not depth:
         return False
@@ -108,7 +108,7 @@ def _vanishes(term: ir.Value, derivative: ir.Value, always: bool, depth: int = _
         linear, factor = operands
         if op.name in PRODUCTS and factor == derivative:
             linear, factor = factor, linear
-        if always and not 0 < abs(_number(factor) or 0) < math.inf:
+        if always and not 0 < abs(number_in(factor) or 0) < math.inf:
             return False
         operands = [linear]
     elif op.name in SELECTS:
@@ -118,16 +118,18 @@ def _vanishes(term: ir.Value, derivative: ir.Value, always: bool, depth: int = _
     return all(_vanishes(x, derivative, always, depth - 1) for x in operands)
 
 
-def _number(value: ir.Value) -> float | None:
+def number_in(value: ir.Value) -> float | None:
     """Return the real number that is in every element of `value`, if that is a constant."""
-    op = walk.definer(value)
-    if op is not None and op.name in ("enzyme.broadcast", "tensor.splat", "vector.broadcast"):
-        return _number(op.operands[0])
-    if op is not None and op.name == "stablehlo.complex" and _number(op.operands[1]) == 0:
-        return _number(op.operands[0])
-    constant = op.attributes.get("value") if op is not None else None
-    if isinstance(constant, ir.ArrayAttr) and ir.FloatAttr(constant[1]).value == 0:
-        constant = constant[0]
+    if (op := walk.definer(value)) is None:
+        return None
+    if op.name in ("enzyme.broadcast", "tensor.splat", "vector.broadcast"):
+        return number_in(op.operands[0])
+    if op.name == "stablehlo.complex" and number_in(op.operands[1]) == 0:
+        return number_in(op.operands[0])
+    if op.name == "complex.constant":
+        real, imaginary = map(ir.FloatAttr, ir.ArrayAttr(op.attributes["value"]))
+        return real.value if imaginary.value == 0 else None
+    constant = op.attributes.get("value")
     return constant.value if isinstance(constant, ir.FloatAttr) else hlo.number_in(value)
 
 

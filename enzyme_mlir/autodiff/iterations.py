@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.autodiff.tidy.allocas import on_heap
 from enzyme_mlir.ir import buffers, build, rewrite, walk
 
 _REPEATED = frozenset(
@@ -19,10 +20,7 @@ def clone_iteration(
     loop: ir.Operation, arguments: Sequence[ir.Value], scratch: Sequence[ir.Operation]
 ) -> list[ir.Value]:
     """Copy the body of `loop` here, with `scratch` buffers of its own. Return what it yields."""
-    own = {
-        op.result: build.value("memref.alloc", op.operands, op.result.type, walk.attributes(op))
-        for op in scratch
-    }
+    own = {op.result: on_heap(op) for op in scratch}
     yielded = rewrite.clone_block(walk.body(loop), arguments, dict(own))
     for buffer in own.values():
         buffers.free(buffer)

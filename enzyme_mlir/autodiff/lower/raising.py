@@ -6,29 +6,32 @@ an extract from a splat.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
 
+from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.joins import controls
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
+
+_Nest = list[ir.Operation]
+"""Perfectly nested loops, outermost first."""
 
 
 def raise_lane_ops(root: ir.Operation) -> None:
     """Turn each loop nest in `root` that only copies lanes into `enzyme.read` or `enzyme.write`."""
-    with root.context, root.location:
-        for loop in _outermost_first(root):
-            nest = _Nest.at(loop)
-            if nest is not None and not _raise_read(nest):
-                _raise_write(nest)
-
-
-def _outermost_first(root: ir.Operation) -> list[ir.Operation]:
-    """Return the loops that are not the whole body of another: each may head a perfect nest."""
     loops = walk.named(root, "scf.for")
-    inner = {only for loop in loops if (only := _only_loop(loop)) is not None}
-    return [loop for loop in loops if loop not in inner]
+    inner = set(map(_only_loop, loops))
+    with root.context, root.location:
+        for nest in [[loop] for loop in loops if loop not in inner]:
+            while (only := _only_loop(nest[-1])) is not None:
+                nest.append(only)
+            if len((body := walk.body(nest[-1])).operations) <= 3:
+                ops = walk.ops(body)[:-1]
+                if raise_nest := _BODIES.get(tuple(op.name for op in ops)):
+                    raise_nest(nest, *ops)
 
 
 def _only_loop(loop: ir.Operation) -> ir.Operation | None:
@@ -39,45 +42,38 @@ def _only_loop(loop: ir.Operation) -> ir.Operation | None:
 
 
 @dataclass(frozen=True)
-class _Nest:
-    """Perfectly nested loops that count up from 0 by 1, outermost first, and their two ops."""
-
-    loops: list[ir.Operation]
-    ops: list[ir.Operation]
-
-    @staticmethod
-    def at(loop: ir.Operation) -> _Nest | None:
-        loops = [loop]
-        while (inner := _only_loop(loops[-1])) is not None:
-            loops.append(inner)
-        innermost = walk.body(loops[-1])
-        return _Nest(loops, walk.ops(innermost)[:-1]) if len(innermost.operations) <= 3 else None
-
-    def lanes(self, indices: Sequence[ir.Value]) -> _Lanes | None:
-        """Match `indices` to the induction variables of the innermost loops, or to 0 for a dropped
-        loop.
-        """
-        ivs = [index for index in indices if walk.constant_int(index) != 0]
-        loops = self.loops[len(self.loops) - len(ivs) :]
-        if not ivs or ivs != [walk.body(loop).arguments[0] for loop in loops]:
-            return None
-        for loop in loops:
-            lower, upper, step = loop.operands[:3]
-            if (walk.constant_int(lower), walk.constant_int(step)) != (0, 1) or upper in ivs:
-                return None
-        uppers = (loop.operands[1] for loop in loops)
-        return _Lanes(loops, [next(uppers) if index in ivs else 1 for index in indices])
-
-
-@dataclass(frozen=True)
 class _Lanes:
     """The loops over the dimensions of a tensor, and how far each dimension is walked."""
 
     loops: list[ir.Operation]
     uppers: list[Extent]
+    rest: list[ir.Value]
+    """The indices in the other dimensions of the buffer."""
 
-    def is_invariant(self, value: ir.Value) -> bool:
-        return walk.block_of(value).owner.operation not in self.loops
+    @staticmethod
+    def of(
+        nest: _Nest, position: list[ir.Value], indices: list[ir.Value], *fixed: ir.Value
+    ) -> _Lanes | None:
+        """Match `position`, with which `indices` must start, to the innermost loops of `nest`.
+
+        Each index in it is an induction variable that counts from 0 by 1, or 0 for a dropped loop.
+        The other indices and `fixed` must be invariant.
+        """
+        ivs = [index for index in position if walk.constant_int(index) != 0]
+        loops, rest = nest[len(nest) - len(ivs) :], indices[len(position) :]
+        if not ivs or ivs != [walk.body(loop).arguments[0] for loop in loops]:
+            return None
+        if indices != position + rest or any(is_inside(x, loops[0]) for x in (*fixed, *rest)):
+            return None
+        for lower, upper, step in map(controls, loops):
+            if (walk.constant_int(lower), walk.constant_int(step)) != (0, 1) or upper in ivs:
+                return None
+        uppers = (loop.operands[1] for loop in loops)
+        return _Lanes(loops, [next(uppers) if index in ivs else 1 for index in position], rest)
+
+    @property
+    def has_carries(self) -> bool:
+        return any(len(loop.results) for loop in self.loops)
 
     def covers(self, shaped: ir.Value) -> bool:
         """Whether the loops walk the whole of the leading dimensions of `shaped`."""
@@ -102,7 +98,7 @@ class _Lanes:
         part = buffers.Slice.whole(sizes)
         if types.is_tensor(shaped.type):
             return part.apply("tensor.extract_slice", [shaped], shaped.type)
-        return part.apply("memref.subview", [shaped], part.view_type(shaped.type, extents))
+        return part.view(shaped, extents)
 
 
 def _is_extent(upper: Extent, shaped: ir.Value, axis: int) -> bool:
@@ -134,71 +130,56 @@ def _threads_one_carry(loops: Sequence[ir.Operation], insert: ir.Operation) -> b
     return True
 
 
-def _raise_read(nest: _Nest) -> bool:
-    if [op.name for op in nest.ops] != ["memref.load", "tensor.insert"]:
-        return False
-    load, insert = nest.ops
+def _raise_read(nest: _Nest, load: ir.Operation, insert: ir.Operation) -> None:
     (buffer, *indices), (element, _, *position) = load.operands, insert.operands
-    lanes, rest = nest.lanes(position), indices[len(position) :]
-    if lanes is None or element != load.result or indices[: len(position)] != position:
-        return False
+    lanes = _Lanes.of(nest, position, indices, buffer)
+    if lanes is None or element != load.result or not _threads_one_carry(lanes.loops, insert):
+        return
     loop = lanes.loops[0]
-    if not (
-        _threads_one_carry(lanes.loops, insert)
-        and all(map(lanes.is_invariant, [buffer, *rest]))
-        and lanes.covers(loop.operands[3])
-        and lanes.can_slice(buffer)
-    ):
-        return False
-    with build.before(loop):
-        tensor = buffers.cast(buffers.read(lanes.part_of(buffer), rest), loop.result.type)
-    init = walk.definer(loop.operands[3])
-    rewrite.replace(loop, [tensor])
-    if init is not None and init.name == "tensor.empty" and not walk.is_used(init.result):
-        init.erase()
-    return True
+    if lanes.covers(loop.operands[3]) and lanes.can_slice(buffer):
+        init = walk.definer(loop.operands[3])
+        with build.before(loop):
+            tensor = buffers.read(lanes.part_of(buffer), lanes.rest)
+            rewrite.replace(loop, [buffers.cast(tensor, loop.result.type)])
+        if init is not None and init.name == "tensor.empty" and not walk.is_used(init.result):
+            init.erase()
 
 
-def _raise_write(nest: _Nest) -> None:
-    names = [op.name for op in nest.ops]
-    if names == ["memref.store"]:
-        _raise_write_of_splat(nest)
-    if names != ["tensor.extract", "memref.store"]:
-        return
-    extract, store = nest.ops
+def _raise_write(nest: _Nest, extract: ir.Operation, store: ir.Operation) -> None:
     (tensor, *position), (element, buffer, *indices) = extract.operands, store.operands
-    lanes, rest = nest.lanes(position), indices[len(position) :]
-    if lanes is None or element != extract.result or indices[: len(position)] != position:
+    lanes = _Lanes.of(nest, position, indices, tensor, buffer)
+    if lanes is None or element != extract.result or lanes.has_carries:
         return
-    if (
-        not any(len(loop.results) for loop in lanes.loops)
-        and all(map(lanes.is_invariant, [tensor, buffer, *rest]))
-        and lanes.can_slice(tensor)
-        and lanes.can_slice(buffer)
-    ):
+    if lanes.can_slice(tensor) and lanes.can_slice(buffer):
         with build.before(lanes.loops[0]):
             view = lanes.part_of(buffer)
             type_ = types.tensor(types.shape(view.type)[: len(position)], element.type)
-            buffers.write(buffers.cast(lanes.part_of(tensor), type_), view, rest)
+            buffers.write(buffers.cast(lanes.part_of(tensor), type_), view, lanes.rest)
         lanes.loops[0].erase()
 
 
-def _raise_write_of_splat(nest: _Nest) -> None:
+def _raise_write_of_splat(nest: _Nest, store: ir.Operation) -> None:
     """Raise stores of one value along the leading dimensions, if the buffer has them innermost."""
-    element, buffer, *indices = nest.ops[0].operands
+    element, buffer, *indices = store.operands
     if types.has_identity_layout(buffer.type) or types.is_handle(element.type):
         return
     for rank in range(len(indices), 0, -1):
-        lanes, rest = nest.lanes(indices[:rank]), indices[rank:]
+        lanes = _Lanes.of(nest, indices[:rank], indices, element, buffer)
         extents = types.shape(buffer.type)[:rank]
         if (
-            lanes is not None
+            lanes
             and types.DYNAMIC not in extents
-            and not any(len(loop.results) for loop in lanes.loops)
-            and all(map(lanes.is_invariant, [element, buffer, *rest]))
+            and not lanes.has_carries
             and lanes.covers(buffer)
         ):
             with build.before(lanes.loops[0]):
-                buffers.write(buffers.broadcast(element, extents), buffer, rest)
+                buffers.write(buffers.broadcast(element, extents), buffer, lanes.rest)
             lanes.loops[0].erase()
             return
+
+
+_BODIES: dict[tuple[str, ...], Callable[..., None]] = {
+    ("memref.load", "tensor.insert"): _raise_read,
+    ("tensor.extract", "memref.store"): _raise_write,
+    ("memref.store",): _raise_write_of_splat,
+}

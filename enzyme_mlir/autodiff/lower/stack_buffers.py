@@ -11,14 +11,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import ClassVar
 
 from mlir import ir
 
 from enzyme_mlir.dialect.callees import MODULES, module_of
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, rewrite, symbols, types, walk
 from enzyme_mlir.ir.build import Extent
 
 NAMES = frozenset(
@@ -27,10 +27,6 @@ NAMES = frozenset(
 
 FIRST_CAPACITY = 4
 EMPTY = "the stack is empty"
-
-Step = Callable[[], None]
-Seldom = Callable[[Step], None]
-"""Builds a method of a stack that seldom runs, or a call of it."""
 
 
 def _entry_type(type_: ir.Type) -> ir.Type | None:
@@ -59,7 +55,7 @@ def _first(state: ir.Value) -> list[ir.Value]:
 
 @dataclass(frozen=True)
 class Stack:
-    """Builds the ops on one stack.
+    """Builds the ops on one stack, each by the method of its name.
 
     The first of `holder` has its entries, and of `numbers` their count.
     """
@@ -67,12 +63,22 @@ class Stack:
     entry: ir.Type
     holder: ir.Value
     numbers: ir.Value
+    routine: Callable[[type[Stack], ir.Type, str], ir.Operation] | None = None
+    """Returns a function that does what the named method builds, if functions can be added."""
 
     SHAPES: ClassVar[tuple[list[int], list[int]]] = ([], [])
 
     @classmethod
     def state_types(cls, entry: ir.Type) -> list[ir.Type]:
         return list(map(types.memref, cls.SHAPES, [_entries_type(entry), types.index()]))
+
+    def seldom(self, step: Callable[[], None]) -> None:
+        """Build a method that seldom runs, out of line so that a push or pop stays a few ops."""
+        if self.routine is None:
+            step()
+        else:
+            routine = self.routine(type(self), self.entry, step.__name__)
+            build.call(routine, [self.holder, self.numbers])
 
     def entries(self) -> ir.Value:
         return buffers.load(self.holder, _first(self.holder))
@@ -108,13 +114,12 @@ class Stack:
         entries, count = self.entries(), self.capacity()
         larger = self.allocate(build.arith("muli", count, 2))
         extents = types.shape(entries.type)
-        part = buffers.Slice.whole([count, *extents[1:]])
-        front = part.apply("memref.subview", [larger], part.view_type(larger.type, extents))
+        front = buffers.Slice.whole([count, *extents[1:]]).view(larger, extents)
         build.op("memref.copy", [entries, front])
         buffers.free(entries)
         self.set_entries(larger)
 
-    def reach_top(self, seldom: Seldom) -> None:
+    def reach_top(self) -> None:
         """Make sure that `entries` has the last entry."""
         build.require(build.cmpi("sgt", self.count(), build.index(0)), EMPTY)
 
@@ -122,9 +127,9 @@ class Stack:
         self._free_boxes()
         buffers.free(self.entries())
 
-    def push(self, pushed: ir.Value, seldom: Seldom) -> None:
+    def push(self, pushed: ir.Value) -> None:
         with when(build.cmpi("eq", self.count(), self.capacity())):
-            seldom(self.grow)
+            self.seldom(self.grow)
         if _is_boxed(self.entry):
             box = buffers.allocate(build.dims(pushed), types.element(self.entry))
             buffers.write(pushed, box)
@@ -135,8 +140,8 @@ class Stack:
         buffers.write(pushed, self._by_position(), [count])
         self.set_count(build.arith("addi", count, 1))
 
-    def pop(self, seldom: Seldom) -> ir.Value:
-        self.reach_top(seldom)
+    def pop(self) -> ir.Value:
+        self.reach_top()
         self.set_count(last := build.arith("subi", self.count(), 1))
         return self._read(last, remove=True)
 
@@ -144,9 +149,10 @@ class Stack:
         build.require(build.cmpi("sgt", self.count(), build.index(0)), "the cell was never set")
         return self._read(build.index(0), remove=False)
 
-    def clear(self) -> None:
+    def set(self, stored: ir.Value) -> None:
         self._free_boxes()
         self.set_count(0)
+        self.push(stored)
 
     def _read(self, position: ir.Value, remove: bool) -> ir.Value:
         if types.is_tensor(self.entry) and not _is_boxed(self.entry):
@@ -167,12 +173,12 @@ class Stack:
         return buffers.transpose(entries, [*range(1, len(types.shape(entries.type))), 0])
 
     def _free_boxes(self) -> None:
-        def free_box(position: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-            buffers.free(buffers.load(self._by_position(), [position]))
-            return []
-
         if _is_boxed(self.entry):
-            build.for_loop(0, self.count(), [], free_box)
+            free_each(self.entries(), 0, self.count())
+
+
+def free_each(holder: ir.Value, first: Extent, end: Extent) -> None:
+    build.each(first, end, 1, lambda position: buffers.free(buffers.load(holder, [position])))
 
 
 def when(condition: ir.Value) -> AbstractContextManager[None]:
@@ -180,27 +186,16 @@ def when(condition: ir.Value) -> AbstractContextManager[None]:
     return build.at_start(walk.body(build.if_else(condition, list)))
 
 
-class _Routines:
-    """The functions for what each kind of stack seldom does, so that a push stays a few ops."""
-
-    def __init__(self, module: ir.Operation) -> None:
-        self._module = module
-        self._symbols = ir.SymbolTable(module)
-        self._functions: dict[tuple[object, ...], ir.Operation] = {}
-
-    def call(self, stack: Stack, step: Step) -> None:
-        state = [stack.holder, stack.numbers]
-        if (key := (step.__name__, type(stack), stack.entry)) not in self._functions:
-            with ir.InsertionPoint(walk.body(self._module)):
-                function = build.function(f"enzyme.{step.__name__}", [x.type for x in state], [])
-            self._symbols.insert(function)
-            function.attributes["no_inline"] = ir.UnitAttr.get()
-            function.attributes["passthrough"] = ir.Attribute.parse('["cold"]')
-            with ir.InsertionPoint(body := walk.body(function)):
-                getattr(type(stack)(stack.entry, *body.arguments), step.__name__)()
-                build.op("func.return")
-            self._functions[key] = function
-        build.call(self._functions[key], state)
+def _routine(module: ir.Operation, kind: type[Stack], entry: ir.Type, method: str) -> ir.Operation:
+    table = ir.SymbolTable(module)
+    with ir.InsertionPoint(walk.body(module)):
+        table.insert(function := build.function(f"enzyme.{method}", kind.state_types(entry), []))
+    function.attributes["no_inline"] = ir.UnitAttr.get()
+    symbols.mark(function, "cold")
+    with ir.InsertionPoint(body := walk.body(function)):
+        getattr(kind(entry, body.arguments[0], body.arguments[1]), method)()
+        build.op("func.return")
+    return function
 
 
 def lower_stacks(module: ir.Operation, kind: type[Stack] = Stack) -> None:
@@ -215,27 +210,35 @@ def lower_stacks(module: ir.Operation, kind: type[Stack] = Stack) -> None:
     ]
     inits = walk.named(module, "enzyme.init")
     stacks: dict[ir.Value, Stack] = {}
+    routine = cache(_routine)
+
+    def declare(op: ir.Operation, handle: ir.Value, make: Callable[[ir.Type], ir.Value]) -> None:
+        entry = _entry_type(handle.type)
+        assert entry is not None
+        chosen = kind if types.is_stack(handle.type) and not _is_boxed(entry) else Stack
+        try:
+            holder, numbers = map(make, chosen.state_types(entry))
+        except ir.MLIRError:
+            raise error_at(op, f"a stack or cell cannot hold {entry}") from None
+        # A function that is lowered on its own has no symbols to add to.
+        outlined = partial(routine, module_of(op)) if module.name in MODULES else None
+        stacks[handle] = chosen(entry, holder, numbers, outlined)
+
     for function in takers:
         if not walk.has_body(function):
             raise error_at(function, "a function that takes a stack or cell needs a body")
         block = walk.body(function)
         for handle in [x for x in block.arguments if _entry_type(x.type) is not None]:
-            add = partial(block.add_argument, loc=handle.location)
-            stacks[handle] = _declare(function, handle.type, kind, add)
+            declare(function, handle, partial(block.add_argument, loc=handle.location))
     for init in inits:
         with build.before(init):
-            stack = stacks[init.result] = _declare(init, init.result.type, kind, _local)
-            stack.start()
+            declare(init, init.result, _local)
+            stacks[init.result].start()
         for end in _ends(init):
             with build.before(end), init.location:
-                stack.destroy()
-    routines: dict[ir.Operation, _Routines] = {}
+                stacks[init.result].destroy()
     for user in dict.fromkeys(user for handle in stacks for user in walk.users(handle)):
-        # A function that is lowered on its own has no symbols to add to.
-        scope = module_of(user)
-        if module.name in MODULES and scope not in routines:
-            routines[scope] = _Routines(scope)
-        _lower_use(user, stacks, routines.get(scope))
+        _lower_use(user, stacks)
     for init in inits:
         init.erase()
     for function in takers:
@@ -244,20 +247,6 @@ def lower_stacks(module: ir.Operation, kind: type[Stack] = Stack) -> None:
 
 def _local(type_: ir.Type) -> ir.Value:
     return buffers.allocate(types.shape(type_), types.element(type_), "memref.alloca")
-
-
-def _declare(
-    op: ir.Operation, type_: ir.Type, kind: type[Stack], make: Callable[[ir.Type], ir.Value]
-) -> Stack:
-    """Return a stack or cell of `type_`, whose buffers come from `make`."""
-    entry = _entry_type(type_)
-    assert entry is not None
-    kind = kind if types.is_stack(type_) and not _is_boxed(entry) else Stack
-    try:
-        state = kind.state_types(entry)
-    except ir.MLIRError:
-        raise error_at(op, f"a stack or cell cannot hold {entry}") from None
-    return kind(entry, *map(make, state))
 
 
 def _ends(init: ir.Operation) -> list[ir.Operation]:
@@ -286,9 +275,7 @@ def _drop_arguments(function: ir.Operation) -> None:
         function.attributes["arg_attrs"] = ir.ArrayAttr.get([*kept, *added])
 
 
-def _lower_use(
-    user: ir.Operation, stacks: dict[ir.Value, Stack], routines: _Routines | None
-) -> None:
+def _lower_use(user: ir.Operation, stacks: dict[ir.Value, Stack]) -> None:
     if user.name == "func.call":
         passed = [stacks[x] for x in user.operands if x in stacks]
         state = [part for stack in passed for part in (stack.holder, stack.numbers)]
@@ -296,20 +283,7 @@ def _lower_use(
         return
     if user.name not in NAMES or user.operands[0] not in stacks:
         raise error_at(user, f"'{user.name}' cannot take a stack or cell: only a call can")
-    stack = stacks[user.operands[0]]
-
-    def seldom(step: Step) -> None:
-        return step() if routines is None else routines.call(stack, step)
-
     with build.before(user):
-        if user.name == "enzyme.set":
-            stack.clear()
-        if user.name in ("enzyme.push", "enzyme.set"):
-            stack.push(user.operands[1], seldom)
-        elif user.name == "enzyme.pop":
-            user.result.replace_all_uses_with(stack.pop(seldom))
-        else:
-            user.result.replace_all_uses_with(
-                stack.depth() if user.name == "enzyme.depth" else stack.get()
-            )
-    user.erase()
+        method = getattr(stacks[user.operands[0]], user.name.removeprefix("enzyme."))
+        result = method(*list(user.operands)[1:])
+    rewrite.replace(user, [] if result is None else [result])

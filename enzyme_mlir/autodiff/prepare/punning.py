@@ -41,7 +41,8 @@ def guard_types(workspace: Workspace, root: ir.Operation) -> bool:
             named = [(rows[x], _moved(doubts.groups[x][0]).type) for x in others]
             for op in doubts.groups[group]:
                 with build.before(op):
-                    _record(op, _table_of(op, tables), rows[group], named)
+                    table = next(tables[x] for x in walk.ancestors(op) if x in tables)
+                    _record(op, table, rows[group], named)
     return True
 
 
@@ -86,10 +87,6 @@ def _pass_table(
     tables = {x: walk.body(x).add_argument(table.type, x.location) for x in callees}
     workspace.share(tables := tables | {root: table})
     return tables
-
-
-def _table_of(op: ir.Operation, tables: dict[ir.Operation, ir.Value]) -> ir.Value:
-    return next(tables[x] for x in walk.ancestors(op) if x in tables)
 
 
 def _range(table: ir.Value, row: int) -> list[ir.Value]:

@@ -71,10 +71,7 @@ def convert(value: ir.Value, type_: ir.Type) -> ir.Value:
         return build.splat(convert(source.operands[0], element), build.dims(value))
     if types.is_tensor(type_) and isinstance(element, (ir.ComplexType, ir.VectorType)):
         return linalg.map_elements([value], [element], lambda x: [convert(x[0], element)])[0]
-    if isinstance(type_, ir.ComplexType):
-        parts = (Algebra().re(value), Algebra().im(value))
-        return Algebra().complex(*(convert(x, type_.element_type) for x in parts))
-    return build.value("arith.truncf" if is_narrow(type_) else "arith.extf", [value], type_)
+    return Algebra().cast(value, types.element_or_self(type_))
 
 
 class Plan(NamedTuple):

@@ -42,11 +42,8 @@ def _is_self_contained(callee: ir.Operation) -> bool:
 
 def _in_block(op: ir.Operation | None, block: ir.Block) -> ir.Operation | None:
     """Return the op of `block` that is or holds `op`."""
-    while op is not None and op.parent is not None:
-        if op.block == block:
-            return op
-        op = op.parent
-    return None
+    around = () if op is None else (op, *walk.ancestors(op))
+    return next((x for x in around if x.parent is not None and x.block == block), None)
 
 
 class _Group:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 from mlir import ir
 
@@ -44,14 +45,12 @@ def _outline(request: ir.Operation, number: int, table: ir.SymbolTable) -> None:
     captured, entry = walk.captured(request), walk.body(request)
     operands = list(request.operands)
     arguments = {value: entry.add_argument(value.type, value.location) for value in captured}
-    for block in walk.blocks(request):
-        for op in walk.ops(block):
-            rewrite.substitute(op, arguments)
 
     name = f"{walk.symbol_name(parent)}{_SUFFIXES[derivative.mode]}{number}"
     with build.after(parent), request.location:
         function = build.prototype(name, entry.arguments.types, type_.results)
     _move_body(request, function, "enzyme.yield", "func.return")
+    rewrite.substitute(function, arguments)
     table.insert(function)
 
     first_seed = len(derivative.activity) + sum(a in DUPLICATED for a in derivative.activity)
@@ -72,12 +71,9 @@ def outline_regions(root: ir.Operation) -> None:
     %dx = enzyme.autodiff_region(%x, %dy) { ^bb0(%a: f64): ... uses %k ... }
     =>  %dx = enzyme.autodiff @parent_to_diff0(%x, %k, %dy)
     """
-    tables: dict[ir.Operation, ir.SymbolTable] = {}
+    table_of = cache(ir.SymbolTable)
     for number, request in enumerate(walk.named(root, *REGION_FORMS)):
-        module = module_of(request)
-        if module not in tables:
-            tables[module] = ir.SymbolTable(module)
-        _outline(request, number, tables[module])
+        _outline(request, number, table_of(module_of(request)))
 
 
 def _can_be_a_region(callee: ir.Operation) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import islice
 
 from mlir import ir
@@ -11,9 +10,9 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
 from enzyme_mlir.analysis.calls import Summaries
-from enzyme_mlir.analysis.dependences import Dependences
-from enzyme_mlir.analysis.indices import is_inside
-from enzyme_mlir.autodiff.reverse.tape_remarks import name
+from enzyme_mlir.analysis.dependences import Dependences, describe
+from enzyme_mlir.analysis.indices import Element, is_inside
+from enzyme_mlir.autodiff.tidy.allocas import on_heap
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, types, walk
 
@@ -27,7 +26,6 @@ It is None for a function that holds both sweeps, so that nothing comes between 
 """
 
 _SAVE, _RESTORE = "llvm.intr.stacksave", "llvm.intr.stackrestore"
-_BY_INDEX = ("memref.load", "memref.store", "enzyme.read", "enzyme.write")
 _MAX_STORES = 64
 """A load that more may follow is saved without asking, so that the time stays linear."""
 
@@ -58,21 +56,40 @@ class Lifetimes:
             for handle in behaviour.handles(call.operands):
                 self._pin(aliasing.memory(handle), call)
 
-    def obstacle(self, handle: ir.Value, op: ir.Operation, after: bool = False) -> str | None:
-        """Return why the reverse sweep cannot find what `op` found or left in `handle`, if so."""
-        return self._obstacle(handle, op, after, lambda writers: next(writers, None))
+    def obstacle(
+        self, handle: ir.Value, op: ir.Operation, after: bool = False, by_element: bool = False
+    ) -> str | None:
+        """Return why the reverse sweep cannot find what `op` found or left in `handle`, if so.
 
-    def obstacle_to_reloading(self, load: ir.Operation) -> str | None:
-        """The same for only the elements that `load` reads.
-
-        The reverse sweep writes primal memory to replay checkpointed loops. But it puts back only
-        what was there after the ops that it has yet to undo, so that changes no such element.
+        With `by_element`, only the elements count that the load `op` reads.
         """
-        return self._obstacle(load.operands[0], load, False, partial(self._overwriter, load))
+        if not self._aliasing.knows(op, handle) or types.is_stack(handle.type):
+            return "may have changed by the reverse sweep"
+        memory, start = self._aliasing.memory(handle), self._aliasing.earliest(op)
+        start += after and start == self._aliasing.position(op)
+        if self.is_exposed(memory):
+            return "may be overwritten from outside the function before the reverse sweep"
+        for free in self._frees_of(memory):
+            if not self._can_defer(free):
+                return f"may be freed by {describe(free)}"
+        for source in memory.allocations:
+            if self._stable is not None or source.block != self._entry:
+                return f"is in memory from {describe(source)}, which is gone by the reverse sweep"
+        writers = self._aliasing.writers(memory, start)
+        if (writer := self._overwriter(op, writers) if by_element else next(writers, None)) is None:
+            return None
+        is_same = memory in self._aliasing.own_effects(writer).writes
+        proviso = "" if is_same else ", if their buffers overlap"
+        return f"may be overwritten by {describe(writer)}{proviso}"
 
     def _overwriter(
         self, load: ir.Operation, writers: Iterator[ir.Operation]
     ) -> ir.Operation | None:
+        """Return one of `writers` that may change an element that `load` has read.
+
+        The reverse sweep writes primal memory to replay checkpointed loops. But it puts back only
+        what was there after the ops that it has yet to undo, so that changes no such element.
+        """
         stores = list(islice(writers, _MAX_STORES))
         if (last := next(writers, None)) is not None or not stores:
             return last
@@ -83,34 +100,8 @@ class Lifetimes:
 
     def _is_by_index(self, op: ir.Operation) -> bool:
         """Whether `op` accesses elements of a buffer, which no rule has replaced since."""
-        return op.name in _BY_INDEX and all(
+        return Element.of(op) is not None and all(
             self._aliasing.knows(op, x.base.value) for x in self._dependences.accesses_in(op)
-        )
-
-    def _obstacle(
-        self,
-        handle: ir.Value,
-        op: ir.Operation,
-        after: bool,
-        overwriter: Callable[[Iterator[ir.Operation]], ir.Operation | None],
-    ) -> str | None:
-        if not self._aliasing.knows(op, handle) or types.is_stack(handle.type):
-            return "may have changed by the reverse sweep"
-        memory, start = self._aliasing.memory(handle), self._aliasing.earliest(op)
-        start += after and start == self._aliasing.position(op)
-        if self.is_exposed(memory):
-            return "may be overwritten from outside the function before the reverse sweep"
-        for free in self._frees_of(memory):
-            if not self._can_defer(free):
-                return f"may be freed by {name(free)}"
-        for source in memory.allocations:
-            if self._stable is not None or source.block != self._entry:
-                return f"is in memory from {name(source)}, which is gone by the reverse sweep"
-        if (writer := overwriter(self._aliasing.writers(memory, start))) is None:
-            return None
-        is_same = memory in self._aliasing.own_effects(writer).writes
-        return f"may be overwritten by {name(writer)}" + ", if their buffers overlap" * (
-            not is_same
         )
 
     def is_exposed(self, memory: Memory) -> bool:
@@ -135,9 +126,7 @@ class Lifetimes:
             rewrite.discard(op, behaviour.SHADOW_MARK)
             if op.name == "memref.alloca":
                 with build.before(op):
-                    operands, attributes = list(op.operands), walk.attributes(op)
-                    heap = build.value("memref.alloc", operands, op.result.type, attributes)
-                rewrite.replace(op, [heap])
+                    rewrite.replace(op, [on_heap(op)])
 
     def _frees_of(self, memory: Memory) -> list[ir.Operation]:
         return self._frees.get(None if memory.shared else memory, [])

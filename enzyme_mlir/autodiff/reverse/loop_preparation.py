@@ -9,6 +9,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff import registry
+from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK
 from enzyme_mlir.autodiff.workspace import Workspace
@@ -23,11 +24,10 @@ UNBOUNDED = 2**63 - 1
 
 
 class Replay(NamedTuple):
-    """A checkpointed loop, as a call of `(first iteration, end iteration, carries, captured) ->
-    carries`.
+    """A checkpointed loop, as a call of a function that runs a segment of its iterations.
 
-    An `scf.while` is not `counted`: it may stop before the end iteration, and its last carry
-    counts.
+    That takes the first iteration, the end, the carries and what the loop captures, and returns the
+    carries. An `scf.while` is not `counted`: it may stop before the end, and its last carry counts.
     """
 
     checkpoints: int
@@ -77,23 +77,16 @@ def _count_iterations(loop: ir.Operation) -> ir.Operation:
 def _outline_for(workspace: Workspace, function: ir.Operation, loop: ir.Operation) -> ir.Operation:
     iterations = Range.of(loop)
 
-    def run(
-        start: ir.Value, end: ir.Value, inits: list[ir.Value], values: rewrite.ValueMap
-    ) -> list[ir.Value]:
-        inner = Range(values[iterations.lower], values[iterations.lower], values[iterations.step])
+    def body(iteration: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+        return rewrite.clone_block(walk.body(loop), [iterations.iv(iteration), *carries])
 
-        def body(iteration: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
-            return rewrite.clone_block(walk.body(loop), [inner.iv(iteration), *carries], values)
-
+    def run(arguments: list[ir.Value]) -> list[ir.Value]:
+        start, end, *inits = arguments
         return list(build.for_loop(start, end, inits, body).results)
 
     with build.before(loop):
         given = [build.index(iterations.count()), *list(loop.operands)[3:]]
-        segment, call = _outline(
-            workspace, function, loop, given, [iterations.lower, iterations.step], run
-        )
-    rewrite.replace(loop, list(call.results))
-    return segment
+        return _outline(workspace, function, loop, given, run)
 
 
 def _outline_while(
@@ -102,23 +95,20 @@ def _outline_while(
     """Run the first region once, so that an iteration is the second region and then the first."""
     first, second = walk.blocks(loop)
 
-    def run(
-        _: ir.Value, end: ir.Value, inits: list[ir.Value], values: rewrite.ValueMap
-    ) -> list[ir.Value]:
+    def body(state: list[ir.Value]) -> list[ir.Value]:
+        return rewrite.clone_block(first, rewrite.clone_block(second, state[1:]))
+
+    def run(arguments: list[ir.Value]) -> list[ir.Value]:
+        _, end, *inits = arguments
+
         def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
             return build.arith("andi", state[0], build.cmpi("ult", state[-1], end)), state
-
-        def body(state: list[ir.Value]) -> list[ir.Value]:
-            carries = rewrite.clone_block(second, state[1:], values)
-            return rewrite.clone_block(first, carries, values)
 
         return list(_count_iterations(build.while_loop(inits, test, body)).results)[:-1]
 
     with build.before(loop):
         given = [build.index(UNBOUNDED), *rewrite.clone_block(first, list(loop.operands))]
-        segment, call = _outline(workspace, function, loop, given, [], run)
-    rewrite.replace(loop, list(call.results)[1:])
-    return segment
+        return _outline(workspace, function, loop, given, run)
 
 
 def _outline(
@@ -126,30 +116,16 @@ def _outline(
     function: ir.Operation,
     loop: ir.Operation,
     given: Sequence[ir.Value],
-    bounds: Sequence[ir.Value],
-    run: Callable[[ir.Value, ir.Value, list[ir.Value], rewrite.ValueMap], list[ir.Value]],
-) -> tuple[ir.Operation, ir.Operation]:
-    """Build a segment function whose body `run` builds, and its call on the end iteration and
-    inits.
-    """
-    schedule, (end, *inits) = Schedule.of(loop), given
+    run: Callable[[list[ir.Value]], list[ir.Value]],
+) -> ir.Operation:
+    """Replace `loop` by a call of what `run` builds, `given` the end and the first carries."""
+    schedule, operands, carries = Schedule.of(loop), [build.index(0), *given], len(given) - 1
     assert schedule is not None
-    used = list(dict.fromkeys([*bounds, *walk.captured(loop)]))
-    constants = [x for x in used if (op := walk.definer(x)) and op.name == "arith.constant"]
-    captured = [value for value in used if value not in constants]
-    operands = [build.index(0), end, *inits, *captured]
-    distinct = workspace.aliasing.of(function).distinct(operands)
-    kinds = [operand.type for operand in operands]
-    segment = workspace.function(function, "segment", kinds, [init.type for init in inits])
+    segment = workspace.define(function, "segment", [x.type for x in operands], run)
+    operands += isolate(segment, frozenset({"arith.constant"}))
+    mark_distinct(segment, workspace.aliasing.of(function).distinct(operands))
     call = build.call(segment, operands)
-    replay = Replay(*schedule, loop.name == "scf.for", len(inits), len(operands))
+    replay = Replay(*schedule, loop.name == "scf.for", carries, len(operands))
     call.attributes[REPLAY_MARK] = build.i64s(replay)
-    mark_distinct(segment, distinct)
-
-    start, end, *rest = walk.body(segment).arguments
-    values: rewrite.ValueMap = dict(zip(captured, rest[len(inits) :], strict=True))
-    with ir.InsertionPoint(walk.body(segment)):
-        for constant in constants:
-            rewrite.clone(constant.owner.operation, values)
-        build.op("func.return", run(start, end, rest[: len(inits)], values))
-    return segment, call
+    rewrite.replace(loop, list(call.results)[carries - len(loop.results) :])
+    return segment

@@ -40,7 +40,7 @@ from enzyme_mlir.autodiff.rule_functions import transient_ops
 from enzyme_mlir.autodiff.workspace import Variants, Workspace
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, llvm, remarks, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, remarks, rewrite, symbols, types, walk
 
 
 class Ports(NamedTuple):
@@ -263,18 +263,12 @@ class Reverse(Differentiator, ReverseHelper):
         if callee not in behaviour.DEALLOCATORS:
             buffers.free(handle)
             return
-        name, symbols = behaviour.DEALLOCATORS[callee], self.workspace.symbols
+        name, table = behaviour.DEALLOCATORS[callee], self.workspace.symbols
         wanted = ir.FunctionType.get([handle.type], [])
-        if (
-            name not in symbols
-            or symbols[name].name not in FUNCTIONS
-            or callee_type(symbols[name]) != wanted
-        ):
+        is_function = name in table and table[name].name in FUNCTIONS
+        if not is_function or callee_type(table[name]) != wanted:
             raise error_at(allocation, f"declare the deallocator @{name}, with the type {wanted}")
-        if symbols[name].name == "func.func":
-            build.call(symbols[name], [handle])
-        else:
-            llvm.call(name, [handle], [])
+        symbols.call(table[name], [handle], [])
 
     def new_stack(self, entry: ir.Type) -> Stack:
         return self.sweeps.add_stack(object(), entry)

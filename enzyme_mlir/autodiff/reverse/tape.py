@@ -14,7 +14,8 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.dependences import describe
+from enzyme_mlir.analysis.joins import Range, controls
 from enzyme_mlir.autodiff.reverse import costs, tape_remarks
 from enzyme_mlir.autodiff.reverse.lifetimes import Lifetimes
 from enzyme_mlir.autodiff.reverse.mincut import INFINITE, SINK, SOURCE, Network
@@ -43,6 +44,10 @@ class Scope:
     @property
     def reverse(self) -> ir.Block:
         return self.anchor.block
+
+    @property
+    def owner(self) -> ir.Operation:
+        return self.forward.owner.operation
 
 
 class Planner:
@@ -166,11 +171,11 @@ class Planner:
         if op is None:
             if block == self.top.forward:
                 return "is an argument, which the reverse sweep is not given"
-            return f"is carried by {tape_remarks.name(block.owner.operation)}"
+            return f"is carried by {describe(block.owner.operation)}"
         if op.name in behaviour.LOADS and not llvm.is_volatile(op):
-            return self.lifetimes.obstacle_to_reloading(op)
+            return self.lifetimes.obstacle(op.operands[0], op, by_element=True)
         if len(op.regions) or op.name in costs.NEVER_REPEATED or not behaviour.is_pure(op):
-            return f"comes from {tape_remarks.name(op)}, which is not run again"
+            return f"comes from {describe(op)}, which is not run again"
         return None
 
     def recompute_cost(self, value: ir.Value) -> int:
@@ -189,7 +194,7 @@ class Planner:
             return "computing it again would cost more"
         source = walk.definer(cause)
         is_load = source is not None and source.name in behaviour.LOADS
-        what = f"{tape_remarks.name(source)}, whose value" if source and is_load else "a value that"
+        what = f"{describe(source)}, whose value" if source and is_load else "a value that"
         return f"it depends on {what} {self.obstacles[cause]}"
 
     def weight(self, block: ir.Block) -> int:
@@ -217,9 +222,7 @@ class Planner:
         scope = self.scopes[walk.block_of(value)]
         if value in scope.known:
             return
-        while user.block != scope.reverse:
-            user = user.block.owner.operation
-        with build.before(user):
+        with build.before(walk.holder(user, scope.reverse)):
             if value in self.saved:
                 scope.known[value] = self.save(value, scope)
                 return
@@ -235,22 +238,17 @@ class Planner:
         type_, loops = value.type, self.counted_loops(scope)
         if loops is None or types.is_dynamic(type_) or not _fits_in_buffer(type_):
             return self.save_on_stack(value, scope)
-        outermost = scope.forward.owner.operation
-        while outermost.block != self.top.forward:
-            outermost = outermost.block.owner.operation
         extents = types.shape(type_)
         on_heap = bool(loops or extents)
-        with build.before(outermost):
-            counts = [Range.of(loop.forward.owner.operation).count() for loop in loops]
+        with build.before(walk.holder(scope.owner, self.top.forward)):
+            counts = [Range.of(loop.owner).count() for loop in loops]
             name = "memref.alloc" if on_heap else "memref.alloca"
             tape = buffers.allocate_lanes(extents, counts, types.element(type_), name)
         if on_heap:
             with build.before(walk.terminator(self.top.reverse)):
                 buffers.free(tape)
         with build.after_definition(value):
-            iterations = [
-                Range.of(x.forward.owner.operation).iteration(x.forward.arguments[0]) for x in loops
-            ]
+            iterations = [Range.of(x.owner).iteration(x.forward.arguments[0]) for x in loops]
             tape_remarks.mark(buffers.write(value, tape, iterations), self.reason(value))
         return buffers.fetch(tape, [x.iteration for x in loops if x.iteration is not None], type_)
 
@@ -260,15 +258,11 @@ class Planner:
             return None
         loops: list[Scope] = []
         while scope is not self.top:
-            owner = scope.forward.owner.operation
-            if owner.name == "scf.for":
-                iterations = Range.of(owner)
-                fixed = not any(
-                    map(self.scope_of, (iterations.lower, iterations.upper, iterations.step))
-                )
+            if (owner := scope.owner).name == "scf.for":
                 # An inner loop that never runs may have a step of zero.
-                nested = owner.block != self.top.forward
-                if not fixed or (nested and (walk.constant_int(iterations.step) or 0) <= 0):
+                bounds, is_nested = controls(owner), owner.block != self.top.forward
+                may_stall = is_nested and (walk.constant_int(bounds[2]) or 0) <= 0
+                if may_stall or any(map(self.scope_of, bounds)):
                     return None
                 loops.append(scope)
             elif owner.name != "scf.if" or loops:

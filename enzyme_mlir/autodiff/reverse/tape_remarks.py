@@ -21,15 +21,6 @@ CHECKPOINT = "the reverse sweep runs the loop again from there"
 
 _MARK = "enzyme.taped"
 _RAISED = "stablehlo.dynamic_update_slice"
-_NOUNS = {"scf.for": "loop", "scf.while": "loop", "scf.if": "branch", "func.func": "function"}
-
-
-def name(op: ir.Operation) -> str:
-    """Return what a remark calls `op`, as in "the store at line 14"."""
-    kinds = ((behaviour.LOADS, "load"), (behaviour.STORES, "store"), (behaviour.CALLS, "call"))
-    noun = next((x for names, x in kinds if op.name in names), _NOUNS.get(op.name, f"'{op.name}'"))
-    position = position_of(op.location)
-    return f"the {noun} at line {position.line}" if position else f"a {noun}"
 
 
 def mark(op: ir.Operation, reason: str | None) -> None:

@@ -56,15 +56,20 @@ def repeated_home(alloca: ir.Operation) -> ir.Block | None:
     return home if _loops_around(home) and len(home.region.blocks) == 1 else None
 
 
+def on_heap(allocation: ir.Operation) -> ir.Value:
+    """Build a `memref.alloc` of a buffer like that of `allocation`."""
+    attributes = walk.attributes(allocation)
+    return build.value("memref.alloc", allocation.operands, allocation.result.type, attributes)
+
+
 def move_to_heap(alloca: ir.Operation) -> ir.Operation:
     """Replace an alloca that dies with its block by a `memref.alloc`, and return that."""
     with build.before(alloca):
-        operands, attributes = list(alloca.operands), walk.attributes(alloca)
-        made = build.op("memref.alloc", operands, alloca.results.types, attributes)
+        made = on_heap(alloca)
     with build.before(walk.terminator(alloca.block)), alloca.location:
-        buffers.free(made.result)
-    rewrite.replace(alloca, [made.result])
-    return made
+        buffers.free(made)
+    rewrite.replace(alloca, [made])
+    return made.owner.operation
 
 
 def restore_stack_after(block: ir.Block) -> None:

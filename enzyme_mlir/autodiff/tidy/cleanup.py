@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.lower import lower_to_stock
+from enzyme_mlir.autodiff.lower import lower_to_stock, stack_buffers
 from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.autodiff.requests.regions import CALL_FORMS, REGION_FORMS
 from enzyme_mlir.dialect.callees import MODULES, module_of
 from enzyme_mlir.dialect.constraints import STACK_OR_CELL
 from enzyme_mlir.ir import rewrite, walk
 
-STACK_OPS = ("enzyme.init", "enzyme.push", "enzyme.pop", "enzyme.depth", "enzyme.get", "enzyme.set")
-MEMORY_OPS = (*STACK_OPS, "enzyme.read", "enzyme.write")
+MEMORY_OPS = (*stack_buffers.NAMES, "enzyme.read", "enzyme.write")
 
 
 def _to_be_differentiated(root: ir.Operation) -> set[ir.Operation]:

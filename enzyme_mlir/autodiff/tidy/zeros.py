@@ -4,26 +4,17 @@ from __future__ import annotations
 
 from mlir import ir
 
+from enzyme_mlir.autodiff.guards import number_in
 from enzyme_mlir.ir import build, rewrite, walk
 
 _SUMS = ("arith.addf", "complex.add")
 _NEGATIONS = {"arith.subf": "arith.negf", "complex.sub": "complex.neg"}
 _PRODUCTS = ("arith.mulf", "complex.mul")
 _QUOTIENTS = ("arith.divf", "complex.div")
-_REPEATS = ("enzyme.broadcast", "tensor.splat", "vector.broadcast")
 
 
 def is_zero(value: ir.Value) -> bool:
-    op = walk.definer(value)
-    while op is not None and op.name in _REPEATS:
-        op = walk.definer(op.operands[0])
-    if op is None or op.name not in ("arith.constant", "complex.constant"):
-        return False
-    constant = op.attributes["value"]
-    if isinstance(constant, ir.DenseFPElementsAttr) and constant.is_splat:
-        constant = constant.get_splat_value().maybe_downcast()
-    parts = list(constant) if isinstance(constant, ir.ArrayAttr) else [constant]
-    return all(isinstance(part, ir.FloatAttr) and part.value == 0 for part in parts)
+    return number_in(value) == 0
 
 
 def _folded(op: ir.Operation) -> ir.Value | None:

@@ -112,10 +112,10 @@ def _conditions(facts: Dependences, loop: ir.Operation) -> Pairs | None:
 
 def _guard(loop: ir.Operation, pairs: Sequence[tuple[ir.Value, ir.Value]]) -> None:
     """Run `loop` only where the buffers of each pair differ, and otherwise a copy of it."""
+
+    def address(buffer: ir.Value) -> ir.Value:
+        return build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
+
     with build.before(loop):
-        differ = build.constant(1, types.integer(1))
-        for pair in pairs:
-            name = "memref.extract_aligned_pointer_as_index"
-            a, b = (build.value(name, [buffer], types.index()) for buffer in pair)
-            differ = build.arith("andi", differ, build.cmpi("ne", a, b))
+        differ = build.all_of(build.cmpi("ne", address(a), address(b)) for a, b in pairs)
     rewrite.make_conditional(loop, differ, True, lambda: list(loop.clone().results))

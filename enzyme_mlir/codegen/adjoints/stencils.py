@@ -12,12 +12,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.analysis.dependences.model import VIEWS
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
 from enzyme_mlir.analysis.reductions import Update, accesses_in, commuting_additions
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
@@ -59,13 +59,12 @@ def find_stencil(nest: Sequence[ir.Operation]) -> Stencil | None:
     adding = {op for addition in additions for op in (addition.load, addition.store)}
     elements = (Element.of(op) for op in accesses_in(nest[-1]) if op not in adding)
     observed = {_base(element) for element in elements if element is not None}
+    additions = [x for x in additions if _base(x.element) not in observed]
+    additions = [x for x in additions if not types.is_dynamic(x.step.term.type)]
     for depth in range(len(nest)):
         rows: dict[object, list[Update]] = {}
         for addition in additions:
-            if _base(addition.element) not in observed and not types.is_dynamic(
-                addition.step.term.type
-            ):
-                rows.setdefault(_row(addition.element, nest[depth:]), []).append(addition)
+            rows.setdefault(_row(addition.element, nest[depth:]), []).append(addition)
         for row, group in rows.items():
             if row is not None and (stencil := _stencil(nest[depth:], group)) is not None:
                 return stencil
@@ -74,10 +73,7 @@ def find_stencil(nest: Sequence[ir.Operation]) -> Stencil | None:
 
 def _base(element: Element) -> ir.Value:
     """Return the buffer that views lead back to. In the loops given here, no two overlap."""
-    buffer = element.buffer
-    while (view := walk.definer(buffer)) is not None and view.name in VIEWS:
-        buffer = view.operands[0]
-    return buffer
+    return behaviour.viewed(element.buffer)
 
 
 def _ivs(nest: Sequence[ir.Operation]) -> list[ir.Value]:
@@ -151,57 +147,50 @@ def _again(
 
 def gather(stencil: Stencil) -> None:
     """Do the additions of `stencil` in loops of their own, before its nest."""
-    nest, algebra = stencil.nest, Algebra()
+    nest = stencil.nest
     spans = [max(column) for column in zip(*stencil.shifts, strict=True)]
 
-    def update(iterations: list[ir.Value], is_inner_edge: bool) -> list[ir.Value]:
-        terms = []
-        for addition, shifts in zip(stencil.additions, stencil.shifts, strict=True):
-            source, exists = [], []
-            for depth, (iteration, shift, count) in enumerate(
-                zip(iterations, shifts, counts, strict=True)
-            ):
-                source.append(build.arith("subi", iteration, shift))
-                if spans[depth] and (is_inner_edge or depth < len(nest) - 1):
-                    exists.append(build.cmpi("ult", source[-1], count))
-                    source[-1] = build.select(exists[-1], source[-1], build.index(0))
-            term = _again(addition.step.term, nest, source)
-            for condition in exists:
-                term = build.select(condition, term, zero_like(term))
-            terms.append(term)
-        own = [
-            build.arith("subi", *pair) for pair in zip(iterations, stencil.shifts[0], strict=True)
-        ]
+    def term(
+        addition: Update, shifts: list[int], iterations: list[ir.Value], edge: bool
+    ) -> ir.Value:
+        """Build what `addition` gives the element of these iterations, which may be nothing."""
+        source, exists = [], []
+        for depth, iteration in enumerate(iterations):
+            source.append(build.arith("subi", iteration, shifts[depth]))
+            if spans[depth] and (edge or depth < len(nest) - 1):
+                exists.append(build.cmpi("ult", source[-1], counts[depth]))
+                source[-1] = build.select(exists[-1], source[-1], build.index(0))
+        value = _again(addition.step.term, nest, source)
+        for condition in exists:
+            value = build.select(condition, value, zero_like(value))
+        return value
+
+    def update(outer: list[ir.Value], edge: bool, last: ir.Value) -> None:
+        iterations, shifts = [*outer, last], stencil.shifts
+        terms = [term(*x, iterations, edge) for x in zip(stencil.additions, shifts, strict=True)]
+        own = [build.arith("subi", *pair) for pair in zip(iterations, shifts[0], strict=True)]
         first = stencil.additions[0].element
         buffer, *indices = (_again(x, nest, own) for x in (first.buffer, *first.indices))
-        fetch = buffers.read if types.is_tensor(terms[0].type) else buffers.load
-        total = algebra.total([*terms, fetch(buffer, indices)])
-        assert total is not None
-        buffers.write(total, buffer, indices)
-        return []
+        terms.append(buffers.fetch(buffer, indices, terms[0].type))
+        buffers.write(reduce(Algebra().plus, terms), buffer, indices)
 
-    def loops(iterations: list[ir.Value]) -> list[ir.Value]:
-        count, span = counts[len(iterations)], spans[len(iterations)]
+    def loops(outer: list[ir.Value]) -> list[ir.Value]:
+        count, span = counts[len(outer)], spans[len(outer)]
         end = build.arith("addi", count, span)
-        if len(iterations) < len(nest) - 1:
-            build.for_loop(0, end, [], lambda iteration, _: loops([*iterations, iteration]))
+        if len(outer) < len(nest) - 1:
+            build.each(0, end, 1, lambda iteration: loops([*outer, iteration]))
             return []
         inner_end = build.arith("maxsi", count, span)
-        build.for_loop(0, span, [], lambda iteration, _: update([*iterations, iteration], True))
-        build.for_loop(
-            span, inner_end, [], lambda iteration, _: update([*iterations, iteration], False)
-        )
-        build.for_loop(
-            inner_end, end, [], lambda iteration, _: update([*iterations, iteration], True)
-        )
+        build.each(0, span, 1, partial(update, outer, True))
+        build.each(span, inner_end, 1, partial(update, outer, False))
+        build.each(inner_end, end, 1, partial(update, outer, True))
         return []
 
     with build.before(nest[0]):
         counts = [_again(loop.operands[1], nest, []) for loop in nest]
-        runs = build.constant(1, types.integer(1))
-        for count in counts:
-            runs = build.arith("andi", runs, build.cmpi("sgt", count, build.index(0)))
-        build.if_else(runs, lambda: loops([]))
+        build.if_else(
+            build.all_of(build.cmpi("sgt", x, build.index(0)) for x in counts), lambda: loops([])
+        )
     for addition in stencil.additions:
         for op in (addition.store, addition.step.op, addition.load):
             op.erase()

@@ -12,8 +12,8 @@ from mlir import ir
 from enzyme_mlir.autodiff.lower.stack_buffers import (
     EMPTY,
     FIRST_CAPACITY,
-    Seldom,
     Stack,
+    free_each,
     lower_stacks,
     when,
 )
@@ -29,8 +29,8 @@ class SegmentedStack(Stack):
     def start(self) -> None:
         super().start()
         buffers.write(self.entries(), self.holder, [first := build.index(1)])
-        for element in (_CURRENT, _NEWEST):
-            buffers.write(first, self.numbers, [build.index(element)])
+        for position in (_CURRENT, _NEWEST):
+            buffers.write(first, self.numbers, [build.index(position)])
 
     def depth(self) -> ir.Value:
         below = build.arith("subi", self.capacity(), FIRST_CAPACITY)
@@ -51,19 +51,15 @@ class SegmentedStack(Stack):
         self._enter(previous)
         self.set_count(self.capacity())
 
-    def reach_top(self, seldom: Seldom) -> None:
+    def reach_top(self) -> None:
         with when(build.cmpi("eq", self.count(), build.index(0))):
-            seldom(self.shrink)
+            self.seldom(self.shrink)
 
     def destroy(self) -> None:
-        def free(number: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-            buffers.free(buffers.load(self.holder, [number]))
-            return []
+        free_each(self.holder, 1, build.arith("addi", self._number(_NEWEST), 1))
 
-        build.for_loop(1, build.arith("addi", self._number(_NEWEST), 1), [], free)
-
-    def _number(self, element: int) -> ir.Value:
-        return buffers.load(self.numbers, [build.index(element)])
+    def _number(self, position: int) -> ir.Value:
+        return buffers.load(self.numbers, [build.index(position)])
 
     def _enter(self, number: ir.Value) -> None:
         self.set_entries(buffers.load(self.holder, [number]))
