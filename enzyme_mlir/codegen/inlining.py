@@ -43,6 +43,4 @@ def inline_tensor_functions(module: ir.Operation) -> None:
 
 
 def _is_large_tensor(type_: ir.Type) -> bool:
-    return types.is_tensor(type_) and not simd.register_type(
-        types.shape(type_), types.element(type_)
-    )
+    return types.is_tensor(type_) and not simd.fits(type_)

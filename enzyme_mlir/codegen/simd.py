@@ -23,15 +23,11 @@ Positions = NDArray[np.int64]
 MAX_ELEMENTS = 256
 """The most elements that a tensor may have and still live in registers."""
 
-REGISTER_BITS = 512
-LINE_BYTES = 64
-
 STREAMED = "enzyme.streamed"
 """Marks a write of whole cache lines, which need not stay in the caches."""
 
 _MAX_SCALAR_ACCESSES = 16
-
-add, multiply = build.add, build.multiply
+_ENDLESS = 1 << 48
 
 
 def is_scalar(type_: ir.Type) -> bool:
@@ -49,10 +45,20 @@ def is_packed(shaped: ir.Type) -> bool:
     return is_scalar(types.element(shaped)) and width(shaped) in (8, 16, 32, 64)
 
 
+def has_packed_rows(buffer: ir.Type) -> bool:
+    """Whether a vector can be loaded from along the last dimension of a buffer."""
+    return is_packed(buffer) and types.layout(buffer).strides[-1] == 1
+
+
+def fits(type_: ir.Type) -> bool:
+    """Whether a number, or the contents of a tensor or buffer, can live in registers."""
+    return register_type(types.shape(type_), types.element(type_)) is not None
+
+
 def register_type(extents: Sequence[int], element: ir.Type) -> ir.Type | None:
     """Return the vector that holds a block of this shape, if the block is small and plain."""
-    fits = all(extent > 0 for extent in extents) and math.prod(extents) <= MAX_ELEMENTS
-    return flat_vector(math.prod(extents), element) if fits and is_scalar(element) else None
+    is_small = all(extent > 0 for extent in extents) and math.prod(extents) <= MAX_ELEMENTS
+    return flat_vector(math.prod(extents), element) if is_small and is_scalar(element) else None
 
 
 def flat_vector(length: int, element: ir.Type) -> ir.Type:
@@ -113,6 +119,37 @@ def index_vector(numbers: Positions) -> ir.Value:
     return build.value("arith.constant", [], type_, attributes)
 
 
+def ramp(first: ir.Value, length: int) -> ir.Value:
+    """Build the induction variables of so many iterations in step."""
+    return build.arith("addi", splat(first, length), index_vector(np.arange(length)))
+
+
+def load(buffer: ir.Value, indices: Sequence[Extent], length: int) -> ir.Value:
+    type_ = flat_vector(length, types.element(buffer.type))
+    return build.value("vector.load", [buffer, *map(build.index, indices)], type_)
+
+
+def store(vector: ir.Value, buffer: ir.Value, indices: Sequence[Extent]) -> ir.Operation:
+    return build.op("vector.store", [vector, buffer, *map(build.index, indices)])
+
+
+def differ(a: ir.Value, b: ir.Value) -> ir.Value:
+    """Build whether two numbers, or each lane of two vectors, differ in any bit."""
+    if isinstance(types.element_or_self(a.type), ir.FloatType):
+        bits = types.with_element(a.type, types.integer(width(a.type)))
+        a, b = (build.value("arith.bitcast", [x], bits) for x in (a, b))
+    return build.cmpi("ne", a, b)
+
+
+def widen(op: ir.Operation, operands: Sequence[ir.Value], length: int) -> list[ir.Value]:
+    """Build a scalar op of `arith` or `math` on these vectors, and return its results."""
+    with op.location:
+        if op.name == "arith.constant":
+            return [splat(op.clone().operation.result, length)]
+        results = [flat_vector(length, type_) for type_ in op.results.types]
+        return list(build.op(op.name, operands, results, walk.attributes(op)).results)
+
+
 def is_scalar_arithmetic(body: ir.Block) -> bool:
     return all(
         op.name.startswith(("arith.", "math.", "linalg.index", "linalg.yield", "tensor.yield"))
@@ -131,21 +168,16 @@ def on_vectors(
     wide: dict[ir.Value, ir.Value] = dict(zip(body.arguments, arguments, strict=True))
     *ops, last = walk.ops(body)
 
-    def widened(op: ir.Operation) -> list[ir.Value]:
+    def operands(op: ir.Operation) -> list[ir.Value]:
         return [wide[x] if x in wide else splat(x, length) for x in op.operands]
 
     for op in ops:
-        with op.location:
-            if op.name == "linalg.index":
-                iv = ivs[ir.IntegerAttr(op.attributes["dim"]).value]
-                made = [iv if isinstance(iv, ir.Value) else index_vector(iv)]
-            elif op.name == "arith.constant":
-                made = [splat(op.clone().operation.result, length)]
-            else:
-                results = [flat_vector(length, type_) for type_ in op.results.types]
-                made = list(build.op(op.name, widened(op), results, walk.attributes(op)).results)
-        wide.update(zip(op.results, made, strict=True))
-    return widened(last)
+        if op.name == "linalg.index":
+            iv = ivs[ir.IntegerAttr(op.attributes["dim"]).value]
+            wide[op.result] = iv if isinstance(iv, ir.Value) else index_vector(iv)
+        else:
+            wide.update(zip(op.results, widen(op, operands(op), length), strict=True))
+    return operands(last)
 
 
 @dataclass(frozen=True)
@@ -161,20 +193,14 @@ class Elements:
     def of(buffer: ir.Value) -> Elements:
         """Build a flat view of `buffer`. Its extents may be dynamic: take a `part` to access it."""
         extents, element = types.shape(buffer.type), types.element(buffer.type)
-        base_type = types.memref([], element, like=buffer.type)
-        results = [base_type, *[types.index()] * (1 + 2 * len(extents))]
-        metadata = build.op("memref.extract_strided_metadata", [buffer], results)
-        base, offset, *sizes_and_strides = metadata.results
+        results = [types.memref([], element, like=buffer.type)]
+        results += [types.index()] * (1 + 2 * len(extents))
+        base, offset, *rest = build.op("memref.extract_strided_metadata", [buffer], results).results
         known = types.layout(buffer.type)
-        pairs = zip(
-            [known.offset, *known.strides],
-            [offset, *sizes_and_strides[len(extents) :]],
-            strict=True,
-        )
+        pairs = zip([known.offset, *known.strides], [offset, *rest[len(extents) :]], strict=True)
         start, *strides = (found if x == types.DYNAMIC else x for x, found in pairs)
-        endless = buffers.Slice.whole([1 << 48])
-        flat_type = types.memref([1 << 48], element, like=buffer.type)
-        memory = endless.apply("memref.reinterpret_cast", [base], flat_type)
+        flat_type = types.memref([_ENDLESS], element, like=buffer.type)
+        memory = buffers.Slice.whole([_ENDLESS]).apply("memref.reinterpret_cast", [base], flat_type)
         return Elements(memory, start, extents, strides)
 
     @staticmethod
@@ -255,22 +281,20 @@ class Elements:
         offsets = splat(build.index(self.offset), length)
         for coordinates, stride in zip(np.indices(self.extents), self.strides, strict=True):
             step = splat(build.index(stride), length)
-            offsets = build.arith(
-                "addi", offsets, build.arith("muli", index_vector(coordinates), step)
-            )
+            distances = build.arith("muli", index_vector(coordinates), step)
+            offsets = build.arith("addi", offsets, distances)
         mask = build.constant(1, flat_vector(length, types.integer(1)))
         return [self.memory, build.index(0), offsets, mask]
 
     def _load(self) -> ir.Value:
-        element = types.element(self.memory.type)
         if self._is_scattered():
+            element = types.element(self.memory.type)
             unused = build.constant(0, flat_vector(math.prod(self.extents), element))
             return build.value("vector.gather", [*self._gather_operands(), unused], unused.type)
         starts, order = self._pieces()
         if len(order) == 1:
             return from_elements([buffers.load(self.memory, [start]) for start in starts])
-        run = flat_vector(len(order), element)
-        runs = [build.value("vector.load", [self.memory, start], run) for start in starts]
+        runs = [load(self.memory, [start], len(order)) for start in starts]
         return shuffle(concatenate(runs), np.argsort(order.ravel(order="F")))
 
     def _store(self, vector: ir.Value) -> list[ir.Value]:
@@ -282,5 +306,5 @@ class Elements:
             if len(picks) == 1:
                 buffers.write(element(vector, int(picks[0])), self.memory, [start])
             else:
-                build.op("vector.store", [shuffle(vector, picks), self.memory, start])
+                store(shuffle(vector, picks), self.memory, [start])
         return []

@@ -62,15 +62,17 @@ class Access:
     def has_stride(self, loop: int, wanted: int) -> bool:
         return isinstance(stride := self.strides[loop], int) and stride == wanted
 
-    def at(self, ivs: Ivs) -> list[ir.Value]:
-        """Build the operands by which a load or store names an element."""
+    def index(self, ivs: Ivs) -> ir.Value:
+        """Build where in `memory` an element lies."""
         offset = self.offset
         for loop, iv in ivs.items():
             offset = build.add(offset, build.multiply(iv, self.strides[loop]))
-        return [self.memory, build.index(offset)]
+        return build.index(offset)
 
     def load(self, ivs: Ivs) -> ir.Value:
-        return buffers.load(self.memory, self.at(ivs)[1:])
+        return buffers.load(self.memory, [self.index(ivs)])
 
-    def vector_type(self, length: int) -> ir.Type:
-        return simd.flat_vector(length, types.element(self.memory.type))
+    def store(self, value: ir.Value, ivs: Ivs) -> None:
+        """Store an element, or a vector of adjacent ones."""
+        write = simd.store if isinstance(value.type, ir.VectorType) else buffers.write
+        write(value, self.memory, [self.index(ivs)])

@@ -19,19 +19,18 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import Effects, ModuleAliasing
+from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import Element
-from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.codegen import simd, symbols
+from enzyme_mlir.analysis.joins import LOOPS, Range
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.simd import Positions
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.ir import build, llvm, remarks, types, walk
+from enzyme_mlir.ir import build, llvm, remarks, symbols, types, walk
 
 _MAX_REGISTERS = 8
 """The iterations of a short loop fill from one register of doubles to this many."""
-conflict = Effects.conflicts_with
 _MAX_OPS = 200
 _MAX_INDEX = 1 << 31
 _EXACT_MATH = frozenset({"math.absf", "math.fma", "math.sqrt"})
@@ -49,15 +48,13 @@ _DIVISIONS: dict[str, _Evaluate] = {
     **dict.fromkeys(["arith.divsi", "arith.divui"], operator.floordiv),
     **dict.fromkeys(["arith.remsi", "arith.remui"], operator.mod),
 }
-_COMPARISONS = [getattr(operator, name) for name in "eq ne lt le gt ge lt le gt ge".split()]
 
 
 def vectorize_short_loops(module: ir.Operation, target: Target) -> None:
     loops: dict[ir.Operation, list[ir.Operation]] = {}
     trip_counts = range(target.lanes(8), _MAX_REGISTERS * target.lanes(8) + 1)
     for loop in (x for x in walk.named(module, "scf.for") if _is_short(x, trip_counts)):
-        function = next((x for x in walk.ancestors(loop) if x.name == "func.func"), None)
-        if function is not None:
+        if (function := walk.function_of(loop)) is not None:
             loops.setdefault(function, []).append(loop)
     if not loops:
         return
@@ -85,7 +82,7 @@ def _is_short(loop: ir.Operation, trip_counts: range) -> bool:
         "memref.store" in names
         and len(names) <= _MAX_OPS
         and _EXACT_MATH.issuperset(name for name in names if name.startswith("math."))
-        and {"cf.assert", "scf.for", "scf.while", *behaviour.CALLS}.isdisjoint(names)
+        and {"cf.assert", *LOOPS, *behaviour.CALLS}.isdisjoint(names)
     )
 
 
@@ -106,9 +103,10 @@ def _distinct_arguments(
 def _evaluate(op: ir.Operation, operands: Sequence[Positions]) -> Positions | None:
     """Return the indices or conditions that `op` gives in each iteration, if it is plain to see."""
     if op.name == "arith.cmpi":
-        predicate = ir.IntegerAttr(op.attributes["predicate"]).value
-        is_plain = op.operands[0].type == types.index() and (predicate < 6 or np.min(operands) >= 0)
-        return _COMPARISONS[predicate](*operands) if is_plain else None
+        predicate = build.predicate_of(op)
+        is_as_signed = not predicate.startswith("u") or np.min(operands) >= 0
+        compare: _Evaluate = getattr(operator, predicate[-2:])
+        return compare(*operands) if op.operands[0].type == types.index() and is_as_signed else None
     if op.name in _DIVISIONS and operands[0].min() >= 0 and operands[1].min() > 0:
         return _DIVISIONS[op.name](*operands)
     is_plain = op.name in _SIGNED and op.result.type == types.index()
@@ -158,8 +156,7 @@ class _Plan:
             not element.indices
             or (places := self._known(element.indices[-1])) is None
             or not self._inside.isdisjoint([element.buffer, *element.indices[:-1]])
-            or not simd.is_packed(element.buffer.type)
-            or types.layout(element.buffer.type).strides[-1] != 1
+            or not simd.has_packed_rows(element.buffer.type)
         ):
             return False
         span = int(np.ptp(places)) + 1
@@ -200,20 +197,16 @@ class _Plan:
     def _on_vectors(
         self, op: ir.Operation, vector: Callable[[ir.Value], ir.Value]
     ) -> list[ir.Value]:
-        if op.name == "arith.constant":
-            return [simd.splat(op.clone().operation.result, self.count)]
         if (element := Element.of(op)) is None:
-            results = [simd.flat_vector(self.count, x) for x in op.results.types]
-            operands = list(map(vector, op.operands))
-            return list(build.op(op.name, operands, results, walk.attributes(op)).results)
+            return simd.widen(op, list(map(vector, op.operands)), self.count)
         places = self._places(op)
-        corner = [element.buffer, *element.indices[:-1], build.index(int(places.min()))]
+        corner = [*element.indices[:-1], build.index(int(places.min()))]
         if op.name == "memref.store":
             in_order = simd.shuffle(vector(op.operands[0]), np.argsort(places))
-            build.op("vector.store", [in_order, *corner])
+            simd.store(in_order, element.buffer, corner)
             return []
-        window = simd.flat_vector(int(np.ptp(places)) + 1, op.result.type)
-        return [simd.shuffle(build.value("vector.load", corner, window), places - places.min())]
+        window = simd.load(element.buffer, corner, int(np.ptp(places)) + 1)
+        return [simd.shuffle(window, places - places.min())]
 
     def _hand_over(self, scalar: ir.Value, vector: ir.Value) -> None:
         """Give what stays in the loop its lane of `vector`."""
@@ -232,9 +225,7 @@ class _Plan:
             slot = llvm.alloca(vector.type)
         with build.before(self.loop):
             llvm.store(vector, slot)
-        element, position = (
-            types.element_or_self(vector.type),
-            build.cast_integer(iteration, types.integer(64)),
-        )
+        element = types.element_or_self(vector.type)
+        position = build.cast_integer(iteration, types.integer(64))
         place = llvm.element_pointer(slot, element, [position])
         return llvm.load(place, element, {"volatile_": ir.UnitAttr.get()})

@@ -19,9 +19,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.indices import Sum
-from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.short import conflict
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, types, walk
 
@@ -73,18 +72,17 @@ class _Loop:
 def strip_mine_lanes(module: ir.Operation, target: Target) -> None:
     loops = {op: x for op in walk.named(module, "scf.for") if (x := _Loop.of(op, target))}
     facts_of, found = cache(ModuleAliasing(Symbols(module)).of), list[list[_Loop]]()
-    for block in dict.fromkeys(op.block for op in loops):
-        around = [block.owner.operation, *walk.ancestors(block.owner.operation)]
-        function = next((x for x in around if x.name == "func.func"), None)
-        if function is not None and any(x.name in ("scf.for", "scf.while") for x in around):
+    for block, loop in {op.block: op for op in loops}.items():
+        function = walk.function_of(loop)
+        if function is not None and any(x.name in LOOPS for x in walk.ancestors(loop)):
             found += _series(block, loops, facts_of(function))
     for series in found:
         (length,), room = series[0].kind.shape, series[0].room
         with build.before(series[-1].op):
-            for start, loop in product(range(0, length, room), series):
-                _narrowed(loop.op, np.arange(length)[start : start + room])
-        for loop in series:
-            loop.op.erase()
+            for start, member in product(range(0, length, room), series):
+                _narrowed(member.op, np.arange(length)[start : start + room])
+        for member in series:
+            member.op.erase()
 
 
 def _has_vectors(op: ir.Operation) -> bool:
@@ -121,7 +119,7 @@ def _series(
                 found[-1].append(loops[op])
         elif found[-1] and (
             walk.named(op, "cf.assert", *behaviour.CALLS)
-            or any(conflict(facts.effects(x.op), facts.effects(op)) for x in found[-1])
+            or any(facts.effects(x.op).conflicts_with(facts.effects(op)) for x in found[-1])
         ):
             found.append([])
     return [series for series in found if len(series) > 1]

@@ -121,16 +121,17 @@ class _Tiling:
 
         return list(build.for_loop(0, self.trip_counts[loop], inits, body, stride).results)
 
-    def _in_panel(self, panel: ir.Value, ivs: Ivs) -> list[ir.Value]:
-        return [panel, *(ivs[loop] for loop in self.plan.reduced), build.index(0)]
+    def _in_panel(self, ivs: Ivs) -> list[build.Extent]:
+        return [*(ivs[loop] for loop in self.plan.reduced), 0]
 
     def _load(self, operand: Access, ivs: Ivs, mask: ir.Value) -> ir.Value:
-        unused = build.constant(0, operand.vector_type(self.length))
+        type_ = simd.flat_vector(self.length, types.element(operand.memory.type))
+        unused, place = build.constant(0, type_), [operand.memory, operand.index(ivs)]
         if operand.has_stride(self.plan.along, 1):
-            return build.value("vector.maskedload", [*operand.at(ivs), mask, unused], unused.type)
+            return build.value("vector.maskedload", [*place, mask, unused], type_)
         stride = simd.splat(build.index(operand.strides[self.plan.along]), self.length)
         offsets = build.arith("muli", simd.index_vector(np.arange(self.length)), stride)
-        return build.value("vector.gather", [*operand.at(ivs), offsets, mask, unused], unused.type)
+        return build.value("vector.gather", [*place, offsets, mask, unused], type_)
 
     def _strip(self, ivs: Ivs, panels: dict[int, ir.Value]) -> list[ir.Value]:
         """Fill the panels for one vector's width of the output, and compute its tiles."""
@@ -141,8 +142,7 @@ class _Tiling:
 
         def pack(ivs: Ivs, _: list[ir.Value]) -> list[ir.Value]:
             for position, panel in panels.items():
-                vector = self._load(self.inputs[position], ivs, mask)
-                build.op("vector.store", [vector, *self._in_panel(panel, ivs)])
+                simd.store(self._load(self.inputs[position], ivs, mask), panel, self._in_panel(ivs))
             return []
 
         self._nest(self.plan.reduced, ivs, [], pack)
@@ -158,10 +158,7 @@ class _Tiling:
         rows = [{across: build.arith("minsi", row, last)} for row in shifted]
 
         def step(ivs: Ivs, totals: list[ir.Value]) -> list[ir.Value]:
-            shared = {}
-            for position, panel in panels.items():
-                type_ = self.inputs[position].vector_type(self.length)
-                shared[position] = build.value("vector.load", self._in_panel(panel, ivs), type_)
+            shared = {k: simd.load(x, self._in_panel(ivs), self.length) for k, x in panels.items()}
             updated = []
             for row, total in zip(rows, totals, strict=True):
                 elements = [
@@ -174,5 +171,6 @@ class _Tiling:
         inits = [self._load(self.output, {**corner, **row}, mask) for row in rows]
         totals = self._nest(self.plan.reduced, corner, inits, step)
         for row, total in zip(rows, totals, strict=True):
-            build.op("vector.maskedstore", [*self.output.at({**corner, **row}), mask, total])
+            index = self.output.index({**corner, **row})
+            build.op("vector.maskedstore", [self.output.memory, index, mask, total])
         return []

@@ -18,7 +18,6 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
-import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis import reductions
@@ -28,7 +27,7 @@ from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, is_vectorizable,
 from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.ir import build, linalg, remarks, rewrite, types, vectors, walk
+from enzyme_mlir.ir import build, linalg, remarks, rewrite, vectors, walk
 from enzyme_mlir.ir.linalg import Generic
 
 _STRIP = 4096
@@ -96,17 +95,6 @@ def _take_in(step: Step, vector: ir.Value, total: ir.Value) -> ir.Value:
     return vectors.reduce(step.kind.vector_kind, vector, total, flags)
 
 
-def _differ(olds: Sequence[ir.Value], news: Sequence[ir.Value]) -> ir.Value:
-    """Build whether the bits of any pair differ."""
-    changes = []
-    for a, b in zip(olds, news, strict=True):
-        if isinstance(types.element_or_self(a.type), ir.FloatType):
-            bits = types.with_element(a.type, types.integer(simd.width(a.type)))
-            a, b = (build.value("arith.bitcast", [x], bits) for x in (a, b))
-        changes.append(build.cmpi("ne", a, b))
-    return reduce(partial(build.arith, "ori"), changes)
-
-
 class _Reduction:
     def __init__(self, op: Generic, plan: _Plan, target: Target) -> None:
         self.op, self.plan, self.inner = op, plan, op.rank - 1
@@ -128,7 +116,7 @@ class _Reduction:
         method = combine if self.plan.steps else self._skipping
         totals = method(outer, whole, [home.load(outer) for home in homes])
         for total, home in zip(self._scalars(outer, whole, count, totals), homes, strict=True):
-            build.op("memref.store", [total, *home.at(outer)])
+            home.store(total, outer)
         return []
 
     def _scalars(
@@ -142,7 +130,7 @@ class _Reduction:
             for op in walk.ops(self.op.body)[:-1]:
                 if op.name != "linalg.index":
                     rewrite.clone(op, known)
-            return self._keep([known.get(x, x) for x in self.op.yields], at, "memref.store")
+            return self._keep([known.get(x, x) for x in self.op.yields], at)
 
         loop = build.for_loop(start, stop, totals, step)
         loop.attributes["loop_annotation"] = ir.Attribute.parse(
@@ -155,11 +143,11 @@ class _Reduction:
         carried = dict(zip(self.plan.carried, totals, strict=True))
         return [*inputs, *(carried.get(k, totals[0]) for k in range(len(self.outputs)))]
 
-    def _keep(self, yields: Sequence[ir.Value], at: Ivs, store: str) -> list[ir.Value]:
+    def _keep(self, yields: Sequence[ir.Value], at: Ivs) -> list[ir.Value]:
         """Store the outputs that are not carried, and return those that are."""
         for k, (value, place) in enumerate(zip(yields, self.outputs, strict=True)):
             if k not in self.plan.carried:
-                build.op(store, [value, *place.at(at)])
+                place.store(value, at)
         return [yields[k] for k in self.plan.carried]
 
     def _vectors(self, at: Ivs, totals: Sequence[ir.Value]) -> list[ir.Value]:
@@ -167,13 +155,13 @@ class _Reduction:
         inputs = [
             simd.splat(x.load(at), self.length)
             if x.has_stride(self.inner, 0)
-            else build.value("vector.load", x.at(at), x.vector_type(self.length))
+            else simd.load(x.memory, [x.index(at)], self.length)
             for x in self.inputs
         ]
-        ivs = self._splats([at[loop] for loop in range(self.op.rank)])
-        ivs[-1] = build.arith("addi", ivs[-1], simd.index_vector(np.arange(self.length)))
+        *others, first = (at[loop] for loop in range(self.op.rank))
+        ivs = [*self._splats(others), simd.ramp(first, self.length)]
         yields = simd.on_vectors(self.op.body, self._arguments(inputs, totals), ivs, self.length)
-        return self._keep(yields, at, "vector.store")
+        return self._keep(yields, at)
 
     def _splats(self, scalars: Sequence[ir.Value]) -> list[ir.Value]:
         return [simd.splat(x, self.length) for x in scalars]
@@ -213,7 +201,8 @@ class _Reduction:
         def step(start: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
             before = self._splats(totals)
             after = self._vectors({**outer, self.inner: start}, before)
-            changes = vectors.reduce("or", _differ(before, after))
+            changed = reduce(partial(build.arith, "ori"), map(simd.differ, before, after))
+            changes = vectors.reduce("or", changed)
             stop = build.arith("addi", start, self.length)
             replay = lambda: self._scalars(outer, start, stop, totals)  # noqa: E731
             return list(build.if_else(changes, replay, lambda: totals).results)

@@ -73,7 +73,7 @@ def _pack(loop: ir.Operation, row: _Row, loads: dict[ir.Operation, ir.Value]) ->
         element = buffers.load(row.buffer, [*row.leading, column])
         buffers.write(element, packed, [build.arith("subi", column, first)])
 
-    with build.before(next(x for x in walk.ancestors(next(iter(loads))) if x.block == block)):
+    with build.before(walk.holder(next(iter(loads)), block)):
         packed = buffers.allocate([length], types.element(row.buffer.type))
         for index, extent in zip(row.leading, extents, strict=True):
             stop = build.select(build.cmpi("ult", index, extent), stop, build.index(0))

@@ -53,8 +53,7 @@ class Uniformity:
         return (
             moving == [(self.iv, 1)]
             and not any(map(self.varies, leading))
-            and types.layout(element.buffer.type).strides[-1] == 1
-            and simd.is_packed(element.buffer.type)
+            and simd.has_packed_rows(element.buffer.type)
         )
 
     def obstacle(self) -> str | None:

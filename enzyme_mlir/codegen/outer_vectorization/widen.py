@@ -12,7 +12,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
@@ -20,7 +19,7 @@ from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.outer_vectorization.uniformity import Uniformity
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, vectors, walk
+from enzyme_mlir.ir import buffers, build, floats, remarks, rewrite, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
 
 VECTORIZE = "enzyme.vectorize"
@@ -70,10 +69,7 @@ class _Wide:
     def load(self, indices: Sequence[ir.Value], lane: ir.Value | None = None) -> ir.Value:
         """Load one lane, or all of them."""
         if lane is None:
-            operands = [self.memory, *indices, build.index(0)]
-            found = build.value(
-                "vector.load", operands, simd.flat_vector(self._lanes, self._element)
-            )
+            found = simd.load(self.memory, [*indices, 0], self._lanes)
         else:
             found = buffers.load(self.memory, [*indices, lane])
         return build.cmpi("ne", found, build.constant(0, found.type)) if self._is_bit else found
@@ -83,11 +79,9 @@ class _Wide:
     ) -> None:
         value = _widen(value, self._lanes) if lane is None else value
         if self._is_bit:
-            value = build.value(
-                "arith.extui", [value], types.with_element(value.type, self._element)
-            )
+            value = floats.convert("extui", value, self._element)
         if lane is None:
-            build.op("vector.store", [value, self.memory, *indices, build.index(0)])
+            simd.store(value, self.memory, [*indices, 0])
         else:
             buffers.write(value, self.memory, [*indices, lane])
 
@@ -106,9 +100,8 @@ class _Vectorizer:
         with build.before(self._uniformity.loop):
             self._uniformity.loop.operands[2] = build.index(self._lanes)
         with build.at_start(block):
-            first = simd.splat(iv, self._lanes)
-            lanes = build.arith("addi", first, simd.index_vector(np.arange(self._lanes)))
-        iv.replace_all_uses_except(lanes, first.owner.operation)
+            ivs = simd.ramp(iv, self._lanes)
+        iv.replace_all_uses_except(ivs, ivs.owner.operands[0].owner.operation)
         self._visit(ops)
         for op in reversed(self._replaced):
             op.erase()
@@ -175,11 +168,11 @@ class _Vectorizer:
         if element.buffer in self._wide:
             self._use_wide(op, None)
         elif any(map(_is_vector, element.indices)):
-            place = [element.buffer, *element.indices[:-1], simd.element(element.indices[-1], 0)]
+            first = [*element.indices[:-1], simd.element(element.indices[-1], 0)]
             if op.name == "memref.load":
-                self._replace(op, [build.value("vector.load", place, self._vector(op.result.type))])
+                self._replace(op, [simd.load(element.buffer, first, self._lanes)])
             else:
-                build.op("vector.store", [self._widen(op.operands[0]), *place])
+                simd.store(self._widen(op.operands[0]), element.buffer, first)
                 self._replace(op)
 
     def _use_wide(self, op: ir.Operation, lane: ir.Value | None) -> None:
@@ -224,8 +217,6 @@ class _Vectorizer:
                 slot.store(value, [])
 
         with build.after(op):
-            anchor = build.index(0).owner.operation
-        with build.before(anchor):
             if idle is None:
                 fill()
                 rewrite.keep_rolled(build.each(0, self._lanes, 1, body))

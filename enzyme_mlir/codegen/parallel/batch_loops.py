@@ -65,7 +65,7 @@ def _as_loops(op: ir.Operation, aliasing: ModuleAliasing) -> list[ir.Operation]:
 def _as_tensor(buffer: ir.Value, _: ir.Type) -> ir.Value:
     """Give up a buffer for its contents. A large tensor takes it over."""
     tensor = buffers.read(buffer)
-    if simd.register_type(types.shape(buffer.type), types.element(buffer.type)):
+    if simd.fits(buffer.type):
         buffers.free(buffer)
     else:
         tensor.owner.attributes[MOVED] = buffer.owner.attributes[MOVED] = ir.UnitAttr.get()

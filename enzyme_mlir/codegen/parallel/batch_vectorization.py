@@ -144,16 +144,14 @@ def _write(
     is_large = build.cmpi("uge", total, build.index(target.last_level_bytes))
 
     def write(tensor: ir.Value, output: ir.Value, *marks: str) -> list[ir.Value]:
-        extents = types.shape(tensor.type)
-        part = Slice.whole(extents[1:]).under(start, step)
-        view = part.apply("memref.subview", [output], part.view_type(output.type, extents))
+        view = Slice.whole(types.shape(tensor.type)[1:]).under(start, step).view(output)
         build.op("enzyme.write", [tensor, view], (), dict.fromkeys(marks, ir.UnitAttr.get()))
         return []
 
     for tensor, output, size in zip(results, outputs, sizes, strict=True):
         plainly = partial(write, tensor, output)
         fills_lines = simd.is_packed(output.type) and not size % target.cache_line_bytes
-        if fills_lines and simd.register_type(types.shape(tensor.type), types.element(tensor.type)):
+        if fills_lines and simd.fits(tensor.type):
             build.if_else(is_large, partial(plainly, simd.STREAMED), plainly)
         else:
             plainly()

@@ -18,6 +18,7 @@ from mlir import ir
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.buffers import Slice
 
 FINAL = "enzyme.final"
 """Marks the read of a whole new buffer that nothing writes afterwards."""
@@ -165,20 +166,13 @@ def _destination(loop: ir.Operation, result: ir.Value) -> ir.Value | None:
     return view.result
 
 
-def _slice(op: ir.Operation, buffer: ir.Value, like: ir.Value) -> ir.Value:
-    part = buffers.Slice.of(op)
-    return part.apply(
-        "memref.subview", [buffer], part.view_type(buffer.type, types.shape(like.type))
-    )
-
-
 def read_part(op: ir.Operation, buffer: ir.Value) -> ir.Value:
     """Build an op of `EXTRACTS` on a buffer that holds its tensor."""
     if op.name == "tensor.dim":
         return build.value("memref.dim", [buffer, op.operands[1]], types.index())
     if op.name == "tensor.extract":
         return buffers.load(buffer, list(op.operands)[1:])
-    return buffers.read(_slice(op, buffer, op.result))
+    return buffers.read(Slice.of(op).view(buffer, types.shape(op.result.type)))
 
 
 def _on_buffer(use: _Use, buffer: ir.Value) -> ir.Value:
@@ -189,9 +183,8 @@ def _on_buffer(use: _Use, buffer: ir.Value) -> ir.Value:
     if op.name == "tensor.insert":
         buffers.write(operands[0], buffer, operands[2:])
     elif op.name == "tensor.insert_slice":
-        view = _slice(op, buffer, operands[0])
-        origin = walk.definer(operands[1])
-        if origin is None and _is_only_update(op):
+        view = Slice.of(op).view(buffer, types.shape(operands[0].type))
+        if walk.definer(operands[1]) is None and _is_only_update(op):
             view.owner.attributes[FINAL] = ir.UnitAttr.get()
         buffers.write(operands[0], view)
     else:

@@ -21,7 +21,7 @@ from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import describe
 from enzyme_mlir.analysis.indices import is_inside
-from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.privatizable import scratch_of
 from enzyme_mlir.analysis.reductions import additions_in
 from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
@@ -39,7 +39,6 @@ from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, linalg, remarks, rewrite, types, walk
 
 _DRAFT = "enzyme.draft"
-_LOOPS = ("scf.for", "scf.while")
 _MAX_OPS = 1000
 _MAX_NESTED_LOOPS = 32
 _MIN_VECTOR_WORK = 1 << 13
@@ -62,12 +61,12 @@ def _search(root: ir.Operation, facts: Callable[[], Aliasing], target: Target) -
     """Yield a draft for each outermost loop in `root` that gains from one."""
     for op in (op for block in walk.blocks(root) for op in walk.ops(block)):
         try:
-            if op.name in _LOOPS:
+            if op.name in LOOPS:
                 yield _draft(op, facts, target)
                 continue
         except Declined as reason:
             is_ours = INDEPENDENT in op.attributes or LANE_LOOP in op.attributes
-            if not is_ours and all(x.name not in _LOOPS for x in walk.ancestors(op)):
+            if not is_ours and all(x.name not in LOOPS for x in walk.ancestors(op)):
                 remarks.on_loop(op, f"not threaded: {reason}")
         if op.name.startswith("scf.") and INDEPENDENT not in op.attributes:
             yield from _search(op, facts, target)
@@ -98,7 +97,7 @@ def _draft(loop: ir.Operation, facts: Callable[[], Aliasing], target: Target) ->
 def _check_form(loop: ir.Operation, least: int) -> None:
     if loop.name == "scf.while":
         raise Declined("its trip count is not known when it starts")
-    inner, iterations = walk.named(loop, *_LOOPS, "func.call", linalg.GENERIC)[:-1], Range.of(loop)
+    inner, iterations = walk.named(loop, *LOOPS, "func.call", linalg.GENERIC)[:-1], Range.of(loop)
     if iterations.static_count() in range(least):
         raise Declined(f"it has fewer than {least} iterations")
     if not inner:
@@ -203,7 +202,7 @@ class _Draft:
         values = [x for op in walk.nested(loops[0]) for x in op.operands if types.is_tensor(x.type)]
         if not all(map(independence.is_small, values)):
             raise Declined("it works on tensors too large for registers")
-        if len(walk.named(loops[0], *_LOOPS, linalg.GENERIC)) == 1:
+        if len(walk.named(loops[0], *LOOPS, linalg.GENERIC)) == 1:
             raise Declined(_NO_NEST)
         return loops[0]
 

@@ -12,6 +12,7 @@ from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.reductions import SUM, Reduction
 from enzyme_mlir.autodiff.iterations import clone_iteration
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.parallel.work import MAX_CHUNKS
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
@@ -117,7 +118,7 @@ class _Copies:
 
         def take(copy: ir.Value, indices: list[ir.Value]) -> None:
             part = buffers.load(copy, indices)
-            has_terms = build.cmpi("ne", _bits(part), _bits(self._kind.identity(self._element)))
+            has_terms = simd.differ(part, self._kind.identity(self._element))
             with build.at_start(walk.body(build.if_else(has_terms, list))):
                 combined = self._kind.apply(buffers.load(self.total, indices), part)
                 buffers.write(combined, self.total, indices)
@@ -142,9 +143,3 @@ class _Copies:
             return []
 
         build.loop_nest([self._extents[axis] for axis in self._order], [], element)
-
-
-def _bits(number: ir.Value) -> ir.Value:
-    if not isinstance(number.type, ir.FloatType):
-        return number
-    return build.value("arith.bitcast", [number], types.integer(number.type.width))

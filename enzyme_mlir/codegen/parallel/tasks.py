@@ -19,7 +19,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import NOALIAS, Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import steps_of_carry
 from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.codegen import simd
@@ -43,7 +43,6 @@ _TILED_ITERATIONS = 64
 _WORK_PER_ELEMENT = 512
 """What a chunk must do for each element of the shared sums, of which it clears and adds a copy."""
 _MAX_SUMMING_CHUNKS = 32
-_LOOPS = ("scf.for", "scf.while")
 
 _Chunk = Callable[[ir.Value, ir.Value, ir.Value], None]
 """Builds the iterations from a start to a stop. It also gets the number of the chunk."""
@@ -74,8 +73,6 @@ def _thread(
         is_owned = function.name == "func.func" and TASK not in function.attributes
         if is_owned and all(x.name != linalg.GENERIC for x in around):
             with build.before(op):
-                anchor = build.index(0).owner.operation
-            with build.before(anchor):
                 how(outliners.setdefault(function, _Outliner(function, aliasing)), op)
 
 
@@ -155,14 +152,11 @@ class _Outliner:
         test = "" if isinstance(total, int) else ", if a run-time test finds enough work"
         test += " and no buffers that overlap" * is_versioned
         remarks.on_loop(op, f"threaded {'loop' if op.name == 'scf.for' else 'linalg op'}{test}")
-        is_repeated = any(x.name in _LOOPS for x in walk.ancestors(op))
-        if isinstance(total, int) or is_versioned or not is_repeated:
-            return ir.InsertionPoint(build.index(0).owner.operation)
-        uses, is_small = rewrite.uses_of(op), build.cmpi("slt", total, build.index(work.MIN_WORK))
-        choice = build.if_else(is_small, lambda: list(op.clone().results), lambda: list(op.results))
-        op.move_before(end := walk.terminator(walk.body(choice, 1)))
-        rewrite.redirect(uses, list(choice.results))
-        return ir.InsertionPoint(end)
+        is_repeated = any(x.name in LOOPS for x in walk.ancestors(op))
+        if is_repeated and not is_versioned and not isinstance(total, int):
+            is_small = build.cmpi("slt", total, build.index(work.MIN_WORK))
+            rewrite.make_conditional(op, is_small, False, lambda: list(op.clone().results))
+        return ir.InsertionPoint.after(op)
 
     def _outline(self, count: Extent, size: ir.Value, chunk: _Chunk) -> None:
         """Build a task that runs `chunk` for each `size` of `count` iterations, and call it."""
@@ -235,8 +229,7 @@ def _narrow(op: ir.Operation, loop: int, start: ir.Value, size: ir.Value) -> Non
             part = buffers.Slice.whole(build.dims(buffer))
             for axis in axes:
                 part.offsets[axis], part.sizes[axis] = start, size
-            type_ = part.view_type(buffer.type, build.split_extents(part.sizes)[0])
-            views[buffer, axes] = part.apply("memref.subview", [buffer], type_)
+            views[buffer, axes] = part.view(buffer)
         op.operands[position] = views.get((buffer, axes), buffer)
     for index, read in linalg.ivs_read(walk.body(op)):
         if read == loop:

@@ -17,12 +17,13 @@ from collections.abc import Iterable
 
 from mlir import ir
 
+from enzyme_mlir.analysis.joins import LOOPS
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.registers import small_linalg, small_tensors
 from enzyme_mlir.codegen.registers.register_file import RegisterFile
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.codegen.tensors.elementwise import has_tensors
-from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir import build, remarks, symbols, types, walk
 
 _RULES = {**small_tensors.RULES, **small_linalg.RULES}
 _CONTROL_FLOW = frozenset(
@@ -35,15 +36,33 @@ def tensors_to_vectors(module: ir.Operation, target: Target) -> None:
     """Turn the small tensors in `module` into vectors. Functions must have a single block."""
     if not has_tensors(module):
         return
-    functions = [op for op in walk.ops(walk.body(module)) if op.name == "func.func"]
+    functions = [
+        f for f in walk.ops(walk.body(module)) if f.name == "func.func" and walk.has_body(f)
+    ]
     exposed = {walk.text(op, "value") for op in walk.named(module, "func.constant")}
-    internal = {walk.symbol_name(f) for f in functions if _is_internal(f)} - exposed
-    for function in filter(walk.has_body, functions):
+    internal = {walk.symbol_name(f) for f in functions if not symbols.is_public(f)} - exposed
+    for op in walk.named(module, "enzyme.read", "enzyme.write") if remarks.wanted() else ():
+        _remark_on_lanes(op)
+    for function in functions:
         _Conversion(function, internal, RegisterFile(target)).run()
 
 
-def _is_internal(function: ir.Operation) -> bool:
-    return walk.has_body(function) and "sym_visibility" in function.attributes
+def _remark_on_lanes(op: ir.Operation) -> None:
+    """Say of a loop that it works on lanes, and of an access what a caller could mend."""
+    buffer, *indices = list(op.operands)[op.name == "enzyme.write" :]
+    lanes = types.shape(buffer.type)[: -len(indices)]
+    if len(lanes) != 1 or lanes[0] < 2 or not types.is_strided(buffer.type):
+        return
+    (width,), stride = lanes, types.layout(buffer.type).strides[0]
+    loop = next((x for x in walk.ancestors(op) if x.name in LOOPS), op)
+    if width > simd.MAX_ELEMENTS:
+        remarks.remark(loop, f"not vectorized: {width} lanes are too many to stay in registers")
+    elif not simd.is_packed(buffer.type):
+        return
+    elif stride in (1, types.DYNAMIC):
+        remarks.remark(loop, f"vectorized across {width} lanes")
+    elif walk.definer(buffer) is None:
+        remarks.remark(op, f"not vectorized: an access to lanes that lie {stride} elements apart")
 
 
 def _converted(type_: ir.Type) -> ir.Type:
@@ -76,11 +95,10 @@ class _Conversion:
         return [inner for block in walk.blocks(op) for inner in walk.ops(block)][::-1]
 
     def _rebuild(self, op: ir.Operation) -> bool:
-        rule = _RULES.get(op.name)
-        if rule is None:
+        if op.name not in _RULES or not self.file.fits_all(op):
             return False
         with build.before(op):
-            values = rule(op, self.file)
+            values = _RULES[op.name](op, self.file)
         if values is None:
             return False
         for result, value in zip(op.results, values, strict=True):

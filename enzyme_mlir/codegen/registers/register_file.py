@@ -9,6 +9,7 @@ from mlir import ir
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.codegen.tensors.elementwise import TENSORS
 from enzyme_mlir.ir import build, linalg, types
 
 
@@ -29,10 +30,13 @@ class RegisterFile:
 
     def fits(self, value: ir.Value) -> bool:
         """Whether `value` is a small tensor, be it in a register yet or not."""
-        type_ = value.type
-        if not types.is_tensor(type_):
-            return self.holds(value)
-        return simd.register_type(types.shape(type_), types.element(type_)) is not None
+        return self.holds(value) or (types.is_tensor(value.type) and simd.fits(value.type))
+
+    def fits_all(self, op: ir.Operation) -> bool:
+        """Whether `op` takes or gives tensors, and only small ones."""
+        values = (*op.operands, *op.results)
+        tensors = [x for x in values if self.holds(x) or isinstance(x.type, TENSORS)]
+        return bool(tensors) and all(map(self.fits, tensors))
 
     def shape(self, value: ir.Value) -> list[int]:
         """Return the shape that `value` had before the conversion."""

@@ -22,7 +22,7 @@ _MAX_UNROLLED_OPS = 256
 
 
 def _generate(op: ir.Operation, file: RegisterFile) -> list[ir.Value] | None:
-    if not file.fits(op.result) or not simd.is_scalar_arithmetic(walk.body(op)):
+    if not simd.is_scalar_arithmetic(walk.body(op)):
         return None
     extents = file.shape(op.result)
     indices = [simd.index_vector(coordinates) for coordinates in np.indices(extents)]

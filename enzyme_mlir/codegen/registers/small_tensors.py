@@ -1,6 +1,7 @@
 """The ops that make small tensors or move their elements, on vectors.
 
-Each works out with NumPy where every element comes from, and builds that shuffle.
+Each works out with NumPy where every element comes from, and builds that shuffle. A rule sees only
+ops whose tensors are all small.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from mlir import ir
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.registers.register_file import RegisterFile, Rule
 from enzyme_mlir.codegen.simd import Elements, Positions
-from enzyme_mlir.ir import buffers, build, remarks, types, vectors, walk
+from enzyme_mlir.ir import buffers, build, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
 
 Results = list[ir.Value] | None
@@ -29,7 +30,7 @@ def _from_row_major(vector: ir.Value, extents: Sequence[int]) -> ir.Value:
 
 
 def _constant(op: ir.Operation, file: RegisterFile) -> Results:
-    dense = op.attributes["value"] if file.fits(op.result) else None
+    dense = op.attributes["value"]
     if not isinstance(dense, ir.DenseElementsAttr):
         return None
     type_, extents = _vector_type(op.result), file.shape(op.result)
@@ -44,32 +45,24 @@ def _constant(op: ir.Operation, file: RegisterFile) -> Results:
 
 
 def _empty(op: ir.Operation, file: RegisterFile) -> Results:
-    return [build.constant(0, _vector_type(op.result))] if file.fits(op.result) else None
+    return [build.constant(0, _vector_type(op.result))]
 
 
 def _splat(op: ir.Operation, file: RegisterFile) -> Results:
-    if not file.fits(op.result):
-        return None
     return [simd.splat(op.operands[0], math.prod(file.shape(op.result)))]
 
 
 def _from_elements(op: ir.Operation, file: RegisterFile) -> Results:
-    if not file.fits(op.result):
-        return None
     return [_from_row_major(simd.from_elements(list(op.operands)), file.shape(op.result))]
 
 
 def _reshape(op: ir.Operation, file: RegisterFile) -> Results:
     source = op.operands[0]
-    if not file.fits(source) or not file.fits(op.result):
-        return None
     picks = simd.positions(file.shape(source)).reshape(file.shape(op.result))
     return [simd.shuffle(file.vector(source), picks)]
 
 
 def _concat(op: ir.Operation, file: RegisterFile) -> Results:
-    if not all(map(file.fits, [*op.operands, op.result])):
-        return None
     blocks: list[Positions] = []
     for operand in op.operands:
         blocks.append(simd.positions(file.shape(operand)) + sum(block.size for block in blocks))
@@ -92,13 +85,11 @@ def _extract(op: ir.Operation, file: RegisterFile) -> Results:
     if position is not None:
         return [simd.element(source, position)]
     element = file.spilled(source).part(indices, [1] * len(indices))
-    return [buffers.load(element.memory, [build.index(element.offset)])]
+    return [buffers.load(element.memory, [element.offset])]
 
 
 def _insert(op: ir.Operation, file: RegisterFile) -> Results:
     scalar, target, *indices = op.operands
-    if not file.fits(target):
-        return None
     extents, vector = file.shape(target), file.vector(target)
     position = _static_position(extents, indices)
     if position is not None:
@@ -128,7 +119,7 @@ def _dynamic_slice(whole: Elements, part: buffers.Slice) -> Elements:
 
 def _extract_slice(op: ir.Operation, file: RegisterFile) -> Results:
     source, part = op.operands[0], buffers.Slice.of(op)
-    if not file.holds(source) or not file.fits(op.result):
+    if not file.holds(source):
         return None
     picks = _static_slice(file.shape(source), part)
     if picks is not None:
@@ -138,8 +129,6 @@ def _extract_slice(op: ir.Operation, file: RegisterFile) -> Results:
 
 def _insert_slice(op: ir.Operation, file: RegisterFile) -> Results:
     (source, target), part = op.operands[:2], buffers.Slice.of(op)
-    if not file.fits(source) or not file.fits(target):
-        return None
     extents, piece, whole = file.shape(target), file.vector(source), file.vector(target)
     places = _static_slice(extents, part)
     if places is not None:
@@ -158,33 +147,14 @@ def _lanes(file: RegisterFile, extents: Sequence[int], operands: Sequence[ir.Val
     return whole.part([*[0] * len(extents), *indices], [*extents, *[1] * len(indices)])
 
 
-def _remark_on_lanes(op: ir.Operation, buffer: ir.Value, *indices: ir.Value) -> None:
-    """Say of a loop that it works on lanes, and of an access what a caller could mend."""
-    lanes = types.shape(buffer.type)[: -len(indices)] if remarks.wanted() else []
-    if len(lanes) != 1 or lanes[0] < 2 or not types.is_strided(buffer.type):
-        return
-    (width,), stride = lanes, types.layout(buffer.type).strides[0]
-    loop = next((x for x in walk.ancestors(op) if x.name in ("scf.for", "scf.while")), op)
-    if width > simd.MAX_ELEMENTS:
-        remarks.remark(loop, f"not vectorized: {width} lanes are too many to stay in registers")
-    elif not simd.is_packed(buffer.type):
-        return
-    elif stride in (1, types.DYNAMIC):
-        remarks.remark(loop, f"vectorized across {width} lanes")
-    elif walk.definer(buffer) is None:
-        remarks.remark(op, f"not vectorized: an access to lanes that lie {stride} elements apart")
-
-
 def _read(op: ir.Operation, file: RegisterFile) -> Results:
-    _remark_on_lanes(op, *op.operands)
-    if not file.fits(op.result) or not types.is_strided(op.operands[0].type):
+    if not types.is_strided(op.operands[0].type):
         return None
     return [_lanes(file, file.shape(op.result), list(op.operands)).load()]
 
 
 def _write(op: ir.Operation, file: RegisterFile) -> Results:
     tensor, *place = op.operands
-    _remark_on_lanes(op, *place)
     if not file.holds(tensor) or not types.is_strided(place[0].type):
         return None
     lanes = _lanes(file, file.shape(tensor), place)

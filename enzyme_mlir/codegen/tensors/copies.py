@@ -58,7 +58,7 @@ def _can_borrow(read: ir.Operation, facts: Aliasing) -> bool:
             elif user.name not in _CONSUMERS:
                 return False
             # A use in a loop lasts as long as the loop.
-            outermost = next(op for op in (user, *walk.ancestors(user)) if op.block == read.block)
+            outermost = walk.holder(user, read.block)
             end = facts.position(outermost) + len(walk.nested(outermost))
             # A generic that computes in place does the write that follows it.
             is_written_next = end < len(facts.ops) and facts.ops[end].name == "enzyme.write"
@@ -78,13 +78,13 @@ def _lanes(buffer: ir.Value, indices: list[ir.Value]) -> ir.Value:
         return buffer
     if not types.is_strided(buffer.type):
         raise build.error(f"the layout of {buffer.type} is not strided")
-    extents, (strides, _) = types.shape(buffer.type), types.layout(buffer.type)
-    rank = len(extents) - len(indices)
-    sizes = [*(build.dim(buffer, axis) for axis in range(rank)), *[1] * len(indices)]
-    part = buffers.Slice([*[0] * rank, *indices], sizes, [1] * len(extents))
-    layout = types.Layout(strides[:rank], types.DYNAMIC)
-    type_ = types.memref(extents[:rank], types.element(buffer.type), layout, buffer.type)
-    return part.apply("memref.subview", [buffer], type_)
+    lanes = types.shape(buffer.type)[: -len(indices)]
+    sizes = [*(build.dim(buffer, axis) for axis in range(len(lanes))), *[1] * len(indices)]
+    return buffers.Slice([*[0] * len(lanes), *indices], sizes, [1] * len(sizes)).view(buffer, lanes)
+
+
+def _tensor_type(buffer: ir.Value) -> ir.Type:
+    return types.tensor(types.shape(buffer.type), types.element(buffer.type))
 
 
 def _read(op: ir.Operation, is_borrowed: bool) -> list[ir.Value]:
@@ -97,17 +97,14 @@ def _read(op: ir.Operation, is_borrowed: bool) -> list[ir.Value]:
         source = copy
     if not is_borrowed or IN_PLACE in op.attributes or MOVED in op.attributes:
         marks["writable"] = ir.UnitAttr.get()
-    type_ = types.tensor(types.shape(source.type), types.element(source.type))
-    tensor = build.value("bufferization.to_tensor", [source], type_, marks)
+    tensor = build.value("bufferization.to_tensor", [source], _tensor_type(source), marks)
     return [buffers.cast(tensor, op.result.type)]
 
 
 def _write(op: ir.Operation) -> list[ir.Value]:
     tensor, buffer, *indices = op.operands
     target = _lanes(buffer, indices)
-    tensor = buffers.cast(
-        tensor, types.tensor(types.shape(target.type), types.element(target.type))
-    )
+    tensor = buffers.cast(tensor, _tensor_type(target))
     marks = {"writable": ir.UnitAttr.get()}
     build.op("bufferization.materialize_in_destination", [tensor, target], (), marks)
     return []

@@ -14,15 +14,9 @@ from enzyme_mlir.codegen import simd
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 
-_SOURCES = (
-    "arith.constant",
-    "func.func",
-    "bufferization.",
-    "builtin.",
-    "enzyme.",
-    "tensor.",
-    "ub.",
-)
+TENSORS = (ir.RankedTensorType, ir.UnrankedTensorType)
+
+_SOURCES = "arith.constant func.func bufferization. builtin. enzyme. tensor. ub.".split()
 """The ops that can make a tensor without being given one."""
 
 
@@ -31,7 +25,7 @@ def has_tensors(module: ir.Operation) -> bool:
         found = op.results.types
         if op.name == "func.func":
             found = [*walk.function_type(op).inputs, *walk.function_type(op).results]
-        if any(isinstance(t, (ir.RankedTensorType, ir.UnrankedTensorType)) for t in found):
+        if any(isinstance(type_, TENSORS) for type_ in found):
             return True
     return False
 

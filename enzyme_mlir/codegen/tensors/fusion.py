@@ -22,22 +22,8 @@ def fuse_producers(module: ir.Operation) -> None:
     MLIR does that for a result with one use, as an input. So the uses are made so first.
     """
     if any(len(op.results) for op in walk.named(module, linalg.GENERIC)):
-        rewrite.apply(module, {linalg.GENERIC: _merge_inputs})
         rewrite.apply(module, {linalg.GENERIC: _take_init_as_input})
         run_passes(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
-
-
-def _merge_inputs(op: ir.Operation) -> list[ir.Value] | None:
-    old = Generic(op)
-    distinct = list(dict.fromkeys(old.inputs))
-    if len(distinct) == len(old.inputs):
-        return None
-
-    def body(elements: list[ir.Value]) -> list[ir.Value]:
-        repeated = [elements[distinct.index(each)] for each in old.inputs]
-        return rewrite.move_block(old.body, [*repeated, *elements[len(distinct) :]])
-
-    return list(linalg.create(distinct, old.outputs, body, old.reductions).results)
 
 
 def _is_map(op: Generic) -> bool:

@@ -53,7 +53,7 @@ def compute_in_place(module: ir.Operation) -> None:
     """
     facts_of, planned = cache(ModuleAliasing(Symbols(module)).of), []
     for write in walk.named(module, "enzyme.write"):
-        function = next((x for x in walk.ancestors(write) if x.name == "func.func"), None)
+        function = walk.function_of(write)
         if function is not None and (producer := _producer(write)) is not None:
             fresh = {x for x in producer.operands if _is_content_of(x, write, facts_of(function))}
             planned.append((write, producer, fresh))
