@@ -1,18 +1,9 @@
 // The stages that order, tile and vectorize loops on buffers.
 
-def UnrollWideLoops : Optimization<"enzyme-unroll-wide-loops",
-    "codegen.loops.unroll.unroll_wide_loops",
-    "Unroll short loops that store vectors wider than a register">;
 def LowerTransfers : Stage<"enzyme-lower-transfers", "codegen.loops.transfers.lower_transfers",
-    "Lower strided copies, and small vector transfers">;
-def TileLinalg : Optimization<"enzyme-tile-linalg", "codegen.loops.tiles.tile_linalg",
-    "Keep tiles of the result in registers, in matrix products, convolutions and the like">;
-def InterchangeLinalg : Optimization<"enzyme-interchange-linalg",
-    "codegen.loops.interchange.interchange_linalg",
-    "Move innermost the loop of a generic that walks memory by unit steps">;
-def VectorizeReductions : Optimization<"enzyme-vectorize-reductions",
-    "codegen.loops.vector_reductions.vectorize_reductions",
-    "Run the long reduction loops of generics on vectors">;
+    "Lower vector transfers and strided copies">;
+def ScheduleLinalg : Optimization<"enzyme-schedule-linalg", "codegen.loops.schedule.schedule_linalg",
+    "Tile or interchange the loops of each linalg op on buffers, and vectorize long reductions">;
 def InlineBaseCases : Optimization<"enzyme-inline-base-cases",
     "codegen.base_cases.inline_base_cases", "Inline the base case of a small recursive function">;
 def VectorizeShortLoops : Optimization<"enzyme-vectorize-short-loops",

@@ -2,16 +2,10 @@
 
 def ParallelizeBatches : Optimization<"enzyme-parallelize-batches",
     "codegen.parallel.batch_loops.parallelize_batches",
-    "Turn long batches and scf.forall into parallel loops that write their results in place">;
-def VectorizeBatches : Optimization<"enzyme-vectorize-batches",
-    "codegen.parallel.batch_vectorization.vectorize_batches",
-    "Run several elements of a parallel batch in step">;
+    "Turn long batches and scf.forall into parallel loops, and run elements of a batch in step">;
 def ParallelizeLoops : Optimization<"enzyme-parallelize-loops",
     "codegen.parallel.parallelize.parallelize_loops",
-    "Privatize and version the loop nests whose iterations prove independent">;
-def VectorizeOuterLoops : Optimization<"enzyme-vectorize-outer-loops",
-    "codegen.outer_vectorization.widen.vectorize_outer_loops",
-    "Run the iterations of marked outer loops in the lanes of vectors">;
+    "Find the loop nests whose iterations are independent, and vectorize their outer loops">;
 def OutlineTasks : Optimization<"enzyme-outline-tasks", "codegen.parallel.tasks.outline_tasks",
     "Cut large parallel loops into chunks for threads, with reductions of their own">;
 def OutlineLinalgTasks : Optimization<"enzyme-outline-linalg-tasks",

@@ -14,21 +14,14 @@ def TensorsToVectors : Stage<"enzyme-tensors-to-vectors",
 def ElementwiseToLinalg : Stage<"enzyme-elementwise-to-linalg",
     "codegen.tensors.elementwise.elementwise_to_linalg",
     "Turn elementwise ops and splats of tensors into `linalg.generic`">;
-def FuseProducers : Optimization<"enzyme-fuse-producers", "codegen.tensors.fusion.fuse_producers",
-    "Move an elementwise generic into its only user">;
-def FuseRuns : Optimization<"enzyme-fuse-runs", "codegen.tensors.fusion.fuse_runs",
-    "Fuse a run of elementwise generics whose results have several uses">;
+def FuseElementwise : Optimization<"enzyme-fuse-elementwise",
+    "codegen.tensors.fusion.fuse_elementwise", "Run in one loop the generics that feed one another">;
 def ShareTerms : Optimization<"enzyme-share-terms", "codegen.tensors.common_terms.share_terms",
     "Compute once a costly term, such as `exp(x)`, that several generics need">;
-def OverwriteDeadInputs : Optimization<"enzyme-overwrite-dead-inputs",
-    "codegen.tensors.in_place.overwrite_dead_inputs",
-    "Have an elementwise generic put its result in an input that nothing reads again">;
 def ComputeInPlace : Optimization<"enzyme-compute-in-place",
     "codegen.tensors.in_place.compute_in_place",
-    "Have a generic whose result is only written to a buffer compute straight into that">;
+    "Have a generic compute into a dead input, or into the buffer that its result goes to">;
 def Bufferize : Stage<"enzyme-bufferize", "codegen.tensors.bufferize.bufferize",
-    "Give buffers to the tensors that are left">;
-def Deallocate : Stage<"enzyme-deallocate", "codegen.tensors.bufferize.deallocate",
-    "Free the buffers that `--enzyme-bufferize` has made, and no others">;
+    "Give buffers to the tensors that are left, and free those but not the program's own">;
 def PlaceBuffers : Stage<"enzyme-place-buffers", "codegen.placement.place_buffers",
     "Put each buffer on the stack or the heap">;

@@ -30,7 +30,7 @@ _EXPANDED_FIRST = frozenset(
 _EXPANDED_WHEN_STRUCTURED = frozenset(
     """
     bufferization.clone bufferization.dealloc_tensor bufferization.to_buffer bufferization.to_tensor
-    llvm.intr.powi tensor.gather tensor.scatter vector.gather vector.scan vector.scatter
+    llvm.intr.powi scf.forall tensor.gather tensor.scatter vector.gather vector.scan vector.scatter
     """.split()
 )
 

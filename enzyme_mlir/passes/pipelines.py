@@ -20,35 +20,27 @@ TIDY_DERIVATIVES = [
 
 LEGALIZE = ["enzyme-legalize", "enzyme-inline-tensor-functions", "canonicalize", "cse"]
 
-FUSE = ["enzyme-elementwise-to-linalg", "enzyme-fuse-producers"]
-BUFFERIZE = ["enzyme-compute-in-place", "enzyme-bufferize", "enzyme-deallocate"]
+FUSE = ["enzyme-tensors-to-vectors", "enzyme-elementwise-to-linalg", "enzyme-fuse-elementwise"]
+BUFFERIZE = ["enzyme-compute-in-place", "enzyme-bufferize"]
 
 TO_LOOPS = [
+    # The program's own loops go to threads and vectors.
     "enzyme-parallelize-batches",
-    "enzyme-vectorize-batches",
     "enzyme-merge-stacks",
     "enzyme-segment-stacks",
     *LEGALIZE,
     "enzyme-parallelize-loops",
-    "enzyme-vectorize-outer-loops",
     "enzyme-outline-tasks",
     "enzyme-hoist-allocations",
-    "enzyme-tensors-to-vectors",
+    # Tensors become vectors and buffers.
     *FUSE,
-    "enzyme-fuse-runs",
     "enzyme-share-terms",
-    "enzyme-overwrite-dead-inputs",
     *BUFFERIZE,
     "enzyme-hand-over-results",
-    "scf-forall-to-for",
-    "canonicalize",
-    "convert-vector-to-scf{full-unroll}",
-    "enzyme-unroll-wide-loops",
     "enzyme-lower-transfers",
+    # Linalg ops become loops, on threads and vectors too.
     "enzyme-outline-linalg-tasks",
-    "enzyme-tile-linalg",
-    "enzyme-interchange-linalg",
-    "enzyme-vectorize-reductions",
+    "enzyme-schedule-linalg",
     "enzyme-outline-tasks",
     "enzyme-place-buffers",
     "enzyme-inline-base-cases",
@@ -136,7 +128,6 @@ def to_nvvm(check_bounds: bool = False) -> list[str]:
         # Tensors become vectors and buffers, and what works on those becomes grids too.
         "enzyme-outline-grids",
         *LEGALIZE,
-        "enzyme-tensors-to-vectors",
         *FUSE,
         *BUFFERIZE,
         "canonicalize,convert-vector-to-scf{full-unroll}",

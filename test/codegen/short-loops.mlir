@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-lower-to-llvm | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=512 registers=32' --enzyme-lower-to-llvm | FileCheck %s
 
 // CHECK-LABEL: llvm.func @rotate(
 // CHECK: llvm.shufflevector {{.*}} [1, 2, 3, 4, 5, 6, 7, 0] : vector<8xf64>

@@ -22,7 +22,7 @@ from mlir import ir
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, is_vectorizable
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.ir import buffers, build, linalg, remarks, types, walk
+from enzyme_mlir.ir import buffers, build, linalg, remarks, types
 from enzyme_mlir.ir.linalg import Generic
 
 _MAX_ROWS = 8
@@ -45,14 +45,16 @@ class _Plan:
     reduced: list[int]
 
 
-def tile_linalg(module: ir.Operation, target: Target) -> None:
-    for op in map(Generic, walk.named(module, linalg.GENERIC)):
-        if (plan := _plan(op)) is not None:
-            with build.before(op.op):
-                (tiling := _Tiling(op, plan, target)).build()
-            shape = f"{tiling.rows} x {tiling.length}"
-            remarks.remark(op.op, f"tiled: {shape} elements of the result stay in registers")
-            op.op.erase()
+def tile(op: Generic, target: Target) -> bool:
+    """Replace `op` by tiles if it `fits`, and return whether it does."""
+    if (plan := _plan(op)) is None:
+        return False
+    with build.before(op.op):
+        (tiling := _Tiling(op, plan, target)).build()
+    shape = f"{tiling.rows} x {tiling.length}"
+    remarks.remark(op.op, f"tiled: {shape} elements of the result stay in registers")
+    op.op.erase()
+    return True
 
 
 def fits(op: ir.Operation) -> bool:

@@ -1,4 +1,4 @@
-"""Lowering the moves between strided buffers and vectors that MLIR lowers badly or not at all.
+"""Lowering transfers and strided copies, above all those that MLIR lowers badly or not at all.
 
     memref.copy %strided, %m             generic ins(%strided) outs(%m) { x }
     vector.transfer_read %m[%i]    =>    vector.load, or what else the strides of %m allow
@@ -14,10 +14,12 @@ from mlir import ir
 
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.simd import Elements
+from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import linalg, rewrite, types, vectors, walk
 
 
 def lower_transfers(module: ir.Operation) -> None:
+    run_passes(module, "canonicalize", "convert-vector-to-scf{full-unroll}")
     rewrite.apply(module, {"memref.copy": _copy, **TRANSFERS})
 
 

@@ -47,19 +47,19 @@ class _Plan(NamedTuple):
         return not all(step.is_reorderable for step in self.steps)
 
 
-def vectorize_reductions(module: ir.Operation, target: Target) -> None:
-    for op in map(Generic, walk.named(module, linalg.GENERIC)):
-        if not any(op.reductions[-1:]) or 0 <= op.static_trip_counts[-1] < _MIN_TRIP_COUNT:
-            continue
-        if (plan := _plan(op)) is not None:
-            with build.before(op.op):
-                (reduction := _Reduction(op, plan, target)).build()
-            how = ", with the terms taken in order" if plan.is_ordered else ""
-            remarks.remark(op.op, f"vectorized {reduction.length} iterations at a time{how}")
-            op.op.erase()
+def vectorize(op: Generic, target: Target) -> None:
+    """Replace `op` by loops on vectors, if it is of a kind that gains from that."""
+    if (plan := _plan(op)) is not None:
+        with build.before(op.op):
+            (reduction := _Reduction(op, plan, target)).build()
+        how = ", with the terms taken in order" if plan.is_ordered else ""
+        remarks.remark(op.op, f"vectorized {reduction.length} iterations at a time{how}")
+        op.op.erase()
 
 
 def _plan(op: Generic) -> _Plan | None:
+    if not any(op.reductions[-1:]) or 0 <= op.static_trip_counts[-1] < _MIN_TRIP_COUNT:
+        return None
     if not is_vectorizable(op) or any(x.value == y.value for x in op.inputs for y in op.outputs):
         return None
     strides = [static_stride(x, op.rank - 1) for x in op.operands]

@@ -1,6 +1,6 @@
 """Outer-loop vectorization: runs several iterations in step, one in each lane of a vector.
 
-    for %i {vectorize = 4}                     for %i step 4
+    for %i                                     for %i step 4
       for %j: %s += %a[%j, %i] * %b[%j]   =>     for %j: %s<4> += %a[%j, %i:%i+4] * splat %b[%j]
 
 Inner loops stay as they are, on vectors, so each iteration does its own arithmetic in its own
@@ -18,30 +18,18 @@ from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.outer_vectorization.uniformity import Uniformity
-from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, floats, remarks, rewrite, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
 
-VECTORIZE = "enzyme.vectorize"
-"""On an `scf.for` by 1: how many iterations may run in step. It divides the trip count."""
 
-
-def vectorize_outer_loops(module: ir.Operation) -> None:
-    for loop in [x for x in walk.named(module, "scf.for") if VECTORIZE in x.attributes]:
-        lanes, uniformity = loop.attributes[VECTORIZE], Uniformity(loop)
-        del loop.attributes[VECTORIZE]
-        step = loop.operands[2]
-        is_plain = step.type == types.index() and walk.constant_int(step) == 1 and not loop.results
-        if not (is_plain and isinstance(lanes, ir.IntegerAttr) and lanes.value > 1):
-            raise error_at(loop, f"{VECTORIZE} is the width for a loop by 1 without carries")
-        if (reason := uniformity.obstacle()) is not None:
-            remarks.on_loop(loop, f"not vectorized: {reason}")
-            continue
-        branches = [x for x in uniformity.in_step if x.name == "scf.if" and uniformity.diverges(x)]
-        for branch in branches:
-            rewrite.if_convert(branch)
-        _Vectorizer(Uniformity(loop) if branches else uniformity, lanes.value).run()
-        remarks.on_loop(loop, f"vectorized outer loop by {lanes.value}, if a run-time test passes")
+def vectorize(loop: ir.Operation, lanes: int) -> None:
+    """`loop` runs by 1, a multiple of `lanes` times, and has no carries and no `obstacle`."""
+    uniformity = Uniformity(loop)
+    branches = [x for x in uniformity.in_step if x.name == "scf.if" and uniformity.diverges(x)]
+    for branch in branches:
+        rewrite.if_convert(branch)
+    _Vectorizer(Uniformity(loop) if branches else uniformity, lanes).run()
+    remarks.on_loop(loop, f"vectorized outer loop by {lanes}, if a run-time test passes")
 
 
 def _is_vector(value: ir.Value) -> bool:

@@ -6,6 +6,8 @@ These are `scf.forall` and the loop over the elements of an `enzyme.batch`.
       %u = tensor.insert_slice %x into %t[%i]  =>   scf.for %i {independent}
       scf.yield %u                                    enzyme.write %x, %m[%i]
                                                     %r = enzyme.read %m {moved}
+
+A long batch then takes several elements in an iteration, if that pays.
 """
 
 from __future__ import annotations
@@ -19,15 +21,16 @@ from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.parallel import carries, work
+from enzyme_mlir.codegen.parallel.batch_vectorization import is_element_access, vectorize_batch
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
+from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.codegen.tensors.copies import MOVED
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.ir.buffers import Slice
+from enzyme_mlir.ir import buffers, build, rewrite, walk
 
 _MIN_ELEMENTS = 65
 
 
-def parallelize_batches(module: ir.Operation) -> None:
+def parallelize_batches(module: ir.Operation, target: Target) -> None:
     """Rewrite the loops of `module`, whose stacks are not lowered yet."""
     aliasing = ModuleAliasing(Symbols(module))
     found = [loop for op in walk.named(module, "scf.forall") for loop in _as_loops(op, aliasing)]
@@ -36,9 +39,11 @@ def parallelize_batches(module: ir.Operation) -> None:
         if loops and function.name == "func.func":
             facts = aliasing.of(function)
             found += [loop for loop in loops if _is_batch(loop, facts) and _is_large(loop, facts)]
-    for loop in found:
-        if (moved := carries.move_to_buffers(loop, _as_tensor)) is not None:
-            moved.loop.attributes[INDEPENDENT] = ir.UnitAttr.get()
+    moves = [carries.move_to_buffers(loop, _as_tensor) for loop in found]
+    for loop in (moved.loop for moved in moves if moved is not None):
+        loop.attributes[INDEPENDENT] = ir.UnitAttr.get()
+        if LANE_LOOP in loop.attributes and not _is_short(loop):
+            vectorize_batch(loop, module, target)
 
 
 def _as_loops(op: ir.Operation, aliasing: ModuleAliasing) -> list[ir.Operation]:
@@ -72,20 +77,6 @@ def _as_tensor(buffer: ir.Value, _: ir.Type) -> ir.Value:
     return tensor
 
 
-def is_element_access(op: ir.Operation, iv: ir.Value) -> bool:
-    """Whether `op` takes, views or replaces the whole static element `iv` of a batch."""
-    is_update = op.name in ("tensor.insert", "tensor.insert_slice", "memref.store")
-    if op.name in ("tensor.extract", "tensor.insert", "memref.store"):
-        return list(op.operands)[1 + is_update :] == [iv]
-    if op.name not in ("tensor.extract_slice", "tensor.insert_slice", "memref.subview"):
-        return False
-    extents = types.shape(op.operands[is_update].type)[1:]
-    element = op.operands[0] if is_update else op.result
-    return (
-        Slice.of(op) == Slice.whole(extents).under(iv, 1) and types.shape(element.type) == extents
-    )
-
-
 def _is_batch(loop: ir.Operation, facts: Aliasing) -> bool:
     """Whether all that an iteration of `loop` does is to give its own element of each result."""
     effects, (iv, *carried) = facts.effects(loop), walk.body(loop).arguments
@@ -99,12 +90,12 @@ def _is_batch(loop: ir.Operation, facts: Aliasing) -> bool:
     )
 
 
-def is_short(loop: ir.Operation) -> bool:
+def _is_short(loop: ir.Operation) -> bool:
     return Range.of(loop).static_count() in range(_MIN_ELEMENTS)
 
 
 def _is_large(loop: ir.Operation, facts: Aliasing) -> bool:
-    if not is_short(loop):
+    if not _is_short(loop):
         return True
     with build.before(loop):
         each = work.work_of(loop, facts.module.symbols)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 
 from mlir import ir
@@ -26,7 +27,6 @@ from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.parallel.batch_loops import is_element_access, is_short
 from enzyme_mlir.codegen.parallel.carries import FINAL
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
 from enzyme_mlir.codegen.target import Target
@@ -48,16 +48,26 @@ _RESHAPES = frozenset(
 )
 
 
-def vectorize_batches(module: ir.Operation, target: Target) -> None:
-    for loop in walk.named(module, "scf.for"):
-        if LANE_LOOP in loop.attributes and INDEPENDENT in loop.attributes and not is_short(loop):
-            import enzyme_mlir.autodiff.rules  # noqa: F401 (slow to import, and seldom needed)
+def is_element_access(op: ir.Operation, iv: ir.Value) -> bool:
+    """Whether `op` takes, views or replaces the whole static element `iv` of a batch."""
+    is_update = op.name in ("tensor.insert", "tensor.insert_slice", "memref.store")
+    if op.name in ("tensor.extract", "tensor.insert", "memref.store"):
+        return list(op.operands)[1 + is_update :] == [iv]
+    if op.name not in ("tensor.extract_slice", "tensor.insert_slice", "memref.subview"):
+        return False
+    extents = types.shape(op.operands[is_update].type)[1:]
+    element = op.operands[0] if is_update else op.result
+    return (
+        Slice.of(op) == Slice.whole(extents).under(iv, 1) and types.shape(element.type) == extents
+    )
 
-            workspace = Workspace(module)
-            try:
-                _vectorize(loop, workspace, target)
-            finally:
-                workspace.close()
+
+def vectorize_batch(loop: ir.Operation, module: ir.Operation, target: Target) -> None:
+    """Rewrite a parallel loop over the elements of a batch, which writes its results to buffers."""
+    import enzyme_mlir.autodiff.rules  # noqa: F401 (slow to import, and seldom needed)
+
+    with closing(Workspace(module)) as workspace:
+        _vectorize(loop, workspace, target)
 
 
 def _vectorize(loop: ir.Operation, workspace: Workspace, target: Target) -> None:

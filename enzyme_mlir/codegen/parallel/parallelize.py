@@ -1,13 +1,13 @@
 """Automatic parallelization: versions each loop nest whose iterations prove independent.
 
                                  %done = %n if the run-time tests pass, else 0
-    for %i = 0 to %n             for %i = 0 to %done {independent, vectorize}
+    for %i = 0 to %n             for %i = 0 to %done {independent}
       %sum += f(%i)        =>      %terms[%i] = f(%i); %d[...] += g(%i) {reduction}
       %d[...] += g(%i)           for %i = 0 to %done: %sum += %terms[%i]
                                  for %i = %done to %n: as before
 
-So a carry sees what it would have seen, in the same order. The marks leave the rest to
-`outline_tasks` and `vectorize_outer_loops`.
+So a carry sees what it would have seen, in the same order. The new loop runs on vectors where
+that pays, and its mark leaves the threads to `outline_tasks`.
 """
 
 from __future__ import annotations
@@ -28,8 +28,7 @@ from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
 from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.codegen.outer_vectorization import cost_model
-from enzyme_mlir.codegen.outer_vectorization.widen import VECTORIZE
+from enzyme_mlir.codegen.outer_vectorization import cost_model, widen
 from enzyme_mlir.codegen.parallel import independence, work
 from enzyme_mlir.codegen.parallel.independence import Declined, Independence, independence_of
 from enzyme_mlir.codegen.parallel.privatize import REDUCTION, privatize_scratch
@@ -157,20 +156,16 @@ class _Draft:
             if isinstance(total, int) and total < least:
                 return work.TOO_LITTLE
             tests = [*plan.tests(), build.cmpi("sge", build.index(total), build.index(least))]
-            marks: dict[str, ir.Attribute] = {}
             if lanes > 1:
-                marks[VECTORIZE] = build.i64(lanes)
                 # Each lane gets the buffers of an iteration. They may fill half the last cache.
                 room = build.index(target.last_level_bytes // (2 * 8 * lanes))
                 tests.append(build.cmpi("ule", _own_elements(loop), room))
-            if not work.is_small(total):
-                marks[INDEPENDENT] = marks[VERSIONED] = ir.UnitAttr.get()
-            else:
+            if work.is_small(total):
                 remarks.on_loop(loop, f"not threaded: {work.TOO_LITTLE}")
             done = build.arith("andi", count, -lanes)
             for test in tests:
                 done = build.select(test, done, build.index(0))
-            strip = partial(_distribute, loop, plan, marks, done)
+            strip = partial(_distribute, loop, plan, lanes, not work.is_small(total), done)
             strips = build.for_loop(0, done, list(loop.operands)[3:], strip, _STRIP)
         rewrite.replace(loop, list(strips.results))
         end = walk.terminator(walk.body(self.function))
@@ -215,12 +210,13 @@ class _Draft:
 def _distribute(
     loop: ir.Operation,
     plan: Independence,
-    marks: build.Attributes,
+    lanes: int,
+    is_threaded: bool,
     end: ir.Value,
     start: ir.Value,
     inits: list[ir.Value],
 ) -> list[ir.Value]:
-    """Build a strip of iterations as a marked loop that stores terms, and one that folds them."""
+    """Build a strip of iterations as a parallel loop that stores terms, and one that folds them."""
     block, size = walk.body(loop), build.arith("minsi", build.arith("subi", end, start), _STRIP)
     iv, *carried = block.arguments
     terms = {
@@ -245,8 +241,10 @@ def _distribute(
         return [values.get(value, value) for value in walk.terminator(block).operands]
 
     parallel = build.each(0, size, 1, compute)
-    for name, mark in marks.items():
-        parallel.attributes[name] = mark
+    if is_threaded:
+        parallel.attributes[INDEPENDENT] = parallel.attributes[VERSIONED] = ir.UnitAttr.get()
+    if lanes > 1:
+        widen.vectorize(parallel, lanes)
     results = build.for_loop(0, size, inits, fold).results
     for buffer in terms.values():
         buffers.free(buffer)

@@ -6,8 +6,8 @@
                                         memref.dealloc %m
 
 MLIR's deallocation owns the buffers that bufferization makes. The program's own buffers are kept
-from it: it would free them twice, and would copy those that a function returns. So between the two
-passes their allocations are marked, and a function returns them wrapped in a tuple.
+from it: it would free them twice, and would copy those that a function returns. So meanwhile their
+allocations are marked, and a function returns them wrapped in a tuple.
 """
 
 from __future__ import annotations
@@ -21,8 +21,6 @@ from enzyme_mlir.codegen.tensors.elementwise import has_tensors
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
-_UNFREED = "enzyme.unfreed"
-"""Marks a module that has been bufferized, until the new buffers are freed."""
 _MANUAL = "bufferization.manual_deallocation"
 _OWN_CAST = "enzyme.own_cast"
 """Tells the program's casts from those that bufferization makes."""
@@ -44,14 +42,7 @@ def bufferize(module: ir.Operation) -> None:
         op.attributes[_OWN_CAST] = ir.UnitAttr.get()
     run_passes(module, _BUFFERIZE)
     rewrite.apply(module, {"memref.cast": _compact})
-    run_passes(module, "drop-equivalent-buffer-results", "scf-forall-to-for")
-    module.attributes[_UNFREED] = ir.UnitAttr.get()
-
-
-def deallocate(module: ir.Operation) -> None:
-    if _UNFREED not in module.attributes:
-        return
-    rewrite.discard(module, _UNFREED)
+    run_passes(module, "drop-equivalent-buffer-results")
     for function in filter(_may_own_buffers, walk.named(module, "func.func")):
         run_passes(function, "ownership-based-buffer-deallocation")
     _retype_results(module, _revealed)

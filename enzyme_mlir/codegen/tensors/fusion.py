@@ -13,17 +13,16 @@ _MAX_RUN = 64
 _MAX_OPERANDS = 16
 
 
-def fuse_producers(module: ir.Operation) -> None:
-    """Move an elementwise generic into its only user.
+def fuse_elementwise(module: ir.Operation) -> None:
+    """MLIR moves a generic into its only user, if that takes it as an input.
 
-        %a = generic ins(%x) { exp(x) }
-        %b = generic ins(%a, %a) { a * a }    =>    %b = generic ins(%x) { a = exp(x); a * a }
-
-    MLIR does that for a result with one use, as an input. So the uses are made so first.
+    %a = generic ins(%x) { exp(x) }
+    %b = generic ins(%a, %a) { a * a }    =>    %b = generic ins(%x) { a = exp(x); a * a }
     """
     if any(len(op.results) for op in walk.named(module, linalg.GENERIC)):
         rewrite.apply(module, {linalg.GENERIC: _take_init_as_input})
         run_passes(module, "linalg-fuse-elementwise-ops", "canonicalize", "cse")
+        _fuse_runs(module)
 
 
 def _is_map(op: Generic) -> bool:
@@ -46,7 +45,7 @@ def _take_init_as_input(op: ir.Operation) -> list[ir.Value] | None:
     return list(linalg.create(update.operands, [init.holding(source.operands[-1])], body).results)
 
 
-def fuse_runs(module: ir.Operation) -> None:
+def _fuse_runs(module: ir.Operation) -> None:
     """Fuse a run of elementwise generics whose results have several uses.
 
     %a = generic ins(%x) { exp(x) }

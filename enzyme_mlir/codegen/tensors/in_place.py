@@ -16,7 +16,12 @@ IN_PLACE = "enzyme.in_place"
 """Marks a read whose tensor is the buffer itself. Its user is followed by a write back."""
 
 
-def overwrite_dead_inputs(module: ir.Operation) -> None:
+def compute_in_place(module: ir.Operation) -> None:
+    _overwrite_dead_inputs(module)
+    _write_directly(module)
+
+
+def _overwrite_dead_inputs(module: ir.Operation) -> None:
     """Have an elementwise generic put its result where an input lay that nothing reads again.
 
     %a = generic ...                            %a = generic ...
@@ -44,7 +49,7 @@ def _dies_at(tensor: ir.Value, op: ir.Operation) -> bool:
     )
 
 
-def compute_in_place(module: ir.Operation) -> None:
+def _write_directly(module: ir.Operation) -> None:
     """Have a generic whose result is only written to a buffer compute straight into that.
 
     %old = read %m                        %m' = read %m {in place}

@@ -1,6 +1,6 @@
-// RUN: enzyme-opt %s --linalg-generalize-named-ops --enzyme-interchange-linalg --mlir-print-local-scope | FileCheck %s
+// RUN: enzyme-opt %s --linalg-generalize-named-ops --enzyme-schedule-linalg --mlir-print-local-scope | FileCheck %s
 
-!m = memref<?x?xf64>
+!m = memref<8x8xf64>
 !columns = memref<?x?xf64, strided<[1, ?]>>
 
 // CHECK-LABEL: @column_major(
@@ -17,6 +17,7 @@ func.func @column_major(%m: memref<?x?xindex, strided<[1, ?]>>) {
   return
 }
 
+// Too small for tiles.
 // CHECK-LABEL: @product(
 // CHECK: iterator_types = ["parallel", "reduction", "parallel"]
 func.func @product(%a: !m, %b: !m, %c: !m) {

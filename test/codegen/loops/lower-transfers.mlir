@@ -13,10 +13,19 @@ func.func @copies(%a: !strided, %b: memref<?xf64>, %c: memref<?xf64>) {
 
 // CHECK-LABEL: @transfers(
 // CHECK: vector.load {{.*}} vector<4xf64>
-// CHECK-COUNT-4: memref.store
+// CHECK: scf.for
+// CHECK: memref.store
 // CHECK-NOT: vector.transfer
 func.func @transfers(%a: memref<?xf64>, %b: !strided, %i: index, %padding: f64) {
   %v = vector.transfer_read %a[%i], %padding {in_bounds = [true]} : memref<?xf64>, vector<4xf64>
   vector.transfer_write %v, %b[%i] {in_bounds = [true]} : vector<4xf64>, !strided
+  return
+}
+
+// Bits take a byte each in a buffer, unlike in a vector.
+// CHECK-LABEL: @bits(
+// CHECK-COUNT-4: memref.store
+func.func @bits(%v: vector<4xi1>, %m: memref<?xi1>, %i: index) {
+  vector.transfer_write %v, %m[%i] {in_bounds = [true]} : vector<4xi1>, memref<?xi1>
   return
 }

@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=256 registers=16' --linalg-generalize-named-ops --enzyme-tile-linalg --Rpass --verify-diagnostics | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=256 registers=16' --linalg-generalize-named-ops --enzyme-schedule-linalg --Rpass --verify-diagnostics | FileCheck %s
 
 !m = memref<?x?xf64>
 !t = memref<?x?x?xf32>

@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=128 registers=16' --linalg-generalize-named-ops --enzyme-vectorize-reductions --Rpass --verify-diagnostics | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=128 registers=16' --linalg-generalize-named-ops --enzyme-schedule-linalg --Rpass --verify-diagnostics | FileCheck %s
 
 !v = memref<?xf64>
 

@@ -321,7 +321,7 @@ def test_shared_sums_are_right_and_repeatable(program, view):
 
 def test_rows_are_packed_and_only_chosen_lanes_take_a_branch():
     module = enzyme_mlir.parse(SOURCE)
-    run_pipeline(module.operation, ["enzyme-parallelize-loops", "enzyme-vectorize-outer-loops"])
+    run_pipeline(module.operation, ["enzyme-parallelize-loops"])
     functions = {x.name.value: str(x) for x in module.body}
     for name in ("distances", "polynomials", "matches"):
         assert re.search(r"vector.load .* memref<\?x32x", functions[name]), name

@@ -1,21 +1,22 @@
 // RUN: enzyme-opt %s --enzyme-parallelize-batches | FileCheck %s
 
+// No vector holds these elements, so an iteration takes one.
 // CHECK-LABEL: func.func @batch(
-// CHECK: %[[M:.*]] = memref.alloc(%{{.*}}) {enzyme.moved} : memref<?xf64>
+// CHECK: %[[M:.*]] = memref.alloc(%{{.*}}) {enzyme.moved} : memref<?xcomplex<f64>>
 // CHECK: scf.for %[[I:.*]] = {{[^i]*}} {
 // CHECK: memref.store %{{.*}}, %[[M]][%[[I]]]
 // CHECK-NEXT: } {enzyme.independent
 // CHECK-NEXT: enzyme.read{{.*}}%[[M]]{{.*}}enzyme.moved
-func.func @batch(%x: tensor<?xf64>, %n: index) -> tensor<?xf64> {
+func.func @batch(%x: tensor<?xcomplex<f64>>, %n: index) -> tensor<?xcomplex<f64>> {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
-  %empty = tensor.empty(%n) : tensor<?xf64>
-  %r = scf.for %i = %c0 to %n step %c1 iter_args(%t = %empty) -> tensor<?xf64> {
-    %a = tensor.extract %x[%i] : tensor<?xf64>
-    %u = tensor.insert %a into %t[%i] : tensor<?xf64>
-    scf.yield %u : tensor<?xf64>
+  %empty = tensor.empty(%n) : tensor<?xcomplex<f64>>
+  %r = scf.for %i = %c0 to %n step %c1 iter_args(%t = %empty) -> tensor<?xcomplex<f64>> {
+    %a = tensor.extract %x[%i] : tensor<?xcomplex<f64>>
+    %u = tensor.insert %a into %t[%i] : tensor<?xcomplex<f64>>
+    scf.yield %u : tensor<?xcomplex<f64>>
   } {enzyme.lane_by_lane}
-  return %r : tensor<?xf64>
+  return %r : tensor<?xcomplex<f64>>
 }
 
 // An element that has an effect keeps its turn.

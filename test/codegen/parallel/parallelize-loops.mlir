@@ -8,11 +8,11 @@
 // CHECK: memref.extract_aligned_pointer_as_index
 // CHECK: scf.for %{{.*}} = %{{.*}} to %[[DONE:.*]] step %c262144
 // CHECK: %[[TERMS:.*]] = memref.alloc(%[[SIZE:.*]]) : memref<?xf64>
-// CHECK: scf.for %[[I:.*]] = %{{.*}} to %[[SIZE]]
-// CHECK: memref.alloc() : memref<f64>
+// CHECK: scf.for %{{.*}} = %{{.*}} to %[[SIZE]] step %c16
+// CHECK: memref.alloc() : memref<16xf64>
 // CHECK: memref.store {{.*}} {enzyme.reduction}
-// CHECK: memref.store %{{.*}}, %[[TERMS]][%[[I]]]
-// CHECK: } {enzyme.independent, enzyme.vectorize = 16 : i64, enzyme.versioned}
+// CHECK: vector.store %{{.*}}, %[[TERMS]]
+// CHECK: } {enzyme.independent, enzyme.versioned}
 // CHECK: scf.for {{.*}} iter_args
 // CHECK-NEXT: memref.load %[[TERMS]]
 // CHECK-NEXT: arith.mulf
@@ -22,6 +22,7 @@ func.func @powers(%x: !row, %sums: !row, %n: index, %one: f64) -> f64 {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %scratch = memref.alloca() : memref<f64>
+  // expected-remark @below {{vectorized outer loop by 16}}
   %r = scf.for %i = %c0 to %n step %c1 iter_args(%product = %one) -> f64 {
     %a = memref.load %x[%i] : !row
     memref.store %one, %scratch[] : memref<f64>
@@ -49,7 +50,7 @@ func.func @declined(%x: !row, %m: memref<32x4xf64>, %n: index, %init: f64) -> f6
   %c1 = arith.constant 1 : index
   %c4 = arith.constant 4 : index
   %c32 = arith.constant 32 : index
-  // expected-remark @below {{not threaded: iterations depend on one another through the store at line 56 and the load at line 55}}
+  // expected-remark @below {{not threaded: iterations depend on one another through the store at line 57 and the load at line 56}}
   scf.for %i = %c0 to %n step %c1 {
     scf.for %j = %c0 to %i step %c1 {
       %a = memref.load %x[%j] : !row
@@ -63,7 +64,7 @@ func.func @declined(%x: !row, %m: memref<32x4xf64>, %n: index, %init: f64) -> f6
       memref.store %init, %m[%i, %j] : memref<32x4xf64>
     }
   }
-  // expected-remark @below {{not threaded: the call at line 68 has unknown effects}}
+  // expected-remark @below {{not threaded: the call at line 69 has unknown effects}}
   scf.for %i = %c0 to %n step %c1 {
     func.call @unknown() : () -> ()
   }
@@ -71,7 +72,7 @@ func.func @declined(%x: !row, %m: memref<32x4xf64>, %n: index, %init: f64) -> f6
   scf.for %i = %c0 to %n step %c1 {
     memref.store %init, %x[%i] : !row
   }
-  // expected-remark @below {{not threaded: the loop at line 76 needs a value that the loop carries}}
+  // expected-remark @below {{not threaded: the loop at line 77 needs a value that the loop carries}}
   %r = scf.for %i = %c0 to %n step %c1 iter_args(%outer = %init) -> f64 {
     %s = scf.for %j = %c0 to %n step %c1 iter_args(%inner = %outer) -> f64 {
       %next = math.sin %inner : f64

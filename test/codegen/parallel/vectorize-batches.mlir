@@ -1,5 +1,5 @@
 // RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=256 registers=16' \
-// RUN:     --enzyme-vectorize-batches --Rpass --verify-diagnostics | FileCheck %s
+// RUN:     --enzyme-parallelize-batches --Rpass --verify-diagnostics | FileCheck %s
 
 // CHECK-LABEL: func.func @squares(
 // CHECK: scf.for %[[I:.*]] = %{{.*}} to %[[DONE:.*]] step %c4
@@ -10,14 +10,16 @@
 // CHECK-NEXT: scf.for %{{.*}} = %[[DONE]]
 // CHECK: arith.mulf {{.*}} : f64
 // CHECK-NOT: enzyme.independent
-func.func @squares(%x: tensor<?xf64>, %y: memref<?xf64>, %n: index) {
+func.func @squares(%x: tensor<?xf64>, %n: index) -> tensor<?xf64> {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
+  %empty = tensor.empty(%n) : tensor<?xf64>
   // expected-remark @below {{vectorized batch by 4}}
-  scf.for %i = %c0 to %n step %c1 {
+  %r = scf.for %i = %c0 to %n step %c1 iter_args(%t = %empty) -> tensor<?xf64> {
     %a = tensor.extract %x[%i] : tensor<?xf64>
     %b = arith.mulf %a, %a : f64
-    memref.store %b, %y[%i] : memref<?xf64>
-  } {enzyme.independent, enzyme.lane_by_lane}
-  return
+    %u = tensor.insert %b into %t[%i] : tensor<?xf64>
+    scf.yield %u : tensor<?xf64>
+  } {enzyme.lane_by_lane}
+  return %r : tensor<?xf64>
 }

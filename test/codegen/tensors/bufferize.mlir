@@ -1,12 +1,10 @@
-// RUN: enzyme-opt %s --enzyme-bufferize | tee %t | FileCheck %s --check-prefixes=CHECK,KEPT
-// RUN: enzyme-opt %t --enzyme-deallocate | FileCheck %s --check-prefixes=CHECK,FREED
+// RUN: enzyme-opt %s --enzyme-bufferize | FileCheck %s
 
 // CHECK-LABEL: @temporary(%arg0: memref<?xf64>,
 // CHECK: %[[M:.*]] = memref.alloc(%arg1)
 // CHECK: ins(%arg0 : memref<?xf64>) outs(%[[M]] :
 // CHECK: memref.load %[[M]]
-// KEPT-NEXT: return
-// FREED-NEXT: memref.dealloc %[[M]]
+// CHECK-NEXT: memref.dealloc %[[M]]
 func.func @temporary(%x: tensor<?xf64>, %n: index, %i: index) -> f64 {
   %empty = tensor.empty(%n) : tensor<?xf64>
   %t = linalg.exp ins(%x : tensor<?xf64>) outs(%empty : tensor<?xf64>) -> tensor<?xf64>
@@ -18,7 +16,7 @@ func.func @temporary(%x: tensor<?xf64>, %n: index, %i: index) -> f64 {
 // CHECK-LABEL: @own(
 // CHECK: memref.alloc
 // CHECK-NOT: {{memref.alloc|memref.dealloc|memref.copy|clone}}
-// FREED: return %arg0 : memref<?xf64>
+// CHECK: return %arg0 : memref<?xf64>
 func.func @own(%m: memref<?xf64>) -> memref<?xf64> {
   %kept = memref.alloc() : memref<4xf64>
   func.call @keep(%kept) : (memref<4xf64>) -> ()

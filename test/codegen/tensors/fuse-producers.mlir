@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --convert-elementwise-to-linalg --enzyme-fuse-producers | FileCheck %s
+// RUN: enzyme-opt %s --convert-elementwise-to-linalg --enzyme-fuse-elementwise | FileCheck %s
 
 !v = tensor<?xf64>
 !m = tensor<?x?xf32>

@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --linalg-generalize-named-ops --enzyme-fuse-runs | FileCheck %s
+// RUN: enzyme-opt %s --linalg-generalize-named-ops --enzyme-fuse-elementwise | FileCheck %s
 
 !v = tensor<?xf64>
 !m = tensor<?x?xi32>

@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --convert-elementwise-to-linalg --linalg-generalize-named-ops --enzyme-overwrite-dead-inputs | FileCheck %s
+// RUN: enzyme-opt %s --convert-elementwise-to-linalg --linalg-generalize-named-ops --enzyme-compute-in-place | FileCheck %s
 
 !v = tensor<?xf64>
 !m = tensor<?x?xf32>

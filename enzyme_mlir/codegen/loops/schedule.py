@@ -1,4 +1,7 @@
-"""Moving innermost the loop of a generic that walks the most buffers by unit steps.
+"""Chooses how the loops of each generic on buffers run.
+
+One with reuse is tiled. Any other moves innermost the loop that walks the most buffers by unit
+steps, and runs it on vectors if it is a long reduction. LLVM vectorizes the rest.
 
     generic (j, i) { b[i, j] = a[i, j] }    =>    generic (i, j) { b[i, j] = a[i, j] }
 
@@ -7,19 +10,21 @@ Reduction loops keep their order among themselves, so no sum rounds differently.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from mlir import ir
 
+from enzyme_mlir.codegen.loops import tiles, vector_reductions
+from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, linalg, types, walk
 from enzyme_mlir.ir.linalg import Generic
 
 
-def interchange_linalg(module: ir.Operation) -> None:
-    for op in map(Generic, walk.named(module, linalg.GENERIC)):
-        if op.rank > 1 and (innermost := _best_innermost(op)) != op.rank - 1:
-            _interchange(op, [*(loop for loop in range(op.rank) if loop != innermost), innermost])
+def schedule_linalg(module: ir.Operation, target: Target) -> None:
+    for op in walk.named(module, linalg.GENERIC):
+        if not tiles.tile(generic := Generic(op), target):
+            if generic.rank > 1 and (innermost := _best_innermost(generic)) != generic.rank - 1:
+                _interchange(generic, innermost)
+            vector_reductions.vectorize(Generic(op), target)
 
 
 def _best_innermost(op: Generic) -> int:
@@ -34,8 +39,8 @@ def _best_innermost(op: Generic) -> int:
     return max(movable, key=lambda loop: (scores[loop], loop))
 
 
-def _interchange(op: Generic, order: Sequence[int]) -> None:
-    """Make the loop `order[k]` of a generic its loop `k`."""
+def _interchange(op: Generic, innermost: int) -> None:
+    order = [*(loop for loop in range(op.rank) if loop != innermost), innermost]
     renumbered, attributes = np.argsort(order).tolist(), op.op.attributes
     substitution = linalg.projection(op.rank, renumbered)
     indices = [[x.compose(substitution) for x in operand.map.results] for operand in op.operands]
