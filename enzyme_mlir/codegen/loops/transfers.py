@@ -19,7 +19,10 @@ from enzyme_mlir.ir import linalg, rewrite, types, vectors, walk
 
 
 def lower_transfers(module: ir.Operation) -> None:
-    run_passes(module, "canonicalize", "convert-vector-to-scf{full-unroll}")
+    """MLIR cuts the transfers that are large, masked or out of bounds into rows."""
+    run_passes(module, "canonicalize")
+    rewrite.apply(module, TRANSFERS)
+    run_passes(module, "convert-vector-to-scf{full-unroll}")
     rewrite.apply(module, {"memref.copy": _copy, **TRANSFERS})
 
 

@@ -28,6 +28,7 @@ from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, linalg, remarks, rewrite, vectors, walk
+from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.linalg import Generic
 
 _STRIP = 4096
@@ -120,7 +121,7 @@ class _Reduction:
         return []
 
     def _scalars(
-        self, outer: Ivs, start: ir.Value, stop: build.Extent, totals: Sequence[ir.Value]
+        self, outer: Ivs, start: ir.Value, stop: Extent, totals: Sequence[ir.Value]
     ) -> list[ir.Value]:
         def step(iv: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
             at = {**outer, self.inner: iv}

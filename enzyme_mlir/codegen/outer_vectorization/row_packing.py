@@ -63,7 +63,7 @@ def _pack(loop: ir.Operation, row: _Row, loads: dict[ir.Operation, ir.Value]) ->
     with build.before(loop):
         *extents, width = map(build.index, build.dims(row.buffer))
         terms = (build.multiply(*term) for term in row.first.terms)
-        first = reduce(build.add, terms, build.index(row.first.constant))
+        first = reduce(partial(build.arith, "addi"), terms, build.index(row.first.constant))
         length = reduce(partial(build.arith, "maxsi"), loads.values(), build.index(0))
         # Loads that never run need not have their elements, or even a row.
         start = build.arith("maxsi", first, 0)
