@@ -190,6 +190,7 @@ _REWRITES: dict[str, rewrite.Rewrite] = {
     "linalg.generic": _partial_write,
     "linalg.map": _map,
     "llvm.bitcast": _same_size,
+    "llvm.intr.ssa.copy": lambda op: list(op.operands),  # LLVM cannot select it.
     "memref.alloca_scope": dissolve_scope,
     "scf.parallel": _sequential,
     "tensor.bitcast": _bitcast,
