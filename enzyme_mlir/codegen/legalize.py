@@ -124,6 +124,17 @@ def _sequential(op: ir.Operation) -> list[ir.Value]:
     return list(level([], inits))
 
 
+def _chosen_extent(op: ir.Operation) -> list[ir.Value] | None:
+    """For an axis that is no constant, MLIR would make the stack grow each time that `op` runs."""
+    shaped, axis = op.operands
+    if walk.constant_int(axis) is not None or not types.shape(shaped.type):
+        return None
+    extent, *others = map(build.index, build.dims(shaped))
+    for number, other in enumerate(others, 1):
+        extent = build.select(build.cmpi("eq", axis, build.index(number)), other, extent)
+    return [extent]
+
+
 def _poison(op: ir.Operation) -> list[ir.Value] | None:
     type_ = op.result.type
     if not types.is_tensor(type_):
@@ -192,8 +203,10 @@ _REWRITES: dict[str, rewrite.Rewrite] = {
     "llvm.bitcast": _same_size,
     "llvm.intr.ssa.copy": lambda op: list(op.operands),  # LLVM cannot select it.
     "memref.alloca_scope": dissolve_scope,
+    "memref.dim": _chosen_extent,
     "scf.parallel": _sequential,
     "tensor.bitcast": _bitcast,
+    "tensor.dim": _chosen_extent,
     "ub.poison": _poison,
     "vector.extract": vector_positions.extract,
     "vector.insert": vector_positions.insert,

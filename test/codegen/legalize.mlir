@@ -26,6 +26,14 @@ func.func @tensors(%x: memref<8xf64>) -> tensor<8xf64> {
   return %y : tensor<8xf64>
 }
 
+// CHECK-LABEL: func.func @extent(
+// CHECK: %[[ROWS:.*]] = memref.dim %arg0, %c0
+// CHECK: arith.select %{{.*}}, %c5, %[[ROWS]]
+func.func @extent(%x: memref<?x5xf64>, %axis: index) -> index {
+  %n = memref.dim %x, %axis : memref<?x5xf64>
+  return %n : index
+}
+
 // -----
 
 // expected-error @+1 {{compiled code needs a strided layout}}
