@@ -119,3 +119,14 @@ def test_a_failed_assertion_has_its_place(program):
 def test_refusals(program, name, message):
     with pytest.raises(enzyme_mlir.Error, match=re.escape(message)):
         enzyme_mlir.jacobian(program[name])
+
+
+def test_a_jacobian_from_one_half_to_the_other():
+    source = """func.func @f(%x: tensor<2xf16>) -> tensor<2xbf16> {
+      %wide = arith.extf %x : tensor<2xf16> to tensor<2xf32>
+      %square = arith.mulf %wide, %wide : tensor<2xf32>
+      %y = arith.truncf %square : tensor<2xf32> to tensor<2xbf16>
+      return %y : tensor<2xbf16>
+    }"""
+    jacobian = enzyme_mlir.jacobian(enzyme_mlir.compile(source)["f"], mode="reverse")
+    assert jacobian(np.array([1, 3], np.float16)).astype(float).tolist() == [[2, 0], [0, 6]]
