@@ -83,14 +83,10 @@ def _allocate(source: ir.Operation, view: ir.Operation, extents: Sequence[Extent
 def _part(typed: ir.Value, view: ir.Operation, size: int) -> ir.Value:
     """Build the elements of `typed` that stand for `view`."""
     shift, extents, shape = view.operands[1], _extents(view), types.shape(view.result.type)
-    is_aligned = build.cmpi("eq", build.arith("remui", shift, size), build.index(0))
+    is_aligned = build.cmpi("eq", build.arith("remui", shift, size), 0)
     build.require(is_aligned, "a 'memref.view' is not aligned for its elements")
-    stated = types.row_major(shape).strides
-    strides: list[Extent] = list(stated)
-    for axis in reversed(range(len(shape))):
-        if stated[axis] == types.DYNAMIC:
-            strides[axis] = build.arith("muli", extents[axis + 1], strides[axis + 1])
-    layout = types.Layout(stated, types.DYNAMIC)
+    strides = [build.product(extents[axis + 1 :]) for axis in range(len(shape))]
+    layout = types.Layout(build.split_extents(strides)[0], types.DYNAMIC)
     type_ = types.memref(shape, types.element(typed.type), layout, typed.type)
     part = buffers.Slice([build.arith("divui", shift, size)], extents, strides)
     return part.apply("memref.reinterpret_cast", [typed], type_)

@@ -45,13 +45,11 @@ def _launch(_: Symbols, op: ir.Operation) -> bool:
             raise error_at(inner, f"'{inner.name}' is not supported inside a 'gpu.launch'")
     _forget_address_spaces(op)
     grid, block = [x[0] for x in sizes[:3]], [x[0] for x in sizes[3:6]]
-    blocks, threads = (
-        build.arith("muli", build.arith("muli", x, y), z) for x, y, z in (grid, block)
-    )
+    blocks, threads = build.product(grid), build.product(block)
     static = [walk.constant_int(extent) for extent in block]
     room = _MAX_THREADS if None in static else math.prod(x or 0 for x in static)
     message = f"a block has more than {_MAX_THREADS} threads"
-    build.require(build.cmpi("ule", threads, build.index(_MAX_THREADS)), message)
+    build.require(build.cmpi("ule", threads, _MAX_THREADS), message)
     attributions = list(walk.body(op).arguments)[12:]
     shared = ir.IntegerAttr(op.attributes.get("workgroup_attributions") or build.i64(0)).value
 
@@ -73,7 +71,7 @@ def _launch(_: Symbols, op: ir.Operation) -> bool:
     return True
 
 
-def _parallel_loop(count: ir.Value, body: Callable[[ir.Value], None]) -> ir.Operation:
+def _parallel_loop(count: build.Extent, body: Callable[[ir.Value], None]) -> ir.Operation:
     loop = build.each(0, count, 1, body)
     loop.attributes[PARALLEL_MARK] = ir.UnitAttr.get()
     return loop

@@ -7,6 +7,7 @@ either visited once, or read by the body. Whatever else a generic may do is done
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -15,7 +16,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.expansions.arithmetic import EXTREMES
 from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
-from enzyme_mlir.autodiff.expansions.tensor_expansions import tabulate
+from enzyme_mlir.autodiff.expansions.tensor_expansions import load_or, tabulate
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.linalg import Generic, Operand
 
@@ -126,7 +127,8 @@ def as_loops(old: Generic) -> list[ir.Value]:
         values = [x.value for x in old.operands]
         for position, carry in zip(carried, carries, strict=True):
             values[position] = carry
-        places = [[_evaluate(index, ivs) for index in x.map.results] for x in old.operands]
+        index = partial(linalg.interpret, ivs=ivs, constant=build.index, apply=build.arith)
+        places = [list(map(index, x.map.results)) for x in old.operands]
         for op, loop in linalg.ivs_read(old.body):
             rewrite.replace(op, [ivs[loop]])
         elements = [
@@ -143,26 +145,6 @@ def as_loops(old: Generic) -> list[ir.Value]:
     ]
     inits = [old.operands[position].value for position in carried]
     return parallel_nest([(0, extent, 1) for extent in extents], inits, point, ordered)
-
-
-_OPERATORS: dict[type, str] = {
-    ir.AffineAddExpr: "addi",
-    ir.AffineMulExpr: "muli",
-    ir.AffineFloorDivExpr: "floordivsi",
-    ir.AffineCeilDivExpr: "ceildivsi",
-}
-
-
-def _evaluate(index: ir.AffineExpr, ivs: Sequence[ir.Value]) -> ir.Value:
-    if isinstance(index, ir.AffineDimExpr):
-        return ivs[index.position]
-    if isinstance(index, ir.AffineConstantExpr):
-        return build.index(index.value)
-    binary = ir.AffineBinaryExpr(index)
-    a, b = _evaluate(binary.lhs, ivs), _evaluate(binary.rhs, ivs)
-    if isinstance(index, ir.AffineModExpr):
-        return build.arith("subi", a, build.arith("muli", build.arith("floordivsi", a, b), b))
-    return build.arith(_OPERATORS[type(index)], a, b)
 
 
 @registry.replacement("linalg.softmax")
@@ -203,19 +185,16 @@ def _outer_order(op: ir.Operation, rank: int) -> list[int]:
 @registry.replacement("linalg.pack")
 def _pack(op: ir.Operation) -> list[ir.Value]:
     (source,), (target,), padding, _ = walk.segments(op)
-    tiled, sizes, extents = walk.integers(op, "inner_dims_pos"), *map(build.dims, (source, target))
-    rank = len(sizes)
+    tiled, extents = walk.integers(op, "inner_dims_pos"), build.dims(target)
+    rank, sizes = len(types.shape(source.type)), {x: build.dim(source, x) for x in tiled}
 
     def element(at: list[ir.Value]) -> ir.Value:
         place = [at[_outer_order(op, rank).index(axis)] for axis in range(rank)]
-        inside = build.constant(1, types.integer(1))
         for axis, tile, index in zip(tiled, extents[rank:], at[rank:], strict=True):
             place[axis] = build.arith("addi", build.arith("muli", place[axis], tile), index)
-            fits = build.cmpi("ult", place[axis], build.index(sizes[axis]))
-            inside = build.arith("andi", inside, fits)
         if not padding:
             return buffers.load(source, place)
-        return build.if_else(inside, lambda: [buffers.load(source, place)], lambda: padding).result
+        return load_or(source, place, sizes, lambda: padding)
 
     return _deliver([tabulate(extents, types.element(target.type), element)], [target])
 

@@ -154,21 +154,19 @@ def _dealloc_tensor(_: ir.Operation) -> list[ir.Value]:
 def _dealloc(op: ir.Operation) -> list[ir.Value]:
     """Free each owned buffer once, unless it is retained. Return which retained ones are owned."""
     given, conditions, retained = walk.segments(op)
-    false = build.constant(0, types.integer(1))
 
     def address(buffer: ir.Value) -> ir.Value:
         return build.value("memref.extract_aligned_pointer_as_index", [buffer], types.index())
 
     def is_among(wanted: ir.Value, candidates: Sequence[tuple[ir.Value, ir.Value]]) -> ir.Value:
-        found = false
-        for other, counts in candidates:
-            same = build.cmpi("eq", wanted, other)
-            found = build.arith("ori", found, build.arith("andi", same, counts))
-        return found
+        tests = ((build.cmpi("eq", wanted, other), counts) for other, counts in candidates)
+        return build.any_of(map(build.all_of, tests))
 
     owned = list(zip(map(address, given), conditions, strict=True))
-    kept = [(address(buffer), build.constant(1, false.type)) for buffer in retained]
+    kept = [(address(buffer), build.truth(True)) for buffer in retained]
     for position, (buffer, (start, condition)) in enumerate(zip(given, owned, strict=True)):
-        is_due = build.select(is_among(start, [*kept, *owned[:position]]), false, condition)
+        is_due = build.select(
+            is_among(start, kept + owned[:position]), build.truth(False), condition
+        )
         rewrite.make_conditional(build.op("memref.dealloc", [buffer]), is_due, True, list)
     return [is_among(start, owned) for start, _ in kept]

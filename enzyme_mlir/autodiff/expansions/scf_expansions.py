@@ -19,6 +19,7 @@ def parallel_nest(
     inits: Sequence[ir.Value],
     body: Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]],
     sequential: Container[int] = (),
+    mark: str = PARALLEL_MARK,
 ) -> list[ir.Value]:
     """Build a nest of loops, marked parallel but for the `sequential` depths.
 
@@ -31,7 +32,7 @@ def parallel_nest(
         lower, upper, step = bounds[len(ivs)]
         loop = build.for_loop(lower, upper, carries, lambda iv, x: level([*ivs, iv], x), step)
         if len(ivs) not in sequential:
-            loop.attributes[PARALLEL_MARK] = ir.UnitAttr.get()
+            loop.attributes[mark] = ir.UnitAttr.get()
         return list(loop.results)
 
     return level([], list(inits))
@@ -53,12 +54,12 @@ def _inline_region(op: ir.Operation) -> list[ir.Value]:
 @registry.replacement("scf.index_switch")
 def _index_switch(op: ir.Operation) -> list[ir.Value]:
     default, *blocks = walk.blocks(op)
-    tests = (build.cmpi("eq", op.operands[0], build.index(x)) for x in walk.integers(op, "cases"))
+    tests = (build.cmpi("eq", op.operands[0], x) for x in walk.integers(op, "cases"))
     return choose(tests, [*blocks, default])
 
 
 @registry.replacement("scf.parallel")
-def _parallel(op: ir.Operation) -> list[ir.Value]:
+def parallel_as_for(op: ir.Operation, mark: str = PARALLEL_MARK) -> list[ir.Value]:
     lowers, uppers, steps, inits = walk.segments(op)
     reduce = walk.terminator(walk.body(op))
 
@@ -67,16 +68,14 @@ def _parallel(op: ir.Operation) -> list[ir.Value]:
         parts = zip(walk.blocks(reduce), carries, terms, strict=True)
         return [rewrite.move_block(block, [carry, term])[0] for block, carry, term in parts]
 
-    return parallel_nest(list(zip(lowers, uppers, steps, strict=True)), inits, body)
+    return parallel_nest(list(zip(lowers, uppers, steps, strict=True)), inits, body, mark=mark)
 
 
 @registry.replacement("scf.forall")
 def _forall(op: ir.Operation) -> list[ir.Value]:
     *dynamic, outputs = walk.segments(op)
     names = ("staticLowerBound", "staticUpperBound", "staticStep")
-    parts = [
-        build.join_extents(walk.integers(op, n), x) for n, x in zip(names, dynamic, strict=True)
-    ]
+    parts = list(map(build.join_extents, (walk.integers(op, name) for name in names), dynamic))
     block = walk.body(op)
     shared = list(block.arguments)[len(parts[0]) :]
     inserts = walk.ops(walk.body(walk.terminator(block)))

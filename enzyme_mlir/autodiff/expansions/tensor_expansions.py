@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -19,6 +20,17 @@ def tabulate(
     """Build a tensor whose elements are a function of their indices."""
     output, loops = build.empty(extents, element), range(len(extents))
     return linalg.elementwise([], output, lambda _: function([*map(linalg.iv, loops)])).result
+
+
+def load_or(
+    source: ir.Value,
+    place: Sequence[ir.Value],
+    extents: Mapping[int, Extent],
+    otherwise: Callable[[], Sequence[ir.Value]],
+) -> ir.Value:
+    """Build the element of `source` at `place`, unless that lies beyond the extent of an axis."""
+    inside = build.all_of(build.cmpi("ult", place[axis], n) for axis, n in extents.items())
+    return build.if_else(inside, lambda: [buffers.load(source, place)], otherwise).result
 
 
 def _tabulate_result(
@@ -39,27 +51,19 @@ def _generate(op: ir.Operation) -> list[ir.Value]:
 @registry.replacement("tensor.pad")
 def _pad(op: ir.Operation) -> list[ir.Value]:
     (source,), *dynamic = walk.segments(op)
-    names, type_, body = ("static_low", "static_high"), op.result.type, walk.body(op)
-    low, high = (
-        build.join_extents(walk.integers(op, n), x) for n, x in zip(names, dynamic, strict=True)
-    )
-    sizes = build.dims(source)
+    low = build.join_extents(walk.integers(op, "static_low"), dynamic[0])
+    high = build.join_extents(walk.integers(op, "static_high"), dynamic[1])
+    sizes, type_, body = build.dims(source), op.result.type, walk.body(op)
     extents = [
-        build.arith("addi", build.arith("addi", *margins), size)
-        if known == types.DYNAMIC
-        else known
+        build.index(build.add(build.add(*margins), size)) if known == types.DYNAMIC else known
         for known, size, *margins in zip(types.shape(type_), sizes, low, high, strict=True)
     ]
 
     def element(indices: list[ir.Value]) -> ir.Value:
         """The body need not be valid, nor have a finite derivative, where the source lies."""
         inner = [build.arith("subi", *pair) for pair in zip(indices, low, strict=True)]
-        inside = build.constant(1, types.integer(1))
-        for index, size in zip(inner, sizes, strict=True):
-            inside = build.arith("andi", inside, build.cmpi("ult", index, build.index(size)))
-        return build.if_else(
-            inside, lambda: [buffers.load(source, inner)], lambda: rewrite.move_block(body, indices)
-        ).result
+        margin = partial(rewrite.move_block, body, indices)
+        return load_or(source, inner, dict(enumerate(sizes)), margin)
 
     if any(map(walk.is_used, body.arguments)) or not behaviour.is_pure(op):
         return _tabulate_result(op, extents, element)

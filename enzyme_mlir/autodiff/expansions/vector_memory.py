@@ -25,10 +25,10 @@ from enzyme_mlir.ir import buffers, build, rewrite, types, vectors, walk
 
 
 class _Place(NamedTuple):
-    """Where one element of a vector lies, and whether to touch it. None means always."""
+    """Where one element of a vector lies, and the conditions for touching it."""
 
     indices: list[ir.Value]
-    enabled: ir.Value | None = None
+    conditions: Sequence[ir.Value] = ()
     wraps: bool = False
     """Whether the last index may lie outside its row."""
 
@@ -45,13 +45,18 @@ class _Place(NamedTuple):
             flat = build.arith("divui", flat, extent)
         return [flat, *inner]
 
+    def access(
+        self, base: ir.Value, element: ir.Value | None, otherwise: Sequence[ir.Value]
+    ) -> list[ir.Value]:
+        """Build a store of `element`, or without one a load. Return its results."""
 
-def _load(base: ir.Value, place: _Place) -> list[ir.Value]:
-    return [buffers.load(base, place.within(base))]
+        def run() -> list[ir.Value]:
+            at = self.within(base)
+            return [buffers.load(base, at)] if element is None else buffers.store(element, base, at)
 
-
-def _store(element: ir.Value, base: ir.Value, place: _Place) -> list[ir.Value]:
-    return buffers.store(element, base, place.within(base))
+        if not self.conditions:
+            return run()
+        return list(build.if_else(build.all_of(self.conditions), run, lambda: otherwise).results)
 
 
 def _read(
@@ -59,11 +64,7 @@ def _read(
 ) -> list[ir.Value]:
     scalars = []
     for position, place in enumerate(places):
-        load = partial(_load, base, place)
-        if place.enabled is None:
-            (element,) = load()
-        else:
-            element = build.if_else(place.enabled, load, partial(list, [defaults[position]])).result
+        (element,) = place.access(base, None, defaults[position : position + 1])
         scalars += vectors.elements(element)
     return [vectors.from_elements(scalars, type_)]
 
@@ -74,18 +75,8 @@ def _write(vector: ir.Value, base: ir.Value, places: Sequence[_Place]) -> list[i
     results = [base] if types.is_tensor(base.type) else []
     for position, place in enumerate(places):
         element = vectors.from_elements(scalars[position * step : (position + 1) * step], type_)
-        store = partial(_store, element, results[0] if results else base, place)
-        if place.enabled is None:
-            results = store()
-        else:
-            results = list(build.if_else(place.enabled, store, partial(list, results)).results)
+        results = place.access(results[0] if results else base, element, results)
     return results
-
-
-def _both(a: ir.Value | None, b: ir.Value | None) -> ir.Value | None:
-    if a is None or b is None:
-        return b if a is None else a
-    return build.arith("andi", a, b)
 
 
 def _shifted(indices: Sequence[ir.Value], offsets: Sequence[build.Extent]) -> list[ir.Value]:
@@ -104,7 +95,7 @@ def _block(
     vector: ir.Type, base: ir.Value, indices: Sequence[ir.Value], mask: ir.Value | None = None
 ) -> list[_Place]:
     return [
-        _Place(_shifted(indices, at), None if mask is None else vectors.extract(mask, at))
+        _Place(_shifted(indices, at), [] if mask is None else [vectors.extract(mask, at)])
         for at in _element_positions(vector, base)
     ]
 
@@ -135,16 +126,15 @@ def _along_rows(
     if isinstance(extent, int) and _interval(first)[0] >= 0 and _interval(last)[1] < extent:
         return access(places)
     wrapping = [place._replace(wraps=True) for place in places]
-    fits = build.arith("andi", *(build.cmpi("ult", x, build.index(extent)) for x in (first, last)))
+    fits = build.all_of(build.cmpi("ult", x, extent) for x in (first, last))
     return list(build.if_else(fits, partial(access, places), partial(access, wrapping)).results)
 
 
 @lowers("vector.load")
 def _plain_load(op: ir.Operation, _: ir.Value | None) -> list[ir.Value]:
     base, *indices = op.operands
-    return _along_rows(
-        partial(_read, base, op.result.type), base, _block(op.result.type, base, indices)
-    )
+    type_ = op.result.type
+    return _along_rows(partial(_read, base, type_), base, _block(type_, base, indices))
 
 
 @lowers("vector.store")
@@ -157,14 +147,16 @@ def _packed(indices: Sequence[ir.Value], mask: ir.Value) -> list[_Place]:
     """The enabled elements lie one after another."""
     places, count = [], build.index(0)
     for enabled in vectors.elements(mask):
-        places.append(_Place(_shifted(indices, [count]), enabled))
+        places.append(_Place(_shifted(indices, [count]), [enabled]))
         count = build.select(enabled, build.arith("addi", count, 1), count)
     return places
 
 
 def _indexed(indices: Sequence[ir.Value], offsets: ir.Value, mask: ir.Value) -> list[_Place]:
     return [
-        _Place(_shifted(indices, [build.cast_integer(offset, types.index())]), enabled, wraps=True)
+        _Place(
+            _shifted(indices, [build.cast_integer(offset, types.index())]), [enabled], wraps=True
+        )
         for offset, enabled in zip(vectors.elements(offsets), vectors.elements(mask), strict=True)
     ]
 
@@ -210,18 +202,15 @@ def _transferred(
     )
     places = []
     for at in _element_positions(vector, base):
-        enabled = None
+        moved, conditions = list(indices), []
         if mask is not None:
-            enabled = vectors.extract(
-                mask, [at[own] for _, own in axes] or [0] * len(vectors.shape(mask.type))
-            )
-        moved = list(indices)
+            position = [at[own] for _, own in axes] or [0] * len(vectors.shape(mask.type))
+            conditions.append(vectors.extract(mask, position))
         for axis, own in axes:
             moved[axis] = build.arith("addi", indices[axis], at[own])
             if not in_bounds[own]:
-                inside = build.cmpi("slt", moved[axis], build.index(build.dim(base, axis)))
-                enabled = _both(enabled, inside)
-        places.append(_Place(moved, enabled))
+                conditions.append(build.cmpi("slt", moved[axis], build.dim(base, axis)))
+        places.append(_Place(moved, conditions))
     return places
 
 

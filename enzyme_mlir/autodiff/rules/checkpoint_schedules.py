@@ -177,7 +177,7 @@ class CheckpointedLoop:
         adjoints = [r.take_dense(results.get(i, self.operands[i])) for i in ports.gradients]
 
         def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
-            return build.cmpi("ugt", state[0], build.index(0)), state
+            return build.cmpi("ugt", state[0], 0), state
 
         def body(state: list[ir.Value]) -> Sequence[ir.Value]:
             end, used, *adjoints = state
@@ -199,7 +199,7 @@ class CheckpointedLoop:
 
             if not self.replay.binomial:
                 return differentiate()
-            is_last = build.cmpi("eq", remaining, build.index(1))
+            is_last = build.cmpi("eq", remaining, 1)
             return list(build.if_else(is_last, differentiate, subdivide).results)
 
         loop = build.while_loop([self.count, used, *adjoints], test, body)

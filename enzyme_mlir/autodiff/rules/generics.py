@@ -286,7 +286,7 @@ def _winners(primal: Generic, position: int) -> ir.Value:
 
 def _if_unbeaten(seed: ir.Value, winners: ir.Value) -> ir.Value:
     def body(elements: list[ir.Value]) -> list[ir.Value]:
-        unbeaten = build.cmpi("eq", elements[1], build.index(_NO_POINT))
+        unbeaten = build.cmpi("eq", elements[1], _NO_POINT)
         return [build.select(unbeaten, elements[0], zero_like(elements[0]))]
 
     return linalg.map_elements([seed, winners], [types.element(seed.type)], body)[0]

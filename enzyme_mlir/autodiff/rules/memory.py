@@ -87,9 +87,8 @@ def _store_forward(f: Forward, op: ir.Operation) -> None:
 def _require_one_term(a: ir.Value, b: ir.Value) -> None:
     """Integers may carry the bits of a float's adjoint, but cannot add two."""
     if isinstance(a.type, (ir.IntegerType, ir.IndexType)):
-        is_zero = (build.cmpi("eq", x, build.constant(0, x.type)) for x in (a, b))
         problem = "cannot differentiate floats that are copied as integers and also used elsewhere"
-        build.require(build.arith("ori", *is_zero), problem)
+        build.require(build.any_of(build.cmpi("eq", x, 0) for x in (a, b)), problem)
 
 
 def _accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: ir.Value) -> None:

@@ -56,10 +56,8 @@ class _View(NamedTuple):
 def _layout(buffer: ir.Value) -> tuple[Extent, list[Extent]]:
     """Return the offset and the strides of `buffer`, from its type as far as that tells."""
     if types.has_identity_layout(buffer.type):
-        strides: list[Extent] = [1]
-        for extent in reversed(build.dims(buffer)):
-            strides.insert(0, build.arith("muli", extent, strides[0]))
-        return 0, strides[1:]
+        extents = build.dims(buffer)
+        return 0, [build.product(extents[axis + 1 :]) for axis in range(len(extents))]
     offset, strides = layout_of(buffer)
     return _offset_by_source(buffer) if _derives_offset(buffer) else offset, strides
 

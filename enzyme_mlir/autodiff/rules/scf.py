@@ -25,7 +25,7 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.summing_loops import reverse_sum
-from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, linalg, rewrite, walk
 
 
 @Forward.rules(*STRUCTURED)
@@ -110,7 +110,7 @@ def _while_reverse(r: Reverse, op: ir.Operation) -> None:
     def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
         r.add_all(outer + _sources(leaving, 0), state[1:])
         r.sweep(first)
-        more = build.cmpi("ugt", state[0], build.index(0))
+        more = build.cmpi("ugt", state[0], 0)
         return more, [state[0], *_take(r, outer + _targets(entering, 0))]
 
     def body(state: list[ir.Value]) -> list[ir.Value]:
@@ -181,7 +181,7 @@ def _run_both_branches(b: Batch, op: ir.Operation) -> None:
 @Batch.rules("cf.assert")
 def _batch_assert(_: Batch, op: ir.Operation) -> None:
     """One test for all lanes keeps the code around it in one block."""
-    holds = build.splat(build.constant(1, types.integer(1)), [])
+    holds = build.splat(build.truth(True), [])
     maps = [linalg.projection(1, [0]), linalg.projection(1, [])]
     every = linalg.generic(op.operands, [holds], maps, [True], lambda x: [build.arith("andi", *x)])
     op.operands[0] = buffers.load(every.result, [])

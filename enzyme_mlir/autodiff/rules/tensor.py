@@ -11,7 +11,7 @@ from mlir import ir
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.rules.linear import linear
-from enzyme_mlir.autodiff.rules.views import groups_of, regroup
+from enzyme_mlir.autodiff.rules.views import regroup
 from enzyme_mlir.ir import buffers, build, linalg, types, walk
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.ir.linalg import iv
@@ -24,7 +24,7 @@ def _cast_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
 
 @linear("tensor.collapse_shape", "tensor.expand_shape")
 def _regroup_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
-    return regroup(seed, groups_of(op), build.dims(op.operands[0]))
+    return regroup(seed, buffers.groups_of(op), build.dims(op.operands[0]))
 
 
 @linear("tensor.splat", "enzyme.broadcast")

@@ -30,11 +30,6 @@ def _view_reverse(r: Reverse, op: ir.Operation) -> None:
     """The shadow of a view is the same view of the shadow, and is freed at its allocation."""
 
 
-def groups_of(op: ir.Operation) -> list[list[int]]:
-    groups = ir.ArrayAttr(op.attributes["reassociation"])
-    return [[ir.IntegerAttr(axis).value for axis in ir.ArrayAttr(group)] for group in groups]
-
-
 def _groups_attribute(groups: Sequence[Sequence[int]]) -> ir.Attribute:
     return ir.ArrayAttr.get([ir.ArrayAttr.get(list(map(build.i64, group))) for group in groups])
 
@@ -100,8 +95,7 @@ def _batch_view(b: Batch, op: ir.Operation) -> None:
         part = Slice.of(op).under(0, b.size)
         b.replace(op, [part.apply(op.name, [op.operands[0]], b.batched_type(op.result.type))])
     else:
-        permutation = ir.AffineMapAttr(op.attributes["permutation"]).value
-        order = [1 + ir.AffineDimExpr(axis).position for axis in permutation.results]
+        order = [1 + axis for axis in buffers.permutation_of(op)]
         b.replace(op, [buffers.transpose(op.operands[0], [0, *order])])
 
 
@@ -114,7 +108,7 @@ def _batch_reshape(b: Batch, op: ir.Operation) -> None:
     b.retype(op.results)
     if _is_container(op):
         return
-    groups = [[0], *([axis + 1 for axis in group] for group in groups_of(op))]
+    groups = [[0], *([axis + 1 for axis in group] for group in buffers.groups_of(op))]
     if len(groups) == 1:
         # One side had rank 0, so the other's dimensions are all 1, and join the lanes.
         groups = [list(range(max(len(types.shape(x.type)) for x in (source, op.result))))]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.autodiff.reverse import tape_remarks
-from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, hlo, rewrite, types, walk
 
 _CREATIONS = ("memref.alloc", "memref.alloca", "enzyme.init")
@@ -69,9 +70,12 @@ def _excess(value: ir.Value, base: ir.Value | None = None) -> int | None:
     return max(bounds) if len(bounds) == 2 else None
 
 
-def _unbounded(op: ir.Operation) -> Error:
+def _known(op: ir.Operation, bound: int | None) -> int:
+    """Return a bound on which the size of a tape depends at `op`, or refuse if there is none."""
+    if bound is not None:
+        return bound
     problem = "the reverse sweep needs a tape of unknown length here, which XLA cannot allocate"
-    return error_at(op, f"{problem}, and a loop with side effects cannot be replayed")
+    raise error_at(op, f"{problem}, and a loop with side effects cannot be replayed")
 
 
 def _capacity(creation: ir.Operation) -> list[int]:
@@ -79,13 +83,7 @@ def _capacity(creation: ir.Operation) -> list[int]:
     type_ = creation.result.type
     if not types.is_stack(type_):
         extents = build.join_extents(types.shape(type_), list(creation.operands))
-        bounds = [x if isinstance(x, int) else _excess(x) for x in extents]
-        if None in bounds:
-            raise _unbounded(creation)
-        return [
-            x if isinstance(x, int) else max(y or 0, 1)
-            for x, y in zip(extents, bounds, strict=True)
-        ]
+        return [x if isinstance(x, int) else max(_known(creation, _excess(x)), 1) for x in extents]
     pushes = [op for op in walk.users(creation.result) if op.name == "enzyme.push"]
     depth = sum(_entries(push, creation) for push in pushes)
     return [max(depth, 1), *types.shape(types.stack_entry(type_))]
@@ -100,21 +98,14 @@ def _entries(push: ir.Operation, creation: ir.Operation) -> int:
     count = 1
     if buffers.DEPTH_MARK in push.attributes:
         count, loops = hlo.integer(push, buffers.DEPTH_MARK), loops[1:]
-    for loop in loops if count else ():
-        iterations = _iterations(loop)
-        if iterations is None:
-            raise _unbounded(loop)
-        count *= iterations
-    return count
+    return count and count * prod(map(_most_iterations, loops))
 
 
-def _iterations(loop: ir.Operation) -> int | None:
+def _most_iterations(loop: ir.Operation) -> int:
     if loop.name != "scf.for":
-        return None
-    iterations = joins.Range.of(loop)
-    distance = _excess(iterations.upper, iterations.lower)
-    step = walk.constant_int(iterations.step) or 1
-    return None if distance is None else len(range(0, distance, step))
+        return _known(loop, None)
+    lower, upper, step = joins.controls(loop)
+    return len(range(0, _known(loop, _excess(upper, lower)), walk.constant_int(step) or 1))
 
 
 def _origin(handle: ir.Value) -> tuple[ir.Value, list[int]]:
@@ -122,8 +113,7 @@ def _origin(handle: ir.Value) -> tuple[ir.Value, list[int]]:
     order = list(range(len(types.shape(handle.type))))
     while (op := walk.definer(handle)) is not None and op.name in _VIEWS:
         if op.name == "memref.transpose":
-            results = ir.AffineMapAttr(op.attributes["permutation"]).value.results
-            order = [ir.AffineDimExpr(results[axis]).position for axis in order]
+            order = [buffers.permutation_of(op)[axis] for axis in order]
         handle = op.operands[0]
     return handle, order
 

@@ -12,6 +12,7 @@ from enzyme_mlir.dialect.custom_rules import has_rule
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, llvm, rewrite, types, walk
+from enzyme_mlir.ir.symbols import argument_marks
 
 FRAME_MARK = "enzyme.frame"
 """Marks an `llvm.alloca` of fixed size that runs once for each call of its function."""
@@ -19,6 +20,7 @@ FRAME_MARK = "enzyme.frame"
 _BRANCHES = {"llvm.br": "cf.br", "llvm.cond_br": "cf.cond_br", "llvm.switch": "cf.switch"}
 _TERMINATORS = ("llvm.return", "llvm.unreachable", *_BRANCHES)
 _BRANCH_ATTRIBUTES = ("operandSegmentSizes", "case_values", "case_operand_segments")
+_CALL_ATTRIBUTES = ("callee", "no_inline", INACTIVE_MARK)
 _HINTS = (
     "llvm.intr.assume",
     "llvm.intr.dbg.declare",
@@ -47,20 +49,23 @@ def convert_body(symbols: Symbols, function: ir.Operation, copy: ir.Operation) -
     Its `func.call`s may then name an `llvm.func`, so each must be inlined or given another callee.
     """
     _copy_by_value(function, walk.body(copy))
-    if not walk.prefixed(copy, "llvm."):
+    if not (found := walk.prefixed(copy, "llvm.")):
         return
     if "no_inline" in function.attributes:
         copy.attributes["no_inline"] = ir.UnitAttr.get()
-    for op in walk.named(copy, "llvm.intr.masked.scatter"):
-        raise error_at(op, f"cannot tell what '{op.name}' writes through a vector of pointers")
-    for op in walk.named(copy, *_HINTS):
-        op.erase()
-    for op in walk.named(copy, "llvm.call", *_TERMINATORS):
-        with build.before(op):
-            _convert(symbols, op, walk.function_type(copy).results)
-    if walk.named(copy, "llvm.alloca"):
+    has_variables = any(op.name == "llvm.alloca" for op in found)
+    for op in found:
+        if op.name == "llvm.intr.masked.scatter":
+            raise error_at(op, f"cannot tell what '{op.name}' writes through a vector of pointers")
+        if op.name in _HINTS:
+            op.erase()
+        elif op.name == "llvm.call":
+            _convert_call(symbols, op)
+        elif op.name in _TERMINATORS:
+            _convert_terminator(op, walk.function_type(copy).results)
+    if has_variables:
         run_passes(copy, "sroa,mem2reg")
-    _mark_frame(copy)
+        _mark_frame(copy)
 
 
 def outline_body(symbols: Symbols, function: ir.Operation) -> None:
@@ -68,51 +73,51 @@ def outline_body(symbols: Symbols, function: ir.Operation) -> None:
     type_, body = callee_type(function), as_func(function)
     symbols.table.insert(body)
     for op in walk.named(body, *_TERMINATORS):
-        with build.before(op):
-            _convert(symbols, op, type_.results)
+        _convert_terminator(op, type_.results)
     with ir.InsertionPoint(entry := build.block(function, type_.inputs)), function.location:
         build.op("llvm.return", list(build.call(body, list(entry.arguments)).results))
 
 
 def _copy_by_value(function: ir.Operation, entry: ir.Block) -> None:
     """Have `entry` copy what each `llvm.byval` argument of `function` points to."""
-    marks = ir.ArrayAttr(walk.attributes(function).get("arg_attrs", ir.ArrayAttr.get([])))
-    for argument, mark in zip(entry.arguments, map(ir.DictAttr, marks), strict=False):
+    for argument, mark in zip(entry.arguments, argument_marks(function), strict=True):
         if "llvm.byval" in mark and types.is_pointer(argument.type):
             element = ir.TypeAttr(mark["llvm.byval"]).value
             with build.after_definition(argument):
                 own = llvm.alloca(element)
                 if "llvm.align" in mark:
-                    own.owner.attributes["alignment"] = build.i64(
-                        ir.IntegerAttr(mark["llvm.align"]).value
-                    )
+                    alignment = ir.IntegerAttr(mark["llvm.align"]).value
+                    own.owner.attributes["alignment"] = build.i64(alignment)
                 argument.replace_all_uses_with(own)
                 llvm.store(llvm.load(argument, element), own)
 
 
-def _convert(symbols: Symbols, op: ir.Operation, returned: Sequence[ir.Type]) -> None:
-    operands, attributes = list(op.operands), walk.attributes(op)
-    if op.name == "llvm.call":
-        if "callee" in attributes and "var_callee_type" not in attributes:
-            callee = symbols[walk.text(op, "callee")]
-            if callee.name == "llvm.func" and walk.has_body(callee) and not has_rule(callee):
-                kept = {
-                    x: attributes[x]
-                    for x in ("callee", "no_inline", INACTIVE_MARK)
-                    if x in attributes
-                }
-                rewrite.replace(
-                    op, list(build.op("func.call", operands, op.results.types, kept).results)
-                )
+def _convert_call(symbols: Symbols, op: ir.Operation) -> None:
+    if "callee" not in op.attributes or "var_callee_type" in op.attributes:
         return
-    if op.name in _BRANCHES:
-        kept = {name: attributes[name] for name in _BRANCH_ATTRIBUTES if name in attributes}
-        ir.Operation.create(_BRANCHES[op.name], [], operands, kept, list(op.successors))
-    elif op.name == "llvm.return":
-        build.op("func.return", operands)
-    else:
-        build.op("func.return", [build.value("llvm.mlir.undef", [], type_) for type_ in returned])
+    callee = symbols[walk.text(op, "callee")]
+    if callee.name == "llvm.func" and walk.has_body(callee) and not has_rule(callee):
+        with build.before(op):
+            call = build.op("func.call", list(op.operands), op.results.types, _kept_attributes(op))
+        rewrite.replace(op, list(call.results))
+
+
+def _convert_terminator(op: ir.Operation, returned: Sequence[ir.Type]) -> None:
+    operands = list(op.operands)
+    with build.before(op):
+        if op.name in _BRANCHES:
+            kept, successors = _kept_attributes(op), list(op.successors)
+            ir.Operation.create(_BRANCHES[op.name], [], operands, kept, successors)
+        elif op.name == "llvm.return":
+            build.op("func.return", operands)
+        else:
+            build.op("func.return", [build.value("llvm.mlir.undef", [], x) for x in returned])
     op.erase()
+
+
+def _kept_attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
+    names = _CALL_ATTRIBUTES if op.name == "llvm.call" else _BRANCH_ATTRIBUTES
+    return {name: op.attributes[name] for name in names if name in op.attributes}
 
 
 def _mark_frame(function: ir.Operation) -> None:

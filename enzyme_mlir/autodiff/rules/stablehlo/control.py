@@ -114,8 +114,7 @@ def _loop(op: ir.Operation) -> list[ir.Value]:
 
 
 def _is_for_xla(loop: ir.Operation) -> bool:
-    function = next(op for op in walk.ancestors(loop) if op.name == "func.func")
-    return hlo.holds_hlo(loop) or hlo.holds_hlo(function)
+    return hlo.holds_hlo(loop) or hlo.holds_hlo(walk.function_of(loop) or loop)
 
 
 def _can_repeat(loop: ir.Operation) -> bool:
