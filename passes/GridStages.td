@@ -8,13 +8,10 @@ def PrivatizeStacks : Optimization<"enzyme-privatize-stacks",
 def HoistChecks : Optimization<"enzyme-hoist-checks", "codegen.grids.movable_checks.hoist_checks",
     "Make before a loop the checks that all its iterations would make alike">;
 def ChooseGrids : Stage<"enzyme-choose-grids", "codegen.grids.choice.choose_grids",
-    "Collapse each outermost nest of independent iterations into a grid loop">;
-def BufferizeCaptures : Stage<"enzyme-bufferize-captures",
-    "codegen.grids.grid_bodies.bufferize_captures",
-    "Have each grid loop read from buffers the tensors that it uses">;
+    "Make each outermost nest of independent iterations a grid loop, which captures no tensor">;
 def OutlineGrids : Stage<"enzyme-outline-grids", "codegen.grids.grid_bodies.outline_grids",
     "Make a function of each grid loop's body, so that iterations share no temporary">;
 def LinalgToGrids : Stage<"enzyme-linalg-to-grids", "codegen.grids.linalg_grids.linalg_to_grids",
-    "Make grid loops of the large linalg ops and copies on buffers">;
+    "Make loops of the linalg ops and copies on buffers, and grid loops of the large ones">;
 def InlineGrids : Stage<"enzyme-inline-grids", "codegen.grids.grid_bodies.inline_grids",
     "Turn the calls of grid bodies back into loops, and inline all other calls">;

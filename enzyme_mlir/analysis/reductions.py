@@ -39,14 +39,6 @@ class Reduction(NamedTuple):
         """Build the start of a partial result, when another one starts from `init`."""
         return init if self.is_idempotent else self.identity(init.type)
 
-    def has_terms(self, total: ir.Value) -> ir.Value:
-        """Build whether a scalar partial result differs from the identity in any bit."""
-        pair = [total, self.identity(total.type)]
-        if isinstance(total.type, ir.FloatType):
-            bits = types.integer(total.type.width)
-            pair = [build.value("arith.bitcast", [x], bits) for x in pair]
-        return build.cmpi("ne", *pair)
-
     def apply(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return build.value(self.name, [a, b])
 

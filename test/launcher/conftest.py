@@ -20,7 +20,9 @@ def mock():
     lowered, plan = plan_of(SOURCE)
     state.memory = state.devices[plan.ptx] = Emulator(lowered, memory=1 << 26)
     yield state
-    state.failures.clear()
+    # The library cannot be unloaded, so later tests find a driver without a device.
+    state.failures = {"cuInit": mock_driver.NO_DEVICE}
+    driver._open.cache_clear()
     driver._in_use.clear()
     gc.collect()
     assert not any(state.depths.values())

@@ -54,24 +54,14 @@ def interface_of(entry: ir.Operation) -> tuple[Signature, list[int]]:
     return replace(signature_of(entry, type_), name=walk.text(entry, ENTRY)), written
 
 
-def refuse_for_cuda(module: ir.Operation) -> None:
-    """Refuse what a GPU would drop. A module that only wraps another takes its contents."""
-    while [op.name for op in walk.ops(walk.body(module))] == ["builtin.module"]:
-        (inner,) = walk.ops(walk.body(module))
-        for op in walk.ops(walk.body(inner)):
-            op.move_before(inner)
-        inner.erase()
-    for op in walk.named(module, "builtin.module")[:-1]:
-        raise error_at(op, "a CUDA program is one module, with none nested in it")
-    hlo.refuse_outside_xla(module)
-
-
 def make_entries(module: ir.Operation) -> None:
     """Make each public function private, behind an entry that takes its tensors in buffers.
 
     func.func @f(%x: tensor<8xf64>)    ==>    func.func @f.entry(%x: memref<8xf64>) {
                                                 call @f(enzyme.read %x)
     """
+    _unwrap(module)
+    hlo.refuse_outside_xla(module)
     used, public = set(symbols.references(module)), public_functions(module)
     for op in filter(symbols.is_defined, walk.ops(walk.body(module))):
         op.attributes["sym_visibility"] = ir.StringAttr.get("private")
@@ -110,6 +100,17 @@ def flatten_entries(module: ir.Operation) -> None:
         changed = facts.memories() if effects.opaque else effects.writes
         written = {position for memory in changed for position in memory.arguments}
         function.attributes[_WRITTEN] = build.i64s(sorted(written))
+
+
+def _unwrap(module: ir.Operation) -> None:
+    """A module that only wraps another takes its contents."""
+    while [op.name for op in walk.ops(walk.body(module))] == ["builtin.module"]:
+        (inner,) = walk.ops(walk.body(module))
+        for op in walk.ops(walk.body(inner)):
+            op.move_before(inner)
+        inner.erase()
+    for op in walk.named(module, "builtin.module")[:-1]:
+        raise error_at(op, "a CUDA program is one module, with none nested in it")
 
 
 def _check_signature(function: ir.Operation) -> None:

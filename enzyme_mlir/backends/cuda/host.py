@@ -230,8 +230,7 @@ class Translator:
             part = buffers.Slice.of(op)
             return [source.base, *map(self.word, (*part.offsets, *part.sizes, *part.strides))]
         if name == "transpose":
-            order = ir.AffineMapAttr(op.attributes["permutation"]).value.results
-            axes = [ir.AffineDimExpr(expression).position for expression in order]
+            axes = buffers.permutation_of(op)
             extents, strides = ([x[k] for k in axes] for x in (source.extents, source.strides))
             return source._replace(extents=extents, strides=strides).words
         return source.words

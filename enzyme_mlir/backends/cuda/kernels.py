@@ -25,9 +25,8 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.backends.cuda import chip
 from enzyme_mlir.backends.cuda.entries import entries
-from enzyme_mlir.backends.cuda.partition import SERIAL
+from enzyme_mlir.backends.cuda.partition import partition
 from enzyme_mlir.codegen.grids.grid_loops import functions, grid_loops, is_scaffolding
-from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.dialect.marks import ENTRY
 from enzyme_mlir.errors import error_at
@@ -102,20 +101,20 @@ def _launch_types(arguments: list[ir.Value]) -> list[ir.Type]:
     return [types.index(), types.index(), *(x.type for x in arguments)]
 
 
-def outline_kernels(module: ir.Operation, target: Target) -> None:
+def outline_kernels(module: ir.Operation) -> None:
     if not entries(module):
         return
+    serial = {loop for entry in entries(module) for loop in partition(entry)}
     with ir.InsertionPoint(walk.body(module)):
         name = {"sym_name": ir.StringAttr.get("device")}
         device = build.op("builtin.module", attributes=name, regions=1)
     build.block(device)
-    target.attach(device)
     _copy_globals(module, device)
     loops = [(entry, loop) for entry in entries(module) for loop in grid_loops(entry)]
     for number, (entry, loop) in enumerate(loops):
         # PTX names are plainer than MLIR's. The number keeps them apart.
         stem = re.sub(r"[^A-Za-z0-9]+", "_", walk.text(entry, ENTRY))[:40]
-        _outline(f"k{number}_{stem}", loop, device)
+        _outline(f"k{number}_{stem}", loop, 1 if loop in serial else chip.BLOCK_THREADS, device)
 
 
 def _copy_globals(module: ir.Operation, device: ir.Operation) -> None:
@@ -136,8 +135,8 @@ def _copy_globals(module: ir.Operation, device: ir.Operation) -> None:
         op.attributes["name"] = ir.FlatSymbolRefAttr.get(names[walk.text(op, "name")])
 
 
-def _outline(name: str, loop: ir.Operation, device: ir.Operation) -> None:
-    captured, size = walk.captured(loop), 1 if SERIAL in loop.attributes else chip.BLOCK_THREADS
+def _outline(name: str, loop: ir.Operation, block_size: int, device: ir.Operation) -> None:
+    captured = walk.captured(loop)
     with ir.InsertionPoint(device), loop.location:
         declaration = build.prototype(name, _launch_types(captured), [])
     with build.before(loop):
@@ -150,7 +149,7 @@ def _outline(name: str, loop: ir.Operation, device: ir.Operation) -> None:
             loop.operands[1] = parameters[0]
             rewrite.move_here(loop)
             build.op("func.return")
-    function.attributes[BLOCK_SIZE] = build.i64(size)
+    function.attributes[BLOCK_SIZE] = build.i64(block_size)
     rewrite.substitute(loop, dict(zip(captured, Kernel.of(function).arguments, strict=True)))
     rewrite.discard(function, "sym_visibility")
     is_distinct = all(map(_is_root, behaviour.handles(captured)))

@@ -16,22 +16,24 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import STRUCTURED, joins
 from enzyme_mlir.backends.cuda import host
-from enzyme_mlir.backends.cuda.entries import entries
 from enzyme_mlir.codegen.grids import grid_bodies, movable_checks
 from enzyme_mlir.codegen.grids.grid_loops import GRID, grid_loop, grid_loops
 from enzyme_mlir.codegen.placement import release_of
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
-SERIAL = "enzyme.serial"
-"""Marks a grid of one iteration."""
-
-_ALLOCATIONS = ("memref.alloc", "memref.alloca")
+_HOST_ONLY = ("memref.alloc", "memref.alloca", "memref.dealloc")
 
 
-def partition_entries(module: ir.Operation) -> None:
-    """Afterwards the grid loops capture only numbers and buffers."""
-    for function in entries(module):
-        _Partition(function).run()
+def partition(entry: ir.Operation) -> set[ir.Operation]:
+    """Leave grid loops that capture only numbers and buffers. Return those of one iteration."""
+    # One value for each global, since a kernel takes its buffers to be distinct.
+    located: dict[str, ir.Operation] = {}
+    for op in walk.named(entry, "memref.get_global"):
+        if (first := located.setdefault(walk.text(op, "name"), op)) != op:
+            rewrite.replace(op, [first.result])
+        elif op != (first := walk.ops(walk.body(entry))[0]):
+            op.move_before(first)
+    return _Partition(entry).run()
 
 
 def _is_host_control(op: ir.Operation) -> bool:
@@ -53,15 +55,9 @@ class _Partition:
         """Pure ops on such values that the host cannot compute. Each kernel repeats them."""
         self.slots: dict[ir.Value, ir.Value] = {}
         """Where each value lies that the host has not waited for."""
+        self.serial: set[ir.Operation] = set()
 
-    def run(self) -> None:
-        # One value for each global, since a kernel takes its buffers to be distinct.
-        located: dict[str, ir.Operation] = {}
-        for op in walk.named(self.function, "memref.get_global"):
-            if (first := located.setdefault(walk.text(op, "name"), op)) != op:
-                rewrite.replace(op, [first.result])
-            elif op != (first := walk.ops(self.entry)[0]):
-                op.move_before(first)
+    def run(self) -> set[ir.Operation]:
         if not self._as_one_kernel():
             self._visit(self.entry)
         for loop in grid_loops(self.function):
@@ -74,6 +70,7 @@ class _Partition:
                         rewrite.substitute(loop, {value: buffers.load(self.slots[value], [])})
         for op in reversed(self.repeated):
             op.erase()
+        return self.serial
 
     def _as_one_kernel(self) -> bool:
         """Give one thread all the work of a function that has no grid, if its results allow."""
@@ -117,7 +114,7 @@ class _Partition:
                 self._enter(movable_checks.spread_check(op) if op.name == "scf.for" else op)
             elif op.name == "memref.dealloc" and is_ready:
                 released.append(op)
-            elif host.can_run(op) and (is_ready or self._must_run(op)):
+            elif host.can_run(op) and (is_ready or op.name in _HOST_ONLY):
                 if not is_ready:
                     flush(op)
                     self._fetch(op)
@@ -138,10 +135,6 @@ class _Partition:
     def _is_host_check(self, op: ir.Operation) -> bool:
         return movable_checks.is_check(op) and self.known.issuperset(movable_checks.inputs(op))
 
-    @staticmethod
-    def _must_run(op: ir.Operation) -> bool:
-        return op.name in (*_ALLOCATIONS, "memref.dealloc")
-
     def _is_repeatable(self, op: ir.Operation) -> bool:
         if len(op.regions) or not behaviour.is_pure(op):
             return False
@@ -154,7 +147,7 @@ class _Partition:
         if not run:
             return
         with ir.InsertionPoint(before), run[0].location:
-            loop = grid_loop(1, lambda _: None, GRID, SERIAL)
+            self.serial.add(loop := grid_loop(1, lambda _: None))
         for op in run:
             op.move_before(walk.terminator(walk.body(loop)))
         for value in (result for op in run for result in op.results):

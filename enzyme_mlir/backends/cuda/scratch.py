@@ -202,7 +202,7 @@ class _Heap:
             differs = build.if_else(
                 self._exists(state[1]),
                 lambda: [build.cmpi("ne", self._word(state[1]), label)],
-                lambda: [build.constant(0, types.integer(1))],
+                lambda: [build.truth(False)],
             )
             return differs.result, state
 
@@ -254,7 +254,7 @@ class _Heap:
 
     @staticmethod
     def _exists(block: ir.Value) -> ir.Value:
-        return build.cmpi("ne", block, build.index(_NONE))
+        return build.cmpi("ne", block, _NONE)
 
     def _next(self, block: ir.Value) -> ir.Value:
         return self._word(build.arith("addi", block, self.pitch))

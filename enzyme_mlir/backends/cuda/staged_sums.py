@@ -19,49 +19,19 @@ from enzyme_mlir.analysis.reductions import Reduction, of_atomic
 from enzyme_mlir.backends.cuda import threads
 from enzyme_mlir.backends.cuda.kernels import Kernel, kernels
 from enzyme_mlir.backends.cuda.threads import SharedMemory
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.parallel.carries import has_atomics
 from enzyme_mlir.codegen.simd import Elements
-from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.ir.build import Extent
 
 _THREAD_ELEMENTS = 32
 _BLOCK_ELEMENTS = 1024
-_ATOMICS = ("memref.atomic_rmw", "memref.generic_atomic_rmw")
-
-
-def drop_private_atomics(module: ir.Operation) -> None:
-    """A thread's own memory needs no atomics, and its local memory has none.
-
-    memref.atomic_rmw addf %x, %own[]     ==>     memref.store (memref.load %own[]) + %x, %own[]
-    """
-    for kernel in (x for x in kernels(module) if walk.named(x.function, *_ATOMICS)):
-        facts = kernel.facts()
-        for op in walk.named(kernel.function, *_ATOMICS):
-            buffer, *indices = list(op.operands)[op.name == "memref.atomic_rmw" :]
-            memory = facts.memory(buffer)
-            if memory.is_local:
-                with build.before(op):
-                    old = buffers.load(buffer, indices)
-                    buffers.write(_updated(op, old), buffer, indices)
-                rewrite.replace(op, [old])
-            elif any(x.name == "memref.alloca" for x in memory.allocations):
-                problem = "a buffer that is only sometimes a thread's own"
-                raise error_at(op, f"a GPU cannot atomically update {problem}")
-            else:
-                kernel.remark(op, ", with an atomic update")
-
-
-def _updated(op: ir.Operation, old: ir.Value) -> ir.Value:
-    if op.name == "memref.generic_atomic_rmw":
-        return rewrite.move_block(walk.body(op), [old])[0]
-    reduction = of_atomic(op)
-    return op.operands[0] if reduction is None else reduction.apply(old, op.operands[0])
 
 
 def stage_sums(module: ir.Operation) -> None:
     for kernel in kernels(module):
-        if kernel.block_size > 1 and walk.named(kernel.function, *_ATOMICS):
+        if kernel.block_size > 1 and walk.named(kernel.function, "memref.atomic_rmw"):
             for root, ops, reduction in _sums(kernel):
                 stage_sum(kernel, root, ops, reduction)
 
@@ -97,7 +67,7 @@ def stage_sum(
     with build.before(kernel.grid):
         first, step = threads.query("thread_id"), threads.query("block_dim")
         identity, block = reduction.identity(element), shared.allocate([room], element)
-        fits = build.cmpi("sle", build.index(span), build.index(room))
+        fits = build.cmpi("sle", span, room)
         end = build.select(fits, build.index(span), build.index(0))
         build.each(first, end, step, lambda k: buffers.write(identity, block, [k]))
         threads.barrier()
@@ -133,5 +103,5 @@ def _pass_on(
 ) -> None:
     """Add one element to the next stage, unless nothing was added to it."""
     total = buffers.load(source, [position])
-    with threads.only_if(reduction.has_terms(total)):
+    with threads.only_if(simd.differ(total, reduction.identity(total.type))):
         reduction.atomically(total, target, [build.index(build.add(position, offset))])

@@ -14,16 +14,13 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.reductions import LARGEST
 from enzyme_mlir.backends.cuda import threads
-from enzyme_mlir.backends.cuda.kernels import Kernel, kernels
+from enzyme_mlir.backends.cuda.kernels import Kernel
 from enzyme_mlir.backends.cuda.threads import SharedMemory
 from enzyme_mlir.codegen.grids import movable_checks
 from enzyme_mlir.dialect.callees import module_of
-from enzyme_mlir.errors import error_at
+from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import buffers, build, types, walk
 from enzyme_mlir.launcher import plan
-
-CHECKS = "enzyme.checks"
-"""The module's list of the checks that threads make: locations, each named by its message."""
 
 _RETURN, _SKIP, _RESUME = JUMPS = ("enzyme_return", "enzyme_skip", "enzyme_resume")
 _CONFINED = "enzyme.confined"
@@ -31,26 +28,18 @@ _DEFERRED = "enzyme.deferred"
 """Marks a `cf.assert` that only reports. Its thread stops later, with its warp."""
 
 
-def lower_checks(module: ir.Operation) -> None:
-    checks = checks_of(module)
-    for kernel in kernels(module):
-        for op in walk.named(kernel.function, "cf.assert"):
-            checks.append(ir.Location.name(walk.text(op, "msg"), op.location))
-            with build.before(op), threads.only_if(op.operands[0], False):
-                fail = _report if _DEFERRED in op.attributes else stop
-                fail(kernel, plan.FAILED, build.index(len(checks)))
-            op.erase()
-        if walk.named(kernel.grid, "gpu.barrier"):
-            _stop_together(kernel.grid, SharedMemory(kernel.function))
-    if checks:
-        module.attributes[CHECKS] = ir.ArrayAttr.get([x.attr for x in checks])
-
-
-def checks_of(module: ir.Operation) -> list[ir.Location]:
-    listed = module.attributes.get(CHECKS, ir.ArrayAttr.get([]))
-    if not isinstance(listed, ir.ArrayAttr) or any(not str(x).startswith("loc(") for x in listed):
-        raise error_at(module, f"{CHECKS} is not as --enzyme-lower-checks writes it")
-    return [ir.Location.from_attr(x) for x in listed]
+def lower_checks(kernel: Kernel, checks: list[Error]) -> None:
+    """Add the checks of `kernel` to the program's, by whose numbers its threads report them."""
+    for op in walk.named(kernel.function, "cf.assert"):
+        checks.append(error_at(op, walk.text(op, "msg")))
+        with build.before(op), threads.only_if(op.operands[0], False):
+            if _DEFERRED in op.attributes:
+                raise_to(word(kernel, plan.FAILED), build.index(len(checks)))
+            else:
+                stop(kernel, plan.FAILED, build.index(len(checks)))
+        op.erase()
+    if walk.named(kernel.grid, "gpu.barrier"):
+        _stop_together(kernel.grid, SharedMemory(kernel.function))
 
 
 def word(kernel: Kernel, position: int) -> ir.Value:
@@ -63,12 +52,8 @@ def raise_to(word: ir.Value, number: ir.Value) -> None:
     LARGEST.atomically(build.cast_integer(number, types.integer(64)), word, [])
 
 
-def _report(kernel: Kernel, position: int, number: ir.Value) -> None:
-    raise_to(word(kernel, position), number)
-
-
 def stop(kernel: Kernel, position: int, number: ir.Value) -> None:
-    _report(kernel, position, number)
+    raise_to(word(kernel, position), number)
     around = walk.ancestors(walk.terminator(ir.InsertionPoint.current.block))
     _jump(_SKIP if any(_CONFINED in op.attributes for op in around) else _RETURN)
 
@@ -86,7 +71,7 @@ def stop_as_warp(ops: Sequence[ir.Operation]) -> None:
     A thread that left alone would leave its part of the warp's copies undone. They vote once for
     all the checks since the last op that touched memory.
     """
-    i1, passed = types.integer(1), None
+    passed = None
     for op in ops:
         is_check = movable_checks.is_check(op)
         is_harmless = is_check or (behaviour.is_pure(op) and not behaviour.may_fault(op))
@@ -97,9 +82,9 @@ def stop_as_warp(ops: Sequence[ir.Operation]) -> None:
         if is_check:
             if passed is None:
                 with build.at_start(op.block.owner.operation.block):
-                    passed = buffers.allocate([], i1, "memref.alloca")
+                    passed = buffers.allocate([], types.integer(1), "memref.alloca")
                 with build.before(op):
-                    buffers.write(build.constant(1, i1), passed)
+                    buffers.write(build.truth(True), passed)
             for test in walk.named(op, "cf.assert"):
                 _defer(test, passed)
     if passed is not None:

@@ -26,7 +26,7 @@ def query(name: str) -> ir.Value:
 
 def is_first() -> ir.Value:
     """Build whether this is the first thread of its block."""
-    return build.cmpi("eq", query("thread_id"), build.index(0))
+    return build.cmpi("eq", query("thread_id"), 0)
 
 
 def only_if(condition: ir.Value, holds: bool = True) -> AbstractContextManager[None]:

@@ -92,7 +92,7 @@ def _keep_warps_whole(
     Return its lane too, in a form that LLVM cannot hoist: all the copies' positions would stay in
     registers.
     """
-    body, i1 = walk.body(grid), types.integer(1)
+    body = walk.body(grid)
     *ops, end = walk.ops(body)
     early = {op for op in copies if COPY_IN in op.attributes}
     early.update(op for copy in copies for op in map(walk.definer, copy.operands) if op is not None)
@@ -100,11 +100,11 @@ def _keep_warps_whole(
     with build.before(grid):
         grid.operands[0] = build.arith("subi", grid.operands[0], lane)
         last = build.arith("subi", grid.operands[1], 1)
-        is_done = buffers.allocate([], i1, "memref.alloca")
+        is_done = buffers.allocate([], types.integer(1), "memref.alloca")
     with build.at_start(body):
         wanted = build.arith("addi", body.arguments[0], lane)
         iteration = build.arith("minsi", wanted, last)
-        buffers.write(build.constant(0, i1), is_done)
+        buffers.write(build.truth(False), is_done)
         lane = build.arith("andi", wanted, WARP - 1)
     for op in ops:
         rewrite.substitute(op, {body.arguments[0]: iteration})
@@ -114,7 +114,7 @@ def _keep_warps_whole(
         for op in ops[start:]:
             if op not in copies:
                 rewrite.move_here(op)
-        buffers.write(build.constant(1, i1), is_done)
+        buffers.write(build.truth(True), is_done)
         return []
 
     with build.before(end):
@@ -205,15 +205,15 @@ class _Copy:
             row, column = unravel(number, [WARP, width])
             if not isinstance(stride := self._axes[-1][1], int):
                 # In another layout than row-major, it is the rows that may be adjacent.
-                is_dense = build.cmpi("eq", stride, build.index(1))
+                is_dense = build.cmpi("eq", stride, 1)
                 row = build.select(is_dense, row, tile.lane)
                 column = build.select(is_dense, column, round_)
             offset = buffers.load(tile.offsets, tile.slot(row))
-            is_moved = build.constant(1, types.integer(1))
+            is_moved = build.truth(True)
             if not isinstance(count, int):
                 is_moved = build.cmpi("slt", column, count)
             if self._is_wanted is not None:
-                is_wanted = build.cmpi("ne", offset, build.index(_NOWHERE))
+                is_wanted = build.cmpi("ne", offset, _NOWHERE)
                 is_moved = build.arith("andi", is_moved, is_wanted)
             with threads.only_if(is_moved):
                 element = self._row.memory, [self._place(offset, build.add(start, column))]

@@ -28,6 +28,7 @@ from enzyme_mlir.analysis.joins import (
 from enzyme_mlir.analysis.privatizable import scratch_of
 from enzyme_mlir.autodiff.iterations import hoisted
 from enzyme_mlir.codegen.grids import atomics, movable_checks
+from enzyme_mlir.codegen.grids.grid_bodies import bufferize_captures
 from enzyme_mlir.codegen.grids.grid_loops import (
     GRID,
     SERIAL_ITERATIONS,
@@ -57,6 +58,7 @@ def choose_grids(module: ir.Operation) -> None:
         _Chooser(function, aliasing).visit(walk.body(function), GRID)
         for loop in walk.named(function, "scf.for"):
             rewrite.discard(loop, PARALLEL_MARK)
+    bufferize_captures(module)
 
 
 def _only_fills_own_buffers(loop: ir.Operation) -> bool:

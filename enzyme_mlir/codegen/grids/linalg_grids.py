@@ -48,10 +48,11 @@ _LEAST_SHARE = 16
 
 
 def linalg_to_grids(module: ir.Operation, target: Target) -> None:
-    """Spread the linalg ops and copies that are not one thread's work already.
+    """Make loops of all linalg ops and copies: grids, if they are not one thread's work already.
 
     That of a private function is, unless it is the body of a grid of blocks.
     """
+    run_passes(module, "canonicalize", "convert-vector-to-scf{full-unroll}")
     rewrite.apply(
         module,
         {"memref.copy": _copy, "memref.expand_shape": llvm_accesses.expand_shape, **TRANSFERS},
@@ -66,6 +67,7 @@ def linalg_to_grids(module: ir.Operation, target: Target) -> None:
             )
             if not is_taken and not any(types.is_tensor(x.type) for x in op.operands):
                 _spread(op, THREADS if in_block else GRID, target)
+    run_passes(module, "convert-linalg-to-loops", "expand-strided-metadata", "lower-affine", "cse")
 
 
 def is_iteration_copy(op: ir.Operation) -> bool:

@@ -65,8 +65,7 @@ def _check_division(op: ir.Operation) -> None:
     divisor = op.operands[1]
     if not types.is_tensor(divisor.type):
         for part in vectors.elements(divisor):
-            is_nonzero = build.cmpi("ne", part, build.constant(0, part.type))
-            build.require(is_nonzero, "integer division by zero")
+            build.require(build.cmpi("ne", part, 0), "integer division by zero")
         return
 
     def divide(parts: list[ir.Value]) -> list[ir.Value]:

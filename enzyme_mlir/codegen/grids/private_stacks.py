@@ -226,7 +226,7 @@ def _use_tapes(stack: _Stack, rank: int, tapes: dict[ir.Operation, _Tape]) -> No
             with build.before(op):
                 depth, _ = _move(tape.depths, iterations := _iterations(op, rank), 1)
                 room = build.dim(tape.entries, len(types.shape(tape.entries.type)) - rank - 1)
-                build.require(build.cmpi("ult", depth, build.index(room)), _MISCOUNTED)
+                build.require(build.cmpi("ult", depth, room), _MISCOUNTED)
                 buffers.write(op.operands[1], tape.entries, [depth, *iterations])
             op.erase()
     if not walk.is_used(stack.init.result):

@@ -22,3 +22,16 @@ func.func @k(%a: f32) -> f32 {
   %b = enzyme.ignore_derivatives %a : f32 -> f32
   return %b : f32
 }
+
+// -----
+
+// Only the flag `afn` allows the GPU's reciprocal root, which is an approximation.
+// CHECK-LABEL: llvm.func @roots
+// CHECK: %[[ROOT:.*]] = llvm.call @__nv_sqrtf(%arg0)
+// CHECK: llvm.fdiv %{{.*}}, %[[ROOT]]
+// CHECK: llvm.call @__nv_rsqrtf(%arg0)
+func.func @roots(%x: f32) -> (f32, f32) {
+  %exact = math.rsqrt %x : f32
+  %estimate = math.rsqrt %x fastmath<afn> : f32
+  return %exact, %estimate : f32, f32
+}

@@ -15,3 +15,21 @@ func.func @f(%x: tensor<?xf64>, %a: f64) -> tensor<?xf64> {
 func.func @f(%x: !llvm.ptr) {
   return
 }
+
+// -----
+
+// CHECK: module {
+// CHECK-NEXT: func.func private @wrapped
+module {
+  module {
+    func.func @wrapped() {
+      return
+    }
+  }
+}
+
+// -----
+
+func.func private @beside()
+// expected-error @below {{a CUDA program is one module, with none nested in it}}
+module {}

@@ -8,7 +8,7 @@ import pytest
 from cuda_support import Emulated, caller, random, request, with_constants
 
 from enzyme_mlir import Error, compile
-from enzyme_mlir.backends.cuda import parameters
+from enzyme_mlir.backends.cuda import launch_plan
 
 LINE, PLANE = "memref<?xf64>", "tensor<?x?xf64>"
 
@@ -260,7 +260,7 @@ def test_an_atomic_update_of_what_may_be_a_register_is_refused():
 
 
 def test_a_kernel_with_too_many_parameters_is_refused(monkeypatch):
-    monkeypatch.setattr(parameters, "_MAX_WORDS", 4)
+    monkeypatch.setattr(launch_plan, "_MAX_WORDS", 4)
     with pytest.raises(Error, match=r":1:\d+: .* can take 4 numbers, and not 6"):
         compile("func.func @main(%x: f64) -> f64 { return %x : f64 }", target="cuda")
 

@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-choose-grids --Rpass --verify-diagnostics | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-choose-grids --cse --Rpass --verify-diagnostics | FileCheck %s
 
 // CHECK-LABEL: @nest
 // CHECK: scf.for %[[K:.*]] = {{.*}} {
@@ -100,5 +100,22 @@ func.func @scratch(%x: memref<?xf64>, %n: index) {
     %b = memref.load %shared[] : memref<f64>
     memref.store %b, %x[%i] : memref<?xf64>
   }
+  return
+}
+
+// CHECK-LABEL: @captured_tensor
+// CHECK: %[[BUFFER:.*]] = memref.alloc
+// CHECK: enzyme.write{{.*}}%arg0, %[[BUFFER]]
+// CHECK: scf.for %[[I:.*]] =
+// CHECK-NEXT: memref.load %[[BUFFER]][%[[I]]]
+// CHECK: } {enzyme.grid}
+// CHECK: memref.dealloc %[[BUFFER]]
+func.func @captured_tensor(%t: tensor<?xf64>, %y: memref<?xf64>, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %n step %c1 {
+    %a = tensor.extract %t[%i] : tensor<?xf64>
+    memref.store %a, %y[%i] : memref<?xf64>
+  } {enzyme.parallel}
   return
 }

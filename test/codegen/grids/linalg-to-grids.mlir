@@ -22,7 +22,9 @@ func.func @sum(%x: memref<?xf64>, %y: memref<f64>) {
 }
 
 // CHECK-LABEL: @small
-// CHECK-NEXT: linalg.generic
+// CHECK: scf.for
+// CHECK: memref.store
+// CHECK-NEXT: }{{$}}
 func.func @small(%a: f64, %y: memref<8xf64>) {
   // expected-remark @below {{not on a grid: 8 iterations are too few for a launch}}
   linalg.fill ins(%a : f64) outs(%y : memref<8xf64>)
@@ -30,7 +32,9 @@ func.func @small(%a: f64, %y: memref<8xf64>) {
 }
 
 // CHECK-LABEL: @one_thread
-// CHECK-NEXT: linalg.generic
+// CHECK: scf.for
+// CHECK: memref.store
+// CHECK-NEXT: }{{$}}
 func.func private @one_thread(%a: f64, %y: memref<?xf64>) {
   linalg.fill ins(%a : f64) outs(%y : memref<?xf64>)
   return
