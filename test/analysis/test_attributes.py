@@ -11,7 +11,7 @@ from rule_tables import TABLES
 import enzyme_mlir
 import enzyme_mlir.autodiff.rules
 from enzyme_mlir.analysis import attributes
-from enzyme_mlir.analysis.attribute_table import ACCOUNTS, COPIED, account_of
+from enzyme_mlir.analysis.attributes.attribute_table import ACCOUNTS, COPIED, account_of
 from enzyme_mlir.autodiff.stablehlo.raise_values import RAISED
 from enzyme_mlir.codegen import legalize
 from enzyme_mlir.dialect import jaxlib, marks

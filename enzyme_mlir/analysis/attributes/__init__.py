@@ -12,8 +12,8 @@ from importlib import import_module
 
 from mlir import ir
 
-from enzyme_mlir.analysis.attribute_table import ACCOUNTS, COPIED, Account, account_of
-from enzyme_mlir.analysis.attribute_table import Consumer as Consumer
+from enzyme_mlir.analysis.attributes.attribute_table import ACCOUNTS, COPIED, Account, account_of
+from enzyme_mlir.analysis.attributes.attribute_table import Consumer as Consumer
 from enzyme_mlir.dialect.marks import verify_marks
 from enzyme_mlir.errors import Error, error_at
 from enzyme_mlir.ir import hlo, rewrite, walk
