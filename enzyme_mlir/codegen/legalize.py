@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from itertools import filterfalse
 
 from mlir import ir
@@ -107,21 +107,9 @@ def _has_flat_offsets(op: ir.Operation) -> bool:
 
 def _sequential(op: ir.Operation) -> list[ir.Value]:
     """Build `scf.parallel` as `scf.for` loops, whose carries may be tensors."""
-    lowers, uppers, steps, inits = walk.segments(op)
-    body = walk.body(op)
+    from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_as_for
 
-    def level(ivs: list[ir.Value], totals: list[ir.Value]) -> Sequence[ir.Value]:
-        axis = len(ivs)
-        if axis < len(lowers):
-            inner = lambda iv, carries: level([*ivs, iv], carries)  # noqa: E731
-            loop = build.for_loop(lowers[axis], uppers[axis], totals, inner, steps[axis])
-            loop.attributes[INDEPENDENT] = ir.UnitAttr.get()
-            return list(loop.results)
-        reducers = walk.blocks(walk.terminator(body))
-        parts = zip(reducers, totals, rewrite.move_block(body, ivs), strict=True)
-        return [rewrite.move_block(reducer, [total, term])[0] for reducer, total, term in parts]
-
-    return list(level([], inits))
+    return parallel_as_for(op, INDEPENDENT)
 
 
 def _chosen_extent(op: ir.Operation) -> list[ir.Value] | None:

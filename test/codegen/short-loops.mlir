@@ -1,4 +1,10 @@
 // RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=512 registers=32' --enzyme-lower-to-llvm | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=256' --enzyme-vectorize-short-loops --enzyme-strip-mine-lanes | FileCheck %s --check-prefix=STAGES
+
+// STAGES-LABEL: func.func @rotate(
+// STAGES: vector.shuffle {{.*}} [1, 2, 3, 4, 5, 6, 7, 0]
+// STAGES-LABEL: func.func @strips(
+// STAGES-COUNT-3: arith.negf {{.*}} : vector<4xf64>
 
 // CHECK-LABEL: llvm.func @rotate(
 // CHECK: llvm.shufflevector {{.*}} [1, 2, 3, 4, 5, 6, 7, 0] : vector<8xf64>

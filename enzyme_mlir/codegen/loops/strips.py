@@ -27,6 +27,8 @@ from enzyme_mlir.ir import build, types, walk
 _MAX_TRIP_COUNT = 16
 _MAX_UNROLLED_OPS = 20_000
 """The size to which one series may grow, once LLVM has unrolled it."""
+_WHOLE_BITS = 512
+"""Lanes of up to so many bits stay together: in two registers of AVX, strips were slower."""
 _ACCESSES = ("vector.load", "vector.store")
 _SCALAR_LOADS = ("llvm.load", "memref.load")
 
@@ -56,7 +58,8 @@ class _Loop:
         if kind is None or kind.rank != 1 or kind.scalable or not simd.is_scalar(kind.element_type):
             return None
         room = max(target.vector_bits // simd.width(kind), 1)
-        if kind.shape[0] <= room or not all(_is_lanewise(op, kind) for op in ops):
+        is_wide = kind.shape[0] > room and kind.shape[0] * simd.width(kind) > _WHOLE_BITS
+        if not is_wide or not all(_is_lanewise(op, kind) for op in ops):
             return None
         return _Loop(
             loop,

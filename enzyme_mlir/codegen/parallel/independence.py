@@ -79,8 +79,7 @@ def _require_sum(dependence: Dependence, ops: list[ir.Operation]) -> None:
 
 def is_small(value: ir.Value) -> bool:
     """Whether `value` is a number, or a tensor that lives in registers."""
-    is_plain = not types.is_handle(value.type) and not types.is_unranked(value.type)
-    return is_plain and bool(simd.register_type(types.shape(value.type), types.element(value.type)))
+    return not types.is_handle(value.type) and simd.fits(value.type)
 
 
 def start_sums_afresh(loop: ir.Operation) -> None:
