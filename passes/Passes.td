@@ -202,8 +202,7 @@ def AttachTarget : Stage<"enzyme-attach-target", "passes.targets.attach_target",
     StringOption<"machine", "machine", "cpu or cuda.", "cpu">,
     IntOption<"vector-bits", "vector_bits", "The width of a vector register.", "0">,
     IntOption<"registers", "registers", "The number of vector registers.", "0">,
-    IntOption<"l1-bytes", "l1_bytes", "The size of the first cache.", "0">,
-    IntOption<"l2-bytes", "l2_bytes", "The size of the second cache.", "0">,
+    IntOption<"cache-line-bytes", "cache_line_bytes", "The size of a cache line.", "0">,
     IntOption<"last-level-bytes", "last_level_bytes", "The size of the last cache.", "0">
   ];
 }

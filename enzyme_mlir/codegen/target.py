@@ -19,8 +19,6 @@ class Target:
     registers: int
     """How many of those there are."""
     cache_line_bytes: int
-    l1_bytes: int
-    l2_bytes: int
     last_level_bytes: int
     frame_bytes: int
     """The room for buffers in a function's stack frame."""
@@ -47,9 +45,9 @@ class Target:
         except (KeyError, TypeError, ValueError):
             raise error_at(module, f"{TARGET} is not as --enzyme-attach-target writes it") from None
         for name, number in numbers.items():
-            if number <= 0 or (name == "vector_bits" and number not in _WIDTHS):
+            if number <= 0 or number not in _CHOICES.get(name, [number]):
                 raise error_at(module, f"no target has {name} = {number}")
         return target
 
 
-_WIDTHS = (128, 256, 512, 1024, 2048)
+_CHOICES = {"vector_bits": (128, 256, 512, 1024, 2048), "cache_line_bytes": (32, 64, 128, 256)}

@@ -1,5 +1,5 @@
-// RUN: enzyme-opt %s --enzyme-lower-to-llvm | FileCheck %s --implicit-check-not=aligned_alloc
-// RUN: enzyme-opt %s --enzyme-expand --canonicalize | enzyme-opt --enzyme-lower-to-llvm | FileCheck %s --implicit-check-not=aligned_alloc
+// RUN: enzyme-opt %s --enzyme-attach-target='vector-bits=512 cache-line-bytes=64' --enzyme-lower-to-llvm | FileCheck %s --implicit-check-not=aligned_alloc
+// RUN: enzyme-opt %s --enzyme-expand --canonicalize | enzyme-opt --enzyme-attach-target='vector-bits=512 cache-line-bytes=64' --enzyme-lower-to-llvm | FileCheck %s --implicit-check-not=aligned_alloc
 
 // Lanes stay in vectors through a call, a loop carry and a local buffer, which needs no heap.
 

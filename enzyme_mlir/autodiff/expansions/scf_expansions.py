@@ -58,7 +58,6 @@ def _index_switch(op: ir.Operation) -> list[ir.Value]:
     return choose(tests, [*blocks, default])
 
 
-@registry.replacement("scf.parallel")
 def parallel_as_for(op: ir.Operation, mark: str = PARALLEL_MARK) -> list[ir.Value]:
     lowers, uppers, steps, inits = walk.segments(op)
     reduce = walk.terminator(walk.body(op))
@@ -69,6 +68,9 @@ def parallel_as_for(op: ir.Operation, mark: str = PARALLEL_MARK) -> list[ir.Valu
         return [rewrite.move_block(block, [carry, term])[0] for block, carry, term in parts]
 
     return parallel_nest(list(zip(lowers, uppers, steps, strict=True)), inits, body, mark=mark)
+
+
+registry.replacement("scf.parallel")(parallel_as_for)
 
 
 @registry.replacement("scf.forall")

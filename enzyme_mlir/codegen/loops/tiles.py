@@ -23,6 +23,7 @@ from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, is_vectorizable
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, linalg, remarks, types
+from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.linalg import Generic
 
 _MAX_ROWS = 8
@@ -123,7 +124,7 @@ class _Tiling:
 
         return list(build.for_loop(0, self.trip_counts[loop], inits, body, stride).results)
 
-    def _in_panel(self, ivs: Ivs) -> list[build.Extent]:
+    def _in_panel(self, ivs: Ivs) -> list[Extent]:
         return [*(ivs[loop] for loop in self.plan.reduced), 0]
 
     def _load(self, operand: Access, ivs: Ivs, mask: ir.Value) -> ir.Value:

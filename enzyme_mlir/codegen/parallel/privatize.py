@@ -12,6 +12,7 @@ from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.reductions import SUM, Reduction
 from enzyme_mlir.autodiff.iterations import clone_iteration
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.parallel.work import MAX_CHUNKS
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
@@ -117,7 +118,8 @@ class _Copies:
 
         def take(copy: ir.Value, indices: list[ir.Value]) -> None:
             part = buffers.load(copy, indices)
-            with build.at_start(walk.body(build.if_else(self._kind.has_terms(part), list))):
+            has_terms = simd.differ(part, self._kind.identity(self._element))
+            with build.at_start(walk.body(build.if_else(has_terms, list))):
                 combined = self._kind.apply(buffers.load(self.total, indices), part)
                 buffers.write(combined, self.total, indices)
 

@@ -5,7 +5,7 @@
 // CHECK: llvm.func @_mlir_memref_to_llvm_aligned_alloc(i64, i64) -> (!llvm.ptr {llvm.noalias})
 // BARE: module {
 module attributes {enzyme.target = {
-    vector_bits = 256, registers = 16, cache_line_bytes = 64, l1_bytes = 32768, l2_bytes = 524288,
+    vector_bits = 256, registers = 16, cache_line_bytes = 64,
     last_level_bytes = 8388608, frame_bytes = 65536, grid = 0}} {
   // NAMES: func.func private @local.exp(
   // CHECK: llvm.func internal @exp(
