@@ -4,7 +4,7 @@ They need no driver, so a back end can use one for an op that it cannot lower.
 """
 
 from enzyme_mlir.autodiff.expansions import (  # noqa: F401
-    arithmetic,
+    arith_expansions,
     byte_view_expansions,
     gpu,
     libm,

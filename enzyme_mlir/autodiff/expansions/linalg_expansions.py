@@ -14,7 +14,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.autodiff import registry
-from enzyme_mlir.autodiff.expansions.arithmetic import EXTREMES
+from enzyme_mlir.autodiff.expansions.arith_expansions import EXTREMES
 from enzyme_mlir.autodiff.expansions.scf_expansions import parallel_nest
 from enzyme_mlir.autodiff.expansions.tensor_expansions import load_or, tabulate
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, walk

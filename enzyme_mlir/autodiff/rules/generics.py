@@ -16,7 +16,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
-from enzyme_mlir.autodiff.expansions.arithmetic import EXTREMES
+from enzyme_mlir.autodiff.expansions.arith_expansions import EXTREMES
 from enzyme_mlir.autodiff.expansions.linalg_expansions import as_loops
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
