@@ -15,7 +15,7 @@ from enzyme_mlir.ir.footprints import Footprint
 def same_extents(a: Sequence[build.Extent], b: Sequence[build.Extent], message: str) -> None:
     for x, y in zip(a, b, strict=True):
         if not (isinstance(x, int) and isinstance(y, int) and x == y):
-            build.require(build.cmpi("eq", build.index(x), build.index(y)), message)
+            build.require(build.cmpi("eq", x, y), message)
 
 
 def same_shape(primal: ir.Value, derivative: ir.Value, what: str) -> None:
@@ -41,7 +41,7 @@ def can_collapse(buffer: ir.Value, groups: Sequence[Sequence[int]], message: str
         for outer, inner in pairwise(axes):
             span = build.arith("muli", strides[inner], sizes[inner])
             fits = build.cmpi("eq", strides[outer], span)
-            unused = build.cmpi("ule", sizes[outer], build.index(1))
+            unused = build.cmpi("ule", sizes[outer], 1)
             build.require(build.arith("ori", fits, unused), message)
 
 

@@ -98,11 +98,9 @@ class Forward(Differentiator, ForwardHelper):
         return value
 
     def shadow(self, value: ir.Value) -> ir.Value | None:
-        """Return the shadow of `value`, or None where it is zero."""
         return self._shadows.get(value)
 
     def dense(self, value: ir.Value) -> ir.Value:
-        """Return the shadow of `value`, building a zero if need be."""
         shadow = self._shadows.get(value)
         return zero_like(value) if shadow is None else shadow
 

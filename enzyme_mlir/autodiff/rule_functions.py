@@ -6,7 +6,7 @@ derivative and batch that is made, so the next derivative finds the rule too.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from mlir import ir
 
@@ -40,13 +40,11 @@ def finish(workspace: Workspace, root: ir.Operation) -> None:
 
 
 def refuse_active_globals(
-    workspace: Workspace, activity: Activity, globals_: Sequence[ir.Operation]
+    workspace: Workspace, activity: Activity, globals_: Mapping[int, ir.Operation]
 ) -> None:
-    """A rule knows only its arguments. `globals_` are the last arguments of the function."""
-    symbols, nodes = workspace.symbols, reversed(activity.graph.arguments)
-    varied = [
-        x for x, node in zip(reversed(globals_), nodes, strict=False) if node in activity.varied
-    ]
+    """A rule knows only its arguments. `globals_` are by the argument that stands for each."""
+    symbols, nodes = workspace.symbols, activity.graph.arguments
+    varied = [x for position, x in globals_.items() if nodes[position] in activity.varied]
     for function in workspace.closure(activity.graph.function) if varied else ():
         for op in walk.named(function, "func.call"):
             callee = symbols.ruled_callee(op)

@@ -40,6 +40,12 @@ class BatchMode:
     def _define(self, copy: ir.Operation, _: ir.Operation, marks: Marks) -> None:
         Batch(self, copy, marks).run()
 
+    def run(self, function: ir.Operation, marks: Marks) -> ir.Operation:
+        """Return a complete `variant`."""
+        batched = self.variant(function, marks)
+        self.finish()
+        return batched
+
     def finish(self) -> None:
         self.variant.finish()
         self.loosener.variant.finish()
@@ -213,7 +219,7 @@ def _stack(stacked: ir.Value, lane: ir.Value, single: ir.Value) -> ir.Value:
         extents, known = build.dims(single), stacked
         count = build.dim(stacked, 0)
         stacked = build.if_else(
-            build.cmpi("eq", lane, build.index(0)),
+            build.cmpi("eq", lane, 0),
             lambda: [build.empty([count, *extents], types.element(single.type))],
             lambda: [known],
         ).result

@@ -26,13 +26,12 @@ def widen(workspace: Workspace, derivative: ir.Operation, marks: Marks, width: i
         problem = f"cannot give '{culprit.name}' a shadow of width {width}: only width 1 works here"
         raise error_at(culprit, problem)
     entry = walk.body(derivative)
-    for values, marked in zip(
-        (entry.arguments, walk.terminator(entry).operands), marks, strict=True
-    ):
+    sides = (entry.arguments, walk.terminator(entry).operands)
+    for values, marked in zip(sides, marks, strict=True):
         if any(x in lanes.values for i, x in enumerate(values) if i not in marked):
             problem = "a custom rule lets a shadow reach a primal result or buffer"
             raise build.error(f"{problem}, so only width 1 works here")
-    return _vectorized(workspace, derivative, marks, width)
+    return BatchMode(workspace, width).run(derivative, marks)
 
 
 def batch(
@@ -46,7 +45,7 @@ def batch(
         if position not in marks.results and (result in lanes.values or in_order or size <= 0):
             raise build.error(f"result {position} must be batched: it may differ between elements")
     if not looped:
-        return _vectorized(workspace, function, marks, size)
+        return BatchMode(workspace, size).run(function, marks)
     return _looped(workspace, _returning_values(workspace, function), marks, size, in_order)
 
 
@@ -60,15 +59,6 @@ def _is_independent(lanes: Lanes, marks: Marks) -> bool:
         for memory in aliasing.memories()
         if memory.foreign or not set(memory.arguments).issubset(marks.arguments)
     )
-
-
-def _vectorized(
-    workspace: Workspace, function: ir.Operation, marks: Marks, size: int
-) -> ir.Operation:
-    mode = BatchMode(workspace, size)
-    batched = mode.variant(function, marks)
-    mode.finish()
-    return batched
 
 
 def _looped(
@@ -145,7 +135,7 @@ def adapt(
 
 def _adapt_operand(operand: ir.Value, wanted: ir.Type) -> ir.Value:
     if types.is_tensor(operand.type) and not types.is_tensor(wanted):  # The batch has rank 0.
-        return build.op("tensor.extract", [operand], [wanted]).result
+        return buffers.load(operand, [])
     return buffers.cast(operand, wanted)
 
 

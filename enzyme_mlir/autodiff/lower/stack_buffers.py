@@ -121,7 +121,7 @@ class Stack:
 
     def reach_top(self) -> None:
         """Make sure that `entries` has the last entry."""
-        build.require(build.cmpi("sgt", self.count(), build.index(0)), EMPTY)
+        build.require(build.cmpi("sgt", self.count(), 0), EMPTY)
 
     def destroy(self) -> None:
         self._free_boxes()
@@ -146,7 +146,7 @@ class Stack:
         return self._read(last, remove=True)
 
     def get(self) -> ir.Value:
-        build.require(build.cmpi("sgt", self.count(), build.index(0)), "the cell was never set")
+        build.require(build.cmpi("sgt", self.count(), 0), "the cell was never set")
         return self._read(build.index(0), remove=False)
 
     def set(self, stored: ir.Value) -> None:
@@ -262,17 +262,21 @@ def _ends(init: ir.Operation) -> list[ir.Operation]:
 
 
 def _drop_arguments(function: ir.Operation) -> None:
-    block, old = walk.body(function), walk.function_type(function)
-    dropped = [k for k, type_ in enumerate(old.inputs) if _entry_type(type_) is not None]
-    for position in reversed(dropped):
-        block.erase_argument(position)
-    new = ir.FunctionType.get(block.arguments.types, old.results)
-    function.attributes["function_type"] = ir.TypeAttr.get(new)
+    block, marks = walk.body(function), symbols.argument_marks(function)
+    for position in reversed(range(len(marks))):
+        if _entry_type(block.arguments[position].type) is not None:
+            block.erase_argument(position)
+            del marks[position]
+    refresh_inputs(function)
     if "arg_attrs" in function.attributes:
-        marks = enumerate(ir.ArrayAttr(function.attributes["arg_attrs"]))
-        kept = [mark for position, mark in marks if position not in dropped]
-        added = [ir.DictAttr.get({})] * (2 * len(dropped))
-        function.attributes["arg_attrs"] = ir.ArrayAttr.get([*kept, *added])
+        symbols.set_argument_marks(function, marks)
+
+
+def refresh_inputs(function: ir.Operation) -> None:
+    """Make the type of a function, which may have many blocks, agree with its arguments."""
+    results = walk.function_type(function).results
+    type_ = ir.FunctionType.get(walk.body(function).arguments.types, results)
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)
 
 
 def _lower_use(user: ir.Operation, stacks: dict[ir.Value, Stack]) -> None:

@@ -6,12 +6,12 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import Summaries
 from enzyme_mlir.autodiff.workspace import Workspace
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, rewrite, walk
 
 _GET = "memref.get_global"
 
 
-def pass_globals(workspace: Workspace, root: ir.Operation) -> list[str]:
+def pass_globals(workspace: Workspace, root: ir.Operation) -> list[ir.Operation]:
     """Append an argument for each global to `root` and to its callees. Return those of `root`."""
     symbols = workspace.symbols
 
@@ -34,7 +34,7 @@ def pass_globals(workspace: Workspace, root: ir.Operation) -> list[str]:
             elif (callee := symbols.callee(op)) is not None:
                 rewrite.rebuild(op, [*op.operands, *(arguments[x] for x in sorted(used[callee]))])
         rewrite.refresh_signature(function)
-    return sorted(used[root])
+    return [symbols[name] for name in sorted(used[root])]
 
 
 def get_global(definition: ir.Operation) -> ir.Value:
@@ -43,6 +43,4 @@ def get_global(definition: ir.Operation) -> ir.Value:
 
 
 def _type_of(definition: ir.Operation) -> ir.Type:
-    type_ = ir.TypeAttr(definition.attributes["type"]).value
-    assert types.is_memref(type_)
-    return type_
+    return ir.TypeAttr(definition.attributes["type"]).value

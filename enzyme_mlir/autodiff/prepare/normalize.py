@@ -29,6 +29,7 @@ from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm import llvm_functions
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
+from enzyme_mlir.ir.symbols import set_argument_marks
 
 _KEPT_ATTRIBUTES = ("sym_name", "sym_visibility", "function_type", "no_inline")
 _LOWERED_FIRST = tuple(
@@ -140,10 +141,7 @@ def _apply_expansions(symbols: Symbols, function: ir.Operation) -> None:
 
 def mark_distinct(function: ir.Operation, positions: Collection[int]) -> None:
     """Say which arguments of `function` refer to memory that nothing else does."""
-    marked = ir.DictAttr.get({NOALIAS: ir.UnitAttr.get()})
-    function.attributes["arg_attrs"] = ir.ArrayAttr.get(
-        [
-            marked if position in positions and types.is_handle(type_) else ir.DictAttr.get({})
-            for position, type_ in enumerate(walk.body(function).arguments.types)
-        ]
-    )
+    marks: dict[str, ir.Attribute] = {NOALIAS: ir.UnitAttr.get()}
+    kinds = enumerate(walk.body(function).arguments.types)
+    distinct = [i in positions and types.is_handle(type_) for i, type_ in kinds]
+    set_argument_marks(function, [marks if is_distinct else {} for is_distinct in distinct])

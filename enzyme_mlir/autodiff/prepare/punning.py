@@ -59,7 +59,7 @@ def _require_alignment(op: ir.Operation, element: ir.Type) -> None:
     for pointer in operands[:2] if op.name in behaviour.BYTE_COPIES else operands[-1:]:
         past = build.arith("remui", _address(pointer), offsets.size_of(element))
         problem = _problem(op, f"{element} at an offset that may split another")
-        build.require(build.cmpi("eq", past, build.index(0)), problem)
+        build.require(build.cmpi("eq", past, 0), problem)
 
 
 def _require_whole_elements(op: ir.Operation, element: ir.Type) -> None:
@@ -68,7 +68,7 @@ def _require_whole_elements(op: ir.Operation, element: ir.Type) -> None:
     edges = build.arith("ori", _address(op.operands[0]), length)
     past = build.arith("remui", edges, offsets.size_of(element))
     problem = _problem(op, f"{element}, and this overwrites a part of one")
-    build.require(build.cmpi("eq", past, build.index(0)), problem)
+    build.require(build.cmpi("eq", past, 0), problem)
 
 
 def _problem(access: ir.Operation, uses: str) -> str:

@@ -13,6 +13,7 @@ from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir.symbols import argument_marks
 
 _PROBE = "enzyme.probe"
 
@@ -37,9 +38,9 @@ def _report(
         tags.append(tag.value if isinstance(tag, ir.StringAttr) else str(tag))
 
     with build.at_start(walk.body(copy)):
-        given = copy.attributes.get("arg_attrs")
-        marks = [] if given is None else [ir.DictAttr(x) for x in ir.ArrayAttr(given)]
-        for argument, attributes in zip(walk.body(copy).arguments, marks, strict=False):
+        for argument, attributes in zip(
+            walk.body(copy).arguments, argument_marks(copy), strict=True
+        ):
             if "enzyme.tag" in attributes:
                 watch(attributes["enzyme.tag"], [argument])
     for op in walk.nested(copy)[1:]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour, pointees
+from enzyme_mlir.analysis import behaviour, flow, pointees
 from enzyme_mlir.analysis.activity import Activity
 from enzyme_mlir.analysis.aliasing import is_noalias
 from enzyme_mlir.analysis.flow import Marks
@@ -32,24 +31,12 @@ Slots = dict[tuple[Role, int], ir.Value]
 """The operands or results of a derivative, by their role and their position in the callee."""
 
 
-def differentiate(workspace: Workspace, primal: ir.Operation, request: Derivative) -> ir.Operation:
-    """Return the width-1 derivative of a normalized function, which is used up.
+class Builder:
+    """Readies a normalized function, which is used up, and makes its derivative at width 1.
 
     Errors and run-time checks that concern the request as a whole get the current location.
     """
-    return Builder(workspace, primal, request).build()
 
-
-class Analysis(NamedTuple):
-    activity: Activity
-    marks: Marks
-    given: tuple[int, ...]
-    """The arguments whose shadow the caller gives."""
-    hidden: list[int]
-    """The buffers through which active values pass, and whose shadow it does not give."""
-
-
-class Builder:
     def __init__(self, workspace: Workspace, primal: ir.Operation, request: Derivative) -> None:
         self.workspace = workspace
         self.primal = primal
@@ -57,50 +44,46 @@ class Builder:
         self.is_wide = request.width > 1
         self.algebra = Algebra(request.strong_zero)
         self.type = walk.function_type(primal)
-        self.globals = [workspace.symbols[name] for name in pass_globals(workspace, primal)]
-        count = len(self.type.inputs)
-        distinct = [i for i in range(count) if is_noalias(primal, i)]
-        self.constants = [
-            i for i, x in enumerate(self.globals, count) if "constant" in x.attributes
-        ]
+        self.count = len(self.type.inputs)
+        """The number of arguments of the callee. The globals that it uses follow them."""
+        self.globals = dict(enumerate(pass_globals(workspace, primal), self.count))
+        self.constants = [i for i, x in self.globals.items() if "constant" in x.attributes]
+        distinct = [i for i in range(self.count) if is_noalias(primal, i)]
         mark_distinct(primal, distinct + self.constants)
+        self.has_pointers = guard_types(workspace, primal)
 
-    def analyze(self) -> Analysis:
-        forward = self.request.mode is Mode.FORWARD
-        self.has_pointers = guard_types(self.workspace, self.primal)
-        given = _positions(self.request.activity, self.type.inputs, requests.DUPLICATED)
-        active = _positions(self.request.activity, self.type.inputs, requests.ACTIVE)
-        tell_varied(self.workspace, self.primal, given + active)
-        if not forward:
-            loop_preparation.prepare_for_reverse(self.workspace, self.primal)
-        seeded = requests.DUPLICATED if forward else requests.ACTIVE
-        results = _positions(self.request.ret_activity, self.type.results, seeded)
-        activity = self.workspace.activity(self.primal, Marks(given + active, results))
-        arguments = list(walk.body(self.primal).arguments)
-        hidden = [
-            i
-            for i in activity.positions(arguments)
-            if types.is_handle(arguments[i].type) and i not in given
-        ]
-        marks = Marks(tuple(sorted([*given, *active, *hidden])), results)
-        self.mark_unneeded_stores(activity)
-        self.mark_unneeded_results()
-        rule_functions.refuse_active_globals(self.workspace, activity, self.globals)
-        return Analysis(activity, marks, given, hidden)
+        self.given = _positions(request.activity, self.type.inputs, requests.DUPLICATED)
+        """The arguments whose shadow the caller gives."""
+        varied = self.given + _positions(request.activity, self.type.inputs, requests.ACTIVE)
+        tell_varied(workspace, primal, varied)
+        if request.mode is Mode.REVERSE:
+            loop_preparation.prepare_for_reverse(workspace, primal)
+        seeded = requests.DUPLICATED if request.mode is Mode.FORWARD else requests.ACTIVE
+        results = _positions(request.ret_activity, self.type.results, seeded)
+        self.activity = workspace.activity(primal, Marks(varied, results))
+        handles = set(behaviour.handles(walk.body(primal).arguments)) & self.activity.values
+        active = flow.positions(walk.body(primal).arguments, handles)
+        self.hidden = [i for i in active if i not in self.given]
+        """The buffers through which active values pass, and whose shadow it does not give."""
+        self.marks = Marks(tuple(sorted([*varied, *self.hidden])), results)
+        self.mark_unneeded()
+        rule_functions.refuse_active_globals(workspace, self.activity, self.globals)
 
-    def build(self) -> ir.Operation:
-        activity, marks, given, hidden = self.analyze()
-        signature = requests.signature(self.request, self.type)
+    def derivative(self) -> ir.Operation:
+        signature, graph = requests.signature(self.request, self.type), self.activity.graph
 
         def body(arguments: list[ir.Value]) -> list[ir.Value]:
             inputs = self.inputs(signature.operands, arguments)
-            self.check_arguments(inputs, activity, given)
-            for i in hidden:
-                inputs[Role.SHADOW, i] = self.zero_buffer(inputs[Role.PRIMAL, i], i)
-            returned = [activity.graph.results[i] for i in marks.results]
-            temporary = [i for i in hidden if activity.graph.arguments[i] not in returned]
+            for i in self.given:
+                what = f"the shadow of argument {i}"
+                assertions.same_shape(inputs[Role.PRIMAL, i], inputs[Role.SHADOW, i], what)
+            self.check_overlaps(inputs)
+            for i in self.hidden:
+                inputs[Role.SHADOW, i] = self.hidden_shadow(i, build.dims(inputs[Role.PRIMAL, i]))
+            returned = [graph.results[i] for i in self.marks.results]
+            temporary = [i for i in self.hidden if graph.arguments[i] not in returned]
             derive = self.forward if self.request.mode is Mode.FORWARD else self.reverse
-            outputs = derive(inputs, Activity(activity.graph, marks) if hidden else activity)
+            outputs = derive(inputs, Activity(graph, self.marks) if self.hidden else self.activity)
             for i in temporary:
                 buffers.free(inputs[Role.SHADOW, i])
             return [self.output(slot, inputs, outputs) for slot in signature.results]
@@ -110,9 +93,7 @@ class Builder:
     def inputs(self, slots: Sequence[requests.Slot], arguments: Sequence[ir.Value]) -> Slots:
         """Name the arguments of a new function, and build the globals, which count as primals."""
         inputs: Slots = {slot[:2]: value for slot, value in zip(slots, arguments, strict=True)}
-        for position, definition in enumerate(self.globals, len(self.type.inputs)):
-            inputs[Role.PRIMAL, position] = get_global(definition)
-        return inputs
+        return inputs | {(Role.PRIMAL, i): get_global(x) for i, x in self.globals.items()}
 
     def define(
         self,
@@ -138,26 +119,25 @@ class Builder:
 
     def reverse(self, inputs: Slots, activity: Activity) -> Slots:
         ports, carried = Ports.of(self.primal, activity.marks), Marks((), ())
-        if self.has_travelling_handle(activity):
-            carried = ForwardMode(self.workspace, self.algebra, handles_only=True).in_place(
-                activity
-            )
-            activity = self.workspace.activity(self.primal, activity.marks)
+        if self.has_travelling_handle():
+            handles = ForwardMode(self.workspace, self.algebra, handles_only=True)
+            carried = handles.in_place(activity)
+            activity = self.workspace.activity(self.primal, self.marks)
         ReverseMode(self.workspace, self.algebra, self.request.atomic_add).in_place(activity)
         shadows = _pick(inputs, Role.SHADOW, [*carried.arguments, *ports.shadows])
         seeds = _pick(inputs, Role.SEED, ports.seeds)
         return self.run(inputs, shadows + seeds, Role.GRADIENT, ports.gradients)
 
-    def has_travelling_handle(self, activity: Activity) -> bool:
+    def has_travelling_handle(self) -> bool:
         *callees, _ = self.workspace.closure(self.primal)
-        analyses = chain([activity.aliasing], map(self.workspace.aliasing.of, callees))
+        analyses = chain([self.activity.aliasing], map(self.workspace.aliasing.of, callees))
         return any(memory.travels for aliasing in analyses for memory in aliasing.memories())
 
     def run(
         self, inputs: Slots, more: list[ir.Value], role: Role, positions: Sequence[int]
     ) -> Slots:
         """Move the transformed primal here. Its own results come first, those of `role` last."""
-        primals = _pick(inputs, Role.PRIMAL, range(len(self.type.inputs) + len(self.globals)))
+        primals = _pick(inputs, Role.PRIMAL, range(self.count + len(self.globals)))
         results = move_body(self.primal, primals + more)
         outputs = {(Role.PRIMAL, i): results[i] for i in range(len(self.type.results))}
         last = results[len(results) - len(positions) :]
@@ -168,29 +148,23 @@ class Builder:
         if (slot.role, slot.position) in outputs:
             return outputs[slot.role, slot.position]
         like = (inputs if slot.role is Role.GRADIENT else outputs)[Role.PRIMAL, slot.position]
-        return self.zero_buffer(like, None) if types.is_handle(like.type) else zero_like(like)
-
-    def zero_buffer(self, like: ir.Value, argument: int | None) -> ir.Value:
+        if not types.is_handle(like.type):
+            return zero_like(like)
         problem = f"cannot make a shadow of type {like.type}"
-        if argument is not None:
-            problem = self.needs_shadow(argument)
         return buffers.zeros(like.type, build.dims(like), problem)
 
-    def needs_shadow(self, argument: int) -> str:
-        return f"an active value passes through {self.describe(argument)}: mark it enzyme_dup"
+    def hidden_shadow(self, argument: int, extents: Sequence[build.Extent]) -> ir.Value:
+        problem = f"an active value passes through {self.describe(argument)}: mark it enzyme_dup"
+        return buffers.zeros(walk.body(self.primal).arguments[argument].type, extents, problem)
 
     def describe(self, argument: int) -> str:
-        count = len(self.type.inputs)
-        if argument < count:
-            return f"argument {argument}"
-        return f"the global '{walk.symbol_name(self.globals[argument - count])}'"
+        if argument in self.globals:
+            return f"the global '{walk.symbol_name(self.globals[argument])}'"
+        return f"argument {argument}"
 
-    def check_arguments(self, inputs: Slots, activity: Activity, given: Sequence[int]) -> None:
-        """Check shadows' shapes, and that no derivative can escape through `const` memory."""
-        for i in given:
-            what = f"the shadow of argument {i}"
-            assertions.same_shape(inputs[Role.PRIMAL, i], inputs[Role.SHADOW, i], what)
-        aliasing, count = activity.aliasing, len(self.type.inputs)
+    def check_overlaps(self, inputs: Slots) -> None:
+        """Check that no derivative can escape through `const` memory."""
+        activity, aliasing = self.activity, self.activity.aliasing
         shared = {
             i: aliasing.memory(x)
             for i, x in enumerate(walk.body(self.primal).arguments)
@@ -210,7 +184,7 @@ class Builder:
             for j, read in shared.items():
                 if i == j or read not in last_read or read not in activity.useful:
                     continue
-                if (i in given and j in given) or min(i, j) >= count:
+                if (i in self.given and j in self.given) or min(i, j) >= self.count:
                     continue
                 loses = written in activity.varied or read in activity.varied
                 if loses and aliasing.earliest(first) <= aliasing.position(last_read[read]):
@@ -218,17 +192,15 @@ class Builder:
                     message = f"{both} overlap, so both must be enzyme_dup"
                     assertions.disjoint(inputs[Role.PRIMAL, i], inputs[Role.PRIMAL, j], message)
 
-    def mark_unneeded_results(self) -> None:
-        unneeded = [i for i, x in enumerate(self.request.ret_activity) if x not in requests.NEEDED]
+    def mark_unneeded(self) -> None:
+        """Mark the unneeded results, and the stores to `dupnoneed` buffers that nothing reads."""
+        results = [i for i, x in enumerate(self.request.ret_activity) if x not in requests.NEEDED]
         end = walk.terminator(walk.body(self.primal))
-        end.attributes[behaviour.UNNEEDED_MARK] = build.i64s(unneeded)
-
-    def mark_unneeded_stores(self, activity: Activity) -> None:
-        """Mark the primal stores to `dupnoneed` buffers that nothing can read."""
-        aliasing = activity.aliasing
+        end.attributes[behaviour.UNNEEDED_MARK] = build.i64s(results)
         unneeded = {i for i, x in enumerate(self.request.activity) if x is x.DUPNONEED}
         if not unneeded:
             return
+        aliasing = self.activity.aliasing
         effects = aliasing.effects(self.primal)
         for op in walk.named(self.primal, *behaviour.STORES):
             memory = aliasing.memory(op.operands[1])
@@ -249,9 +221,8 @@ def _positions(
     """Return where the activity is one of `wanted`, but for integers, whose derivative is zero."""
     chosen = [i for i, activity in enumerate(activities) if activity in wanted]
     for type_ in (kinds[i] for i in chosen):
-        plain = isinstance(
-            types.element_or_self(types.contents(type_)), (ir.IntegerType, ir.IndexType)
-        )
+        element = types.element_or_self(types.contents(type_))
+        plain = isinstance(element, (ir.IntegerType, ir.IndexType))
         if types.is_unranked(type_) or not (plain or types.is_differentiable(type_)):
             problem = f"a value of type {type_} has no derivative: mark it enzyme_const"
             raise build.error(problem)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
@@ -15,9 +15,9 @@ from enzyme_mlir.autodiff.batch import batching
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct, normalize
 from enzyme_mlir.autodiff.promote import Callers, promote
 from enzyme_mlir.autodiff.references import reachable, referenced_names
-from enzyme_mlir.autodiff.requests.derivative import differentiate
+from enzyme_mlir.autodiff.requests.derivative import Builder
 from enzyme_mlir.autodiff.requests.regions import REGION_FORMS
-from enzyme_mlir.autodiff.requests.split import Halves, gradient_signature, split
+from enzyme_mlir.autodiff.requests.split import Halves, Splitter, gradient_signature
 from enzyme_mlir.autodiff.reverse import tape_remarks
 from enzyme_mlir.autodiff.reverse.derived_rules import linearize_calls
 from enzyme_mlir.autodiff.rule_functions import caller
@@ -27,20 +27,13 @@ from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
 from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.callees import MODULES, callee_type, module_of, symbols_of
 from enzyme_mlir.dialect.custom_rules import has_rule, readonly_arguments
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import BatchOp
 from enzyme_mlir.dialect.marks import AS_LOOPS, GENERATED, LOOP_IF_SMALL
-from enzyme_mlir.dialect.requests import (
-    REQUESTS,
-    Derivative,
-    Mode,
-    Role,
-    Signature,
-    derivative_of,
-    signature,
-)
+from enzyme_mlir.dialect.requests import REQUESTS, Derivative, Mode, Role, Signature
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, floats, rewrite, types, walk
 
@@ -64,7 +57,7 @@ class _Request(NamedTuple):
         type_ = ir.FunctionType.get([operand.type for operand in op.operands], op.results.types)
         if op.name == BatchOp.NAME:
             return _Request(Batching(BatchOp(op).fn, BatchOp(op).batch_shape), type_)
-        return _Request(derivative_of(op), type_)
+        return _Request(requests.derivative_of(op), type_)
 
     @property
     def name(self) -> str:
@@ -194,12 +187,12 @@ class _Expander:
         type_: ir.FunctionType,
         distinct: frozenset[int],
     ) -> ir.Operation:
-        slots = signature(request, callee_type(callee))
+        slots = requests.signature(request, callee_type(callee))
         primals = [i for i, slot in enumerate(slots.operands) if slot.role is Role.PRIMAL]
         positions = [position for position, i in enumerate(primals) if i in distinct]
         primal = self.normalized(callee, positions, request.mode)
         is_narrow = self.has_narrow_floats(primal)
-        function = self.tidy(differentiate(self.workspace, primal, request))
+        function = self.tidy(Builder(self.workspace, primal, request).derivative())
         function = self.widened(function, slots, type_, request.width)
         if not is_narrow:
             return function
@@ -216,8 +209,7 @@ class _Expander:
         self.in_progress.append(request)
         primal = self.normalized(callee, (), request.mode)
         is_narrow = self.has_narrow_floats(primal)
-        halves = split(self.workspace, primal, request, readonly)
-        first, second = map(self.tidy, halves)
+        first, second = map(self.tidy, Splitter(self.workspace, primal, request, readonly).halves())
         slots = gradient_signature(request, type_, readonly)
         kinds = [
             types.loosened(x.type) if strided and x.role is Role.SHADOW else x.type
@@ -252,10 +244,7 @@ class _Expander:
     ) -> ir.Operation:
         single = callee_type(callee)
         marks = Marks(
-            *(
-                tuple(i for i, (a, b) in enumerate(zip(*pair, strict=True)) if a != b)
-                for pair in ((type_.inputs, single.inputs), (type_.results, single.results))
-            )
+            _differing(type_.inputs, single.inputs), _differing(type_.results, single.results)
         )
         function = self.normalized(callee, distinct, None)
         shape, schedule = BatchOp(request).batch_shape, request.attributes
@@ -299,12 +288,12 @@ def _check_order(module: ir.Operation) -> None:
 
 def _derivatives(slots: Signature) -> Marks:
     """Return the operands and results that are shadows, seeds or gradients."""
-    return Marks(
-        *(
-            tuple(i for i, slot in enumerate(side) if slot.role is not Role.PRIMAL)
-            for side in (slots.operands, slots.results)
-        )
-    )
+    sides = (enumerate(slots.operands), enumerate(slots.results))
+    return Marks(*(tuple(i for i, x in side if x.role is not Role.PRIMAL) for side in sides))
+
+
+def _differing(ours: Sequence[ir.Type], theirs: Sequence[ir.Type]) -> tuple[int, ...]:
+    return tuple(i for i, type_ in enumerate(ours) if type_ != theirs[i])
 
 
 def _replace_by_call(op: ir.Operation, function: ir.Operation) -> None:

@@ -9,13 +9,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.dialect.callees import FUNCTIONS, Callees, module_of
-from enzyme_mlir.dialect.requests import (
-    DUPLICATED,
-    Activity,
-    Mode,
-    attributes_of,
-    derivative_of,
-)
+from enzyme_mlir.dialect.requests import DUPLICATED, Activity, Mode, attributes_of, derivative_of
 from enzyme_mlir.dialect.verifier import region_type
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, rewrite, walk

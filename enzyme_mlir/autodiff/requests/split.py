@@ -45,17 +45,7 @@ def gradient_signature(
     return Signature([tape, *operands], [x for x in both.results if x.role is Role.GRADIENT])
 
 
-def split(
-    workspace: Workspace, primal: ir.Operation, request: Derivative, readonly: Collection[int]
-) -> Halves:
-    """Return the halves of a normalized function, which is used up."""
-    splitter = _Splitter(workspace, primal, request, readonly)
-    first = splitter.define("first", splitter.type.inputs, splitter.primal_half)
-    kinds = [slot.type for slot in splitter.signature.operands]
-    return Halves(first, splitter.define("second", kinds, splitter.gradient_half))
-
-
-class _Splitter(Builder):
+class Splitter(Builder):
     def __init__(
         self,
         workspace: Workspace,
@@ -64,9 +54,7 @@ class _Splitter(Builder):
         readonly: Collection[int],
     ) -> None:
         super().__init__(workspace, primal, request)
-        self.activity, self.marks, self.given, self.hidden = self.analyze()
         self.refuse_travelling_handles()
-        count = len(self.type.inputs)
         self.stable = [*sorted(readonly), *self.constants]
         mode = ReverseMode(workspace, self.algebra, request.atomic_add)
         self.sweeps = mode.split(primal, self.marks, self.stable)
@@ -76,14 +64,19 @@ class _Splitter(Builder):
         self.identity = f"{request.callee} {self.marks}"
         self.part_types: list[ir.Type] = []
         """What the primal half packs: the stacks or their only entries, and then the extents."""
-        shadowed = [(Role.SHADOW, i) for i in [*self.given, *self.hidden] if i < count]
+        shadowed = [(Role.SHADOW, i) for i in [*self.given, *self.hidden] if i < self.count]
         slots = [*self.signature.operands, *self.signature.results]
         self.shaped = shadowed + [x[:2] for x in slots if x.role in (Role.SEED, Role.GRADIENT)]
         """The derivatives whose primals' shapes the gradient half needs."""
 
+    def halves(self) -> Halves:
+        first = self.define("first", self.type.inputs, self.primal_half)
+        kinds = [slot.type for slot in self.signature.operands]
+        return Halves(first, self.define("second", kinds, self.gradient_half))
+
     def refuse_travelling_handles(self) -> None:
         """Their shadows would have to be made by one half, and freed by one run of the other."""
-        if not self.has_travelling_handle(self.activity):
+        if not self.has_travelling_handle():
             return
         mode = ForwardMode(self.workspace, self.algebra, handles_only=True)
         variant = mode.variant(self.primal, self.marks, Level.KEPT)
@@ -106,10 +99,8 @@ class _Splitter(Builder):
                     raise error_at(source, f"cannot split reverse mode: {problem}")
 
     def primal_half(self, arguments: list[ir.Value]) -> list[ir.Value]:
-        primals = [*arguments, *map(get_global, self.globals)]
-        roles = (Role.PRIMAL, Role.SHADOW)
-        inputs = {(role, i): x for i, x in enumerate(primals) for role in roles}
-        self.check_arguments(inputs, self.activity, self.given)
+        primals = [*arguments, *map(get_global, self.globals.values())]
+        self.check_overlaps({(Role.PRIMAL, i): x for i, x in enumerate(primals)})
         kinds = [types.stack_entry(x.forward.type) for x in self.sweeps.stacks.values()]
         stacks = list(map(buffers.new_stack, kinds))
         results = move_body(self.sweeps.forward, primals + stacks)
@@ -127,7 +118,9 @@ class _Splitter(Builder):
         parts = packing.unpack(arguments[0], self.part_types, self.identity)
         shapes = self.checked_shapes(inputs, parts[count:])
         for i in self.hidden:
-            inputs[Role.SHADOW, i] = self.hidden_shadow(i, inputs, shapes)
+            is_global = i in self.globals
+            extents = build.dims(inputs[Role.PRIMAL, i]) if is_global else shapes[Role.SHADOW, i]
+            inputs[Role.SHADOW, i] = self.hidden_shadow(i, extents)
         given = {Role.PRIMAL: self.stable, Role.SHADOW: ports.shadows, Role.SEED: ports.seeds}
         operands = [inputs[role, i] for role, positions in given.items() for i in positions]
         ends = [stack.reverse for stack in self.sweeps.stacks.values()]
@@ -156,14 +149,6 @@ class _Splitter(Builder):
                 message = f"{what} does not have the shape of its primal"
                 assertions.same_extents(shapes[role, i], build.dims(inputs[role, i]), message)
         return shapes
-
-    def hidden_shadow(
-        self, position: int, inputs: Slots, shapes: dict[tuple[Role, int], list[build.Extent]]
-    ) -> ir.Value:
-        if position >= len(self.type.inputs):
-            return self.zero_buffer(inputs[Role.PRIMAL, position], position)
-        type_, extents = self.type.inputs[position], shapes[Role.SHADOW, position]
-        return buffers.zeros(type_, extents, self.needs_shadow(position))
 
 
 def _only_entry(stack: ir.Value) -> ir.Value | None:

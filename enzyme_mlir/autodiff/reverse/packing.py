@@ -55,7 +55,7 @@ def pack(parts: Sequence[ir.Value], identity: str) -> ir.Value:
 def unpack(tape: ir.Value, kinds: Sequence[ir.Type], identity: str) -> list[ir.Value]:
     """Build the parts of a tape again, with new stacks. The tape stays as it is."""
     message, length = "this is not a tape of this function's primal half", build.dim(tape, 0)
-    build.require(build.cmpi("uge", build.index(length), build.index(_HEADER)), message)
+    build.require(build.cmpi("uge", length, _HEADER), message)
     for offset, word in enumerate([_fingerprint(identity, kinds), build.index(length)]):
         found, _ = _read(types.index(), tape, build.index(_WORD * offset))
         build.require(build.cmpi("eq", found, word), message)

@@ -170,6 +170,7 @@ class Reverse(Differentiator, ReverseHelper):
     """Builds the reverse sweep of one function. This is what a reverse rule is given."""
 
     direction = "reverse"
+    discards: DiscardedAdjoints
     rules: ClassVar[registry.Table[Callable[[Reverse, ir.Operation], None]]] = registry.Table()
     """Each passes the adjoints of an op's results on to its operands, in the reverse sweep."""
 
@@ -182,9 +183,7 @@ class Reverse(Differentiator, ReverseHelper):
         self.sweeps = sweeps
         self._stable = stable
         self._adjoints: dict[ir.Value, ir.Value] = {}
-        self.discards: DiscardedAdjoints = DiscardedAdjoints(
-            activity, self.workspace.chooses, seeds
-        )
+        self.discards = DiscardedAdjoints(activity, self.workspace.chooses, seeds)
         self._conditions: dict[ir.Value, Conditions | None] = {}
         self._shadows: dict[ir.Value, ir.Value] = {}
         self._scopes: dict[ir.Block, Scope] = {}
@@ -195,7 +194,6 @@ class Reverse(Differentiator, ReverseHelper):
         self.needed = with_ancestors(self._needed | self.lifetimes.adopted)
 
     def take(self, value: ir.Value) -> ir.Value | None:
-        """Return the adjoint of `value` so far, or None if it is zero, and reset it to zero."""
         self._conditions.pop(value, None)
         return self._adjoints.pop(value, None)
 
@@ -235,7 +233,6 @@ class Reverse(Differentiator, ReverseHelper):
         return value in self.active and not types.is_handle(value.type)
 
     def shadow(self, handle: ir.Value) -> ir.Value:
-        """Return the shadow of an active handle."""
         if handle not in self._shadows:
             op = walk.definer(handle)
             assert op is not None
@@ -254,7 +251,6 @@ class Reverse(Differentiator, ReverseHelper):
         return self._shadows.get(handle)
 
     def is_atomic(self, handle: ir.Value) -> bool:
-        """Whether additions to the shadow of `handle` must be atomic."""
         return self.mode.atomic and not self.aliasing.memory(handle).is_local
 
     def free(self, allocation: ir.Operation, handle: ir.Value) -> None:
@@ -295,9 +291,8 @@ class Reverse(Differentiator, ReverseHelper):
         if not types.is_handle(type_) or (obstacle := self._obstacle(value, after)) is None:
             return Saved(value, type_)
         if not types.is_memref(type_) or types.holds_handles(type_):
-            raise self.refusal(
-                op, f"cannot copy what a {type_} refers to, which may be overwritten"
-            )
+            problem = f"cannot copy what a {type_} refers to, which may be overwritten"
+            raise self.refusal(op, problem)
         with (build.after if after else build.before)(op):
             copy = buffers.read(value)
         tape_remarks.mark(copy.owner.operation, f"the buffer {obstacle}")
@@ -325,7 +320,7 @@ class Reverse(Differentiator, ReverseHelper):
         `known` gives primal values that exist here already. `iteration` numbers the runs of a loop
         body.
         """
-        self._open(block, known or {}, iteration)
+        self._scopes[block] = Scope.here(block, known or {}, iteration)
         self._visit(walk.ops(block)[:-1])
 
     def inline(
@@ -364,7 +359,7 @@ class Reverse(Differentiator, ReverseHelper):
         self._shadows.update(zip(shadowed, inputs, strict=False))
         seeds = inputs[len(shadowed) :]
         with point, end.location:
-            self._open(entry, known, None)
+            self._scopes[entry] = Scope.here(entry, known, None)
             if stable is None:
                 for position, seed in zip(ports.seeds, seeds, strict=True):
                     assertions.same_shape(results[position], seed, f"the seed of result {position}")
@@ -396,12 +391,6 @@ class Reverse(Differentiator, ReverseHelper):
             if not all(self.aliasing.knows(user, op.result) for user in users):
                 obstacle = self.lifetimes.obstacle(op.operands[0], op)
                 tape_remarks.mark(op, obstacle and f"the buffer {obstacle}")
-
-    def _open(
-        self, block: ir.Block, known: Mapping[ir.Value, ir.Value], iteration: ir.Value | None
-    ) -> None:
-        anchor = build.op("ub.poison", results=[types.index()])
-        self._scopes[block] = Scope(block, anchor, dict(known), iteration)
 
     def _is_needed(self, op: ir.Operation) -> bool:
         callee = self.workspace.symbols.callee(op)

@@ -41,6 +41,12 @@ class Scope:
     iteration: ir.Value | None
     """For the body of an `scf.for`: how many iterations came before the one being undone."""
 
+    @staticmethod
+    def here(
+        block: ir.Block, known: Mapping[ir.Value, ir.Value], iteration: ir.Value | None
+    ) -> Scope:
+        return Scope(block, build.op("ub.poison", results=[types.index()]), dict(known), iteration)
+
     @property
     def reverse(self) -> ir.Block:
         return self.anchor.block

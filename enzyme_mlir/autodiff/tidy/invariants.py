@@ -5,6 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, shapes
+from enzyme_mlir.dialect.checkpoints import LOOPS
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, rewrite, types, walk
 
@@ -15,6 +16,8 @@ _ON_WHOLE_TENSORS = ("arith.select", "linalg.", "tensor.cast", "tensor.concat", 
 
 def hoist_invariants(function: ir.Operation) -> None:
     """MLIR's pass alone would also move a remainder by zero, or a read outside a tensor."""
+    if not walk.named(function, *LOOPS):
+        return
     pins = []
     for op in filter(_must_stay, walk.nested(function)):
         with build.before(op):

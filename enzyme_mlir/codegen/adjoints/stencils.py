@@ -188,9 +188,7 @@ def gather(stencil: Stencil) -> None:
 
     with build.before(nest[0]):
         counts = [_again(loop.operands[1], nest, []) for loop in nest]
-        build.if_else(
-            build.all_of(build.cmpi("sgt", x, build.index(0)) for x in counts), lambda: loops([])
-        )
+        build.if_else(build.all_of(build.cmpi("sgt", x, 0) for x in counts), lambda: loops([]))
     for addition in stencil.additions:
         for op in (addition.store, addition.step.op, addition.load):
             op.erase()

@@ -47,12 +47,12 @@ class SegmentedStack(Stack):
 
     def shrink(self) -> None:
         previous = build.arith("subi", self._number(_CURRENT), 1)
-        build.require(build.cmpi("sgt", previous, build.index(0)), EMPTY)
+        build.require(build.cmpi("sgt", previous, 0), EMPTY)
         self._enter(previous)
         self.set_count(self.capacity())
 
     def reach_top(self) -> None:
-        with when(build.cmpi("eq", self.count(), build.index(0))):
+        with when(build.cmpi("eq", self.count(), 0)):
             self.seldom(self.shrink)
 
     def destroy(self) -> None:

@@ -15,6 +15,7 @@ from functools import cache
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.autodiff.lower.stack_buffers import refresh_inputs
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 _MAX_FIELDS = 32
@@ -90,10 +91,7 @@ def _merge(names: Sequence[ir.Value], stacks: Sequence[_Uses]) -> None:
     for name in names:
         name.set_type(types.stack_of(record))
         if walk.definer(name) is None:
-            function = _function_of(name)
-            results = walk.function_type(function).results
-            type_ = ir.FunctionType.get(walk.body(function).arguments.types, results)
-            function.attributes["function_type"] = ir.TypeAttr.get(type_)
+            refresh_inputs(_function_of(name))
     for place, first in stacks[0].items():
         ops = [uses[place] for uses in stacks]
         in_order = sorted(ops, key=lambda op: sum(x.is_before_in_block(op) for x in ops))
