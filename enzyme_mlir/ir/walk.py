@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from operator import methodcaller
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from mlir import ir, rewrite
 
 _ADVANCE = ir.WalkResult.ADVANCE
-_LONG = 4000
+_LONG = 200
 
 
 def _items(sequence: Any) -> Iterator[Any]:
@@ -57,33 +58,46 @@ def nested(op: ir.Operation, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER) -> li
     return found
 
 
+class _Search:
+    """Finds ops by name with MLIR's pattern driver, which is fifty times as fast as a walk."""
+
+    def __init__(self, names: frozenset[str], context: ir.Context) -> None:
+        found = self._found = list[ir.Operation]()
+
+        def decline(match: ir.Operation, _: object) -> bool:
+            found.append(match.operation)
+            return True
+
+        patterns = rewrite.RewritePatternSet(context)
+        for name in names:
+            patterns.add(name, decline)
+        self._patterns = patterns.freeze()
+
+    def within(self, op: ir.Operation) -> list[ir.Operation]:
+        rewrite.walk_and_apply_patterns(op, self._patterns)
+        found, self._found[:] = self._found[:], []
+        return found
+
+
+_SEARCHES: WeakKeyDictionary[ir.Context, dict[frozenset[str], _Search]] = WeakKeyDictionary()
+"""Making one leaks 200 bytes, so they are kept, and made only in a context with long code."""
+
+
 def named(op: ir.Operation, *names: str) -> list[ir.Operation]:
     """Return the ops with one of these names in `op`, inner ones before those that hold them.
 
-    Long code is searched by MLIR's pattern driver, which is ten times as fast as a walk but leaks
-    200 bytes. It passes over blocks that no branch leads to, so a user's IR goes through
+    Blocks that no branch leads to may be passed over, so a user's IR goes through
     `rewrite.erase_unreachable_blocks` first.
     """
-    if _length(op) < _LONG:
-        return where(op, frozenset(names).__contains__)
-    found: list[ir.Operation] = []
-
-    def decline(match: ir.Operation, _: object) -> bool:
-        found.append(match.operation)
-        return True
-
-    patterns = rewrite.RewritePatternSet(op.context)
-    for name in set(names):
-        patterns.add(name, decline)
-    rewrite.walk_and_apply_patterns(op, patterns.freeze())
-    return [*found, op] if op.name in names else found
-
-
-def _length(op: ir.Operation) -> int:
-    """Return the number of ops right inside `op`, or inside the functions of a module."""
-    if op.name == "builtin.module":
-        return sum(map(_length, ops(body(op))))
-    return sum(len(block.operations) for block in blocks(op))
+    wanted, searches = frozenset(names), _SEARCHES.get(op.context)
+    if searches is None:
+        if len(every := nested(op, ir.WalkOrder.POST_ORDER)) >= _LONG:
+            _SEARCHES[op.context] = {}
+        return [inner for inner in every if inner.name in wanted]
+    if wanted not in searches:
+        searches[wanted] = _Search(wanted, op.context)
+    found = searches[wanted].within(op)
+    return [*found, op.operation] if op.name in wanted else found
 
 
 def prefixed(op: ir.Operation, *prefixes: str) -> list[ir.Operation]:

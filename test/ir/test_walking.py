@@ -41,4 +41,5 @@ def test_every_op_is_found_in_order_once_unreachable_blocks_are_gone(monkeypatch
     names = [op.name for op in ops]
     assert (names.count("math.sin"), names.count("math.cos")) == (3, 0)
     assert walk.named(root, *names) == ops
+    assert walk.named(root, *names) == ops, "the first search is a plain walk"
     assert walk.named(root, "math.sin", "no.such_op") == walk.prefixed(root, "math.sin")
