@@ -136,6 +136,8 @@ class Algebra:
 
     def convert(self, number: ir.Value, like: ir.Value) -> ir.Value:
         """Return a number in the type of `like`."""
+        if number.type == like.type:
+            return number
         return self.cast(number, types.element_or_self(like.type))
 
     def cast(self, number: ir.Value, element: ir.Type) -> ir.Value:

@@ -73,17 +73,18 @@ def move_block(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]
     for old, new in zip(block.arguments, arguments, strict=True):
         old.replace_all_uses_with(new)
     *body, last = walk.ops(block)
-    for op in body:
-        move_here(op)
+    move_here(*body)
     return list(last.operands)
 
 
-def move_here(op: ir.Operation) -> None:
+def move_here(*ops: ir.Operation) -> None:
     point = ir.InsertionPoint.current
-    if point.ref_operation is None:
-        point.block.append(op)
-    else:
-        op.move_before(point.ref_operation)
+    block, following = point.block, point.ref_operation
+    for op in ops:
+        if following is None:
+            block.append(op)
+        else:
+            op.move_before(following)
 
 
 def rebuild(

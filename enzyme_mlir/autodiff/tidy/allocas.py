@@ -95,6 +95,5 @@ def _enclose(block: ir.Block) -> None:
         scope = build.op(SCOPE, results=[value.type for value in leaving], regions=1)
         rewrite.substitute(end, dict(zip(leaving, scope.results, strict=True)))
         with ir.InsertionPoint(build.block(scope)):
-            for op in body:
-                rewrite.move_here(op)
+            rewrite.move_here(*body)
             build.op(f"{SCOPE}.return", leaving)

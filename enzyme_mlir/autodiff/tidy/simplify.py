@@ -36,10 +36,8 @@ def tidy_unknown_ops(root: ir.Operation) -> bool:
 
     That is for enzyme ops, StableHLO, the ops that have a user's rules, and what holds any of them.
     """
-    others = {*behaviour.DESCRIBED, *joins.STRUCTURED}
-    ops = [
-        x for x in walk.where(root, lambda x: x.startswith(_UNKNOWN) or x in others) if x != root
-    ]
+    prefixes = (*_UNKNOWN, *behaviour.DESCRIBED, *joins.STRUCTURED)
+    ops = [op for op in walk.prefixed(root, *prefixes) if op != root]
     changed, seen, gone = False, dict[tuple[object, ...], ir.Operation](), set[ir.Operation]()
     for op in ops:
         if op.name in ("enzyme.read", "enzyme.write"):
