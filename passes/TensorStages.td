@@ -12,7 +12,7 @@ def InlineTensorFunctions : Optimization<"enzyme-inline-tensor-functions",
 def TensorsToVectors : Stage<"enzyme-tensors-to-vectors",
     "codegen.registers.convert.tensors_to_vectors", "Turn small static tensors into vectors">;
 def ElementwiseToLinalg : Stage<"enzyme-elementwise-to-linalg",
-    "codegen.tensors.elementwise.elementwise_to_linalg",
+    "codegen.tensors.to_linalg.elementwise_to_linalg",
     "Turn elementwise ops and splats of tensors into `linalg.generic`">;
 def FuseElementwise : Optimization<"enzyme-fuse-elementwise",
     "codegen.tensors.fusion.fuse_elementwise", "Run in one loop the generics that feed one another">;

@@ -243,7 +243,7 @@ PASSES = (
          "Merge a function on large tensors into its one caller, so that ops fuse across the call"),
     Pass("Stage", "enzyme-tensors-to-vectors", "codegen.registers.convert.tensors_to_vectors",
          "Turn small static tensors into vectors"),
-    Pass("Stage", "enzyme-elementwise-to-linalg", "codegen.tensors.elementwise.elementwise_to_linalg",
+    Pass("Stage", "enzyme-elementwise-to-linalg", "codegen.tensors.to_linalg.elementwise_to_linalg",
          "Turn elementwise ops and splats of tensors into `linalg.generic`"),
     Pass("Optimization", "enzyme-fuse-elementwise", "codegen.tensors.fusion.fuse_elementwise",
          "Run in one loop the generics that feed one another"),

@@ -22,7 +22,7 @@ from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.registers import small_linalg, small_tensors
 from enzyme_mlir.codegen.registers.register_file import RegisterFile
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.codegen.tensors.elementwise import has_tensors
+from enzyme_mlir.codegen.tensors.to_linalg import has_tensors
 from enzyme_mlir.ir import build, remarks, symbols, types, walk
 
 _RULES = {**small_tensors.RULES, **small_linalg.RULES}

@@ -9,7 +9,7 @@ from mlir import ir
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.codegen.tensors.elementwise import TENSORS
+from enzyme_mlir.codegen.tensors.to_linalg import TENSORS
 from enzyme_mlir.ir import build, linalg, types
 
 

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from mlir import ir
 
 from enzyme_mlir.codegen.tensors import copies
-from enzyme_mlir.codegen.tensors.elementwise import has_tensors
+from enzyme_mlir.codegen.tensors.to_linalg import has_tensors
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 

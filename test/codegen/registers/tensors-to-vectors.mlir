@@ -38,3 +38,10 @@ func.func private @small_product(%a: tensor<4x3xf32>, %x: tensor<3xf32>, %y: ten
       -> tensor<4xf32>
   return %r : tensor<4xf32>
 }
+
+// CHECK-LABEL: func.func public @exported(%arg0: tensor<4xf32>) -> tensor<4xf32>
+// CHECK: arith.negf {{.*}} : vector<4xf32>
+func.func public @exported(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %r = arith.negf %x : tensor<4xf32>
+  return %r : tensor<4xf32>
+}
