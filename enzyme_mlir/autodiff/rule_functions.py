@@ -6,7 +6,7 @@ derivative and batch that is made, so the next derivative finds the rule too.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from mlir import ir
 
@@ -32,7 +32,7 @@ def call(rule: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
 def finish(workspace: Workspace, root: ir.Operation) -> None:
     """Inline the rules that a finished derivative calls, and remove its transient ops."""
     for function in workspace.closure(root):
-        for op in transient_ops(walk.nested(function)):
+        for op in transient_ops(workspace, function):
             rewrite.replace(op, [op.operands[0]])
         for op in walk.named(function, "func.call"):
             if _INLINE_MARK in op.attributes:
@@ -77,5 +77,6 @@ def transient(value: ir.Value) -> ir.Value:
     return value
 
 
-def transient_ops(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
+def transient_ops(workspace: Workspace, function: ir.Operation) -> list[ir.Operation]:
+    ops = walk.nested(function) if workspace.has_transients else ()
     return [op for op in ops if _TRANSIENT_MARK in op.attributes]

@@ -36,6 +36,8 @@ class Workspace:
         self._made: dict[Hashable, object] = {}
         self.batched_rules: dict[tuple[ir.Operation, int], ir.Operation] = {}
         """The functions that were batched with their rules, by the original and the size."""
+        self.has_transients = False
+        """Whether to look for `rule_functions.transient` ops, which few programs have."""
         self.expand_requests: Callable[[ir.Operation], None] = lambda function: None
         """Replaces the requests in a function that is being normalized, if it may hold any."""
 

@@ -19,7 +19,7 @@ from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.custom_rules import FORWARD, HANDLED, REVERSE
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir import buffers, build, llvm, types, walk
 
 _NOT_LINEAR = frozenset(
     f"arith.{name}" for name in "cmpf fptosi fptoui maximumf maxnumf minimumf minnumf remf".split()
@@ -95,6 +95,7 @@ def _linearized(
             for x in type_.results
         ]
 
+    workspace.has_transients = True
     with function.location:
         return workspace.define(function, "linearized", type_.inputs, body)
 
@@ -130,7 +131,12 @@ def _run_linearized(
 
 def _graft(primal: ir.Value, linear: ir.Value) -> ir.Value:
     """Build a value that is `primal`, and has the derivative of `linear`."""
-    return transient(Algebra().add(primal, linear))
+    if types.is_aggregate(primal.type):
+        positions = range(len(types.members(primal.type)))
+        members = [_graft(llvm.member(primal, i), llvm.member(linear, i)) for i in positions]
+        return llvm.aggregate(members, primal.type)
+    is_float = types.is_differentiable(primal.type) and not types.is_pointer(primal.type)
+    return transient(Algebra().add(primal, linear)) if is_float else primal
 
 
 def _require_linear(op: ir.Operation, varied: Sequence[bool], function: ir.Operation) -> None:

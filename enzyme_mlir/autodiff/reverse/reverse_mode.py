@@ -348,7 +348,7 @@ class Reverse(Differentiator, ReverseHelper):
         arguments, results = list(entry.arguments), list(end.operands)
         shadowed, seeded = [arguments[i] for i in ports.shadows], [results[i] for i in ports.seeds]
         ops = walk.ops(entry)[:-1]
-        transient = transient_ops(walk.nested(self.function))
+        transient = transient_ops(self.workspace, self.function)
         if stable is None:
             known, point = {}, ir.InsertionPoint(end)
             inputs = [entry.add_argument(x.type, x.location) for x in shadowed + seeded]
