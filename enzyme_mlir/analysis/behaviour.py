@@ -135,7 +135,7 @@ _READS_ONLY = frozenset(
         "vector.transfer_read",
     }
 )
-_DIVISIONS = frozenset(
+DIVISIONS = frozenset(
     {
         *(f"arith.{name}" for name in "divsi divui remsi remui ceildivsi ceildivui".split()),
         *(f"index.{name}" for name in "divs divu rems remu ceildivs ceildivu floordivs".split()),
@@ -264,7 +264,7 @@ def is_pure(op: ir.Operation) -> bool:
 
 def may_fault(op: ir.Operation) -> bool:
     """Whether `op`, though pure, may divide by zero or reach outside a tensor."""
-    if op.name in _DIVISIONS:
+    if op.name in DIVISIONS:
         return (walk.constant_int(op.operands[1]) or 0) <= 0
     if op.name not in _TENSOR_ACCESSES:
         return False

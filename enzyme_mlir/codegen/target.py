@@ -22,15 +22,16 @@ class Target:
     last_level_bytes: int
     frame_bytes: int
     """The room for buffers in a function's stack frame."""
-    grid: bool
-    """Whether each parallel iteration gets a thread. Otherwise a few threads share long runs."""
+    grid: int
+    """The threads that fill a machine on which each parallel iteration gets one. With 0, a few
+    threads share long runs of iterations."""
 
     def lanes(self, element_bytes: int) -> int:
         """Return how many elements of this size fill a register."""
         return max(1, self.vector_bits // (8 * element_bytes))
 
     def attach(self, module: ir.Operation) -> None:
-        fields = {name: build.i64(int(number)) for name, number in asdict(self).items()}
+        fields = {name: build.i64(number) for name, number in asdict(self).items()}
         module.attributes[TARGET] = ir.DictAttr.get(dict(fields))
 
     @staticmethod
@@ -41,11 +42,11 @@ class Target:
         try:
             entries = map(ir.DictAttr(given).__getitem__, range(len(ir.DictAttr(given))))
             numbers = {x.name: ir.IntegerAttr(x.attr).value for x in entries}
-            target = Target(grid=bool(numbers.pop("grid")), **numbers)
+            target = Target(**numbers)
         except (KeyError, TypeError, ValueError):
             raise error_at(module, f"{TARGET} is not as --enzyme-attach-target writes it") from None
         for name, number in numbers.items():
-            if number <= 0 or number not in _CHOICES.get(name, [number]):
+            if number < (0 if name == "grid" else 1) or number not in _CHOICES.get(name, [number]):
                 raise error_at(module, f"no target has {name} = {number}")
         return target
 

@@ -20,7 +20,7 @@ def attach_target(module: ir.Operation, machine: str, **sizes: int) -> None:
     if machine not in ("cpu", "cuda"):
         raise Error(f"enzyme-attach-target: the machine '{machine}' is unknown; use cpu, cuda")
     usual, attached = GPU if machine == "cuda" else host(), Target.of(module)
-    target = attached if attached and attached.grid == usual.grid else usual
+    target = attached if attached and bool(attached.grid) == bool(usual.grid) else usual
     given = {name: size for name, size in sizes.items() if size}
-    replace(target, grid=usual.grid, **given).attach(module)
+    replace(target, **given).attach(module)
     Target.of(module)  # Refuses a size that no machine has.

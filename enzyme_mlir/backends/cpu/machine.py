@@ -27,7 +27,7 @@ def host() -> Target:
         cache_line_bytes=line if line > 0 else 64,
         last_level_bytes=32 << 20,  # The system counts in those of other cores.
         frame_bytes=64 << 10,
-        grid=False,
+        grid=0,
     )
 
 

@@ -26,6 +26,6 @@ GPU = Target(
     cache_line_bytes=32,
     last_level_bytes=4 << 20,
     frame_bytes=4 << 10,
-    grid=True,
+    grid=1 << 17,
 )
 """What one thread has. A cache line is a sector, and the frame stays in registers where it can."""

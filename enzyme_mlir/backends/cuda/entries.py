@@ -14,12 +14,12 @@ from enzyme_mlir.analysis.joins import BLOCKS_MARK
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.grids.grid_bodies import inline_grids
 from enzyme_mlir.codegen.grids.grid_loops import functions, scaffolding
 from enzyme_mlir.codegen.legalize import drop_rules
 from enzyme_mlir.codegen.parallel.carries import FINAL
 from enzyme_mlir.codegen.signatures import signature_of
-from enzyme_mlir.codegen.simd import register_type
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
 from enzyme_mlir.dialect.marks import ENTRY
 from enzyme_mlir.dialect.mlir_passes import run_passes
@@ -179,9 +179,7 @@ def _refuse_host_ops(function: ir.Operation) -> None:
 def _has_large_tensors(op: ir.Operation) -> bool:
     """Bufferization would give such a tensor one buffer, which a block's threads would share."""
     found = (type_ for inner in walk.nested(op)[1:] for type_ in inner.results.types)
-    return any(
-        types.is_tensor(x) and not register_type(types.shape(x), types.element(x)) for x in found
-    )
+    return any(types.is_tensor(x) and not simd.fits(x) for x in found)
 
 
 def return_buffers(module: ir.Operation) -> None:

@@ -111,9 +111,7 @@ def _keep_warps_whole(
     status.stop_as_warp(ops[:start])
 
     def work() -> list[ir.Value]:
-        for op in ops[start:]:
-            if op not in copies:
-                rewrite.move_here(op)
+        rewrite.move_here(*(op for op in ops[start:] if op not in copies))
         buffers.write(build.truth(True), is_done)
         return []
 

@@ -13,11 +13,12 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
-from enzyme_mlir.analysis.dependences import Cause, Dependences, describe
+from enzyme_mlir.analysis.dependences import Cause, Dependence, Dependences, describe
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, adjoint_mark, is_independent
 from enzyme_mlir.analysis.reductions import Update
 from enzyme_mlir.codegen.parallel.carries import has_atomics
+from enzyme_mlir.codegen.parallel.independence import why_no_reduction
 from enzyme_mlir.ir import buffers, build, types, walk
 
 
@@ -41,23 +42,23 @@ def make_concurrent(
     written = doubted if mark is not None and is_independent(loop) else effects.writes
     atomic: dict[ir.Operation, Update] = {}
     for dependence in Dependences(facts).carried(loop, written):
-        if dependence.cause is Cause.LAYOUT:
+        is_trusted = is_adjoint and doubted.isdisjoint(map(facts.memory, dependence.buffers))
+        if dependence.cause is Cause.LAYOUT or (is_trusted and _undoes_stores(facts, dependence)):
             continue
-        if dependence.reduction is None:
-            # The adjoint of a store reads and clears an element that only one iteration wrote.
-            stores = (op for op in dependence.plain if facts.own_effects(op).writes)
-            is_trusted = is_adjoint and doubted.isdisjoint(map(facts.memory, dependence.buffers))
-            if not (is_trusted and dependence.plain and all(map(_clears, stores))):
-                return dependence.reason
-        elif not has_atomics(type_ := types.element(dependence.buffers[0].type)):
+        if reason := why_no_reduction(dependence, is_ordered=mark is None):
+            return reason
+        if not has_atomics(type_ := types.element(dependence.buffers[0].type)):
             return f"{describe(dependence.ops[0])} would need an atomic update of {type_}"
-        for update in dependence.updates:
-            if mark is None and not update.step.is_reorderable:
-                return f"{describe(update.store)} updates a shared element without the reassoc flag"
-            atomic[update.store] = update
+        atomic |= {update.store: update for update in dependence.updates}
     for update in atomic.values():
         _make_atomic(update)
     return None
+
+
+def _undoes_stores(facts: Aliasing, dependence: Dependence) -> bool:
+    """The adjoint of a store reads and clears an element that only one iteration wrote."""
+    stores = (op for op in dependence.plain if facts.own_effects(op).writes)
+    return bool(dependence.plain) and all(map(_clears, stores))
 
 
 def _clears(store: ir.Operation) -> bool:

@@ -42,7 +42,6 @@ Only the offset of the other buffer differs between iterations. What precedes a 
 effect, but for checks.
 """
 
-_WANTED_THREADS = 1 << 17
 _LEAST_SHARE = 16
 """The fewest terms of a reduction that are worth a thread."""
 
@@ -88,7 +87,7 @@ def _spread(op: ir.Operation, mark: str, target: Target) -> None:
         remark_serial(op, f"{count} iterations are too few for a launch")
         return
     with build.before(op):
-        _Spreader(generic).build(mark, target.cache_line_bytes // 4)
+        _Spreader(generic).build(mark, target)
     op.erase()
 
 
@@ -106,18 +105,18 @@ class _Spreader:
         self.serial = [loop for loop in range(generic.rank) if loop not in self.parallel]
         self.has_fixed_outputs = all(set(axes) <= set(self.parallel) for axes in written)
 
-    def build(self, mark: str, line: int) -> None:
-        """`line` neighbouring elements of four bytes fill the least that the machine fetches."""
+    def build(self, mark: str, target: Target) -> None:
         points = build.product([self.extents[loop] for loop in self.parallel])
         terms = build.product([self.extents[loop] for loop in self.serial])
         found = self._reductions()
         if found is None or (isinstance(terms, int) and terms < 2 * _LEAST_SHARE):
             grid_loop(points, self._whole, mark)
             return
-        wanted = build.arith("divui", _WANTED_THREADS, build.arith("maxui", points, 1))
+        wanted = build.arith("divui", target.grid, build.arith("maxui", points, 1))
         most = build.arith("divui", terms, _LEAST_SHARE)
         shares = build.arith("maxui", build.arith("minui", wanted, most), 1)
         if self._reduces_rows():
+            line = target.cache_line_bytes // 4  # So many neighbours fill what one access fetches.
             shares = build.arith("maxui", shares, build.arith("minui", terms, line))
 
         def part(iteration: ir.Value) -> None:

@@ -14,11 +14,7 @@ from enzyme_mlir.codegen.grids.grid_loops import SERIAL_ITERATIONS, collapse, fu
 from enzyme_mlir.ir import build, linalg, rewrite, types, vectors, walk
 
 _CONTROL = ("scf.for", "scf.if", "scf.yield")
-_DIVISIONS = (
-    *(f"arith.{name}" for name in "divsi divui remsi remui ceildivsi ceildivui floordivsi".split()),
-    *(f"index.{name}" for name in "divs divu rems remu ceildivs ceildivu floordivs".split()),
-    *(f"llvm.{name}" for name in "sdiv udiv srem urem".split()),
-)
+_LLVM_DIVISIONS = ("llvm.sdiv", "llvm.udiv", "llvm.srem", "llvm.urem")
 
 
 def is_check(op: ir.Operation) -> bool:
@@ -45,7 +41,7 @@ def assert_divisors(module: ir.Operation) -> None:
     %q = arith.divsi %a, %b     ==>     cf.assert %b != 0
                                         %q = arith.divsi %a, %b
     """
-    for op in walk.named(module, *_DIVISIONS):
+    for op in walk.named(module, *behaviour.DIVISIONS - {"math.ipowi"}, *_LLVM_DIVISIONS):
         if _may_be_zero(op.operands[1]):
             with build.before(op):
                 _check_division(op)

@@ -73,8 +73,21 @@ def _require_sum(dependence: Dependence, ops: list[ir.Operation]) -> None:
     is_sum = all(x.step.op.name == SUM.name and x.element.buffer == buffer for x in updates)
     if not is_sum or len(ops) != 2 * len(updates):
         raise Declined(dependence.reason)
-    if not all(x.step.is_reorderable for x in updates):
-        raise Declined(f"{describe(dependence.ops[0])} adds to a sum without the reassoc flag")
+    if reason := why_no_reduction(dependence):
+        raise Declined(reason)
+
+
+def why_no_reduction(dependence: Dependence, is_ordered: bool = True) -> str | None:
+    """Say why the iterations that meet in `dependence` may not update their element in any order.
+
+    Unless the loop `is_ordered`, its author has allowed any order, whatever the flags say.
+    """
+    if dependence.reduction is None:
+        return dependence.reason
+    for update in dependence.updates:
+        if is_ordered and not update.step.is_reorderable:
+            return f"{describe(update.store)} updates a shared element without the reassoc flag"
+    return None
 
 
 def is_small(value: ir.Value) -> bool:

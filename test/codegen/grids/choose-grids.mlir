@@ -119,3 +119,37 @@ func.func @captured_tensor(%t: tensor<?xf64>, %y: memref<?xf64>, %n: index) {
   } {enzyme.parallel}
   return
 }
+
+// A rotation by one gives each iteration an element of its own.
+// CHECK-LABEL: @rotation
+// CHECK: memref.store
+// CHECK-NEXT: } {enzyme.grid}
+func.func @rotation(%x: memref<?xf64>, %a: f64, %m: index, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %n step %c1 {
+    %next = arith.addi %i, %c1 : index
+    %j = arith.remui %next, %n : index
+    %old = memref.load %x[%j] : memref<?xf64>
+    %new = arith.addf %old, %a fastmath<reassoc> : f64
+    memref.store %new, %x[%j] : memref<?xf64>
+  }
+  return
+}
+
+// With another modulus, iterations may meet.
+// CHECK-LABEL: @folding
+// CHECK: memref.atomic_rmw addf
+// CHECK-NEXT: } {enzyme.grid}
+func.func @folding(%x: memref<?xf64>, %a: f64, %m: index, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %n step %c1 {
+    %next = arith.addi %i, %c1 : index
+    %j = arith.remui %next, %m : index
+    %old = memref.load %x[%j] : memref<?xf64>
+    %new = arith.addf %old, %a fastmath<reassoc> : f64
+    memref.store %new, %x[%j] : memref<?xf64>
+  }
+  return
+}
