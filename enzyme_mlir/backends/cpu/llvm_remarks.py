@@ -54,7 +54,6 @@ class _Loop(NamedTuple):
     function: str
     has_vectors: bool
     is_outer: bool
-    """Whether it runs other loops. LLVM looks at its copy for when those have no iteration."""
 
 
 def note_source_loops(module: ir.Operation) -> None:
@@ -75,10 +74,10 @@ def remark_on_llvm(module: ir.Operation) -> None:
     # The scalar loops beside one that our stages vectorized are its remainder and its fallback.
     ours = {(x.source, name) for x in loops if x.has_vectors for name in callers[x.function]}
     found: dict[tuple[_Source, str], dict[str, None]] = defaultdict(dict)
-    for line, function, verdict in _verdicts(copy.operation):
-        if line and not (loops[line - 1].is_outer and verdict.startswith("not")):
-            for name in callers[function]:
-                found[loops[line - 1].source, name][verdict] = None
+    outer = {line for line, loop in enumerate(loops, 1) if loop.is_outer}
+    for line, function, verdict in _verdicts(copy.operation, outer):
+        for name in callers[function] if line else ():
+            found[loops[line - 1].source, name][verdict] = None
     for (source, name), verdicts in found.items():
         if source.position and source.position in wanted and (source, name) not in ours:
             where = "one copy " * (len(verdicts) > 1) + "in the adjoint, " * source.is_adjoint
@@ -141,20 +140,26 @@ def _start_loops_at(function: ir.Operation, lines: dict[ir.Operation, int]) -> N
         branch.attributes["loop_annotation"] = annotation
 
 
-def _verdicts(module: ir.Operation) -> Iterator[tuple[int, str, str]]:
-    """Yield each loop's line, the function in which it ends up, and what became of it."""
+def _verdicts(module: ir.Operation, outer: set[int]) -> Iterator[tuple[int, str, str]]:
+    """Yield each loop's line, the function in which it ends up, and what became of it.
+
+    Unless it unrolls the inner loops, LLVM looks only at a copy of an `outer` one for when those
+    have no iteration.
+    """
     flags = "-disable-output", "-pass-remarks-output=-", "-pass-remarks-filter=loop-(vec|unroll)"
     text = emit.optimize(module, *flags).decode(errors="replace")
     records = [x.groups() for x in map(_RECORD.search, text.split("\n--- !")) if x]
     unrolled = {(line, function) for name, line, function, _ in records if name == "FullyUnrolled"}
-    reason = ""
+    reason, with_unrolled = "", {function for _, function in unrolled}
     for name, line, function, details in records:
+        is_outer = int(line or 0) in outer
         if name == "Vectorized":
             width = re.findall(r"VectorizationFactor: '?(.*?)'?\n", details)[0]
-            yield int(line or 0), function, f"vectorized (width {width})"
+            if function in with_unrolled or not is_outer:
+                yield int(line or 0), function, f"vectorized (width {width})"
         elif name in ("MissedDetails", "VectorizationNotBeneficial"):
             reason = reason or _reason(name, details)
-            if (line, function) not in unrolled:
+            if (line, function) not in unrolled and not is_outer:
                 yield int(line or 0), function, f"not vectorized: {reason}"
         elif "not vectorized" in details:
             reason = reason or _reason(name, details)

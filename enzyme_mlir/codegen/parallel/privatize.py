@@ -142,4 +142,5 @@ class _Copies:
             visit([ivs[self._order.index(axis)] for axis in range(len(ivs))])
             return []
 
-        build.loop_nest([self._extents[axis] for axis in self._order], [], element)
+        with ir.Location.unknown():  # Remarks would take these for the user's loop.
+            build.loop_nest([self._extents[axis] for axis in self._order], [], element)
