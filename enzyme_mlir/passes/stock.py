@@ -31,7 +31,7 @@ def _holds_our_ops(target: ir.Operation) -> bool:
 def _canonicalize(run: _Run, targets: Sequence[ir.Operation]) -> None:
     run()
     for target in filter(_holds_our_ops, targets):
-        from enzyme_mlir.autodiff.requests.unused import drop_unused_primals
+        from enzyme_mlir.autodiff.tidy.cleanup import drop_unused_primals
         from enzyme_mlir.autodiff.tidy.simplify import simplify
 
         simplify(target)

@@ -131,9 +131,7 @@ def _batched(
             rewrite.if_convert(op)
     if (size := _size(function, workspace.lanes(function, marks), target)) is None:
         return None
-    mode = BatchMode(workspace, size)
-    batched = mode.variant(function, marks)
-    mode.finish()
+    batched = BatchMode(workspace, size).run(function, marks)
     loops = [x for x in walk.named(batched, "scf.for") if LANE_LOOP in x.attributes]
     if any(op.name not in _MOVES for loop in loops for op in walk.nested(loop)[1:]):
         return None
