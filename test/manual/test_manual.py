@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 from manual_pages import PAGES, ROOT
 
+from enzyme_mlir.passes.manager import OURS
+from enzyme_mlir.passes.pipelines import to_llvm
+
 GIVEN = Path(__file__).with_name("Inputs")
 """The files that pages speak of as the reader's own, and do not show."""
 
@@ -65,3 +68,23 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_links_every_page():
     assert not [x.name for x in PAGES[1:] if f"(docs/{x.name})" not in prose(PAGES[0])]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
+def test_the_files_that_it_names_exist(page):
+    names = re.findall(r"`([\w.-]+/[\w./-]+)`", prose(page))
+    folders = (ROOT, ROOT / "enzyme_mlir")
+    assert not [x for x in names if not any((folder / x).exists() for folder in folders)]
+
+
+def test_the_tour_names_the_stages_in_order_and_the_optimizations_in_italics():
+    text = (
+        prose(ROOT / "docs/architecture.md").partition("## From text to")[2].partition("\n## ")[0]
+    )
+    cells = " ".join(re.findall(r"^\| (.*?) \|", text, re.MULTILINE))
+    flags = dict.fromkeys(x.partition("{")[0] for x in to_llvm(hosted=True, check_bounds=True))
+    assert re.findall(r"(\*?)`(.*?)`", cells) == [
+        ("*" * (OURS[x].kind == "Optimization"), x.removeprefix("enzyme-"))
+        for x in flags
+        if x in OURS
+    ]
