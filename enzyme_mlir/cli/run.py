@@ -101,18 +101,17 @@ def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) 
     return values | {f"arg{position}": given[position] for position in sorted(function._written)}
 
 
-def _emitted(module: ir.Module, form: str, check_bounds: bool) -> bytes:
-    from enzyme_mlir.program import Build, translate
+def _emitted(module: ir.Module, form: str, target: str, check_bounds: bool) -> bytes:
+    from enzyme_mlir.program import for_target, translate
 
-    if form == "remarks":
-        return Build(module, "cpu", check_bounds).remarks().encode()
-    if form not in _CUDA_FORMS:
+    if form in ("ptx", "remarks"):
+        return for_target(module, target, check_bounds).text(form).encode()
+    if form != "program":
         return translate(module, form, check_bounds)
     from enzyme_mlir.launcher.archive import to_bytes
     from enzyme_mlir.program import cuda
 
-    plan = cuda.plan_of(cuda.lowered(module, check_bounds))
-    return plan.ptx.encode() if form == "ptx" else to_bytes(plan)
+    return to_bytes(cuda.plan_of(cuda.lowered(module, check_bounds)))
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -123,8 +122,10 @@ def _run(argv: Sequence[str]) -> int:
         raise Error("--emit calls nothing, so it takes no arguments")
     if options.emit in ("object", "program") and options.output is None:
         raise Error(f"--emit {options.emit} needs -o")
-    if options.emit and (options.emit in _CUDA_FORMS) != (options.target == "cuda"):
-        raise Error("--emit ptx and --emit program go with --target cuda, and no other form does")
+    emit, target = options.emit, options.target
+    if emit not in (None, "remarks") and (emit in _CUDA_FORMS) != (target == "cuda"):
+        forms = "--emit ptx and --emit program go with --target cuda"
+        raise Error(f"{forms}, and no other form but remarks does")
     saves = options.output and not options.emit
     if saves and options.output.suffix.lower() not in (".npy", ".npz"):
         raise Error(f"cannot save results to '{options.output}': name a .npy or .npz file")
@@ -137,9 +138,9 @@ def _run(argv: Sequence[str]) -> int:
     try:
         module = program.read(source, filename)
         if options.emit and options.output:
-            write_file(options.output, _emitted(module, options.emit, options.check_bounds))
+            write_file(options.output, _emitted(module, emit, target, options.check_bounds))
         elif options.emit:
-            sys.stdout.buffer.write(_emitted(module, options.emit, options.check_bounds))
+            sys.stdout.buffer.write(_emitted(module, emit, target, options.check_bounds))
         elif options.output:
             save(options.output, _call(module, texts, options))
         else:

@@ -38,7 +38,13 @@ def load(path: str | os.PathLike[str], *, device: int = 0) -> Program:
 class Program(Picklable, Mapping[str, "Function"]):
     """The public functions of a module, by name. It needs a GPU only once one is called."""
 
-    def __init__(self, plan: Plan, open_device: Callable[[], Gpu] | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        open_device: Callable[[], Gpu] | None = None,
+        remarks: Callable[[], str] | None = None,
+    ) -> None:
+        self._remarks = remarks
         self._plan, self._open_device = plan, open_device or partial(Gpu, plan.ptx, 0)
         self._opening = threading.Lock()
         self._opened: Gpu | None = None
@@ -64,9 +70,13 @@ class Program(Picklable, Mapping[str, "Function"]):
         return f"<enzyme_mlir CUDA program of {', '.join(f'@{x}' for x in self) or 'nothing'}>"
 
     def text(self, form: str = "ptx") -> str:
-        """Return the device code."""
+        """Return the device code, or the "remarks" on what became of each loop."""
+        if form == "remarks":
+            if self._remarks is None:
+                raise Error("a CUDA program that was saved or pickled has no remarks")
+            return self._remarks()
         if form != "ptx":
-            raise Error(f"a CUDA program has no text '{form}'; there is: ptx")
+            raise Error(f"a CUDA program has no text '{form}'; there are: ptx, remarks")
         return self._plan.ptx
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -161,7 +161,8 @@ def for_target(module: ir.Module, target: str, check_bounds: bool) -> Program | 
     from enzyme_mlir import launcher
     from enzyme_mlir.program import cuda
 
-    return launcher.Program(cuda.plan_of(cuda.lowered(module, check_bounds)))
+    plan = cuda.plan_of(cuda.lowered(module, check_bounds))
+    return launcher.Program(plan, remarks=partial(cuda.remarks_on, module, check_bounds))
 
 
 @compiling()
