@@ -58,6 +58,8 @@ class Driver:
         self.context.attach_diagnostic_handler(self._collect)
         elements = _elements(flags)
         self.steps = prepare(elements, self.context, _MODULE, nest=flags.pass_pipeline is None)
+        printed = [Element(x) for x in flags.mlir_print_ir_before + flags.mlir_print_ir_after]
+        prepare(printed, self.context, _MODULE, nest=True)  # Refuses a misspelt name.
         if flags.dump_pass_pipeline:
             passes = ",\n".join(f"  {part}" for element in elements for part in expanded(element))
             print(f"{_MODULE}(\n{passes}\n)", file=sys.stderr)

@@ -21,7 +21,7 @@ class Remark(NamedTuple):
 SOURCE_LOOPS = "enzyme.source_loops"
 """Lists on a module the locations of the loops that the user wrote."""
 
-_ADJOINT = "adjoint"
+_ADJOINT, _SCAFFOLDING = "adjoint", "scaffolding"
 _COLLECTED: ContextVar[list[Remark] | None] = ContextVar("remarks", default=None)
 _POSITIONS: ContextVar[dict[ir.Attribute, set[Position | None]]] = ContextVar("source_loops")
 
@@ -35,7 +35,7 @@ def remark(where: ir.Operation | ir.Value | Position, message: str) -> None:
     if (collected := _COLLECTED.get()) is not None:
         if isinstance(where, Position):
             collected.append(Remark(where, message))
-        else:
+        elif not is_scaffolding(where.location):
             part = f" (in the {_ADJOINT})" if is_adjoint(where.location) else ""
             collected.append(Remark(position_of(where.location), message + part))
 
@@ -58,9 +58,23 @@ def adjoint_of(location: ir.Location) -> ir.Location:
 
 
 def is_adjoint(location: ir.Location) -> bool:
-    while location.is_a_callsite():
-        location = location.callee
-    return location.is_a_name() and location.name_str == _ADJOINT
+    return _ADJOINT in _names(location)
+
+
+def scaffolding(op: ir.Operation) -> ir.Location:
+    """Return the location of `op` for code that the user did not write, which gets no remarks."""
+    return ir.Location.name(_SCAFFOLDING, op.location)
+
+
+def is_scaffolding(location: ir.Location) -> bool:
+    return _SCAFFOLDING in _names(location)
+
+
+def _names(location: ir.Location) -> Iterator[str]:
+    while location.is_a_callsite() or location.is_a_name():
+        if location.is_a_name():
+            yield location.name_str
+        location = location.child_loc if location.is_a_name() else location.callee
 
 
 @contextmanager

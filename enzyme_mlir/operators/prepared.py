@@ -75,7 +75,7 @@ class Operator(Picklable):
         return self._made_by
 
     def text(self, form: str = "mlir") -> str:
-        """Return the code that it runs, as "mlir", as "llvm" IR or as "asm"."""
+        """Return the code that it runs, as "mlir", as "llvm" IR or as "asm", or its "remarks"."""
         return self._problem.compiled.text(form)
 
     def __call__(self, *given: Any, out: Any = None) -> Any:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from mlir import ir
 
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.operators.problem import Part, Problem
 
@@ -18,7 +18,7 @@ def new_function(problem: Problem, suffix: str) -> Iterator[ir.Operation]:
 
     It gets its type from what is built, and what it allocates is freed for it.
     """
-    with problem.module.context, problem.function.location:
+    with problem.module.context, remarks.scaffolding(problem.function):
         with ir.InsertionPoint(problem.module.body):
             function = build.function(f"{problem.signature.name}_{suffix}", [], [])
         ir.SymbolTable(problem.module.operation).insert(function)

@@ -22,5 +22,7 @@ def attach_target(module: ir.Operation, machine: str, **sizes: int) -> None:
     usual, attached = GPU if machine == "cuda" else host(), Target.of(module)
     target = attached if attached and bool(attached.grid) == bool(usual.grid) else usual
     given = {name: size for name, size in sizes.items() if size}
+    if any(size.bit_length() > 63 for size in given.values()):
+        raise Error("enzyme-attach-target: a size must fit in 64 bits")
     replace(target, **given).attach(module)
     Target.of(module)  # Refuses a size that no machine has.

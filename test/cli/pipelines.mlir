@@ -6,7 +6,11 @@
 // RUN: enzyme-opt %s --enzyme-simplify-math --cse --mlir-print-ir-after-all --mlir-timing 2>&1 >/dev/null | FileCheck %s --check-prefix=DUMP
 // RUN: enzyme-opt %s --enzyme --cse --canonicalize --mlir-print-ir-before=cse --mlir-print-ir-after=enzyme,cse 2>&1 >/dev/null | FileCheck %s --check-prefix=SOME --implicit-check-not=Dump
 // RUN: enzyme-opt --mlir-print-debuginfo --mlir-print-local-scope < %s | FileCheck %s --check-prefix=LOC
+// RUN: not enzyme-opt %s --enzyme-lower-to-llvm --mlir-print-ir-after=bufferize 2>&1 | FileCheck %s --check-prefix=UNKNOWN
+// RUN: not enzyme-opt %s --enzyme-attach-target=registers=99999999999999999999 2>&1 | FileCheck %s --check-prefix=HUGE
 
+// UNKNOWN: error: unknown pass or option 'bufferize'
+// HUGE: error: enzyme-attach-target: a size must fit in 64 bits
 // SOME: IR Dump After enzyme
 // SOME: IR Dump Before cse
 // SOME: IR Dump After cse

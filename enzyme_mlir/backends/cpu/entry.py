@@ -78,6 +78,8 @@ def emit_entries(module: ir.Operation) -> None:
     """
     table, functions = ir.SymbolTable(module), entries_of(module)
     for op in filter(symbols.is_defined, walk.ops(walk.body(module))):
+        if ENTRY_TYPE in op.attributes:
+            raise error_at(op, "this module has its entries already")
         op.attributes["sym_visibility"] = ir.StringAttr.get("private")
         rewrite.discard(op, ENTRY)
     for name, function in functions.items():

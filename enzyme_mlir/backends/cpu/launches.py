@@ -10,7 +10,7 @@ from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
 from enzyme_mlir.backends.cpu.llvm.words import binary, function, icmp, make_internal, struct
 from enzyme_mlir.codegen.parallel.tasks import TASK
-from enzyme_mlir.ir import build, llvm, walk
+from enzyme_mlir.ir import build, llvm, rewrite, walk
 from enzyme_mlir.runtime.native import SHARE
 
 
@@ -36,6 +36,7 @@ def launch_tasks(module: ir.Operation) -> None:
     tasks, library = _tasks(module), Library(module)
     _redirect_calls(module, {name: f"_mlir_launch.{name}" for name in tasks})
     for name, task in tasks.items():
+        rewrite.discard(task, TASK)
         with build.after(task):
             _build_launcher(name, list(walk.body(task).arguments.types), library)
 

@@ -28,6 +28,7 @@ _LOOPS = tuple(
     scf.for scf.parallel scf.while tensor.generate""".split()
 )
 _ARITHMETIC = (*ELEMENTWISE, "llvm.call", "llvm.intr.")
+_STACK_ROUTINES = ("@enzyme.grow", "@enzyme.shrink")
 _RECORD = re.compile(
     r"Name: +(\w+)\n(?:DebugLoc: [^}]*Line: (\d+)[^}]*}\n)?Function: +['\"]?(.*?)['\"]?\n(.*)", re.S
 )
@@ -54,6 +55,7 @@ class _Loop(NamedTuple):
     function: str
     has_vectors: bool
     is_outer: bool
+    has_stack: bool
 
 
 def note_source_loops(module: ir.Operation) -> None:
@@ -76,6 +78,8 @@ def remark_on_llvm(module: ir.Operation) -> None:
     found: dict[tuple[_Source, str], dict[str, None]] = defaultdict(dict)
     outer = {line for line, loop in enumerate(loops, 1) if loop.is_outer}
     for line, function, verdict in _verdicts(copy.operation, outer):
+        if line and loops[line - 1].has_stack and verdict.startswith("not"):
+            verdict = "not vectorized: its iterations use a tape in turn"
         for name in callers[function] if line else ():
             found[loops[line - 1].source, name][verdict] = None
     for (source, name), verdicts in found.items():
@@ -112,8 +116,13 @@ def _number_loops(module: ir.Operation) -> list[_Loop]:
             is_outer = len(blocks & flow.loop_blocks.keys()) > 1 or not long_calls.isdisjoint(ops)
             edges = [walk.terminator(x) for x in flow.predecessors[header]]
             location = next(x for x in edges if x.block not in blocks).location
-            source = _Source(position_of(location), remarks.is_adjoint(location))
-            loops.append(_Loop(source, walk.symbol_name(function), has_vectors, is_outer))
+            position = None if remarks.is_scaffolding(location) else position_of(location)
+            source = _Source(position, remarks.is_adjoint(location))
+            callees = (str(op.attributes.get("callee")) for op in ops)
+            has_stack = any(x.startswith(_STACK_ROUTINES) for x in callees)
+            loops.append(
+                _Loop(source, walk.symbol_name(function), has_vectors, is_outer, has_stack)
+            )
             back_edges[function].update((x, len(loops)) for x in edges if x.block in blocks)
         if flow.loop_blocks or not looping.isdisjoint(graph.callees[function]):
             looping.add(function)

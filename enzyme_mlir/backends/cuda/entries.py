@@ -16,7 +16,7 @@ from enzyme_mlir.autodiff.lower import LOWERED, lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.grids.grid_bodies import inline_grids
-from enzyme_mlir.codegen.grids.grid_loops import functions, scaffolding
+from enzyme_mlir.codegen.grids.grid_loops import functions
 from enzyme_mlir.codegen.legalize import drop_rules
 from enzyme_mlir.codegen.parallel.carries import FINAL
 from enzyme_mlir.codegen.signatures import signature_of
@@ -26,6 +26,7 @@ from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, hlo, rewrite, symbols, types, walk
+from enzyme_mlir.ir.remarks import scaffolding
 from enzyme_mlir.ir.symbols import public_functions
 from enzyme_mlir.runtime.signature import Kind, Signature
 

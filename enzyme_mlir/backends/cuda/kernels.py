@@ -26,7 +26,7 @@ from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.backends.cuda import chip
 from enzyme_mlir.backends.cuda.entries import entries
 from enzyme_mlir.backends.cuda.partition import partition
-from enzyme_mlir.codegen.grids.grid_loops import functions, grid_loops, is_scaffolding
+from enzyme_mlir.codegen.grids.grid_loops import functions, grid_loops
 from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.dialect.marks import ENTRY
 from enzyme_mlir.errors import error_at
@@ -74,7 +74,7 @@ class Kernel:
         return ModuleAliasing(Symbols(module_of(self.function))).of(self.function)
 
     def remark(self, op: ir.Operation, detail: str) -> None:
-        is_ours = DRY_RUN in self.function.attributes or is_scaffolding(self.grid)
+        is_ours = DRY_RUN in self.function.attributes or remarks.is_scaffolding(self.grid.location)
         if self.block_size > 1 and not is_ours:
             remarks.remark(op, f"on a grid{detail}")
 

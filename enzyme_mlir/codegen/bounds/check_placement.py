@@ -26,7 +26,7 @@ from enzyme_mlir.analysis.symbolic import MAX_EXTENT, Loop, Scope, Symbolic
 from enzyme_mlir.codegen.bounds import vector_requirements  # noqa: F401 (fills the table)
 from enzyme_mlir.codegen.bounds.conditions import Emitter, IndexRange
 from enzyme_mlir.codegen.bounds.requirements import ACCESSES, Access, Site, ranges
-from enzyme_mlir.ir import build, linalg, types, vectors, walk
+from enzyme_mlir.ir import build, linalg, remarks, types, vectors, walk
 
 IN_BOUNDS = "enzyme.in_bounds"
 """Marks a loop that we wrote, whose indices come from tables that we made to fit."""
@@ -245,7 +245,7 @@ class _Placement:
                 emitter.dry_run(scopes, set(_ingredients(values)), partial(require_all, checks))
             return []
 
-        with build.before(level.anchor):
+        with build.before(level.anchor), remarks.scaffolding(level.anchor):
             is_safe = level.emitter.formula(join(True, (test for test, _ in level.dry_runs)))
             build.if_else(is_safe, list, build_all)
         level.dry_runs.clear()

@@ -14,7 +14,6 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.dependences import Cause, Dependence, Dependences, describe
-from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, adjoint_mark, is_independent
 from enzyme_mlir.analysis.reductions import Update
 from enzyme_mlir.codegen.parallel.carries import has_atomics
@@ -31,7 +30,7 @@ def make_concurrent(
     unless their flags say otherwise.
     """
     effects, doubted = facts.effects(loop), set(map(facts.memory, combined))
-    if not all(any(is_inside(x.results[0], loop) for x in m.allocations) for m in effects.frees):
+    if not all(any(loop in walk.ancestors(x) for x in m.allocations) for m in effects.frees):
         return "it frees a buffer that it did not allocate"
     for handle in behaviour.handles(walk.captured(loop)):
         is_container = types.is_stack(handle.type) or types.holds_handles(handle.type)

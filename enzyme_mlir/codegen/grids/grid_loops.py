@@ -18,8 +18,6 @@ THREADS = "enzyme.threads"
 SERIAL_ITERATIONS = 64
 """Work of no more iterations than this is not worth a launch of its own, unless it asks for one."""
 
-_SCAFFOLDING = "scaffolding"
-
 
 def grid_loop(count: Extent, body: Callable[[ir.Value], object], *marks: str) -> ir.Operation:
     loop = build.each(0, count, 1, body)
@@ -86,15 +84,5 @@ def collapse(nest: Sequence[ir.Operation], *marks: str) -> ir.Operation:
         return grid_loop(build.product(counts), body, *marks)
 
 
-def scaffolding(op: ir.Operation) -> ir.Location:
-    """Return the location of `op` for loops that the user did not write, which get no remarks."""
-    return ir.Location.name(_SCAFFOLDING, op.location)
-
-
-def is_scaffolding(op: ir.Operation) -> bool:
-    return op.location.is_a_name() and op.location.name_str == _SCAFFOLDING
-
-
 def remark_serial(op: ir.Operation, reason: str) -> None:
-    if not is_scaffolding(op):
-        remarks.remark(op, f"not on a grid: {reason}")
+    remarks.remark(op, f"not on a grid: {reason}")

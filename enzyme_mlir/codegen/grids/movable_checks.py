@@ -10,8 +10,9 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.indices import is_invariant
 from enzyme_mlir.analysis.joins import Range, controls
-from enzyme_mlir.codegen.grids.grid_loops import SERIAL_ITERATIONS, collapse, functions, scaffolding
+from enzyme_mlir.codegen.grids.grid_loops import SERIAL_ITERATIONS, collapse, functions
 from enzyme_mlir.ir import build, linalg, rewrite, types, vectors, walk
+from enzyme_mlir.ir.remarks import scaffolding
 
 _CONTROL = ("scf.for", "scf.if", "scf.yield")
 _LLVM_DIVISIONS = ("llvm.sdiv", "llvm.udiv", "llvm.srem", "llvm.urem")

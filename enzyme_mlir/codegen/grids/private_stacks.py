@@ -23,9 +23,10 @@ from enzyme_mlir.analysis.indices import is_invariant
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, Range, adjoint_mark, controls, is_independent
 from enzyme_mlir.analysis.reductions import LARGEST
 from enzyme_mlir.codegen.grids.dry_run import DryRun
-from enzyme_mlir.codegen.grids.grid_loops import functions, hoisted_range, scaffolding
+from enzyme_mlir.codegen.grids.grid_loops import functions, hoisted_range
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.remarks import scaffolding
 
 _MISCOUNTED = "a thread needs more memory than was counted for it"
 

@@ -42,7 +42,8 @@ def tensors_to_vectors(module: ir.Operation, target: Target) -> None:
     exposed = {walk.text(op, "value") for op in walk.named(module, "func.constant")}
     internal = {walk.symbol_name(f) for f in functions if not symbols.is_public(f)} - exposed
     for op in walk.named(module, "enzyme.read", "enzyme.write") if remarks.wanted() else ():
-        _remark_on_lanes(op)
+        if not remarks.is_scaffolding(op.location):
+            _remark_on_lanes(op)
     for function in functions:
         _Conversion(function, internal, RegisterFile(target)).run()
 

@@ -16,7 +16,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.autodiff.lower.stack_buffers import refresh_inputs
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
 
 _MAX_FIELDS = 32
 _WORDS = ("f64", "i64", "index")
@@ -98,13 +98,13 @@ def _merge(names: Sequence[ir.Value], stacks: Sequence[_Uses]) -> None:
         if first.name == "enzyme.init" and first != in_order[0]:
             first.move_before(in_order[0])
         elif first.name == "enzyme.push":
-            with build.before(in_order[-1]):
+            with build.before(in_order[-1]), remarks.scaffolding(first):
                 words = [_convert(op.operands[1], word) for op in ops]
                 buffers.push(first.operands[0], build.value("tensor.from_elements", words, record))
             for op in ops:
                 op.erase()
         elif first.name == "enzyme.pop":
-            with build.before(in_order[0]):
+            with build.before(in_order[0]), remarks.scaffolding(first):
                 popped = buffers.pop(first.operands[0])
                 words = [buffers.lane(popped, k, word) for k in range(len(ops))]
                 fields = [_convert(x, op.result.type) for x, op in zip(words, ops, strict=True)]

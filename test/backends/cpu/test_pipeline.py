@@ -56,3 +56,35 @@ def test_remarks_are_those_of_the_code_that_runs():
     lines = program.text("remarks").splitlines()
     assert any("remarks.mlir:40:3: remark: not vectorized: a check" in x for x in lines)
     assert not enzyme_mlir.compile("func.func @f() { return }").text("remarks")
+
+
+TRIANGLE_AND_SEARCH = """
+func.func @f(%x: memref<?xf64>, %n: index) -> f64 {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %n step %c1 {
+    scf.for %j = %c0 to %i step %c1 {
+      %old = memref.load %x[%j] : memref<?xf64>
+      %new = arith.negf %old : f64
+      memref.store %new, %x[%j] : memref<?xf64>
+    }
+  }
+  %first = memref.load %x[%c0] : memref<?xf64>
+  %r:2 = scf.while (%a = %first, %b = %first) : (f64, f64) -> (f64, f64) {
+    %more = arith.cmpf ole, %a, %b : f64
+    scf.condition(%more) %a, %b : f64, f64
+  } do {
+  ^bb0(%a: f64, %b: f64):
+    %product = arith.mulf %a, %b : f64
+    scf.yield %product, %a : f64, f64
+  }
+  return %r#0 : f64
+}"""
+
+
+def test_remarks_keep_helper_code_apart_from_the_users_loops():
+    """The helpers are a bounds check's dry run, a stack of records and an operator's copies."""
+    text = enzyme_mlir.gradient(enzyme_mlir.compile(TRIANGLE_AND_SEARCH)["f"]).text("remarks")
+    assert ":13:10: remark: not vectorized: its iterations use a tape in turn" in text
+    for untrue in ("threaded loop", "lanes", "branch", "<string>:2:"):
+        assert untrue not in text

@@ -153,3 +153,25 @@ func.func @folding(%x: memref<?xf64>, %a: f64, %m: index, %n: index) {
   }
   return
 }
+
+// A call without results may allocate what a loop frees.
+func.func private @fill(%holder: memref<?xmemref<f64>>, %i: index) {
+  %new = memref.alloc() : memref<f64>
+  memref.store %new, %holder[%i] : memref<?xmemref<f64>>
+  return
+}
+
+// CHECK-LABEL: @freeing
+// CHECK-NOT: enzyme.grid
+func.func @freeing(%n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %holder = memref.alloca(%n) : memref<?xmemref<f64>>
+  call @fill(%holder, %c0) : (memref<?xmemref<f64>>, index) -> ()
+  // expected-remark @+1 {{it frees a buffer that it did not allocate}}
+  scf.for %i = %c0 to %n step %c1 {
+    %held = memref.load %holder[%i] : memref<?xmemref<f64>>
+    memref.dealloc %held : memref<f64>
+  }
+  return
+}

@@ -1,4 +1,7 @@
 // RUN: enzyme-opt %s --enzyme-emit-entries --cse | FileCheck %s
+// RUN: not enzyme-opt %s --enzyme-emit-entries --enzyme-emit-entries 2>&1 | FileCheck %s --check-prefix=TWICE
+
+// TWICE: emit-entries.mlir:{{.*}} error: this module has its entries already
 
 // CHECK:      func.func private @f(
 // CHECK-NOT:  enzyme.entry =

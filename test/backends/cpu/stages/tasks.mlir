@@ -1,5 +1,6 @@
 // RUN: enzyme-opt %s --enzyme-merge-tasks | FileCheck %s --check-prefix=MERGE --implicit-check-not=@b
 // RUN: enzyme-opt %s --enzyme-launch-tasks | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-launch-tasks --enzyme-launch-tasks | FileCheck %s
 
 // CHECK: llvm.func internal @_mlir_piece.a(
 // CHECK: llvm.call @a(
