@@ -31,6 +31,12 @@ _MAX_WORDS = chip.PARAMETER_BYTES // 8
 
 def plan_launches(module: ir.Operation) -> None:
     named, launched = {x.name: x for x in kernels(module)}, launches(module)
+    for function in symbols.public_functions(module):
+        if function not in entries.entries(module):
+            raise error_at(function, "this function has not passed --enzyme-make-entries")
+    for kernel in launched.values():
+        if walk.constant_int(kernel.grid.operands[2]) is not None:
+            raise error_at(kernel.grid, "this loop has not passed --enzyme-distribute-grids")
     checks: list[Error] = []
     for kernel in named.values():
         status.lower_checks(kernel, checks)

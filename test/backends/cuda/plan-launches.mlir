@@ -1,4 +1,9 @@
 // RUN: enzyme-opt %s --enzyme-plan-launches --split-input-file | sed 's/\\22//g' | FileCheck %s
+// RUN: sed 's/= gpu.block_dim x$/= arith.constant 1 : index/' %s | not enzyme-opt --enzyme-plan-launches --split-input-file 2>&1 | FileCheck %s --check-prefix=SERIAL
+// RUN: echo 'func.func @f() { return }' | not enzyme-opt --enzyme-plan-launches 2>&1 | FileCheck %s --check-prefix=PLAIN
+
+// SERIAL: error: this loop has not passed --enzyme-distribute-grids
+// PLAIN: error: this function has not passed --enzyme-make-entries
 
 // CHECK: enzyme.launch_plan = "{routines: [{name: fill,
 // CHECK-SAME: written: [0], inputs: {{\[\[}}r0, r1, r2]],
@@ -19,8 +24,9 @@ func.func private @k(index, index, memref<?xindex>)
 module @device {
   func.func @k(%n: index, %status: !llvm.ptr, %scratch: !llvm.ptr, %bytes: index,
       %y: memref<?xindex>) attributes {enzyme.block_size = 128} {
-    %c1 = arith.constant 1 : index
-    scf.for %i = %c1 to %n step %c1 {
+    %first = gpu.thread_id x
+    %threads = gpu.block_dim x
+    scf.for %i = %first to %n step %threads {
       memref.store %i, %y[%i] : memref<?xindex>
     } {enzyme.grid}
     return

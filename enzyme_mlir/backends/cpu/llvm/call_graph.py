@@ -7,6 +7,7 @@ from functools import cache
 
 from mlir import ir
 
+from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import rewrite, walk
 
 CALLS = ("llvm.call", "llvm.invoke")
@@ -27,6 +28,9 @@ class CallGraph:
         for op in walk.named(module, *CALLS, "llvm.mlir.addressof"):
             key = "global_name" if op.name == "llvm.mlir.addressof" else "callee"
             target = named.get(walk.text(op, key)) if key in op.attributes else None
+            is_edge = key == "callee" and (target is not None or key not in op.attributes)
+            if is_edge and function_of(op) not in self.callees:
+                raise error_at(op, "this call has not passed --enzyme-convert-to-llvm")
             if key not in op.attributes:
                 self.indirect.append(op)
             elif target is not None and key == "global_name":
