@@ -18,14 +18,18 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.behaviour import handles
-from enzyme_mlir.analysis.calls import Summaries, Symbols
+from enzyme_mlir.analysis.calls import Summaries, Symbols, post_order
 from enzyme_mlir.dialect import custom_rules
+from enzyme_mlir.dialect.requests import REQUESTS
 from enzyme_mlir.ir import types, walk
 
 NOALIAS = "llvm.noalias"
 
 POINTER_ESCAPES = ("llvm.insertelement", "llvm.insertvalue", "llvm.ptrtoint")
 """Ops that put a pointer where it is not followed."""
+
+_YIELDS = ("scf.yield", "scf.condition")
+_PASSING = (*behaviour.CALLS, *behaviour.RETURNS, *REQUESTS)
 
 
 @dataclass(eq=False)
@@ -104,6 +108,12 @@ class ModuleAliasing:
     def of(self, function: ir.Operation) -> Aliasing:
         return Aliasing(function, self)
 
+    @cached_property
+    def passed_folds(self) -> list[ir.Value]:
+        """The buffers made by `may_fold` ops that may reach another function."""
+        makers = filter(behaviour.may_fold, walk.named(self.symbols.module, *behaviour.FOLDING))
+        return [op.result for op in makers if _may_be_passed(op.result)]
+
     def distinct_operands(self, ops: Sequence[ir.Operation]) -> dict[ir.Operation, tuple[int, ...]]:
         """Return, for each op, the positions of the buffers that nothing else refers to."""
         of = cache(self.of)
@@ -112,6 +122,24 @@ class ModuleAliasing:
             if handles(op.operands) and (function := walk.function_of(op)) is not None:
                 found[op] = of(function).distinct(list(op.operands))
         return found
+
+
+def _may_be_passed(buffer: ir.Value) -> bool:
+    def derived(handle: ir.Value) -> list[ir.Value]:
+        found = []
+        for user in walk.users(handle):
+            carrier = user.block.owner.operation if user.name in _YIELDS else user
+            found += handles(carrier.results)
+            found += (x for block in walk.blocks(carrier) for x in handles(block.arguments))
+        return found
+
+    return any(
+        user.name in _PASSING
+        or len(user.successors)
+        or (user.name == "memref.store" and user.operands[0] == handle)
+        for handle in post_order([buffer], derived)
+        for user in walk.users(handle)
+    )
 
 
 def _has_containers(memory: Memory) -> bool:

@@ -44,6 +44,15 @@ STRIDED_VIEWS = frozenset(
 )
 """The `VIEWS` that mean the same whatever the strides of their operand."""
 
+FOLDING = (
+    REINTERPRET,
+    "memref.reinterpret_cast",
+    "memref.subview",
+    "memref.alloc",
+    "memref.alloca",
+)
+"""The ops that choose the strides of their result."""
+
 VIEWS = STRIDED_VIEWS | {
     "llvm.getelementptr",
     "memref.assume_alignment",
@@ -244,8 +253,7 @@ def may_fold(op: ir.Operation) -> bool:
     """Whether `op` can make a buffer that overlaps itself from one that does not."""
     if op.name == "memref.subview":
         return not all(isinstance(step, int) and step for step in Slice.of(op).strides)
-    is_free = op.name in (REINTERPRET, "memref.reinterpret_cast", "memref.alloc", "memref.alloca")
-    return is_free and not types.has_identity_layout(op.result.type)
+    return op.name in FOLDING and not types.has_identity_layout(op.result.type)
 
 
 def freed_allocation(free: ir.Operation) -> ir.Operation | None:

@@ -57,9 +57,9 @@ class Cause(enum.Enum):
     NAMES = enum.auto()
     """Only if two buffers overlap, of which nothing is known."""
     LAYOUT = enum.auto()
-    """Only if the function is given a buffer that overlaps itself."""
+    """Only if a buffer from outside the module overlaps itself."""
     STRIDES = enum.auto()
-    """Only if the strides that the function itself gives to a buffer make it overlap itself."""
+    """Only if the strides that the module gives to a buffer make it overlap itself."""
     OPAQUE = enum.auto()
     """An op has unknown effects."""
     BUDGET = enum.auto()

@@ -270,8 +270,20 @@ class Model(Symbolic):
             stride *= extents.pop(stride)
         return True
 
+    def may_overlap_itself(self, buffer: ir.Value) -> bool:
+        """Whether the module's own strides may put two elements of `buffer` in one place."""
+        memory = self._aliasing.memory(buffer)
+        return self.may_fold(memory) and not self._views(buffer)[0].is_injective
+
     def _may_fold(self, memory: Memory) -> bool:
-        """Whether the function makes a buffer in `memory` that may overlap itself."""
+        """Whether this or another function makes a buffer in `memory` that may overlap itself."""
+        is_given = not memory.is_local or any(
+            op is not None and op.name in behaviour.CALLS for op in map(walk.definer, memory.values)
+        )
+        for buffer in self._aliasing.module.passed_folds if is_given else ():
+            _read_layout(view := View(buffer, 0, True, ()))
+            if not view.is_injective:
+                return True
         made = (x for x in memory.values if (op := walk.definer(x)) and behaviour.may_fold(op))
         return not all(self._views(x)[0].is_injective for x in made)
 

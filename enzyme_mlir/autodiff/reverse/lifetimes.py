@@ -33,7 +33,7 @@ _MAX_STORES = 64
 class Lifetimes:
     def __init__(self, aliasing: Aliasing, stable: Stable, replays: Summaries[bool]) -> None:
         self._aliasing = aliasing
-        self._dependences = Dependences(aliasing)
+        self.dependences = Dependences(aliasing)
         self._stable = stable
         self._entry = walk.body(aliasing.function)
         self.adopted: set[ir.Operation] = set()
@@ -96,12 +96,12 @@ class Lifetimes:
         for store in stores:
             if not (self._is_by_index(load) and self._is_by_index(store)):
                 return store
-        return self._dependences.overwriter(load, stores)
+        return self.dependences.overwriter(load, stores)
 
     def _is_by_index(self, op: ir.Operation) -> bool:
         """Whether `op` accesses elements of a buffer, which no rule has replaced since."""
         return Element.of(op) is not None and all(
-            self._aliasing.knows(op, x.base.value) for x in self._dependences.accesses_in(op)
+            self._aliasing.knows(op, x.base.value) for x in self.dependences.accesses_in(op)
         )
 
     def is_exposed(self, memory: Memory) -> bool:

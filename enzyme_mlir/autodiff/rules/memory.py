@@ -94,10 +94,20 @@ def _require_one_term(a: ir.Value, b: ir.Value) -> None:
 def _accumulate(r: Reverse, buffer: ir.Value, indices: Sequence[ir.Value], term: ir.Value) -> None:
     """Add `term` to the shadow of `buffer`, at `indices` in its trailing dimensions."""
     shadow = r.shadow(buffer)
+
+    def update(leading: list[ir.Value], part: ir.Value) -> list[ir.Value]:
+        old = buffers.fetch(shadow, [*leading, *indices], part.type)
+        _require_one_term(old, part)
+        buffers.write(r.algebra.plus(old, part), shadow, [*leading, *indices])
+        return []
+
     if not r.is_atomic(buffer):
-        old = buffers.fetch(shadow, indices, term.type)
-        _require_one_term(old, term)
-        buffers.write(r.algebra.plus(old, term), shadow, indices)
+        model = r.lifetimes.dependences.model
+        if types.is_tensor(term.type) and model.may_overlap_itself(buffer):
+            # Elements that lie in one place must each see what the others have added.
+            build.loop_nest(build.dims(term), [], lambda at, _: update(at, buffers.load(term, at)))
+        else:
+            update([], term)
         return
     element = types.element(term.type)
     if not isinstance(element, ir.FloatType):
