@@ -73,7 +73,7 @@ class Program(Picklable, Mapping[str, "Function"]):
         """Return the device code, or the "remarks" on what became of each loop."""
         if form == "remarks":
             if self._remarks is None:
-                raise Error("a CUDA program that was saved or pickled has no remarks")
+                raise Error("a CUDA program from a file or another process has no remarks")
             return self._remarks()
         if form != "ptx":
             raise Error(f"a CUDA program has no text '{form}'; there are: ptx, remarks")

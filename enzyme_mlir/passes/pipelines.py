@@ -77,10 +77,11 @@ def expand_for_cpu(
         *_if(hosted, f"enzyme-mark-entries{{overlapping={overlapping}}}"),
         *PREPARE,
         *_if(hosted, f"enzyme-check-overlaps{{overlapping={overlapping}}}"),
-        *_if(check_bounds, "enzyme-check-bounds", "enzyme-drop-alignment"),
+        *_if(check_bounds, "enzyme-check-bounds"),
         *EXPAND_FOR_TARGET,
         *TIDY_DERIVATIVES,
         "enzyme-drop-generated-marks",
+        *_if(check_bounds, "enzyme-drop-alignment"),
     ]
 
 

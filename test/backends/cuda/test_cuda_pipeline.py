@@ -1,12 +1,11 @@
 """The pipeline keeps all its state in the IR, and says what it did."""
 
-import pickle
-
 import numpy as np
 import pytest
 from cuda_support import ANY, Emulated, batch, caller, random, request, with_constants
 
 import enzyme_mlir
+from enzyme_mlir import launcher
 from enzyme_mlir.dialect import io
 from enzyme_mlir.ir import remarks
 from enzyme_mlir.passes import pipelines
@@ -122,12 +121,13 @@ def test_the_values_are_right_without_any_optimization(monkeypatch):
     gpu.agrees(random(16), random(70), 2)
 
 
-def test_a_program_has_remarks_until_it_is_sent():
+def test_a_program_has_remarks_until_it_is_saved(tmp_path):
     source = """func.func @f(%x: tensor<?xf64>) -> tensor<?xf64> {
       %y = math.sin %x : tensor<?xf64>
       return %y : tensor<?xf64>
     }"""
     program = enzyme_mlir.compile(source, target="cuda")
     assert program.text("remarks") == "<string>:2:12: remark: on a grid of 128 threads per block\n"
-    with pytest.raises(enzyme_mlir.Error, match="saved or pickled has no remarks"):
-        pickle.loads(pickle.dumps(program)).text("remarks")
+    program.save(tmp_path / "saved")
+    with pytest.raises(enzyme_mlir.Error, match="another process has no remarks"):
+        launcher.load(tmp_path / "saved").text("remarks")
