@@ -47,8 +47,8 @@ def Numeric : Type<"NUMERIC", "scalar, complex, vector or ranked tensor">;
 def Tensor : Type<"TENSOR", "ranked tensor">;
 def MemRef : Type<"MEMREF", "ranked memref">;
 def Stack : Type<"STACK", "`!enzyme.Cache<t>`">;
-def Cell : Type<"CELL", "`!enzyme.Gradient<t>`">;
-def StackOrCell : Type<"STACK_OR_CELL", "`!enzyme.Cache<t>` or `!enzyme.Gradient<t>`">;
+def Slot : Type<"SLOT", "`!enzyme.Gradient<t>`">;
+def StackOrSlot : Type<"STACK_OR_SLOT", "`!enzyme.Cache<t>` or `!enzyme.Gradient<t>`">;
 
 //===----------------------------------------------------------------------===//
 // Attributes

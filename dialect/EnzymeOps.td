@@ -184,14 +184,14 @@ def WriteOp : Op<"write"> {
 }
 
 //===----------------------------------------------------------------------===//
-// Stacks and cells
+// Stacks and slots
 //===----------------------------------------------------------------------===//
 
 def InitOp : Op<"init"> {
-  let summary = "Makes an empty stack or a cell.";
+  let summary = "Makes an empty stack or a slot.";
   let description = "Either holds scalars, tensors or memrefs.";
   let example = [{%stack = "enzyme.init"() : () -> !enzyme.Cache<f64>}];
-  let results = (outs StackOrCell:$output);
+  let results = (outs StackOrSlot:$output);
 }
 
 def PushOp : Op<"push"> {
@@ -215,15 +215,15 @@ def DepthOp : Op<"depth"> {
 }
 
 def SetOp : Op<"set"> {
-  let summary = "Puts a value in a cell.";
-  let example = [{"enzyme.set"(%cell, %x) : (!enzyme.Gradient<f64>, f64) -> ()}];
-  let arguments = (ins Cell:$gradient, AnyType:$value);
+  let summary = "Puts a value in a slot.";
+  let example = [{"enzyme.set"(%slot, %x) : (!enzyme.Gradient<f64>, f64) -> ()}];
+  let arguments = (ins Slot:$gradient, AnyType:$value);
 }
 
 def GetOp : Op<"get"> {
-  let summary = "Reads a cell.";
-  let example = [{%held = "enzyme.get"(%cell) : (!enzyme.Gradient<f64>) -> f64}];
-  let arguments = (ins Cell:$gradient);
+  let summary = "Reads a slot.";
+  let example = [{%held = "enzyme.get"(%slot) : (!enzyme.Gradient<f64>) -> f64}];
+  let arguments = (ins Slot:$gradient);
   let results = (outs AnyType:$output);
 }
 

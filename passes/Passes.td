@@ -93,9 +93,9 @@ def HoistRegions : Pass<"hoist-enzyme-regions", "autodiff.requests.regions.hoist
 //===----------------------------------------------------------------------===//
 
 def RemoveUnnecessaryOps : Pass<"remove-unnecessary-enzyme-ops", "autodiff.tidy.cleanup.remove_unnecessary_ops"> {
-  let summary = "Remove stacks, cells and enzyme.ignore_derivatives";
+  let summary = "Remove stacks, slots and enzyme.ignore_derivatives";
   let description = [{
-    Stacks and cells become memrefs. Code that a pending request will differentiate is left alone.
+    Stacks and slots become memrefs. Code that a pending request will differentiate is left alone.
   }];
 }
 
@@ -108,7 +108,7 @@ def SimplifyMath : Pass<"enzyme-simplify-math", "autodiff.tidy.zeros.fold_zeros"
 }
 
 def ToMemRef : ModulePass<"convert-enzyme-to-memref", "passes.lower.to_memref"> {
-  let summary = "Lower stacks, cells, enzyme.read, enzyme.write and enzyme.fill_zero";
+  let summary = "Lower stacks, slots, enzyme.read, enzyme.write and enzyme.fill_zero";
 }
 
 def BatchToTensor : Pass<"enzyme-batch-to-tensor", "passes.lower.batch_to_tensor"> {

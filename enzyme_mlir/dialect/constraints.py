@@ -49,7 +49,7 @@ NUMERIC = Constraint(
 TENSOR = Constraint("a ranked tensor", types.is_tensor)
 MEMREF = Constraint("a ranked memref", types.is_memref)
 STACK = Constraint("!enzyme.Cache<type>", lambda t: held_type(t, "Cache") is not None)
-CELL = Constraint("!enzyme.Gradient<type>", lambda t: held_type(t, "Gradient") is not None)
-STACK_OR_CELL = Constraint(
-    f"{STACK.summary} or {CELL.summary}", lambda t: STACK.holds(t) or CELL.holds(t)
+SLOT = Constraint("!enzyme.Gradient<type>", lambda t: held_type(t, "Gradient") is not None)
+STACK_OR_SLOT = Constraint(
+    f"{STACK.summary} or {SLOT.summary}", lambda t: STACK.holds(t) or SLOT.holds(t)
 )

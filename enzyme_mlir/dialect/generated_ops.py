@@ -205,11 +205,11 @@ class WriteOp(View):
 
 
 class InitOp(View):
-    """Makes an empty stack or a cell."""
+    """Makes an empty stack or a slot."""
 
     NAME = "enzyme.init"
     SYNTAX = "generic"
-    output = view.Single("result", 0, constraints.STACK_OR_CELL)
+    output = view.Single("result", 0, constraints.STACK_OR_SLOT)
 
 
 class PushOp(View):
@@ -240,20 +240,20 @@ class DepthOp(View):
 
 
 class SetOp(View):
-    """Puts a value in a cell."""
+    """Puts a value in a slot."""
 
     NAME = "enzyme.set"
     SYNTAX = "generic"
-    gradient = view.Single("operand", 0, constraints.CELL)
+    gradient = view.Single("operand", 0, constraints.SLOT)
     value = view.Single("operand", 1)
 
 
 class GetOp(View):
-    """Reads a cell."""
+    """Reads a slot."""
 
     NAME = "enzyme.get"
     SYNTAX = "generic"
-    gradient = view.Single("operand", 0, constraints.CELL)
+    gradient = view.Single("operand", 0, constraints.SLOT)
     output = view.Single("result", 0)
 
 

@@ -46,7 +46,7 @@ func.func @main(%x: tensor<3xf64>, %dx: tensor<5x3xf64>) -> tensor<5x3xf64> {
 
 // -----
 
-// The adjoint of an extract updates one cell of the tensor that the loop carries.
+// The adjoint of an extract updates one element of the tensor that the loop carries.
 // CHECK-LABEL: func.func private @diffesum
 // CHECK: scf.for {{.*}} iter_args(%[[TOTAL:[a-z0-9]+]] =
 // CHECK: %[[OLD:.*]] = tensor.extract %[[TOTAL]][%[[I:.*]]]

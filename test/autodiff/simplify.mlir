@@ -15,7 +15,7 @@ func.func @equal_ops(%x: f64) -> (tensor<2xf64>, tensor<2xf64>) {
 // CHECK: scf.for
 // CHECK-NEXT: "enzyme.set"
 // CHECK-NOT: scf.for
-func.func @unused_loops(%x: f64, %n: index, %cell: !enzyme.Gradient<f64>) {
+func.func @unused_loops(%x: f64, %n: index, %slot: !enzyme.Gradient<f64>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %a = scf.for %i = %c0 to %n step %c1 iter_args(%y = %x) -> f64 {
@@ -23,7 +23,7 @@ func.func @unused_loops(%x: f64, %n: index, %cell: !enzyme.Gradient<f64>) {
     scf.yield %z : f64
   }
   %b = scf.for %i = %c0 to %n step %c1 iter_args(%y = %x) -> f64 {
-    "enzyme.set"(%cell, %y) : (!enzyme.Gradient<f64>, f64) -> ()
+    "enzyme.set"(%slot, %y) : (!enzyme.Gradient<f64>, f64) -> ()
     %z = math.sin %y : f64
     scf.yield %z : f64
   }

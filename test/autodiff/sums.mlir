@@ -1,6 +1,6 @@
 // RUN: enzyme-opt %s --enzyme --split-input-file | FileCheck %s
 
-// One loop runs each trip and reverses it, with a tape and a scratch buffer for that trip alone.
+// One loop runs each iteration and reverses it, with a tape and a scratch buffer for that iteration alone.
 // It gives the primal's sum too.
 // CHECK-LABEL: func.func private @diffeproducts
 //   CHECK-NOT:   memref.alloc
@@ -41,7 +41,7 @@ func.func @main(%x: memref<?x?xf64>, %dx: memref<?x?xf64>, %seed: f64) -> f64 {
 
 // -----
 
-// What the trips read is overwritten later, so they can't run again: one tape holds them all.
+// What the iterations read is overwritten later, so they can't run again: one tape holds them all.
 // CHECK-LABEL: func.func private @diffeoverwritten
 //       CHECK:   memref.alloc(%{{.*}}, %{{.*}}) : memref<?x?xf64>
 //       CHECK:   scf.for

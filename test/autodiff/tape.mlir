@@ -112,7 +112,7 @@ func.func @main(%x: memref<9xf64> {llvm.noalias}, %dx: memref<9xf64> {llvm.noali
 
 // -----
 
-// Every trip reads one cell, so the adjoint must not add to its shadow in parallel.
+// Every iteration reads one element, so the adjoint must not add to its shadow in parallel.
 // CHECK-LABEL: func.func private @diffespread
 //       CHECK:   scf.parallel
 //   CHECK-NOT:   scf.parallel

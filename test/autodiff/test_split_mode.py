@@ -63,14 +63,14 @@ def test_the_caller_may_overwrite_its_inputs_and_ask_again(width):
     primal, gradient = halves(IN_PLACE, *request)
     combined, random = reverse(IN_PLACE, *request), np.random.default_rng(0)
     lanes = (width,) * (width > 1)
-    for point, trips in (([1.1, -2, 0.7], 3), ([1.5], 0)):
+    for point, iterations in (([1.1, -2, 0.7], 3), ([1.5], 0)):
         x, scratch = np.array(point), np.zeros(len(point))
-        y, tape = primal(x, scratch, 0.9, trips)
+        y, tape = primal(x, scratch, 0.9, iterations)
         x[:] = scratch[:] = np.nan
         for _ in range(2):
             dx, seed = random.normal(size=(*lanes, len(point))), random.normal(size=lanes)
             wanted = dx.copy()
-            value, dk = combined(np.array(point), wanted, scratch, 0.9, trips, seed)
+            value, dk = combined(np.array(point), wanted, scratch, 0.9, iterations, seed)
             assert y == value
             assert_allclose(gradient(tape, dx, seed), dk)
             assert_allclose(dx, wanted)

@@ -9,13 +9,13 @@ import enzyme_mlir
 from enzyme_mlir.ir import walk
 from enzyme_mlir.passes.manager import run_pipeline
 
-TRIPS = 40_000
+ITERATIONS = 40_000
 """With 64 elements for each, enough to overflow a stack of 8 MiB."""
 
 
 def function(body, element):
     return program(f"""!row = memref<?x{element}>
-    func.func @f(%x: f64, %n: index, %trips: index) -> f64 {{
+    func.func @f(%x: f64, %n: index, %iterations: index) -> f64 {{
       {body}
     }}""")
 
@@ -24,7 +24,7 @@ def scoped(body):
     """Return a `while` loop whose iterations each add what `body` computes as %term."""
     return f"""
     %last:2 = scf.while (%k = %c0, %sum = %f0) : (index, f64) -> (index, f64) {{
-      %again = arith.cmpi ult, %k, %trips : index
+      %again = arith.cmpi ult, %k, %iterations : index
       scf.condition(%again) %k, %sum : index, f64
     }} do {{
     ^bb0(%k: index, %sum: f64):
@@ -70,7 +70,7 @@ SUMS_OF_SQUARES = {
       }}
       {square_in("%end#1")}"""),
     "parallel": f"""
-    %total = scf.parallel (%k) = (%c0) to (%trips) step (%c1) init (%f0) -> f64 {{
+    %total = scf.parallel (%k) = (%c0) to (%iterations) step (%c1) init (%f0) -> f64 {{
       %added = memref.alloca_scope -> f64 {{
         %i = arith.remui %k, %c2 : index
         %t = memref.alloca(%n) : memref<?xf64>
@@ -107,11 +107,11 @@ def test_expansion_leaves_no_alloca_to_pile_up(name):
     assert not any(map(piles_up, walk.named(module.operation, "memref.alloca")))
     with unoptimised():
         compiled = enzyme_mlir.compile(module)
-        assert compiled["f"](1.5, 64, TRIPS) == 2.25 * TRIPS
-        assert compiled["forward"](1.5, [1, 2, 4], 64, TRIPS).tolist() == [
-            3 * TRIPS * x for x in (1, 2, 4)
+        assert compiled["f"](1.5, 64, ITERATIONS) == 2.25 * ITERATIONS
+        assert compiled["forward"](1.5, [1, 2, 4], 64, ITERATIONS).tolist() == [
+            3 * ITERATIONS * x for x in (1, 2, 4)
         ]
-        assert compiled["reverse"](1.5, 64, TRIPS, 1.0) == 3 * TRIPS
+        assert compiled["reverse"](1.5, 64, ITERATIONS, 1.0) == 3 * ITERATIONS
 
 
 def test_buffers_that_an_inner_loop_carries_are_freed_with_the_outer_iteration():
@@ -135,7 +135,7 @@ def test_buffers_that_an_inner_loop_carries_are_freed_with_the_outer_iteration()
     module = enzyme_mlir.parse(source)
     run_pipeline(module.operation, ["enzyme-expand"])
     assert len(walk.named(module.operation, "memref.alloca_scope")) == 2
-    assert enzyme_mlir.compile(module)["main"](1.0, 1.0, 64, TRIPS) == 1.5 * TRIPS
+    assert enzyme_mlir.compile(module)["main"](1.0, 1.0, 64, ITERATIONS) == 1.5 * ITERATIONS
 
 
 BLOCKS = """
@@ -154,11 +154,11 @@ llvm.func @use(%t: !ptr, %n: i64, %x: f64) -> f64 attributes {no_inline} {
 }
 
 // The array is freed on each of two paths, and one then uses the stack for another.
-llvm.func @branch(%x: f64, %n: i64, %trips: i64) -> f64 {
+llvm.func @branch(%x: f64, %n: i64, %iterations: i64) -> f64 {
   %saved = llvm.intr.stacksave : !ptr
   %t = llvm.alloca %n x f64 : (i64) -> !ptr
   %y = llvm.call @use(%t, %n, %x) : (!ptr, i64, f64) -> f64
-  %is_short = llvm.icmp "slt" %trips, %n : i64
+  %is_short = llvm.icmp "slt" %iterations, %n : i64
   llvm.cond_br %is_short, ^short, ^long
 ^short:
   llvm.intr.stackrestore %saved : !ptr
@@ -166,7 +166,7 @@ llvm.func @branch(%x: f64, %n: i64, %trips: i64) -> f64 {
 ^long:
   llvm.intr.stackrestore %saved : !ptr
   %u = llvm.alloca %n x f64 : (i64) -> !ptr
-  %count = llvm.sitofp %trips : i64 to f64
+  %count = llvm.sitofp %iterations : i64 to f64
   %squared = llvm.call @use(%u, %n, %count) : (!ptr, i64, f64) -> f64
   %scaled = llvm.fmul %y, %squared : f64
   %z = llvm.fdiv %scaled, %count : f64
@@ -174,7 +174,7 @@ llvm.func @branch(%x: f64, %n: i64, %trips: i64) -> f64 {
 }
 
 // One saved point serves every iteration, each of which has a block of its own inside.
-llvm.func @loop(%x: f64, %n: i64, %trips: i64) -> f64 {
+llvm.func @loop(%x: f64, %n: i64, %iterations: i64) -> f64 {
   %c0 = llvm.mlir.constant(0 : i64) : i64
   %c1 = llvm.mlir.constant(1 : i64) : i64
   %zero = llvm.mlir.constant(0.0 : f64) : f64
@@ -193,7 +193,7 @@ llvm.func @loop(%x: f64, %n: i64, %trips: i64) -> f64 {
   llvm.intr.stackrestore %outer : !ptr
   %next = llvm.fadd %sum, %b : f64
   %k1 = llvm.add %k, %c1 : i64
-  %again = llvm.icmp "slt" %k1, %trips : i64
+  %again = llvm.icmp "slt" %k1, %iterations : i64
   llvm.cond_br %again, ^body(%k1, %next : i64, f64), ^leave
 ^leave:
   llvm.return %next : f64
@@ -212,11 +212,11 @@ def test_block_scoped_arrays(name):
     source += request("autodiff", "active", "activenoneed", "f64 i64 i64 f64")
     compiled = enzyme_mlir.compile(source)
     found = [
-        compiled[name](1.5, 64, TRIPS),
-        compiled["fwddiff"](1.5, 1.0, 64, TRIPS),
-        compiled["autodiff"](1.5, 64, TRIPS, 1.0),
+        compiled[name](1.5, 64, ITERATIONS),
+        compiled["fwddiff"](1.5, 1.0, 64, ITERATIONS),
+        compiled["autodiff"](1.5, 64, ITERATIONS, 1.0),
     ]
-    np.testing.assert_allclose(found, np.array([2.25, 3, 3]) * TRIPS)
+    np.testing.assert_allclose(found, np.array([2.25, 3, 3]) * ITERATIONS)
 
 
 def test_a_scope_frees_what_llvm_allocates():
@@ -226,5 +226,5 @@ def test_a_scope_frees_what_llvm_allocates():
       %term = llvm.call @use(%t, %count, %x) : (!llvm.ptr, i64, f64) -> f64""")
     source = ask(function(body, "f64"), "fwddiff", "dup const const", "dup")
     compiled = enzyme_mlir.compile(BLOCKS + source)
-    assert compiled["f"](1.5, 64, TRIPS) == 2.25 * TRIPS
-    assert compiled["main"](1.5, 1.0, 64, TRIPS) == (2.25 * TRIPS, 3 * TRIPS)
+    assert compiled["f"](1.5, 64, ITERATIONS) == 2.25 * ITERATIONS
+    assert compiled["main"](1.5, 1.0, 64, ITERATIONS) == (2.25 * ITERATIONS, 3 * ITERATIONS)

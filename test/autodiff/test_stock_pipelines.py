@@ -161,12 +161,12 @@ def test_spelled_out_strides_serve_a_shadow_of_another_layout():
     program = enzyme_mlir.compile(ask(text, "fwddiff", "dup const", "dupnoneed") + WIDE)
 
     def layouts(start):
-        cells = np.arange(start, start + 60.0).reshape(6, 10)
+        elements = np.arange(start, start + 60.0).reshape(6, 10)
         return [
-            cells[:3, 1:5].copy(),
-            cells[:4, :3].T,
-            cells[::-2, 7:0:-2],
-            cells[3:, 4::-1][:, 1:],
+            elements[:3, 1:5].copy(),
+            elements[:4, :3].T,
+            elements[::-2, 7:0:-2],
+            elements[3:, 4::-1][:, 1:],
         ]
 
     for x in layouts(0):

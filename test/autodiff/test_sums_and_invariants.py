@@ -29,11 +29,11 @@ func.func @last(%x: !grid) -> f64 {
 func.func @idle(%a: f64, %t: tensor<?xf64>, %k: index, %n: index, %d: index) -> f64 {
   %y = scf.for %i = %c0 to %n step %c1 iter_args(%before = %f0) -> f64 {
     %after = scf.for %j = %c0 to %d step %c1 iter_args(%sum = %before) -> f64 {
-      %cell = tensor.extract %t[%k] : tensor<?xf64>
+      %element = tensor.extract %t[%k] : tensor<?xf64>
       %rest = arith.remui %i, %d : index
       %word = arith.index_cast %rest : index to i64
       %number = arith.sitofp %word : i64 to f64
-      %factor = arith.mulf %cell, %number : f64
+      %factor = arith.mulf %element, %number : f64
       %term = arith.mulf %a, %factor : f64
       %next = arith.addf %sum, %term fastmath<reassoc> : f64
       scf.yield %next : f64

@@ -167,10 +167,10 @@ def sample_points(name, dtype):
     ("name", "bound"), [("exp", 1.5), ("log", 1.5), ("sin", 2), ("cos", 2), ("tanh", 3)]
 )
 def test_stated_accuracy(name, bound, form, element):
-    cell = element if form == "loop" else f"vector<8x{element}>"
-    program = enzyme_mlir.compile(f"""func.func @f(%x: tensor<?x{cell}>) -> tensor<?x{cell}> {{
-      %r = linalg.map {{ math.{name} }} ins(%x : tensor<?x{cell}>) outs(%x : tensor<?x{cell}>)
-      return %r : tensor<?x{cell}>
+    held = element if form == "loop" else f"vector<8x{element}>"
+    program = enzyme_mlir.compile(f"""func.func @f(%x: tensor<?x{held}>) -> tensor<?x{held}> {{
+      %r = linalg.map {{ math.{name} }} ins(%x : tensor<?x{held}>) outs(%x : tensor<?x{held}>)
+      return %r : tensor<?x{held}>
     }}""")
     x = sample_points(name, DTYPES[element])
     found = program["f"](x if form == "loop" else x.reshape(-1, 8)).ravel()

@@ -33,19 +33,19 @@ def test_a_run_of_elementwise_ops_needs_only_its_results():
       %b = arith.mulf %a, %x : !t
       %c = arith.subf %b, %a : !t
       %d = arith.mulf %c, %b : !t
-      %cell = tensor.extract %d[%i] : !t
+      %element = tensor.extract %d[%i] : !t
       %e = arith.divf %d, %c : !t
       %f = arith.addf %e, %d : !t
       %g = arith.mulf %f, %e : !t
-      return %c, %g, %cell : !t, !t, f64
+      return %c, %g, %element : !t, !t, f64
     }""")
     x, y = RNG.random((2, 100_003)) + 2
-    c, g, cell = program["f"](x, y, 7)
+    c, g, element = program["f"](x, y, 7)
     b = (x + y) * x
     d = c * b
     assert np.array_equal(c, b - (x + y))
     assert np.array_equal(g, (d / c + d) * (d / c))
-    assert cell == d[7]
+    assert element == d[7]
     assert program.text("llvm").count("define internal") == 2
 
 

@@ -272,16 +272,16 @@ def test_dense_constants_keep_their_order():
 
 
 @pytest.mark.parametrize(
-    ("cell", "product", "value"),
+    ("element", "product", "value"),
     [
         ("complex<f64>", "complex.mul", np.array(1 + 2j)),
         ("vector<3xf64>", "arith.mulf", np.array([1.0, 2.0, 3.0])),
     ],
 )
-def test_tensors_of_complex_numbers_and_of_vectors(cell, product, value):
-    lanes = f"tensor<4x{cell}>"
-    source = f"""func.func @f(%x: {cell}, %t: {lanes}) -> {lanes} {{
-      %b = "enzyme.broadcast"(%x) {{shape = array<i64: 4>}} : ({cell}) -> {lanes}
+def test_tensors_of_complex_numbers_and_of_vectors(element, product, value):
+    lanes = f"tensor<4x{element}>"
+    source = f"""func.func @f(%x: {element}, %t: {lanes}) -> {lanes} {{
+      %b = "enzyme.broadcast"(%x) {{shape = array<i64: 4>}} : ({element}) -> {lanes}
       %r = linalg.map {{ {product} }} ins(%b, %t : {lanes}, {lanes}) outs(%t : {lanes})
       return %r : {lanes}
     }}"""
@@ -349,5 +349,5 @@ def test_ops_of_unknown_effects_in_a_function_beside_tensors():
       llvm.intr.stackrestore %stack : !llvm.ptr
       return
     }""")
-    program["square"](cell := np.array(3.0))
-    assert program["negate"](np.array([cell, 1])).tolist() == [-9, -1]
+    program["square"](element := np.array(3.0))
+    assert program["negate"](np.array([element, 1])).tolist() == [-9, -1]

@@ -201,7 +201,7 @@ def test_an_entry_point_is_loaded_without_a_flag(tmp_path):
     assert "math.log" in done.stdout, done.stderr
 
 
-def first_cell(buffer, stored=None):
+def first_element(buffer, stored=None):
     zero = ir.Operation.create(
         "arith.constant",
         [ir.IndexType.get()],
@@ -234,10 +234,10 @@ def test_what_a_handler_is_told(after, attributes, returns, facts):
         (x,), e = op.operands, r.algebra
         seen.append((r.is_overwritten(x), r.is_needed(op.result), r.is_split))
         with r.augmented():
-            early = first_cell(x)
-        slope = e.mul(e.mul(early, first_cell(r.primal(x))), 3)
+            early = first_element(x)
+        slope = e.mul(e.mul(early, first_element(r.primal(x))), 3)
         term = e.times(r.take_dense(op.result), slope)
-        first_cell(r.shadow(x), e.plus(first_cell(r.shadow(x)), term))
+        first_element(r.shadow(x), e.plus(first_element(r.shadow(x)), term))
 
     source = program(f"""
     func.func private @cube(%x: {M}) -> f64 {{

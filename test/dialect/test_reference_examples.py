@@ -29,7 +29,7 @@ VALUES = {
     "buffer": "memref<8xf64>",
     "shadow": "memref<2x8xf64>",
     "stack": "!enzyme.Cache<f64>",
-    "cell": "!enzyme.Gradient<f64>",
+    "slot": "!enzyme.Gradient<f64>",
 }
 OTHER_TYPES = {"fwddiff": {"dx": "tensor<2xf64>"}, "batch": {"xs": "tensor<3xf64>"}}
 

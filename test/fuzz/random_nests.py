@@ -168,7 +168,7 @@ class Writer:
         )
         return result
 
-    def trip(self):
+    def iteration(self):
         rng = self.rng
         self.indices["n"].append("i")
         self.emit("%after = arith.addi %i, %c1 : index", "")
@@ -298,7 +298,7 @@ class Case:
 def generate(seed, size=10):
     rng = random.Random(seed)
     w = Writer(rng, rng.randint(1, size))
-    w.trip()
+    w.iteration()
     width = rng.choice([1, 1, 1, 1, 3])
     lanes = f"{width}x" * (width > 1)
     bounds = {"lower": rng.choice(["c0", "c0", "c1"]), "step": rng.choice(["c1"] * 4 + ["c2"])}

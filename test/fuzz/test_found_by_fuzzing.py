@@ -42,10 +42,10 @@ def test_const_buffers_that_overlap_and_meet_in_a_select():
       %y = memref.load %m[] : memref<f64>
       return %y : f64
     }"""
-    cell = np.array(1.0)
-    check_derivatives(source, "f", 0.7, False, cell, np.array(2.0), const=[2, 3])
+    element = np.array(1.0)
+    check_derivatives(source, "f", 0.7, False, element, np.array(2.0), const=[2, 3])
     with pytest.raises(Error, match="overlap, so both must be enzyme_dup"):
-        check_derivatives(source, "f", 0.7, False, cell, cell, const=[2, 3])
+        check_derivatives(source, "f", 0.7, False, element, element, const=[2, 3])
 
 
 def test_const_buffers_that_overlap_when_one_is_returned():
@@ -63,7 +63,7 @@ def test_const_buffers_that_overlap_when_one_is_returned():
       %dy = memref.load %dm[] : memref<f64>
       return %dy : f64
     }"""
-    main, cell = compile(source)["main"], np.array(1.0)
-    assert main(0.7, cell, np.array(2.0)) == 0
+    main, element = compile(source)["main"], np.array(1.0)
+    assert main(0.7, element, np.array(2.0)) == 0
     with pytest.raises(Error, match="overlap, so both must be enzyme_dup"):
-        main(0.7, cell, cell)
+        main(0.7, element, element)

@@ -174,10 +174,10 @@ def test_reverse_through_a_loop_that_the_data_ends():
         return lax.while_loop(lambda s: s[0] < limit, step, (0.0, x[1]))[1]
 
     mine, theirs = jax.jit(ours.grad(f)), jax.jit(jax.jacfwd(f))
-    for trips in (0, 1, 64, 65, 66, 5000):
+    for iterations in (0, 1, 64, 65, 66, 5000):
         assert_close(
-            mine(np.array([1, 0.3]), (trips - 0.5) / 100),
-            theirs(np.array([1, 0.3]), (trips - 0.5) / 100),
+            mine(np.array([1, 0.3]), (iterations - 0.5) / 100),
+            theirs(np.array([1, 0.3]), (iterations - 0.5) / 100),
         )
 
 

@@ -74,8 +74,8 @@ BODIES = {
         %edge = arith.constant {edge} : index
         %is_long = arith.cmpi uge, %i, %edge : index
         %usual = arith.constant 2000 : index
-        %trips = arith.select %is_long, %n, %usual : index
-        %y = func.call @while(%trips) : (index) -> f64
+        %iterations = arith.select %is_long, %n, %usual : index
+        %y = func.call @while(%iterations) : (index) -> f64
         scf.reduce(%y : f64) {{
         ^bb0(%a: f64, %b: f64):
           %s = arith.maximumf %a, %b : f64

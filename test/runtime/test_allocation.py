@@ -38,10 +38,10 @@ def through_stock_ops(source):
 both_ways = pytest.mark.parametrize("compile_", [directly, through_stock_ops])
 
 
-def swap_source(lanes, layout, cell="f64"):
+def swap_source(lanes, layout, element="f64"):
     """Return a function that swaps the lanes at two positions of a buffer."""
     prefix = "".join(f"{extent}x" for extent in lanes)
-    buffer, tensor = f"memref<{prefix}?x{cell}{layout}>", f"tensor<{prefix}{cell}>"
+    buffer, tensor = f"memref<{prefix}?x{element}{layout}>", f"tensor<{prefix}{element}>"
     return f"""func.func @f(%m: {buffer}, %i: index, %j: index) {{
       %a = "enzyme.read"(%m, %i) : ({buffer}, index) -> {tensor}
       %b = "enzyme.read"(%m, %j) : ({buffer}, index) -> {tensor}
@@ -81,13 +81,13 @@ def test_lanes_move_under_any_strides(compile_, lanes):
 
 
 @pytest.mark.parametrize(
-    ("cell", "dtype"),
+    ("element", "dtype"),
     [("i1", bool), ("index", np.int64), ("f16", np.float16), ("complex<f32>", "F")],
 )
 @pytest.mark.parametrize(("layout", "order"), [("", "C"), (", strided<[1, 20]>", "F")])
-def test_lanes_of_other_types(cell, dtype, layout, order):
+def test_lanes_of_other_types(element, dtype, layout, order):
     values = np.random.default_rng(0).integers(0, 3, (20, 5)).astype(dtype, order=order)
-    check_swap(directly(swap_source([20], layout, cell))["f"], values)
+    check_swap(directly(swap_source([20], layout, element))["f"], values)
 
 
 @pytest.mark.parametrize("lanes", LANES[2:])
@@ -164,7 +164,7 @@ def test_a_buffer_with_lanes_innermost(compile_):
     ],
 )
 def test_stacks_grow_and_pass_through_recursion(compile_, entry, add, value):
-    stack, cell = f"!enzyme.Cache<{entry}>", f"!enzyme.Gradient<{entry}>"
+    stack, slot = f"!enzyme.Cache<{entry}>", f"!enzyme.Gradient<{entry}>"
     source = f"""
     func.func private @fill(%s: {stack}, %x: {entry}, %y: {entry}, %n: index) {{ {INDICES}
       %more = arith.cmpi sgt, %n, %c0 : index
@@ -178,16 +178,16 @@ def test_stacks_grow_and_pass_through_recursion(compile_, entry, add, value):
     }}
     func.func @f(%x: {entry}, %pushes: index, %pops: index) -> {entry} {{ {INDICES}
       %s = "enzyme.init"() : () -> {stack}
-      %total = "enzyme.init"() : () -> {cell}
-      "enzyme.set"(%total, %x) : ({cell}, {entry}) -> ()
+      %total = "enzyme.init"() : () -> {slot}
+      "enzyme.set"(%total, %x) : ({slot}, {entry}) -> ()
       func.call @fill(%s, %x, %x, %pushes) : ({stack}, {entry}, {entry}, index) -> ()
       scf.for %i = %c0 to %pops step %c1 {{
         %top = "enzyme.pop"(%s) : ({stack}) -> {entry}
-        %old = "enzyme.get"(%total) : ({cell}) -> {entry}
+        %old = "enzyme.get"(%total) : ({slot}) -> {entry}
         %new = {add} %old, %top : {entry}
-        "enzyme.set"(%total, %new) : ({cell}, {entry}) -> ()
+        "enzyme.set"(%total, %new) : ({slot}, {entry}) -> ()
       }}
-      %r = "enzyme.get"(%total) : ({cell}) -> {entry}
+      %r = "enzyme.get"(%total) : ({slot}) -> {entry}
       return %r : {entry}
     }}"""
     function = compile_(source)["f"]

@@ -124,7 +124,7 @@ LOWERED = frozenset({*stack_buffers.NAMES, *_EXPANSIONS})
 def lower_to_stock(module: ir.Operation, names: Collection[str] | None = None) -> None:
     """Replace the enzyme ops in `LOWERED`, or only those in `names`, by stock ops.
 
-    The ops on stacks and cells go together: naming one lowers them all, and their tensors then
+    The ops on stacks and slots go together: naming one lowers them all, and their tensors then
     move through `enzyme.read` and `enzyme.write`.
     """
     wanted = LOWERED if names is None else LOWERED.intersection(names)

@@ -1,7 +1,7 @@
-"""Stacks (`!enzyme.Cache`) and cells (`!enzyme.Gradient`) as memrefs.
+"""Stacks (`!enzyme.Cache`) and slots (`!enzyme.Gradient`) as memrefs.
 
 Both become two rank-0 buffers: one holds a buffer of entries, which doubles when it is full, and
-one the number of entries. A cell is a stack whose only entry is replaced. An entry with a dynamic
+one the number of entries. A slot is a stack whose only entry is replaced. An entry with a dynamic
 shape is boxed: it lies in a buffer of its own, which the stack owns. A memref cannot hold a
 pointer, so that is kept as an integer.
 """
@@ -30,7 +30,7 @@ EMPTY = "the stack is empty"
 
 
 def _entry_type(type_: ir.Type) -> ir.Type | None:
-    """Return `t` for a stack or cell of `t`, and None for any other type."""
+    """Return `t` for a stack or slot of `t`, and None for any other type."""
     if not isinstance(type_, ir.OpaqueType) or type_.dialect_namespace != "enzyme":
         return None
     kind, _, rest = type_.data.partition("<")
@@ -146,7 +146,7 @@ class Stack:
         return self._read(last, remove=True)
 
     def get(self) -> ir.Value:
-        build.require(build.cmpi("sgt", self.count(), 0), "the cell was never set")
+        build.require(build.cmpi("sgt", self.count(), 0), "the slot was never set")
         return self._read(build.index(0), remove=False)
 
     def set(self, stored: ir.Value) -> None:
@@ -199,7 +199,7 @@ def _routine(module: ir.Operation, kind: type[Stack], entry: ir.Type, method: st
 
 
 def lower_stacks(module: ir.Operation, kind: type[Stack] = Stack) -> None:
-    """Lower every stack and cell in `module`, those that functions take as arguments too.
+    """Lower every stack and slot in `module`, those that functions take as arguments too.
 
     `kind` builds the stacks whose entries are not boxed.
     """
@@ -219,14 +219,14 @@ def lower_stacks(module: ir.Operation, kind: type[Stack] = Stack) -> None:
         try:
             holder, numbers = map(make, chosen.state_types(entry))
         except ir.MLIRError:
-            raise error_at(op, f"a stack or cell cannot hold {entry}") from None
+            raise error_at(op, f"a stack or slot cannot hold {entry}") from None
         # A function that is lowered on its own has no symbols to add to.
         outlined = partial(routine, module_of(op)) if module.name in MODULES else None
         stacks[handle] = chosen(entry, holder, numbers, outlined)
 
     for function in takers:
         if not walk.has_body(function):
-            raise error_at(function, "a function that takes a stack or cell needs a body")
+            raise error_at(function, "a function that takes a stack or slot needs a body")
         block = walk.body(function)
         for handle in [x for x in block.arguments if _entry_type(x.type) is not None]:
             declare(function, handle, partial(block.add_argument, loc=handle.location))
@@ -257,7 +257,7 @@ def _ends(init: ir.Operation) -> list[ir.Operation]:
         return [last for last in map(walk.terminator, siblings) if not len(last.successors)]
     for user in walk.users(init.result):
         if not any(op.block == block for op in (user, *walk.ancestors(user)) if op.parent):
-            raise error_at(user, "this stack or cell died at the end of the block that made it")
+            raise error_at(user, "this stack or slot died at the end of the block that made it")
     return [walk.terminator(block)]
 
 
@@ -286,7 +286,7 @@ def _lower_use(user: ir.Operation, stacks: dict[ir.Value, Stack]) -> None:
         rewrite.rebuild(user, [*(x for x in user.operands if x not in stacks), *state])
         return
     if user.name not in NAMES or user.operands[0] not in stacks:
-        raise error_at(user, f"'{user.name}' cannot take a stack or cell: only a call can")
+        raise error_at(user, f"'{user.name}' cannot take a stack or slot: only a call can")
     with build.before(user):
         method = getattr(stacks[user.operands[0]], user.name.removeprefix("enzyme."))
         result = method(*list(user.operands)[1:])

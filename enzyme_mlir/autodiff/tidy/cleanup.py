@@ -9,7 +9,7 @@ from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.autodiff.requests.regions import CALL_FORMS, REGION_FORMS
 from enzyme_mlir.dialect.attributes import activity_array
 from enzyme_mlir.dialect.callees import MODULES, Callees, callee_type, module_of
-from enzyme_mlir.dialect.constraints import STACK_OR_CELL
+from enzyme_mlir.dialect.constraints import STACK_OR_SLOT
 from enzyme_mlir.dialect.requests import Activity, Role, derivative_of, signature
 from enzyme_mlir.dialect.verifier import region_type
 from enzyme_mlir.ir import build, rewrite, walk
@@ -33,14 +33,14 @@ def _to_be_differentiated(root: ir.Operation) -> set[ir.Operation]:
 
 
 def _shares_stacks(function: ir.Operation) -> bool:
-    """Whether a stack or cell passes between `function` and another."""
+    """Whether a stack or slot passes between `function` and another."""
     passed = [x for call in walk.named(function, "func.call") for x in call.operands]
     passed += [x for block in walk.blocks(function) for x in block.arguments]
-    return any(STACK_OR_CELL.holds(value.type) for value in passed)
+    return any(STACK_OR_SLOT.holds(value.type) for value in passed)
 
 
 def remove_unnecessary_ops(root: ir.Operation) -> None:
-    """Remove `ignore_derivatives`, stacks and cells, but not before they are differentiated."""
+    """Remove `ignore_derivatives`, stacks and slots, but not before they are differentiated."""
     pending = _to_be_differentiated(root)
     for op in walk.named(root, "enzyme.ignore_derivatives"):
         if op not in pending:

@@ -67,7 +67,7 @@ class SegmentedStack(Stack):
 
 
 def segment_stacks(module: ir.Operation) -> None:
-    """Lower every stack and cell.
+    """Lower every stack and slot.
 
     enzyme.push %s, %x   ==>   if %count == %capacity { call @enzyme.grow }
                                memref.store %x, %segment[%count]

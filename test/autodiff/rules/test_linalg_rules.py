@@ -16,8 +16,8 @@ def draw(*shape):
 
 
 def type_of(value, kind, dynamic):
-    cell = {"f64": "f64", "f32": "f32", "c128": "complex<f64>", "i64": "i64"}
-    name = cell[f"{value.dtype.kind}{8 * value.itemsize}"]
+    element = {"f64": "f64", "f32": "f32", "c128": "complex<f64>", "i64": "i64"}
+    name = element[f"{value.dtype.kind}{8 * value.itemsize}"]
     return f"{kind}<{''.join('?x' if dynamic else f'{n}x' for n in value.shape)}{name}>"
 
 
@@ -48,9 +48,9 @@ def generic(loops, maps, arguments, body):
     dims = ", ".join(loops.lower())
     indexing = ", ".join(f"affine_map<({dims}) -> ({x})>" for x in maps.split("|"))
     kinds = ", ".join('"reduction"' if loop.isupper() else '"parallel"' for loop in loops)
-    cells = ", ".join(f"%{x}" if ":" in x else f"%{x}: f64" for x in arguments.split())
+    elements = ", ".join(f"%{x}" if ":" in x else f"%{x}: f64" for x in arguments.split())
     head = f"generic {{indexing_maps = [{indexing}], iterator_types = [{kinds}]}}"
-    return head, f"{{ ^bb0({cells}):\n{body}\n}}"
+    return head, f"{{ ^bb0({elements}):\n{body}\n}}"
 
 
 def case(op, shapes, outputs=1):
@@ -214,7 +214,7 @@ def jacobian_both_ways(source, x, *rest):
 
 
 @pytest.mark.parametrize(
-    ("combiner", "cells", "start", "wanted"),
+    ("combiner", "elements", "start", "wanted"),
     [
         ("maximumf %a, %o", [1, 5, 5, 2], 0, [0, 1, 0, 0]),
         ("maxnumf %o, %a", [np.nan, 5, 5, 2], 0, [0, 1, 0, 0]),
@@ -225,15 +225,15 @@ def jacobian_both_ways(source, x, *rest):
         ("subf %a, %o", [1, 2, 3], 0, [1, -1, 1]),
     ],
 )
-def test_reductions_with_ties_and_zeros(combiner, cells, start, wanted):
-    x, init = np.array(cells, float), np.array(float(start))
+def test_reductions_with_ties_and_zeros(combiner, elements, start, wanted):
+    x, init = np.array(elements, float), np.array(float(start))
     head, tail = generic("I", "i|", "a o", f"%r = arith.{combiner} : f64 linalg.yield %r : f64")
     assert jacobian_both_ways(function(head, [x, init], tail), x, init) == [wanted] * 2
 
 
-@pytest.mark.parametrize(("cells", "wanted"), [([1, 5, 2], [0, 2, 0]), ([3, 3, 3], [1, 1, 0])])
-def test_a_window_sends_its_seed_to_the_first_maximum(cells, wanted):
-    arrays = [np.array(cells, float), np.zeros(2), np.full(2, -np.inf)]
+@pytest.mark.parametrize(("elements", "wanted"), [([1, 5, 2], [0, 2, 0]), ([3, 3, 3], [1, 1, 0])])
+def test_a_window_sends_its_seed_to_the_first_maximum(elements, wanted):
+    arrays = [np.array(elements, float), np.zeros(2), np.full(2, -np.inf)]
     body = "%r = arith.maximumf %a, %o : f64 linalg.yield %r : f64"
     head, tail = generic("iJ", "i + j|j|i", "a w o", body)
     assert jacobian_both_ways(function(head, arrays, tail), *arrays) == [wanted] * 2

@@ -52,9 +52,9 @@ def request(activity, returned):
     return f"{{activity = [{', '.join(activity)}], ret_activity = [{returned}]}}"
 
 
-@pytest.mark.parametrize(("trips", "width"), [(0, 1), (4, 3)])
-def test_branches_loops_calls_and_local_variables(trips, width):
-    check_derivatives(POWER, "f", 0.8, trips, width=width)
+@pytest.mark.parametrize(("iterations", "width"), [(0, 1), (4, 3)])
+def test_branches_loops_calls_and_local_variables(iterations, width):
+    check_derivatives(POWER, "f", 0.8, iterations, width=width)
 
 
 def test_an_llvm_function_holds_a_request():

@@ -184,11 +184,11 @@ AT_RUN_TIME = {
         [(0, 60)],
     ),
     "a member before an indexed array": (
-        """%cell = llvm.getelementptr %bytes[%j] : (!p, i64) -> !p, f64
+        """%element = llvm.getelementptr %bytes[%j] : (!p, i64) -> !p, f64
         llvm.store %narrow, %bytes : f32, !p
-        llvm.store %x, %cell : f64, !p
+        llvm.store %x, %element : f64, !p
         """
-        + PRODUCT.replace("%first", "%bytes").replace("%second", "%cell"),
+        + PRODUCT.replace("%first", "%bytes").replace("%second", "%element"),
         [(0, 1), (0, 5)],
         [(0, 0)],
     ),

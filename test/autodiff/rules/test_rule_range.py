@@ -105,10 +105,10 @@ def activities(names):
 class Sweep:
     """One function that applies each op to operands of its own, and its derivatives."""
 
-    def __init__(self, chosen, cell, target="cpu", on_tensors=False):
+    def __init__(self, chosen, number_type, target="cpu", on_tensors=False):
         self.ops, self.target, self.on_tensors = chosen, target, on_tensors or target == "xla"
-        self.element = cell.removeprefix("complex ")
-        self.is_complex = self.element != cell
+        self.element = number_type.removeprefix("complex ")
+        self.is_complex = self.element != number_type
         self.operands = [(op, i) for op in chosen for i in range(len(op.kinds) - 1)]
         self.active = [
             (op, i)
@@ -116,7 +116,7 @@ class Sweep:
             if op.kinds[i] != "n" and (i or op.reference not in ("zeta", "polygamma"))
         ]
 
-    def cell(self, kind):
+    def number_type(self, kind):
         if kind == "n":
             return "i32"
         return f"complex<{self.element}>" if kind == "x" and self.is_complex else self.element
@@ -124,7 +124,7 @@ class Sweep:
     def types(self, kinds):
         extent = COUNT if self.target == "xla" else "?"
         shape = f"tensor<{extent}x{{}}>" if self.on_tensors else "{}"
-        return ", ".join(shape.format(self.cell(kind)) for kind in kinds)
+        return ", ".join(shape.format(self.number_type(kind)) for kind in kinds)
 
     def function(self, name, given, returned, lines, results):
         arguments = ", ".join(f"{x}: {self.types(kind)}" for x, kind in given.items())
@@ -177,11 +177,11 @@ class Sweep:
 
     def array(self, values, kind):
         dtype = np.int32 if kind == "n" else DTYPES[self.element]
-        is_complex = self.cell(kind).startswith("complex")
+        is_complex = self.number_type(kind).startswith("complex")
         return values.astype(np.result_type(dtype, np.complex64) if is_complex else dtype)
 
     def seeds(self, kind):
-        units = [1, 1j, -1, -1j] if self.cell(kind).startswith("complex") else [1.0, -1.0]
+        units = [1, 1j, -1, -1j] if self.number_type(kind).startswith("complex") else [1.0, -1.0]
         return np.resize(units, COUNT)
 
     def failures(self):

@@ -24,7 +24,7 @@ CASES = {
         }""",
         np.array(0.8),
     ),
-    "complex cells": (
+    "complex elements": (
         """(%t: tensor<3xcomplex<f64>>, %i: index) -> tensor<5xcomplex<f64>> {
           %z = tensor.extract %t[%i] : tensor<3xcomplex<f64>>
           %w = complex.mul %z, %z : complex<f64>

@@ -28,10 +28,10 @@ def region(body):
 
 def window(body, size, low=0, high=0, holes=0, dilation=1):
     """Return a `reduce_window` of stride 2, and the elements that each of its windows holds."""
-    cells = [None] * low + [x for i in range(SIZE) for x in [i] + [None] * holes]
-    cells = cells[: len(cells) - holes] + [None] * high
+    elements = [None] * low + [x for i in range(SIZE) for x in [i] + [None] * holes]
+    elements = elements[: len(elements) - holes] + [None] * high
     span = (size - 1) * dilation + 1
-    windows = [cells[i : i + span : dilation] for i in range(0, len(cells) - span + 1, 2)]
+    windows = [elements[i : i + span : dilation] for i in range(0, len(elements) - span + 1, 2)]
     text = f"""%y = "stablehlo.reduce_window"(%x, %start) {region(body)} {{
       window_dimensions = array<i64: {size}>, window_strides = array<i64: 2>,
       padding = dense<[[{low}, {high}]]> : tensor<1x2xi64>,
@@ -95,9 +95,9 @@ def test_the_initial_value_counts_once_and_padding_not_at_all():
         *x, start = point
         return np.array(
             [
-                functools.reduce(BODIES[body][1], [x[i] for i in cells], start)
+                functools.reduce(BODIES[body][1], [x[i] for i in elements], start)
                 for _, body, windows in cases
-                for cells in windows
+                for elements in windows
             ]
         )
 

@@ -16,7 +16,7 @@ func.func @f() -> memref<4xf64, affine_map<(i) -> (i mod 2)>> {
 
 // -----
 
-// expected-error @+1 {{a function that takes a stack or cell needs a body}}
+// expected-error @+1 {{a function that takes a stack or slot needs a body}}
 func.func private @f(!enzyme.Cache<f64>)
 
 // -----

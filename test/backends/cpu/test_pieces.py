@@ -6,7 +6,7 @@ import pytest
 import enzyme_mlir
 
 RNG = np.random.default_rng(0)
-CELLS = {"f64": np.float64, "f32": np.float32, "i8": np.int8}
+DTYPES = {"f64": np.float64, "f32": np.float32, "i8": np.int8}
 MASKS = {
     "transpose": ("f64", 88, np.arange(88).reshape(8, 11).T.ravel()),
     "random": ("f64", 28, RNG.integers(0, 56, 45)),
@@ -18,19 +18,19 @@ MASKS = {
 }
 
 
-def shuffles(name, cell, length, mask):
+def shuffles(name, element, length, mask):
     """Return a function that shuffles two vectors, and then reverses all but the last element."""
-    given, made = f"vector<{length}x{cell}>", f"vector<{len(mask)}x{cell}>"
-    return f"""func.func @{name}(%in: memref<?x{cell}>, %out: memref<2x?x{cell}>) {{
+    given, made = f"vector<{length}x{element}>", f"vector<{len(mask)}x{element}>"
+    return f"""func.func @{name}(%in: memref<?x{element}>, %out: memref<2x?x{element}>) {{
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
       %n = arith.constant {length} : index
-      %a = vector.load %in[%c0] : memref<?x{cell}>, {given}
-      %b = vector.load %in[%n] : memref<?x{cell}>, {given}
+      %a = vector.load %in[%c0] : memref<?x{element}>, {given}
+      %b = vector.load %in[%n] : memref<?x{element}>, {given}
       %r = vector.shuffle %a, %b {mask.tolist()} : {given}, {given}
       %s = vector.shuffle %r, %r {[*range(len(mask) - 1)[::-1], len(mask) - 1]} : {made}, {made}
-      vector.store %r, %out[%c0, %c0] : memref<2x?x{cell}>, {made}
-      vector.store %s, %out[%c1, %c0] : memref<2x?x{cell}>, {made}
+      vector.store %r, %out[%c0, %c0] : memref<2x?x{element}>, {made}
+      vector.store %s, %out[%c1, %c0] : memref<2x?x{element}>, {made}
       return
     }}"""
 
@@ -76,8 +76,8 @@ def program():
 
 @pytest.mark.parametrize("name", MASKS)
 def test_shuffles(program, name):
-    cell, length, mask = MASKS[name]
-    given = RNG.permutation(2 * length).astype(CELLS[cell])
+    element, length, mask = MASKS[name]
+    given = RNG.permutation(2 * length).astype(DTYPES[element])
     out = np.full((2, len(mask) + 9), 77, given.dtype)
     program[name](given, out)
     first = given[mask].tolist()

@@ -81,10 +81,12 @@ class Loop(NamedTuple):
         """Return the array, or None if an access leaves it. `scale` must move the address."""
         view = (lambda x: x % (1 << self.bits)) if self.predicate[0] == "u" else int
         holds, x = getattr(operator, self.predicate[-2:]), np.zeros(SIZE)
-        for trip in range(300):
-            if (trip or self.tests_first) and not holds(view(i), view(bound)):
+        for iteration in range(300):
+            if (iteration or self.tests_first) and not holds(view(i), view(bound)):
                 return x
-            index = trip * scale + shift if self.walks else signed(i * scale + shift, self.bits)
+            index = (
+                iteration * scale + shift if self.walks else signed(i * scale + shift, self.bits)
+            )
             if BASE + index not in range(SIZE):
                 return None
             x[BASE + index] += 1

@@ -46,15 +46,15 @@ func.func @distances(%x: !matrix, %w: !any, %out: memref<?xf32>, %n: index) -> f
 }}"""
 
 SOURCE = f"""{DISTANCES}
-// The same with three rows of x for w, and its first cells for out.
-func.func @overlapping(%cells: memref<?xf32>, %n: index) -> f32 {{
-  %x = memref.reinterpret_cast %cells to offset: [0], sizes: [%n, 4], strides: [4, 1]
+// The same with three rows of x for w, and its first elements for out.
+func.func @overlapping(%elements: memref<?xf32>, %n: index) -> f32 {{
+  %x = memref.reinterpret_cast %elements to offset: [0], sizes: [%n, 4], strides: [4, 1]
       : memref<?xf32> to memref<?x4xf32>
   %w = memref.subview %x[1, 0] [3, 4] [1, 1]
       : memref<?x4xf32> to memref<3x4xf32, strided<[4, 1], offset: 4>>
   %xs = memref.cast %x : memref<?x4xf32> to !matrix
   %ws = memref.cast %w : memref<3x4xf32, strided<[4, 1], offset: 4>> to !any
-  %y = func.call @distances(%xs, %ws, %cells, %n) : (!matrix, !any, memref<?xf32>, index) -> f32
+  %y = func.call @distances(%xs, %ws, %elements, %n) : (!matrix, !any, memref<?xf32>, index) -> f32
   return %y : f32
 }}
 
@@ -75,11 +75,11 @@ func.func @powers(%t: memref<?xf32>, %sums: !any, %row: index) {{{CONSTANTS}
   return
 }}
 
-// Takes differences down each column of 8 rows, which start `step` cells apart.
-func.func @windows(%cells: memref<?xf32>, %n: index, %step: index) {{{CONSTANTS}
+// Takes differences down each column of 8 rows, which start `step` elements apart.
+func.func @windows(%elements: memref<?xf32>, %n: index, %step: index) {{{CONSTANTS}
   %c8 = arith.constant 8 : index
   %one = arith.constant 1.0 : f32
-  %rows = memref.reinterpret_cast %cells to offset: [0], sizes: [8, %n], strides: [%step, 1]
+  %rows = memref.reinterpret_cast %elements to offset: [0], sizes: [8, %n], strides: [%step, 1]
       : memref<?xf32> to memref<8x?xf32, strided<[?, 1]>>
   scf.for %i = %c0 to %n step %c1 {{
     %last = scf.for %j = %c0 to %c8 step %c1 iter_args(%before = %one) -> f32 {{
@@ -92,7 +92,7 @@ func.func @windows(%cells: memref<?xf32>, %n: index, %step: index) {{{CONSTANTS}
   return
 }}
 
-// Counts each trip, in a region that is the same for all of them.
+// Counts each iteration, in a region that is the same for all of them.
 func.func @count(%sums: memref<?xf32>, %t: memref<?xf32>, %which: index) -> f32 {{{CONSTANTS}
   %one = arith.constant 1.0 : f32
   %n = memref.dim %t, %c0 : memref<?xf32>
@@ -263,25 +263,25 @@ def test_every_sum_keeps_its_bits(program, n):
 
 def test_buffers_that_overlap_run_in_order(program):
     n = 500
-    cells = numbers(4 * n) / 8
-    wanted = cells.copy()
+    elements = numbers(4 * n) / 8
+    wanted = elements.copy()
     for i in range(n):
         rows = wanted.reshape(n, 4)
         wanted[i] = in_order(((rows[i] - rows[1:4]) ** 2).ravel())
-    program["overlapping"](cells, n)
-    np.testing.assert_array_equal(cells, wanted)
+    program["overlapping"](elements, n)
+    np.testing.assert_array_equal(elements, wanted)
 
 
 @pytest.mark.parametrize("step", [0, 3, 999, 1000])
 def test_rows_that_overlap_run_in_order(program, step):
-    cells = numbers(8000)
-    wanted = cells.copy()
+    elements = numbers(8000)
+    wanted = elements.copy()
     for i in range(1000):
         before = np.float32(1)
         for at in i + step * np.arange(8):
             before, wanted[at] = wanted[at], before - wanted[at]
-    program["windows"](cells, 1000, step)
-    np.testing.assert_array_equal(cells, wanted)
+    program["windows"](elements, 1000, step)
+    np.testing.assert_array_equal(elements, wanted)
 
 
 def test_what_is_the_same_in_all_lanes_still_adds_once_for_each(program):

@@ -35,7 +35,7 @@ func.func @fold(%x: memref<?xf64>, %init: f64) -> (f64, f64) {{{CONSTANTS}
   return %r#0, %r#1 : f64, f64
 }}
 
-// Each trip allocates, and calls a function that has a parallel loop of its own.
+// Each iteration allocates, and calls a function that has a parallel loop of its own.
 func.func @rows(%x: memref<?x?xf64>, %y: memref<?xf64>, %scratch: index) {{{CONSTANTS}
   %m = memref.dim %x, %c0 : memref<?x?xf64>
   %n = memref.dim %x, %c1 : memref<?x?xf64>
@@ -222,7 +222,7 @@ print(first, os.wait()[1])
 def in_a_process(threads):
     return subprocess.run(
         [sys.executable, "-W", "ignore", "-c", CHILD],
-        input=SOURCE.partition("// Each trip")[0],
+        input=SOURCE.partition("// Each iteration")[0],
         env={**os.environ, "ENZYME_MLIR_NUM_THREADS": threads},
         capture_output=True,
         text=True,

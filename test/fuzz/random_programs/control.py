@@ -89,10 +89,10 @@ def _replacing_loop(w):
         size = None if first.type == memory.FIXED else _bound(w, 1, 4)
         new, x = memory.allocate(w, size=size), scalars.number(w)
 
-        def cell(i):
+        def element(i):
             memory.store(w, scalars.mix(w, memory.load(w, old, memory.place(w, old, i)), x), new, i)
 
-        memory.for_each(w, new, cell)
+        memory.for_each(w, new, element)
         block.owned.append(old)
         block.yields = [new]
 

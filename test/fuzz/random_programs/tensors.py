@@ -16,9 +16,9 @@ def _cast(w, t, type_):
 
 
 def _new(w):
-    cells = [scalars.number(w) for _ in range(3)]
-    text = f"tensor.from_elements {names(cells)} : {_TRIPLE}"
-    return _cast(w, w.op(_TRIPLE, text, lambda *x: np.array(x), *cells), w.tensor)
+    elements = [scalars.number(w) for _ in range(3)]
+    text = f"tensor.from_elements {names(elements)} : {_TRIPLE}"
+    return _cast(w, w.op(_TRIPLE, text, lambda *x: np.array(x), *elements), w.tensor)
 
 
 def tensor(w):
@@ -63,10 +63,12 @@ def _slices(w):
 
 def _generic(w, maps, iterators, inputs, output, combine):
     """Return the text of a `linalg.generic` whose body also uses a number from outside, and it."""
-    captured, cells = scalars.number(w), [w.value(FLOAT) for _ in [*inputs, output]]
-    with w.inside(cells) as block:
+    captured, elements = scalars.number(w), [w.value(FLOAT) for _ in [*inputs, output]]
+    with w.inside(elements) as block:
         block.yields = [
-            combine(scalars.mix(w, scalars.mix(w, cells[0], cells[-2]), captured), cells[-1])
+            combine(
+                scalars.mix(w, scalars.mix(w, elements[0], elements[-2]), captured), elements[-1]
+            )
         ]
     loops = ", ".join("ij"[: len(iterators)])
     spelt = ", ".join(f"affine_map<({loops}) -> ({each})>" for each in maps)
@@ -75,7 +77,7 @@ def _generic(w, maps, iterators, inputs, output, combine):
         f"linalg.generic {{indexing_maps = [{spelt}], iterator_types = [{kinds}]}}\n"
         f"    ins({names(inputs)} : {', '.join(x.type for x in inputs)})"
         f" outs({output} : {output.type}) {{\n"
-        f"^bb0({', '.join(f'{cell}: f64' for cell in cells)}):\n"
+        f"^bb0({', '.join(f'{element}: f64' for element in elements)}):\n"
         f"{block.text(f'linalg.yield {block.yields[0]} : f64')}\n}}"
     )
     return text, block
@@ -121,8 +123,8 @@ def _dot(w):
         f"linalg.dot ins({a}, {b} : {a.type}, {b.type}) outs({start} : tensor<f64>) -> tensor<f64>"
     )
     total = w.op(start.type, text, lambda p, q, r: r + p @ q, a, b, start)
-    cell = w.op(FLOAT, f"tensor.extract {total}[] : tensor<f64>", float, total)
-    w.offer(apply(w, "math.sin", cell))
+    element = w.op(FLOAT, f"tensor.extract {total}[] : tensor<f64>", float, total)
+    w.offer(apply(w, "math.sin", element))
 
 
 STATEMENTS = [

@@ -7,11 +7,11 @@ SAMPLES = [
           %c0 = arith.constant 0 : index
           %c1 = arith.constant 1 : index
           %none = ub.poison : memref<f64>
-          %cell = memref.alloc() : memref<f64>
-          memref.store %x, %cell[] : memref<f64>
+          %element = memref.alloc() : memref<f64>
+          memref.store %x, %element[] : memref<f64>
           %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %none, %b = %none)
               -> (memref<f64>, memref<f64>) {
-            scf.yield %b, %cell : memref<f64>, memref<f64>
+            scf.yield %b, %element : memref<f64>, memref<f64>
           }
           %y = memref.load %r#0[] : memref<f64>
           %padding = ub.poison : f64
@@ -19,7 +19,7 @@ SAMPLES = [
           %both = vector.broadcast %x : f64 to vector<2xf64>
           %products = arith.mulf %pair, %both : vector<2xf64>
           %p = vector.extract %products[0] : f64 from vector<2xf64>
-          memref.dealloc %cell : memref<f64>
+          memref.dealloc %element : memref<f64>
           return %p : f64
         }""",
         *(0.9, 2),
