@@ -1,5 +1,6 @@
 """What holds for every test: how hard LLVM works, and which tests need JAX."""
 
+import signal
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -12,6 +13,9 @@ ABOUT_MACHINE_CODE = {"backends", "codegen", "fuzz", "manual", "runtime"}
 """The subject of the other folders is the IR that LLVM is given."""
 
 ON_XLA = ("test/jax/*", "test/autodiff/stablehlo/*", "test_*against_jax.py")
+
+# A shell's background job starts with Ctrl-C ignored, and its tests would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
