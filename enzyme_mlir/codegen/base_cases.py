@@ -9,7 +9,7 @@
 It helps any small function that branches into several calls of itself, since most of those calls
 then reach the base case: divide and conquer, walks of trees, enumerations, and their derivatives.
 Where the calls share one test, as here, it is unswitched. The new function then has the form of the
-old, and the level above the last goes the same way.
+old, and the levels above the last go the same way.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, rewrite, types, walk
 
-_LEVELS = 2
+_LEVELS = 3
 _MAX_OPS = 500
 """The size to which a function may grow."""
 

@@ -1,13 +1,13 @@
 // RUN: enzyme-opt %s --enzyme-inline-base-cases | FileCheck %s
 
-// An enumeration, whose depth decides for all the calls: the last two levels are plain loops.
+// An enumeration, whose depth decides for all the calls: the last three levels are plain loops.
 // CHECK-LABEL: func.func @leaves(
 // CHECK-NOT: call @leaves(
-// CHECK: func.func private @leaves.rest.rest(
+// CHECK: func.func private @leaves.rest.rest.rest(
 // CHECK: scf.if
 // CHECK-NOT: call
 // CHECK: } else {
-// CHECK: call @leaves.rest.rest(
+// CHECK: call @leaves.rest.rest.rest(
 func.func @leaves(%depth: index, %x: f64) -> f64 {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
