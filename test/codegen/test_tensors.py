@@ -351,3 +351,63 @@ def test_ops_of_unknown_effects_in_a_function_beside_tensors():
     }""")
     program["square"](element := np.array(3.0))
     assert program["negate"](np.array([element, 1])).tolist() == [-9, -1]
+
+
+SAME_TENSOR = {
+    "twice": "%t = tensor.cast %s : !t to !t",
+    "as a view": "%t = tensor.extract_slice %s[0] [%n] [1] : !t to !t",
+    "by a select": "%t = arith.select %yes, %s, %e : !t",
+    "by a branch": "%t = scf.if %yes -> !t { scf.yield %s : !t } else { scf.yield %e : !t }",
+    "by a call": "%t, %u = func.call @either(%yes, %s, %e) : (i1, !t, !t) -> (!t, !t)",
+}
+STEP = """
+    %d = tensor.insert %nine into %a[%i] : !t
+    %e = arith.addf %d, %b : !t
+    %s = math.sin %e : !t
+    SAME"""
+NINE = "%nine = arith.constant 9.0 : f64"
+LOOPS_OVER_A_PAIR = {
+    "for": f"""%r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x, %b = %y) -> (!t, !t) {{
+      {STEP}
+      scf.yield %s, %t : !t, !t
+    }}""",
+    "while": f"""
+    %r:3 = scf.while (%p = %x, %q = %y, %k = %c0) : (!t, !t, index) -> (!t, !t, index) {{
+      %more = arith.cmpi slt, %k, %n : index
+      scf.condition(%more) %p, %q, %k : !t, !t, index
+    }} do {{
+    ^bb0(%a: !t, %b: !t, %i: index):
+      {STEP}
+      %next = arith.addi %i, %c1 : index
+      scf.yield %s, %t, %next : !t, !t, index
+    }}""",
+    "calls": """
+    %p:2 = call @step(%x, %y, %c0, %n, %yes) : (!t, !t, index, index, i1) -> (!t, !t)
+    %r:2 = call @step(%p#0, %p#1, %c1, %n, %yes) : (!t, !t, index, index, i1) -> (!t, !t)""",
+}
+
+
+@pytest.mark.parametrize("same", SAME_TENSOR)
+def test_one_tensor_that_is_passed_on_as_two_is_updated_as_two(same):
+    source = f"""!t = tensor<?xf64>
+    func.func private @either(%yes: i1, %a: !t, %b: !t) -> (!t, !t) {{
+      %r = arith.select %yes, %a, %b : !t
+      return %r, %b : !t, !t
+    }}
+    func.func private @step(%a: !t, %b: !t, %i: index, %n: index, %yes: i1) -> (!t, !t) {{
+      {NINE} {STEP}
+      return %s, %t : !t, !t
+    }}"""
+    for name, loop in LOOPS_OVER_A_PAIR.items():
+        source += f"""func.func @{name}(%x: !t, %n: index, %yes: i1) -> !t {{
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %y = arith.negf %x : !t
+          {NINE} {loop}
+          return %r#0 : !t
+        }}"""
+    program = enzyme_mlir.compile(source.replace("SAME", SAME_TENSOR[same]))
+    x = np.array([1.0, 2.0])
+    first = np.sin(np.array([9, x[1]]) - x)
+    wanted = np.sin(np.array([first[0], 9]) + first)
+    assert not [f for f in program if not np.allclose(program[f](x, 2, True), wanted)]

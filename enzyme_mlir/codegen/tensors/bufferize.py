@@ -16,6 +16,9 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.joins import LOOPS
 from enzyme_mlir.codegen.tensors import copies
 from enzyme_mlir.codegen.tensors.to_linalg import has_tensors
 from enzyme_mlir.dialect.mlir_passes import run_passes
@@ -37,6 +40,7 @@ def bufferize(module: ir.Operation) -> None:
         if copies.MOVED not in op.attributes:
             op.attributes[_MANUAL] = ir.UnitAttr.get()
     copies.lower_accesses(module)
+    _separate(module)
     _retype_results(module, _hidden)
     for op in walk.named(module, "memref.cast"):
         op.attributes[_OWN_CAST] = ir.UnitAttr.get()
@@ -56,6 +60,40 @@ def bufferize(module: ir.Operation) -> None:
         "cse",
         "canonicalize",
     )
+
+
+def _separate(module: ir.Operation) -> None:
+    """Copy a tensor that may share its buffer with another that a loop carries or a call returns.
+
+    MLIR takes those to be distinct, and would update one in place under the other.
+    """
+    for end in walk.named(module, "scf.yield", "func.return"):
+        holder, seen = end.block.owner.operation, set[ir.Value]()
+        if holder.name not in (*LOOPS, "func.func"):
+            continue
+        for position, value in enumerate(end.operands):
+            if not types.is_tensor(value.type):
+                continue
+            # MLIR does follow those that come from outside.
+            names = post_order([value], _shared_with)
+            own = {x for x in names if walk.definer(x) is not None and is_inside(x, holder)}
+            if seen.isdisjoint(own):
+                seen |= own
+                continue
+            with build.before(end):
+                sizes = build.segment_sizes(0, 1, 0)
+                copy = build.value("bufferization.alloc_tensor", [value], value.type, sizes)
+                end.operands[position] = copy
+
+
+def _shared_with(tensor: ir.Value) -> list[ir.Value]:
+    """Return the tensors whose buffer `tensor` may be, without a write in between."""
+    op, given = walk.definer(tensor), list[ir.Value]()
+    if op is not None and op.name in (*copies.VIEWS, "arith.select", "func.call"):
+        given = list(op.operands)
+    elif op is not None and op.name in ("scf.if", "scf.index_switch"):
+        given = [walk.terminator(x).operands[tensor.result_number] for x in walk.blocks(op)]
+    return [x for x in given if types.is_tensor(x.type)]
 
 
 def _may_own_buffers(function: ir.Operation) -> bool:

@@ -15,7 +15,7 @@ IMMUTABLE = "enzyme.immutable"
 MOVED = "enzyme.moved"
 """Marks an allocation and its last use, a read whose tensor takes the buffer over."""
 
-_VIEWS = frozenset(
+VIEWS = frozenset(
     f"tensor.{name}" for name in "cast collapse_shape expand_shape extract_slice reshape".split()
 )
 _CONSUMERS = frozenset(
@@ -53,7 +53,7 @@ def _can_borrow(read: ir.Operation, facts: Aliasing) -> bool:
     pending = [read.result]
     while pending:
         for user in walk.users(pending.pop()):
-            if user.name in _VIEWS:
+            if user.name in VIEWS:
                 pending += user.results
             elif user.name not in _CONSUMERS:
                 return False
