@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 from mlir import ir
 
@@ -67,6 +69,14 @@ def bits_of(value: ir.Value) -> int | None:
     return 64 if isinstance(type_, ir.IndexType) else None
 
 
+def _forget_unseen(known: dict[Any, Polynomial], settled: int) -> int:
+    """Drop what the extent of a carry has found in blocks ahead, and count what is left."""
+    for key in list(islice(reversed(known), len(known) - settled)):
+        if known[key].depth >= _UNSEEN:
+            del known[key]
+    return len(known)
+
+
 class Symbolic(Operations):
     """Translates the values of one function. Its user enters each block before asking about it."""
 
@@ -75,9 +85,15 @@ class Symbolic(Operations):
         self._depths: dict[ir.Block, int] = {}
         self._values: dict[ir.Value, Polynomial] = {}
         self._extents: dict[tuple[ir.Value, int], Polynomial] = {}
+        self._settled = 0, 0
+        """How many values and extents were known when a block was last entered."""
 
     def enter(self, block: ir.Block, depth: int) -> None:
         self._depths[block] = depth
+        self._settled = (
+            _forget_unseen(self._values, self._settled[0]),
+            _forget_unseen(self._extents, self._settled[1]),
+        )
 
     def depth_of(self, value: ir.Value) -> int:
         """Return the number of enclosing scopes in which `value` may vary."""

@@ -348,3 +348,28 @@ def test_an_argument_without_dimensions_has_one_element():
     f(np.zeros(()), 1)
     with pytest.raises(enzyme_mlir.Error, match=r":2:.*reaches outside the buffer"):
         f(np.zeros(()), 2)
+
+
+def test_a_carry_whose_next_shape_is_made_in_a_branch():
+    source = f"""{TYPES}
+    func.func @f(%x: !t, %sizes: memref<?xindex>, %n: index, %c: i1) -> !t {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r = scf.for %i = %c0 to %n step %c1 iter_args(%t = %x) -> !t {{
+        %v = tensor.extract %t[%i] : !t
+        %next = scf.if %c -> !t {{
+          %size = memref.load %sizes[%i] : memref<?xindex>
+          %new = tensor.splat %v[%size] : !t
+          %sum = arith.addf %new, %x : !t
+          scf.yield %sum : !t
+        }} else {{
+          scf.yield %t : !t
+        }}
+        scf.yield %next : !t
+      }}
+      return %r : !t
+    }}"""
+    f, x = enzyme_mlir.compile(source)["f"], np.array([1.0, 10.0])
+    assert f(x, np.array([2, 2]), 2, True).tolist() == [12, 21]
+    with pytest.raises(enzyme_mlir.Error, match=r"arith\.addf"):
+        f(x, np.array([2, 3]), 2, True)
