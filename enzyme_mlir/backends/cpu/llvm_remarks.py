@@ -21,7 +21,7 @@ from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
 from enzyme_mlir.backends.cpu.llvm.wide_vectors import ELEMENTWISE
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import Position, position_of
-from enzyme_mlir.ir import remarks, symbols, walk
+from enzyme_mlir.ir import remarks, symbols, types, walk
 
 _LOOPS = tuple(
     """affine.for affine.parallel cf.br cf.cond_br enzyme.batch linalg. llvm.br llvm.cond_br
@@ -61,7 +61,9 @@ class _Loop(NamedTuple):
 def note_source_loops(module: ir.Operation) -> None:
     """Record where the loops are, before any stage makes loops of its own."""
     if remarks.wanted():
-        found = dict.fromkeys(op.location.attr for op in walk.prefixed(module, *_LOOPS))
+        arithmetic = walk.prefixed(module, "arith.", "math.")
+        maps = [op for op in arithmetic if any(types.is_tensor(x.type) for x in op.operands)]
+        found = dict.fromkeys(op.location.attr for op in [*walk.prefixed(module, *_LOOPS), *maps])
         module.attributes[remarks.SOURCE_LOOPS] = ir.ArrayAttr.get(list(found))
 
 

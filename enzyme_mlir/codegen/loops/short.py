@@ -70,7 +70,7 @@ def vectorize_short_loops(module: ir.Operation, target: Target) -> None:
         if any(op.name == "memref.store" for op in plan.packed):
             with build.before(plan.loop):
                 plan.build()
-            remarks.remark(plan.loop, f"vectorized all {plan.count} iterations at once")
+            remarks.on_loop(plan.loop, f"vectorized all {plan.count} iterations at once")
 
 
 def _is_short(loop: ir.Operation, trip_counts: range) -> bool:

@@ -10,7 +10,7 @@ from mlir import ir
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.ir import build, rewrite, symbols, types, vectors, walk
+from enzyme_mlir.ir import build, remarks, rewrite, symbols, types, vectors, walk
 
 _NO_INTRINSIC = frozenset("acosh asinh atanh cbrt erf erfc expm1 log1p".split())
 _SUFFIXES = {"f32": "f", "f64": "", "f80": "l", "f128": "f128"}
@@ -117,7 +117,8 @@ class _Library:
             scalar = self.from_libm(name, vectors.extract(vector, [position]))
             return [vectors.insert(scalar, carries[0], [position])]
 
-        loop = build.for_loop(0, simd.length_of(vector), [vector], one)
+        with remarks.scaffolding(self._module):
+            loop = build.for_loop(0, simd.length_of(vector), [vector], one)
         rewrite.keep_rolled(loop)
         return loop.result
 

@@ -114,17 +114,19 @@ class _Outliner:
     def thread_generic(self, op: ir.Operation, target: Target) -> None:
         axis, inside = _split_axis(generic := Generic(op)), walk.nested(op)[1:]
         is_plain = all(x.name in behaviour.LOADS or behaviour.is_pure(x) for x in inside)
-        if axis is None or not is_plain or any(types.is_tensor(x.type) for x in op.operands):
-            return
+        if not is_plain or any(types.is_tensor(x.type) for x in op.operands):
+            return remarks.on_loop(op, "not threaded: its body has effects, or it takes tensors")
+        if axis is None:
+            return  # A reduction may yet be threaded, once it is a loop.
         iterations = generic.trip_counts(build.dim)
         count = iterations.pop(axis)
         body = build.add(work.work_of(op, self._module.symbols), len(op.operands))
         each = work.product([body, *iterations])
         if work.is_small(total := work.product([count, each])):
-            return
+            return remarks.on_loop(op, f"not threaded: {work.TOO_LITTLE}")
         least = _TILED_ITERATIONS if tiles.fits(op) else 1
         if isinstance(count, int) and count <= least:
-            return
+            return remarks.on_loop(op, "not threaded: its parallel dimension is too short")
         # Two chunks of a row share no cache line, if its elements have two bytes or more.
         is_row = generic.outputs[-1].loops[-1] == axis
         multiple = max(target.cache_line_bytes // 2, 1) if is_row else 1

@@ -21,6 +21,7 @@ func.func @large(%x: memref<999x999xf64>, %y: memref<999xf64>) {
 // CHECK-LABEL: func.func @tensors(
 // CHECK: linalg.generic
 func.func @tensors(%x: tensor<999x999xf64>, %y: tensor<999xf64>) -> tensor<999xf64> {
+  // expected-remark @+1 {{not threaded: its body has effects, or it takes tensors}}
   %r = linalg.generic #rows ins(%x : tensor<999x999xf64>) outs(%y : tensor<999xf64>) {
   ^bb0(%a: f64, %old: f64):
     linalg.yield %a : f64

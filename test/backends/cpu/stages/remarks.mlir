@@ -61,3 +61,9 @@ func.func @rows(%a: tensor<?x?xf64>, %x: tensor<?xf64>, %y: tensor<?xf64>) -> te
                      outs(%y : tensor<?xf64>) -> tensor<?xf64>
   return %r : tensor<?xf64>
 }
+
+func.func @elementwise(%x: tensor<?xf64>) -> tensor<?xf64> {
+  // CHECK: :[[@LINE+1]]:8: remark: vectorized (width {{[0-9]+}}) (in @elementwise)
+  %y = math.sin %x : tensor<?xf64>
+  return %y : tensor<?xf64>
+}
