@@ -6,8 +6,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import machine, plan, report, straight_line
+from benchmarks import machine, nests, plan, report, straight_line
 from benchmarks.cells import measure
+from benchmarks.nests import to_mlir
 from benchmarks.problems import EVERY_CASE
 from benchmarks.results import Results
 
@@ -19,7 +20,8 @@ def _parser() -> argparse.ArgumentParser:
         " 1 if a cell of enzyme-mlir fails; a missed target or a failed peer is only reported.",
     )
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help=f"run only these of: {', '.join(plan.PARTS)}")
+    parts = ", ".join(plan.PARTS)
+    add("parts", nargs="*", metavar="PART", help=f"run only these of: {parts}; or a nest, by name")
     add("--size", choices=plan.SIZES, help="run the cases at only this size")
     add("--ours", action="store_true", help="run no peers")
     add("--rounds", type=int, default=10, metavar="N", help="bursts of each cell (default: 10)")
@@ -30,9 +32,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--load", type=Path, metavar="FILE", help="report what --json wrote, and run nothing")
     add(
         "--print",
-        choices=[*EVERY_CASE, straight_line.CASE],
+        choices=[*EVERY_CASE, straight_line.CASE, *nests.NESTS],
         metavar="CASE",
-        help="print the MLIR of a case, with its requests, and run nothing",
+        help="print the MLIR of a case or a nest, with its requests, and run nothing",
     )
     return parser
 
@@ -40,6 +42,8 @@ def _parser() -> argparse.ArgumentParser:
 def _source(case: str, size: str) -> str:
     if case == straight_line.CASE:
         return straight_line.source(straight_line.SIZES[size])
+    if case in nests.NESTS:
+        return to_mlir.source(nests.NESTS[case])
     return EVERY_CASE[case].derivative.source()
 
 
@@ -58,7 +62,7 @@ def _run(options: argparse.Namespace) -> Results:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
-    if unknown := [part for part in options.parts if part not in plan.PARTS]:
+    if unknown := [part for part in options.parts if part not in plan.NAMES]:
         parser.error(f"no part is called '{unknown[0]}'; choose from {', '.join(plan.PARTS)}")
     if options.chart and options.chart.suffix not in (".svg", ".png"):
         parser.error("the chart's name must end in .svg or .png")

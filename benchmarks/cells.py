@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import re
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -47,6 +48,19 @@ class Job(NamedTuple):
 
 
 @dataclass(frozen=True)
+class InPlace:
+    """A run that overwrites its arguments. Only `call` is timed."""
+
+    call: Run
+    reset: Callable[[], None]
+    """Gives the arguments their first values again."""
+    results: Callable[[], Arrays]
+
+    def __call__(self) -> None:
+        self.call()
+
+
+@dataclass(frozen=True)
 class Cell:
     """The figures of a job's fastest variant, or why there are none."""
 
@@ -65,6 +79,8 @@ def _burst(run: Run) -> float:
     best, now = math.inf, time.perf_counter()
     end = now + BURST_SECONDS
     while now < end:
+        if isinstance(run, InPlace):
+            run.reset()
         start = time.perf_counter()
         run()
         now = time.perf_counter()
@@ -100,7 +116,7 @@ def _try_variant(build: Callable[[], Run], expected: Arrays | None) -> tuple[Run
     first, peak = time.perf_counter() - start, _peak_bytes() - resident
     if expected is None:
         return run, Cell(seconds=first, peak_bytes=peak)
-    error = check(results, expected)
+    error = check(run.results() if isinstance(run, InPlace) else results, expected)
     del results
     seconds = min(_burst(run), _burst(run))
     return run, Cell(seconds, max(first - seconds, 0.0), peak, error)
@@ -184,13 +200,19 @@ def measure(
     """Check the jobs one by one, and then time them in turn, so that a busy spell costs all."""
     os.environ.setdefault("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)
     workers: dict[Job, _Worker] = {}
+    unchecked: dict[Job, Cell] = {}
     try:
         for job in jobs:
-            workers[job] = _Worker(job, expect(job), timeout)
+            try:
+                expected = expect(job)
+            except (OSError, subprocess.CalledProcessError) as error:
+                unchecked[job] = Cell(failure=f"no reference: {_reason(error)}")
+            else:
+                workers[job] = _Worker(job, expected, timeout)
         for _ in range(rounds):
             for worker in workers.values():
                 worker.time_again()
     finally:
         for worker in workers.values():
             worker.stop()
-    return ((job, worker.cell) for job, worker in workers.items())
+    return ((job, unchecked.get(job) or workers[job].cell) for job in jobs)

@@ -1,10 +1,11 @@
 """The results of a run as tables, in plain text or in Markdown."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks import operators, plan, straight_line, targets
+from benchmarks import nests, operators, plan, straight_line, targets
 from benchmarks.cells import Cell
 from benchmarks.problems import CASES, lorenz96
 from benchmarks.results import Results, Row
@@ -12,8 +13,10 @@ from benchmarks.targets import Ratio
 
 _CONTENDERS = {
     "ours": "enzyme-mlir",
+    "our_nests": "enzyme-mlir",
     "our_operators": "enzyme-mlir",
     "our_passes": "enzyme-mlir",
+    "c_nests": "C",
     "cpp": "C++",
     "xla": "JAX",
     "enzyme_llvm": "Enzyme LLVM",
@@ -112,6 +115,23 @@ def _expansions(results: Results) -> Table:
     return Table("Expanding a reverse request", ("Ops", "Ours", "Upstream"), rows)
 
 
+def _mean(ratios: Sequence[Ratio]) -> str:
+    values = [x.value for x in ratios]
+    return "-" if any(map(math.isnan, values)) else figure(statistics.geometric_mean(values))
+
+
+def _nests(results: Results, set_name: str) -> Table:
+    costs = targets.nest_costs(results, set_name)
+    rows = [
+        (name, f"{nests.NESTS[name].n:,}", duration(cost.gradient.over), *map(_ratio, cost))
+        for name, cost in costs.items()
+    ]
+    if len(rows) > 1:
+        rows.append(("geometric mean", "", "", *map(_mean, zip(*costs.values(), strict=True))))
+    header = ("Nest", "n", "Gradient", "Gradient / C", "Primal / C", "First call, s")
+    return Table(f"Loop nests on one core, {set_name}", header, rows)
+
+
 def _targets(results: Results) -> Table:
     rows = [
         (x.verdict, x.claim, f"{'≥' if x.is_floor else '≤'} {x.bound:g}", x.figure)
@@ -134,6 +154,7 @@ def _tables(results: Results) -> Iterator[Table]:
     parts = {plan.WIDTHS: _widths, plan.CALLS: _calls, straight_line.CASE: _expansions}
     parts[operators.CASE] = _operators
     yield from (table(results) for part, table in parts.items() if part in results.groups)
+    yield from (_nests(results, set_name) for set_name in nests.SETS)
     yield _targets(results)
     yield _failures(results)
 

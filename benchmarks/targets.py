@@ -4,8 +4,9 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from benchmarks import operators, plan, straight_line
+from benchmarks import nests, operators, plan, straight_line
 from benchmarks.cells import Cell, Job
 from benchmarks.problems import conv, lorenz96
 from benchmarks.results import Results, Row
@@ -103,6 +104,35 @@ def expansion(results: Results, size: str, contender: str = "our_passes") -> Cel
     return results.cell(straight_line.CASE, Job(straight_line.CASE, size, contender))
 
 
+class NestCost(NamedTuple):
+    gradient: Ratio
+    """Over the C primal, as is `primal`."""
+    primal: Ratio
+    first_call: Ratio
+    """From the source to the first gradient, over one second."""
+
+
+def nest_costs(results: Results, set_name: str) -> dict[str, NestCost]:
+    """Return the costs of those nests of a set that were run."""
+    costs = {}
+    for name in (nest.name for nest in nests.SETS[set_name] if nest.name in results.groups):
+        gradient, primal, c = (results.cell(name, job) for job in nests.jobs(name))
+        first_call = replace(gradient, seconds=gradient.compile_seconds + gradient.seconds)
+        costs[name] = NestCost(
+            Ratio(gradient, c), Ratio(primal, c), Ratio(first_call, Cell(seconds=1.0))
+        )
+    return costs
+
+
+def _nest_targets(results: Results, set_name: str) -> Iterator[Target]:
+    costs, title = nest_costs(results, set_name).items(), f"Nests, {set_name}"
+    gradients = {name: x.gradient for name, x in costs}
+    yield Target(f"{title}: gradient / C, geometric mean", gradients, 2.5, is_mean=True)
+    yield Target(f"{title}: gradient / C, each", gradients, 5)
+    yield Target(f"{title}: primal / C, each", {name: x.primal for name, x in costs}, 1.2)
+    yield Target(f"{title}: first call / 1 s, each", {name: x.first_call for name, x in costs}, 2)
+
+
 def targets(results: Results) -> Iterator[Target]:
     def each(ratio: Callable[[Row], Ratio], case: str | None = None) -> dict[str, Ratio]:
         return {row.title: ratio(row) for row in results.rows() if case in (None, row.case)}
@@ -142,3 +172,6 @@ def targets(results: Results) -> Iterator[Target]:
         ("Tridiagonal jacobian of 100,000 / its primal", operator_cost(results, "large"), 10),
     ):
         yield Target(claim, {"": cost}, bound)
+
+    for set_name in nests.SETS:
+        yield from _nest_targets(results, set_name)

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import enzyme_mlir
-from benchmarks import operators, plan, report, straight_line
+from benchmarks import nests, operators, plan, report, straight_line
 from benchmarks.__main__ import main
 from benchmarks.case import WrongAnswer, as_arrays, check
 from benchmarks.cells import Cell, Job, measure
 from benchmarks.contenders import cpp, our_passes, ours
+from benchmarks.nests import to_mlir
+from benchmarks.nests.nest import TINY
 from benchmarks.problems import CASES, EVERY_CASE
 from benchmarks.results import Results
 from benchmarks.targets import Ratio, Target
@@ -19,6 +21,10 @@ from benchmarks.targets import Ratio, Target
 # The two Lorenz-96 cases share a primal, and its wide variations differ only in their width.
 PRIMALS = [name for name in CASES if name != "lorenz96-reverse"]
 DERIVATIVES = [*CASES, "lorenz96-by-hand", "lorenz96-forward-3", "lorenz96-reverse-3"]
+
+needs_compiler = pytest.mark.skipif(
+    not shutil.which(cpp.COMPILER), reason="there is no C++ compiler"
+)
 
 
 @pytest.mark.parametrize(
@@ -31,7 +37,7 @@ def test_mlir_agrees_with_numpy(name: str, role: str) -> None:
     assert check(results, as_arrays(task.reference(*inputs))) < 1e-12
 
 
-@pytest.mark.skipif(not shutil.which(cpp.COMPILER), reason="there is no C++ compiler")
+@needs_compiler
 @pytest.mark.parametrize("name", PRIMALS)
 def test_cpp_agrees_with_numpy(name: str) -> None:
     job = Job(name, "tiny", "cpp", "primal")
@@ -45,6 +51,53 @@ def test_cpp_agrees_with_numpy(name: str) -> None:
 def test_operators_agree_with_numpy(size: str) -> None:
     for side in operators.ROWS[size].sides.values():
         assert check(side.build(7)(), [side.reference(7)]) < 1e-12
+
+
+@needs_compiler
+def test_nests_in_c_agree_with_python_and_their_mlir_is_valid() -> None:
+    for nest in nests.NESTS.values():
+        arrays = nest.inputs(TINY)
+        nest.function(TINY, *arrays)
+        expected = nests.expected(Job(nest.name, "tiny", "c_nests", "primal"))
+        assert check([x for x in arrays if x.dtype == np.float64], expected) < 1e-12
+        assert enzyme_mlir.parse(to_mlir.source(nest)).operation.verify()
+
+
+@needs_compiler
+@pytest.mark.parametrize("name", ["sparse_product", "neighbour_forces", "time_warping"])
+def test_nests_in_mlir_agree_with_c_after_a_reset(name: str) -> None:
+    program = enzyme_mlir.compile(to_mlir.source(nests.NESTS[name]))
+    for job, entry in zip(nests.jobs(name, "tiny"), ("gradient", "primal"), strict=False):
+        run = nests.runner(job)(program[entry])
+        with pytest.raises(WrongAnswer):
+            check(run.results(), plan.expected(job))
+        for _ in range(2):
+            run()
+            assert check(run.results(), plan.expected(job)) < 1e-12
+            run.reset()
+
+
+def test_nests_fail_without_a_compiler(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(cpp, "COMPILER", "no-such-compiler")
+    cells = dict(measure(nests.jobs("cholesky", "tiny"), plan.expected, rounds=1, timeout=120))
+    assert [cell.failure.partition(":")[0] for cell in cells.values()] == ["no reference"] * 3
+
+
+def test_held_out_nests_run_only_when_asked_for() -> None:
+    held_out = {nest.name for nest in nests.SETS["held out"]}
+    assert not held_out & plan.groups(["nests"], plan.SIZES, peers=True).keys()
+    assert held_out <= plan.groups(plan.PARTS, plan.SIZES, peers=True).keys()
+
+
+def test_report_of_nests_has_means_and_targets() -> None:
+    results = Results({"cores": "2"})
+    for name, seconds in (("cholesky", 0.2), ("spline_fit", 0.8)):
+        cells = Cell(seconds, compile_seconds=0.2), Cell(0.1), Cell(0.1)
+        results.groups[name] = dict(zip(nests.jobs(name), cells, strict=True))
+    text = report.render(Results.from_json(results.to_json()), markdown=True)
+    assert "| cholesky | 400 | 200 ms | 2.00 | 1.00 | 0.40 |" in text
+    assert "| geometric mean |  |  | 4.00 | 1.00 | 0.63 |" in text
+    assert "| missed | Nests, tuning: gradient / C, each | ≤ 5 | 8.00 at spline_fit;" in text
 
 
 def test_straight_line_request_is_expanded() -> None:

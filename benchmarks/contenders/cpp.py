@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,12 +18,12 @@ COMPILER = os.environ.get("CXX", "c++")
 FLAGS = ("-O3", "-march=native")
 
 
-def _library(source: Path) -> ctypes.CDLL:
+def library(source: Path, flags: Sequence[str] = FLAGS) -> ctypes.CDLL:
     with TemporaryDirectory() as folder:
-        library = Path(folder) / "loops.so"
-        command = [COMPILER, *FLAGS, "-shared", "-fPIC", str(source), "-o", str(library)]
+        output = Path(folder) / "loops.so"
+        command = [COMPILER, *flags, "-shared", "-fPIC", str(source), "-o", str(output)]
         subprocess.run(command, check=True)
-        return ctypes.CDLL(str(library))
+        return ctypes.CDLL(str(output))
 
 
 def variants(job: Job, shapes: Shapes) -> Variants:
@@ -31,7 +32,7 @@ def variants(job: Job, shapes: Shapes) -> Variants:
     arrays = [x for x in case.inputs(**size) if isinstance(x, np.ndarray)]
 
     def build() -> Run:
-        function = _library(PROBLEMS / f"{case.problem}.cpp")[task.entry]
+        function = library(PROBLEMS / f"{case.problem}.cpp")[task.entry]
         function.restype = None
         pointers = len(shapes) + len(arrays)
         function.argtypes = [ctypes.c_void_p] * pointers + [ctypes.c_long] * len(size)
