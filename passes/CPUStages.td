@@ -7,6 +7,10 @@ def MarkEntries : Stage<"enzyme-mark-entries", "backends.cpu.entry.mark_entries"
     "Mark the functions that Python can call, and their buffers as distinct"> {
   let options = [BoolOption<"overlapping", "overlapping", "Their buffers may share memory.">];
 }
+def MarkParallelAccesses : Optimization<"enzyme-mark-parallel-accesses",
+    "backends.cpu.parallel_accesses.mark_parallel_accesses",
+    "Mark for LLVM's vectorizer the innermost loops that carry no dependence through memory">;
+
 def MarkPointerAccesses : Stage<"enzyme-mark-pointer-accesses",
     "backends.cpu.llvm.pointers.mark_pointer_accesses",
     "Tell the program's own accesses through pointers from those that lowering will add"> {

@@ -1,5 +1,9 @@
 // The stages that order, tile and vectorize loops on buffers.
 
+def PromoteToRegisters : Optimization<"enzyme-promote-to-registers",
+    "codegen.loops.register_promotion.promote_to_registers",
+    "Keep in a register an element that an innermost loop only reads, or only adds to">;
+
 def LowerTransfers : Stage<"enzyme-lower-transfers", "codegen.loops.transfers.lower_transfers",
     "Lower vector transfers and strided copies">;
 def ScheduleLinalg : Optimization<"enzyme-schedule-linalg", "codegen.loops.schedule.schedule_linalg",

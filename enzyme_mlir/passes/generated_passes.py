@@ -51,6 +51,8 @@ PASSES = (
          "Mark the functions that Python can call, and their buffers as distinct", (
         Option("overlapping", "overlapping", False, "Their buffers may share memory."),
     )),
+    Pass("Optimization", "enzyme-mark-parallel-accesses", "backends.cpu.parallel_accesses.mark_parallel_accesses",
+         "Mark for LLVM's vectorizer the innermost loops that carry no dependence through memory"),
     Pass("Stage", "enzyme-mark-pointer-accesses", "backends.cpu.llvm.pointers.mark_pointer_accesses",
          "Tell the program's own accesses through pointers from those that lowering will add", (
         Option("check-bounds", "check_bounds", False, "Their bounds will be checked."),
@@ -122,6 +124,8 @@ PASSES = (
          "Make loops of the linalg ops and copies on buffers, and grid loops of the large ones"),
     Pass("Stage", "enzyme-inline-grids", "codegen.grids.grid_bodies.inline_grids",
          "Turn the calls of grid bodies back into loops, and inline all other calls"),
+    Pass("Optimization", "enzyme-promote-to-registers", "codegen.loops.register_promotion.promote_to_registers",
+         "Keep in a register an element that an innermost loop only reads, or only adds to"),
     Pass("Stage", "enzyme-lower-transfers", "codegen.loops.transfers.lower_transfers",
          "Lower vector transfers and strided copies"),
     Pass("Optimization", "enzyme-schedule-linalg", "codegen.loops.schedule.schedule_linalg",

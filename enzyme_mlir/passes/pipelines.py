@@ -69,9 +69,7 @@ def _if(condition: bool, *passes: str) -> tuple[str, ...]:
     return passes if condition else ()
 
 
-def expand_for_cpu(
-    hosted: bool = False, check_bounds: bool = False, overlapping: bool = False
-) -> list[str]:
+def _differentiate_for_cpu(hosted: bool, check_bounds: bool, overlapping: bool) -> list[str]:
     return [
         "enzyme-check-attributes{machine=cpu}",
         *_if(hosted, f"enzyme-mark-entries{{overlapping={overlapping}}}"),
@@ -80,9 +78,12 @@ def expand_for_cpu(
         *_if(check_bounds, "enzyme-check-bounds"),
         *EXPAND_FOR_TARGET,
         *TIDY_DERIVATIVES,
-        "enzyme-drop-generated-marks",
         *_if(check_bounds, "enzyme-drop-alignment"),
     ]
+
+
+def expand_for_cpu(hosted: bool = False, check_bounds: bool = False) -> list[str]:
+    return [*_differentiate_for_cpu(hosted, check_bounds, False), "enzyme-drop-generated-marks"]
 
 
 def to_llvm(
@@ -90,7 +91,10 @@ def to_llvm(
 ) -> list[str]:
     return [
         "enzyme-note-source-loops",
-        *expand_for_cpu(hosted, check_bounds, overlapping),
+        *_differentiate_for_cpu(hosted, check_bounds, overlapping),
+        "enzyme-promote-to-registers",
+        "enzyme-mark-parallel-accesses",
+        "enzyme-drop-generated-marks",
         *_if(hosted, f"enzyme-mark-pointer-accesses{{check-bounds={check_bounds}}}"),
         *_if(hosted, "enzyme-emit-entries"),
         "enzyme-avoid-library-names",

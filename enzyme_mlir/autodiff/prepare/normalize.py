@@ -19,6 +19,7 @@ from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.lower import lower_to_stock, raise_lane_ops
 from enzyme_mlir.autodiff.prepare import barriers
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
+from enzyme_mlir.autodiff.prepare.variables import variables_to_values
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
@@ -120,6 +121,7 @@ def _canonicalize(symbols: Symbols, function: ir.Operation) -> None:
     with keeping_checkpoints(function):
         _apply_expansions(symbols, function)
         barriers.move_to_loads(function)
+        variables_to_values(function)
         run_passes(function, "canonicalize")
         hoist_invariants(function)
         simplify(function)

@@ -10,6 +10,7 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
 from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
 from enzyme_mlir.backends.cpu.llvm.words import make_internal
 from enzyme_mlir.backends.cpu.llvm_remarks import remark_on_llvm
+from enzyme_mlir.backends.cpu.parallel_accesses import annotate_parallel_accesses
 from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.codegen.target import TARGET, Target
 from enzyme_mlir.codegen.to_branches import refuse_leftovers, to_branches
@@ -55,6 +56,7 @@ def convert_to_llvm(
         for op in walk.named(module, "llvm.getelementptr", "llvm.mul", "llvm.add"):
             rewrite.rebuild(op, list(op.operands))
     lower_halves(module)
+    annotate_parallel_accesses(module)
 
 
 def _distinct_pointers(function: ir.Operation) -> list[int]:

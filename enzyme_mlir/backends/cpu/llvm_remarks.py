@@ -19,6 +19,7 @@ from enzyme_mlir.backends.cpu.entry import entries_of
 from enzyme_mlir.backends.cpu.llvm.call_graph import CallGraph, uses_in
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
 from enzyme_mlir.backends.cpu.llvm.wide_vectors import ELEMENTWISE
+from enzyme_mlir.backends.cpu.parallel_accesses import GROUP
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.errors import Position, position_of
 from enzyme_mlir.ir import remarks, symbols, types, walk
@@ -145,8 +146,12 @@ def _start_loops_at(function: ir.Operation, lines: dict[ir.Operation, int]) -> N
         start = scope.replace('"loops":0:0', f'"loops":{line}:0')
         kept = given.partition("startLoc")[0].rstrip(", ")
         texts.append(f"#llvm.loop_annotation<{kept}{', ' * bool(kept)}startLoc = {start}>")
-    location, *annotations = ir.ArrayAttr(ir.Attribute.parse(f"[{scope}, {', '.join(texts)}]"))
+    text = f"[{scope}, [{GROUP}], {', '.join(texts)}]"
+    location, groups, *annotations = ir.ArrayAttr(ir.Attribute.parse(text))
     function.location = ir.Location.from_attr(location)
+    for op in walk.named(function, "llvm.load", "llvm.store"):
+        if "access_groups" in op.attributes:
+            op.attributes["access_groups"] = groups
     for branch, annotation in zip(lines, annotations, strict=True):
         branch.attributes["loop_annotation"] = annotation
 

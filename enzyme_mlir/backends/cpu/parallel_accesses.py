@@ -1,0 +1,71 @@
+"""Tells LLVM's vectorizer which innermost loops carry no dependence through memory.
+
+It would otherwise test at run time whether ranges of addresses overlap, and stay scalar if they do.
+They do for two rows of one matrix, once it has widened the ranges to those of the loop outside.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.analysis.aliasing import ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.dependences import Dependences
+from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.reductions import accesses_in
+from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
+from enzyme_mlir.ir import rewrite, types, walk
+
+MARK = "enzyme.parallel_accesses"
+"""Marks such a loop. Its value is of the LLVM dialect, so that MLIR moves it to the back edge."""
+GROUP = "#llvm.access_group<id = distinct[0]<>>"
+
+_MIN_TRIP_COUNT = 16
+"""LLVM unrolls a shorter loop."""
+_MAX_ACCESSES = 64
+
+
+def mark_parallel_accesses(module: ir.Operation) -> None:
+    aliasing, facts = ModuleAliasing(Symbols(module)), dict[ir.Operation, Dependences]()
+    for loop in filter(_is_candidate, walk.named(module, "scf.for")):
+        if (function := walk.function_of(loop)) is not None:
+            if function not in facts:
+                facts[function] = Dependences(aliasing.of(function))
+            if not any(facts[function].carried(loop)):
+                loop.attributes[MARK] = ir.Attribute.parse("#llvm.loop_annotation<>")
+
+
+def _is_candidate(loop: ir.Operation) -> bool:
+    """Whether it only loads, computes and stores numbers, so that no stage adds an access."""
+    ops = walk.ops(walk.body(loop))
+    if Range.of(loop).static_count() in range(_MIN_TRIP_COUNT) or any(len(x.regions) for x in ops):
+        return False
+    names = [op.name for op in accesses_in(loop)]
+    return (
+        len(names) <= _MAX_ACCESSES
+        and "memref.store" in names
+        and set(names) <= {"memref.load", "memref.store"}
+        and not any(types.is_tensor(x.type) for op in ops for x in (*op.operands, *op.results))
+        and "loop_annotation" not in loop.attributes
+    )
+
+
+def annotate_parallel_accesses(module: ir.Operation) -> None:
+    """Spell the marks as LLVM reads them: by a group of accesses, which the back edge names."""
+    edges = [op for op in walk.named(module, "llvm.br", "llvm.cond_br") if MARK in op.attributes]
+    text = f"[[{GROUP}], #llvm.loop_annotation<parallelAccesses = {GROUP}>]"
+    groups, annotation = ir.ArrayAttr(ir.Attribute.parse(text))
+    for function in dict.fromkeys(op.block.owner.operation for op in edges):
+        # A loop that has gained lanes or control flow since is not the one that was marked.
+        for blocks in (x for x in ControlFlow(function).loop_blocks.values() if len(x) == 2):
+            ops = [op for block in blocks for op in walk.ops(block)]
+            marked = [op for op in ops if MARK in op.attributes]
+            if not marked or any(isinstance(x.type, ir.VectorType) for y in ops for x in y.results):
+                continue
+            for op in ops:
+                if op.name in ("llvm.load", "llvm.store"):
+                    op.attributes["access_groups"] = groups
+                elif op in marked:
+                    op.attributes["loop_annotation"] = annotation
+    for edge in edges:
+        rewrite.discard(edge, MARK)
