@@ -133,12 +133,48 @@ def twice(a, b, n, loop):
     elimination(a, b, n, loop)
 
 
+def triangular_product(a, b, n, loop):
+    """Each element of `b` is read only before its row is updated."""
+    for i in loop(0, n):
+        for j in loop(0, n):
+            for k in loop(i + 1, n):
+                b[i, j] += a[k, i] * b[k, j]
+
+
+def squared_back(a, b, n, loop):
+    """A product, whose operand a second nest overwrites."""
+    for i in loop(0, n):
+        for j in loop(0, n):
+            for k in loop(0, n):
+                b[i, j] += a[i, k] * a[k, j]
+    for i in loop(0, n):
+        for j in loop(0, n):
+            a[i, j] = b[i, j]
+
+
+def correlation(a, b, n, loop):
+    """Each element is updated from those to its right."""
+    for i in loop(0, n):
+        for j in loop(0, n):
+            for k in loop(1, n - j):
+                a[i, j] += b[0, k] * a[i, j + k]
+
+
+def mixed_product(a, b, n, loop):
+    """Some elements of `b` are read before their update, and some after."""
+    for i in loop(0, n):
+        for j in loop(0, n):
+            for k in loop(0, n):
+                b[i, j] += a[k, i] * b[k, j] * 0.1
+
+
 def crossed(a, b, n, loop):
     for i in loop(1, n):
         b[i - 1, 0] = a[i, 0] * a[i, 0]
 
 
 NESTS = [elimination, cholesky, substitution, wavefront, overwritten_later, repeated]
+NESTS += [triangular_product, squared_back, correlation, mixed_product]
 CALL = f"func.call @callee(%a, %b) : ({M}, {M}) -> ()\n"
 CASES = {
     **{nest.__name__: (nest, body(nest)) for nest in NESTS},
@@ -195,3 +231,11 @@ def test_what_survives_is_not_taped(name, depths):
         expanded(ask(CALLEE + function("f", CASES[name][1]), "autodiff", "dup dup"))
     loops = [re.search(r"^taped f64 .*? at lines? (.*?), 8 bytes", x.message) for x in found]
     assert {len(re.findall(r"\d+", x[1])) for x in loops if x} == depths
+
+
+@pytest.mark.parametrize("name", ["triangular_product", "squared_back", "correlation"])
+def test_what_is_read_as_it_came_is_copied_once(name):
+    with remarks.collecting() as found:
+        enzyme_mlir.compile(ask(function("f", CASES[name][1]), "autodiff", "dup dup"))
+    taped = [x.message.partition(":")[0] for x in found if x.message.startswith("taped")]
+    assert taped == ["taped the whole buffer, once"]

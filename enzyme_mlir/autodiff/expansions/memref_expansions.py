@@ -17,7 +17,7 @@ from enzyme_mlir.autodiff.tidy.allocas import SCOPE, dissolve_scope
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 
-def _copy_elements(source: ir.Value, target: ir.Value, extents: Sequence[build.Extent]) -> None:
+def copy_elements(source: ir.Value, target: ir.Value, extents: Sequence[build.Extent]) -> None:
     bounds = [(0, extent, 1) for extent in extents]
     parallel_nest(bounds, [], lambda at, _: buffers.store(buffers.load(source, at), target, at))
 
@@ -27,7 +27,7 @@ def _copy(op: ir.Operation) -> list[ir.Value] | None:
     source, target = op.operands
     if not types.is_memref(source.type) or not types.is_memref(target.type):
         return None
-    _copy_elements(source, target, build.dims(target))
+    copy_elements(source, target, build.dims(target))
     return []
 
 
@@ -37,7 +37,7 @@ def _realloc(op: ir.Operation) -> list[ir.Value]:
     extents = build.join_extents(types.shape(op.result.type), size)
     grown = buffers.allocate(extents, types.element(source.type), like=source.type)
     kept = build.arith("minui", build.dim(source, 0), extents[0])
-    _copy_elements(source, grown, [kept])
+    copy_elements(source, grown, [kept])
     buffers.free(source)
     return [grown]
 

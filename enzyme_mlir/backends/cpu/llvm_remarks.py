@@ -145,7 +145,7 @@ def _start_loops_at(function: ir.Operation, lines: dict[ir.Operation, int]) -> N
         given = str(branch.attributes.get("loop_annotation", "<>")).partition("<")[2][:-1]
         start = scope.replace('"loops":0:0', f'"loops":{line}:0')
         kept = given.partition("startLoc")[0].rstrip(", ")
-        texts.append(f"#llvm.loop_annotation<{kept}{', ' * bool(kept)}startLoc = {start}>")
+        texts.append(f"#llvm.loop_annotation<startLoc = {start}{', ' * bool(kept)}{kept}>")
     text = f"[{scope}, [{GROUP}], {', '.join(texts)}]"
     location, groups, *annotations = ir.ArrayAttr(ir.Attribute.parse(text))
     function.location = ir.Location.from_attr(location)
