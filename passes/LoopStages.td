@@ -1,5 +1,9 @@
 // The stages that order, tile and vectorize loops on buffers.
 
+def InterchangeLoops : Optimization<"enzyme-interchange-loops",
+    "codegen.loops.interchange.interchange_loops",
+    "Of two loops that sum into memory, put inside the one that walks along rows">;
+
 def PromoteToRegisters : Optimization<"enzyme-promote-to-registers",
     "codegen.loops.register_promotion.promote_to_registers",
     "Keep in a register an element that an innermost loop only reads, or only adds to">;

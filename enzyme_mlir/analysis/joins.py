@@ -103,6 +103,10 @@ class Range:
             return None
         return len(range(lower, upper, step))
 
+    def is_short(self) -> bool:
+        """Whether there are known to be so few iterations that a compiler unrolls them all."""
+        return self.static_count() in range(16)
+
     def count(self) -> build.Extent:
         """Build the number of iterations, as an index."""
         known = self.static_count()

@@ -92,6 +92,8 @@ def to_llvm(
     return [
         "enzyme-note-source-loops",
         *_differentiate_for_cpu(hosted, check_bounds, overlapping),
+        "lower-affine",
+        "enzyme-interchange-loops",
         "enzyme-promote-to-registers",
         "enzyme-mark-parallel-accesses",
         "enzyme-drop-generated-marks",

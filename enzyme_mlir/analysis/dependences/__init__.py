@@ -24,7 +24,8 @@ from typing import TypeVar
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, reductions
-from enzyme_mlir.analysis.aliasing import Aliasing, Memory
+from enzyme_mlir.analysis.aliasing import Aliasing, Memory, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import presburger
 from enzyme_mlir.analysis.dependences.model import Access, Model, Scope, View, never_equal, slope
 from enzyme_mlir.analysis.dependences.presburger import Execution
@@ -301,6 +302,18 @@ class Dependences:
         second.meet(theirs, ours, loop, later)
         answer = self.ask(presburger.can_both_happen, first, second)
         return {True: Cause.ELEMENTS, False: None, None: Cause.BUDGET}[answer]
+
+
+def by_function(
+    module: ir.Operation, ops: Iterable[ir.Operation]
+) -> Iterator[tuple[Dependences, list[ir.Operation]]]:
+    """Yield those of `ops` that lie in each function, with what answers questions about it."""
+    aliasing, groups = ModuleAliasing(Symbols(module)), dict[ir.Operation, list[ir.Operation]]()
+    for op in ops:
+        if (function := walk.function_of(op)) is not None and function.parent == module:
+            groups.setdefault(function, []).append(op)
+    for function, own in groups.items():
+        yield Dependences(aliasing.of(function)), own
 
 
 def _updates(accesses: Sequence[Access], aliasing: Aliasing) -> dict[ir.Operation, Update]:

@@ -22,7 +22,6 @@ from enzyme_mlir.autodiff.expansions.memref_expansions import copy_elements
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.ir import buffers, build, remarks, types, walk
 
-_MIN_TRIP_COUNT = 16
 _MAX_WRITES = 32
 """A buffer with more is left alone, so that the time stays linear."""
 
@@ -36,7 +35,7 @@ def read_from_snapshots(workspace: Workspace, function: ir.Operation) -> None:
             if _is_repeated(load, nest) and _is_first_and_lost(facts(), load, nest):
                 chosen.setdefault((nest, load.operands[0]), []).append(load)
     for (nest, buffer), loads in chosen.items():
-        with build.before(nest):
+        with build.before(nest), remarks.scaffolding(nest):
             copy = buffers.allocate_like(buffer)
             copy_elements(buffer, copy, build.dims(buffer))
         remarks.remark(loads[0], "taped the whole buffer, once: its elements are overwritten later")
@@ -49,7 +48,7 @@ def read_from_snapshots(workspace: Workspace, function: ir.Operation) -> None:
 def _is_repeated(load: ir.Operation, nest: ir.Operation) -> bool:
     """Whether the load lies in more long loops than its buffer of floats has dimensions."""
     buffer, loops = load.operands[0], (op for op in walk.ancestors(load) if op.name == "scf.for")
-    depth = sum(Range.of(x).static_count() not in range(_MIN_TRIP_COUNT) for x in loops)
+    depth = sum(not Range.of(x).is_short() for x in loops)
     source = walk.definer(buffer)
     return (
         0 < len(types.shape(buffer.type)) < depth

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.analysis.aliasing import ModuleAliasing
-from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.analysis.dependences import Dependences
+from enzyme_mlir.analysis.dependences import by_function
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
@@ -20,25 +18,19 @@ MARK = "enzyme.parallel_accesses"
 """Marks such a loop. Its value is of the LLVM dialect, so that MLIR moves it to the back edge."""
 GROUP = "#llvm.access_group<id = distinct[0]<>>"
 
-_MIN_TRIP_COUNT = 16
-"""LLVM unrolls a shorter loop."""
 _MAX_ACCESSES = 64
 
 
 def mark_parallel_accesses(module: ir.Operation) -> None:
-    aliasing, facts = ModuleAliasing(Symbols(module)), dict[ir.Operation, Dependences]()
-    for loop in filter(_is_candidate, walk.named(module, "scf.for")):
-        if (function := walk.function_of(loop)) is not None:
-            if function not in facts:
-                facts[function] = Dependences(aliasing.of(function))
-            if not any(facts[function].carried(loop)):
-                loop.attributes[MARK] = ir.Attribute.parse("#llvm.loop_annotation<>")
+    for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
+        for loop in (x for x in loops if not any(facts.carried(x))):
+            loop.attributes[MARK] = ir.Attribute.parse("#llvm.loop_annotation<>")
 
 
 def _is_candidate(loop: ir.Operation) -> bool:
     """Whether it only loads, computes and stores numbers, so that no stage adds an access."""
     ops = walk.ops(walk.body(loop))
-    if Range.of(loop).static_count() in range(_MIN_TRIP_COUNT) or any(len(x.regions) for x in ops):
+    if Range.of(loop).is_short() or any(len(x.regions) for x in ops):
         return False
     names = [op.name for op in accesses_in(loop)]
     return (

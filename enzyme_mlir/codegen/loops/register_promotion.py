@@ -17,38 +17,27 @@ from collections.abc import Iterable, Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import ModuleAliasing
-from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.analysis.dependences import Dependences
+from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, commuting_additions
 from enzyme_mlir.ir import build, rewrite, types, walk
 
-_MIN_TRIP_COUNT = 16
-"""LLVM unrolls a shorter loop."""
 _MAX_ACCESSES = 64
 
 
 def promote_to_registers(module: ir.Operation) -> None:
-    aliasing, loops = ModuleAliasing(Symbols(module)), dict[ir.Operation, list[ir.Operation]]()
-    for loop in filter(_is_candidate, walk.named(module, "scf.for")):
-        if (function := walk.function_of(loop)) is not None:
-            loops.setdefault(function, []).append(loop)
-    plans = []
-    for function, own in loops.items():
-        facts = Dependences(aliasing.of(function))
-        plans += [(loop, _loads(facts, loop), _sums(facts, loop)) for loop in own]
-    for loop, loads, sums in plans:
-        for load in loads:
-            _hoist(load, loop)
-        if sums:
-            _carry(sums, loop)
+    for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
+        for loop, loads, sums in [(x, _loads(facts, x), _sums(facts, x)) for x in loops]:
+            for load in loads:
+                _hoist(load, loop)
+            if sums:
+                _carry(sums, loop)
 
 
 def _is_candidate(loop: ir.Operation) -> bool:
     """Whether this is a long innermost loop that only computes, loads and stores."""
-    if Range.of(loop).static_count() in range(_MIN_TRIP_COUNT) or walk.named(loop, *LOOPS)[:-1]:
+    if Range.of(loop).is_short() or walk.named(loop, *LOOPS)[:-1]:
         return False
     names = [op.name for op in accesses_in(loop)]
     return (
