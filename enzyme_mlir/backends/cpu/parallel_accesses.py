@@ -6,9 +6,12 @@ They do for two rows of one matrix, once it has widened the ranges to those of t
 
 from __future__ import annotations
 
+from itertools import combinations
+
 from mlir import ir
 
-from enzyme_mlir.analysis.dependences import by_function
+from enzyme_mlir.analysis.dependences import Dependences, by_function
+from enzyme_mlir.analysis.dependences.model import Access, slope
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
@@ -23,7 +26,7 @@ _MAX_ACCESSES = 64
 
 def mark_parallel_accesses(module: ir.Operation) -> None:
     for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
-        for loop in (x for x in loops if not any(facts.carried(x))):
+        for loop in (x for x in loops if not any(facts.carried(x)) and _keeps_order(facts, x)):
             loop.attributes[MARK] = ir.Attribute.parse("#llvm.loop_annotation<>")
 
 
@@ -40,6 +43,32 @@ def _is_candidate(loop: ir.Operation) -> bool:
         and not any(types.is_tensor(x.type) for op in ops for x in (*op.operands, *op.results))
         and "loop_annotation" not in loop.attributes
     )
+
+
+def _keeps_order(facts: Dependences, loop: ir.Operation) -> bool:
+    """Whether LLVM cannot move a store past a later access of the same iteration that it meets.
+
+    It gathers strided accesses into groups, and in a marked loop knows no dependence to stop it.
+    """
+    ops = accesses_in(loop)
+    strided = {x.op for x in facts.accesses_in(loop) if not _is_consecutive(x, loop)}
+    facts.allow()
+    return not any(
+        first.name == "memref.store"
+        and strided & {first, then}
+        and facts.depends(first, then, loop)
+        for first, then in combinations(ops, 2)
+    )
+
+
+def _is_consecutive(access: Access, loop: ir.Operation) -> bool:
+    """Whether each iteration goes to the same element as the last, or to its neighbour."""
+    scope, (view, subscripts) = access.scope, next(iter(access.subscripts.items()))
+    *rows, last = [slope(x, scope.depth - 1, scope) for x in subscripts] or [0]
+    is_dense = not view.is_flattened and list(view.strides[-1:]) in ([], [1])
+    is_dense &= walk.constant_int(Range.of(loop).step) == 1
+    is_along_row = view.depth < scope.depth and set(rows) <= {0}
+    return is_along_row and (last == 0 or (is_dense and last in (1, -1)))
 
 
 def annotate_parallel_accesses(module: ir.Operation) -> None:

@@ -45,6 +45,19 @@ func.func @gather(%a: !v, %b: !v {llvm.noalias}, %at: memref<?xindex>, %n: index
   return
 }
 
+// Accesses along a row stay in their order.
+// CHECK-LABEL: func.func @consecutive(
+// CHECK: enzyme.parallel_accesses
+func.func @consecutive(%a: !m, %x: f64, %i: index, %k: index, %n: index) {
+  %c1 = arith.constant 1 : index
+  scf.for %j = %c1 to %n step %c1 {
+    memref.store %x, %a[%i, %j] : !m
+    %y = memref.load %a[%k, %j] : !m
+    memref.store %y, %a[%i, %j] : !m
+  }
+  return
+}
+
 // A recurrence, and two buffers that may overlap.
 // CHECK-LABEL: func.func @dependent(
 // CHECK-NOT: enzyme.parallel_accesses
@@ -60,6 +73,21 @@ func.func @dependent(%a: !v, %b: !v, %n: index) {
   scf.for %j = %c1 to %n step %c1 {
     %x = memref.load %a[%j] : !v
     memref.store %x, %b[%j] : !v
+  }
+  return
+}
+
+// LLVM would join the two stores, and so move the first past a load that may read what it wrote.
+// CHECK-LABEL: func.func @interleaved(
+// CHECK-NOT: enzyme.parallel_accesses
+func.func @interleaved(%a: !m, %x: f64, %i: index, %k: index, %n: index) {
+  %c1 = arith.constant 1 : index
+  scf.for %j = %c1 to %n step %c1 {
+    %even = arith.addi %j, %j : index
+    %odd = arith.addi %even, %c1 : index
+    memref.store %x, %a[%i, %even] : !m
+    %y = memref.load %a[%k, %even] : !m
+    memref.store %y, %a[%i, %odd] : !m
   }
   return
 }
