@@ -239,3 +239,17 @@ def test_what_is_read_as_it_came_is_copied_once(name):
         enzyme_mlir.compile(ask(function("f", CASES[name][1]), "autodiff", "dup dup"))
     taped = [x.message.partition(":")[0] for x in found if x.message.startswith("taped")]
     assert taped == ["taped the whole buffer, once"]
+
+
+def test_an_argument_is_not_copied_for_each_of_many_calls():
+    """They might each work on a part of it, and at the same time."""
+    source = ask(function("f", body(correlation)), "autodiff", "dup dup", name="gradient")
+    source += f"""func.func @many(%a: {M}, %da: {M}, %b: {M}, %db: {M}, %n: index) {{
+      affine.for %i = 0 to %n {{
+        func.call @gradient(%a, %da, %b, %db) : ({M}, {M}, {M}, {M}) -> ()
+      }}
+      return
+    }}"""
+    with remarks.collecting() as found:
+        enzyme_mlir.compile(source)
+    assert not any("whole buffer" in x.message for x in found)

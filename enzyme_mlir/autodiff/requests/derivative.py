@@ -58,7 +58,7 @@ class Builder:
         tell_varied(workspace, primal, varied)
         if request.mode is Mode.REVERSE:
             loop_preparation.prepare_for_reverse(workspace, primal)
-            snapshots.read_from_snapshots(workspace, primal)
+            snapshots.read_from_snapshots(workspace, primal, request.callee)
         seeded = requests.DUPLICATED if request.mode is Mode.FORWARD else requests.ACTIVE
         results = _positions(request.ret_activity, self.type.results, seeded)
         self.activity = workspace.activity(primal, Marks(varied, results))

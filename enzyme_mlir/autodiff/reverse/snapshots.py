@@ -19,14 +19,16 @@ from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff.expansions.memref_expansions import copy_elements
+from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.ir import buffers, build, remarks, types, walk
 
 _MAX_WRITES = 32
 """A buffer with more is left alone, so that the time stays linear."""
 
 
-def read_from_snapshots(workspace: Workspace, function: ir.Operation) -> None:
+def read_from_snapshots(workspace: Workspace, function: ir.Operation, name: str) -> None:
     """Only the outermost loops of `function` get copies, so a call makes each of those once."""
     facts = cache(lambda: Dependences(workspace.aliasing.of(function)))
     chosen: dict[tuple[ir.Operation, ir.Value], list[ir.Operation]] = {}
@@ -35,6 +37,8 @@ def read_from_snapshots(workspace: Workspace, function: ir.Operation) -> None:
             if _is_repeated(load, nest) and _is_first_and_lost(facts(), load, nest):
                 chosen.setdefault((nest, load.operands[0]), []).append(load)
     for (nest, buffer), loads in chosen.items():
+        if walk.definer(buffer) is None and name in workspace.once(_run_many_times):
+            continue
         with build.before(nest), remarks.scaffolding(nest):
             copy = buffers.allocate_like(buffer)
             copy_elements(buffer, copy, build.dims(buffer))
@@ -43,6 +47,26 @@ def read_from_snapshots(workspace: Workspace, function: ir.Operation) -> None:
             buffers.free(copy)
         for load in loads:
             load.operands[0] = copy
+
+
+def _run_many_times(workspace: Workspace) -> set[str]:
+    """Name the functions that control flow, a batch or a kernel reaches.
+
+    Each call may work on its own part of an argument. A copy of the whole would cost too much, and
+    its adjoint would race with the other calls.
+    """
+    module = workspace.symbols.module
+    symbols = symbols_of(module)
+    if module.name == "gpu.module":
+        return set(symbols)
+    roots = [
+        symbols[x.value]
+        for op in walk.nested(module)
+        for x in walk.attributes(op).values()
+        if isinstance(x, ir.FlatSymbolRefAttr) and x.value in symbols
+        if op.name == "enzyme.batch" or op.parent != walk.function_of(op)
+    ]
+    return set(map(walk.symbol_name, reachable(module, roots)))
 
 
 def _is_repeated(load: ir.Operation, nest: ir.Operation) -> bool:
