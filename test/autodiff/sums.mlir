@@ -51,14 +51,15 @@ func.func @overwritten(%x: memref<?xf64>, %n: index) -> f64 {
   %zero = arith.constant 0.0 : f64
   %sum = scf.for %i = %c0 to %n step %c1 iter_args(%before = %zero) -> f64 {
     %more = scf.for %j = %c0 to %n step %c1 iter_args(%partial = %before) -> f64 {
-      %v = memref.load %x[%j] : memref<?xf64>
+      %back = arith.subi %n, %j : index
+      %v = memref.load %x[%back] : memref<?xf64>
       %term = math.sin %v : f64
       %next = arith.addf %partial, %term : f64
       scf.yield %next : f64
     }
     scf.yield %more : f64
   }
-  memref.store %zero, %x[%c0] : memref<?xf64>
+  memref.store %zero, %x[%c1] : memref<?xf64>
   return %sum : f64
 }
 func.func @main(%x: memref<?xf64>, %dx: memref<?xf64>, %n: index, %seed: f64) {

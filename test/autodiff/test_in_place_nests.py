@@ -253,3 +253,16 @@ def test_an_argument_is_not_copied_for_each_of_many_calls():
     with remarks.collecting() as found:
         enzyme_mlir.compile(source)
     assert not any("whole buffer" in x.message for x in found)
+
+
+def test_an_argument_is_not_copied_for_a_row_that_the_caller_picks():
+    def one_row(a, b, n, loop):
+        for _ in loop(0, n):
+            for j in loop(0, n):
+                for k in loop(0, n):
+                    b[j, k] += a[n - 1, k] * a[n - 1, j]
+        a[n - 1, 0] = b[0, 0]
+
+    with remarks.collecting() as found:
+        enzyme_mlir.compile(ask(function("f", body(one_row)), "autodiff", "dup dup"))
+    assert not any("whole buffer" in x.message for x in found)

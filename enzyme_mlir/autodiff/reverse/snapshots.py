@@ -15,6 +15,7 @@ from itertools import islice
 
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import Range
@@ -34,7 +35,8 @@ def read_from_snapshots(workspace: Workspace, function: ir.Operation, name: str)
     chosen: dict[tuple[ir.Operation, ir.Value], list[ir.Operation]] = {}
     for nest in (op for op in walk.ops(walk.body(function)) if op.name == "scf.for"):
         for load in walk.named(nest, "memref.load"):
-            if _is_repeated(load, nest) and _is_first_and_lost(facts(), load, nest):
+            is_worthwhile = _is_repeated(load, nest) and _sweeps(load)
+            if is_worthwhile and _is_first_and_lost(facts(), load, nest):
                 chosen.setdefault((nest, load.operands[0]), []).append(load)
     for (nest, buffer), loads in chosen.items():
         if walk.definer(buffer) is None and name in workspace.once(_run_many_times):
@@ -81,6 +83,27 @@ def _is_repeated(load: ir.Operation, nest: ir.Operation) -> bool:
         and (source is None or source.name == "memref.alloc")
         and not is_inside(buffer, nest)
     )
+
+
+def _sweeps(load: ir.Operation) -> bool:
+    """Whether the loops alone say where the load starts, so that no caller picks a slice."""
+
+    def sources(value: ir.Value) -> list[ir.Value]:
+        if (op := walk.definer(value)) is not None:
+            return list(op.operands)
+        owner = walk.block_of(value).owner.operation
+        return [owner.operands[0], owner.operands[2]] if _is_iv(value) else []
+
+    every = [post_order([index], sources) for index in list(load.operands)[1:]]
+    return all(
+        any(map(_is_iv, found)) and all(_is_iv(x) or walk.definer(x) is not None for x in found)
+        for found in every
+    )
+
+
+def _is_iv(value: ir.Value) -> bool:
+    block = walk.block_of(value)
+    return block.owner.name == "scf.for" and value == block.arguments[0]
 
 
 def _is_first_and_lost(facts: Dependences, load: ir.Operation, nest: ir.Operation) -> bool:
