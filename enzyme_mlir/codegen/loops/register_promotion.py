@@ -29,7 +29,8 @@ _MAX_ACCESSES = 64
 def promote_to_registers(module: ir.Operation) -> None:
     for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
         for loop, loads, sums in [(x, _loads(facts, x), _sums(facts, x)) for x in loops]:
-            for load in loads:
+            # In code that cannot run, even the load of a sum meets no store.
+            for load in (x for x in loads if all(x != update.load for update in sums)):
                 _hoist(load, loop)
             if sums:
                 _carry(sums, loop)

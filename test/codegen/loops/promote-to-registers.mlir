@@ -88,3 +88,17 @@ func.func @kept(%f: !v, %x: !v, %g: f64, %i: index, %n: index) {
   }
   return
 }
+
+// CHECK-LABEL: func.func @never_run(
+// CHECK: iter_args
+func.func @never_run(%f: !v, %g: f64, %i: index, %n: index) {
+  %c1 = arith.constant 1 : index
+  scf.for %k = %c1 to %c1 step %c1 {
+    scf.for %j = %c1 to %n step %c1 {
+      %old = memref.load %f[%i] : !v
+      %new = arith.addf %old, %g fastmath<reassoc> : f64
+      memref.store %new, %f[%i] : !v
+    }
+  }
+  return
+}
