@@ -60,6 +60,10 @@ def diagnostics_of(error: Error) -> list[Diagnostic]:
     return [Diagnostic("error", error.message, error.position), *further]
 
 
+def remarks_text(remarks: Sequence[Remark]) -> str:
+    return "".join(f"{line}\n" for line in remarks_by_line(remarks))
+
+
 def remarks_by_line(remarks: Sequence[Remark], pattern: str = "") -> list[Diagnostic]:
     """Return each remark whose message matches once, in the order of the source."""
     kept = [x for x in dict.fromkeys(remarks) if re.search(pattern, x.message)]

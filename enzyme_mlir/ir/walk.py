@@ -7,7 +7,7 @@ an attribute of its own.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from operator import methodcaller
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -130,6 +130,11 @@ def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
     while (parent := op.parent) is not None:
         yield parent
         op = parent
+
+
+def around(op: ir.Operation, outer: ir.Operation | None) -> list[ir.Operation]:
+    """Return the ops that enclose `op` inside `outer`, innermost first."""
+    return list(takewhile(lambda x: x != outer, ancestors(op)))
 
 
 def function_of(op: ir.Operation) -> ir.Operation | None:

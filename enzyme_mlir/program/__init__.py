@@ -15,7 +15,7 @@ from enzyme_mlir.backends.cpu import emit
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
-from enzyme_mlir.dialect.diagnostics import remarks_by_line
+from enzyme_mlir.dialect.diagnostics import remarks_text
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
@@ -69,7 +69,7 @@ class Build(Picklable):
             raise Error(f"a program for '{self.target}' has no remarks")
         jits = dict.fromkeys(x for x in self.back_ends.values() if isinstance(x, Jit))
         found = [remark for jit in jits for remark in jit.collect_remarks()]
-        return "".join(f"{line}\n" for line in remarks_by_line(found))
+        return remarks_text(found)
 
     @cached_property
     def _text(self) -> str:

@@ -9,7 +9,7 @@ from mlir import ir
 from enzyme_mlir.backends.cuda.launch_plan import LAUNCH_PLAN
 from enzyme_mlir.backends.cuda.nvvm import to_ptx
 from enzyme_mlir.compiling import compiling
-from enzyme_mlir.dialect.diagnostics import remarks_by_line
+from enzyme_mlir.dialect.diagnostics import remarks_text
 from enzyme_mlir.ir import remarks, walk
 from enzyme_mlir.launcher import archive
 from enzyme_mlir.launcher.plan import Plan
@@ -26,7 +26,7 @@ def lowered(module: ir.Module, check_bounds: bool = True) -> ir.Module:
 def remarks_on(module: ir.Module, check_bounds: bool) -> str:
     with remarks.collecting() as found:
         lowered(module, check_bounds)
-    return "".join(f"{line}\n" for line in remarks_by_line(found))
+    return remarks_text(found)
 
 
 def plan_of(module: ir.Module) -> Plan:

@@ -83,6 +83,11 @@ class Dependence:
     """For each of `ops` that is no reduction, all such ops on its buffer."""
 
     @property
+    def is_reorderable(self) -> bool:
+        """Whether both sides are steps of a reduction that may be taken in any order."""
+        return self.reduction is not None and all(x.step.is_reorderable for x in self.updates)
+
+    @property
     def reason(self) -> str:
         """The words for a remark."""
         ops = " and ".join(dict.fromkeys(map(describe, self.ops)))

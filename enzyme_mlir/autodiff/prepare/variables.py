@@ -12,7 +12,6 @@ values would be overwritten by the next, and so be taped where it could be recom
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import takewhile
 
 from mlir import ir
 
@@ -38,10 +37,10 @@ def _is_variable(slot: ir.Operation, function: ir.Operation) -> bool:
     type_, users = slot.result.type, walk.users(slot.result)
     if set(types.shape(type_)) - {1} or not isinstance(types.element(type_), _NUMBERS):
         return False
-    inner = [op for user in users for op in _around(user, slot.parent)]
+    inner = [op for user in users for op in walk.around(user, slot.parent)]
     return (
         all(x.name == "memref.load" or _is_store_into(x, slot) for x in users)
-        and all(x.name in STRUCTURED for x in inner + _around(slot, function))
+        and all(x.name in STRUCTURED for x in inner + walk.around(slot, function))
         and all(PARALLEL_MARK not in x.attributes for x in inner)
     )
 
@@ -50,22 +49,17 @@ def _is_store_into(op: ir.Operation, slot: ir.Operation) -> bool:
     return op.name == "memref.store" and op.operands[1] == slot.result
 
 
-def _around(op: ir.Operation, outer: ir.Operation | None) -> list[ir.Operation]:
-    """Return the ops that hold `op` inside `outer`."""
-    return list(takewhile(lambda x: x != outer, walk.ancestors(op)))
-
-
 class _Promotion:
     def __init__(self, slots: list[ir.Operation]) -> None:
         self._slots = {slot.result for slot in slots}
         self._written: dict[ir.Operation, dict[ir.Value, None]] = defaultdict(dict)
         for slot in slots:
             for store in (x for x in walk.users(slot.result) if _is_store_into(x, slot)):
-                for op in _around(store, slot.parent):
+                for op in walk.around(store, slot.parent):
                     self._written[op][slot.result] = None
 
-    def visit(self, block: ir.Block, held: Values) -> Values:
-        """Rewrite a block, and return what the variables hold at its end."""
+    def visit(self, block: ir.Block, held: Values) -> None:
+        """Rewrite a block, and leave in `held` what the variables hold at its end."""
         for op in walk.ops(block):
             if op.name == "memref.alloca" and op.result in self._slots:
                 with build.before(op):
@@ -77,7 +71,6 @@ class _Promotion:
                 op.erase()
             elif op.name in STRUCTURED:
                 self._pass_through(op, held)
-        return held
 
     def _pass_through(self, op: ir.Operation, held: Values) -> None:
         """Make each variable that `op` writes one more of its results, and of its carries."""

@@ -94,8 +94,7 @@ def _conditions(facts: Dependences, loop: ir.Operation) -> Pairs | None:
         return None
     pairs: Pairs = {}
     for dependence in facts.carried(loop):
-        is_sum = dependence.reduction and all(x.step.is_reorderable for x in dependence.updates)
-        if is_sum or dependence.cause is Cause.LAYOUT:
+        if dependence.is_reorderable or dependence.cause is Cause.LAYOUT:
             continue
         if dependence.cause is not Cause.NAMES:
             return None

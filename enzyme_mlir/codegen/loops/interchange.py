@@ -74,10 +74,7 @@ def _sources(values: list[ir.Value], loop: ir.Operation) -> list[ir.Value]:
 
 def _commutes(facts: Dependences, loop: ir.Operation) -> bool:
     """Whether iterations meet only in reductions that may be reordered."""
-    return all(
-        x.reduction and all(update.step.is_reorderable for update in x.updates)
-        for x in facts.carried(loop)
-    )
+    return all(dependence.is_reorderable for dependence in facts.carried(loop))
 
 
 def _swap(outer: ir.Operation, inner: ir.Operation) -> None:

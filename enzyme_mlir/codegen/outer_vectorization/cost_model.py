@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from itertools import takewhile
 
 from mlir import ir
 
@@ -62,7 +61,7 @@ def _frequency(op: ir.Operation, loop: ir.Operation) -> float:
         count = Range.of(parent).static_count() if parent.name == "scf.for" else None
         return 0.5 if parent.name == "scf.if" else _ITERATIONS if count is None else count
 
-    return math.prod(map(runs, takewhile(loop.__ne__, walk.ancestors(op))))
+    return math.prod(map(runs, walk.around(op, loop)))
 
 
 def _is_work(op: ir.Operation) -> bool:

@@ -9,7 +9,6 @@ That trades many gathers for one, in any nest that meets each item with each of 
 from __future__ import annotations
 
 from functools import partial, reduce
-from itertools import takewhile
 from typing import NamedTuple
 
 from mlir import ir
@@ -45,7 +44,7 @@ def pack_rows(uniformity: Uniformity) -> bool:
 
 def _span(load: ir.Operation, loop: ir.Operation) -> tuple[Sum, ir.Value] | None:
     """Return the start and length of what `load` walks, up or down, in a further loop."""
-    around = [x for x in takewhile(loop.__ne__, walk.ancestors(load)) if x.name == "scf.for"]
+    around = [x for x in walk.around(load, loop) if x.name == "scf.for"]
     index = Sum.of(load.operands[-1])
     for inner in around if len(around) > 1 else ():
         (lower, upper, step), iv = list(inner.operands)[:3], walk.body(inner).arguments[0]
