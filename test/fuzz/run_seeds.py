@@ -34,7 +34,7 @@ def parse_arguments():
         action="store_const",
         const=random_nests,
         default=random_programs,
-        help="long loops around loops, for vectors and threads",
+        help="loop nests over arrays, for the tape planner and the rewrites of loops",
     )
     parser.add_argument("--limit", type=int, default=300, help="seconds allowed for one seed")
     parser.add_argument("--print", action="store_true", help="print the programs and run nothing")

@@ -4,8 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import random_nests
 import random_programs
+from random_nests import array_nests
+
+import enzyme_mlir
 
 FEATURES = (
     "affine.for cf.cond_br scf.execute_region scf.for scf.if scf.index_switch scf.parallel"
@@ -22,8 +27,9 @@ def test_a_few_seeds(kind):
     assert "5 of 5 seeds, 0 failed" in run.stdout
 
 
-def test_a_seed_decides_its_program():
-    first, again, other = (str(random_programs.generate(seed)) for seed in (5, 5, 6))
+@pytest.mark.parametrize("kind", [random_programs, random_nests])
+def test_a_seed_decides_its_program(kind):
+    first, again, other = (str(kind.generate(seed)) for seed in (5, 5, 6))
     assert first == again != other
 
 
@@ -37,3 +43,17 @@ def test_a_wrong_primal_is_caught():
     case.expected[0] += 1e-6
     with pytest.raises(AssertionError, match="the primal is wrong"):
         case.check()
+
+
+def test_a_nest_is_held_to_its_last_bit_and_to_its_gradient():
+    cases = (array_nests.Case(seed, 1) for seed in range(100))
+    case = next(x for x in cases if x.is_exact and x.request.is_reverse and x.arrays[0].is_active)
+    program, array = enzyme_mlir.compile(case.text), case.arrays[0]
+    point = next(x for x in case.points() if x.sizes["n"] > 3)
+    case.check_at(program, point)
+    point.tangents[array] += 1e-6
+    with pytest.raises(AssertionError, match="the gradient is wrong"):
+        case.check_at(program, point)
+    point.outputs[array] = np.nextafter(point.outputs[array], 1)
+    with pytest.raises(AssertionError, match="the primal is wrong"):
+        case.check_at(program, point)

@@ -1,4 +1,4 @@
-"""Sequential loops whose iterations run on vectors and threads. `random_nests.py` has more."""
+"""Sequential loops whose iterations run on vectors and threads. `random_nests` has more."""
 
 import re
 from unittest import mock

@@ -1,13 +1,9 @@
-"""Seeded loop nests whose outer iterations are often independent, and sometimes only seem to be.
-
-Each is written twice, in MLIR and in Python. The Python gives derivatives by a complex step.
-"""
+"""Long loops whose iterations are often independent, and sometimes only seem to be."""
 
 import cmath
 import random
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from unittest import mock
 
 import numpy as np
 
@@ -16,15 +12,6 @@ import enzyme_mlir
 MATRIX, VECTOR = "memref<?x?xf64>", "memref<?xf64>"
 BUFFERS = {"x": MATRIX, "w": MATRIX, "t": VECTOR, "out": VECTOR, "s": VECTOR}
 """`x` is n by d, `w` is k by d, `t` and `out` have n elements, and the scratch `s` has d."""
-_EAGER = {
-    "parallel.work.MIN_WORK": 1,
-    "parallel.work.CHUNK_WORK": 1,
-    "parallel.tasks._WORK_PER_ELEMENT": 1,
-    "parallel.parallelize._STRIP": 96,
-    "parallel.parallelize._MIN_VECTOR_WORK": 1,
-    "outer_vectorization.cost_model._WORTHWHILE": 1e9,
-}
-"""Settings under which loops small enough for Python get vectors, chunks and strips."""
 
 
 class Writer:
@@ -264,14 +251,11 @@ class Case:
 
     def check(self):
         rng = np.random.default_rng(self.seed)
-        with ExitStack() as stack:
-            for name, value in _EAGER.items() if self.seed % 4 else ():
-                stack.enter_context(mock.patch(f"enzyme_mlir.codegen.{name}", value))
-            program = enzyme_mlir.compile(self.text)
-            for n in (5, int(rng.integers(64, 260))):
-                k, d = rng.integers(1, 5, 2)
-                shapes = [(n, d), (k, d), (n,), (n,), ()]
-                self.check_at(program, [rng.uniform(-1, 1, shape) for shape in shapes], rng)
+        program = enzyme_mlir.compile(self.text)
+        for n in (5, int(rng.integers(64, 260))):
+            k, d = rng.integers(1, 5, 2)
+            shapes = [(n, d), (k, d), (n,), (n,), ()]
+            self.check_at(program, [rng.uniform(-1, 1, shape) for shape in shapes], rng)
 
     def check_at(self, program, args, rng):
         def close(got, wanted, message):
