@@ -20,6 +20,7 @@ from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.behaviour import handles
 from enzyme_mlir.analysis.calls import Summaries, Symbols, post_order
 from enzyme_mlir.dialect import custom_rules
+from enzyme_mlir.dialect.marks import ENTRY
 from enzyme_mlir.dialect.requests import REQUESTS
 from enzyme_mlir.ir import types, walk
 
@@ -113,6 +114,18 @@ class ModuleAliasing:
         """The buffers made by `may_fold` ops that may reach another function."""
         makers = filter(behaviour.may_fold, walk.named(self.symbols.module, *behaviour.FOLDING))
         return [op.result for op in makers if _may_be_passed(op.result)]
+
+    @cached_property
+    def is_closed(self) -> bool:
+        """Whether all buffers from outside come through entries, whose callers see to it that none
+        that is written overlaps itself.
+        """
+        members = walk.ops(walk.body(self.symbols.module))
+        declared = (x for x in members if x.name == "func.func" and not walk.has_body(x))
+        made = [type_ for x in declared for type_ in walk.function_type(x).results]
+        casts = walk.named(self.symbols.module, "builtin.unrealized_conversion_cast")
+        made += (type_ for x in casts for type_ in x.results.types)
+        return any(ENTRY in x.attributes for x in members) and not any(map(types.is_memref, made))
 
     def distinct_operands(self, ops: Sequence[ir.Operation]) -> dict[ir.Operation, tuple[int, ...]]:
         """Return, for each op, the positions of the buffers that nothing else refers to."""

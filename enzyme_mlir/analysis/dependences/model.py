@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from mlir import ir
@@ -252,6 +252,8 @@ class Model(Symbolic):
             return [view]
         if not types.has_identity_layout(handle.type):
             _read_layout(view)
+            if not view.is_distinct and handle in walk.body(self._aliasing.function).arguments:
+                view.is_distinct = self._aliasing.module.is_closed and not self._are_folds_passed
         if op is not None and op.name == "memref.reinterpret_cast":
             view.is_distinct |= self._is_dense(Slice.of(op))
         if op is None or op.name not in VIEWS or not types.is_memref(op.operands[0].type):
@@ -280,12 +282,18 @@ class Model(Symbolic):
         is_given = not memory.is_local or any(
             op is not None and op.name in behaviour.CALLS for op in map(walk.definer, memory.values)
         )
-        for buffer in self._aliasing.module.passed_folds if is_given else ():
+        if is_given and self._are_folds_passed:
+            return True
+        made = (x for x in memory.values if (op := walk.definer(x)) and behaviour.may_fold(op))
+        return not all(self._views(x)[0].is_injective for x in made)
+
+    @cached_property
+    def _are_folds_passed(self) -> bool:
+        for buffer in self._aliasing.module.passed_folds:
             _read_layout(view := View(buffer, 0, True, ()))
             if not view.is_injective:
                 return True
-        made = (x for x in memory.values if (op := walk.definer(x)) and behaviour.may_fold(op))
-        return not all(self._views(x)[0].is_injective for x in made)
+        return False
 
     def _in_source(self, view: ir.Operation, indices: list[Polynomial]) -> list[Polynomial] | None:
         """Return the indices that an element of a view has in its source, if they are known."""

@@ -18,9 +18,10 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.dependences import Dependences, by_function
-from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, commuting_additions
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _MAX_ACCESSES = 64
@@ -57,11 +58,13 @@ def _loads(facts: Dependences, loop: ir.Operation) -> list[ir.Operation]:
     """Return the fixed loads that only their subscripts tell from the loop's stores."""
     stores, memory = walk.named(loop, *behaviour.STORES), facts.aliasing.memory
     written = {memory(store.operands[1]) for store in stores}
+    loads = walk.named(loop, *behaviour.LOADS)
     return [
         load
-        for load in ([] if walk.named(loop, "cf.assert") else walk.named(loop, "memref.load"))
+        for load in ([] if walk.named(loop, "cf.assert") else filter(Element.of, loads))
         if _is_fixed(load, loop)
-        and isinstance(load.result.type, ir.FloatType)
+        and isinstance(types.element(load.result.type), ir.FloatType)
+        and simd.fits(load.result.type)
         and memory(load.operands[0]) in written
         and _meets_none(facts, load, stores, loop)
     ]
