@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect, bisect_left
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import Aliasing, Memory
-from enzyme_mlir.analysis.dependences import Dependences, presburger
+from enzyme_mlir.analysis.dependences import LOOP_BUDGET, Dependences, presburger
 from enzyme_mlir.analysis.dependences.model import Access, Scope, never_equal
 from enzyme_mlir.analysis.dependences.presburger import Execution
 from enzyme_mlir.analysis.indices import is_inside
@@ -21,26 +22,31 @@ _EARLY_TRIES = (1, 4)
 """The nearest writes mostly suffice, so isl is asked when there are this many."""
 
 
-def scratch_of(aliasing: Aliasing, loop: ir.Operation) -> list[ir.Operation]:
-    """Return the allocations outside `loop` that each of its iterations could make for itself."""
-    written = [x for x in aliasing.effects(loop).writes if _is_plain(x, loop)]
-    written.sort(key=lambda memory: aliasing.position(memory.allocations[0]))
-    facts = Dependences(aliasing)
-    return [x.allocations[0] for x in written if _is_privatizable(facts, x, loop)]
+class ScratchBuffers:
+    """Answers for the loops of one function, as it stood when `aliasing` was made."""
+
+    def __init__(self, aliasing: Aliasing) -> None:
+        self.aliasing = aliasing
+        self._is_plain = cache(_is_plain)
+        self._uses = cache(partial(_Uses, Dependences(aliasing)))
+
+    def of(self, loop: ir.Operation) -> list[ir.Operation]:
+        """Return the allocations outside `loop` that each iteration could make for itself."""
+        written = list(filter(self._is_plain, self.aliasing.effects(loop).writes))
+        written.sort(key=lambda memory: self.aliasing.position(memory.allocations[0]))
+        return [x.allocations[0] for x in written if self._uses(x).are_private_to(loop)]
 
 
-def _is_plain(memory: Memory, loop: ir.Operation) -> bool:
-    """Whether this is one buffer of the function's own, which `loop` knows by one name."""
+def _is_plain(memory: Memory) -> bool:
+    """Whether this is one row-major buffer of the function's own, whose address nothing sees."""
     if not memory.is_local or memory.shared or memory.travels or len(memory.allocations) != 1:
         return False
     source = memory.allocations[0]
     if source.name not in ("memref.alloc", "memref.alloca") or len(source.block.region.blocks) > 1:
         return False
-    views = [x for x in memory.values if x != source.result]
     users = {user.name for value in memory.values for user in walk.users(value)}
-    is_named = all(is_inside(view, loop) for view in views)
-    is_named = is_named and types.has_identity_layout(source.result.type)
-    return is_named and "memref.extract_aligned_pointer_as_index" not in users
+    is_seen = "memref.extract_aligned_pointer_as_index" in users
+    return types.has_identity_layout(source.result.type) and not is_seen
 
 
 class _Demand(NamedTuple):
@@ -51,30 +57,66 @@ class _Demand(NamedTuple):
     level: int
 
 
-def _is_privatizable(facts: Dependences, memory: Memory, loop: ir.Operation) -> bool:
-    """Whether an iteration, and all that can follow one, writes an element before reading it."""
-    users = {user for value in memory.values for user in walk.users(value)}
-    facts.allow()
-    if not facts.spend(_USE_COST * len(users)):
-        return False
-    accesses = [x for op in users for x in facts.model.accesses(op) if x.memory is memory]
-    accesses.sort(key=lambda x: x.position)
-    buffer = memory.allocations[0].result
-    writes = [x for x in accesses if x.is_certain and x.base.value == buffer]
-    by_place: dict[object, list[Access]] = {}
-    for write in writes:
-        by_place.setdefault(_place(write), []).append(write)
-    positions, doubtful = [x.position for x in writes], []
-    reads = [x for x in accesses if not x.is_write]
-    for read, start, level in _demands(facts, reads, loop, buffer):
-        first, last = bisect(positions, start), bisect_left(positions, read.position)
-        if first >= last:
+class _Uses:
+    """The accesses to one plain buffer."""
+
+    def __init__(self, facts: Dependences, memory: Memory) -> None:
+        self._facts, self._buffer = facts, memory.allocations[0].result
+        self._views = [x for x in memory.values if x != self._buffer]
+        users = {user for value in memory.values for user in walk.users(value)}
+        self._cost = _USE_COST * len(users)
+        ops = users if self._cost <= LOOP_BUDGET else ()
+        accesses = [x for op in ops for x in facts.model.accesses(op) if x.memory is memory]
+        accesses.sort(key=_position)
+        self._reads = [x for x in accesses if not x.is_write]
+        self._writes = [x for x in accesses if x.is_certain and x.base.value == self._buffer]
+        self._by_place: dict[object, list[Access]] = {}
+        for write in self._writes:
+            self._by_place.setdefault(_place(write), []).append(write)
+        self._sources: dict[tuple[int, int], int] = {}
+        """For a read and a level: the first of some writes that are all it sees."""
+
+    def are_private_to(self, loop: ir.Operation) -> bool:
+        """Whether `loop` knows the buffer by one name, and an iteration, and all that can follow
+        one, writes an element before reading it.
+        """
+        self._facts.allow()
+        if not self._facts.spend(self._cost) or not all(is_inside(x, loop) for x in self._views):
             return False
-        alike = (x for place in (_WHOLE, _place(read)) for x in reversed(by_place.get(place, ())))
-        if not any(start < x.position and _dominates(x, read) for x in alike):
-            doubtful.append((read, writes[first:last][::-1] + writes[last:], level))
-    # isl is asked last, since most buffers fail without it.
-    return all(x[0].base.value == buffer and _is_covered(facts, *x) for x in doubtful)
+        doubtful = []
+        for demand in _demands(self._facts, self._reads, loop, self._buffer):
+            read, start, level = demand
+            if start < self._sources.get((id(read), level), -1):
+                continue
+            if not _between(self._writes, demand):
+                return False
+            alike = (self._by_place.get(place, []) for place in (_WHOLE, _place(read)))
+            nearest = (x for writes in alike for x in _between(writes, demand))
+            if write := next((x for x in nearest if _dominates(x, read)), None):
+                self._sources[id(read), level] = write.position
+            else:
+                doubtful.append(demand)
+        # isl is asked last, since most buffers fail without it.
+        return all(map(self._is_covered, doubtful))
+
+    def _is_covered(self, demand: _Demand) -> bool:
+        read, _, level = demand
+        later = self._writes[bisect_left(self._writes, read.position, key=_position) :]
+        writes = _between(self._writes, demand) + later
+        covers = read.base.value == self._buffer and _covers(self._facts, read, writes, level)
+        if covers:
+            self._sources[id(read), level] = min(map(_position, [writes[0], *covers]))
+        return bool(covers)
+
+
+def _position(access: Access) -> int:
+    return access.position
+
+
+def _between(writes: list[Access], demand: _Demand) -> list[Access]:
+    """Return the writes from the start of a demand to its read, nearest first."""
+    first = bisect(writes, demand.start, key=_position)
+    return writes[first : bisect_left(writes, demand.read.position, key=_position)][::-1]
 
 
 def _place(access: Access) -> object:
@@ -92,28 +134,33 @@ def _precedes(write: Access, read: Access) -> bool:
     return write.position < read.position and write.op not in walk.ancestors(read.op)
 
 
-def _is_covered(facts: Dependences, read: Access, writes: list[Access], level: int) -> bool:
-    """Whether each execution of `read` has an earlier one of `writes` to its element."""
+def _covers(facts: Dependences, read: Access, writes: list[Access], level: int) -> list[Access]:
+    """Return some of `writes` that have written the element before each execution of `read`."""
     base, model = read.base, facts.model
-    first, covers = Execution(model), list[Execution]()
+    first, covers, found = Execution(model), list[Execution](), []
     first.perform(read)
     first.stay_within(zip(read.subscripts[base], model.extents_of(base.value), strict=True))
+
+    def suffice() -> bool:
+        return facts.ask(presburger.can_happen_without, first, covers) is False
+
     for write, depth, loop in _earlier(read, writes, level):
         ours, theirs = read.subscripts[base], write.subscripts[base]
         if not facts.spend(1):
-            return False
+            return []
         if never_equal(ours, theirs, depth, loop, False):
             continue
         cover = Execution(model, first, depth)
         cover.perform(write)
         cover.meet(theirs, ours, loop, False)
-        covers += [cover] * cover.is_exact
         if not facts.spend(_COVER_COST):
-            return False
-        is_due = cover.is_exact and len(covers) in _EARLY_TRIES
-        if is_due and facts.ask(presburger.can_happen_without, first, covers) is False:
-            return True
-    return bool(covers) and facts.ask(presburger.can_happen_without, first, covers) is False
+            return []
+        if cover.is_exact:
+            covers.append(cover)
+            found.append(write)
+            if len(covers) in _EARLY_TRIES and suffice():
+                return found
+    return found if covers and suffice() else []
 
 
 def _earlier(

@@ -15,7 +15,8 @@ _PASSES = (
     "expand-strided-metadata",
     "lower-affine",
     "convert-math-to-funcs",
-    "convert-scf-to-cf",
+    # To be able to undo them, the pass would note every move of an op at each split of its block.
+    "convert-scf-to-cf{allow-pattern-rollback=false}",
     "convert-vector-to-llvm{force-32bit-vector-indices=false}",
 )
 

@@ -8,16 +8,27 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.ir import walk
 
 _MANAGERS: WeakKeyDictionary[ir.Context, dict[str, PassManager]] = WeakKeyDictionary()
 """Kept because setting `canonicalize` up costs more than running it on a small function."""
 _REUSABLE = frozenset({"canonicalize", "cse"})
 """Others may remember ops of their last run, as `convert-math-to-funcs` does."""
-CANONICALIZE = (
-    "canonicalize{disable-patterns={'{anonymous}::ForOpTensorCastFolder',"
-    "'(anonymous namespace)::ForOpTensorCastFolder'}}"
-)
-"""That pattern, as GCC and Clang name it, assumes that a carry keeps its first shape."""
+_MAX_COMPARED_RESULTS = 64
+
+
+def _canonicalize(*disabled: str) -> str:
+    """GCC and Clang name a pattern differently."""
+    names = (
+        f"'{scope}::{x}'" for x in disabled for scope in ("{anonymous}", "(anonymous namespace)")
+    )
+    return f"canonicalize{{disable-patterns={{{','.join(names)}}}}}"
+
+
+CANONICALIZE = _canonicalize("ForOpTensorCastFolder")
+"""That pattern assumes that a carry keeps its first shape."""
+_CANONICALIZE_WIDE = _canonicalize("ForOpTensorCastFolder", "RemoveDuplicateSuccessorInputUses")
+"""The second compares all pairs of an op's results, whenever one of them changes."""
 
 
 def run_passes(op: ir.Operation, *passes: str) -> None:
@@ -25,7 +36,11 @@ def run_passes(op: ir.Operation, *passes: str) -> None:
     pipeline = ",".join(passes)
     is_reusable = _REUSABLE.issuperset(pipeline.split(","))
     managers = _MANAGERS.setdefault(op.context, {}) if is_reusable else {}
-    text = f"{op.name}({pipeline.replace('canonicalize', CANONICALIZE)})"
+    if "canonicalize" in pipeline:
+        joins = walk.named(op, "scf.for", "scf.if", "scf.while")
+        is_wide = any(len(x.results) > _MAX_COMPARED_RESULTS for x in joins)
+        pipeline = pipeline.replace("canonicalize", _CANONICALIZE_WIDE if is_wide else CANONICALIZE)
+    text = f"{op.name}({pipeline})"
     if text not in managers:
         managers[text] = PassManager.parse(text, op.context)
         managers[text].enable_verifier(False)

@@ -183,6 +183,20 @@ def captured(op: ir.Operation) -> list[ir.Value]:
     return [value for value in used if value not in defined]
 
 
+def captures(root: ir.Operation) -> dict[ir.Operation, list[ir.Value]]:
+    """Return what is `captured` by `root` and by each op with regions in it, in one walk."""
+    found: dict[ir.Operation, list[ir.Value]] = {}
+    for op in (x for x in nested(root, ir.WalkOrder.POST_ORDER) if len(x.regions)):
+        own, used = set[ir.Value](), dict[ir.Value, None]()
+        for block in blocks(op):
+            own.update(block.arguments)
+            for inner in ops(block):
+                used.update(dict.fromkeys([*inner.operands, *found.get(inner, ())]))
+                own.update(inner.results)
+        found[op] = [value for value in used if value not in own]
+    return found
+
+
 def attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
     return dict(op.attributes.items())
 

@@ -8,7 +8,7 @@ import pytest
 from analysing import analysed
 
 from enzyme_mlir.analysis.dependences import Cause, presburger
-from enzyme_mlir.analysis.privatizable import scratch_of
+from enzyme_mlir.analysis.privatizable import ScratchBuffers
 
 
 def function(body):
@@ -193,7 +193,7 @@ def test_a_spent_budget_gives_a_dependence(monkeypatch, capfd):
             assert overwritten(facts, ops) == ["ik", "kj", "ij"]
             assert [x.cause for x in facts.carried(ops["i"])] == [Cause.BUDGET]
         with analysed(function(loop(FILL + READ))) as (facts, ops):
-            assert not scratch_of(facts.aliasing, ops["i"])
+            assert not ScratchBuffers(facts.aliasing).of(ops["i"])
     assert not capfd.readouterr().err
 
 
@@ -271,4 +271,4 @@ PRIVATIZABLE = {
 def test_what_a_loop_can_privatize(name):
     body, expected = PRIVATIZABLE[name]
     with analysed(function(body)) as (facts, ops):
-        assert bool(scratch_of(facts.aliasing, ops["i"])) == expected
+        assert bool(ScratchBuffers(facts.aliasing).of(ops["i"])) == expected

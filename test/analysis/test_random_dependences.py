@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 from analysing import analysed
 
-from enzyme_mlir.analysis.privatizable import scratch_of
+from enzyme_mlir.analysis.privatizable import ScratchBuffers
 
 SIZE = 400
 BUFFER = f"memref<{SIZE}x{SIZE}xf64>"
@@ -220,7 +220,7 @@ def privatized_reads(seed):
     """Check what is called privatizable in a nest, and count the loops where that took thought."""
     nest, count = Nest(seed, seed % 2 == 0, is_scratch=True), 0
     with analysed(nest.text) as (facts, ops):
-        for loop in (x for x in nest.loops if scratch_of(facts.aliasing, ops[x])):
+        for loop in (x for x in nest.loops if ScratchBuffers(facts.aliasing).of(ops[x])):
             assert nest.is_private(loop), f"seed {seed}, loop {loop}:\n{nest.text}"
             count += any(iteration_of(x, loop) for x in nest.trace if not x.is_write)
     return count

@@ -28,6 +28,7 @@ from enzyme_mlir.analysis.byte_views import refuse_punning
 from enzyme_mlir.analysis.calls import Summaries, post_order
 from enzyme_mlir.analysis.discards import DiscardedAdjoints, Level
 from enzyme_mlir.analysis.flow import Hidden, Marks
+from enzyme_mlir.analysis.privatizable import ScratchBuffers
 from enzyme_mlir.autodiff import assertions, registry
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.autodiff.differentiator import Differentiator
@@ -190,6 +191,9 @@ class Reverse(Differentiator, ReverseHelper):
         self._undoing: list[tuple[ir.Operation, list[ir.Value]]] = []
         """The ops whose rules are running, each with the buffers to free when its rule ends."""
         self.lifetimes = Lifetimes(self.aliasing, stable, mode.replays)
+        self.scratch = ScratchBuffers(self.aliasing)
+        self.captures: dict[ir.Operation, list[ir.Value]] = {}
+        """What the branches capture that are inside another one, and are yet to be undone."""
         self._needed = set(filter(self._is_needed, self.aliasing.ops))
         self.needed = with_ancestors(self._needed | self.lifetimes.adopted)
 

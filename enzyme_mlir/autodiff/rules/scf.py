@@ -56,7 +56,10 @@ def _forward(f: Forward, op: ir.Operation) -> None:
 def _active(r: Reverse, op: ir.Operation) -> tuple[list[Join], list[ir.Value]]:
     """Return the joins that have adjoints, and the values from outside `op` that it adds to."""
     active = [join for join in joins(op) if any(map(r.has_adjoint, join.targets))]
-    return active, list(filter(r.has_adjoint, walk.captured(op)))
+    if op.name == "scf.if" and op not in r.captures:
+        r.captures |= {x: used for x, used in walk.captures(op).items() if x.name == "scf.if"}
+    captured = r.captures.pop(op) if op.name == "scf.if" else walk.captured(op)
+    return active, list(filter(r.has_adjoint, captured))
 
 
 def _take(r: Reverse, values: Sequence[ir.Value]) -> list[ir.Value]:

@@ -15,7 +15,6 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, Range, joins
-from enzyme_mlir.analysis.privatizable import scratch_of
 from enzyme_mlir.analysis.reductions import terms_of_sum
 from enzyme_mlir.autodiff.iterations import clone_iteration, isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_call
@@ -33,7 +32,7 @@ def reverse_sum(r: Reverse, loop: ir.Operation) -> ir.Operation | None:
     sums = [k for k, join in enumerate(joins(loop)) if any(map(r.is_active, join.targets))]
     if not _is_long_sum(r, loop, sums):
         return None
-    scratch = scratch_of(r.aliasing, loop)
+    scratch = r.scratch.of(loop)
     own = [op.result for op in scratch]
     captured = [value for value in walk.captured(loop) if value not in own]
     if not _can_repeat(r, loop, own, captured):

@@ -25,7 +25,7 @@ from enzyme_mlir.analysis.joins import (
     Range,
     controls,
 )
-from enzyme_mlir.analysis.privatizable import scratch_of
+from enzyme_mlir.analysis.privatizable import ScratchBuffers
 from enzyme_mlir.autodiff.iterations import hoisted
 from enzyme_mlir.codegen.grids import atomics, movable_checks
 from enzyme_mlir.codegen.grids.grid_bodies import bufferize_captures
@@ -137,7 +137,7 @@ class _Chooser:
 
     def _privatize(self, loop: ir.Operation) -> ir.Operation | None:
         """Replace a loop by one with scratch buffers of its own, if that is then concurrent."""
-        scratch = scratch_of(self._facts(), loop)
+        scratch = ScratchBuffers(self._facts()).of(loop)
         sizes = (math.prod(types.shape(op.result.type)) for op in scratch)
         if not scratch or any(op.operands for op in scratch) or sum(sizes) > _MAX_SCRATCH:
             return None

@@ -22,7 +22,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import describe
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.joins import LOOPS, Range
-from enzyme_mlir.analysis.privatizable import scratch_of
+from enzyme_mlir.analysis.privatizable import ScratchBuffers
 from enzyme_mlir.analysis.reductions import additions_in
 from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
 from enzyme_mlir.autodiff.iterations import isolate
@@ -40,6 +40,8 @@ from enzyme_mlir.ir import buffers, build, linalg, remarks, rewrite, types, walk
 _DRAFT = "enzyme.draft"
 _MAX_OPS = 1000
 _MAX_NESTED_LOOPS = 32
+_MAX_TRIES = 6
+"""How many levels of a nest are tried. Each try copies all that lies inside."""
 _MIN_VECTOR_WORK = 1 << 13
 _STRIP = 1 << 18
 """The most iterations whose terms are held at once."""
@@ -50,13 +52,19 @@ def parallelize_loops(module: ir.Operation, target: Target) -> None:
     aliasing, drafts = ModuleAliasing(Symbols(module)), list[_Draft]()
     for function in walk.ops(walk.body(module)):
         if function.name == "func.func" and len(function.regions[0].blocks) == 1:
-            drafts += _search(function, cache(partial(aliasing.of, function)), target)
+            drafts += _search(function, cache(partial(_facts, aliasing, function)), target)
     # Only now, so that the facts about each function hold while any is searched.
     for draft in drafts:
         draft.install()
 
 
-def _search(root: ir.Operation, facts: Callable[[], Aliasing], target: Target) -> Iterator[_Draft]:
+def _facts(aliasing: ModuleAliasing, function: ir.Operation) -> ScratchBuffers:
+    return ScratchBuffers(aliasing.of(function))
+
+
+def _search(
+    root: ir.Operation, facts: Callable[[], ScratchBuffers], target: Target, tries: int = _MAX_TRIES
+) -> Iterator[_Draft]:
     """Yield a draft for each outermost loop in `root` that gains from one."""
     for op in (op for block in walk.blocks(root) for op in walk.ops(block)):
         try:
@@ -67,16 +75,17 @@ def _search(root: ir.Operation, facts: Callable[[], Aliasing], target: Target) -
             is_ours = INDEPENDENT in op.attributes or LANE_LOOP in op.attributes
             if not is_ours and all(x.name not in LOOPS for x in walk.ancestors(op)):
                 remarks.on_loop(op, f"not threaded: {reason}")
-        if op.name.startswith("scf.") and INDEPENDENT not in op.attributes:
-            yield from _search(op, facts, target)
+        left = tries - (op.name in LOOPS)
+        if left and op.name.startswith("scf.") and INDEPENDENT not in op.attributes:
+            yield from _search(op, facts, target, left)
 
 
-def _draft(loop: ir.Operation, facts: Callable[[], Aliasing], target: Target) -> _Draft:
+def _draft(loop: ir.Operation, facts: Callable[[], ScratchBuffers], target: Target) -> _Draft:
     """Try vectors, and then threads alone."""
     lanes = cost_model.lanes(target)
     _check_form(loop, lanes)
-    _check_effects(loop, facts())
-    scratch, aliasing = scratch_of(facts(), loop), facts().module
+    _check_effects(loop, facts().aliasing)
+    scratch, aliasing = facts().of(loop), facts().aliasing.module
     draft = _Draft(loop, scratch, aliasing)
     try:
         if (reason := draft.version(lanes, target)) is None:
