@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -35,6 +35,7 @@ CELL_SECONDS = 4.0
 _KEEP_FREED_MEMORY = ":".join(
     f"glibc.malloc.{x}" for x in ("mmap_max=0", f"trim_threshold={1 << 34}", "arena_max=1")
 )
+_ONE_THREAD = {"ENZYME_MLIR_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Job(NamedTuple):
@@ -45,6 +46,8 @@ class Job(NamedTuple):
     contender: str
     """A module of `benchmarks.contenders`, which has a function `variants(job, shapes)`."""
     role: str = "derivative"
+    one_core: bool = False
+    """Whether it is kept to one core, which is the same for every cell."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,9 @@ class Cell:
     seconds: float = math.nan
     compile_seconds: float = math.nan
     peak_bytes: float = math.nan
+    """The growth of resident memory from the source to the first results."""
+    call_bytes: float = math.nan
+    """That during the first call alone. It is the tape, if the build has compiled everything."""
     error: float = math.nan
     variant: str = ""
     tried: Mapping[str, float | str] = field(default_factory=dict)
@@ -88,18 +94,38 @@ def _burst(run: Run) -> float:
     return best
 
 
-def _reset_peak() -> None:
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
+def _settle() -> None:
+    """Wait while idle threads spin, as OpenBLAS's do, or they would slow the next cell."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.002)
+        if time.process_time() - used < 0.0005:
+            return
 
 
 def _peak_bytes() -> float:
-    """Return the most memory that has been resident since `_reset_peak`. Only Linux tells."""
+    """Return the most memory that has been resident. Only Linux tells."""
     with suppress(OSError):
         if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
             return 1024.0 * int(found[1])
     return math.nan
+
+
+class _Span(NamedTuple):
+    value: Any
+    seconds: float
+    resident_bytes: float
+    """At the start."""
+    peak_bytes: float
+
+
+def _watch(function: Run) -> _Span:
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    resident, start = _peak_bytes(), time.perf_counter()
+    value = function()
+    return _Span(value, time.perf_counter() - start, resident, _peak_bytes())
 
 
 def _reason(error: Exception) -> str:
@@ -109,17 +135,22 @@ def _reason(error: Exception) -> str:
 
 def _try_variant(build: Callable[[], Run], expected: Arrays | None) -> tuple[Run, Cell]:
     """Compile, check and time one variant. Without `expected`, the run is itself a compilation."""
-    _reset_peak()
-    resident, start = _peak_bytes(), time.perf_counter()
-    run = build()
-    results = run()
-    first, peak = time.perf_counter() - start, _peak_bytes() - resident
+    built = _watch(build)
+    run = built.value
+    if isinstance(run, InPlace):
+        run.reset()
+    called = _watch(run)
+    first = built.seconds + called.seconds
+    cell = Cell(
+        peak_bytes=max(built.peak_bytes, called.peak_bytes) - built.resident_bytes,
+        call_bytes=called.peak_bytes - called.resident_bytes,
+    )
     if expected is None:
-        return run, Cell(seconds=first, peak_bytes=peak)
-    error = check(run.results() if isinstance(run, InPlace) else results, expected)
-    del results
+        return run, replace(cell, seconds=first)
+    error = check(run.results() if isinstance(run, InPlace) else called.value, expected)
+    del called
     seconds = min(_burst(run), _burst(run))
-    return run, Cell(seconds, max(first - seconds, 0.0), peak, error)
+    return run, replace(cell, seconds=seconds, compile_seconds=max(first - seconds, 0), error=error)
 
 
 def _fastest(variants: Variants, expected: Arrays | None) -> tuple[Run | None, Cell]:
@@ -140,7 +171,7 @@ def _fastest(variants: Variants, expected: Arrays | None) -> tuple[Run | None, C
 
 
 def _serve(job: Job, parent: Connection) -> None:
-    """Send the cell, and then the time of one more burst for each request."""
+    """Get ready, then check the job, and then time bursts, each when the parent asks."""
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     expected = parent.recv()
     shapes = [array.shape for array in expected or ()]
@@ -149,30 +180,53 @@ def _serve(job: Job, parent: Connection) -> None:
     except Exception as error:
         parent.send(Cell(failure=_reason(error)))
         return
-    run, cell = _fastest(variants, expected)
-    parent.send(cell)
-    while run is not None:
+    if job.one_core and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+    def answer(message: object) -> None:
+        _settle()
+        parent.send(message)
         parent.recv()
-        parent.send(_burst(run))
+
+    answer(Cell())
+    run, cell = _fastest(variants, expected)
+    answer(cell)
+    while run is not None:
+        answer(_burst(run))
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = os.environ.copy()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 class _Worker:
-    """The process of one cell. It runs only while its parent waits for it."""
+    """The process of one cell. Once it is ready, it runs only while its parent waits for it."""
 
-    def __init__(self, job: Job, expected: Arrays | None, timeout: float) -> None:
+    def __init__(self, job: Job, timeout: float) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(job, theirs), daemon=True)
-        self._process.start()
+        tunables = {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)}
+        with _environment(tunables | (_ONE_THREAD if job.one_core else {})):
+            self._process.start()
         theirs.close()
-        self._timeout, self.cell = timeout, Cell()
-        self.cell = self._ask(expected) or self.cell
-        self._spent = self.cell.seconds
+        self._timeout, self._spent, self.cell = timeout, 0.0, Cell()
 
-    def _ask(self, request: object) -> Any:
+    def send(self, request: object = None) -> None:
+        """A process that has died is noticed when its answer is due."""
+        with suppress(OSError):
+            self._pipe.send(request)
+
+    def _receive(self) -> Any:
         """Return the answer, or None, having made the cell a failure."""
         try:
-            self._pipe.send(request)
             if self._pipe.poll(self._timeout):
                 return self._pipe.recv()
             failure = f"timed out after {self._timeout:g} s"
@@ -184,10 +238,22 @@ class _Worker:
         self.cell = Cell(failure=failure)
         return None
 
+    def wait(self) -> None:
+        if not self.cell.failure:
+            self.cell = self._receive() or self.cell
+
+    def check(self) -> None:
+        if not self.cell.failure:
+            self.send()
+            self.wait()
+            self._spent = self.cell.seconds
+
     def time_again(self) -> None:
-        if not self.cell.failure and self._spent < CELL_SECONDS and (seconds := self._ask(None)):
-            self._spent += seconds
-            self.cell = replace(self.cell, seconds=min(seconds, self.cell.seconds))
+        if not self.cell.failure and self._spent < CELL_SECONDS:
+            self.send()
+            if seconds := self._receive():
+                self._spent += seconds
+                self.cell = replace(self.cell, seconds=min(seconds, self.cell.seconds))
 
     def stop(self) -> None:
         self._process.kill()
@@ -197,22 +263,24 @@ class _Worker:
 def measure(
     jobs: Sequence[Job], expect: Callable[[Job], Arrays | None], rounds: int, timeout: float
 ) -> Iterator[tuple[Job, Cell]]:
-    """Check the jobs one by one, and then time them in turn, so that a busy spell costs all."""
-    os.environ.setdefault("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)
+    """Start the jobs together, check them one by one, and then time them in turn.
+
+    That way a busy spell costs all.
+    """
     workers: dict[Job, _Worker] = {}
-    unchecked: dict[Job, Cell] = {}
     try:
         for job in jobs:
+            workers[job] = _Worker(job, timeout)
+        for job, worker in workers.items():
             try:
-                expected = expect(job)
+                worker.send(expect(job))
             except (OSError, subprocess.CalledProcessError) as error:
-                unchecked[job] = Cell(failure=f"no reference: {_reason(error)}")
-            else:
-                workers[job] = _Worker(job, expected, timeout)
-        for _ in range(rounds):
+                worker.stop()
+                worker.cell = Cell(failure=f"no reference: {_reason(error)}")
+        for step in (_Worker.wait, _Worker.check, *[_Worker.time_again] * rounds):
             for worker in workers.values():
-                worker.time_again()
+                step(worker)
     finally:
         for worker in workers.values():
             worker.stop()
-    return ((job, unchecked.get(job) or workers[job].cell) for job in jobs)
+    return ((job, worker.cell) for job, worker in workers.items())

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.cells import Cell
-from benchmarks.results import Results
+from benchmarks.results import Results, Row
 from benchmarks.targets import Ratio
 
 _WIN, _LOSS, _INK = "#2a78b5", "#d9662b", "#333333"
@@ -25,7 +25,7 @@ def _absence(peer: Cell, ours: Cell) -> str:
     return "ours failed" if ours.failure else "peer failed" if peer.failure else "not measured"
 
 
-def _panel(axes: Axes, peer: str, ratios: Sequence[Ratio]) -> None:
+def _panel(axes: Axes, peer: str, rows: Sequence[Row], ratios: Sequence[Ratio]) -> None:
     for y, ratio in enumerate(ratios):
         value = ratio.value
         if math.isnan(value):
@@ -37,8 +37,11 @@ def _panel(axes: Axes, peer: str, ratios: Sequence[Ratio]) -> None:
         axes.annotate(
             label, (value, y), (offset, 0), textcoords="offset points", ha=side, va="center"
         )
-    values = [x.value for x in ratios if not math.isnan(x.value)]
+    measured = [(row, x.value) for row, x in zip(rows, ratios, strict=True) if x.value > 0]
+    values, others = [x for _, x in measured], [x for row, x in measured if not row.is_lorenz96]
     mean = f"\ngeometric mean {_times(statistics.geometric_mean(values))}" if values else ""
+    if 0 < len(others) < len(values):
+        mean += f", {_times(statistics.geometric_mean(others))} without Lorenz-96"
     axes.set_title(f"against {peer}{mean}", fontsize=10)
     axes.axvline(1, color=_INK, linewidth=0.8)
     axes.grid(axis="x", color="#e4e4e4")
@@ -50,15 +53,15 @@ def _panel(axes: Axes, peer: str, ratios: Sequence[Ratio]) -> None:
 def draw(results: Results, path: Path) -> None:
     rows = list(results.rows())
     panels = {
-        "jax.jit": [Ratio(row.jax, row.ours) for row in rows],
-        "Enzyme's LLVM engine": [Ratio(row.enzyme, row.ours) for row in rows],
+        "jax.jit, on all cores": [Ratio(row.jax, row.ours) for row in rows],
+        "Enzyme's LLVM engine, on one core": [Ratio(row.enzyme, row.ours_alone) for row in rows],
     }
     values = [1, *(x.value for each in panels.values() for x in each if not math.isnan(x.value))]
     with matplotlib.rc_context({"font.size": 9, "text.color": _INK, "svg.hashsalt": "enzyme"}):
         figure = Figure(figsize=(9, 1.7 + 0.22 * len(rows)), layout="constrained")
         both = figure.subplots(1, 2, sharex=True, sharey=True)
         for axes, (peer, ratios) in zip(both, panels.items(), strict=True):
-            _panel(axes, peer, ratios)
+            _panel(axes, peer, rows, ratios)
         both[0].set_xscale("log")
         both[0].set_xlim(min(values) / _LABEL_ROOM, max(values) * _LABEL_ROOM)
         both[0].xaxis.set_major_formatter("{x:g}")

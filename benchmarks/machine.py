@@ -8,15 +8,24 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.contenders.cpp import COMPILER
 
 
-def _processor() -> str:
+def _cpu_info() -> str:
     with suppress(OSError):
-        info = Path("/proc/cpuinfo").read_text()
-        if found := re.search(r"model name\s*: (.+)", info):
-            return found[1] + ", AVX-512" * (" avx512f " in info)
-    return platform.machine()
+        return Path("/proc/cpuinfo").read_text()
+    return ""
+
+
+def has_avx512() -> bool:
+    return " avx512f " in _cpu_info()
+
+
+def _processor() -> str:
+    found = re.search(r"model name\s*: (.+)", _cpu_info())
+    return found[1] + ", AVX-512" * has_avx512() if found else platform.machine()
 
 
 def describe() -> dict[str, str]:
@@ -25,6 +34,8 @@ def describe() -> dict[str, str]:
     for package in ("enzyme-mlir", "jax", "enzyme-ad"):
         with suppress(metadata.PackageNotFoundError):
             facts[package] = metadata.version(package)
+    blas = np.show_config("dicts")["Build Dependencies"]["blas"]
+    facts["NumPy's BLAS"] = f"{blas['name']} {blas.get('version', '')}".strip()
     with suppress(OSError):
         version = subprocess.run([COMPILER, "--version"], capture_output=True, text=True)
         facts["C++"] = version.stdout.partition("\n")[0]

@@ -6,11 +6,15 @@ from functools import lru_cache
 from benchmarks import nests, operators, straight_line
 from benchmarks.case import Arrays, as_arrays
 from benchmarks.cells import Job
-from benchmarks.problems import CASES, EVERY_CASE, lorenz96
+from benchmarks.problems import CASES, EVERY_CASE, convolutions, lorenz96, matmul
 
 SIZES = ("small", "large")
-WIDTHS, CALLS = "widths", "calls"
-PARTS = (*CASES, WIDTHS, CALLS, operators.CASE, straight_line.CASE, *nests.PARTS)
+WIDTHS, CALLS, PRODUCTS, CONVOLUTIONS = "widths", "calls", "products", "convolutions"
+PARTS = (
+    *CASES,
+    *(WIDTHS, CALLS, PRODUCTS, CONVOLUTIONS, operators.CASE, straight_line.CASE),
+    *nests.PARTS,
+)
 NAMES = (*PARTS, *nests.NESTS)
 """What a run can be narrowed to: a part, or one nest."""
 
@@ -20,9 +24,32 @@ CALL_CASES = {"tensors": "lse", "memrefs": "llsq"}
 OURS = ("ours", "our_nests", "our_operators", "our_passes")
 
 
-def _row(case: str, size: str) -> list[Job]:
-    jobs = [Job(case, size, contender, "primal") for contender in ("ours", "cpp")]
-    return jobs + [Job(case, size, contender) for contender in ("ours", "xla", "enzyme_llvm")]
+def row_jobs(case: str, size: str) -> dict[str, Job]:
+    """Return the jobs of a row of the suite."""
+    return {
+        "ours": Job(case, size, "ours"),
+        "primal": Job(case, size, "ours", "primal"),
+        "jax": Job(case, size, "xla"),
+        "ours_alone": Job(case, size, "ours", one_core=True),
+        "primal_alone": Job(case, size, "ours", "primal", one_core=True),
+        "cpp": Job(case, size, "cpp", "primal", one_core=True),
+        "enzyme": Job(case, size, "enzyme_llvm", one_core=True),
+    }
+
+
+def _beside(peer: str, case: str, role: str = "derivative", one_core: bool = False) -> list[Job]:
+    return [Job(case, "large", contender, role, one_core) for contender in ("ours", peer)]
+
+
+PAIRS = {
+    PRODUCTS: {
+        f"{title}, {cores}": _beside("openblas", matmul.CASE.name, role, cores == "one core")
+        for cores in ("one core", "all cores")
+        for title, role in (("product", "primal"), ("gradient", "derivative"))
+    },
+    CONVOLUTIONS: {name: _beside("xla", name) for name in convolutions.CASES},
+}
+"""For the parts that time one op of linalg: our job and its peer's, under a title."""
 
 
 def width_job(mode: str, width: int) -> Job:
@@ -39,17 +66,19 @@ def _groups(part: str, sizes: Collection[str]) -> Iterator[tuple[str, list[Job]]
         yield part, [BY_HAND_JOB, *jobs]
     elif part == CALLS:
         yield part, [Job(case, "tiny", x) for case in CALL_CASES.values() for x in ("ours", "xla")]
+    elif part in PAIRS:
+        yield part, [job for pair in PAIRS[part].values() for job in pair]
     elif part == operators.CASE:
         yield part, [job for size in operators.ROWS for job in operators.jobs(size)]
     elif part == straight_line.CASE:
         jobs = [Job(part, size, "our_passes") for size in sizes]
         yield part, jobs + [Job(part, "small", "upstream_passes")] * ("small" in sizes)
     elif part in nests.PARTS:
-        yield from ((nest.name, nests.jobs(nest.name)) for nest in nests.PARTS[part])
+        yield from ((nest.name, [*nests.jobs(nest.name)]) for nest in nests.PARTS[part])
     elif part in nests.NESTS:
-        yield part, nests.jobs(part)
+        yield part, [*nests.jobs(part)]
     else:
-        yield from ((f"{part} {size}", _row(part, size)) for size in sizes)
+        yield from ((f"{part} {size}", [*row_jobs(part, size).values()]) for size in sizes)
 
 
 def groups(parts: Collection[str], sizes: Collection[str], peers: bool) -> dict[str, list[Job]]:
@@ -62,7 +91,7 @@ def groups(parts: Collection[str], sizes: Collection[str], peers: bool) -> dict[
     }
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _reference(name: str, size: str, role: str) -> Arrays:
     case = EVERY_CASE[name]
     return as_arrays(case.task(role).reference(*case.inputs(**case.sizes[size])))

@@ -20,6 +20,8 @@ _CONTENDERS = {
     "cpp": "C++",
     "xla": "JAX",
     "enzyme_llvm": "Enzyme LLVM",
+    "enzyme_nests": "Enzyme LLVM",
+    "openblas": "OpenBLAS",
     "upstream_passes": "upstream",
 }
 
@@ -49,32 +51,62 @@ def _ratio(ratio: Ratio) -> str:
     return "-" if math.isnan(ratio.value) else figure(ratio.value)
 
 
+def _mean(ratios: Sequence[Ratio]) -> str:
+    """As in the targets, a ratio that was not measured is left out."""
+    values = [x.value for x in ratios if not math.isnan(x.value)]
+    if not values or min(values) <= 0:
+        return "-"
+    count = f" ({len(values)} of {len(ratios)})" if len(values) < len(ratios) else ""
+    return figure(statistics.geometric_mean(values)) + count
+
+
 def _of_each(row: Row, value: Callable[[Cell], float], digits: int) -> str:
     values = map(value, (row.ours, row.jax, row.enzyme))
     return " / ".join("-" if math.isnan(x) else f"{x:.{digits}f}" for x in values)
 
 
+def _suite_ratios(row: Row) -> tuple[Ratio, ...]:
+    return (
+        *(Ratio(row.jax, row.ours), Ratio(row.ours, row.primal)),
+        *(Ratio(row.enzyme, row.ours_alone), Ratio(row.ours_alone, row.primal_alone)),
+        Ratio(row.primal_alone, row.cpp),
+    )
+
+
 def _suite(results: Results) -> Table:
     header = (
-        *("Case", "Size", "Derivative", "JAX / ours", "Enzyme / ours"),
-        *("Derivative / primal", "Primal / C++", "Compile, s", "Peak, MB"),
+        *("Case", "Size", "Derivative", "Derivative¹", "JAX / ours", "Derivative / primal"),
+        *("Enzyme / ours¹", "Derivative / primal¹", "Primal / C++¹", "Compile, s", "Peak, MB"),
     )
-    rows = [
+    rows = list(results.rows())
+    lines = [
         (
             row.case,
             " ".join(f"{name}={n:,}" for name, n in CASES[row.case].sizes[row.size].items()),
             duration(row.ours),
-            _ratio(Ratio(row.jax, row.ours)),
-            _ratio(Ratio(row.enzyme, row.ours)),
-            _ratio(Ratio(row.ours, row.primal)),
-            _ratio(Ratio(row.primal, row.cpp)),
+            duration(row.ours_alone),
+            *map(_ratio, _suite_ratios(row)),
             _of_each(row, lambda cell: cell.compile_seconds, 1),
             _of_each(row, lambda cell: cell.peak_bytes / 1e6, 0),
         )
-        for row in results.rows()
+        for row in rows
     ]
-    title = "The suite. Compile time and peak memory are ours / JAX's / Enzyme LLVM's"
-    return Table(title, header, rows, words=2)
+    others = [row for row in rows if not row.is_lorenz96]
+    for name, some in (("all rows", rows), ("without Lorenz-96", others if others != rows else [])):
+        if len(some) > 1:
+            means = map(_mean, zip(*map(_suite_ratios, some), strict=True))
+            lines.append(("geometric mean", name, "", "", *means, "", ""))
+    title = (
+        "The suite, on all cores and on one (¹)."
+        " Compile time and peak memory are ours / JAX's / Enzyme LLVM's"
+    )
+    return Table(title, header, lines, words=2)
+
+
+def _pairs(results: Results, part: str, title: str, peer: str) -> Table:
+    ratios = targets.peer_over_ours(results, part).items()
+    rows = [(name, duration(x.under), duration(x.over), _ratio(x)) for name, x in ratios]
+    return Table(title, ("Case", "Ours", peer, f"{peer} / ours"), rows)
 
 
 def _widths(results: Results) -> Table:
@@ -115,11 +147,6 @@ def _expansions(results: Results) -> Table:
     return Table("Expanding a reverse request", ("Ops", "Ours", "Upstream"), rows)
 
 
-def _mean(ratios: Sequence[Ratio]) -> str:
-    values = [x.value for x in ratios]
-    return "-" if any(map(math.isnan, values)) else figure(statistics.geometric_mean(values))
-
-
 def _nests(results: Results, set_name: str) -> Table:
     costs = targets.nest_costs(results, set_name)
     rows = [
@@ -128,7 +155,15 @@ def _nests(results: Results, set_name: str) -> Table:
     ]
     if len(rows) > 1:
         rows.append(("geometric mean", "", "", *map(_mean, zip(*costs.values(), strict=True))))
-    header = ("Nest", "n", "Gradient", "Gradient / C", "Primal / C", "First call, s")
+    header = (
+        *("Nest", "n", "Gradient", "Gradient / C", "Primal / C", "Enzyme / ours"),
+        *(
+            "Forward, 8 lanes / 8 runs",
+            "Reverse, 8 lanes / 8 runs",
+            "Tape / arrays",
+            "First call, s",
+        ),
+    )
     return Table(f"Loop nests on one core, {set_name}", header, rows)
 
 
@@ -138,12 +173,16 @@ def _targets(results: Results) -> Table:
         for x in targets.targets(results)
         if x.figure
     ]
-    return Table("Targets", ("Verdict", "Ratio of times", "Target", "Measured"), rows, words=4)
+    return Table("Targets", ("Verdict", "Ratio", "Target", "Measured"), rows, words=4)
 
 
 def _failures(results: Results) -> Table:
     rows = [
-        (f"{job.case} {job.size}", f"{_CONTENDERS[job.contender]}, {job.role}", reason)
+        (
+            f"{job.case} {job.size}",
+            f"{_CONTENDERS[job.contender]}, {job.role}" + ", one core" * job.one_core,
+            reason,
+        )
         for job, reason in results.failures().items()
     ]
     return Table("Failures", ("Case", "Cell", "Reason"), rows, words=3)
@@ -151,8 +190,14 @@ def _failures(results: Results) -> Table:
 
 def _tables(results: Results) -> Iterator[Table]:
     yield _suite(results)
-    parts = {plan.WIDTHS: _widths, plan.CALLS: _calls, straight_line.CASE: _expansions}
-    parts[operators.CASE] = _operators
+    parts: dict[str, Callable[[Results], Table]] = {
+        plan.WIDTHS: _widths,
+        plan.CALLS: _calls,
+        plan.PRODUCTS: lambda x: _pairs(x, plan.PRODUCTS, "linalg.matmul at n = 512", "OpenBLAS"),
+        plan.CONVOLUTIONS: lambda x: _pairs(x, plan.CONVOLUTIONS, "linalg's convolutions", "JAX"),
+        straight_line.CASE: _expansions,
+        operators.CASE: _operators,
+    }
     yield from (table(results) for part, table in parts.items() if part in results.groups)
     yield from (_nests(results, set_name) for set_name in nests.SETS)
     yield _targets(results)

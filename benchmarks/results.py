@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from benchmarks.cells import Cell, Job
-from benchmarks.plan import SIZES
+from benchmarks.plan import SIZES, row_jobs
 from benchmarks.problems import CASES
 
 
@@ -18,15 +18,22 @@ class Row(NamedTuple):
 
     case: str
     size: str
-    primal: Cell
-    cpp: Cell
     ours: Cell
+    primal: Cell
     jax: Cell
+    ours_alone: Cell
+    """On one core, as are the rest."""
+    primal_alone: Cell
+    cpp: Cell
     enzyme: Cell
 
     @property
     def title(self) -> str:
         return f"{self.case} {self.size}"
+
+    @property
+    def is_lorenz96(self) -> bool:
+        return CASES[self.case].problem == "lorenz96"
 
 
 @dataclass
@@ -42,15 +49,8 @@ class Results:
         for case in CASES:
             for size in SIZES:
                 if (group := f"{case} {size}") in self.groups:
-                    yield Row(
-                        case,
-                        size,
-                        primal=self.cell(group, Job(case, size, "ours", "primal")),
-                        cpp=self.cell(group, Job(case, size, "cpp", "primal")),
-                        ours=self.cell(group, Job(case, size, "ours")),
-                        jax=self.cell(group, Job(case, size, "xla")),
-                        enzyme=self.cell(group, Job(case, size, "enzyme_llvm")),
-                    )
+                    jobs = row_jobs(case, size).items()
+                    yield Row(case, size, **{name: self.cell(group, job) for name, job in jobs})
 
     def failures(self) -> dict[Job, str]:
         cells = (item for group in self.groups.values() for item in group.items())

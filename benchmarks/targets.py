@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks import nests, operators, plan, straight_line
@@ -12,19 +13,21 @@ from benchmarks.problems import conv, lorenz96
 from benchmarks.results import Results, Row
 
 REGISTER_LANES = 8
+FACTORIZATIONS = ("elimination", "cholesky")
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """The time of one cell over that of another."""
+    """The time of one cell over that of another, or some other figure of theirs."""
 
     over: Cell
     under: Cell
     scale: float = 1.0
+    figure: str = "seconds"
 
     @property
     def value(self) -> float:
-        return self.scale * self.over.seconds / self.under.seconds
+        return self.scale * getattr(self.over, self.figure) / getattr(self.under, self.figure)
 
 
 @dataclass(frozen=True)
@@ -104,33 +107,66 @@ def expansion(results: Results, size: str, contender: str = "our_passes") -> Cel
     return results.cell(straight_line.CASE, Job(straight_line.CASE, size, contender))
 
 
+def peer_over_ours(results: Results, part: str) -> dict[str, Ratio]:
+    """Return the ratios of one of `plan.PAIRS`."""
+    return {
+        title: Ratio(results.cell(part, peer), results.cell(part, ours))
+        for title, (ours, peer) in plan.PAIRS[part].items()
+    }
+
+
 class NestCost(NamedTuple):
     gradient: Ratio
     """Over the C primal, as is `primal`."""
     primal: Ratio
+    enzyme: Ratio
+    """Its gradient over ours."""
+    wide_tangent: Ratio
+    """Over as many single runs, as is `wide_gradient`."""
+    wide_gradient: Ratio
+    tape: Ratio
+    """The memory that the gradient takes, over that of the nest's arrays of reals."""
     first_call: Ratio
     """From the source to the first gradient, over one second."""
 
 
+def nest_cost(results: Results, name: str) -> NestCost:
+    jobs, cell = nests.jobs(name), partial(results.cell, name)
+    gradient = cell(jobs.gradient)
+    first_call = replace(gradient, seconds=gradient.compile_seconds + gradient.seconds)
+    return NestCost(
+        gradient=Ratio(gradient, cell(jobs.c)),
+        primal=Ratio(cell(jobs.primal), cell(jobs.c)),
+        enzyme=Ratio(cell(jobs.enzyme), gradient),
+        wide_tangent=Ratio(cell(jobs.wide_tangent), cell(jobs.tangent), 1 / nests.WIDTH),
+        wide_gradient=Ratio(cell(jobs.wide_gradient), gradient, 1 / nests.WIDTH),
+        tape=Ratio(gradient, Cell(call_bytes=nests.input_bytes(name)), figure="call_bytes"),
+        first_call=Ratio(first_call, Cell(seconds=1.0)),
+    )
+
+
 def nest_costs(results: Results, set_name: str) -> dict[str, NestCost]:
     """Return the costs of those nests of a set that were run."""
-    costs = {}
-    for name in (nest.name for nest in nests.SETS[set_name] if nest.name in results.groups):
-        gradient, primal, c = (results.cell(name, job) for job in nests.jobs(name))
-        first_call = replace(gradient, seconds=gradient.compile_seconds + gradient.seconds)
-        costs[name] = NestCost(
-            Ratio(gradient, c), Ratio(primal, c), Ratio(first_call, Cell(seconds=1.0))
-        )
-    return costs
+    names = (nest.name for nest in nests.SETS[set_name])
+    return {name: nest_cost(results, name) for name in names if name in results.groups}
 
 
 def _nest_targets(results: Results, set_name: str) -> Iterator[Target]:
-    costs, title = nest_costs(results, set_name).items(), f"Nests, {set_name}"
-    gradients = {name: x.gradient for name, x in costs}
-    yield Target(f"{title}: gradient / C, geometric mean", gradients, 2.5, is_mean=True)
-    yield Target(f"{title}: gradient / C, each", gradients, 5)
-    yield Target(f"{title}: primal / C, each", {name: x.primal for name, x in costs}, 1.2)
-    yield Target(f"{title}: first call / 1 s, each", {name: x.first_call for name, x in costs}, 2)
+    costs = nest_costs(results, set_name).items()
+
+    def target(claim: str, column: str, bound: float, is_mean: bool = False) -> Target:
+        ratios = {name: getattr(cost, column) for name, cost in costs}
+        title = f"Nests, {set_name}: {claim}, {'geometric mean' if is_mean else 'each'}"
+        return Target(title, ratios, bound, is_floor=column == "enzyme", is_mean=is_mean)
+
+    yield target("gradient / C", "gradient", 2.5, is_mean=True)
+    yield target("gradient / C", "gradient", 5)
+    yield target("primal / C", "primal", 1.2)
+    yield target("width 8 forward / 8 single runs", "wide_tangent", 0.5, is_mean=True)
+    yield target("width 8 reverse / 8 single runs", "wide_gradient", 0.5, is_mean=True)
+    yield target("Enzyme LLVM / ours", "enzyme", 2, is_mean=True)
+    yield target("Enzyme LLVM / ours", "enzyme", 1)
+    yield target("first call / 1 s", "first_call", 2)
 
 
 def targets(results: Results) -> Iterator[Target]:
@@ -152,13 +188,20 @@ def targets(results: Results) -> Iterator[Target]:
     costs = each(lambda row: Ratio(row.ours, row.primal))
     yield Target("Derivative / primal, each", costs, 4)
     yield Target("Derivative / primal, geometric mean", costs, 2.5, is_mean=True)
-    yield Target("Primal / C++, each", each(lambda row: Ratio(row.primal, row.cpp)), 1.2)
+    primals = each(lambda row: Ratio(row.primal_alone, row.cpp))
+    yield Target("Primal / C++ on one core, each", primals, 1.2)
     yield Target("JAX / ours, geometric mean", each(against_jax), 3, is_floor=True, is_mean=True)
     yield Target("JAX / ours, each", each(against_jax), 0.8, is_floor=True)
     layer = each(against_jax, conv.CASE.name)
     yield Target("JAX / ours, a convolution layer's gradient", layer, 1, is_floor=True)
-    engine = each(lambda row: Ratio(row.enzyme, row.ours))
-    yield Target("Enzyme LLVM / ours, each", engine, 1, is_floor=True)
+    engine = each(lambda row: Ratio(row.enzyme, row.ours_alone))
+    yield Target("Enzyme LLVM / ours on one core, each", engine, 1, is_floor=True)
+
+    products, convolutions = (peer_over_ours(results, part) for part in plan.PAIRS)
+    yield Target("OpenBLAS / linalg.matmul and its gradient, each", products, 0.7, is_floor=True)
+    yield Target(
+        "JAX / the gradients of linalg's convolutions, each", convolutions, 1, is_floor=True
+    )
 
     small, large = (expansion(results, size) for size in plan.SIZES)
     upstream = Ratio(expansion(results, "small", "upstream_passes"), small)
@@ -175,3 +218,5 @@ def targets(results: Results) -> Iterator[Target]:
 
     for set_name in nests.SETS:
         yield from _nest_targets(results, set_name)
+    tapes = {name: nest_cost(results, name).tape for name in FACTORIZATIONS}
+    yield Target("Tape of a factorization / its matrix, in bytes", tapes, 4)

@@ -1,4 +1,4 @@
-"""A loop nest's primal in C, on one core."""
+"""A loop nest's primal in C."""
 
 from benchmarks import nests
 from benchmarks.cells import Job, Shapes, Variants
@@ -6,6 +6,5 @@ from benchmarks.nests import to_c
 
 
 def variants(job: Job, shapes: Shapes) -> Variants:
-    nests.use_one_core()
     bind = nests.runner(job)
     return {"": lambda: bind(to_c.compiled(nests.NESTS[job.case]))}

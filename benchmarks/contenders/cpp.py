@@ -3,9 +3,10 @@
 import ctypes
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,13 @@ def library(source: Path, flags: Sequence[str] = FLAGS) -> ctypes.CDLL:
         return ctypes.CDLL(str(output))
 
 
-def variants(job: Job, shapes: Shapes) -> Variants:
+def runner(job: Job, shapes: Shapes) -> Callable[[Any], Run]:
+    """Make the job's inputs, and return what binds a function of `ctypes` to them."""
     case = EVERY_CASE[job.case]
-    task, size = case.task(job.role), case.sizes[job.size]
+    size = case.sizes[job.size]
     arrays = [x for x in case.inputs(**size) if isinstance(x, np.ndarray)]
 
-    def build() -> Run:
-        function = library(PROBLEMS / f"{case.problem}.cpp")[task.entry]
+    def bind(function: Any) -> Run:
         function.restype = None
         pointers = len(shapes) + len(arrays)
         function.argtypes = [ctypes.c_void_p] * pointers + [ctypes.c_long] * len(size)
@@ -44,4 +45,9 @@ def variants(job: Job, shapes: Shapes) -> Variants:
 
         return run
 
-    return {"": build}
+    return bind
+
+
+def variants(job: Job, shapes: Shapes) -> Variants:
+    case, bind = EVERY_CASE[job.case], runner(job, shapes)
+    return {"": lambda: bind(library(PROBLEMS / f"{case.problem}.cpp")[case.task(job.role).entry])}

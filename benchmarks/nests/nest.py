@@ -56,9 +56,11 @@ class Buffer:
     fill: Callable[[Generator, Shape], Array] = _positive
     is_integer: bool = False
 
+    def shape(self, n: int) -> Shape:
+        return tuple(eval(str(extent), {"n": n}) for extent in self.extents)
+
     def sample(self, random: Generator, n: int) -> Array:
-        shape = tuple(eval(str(extent), {"n": n}) for extent in self.extents)
-        return self.fill(random, shape).astype(np.intc if self.is_integer else np.float64)
+        return self.fill(random, self.shape(n)).astype(np.intc if self.is_integer else np.float64)
 
 
 Vector = Annotated[Array, Buffer(("n",))]

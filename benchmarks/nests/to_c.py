@@ -1,20 +1,21 @@
-"""A nest in C, on real numbers for timing, and on complex ones for the complex step."""
+"""A nest in C: on reals for timing, on complex numbers for the complex step, and for Enzyme."""
 
 import ast
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from benchmarks.case import Array
 from benchmarks.contenders import cpp
 from benchmarks.nests.nest import Nest, limits, subscripts, unsupported
 
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Lt: "<", ast.Gt: ">"}
-_PRELUDE = """\
-#include <tgmath.h>
+_CHOICES = """\
 #define max(a, b) (creal(a) > creal(b) ? (a) : (b))
 #define min(a, b) (creal(a) < creal(b) ? (a) : (b))"""
+_PRELUDE = f"#include <tgmath.h>\n{_CHOICES}"
+_ENZYME_PRELUDE = f'#include "common.h"\n#define creal(x) (x)\n{_CHOICES}'
 
 
 def _expression(node: ast.expr) -> str:
@@ -50,14 +51,41 @@ def _lines(statements: Sequence[ast.stmt]) -> Iterator[str]:
                 raise unsupported(statement)
 
 
+def _body(nest: Nest, real: str) -> list[str]:
+    scalars = [f"{'int' if is_integer else real} {x};" for x, is_integer in nest.scalars.items()]
+    return [*scalars, *_lines(nest.body)]
+
+
 def source(nest: Nest, real: str = "double") -> str:
     arrays = ", ".join(
         f"{'int' if x.is_integer else real} {name}" + "".join(f"[{e}]" for e in x.extents)
         for name, x in nest.buffers.items()
     )
-    scalars = [f"{'int' if is_integer else real} {x};" for x, is_integer in nest.scalars.items()]
-    lines = [_PRELUDE, f"void primal(long n, {arrays}) {{", *scalars, *_lines(nest.body), "}"]
-    return "\n".join(lines) + "\n"
+    return "\n".join([_PRELUDE, f"void primal(long n, {arrays}) {{", *_body(nest, real), "}\n"])
+
+
+def for_enzyme(nest: Nest) -> str:
+    """Return C++ whose `gradient` has the arguments of the MLIR's, with `restrict` on each."""
+    primal, gradient, request = ["long n"], ["long n"], ["(void*)primal, enzyme_const, n"]
+    for name, x in nest.buffers.items():
+        element, rows = "int" if x.is_integer else "double", [f"[{e}]" for e in x.extents[1:]]
+        names = [name] if x.is_integer else [name, f"{name}_shadow"]
+        primal.append(f"{element} (*__restrict {name}){''.join(rows)}")
+        gradient += [f"{element}* __restrict {x}" for x in names]
+        request += ["enzyme_const" if x.is_integer else "enzyme_dup", *names]
+    lines = [
+        _ENZYME_PRELUDE,
+        f"static void primal({', '.join(primal)}) {{",
+        *_body(nest, "double"),
+        "}",
+        f"void gradient({', '.join(gradient)}) {{ __enzyme_autodiff({', '.join(request)}); }}\n",
+    ]
+    return "\n".join(lines)
+
+
+def from_python(function: Callable[..., Any]) -> Callable[..., None]:
+    """Return a function of `ctypes` as one of `n` and the arrays."""
+    return lambda n, *arrays: function(ctypes.c_long(n), *(array.ctypes for array in arrays))
 
 
 def compiled(
@@ -67,9 +95,4 @@ def compiled(
     with TemporaryDirectory() as folder:
         path = Path(folder) / "nest.c"
         path.write_text(source(nest, real))
-        primal = cpp.library(path, (*flags, "-xc")).primal
-
-    def call(n: int, *arrays: Array) -> None:
-        primal(ctypes.c_long(n), *(array.ctypes for array in arrays))
-
-    return call
+        return from_python(cpp.library(path, (*flags, "-xc")).primal)

@@ -1,4 +1,4 @@
-"""A nest in MLIR, as a C front end emits it, with a request for its gradient.
+"""A nest in MLIR, as a C front end emits it, with a request for a derivative.
 
 Loops and accesses are affine where they can be, and scf and memref elsewhere. Scalars are in
 allocas, and no op has an attribute or a fast-math flag.
@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 from benchmarks.nests.nest import Buffer, Nest, limits, subscripts, unsupported
 
+ENTRIES = {"reverse": "gradient", "forward": "tangent"}
+_REQUESTS = {"reverse": "autodiff", "forward": "fwddiff"}
 _OPS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 _PREDICATES = {ast.Lt: "olt", ast.Gt: "ogt", "min": "olt", "max": "ogt"}
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
@@ -17,6 +19,19 @@ _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 def _type(buffer: Buffer) -> str:
     extents = "".join(f"{x}x" if isinstance(x, int) else "?x" for x in buffer.extents)
     return f"memref<{extents}{'i32' if buffer.is_integer else 'f64'}>"
+
+
+def _shadow_type(buffer: Buffer, width: int) -> str:
+    """The lanes are innermost in memory."""
+    if width == 1:
+        return _type(buffer)
+    strides: list[int | str] = [width]
+    for extent in reversed(buffer.extents[1:]):
+        inner = strides[0]
+        is_static = isinstance(inner, int) and isinstance(extent, int)
+        strides.insert(0, inner * extent if is_static else "?")
+    wide = _type(Buffer((width, *buffer.extents)))
+    return f"{wide[:-1]}, strided<[1, {', '.join(map(str, strides))}]>>"
 
 
 class _Emitter:
@@ -143,14 +158,14 @@ def _signature(arguments: dict[str, str]) -> str:
     return ", ".join(f"{name}: {type_}" for name, type_ in arguments.items())
 
 
-def source(nest: Nest) -> str:
-    """Return @primal, and @gradient, in which a shadow follows each array of reals."""
-    primal, gradient, activities = {"%n": "index"}, {"%n": "index"}, ["const"]
+def source(nest: Nest, mode: str = "reverse", width: int = 1) -> str:
+    """Return @primal, and the mode's entry, in which a shadow follows each array of reals."""
+    primal, paired, activities = {"%n": "index"}, {"%n": "index"}, ["const"]
     for name, buffer in nest.buffers.items():
-        primal[f"%{name}"] = gradient[f"%{name}"] = _type(buffer)
+        primal[f"%{name}"] = paired[f"%{name}"] = _type(buffer)
         activities.append("const" if buffer.is_integer else "dup")
         if not buffer.is_integer:
-            gradient[f"%{name}.shadow"] = _type(buffer)
+            paired[f"%{name}.shadow"] = _shadow_type(buffer, width)
     emitter = _Emitter(nest)
     emitter.block(nest.body)
     body = "\n".join(emitter.lines)
@@ -160,11 +175,11 @@ func.func @primal({_signature(primal)}) {{
   return
 }}
 
-func.func @gradient({_signature(gradient)}) {{
-  enzyme.autodiff @primal({", ".join(gradient)}) {{
+func.func @{ENTRIES[mode]}({_signature(paired)}) {{
+  enzyme.{_REQUESTS[mode]} @primal({", ".join(paired)}) {{
     activity = [{", ".join(f"#enzyme<activity enzyme_{x}>" for x in activities)}],
-    ret_activity = []
-  }} : ({", ".join(gradient.values())}) -> ()
+    ret_activity = [], width = {width}
+  }} : ({", ".join(paired.values())}) -> ()
   return
 }}
 """

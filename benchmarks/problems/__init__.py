@@ -1,9 +1,22 @@
-"""The problems. Each has four files: MLIR, the same loops in C++, JAX, and the case with NumPy.
+"""The problems. One of the suite has four files: MLIR, C++, JAX, and the case with NumPy.
 
 The definitions of llsq, lse, gmm, ba, det and kmeans are those of the GradBench suite.
 """
 
-from benchmarks.problems import ba, conv, det, gmm, heat, kmeans, llsq, lorenz96, lse, mlp
+from benchmarks.problems import (
+    ba,
+    conv,
+    convolutions,
+    det,
+    gmm,
+    heat,
+    kmeans,
+    llsq,
+    lorenz96,
+    lse,
+    matmul,
+    mlp,
+)
 
 CASES = {
     case.name: case
@@ -15,5 +28,13 @@ CASES = {
 }
 """The suite."""
 
-EVERY_CASE = CASES | {case.name: case for case in (lorenz96.BY_HAND, *lorenz96.AT_WIDTH.values())}
-"""The suite, and the variations of Lorenz-96 that only a target needs."""
+EVERY_CASE = CASES | {
+    case.name: case
+    for case in (
+        lorenz96.BY_HAND,
+        *lorenz96.AT_WIDTH.values(),
+        matmul.CASE,
+        *convolutions.CASES.values(),
+    )
+}
+"""The suite, and the cases that only a target needs."""

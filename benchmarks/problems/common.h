@@ -22,7 +22,7 @@ static inline void copy(const double* from, double* to, long n) {
   __builtin_memcpy(to, from, n * sizeof(double));
 }
 
-static inline double log_sum_exp(const double* x, long n) {
+static inline double log_sum_exp(In x, long n) {
   double shift = -INFINITY, sum = 0;
   for (long i = 0; i < n; i++) shift = x[i] > shift ? x[i] : shift;
   for (long i = 0; i < n; i++) sum += exp(x[i] - shift);

@@ -1,6 +1,6 @@
 #include "common.h"
 
-static inline double square_norm(const double* x, long n) {
+static inline double square_norm(In x, long n) {
   double sum = 0;
   for (long j = 0; j < n; j++) sum += x[j] * x[j];
   return sum;

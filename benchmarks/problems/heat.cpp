@@ -1,6 +1,6 @@
 #include "common.h"
 
-static inline void diffuse(const double* u, double* next, long n) {
+static inline void diffuse(In u, Out next, long n) {
   for (long i = 1; i < n - 1; i++)
     for (long j = 1; j < n - 1; j++) {
       double centre = u[i * n + j];

@@ -2,12 +2,12 @@
 
 constexpr unsigned long N = 8;
 
-static inline void rates(const double* x, double* rate) {
+static inline void rates(In x, Out rate) {
   for (unsigned long i = 0; i < N; i++)
     rate[i] = (x[(i + 1) % N] - x[(i + 6) % N]) * x[(i + 7) % N] - x[i] + 8;
 }
 
-static inline void advance(const double* x, double h, const double* rate, double* out) {
+static inline void advance(In x, double h, In rate, Out out) {
   for (unsigned long i = 0; i < N; i++) out[i] = x[i] + h * rate[i];
 }
 

@@ -9,7 +9,8 @@ static inline double affine(In row, In x, double bias, long n) {
 
 static double loss(In w1, In b1, In w2, In b2, In x, In y) {
   double hidden[HIDDEN], sum = 0;
-  for (long i = 0; i < HIDDEN; i++) hidden[i] = tanh(affine(w1 + i * INPUTS, x, b1[i], INPUTS));
+  for (long i = 0; i < HIDDEN; i++) hidden[i] = affine(w1 + i * INPUTS, x, b1[i], INPUTS);
+  for (long i = 0; i < HIDDEN; i++) hidden[i] = tanh(hidden[i]);
   for (long i = 0; i < OUTPUTS; i++) {
     double error = affine(w2 + i * HIDDEN, hidden, b2[i], HIDDEN) - y[i];
     sum += error * error;
