@@ -1,5 +1,9 @@
 // The stages that order, tile and vectorize loops on buffers.
 
+def RaiseContractions : Optimization<"enzyme-raise-contractions",
+    "codegen.nests.raise_contractions",
+    "Block and distribute loop nests, and make a linalg op of each contraction in them">;
+
 def InterchangeLoops : Optimization<"enzyme-interchange-loops",
     "codegen.loops.interchange.interchange_loops",
     "Of two loops that sum into memory, put inside the one that walks along rows">;

@@ -124,6 +124,8 @@ PASSES = (
          "Make loops of the linalg ops and copies on buffers, and grid loops of the large ones"),
     Pass("Stage", "enzyme-inline-grids", "codegen.grids.grid_bodies.inline_grids",
          "Turn the calls of grid bodies back into loops, and inline all other calls"),
+    Pass("Optimization", "enzyme-raise-contractions", "codegen.nests.raise_contractions",
+         "Block and distribute loop nests, and make a linalg op of each contraction in them"),
     Pass("Optimization", "enzyme-interchange-loops", "codegen.loops.interchange.interchange_loops",
          "Of two loops that sum into memory, put inside the one that walks along rows"),
     Pass("Optimization", "enzyme-promote-to-registers", "codegen.loops.register_promotion.promote_to_registers",

@@ -93,6 +93,7 @@ def to_llvm(
         "enzyme-note-source-loops",
         *_differentiate_for_cpu(hosted, check_bounds, overlapping),
         "lower-affine",
+        "enzyme-raise-contractions",
         "enzyme-interchange-loops",
         "enzyme-promote-to-registers",
         "enzyme-mark-parallel-accesses",

@@ -43,6 +43,10 @@ class Emitter:
         self._known = dict(known or {})
         self._tests: dict[Formula, ir.Value] = {}
 
+    def inner(self) -> Emitter:
+        """Return one for a region that is built here."""
+        return Emitter(self._known)
+
     def learn(self, value: Polynomial, built: ir.Value) -> None:
         self._known.setdefault(value, built)
 
@@ -176,7 +180,7 @@ class Emitter:
         """Build these loops and branches around `body`. A loop that is not `used` runs once."""
         if not scopes:
             return body(self)
-        scope, inner = scopes[0], Emitter(self._known)
+        scope, inner = scopes[0], self.inner()
 
         def inside(iv: ir.Value | None = None, _: object = ()) -> list[ir.Value]:
             if isinstance(scope, Loop) and iv is not None:
@@ -187,7 +191,7 @@ class Emitter:
         if isinstance(scope, Loop) and scope.iv in used:
             lower, upper, step = map(self.number, (scope.lower, scope.upper, scope.step))
             step = step if scope.step.constant else build.arith("maxsi", step, 1)
-            inner = Emitter(self._known)
+            inner = self.inner()
             rewrite.keep_rolled(build.for_loop(lower, upper, [], inside, step))
         else:
             assert scope.condition is not None

@@ -28,6 +28,7 @@ from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
 from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
+from enzyme_mlir.codegen.nests.emission import MINOR
 from enzyme_mlir.codegen.outer_vectorization import cost_model, widen
 from enzyme_mlir.codegen.parallel import independence, work
 from enzyme_mlir.codegen.parallel.independence import Declined, Independence, independence_of
@@ -67,6 +68,8 @@ def _search(
 ) -> Iterator[_Draft]:
     """Yield a draft for each outermost loop in `root` that gains from one."""
     for op in (op for block in walk.blocks(root) for op in walk.ops(block)):
+        if MINOR in op.attributes:
+            continue
         try:
             if op.name in LOOPS:
                 yield _draft(op, facts, target)

@@ -13,6 +13,9 @@ _EAGER = {
     "codegen.parallel.parallelize._STRIP": 96,
     "codegen.parallel.parallelize._MIN_VECTOR_WORK": 1,
     "codegen.outer_vectorization.cost_model._WORTHWHILE": 1e9,
+    "codegen.nests._MIN_EXTENT": 1,
+    "codegen.nests.emission.EDGE": 3,
+    "codegen.nests.emission._ROWS": 5,
 }
 """Settings under which loops small enough for Python get the rewrites that are for large ones."""
 

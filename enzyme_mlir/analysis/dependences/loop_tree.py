@@ -1,0 +1,345 @@
+"""A nest of loops with affine bounds as a tree, which can be rearranged before any IR changes.
+
+    scf.for %c = 0 to max(%n, 0)             Loop i in [0, n), reversed
+      %sum = scf.for %k iter_args(%s = 0)      Store cell = 0
+        yield %s + a[%n - 1 - %c, %k]    =>    Loop k: Load cell; Load a[i, k]; addf; Store cell
+      y[%n - 1 - %c] = %sum                    Load cell; Store y[i]
+
+A loop counts the index that its subscripts use, however its induction variable gives that. Carries
+are kept in memory. A statement is a node that writes, with all the nodes that compute its operands.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.dependences import Dependences, describe
+from enzyme_mlir.analysis.dependences.model import RANGING, Access
+from enzyme_mlir.analysis.indices import Element, is_inside
+from enzyme_mlir.analysis.polynomials import MAX, MIN, ONE, Interval, Polynomial, Symbol
+from enzyme_mlir.analysis.reductions import Step
+from enzyme_mlir.ir import types, walk
+
+COUNTED = ("scf.for", "scf.parallel")
+
+_FIXED = behaviour.ALLOCATIONS.union(behaviour.CALLS, ["cf.assert", "memref.dealloc"])
+"""The ops that are not to be repeated, dropped or reordered."""
+
+_Meanings = dict[Symbol, Polynomial]
+"""What symbols of the model are in terms of the indices of the loops."""
+
+
+class Irregular(Exception):
+    """Says why a nest cannot be rearranged."""
+
+
+def fresh_symbol(depth: int = 0) -> Symbol:
+    return Symbol(Interval(MIN, MAX), depth, 0, operation=RANGING)
+
+
+@dataclass(eq=False)
+class Temporary:
+    """A buffer that the nest does not have yet, with an entry for each iteration of `loops`."""
+
+    entry: ir.Type
+    loops: Sequence[Loop] = ()
+
+
+Buffer = ir.Value | Temporary
+
+
+class Place(NamedTuple):
+    buffer: Buffer
+    subscripts: tuple[Polynomial | None, ...] = ()
+    """None where it is not affine. Lanes, which are read and written whole, have none."""
+
+    def varies_with(self, loop: Loop) -> bool:
+        return any(x is None or loop.index in x.symbols for x in self.subscripts)
+
+
+@dataclass(eq=False)
+class Node:
+    """An op that is kept as it is. The others below are built anew from their fields."""
+
+    op: ir.Operation
+    operands: Sequence[ir.Value] = ()
+    results: Sequence[ir.Value] = ()
+    reads: Sequence[Place] = ()
+    writes: Sequence[Place] = ()
+
+
+class Load(Node):
+    """`results[0] = reads[0]`, at affine subscripts."""
+
+
+class Store(Node):
+    """`writes[0] = operands[0]`, at affine subscripts."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Copy(Node):
+    """`writes[0] = reads[0]`, which has the type `entry`."""
+
+    entry: ir.Type
+
+
+@dataclass(eq=False, kw_only=True)
+class InductionVariable(Node):
+    """`results[0] = value`."""
+
+    value: Polynomial
+
+
+@dataclass(eq=False)
+class Loop:
+    op: ir.Operation
+    index: Symbol
+    lower: Polynomial
+    upper: Polynomial
+    is_reversed: bool = False
+    body: list[Loop | Node] = field(default_factory=list)
+
+    def nodes(self, around: tuple[Loop, ...] = ()) -> Iterator[tuple[Node, tuple[Loop, ...]]]:
+        """Yield the nodes in this loop in order, each with the loops around it."""
+        for child in self.body:
+            path = (*around, self)
+            yield from child.nodes(path) if isinstance(child, Loop) else [(child, path)]
+
+
+class Site(NamedTuple):
+    """Where a node stands."""
+
+    position: int
+    loops: tuple[Loop, ...]
+
+
+@dataclass(eq=False)
+class Statement:
+    sites: dict[Node, Site]
+    """Its nodes, in order. The last one writes."""
+
+    @cached_property
+    def last(self) -> Node:
+        return next(reversed(self.sites))
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        return self.sites[self.last].loops
+
+    @cached_property
+    def total(self) -> Node | None:
+        """The load of the element that this statement then stores, if it has one."""
+        inner = [x for x, site in self.sites.items() if site.loops == self.loops]
+        loads = [x for x in inner if isinstance(x, Load) and x.reads == self.last.writes]
+        return loads[0] if len(loads) == 1 and isinstance(self.last, Store) else None
+
+    @cached_property
+    def step(self) -> Step | None:
+        """What is done to `total`, if that is a step of a reduction and nothing else sees it."""
+        if self.total is None:
+            return None
+        return Step.between(self.total.results[0], self.last.operands[0])
+
+
+def statements_of(root: Loop) -> list[Statement]:
+    sites = {node: Site(k, loops) for k, (node, loops) in enumerate(root.nodes())}
+    definers: dict[tuple[ir.Value, Loop], Node] = {}
+    sources: dict[Node, list[Node]] = {}
+    for node, (_, loops) in sites.items():
+        found = (
+            next(filter(None, (definers.get((x, loop)) for loop in reversed(loops))), None)
+            for x in node.operands
+        )
+        sources[node] = list(filter(None, found))
+        definers.update(((x, loops[-1]), node) for x in node.results)
+    slices = (post_order([node], sources.__getitem__) for node in sites if node.writes)
+    return [Statement({x: sites[x] for x in sorted(s, key=sites.__getitem__)}) for s in slices]
+
+
+def bounding_range(loop: Loop, around: Sequence[Loop]) -> tuple[Polynomial, Polynomial]:
+    """Return a range that holds that of `loop` in every iteration of the loops `around` it."""
+    lower, upper = loop.lower, loop.upper
+    for outer in reversed(around):
+        ends = (outer.lower, outer.upper - 1)
+        lower, upper = least(lower, outer.index, *ends), -least(-upper, outer.index, *ends)
+    return lower, upper
+
+
+def least(value: Polynomial, index: Symbol, first: Polynomial, last: Polynomial) -> Polynomial:
+    """Return the least that an affine `value` is while `index` runs from `first` to `last`."""
+    return value.substitute(index, first if value.terms.get((index,), 0) > 0 else last)
+
+
+class LoopTree:
+    """Reads the nest under an op, or raises `Irregular`."""
+
+    def __init__(self, op: ir.Operation, facts: Dependences) -> None:
+        self.op, self._facts, self._model = op, facts, facts.model
+        self._indices: set[Symbol] = set()
+        self._variables: dict[ir.Value, Temporary] = {}
+        scope = self._model.scope(op.block)
+        self.outer = {index: iv for x in scope.outwards() for iv, index in x.ivs.items()}
+        """The induction variables of the loops around the nest."""
+        self.folding: set[ir.Value] = set()
+        """The buffers whose layouts may put two elements in one place."""
+        if facts.aliasing.effects(op).opaque:
+            raise Irregular("it has unknown effects")
+        if (found := self._loop(op, {})) is None:
+            raise Irregular("its step is not 1, or it carries more than numbers")
+        (self.root,) = (x for x in found if isinstance(x, Loop))
+        self.before = [x for x in found if isinstance(x, Store)]
+        self.after = [x for x in found if isinstance(x, Load)]
+
+    def _block(self, block: ir.Block, meanings: _Meanings) -> list[Loop | Node]:
+        found: list[Loop | Node] = []
+        for op in walk.ops(block)[:-1]:
+            if op.name == "memref.alloca" and _is_variable(op.result):
+                self._variables[op.result] = Temporary(types.element(op.result.type))
+            else:
+                found += self._loop(op, meanings) or [self._node(op, meanings)]
+        return found
+
+    def _loop(self, op: ir.Operation, meanings: _Meanings) -> list[Loop | Node] | None:
+        """Return a loop, between the stores and the loads of its carries, if it is affine."""
+        if op.name not in COUNTED or not all(_is_number(x.type) for x in op.results):
+            return None
+        block, loops = walk.body(op), list[Loop]()
+        scope, meanings = self._model.scope(block), dict(meanings)
+        if not scope.spans or (op.name == "scf.parallel" and len(op.results)):
+            return None
+        counters: list[Loop | Node] = []
+        for iv, (own, lower, upper, step) in zip(block.arguments, scope.spans, strict=False):
+            _note_positive(_resolved(upper - lower, meanings), meanings)
+            first, end = self._affine(lower, meanings), self._affine(upper, meanings)
+            if first is None or end is None or step != ONE:
+                return None
+            (symbol,), index = own.symbols, fresh_symbol(scope.depth)
+            sign, offset = self._index_of(op, symbol, meanings)
+            self._indices.add(index)
+            meanings[symbol] = (Polynomial.of(index) - offset) * sign
+            low, high = (first, end) if sign > 0 else (ONE - end, ONE - first)
+            loops.append(Loop(op, index, low + offset, high + offset, sign < 0))
+            counters.append(InductionVariable(op, results=[iv], value=meanings[symbol]))
+        cells = [[Place(Temporary(x.type))] for x in op.results]
+
+        def loads(values: Sequence[ir.Value]) -> list[Loop | Node]:
+            return [Load(op, (), [x], cell) for x, cell in zip(values, cells, strict=False)]
+
+        def stores(values: Sequence[ir.Value]) -> list[Loop | Node]:
+            return [Store(op, [x], writes=cell) for x, cell in zip(values, cells, strict=False)]
+
+        body = [*counters, *loads(list(block.arguments)[1:]), *self._block(block, meanings)]
+        body += stores(list(walk.terminator(block).operands))
+        for loop in reversed(loops):
+            loop.body, body = body, [loop]
+        return [*stores(list(op.operands)[3:]), *body, *loads(list(op.results))]
+
+    def _index_of(self, op: ir.Operation, iv: Symbol, known: _Meanings) -> tuple[int, Polynomial]:
+        """Return the commonest subscript `sign * iv + offset` in a loop, the deepest counting most.
+
+        An inner subscript such as `iv + 1 + j` is none: it varies with another loop.
+        """
+        votes: Counter[tuple[int, Polynomial]] = Counter({(1, Polynomial({})): 0})
+        for access in self._facts.accesses_in(op):
+            for subscript in next(iter(access.subscripts.values())):
+                sign = subscript.terms.get((iv,), 0)
+                offset = self._affine(subscript - Polynomial.of(iv) * sign, known)
+                if abs(sign) == 1 and offset is not None:
+                    votes[sign, offset] += access.scope.depth**2
+        return max(votes, key=lambda x: (votes[x], -len(x[1].terms)))
+
+    def _affine(self, value: Polynomial, meanings: _Meanings) -> Polynomial | None:
+        """Return `value` as multiples of the indices, plus what can be built before the nest."""
+        value = _resolved(value, meanings)
+        terms = (x for x in value.terms if len(x) != 1 or x[0] not in self._indices)
+        return value if all(self._is_known(x) for term in terms for x in term) else None
+
+    def _is_known(self, symbol: Symbol) -> bool:
+        if symbol.value is not None:
+            return not is_inside(symbol.value, self.op)
+        if symbol.operation == RANGING:
+            return Polynomial.of(symbol) in self.outer
+        inner = (x for operand in symbol.operands for x in operand.symbols)
+        return symbol.operation != "wrapped" and all(map(self._is_known, inner))
+
+    def _node(self, op: ir.Operation, meanings: _Meanings) -> Node:
+        if behaviour.is_pure(op):
+            return Node(op, _needs(op), list(op.results))
+        accesses = self._facts.accesses_in(op)
+        places = [(x.is_write, self._place(x, meanings)) for x in accesses]
+        reads, writes = ([x for is_write, x in places if is_write == k] for k in (False, True))
+        if Element.of(op) is not None and None not in (place := places[0][1]).subscripts:
+            if reads and _is_number(op.result.type) and self._is_whole(place, op.result):
+                return Load(op, (), [op.result], reads)
+            if writes and _is_number(op.operands[0].type) and self._is_whole(place, op.operands[0]):
+                return Store(op, [op.operands[0]], writes=writes)
+        # A node that several statements need is built for each, and one that none needs is lost.
+        is_used = any(map(walk.is_used, op.results))
+        if (writes and is_used) or any(x.name in _FIXED for x in walk.nested(op)):
+            raise Irregular(f"{describe(op)} must stay where it is")
+        if any(x in self._variables for x in _needs(op)):
+            raise Irregular(f"{describe(op)} uses a variable of the loop")
+        return Node(op, _needs(op), list(op.results), reads, writes)
+
+    def _is_whole(self, place: Place, entry: ir.Value) -> bool:
+        """Whether the subscripts and the lanes of `entry` account for all axes of the buffer."""
+        if isinstance(place.buffer, Temporary):
+            return True
+        rank = len(types.shape(place.buffer.type))
+        return len(place.subscripts) + len(types.shape(entry.type)) == rank
+
+    def _place(self, access: Access, meanings: _Meanings) -> Place:
+        if (variable := self._variables.get(access.base.value)) is not None:
+            return Place(variable)
+        view = next((x for x in access.subscripts if not is_inside(x.value, self.op)), None)
+        if view is None or types.holds_handles(view.value.type):
+            raise Irregular(f"{describe(access.op)} uses a buffer that changes in the loop")
+        subscripts = [self._affine(x, meanings) for x in access.subscripts[view]]
+        if view.is_flattened or 0 in view.strides:
+            subscripts = [None] * len(types.shape(view.value.type))
+        if not view.is_distinct and types.is_memref(view.value.type):
+            self.folding.add(view.value)
+        element = Element.of(access.op)
+        is_direct = element is not None and element.buffer == view.value
+        lanes = len(subscripts) - len(element.indices) if element and is_direct else 0
+        return Place(view.value, tuple(subscripts[lanes:]))
+
+
+def _needs(op: ir.Operation) -> list[ir.Value]:
+    return [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
+
+
+def _is_number(type_: ir.Type) -> bool:
+    """Whether this is a float or an integer, or the lanes of one."""
+    if types.is_memref(type_) or types.is_dynamic(type_) or len(types.shape(type_)) > 1:
+        return False
+    return isinstance(types.element(type_), (ir.FloatType, ir.IntegerType, ir.IndexType))
+
+
+def _is_variable(slot: ir.Value) -> bool:
+    is_direct = all(x.name in ("memref.load", "memref.store") for x in walk.users(slot))
+    return is_direct and not types.shape(slot.type) and _is_number(types.element(slot.type))
+
+
+def _resolved(value: Polynomial, meanings: _Meanings) -> Polynomial:
+    for symbol in value.symbols:
+        value = value.substitute(symbol, meanings[symbol]) if symbol in meanings else value
+    return value
+
+
+def _note_positive(count: Polynomial, meanings: _Meanings) -> None:
+    """Inside a loop of `max(a, b) - b` iterations, that maximum is `a`."""
+    for symbol in count.symbols:
+        if symbol.operation == "maxsi" and count.terms.get((symbol,)) == 1:
+            operands = [_resolved(x, meanings) for x in symbol.operands]
+            for a, b in (operands, operands[::-1]):
+                if not count.substitute(symbol, b).terms:
+                    meanings[symbol] = a

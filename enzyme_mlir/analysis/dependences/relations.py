@@ -1,0 +1,179 @@
+"""The dependences among the statements of a loop tree, as relations between their iterations.
+
+Each is computed once. Then it is cheap to ask about many pieces of the iteration space, as a
+search for a blocking does. Buffers with different names are taken to be apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import product, takewhile
+from typing import TYPE_CHECKING, NamedTuple
+
+from enzyme_mlir.analysis.dependences.loop_tree import Irregular, Loop, Node, Place, Statement
+from enzyme_mlir.analysis.dependences.presburger import MAX_OPERATIONS
+from enzyme_mlir.analysis.polynomials import Monomial, Polynomial, Symbol
+
+if TYPE_CHECKING:
+    import islpy as isl
+
+_MAX_QUESTIONS = 3000
+
+
+class Bounds(NamedTuple):
+    """The indices from the greatest of `lowers` up to the least of `uppers`."""
+
+    lowers: tuple[Polynomial, ...]
+    uppers: tuple[Polynomial, ...]
+
+    @staticmethod
+    def of(loop: Loop) -> Bounds:
+        return Bounds((loop.lower,), (loop.upper,))
+
+
+class Piece(NamedTuple):
+    """The iterations of a statement in which each of its loops is within some bounds."""
+
+    statement: Statement
+    bounds: tuple[Bounds, ...]
+
+    @staticmethod
+    def whole(statement: Statement) -> Piece:
+        return Piece(statement, tuple(map(Bounds.of, statement.loops)))
+
+
+class Relations:
+    """Raises `Irregular` when its budget is spent."""
+
+    def __init__(self, statements: Sequence[Statement]) -> None:
+        import islpy
+
+        self._isl, self._context, self._questions = islpy, islpy.Context(), 0
+        self._parameters: dict[Monomial, str] = {}
+        self._relation, self._domain = cache(self._relation_of), cache(self._domain_of)
+        self._commuting = _commuting(statements)
+
+    def precedes(self, source: Piece, sink: Piece) -> bool:
+        """Whether some iteration of `source` must run before one of `sink`."""
+        return self._holds(source, sink, with_totals=True)
+
+    def only_accumulates(self, piece: Piece) -> bool:
+        """Whether its iterations meet in nothing but the element that each updates."""
+        return not self._holds(piece, piece, with_totals=False)
+
+    def runs_against(self, source: Piece, sink: Piece, depth: int) -> bool:
+        """Whether `sink` needs an iteration that comes later in the loop at this depth."""
+        is_reversed = source.statement.loops[depth].is_reversed
+        return self._holds(source, sink, True, (depth, is_reversed))
+
+    def _holds(
+        self, source: Piece, sink: Piece, with_totals: bool, against: tuple[int, bool] | None = None
+    ) -> bool:
+        try:
+            if (found := self._relation(source.statement, sink.statement, with_totals)) is None:
+                return False
+            self._spend()
+            found = found.intersect_domain(self._domain(source)).intersect_range(self._domain(sink))
+            if against is not None:
+                (depth, is_reversed), kinds = against, self._isl.dim_type
+                order = found.order_lt if is_reversed else found.order_gt
+                found = order(kinds.in_, depth, kinds.out, depth)
+            return not found.is_empty()
+        except self._isl.Error:
+            raise Irregular("it is too costly to find its dependences") from None
+
+    def _spend(self) -> None:
+        self._questions += 1
+        if self._questions > _MAX_QUESTIONS:
+            raise self._isl.Error
+        self._context.set_max_operations(MAX_OPERATIONS)
+        self._context.reset_operations()
+
+    def _relation_of(self, source: Statement, sink: Statement, with_totals: bool) -> isl.Map | None:
+        """Return the pairs of iterations that touch one element in this order, one writing it."""
+        ours, theirs = _names(source, "a"), _names(sink, "b")
+        kinds = self._commuting.get(source), self._commuting.get(sink)
+        skips_totals = not with_totals or (kinds[0] is not None and kinds[0] is kinds[1])
+        cases: dict[str, None] = {}
+        for (a, x, x_writes), (b, y, y_writes) in product(_touches(source), _touches(sink)):
+            are_totals = a in (source.total, source.last) and b in (sink.total, sink.last)
+            if (
+                x.buffer == y.buffer
+                and (x_writes or y_writes)
+                and not (are_totals and skips_totals)
+            ):
+                equal = [
+                    f"{self._term(p, ours)} = {self._term(q, theirs)}"
+                    for p, q in zip(reversed(x.subscripts), reversed(y.subscripts), strict=False)
+                    if p is not None and q is not None
+                ]
+                orders = _orders(source, a, sink, b)
+                cases.update((" and ".join([*equal, *order]), None) for order in orders)
+        if not cases:
+            return None
+        within = [*self._within(Piece.whole(source), "a"), *self._within(Piece.whole(sink), "b")]
+        head, found = f"[{', '.join(ours.values())}] -> [{', '.join(theirs.values())}]", None
+        for case in cases:
+            part = self._read(self._isl.Map, head, [*within, case])
+            if not part.is_empty():
+                found = part if found is None else found.union(part)
+        return found
+
+    def _domain_of(self, piece: Piece) -> isl.Set:
+        head = f"[{', '.join(_names(piece.statement, 'a').values())}]"
+        return self._read(self._isl.Set, head, self._within(piece, "a"))
+
+    def _read(self, kind: type[isl.Map | isl.Set], head: str, constraints: list[str]) -> isl.Map:
+        self._context.set_max_operations(0)  # The parser would print an error for a spent budget.
+        parameters, body = ", ".join(self._parameters.values()), " and ".join(constraints)
+        found = kind.read_from_str(self._context, f"[{parameters}] -> {{ {head} : {body} }}")
+        self._spend()
+        return found
+
+    def _within(self, piece: Piece, letter: str) -> list[str]:
+        names, found = _names(piece.statement, letter), []
+        for name, (lowers, uppers) in zip(names.values(), piece.bounds, strict=True):
+            found += [f"{self._term(x, names)} <= {name}" for x in lowers]
+            found += [f"{name} < {self._term(x, names)}" for x in uppers]
+        return found
+
+    def _term(self, value: Polynomial, names: dict[Symbol, str]) -> str:
+        def name(x: Monomial) -> str:
+            return names.get(x[0]) or self._parameters.setdefault(x, f"p{len(self._parameters)}")
+
+        return " + ".join(f"{k}*{name(x)}" if x else str(k) for x, k in value.terms.items()) or "0"
+
+
+def _names(statement: Statement, letter: str) -> dict[Symbol, str]:
+    return {loop.index: f"{letter}{depth}" for depth, loop in enumerate(statement.loops)}
+
+
+def _touches(statement: Statement) -> Iterator[tuple[Node, Place, bool]]:
+    for node in statement.sites:
+        yield from ((node, x, False) for x in node.reads)
+        yield from ((node, x, True) for x in node.writes)
+
+
+def _orders(source: Statement, a: Node, sink: Statement, b: Node) -> Iterator[list[str]]:
+    """Yield the constraints of each way in which `a` can run before `b`."""
+    ours, theirs, same = source.sites[a], sink.sites[b], list[str]()
+    shared = takewhile(lambda x: x[0] is x[1], zip(ours.loops, theirs.loops, strict=False))
+    for depth, (loop, _) in enumerate(shared):
+        yield [*same, f"a{depth} {'>' if loop.is_reversed else '<'} b{depth}"]
+        same.append(f"a{depth} = b{depth}")
+    if ours.position < theirs.position:
+        yield same
+
+
+def _commuting(statements: Sequence[Statement]) -> dict[Statement, object]:
+    """Return the kind of each update that may be reordered, and has no write in its midst."""
+    found: dict[Statement, object] = {}
+    for count, statement in enumerate(statements):
+        step, total = statement.step, statement.total
+        if step is not None and total is not None and step.is_reorderable:
+            start, buffer = statement.sites[total].position, total.reads[0].buffer
+            midst = (x for x in statements[:count] if x.sites[x.last].position > start)
+            if all(place.buffer != buffer for x in midst for place in x.last.writes):
+                found[statement] = step.kind
+    return found

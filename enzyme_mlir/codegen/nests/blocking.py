@@ -1,0 +1,167 @@
+"""Plans the blocking, index-set splitting and distribution that leave contractions alone in boxes.
+
+    for k                                 for each block [K, E) of k
+      for i in [k + 1, n)                   the loops as they were, where i < E or j < E
+        a[i, k] /= a[k, k]          =>      a[E:, E:] -= a[E:, K:E] * a[K:E, E:]
+        for j in [k + 1, n)
+          a[i, j] -= a[i, k] * a[k, j]
+
+A loop whose bound varies with a blocked one is cut in two: the part that the whole block has in
+common, and the edge. The pieces are then distributed as in Allen and Kennedy's algorithm,
+by the strongly connected components of their dependences. A component that remains may be blocked
+along its next loop, which gives the blocked forms of LU, Cholesky and triangular solves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.dependences.loop_tree import Loop, Statement, fresh_symbol, least
+from enzyme_mlir.analysis.dependences.relations import Bounds, Piece, Relations
+from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.codegen.nests.contractions import Contraction
+
+
+@dataclass(frozen=True)
+class Box:
+    """A piece of a contraction, in which no bound depends on an index."""
+
+    contraction: Contraction
+    piece: Piece
+
+
+@dataclass(frozen=True)
+class Loops:
+    """Pieces that run in their loops, in the order that they had."""
+
+    pieces: list[Piece]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The `phases`, once for each `block` of the `whole` range of a loop."""
+
+    loop: Loop
+    whole: Bounds
+    block: Bounds
+    has_edges: bool
+    phases: list[Phase]
+
+
+Phase = Box | Loops | Blocks
+
+
+def boxes_in(phases: Sequence[Phase]) -> Iterator[Box]:
+    for phase in phases:
+        yield from boxes_in(phase.phases) if isinstance(phase, Blocks) else ()
+        yield from [phase] if isinstance(phase, Box) else ()
+
+
+class Planner:
+    def __init__(self, statements: Sequence[Statement], found: Sequence[Contraction]) -> None:
+        self._relations, self._pieces = Relations(statements), list(map(Piece.whole, statements))
+        self._contractions = {x.statement: x for x in found}
+
+    def plan(self, is_blocked: bool) -> list[Phase]:
+        """If `is_blocked`, all phases lie in blocks of the outermost loop."""
+        if is_blocked:
+            return [self._blocks(self._pieces, 0, {})]
+        return self._distribute(self._pieces, 0, {})
+
+    def _distribute(
+        self, pieces: list[Piece], depth: int, blocks: dict[Loop, Bounds]
+    ) -> list[Phase]:
+        """Loops from this `depth` on may still be blocked."""
+        phases: list[Phase] = []
+        for component in self._components(pieces):
+            phase = self._box(component) or self._try_blocks(component, depth, blocks)
+            if phase is None and phases and isinstance(phases[-1], Loops):
+                phases[-1].pieces.extend(component)
+            else:
+                phases.append(phase or Loops(component))
+        return phases
+
+    def _components(self, pieces: list[Piece]) -> Iterator[list[Piece]]:
+        """Yield the cycles of dependences in an order that keeps the others. Contractions wait as
+        long as they can, so that what stays in loops is split as little as possible.
+        """
+        needs = {
+            b: [a for a in pieces if a != b and self._relations.precedes(a, b)] for b in pieces
+        }
+        reach = {x: set(post_order([x], needs.__getitem__)) for x in pieces}
+        left = list(pieces)
+        while left:
+            cycles = ([y for y in left if y in reach[x] and x in reach[y]] for x in left)
+            ready = [x for x in cycles if reach[x[0]].intersection(left) == set(x)]
+            yield (chosen := min(ready, key=lambda x: self._box(x) is not None))
+            left = [x for x in left if x not in chosen]
+
+    def _box(self, component: list[Piece]) -> Box | None:
+        piece, *others = component
+        contraction = self._contractions.get(piece.statement)
+        if others or contraction is None or not all(_is_fixed(x, piece) for x in piece.bounds):
+            return None
+        return Box(contraction, piece) if self._relations.only_accumulates(piece) else None
+
+    def _try_blocks(
+        self, pieces: list[Piece], start: int, blocks: dict[Loop, Bounds]
+    ) -> Blocks | None:
+        """Block the first loop that the pieces share and that makes a contraction triangular."""
+        wanted = [x for x in pieces if x.statement in self._contractions]
+        for depth in range(start, min(len(x.bounds) for x in pieces)):
+            if len(shared := {(x.statement.loops[depth], x.bounds[depth]) for x in pieces}) > 1:
+                break
+            ((loop, bounds),) = shared
+            inner = (x for piece in wanted for x in piece.bounds[depth + 1 :])
+            if _is_fixed(bounds, pieces[0]) and any(_varies(x, loop) for x in inner):
+                pairs = product(pieces, repeat=2) if depth else ()
+                if not any(self._relations.runs_against(a, b, depth) for a, b in pairs):
+                    found = self._blocks(pieces, depth, blocks)
+                    return found if any(boxes_in(found.phases)) else None
+        return None
+
+    def _blocks(self, pieces: list[Piece], depth: int, blocks: dict[Loop, Bounds]) -> Blocks:
+        loop, whole = pieces[0].statement.loops[depth], pieces[0].bounds[depth]
+        block = Bounds(*((Polynomial.of(fresh_symbol()),) for _ in range(2)))
+        blocks, parts = {**blocks, loop: block}, {(loop, whole): [block]}
+        for statement, bounds in (x for x in pieces if x.statement in self._contractions):
+            for inner, own in list(zip(statement.loops, bounds, strict=True))[depth + 1 :]:
+                if own == Bounds.of(inner) and (cut := _cut(inner, statement.loops, blocks)):
+                    parts[inner, own] = cut
+        split = [
+            Piece(statement, chosen)
+            for statement, bounds in pieces
+            for chosen in product(
+                *(parts.get(x, [x[1]]) for x in zip(statement.loops, bounds, strict=True))
+            )
+        ]
+        return Blocks(
+            loop, whole, block, len(parts) > 1, self._distribute(split, depth + 1, blocks)
+        )
+
+
+def _varies(bounds: Bounds, loop: Loop) -> bool:
+    return any(loop.index in x.symbols for x in (*bounds.lowers, *bounds.uppers))
+
+
+def _is_fixed(bounds: Bounds, piece: Piece) -> bool:
+    """Whether these are one lower and one upper bound, which no loop of `piece` moves."""
+    is_single = len(bounds.lowers) == len(bounds.uppers) == 1
+    return is_single and not any(_varies(bounds, loop) for loop in piece.statement.loops)
+
+
+def _cut(loop: Loop, around: Sequence[Loop], blocks: dict[Loop, Bounds]) -> list[Bounds] | None:
+    """Split a loop of which one bound varies, and only with loops that are blocked."""
+    lower, upper = loop.lower, loop.upper
+    for outer, ((first,), (end,)) in blocks.items():
+        ends = (outer.index, first, end - 1)
+        lower, upper = -least(-lower, *ends), least(upper, *ends)
+    common = Bounds((lower,), (upper,))
+    if any(_varies(common, x) for x in around) or (lower == loop.lower) == (upper == loop.upper):
+        return None
+    if lower == loop.lower:
+        return [common, Bounds((lower, upper), (loop.upper,))]
+    return [Bounds((loop.lower,), (upper, lower)), common]

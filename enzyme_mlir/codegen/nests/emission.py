@@ -1,0 +1,182 @@
+"""Builds the IR of a plan for a loop tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+from mlir import ir
+
+from enzyme_mlir.analysis.dependences.loop_tree import (
+    Copy,
+    InductionVariable,
+    Load,
+    Loop,
+    Node,
+    Place,
+    Statement,
+    Store,
+    Temporary,
+    bounding_range,
+)
+from enzyme_mlir.analysis.dependences.relations import Bounds, Piece
+from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.codegen.bounds.conditions import Emitter
+from enzyme_mlir.codegen.nests.blocking import Blocks, Box, Phase
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+
+MINOR = "enzyme.minor"
+"""On a nest that never does much of the work, and so is not worth versions for threads."""
+
+EDGE = 32
+"""The iterations in a block of a triangular nest. Its edges run as plain loops."""
+_ROWS = 128
+"""The most iterations in any other block."""
+_MIN_ROWS, _ROOM = 4, 1 << 16
+"""A block has fewer, down to the first number, if a temporary would have more entries than this."""
+
+_Storage = dict[Temporary, tuple[ir.Value, list[Polynomial]]]
+"""The buffer of each temporary, and the subscripts of its first entry."""
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Builds in one block of the IR, and knows the values that are in reach there."""
+
+    root: Loop
+    minor: set[Statement]
+    """The statements whose pieces in loops are of a lower order than the contractions."""
+    numbers: Emitter
+    values: rewrite.ValueMap
+    storage: _Storage
+
+    def declare(self, variables: Sequence[Temporary]) -> None:
+        for x in variables:
+            self.storage[x] = _allocate(x, [], "memref.alloca"), []
+
+    def phases(self, phases: Sequence[Phase], expanded: Sequence[Temporary] = ()) -> None:
+        """The `expanded` temporaries last for one block of the only phase."""
+        for phase in phases:
+            if isinstance(phase, Blocks):
+                self._blocks(phase, expanded)
+            elif isinstance(phase, Box):
+                self._box(phase)
+            else:
+                for loop in self._loop(self.root, phase.pieces, 0):
+                    if self.minor.issuperset(x.statement for x in phase.pieces):
+                        loop.attributes[MINOR] = ir.UnitAttr.get()
+
+    def node(self, node: Node) -> None:
+        with node.op.location:
+            if isinstance(node, InductionVariable):
+                iv = node.results[0]
+                self.values[iv] = build.cast_integer(self.numbers.number(node.value), iv.type)
+            elif isinstance(node, Load):
+                self.values[node.results[0]] = self._fetch(node.reads[0], node.results[0].type)
+            elif isinstance(node, Store):
+                self._write(self.values.get(node.operands[0], node.operands[0]), node.writes[0])
+            elif isinstance(node, Copy):
+                self._write(self._fetch(node.reads[0], node.entry), node.writes[0])
+            else:
+                rewrite.clone(node.op, self.values)
+
+    def _inner(self) -> Builder:
+        return replace(self, numbers=self.numbers.inner(), values=dict(self.values))
+
+    def _locate(self, place: Place) -> tuple[ir.Value, list[Polynomial]]:
+        subscripts = [x for x in place.subscripts if x is not None]
+        if not isinstance(place.buffer, Temporary):
+            return place.buffer, subscripts
+        buffer, origin = self.storage[place.buffer]
+        return buffer, [x - first for x, first in zip(subscripts, origin, strict=True)]
+
+    def _fetch(self, place: Place, type_: ir.Type) -> ir.Value:
+        buffer, subscripts = self._locate(place)
+        return buffers.fetch(buffer, list(map(self.numbers.number, subscripts)), type_)
+
+    def _write(self, value: ir.Value, place: Place) -> None:
+        buffer, subscripts = self._locate(place)
+        buffers.write(value, buffer, list(map(self.numbers.number, subscripts)))
+
+    def _ends(self, bounds: Bounds) -> list[ir.Value]:
+        ends = zip(("maxsi", "minsi"), bounds, strict=True)
+        return [reduce(partial(build.arith, op), map(self.numbers.number, x)) for op, x in ends]
+
+    def _box(self, box: Box) -> None:
+        firsts = [x.lowers[0] for x in box.piece.bounds]
+        counts = [x.uppers[0] - x.lowers[0] for x in box.piece.bounds]
+        runs = build.all_of(build.cmpi("slt", *self._ends(x)) for x in box.piece.bounds)
+        location = box.piece.statement.loops[-1].op.location
+        with ir.InsertionPoint.at_block_begin(walk.body(build.if_else(runs, list))), location:
+            box.contraction.build(firsts, counts, self._locate, self.numbers.inner().number)
+
+    def _blocks(self, phase: Blocks, expanded: Sequence[Temporary]) -> None:
+        (first,), (end,) = phase.block
+        lower, upper = self._ends(phase.whole)
+        size = build.index(EDGE if phase.has_edges else _ROWS)
+        ranges = {x: _inner_ranges(x) for x in expanded}
+        extents = {x: [self._extent(*each) for each in ranges[x]] for x in expanded}
+        for row in extents.values():
+            room = build.arith("divui", _ROOM, build.index(build.product(row)))
+            size = build.arith("minsi", size, build.arith("maxsi", room, _MIN_ROWS))
+        for x in expanded:
+            origin = [first, *(start for start, _ in ranges[x])]
+            self.storage[x] = _allocate(x, [size, *extents[x]], "memref.alloc"), origin
+
+        def block(start: ir.Value) -> None:
+            ends = [start, build.arith("minsi", build.arith("addi", start, size), upper)]
+            if phase.loop.is_reversed:
+                both = build.arith("addi", lower, upper)
+                ends = [build.arith("subi", both, x) for x in reversed(ends)]
+            inner = self._inner()
+            inner.numbers.learn(first, ends[0])
+            inner.numbers.learn(end, ends[1])
+            inner.phases(phase.phases)
+
+        with phase.loop.op.location:
+            build.each(lower, upper, size, block)
+        for x in expanded:
+            buffers.free(self.storage[x][0])
+
+    def _extent(self, lower: Polynomial, upper: Polynomial) -> ir.Value:
+        return build.arith("maxsi", self.numbers.number(upper - lower), 1)
+
+    def _loop(self, loop: Loop, pieces: Sequence[Piece], depth: int) -> list[ir.Operation]:
+        """Build each part of `loop` in which some of `pieces` lie."""
+        parts: dict[Bounds, list[Piece]] = {}
+        for piece in sorted(pieces, key=lambda x: x.bounds[depth].lowers != (loop.lower,)):
+            parts.setdefault(piece.bounds[depth], []).append(piece)
+        inside = [{(x.statement, x.bounds[depth + 1 :]) for x in part} for part in parts.values()]
+        if len(parts) == 2 and inside[0] == inside[1]:
+            parts = {Bounds.of(loop): next(iter(parts.values()))}
+        made = []
+        for bounds, part in list(parts.items())[:: -1 if loop.is_reversed else 1]:
+            with loop.op.location:
+                lower, upper = self._ends(bounds)
+                last = build.arith("subi", build.arith("addi", lower, upper), 1)
+                body = partial(self._inner()._iteration, loop, part, depth, last)
+                made.append(build.each(lower, upper, 1, body))
+        return made
+
+    def _iteration(
+        self, loop: Loop, pieces: Sequence[Piece], depth: int, last: ir.Value, iv: ir.Value
+    ) -> None:
+        index = build.arith("subi", last, iv) if loop.is_reversed else iv
+        self.numbers.learn(Polynomial.of(loop.index), index)
+        for child in loop.body:
+            if isinstance(child, Loop):
+                inner = [x for x in pieces if child in x.statement.loops]
+                self._loop(child, inner, depth + 1)
+            elif any(child in x.statement.sites for x in pieces):
+                self.node(child)
+
+
+def _inner_ranges(temporary: Temporary) -> list[tuple[Polynomial, Polynomial]]:
+    loops = temporary.loops
+    return [bounding_range(loops[depth], loops[:depth]) for depth in range(1, len(loops))]
+
+
+def _allocate(temporary: Temporary, extents: Sequence[build.Extent], name: str) -> ir.Value:
+    entry = temporary.entry
+    return buffers.allocate_lanes(types.shape(entry), extents, types.element(entry), name)
