@@ -35,7 +35,7 @@ def FwddiffOp : Op<"fwddiff", CallSyntax> {
   let summary = "Calls the forward-mode derivative of a function.";
   let description = [{
     Each shadow follows its primal. At `width` N, shadows gain a leading dimension of N and the
-    primal runs once. With `strong_zero`, a zero tangent stays zero even against inf or NaN.
+    primal takes effect once. With `strong_zero`, a zero tangent stays zero even against inf or NaN.
   }];
   let example = [{
     %dy = enzyme.fwddiff @square(%x, %dx) {

@@ -17,6 +17,9 @@ def CheckOverlaps : Stage<"enzyme-check-overlaps", "codegen.overlaps.check_overl
                             "Public functions may be given arguments that share memory.">];
 }
 
+def StripMineRequests : Optimization<"enzyme-strip-mine-requests",
+    "codegen.wide_requests.strip_mine_requests",
+    "Answer a request of hundreds of lanes by a loop of narrower ones">;
 def ScheduleBatches : Optimization<"enzyme-schedule-batches", "codegen.batches.schedule_batches",
     "Mark the batches that the target runs better as loops than as ops on whole tensors">;
 def ExpandRequests : Stage<"enzyme-expand-requests", "autodiff.requests.expand.expand_requests",

@@ -26,6 +26,9 @@ def AvoidLibraryNames : Stage<"enzyme-avoid-library-names",
 def CallMathFunctions : Stage<"enzyme-call-math-functions",
     "codegen.maths.functions.call_math_functions",
     "Supply the math functions that LLVM lacks or cannot vectorize">;
+def SplitLongFunctions : Optimization<"enzyme-split-long-functions",
+    "backends.cpu.long_functions.split_long_functions",
+    "Split functions so long or so deeply nested that LLVM would be slow on them">;
 def ConvertToLLVM : Stage<"enzyme-convert-to-llvm", "backends.cpu.conversion.convert_to_llvm",
     "Convert loops, buffers and vectors to the LLVM dialect"> {
   let options = [

@@ -155,6 +155,15 @@ def _may_be_passed(buffer: ir.Value) -> bool:
     )
 
 
+def leaks_address(taker: ir.Operation) -> bool:
+    """Whether the address that an op takes of a buffer is used for more than comparisons."""
+
+    def users(op: ir.Operation) -> list[ir.Operation]:
+        return [] if op.name == "arith.cmpi" else [x for y in op.results for x in walk.users(y)]
+
+    return any(behaviour.dialect(op.name) != "arith" for op in post_order(users(taker), users))
+
+
 def _has_containers(memory: Memory) -> bool:
     return any(types.holds_handles(x.type) or types.is_pointer(x.type) for x in memory.values)
 

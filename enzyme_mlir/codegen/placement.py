@@ -148,7 +148,7 @@ def _to_heap(op: ir.Operation) -> None:
             op.move_before(op.block.owner.operation)
         op = move_to_heap(op)
     _release_early(op)
-    _check(op)
+    check_allocation(op)
 
 
 def _release_early(op: ir.Operation) -> None:
@@ -166,7 +166,7 @@ def _release_early(op: ir.Operation) -> None:
         release.move_after(last)
 
 
-def _check(op: ir.Operation) -> None:
+def check_allocation(op: ir.Operation) -> None:
     """Fail at run time, and not later in the dark, if `op` cannot have its memory."""
     type_, message = op.result.type, "cannot allocate this buffer"
     f64, i64 = ir.F64Type.get(), types.integer(64)

@@ -21,6 +21,8 @@ PASSES = (
          "Assert that the buffers of each request do not overlap in a way that would spoil it", (
         Option("overlapping", "overlapping", False, "Public functions may be given arguments that share memory."),
     )),
+    Pass("Optimization", "enzyme-strip-mine-requests", "codegen.wide_requests.strip_mine_requests",
+         "Answer a request of hundreds of lanes by a loop of narrower ones"),
     Pass("Optimization", "enzyme-schedule-batches", "codegen.batches.schedule_batches",
          "Mark the batches that the target runs better as loops than as ops on whole tensors"),
     Pass("Stage", "enzyme-expand-requests", "autodiff.requests.expand.expand_requests",
@@ -65,6 +67,8 @@ PASSES = (
          "Rename private symbols that have the name of a library function"),
     Pass("Stage", "enzyme-call-math-functions", "codegen.maths.functions.call_math_functions",
          "Supply the math functions that LLVM lacks or cannot vectorize"),
+    Pass("Optimization", "enzyme-split-long-functions", "backends.cpu.long_functions.split_long_functions",
+         "Split functions so long or so deeply nested that LLVM would be slow on them"),
     Pass("Stage", "enzyme-convert-to-llvm", "backends.cpu.conversion.convert_to_llvm",
          "Convert loops, buffers and vectors to the LLVM dialect", (
         Option("hosted", "hosted", False, "Allocate and fail through our runtime."),

@@ -50,6 +50,7 @@ TO_LOOPS = [
     "enzyme-strip-mine-lanes",
     "enzyme-lower-math",
     "enzyme-call-math-functions",
+    "enzyme-split-long-functions",
 ]
 
 
@@ -76,6 +77,7 @@ def _differentiate_for_cpu(hosted: bool, check_bounds: bool, overlapping: bool) 
         *PREPARE,
         *_if(hosted, f"enzyme-check-overlaps{{overlapping={overlapping}}}"),
         *_if(check_bounds, "enzyme-check-bounds"),
+        "enzyme-strip-mine-requests",
         *EXPAND_FOR_TARGET,
         *TIDY_DERIVATIVES,
         *_if(check_bounds, "enzyme-drop-alignment"),

@@ -7,8 +7,7 @@ from collections.abc import Collection
 from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
-from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import POINTER_ESCAPES, ModuleAliasing
+from enzyme_mlir.analysis.aliasing import POINTER_ESCAPES, ModuleAliasing, leaks_address
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.backends.cpu.entry import entries_of
 from enzyme_mlir.backends.cpu.library import errors_of, imports_of
@@ -76,7 +75,7 @@ class Jit:
         module = run_on_copy(self._source.operation, passes)
         aliasing, written = ModuleAliasing(Symbols(module.operation)), {}
         # An op of unknown effects can reach a buffer that it is not given only by its address.
-        leaks = not all(map(_is_only_compared, walk.named(module.operation, *_ADDRESS_TAKERS)))
+        leaks = any(map(leaks_address, walk.named(module.operation, *_ADDRESS_TAKERS)))
         for name, function in entries_of(module.operation).items():
             summary = aliasing.summaries[function]
             changed = [
@@ -138,13 +137,6 @@ def _is_needed_unnamed(op: ir.Operation) -> bool:
     """A list of constructors is, and so is a weak function, which LLVM itself may come to call."""
     is_weak = "<weak>" in str(op.attributes.get("linkage"))
     return is_weak or op.name not in ("llvm.func", "llvm.mlir.global")
-
-
-def _is_only_compared(address: ir.Operation) -> bool:
-    def users(op: ir.Operation) -> list[ir.Operation]:
-        return [] if op.name == "arith.cmpi" else [x for y in op.results for x in walk.users(y)]
-
-    return all(behaviour.dialect(op.name) == "arith" for op in post_order(users(address), users))
 
 
 def is_variable(op: ir.Operation) -> bool:

@@ -220,7 +220,7 @@ class Model(Symbolic):
 
         def ranging(buffer: ir.Value, count: int) -> list[Polynomial]:
             found = [self._any_index(buffer, axis, scope.depth + 1) for axis in range(count)]
-            bounds.extend(zip(found, self.extents_of(buffer), strict=False))
+            bounds.extend(zip(found, self.extents_of(buffer) if count else (), strict=False))
             return found
 
         indices = ranging(handle, len(types.shape(handle.type)) - len(given or ()))

@@ -19,7 +19,7 @@ from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.linalg import Generic, Operand
 
-_COSTLY = frozenset(
+COSTLY = frozenset(
     f"math.{name}" for name in "cos erf exp exp2 expm1 log log1p log2 powf sin tan tanh".split()
 )
 
@@ -67,7 +67,7 @@ def _costly_terms(op: Generic, numbers: dict[Hashable, int]) -> dict[int, tuple[
             span = next((term.span for term in known if term.span is not None), None)
             term = _Term(number(inner.name, *options, *(x.number for x in known)), span)
             terms[inner.result] = term
-            if inner.name in _COSTLY and span is not None:
+            if inner.name in COSTLY and span is not None:
                 found[term.number] = inner, span
     return found
 
