@@ -21,6 +21,7 @@ from enzyme_mlir.autodiff.prepare import barriers
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.prepare.variables import variables_to_values
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
+from enzyme_mlir.autodiff.tidy.loads import reuse_loads
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
 from enzyme_mlir.dialect.checkpoints import keeping_checkpoints
@@ -70,6 +71,7 @@ def normalize(
         workspace.expand_requests(copy)
         inline_calls(copy, inlined_body)
         _canonicalize(symbols, copy)
+        reuse_loads(copy, workspace.aliasing)
         calls = walk.named(copy, *behaviour.CALLS)
         for call, operands in workspace.aliasing.distinct_operands(calls).items():
             callee = symbols.definition(call)

@@ -149,7 +149,7 @@ def _store_reverse(r: Reverse, op: ir.Operation) -> None:
 def _only_adds(update: reductions.Update) -> bool:
     """Whether this is a sum, with nothing written between its load and its store."""
     for op in islice(walk.following(update.load), _MAX_ADDITION_OPS):
-        if op.name not in _LOADS and not behaviour.is_pure(op):
+        if op.name not in (*_LOADS, "cf.assert") and not behaviour.is_pure(op):
             return op == update.store and update.step.kind is reductions.SUM
     return False
 
