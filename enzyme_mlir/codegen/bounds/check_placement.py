@@ -161,12 +161,15 @@ class _Placement:
         *outer, here = self._levels
         loops = [x for x in outer if here.depth - x.depth <= _MAX_HOISTING and self._repeats(x)]
         for level in loops:
-            if (range_ := _range_of(check, level.depth)) is not None:
+            range_ = _range_of(check, level.depth)
+            if range_ is not None and level is loops[0]:
                 return self._require(level, range_, check)
             if _can_dry_run(check, level.depth) and (
                 test := sufficient(claims, facts, level.depth)
             ):
                 return level.dry_runs.append((test, check))
+            if range_ is not None:
+                return self._require(level, range_, check)
         if (range_ := _range_of(check, here.depth)) is None:
             return here.dry_runs.append((sufficient(claims, facts, here.depth), check))
         if check.access.is_equation:
