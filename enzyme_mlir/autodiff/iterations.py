@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.autodiff.tidy.allocas import on_heap
 from enzyme_mlir.ir import buffers, build, rewrite, walk
@@ -34,6 +35,27 @@ def hoisted(value: ir.Value, loop: ir.Operation) -> ir.Value:
     op = value.owner.operation
     copy = rewrite.clone(op, {operand: hoisted(operand, loop) for operand in op.operands})
     return copy.results[list(op.results).index(value)]
+
+
+def slice_of(values: Sequence[ir.Value], loop: ir.Operation) -> list[ir.Value]:
+    """Return those of `values` that are in `loop`, each after its sources there."""
+
+    def operands(result: ir.Value) -> list[ir.Value]:
+        op = walk.definer(result)
+        return [] if op is None else [x for x in op.operands if is_inside(x, loop)]
+
+    return post_order([x for x in values if is_inside(x, loop)], operands)
+
+
+def in_iterations(
+    values: Sequence[ir.Value], nest: Sequence[ir.Operation], ivs: Sequence[ir.Value]
+) -> list[ir.Value]:
+    """Compute here what `values` are where the loops of `nest` have these induction variables."""
+    known = {walk.body(loop).arguments[0]: iv for loop, iv in zip(nest, ivs, strict=False)}
+    for needed in slice_of(values, nest[0]):
+        if needed not in known:
+            rewrite.clone(needed.owner.operation, known)
+    return [known.get(value, value) for value in values]
 
 
 def isolate(function: ir.Operation, repeated: frozenset[str] = _REPEATED) -> list[ir.Value]:

@@ -13,21 +13,29 @@ from mlir import ir
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.dependences.model import Access, slope
 from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.analysis.reductions import accesses_in
+from enzyme_mlir.analysis.reductions import accesses_in, terms_of_sum
+from enzyme_mlir.autodiff.iterations import slice_of
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
+from enzyme_mlir.codegen.parallel.work import arithmetic_of
+from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import rewrite, types, walk
 
 MARK = "enzyme.parallel_accesses"
 """Marks such a loop. Its value is of the LLVM dialect, so that MLIR moves it to the back edge."""
 GROUP = "#llvm.access_group<id = distinct[0]<>>"
 
+_ANNOTATION = "#llvm.loop_annotation"
 _MAX_ACCESSES = 64
+_STREAMING = 3
+"""A loop with no more arithmetic than this for each access waits for the caches."""
 
 
-def mark_parallel_accesses(module: ir.Operation) -> None:
+def mark_parallel_accesses(module: ir.Operation, target: Target) -> None:
     for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
         for loop in (x for x in loops if not any(facts.carried(x)) and _keeps_order(facts, x)):
-            loop.attributes[MARK] = ir.Attribute.parse("#llvm.loop_annotation<>")
+            lanes = _streaming_lanes(facts, loop, target)
+            hints = f"vectorize = <width = {lanes} : i32>, interleave = <count = 1 : i32>"
+            loop.attributes[MARK] = ir.Attribute.parse(f"{_ANNOTATION}<{hints if lanes else ''}>")
 
 
 def _is_candidate(loop: ir.Operation) -> bool:
@@ -61,6 +69,27 @@ def _keeps_order(facts: Dependences, loop: ir.Operation) -> bool:
     )
 
 
+def _streaming_lanes(facts: Dependences, loop: ir.Operation, target: Target) -> int | None:
+    """Return the width for a loop that mostly moves data, if a register is as long as a line.
+
+    Rows start anywhere, so every such vector would straddle two cache lines. Given a width, LLVM
+    also feels free to reorder sums, so there must be none that has to keep its order.
+    """
+    accesses, body = facts.accesses_in(loop), walk.body(loop)
+    if target.vector_bits < 8 * target.cache_line_bytes:
+        return None
+    if not all(_is_consecutive(x, loop) for x in accesses):
+        return None
+    for position, result in enumerate(walk.terminator(body).operands):
+        is_cycle = body.arguments[1 + position] in slice_of([result], loop)
+        if is_cycle and terms_of_sum(loop, position) is None:
+            return None
+    sizes = [types.byte_size(types.element(x.base.value.type)) or 0 for x in accesses]
+    if max(sizes) not in (4, 8) or arithmetic_of(walk.ops(body)) > _STREAMING * len(accesses):
+        return None
+    return target.lanes(max(sizes)) // 2
+
+
 def _is_consecutive(access: Access, loop: ir.Operation) -> bool:
     """Whether each iteration goes to the same element as the last, or to its neighbour."""
     scope, (view, subscripts) = access.scope, next(iter(access.subscripts.items()))
@@ -74,8 +103,11 @@ def _is_consecutive(access: Access, loop: ir.Operation) -> bool:
 def annotate_parallel_accesses(module: ir.Operation) -> None:
     """Spell the marks as LLVM reads them: by a group of accesses, which the back edge names."""
     edges = [op for op in walk.named(module, "llvm.br", "llvm.cond_br") if MARK in op.attributes]
-    text = f"[[{GROUP}], #llvm.loop_annotation<parallelAccesses = {GROUP}>]"
-    groups, annotation = ir.ArrayAttr(ir.Attribute.parse(text))
+    marks = list(dict.fromkeys(str(op.attributes[MARK]) for op in edges))
+    # Only within one text does the group keep its identity.
+    texts = (f"{x[:-1]}{', ' * (x[-2] != '<')}parallelAccesses = {GROUP}>" for x in marks)
+    groups, *parsed = ir.ArrayAttr(ir.Attribute.parse(f"[{', '.join([f'[{GROUP}]', *texts])}]"))
+    annotations = dict(zip(marks, parsed, strict=True))
     for function in dict.fromkeys(op.block.owner.operation for op in edges):
         # A loop that has gained lanes or control flow since is not the one that was marked.
         for blocks in (x for x in ControlFlow(function).loop_blocks.values() if len(x) == 2):
@@ -87,6 +119,6 @@ def annotate_parallel_accesses(module: ir.Operation) -> None:
                 if op.name in ("llvm.load", "llvm.store"):
                     op.attributes["access_groups"] = groups
                 elif op in marked:
-                    op.attributes["loop_annotation"] = annotation
+                    op.attributes["loop_annotation"] = annotations[str(op.attributes[MARK])]
     for edge in edges:
         rewrite.discard(edge, MARK)
