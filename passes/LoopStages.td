@@ -11,6 +11,9 @@ def InterchangeLoops : Optimization<"enzyme-interchange-loops",
 def PromoteToRegisters : Optimization<"enzyme-promote-to-registers",
     "codegen.loops.register_promotion.promote_to_registers",
     "Keep in a register an element that an innermost loop only reads, or only adds to">;
+def PredictiveCommoning : Optimization<"enzyme-predictive-commoning",
+    "codegen.loops.predictive_commoning.predictive_commoning",
+    "Keep in a register an element that one iteration stores and the next ones load">;
 
 def LowerTransfers : Stage<"enzyme-lower-transfers", "codegen.loops.transfers.lower_transfers",
     "Lower vector transfers and strided copies">;

@@ -79,6 +79,7 @@ def _differentiate_for_cpu(hosted: bool, check_bounds: bool, overlapping: bool) 
         *_if(check_bounds, "enzyme-check-bounds"),
         "enzyme-strip-mine-requests",
         *EXPAND_FOR_TARGET,
+        "enzyme-fuse-sweeps",
         *TIDY_DERIVATIVES,
         *_if(check_bounds, "enzyme-drop-alignment"),
     ]
@@ -98,6 +99,7 @@ def to_llvm(
         "enzyme-raise-contractions",
         "enzyme-interchange-loops",
         "enzyme-promote-to-registers",
+        "enzyme-predictive-commoning",
         "enzyme-mark-parallel-accesses",
         "enzyme-drop-generated-marks",
         *_if(hosted, f"enzyme-mark-pointer-accesses{{check-bounds={check_bounds}}}"),

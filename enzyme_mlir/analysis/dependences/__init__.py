@@ -29,7 +29,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import presburger
 from enzyme_mlir.analysis.dependences.model import Access, Model, Scope, View, never_equal, slope
 from enzyme_mlir.analysis.dependences.presburger import Execution
-from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.analysis.polynomials import ONE, Polynomial
 from enzyme_mlir.analysis.reductions import Reduction, Update
 from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import types, walk
@@ -172,6 +172,14 @@ class Dependences:
             if (a.is_write or b.is_write) and a.memory.may_alias(b.memory)
         )
 
+    def are_apart(
+        self, ours: Iterable[ir.Operation], theirs: Iterable[ir.Operation], loop: ir.Operation
+    ) -> bool:
+        """Whether no op of either group depends on one of the other, within one run of `loop`."""
+        self.allow()
+        pairs = product(ours, theirs)
+        return not any(self.depends(x, y, loop) or self.depends(y, x, loop) for x, y in pairs)
+
     def overwriter(self, load: ir.Operation, writes: Iterable[ir.Operation]) -> ir.Operation | None:
         """Return the first of `writes` that may ever write an element that `load` has read."""
         self.allow(_ACCESS_BUDGET)
@@ -186,6 +194,31 @@ class Dependences:
             or self._meet(x, x, view, scope.depth - 1, scope, None)
             for x in self.model.accesses(write)
             if x.is_write
+        )
+
+    def are_mirrored(self, first: ir.Operation, second: ir.Operation) -> bool:
+        """Whether two loops of one block have one trip count, and each iteration of `first` depends
+        on none of `second` but that which is as far from the end as itself is from the start.
+        """
+        loop, other = (self.model.scope(walk.body(x)) for x in (first, second))
+        if not all(x.is_ordered and x.spans[0].step == ONE for x in (loop, other)):
+            return False
+        (iv, lower, upper, _), (theirs, start, end, _) = loop.spans[0], other.spans[0]
+        ends = (self.model.apply("maxsi", *x) for x in ((lower, upper), (upper, lower)))
+        if end - start + lower not in (upper, *ends):
+            return False
+        mirror = theirs.symbols[0], end - 1 - (iv - lower)
+
+        def stay_in_step(a: Access, b: Access) -> bool:
+            if (view := _common_view(a, b, loop.depth - 1)) is None or not view.is_distinct:
+                return False
+            subscripts = enumerate(x.substitute(*mirror) for x in b.subscripts[view])
+            return not _own_axes(a, view, loop).isdisjoint(subscripts)
+
+        return all(
+            stay_in_step(a, b)
+            for a, b in product(self.accesses_in(first), self.accesses_in(second))
+            if (a.is_write or b.is_write) and a.memory.may_alias(b.memory)
         )
 
     def accesses_in(self, op: ir.Operation) -> list[Access]:

@@ -14,11 +14,11 @@ from mlir import ir
 
 from enzyme_mlir.analysis.dependences import Cause, Dependences
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside
-from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.analysis.joins import LOOPS, PARALLEL_MARK
 from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions, terms_of_sum
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.codegen.adjoints import generated_loops
-from enzyme_mlir.codegen.adjoints.stencils import find_stencil, gather, nest_of
+from enzyme_mlir.codegen.adjoints.stencils import nest_of, rearrange
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 _MAX_ACCESSES = 64
@@ -33,6 +33,17 @@ def reorder_accumulations(module: ir.Operation) -> None:
     for aliasing, loops in generated_loops(module, counts_down):
         if _reorder(Dependences(aliasing), loops):
             simplify(aliasing.function)
+
+
+def can_run_forwards(facts: Dependences, loop: ir.Operation) -> bool:
+    """Whether `loop` counts down, and its iterations commute whatever its buffers are."""
+    return bool(_countdowns(loop)) and _conditions(facts, loop) == {}
+
+
+def run_forwards(loop: ir.Operation) -> None:
+    for countdown, offset in _countdowns(loop).items():
+        with build.before(countdown):
+            rewrite.replace(countdown, [build.arith("addi", countdown.operands[1], offset)])
 
 
 def _reorder(facts: Dependences, loops: Sequence[ir.Operation]) -> bool:
@@ -51,12 +62,9 @@ def _reorder(facts: Dependences, loops: Sequence[ir.Operation]) -> bool:
         if missing:
             _guard(loop, missing)
     for loop in assumed:
-        for countdown, offset in _countdowns(loop).items():
-            with build.before(countdown):
-                rewrite.replace(countdown, [build.arith("addi", countdown.operands[1], offset)])
-    for loop in assumed:
-        while (stencil := find_stencil(nest_of(loop, list(assumed)))) is not None:
-            gather(stencil)
+        run_forwards(loop)
+    for nest in [nest_of(x, assumed) for x in assumed if not walk.named(x, *LOOPS)[:-1]]:
+        rearrange(nest)
     return bool(assumed)
 
 

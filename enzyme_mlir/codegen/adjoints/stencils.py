@@ -1,44 +1,40 @@
 """Turns the adjoint of a stencil, which adds to several neighbours, into a stencil again.
 
-    for j = 0 .. n-1              for j = 0 .. n
-      d[j]   += a(j)      ==>       d[j] += (a(j) if j < n) + (b(j-1) if j > 0)
-      d[j+1] += b(j)
+    for i = 0 .. m-1, for j           for i = 0 .. m, for j
+      d[i, j]     += a(i, j)   ==>      d[i, j] += (a(i, j) if i < m) + (b(i-1, j) if i > 0)
+      d[i + 1, j] += b(i, j)
 
-On the left each iteration waits for the store of the one before, and stores more than the primal
-did. The loops given here count from 0 by 1, and their iterations commute.
+Each row then gathers its own terms, so it is stored once and may go to any thread. Along a row the
+terms pass from one iteration to the next in registers, by `predictive_commoning`. Only that is done
+where each row would repeat costly work. The loops given here count from 0 by 1, their iterations
+commute, and no two of their buffers overlap.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
+from collections.abc import Collection, Sequence
+from functools import reduce
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
+from enzyme_mlir.analysis.indices import Element, Sum, is_invariant
 from enzyme_mlir.analysis.reductions import Update, accesses_in, commuting_additions
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
-from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.autodiff.iterations import in_iterations, slice_of
+from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.loops.predictive_commoning import MAX_SPAN, Chain, carry
+from enzyme_mlir.codegen.parallel.work import arithmetic_of
+from enzyme_mlir.ir import buffers, build, types, walk
 
-_MAX_SPAN = 8
-_MAX_OPS = 500
-"""The most ops that the terms of one stencil may need between them."""
+_MAX_REPEATED = 32
+"""The most arithmetic that gathering may add to an iteration."""
 
-
-@dataclass(frozen=True)
-class Stencil:
-    """The additions of a loop nest to one buffer."""
-
-    nest: Sequence[ir.Operation]
-    additions: list[Update]
-    shifts: list[list[int]]
-    """For each addition and loop: how many iterations its element is ahead of the hindmost one."""
+Stencil = dict[tuple[int, ...], list[Update]]
+"""The additions of a nest to one buffer, by how many iterations of each loop they are ahead."""
 
 
-def nest_of(loop: ir.Operation, usable: Sequence[ir.Operation]) -> list[ir.Operation]:
+def nest_of(loop: ir.Operation, usable: Collection[ir.Operation]) -> list[ir.Operation]:
     """Return `loop`, within those `usable` loops around it that do nothing else and are a box."""
     nest = [loop]
     while (outer := nest[0].parent) is not None and outer in usable:
@@ -51,28 +47,44 @@ def nest_of(loop: ir.Operation, usable: Sequence[ir.Operation]) -> list[ir.Opera
     return nest
 
 
-def find_stencil(nest: Sequence[ir.Operation]) -> Stencil | None:
-    """Return a stencil in the innermost loop of `nest`, over as many of its loops as possible."""
+def rearrange(nest: Sequence[ir.Operation]) -> None:
+    """Gather each stencil in the innermost loop of `nest` over as many of its loops as pays."""
     if any(len(op.regions) for op in walk.ops(walk.body(nest[-1]))):
-        return None
+        return
+    for depth in range(len(nest) - 1):
+        for stencil in _stencils(nest[depth:]):
+            if any(any(x[:-1]) for x in stencil) and _can_gather(stencil, nest[depth:]):
+                _gather(stencil, nest[depth:])
+    _pass_along(nest[-1], list(map(_ahead, _stencils(nest[-1:]))))
+
+
+def _ahead(stencil: Stencil) -> dict[ir.Operation, int]:
+    return {op: k for (k,), group in stencil.items() for x in group for op in (x.load, x.store)}
+
+
+def _pass_along(loop: ir.Operation, lines: Sequence[dict[ir.Operation, int]]) -> None:
+    chains = (Chain(ahead, only_adds=True) for ahead in lines)
+    reduce(carry, (x for x in chains if x.span and simd.fits(x.type)), loop)
+
+
+def _additions(stencil: Stencil) -> list[Update]:
+    return [addition for group in stencil.values() for addition in group]
+
+
+def _stencils(nest: Sequence[ir.Operation]) -> list[Stencil]:
     additions = commuting_additions(nest[-1])
     adding = {op for addition in additions for op in (addition.load, addition.store)}
     elements = (Element.of(op) for op in accesses_in(nest[-1]) if op not in adding)
     observed = {_base(element) for element in elements if element is not None}
-    additions = [x for x in additions if _base(x.element) not in observed]
-    additions = [x for x in additions if not types.is_dynamic(x.step.term.type)]
-    for depth in range(len(nest)):
-        rows: dict[object, list[Update]] = {}
-        for addition in additions:
-            rows.setdefault(_row(addition.element, nest[depth:]), []).append(addition)
-        for row, group in rows.items():
-            if row is not None and (stencil := _stencil(nest[depth:], group)) is not None:
-                return stencil
-    return None
+    rows: dict[object, list[Update]] = {}
+    for x in additions:
+        if _base(x.element) not in observed and not types.is_dynamic(x.step.term.type):
+            rows.setdefault(_row(x.element, nest), []).append(x)
+    stencils = (_by_shift(group, nest) for row, group in rows.items() if row is not None)
+    return [x for x in stencils if 0 < max(map(max, x)) <= MAX_SPAN]
 
 
 def _base(element: Element) -> ir.Value:
-    """Return the buffer that views lead back to. In the loops given here, no two overlap."""
     return behaviour.viewed(element.buffer)
 
 
@@ -96,99 +108,72 @@ def _row(element: Element, nest: Sequence[ir.Operation]) -> object | None:
     )
 
 
-def _stencil(nest: Sequence[ir.Operation], additions: list[Update]) -> Stencil | None:
-    sums = [list(map(Sum.of, addition.element.indices)) for addition in additions]
-    axes = [
-        next(axis for axis, index in enumerate(sums[0]) if (iv, 1) in index.terms)
-        for iv in _ivs(nest)
-    ]
-    least = [min(indices[axis].constant for indices in sums) for axis in axes]
-    shifts = [[x[axis].constant - low for axis, low in zip(axes, least, strict=True)] for x in sums]
-    if not 0 < max(map(max, shifts)) <= _MAX_SPAN:
-        return None
-    needed = [_slice(addition.step.term, nest) for addition in additions]
-    if sum(map(len, needed)) > _MAX_OPS:
-        return None
-    # The terms are computed before the nest, so they must see memory as it is there.
+def _by_shift(additions: Sequence[Update], nest: Sequence[ir.Operation]) -> Stencil:
+    def offset(addition: Update, iv: ir.Value) -> int:
+        return next(x.constant for x in map(Sum.of, addition.element.indices) if (iv, 1) in x.terms)
+
+    least = {iv: min(offset(x, iv) for x in additions) for iv in _ivs(nest)}
+    stencil: Stencil = {}
+    for x in additions:
+        stencil.setdefault(tuple(offset(x, iv) - low for iv, low in least.items()), []).append(x)
+    return stencil
+
+
+def _can_gather(stencil: Stencil, nest: Sequence[ir.Operation]) -> bool:
+    """Whether the terms can be computed before the nest, once for each row and at little cost."""
+    rows: dict[tuple[int, ...], list[ir.Value]] = {}
+    for shifts, group in stencil.items():
+        rows.setdefault(shifts[:-1], []).extend(x.step.term for x in group)
+    needed = [x for terms in rows.values() for x in slice_of(terms, nest[0]) if x not in _ivs(nest)]
+    accesses = [(op, x) for op in accesses_in(nest[-1]) if (x := Element.of(op))]
     fresh, written = set(), set()
-    for op in accesses_in(nest[-1]):
-        if (element := Element.of(op)) is not None and op.name in behaviour.STORES:
+    for op, element in accesses:
+        if op.name in behaviour.STORES:
             written.add(_base(element))
-        elif element is not None and _base(element) not in written:
+        elif _base(element) not in written:
             fresh.add(op)
-    for value in (value for values in needed for value in values):
-        source = walk.definer(value)
-        repeatable = source is not None and (source in fresh or behaviour.is_pure(source))
-        if not repeatable and value not in _ivs(nest):
-            return None
-    return Stencil(nest, additions, shifts)
+    ops = [op for op in map(walk.definer, needed) if op and (op in fresh or behaviour.is_pure(op))]
+    if len(ops) < len(needed):
+        return False
+    return arithmetic_of(ops) - arithmetic_of(set(ops)) <= _MAX_REPEATED
 
 
-def _slice(value: ir.Value, nest: Sequence[ir.Operation]) -> list[ir.Value]:
-    """Return the values in `nest` from which `value` is computed, in order, and itself."""
-
-    def operands(result: ir.Value) -> list[ir.Value]:
-        op = walk.definer(result)
-        return [] if op is None else [x for x in op.operands if is_inside(x, nest[0])]
-
-    return post_order([value] if is_inside(value, nest[0]) else [], operands)
-
-
-def _again(
-    value: ir.Value, nest: Sequence[ir.Operation], iterations: Sequence[ir.Value]
-) -> ir.Value:
-    """Compute here what `value` is in these iterations of the loops of `nest`."""
-    values: rewrite.ValueMap = dict(zip(_ivs(nest), iterations, strict=False))
-    for needed in _slice(value, nest):
-        if needed not in values:
-            rewrite.clone(needed.owner.operation, values)
-    return values.get(value, value)
-
-
-def gather(stencil: Stencil) -> None:
+def _gather(stencil: Stencil, nest: Sequence[ir.Operation]) -> None:
     """Do the additions of `stencil` in loops of their own, before its nest."""
-    nest = stencil.nest
-    spans = [max(column) for column in zip(*stencil.shifts, strict=True)]
+    spans = [max(column) for column in zip(*stencil, strict=True)][:-1]
+    ahead: dict[ir.Operation, int] = {}
 
-    def term(
-        addition: Update, shifts: list[int], iterations: list[ir.Value], edge: bool
-    ) -> ir.Value:
-        """Build what `addition` gives the element of these iterations, which may be nothing."""
-        source, exists = [], []
-        for depth, iteration in enumerate(iterations):
-            source.append(build.arith("subi", iteration, shifts[depth]))
-            if spans[depth] and (edge or depth < len(nest) - 1):
-                exists.append(build.cmpi("ult", source[-1], counts[depth]))
-                source[-1] = build.select(exists[-1], source[-1], build.index(0))
-        value = _again(addition.step.term, nest, source)
-        for condition in exists:
-            value = build.select(condition, value, zero_like(value))
-        return value
+    def term(addition: Update, shifts: Sequence[int], ivs: list[ir.Value]) -> ir.Value:
+        """Build what `addition` gives the row of these iterations, which may be nothing."""
+        source, exists = ivs.copy(), []
+        for k in (k for k, span in enumerate(spans) if span):
+            wanted, last = build.arith("subi", ivs[k], shifts[k]), build.arith("subi", counts[k], 1)
+            source[k] = build.arith("minsi", build.arith("maxsi", wanted, 0), last)
+            exists.append(build.cmpi("eq", source[k], wanted))
+        (value,) = in_iterations([addition.step.term], nest, source)
+        return build.select(build.all_of(exists), value, zero_like(value))
 
-    def update(outer: list[ir.Value], edge: bool, last: ir.Value) -> None:
-        iterations, shifts = [*outer, last], stencil.shifts
-        terms = [term(*x, iterations, edge) for x in zip(stencil.additions, shifts, strict=True)]
-        own = [build.arith("subi", *pair) for pair in zip(iterations, shifts[0], strict=True)]
-        first = stencil.additions[0].element
-        buffer, *indices = (_again(x, nest, own) for x in (first.buffer, *first.indices))
-        terms.append(buffers.fetch(buffer, indices, terms[0].type))
-        buffers.write(reduce(Algebra().plus, terms), buffer, indices)
-
-    def loops(outer: list[ir.Value]) -> list[ir.Value]:
-        count, span = counts[len(outer)], spans[len(outer)]
-        end = build.arith("addi", count, span)
-        if len(outer) < len(nest) - 1:
-            build.each(0, end, 1, lambda iteration: loops([*outer, iteration]))
-            return []
-        inner_end = build.arith("maxsi", count, span)
-        build.each(0, span, 1, partial(update, outer, True))
-        build.each(span, inner_end, 1, partial(update, outer, False))
-        build.each(inner_end, end, 1, partial(update, outer, True))
+    def update(ivs: list[ir.Value], _: object) -> list[ir.Value]:
+        for along in sorted({shifts[-1] for shifts in stencil}):
+            own = [(x, y) for y, group in stencil.items() if y[-1] == along for x in group]
+            terms, (first, shifts) = [term(*x, ivs) for x in own], own[0]
+            source = [
+                build.arith("subi", iv, x) for iv, x in zip(ivs, (*shifts[:-1], 0), strict=True)
+            ]
+            place = [first.element.buffer, *first.element.indices]
+            buffer, *indices = in_iterations(place, nest, source)
+            total = reduce(Algebra().plus, terms)
+            old = buffers.fetch(buffer, indices, total.type)
+            store = buffers.write(Algebra().plus(old, total), buffer, indices)
+            ahead[old.owner.operation] = ahead[store] = along
         return []
 
     with build.before(nest[0]):
-        counts = [_again(loop.operands[1], nest, []) for loop in nest]
-        build.if_else(build.all_of(build.cmpi("sgt", x, 0) for x in counts), lambda: loops([]))
-    for addition in stencil.additions:
+        counts = in_iterations([loop.operands[1] for loop in nest], nest, [])
+        ends = [*map(build.add, counts, spans), counts[-1]]
+        runs = build.all_of(build.cmpi("sgt", x, 0) for x in counts)
+        gathering = build.if_else(runs, lambda: build.loop_nest(ends, [], update))
+    for addition in _additions(stencil):
         for op in (addition.store, addition.step.op, addition.load):
             op.erase()
+    _pass_along(walk.named(gathering, "scf.for")[0], [ahead])

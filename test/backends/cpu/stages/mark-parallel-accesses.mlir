@@ -1,10 +1,11 @@
 // RUN: enzyme-opt %s --enzyme-mark-parallel-accesses | FileCheck %s
-// RUN: enzyme-opt %s --enzyme-lower-to-llvm | FileCheck %s --check-prefix=LLVM
+// RUN: enzyme-opt %s --enzyme-lower-to-llvm=disable=enzyme-predictive-commoning \
+// RUN:   | FileCheck %s --check-prefix=LLVM
 !m = memref<?x?xf64>
 !v = memref<?xf64>
 
 // LLVM: #[[GROUP:.*]] = #llvm.access_group
-// LLVM: #[[PARALLEL:.*]] = #llvm.loop_annotation<parallelAccesses = #[[GROUP]]>
+// LLVM: #[[PARALLEL:.*]] = #llvm.loop_annotation<{{.*}}parallelAccesses = #[[GROUP]]>
 
 // CHECK-LABEL: func.func @two_rows(
 // CHECK: enzyme.parallel_accesses

@@ -1,0 +1,171 @@
+"""Fuses the last loop of a forward sweep with its adjoint, if it takes subscripts from memory.
+
+    for %i: %y[%i] = f(%x[%j[%i]]); %tape[%i] = %t       for %i:
+    for %i, backwards:                               =>    %y[%i] = f(%x[%j[%i]])
+      %dx[%j[%i]] += g(%dy[%i], %tape[%i])                 %dx[%j[%i]] += g(%dy[%i], %t)
+
+Sparse rows, assembly over a mesh and neighbour lists are such nests. Neither loop runs on vectors,
+so nothing is lost. Fused, they read the indices and the data once, mispredict the end of a row
+once, and need no tape and no recomputation. The adjoint's iterations must commute: the primal's
+keep their order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.dependences import Dependences
+from enzyme_mlir.analysis.indices import Element, Sum, is_inside
+from enzyme_mlir.analysis.joins import PARALLEL_MARK, STRUCTURED, Range
+from enzyme_mlir.analysis.reductions import accesses_in
+from enzyme_mlir.autodiff.prepare.variables import variables_to_values
+from enzyme_mlir.autodiff.tidy.loads import reuse_loads
+from enzyme_mlir.autodiff.tidy.simplify import simplify
+from enzyme_mlir.codegen.adjoints.accumulations import can_run_forwards, run_forwards
+from enzyme_mlir.dialect.callees import module_of
+from enzyme_mlir.dialect.marks import generated_functions
+from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
+
+_MAX_DEPTH = 3
+_MAX_ACCESSES = 128
+_PLAIN = frozenset({"memref.load", "memref.store", "cf.assert"})
+
+
+def fuse_sweeps(module: ir.Operation) -> None:
+    for function in filter(_loads_integers, generated_functions(module)):
+        aliasing = ModuleAliasing(Symbols(module_of(function)))
+        for _ in range(_MAX_DEPTH):
+            if not _fuse_pairs(function, aliasing):
+                break
+
+
+def _loads_integers(function: ir.Operation) -> bool:
+    loaded = (op.result.type for op in walk.named(function, "memref.load"))
+    return any(isinstance(x, (ir.IntegerType, ir.IndexType)) for x in loaded)
+
+
+def _fuse_pairs(function: ir.Operation, aliasing: ModuleAliasing) -> bool:
+    """Fuse the loops that meet their adjoints now, and return whether any did."""
+    if not (pairs := list(_pairs(function))):
+        return False
+    facts = Dependences(aliasing.of(function))
+    plans = [(*pair, _plan(facts, *pair)) for pair in pairs]
+    if not [_fuse(x, y, early) for x, y, early in plans if early is not None]:
+        return False
+    simplify(function)
+    for allocation in walk.named(function, "memref.alloc"):
+        _contract(allocation)
+    variables_to_values(function)
+    reuse_loads(function, aliasing)
+    simplify(function)
+    return True
+
+
+def _pairs(function: ir.Operation) -> Iterator[tuple[ir.Operation, ir.Operation]]:
+    """Yield each loop whose adjoint is the next loop of its block, with that adjoint."""
+    last: dict[ir.Block, ir.Operation] = {}
+    for loop in walk.named(function, "scf.for"):
+        previous, last[loop.block] = last.get(loop.block), loop
+        if previous is not None and loop.location == remarks.adjoint_of(previous.location):
+            yield previous, loop
+
+
+def _plan(
+    facts: Dependences, loop: ir.Operation, adjoint: ir.Operation
+) -> list[ir.Operation] | None:
+    """If the two can and should be fused, return the ops between them that must go first."""
+    names = [op.name for x in (loop, adjoint) for op in accesses_in(x)]
+    if len(names) > _MAX_ACCESSES or not _PLAIN.issuperset(names):
+        return None
+    if PARALLEL_MARK in loop.attributes or not _is_indirect(facts, loop):
+        return None
+    if not can_run_forwards(facts, adjoint) or not facts.are_mirrored(loop, adjoint):
+        return None
+    return _early_ops(facts.aliasing, loop, adjoint)
+
+
+def _is_indirect(facts: Dependences, loop: ir.Operation) -> bool:
+    depth = facts.model.scope(walk.body(loop)).depth
+    subscripts = (x for access in facts.accesses_in(loop) for x in access.subscripts[access.base])
+    return any(x.opacity >= depth for x in subscripts)
+
+
+def _early_ops(
+    aliasing: Aliasing, loop: ir.Operation, adjoint: ir.Operation
+) -> list[ir.Operation] | None:
+    """Return the ops up to `adjoint` that can pass `loop`, unless it needs one of the others."""
+    early, late, made = [], [loop], set(loop.results)
+
+    def must_wait(op: ir.Operation, others: Sequence[ir.Operation]) -> bool:
+        if not made.isdisjoint([*op.operands, *walk.captured(op)]):
+            return True
+        if behaviour.is_speculatable(op):
+            return False
+        # An access may rely on any check before it.
+        checks = (x for x in others if x != loop and walk.named(x, "cf.assert"))
+        effects = aliasing.effects(op)
+        return any(checks) or any(effects.conflicts_with(aliasing.effects(x)) for x in others)
+
+    for op in walk.following(loop):
+        if op == adjoint or len(late) > _MAX_ACCESSES:
+            break
+        if (op.name in STRUCTURED and not behaviour.is_pure(op)) or must_wait(op, late):
+            made.update(op.results)
+            late += [] if behaviour.is_pure(op) else [op]
+        else:
+            early.append(op)
+    return early if op == adjoint and not must_wait(adjoint, late[1:]) else None
+
+
+def _fuse(loop: ir.Operation, adjoint: ir.Operation, early: Sequence[ir.Operation]) -> ir.Operation:
+    remarks.on_loop(loop, "fused with its adjoint")
+    for op in early:
+        op.move_before(loop)
+    run_forwards(adjoint)
+    inits = list(adjoint.operands)[3:]
+    loop = rewrite.rebuild(loop, [*loop.operands, *inits], adjoint.results.types)
+    body = walk.body(loop)
+    carries = [body.add_argument(x.type, adjoint.location) for x in inits]
+    with build.before(end := walk.terminator(body)):
+        iteration = Range.of(loop).iteration(body.arguments[0])
+        yielded = rewrite.move_block(walk.body(adjoint), [iteration, *carries])
+    rewrite.rebuild(end, [*end.operands, *yielded])
+    rewrite.replace(adjoint, list(loop.results)[len(loop.results) - len(inits) :])
+    return loop
+
+
+def _contract(allocation: ir.Operation) -> None:
+    """If one loop alone uses a buffer, a row in each iteration, have each allocate its row."""
+    buffer, users = allocation.result, walk.users(allocation.result)
+    frees = [op for op in users if op.name == "memref.dealloc" and op.block == allocation.block]
+    accesses = [op for op in users if op not in frees]
+    if len(frees) != 1 or not accesses or not types.has_identity_layout(buffer.type):
+        return
+    elements = [Element.of(op) if op.name in _PLAIN else None for op in accesses]
+    rows = {x.indices[0] if x and x.buffer == buffer and x.indices else None for x in elements}
+    loop, *others = {walk.holder(op, allocation.block) for op in accesses}
+    row, *more = rows
+    if others or more or row is None or loop.name != "scf.for":
+        return
+    body = walk.body(loop)
+    if [x for x, _ in Sum.of(row).terms if is_inside(x, loop)] != [body.arguments[0]]:
+        return
+    extents = build.join_extents(types.shape(buffer.type), list(allocation.operands))[1:]
+    with build.at_start(body):
+        name = "memref.alloc" if extents else "memref.alloca"
+        own = buffers.allocate(extents, types.element(buffer.type), name, buffer.type)
+    for op in accesses:
+        position = int(op.name == "memref.store")
+        rewrite.rebuild(
+            op, [*list(op.operands)[:position], own, *list(op.operands)[position + 2 :]]
+        )
+    if extents:
+        with build.before(walk.terminator(body)):
+            buffers.free(own)
+    frees[0].erase()
+    allocation.erase()

@@ -1,0 +1,170 @@
+"""Predictive commoning: what one iteration stores and the next loads stays in a register.
+
+    for %j                        %next = for %j, %carry = 0
+      d[j]     += a(j)      =>      d[j] += a(j) + %carry
+      d[j + 1] += b(j)              yield b(j)
+                                  d[n] += %next
+
+Recurrences, dynamic programs and the adjoints of stencils do that. Through memory each iteration
+waits for the store of the last, and for much longer once LLVM has paired neighbouring elements.
+If the loop only adds to the elements, as above, it is left with no dependence, and runs on vectors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.dependences import Dependences, by_function
+from enzyme_mlir.analysis.dependences.model import slope
+from enzyme_mlir.analysis.indices import Element, is_inside
+from enzyme_mlir.analysis.joins import LOOPS, Range
+from enzyme_mlir.analysis.reductions import SUM, accesses_in, commuting_additions
+from enzyme_mlir.autodiff.algebra import Algebra
+from enzyme_mlir.autodiff.iterations import in_iterations, slice_of
+from enzyme_mlir.autodiff.tidy.simplify import simplify
+from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
+
+_LOAD, _STORE = "memref.load", "memref.store"
+_MAX_ACCESSES = 128
+MAX_SPAN = 8
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Accesses that reach the same elements, a few iterations apart."""
+
+    ahead: dict[ir.Operation, int]
+    """For each, how many iterations before the last of them it reaches an element. Those with one
+    number are in the order of the loop."""
+    only_adds: bool
+
+    @property
+    def span(self) -> int:
+        return max(self.ahead.values())
+
+    @property
+    def type(self) -> ir.Type:
+        return next(op.result.type for op in self.ahead if op.name in behaviour.LOADS)
+
+    def positions(self, names: Collection[str]) -> set[int]:
+        return {x for op, x in self.ahead.items() if op.name in names}
+
+
+def predictive_commoning(module: ir.Operation) -> None:
+    for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
+        if plans := [(x, chains) for x in loops if (chains := list(_chains(facts, x)))]:
+            for loop, chains in plans:
+                remarks.on_loop(loop, "keeps in registers what its next iterations load")
+                reduce(carry, chains, loop)
+            simplify(facts.aliasing.function)
+
+
+def _is_candidate(loop: ir.Operation) -> bool:
+    """Whether this is a long innermost loop by 1 that only computes, loads and stores."""
+    bounds = Range.of(loop)
+    if bounds.is_short() or bounds.unsigned or walk.constant_int(bounds.step) != 1:
+        return False
+    if bounds.lower.type != types.index() or walk.named(loop, *LOOPS)[:-1]:
+        return False
+    accesses = accesses_in(loop)
+    if len(accesses) > _MAX_ACCESSES or any(op.name not in (_LOAD, _STORE) for op in accesses):
+        return False
+    stored = {op.operands[1] for op in accesses if op.name == _STORE}
+    places = {(x.buffer, *x.indices) for x in filter(None, map(Element.of, accesses))}
+    return sum(buffer in stored for buffer, *_ in places) > len(stored)
+
+
+def _chains(facts: Dependences, loop: ir.Operation) -> Iterator[Chain]:
+    lines: dict[object, dict[ir.Operation, int]] = {}
+    for op in walk.ops(walk.body(loop)):
+        if op.name in (_LOAD, _STORE) and (place := _place(facts, op, loop)) is not None:
+            lines.setdefault(place[0], {})[op] = place[1]
+    adding = {op for x in commuting_additions(loop) for op in (x.load, x.store)}
+    for line in lines.values():
+        last = min(line.values())
+        chain = Chain({op: x - last for op, x in line.items()}, adding.issuperset(line))
+        loads, stores = chain.positions(behaviour.LOADS), chain.positions(behaviour.STORES)
+        if not (loads and stores and min(loads) < max(stores) and chain.span <= MAX_SPAN):
+            continue
+        name = next(iter(facts.model.accesses(next(iter(line)))[0].subscripts))
+        own = adding if chain.only_adds else line
+        others = [op for op in accesses_in(loop) if op not in own]
+        if (chain.only_adds or name.is_injective) and facts.are_apart(line, others, loop):
+            yield chain
+
+
+def _place(facts: Dependences, op: ir.Operation, loop: ir.Operation) -> tuple[object, int] | None:
+    """Return the line along which an access moves, and how many iterations it is along that."""
+    element, scope = Element.of(op), facts.model.scope(walk.body(loop))
+    assert element is not None
+    type_, iv = types.element(element.buffer.type), walk.body(loop).arguments[0]
+    sources = [walk.definer(x) for x in slice_of(element.indices, loop) if x != iv]
+    if not all(x and behaviour.is_pure(x) and not len(x.regions) for x in sources):
+        return None
+    if is_inside(element.buffer, loop) or not isinstance(type_, ir.FloatType):
+        return None
+    subscripts = [facts.model.exact(facts.model.of(x)) for x in element.indices]
+    slopes = [slope(x, scope.depth - 1, scope) for x in subscripts]
+    moves = [(x, k) for x, k in zip(subscripts, slopes, strict=True) if k is not None]
+    if None in slopes or not any(slopes):
+        return None
+    position = next(x.offset // k for x, k in moves if k)
+    return (element.buffer, *(x - k * position for x, k in moves)), position
+
+
+def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
+    """Carry a window of the chain's elements, or of what is yet to be added to them."""
+    bounds, stored = Range.of(loop), sorted(chain.positions(behaviour.STORES))
+    last = Element.of(min(chain.ahead, key=chain.ahead.__getitem__))
+    assert last is not None
+    type_ = chain.type
+
+    def place(iv: ir.Value, position: int) -> tuple[ir.Value, list[ir.Value]]:
+        iteration = build.arith("addi", iv, position)
+        buffer, *indices = in_iterations([last.buffer, *last.indices], [loop], [iteration])
+        return buffer, indices
+
+    def flush(value: ir.Value, iv: ir.Value, position: int) -> list[ir.Value]:
+        at = place(iv, position)
+        if chain.only_adds:
+            value = Algebra().plus(buffers.fetch(*at, type_), value)
+        buffers.write(value, *at)
+        return []
+
+    def runs(least: int) -> ir.Value:
+        return build.cmpi("uge", build.index(bounds.count()), least)
+
+    with build.before(loop):
+        inits = [SUM.identity(type_)] * chain.span
+        if not chain.only_adds:
+            places = [place(bounds.lower, x) for x in range(chain.span)]
+            first = build.if_else(runs(1), lambda: [buffers.load(*x) for x in places], inits.copy)
+            inits = list(first.results)
+    loop = rewrite.rebuild(loop, [*loop.operands, *inits], [type_] * chain.span)
+    body = walk.body(loop)
+    window = {x: body.add_argument(type_, loop.location) for x in range(chain.span)}
+    for op, position in chain.ahead.items():
+        if op.name in behaviour.STORES:
+            window[position] = op.operands[0]
+            op.erase()
+        elif position in window:
+            rewrite.replace(op, [window[position]])
+        elif chain.only_adds:
+            rewrite.replace(op, inits[:1])
+        else:
+            window[position] = op.result
+    with build.before(end := walk.terminator(body)):
+        flush(window[stored[0]], body.arguments[0], stored[0])
+    rewrite.rebuild(end, [*end.operands, *(window[x + 1] for x in range(chain.span))])
+    left = list(loop.results)[-chain.span :]
+    with build.after(loop):
+        for x in range(stored[0], stored[-1]):
+            # After few iterations, an element between two of the chain's may have met neither.
+            is_written = runs(min(y for y in stored if y > x) - x)
+            build.if_else(is_written, partial(flush, left[x], bounds.upper, x))
+    return loop
