@@ -17,8 +17,14 @@ def PredictiveCommoning : Optimization<"enzyme-predictive-commoning",
 
 def LowerTransfers : Stage<"enzyme-lower-transfers", "codegen.loops.transfers.lower_transfers",
     "Lower vector transfers and strided copies">;
+def AllowFusedProducts : Stage<"enzyme-allow-fused-products",
+    "codegen.named_products.allow_fused_products",
+    "Let linalg's named products and convolutions use fused multiply-add">;
+def TileContractions : Optimization<"enzyme-tile-contractions",
+    "codegen.contractions.tile_contractions",
+    "Make a kernel, tiled for registers, caches and threads, of each contraction on buffers">;
 def ScheduleLinalg : Optimization<"enzyme-schedule-linalg", "codegen.loops.schedule.schedule_linalg",
-    "Tile or interchange the loops of each linalg op on buffers, and vectorize long reductions">;
+    "Interchange the loops of each linalg op on buffers, and vectorize long reductions">;
 def InlineBaseCases : Optimization<"enzyme-inline-base-cases",
     "codegen.base_cases.inline_base_cases", "Inline the base case of a small recursive function">;
 def VectorizeShortLoops : Optimization<"enzyme-vectorize-short-loops",

@@ -203,6 +203,7 @@ def AttachTarget : Stage<"enzyme-attach-target", "passes.targets.attach_target",
     IntOption<"vector-bits", "vector_bits", "The width of a vector register.", "0">,
     IntOption<"registers", "registers", "The number of vector registers.", "0">,
     IntOption<"cache-line-bytes", "cache_line_bytes", "The size of a cache line.", "0">,
+    IntOption<"second-level-bytes", "second_level_bytes", "The size of a core's own cache.", "0">,
     IntOption<"last-level-bytes", "last_level_bytes", "The size of the last cache.", "0">
   ];
 }

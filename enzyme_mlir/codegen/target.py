@@ -19,6 +19,8 @@ class Target:
     registers: int
     """How many of those there are."""
     cache_line_bytes: int
+    second_level_bytes: int
+    """The cache that a core has to itself."""
     last_level_bytes: int
     frame_bytes: int
     """The room for buffers in a function's stack frame."""

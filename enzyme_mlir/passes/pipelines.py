@@ -6,6 +6,7 @@ PREPARE = ["enzyme-keep-truncations", "outline-enzyme-regions"]
 """Comes before any check or expansion."""
 
 EXPAND_FOR_TARGET = [
+    "enzyme-allow-fused-products",
     "enzyme-schedule-batches",
     "enzyme-expand-requests{final}",
     "enzyme-shorten-guards",
@@ -39,6 +40,7 @@ TO_LOOPS = [
     "enzyme-hand-over-results",
     "enzyme-lower-transfers",
     # Linalg ops become loops, on threads and vectors too.
+    "enzyme-tile-contractions",
     "enzyme-outline-linalg-tasks",
     "enzyme-schedule-linalg",
     "enzyme-outline-tasks",

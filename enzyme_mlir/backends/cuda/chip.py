@@ -24,6 +24,7 @@ GPU = Target(
     vector_bits=8 * ALIGNMENT,
     registers=64,
     cache_line_bytes=32,
+    second_level_bytes=4 << 20,
     last_level_bytes=4 << 20,
     frame_bytes=4 << 10,
     grid=1 << 17,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +29,14 @@ def is_vectorizable(op: Generic) -> bool:
     )
 
 
-def _coefficients(map_: ir.AffineMap) -> list[list[int]]:
+def keep_as_built(loop: ir.Operation) -> None:
+    """Tell LLVM neither to vectorize an `scf.for` nor to unroll it."""
+    loop.attributes["loop_annotation"] = ir.Attribute.parse(
+        "#llvm.loop_annotation<vectorize = <disable = true>, unroll = <disable = true>>"
+    )
+
+
+def coefficients(map_: ir.AffineMap) -> list[list[int]]:
     """Return for each index of a linear map its factor for each loop, and then its constant."""
     points = list(np.eye(map_.n_dims, map_.n_dims + 1, dtype=np.int64))
     values = [np.broadcast_to(linalg.evaluate(x, points), len(points) + 1) for x in map_.results]
@@ -38,7 +45,7 @@ def _coefficients(map_: ir.AffineMap) -> list[list[int]]:
 
 def static_stride(operand: Operand, loop: int) -> int:
     """Return how many elements a step of `loop` moves in a buffer, which may be `DYNAMIC`."""
-    factors = (row[loop] for row in _coefficients(operand.map))
+    factors = (row[loop] for row in coefficients(operand.map))
     terms = list(map(types.times, factors, types.layout(operand.value.type).strides))
     return types.DYNAMIC if types.DYNAMIC in terms else sum(terms)
 
@@ -55,12 +62,15 @@ class Access:
     def of(operand: Operand) -> Access:
         whole = simd.Elements.of(operand.value)
         sums: list[Extent] = [*[0] * operand.map.n_dims, whole.offset]
-        for row, stride in zip(_coefficients(operand.map), whole.strides, strict=True):
+        for row, stride in zip(coefficients(operand.map), whole.strides, strict=True):
             sums = [build.add(x, build.multiply(k, stride)) for x, k in zip(sums, row, strict=True)]
         return Access(whole.memory, sums[-1], sums[:-1])
 
     def has_stride(self, loop: int, wanted: int) -> bool:
         return isinstance(stride := self.strides[loop], int) and stride == wanted
+
+    def depends_on(self, loops: Iterable[int]) -> bool:
+        return not all(self.has_stride(loop, 0) for loop in loops)
 
     def index(self, ivs: Ivs) -> ir.Value:
         """Build where in `memory` an element lies."""

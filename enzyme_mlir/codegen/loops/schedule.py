@@ -1,7 +1,7 @@
 """Chooses how the loops of each generic on buffers run.
 
-One with reuse is tiled. Any other moves innermost the loop that walks the most buffers by unit
-steps, and runs it on vectors if it is a long reduction. LLVM vectorizes the rest.
+The loop that walks the most buffers by unit steps moves innermost, and runs on vectors if it is a
+long reduction. LLVM vectorizes the rest.
 
     generic (j, i) { b[i, j] = a[i, j] }    =>    generic (i, j) { b[i, j] = a[i, j] }
 
@@ -13,18 +13,39 @@ from __future__ import annotations
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.codegen.loops import tiles, vector_reductions
+from enzyme_mlir.analysis.reductions import Step
+from enzyme_mlir.codegen.loops import vector_reductions
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.ir import build, linalg, types, walk
+from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.linalg import Generic
 
 
 def schedule_linalg(module: ir.Operation, target: Target) -> None:
     for op in walk.named(module, linalg.GENERIC):
-        if not tiles.tile(generic := Generic(op), target):
-            if generic.rank > 1 and (innermost := _best_innermost(generic)) != generic.rank - 1:
-                _interchange(generic, innermost)
-            vector_reductions.vectorize(Generic(op), target)
+        generic = Generic(op)
+        if generic.rank > 1 and (innermost := _best_innermost(generic)) != generic.rank - 1:
+            _interchange(generic, innermost)
+        if not vector_reductions.vectorize(Generic(op), target):
+            _fuse_ordered_sums(Generic(op))
+
+
+def _fuse_ordered_sums(op: Generic) -> None:
+    """Make one op of `sum + a * b`, where flags allow it, as a tile's is.
+
+    LLVM would multiply vectors and add their lanes, and round a small op unlike a large one.
+    """
+    for step in filter(None, map(Step.between, op.previous, op.yields)):
+        product = walk.definer(step.term)
+        if (
+            any(op.reductions[-1:])
+            and product is not None
+            and (product.name, step.op.name) == ("arith.mulf", "arith.addf")
+            and all(walk.has_fastmath(x, "contract") for x in (product, step.op))
+            and not step.is_reorderable
+        ):
+            with build.before(step.op):
+                fused = build.value("llvm.intr.fmuladd", [*product.operands, step.total])
+            rewrite.replace(step.op, [fused])
 
 
 def _best_innermost(op: Generic) -> int:

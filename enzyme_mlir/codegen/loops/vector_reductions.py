@@ -23,7 +23,13 @@ from mlir import ir
 from enzyme_mlir.analysis import reductions
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, is_vectorizable, static_stride
+from enzyme_mlir.codegen.loops.linalg_loops import (
+    Access,
+    Ivs,
+    is_vectorizable,
+    keep_as_built,
+    static_stride,
+)
 from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
 from enzyme_mlir.codegen.target import Target
@@ -48,14 +54,15 @@ class _Plan(NamedTuple):
         return not all(step.is_reorderable for step in self.steps)
 
 
-def vectorize(op: Generic, target: Target) -> None:
-    """Replace `op` by loops on vectors, if it is of a kind that gains from that."""
+def vectorize(op: Generic, target: Target) -> bool:
+    """Replace `op` by loops on vectors if it is of a kind that gains, and return whether it is."""
     if (plan := _plan(op)) is not None:
         with build.before(op.op):
             (reduction := _Reduction(op, plan, target)).build()
         how = ", with the terms taken in order" if plan.is_ordered else ""
         remarks.remark(op.op, f"vectorized {reduction.length} iterations at a time{how}")
         op.op.erase()
+    return plan is not None
 
 
 def _plan(op: Generic) -> _Plan | None:
@@ -133,10 +140,7 @@ class _Reduction:
                     rewrite.clone(op, known)
             return self._keep([known.get(x, x) for x in self.op.yields], at)
 
-        loop = build.for_loop(start, stop, totals, step)
-        loop.attributes["loop_annotation"] = ir.Attribute.parse(
-            "#llvm.loop_annotation<vectorize = <disable = true>, unroll = <disable = true>>"
-        )
+        keep_as_built(loop := build.for_loop(start, stop, totals, step))
         return list(loop.results)
 
     def _arguments(self, inputs: Sequence[ir.Value], totals: Sequence[ir.Value]) -> list[ir.Value]:

@@ -23,7 +23,6 @@ from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import steps_of_carry
 from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops import tiles
 from enzyme_mlir.codegen.parallel import work
 from enzyme_mlir.codegen.parallel.privatize import PrivateReductions, shared_sums
 from enzyme_mlir.codegen.target import Target
@@ -39,7 +38,6 @@ TASK = "enzyme.task"
 """Marks a function whose first arguments are the bounds of a loop over chunks."""
 
 _MIN_STATIC_ITERATIONS = 4
-_TILED_ITERATIONS = 64
 _WORK_PER_ELEMENT = 512
 """What a chunk must do for each element of the shared sums, of which it clears and adds a copy."""
 _MAX_SUMMING_CHUNKS = 32
@@ -60,6 +58,30 @@ def outline_linalg_tasks(module: ir.Operation, target: Target) -> None:
     """Thread each large generic on buffers, along its outermost parallel loop."""
     generics = walk.named(module, linalg.GENERIC)
     _thread(module, generics, partial(_Outliner.thread_generic, target=target))
+
+
+def share(
+    origin: ir.Operation,
+    table: Symbols,
+    count: Extent,
+    each: Extent,
+    chunk: Callable[[Extent, Extent], None],
+) -> str:
+    """Build `count` independent parts of the work of `origin`, as a task if they may be large.
+
+    `chunk` builds those from a start to a stop. Return the words of a remark on the outcome.
+    """
+    around, total = list(walk.ancestors(origin)), work.product([count, each])
+    is_owned = around[around.index(table.module) - 1].name == "func.func"
+    if work.is_small(total) or not is_owned or any(x.name == linalg.GENERIC for x in around):
+        chunk(0, count)
+        return f"not threaded: {work.TOO_LITTLE if work.is_small(total) else 'it is nested'}"
+    _outline(table, count, _chunk_size(count, each), lambda start, stop, _: chunk(start, stop))
+    return f"threaded linalg op{_test(total)}"
+
+
+def _test(total: Extent) -> str:
+    return "" if isinstance(total, int) else ", if a run-time test finds enough work"
 
 
 def _thread(
@@ -124,9 +146,6 @@ class _Outliner:
         each = work.product([body, *iterations])
         if work.is_small(total := work.product([count, each])):
             return remarks.on_loop(op, f"not threaded: {work.TOO_LITTLE}")
-        least = _TILED_ITERATIONS if tiles.fits(op) else 1
-        if isinstance(count, int) and count <= least:
-            return remarks.on_loop(op, "not threaded: its parallel dimension is too short")
         # Two chunks of a row share no cache line, if its elements have two bytes or more.
         is_row = generic.outputs[-1].loops[-1] == axis
         multiple = max(target.cache_line_bytes // 2, 1) if is_row else 1
@@ -136,7 +155,7 @@ class _Outliner:
             rewrite.move_here(op)
 
         with self._if_large(op, total):
-            self._outline(count, _chunk_size(count, each, least, multiple), chunk)
+            self._outline(count, _chunk_size(count, each, multiple), chunk)
 
     def _moves_memory(self, loop: ir.Operation) -> bool:
         """Whether a buffer may be freed by another thread than the one that allocated it."""
@@ -151,8 +170,7 @@ class _Outliner:
         """
         _ = self._facts  # They must be those of the function before it changes.
         is_versioned = VERSIONED in op.attributes
-        test = "" if isinstance(total, int) else ", if a run-time test finds enough work"
-        test += " and no buffers that overlap" * is_versioned
+        test = _test(total) + " and no buffers that overlap" * is_versioned
         remarks.on_loop(op, f"threaded {'loop' if op.name == 'scf.for' else 'linalg op'}{test}")
         is_repeated = any(x.name in LOOPS for x in walk.ancestors(op))
         if is_repeated and not is_versioned and not isinstance(total, int):
@@ -161,28 +179,38 @@ class _Outliner:
         return ir.InsertionPoint.after(op)
 
     def _outline(self, count: Extent, size: ir.Value, chunk: _Chunk) -> None:
-        """Build a task that runs `chunk` for each `size` of `count` iterations, and call it."""
-        with ir.InsertionPoint(walk.body(self._module.symbols.module)):
-            task = build.function(TASK, [types.index()] * 3, [])
-        self._module.symbols.table.insert(task)
-        task.attributes[TASK] = ir.UnitAttr.get()
-        symbols.mark(task, "noinline")
-        entry = walk.body(task)
-        first, end, step = entry.arguments
+        _outline(self._module.symbols, count, size, chunk, self._facts.distinct)
 
-        def body(start: ir.Value) -> None:
-            stop = build.arith("minsi", build.arith("addi", start, step), end)
-            chunk(start, stop, build.arith("divui", start, step))
 
-        with ir.InsertionPoint(entry):
-            build.each(first, end, step, body)
-            build.op("func.return")
-        given = isolate(task)
-        distinct = {3 + position for position in self._facts.distinct(given)}
-        task.attributes["arg_attrs"] = ir.ArrayAttr.get(
-            [_marks(x.type, k in distinct) for k, x in enumerate(entry.arguments)]
-        )
-        build.call(task, [build.index(0), build.index(count), size, *given])
+def _outline(
+    table: Symbols,
+    count: Extent,
+    size: ir.Value,
+    chunk: _Chunk,
+    distinct_among: Callable[[Sequence[ir.Value]], Sequence[int]] = lambda _: (),
+) -> None:
+    """Build a task that runs `chunk` for each `size` of `count` iterations, and call it."""
+    with ir.InsertionPoint(walk.body(table.module)):
+        task = build.function(TASK, [types.index()] * 3, [])
+    table.table.insert(task)
+    task.attributes[TASK] = ir.UnitAttr.get()
+    symbols.mark(task, "noinline")
+    entry = walk.body(task)
+    first, end, step = entry.arguments
+
+    def body(start: ir.Value) -> None:
+        stop = build.arith("minsi", build.arith("addi", start, step), end)
+        chunk(start, stop, build.arith("divui", start, step))
+
+    with ir.InsertionPoint(entry):
+        build.each(first, end, step, body)
+        build.op("func.return")
+    given = isolate(task)
+    distinct = {3 + position for position in distinct_among(given)}
+    task.attributes["arg_attrs"] = ir.ArrayAttr.get(
+        [_marks(x.type, k in distinct) for k, x in enumerate(entry.arguments)]
+    )
+    build.call(task, [build.index(0), build.index(count), size, *given])
 
 
 def _marks(type_: ir.Type, is_distinct: bool) -> ir.Attribute:
@@ -193,7 +221,7 @@ def _marks(type_: ir.Type, is_distinct: bool) -> ir.Attribute:
 
 
 def _chunk_size(
-    count: Extent, each: Extent, least: int = 1, multiple: int = 1, sums: Sequence[ir.Value] = ()
+    count: Extent, each: Extent, multiple: int = 1, sums: Sequence[ir.Value] = ()
 ) -> ir.Value:
     """Build the number of iterations in a chunk: all of them, if the loop is small."""
     worthwhile: Extent = work.CHUNK_WORK
@@ -203,7 +231,7 @@ def _chunk_size(
     chunks = build.arith("maxui", build.arith("divui", total, worthwhile), 1)
     is_small = build.cmpi("ult", total, build.index(work.MIN_WORK))
     chunks = build.select(is_small, build.index(1), build.arith("minui", chunks, most))
-    size = build.arith("maxui", build.arith("ceildivui", count, chunks), least)
+    size = build.arith("maxui", build.arith("ceildivui", count, chunks), 1)
     return build.arith("muli", build.arith("ceildivui", size, multiple), multiple)
 
 

@@ -6,7 +6,7 @@
 // BARE: module {
 module attributes {enzyme.target = {
     vector_bits = 256, registers = 16, cache_line_bytes = 64,
-    last_level_bytes = 8388608, frame_bytes = 65536, grid = 0}} {
+    second_level_bytes = 524288, last_level_bytes = 8388608, frame_bytes = 65536, grid = 0}} {
   // NAMES: func.func private @local.exp(
   // CHECK: llvm.func internal @exp(
   func.func private @exp() -> memref<4xf64> {

@@ -55,10 +55,9 @@ func.func @others(%x: !v, %k: memref<?xindex>, %n: index) {
   return
 }
 
-func.func @rows(%a: tensor<?x?xf64>, %x: tensor<?xf64>, %y: tensor<?xf64>) -> tensor<?xf64> {
+func.func @rows(%a: tensor<?x?xf64>, %y: tensor<?xf64>) -> tensor<?xf64> {
   // CHECK: :[[@LINE+1]]:8: remark: not vectorized: a sum {{.*}} (in @rows)
-  %r = linalg.matvec ins(%a, %x : tensor<?x?xf64>, tensor<?xf64>)
-                     outs(%y : tensor<?xf64>) -> tensor<?xf64>
+  %r = linalg.reduce {arith.addf} ins(%a : tensor<?x?xf64>) outs(%y : tensor<?xf64>) dimensions = [1]
   return %r : tensor<?xf64>
 }
 

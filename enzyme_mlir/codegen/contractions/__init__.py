@@ -1,0 +1,69 @@
+"""Makes a tiled kernel of each contraction: a generic on buffers that reduces and reuses an input.
+
+That takes in products of matrices and vectors, convolutions, their adjoints, and any other body in
+such loops, as in a table of distances.
+
+    generic (i, j, k)                     call @task(...)    // blocks of c, for threads
+      c[i, j] += a[i, k] * b[k, j]   =>
+
+| Module        | Job                                                       |
+| `contraction` | The loops, and each operand as a stride for each loop     |
+| `scatters`    | Turns `x[i + p] += ...` into a sum over `p`               |
+| `tile_plan`   | Chooses the roles of the loops, and the shape of a tile   |
+| `tile_body`   | Runs the body on a tile                                   |
+| `tiles`       | Builds the loops over blocks and tiles                    |
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.codegen.contractions import scatters, tiles
+from enzyme_mlir.codegen.contractions.contraction import Contraction, used_inputs
+from enzyme_mlir.codegen.loops.linalg_loops import is_vectorizable
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.ir import build, linalg, types, walk
+from enzyme_mlir.ir.linalg import Generic
+
+_MIN_POINTS = 4096
+_MAX_BODY_OPS = 24
+
+
+def tile_contractions(module: ir.Operation, target: Target) -> None:
+    symbols = Symbols(module)
+    for op in filter(fits, walk.named(module, linalg.GENERIC)):
+        generic, kernel = Generic(op), partial(tiles.build_kernel, op, symbols, target)
+        with build.before(op):
+            if (windows := scatters.windows_of(generic)) is None:
+                kernel(Contraction.of(generic))
+            else:
+                scatters.gather(generic, windows, symbols, target, kernel)
+        op.erase()
+
+
+def fits(op: ir.Operation) -> bool:
+    """Whether a `linalg.generic` will be tiled."""
+    generic = Generic(op)
+    if (
+        len(generic.outputs) != 1
+        or len(generic.body.operations) > _MAX_BODY_OPS + 1
+        or linalg.ivs_read(generic.body)
+        or not is_vectorizable(generic)
+    ):
+        return False
+    counts, (output,) = generic.static_trip_counts, generic.outputs
+    inputs = used_inputs(generic).values()
+    if 0 in counts or (types.DYNAMIC not in counts and math.prod(counts) < _MIN_POINTS):
+        return False
+    if any(x.value == output.value for x in inputs):
+        return False
+    loops = [loop for loop, count in enumerate(counts) if count != 1]
+    parallel = [loop for loop in loops if output.depends_on(loop)]
+    if not all(loop in output.axes for loop in parallel):
+        return scatters.windows_of(generic) is not None
+    terms = [x for x in inputs if any(x.depends_on(k) for k in loops if k not in parallel)]
+    return any(not x.depends_on(loop) for x in terms for loop in parallel)

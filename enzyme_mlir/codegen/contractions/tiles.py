@@ -1,0 +1,387 @@
+"""The loops of a contraction's kernel: over blocks that fit the cache, and tiles in registers.
+
+                                      for each block of c, on threads:  for k0 by 256:
+    generic (i, j, k)                   panel[j, k] = b[k0 + k, j]
+      c[i, j] += a[i, k] * b[k, j]  =>  for i by 8:  for j by 24:
+                                          tile = c[i : i + 8, j : j + 24]
+                                          for k:  tile[r] += a[i + r, k0 + k] * panel[j : j + 24, k]
+                                          c[i : i + 8, j : j + 24] = tile
+
+Several loops that serve as rows, or that reduce, run as one, which looks its offsets up in a
+table. So a convolution has the kernel of a matrix product. Unless the vectors run along a
+reduction, each element of the output sees the operations of the plain loops, in their order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from mlir import ir
+
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.contractions import tile_plan
+from enzyme_mlir.codegen.contractions.contraction import (
+    Contraction,
+    ceil_divide,
+    each,
+    each_point,
+    first_lanes,
+    fold,
+    greatest,
+    is_number,
+    least,
+    load,
+    reorderable_steps,
+    store,
+)
+from enzyme_mlir.codegen.contractions.tile_body import Varies
+from enzyme_mlir.codegen.grids.grid_loops import unravel
+from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs
+from enzyme_mlir.codegen.parallel import tasks
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.ir import buffers, build, remarks, types, vectors
+from enzyme_mlir.ir.build import Extent, add, multiply
+
+_DEPTH = 256
+"""The most steps that a tile takes before it goes back to memory."""
+_STREAMS = 16
+"""The same if each step reads on in another row of a matrix, which the prefetcher must follow."""
+_BLOCK_TILES = 8, 64
+"""The fewest and the most tiles, one below the other, that share the packing of a panel."""
+_ROW_BLOCKS = 4
+_WORK_PER_CYCLE = 4
+
+
+def build_kernel(origin: ir.Operation, symbols: Symbols, target: Target, op: Contraction) -> None:
+    """Build the kernel for `op`. Remarks go to `origin`."""
+    plan = tile_plan.choose(op, target)
+    if plan.columns:
+        held = f"{plan.height} x {plan.width * plan.lanes} elements of the result"
+    else:
+        held = f"{plan.height} x {plan.lanes} {'sums' if plan.along is None else 'partial sums'}"
+    remarks.remark(origin, f"tiled: {held} stay in registers")
+    _Kernel(op, plan, target).build(origin, symbols)
+
+
+class _Group:
+    """Loops that run as one."""
+
+    def __init__(self, op: Contraction, loops: list[int], operands: Sequence[Access]) -> None:
+        self._loops, counts = loops, {loop: op.counts[loop] for loop in loops}
+        self.count = build.product(counts.values())
+        self._moving = [x for x in operands if x.depends_on(loops)] if len(loops) > 1 else []
+        self.tables = [buffers.allocate([self.count], types.index()) for _ in self._moving]
+
+        def enter(ivs: Ivs) -> None:
+            position: Extent = 0
+            for loop, count in counts.items():
+                position = add(multiply(position, count), ivs[loop])
+            for operand, table in zip(self._moving, self.tables, strict=True):
+                buffers.store(replace(operand, offset=0).index(ivs), table, [position])
+
+        if self.tables:
+            each_point(counts, enter, {})
+
+    def offset(self, operand: Access, position: Extent) -> Extent:
+        for moving, table in zip(self._moving, self.tables, strict=True):
+            if moving is operand:
+                return buffers.load(table, [position])
+        return multiply(position, operand.strides[self._loops[0]]) if self._loops else 0
+
+
+@dataclass(frozen=True)
+class _Block:
+    batch: Ivs
+    left: Extent
+    columns: Extent
+    first: Extent
+    """The first step of the reduction."""
+    steps: Extent
+    scratch: dict[ir.Value, ir.Value]
+    """For a value of the body, the buffer that holds copies of it."""
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """Where an operand lies, for one tile's rows of a block."""
+
+    memory: ir.Value
+    rows: Sequence[Extent]
+    stride: Extent
+    """Between columns."""
+    step: Callable[[Extent], Extent]
+    """Builds the offset of one of the block's steps."""
+
+
+class _Kernel:
+    def __init__(self, op: Contraction, plan: tile_plan.Plan, target: Target) -> None:
+        self.op, self.plan, self.body = op, plan, plan.body_of(op).regrouped()
+        self.operands = {**op.inputs, self.body.total: op.output}
+        self.rows = _Group(op, plan.rows, list(self.operands.values()))
+        self.steps = _Group(op, plan.steps, list(op.inputs.values()))
+        self.columns = build.product(op.counts[loop] for loop in plan.columns)
+        self.panels = self.body.shared(Varies.BY_COLUMN) if plan.is_packed else []
+        self.is_ragged = not (isinstance(self.columns, int) and self.columns % plan.lanes == 0)
+        self.is_ragged &= bool(plan.columns)
+        most = _STREAMS if any(map(self._is_streamed, op.inputs)) else _DEPTH
+        self.depth, self.pitch = self.steps.count, most
+        if plan.columns:
+            self.depth = _even_share(self.steps.count, most)
+            self.pitch = self.depth if isinstance(self.depth, int) else most
+        # The panels take half of the cache.
+        vector_bytes = sum(simd.width(x.type) for x in self.panels) * plan.lanes // 8
+        room = target.second_level_bytes // 2 // (max(self.pitch, 64) * (vector_bytes or 16))
+        span = plan.width * plan.lanes
+        self.most_columns = max(room // plan.width, 1) * span
+        strips = _even_share(ceil_divide(self.columns, span), self.most_columns // span)
+        self.block_columns = multiply(strips, span)
+        if isinstance(self.block_columns, int):
+            self.most_columns = self.block_columns
+        tiles = ceil_divide(self.rows.count, plan.height)
+        wanted = least(greatest(ceil_divide(tiles, _ROW_BLOCKS), _BLOCK_TILES[0]), _BLOCK_TILES[1])
+        self.block_rows = multiply(_even_share(tiles, wanted), plan.height)
+
+    def _is_streamed(self, element: ir.Value) -> bool:
+        operand, steps = self.op.inputs[element], self.plan.steps
+        varies = self.body.varies(element)
+        is_direct = varies == Varies.BY_BOTH or (varies == Varies.BY_COLUMN and not self.panels)
+        return is_direct and len(steps) == 1 and not operand.has_stride(steps[0], 1)
+
+    def _is_copied(self, element: ir.Value) -> bool:
+        """Whether the rows of an input are adjacent and its steps far apart, as in a transpose."""
+        operand, plan = self.op.inputs[element], self.plan
+        return (
+            plan.is_packed
+            and self.body.varies(element) == Varies.BY_ROW
+            and len(plan.rows) == 1
+            and operand.has_stride(plan.rows[0], 1)
+            and self.most_columns > 2 * plan.width * plan.lanes
+        )
+
+    def build(self, origin: ir.Operation, symbols: Symbols) -> None:
+        op, plan = self.op, self.plan
+        across = ceil_divide(self.columns, self.block_columns)
+        down = ceil_divide(self.rows.count, self.block_rows)
+        counts = [*(op.counts[loop] for loop in plan.batch), across, down]
+        sizes = [least(self.block_rows, self.rows.count), least(self.block_columns, self.columns)]
+        points = build.product([*sizes, *(op.counts[loop] for loop in op.reductions)])
+        work = ceil_divide(multiply(points, round(64 * _WORK_PER_CYCLE * plan.cycles)), 64)
+
+        def chunk(start: Extent, stop: Extent) -> None:
+            scratch = self._allocate()
+            each(start, stop, 1, lambda number: self._block(unravel(number, counts), scratch))
+            for buffer in scratch.values():
+                buffers.free(buffer)
+
+        remarks.on_loop(origin, tasks.share(origin, symbols, build.product(counts), work, chunk))
+        for table in (*self.rows.tables, *self.steps.tables):
+            buffers.free(table)
+
+    def _allocate(self) -> dict[ir.Value, ir.Value]:
+        # A spare step keeps the vectors of a panel in different sets of the cache.
+        sizes = dict.fromkeys(self.panels, self.most_columns * (self.pitch + 1))
+        copied = filter(self._is_copied, self.op.inputs)
+        sizes |= dict.fromkeys(copied, self.pitch * self._sliver_length)
+        if self.plan.columns and not is_number(self.plan.stride(self.op.output), 1):
+            sizes[self.body.total] = self.plan.height * self.most_columns
+        return {value: buffers.allocate([size], value.type) for value, size in sizes.items()}
+
+    @property
+    def _sliver_length(self) -> int:
+        return 1 << (self.plan.height - 1).bit_length()
+
+    def _block(self, place: Sequence[ir.Value], scratch: dict[ir.Value, ir.Value]) -> None:
+        *batch, across, down = place
+        ivs = dict(zip(self.plan.batch, batch, strict=True))
+        left, top = multiply(across, self.block_columns), multiply(down, self.block_rows)
+        columns = least(self.block_columns, build.arith("subi", self.columns, left))
+        bottom = least(add(top, self.block_rows), self.rows.count)
+
+        def layer(first: ir.Value) -> None:
+            steps = least(self.depth, build.arith("subi", self.steps.count, first))
+            block = _Block(ivs, left, columns, first, steps, scratch)
+            if self.panels:
+                self._pack(block)
+            each(top, bottom, self.plan.height, partial(self._strip, block))
+
+        each(0, self.steps.count, greatest(self.depth, 1), layer)
+
+    def _locate(self, block: _Block, operand: Access, rows: Sequence[Extent]) -> _Strip:
+        stride = self.plan.stride(operand)
+        corner = add(operand.index(block.batch), multiply(block.left, stride))
+        starts = [add(corner, self.rows.offset(operand, row)) for row in rows]
+        step = lambda k: self.steps.offset(operand, add(block.first, k))  # noqa: E731
+        return _Strip(operand.memory, starts, stride, step)
+
+    def _in_panel(self, column: Extent, step: Extent) -> Extent:
+        return add(multiply(column, self.pitch + 1), multiply(step, self.plan.lanes))
+
+    def _pack(self, block: _Block) -> None:
+        """Fill the panels, reading the inputs along their rows."""
+        lanes, inputs = self.plan.lanes, self.op.inputs.items()
+        shared = {x: y for x, y in inputs if Varies.BY_ROW not in self.body.varies(x)}
+        strips = {x: self._locate(block, y, [0]) for x, y in shared.items()}
+
+        def vector(column: ir.Value, step: ir.Value) -> None:
+            source = self._reader(strips, column, step, [self._mask(block, column)])
+            evaluate = self.body.evaluator(source, lanes)
+            for value in self.panels:
+                store(evaluate(value, 0, 0), block.scratch[value], self._in_panel(column, step))
+
+        if all(is_number(x.stride, 0) or is_number(x.stride, 1) for x in strips.values()):
+            each(0, block.steps, 1, lambda k: each(0, block.columns, lanes, lambda j: vector(j, k)))
+        else:
+            each(0, block.columns, lanes, lambda j: each(0, block.steps, 1, partial(vector, j)))
+
+    def _mask(self, block: _Block, column: Extent) -> ir.Value | None:
+        left = build.arith("subi", block.columns, column)
+        return first_lanes(left, self.plan.lanes) if self.is_ragged else None
+
+    def _reader(
+        self,
+        strips: dict[ir.Value, _Strip],
+        column: Extent,
+        step: Extent,
+        masks: Sequence[ir.Value | None],
+    ) -> Callable[[ir.Value, int, int], ir.Value | None]:
+        """Return what loads the inputs for one step of a tile. Each vector has its mask."""
+        lanes, offsets = self.plan.lanes, {x: y.step(step) for x, y in strips.items()}
+
+        def read(value: ir.Value, row: int, vector: int) -> ir.Value | None:
+            if (strip := strips.get(value)) is None:
+                return None
+            start = add(strip.rows[row], multiply(column, strip.stride))
+            index = add(add(start, offsets[value]), multiply(vector * lanes, strip.stride))
+            return load(strip.memory, index, strip.stride, lanes, masks[vector])
+
+        return read
+
+    def _strip(self, block: _Block, top: ir.Value) -> None:
+        """Build the tiles that lie side by side. Rows past the end repeat the last one."""
+        plan, last = self.plan, add(self.rows.count, -1)
+        rows = [add(top, row) for row in range(plan.height)]
+        if not (isinstance(self.rows.count, int) and self.rows.count % plan.height == 0):
+            rows[1:] = [least(row, last) for row in rows[1:]]
+        strips = {x: self._locate(block, y, rows) for x, y in self.operands.items()}
+        output = home = strips.pop(self.body.total)
+        if not plan.columns and plan.along is not None:
+            return self._partial_sums(block, strips, output, self.op.counts[plan.along])
+        for element in filter(self._is_copied, self.op.inputs):
+            strips[element] = self._sliver(block, strips[element], block.scratch[element], rows)
+        if (stage := block.scratch.get(self.body.total)) is not None:
+            starts = [row * self.most_columns for row in range(plan.height)]
+            output = replace(home, memory=stage, rows=starts, stride=1)
+            _copy(home, output, block.columns)
+        span, tile = plan.width * plan.lanes, partial(self._tile, block, strips, output)
+        wide = multiply(build.arith("divui", add(block.columns, plan.lanes - 1), span), span)
+        each(0, wide, span, partial(tile, plan.width))
+        count = ceil_divide(self.columns, plan.lanes)
+        if plan.width > 1 and not (isinstance(count, int) and count % plan.width == 0):
+            each(wide, block.columns, plan.lanes, partial(tile, 1))
+        if stage is not None:
+            _copy(output, home, block.columns)
+
+    def _sliver(
+        self, block: _Block, strip: _Strip, buffer: ir.Value, rows: Sequence[Extent]
+    ) -> _Strip:
+        """Copy an input whose rows are adjacent, so that its steps are adjacent too."""
+        starts, length = [build.arith("subi", row, rows[0]) for row in rows], self._sliver_length
+        mask = first_lanes(add(starts[-1], 1), length)
+
+        def copy(step: ir.Value) -> None:
+            vector = load(strip.memory, add(strip.rows[0], strip.step(step)), 1, length, mask)
+            store(vector, buffer, multiply(step, length))
+
+        each(0, block.steps, 1, copy)
+        return _Strip(buffer, starts, 0, partial(multiply, length))
+
+    def _tile(
+        self,
+        block: _Block,
+        strips: dict[ir.Value, _Strip],
+        output: _Strip,
+        width: int,
+        column: ir.Value,
+    ) -> None:
+        lanes = self.plan.lanes
+        masks = [*[None] * (width - 1), self._mask(block, add(column, (width - 1) * lanes))]
+        homes = [
+            (add(add(start, column), vector * lanes), mask)
+            for start in output.rows
+            for vector, mask in enumerate(masks)
+        ]
+
+        def step(k: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+            read = self._reader(strips, column, k, masks)
+
+            def source(value: ir.Value, row: int, vector: int) -> ir.Value | None:
+                if value not in self.panels:
+                    return read(value, row, vector)
+                index = add(self._in_panel(column, k), self._in_panel(vector * lanes, 0))
+                return load(block.scratch[value], index, 1, lanes)
+
+            return self._update(source, totals, width)
+
+        inits = [load(output.memory, index, 1, lanes, mask) for index, mask in homes]
+        for total, (index, mask) in zip(fold(0, block.steps, 1, inits, step), homes, strict=True):
+            store(total, output.memory, index, mask)
+
+    def _update(
+        self,
+        read: Callable[[ir.Value, int, int], ir.Value | None],
+        totals: list[ir.Value],
+        width: int,
+    ) -> list[ir.Value]:
+        """Run the body once on each vector of a tile."""
+
+        def source(value: ir.Value, row: int, vector: int) -> ir.Value | None:
+            is_total = value == self.body.total
+            return totals[row * width + vector] if is_total else read(value, row, vector)
+
+        evaluate = self.body.evaluator(source, self.plan.lanes)
+        return [evaluate(self.body.result, *divmod(k, width)) for k in range(len(totals))]
+
+    def _partial_sums(
+        self, block: _Block, strips: dict[ir.Value, _Strip], output: _Strip, count: Extent
+    ) -> None:
+        """Build a tile whose vectors run along a reduction of `count` terms."""
+        kind, lanes = reorderable_steps(self.op.body)[0].kind, self.plan.lanes
+        whole = build.arith("andi", count, -lanes)
+        mask = first_lanes(build.arith("subi", count, whole), lanes)
+
+        def step(k: ir.Value, parts: list[ir.Value]) -> list[ir.Value]:
+            def update(at: ir.Value, old: list[ir.Value], mask: ir.Value | None) -> list[ir.Value]:
+                return self._update(self._reader(strips, at, k, [mask]), old, 1)
+
+            parts = fold(0, whole, lanes, parts, partial(update, mask=None))
+            if isinstance(count, int) and count % lanes == 0:
+                return parts
+            return list(map(partial(build.select, mask), update(whole, parts, mask), parts))
+
+        inits = [buffers.load(output.memory, [start]) for start in output.rows]
+        starts = [simd.splat(kind.partial_start(x), lanes) for x in inits]
+        flags = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc>")} if kind.rounds else {}
+        for part, init, start in zip(
+            fold(0, block.steps, 1, starts, step), inits, output.rows, strict=True
+        ):
+            buffers.store(
+                vectors.reduce(kind.vector_kind, part, init, flags), output.memory, [start]
+            )
+
+
+def _even_share(count: Extent, most: Extent) -> Extent:
+    """Return the size, at least 1, of the fewest equal parts of `count` with at `most` each."""
+    count = greatest(count, 1)
+    return ceil_divide(count, ceil_divide(count, most))
+
+
+def _copy(source: _Strip, target: _Strip, columns: Extent) -> None:
+    def column(iv: ir.Value) -> None:
+        for old, new in zip(source.rows, target.rows, strict=True):
+            element = buffers.load(source.memory, [add(old, multiply(iv, source.stride))])
+            buffers.store(element, target.memory, [add(new, multiply(iv, target.stride))])
+
+    each(0, columns, 1, column)
