@@ -1,4 +1,4 @@
-"""The three loop nests of a convolution, which add to `y`, to `x` and to `w`."""
+"""The three contractions of a convolution, which add to `y`, to `x` and to `w`."""
 
 from __future__ import annotations
 
@@ -10,18 +10,16 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.ir import buffers, build, linalg, types
-from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.nn.bodies import arithmetic, loop, loops
 from enzyme_mlir.nn.windows import Axis
+
+_ANY_ORDER = "reassoc,nsz,contract"
 
 _PARTIAL_SUMS = 8
 """The images' shares of the filter's gradient go to this many sums, which threads can divide."""
 
-_MIN_REUSE = 4
-"""With fewer output channels in a group, unfolding the windows costs more than it saves."""
-
-_LONG_ROW = 16
-"""A row of this many windows fills the vectors by itself, so it need not be unfolded."""
+_GROUP_WINDOWS = 512
+"""Small images go in groups of about so many windows, which share the reading of the filters."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +47,36 @@ class Layer:
 
 
 def add_to_y(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
-    has_short_rows = len(layer.axes) > 1 and layer.axes[-1].windows < _LONG_ROW
-    _Nests(layer, y, x, w, has_short_rows and layer.outputs >= _MIN_REUSE).add_to_y()
+    nests = _Nests(layer, y, x, w)
+    with loops([nests.groups], parallel=1) as (group,):
+        nests.contract(nests.filters(), nests.windows(group), nests.outputs(group), layer.alpha)
 
 
 def add_to_x(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
     if transposed := layer.transposed():
-        add_to_y(transposed, x, y, w)
-    else:
-        _Nests(layer, y, x, w, layer.outputs >= _MIN_REUSE).add_to_x()
+        return add_to_y(transposed, x, y, w)
+    nests = _Nests(layer, y, x, w)
+    with loops([nests.groups], parallel=1) as (group,):
+        images = nests.images(group)
+        padded = nests.padded(images.buffer)
+        nests.contract(nests.filters(), nests.outputs(group), nests.slid(padded), layer.alpha)
+        if padded != images.buffer:
+            _generic(images.indices, nests.inside(padded), images, body=_add)
 
 
 def add_to_w(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
-    _Nests(layer, y, x, w, is_unfolded=False).add_to_w()
+    nests = _Nests(layer, y, x, w)
+    count = build.arith("minui", nests.groups, _PARTIAL_SUMS)
+    # The output channels come last, so that the products' vectors can run along them.
+    shape = [layer.groups, layer.inputs, *(axis.taps for axis in layer.axes), layer.outputs]
+    names, element = ["g", "c", *nests.taps, "o"], types.element(w.type)
+    buffers.clear(sums := buffers.allocate([count, *shape], element))
+    with loops([count], parallel=1) as (part,):
+        total = Use(buffers.lane(sums, part, types.memref(shape, element)), names)
+        with loop(part, nests.groups, _PARTIAL_SUMS) as group:
+            nests.contract(nests.outputs(group), nests.windows(group), total, 1)
+    uses = Use(sums, ["s", *names]), nests.filters()
+    _generic(["s", *names], *uses, body=lambda term, old: _add(_scale(term, layer.alpha), old))
 
 
 class Use(NamedTuple):
@@ -82,7 +97,11 @@ def _generic(names: Sequence[str], *uses: Use, body: Callable[..., ir.Value]) ->
 
 
 def _add(term: ir.Value, total: ir.Value) -> ir.Value:
-    return arithmetic("addf", total, term, "reassoc,contract")
+    return arithmetic("addf", total, term, _ANY_ORDER)
+
+
+def _scale(value: ir.Value, factor: float) -> ir.Value:
+    return value if factor == 1 else arithmetic("mulf", value, factor, _ANY_ORDER)
 
 
 def _copy(element: ir.Value, _: ir.Value) -> ir.Value:
@@ -90,159 +109,83 @@ def _copy(element: ir.Value, _: ir.Value) -> ir.Value:
     return arithmetic("addf", element, 0)
 
 
-def _row(buffer: ir.Value, position: ir.Value) -> ir.Value:
-    row = types.memref(types.shape(buffer.type)[1:], types.element(buffer.type))
-    return buffers.lane(buffer, position, row)
-
-
-def _reshape(buffer: ir.Value, shape: Sequence[int]) -> ir.Value:
-    """View a static, contiguous buffer with another shape."""
-
-    def shaped(extents: Sequence[int]) -> ir.Type:
-        layout = types.Layout(types.row_major(extents).strides, types.layout(buffer.type).offset)
-        is_plain = types.has_identity_layout(buffer.type)
-        return types.memref(extents, types.element(buffer.type), None if is_plain else layout)
-
-    def all_axes(extents: Sequence[int]) -> dict[str, ir.Attribute]:
-        group = ir.ArrayAttr.get([*map(build.i64, range(len(extents)))])
-        return {"reassociation": ir.ArrayAttr.get([group])}
-
-    before = all_axes(types.shape(buffer.type))
-    flat = build.value("memref.collapse_shape", [buffer], shaped([math.prod(shape)]), before)
-    after = {**all_axes(shape), "static_output_shape": build.i64s(shape)}
-    return build.value("memref.expand_shape", [flat], shaped(shape), after)
+def _split(buffer: ir.Value, axis: int, groups: int) -> ir.Value:
+    """View a row-major buffer with a static axis cut into so many groups."""
+    extents = build.dims(buffer)
+    extents[axis : axis + 1] = groups, types.shape(buffer.type)[axis] // groups
+    static, dynamic = build.split_extents(extents)
+    parts = [[k + (k > axis)] + [k + 1] * (k == axis) for k in range(len(static) - 1)]
+    attributes = {
+        "reassociation": ir.ArrayAttr.get([ir.ArrayAttr.get([*map(build.i64, x)]) for x in parts]),
+        "static_output_shape": build.i64s(static),
+    }
+    type_ = types.memref(static, types.element(buffer.type))
+    return build.value("memref.expand_shape", [buffer, *dynamic], type_, attributes)
 
 
 class _Nests:
-    """Builds the loops of one adder, which take an image at a time.
+    """The operands of one adder, for a group of images at a time.
 
-    The sums run over the windows where they lie, or if `is_unfolded`, over copies of them that are
-    the columns of a matrix for each group.
+    The loops are `n` for the images, `g` for the groups of channels, `o` and `c` for the output and
+    input channels in those, and on each axis the `taps` of a filter and the `places` of a window.
     """
 
-    def __init__(
-        self, layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value, is_unfolded: bool
-    ) -> None:
-        self.layer, self.y, self.x, self.w, self.dtype = layer, y, x, w, types.element(y.type)
-        self.is_unfolded = is_unfolded
-        self.counts = [axis.taps for axis in layer.axes]
-        self.windows = [axis.windows for axis in layer.axes]
-        self.rows, self.columns = layer.inputs * math.prod(self.counts), math.prod(self.windows)
-        self.taps = [f"k{i}" for i in range(len(layer.axes))]
-        self.places = [f"p{i}" for i in range(len(layer.axes))]
-        # The loops, and the indices of a filter and of the positions of a window in them.
-        self.filter = ["r"] if self.is_unfolded else ["c", *self.taps]
-        self.positions = ["p"] if self.is_unfolded else self.places
-
-    def add_to_y(self) -> None:
-        w = self._scaled_filters()
-        with loops([build.dim(self.y, 0)], parallel=1) as (n,):
-            self._contract(w, self._read_windows(n), self._outputs(n))
-
-    def add_to_x(self) -> None:
-        w = self._scaled_filters()
-        with loops([build.dim(self.y, 0)], parallel=1) as (n,):
-            padded = self._padded()
-            if self.is_unfolded:
-                matrices, elements = self._matrices()
-                buffers.clear(matrices.buffer)
-                self._contract(w, self._outputs(n), matrices)
-                _generic(elements.indices, elements, self._slid(padded), body=_add)
-            else:
-                self._contract(w, self._outputs(n), self._slid(padded))
-            image = self._image(n)
-            _generic(image.indices, self._inside(padded), image, body=_add)
-
-    def add_to_w(self) -> None:
-        layer, batch = self.layer, build.dim(self.y, 0)
-        count: Extent = (
-            min(batch, _PARTIAL_SUMS)
-            if isinstance(batch, int)
-            else build.arith("minui", batch, _PARTIAL_SUMS)
+    def __init__(self, layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
+        self.layer, self.batch = layer, build.dim(y, 0)
+        self.y, self.x = _split(y, 1, layer.groups), _split(x, 1, layer.groups)
+        self.w = _split(w, 0, layer.groups)
+        self.size = -(-_GROUP_WINDOWS // math.prod(axis.windows for axis in layer.axes))
+        self.groups = build.arith("divui", build.add(self.batch, self.size - 1), self.size)
+        self.taps, self.places, self.elements = (
+            [f"{letter}{k}" for k in range(len(layer.axes))] for letter in "kpi"
         )
-        # The output channels come last, so that the products' vectors run along them.
-        sums = buffers.allocate([count, layer.groups, self.rows, layer.outputs], self.dtype)
-        buffers.clear(sums)
-        with loops([count], parallel=1) as (part,):
-            total = self._reshaped(_row(sums, part), ["g", *self.filter, "o"])
-            with loop(part, batch, _PARTIAL_SUMS) as n:
-                x = self._read_windows(n)
-                self._contract(self._outputs(n), x, total)
-        uses = Use(sums, "sgro"), self._reshaped(self.w, "gor")
-        _generic("sgor", *uses, body=lambda term, old: _add(self._scale(term), old))
 
-    def _scale(self, value: ir.Value) -> ir.Value:
-        return value if self.layer.alpha == 1 else arithmetic("mulf", value, self.layer.alpha)
+    def contract(self, a: Use, b: Use, sums: Use, factor: float) -> None:
+        def body(first: ir.Value, second: ir.Value, total: ir.Value) -> ir.Value:
+            return _add(arithmetic("mulf", _scale(first, factor), second, _ANY_ORDER), total)
 
-    def _contract(self, *uses: Use) -> None:
-        def body(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
-            return _add(arithmetic("mulf", a, b, "contract"), total)
+        _generic(["n", "g", "o", "c", *self.places, *self.taps], a, b, sums, body=body)
 
-        # The back end takes the rows of a register tile from the last loop that can give them.
-        channels, *taps = self.filter
-        _generic(["g", "o", *taps, channels, *self.positions], *uses, body=body)
+    def filters(self) -> Use:
+        return Use(self.w, ["g", *("co" if self.layer.is_transposed else "oc"), *self.taps])
 
-    def _reshaped(self, buffer: ir.Value, names: Sequence[str]) -> Use:
-        """View `buffer` as having one axis for each of these loops."""
-        layer = self.layer
-        extents = {"g": layer.groups, "o": layer.outputs, "c": layer.inputs}
-        extents |= {"r": self.rows, "p": self.columns}
-        extents |= zip([*self.taps, *self.places], [*self.counts, *self.windows], strict=True)
-        extents |= {f"i{k}": axis.length for k, axis in enumerate(layer.axes)}
-        return Use(_reshape(buffer, [extents[name] for name in names]), names)
+    def _part(self, buffer: ir.Value, group: ir.Value) -> ir.Value:
+        part = buffers.Slice.whole(build.dims(buffer))
+        part.offsets[0] = first = build.multiply(group, self.size)
+        left = build.arith("subi", self.batch, first)
+        part.sizes[0] = 1 if self.size == 1 else build.arith("minui", left, self.size)
+        return part.view(buffer)
 
-    def _outputs(self, n: ir.Value) -> Use:
-        return self._reshaped(_row(self.y, n), ["g", "o", *self.positions])
+    def outputs(self, group: ir.Value) -> Use:
+        return Use(self._part(self.y, group), ["n", "g", "o", *self.places])
 
-    def _image(self, n: ir.Value) -> Use:
-        elements = [f"i{k}" for k in range(len(self.layer.axes))]
-        return self._reshaped(_row(self.x, n), ["g", "c", *elements])
+    def images(self, group: ir.Value) -> Use:
+        return Use(self._part(self.x, group), ["n", "g", "c", *self.elements])
 
-    def _scaled_filters(self) -> Use:
-        """Return `alpha * w`, with the output channels first."""
-        layer, names = self.layer, ["g", "o", *self.filter]
-        if layer.alpha == 1 and not layer.is_transposed:
-            return self._reshaped(self.w, names)
-        buffer = buffers.allocate([layer.groups, layer.outputs, self.rows], self.dtype)
-        given = self._reshaped(self.w, ["g", *("co" if layer.is_transposed else "oc"), *self.taps])
-        scaled = self._reshaped(buffer, ["g", "o", "c", *self.taps])
-        _generic(scaled.indices, given, scaled, body=lambda x, old: _copy(self._scale(x), old))
-        return self._reshaped(buffer, names)
-
-    def _padded(self) -> ir.Value:
-        extents = [self.layer.groups, self.layer.inputs, *(axis.padded for axis in self.layer.axes)]
-        buffers.clear(buffer := buffers.allocate(extents, self.dtype))
+    def padded(self, images: ir.Value) -> ir.Value:
+        """Return zeros in the shape of the padded images, or those if they have no padding."""
+        if not any(axis.low or axis.high for axis in self.layer.axes):
+            return images
+        extents = [*build.dims(images)[:3], *(axis.padded for axis in self.layer.axes)]
+        buffers.clear(buffer := buffers.allocate(extents, types.element(images.type)))
         return buffer
 
-    def _inside(self, padded: ir.Value) -> Use:
-        axes = self.layer.axes
-        shape = [self.layer.groups, self.layer.inputs, *(axis.length for axis in axes)]
-        box = buffers.Slice([0, 0, *(axis.low for axis in axes)], [*shape], [1] * len(shape))
-        view = box.apply("memref.subview", [padded], box.view_type(padded.type, shape))
-        return Use(view, ["g", "c", *(f"i{k}" for k in range(len(axes)))])
+    def inside(self, padded: ir.Value) -> Use:
+        box = buffers.Slice.whole(build.dims(padded))
+        box.offsets[3:] = (axis.low for axis in self.layer.axes)
+        box.sizes[3:] = (axis.length for axis in self.layer.axes)
+        return Use(box.view(padded), ["n", "g", "c", *self.elements])
 
-    def _slid(self, padded: ir.Value) -> Use:
-        """Index a padded image by window and by the tap of the filter that meets the element."""
+    def slid(self, padded: ir.Value) -> Use:
+        """Index padded images by window and by the tap of the filter that meets the element."""
         indices = []
         for axis, place, tap in zip(self.layer.axes, self.places, self.taps, strict=True):
             offset = tap if self.layer.flipped else f"({axis.taps - 1} - {tap})"
             indices.append(f"{place} * {axis.stride} + {offset} * {axis.dilation}")
-        return Use(padded, ["g", "c", *indices])
+        return Use(padded, ["n", "g", "c", *indices])
 
-    def _matrices(self) -> tuple[Use, Use]:
-        """Allocate the unfolded windows. Return them as matrices, and with all their axes."""
-        buffer = buffers.allocate([self.layer.groups, self.rows, self.columns], self.dtype)
-        return Use(buffer, "grp"), self._reshaped(buffer, ["g", "c", *self.taps, *self.places])
-
-    def _read_windows(self, n: ir.Value) -> Use:
-        """Return the windows of image `n` as an input of `_contract`."""
-        image = self._image(n)
-        padded = image.buffer
-        if any(axis.low or axis.high for axis in self.layer.axes):
-            padded = self._padded()
-            _generic(image.indices, image, self._inside(padded), body=_copy)
-        if not self.is_unfolded:
-            return self._slid(padded)
-        matrices, elements = self._matrices()
-        _generic(elements.indices, self._slid(padded), elements, body=_copy)
-        return matrices
+    def windows(self, group: ir.Value) -> Use:
+        images = self.images(group)
+        if (padded := self.padded(images.buffer)) != images.buffer:
+            _generic(images.indices, images, self.inside(padded), body=_copy)
+        return self.slid(padded)

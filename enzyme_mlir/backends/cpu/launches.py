@@ -8,9 +8,16 @@ from mlir import ir
 
 from enzyme_mlir.backends.cpu.library import Library
 from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
-from enzyme_mlir.backends.cpu.llvm.words import binary, function, icmp, make_internal, struct
+from enzyme_mlir.backends.cpu.llvm.words import (
+    binary,
+    constant,
+    function,
+    icmp,
+    make_internal,
+    struct,
+)
 from enzyme_mlir.codegen.parallel.tasks import TASK
-from enzyme_mlir.ir import build, llvm, rewrite, walk
+from enzyme_mlir.ir import build, llvm, rewrite, types, walk
 from enzyme_mlir.runtime.native import SHARE
 
 
@@ -36,9 +43,10 @@ def launch_tasks(module: ir.Operation) -> None:
     tasks, library = _tasks(module), Library(module)
     _redirect_calls(module, {name: f"_mlir_launch.{name}" for name in tasks})
     for name, task in tasks.items():
+        is_elastic = not isinstance(task.attributes[TASK], ir.UnitAttr)
         rewrite.discard(task, TASK)
         with build.after(task):
-            _build_launcher(name, list(walk.body(task).arguments.types), library)
+            _build_launcher(name, list(walk.body(task).arguments.types), is_elastic, library)
 
 
 def _tasks(module: ir.Operation) -> dict[str, ir.Operation]:
@@ -51,7 +59,7 @@ def _redirect_calls(module: ir.Operation, callees: Mapping[str, str]) -> None:
             call.attributes["callee"] = ir.FlatSymbolRefAttr.get(callees[name])
 
 
-def _build_launcher(task: str, inputs: list[ir.Type], library: Library) -> None:
+def _build_launcher(task: str, inputs: list[ir.Type], is_elastic: bool, library: Library) -> None:
     """The step and what the task captures reach the other threads in a context on the stack."""
     record, piece = struct(inputs[2:]), f"_mlir_piece.{task}"
     with ir.InsertionPoint(body := _procedure(piece, [*inputs[:2], llvm.pointer()])):
@@ -74,7 +82,8 @@ def _build_launcher(task: str, inputs: list[ir.Type], library: Library) -> None:
     with ir.InsertionPoint(shared):
         for position, value in enumerate(captured):
             llvm.store(value, llvm.element_pointer(context, record, [0, position]))
-        library.call(SHARE, [llvm.address_of(piece), context, first, end, captured[0]])
+        elastic = constant(is_elastic, types.integer(1))
+        library.call(SHARE, [llvm.address_of(piece), context, first, end, captured[0], elastic])
         build.op("llvm.return")
 
 

@@ -10,7 +10,7 @@ llvm.func @_mlir_enzyme_enter(!p, !p) -> i32
 llvm.func @_mlir_enzyme_adopt(!p) -> (!p {llvm.noalias}) attributes {no_unwind, will_return}
 llvm.func @_mlir_enzyme_keep(!p, i64) -> !p
 llvm.func @_mlir_enzyme_fail(i32) attributes {passthrough = ["noreturn", "cold"]}
-llvm.func @_mlir_enzyme_share(!p, !p, i64, i64, i64)
+llvm.func @_mlir_enzyme_share(!p, !p, i64, i64, i64, i1)
 llvm.func @_mlir_enzyme_shield(i64) attributes {no_unwind, memory_effects = #hidden_state}
 llvm.func @_mlir_enzyme_unshield(i64) attributes {no_unwind, memory_effects = #hidden_state}
 llvm.func @_mlir_enzyme_stack_limit() -> i64

@@ -19,12 +19,13 @@ from __future__ import annotations
 import math
 from functools import partial
 
+import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.codegen.contractions import scatters, tiles
 from enzyme_mlir.codegen.contractions.contraction import Contraction, used_inputs
-from enzyme_mlir.codegen.loops.linalg_loops import is_vectorizable
+from enzyme_mlir.codegen.loops.linalg_loops import coefficients, is_vectorizable
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, linalg, types, walk
 from enzyme_mlir.ir.linalg import Generic
@@ -63,7 +64,7 @@ def fits(op: ir.Operation) -> bool:
         return False
     loops = [loop for loop, count in enumerate(counts) if count != 1]
     parallel = [loop for loop in loops if output.depends_on(loop)]
-    if not all(loop in output.axes for loop in parallel):
+    if any(np.count_nonzero([row[k] for k in loops]) > 1 for row in coefficients(output.map)):
         return scatters.windows_of(generic) is not None
     terms = [x for x in inputs if any(x.depends_on(k) for k in loops if k not in parallel)]
     return any(not x.depends_on(loop) for x in terms for loop in parallel)

@@ -49,7 +49,7 @@ _MAX_WASTE = 8
 
 class Window(NamedTuple):
     """An index `s * position + d * tap`. Adding `classes` to the tap is as adding `shift` to the
-    position."""
+    position, which is negative if `d` is."""
 
     position: int
     tap: int
@@ -65,13 +65,12 @@ def windows_of(op: Generic) -> list[Window] | None:
     rows = [row[:-1] for row in coefficients(output.map)]
     axes = [{k: x for k, x in enumerate(row) if x and counts[k] != 1} for row in rows]
     loops, pairs = list(chain(*axes)), [list(axis.items()) for axis in axes if len(axis) > 1]
-    is_plain = all(len(pair) == 2 and min(x for _, x in pair) > 0 for pair in pairs)
-    if not pairs or not is_plain or len(set(loops)) < len(loops):
+    if not pairs or any(len(pair) > 2 for pair in pairs) or len(set(loops)) < len(loops):
         return None
     expected, choices = expected_counts(op), []
     for order in (1, -1):
         windows = [
-            Window(position, tap, s // math.gcd(s, d), d // math.gcd(s, d))
+            Window(position, tap, abs(s) // math.gcd(s, d), d * s // abs(s) // math.gcd(s, d))
             for (position, s), (tap, d) in (pair[::order] for pair in pairs)
         ]
         sliding = [
@@ -96,7 +95,7 @@ def gather(
     """Build what `generic` does, with a `kernel` in which no two iterations share an element."""
     op = Contraction.of(generic)
     margins = {
-        w.position: multiply(add(ceil_divide(op.counts[w.tap], w.classes), -1), w.shift)
+        w.position: multiply(add(ceil_divide(op.counts[w.tap], w.classes), -1), abs(w.shift))
         for w in windows
     }
     sliding = {x: y for x, y in used_inputs(generic).items() if windows[0].position in y.axes}
@@ -132,14 +131,17 @@ def _one_class(
     op: Contraction, windows: Sequence[Window], firsts: Ivs, kernel: Callable[[Contraction], None]
 ) -> None:
     """Build the kernel for the taps whose class begins at `firsts`."""
-    counts, expected = list(op.counts), list(op.expected)
+    counts, expected, corner = list(op.counts), list(op.expected), dict(firsts)
     for w in windows:
         if w.tap in firsts:
             left = build.arith("subi", counts[w.tap], firsts[w.tap])
             counts[w.tap] = ceil_divide(left, w.classes)
             expected[w.tap] = -(-expected[w.tap] // w.classes)
-        counts[w.position] = add(counts[w.position], multiply(add(counts[w.tap], -1), w.shift))
-        expected[w.position] += (expected[w.tap] - 1) * w.shift
+        reach = multiply(add(counts[w.tap], -1), abs(w.shift))
+        counts[w.position] = add(counts[w.position], reach)
+        expected[w.position] += (expected[w.tap] - 1) * abs(w.shift)
+        if w.shift < 0:
+            corner[w.position] = build.index(multiply(reach, -1))
 
     def moved(operand: Access) -> Access:
         strides = list(operand.strides)
@@ -147,7 +149,7 @@ def _one_class(
             back = multiply(strides[w.position], -w.shift)
             on = multiply(strides[w.tap], w.classes)
             strides[w.tap] = 0 if operand is op.output else add(on, back)
-        return Access(operand.memory, operand.index(firsts), strides)
+        return Access(operand.memory, operand.index(corner), strides)
 
     inputs = {element: moved(x) for element, x in op.inputs.items()}
     part = Contraction(counts, expected, inputs, moved(op.output), op.body)

@@ -49,9 +49,6 @@ _DEPTH = 256
 """The most steps that a tile takes before it goes back to memory."""
 _STREAMS = 16
 """The same if each step reads on in another row of a matrix, which the prefetcher must follow."""
-_BLOCK_TILES = 8, 64
-"""The fewest and the most tiles, one below the other, that share the packing of a panel."""
-_ROW_BLOCKS = 4
 _WORK_PER_CYCLE = 4
 
 
@@ -140,9 +137,6 @@ class _Kernel:
         self.block_columns = multiply(strips, span)
         if isinstance(self.block_columns, int):
             self.most_columns = self.block_columns
-        tiles = ceil_divide(self.rows.count, plan.height)
-        wanted = least(greatest(ceil_divide(tiles, _ROW_BLOCKS), _BLOCK_TILES[0]), _BLOCK_TILES[1])
-        self.block_rows = multiply(_even_share(tiles, wanted), plan.height)
 
     def _is_streamed(self, element: ir.Value) -> bool:
         operand, steps = self.op.inputs[element], self.plan.steps
@@ -164,19 +158,29 @@ class _Kernel:
     def build(self, origin: ir.Operation, symbols: Symbols) -> None:
         op, plan = self.op, self.plan
         across = ceil_divide(self.columns, self.block_columns)
-        down = ceil_divide(self.rows.count, self.block_rows)
-        counts = [*(op.counts[loop] for loop in plan.batch), across, down]
-        sizes = [least(self.block_rows, self.rows.count), least(self.block_columns, self.columns)]
+        down = ceil_divide(self.rows.count, plan.height)
+        counts = [*(op.counts[loop] for loop in plan.batch), across]
+        sizes = [plan.height, least(self.block_columns, self.columns)]
         points = build.product([*sizes, *(op.counts[loop] for loop in op.reductions)])
         work = ceil_divide(multiply(points, round(64 * _WORK_PER_CYCLE * plan.cycles)), 64)
 
         def chunk(start: Extent, stop: Extent) -> None:
-            scratch = self._allocate()
-            each(start, stop, 1, lambda number: self._block(unravel(number, counts), scratch))
+            """Strips are numbered down the blocks. Those of one block share its panels."""
+            scratch, period = self._allocate(), greatest(down, 1)
+
+            def block(number: ir.Value) -> None:
+                above = multiply(number, period)
+                top = greatest(build.arith("subi", start, above), 0)
+                bottom = least(build.arith("subi", stop, above), period)
+                self._block(unravel(number, counts), top, bottom, scratch)
+
+            each(build.arith("divui", start, period), ceil_divide(stop, period), 1, block)
             for buffer in scratch.values():
                 buffers.free(buffer)
 
-        remarks.on_loop(origin, tasks.share(origin, symbols, build.product(counts), work, chunk))
+        remarks.on_loop(
+            origin, tasks.share(origin, symbols, build.product([*counts, down]), work, chunk)
+        )
         for table in (*self.rows.tables, *self.steps.tables):
             buffers.free(table)
 
@@ -193,19 +197,24 @@ class _Kernel:
     def _sliver_length(self) -> int:
         return 1 << (self.plan.height - 1).bit_length()
 
-    def _block(self, place: Sequence[ir.Value], scratch: dict[ir.Value, ir.Value]) -> None:
-        *batch, across, down = place
+    def _block(
+        self,
+        place: Sequence[ir.Value],
+        top: Extent,
+        bottom: Extent,
+        scratch: dict[ir.Value, ir.Value],
+    ) -> None:
+        *batch, across = place
         ivs = dict(zip(self.plan.batch, batch, strict=True))
-        left, top = multiply(across, self.block_columns), multiply(down, self.block_rows)
+        left = multiply(across, self.block_columns)
         columns = least(self.block_columns, build.arith("subi", self.columns, left))
-        bottom = least(add(top, self.block_rows), self.rows.count)
 
         def layer(first: ir.Value) -> None:
             steps = least(self.depth, build.arith("subi", self.steps.count, first))
             block = _Block(ivs, left, columns, first, steps, scratch)
             if self.panels:
                 self._pack(block)
-            each(top, bottom, self.plan.height, partial(self._strip, block))
+            each(top, bottom, 1, partial(self._strip, block))
 
         each(0, self.steps.count, greatest(self.depth, 1), layer)
 
@@ -259,10 +268,10 @@ class _Kernel:
 
         return read
 
-    def _strip(self, block: _Block, top: ir.Value) -> None:
+    def _strip(self, block: _Block, number: ir.Value) -> None:
         """Build the tiles that lie side by side. Rows past the end repeat the last one."""
         plan, last = self.plan, add(self.rows.count, -1)
-        rows = [add(top, row) for row in range(plan.height)]
+        rows = [add(multiply(number, plan.height), row) for row in range(plan.height)]
         if not (isinstance(self.rows.count, int) and self.rows.count % plan.height == 0):
             rows[1:] = [least(row, last) for row in rows[1:]]
         strips = {x: self._locate(block, y, rows) for x, y in self.operands.items()}

@@ -35,7 +35,8 @@ INDEPENDENT = "enzyme.independent"
 VERSIONED = "enzyme.versioned"
 """Marks such a loop that runs only if a test before it has found enough work."""
 TASK = "enzyme.task"
-"""Marks a function whose first arguments are the bounds of a loop over chunks."""
+"""Marks a function whose first arguments are the bounds of a loop over chunks. With the value
+"elastic", it takes any range as one chunk, and does best with few."""
 
 _MIN_STATIC_ITERATIONS = 4
 _WORK_PER_ELEMENT = 512
@@ -69,14 +70,16 @@ def share(
 ) -> str:
     """Build `count` independent parts of the work of `origin`, as a task if they may be large.
 
-    `chunk` builds those from a start to a stop. Return the words of a remark on the outcome.
+    `chunk` builds those from a start to a stop, and no result may depend on where these fall.
+    Return the words of a remark on the outcome.
     """
     around, total = list(walk.ancestors(origin)), work.product([count, each])
     is_owned = around[around.index(table.module) - 1].name == "func.func"
     if work.is_small(total) or not is_owned or any(x.name == linalg.GENERIC for x in around):
         chunk(0, count)
         return f"not threaded: {work.TOO_LITTLE if work.is_small(total) else 'it is nested'}"
-    _outline(table, count, _chunk_size(count, each), lambda start, stop, _: chunk(start, stop))
+    task = _outline(table, count, _chunk_size(count, each), lambda first, end, _: chunk(first, end))
+    task.attributes[TASK] = ir.StringAttr.get("elastic")
     return f"threaded linalg op{_test(total)}"
 
 
@@ -179,31 +182,34 @@ class _Outliner:
         return ir.InsertionPoint.after(op)
 
     def _outline(self, count: Extent, size: ir.Value, chunk: _Chunk) -> None:
-        _outline(self._module.symbols, count, size, chunk, self._facts.distinct)
+        """Build a task that runs `chunk` for each `size` of `count` iterations, and call it."""
+
+        def chunks(first: ir.Value, end: ir.Value, step: ir.Value) -> None:
+            def body(start: ir.Value) -> None:
+                stop = build.arith("minsi", build.arith("addi", start, step), end)
+                chunk(start, stop, build.arith("divui", start, step))
+
+            build.each(first, end, step, body)
+
+        _outline(self._module.symbols, count, size, chunks, self._facts.distinct)
 
 
 def _outline(
     table: Symbols,
     count: Extent,
     size: ir.Value,
-    chunk: _Chunk,
+    body: Callable[[ir.Value, ir.Value, ir.Value], None],
     distinct_among: Callable[[Sequence[ir.Value]], Sequence[int]] = lambda _: (),
-) -> None:
-    """Build a task that runs `chunk` for each `size` of `count` iterations, and call it."""
+) -> ir.Operation:
+    """Build a task, whose `body` gets its bounds, and a call of it for `count` iterations."""
     with ir.InsertionPoint(walk.body(table.module)):
         task = build.function(TASK, [types.index()] * 3, [])
     table.table.insert(task)
     task.attributes[TASK] = ir.UnitAttr.get()
     symbols.mark(task, "noinline")
     entry = walk.body(task)
-    first, end, step = entry.arguments
-
-    def body(start: ir.Value) -> None:
-        stop = build.arith("minsi", build.arith("addi", start, step), end)
-        chunk(start, stop, build.arith("divui", start, step))
-
     with ir.InsertionPoint(entry):
-        build.each(first, end, step, body)
+        body(*entry.arguments)
         build.op("func.return")
     given = isolate(task)
     distinct = {3 + position for position in distinct_among(given)}
@@ -211,6 +217,7 @@ def _outline(
         [_marks(x.type, k in distinct) for k, x in enumerate(entry.arguments)]
     )
     build.call(task, [build.index(0), build.index(count), size, *given])
+    return task
 
 
 def _marks(type_: ir.Type, is_distinct: bool) -> ir.Attribute:

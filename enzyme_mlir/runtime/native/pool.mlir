@@ -278,8 +278,10 @@ func.func private @relay_interrupt(%failure_at: !p) {
   return
 }
 
-// Calls `task(start, stop, context)` for each piece.
-func.func @_mlir_enzyme_share(%task: !p, %context: !p, %first: i64, %end: i64, %step: i64) {
+// Calls `task(start, stop, context)` for each piece. If the loop `is_elastic`, a piece is as long
+// as leaves one for each thread.
+func.func @_mlir_enzyme_share(%task: !p, %context: !p, %first: i64, %end: i64, %least: i64,
+                              %is_elastic: i1) {
   %c0 = arith.constant 0 : i32
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
@@ -301,6 +303,13 @@ func.func @_mlir_enzyme_share(%task: !p, %context: !p, %first: i64, %end: i64, %
   llvm.call %task(%first, %end, %context) : !p, (i64, i64, !p) -> ()
   return
 ^post:
+  %threads = arith.constant #THREADS
+  %span = arith.subi %end, %first : i64
+  %last = arith.subi %span, %one : i64
+  %fewer = arith.divui %last, %threads : i64
+  %share = arith.addi %fewer, %one : i64
+  %longest = arith.maxui %share, %least : i64
+  %step = arith.select %is_elastic, %longest, %least : i64
   %0 = llvm.mlir.poison : !loop
   %1 = llvm.insertvalue %task, %0[0] : !loop
   %2 = llvm.insertvalue %context, %1[1] : !loop
@@ -308,8 +317,6 @@ func.func @_mlir_enzyme_share(%task: !p, %context: !p, %first: i64, %end: i64, %
   %4 = llvm.insertvalue %end, %3[3] : !loop
   %loop = llvm.insertvalue %step, %4[4] : !loop
   llvm.store %loop, %loop_at : !loop, !p
-  %span = arith.subi %end, %first : i64
-  %last = arith.subi %span, %one : i64
   %earlier = arith.divui %last, %step : i64
   %pieces = arith.addi %earlier, %one : i64
   llvm.store %none, %failure_at : i64, !p

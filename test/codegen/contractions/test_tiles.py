@@ -49,7 +49,9 @@ class Case:
 
     def shapes(self, counts):
         ivs = {loop: count - 1 for loop, count in zip(self.loops, counts, strict=True)}
-        return [[max(eval(x, {}, ivs) + 1, 0) for x in axes] for axes in self.operands]
+        return [
+            [max(eval(re.sub("-.", "", x), {}, ivs) + 1, 0) for x in axes] for axes in self.operands
+        ]
 
     def text(self, name):
         kinds, t, loops = [], self.element, ", ".join(self.loops)
@@ -106,7 +108,7 @@ CASES = [
     Case("i,k k i", "least", element="f32"),
     Case("i+p,j*2+q p,q i,j"),
     Case("i+p,j+q i,j p,q", is_relaxed=True),
-    Case("i,j p,q i+p,j+q", is_relaxed=True),
+    Case("i,j p,q i+p,j*2-q+4", is_relaxed=True),
     Case("i,k p,j,k i*4+p*6,j", "scaled", is_relaxed=True),
     Case("k,i j,k,p j,i*3+p", is_relaxed=True, element="f32", static=(20, 9, 12, 2)),
 ]
@@ -123,7 +125,6 @@ def test_contractions(cases, bits, registers, monkeypatch):
     target = replace(targets.host(), **sizes)
     monkeypatch.setattr(targets, "host", lambda: target)
     monkeypatch.setattr(tiles, "_DEPTH", 20)
-    monkeypatch.setattr(tiles, "_BLOCK_TILES", (2, 3))
     monkeypatch.setattr(work, "MIN_WORK", 1 << 12)
     monkeypatch.setattr(work, "CHUNK_WORK", 1 << 10)
     program = enzyme_mlir.compile("\n".join(x.text(f"f{k}") for k, x in enumerate(cases)))
