@@ -58,16 +58,18 @@ class Case:
         nodes = [x for node, _ in walk(self.statements) for x in (node, *parts(node))]
         ops = {x.name for x in nodes if isinstance(x, Op)}
         is_smooth = ops.isdisjoint(CHOICES) and not any(isinstance(x, If) for x in nodes)
+        self._choose_arrays(rng, {x.target.array for x in nodes if isinstance(x, Assign)})
         self.style = Style(
             real="f32" if rng.random() < 0.08 and is_smooth else "f64",
             flags=rng.choice([""] * 8 + [" fastmath<reassoc,contract>", " fastmath<fast>"]),
             affine=rng.choice([1, 1, 1, 0.7, 0, 0]),
             has_allocas=rng.random() < 0.6,
+            # Its operands may not overlap.
+            has_linalg=not self.together and ("whole_arrays" in self.kernels or rng.random() < 0.2),
         )
         self.dtype = np.float32 if self.style.real == "f32" else np.float64
         is_rounded = ops.isdisjoint(["exp", "tanh"]) and not self.style.flags
         self.is_exact = is_rounded and self.dtype is np.float64
-        self._choose_arrays(rng, {x.target.array for x in nodes if isinstance(x, Assign)})
         self.request = Request(
             is_reverse=rng.random() < 0.75,
             width=rng.choice([1] * 7 + [8, 8, 3, 4]),

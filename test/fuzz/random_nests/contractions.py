@@ -48,6 +48,13 @@ def window(w):
     _Contraction(w, w.rng.choice(WINDOWS), triangular=0.2).write()
 
 
+def whole_arrays(w):
+    """Perfect nests, which `linalg.generic` can say."""
+    oddness, w.oddness = w.oddness, 0
+    _Contraction(w, w.rng.choice(PRODUCTS + WINDOWS), triangular=0).write_perfectly()
+    w.oddness = oddness
+
+
 class _Contraction:
     def __init__(self, w, pattern, triangular):
         self.w, self.at = w, {}
@@ -133,6 +140,12 @@ class _Contraction:
                 self._accumulate(out, self._place(0))
             if w.chance(0.3):
                 self._update(depth, lambda old: [old * w.factor(), old * old, old / 1.5])
+
+    def write_perfectly(self):
+        if self.w.chance(0.5):
+            self._update(0, lambda old: [0.0, old * self.w.factor()])
+        for _ in self._loops(self.order):
+            self.out[self._place(0)] += self._term(self.factors)
 
     def _sum_in_a_scalar(self, depth):
         w, out, total = self.w, self.out, self.w.array(0)

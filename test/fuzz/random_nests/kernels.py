@@ -1,6 +1,6 @@
 """The kinds of nest that a program is made of. Each function writes one."""
 
-from random_nests.contractions import product, triangular_product, window
+from random_nests.contractions import product, triangular_product, whole_arrays, window
 from random_nests.tree import CHOICES, Op
 
 
@@ -269,6 +269,7 @@ KERNELS = {
     product: 6,
     triangular_product: 4,
     window: 3,
+    whole_arrays: 4,
     elimination: 1.5,
     factorization_by_rows: 1.5,
     triangular_in_place: 2,

@@ -97,6 +97,9 @@ class Point:
                 self.tangents = {x: end.imag / to_python.STEP for x, end in ends.items()}
             self.total, self.total_tangent = total.real, total.imag / to_python.STEP
             results = [*self.outputs.values(), *self.tangents.values()]
-            if all(np.all(abs(x) < _TAME) for x in [*results, self.total, self.total_tangent]):
+            # A long sum may be large, but in f32 it is then inaccurate.
+            leeway = 1 if dtype is np.float32 else 1e4
+            totals = np.array([self.total, self.total_tangent]) / leeway
+            if all(np.all(abs(x) < _TAME) for x in [*results, totals]):
                 return True
         return False

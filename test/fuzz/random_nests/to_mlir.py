@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from random_nests.tree import Affine, Assign, Element, For, If, Let, Op, walk
+from random_nests.tree import Affine, Assign, Element, For, If, Let, Op, as_generic, parts, walk
 
 SIZES = ("n", "m", "k", "w", "steps")
 _ARITHMETIC = {"+": "addf", "-": "subf", "*": "mulf", "/": "divf"}
@@ -17,6 +17,8 @@ class Style:
     """The share of loops that are `affine.for`, among those that can be."""
     has_allocas: bool
     """Whether scalars are in memory, and not in `iter_args`."""
+    has_linalg: bool
+    """Whether a nest becomes `linalg.generic` where it can."""
 
 
 def memref(array, real, width=1, lanes="outermost"):
@@ -37,6 +39,8 @@ class Emitter:
     def __init__(self, rng, style):
         self.rng, self.style, self.real = rng, style, style.real
         self.lines, self._depth, self._dimensions, self._scalars = [], 1, [], {}
+        self._arguments = {}
+        """The block arguments of a `linalg.generic`, for the elements that they stand for."""
 
     def function(self, block, arrays):
         """Write the statements, and return `total`."""
@@ -105,6 +109,8 @@ class Emitter:
 
     def _value(self, node):
         match node:
+            case Element() if node in self._arguments:
+                return self._arguments[node]
             case Element(array) if self._is_in_memory(array):
                 return self._op("{}.load {}".format(*self._place(node)))
             case Element(array):
@@ -183,6 +189,30 @@ class Emitter:
             if names or node.otherwise:
                 self._region("else", node.otherwise, dialect, names)
 
+    def _generic(self, loops, statement):
+        target, names = statement.target, [x.name for x in loops]
+        reads = [x for x in parts(statement.value) if isinstance(x, Element) and x.subscripts]
+        inputs = list(dict.fromkeys(x for x in reads if x.array is not target.array))
+        arguments = {x: f"%element{i}" for i, x in enumerate([*inputs, target])}
+        self._arguments = {x: arguments.get(x, arguments[target]) for x in reads}
+
+        def operands(group, elements):
+            values = ", ".join(f"%{x.array.name}" for x in elements)
+            types = ", ".join(memref(x.array, self.real) for x in elements)
+            return f" {group}({values} : {types})" if elements else ""
+
+        places = (", ".join(index.spell() for index in x.subscripts) for x in arguments)
+        maps = ", ".join(f"affine_map<({', '.join(names)}) -> ({x})>" for x in places)
+        kinds = (
+            '"parallel"' if Affine.of(x) in target.subscripts else '"reduction"' for x in names
+        )
+        self._line(f"linalg.generic {{indexing_maps = [{maps}],")
+        self._line(f"    iterator_types = [{', '.join(kinds)}]}}")
+        self._line(f"   {operands('ins', inputs)}{operands('outs', [target])} {{")
+        self._line(f"^bb0({', '.join(f'{x}: {self.real}' for x in arguments.values())}):")
+        self._line(f"linalg.yield {self._value(statement.value)} : {self.real} }}")
+        self._arguments = {}
+
     def _block(self, block):
         for node in block:
             match node:
@@ -194,6 +224,8 @@ class Emitter:
                 case Let(name, element, body):
                     self._line(f"%{name} = arith.index_cast {self._value(element)} : i32 to index")
                     self._block(body)
+                case For() if self.style.has_linalg and (nest := as_generic(node)):
+                    self._generic(*nest)
                 case For():
                     self._for(node)
                 case If():

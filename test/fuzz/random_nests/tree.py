@@ -185,6 +185,29 @@ def walk(block, scopes=()):
             yield from walk(node.body, (*scopes, node))
 
 
+def as_generic(loop):
+    """Return the loops and the statement of a nest, if `linalg.generic` on whole arrays says it."""
+    nodes = [node for node, _ in walk([loop])]
+    *loops, statement = nodes
+    if not all(isinstance(x, For) and len(x.body) == 1 for x in loops):
+        return None
+    if any((x.lowers, len(x.uppers), x.step) != ([Affine()], 1, 1) for x in loops):
+        return None
+    trips, target = {Affine.of(x.name): x.uppers[0] for x in loops}, statement.target
+    elements = [x for x in parts(statement) if isinstance(x, Element) and x.array.name != "alpha"]
+    axes = [pair for x in elements for pair in zip(x.subscripts, x.array.extents, strict=True)]
+    names = {x.name for x in loops}
+    is_generic = (
+        all(x.subscripts and x.array.layout != "flat" for x in elements)
+        and all(x.subscripts == target.subscripts for x in elements if x.array is target.array)
+        and len(trips.keys() & target.subscripts) == target.array.rank
+        and trips.keys() <= {index for index, _ in axes}
+        and all(trips.get(index, extent) == extent for index, extent in axes)
+        and all(name in names and c > 0 for index, _ in axes for name, c in index.terms)
+    )
+    return (loops, statement) if is_generic else None
+
+
 def fit_arrays(block):
     """Give each array the least origin and extents that hold its accesses. Return the arrays."""
     uses = {}
