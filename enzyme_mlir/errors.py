@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from mlir import ir
 
+OVER_BUDGET = "the tape would exceed the memory budget, and this code has no checkpoints"
+"""What a check says that fails before its call has changed anything."""
+
 
 class Position(NamedTuple):
     """A place in a source file. Lines and columns count from 1."""

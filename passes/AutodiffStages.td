@@ -20,11 +20,22 @@ def CheckOverlaps : Stage<"enzyme-check-overlaps", "codegen.overlaps.check_overl
 def StripMineRequests : Optimization<"enzyme-strip-mine-requests",
     "codegen.wide_requests.strip_mine_requests",
     "Answer a request of hundreds of lanes by a loop of narrower ones">;
+def AssignBudgets : Optimization<"enzyme-assign-budgets", "autodiff.requests.budgets.assign_budgets",
+    "Have each gradient checkpoint its time loops when their tape would exceed a budget"> {
+  let options = [
+    IntOption<"bytes", "budget", "The budget.", "1073741824">,
+    BoolOption<"restarts", "restarts",
+               "Fail in place of checkpointing, where the call can be made again with other code.">
+  ];
+}
 def ScheduleBatches : Optimization<"enzyme-schedule-batches", "codegen.batches.schedule_batches",
     "Mark the batches that the target runs better as loops than as ops on whole tensors">;
 def ExpandRequests : Stage<"enzyme-expand-requests", "autodiff.requests.expand.expand_requests",
     "Expand every request to a call of a generated function, and keep the other enzyme ops"> {
-  let options = [BoolOption<"final", "final", "Nothing will differentiate the result again.">];
+  let options = [
+    BoolOption<"final", "final", "Nothing will differentiate the result again.">,
+    BoolOption<"versions", "versions", "Test on entry whether buffers overlap, where that pays.">
+  ];
 }
 def RefuseResiduals : Stage<"enzyme-refuse-residuals",
     "autodiff.promote.residuals.refuse_residuals",

@@ -6,11 +6,15 @@ defvar upstreamOnly = [
   BoolOption<"dataflow", "", "No effect: there is one activity analysis.">,
   BoolOption<"markReadonly", "", "No effect.">];
 
+defvar memoryBudget = StringOption<"memory-budget", "memory_budget",
+    "Checkpoint a loop whose tape would exceed this: 512M, 2G, inf, or a share of the memory.",
+    "25%">;
+
 //===----------------------------------------------------------------------===//
 // Expanding requests
 //===----------------------------------------------------------------------===//
 
-def Expand : Pipeline<"enzyme-expand", "passes.pipelines.to_stock"> {
+def Expand : Pipeline<"enzyme-expand", "passes.pipelines.to_stock", [memoryBudget]> {
   let summary = "Expand every request and leave only stock MLIR ops";
   let description = [{
     Outlines regions, expands derivatives and batches in any nesting, lowers the other enzyme ops
@@ -151,7 +155,10 @@ def LowerToLLVM : Pipeline<"enzyme-lower-to-llvm", "passes.pipelines.to_llvm", [
              "Make the code that `compile` runs, with our runtime's threads, memory and checks.">,
   BoolOption<"check-bounds", "check_bounds", "Check each access to a buffer or tensor.">,
   BoolOption<"overlapping", "overlapping",
-             "Allow negative strides, and in hosted code arguments that share memory.">
+             "Allow negative strides, and in hosted code arguments that share memory.">,
+  memoryBudget,
+  BoolOption<"over-budget", "over_budget",
+             "In hosted code, include the checkpoints that `compile` adds when a call needs them.">
 ]> {
   let summary = "Expand every request and lower to the LLVM dialect";
   let description = "This is the CPU back end's lowering, which keeps lanes in SIMD vectors.";

@@ -7,13 +7,15 @@ from typing import Generic, TypeVar
 
 from mlir import ir
 
-from enzyme_mlir.analysis.behaviour import CALLS
+from enzyme_mlir.analysis.behaviour import CALLS, access
 from enzyme_mlir.dialect.custom_rules import has_rule
+from enzyme_mlir.dialect.requests import REQUESTS
 from enzyme_mlir.ir import walk
 
 T = TypeVar("T")
 
 INACTIVE_MARK = "enzyme_inactive"
+_UNKNOWN_POINTERS = ("llvm.inttoptr", "llvm.mlir.addressof")
 
 
 class Symbols:
@@ -62,6 +64,20 @@ class Symbols:
     def is_inactive_call(self, op: ir.Operation) -> bool:
         marked = (op, self.called_by(op) or op) if op.name in CALLS else ()
         return any(INACTIVE_MARK in x.attributes for x in marked)
+
+
+def has_hidden_effects(symbols: Symbols, functions: Iterable[ir.Operation]) -> bool:
+    """Whether an op of these functions may do more than use the handles and globals that it names.
+
+    The bodies of their callees are not looked into.
+    """
+
+    def is_hidden(op: ir.Operation) -> bool:
+        if (callee := symbols.called_by(op)) is not None:
+            return not (walk.has_body(callee) or has_rule(callee))
+        return op.name in _UNKNOWN_POINTERS or (op.name not in REQUESTS and access(op).opaque)
+
+    return any(is_hidden(op) for function in functions for op in walk.nested(function)[1:])
 
 
 def post_order(roots: Iterable[T], successors: Callable[[T], Iterable[T]]) -> list[T]:

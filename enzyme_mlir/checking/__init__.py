@@ -56,7 +56,7 @@ def check_derivatives(
         point = Point.given(signature_of(function), args, const)
         tolerance = tolerance_for(module.operation, point.values, slack)
         subject = subjects.add_requests(function, point.varied, point.overlaps, width, order)
-    compiled = program.Program(program.Build(module, "cpu", check_bounds=True))
+    compiled = program.Program(program.Build(module, "cpu", program.Settings()))
     checker = Checker(compiled, tolerance, width, np.random.default_rng(seed))
     with np.errstate(all="ignore"):
         checker.check(subject, point)

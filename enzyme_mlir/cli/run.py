@@ -59,6 +59,12 @@ def _parser() -> ArgumentParser:
         help="report an access outside a buffer or tensor (the default)",
     )
     parser.add_argument(
+        "--memory-budget",
+        metavar="SIZE",
+        default="",
+        help="checkpoint a loop whose tape would exceed this: 512M, 2G, 25%% (the default) or inf",
+    )
+    parser.add_argument(
         "--emit",
         choices=("mlir", "llvm", "asm", "object", "remarks", *_CUDA_FORMS),
         help="call nothing, and write the module in this form; ptx and program are for CUDA",
@@ -82,9 +88,10 @@ def _parser() -> ArgumentParser:
 def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) -> dict[str, Any]:
     """Return the results of the call, and then the buffers that it may have written, by name."""
     from enzyme_mlir.cli.values import argument
-    from enzyme_mlir.program import for_target
+    from enzyme_mlir.program import Settings, for_target
 
-    program, entry = for_target(module, options.target, options.check_bounds), options.entry
+    settings = Settings(options.check_bounds, options.memory_budget)
+    program, entry = for_target(module, options.target, settings), options.entry
     if not entry and len(program) > 1 and "main" not in program:
         raise Error(f"choose a function with --entry: {', '.join(program)}")
     function = program[entry or (next(iter(program)) if len(program) == 1 else "main")]
@@ -101,17 +108,18 @@ def _call(module: ir.Module, texts: Sequence[str], options: argparse.Namespace) 
     return values | {f"arg{position}": given[position] for position in sorted(function._written)}
 
 
-def _emitted(module: ir.Module, form: str, target: str, check_bounds: bool) -> bytes:
-    from enzyme_mlir.program import for_target, translate
+def _emitted(module: ir.Module, options: argparse.Namespace) -> bytes:
+    from enzyme_mlir.program import Settings, for_target, translate
 
+    form, settings = options.emit, Settings(options.check_bounds, options.memory_budget)
     if form in ("ptx", "remarks"):
-        return for_target(module, target, check_bounds).text(form).encode()
+        return for_target(module, options.target, settings).text(form).encode()
     if form != "program":
-        return translate(module, form, check_bounds)
+        return translate(module, form, settings)
     from enzyme_mlir.launcher.archive import to_bytes
     from enzyme_mlir.program import cuda
 
-    return to_bytes(cuda.plan_of(cuda.lowered(module, check_bounds)))
+    return to_bytes(cuda.plan_of(cuda.lowered(module, options.check_bounds)))
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -138,9 +146,9 @@ def _run(argv: Sequence[str]) -> int:
     try:
         module = program.read(source, filename)
         if options.emit and options.output:
-            write_file(options.output, _emitted(module, emit, target, options.check_bounds))
+            write_file(options.output, _emitted(module, options))
         elif options.emit:
-            sys.stdout.buffer.write(_emitted(module, emit, target, options.check_bounds))
+            sys.stdout.buffer.write(_emitted(module, options))
         elif options.output:
             save(options.output, _call(module, texts, options))
         else:

@@ -22,8 +22,11 @@ SPELLINGS = {
 }
 """Enzyme-JAX once spelled them `enzymexla.*`."""
 
-_NESTS = ("affine.parallel", "scf.forall", "scf.parallel")
-LOOPS = ("affine.for", "scf.for", "scf.while", "stablehlo.while", *_NESTS)
+MEMORY_BUDGET = "enzyme.memory_budget"
+"""Ours: the bytes that a request may tape, or that a loop's tape and checkpoints may take."""
+
+NESTS = ("affine.parallel", "scf.forall", "scf.parallel")
+LOOPS = ("affine.for", "scf.for", "scf.while", "stablehlo.while", *NESTS)
 
 _MAX_CHECKPOINTS = 2**31 - 1
 _TAGS = map("checkpointed loop {}".format, count())
@@ -37,10 +40,14 @@ class Schedule(NamedTuple):
     checkpoints: int
     """How many to keep, or 0 for the square root of the number of iterations."""
     binomial: bool
+    budget: int = 0
+    """If given, the bytes within which the schedule is chosen at run time."""
 
     @staticmethod
     def of(loop: ir.Operation) -> Schedule | None:
         """Return what `loop` asks for, which any of the attributes does unless it is disabled."""
+        if MEMORY_BUDGET in loop.attributes:
+            return Schedule(0, True, ir.IntegerAttr(loop.attributes[MEMORY_BUDGET]).value)
         given = attributes_of(loop)
 
         def is_set(name: str) -> bool:
@@ -72,7 +79,7 @@ def keeping_checkpoints(*roots: ir.Operation) -> Iterator[None]:
     tagged: dict[str, tuple[dict[str, ir.Attribute], int]] = {}
     for loop in (x for root in roots for x in walk.named(root, *LOOPS)):
         if given := attributes_of(loop):
-            arguments = walk.body(loop).arguments.types if loop.name in _NESTS else []
+            arguments = walk.body(loop).arguments.types if loop.name in NESTS else []
             depth = max(sum(isinstance(x, ir.IndexType) for x in arguments), 1)
             tagged[tag := next(_TAGS)] = given, depth
             loop.location = ir.Location.name(tag, loop.location, loop.context)

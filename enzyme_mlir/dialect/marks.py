@@ -36,10 +36,18 @@ AS_LOOPS = "enzyme.as_loops"
 """On a batch that is to become a nest of parallel loops."""
 LOOP_IF_SMALL = "enzyme.loop_if_small"
 """On a batch that is to become a loop if no value of an element has more numbers than this."""
+RESTARTS = "enzyme.restarts"
+"""On a request before which a call has done nothing that a second call would not make good."""
+IDEMPOTENT = "enzyme.idempotent"
+"""On a public function that reads nothing of what its caller left in the buffers that it writes."""
+DISTINCT = "enzyme.distinct"
+"""On a generated function whose caller has tested that its buffers are distinct."""
 
 INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
-    f"enzyme.{name}"
-    for name in """
+    (RESTARTS, IDEMPOTENT, DISTINCT, checkpoints.MEMORY_BUDGET),
+    (
+        f"enzyme.{name}"
+        for name in """
     absorbing accessed_as block_size blocks check_bounds checks clash confined copied copy_in
     copy_out deferred depth draft dry_run final frame grid halves icv immutable in_bounds
     in_place independent inline lane_by_lane lanes launch_plan moved object_end object_start
@@ -47,6 +55,7 @@ INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).uni
     streamed summed taped target task threads transient iteration trip_count unfreed unneeded
     vectorize versioned with_bounds written entry_type minor parallel_accesses
     """.split()
+    ),
 )
 """The marks that we make. Some are in our output, which can be read again."""
 

@@ -104,7 +104,7 @@ class Problem:
             raise TypeError(f"{self.name}() got an unexpected keyword argument {keyword!r}")
         self.operator, self.signature, self.written = operator, f._signature, sorted(f._written)
         self._recipe = operator, f, options
-        self._check_bounds: bool = f._build.check_bounds
+        self._settings: program.Settings = f._build.settings
         self.value = self.flag("value", options.get("value", False))
         self.strong_zero = self.flag("strong_zero", options.get("strong_zero", False))
         source = program.load(f._compiler.source_text())
@@ -136,7 +136,7 @@ class Problem:
     @cached_property
     def compiled(self) -> program.Program:
         """The module, once everything has been added to it."""
-        return program.Program(program.Build(self.module, "cpu", self._check_bounds))
+        return program.Program(program.Build(self.module, "cpu", self._settings))
 
     @property
     def title(self) -> str:

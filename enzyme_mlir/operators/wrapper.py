@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
+from enzyme_mlir.dialect.marks import IDEMPOTENT
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.operators import ports, sweeps
@@ -111,6 +112,7 @@ def wrapping(
 
 def _publish(function: ir.Operation) -> str:
     rewrite.discard(function, "sym_visibility")
+    function.attributes[IDEMPOTENT] = ir.UnitAttr.get()
     arguments = enumerate(walk.body(function).arguments.types)
     mark_distinct(function, [i for i, type_ in arguments if types.is_memref(type_)])
     return walk.symbol_name(function)

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
+from enzyme_mlir.passes.memory_budget import budget_in_bytes
+
 PREPARE = ["enzyme-keep-truncations", "outline-enzyme-regions"]
 """Comes before any check or expansion."""
-
-EXPAND_FOR_TARGET = [
-    "enzyme-allow-fused-products",
-    "enzyme-schedule-batches",
-    "enzyme-expand-requests{final}",
-    "enzyme-shorten-guards",
-]
-"""Leaves the new functions marked, for the passes up to `enzyme-drop-generated-marks`."""
 
 TIDY_DERIVATIVES = [
     "enzyme-skip-idle-loops",
@@ -56,11 +50,26 @@ TO_LOOPS = [
 ]
 
 
-def to_stock() -> list[str]:
+def _assign_budgets(memory_budget: str, restarts: bool = False) -> str:
+    return f"enzyme-assign-budgets{{bytes={budget_in_bytes(memory_budget)} restarts={restarts}}}"
+
+
+def _expand_for_target(versions: bool = False) -> list[str]:
+    """Leave the new functions marked, for the passes up to `enzyme-drop-generated-marks`."""
+    return [
+        "enzyme-allow-fused-products",
+        "enzyme-schedule-batches",
+        f"enzyme-expand-requests{{final versions={versions}}}",
+        "enzyme-shorten-guards",
+    ]
+
+
+def to_stock(memory_budget: str = "") -> list[str]:
     return [
         "enzyme-check-attributes",
         *PREPARE,
-        "enzyme-expand-requests",
+        _assign_budgets(memory_budget),
+        "enzyme-expand-requests{versions}",
         *TIDY_DERIVATIVES,
         "enzyme-lower-to-stock",
         "enzyme-place-allocas",
@@ -72,7 +81,9 @@ def _if(condition: bool, *passes: str) -> tuple[str, ...]:
     return passes if condition else ()
 
 
-def _differentiate_for_cpu(hosted: bool, check_bounds: bool, overlapping: bool) -> list[str]:
+def _differentiate_for_cpu(
+    hosted: bool, check_bounds: bool, overlapping: bool, memory_budget: str, over_budget: bool
+) -> list[str]:
     return [
         "enzyme-check-attributes{machine=cpu}",
         *_if(hosted, f"enzyme-mark-entries{{overlapping={overlapping}}}"),
@@ -80,23 +91,31 @@ def _differentiate_for_cpu(hosted: bool, check_bounds: bool, overlapping: bool) 
         *_if(hosted, f"enzyme-check-overlaps{{overlapping={overlapping}}}"),
         *_if(check_bounds, "enzyme-check-bounds"),
         "enzyme-strip-mine-requests",
-        *EXPAND_FOR_TARGET,
+        _assign_budgets(memory_budget, restarts=hosted and not over_budget),
+        *_expand_for_target(versions=not hosted),
         "enzyme-fuse-sweeps",
         *TIDY_DERIVATIVES,
         *_if(check_bounds, "enzyme-drop-alignment"),
     ]
 
 
-def expand_for_cpu(hosted: bool = False, check_bounds: bool = False) -> list[str]:
-    return [*_differentiate_for_cpu(hosted, check_bounds, False), "enzyme-drop-generated-marks"]
+def expand_for_cpu(
+    hosted: bool = False, check_bounds: bool = False, memory_budget: str = ""
+) -> list[str]:
+    passes = _differentiate_for_cpu(hosted, check_bounds, False, memory_budget, False)
+    return [*passes, "enzyme-drop-generated-marks"]
 
 
 def to_llvm(
-    hosted: bool = False, check_bounds: bool = False, overlapping: bool = False
+    hosted: bool = False,
+    check_bounds: bool = False,
+    overlapping: bool = False,
+    memory_budget: str = "",
+    over_budget: bool = False,
 ) -> list[str]:
     return [
         "enzyme-note-source-loops",
-        *_differentiate_for_cpu(hosted, check_bounds, overlapping),
+        *_differentiate_for_cpu(hosted, check_bounds, overlapping, memory_budget, over_budget),
         "lower-affine",
         "enzyme-raise-contractions",
         "enzyme-interchange-loops",
@@ -126,7 +145,7 @@ def to_nvvm(check_bounds: bool = False) -> list[str]:
         *PREPARE,
         *_if(check_bounds, "enzyme-check-bounds"),
         "enzyme-check-overlaps",
-        *EXPAND_FOR_TARGET,
+        *_expand_for_target(),
         "enzyme-refuse-residuals",
         "enzyme-drop-generated-marks",
         "enzyme-flatten-entries",

@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
+from numbers import Real
 from pathlib import Path
+from types import NoneType
 from typing import TYPE_CHECKING, Literal, overload
 
 from mlir import ir
@@ -20,10 +22,12 @@ from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
 from enzyme_mlir.ir.symbols import copy_of
+from enzyme_mlir.passes.memory_budget import budget_in_bytes
 from enzyme_mlir.passes.pipelines import expand_for_cpu, to_llvm
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.plugins import load_installed_plugins
 from enzyme_mlir.program.jit import Jit, run_on_copy
+from enzyme_mlir.program.jit import Settings as Settings
 from enzyme_mlir.runtime.function import Function
 
 if TYPE_CHECKING:
@@ -34,13 +38,14 @@ Source = str | bytes | os.PathLike[str] | ir.Module | ir.Operation | ir.OpView
 
 TARGETS = ("cpu", "cuda", "xla")
 TEXTS = ("mlir", "llvm", "asm", "remarks")
+_DEFAULTS = Settings()
 
 
 class Build(Picklable):
     """A module with its options and back ends, which a program and its functions share."""
 
-    def __init__(self, module: ir.Module, target: str, check_bounds: bool) -> None:
-        self.module, self.target, self.check_bounds = module, target, check_bounds
+    def __init__(self, module: ir.Module, target: str, settings: Settings) -> None:
+        self.module, self.target, self.settings = module, target, settings
         self.back_ends: dict[str, Jit | Xla] = {}
         with compiling(), module.context:
             for scope in walk.named(module.operation, "builtin.module"):
@@ -56,7 +61,7 @@ class Build(Picklable):
 
             return Xla(module)
         _refuse_stablehlo(module.operation)
-        return Jit(module, self.check_bounds)
+        return Jit(module, self.settings)
 
     @compiling()
     def function(self, name: str) -> Function:
@@ -77,11 +82,11 @@ class Build(Picklable):
             return io.to_text(self.module, generic=True, debug_info=True)
 
     def _recipe(self) -> Recipe:
-        return partial(_build_from_text, self._text, self.target, self.check_bounds)
+        return partial(_build_from_text, self._text, self.target, self.settings)
 
 
-def _build_from_text(text: str, target: str, check_bounds: bool) -> Build:
-    return Build(load(text), target, check_bounds)
+def _build_from_text(text: str, target: str, settings: Settings) -> Build:
+    return Build(load(text), target, settings)
 
 
 class Program(Picklable, Mapping[str, Function]):
@@ -124,43 +129,67 @@ class Program(Picklable, Mapping[str, Function]):
             raise Error(f"a program has no text '{form}'; there are: {', '.join(TEXTS)}")
         if form == "remarks":
             return self._build.remarks()
-        return translate(self._build.module, form, self._build.check_bounds).decode()
+        return translate(self._build.module, form, self._build.settings).decode()
 
 
 @overload
 def compile(
-    source: Source, *, target: Literal["cpu", "xla"] = "cpu", check_bounds: bool = True
+    source: Source,
+    *,
+    target: Literal["cpu", "xla"] = "cpu",
+    check_bounds: bool = True,
+    memory_budget: float | str | None = None,
 ) -> Program: ...
 @overload
 def compile(
-    source: Source, *, target: Literal["cuda"], check_bounds: bool = True
+    source: Source,
+    *,
+    target: Literal["cuda"],
+    check_bounds: bool = True,
+    memory_budget: float | str | None = None,
 ) -> launcher.Program: ...
 @overload
 def compile(
-    source: Source, *, target: str, check_bounds: bool = True
+    source: Source,
+    *,
+    target: str,
+    check_bounds: bool = True,
+    memory_budget: float | str | None = None,
 ) -> Program | launcher.Program: ...
 def compile(
-    source: Source, *, target: str = "cpu", check_bounds: bool = True
+    source: Source,
+    *,
+    target: str = "cpu",
+    check_bounds: bool = True,
+    memory_budget: float | str | None = None,
 ) -> Program | launcher.Program:
     """Expand the requests in MLIR text, bytecode, a file or a module, and compile it.
 
     A module that is given is not changed. Anything wrong with the program raises `Error` here.
-    With `check_bounds`, a call raises one for an access outside a buffer or tensor.
+    With `check_bounds`, a call raises one for an access outside a buffer or tensor. On the CPU, a
+    loop whose tape would exceed `memory_budget` is checkpointed. That is a number of bytes or a
+    string such as "2G" or "50%", and by default a quarter of the machine's memory.
     """
     expect("target", target, str, "a string")
     if target not in TARGETS:
         raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
-    return for_target(load(source), target, check_bounds)
+    expect("memory_budget", memory_budget, (Real, str, NoneType), "a number or a string")
+    budget = "" if memory_budget is None else str(memory_budget)
+    return for_target(load(source), target, Settings(check_bounds, budget))
 
 
 @compiling()
-def for_target(module: ir.Module, target: str, check_bounds: bool) -> Program | launcher.Program:
+def for_target(module: ir.Module, target: str, settings: Settings) -> Program | launcher.Program:
     """Compile a module from `load` for one of `TARGETS`."""
+    budget_in_bytes(settings.memory_budget)  # Refuses a bad one.
+    if settings.memory_budget and target != "cpu":
+        raise Error(f"a program for '{target}' has no memory budget")
     if target != "cuda":
-        return Program(Build(module, target, check_bounds))
+        return Program(Build(module, target, settings))
     from enzyme_mlir import launcher
     from enzyme_mlir.program import cuda
 
+    check_bounds = settings.check_bounds
     plan = cuda.plan_of(cuda.lowered(module, check_bounds))
     return launcher.Program(plan, remarks=partial(cuda.remarks_on, module, check_bounds))
 
@@ -189,17 +218,17 @@ def read(source: str | bytes, filename: str) -> ir.Module:
 
 
 @compiling()
-def translate(module: ir.Module, form: str, check_bounds: bool = True) -> bytes:
+def translate(module: ir.Module, form: str, settings: Settings = _DEFAULTS) -> bytes:
     """Return `module`, which is not changed, as "mlir" or in a form that `emit` has."""
     scope = module.operation
     while [op.name for op in walk.ops(walk.body(scope))] == ["builtin.module"]:
         (scope,) = walk.ops(walk.body(scope))
     with module.context, scope.location:
         if form == "mlir":
-            expanded = run_on_copy(scope, expand_for_cpu(check_bounds=check_bounds))
+            expanded = run_on_copy(scope, expand_for_cpu(**settings._asdict()))
             return io.to_text(expanded).encode()
         _refuse_stablehlo(scope)
-        lowered = run_on_copy(scope, to_llvm(check_bounds=check_bounds))
+        lowered = run_on_copy(scope, to_llvm(**settings._asdict()))
         return emit.emit(lowered.operation, form)
 
 

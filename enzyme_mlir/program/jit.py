@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from mlir import ir
 from mlir.execution_engine import ExecutionEngine
@@ -26,20 +27,29 @@ from enzyme_mlir.runtime.function import Code, Function
 _ADDRESS_TAKERS = ("memref.extract_aligned_pointer_as_index", *POINTER_ESCAPES)
 
 
+class Settings(NamedTuple):
+    """The options of `compile` that its pipeline takes."""
+
+    check_bounds: bool = True
+    memory_budget: str = ""
+
+
 class Jit:
     """Lowers a module at once, so that its errors show, and makes machine code on demand.
 
     The usual code assumes that the buffers of a call are distinct, which spares tapes and lets LLVM
-    vectorize. A call that breaks this gets general code, compiled from the source again.
+    vectorize. A call that breaks this gets general code, compiled from the source again. So
+    does one whose tape would exceed the memory budget, which gets code with checkpoints.
     """
 
-    def __init__(self, source: ir.Module, check_bounds: bool) -> None:
-        self._source, self._check_bounds = source, check_bounds
+    def __init__(self, source: ir.Module, settings: Settings) -> None:
+        self._source, self._settings = source, settings
         self._public = {walk.symbol_name(x): x for x in symbols.public_functions(source.operation)}
         self.names = list(self._public)
         # State in globals must be one for all calls, so such a module is compiled only once.
         self._has_state = any(map(is_variable, walk.ops(source.body)))
-        self._usual = _Lowered(self._lower(general=self._has_state))
+        self._usual = self._has_state, self._has_state
+        self._lowered = {self._usual: _Lowered(self._lower(*self._usual))}
 
     def function(self, name: str) -> Function:
         with compiling(), self._source.context:
@@ -53,25 +63,23 @@ class Jit:
     def collect_remarks(self) -> list[remarks.Remark]:
         """Lower the usual code again, and return what the passes say of it."""
         with compiling(), self._source.context, remarks.collecting() as found:
-            self._lower(general=self._has_state)
+            self._lower(*self._usual)
         return found
 
-    def code(self, name: str, general: bool) -> Code:
+    def code(self, name: str, general: bool, over_budget: bool = False) -> Code:
         with compiling(), self._source.context:
-            lowered = self._general if general and not self._has_state else self._usual
-            return lowered.code(name, alone=not self._has_state)
+            key = self._usual if self._has_state else (general, over_budget)
+            if key not in self._lowered:
+                self._lowered[key] = _Lowered(self._lower(*key))
+            return self._lowered[key].code(name, alone=not self._has_state)
 
     def written(self, name: str) -> Collection[int]:
         with compiling(), self._source.context:
             return self._written[name]
 
     @cached_property
-    def _general(self) -> _Lowered:
-        return _Lowered(self._lower(general=True))
-
-    @cached_property
     def _written(self) -> dict[str, set[int]]:
-        passes = expand_for_cpu(hosted=True, check_bounds=self._check_bounds)
+        passes = expand_for_cpu(True, self._settings.check_bounds, memory_budget="inf")
         module = run_on_copy(self._source.operation, passes)
         aliasing, written = ModuleAliasing(Symbols(module.operation)), {}
         # An op of unknown effects can reach a buffer that it is not given only by its address.
@@ -86,8 +94,9 @@ class Jit:
             written[name] = {position for memory in changed for position in memory.arguments}
         return written
 
-    def _lower(self, general: bool) -> ir.Module:
-        passes = to_llvm(hosted=True, check_bounds=self._check_bounds, overlapping=general)
+    def _lower(self, general: bool, over_budget: bool) -> ir.Module:
+        check_bounds, memory_budget = self._settings
+        passes = to_llvm(True, check_bounds, general, memory_budget, over_budget)
         return run_on_copy(self._source.operation, passes)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from enzyme_mlir.caching import cached_property
-from enzyme_mlir.errors import Error
+from enzyme_mlir.errors import OVER_BUDGET, Error
 from enzyme_mlir.pickling import Picklable, Recipe
 from enzyme_mlir.runtime import arguments, results
 from enzyme_mlir.runtime.arguments import Array, Mismatch, address_of, bounds
@@ -40,8 +40,11 @@ class Code(NamedTuple):
 class Compiler(Protocol):
     """What a function needs from its back end, each thing at most once and only on demand."""
 
-    def code(self, name: str, general: bool) -> Code:
-        """Compile `name`. Only `general` code may get overlapping arrays or negative strides."""
+    def code(self, name: str, general: bool, over_budget: bool = False) -> Code:
+        """Compile `name`. Only `general` code may get overlapping arrays or negative strides.
+
+        Unless it is for calls that go `over_budget`, it may fail with `OVER_BUDGET`.
+        """
 
     def written(self, name: str) -> Collection[int]:
         """Return the positions of the arguments that `name` may write."""
@@ -148,6 +151,12 @@ class Function(Picklable):
             owners = results.owners_in(frame, self._descriptors) if self._descriptors else ()
         if status < 0:
             raise self._error(f"cannot allocate memory for a call of @{self._signature.name}")
+        if (
+            status
+            and code.checks[status - 1].message == OVER_BUDGET
+            and self._add_checkpoints(is_general, code)
+        ):
+            return self._run(values, is_general)
         if status:
             raise Error(code.checks[status - 1].message, code.checks[status - 1].position)
         if owners:
@@ -157,6 +166,12 @@ class Function(Picklable):
         if len(self._readers) == 1:
             return self._readers[0](frame, arrays)
         return tuple([read(frame, arrays) for read in self._readers]) or None
+
+    def _add_checkpoints(self, is_general: bool, old: Code) -> bool:
+        """From now on, run code that has checkpoints. Return whether that differs from `old`."""
+        code = self._compiler.code(self._signature.name, is_general, over_budget=True)
+        setattr(self, "_general_code" if is_general else "_code", code)
+        return code.address != old.address
 
     def _needs_general_code(self, values: list[Any]) -> bool:
         """Also refuse a buffer that cannot take its writes, and copy tensors that writes reach."""

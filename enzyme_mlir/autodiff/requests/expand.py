@@ -8,7 +8,7 @@ from enzyme_mlir.autodiff import lower
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.dialect.callees import FUNCTIONS
 from enzyme_mlir.dialect.generated_ops import VIEWS
-from enzyme_mlir.dialect.marks import GENERATED, RESIDUALS, generated_functions
+from enzyme_mlir.dialect.marks import DISTINCT, GENERATED, RESIDUALS, generated_functions
 from enzyme_mlir.dialect.requests import REQUESTS
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.c_interface import refuse_c_interface
@@ -17,20 +17,21 @@ from enzyme_mlir.ir import hlo, rewrite, walk
 _UNLOWERED = VIEWS.keys() - lower.LOWERED
 
 
-def expand_requests(module: ir.Operation, final: bool) -> None:
+def expand_requests(module: ir.Operation, final: bool, versions: bool) -> None:
     """Leave only the enzyme ops that can be lowered.
 
         %dx = enzyme.autodiff @f(%x, %dy)   ==>   %dx = call @diffef(%x, %dy)
                                                   func @diffef(...) attributes {enzyme.generated}
 
     Until `drop_generated_marks`, a new function also says which of its buffers are distinct.
+    With `versions`, it may test that on entry.
     """
     refuse_c_interface(module)
     if not walk.named(module, *_UNLOWERED):
         return
     from enzyme_mlir.autodiff.requests import expander  # The rules are slow to import.
 
-    expander.expand(module, REQUESTS, final)
+    expander.expand(module, REQUESTS, final, versions)
     for op in walk.named(module, *_UNLOWERED):
         hint = "; run --outline-enzyme-regions first" if op.name.endswith("_region") else ""
         raise error_at(op, f"'{op.name}' has no expansion into stock ops{hint}")
@@ -39,7 +40,8 @@ def expand_requests(module: ir.Operation, final: bool) -> None:
 def drop_generated_marks(module: ir.Operation) -> None:
     """Make the generated functions ordinary ones, which any code may call."""
     for function in generated_functions(module):
-        rewrite.discard(function, GENERATED, "arg_attrs")
+        is_tested = DISTINCT in function.attributes
+        rewrite.discard(function, GENERATED, DISTINCT if is_tested else "arg_attrs")
         for op in walk.named(function, "memref.alloc"):
             rewrite.discard(op, RESIDUALS)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
@@ -15,9 +16,12 @@ from enzyme_mlir.autodiff.batch import batching
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct, normalize
 from enzyme_mlir.autodiff.promote import Callers, promote
 from enzyme_mlir.autodiff.references import reachable, referenced_names
+from enzyme_mlir.autodiff.requests.budgets import Budget
 from enzyme_mlir.autodiff.requests.derivative import Builder
+from enzyme_mlir.autodiff.requests.overlap_versions import OverlapTest, gains_from_distinct
 from enzyme_mlir.autodiff.requests.regions import REGION_FORMS
 from enzyme_mlir.autodiff.requests.split import Halves, Splitter, gradient_signature
+from enzyme_mlir.autodiff.requests.time_loops import within_budget
 from enzyme_mlir.autodiff.reverse import tape_remarks
 from enzyme_mlir.autodiff.reverse.derived_rules import linearize_calls
 from enzyme_mlir.autodiff.rule_functions import caller
@@ -26,13 +30,13 @@ from enzyme_mlir.autodiff.stablehlo import raise_if_stablehlo
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
 from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.tidy.simplify import simplify
-from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.autodiff.workspace import Workspace, retarget
 from enzyme_mlir.dialect import requests
 from enzyme_mlir.dialect.callees import MODULES, callee_type, module_of, symbols_of
 from enzyme_mlir.dialect.custom_rules import has_rule, readonly_arguments
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.marks import AS_LOOPS, GENERATED, LOOP_IF_SMALL
+from enzyme_mlir.dialect.marks import AS_LOOPS, DISTINCT, GENERATED, LOOP_IF_SMALL
 from enzyme_mlir.dialect.requests import REQUESTS, Derivative, Mode, Role, Signature
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, floats, rewrite, types, walk
@@ -69,18 +73,21 @@ class _Request(NamedTuple):
         return f"{prefix}{what.width if what.width > 1 else ''}{what.callee}"
 
 
-def expand(module: ir.Operation, names: Collection[str], final: bool = False) -> list[ir.Operation]:
+def expand(
+    module: ir.Operation, names: Collection[str], final: bool = False, versions: bool = False
+) -> list[ir.Operation]:
     """Expand the ops with these names, here and in nested modules. Return the functions they call.
 
     A request inside a function that is differentiated or batched is expanded for that purpose,
-    whatever its name. If the result is `final`, nothing will differentiate it again.
+    whatever its name. If the result is `final`, nothing will differentiate it again. With
+    `versions`, a function whose buffers may overlap tests that on entry, where that pays.
     """
     published = []
     with module.context, module.location, mlir_errors():
         for inner in walk.named(module, *MODULES):
             if found := [op for op in walk.named(inner, *names) if module_of(op) == inner]:
                 with closing(Workspace(inner)) as workspace:
-                    published += _Expander(workspace, final).expand(found)
+                    published += _Expander(workspace, final).expand(found, versions)
                 tape_remarks.report(inner)
     return published
 
@@ -110,7 +117,7 @@ class _Expander:
         self.workspace = workspace
         self.final = final
         workspace.expand_requests = self.expand_nested
-        self.made: dict[tuple[_Request, frozenset[int], bool], ir.Operation] = {}
+        self.made: dict[tuple[_Request, frozenset[int], bool, Budget | None], ir.Operation] = {}
         self.in_progress: list[Derivative | Batching] = []
         self.has_made_final = False
         """Whether something in `made` cannot be differentiated again."""
@@ -120,22 +127,56 @@ class _Expander:
         """How many derivatives are in progress."""
         return sum(isinstance(what, Derivative) for what in self.in_progress)
 
-    def expand(self, ops: list[ir.Operation]) -> list[ir.Operation]:
+    def expand(self, ops: list[ir.Operation], versions: bool) -> list[ir.Operation]:
         """Expand requests in the user's functions, which stay as they are until all is built."""
         groups: dict[_Request, list[ir.Operation]] = {}
         for op in ops:
             groups.setdefault(_Request.of(op), []).append(op)
         distinct = self.workspace.aliasing.distinct_operands(ops)
         built = [
-            self.build(group[0], frozenset.intersection(*(frozenset(distinct[x]) for x in group)))
+            self.versions(
+                group[0],
+                frozenset.intersection(*(frozenset(distinct[x]) for x in group)),
+                Budget.common_to(group),
+                versions,
+            )
             for group in groups.values()
         ]
         published = []
-        for (request, group), function in zip(groups.items(), built, strict=True):
-            published.append(self.publish(function, self.workspace.unused_name(request.name)))
+        for (request, group), (function, parts) in zip(groups.items(), built, strict=True):
+            name = self.workspace.unused_name(request.name)
+            for role, part in parts.items():
+                (call,) = (
+                    x
+                    for x in walk.named(function, "func.call")
+                    if self.workspace.symbols.callee(x) == part
+                )
+                retarget(call, self.publish(part, self.workspace.unused_name(f"{name}.{role}")))
+            published.append(self.publish(function, name))
             for op in group:
                 _replace_by_call(op, published[-1])
         return published
+
+    def versions(
+        self, op: ir.Operation, known: frozenset[int], budget: Budget | None, is_wanted: bool
+    ) -> tuple[ir.Operation, dict[str, ir.Operation]]:
+        """Return the function that replaces a request, and by name the versions that it calls."""
+        handles = frozenset(i for i, x in enumerate(op.operands) if types.is_handle(x.type))
+        is_wanted = is_wanted and known != handles
+        if not is_wanted or not gains_from_distinct(self.workspace.symbols, op, self.final):
+            return self.build(op, known, budget), {}
+        parts = {"distinct": self.build(op, handles, budget)}
+        test = OverlapTest(self.workspace, op, parts["distinct"], known)
+        if not test.errors and not test.doubtful:
+            return parts["distinct"], {}
+        parts["distinct"].attributes[DISTINCT] = ir.UnitAttr.get()
+        if test.doubtful:
+            parts["overlapping"] = self.build(op, known, None)
+            for function in self.workspace.closure(parts["overlapping"]):
+                tape_remarks.amend(function, " (in the version for buffers that overlap)")
+        with op.location:
+            simplify(function := test.dispatcher(parts.get("overlapping")))
+        return function, parts
 
     def publish(self, function: ir.Operation, name: str) -> ir.Operation:
         """Keep a copy of `function` and its callees, without the ops that only transforms know."""
@@ -153,12 +194,25 @@ class _Expander:
             raise error_at(op, f"outline '{op.name}' first, with --outline-enzyme-regions")
         ops = walk.named(function, *REQUESTS)
         distinct = self.workspace.aliasing.distinct_operands(ops)
-        for op, made in [(op, self.build(op, frozenset(distinct[op]))) for op in ops]:
+        for op, made in [
+            (op, self.build(op, frozenset(distinct[op]), self.nested_budget(op))) for op in ops
+        ]:
             _replace_by_call(op, made)
 
-    def build(self, op: ir.Operation, distinct: frozenset[int]) -> ir.Operation:
+    def nested_budget(self, op: ir.Operation) -> Budget | None:
+        """Each tangent multiplies the tape. Reverse mode would tape all that a replay computes."""
+        budget = Budget.of(op)
+        for outer in self.in_progress:
+            if budget is None or isinstance(outer, Batching) or outer.mode is Mode.REVERSE:
+                return None
+            budget = budget._replace(bytes=max(budget.bytes // (1 + outer.width), 1))
+        return budget
+
+    def build(
+        self, op: ir.Operation, distinct: frozenset[int], budget: Budget | None
+    ) -> ir.Operation:
         request = _Request.of(op)
-        key = request, distinct, self.has_made_final and self.order > 0
+        key = request, distinct, self.has_made_final and self.order > 0, budget
         if key in self.made:
             return self.made[key]
         what = request.what
@@ -174,7 +228,7 @@ class _Expander:
             if isinstance(what, Batching):
                 function = self.batch(callee, op, request.type, distinct)
             else:
-                function = self.derivative(callee, what, request.type, distinct)
+                function = self.derivative(callee, what, request.type, distinct, budget)
             mark_distinct(function, distinct)
             raise_if_stablehlo(self.workspace.symbols, function, self.workspace.closure)
         self.made[key] = function
@@ -186,13 +240,22 @@ class _Expander:
         request: Derivative,
         type_: ir.FunctionType,
         distinct: frozenset[int],
+        budget: Budget | None,
     ) -> ir.Operation:
         slots = requests.signature(request, callee_type(callee))
         primals = [i for i, slot in enumerate(slots.operands) if slot.role is Role.PRIMAL]
         positions = [position for position, i in enumerate(primals) if i in distinct]
-        primal = self.normalized(callee, positions, request.mode)
-        is_narrow = self.has_narrow_floats(primal)
-        function = self.tidy(Builder(self.workspace, primal, request).derivative())
+        normalized = partial(self.normalized, callee, positions, request.mode)
+
+        def derive(primal: ir.Operation) -> ir.Operation:
+            mark_distinct(made := Builder(self.workspace, primal, request).derivative(), distinct)
+            return self.tidy(made)
+
+        is_narrow = self.has_narrow_floats(primal := normalized())
+        if budget is None:
+            function = derive(primal)
+        else:
+            function = within_budget(self.workspace, budget, primal, normalized, derive)
         function = self.widened(function, slots, type_, request.width)
         if not is_narrow:
             return function

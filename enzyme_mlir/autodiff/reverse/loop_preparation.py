@@ -33,6 +33,7 @@ class Replay(NamedTuple):
     checkpoints: int
     """How many to keep, or 0 for the square root of the number of iterations."""
     binomial: int
+    budget: int
     counted: int
     carries: int
     arguments: int
@@ -50,7 +51,7 @@ def prepare_for_reverse(workspace: Workspace, root: ir.Operation) -> None:
             with build.before(op):
                 registry.before_reverse[op.name](op)
         for loop in walk.named(function, "scf.while"):
-            _count_iterations(loop)
+            count_iterations(loop)
     while functions:
         function = functions.pop(0)
         # Outer loops come last, and go first: each segment then knows what its arguments alias.
@@ -59,7 +60,8 @@ def prepare_for_reverse(workspace: Workspace, root: ir.Operation) -> None:
             functions.append(outline(workspace, function, found[-1]))
 
 
-def _count_iterations(loop: ir.Operation) -> ir.Operation:
+def count_iterations(loop: ir.Operation) -> ir.Operation:
+    """Give an `scf.while` a last carry and result that count its iterations."""
     first, second = walk.blocks(loop)
     counts = [block.add_argument(types.index(), loop.location) for block in (first, second)]
     test, end = walk.terminator(first), walk.terminator(second)
@@ -104,7 +106,7 @@ def _outline_while(
         def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
             return build.arith("andi", state[0], build.cmpi("ult", state[-1], end)), state
 
-        return list(_count_iterations(build.while_loop(inits, test, body)).results)[:-1]
+        return list(count_iterations(build.while_loop(inits, test, body)).results)[:-1]
 
     with build.before(loop):
         given = [build.index(UNBOUNDED), *rewrite.clone_block(first, list(loop.operands))]

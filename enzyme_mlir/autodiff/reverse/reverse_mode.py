@@ -37,6 +37,7 @@ from enzyme_mlir.autodiff.interface import ReverseHelper, Saved
 from enzyme_mlir.autodiff.reverse import tape_remarks
 from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK, Lifetimes, Stable
 from enzyme_mlir.autodiff.reverse.tape import Planner, Scope, Stack
+from enzyme_mlir.autodiff.reverse.tape_sizes import noting_tapes
 from enzyme_mlir.autodiff.rule_functions import transient_ops
 from enzyme_mlir.autodiff.workspace import Variants, Workspace
 from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
@@ -383,7 +384,8 @@ class Reverse(Differentiator, ReverseHelper):
             self._mark_copies(ops)
         # With both sweeps in one block, every primal value is still in scope.
         if self.is_split or len(self._scopes) > 1:
-            Planner(self._scopes, entry, inputs, self.lifetimes, self.new_stack).run()
+            with noting_tapes(self.function):
+                Planner(self._scopes, entry, inputs, self.lifetimes, self.new_stack).run()
         self.lifetimes.apply(end)
         for op, _ in self._replaced:
             op.erase()

@@ -4,7 +4,8 @@ The forward sweep runs the loop with no tape, and pushes its state at each check
 sweep pops a state and either differentiates the iterations from there, if they are few enough, or
 advances to push another. Buffers are restored in place, so those that alias still do.
 
-The schedules need the number of iterations, which for an `scf.while` a dry run counts.
+The schedules need the number of iterations, which for an `scf.while` a dry run counts. One that has
+a budget is binomial over stretches of iterations, and is chosen at run time from the tape's size.
 """
 
 from __future__ import annotations
@@ -16,15 +17,28 @@ from math import isqrt
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
+from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.flow import Marks
-from enzyme_mlir.autodiff.reverse import tape_remarks
+from enzyme_mlir.autodiff.reverse import costs, tape_remarks
 from enzyme_mlir.autodiff.reverse.loop_preparation import Replay
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, Reverse
 from enzyme_mlir.autodiff.reverse.tape import Stack
+from enzyme_mlir.autodiff.reverse.tape_sizes import (
+    Estimate,
+    as_count,
+    as_size,
+    combine,
+    product,
+    total,
+)
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir.addresses import Span
+from enzyme_mlir.ir.footprints import has_footprint
 
 _FORWARD, _REVERSE = 0, 1
+_STATES_IN_FLIGHT = 3
+"""Beside the checkpoints: the one that is popped, the one that is pushed, and the final state."""
 
 
 class CheckpointedLoop:
@@ -43,6 +57,9 @@ class CheckpointedLoop:
             *range(replay.arguments, replay.arguments + extra),
         ]
         self.longest, self.depth = self._limits()
+        self.length: build.Extent = 1
+        """The iterations that are differentiated at once."""
+        self.checkpoints: build.Extent = replay.checkpoints
         self.level = r.level_of_seeds(call)
         self.marks = self._marks()
         self.ports = Ports.of(self.segment, self.marks)
@@ -104,16 +121,39 @@ class CheckpointedLoop:
                 tape_remarks.mark(buffers.push(stack.forward, buffers.read(buffer)), reason)
             if not self.replay.counted:
                 self.count = self._dry_run()
-            length = None if self.replay.binomial else self._segment_length()
-            _, used, *results = self._forward(length).results
+            if self.replay.budget:
+                self.length, self.checkpoints = self._schedule()
+            elif not self.replay.binomial:
+                self.length = self._segment_length()
+            _, used, *results = self._forward().results
 
         final = [buffers.read(buffer) for buffer in self.visible]
         for stack, buffer in zip(once, self.overwritten, strict=True):
-            buffers.write(buffers.pop(stack.reverse), buffer)
+            self._put_back(buffers.pop(stack.reverse), buffer)
         self._reverse(used)
         for contents, buffer in zip(final, self.visible, strict=True):
-            buffers.write(contents, buffer)
+            self._put_back(contents, buffer)
         r.replace_primal(call, results)
+
+    def _put_back(self, contents: ir.Value, buffer: ir.Value) -> None:
+        """An argument that only an overlap can change may be read-only if there is none."""
+        aliasing, memory = self.r.aliasing, self.r.aliasing.memory(buffer)
+        effects = aliasing.effects(self.r.function)
+        changed = [x for x in effects.writes if x.may_alias(memory)]
+        arguments = walk.body(self.r.function).arguments
+        others = [arguments[i] for x in changed for i in x.arguments]
+        if (
+            memory in changed
+            or effects.opaque
+            or self.r.lifetimes.is_exposed(memory)
+            or any(x.foreign or x.allocations for x in changed)
+            or not all(types.is_memref(x.type) and has_footprint(x.type) for x in (buffer, *others))
+        ):
+            buffers.write(contents, buffer)
+            return
+        span = Span.of(buffer)
+        is_apart = build.all_of(span.is_apart_from(Span.of(x)) for x in others)
+        build.if_else(is_apart, list, lambda: list(buffers.write(contents, buffer).results))
 
     def _dry_run(self) -> ir.Value:
         """Run the whole loop, put back the buffers that it changed, and return its trip count."""
@@ -130,6 +170,8 @@ class CheckpointedLoop:
         """
         checkpoints = self.replay.checkpoints
         count = walk.constant_int(self.count) if self.replay.counted else None
+        if self.replay.budget:
+            return None, None
         if self.replay.binomial:
             return 1, checkpoints + 1 if count is None else min(checkpoints + 1, count)
         if count is None:
@@ -149,12 +191,31 @@ class CheckpointedLoop:
             build.value("arith.fptoui", [root], iterations.type), types.index()
         )
 
-    def _binomial_length(self, remaining: ir.Value, used: ir.Value) -> ir.Value:
-        """Return how far to advance from a checkpoint that has `used` others below it."""
-        budget = build.arith("subi", self.replay.checkpoints, used)
-        return build.value("enzyme.binomial_progress", [remaining, budget])
+    def _schedule(self) -> list[ir.Value]:
+        """Call a function that gives `length` and `checkpoints`, once the tape can be measured."""
+        operands = self._arguments(build.index(0), self.count, self._initial())
+        function = self.r.workspace.define(
+            self.segment, "schedule", [x.type for x in operands], lambda x: x[:2]
+        )
+        state = [*self.carries, *map(self.operands.index, self.changing)]
+        gradient = self.r.mode.combined(self.segment, self.marks, self.level)
+        arguments = self.r.workspace.symbols, function, gradient, self.replay, state
+        self.r.mode.last_steps.append(partial(_define_schedule, *arguments))
+        return list(build.call(function, operands).results)
 
-    def _forward(self, length: ir.Value | None) -> ir.Operation:
+    def _step(self, remaining: ir.Value, used: ir.Value) -> build.Extent:
+        """Return how far to advance from a checkpoint that has `used` others below it."""
+        if not self.replay.binomial:
+            return self.length
+        stretches = build.arith("ceildivui", remaining, self.length)
+        spare = build.arith("subi", self.checkpoints, used)
+        progress = build.value("enzyme.binomial_progress", [stretches, spare])
+        return build.multiply(progress, self.length)
+
+    def _initial(self) -> list[ir.Value]:
+        return [self.operands[i] for i in self.carries]
+
+    def _forward(self) -> ir.Operation:
         def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
             return build.cmpi("ult", state[0], self.count), state
 
@@ -162,12 +223,12 @@ class CheckpointedLoop:
             start, used, *carries = state
             self._push(_FORWARD, start, carries)
             remaining = build.arith("subi", self.count, start)
-            step = self._binomial_length(remaining, used) if length is None else length
+            step = self._step(remaining, used)
             end = build.arith("addi", start, build.arith("minui", step, remaining))
             return [end, build.arith("addi", used, 1), *self._advance(start, end, carries)]
 
         zero = build.index(0)
-        return build.while_loop([zero, zero, *(self.operands[i] for i in self.carries)], test, body)
+        return build.while_loop([zero, zero, *self._initial()], test, body)
 
     def _reverse(self, used: ir.Value) -> None:
         r, ports = self.r, self.ports
@@ -188,18 +249,18 @@ class CheckpointedLoop:
                 length = remaining
                 if self.longest is not None:
                     length = build.arith("minui", remaining, self.longest)
-                last = build.arith("addi", start, 1 if self.replay.binomial else length)
+                last = build.arith("addi", start, 1 if self.longest == 1 else length)
                 return [start, below, *self._gradient(start, last, carries, shadows, adjoints)]
 
             def subdivide() -> list[ir.Value]:
                 self._push(_REVERSE, start, carries)
-                middle = build.arith("addi", start, self._binomial_length(remaining, below))
+                middle = build.arith("addi", start, self._step(remaining, below))
                 self._push(_REVERSE, middle, self._advance(start, middle, carries))
                 return [end, build.arith("addi", used, 1), *adjoints]
 
             if not self.replay.binomial:
                 return differentiate()
-            is_last = build.cmpi("eq", remaining, 1)
+            is_last = build.cmpi("ule", remaining, self.length)
             return list(build.if_else(is_last, differentiate, subdivide).results)
 
         loop = build.while_loop([self.count, used, *adjoints], test, body)
@@ -250,6 +311,35 @@ class CheckpointedLoop:
         for contents, buffer in zip(state[count:], self.changing, strict=True):
             buffers.write(contents, buffer)
         return iteration, state[:count]
+
+
+def _define_schedule(
+    symbols: Symbols,
+    function: ir.Operation,
+    gradient: ir.Operation,
+    replay: Replay,
+    state: Sequence[int],
+) -> None:
+    """Take the least memory with which each iteration runs twice, if that is within the budget.
+
+    Otherwise the tape gets up to half of it, and iterations run more often. Fewer checkpoints than
+    the logarithm of their number would make that too often.
+    """
+    given, end = list(walk.body(function).arguments), walk.terminator(walk.body(function))
+    with build.before(end):
+        arguments, count = list(walk.body(gradient).arguments), as_size(given[1])
+        estimate = Estimate(symbols, dict(zip(arguments, given, strict=False)))
+        iterations = count if replay.counted else costs.UNKNOWN_COUNT
+        each = combine("divf", estimate.within(gradient), iterations)
+        saved = total([8, *(estimate.of_value(arguments[i]) for i in state)])
+        best = build.value("math.sqrt", [combine("divf", product(count, saved), each)])
+        length = as_count(combine("minnumf", best, combine("divf", replay.budget / 2, each)))
+        room = combine("subf", replay.budget, product(as_size(length), each))
+        fitting = as_count(combine("subf", combine("divf", room, saved), _STATES_IN_FLIGHT))
+        stretches = build.arith("ceildivui", given[1], length)
+        enough = as_count(build.value("math.log2", [as_size(stretches)]))
+        checkpoints = build.arith("minui", build.arith("maxui", fitting, enough), stretches)
+        end.operands[0], end.operands[1] = length, checkpoints
 
 
 def _contents(buffer: ir.Value) -> ir.Type:

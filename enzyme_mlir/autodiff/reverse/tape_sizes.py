@@ -1,0 +1,249 @@
+"""Estimates the bytes that finished code will tape, before that code runs.
+
+    scf.for %t = 0 to %steps {                   %bytes = 8.0 * %steps * %n
+      scf.for %i = 0 to %n {            ==>
+        enzyme.push %stack, %x : f64 } }
+
+An extent or a trip count that varies is taken from the middle iteration of the loops around it. One
+that only the run itself would tell is guessed. Sizes are floats, so no product wraps round.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour, shapes
+from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.analysis.indices import Sum
+from enzyme_mlir.analysis.joins import LOOPS, Range, controls
+from enzyme_mlir.autodiff.reverse.costs import UNKNOWN_COUNT
+from enzyme_mlir.ir import build, types, walk
+from enzyme_mlir.ir.addresses import element_bytes
+
+Size = float | ir.Value
+"""A number where it is static or guessed, and an `f64` otherwise."""
+
+_TAPE = "tape"
+_MAX_CALLS = 256
+"""Further calls are not looked into, so that the time stays linear."""
+
+
+@contextmanager
+def noting_tapes(function: ir.Operation) -> Iterator[None]:
+    """Take what is allocated meanwhile for tapes. Locations say so, since rewrites keep those."""
+    others = set(walk.named(function, "memref.alloc"))
+    yield
+    for op in walk.named(function, "memref.alloc"):
+        if op not in others:
+            op.location = ir.Location.name(_TAPE, op.location)
+
+
+def is_tape(op: ir.Operation) -> bool:
+    return op.name == "memref.alloc" and op.location.is_a_name() and op.location.name_str == _TAPE
+
+
+def real(size: Size) -> ir.Value:
+    return size if isinstance(size, ir.Value) else build.constant(size, ir.F64Type.get())
+
+
+def as_size(count: ir.Value) -> ir.Value:
+    return build.value(
+        "arith.uitofp", [build.cast_integer(count, types.integer(64))], ir.F64Type.get()
+    )
+
+
+def as_count(size: Size) -> ir.Value:
+    """Round down to an index, which is at least 1."""
+    bounded = combine("minnumf", combine("maxnumf", size, 1.0), 2.0**60)
+    whole = build.value("arith.fptoui", [bounded], types.integer(64))
+    return build.cast_integer(whole, types.index())
+
+
+def combine(name: str, a: Size, b: Size) -> ir.Value:
+    return build.value(f"arith.{name}", [real(a), real(b)])
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return _fold(sizes, "addf", 0.0, lambda a, b: a + b)
+
+
+def product(*sizes: Size) -> Size:
+    return _fold(sizes, "mulf", 1.0, lambda a, b: a * b)
+
+
+def _fold(
+    sizes: Iterable[Size], name: str, unit: float, apply: Callable[[float, float], float]
+) -> Size:
+    every = list(sizes)
+    static = reduce(apply, [x for x in every if not isinstance(x, ir.Value)], unit)
+    terms: list[Size] = [x for x in every if isinstance(x, ir.Value)]
+    if not terms or static != unit:
+        terms.append(static)
+    return reduce(lambda a, b: combine(name, a, b), terms)
+
+
+class Estimate:
+    """Builds sizes at the insertion point, from the values of a function that are `given` there.
+
+    If nothing is given, nothing is built, and every size is a number.
+    """
+
+    def __init__(
+        self,
+        symbols: Symbols,
+        given: Mapping[ir.Value, ir.Value] | None = None,
+        guess: float = UNKNOWN_COUNT,
+    ) -> None:
+        self._symbols, self._guess, self._builds = symbols, float(guess), given is not None
+        self._numbers: dict[ir.Value, ir.Value | None] = dict(given or {})
+        self._counts: dict[ir.Operation, Size] = {}
+        self._passed: dict[ir.Value, ir.Value] = {}
+        """For the arguments of the callees that are being looked into, their operands."""
+        self._callees: list[ir.Operation] = []
+        self._calls = 0
+        self.missed: list[ir.Value] = []
+        """The values that would have been of use, and that only the run itself computes."""
+
+    def within(self, op: ir.Operation) -> Size:
+        """Return what one run of the regions of `op` tapes, as for one iteration of a loop."""
+        return total(self._parts(op, op))
+
+    def of_op(self, op: ir.Operation) -> Size:
+        """Return what one run of `op` tapes, with its part of the tapes allocated before it."""
+        writes = walk.named(op, *behaviour.STORES)
+        sources = dict.fromkeys(walk.definer(behaviour.viewed(x.operands[1])) for x in writes)
+        around, parts = list(walk.ancestors(op)), list(self._parts(op, op.parent))
+        for tape in (x for x in sources if x is not None and is_tape(x) and x.parent in around):
+            runs = self._runs(op, tape.parent)
+            share = combine("divf", 1, runs) if isinstance(runs, ir.Value) else 1 / (runs or 1)
+            parts.append(product(self.of_value(tape.result), share))
+        return total(parts)
+
+    def of_value(self, value: ir.Value) -> Size:
+        """Return the bytes of a number, or of all the elements of a tensor or buffer."""
+        sizes: list[Size] = [element_bytes(types.element(value.type))]
+        for axis in range(len(types.shape(value.type))):
+            extent = self._extent(value, axis)
+            sizes.append(as_size(extent) if isinstance(extent, ir.Value) else extent or self._guess)
+        return product(*sizes)
+
+    def _parts(self, op: ir.Operation, top: ir.Operation | None) -> Iterator[Size]:
+        """Pushes pile up in the loops inside `top`, which free the tapes that they allocate."""
+        pushed: dict[ir.Block, list[Size]] = {}
+        for inner in walk.named(op, "enzyme.push", "func.call", "memref.alloc"):
+            if inner.name == "enzyme.push":
+                entry = inner.operands[1]
+                size = element_bytes(entry.type) if types.is_handle(entry.type) else None
+                pushed.setdefault(inner.block, []).append(size or self.of_value(entry))
+            elif inner.name == "func.call":
+                # A callee that is given no stack keeps nothing.
+                keeps = any(types.is_stack(x.type) for x in inner.operands)
+                sizes = self._of_call(inner)
+                if keeps:
+                    pushed.setdefault(inner.block, []).extend(sizes)
+                else:
+                    yield from sizes
+            elif is_tape(inner):
+                yield self.of_value(inner.result)
+        for block, sizes in pushed.items():
+            yield product(total(sizes), self._runs(walk.terminator(block), top))
+
+    def _of_call(self, call: ir.Operation) -> list[Size]:
+        callee, self._calls = self._symbols.definition(call), self._calls + 1
+        if callee is None or callee in self._callees or self._calls > _MAX_CALLS:
+            return []
+        outside = self._numbers, self._counts, self._passed, self._callees
+        self._numbers, self._counts = dict(self._numbers), {}
+        self._passed = self._passed | dict(zip(walk.body(callee).arguments, call.operands))  # noqa: B905
+        self._callees = [*self._callees, callee]
+        sizes = list(self._parts(callee, callee))
+        self._numbers, self._counts, self._passed, self._callees = outside
+        return sizes
+
+    def _runs(self, op: ir.Operation, top: ir.Operation | None) -> Size:
+        loops = [x for x in walk.around(op, top) if x.name in LOOPS]
+        for loop in (x for x in loops if x not in self._counts):
+            self._counts[loop] = self._count(loop)
+        return product(*(self._counts[loop] for loop in loops))
+
+    def _count(self, loop: ir.Operation) -> Size:
+        if loop.name != "scf.for":
+            return self._guess
+        lower, upper, step = controls(loop)
+        span, stride = Sum.of(upper).plus(Sum.of(lower), -1), walk.constant_int(step)
+        if not span.terms and stride:
+            return max(-(-span.constant // stride), 0)
+        first, end, each = map(self._number, (lower, upper, step))
+        if first is None or end is None or each is None:
+            return self._guess
+        iterations = Range(first, end, build.arith("maxsi", each, 1), Range.of(loop).unsigned)
+        return as_size(build.index(iterations.count()))
+
+    def _extent(self, shaped: ir.Value, axis: int) -> build.Extent | None:
+        """A carry is taken to keep the shape with which it starts."""
+        while (extent := types.shape(shaped.type)[axis]) == types.DYNAMIC:
+            source = walk.definer(shaped)
+            if (here := self._numbers.get(shaped)) is not None:
+                return build.dim(here, axis)
+            if isinstance(given := shapes.given_extent(shaped, axis), tuple):
+                shaped, axis = given
+            elif given is not None:
+                return given if isinstance(given, int) else self._number(given)
+            elif shaped in self._passed:
+                shaped = self._passed[shaped]
+            elif source is not None and source.name == "enzyme.read":
+                shaped = source.operands[0]
+            elif (alike := shapes.same_shape_as(shaped)) and not types.is_unranked(alike[0].type):
+                shaped = alike[0]
+            else:
+                self.missed.append(shaped)
+                return None
+        return extent
+
+    def _number(self, value: ir.Value) -> ir.Value | None:
+        for each in post_order([value], self._ingredients) if self._builds else ():
+            if each not in self._numbers:
+                self._numbers[each] = self._compute(each)
+        return self._numbers.get(value)
+
+    def _ingredients(self, value: ir.Value) -> Sequence[ir.Value]:
+        op, block = walk.definer(value), walk.block_of(value)
+        if value in self._numbers:
+            return []
+        if value in self._passed:
+            return [self._passed[value]]
+        if op is None and block.owner.name == "scf.for" and value == block.arguments[0]:
+            return controls(block.owner.operation)[:2]
+        return list(op.operands) if op is not None and _is_arithmetic(op) else []
+
+    def _compute(self, value: ir.Value) -> ir.Value | None:
+        op, ingredients = walk.definer(value), self._ingredients(value)
+        known = [x for x in map(self._numbers.get, ingredients) if x is not None]
+        if len(known) < len(ingredients):
+            return None
+        if value in self._passed:
+            return known[0]
+        if op is None and known:
+            return build.arith("shrsi", build.arith("addi", *known), 1)
+        if op is not None and _is_arithmetic(op):
+            if behaviour.may_fault(op):  # The program itself might not get here.
+                known[1] = build.arith("maxsi", known[1], 1)
+            copy = build.op(op.name, known, op.results.types, walk.attributes(op))
+            return copy.results[ir.OpResult(value).result_number]
+        if op is not None and op.name in ("memref.dim", "tensor.dim"):
+            shaped, axis = op.operands[0], walk.constant_int(op.operands[1])
+            if axis is not None and axis in range(len(types.shape(shaped.type))):
+                return (
+                    None if (extent := self._extent(shaped, axis)) is None else build.index(extent)
+                )
+        self.missed.append(value)
+        return None
+
+
+def _is_arithmetic(op: ir.Operation) -> bool:
+    is_scalar = not any(types.is_tensor(x) or types.is_handle(x) for x in op.results.types)
+    return is_scalar and behaviour.dialect(op.name) in ("arith", "index", "math")
