@@ -48,6 +48,9 @@ def FuseSweeps : Optimization<"enzyme-fuse-sweeps", "codegen.adjoints.sweep_fusi
 def SkipIdleLoops : Optimization<"enzyme-skip-idle-loops",
     "codegen.adjoints.idle.skip_idle_loops",
     "Skip an adjoint loop when all that it would add is zero">;
+def ShareReciprocals : Optimization<"enzyme-share-reciprocals",
+    "codegen.adjoints.reciprocals.share_reciprocals",
+    "Multiply by one reciprocal where a derivative in a loop divides repeatedly by a number">;
 def ReorderAccumulations : Optimization<"enzyme-reorder-accumulations",
     "codegen.adjoints.accumulations.reorder_accumulations",
     "Run adjoint loops forwards where their iterations commute, and gather stencils">;

@@ -43,6 +43,8 @@ PASSES = (
          "Run each iteration of a loop with indirect subscripts and its adjoint back to back"),
     Pass("Optimization", "enzyme-skip-idle-loops", "codegen.adjoints.idle.skip_idle_loops",
          "Skip an adjoint loop when all that it would add is zero"),
+    Pass("Optimization", "enzyme-share-reciprocals", "codegen.adjoints.reciprocals.share_reciprocals",
+         "Multiply by one reciprocal where a derivative in a loop divides repeatedly by a number"),
     Pass("Optimization", "enzyme-reorder-accumulations", "codegen.adjoints.accumulations.reorder_accumulations",
          "Run adjoint loops forwards where their iterations commute, and gather stencils"),
     Pass("Stage", "enzyme-restore-parallel-loops", "codegen.adjoints.parallel_loops.restore_parallel_loops",

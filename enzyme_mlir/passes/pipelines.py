@@ -7,11 +7,8 @@ from enzyme_mlir.passes.memory_budget import budget_in_bytes
 PREPARE = ["enzyme-keep-truncations", "outline-enzyme-regions"]
 """Comes before any check or expansion."""
 
-TIDY_DERIVATIVES = [
-    "enzyme-skip-idle-loops",
-    "enzyme-reorder-accumulations",
-    "enzyme-restore-parallel-loops",
-]
+REORDER = ["enzyme-reorder-accumulations", "enzyme-restore-parallel-loops"]
+TIDY_DERIVATIVES = ["enzyme-skip-idle-loops", *REORDER]
 
 LEGALIZE = ["enzyme-legalize", "enzyme-inline-tensor-functions", "canonicalize", "cse"]
 
@@ -93,8 +90,10 @@ def _differentiate_for_cpu(
         "enzyme-strip-mine-requests",
         _assign_budgets(memory_budget, restarts=hosted and not over_budget),
         *_expand_for_target(versions=not hosted),
+        "enzyme-skip-idle-loops",
         "enzyme-fuse-sweeps",
-        *TIDY_DERIVATIVES,
+        "enzyme-share-reciprocals",
+        *REORDER,
         *_if(check_bounds, "enzyme-drop-alignment"),
     ]
 

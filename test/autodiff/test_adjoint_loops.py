@@ -102,3 +102,28 @@ def test_the_adjoint_of_a_loop_that_lost_a_minimum_is_skipped(width):
     reverse(NEAREST, "dup", "activenoneed", width)(points, gradient, seeds)
     assert_allclose(gradient, 1 + np.multiply.outer(seeds, 2 * points * [[0], [0], [1], [0]]))
     assert "scf.if" in expanded(ask(NEAREST, "autodiff", "dup", "activenoneed", width))
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("f64", np.float64), ("f32", np.float32)])
+def test_a_shared_reciprocal_holds_over_the_whole_range(kind, dtype):
+    source = program("""
+    func.func @f(%x: !v, %y: !v, %r: !v) {
+      %n = memref.dim %r, %c0 : !v
+      scf.for %i = %c0 to %n step %c1 {
+        %a = memref.load %x[%i] : !v
+        %b = memref.load %y[%i] : !v
+        %q = arith.divf %a, %b : !f
+        memref.store %q, %r[%i] : !v
+      }
+      return
+    }""").replace("!v", "memref<?x!f>")
+    limits = np.finfo(dtype)
+    exponents = np.linspace(limits.minexp - limits.nmant + 2, limits.maxexp - 1, 90).astype(int)
+    numbers = np.r_[0, np.inf, np.ldexp(-1.25, exponents)].astype(dtype)
+    x, y = (grid.ravel() for grid in np.meshgrid(numbers, numbers))
+    dx, dy, r, seed = np.zeros_like(x), np.zeros_like(x), np.zeros_like(x), np.ones_like(x)
+    reverse(source.replace("!f", kind), "dup dup dup")(x, dx, y, dy, r, seed)
+    with np.errstate(all="ignore"):
+        (a, j), (b, k) = np.frexp(x.astype(float)), np.frexp(y.astype(float))
+        wanted = np.array([1 / y, np.ldexp(-a / b / b, j - 2 * k)], dtype)
+    assert_allclose([dx, dy], wanted, rtol=4 * limits.eps, atol=limits.smallest_subnormal)
