@@ -207,10 +207,10 @@ class _Kernel:
         *batch, across = place
         ivs = dict(zip(self.plan.batch, batch, strict=True))
         left = multiply(across, self.block_columns)
-        columns = least(self.block_columns, build.arith("subi", self.columns, left))
+        columns = _part(self.columns, left, self.block_columns)
 
         def layer(first: ir.Value) -> None:
-            steps = least(self.depth, build.arith("subi", self.steps.count, first))
+            steps = _part(self.steps.count, first, self.depth)
             block = _Block(ivs, left, columns, first, steps, scratch)
             if self.panels:
                 self._pack(block)
@@ -218,12 +218,33 @@ class _Kernel:
 
         each(0, self.steps.count, greatest(self.depth, 1), layer)
 
-    def _locate(self, block: _Block, operand: Access, rows: Sequence[Extent]) -> _Strip:
+    def _locate(self, block: _Block, operand: Access, row: Extent = 0) -> _Strip:
         stride = self.plan.stride(operand)
         corner = add(operand.index(block.batch), multiply(block.left, stride))
-        starts = [add(corner, self.rows.offset(operand, row)) for row in rows]
         step = lambda k: self.steps.offset(operand, add(block.first, k))  # noqa: E731
-        return _Strip(operand.memory, starts, stride, step)
+        return _Strip(operand.memory, [add(corner, self.rows.offset(operand, row))], stride, step)
+
+    def _locate_rows(self, block: _Block, top: Extent) -> dict[ir.Value, _Strip]:
+        """Rows past the end repeat the last one.
+
+        The offsets pass through memory, or LLVM might compute them again at every step.
+        """
+        height, last = self.plan.height, add(self.rows.count, -1)
+        moving = {x: y for x, y in self.operands.items() if y.depends_on(self.plan.rows)}
+        table = buffers.allocate([len(moving), height], types.index(), "memref.alloca")
+
+        def enter(row: ir.Value) -> None:
+            for k, operand in enumerate(moving.values()):
+                (start,) = self._locate(block, operand, least(add(top, row), last)).rows
+                buffers.store(build.index(start), table, [k, row])
+
+        each(0, height, 1, enter)
+        strips = {x: self._locate(block, y) for x, y in self.operands.items()}
+        for k, x in enumerate(moving):
+            strips[x] = replace(
+                strips[x], rows=[buffers.load(table, [k, r]) for r in range(height)]
+            )
+        return strips
 
     def _in_panel(self, column: Extent, step: Extent) -> Extent:
         return add(multiply(column, self.pitch + 1), multiply(step, self.plan.lanes))
@@ -232,7 +253,7 @@ class _Kernel:
         """Fill the panels, reading the inputs along their rows."""
         lanes, inputs = self.plan.lanes, self.op.inputs.items()
         shared = {x: y for x, y in inputs if Varies.BY_ROW not in self.body.varies(x)}
-        strips = {x: self._locate(block, y, [0]) for x, y in shared.items()}
+        strips = {x: self._locate(block, y) for x, y in shared.items()}
 
         def vector(column: ir.Value, step: ir.Value) -> None:
             source = self._reader(strips, column, step, [self._mask(block, column)])
@@ -269,17 +290,14 @@ class _Kernel:
         return read
 
     def _strip(self, block: _Block, number: ir.Value) -> None:
-        """Build the tiles that lie side by side. Rows past the end repeat the last one."""
-        plan, last = self.plan, add(self.rows.count, -1)
-        rows = [add(multiply(number, plan.height), row) for row in range(plan.height)]
-        if not (isinstance(self.rows.count, int) and self.rows.count % plan.height == 0):
-            rows[1:] = [least(row, last) for row in rows[1:]]
-        strips = {x: self._locate(block, y, rows) for x, y in self.operands.items()}
+        """Build the tiles that lie side by side."""
+        plan = self.plan
+        strips = self._locate_rows(block, multiply(number, plan.height))
         output = home = strips.pop(self.body.total)
         if not plan.columns and plan.along is not None:
             return self._partial_sums(block, strips, output, self.op.counts[plan.along])
         for element in filter(self._is_copied, self.op.inputs):
-            strips[element] = self._sliver(block, strips[element], block.scratch[element], rows)
+            strips[element] = self._sliver(block, strips[element], block.scratch[element])
         if (stage := block.scratch.get(self.body.total)) is not None:
             starts = [row * self.most_columns for row in range(plan.height)]
             output = replace(home, memory=stage, rows=starts, stride=1)
@@ -293,18 +311,17 @@ class _Kernel:
         if stage is not None:
             _copy(output, home, block.columns)
 
-    def _sliver(
-        self, block: _Block, strip: _Strip, buffer: ir.Value, rows: Sequence[Extent]
-    ) -> _Strip:
+    def _sliver(self, block: _Block, strip: _Strip, buffer: ir.Value) -> _Strip:
         """Copy an input whose rows are adjacent, so that its steps are adjacent too."""
-        starts, length = [build.arith("subi", row, rows[0]) for row in rows], self._sliver_length
-        mask = first_lanes(add(starts[-1], 1), length)
+        first, length = strip.rows[0], self._sliver_length
+        mask = first_lanes(add(build.arith("subi", strip.rows[-1], first), 1), length)
 
         def copy(step: ir.Value) -> None:
-            vector = load(strip.memory, add(strip.rows[0], strip.step(step)), 1, length, mask)
+            vector = load(strip.memory, add(first, strip.step(step)), 1, length, mask)
             store(vector, buffer, multiply(step, length))
 
         each(0, block.steps, 1, copy)
+        starts = [build.arith("subi", row, first) for row in strip.rows]
         return _Strip(buffer, starts, 0, partial(multiply, length))
 
     def _tile(
@@ -385,6 +402,13 @@ def _even_share(count: Extent, most: Extent) -> Extent:
     """Return the size, at least 1, of the fewest equal parts of `count` with at `most` each."""
     count = greatest(count, 1)
     return ceil_divide(count, ceil_divide(count, most))
+
+
+def _part(count: Extent, first: Extent, size: Extent) -> Extent:
+    """Return the length of a part of `count`. LLVM would copy the loops for an empty one."""
+    if isinstance(count, int) and isinstance(size, int) and count % size == 0:
+        return size
+    return greatest(least(size, build.arith("subi", count, first)), 1)
 
 
 def _copy(source: _Strip, target: _Strip, columns: Extent) -> None:
