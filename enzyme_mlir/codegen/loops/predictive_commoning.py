@@ -30,7 +30,7 @@ from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
 
 _LOAD, _STORE = "memref.load", "memref.store"
-_MAX_ACCESSES = 128
+_MAX_ACCESSES = 192
 MAX_SPAN = 8
 
 
@@ -118,16 +118,24 @@ def _place(facts: Dependences, op: ir.Operation, loop: ir.Operation) -> tuple[ob
 
 
 def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
-    """Carry a window of the chain's elements, or of what is yet to be added to them."""
-    bounds, stored = Range.of(loop), sorted(chain.positions(behaviour.STORES))
-    last = Element.of(min(chain.ahead, key=chain.ahead.__getitem__))
+    """Carry a window of the chain's elements, or of what is yet to be added to them.
+
+    Return the loop that replaces `loop`.
+    """
+    bounds, stored, type_ = Range.of(loop), sorted(chain.positions(behaviour.STORES)), chain.type
+    with build.before(loop):
+        nothing = [SUM.identity(type_)] * chain.span
+    loop = rewrite.rebuild(loop, [*loop.operands, *nothing], [type_] * chain.span)
+    body, last = walk.body(loop), Element.of(min(chain.ahead, key=chain.ahead.__getitem__))
     assert last is not None
-    type_ = chain.type
 
     def place(iv: ir.Value, position: int) -> tuple[ir.Value, list[ir.Value]]:
         iteration = build.arith("addi", iv, position)
         buffer, *indices = in_iterations([last.buffer, *last.indices], [loop], [iteration])
         return buffer, indices
+
+    def fill() -> list[ir.Value]:
+        return [buffers.fetch(*place(bounds.lower, x), type_) for x in range(chain.span)]
 
     def flush(value: ir.Value, iv: ir.Value, position: int) -> list[ir.Value]:
         at = place(iv, position)
@@ -139,23 +147,18 @@ def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
     def runs(least: int) -> ir.Value:
         return build.cmpi("uge", build.index(bounds.count()), least)
 
-    with build.before(loop):
-        inits = [SUM.identity(type_)] * chain.span
-        if not chain.only_adds:
-            places = [place(bounds.lower, x) for x in range(chain.span)]
-            first = build.if_else(runs(1), lambda: [buffers.load(*x) for x in places], inits.copy)
-            inits = list(first.results)
-    loop = rewrite.rebuild(loop, [*loop.operands, *inits], [type_] * chain.span)
-    body = walk.body(loop)
+    if not chain.only_adds:
+        with build.before(loop):
+            first = build.if_else(runs(1), fill, nothing.copy).results
+        for position, value in enumerate(first, len(loop.operands) - chain.span):
+            loop.operands[position] = value
     window = {x: body.add_argument(type_, loop.location) for x in range(chain.span)}
     for op, position in chain.ahead.items():
         if op.name in behaviour.STORES:
             window[position] = op.operands[0]
             op.erase()
-        elif position in window:
-            rewrite.replace(op, [window[position]])
-        elif chain.only_adds:
-            rewrite.replace(op, inits[:1])
+        elif position in window or chain.only_adds:
+            rewrite.replace(op, [window.get(position, nothing[0])])
         else:
             window[position] = op.result
     with build.before(end := walk.terminator(body)):
