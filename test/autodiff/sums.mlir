@@ -41,9 +41,9 @@ func.func @main(%x: memref<?x?xf64>, %dx: memref<?x?xf64>, %seed: f64) -> f64 {
 
 // -----
 
-// What the iterations read is overwritten later, so they can't run again: one tape holds them all.
+// What the iterations read is overwritten later, so they can't run again: a snapshot holds it.
 // CHECK-LABEL: func.func private @diffeoverwritten
-//       CHECK:   memref.alloc(%{{.*}}, %{{.*}}) : memref<?x?xf64>
+//       CHECK:   memref.alloc(%{{[^,]*}}) : memref<?xf64>
 //       CHECK:   scf.for
 func.func @overwritten(%x: memref<?xf64>, %n: index) -> f64 {
   %c0 = arith.constant 0 : index

@@ -31,7 +31,7 @@ func.func @overlapping(%x: memref<?xf64>, %y: memref<?xf64>, %n: index) {
   affine.for %i = 0 to %n {
     affine.for %j = 0 to affine_map<(i) -> (i)>(%i) {
       %v = affine.load %x[%j] : memref<?xf64>
-      // CHECK: :[[@LINE+1]]:{{.*}} taped f64 on a growing stack for the loops at lines [[@LINE-3]] and [[@LINE-2]], 8 bytes per iteration: it depends on the load at line [[@LINE-1]], whose value may be overwritten by the store at line [[@LINE+2]], if their buffers overlap
+      // CHECK: :[[@LINE+1]]:{{.*}} taped f64 on an indexed tape for the loops at lines [[@LINE-3]] and [[@LINE-2]], 8 bytes per iteration: it depends on the load at line [[@LINE-1]], whose value may be overwritten by the store at line [[@LINE+2]], if their buffers overlap
       %w = math.sin %v : f64
       affine.store %w, %y[%i] : memref<?xf64>
     }

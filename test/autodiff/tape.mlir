@@ -130,3 +130,76 @@ func.func @main(%x: memref<f64> {llvm.noalias}, %dx: memref<f64> {llvm.noalias},
       ret_activity = []} : (memref<f64>, memref<f64>, memref<9xf64>, memref<9xf64>) -> ()
   return
 }
+
+// -----
+
+// A triangle's tape is indexed by the induction variables. Two triangular loops get a table of rows.
+// CHECK-LABEL: func.func private @diffetriangles
+//       CHECK:   %[[BOX:.*]] = memref.alloc(%{{.*}}, %{{.*}}) : memref<?x?xf64>
+//       CHECK:   scf.for %[[I:.*]] = %c0
+//       CHECK:     scf.for %[[J:.*]] = %[[I]]
+//       CHECK:       memref.store %{{.*}}, %[[BOX]][%[[I]], %[[J]]]
+//       CHECK:   %[[STARTS:.*]] = memref.alloc(%{{.*}}, %{{.*}}) : memref<?x?xindex>
+//       CHECK:   %[[TOTAL:.*]] = scf.for
+//       CHECK:     memref.store %{{.*}}, %[[STARTS]]
+//       CHECK:   memref.alloc(%[[TOTAL]]) : memref<?xf64>
+//   CHECK-NOT:   enzyme.push
+//       CHECK:   return
+#same = affine_map<(i) -> (i)>
+func.func @triangles(%x: memref<f64>, %n: index) {
+  affine.for %i = 0 to %n {
+    affine.for %j = #same(%i) to %n {
+      %v = affine.load %x[] : memref<f64>
+      %w = math.sin %v : f64
+      affine.store %w, %x[] : memref<f64>
+    }
+  }
+  affine.for %i = 0 to %n {
+    affine.for %j = 0 to #same(%i) {
+      affine.for %k = 0 to #same(%j) {
+        %v = affine.load %x[] : memref<f64>
+        %w = math.sin %v : f64
+        affine.store %w, %x[] : memref<f64>
+      }
+    }
+  }
+  return
+}
+func.func @main(%x: memref<f64>, %dx: memref<f64>, %n: index) {
+  enzyme.autodiff @triangles(%x, %dx, %n) {activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>],
+      ret_activity = []} : (memref<f64>, memref<f64>, index) -> ()
+  return
+}
+
+// -----
+
+// A callee pushes one snapshot of the rows that it reads.
+// CHECK-LABEL: func.func private @diffecaller
+//       CHECK:   "enzyme.init"() : () -> !enzyme.Cache<tensor<4x?xf64>>
+//   CHECK-NOT:   Cache<f64>
+func.func private @rows(%a: memref<?x?xf64>, %first: index, %n: index, %zero: f64) -> f64 attributes {no_inline} {
+  %r = affine.for %i = 0 to %n iter_args(%s = %zero) -> f64 {
+    %t = affine.for %k = 0 to 4 iter_args(%p = %s) -> f64 {
+      %u = affine.for %j = 0 to %n iter_args(%q = %p) -> f64 {
+        %v = affine.load %a[%k + symbol(%first), %j] : memref<?x?xf64>
+        %w = math.sin %v : f64
+        %next = arith.addf %q, %w : f64
+        affine.yield %next : f64
+      }
+      affine.yield %u : f64
+    }
+    affine.yield %t : f64
+  }
+  return %r : f64
+}
+func.func @caller(%a: memref<?x?xf64>, %first: index, %n: index) {
+  %zero = arith.constant 0.0 : f64
+  %r = call @rows(%a, %first, %n, %zero) : (memref<?x?xf64>, index, index, f64) -> f64
+  memref.store %r, %a[%first, %first] : memref<?x?xf64>
+  return
+}
+func.func @main(%a: memref<?x?xf64>, %da: memref<?x?xf64>, %first: index, %n: index) {
+  enzyme.autodiff @caller(%a, %da, %first, %n) {activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>,
+      #enzyme<activity enzyme_const>], ret_activity = []} : (memref<?x?xf64>, memref<?x?xf64>, index, index) -> ()
+  return
+}

@@ -1,4 +1,5 @@
 """A load is repeated in the reverse sweep only if nothing overwrites its element in between.
+Otherwise the element is taped, and only once if it is read often.
 
 Each nest is a Python function. On complex arrays it gives derivatives, and traced it gives MLIR.
 """
@@ -7,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from asking import ask, expanded, reverse
+from asking import ask, reverse
 from llvm_effort import unoptimised
 from numpy.testing import assert_allclose
 
@@ -168,6 +169,76 @@ def mixed_product(a, b, n, loop):
                 b[i, j] += a[k, i] * b[k, j] * 0.1
 
 
+def burgers(a, b, n, loop):
+    """A stencil, whose loads share a snapshot at each step."""
+    for _ in loop(0, 2):
+        for i in loop(1, n - 1):
+            for j in loop(1, n - 1):
+                b[i, j] = a[i, j] * a[i, j + 1] - a[i - 1, j] * a[i + 1, j - 1]
+        for i in loop(1, n - 1):
+            for j in loop(1, n - 1):
+                a[i, j] = b[i, j]
+
+
+def reflections(a, b, n, loop):
+    """As in Levinson's recursion, two loops read a growing row in opposite directions."""
+    for k in loop(1, n):
+        for i in loop(0, k):
+            b[0, i] = a[0, i] * a[1, i]
+        for i in loop(0, k):
+            b[1, i] = a[0, k - i - 1] * a[2, i]
+        for i in loop(0, k):
+            a[0, i] = b[0, i] + b[1, i]
+
+
+def tridiagonal(a, b, n, loop):
+    """Quotients are stored, and read by two loops, before the next system overwrites them."""
+    for c in loop(1, n):
+        for i in loop(1, n):
+            b[0, i] = a[c, i] / (b[0, i - 1] + 1.0)
+        for i in loop(1, n):
+            b[c, n - i - 1] -= b[0, n - i] * a[c, i]
+
+
+def flat(a, b, n, loop):
+    """The first row holds a matrix, whose rows are `n - 3` apart."""
+    for _ in loop(0, n):
+        for i in loop(0, 2):
+            for j in loop(0, 2):
+                b[i, j] += a[0, i * (n - 3) + j] * a[1, j]
+    a[0, 0] = b[0, 0]
+
+
+def banded(a, b, n, loop):
+    """A box around the band would be mostly empty."""
+    for _ in loop(0, n):
+        for i in loop(0, n - 1):
+            for j in loop(i, i + 2):
+                b[i, j] += a[i, j] * a[i, j]
+    a[0, 0] = b[0, 0]
+
+
+def tetrahedron(a, b, n, loop):
+    for i in loop(0, n):
+        for j in loop(i, n):
+            for k in loop(i + 1, j):
+                a[i, j] = a[i, j] * b[j, k]
+
+
+def never_run(a, b, n, loop):
+    """The bounds inside a loop without iterations may be anything."""
+    for _ in loop(n, N):
+        for k in loop(0, n * 2**25 * 2**25):
+            b[0, 0] += a[0, k] * a[0, k]
+    a[0, 0] = b[0, 0]
+
+
+def roots(a, b, n, loop):
+    for i in loop(0, n):
+        for j in loop(0, n):
+            a[i, j] = np.sqrt(a[i, j])
+
+
 def crossed(a, b, n, loop):
     for i in loop(1, n):
         b[i - 1, 0] = a[i, 0] * a[i, 0]
@@ -175,25 +246,40 @@ def crossed(a, b, n, loop):
 
 NESTS = [elimination, cholesky, substitution, wavefront, overwritten_later, repeated]
 NESTS += [triangular_product, squared_back, correlation, mixed_product]
+NESTS += [burgers, reflections, tridiagonal, flat, banded, tetrahedron, never_run, roots]
 CALL = f"func.call @callee(%a, %b) : ({M}, {M}) -> ()\n"
+BRANCH = f"""%c0 = arith.constant 0 : index
+%rows = memref.dim %a, %c0 : {M}
+%any = arith.cmpi ne, %rows, %c0 : index
+scf.if %any {{\n{body(squared_back)}\n}}"""
 CASES = {
     **{nest.__name__: (nest, body(nest)) for nest in NESTS},
     "called": (elimination, CALL),
     "called_twice": (twice, 2 * CALL),
     "checkpointed": (cholesky, body(cholesky, CHECKPOINTED)),
+    "in_branch": (squared_back, BRANCH),
 }
 CALLEE = function("callee", body(elimination), " attributes {no_inline}")
 
 
 @pytest.fixture(scope="module")
-def gradients():
-    source = CALLEE
+def compiled():
+    """Return the gradients, and what the remarks say of the tape of each case."""
+    source, owners = CALLEE, []
     for name, (_, ops) in CASES.items():
-        source = ask(
-            source + function(name, ops), "autodiff", "dup dup", callee=name, name=f"d{name}"
-        )
+        owners += ["callee"] * (source.count("\n") - len(owners))
+        source += function(name, ops)
+        source = ask(source, "autodiff", "dup dup", callee=name, name=f"d{name}")
+        owners += [name] * (source.count("\n") - len(owners))
     with unoptimised():
-        yield enzyme_mlir.compile(source)
+        with remarks.collecting() as found:
+            program = enzyme_mlir.compile(source)
+        tapes = {name: set() for name in owners}
+        for position, message in found:
+            if tape := re.match(r"taped f64 .n an? \w* ?(snapshot|tape|stack)(.*?), 8 by", message):
+                loops = len(re.findall(r"\d+", tape[2]))
+                tapes[owners[position.line - 1]].add(f"{tape[1]} {loops}")
+        yield program, tapes
 
 
 def check(nest, gradient, is_aliased=False):
@@ -211,8 +297,8 @@ def check(nest, gradient, is_aliased=False):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_gradient_agrees_with_a_complex_step(gradients, name):
-    check(CASES[name][0], gradients[f"d{name}"])
+def test_the_gradient_agrees_with_a_complex_step(compiled, name):
+    check(CASES[name][0], compiled[0][f"d{name}"])
 
 
 def test_arguments_that_overlap_are_not_told_apart():
@@ -221,48 +307,26 @@ def test_arguments_that_overlap_are_not_told_apart():
         check(crossed, reverse(function("f", body(crossed)), "dup dup"), is_aliased=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "depths"),
-    [("elimination", {2}), ("cholesky", {1, 2}), ("called", {2}), ("repeated", {3, 4})],
-)
-def test_what_survives_is_not_taped(name, depths):
-    """The remarks tell for how many loops each value is saved."""
-    with remarks.collecting() as found:
-        expanded(ask(CALLEE + function("f", CASES[name][1]), "autodiff", "dup dup"))
-    loops = [re.search(r"^taped f64 .*? at lines? (.*?), 8 bytes", x.message) for x in found]
-    assert {len(re.findall(r"\d+", x[1])) for x in loops if x} == depths
+TAPES = {
+    "elimination": {"tape 2"},
+    "cholesky": {"tape 2"},
+    "callee": {"stack 2"},
+    "repeated": {"tape 2", "tape 3", "snapshot 1"},
+    "triangular_product": {"snapshot 0"},
+    "squared_back": {"snapshot 0"},
+    "correlation": {"snapshot 0"},
+    "burgers": {"snapshot 1"},
+    "reflections": {"snapshot 1"},
+    "tridiagonal": {"snapshot 1"},
+    "flat": {"snapshot 0"},
+    "banded": {"tape 3"},
+    "tetrahedron": {"tape 3"},
+    "roots": set(),
+    "in_branch": set(),
+}
+"""How the floats of a case are saved, and for how many loops."""
 
 
-@pytest.mark.parametrize("name", ["triangular_product", "squared_back", "correlation"])
-def test_what_is_read_as_it_came_is_copied_once(name):
-    with remarks.collecting() as found:
-        enzyme_mlir.compile(ask(function("f", CASES[name][1]), "autodiff", "dup dup"))
-    taped = [x.message.partition(":")[0] for x in found if x.message.startswith("taped")]
-    assert taped == ["taped the whole buffer, once"]
-
-
-def test_an_argument_is_not_copied_for_each_of_many_calls():
-    """They might each work on a part of it, and at the same time."""
-    source = ask(function("f", body(correlation)), "autodiff", "dup dup", name="gradient")
-    source += f"""func.func @many(%a: {M}, %da: {M}, %b: {M}, %db: {M}, %n: index) {{
-      affine.for %i = 0 to %n {{
-        func.call @gradient(%a, %da, %b, %db) : ({M}, {M}, {M}, {M}) -> ()
-      }}
-      return
-    }}"""
-    with remarks.collecting() as found:
-        enzyme_mlir.compile(source)
-    assert not any("whole buffer" in x.message for x in found)
-
-
-def test_an_argument_is_not_copied_for_a_row_that_the_caller_picks():
-    def one_row(a, b, n, loop):
-        for _ in loop(0, n):
-            for j in loop(0, n):
-                for k in loop(0, n):
-                    b[j, k] += a[n - 1, k] * a[n - 1, j]
-        a[n - 1, 0] = b[0, 0]
-
-    with remarks.collecting() as found:
-        enzyme_mlir.compile(ask(function("f", body(one_row)), "autodiff", "dup dup"))
-    assert not any("whole buffer" in x.message for x in found)
+@pytest.mark.parametrize("name", TAPES)
+def test_each_value_is_taped_at_most_once(compiled, name):
+    assert compiled[1][name] == TAPES[name]

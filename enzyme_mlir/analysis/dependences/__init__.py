@@ -180,10 +180,23 @@ class Dependences:
         pairs = product(ours, theirs)
         return not any(self.depends(x, y, loop) or self.depends(y, x, loop) for x, y in pairs)
 
-    def overwriter(self, load: ir.Operation, writes: Iterable[ir.Operation]) -> ir.Operation | None:
-        """Return the first of `writes` that may ever write an element that `load` has read."""
+    def overwriter(
+        self,
+        access: ir.Operation,
+        writes: Iterable[ir.Operation],
+        loop: ir.Operation | None = None,
+        earlier: bool = False,
+    ) -> ir.Operation | None:
+        """Return the first of `writes` that may write an element after `access` has touched it.
+
+        With `earlier`, it is before. Given a `loop`, both are in one run of the block around it.
+        """
         self.allow(_ACCESS_BUDGET)
-        return next((x for x in writes if not self.spend(1) or self.depends(load, x)), None)
+        for write in writes:
+            source, sink = (write, access) if earlier else (access, write)
+            if not self.spend(1) or self.depends(source, sink, loop):
+                return write
+        return None
 
     def repeats(self, write: ir.Operation, loop: ir.Operation) -> bool:
         """Whether two iterations of `loop` may have equal subscripts in `write`."""
@@ -307,7 +320,7 @@ class Dependences:
     def _follows(self, a: Access, b: Access, outermost: int) -> bool:
         """Whether `b` may meet `a` later, within one run of the scope of this depth."""
         shared = a.scope.shared_with(b.scope)
-        is_after = b.position >= a.position or b.op in walk.ancestors(a.op)
+        is_after = (b.position >= a.position and b is not a) or b.op in walk.ancestors(a.op)
         ways: list[tuple[int, Scope | None]] = [(shared.depth, None)] * is_after
         loops = {scope.loop for scope in b.scope.outwards() if scope.depth > outermost} - {None}
         ways += [(x.depth - 1, x) for x in a.scope.outwards() if x.loop in loops]

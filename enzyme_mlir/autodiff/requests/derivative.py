@@ -19,7 +19,7 @@ from enzyme_mlir.autodiff.prepare.globals import get_global, pass_globals
 from enzyme_mlir.autodiff.prepare.inline import move_body
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.prepare.punning import guard_types
-from enzyme_mlir.autodiff.reverse import loop_preparation, snapshots
+from enzyme_mlir.autodiff.reverse import loop_preparation
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, ReverseMode
 from enzyme_mlir.autodiff.rules.stablehlo.custom_calls import tell_varied
 from enzyme_mlir.autodiff.workspace import Workspace
@@ -58,7 +58,6 @@ class Builder:
         tell_varied(workspace, primal, varied)
         if request.mode is Mode.REVERSE:
             loop_preparation.prepare_for_reverse(workspace, primal)
-            snapshots.read_from_snapshots(workspace, primal, request.callee)
         seeded = requests.DUPLICATED if request.mode is Mode.FORWARD else requests.ACTIVE
         results = _positions(request.ret_activity, self.type.results, seeded)
         self.activity = workspace.activity(primal, Marks(varied, results))

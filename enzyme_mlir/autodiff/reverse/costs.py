@@ -7,13 +7,16 @@ from math import prod
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.polynomials import Polynomial, Symbol
 from enzyme_mlir.ir import types
 
 # In units where saving and restoring one byte is 5.
 _BYTE = 5
 _ARITHMETIC = 1
-_RELOAD = 2
+RELOAD = 2
+_DIVISION = 8
 _TRANSCENDENTAL = 15
+_ALLOCATION = 1000
 _CHEAP_MATH = frozenset({"math.absf", "math.copysign", "math.fma"})
 
 UNKNOWN_COUNT = 32
@@ -29,14 +32,36 @@ def saving(type_: ir.Type) -> int:
     return _BYTE * size_in_bytes(type_)
 
 
+def copying(element: ir.Type, count: int, is_stacked: bool) -> int:
+    """Return the cost of a snapshot. One that goes on a stack is allocated and copied again."""
+    once = (saving(element) + RELOAD) * count
+    return 2 * once + _ALLOCATION if is_stacked else once
+
+
+def guess(count: Polynomial) -> int:
+    """Return a guess for a trip count or an extent, of at least 1."""
+    terms = (k * prod(map(_guess, x)) for x, k in count.terms.items() if k > 0)
+    return sum(terms) or (UNKNOWN_COUNT if count.constant is None else 1)
+
+
+def _guess(symbol: Symbol) -> int:
+    if symbol.operation in ("minsi", "maxsi"):
+        return (min if symbol.operation == "minsi" else max)(map(guess, symbol.operands))
+    if "div" in symbol.operation and symbol.operands[1].constant:
+        return max(guess(symbol.operands[0]) // guess(symbol.operands[1]), 1)
+    return UNKNOWN_COUNT
+
+
 def repeating(op: ir.Operation, type_: ir.Type) -> int:
     """Return the cost of running a load or a pure op again, for its result of `type_`."""
     if op.name in behaviour.LOADS:
-        return _RELOAD * _elements(type_)
+        return RELOAD * _elements(type_)
     if not len(op.operands) or types.is_handle(type_):
         return 0
     if behaviour.dialect(op.name) in ("math", "complex") and op.name not in _CHEAP_MATH:
         return _TRANSCENDENTAL * _elements(type_)
+    if op.name == "arith.divf":
+        return _DIVISION * _elements(type_)
     return _ARITHMETIC * _elements(type_) if types.is_differentiable(type_) else 0
 
 

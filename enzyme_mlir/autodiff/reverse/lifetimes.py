@@ -34,6 +34,7 @@ class Lifetimes:
     def __init__(self, aliasing: Aliasing, stable: Stable, replays: Summaries[bool]) -> None:
         self._aliasing = aliasing
         self.dependences = Dependences(aliasing)
+        self.knows, self.position = aliasing.knows, aliasing.position
         self._stable = stable
         self._entry = walk.body(aliasing.function)
         self.adopted: set[ir.Operation] = set()
@@ -61,7 +62,7 @@ class Lifetimes:
     ) -> str | None:
         """Return why the reverse sweep cannot find what `op` found or left in `handle`, if so.
 
-        With `by_element`, only the elements count that the load `op` reads.
+        With `by_element`, only the elements count that the load or store `op` touches.
         """
         if not self._aliasing.knows(op, handle) or types.is_stack(handle.type):
             return "may have changed by the reverse sweep"
@@ -82,10 +83,8 @@ class Lifetimes:
         proviso = "" if is_same else ", if their buffers overlap"
         return f"may be overwritten by {describe(writer)}{proviso}"
 
-    def _overwriter(
-        self, load: ir.Operation, writers: Iterator[ir.Operation]
-    ) -> ir.Operation | None:
-        """Return one of `writers` that may change an element that `load` has read.
+    def _overwriter(self, op: ir.Operation, writers: Iterator[ir.Operation]) -> ir.Operation | None:
+        """Return one of `writers` that may change an element that `op` has touched.
 
         The reverse sweep writes primal memory to replay checkpointed loops. But it puts back only
         what was there after the ops that it has yet to undo, so that changes no such element.
@@ -94,9 +93,26 @@ class Lifetimes:
         if (last := next(writers, None)) is not None or not stores:
             return last
         for store in stores:
-            if not (self._is_by_index(load) and self._is_by_index(store)):
+            if not (self._is_by_index(op) and self._is_by_index(store)):
                 return store
-        return self.dependences.overwriter(load, stores)
+        return self.dependences.overwriter(op, stores)
+
+    def is_intact(self, op: ir.Operation, edge: ir.Operation, after: bool) -> bool:
+        """Whether what `op` loads or stores is in its buffer just before `edge`, or `after` it.
+
+        `edge` is a loop around `op`, or comes before or after one in the same block.
+        """
+        aliasing, facts = self._aliasing, self.dependences
+        if not self._is_by_index(op):
+            return False
+        own, memory = walk.holder(op, edge.block), facts.accesses_in(op)[0].memory
+        first, last = (own, edge) if after else (edge, own)
+        start, stop = self.position(first), self.position(walk.terminator(walk.body(last)))
+        stores = list(islice(aliasing.writers(memory, start, stop), _MAX_STORES))
+        is_freed = any(start < self.position(x) < stop for x in self._frees_of(memory))
+        if is_freed or len(stores) == _MAX_STORES or not all(map(self._is_by_index, stores)):
+            return False
+        return facts.overwriter(op, stores, own, earlier=not after) is None
 
     def _is_by_index(self, op: ir.Operation) -> bool:
         """Whether `op` accesses elements of a buffer, which no rule has replaced since."""

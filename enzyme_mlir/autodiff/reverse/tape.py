@@ -1,7 +1,8 @@
 """The planner: how each primal value that the reverse sweep uses gets there.
 
 A value is reused if it is still in scope. Any other is recomputed from its operands, reloaded if
-its element is never overwritten, or saved. A minimum cut through the data flow picks the mix.
+its element is never overwritten, read from a snapshot that it shares with others, or saved. A
+minimum cut through the data flow picks the mix.
 """
 
 from __future__ import annotations
@@ -15,10 +16,12 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences import describe
-from enzyme_mlir.analysis.joins import Range, controls
+from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff.reverse import costs, tape_remarks
+from enzyme_mlir.autodiff.reverse.indexed_tapes import IndexedTapes
 from enzyme_mlir.autodiff.reverse.lifetimes import Lifetimes
 from enzyme_mlir.autodiff.reverse.mincut import INFINITE, SINK, SOURCE, Network
+from enzyme_mlir.autodiff.reverse.snapshots import Snapshot, Snapshots
 from enzyme_mlir.ir import buffers, build, llvm, rewrite, types, walk
 
 
@@ -77,12 +80,18 @@ class Planner:
         self.sweep = ops[ops.index(self.top.anchor) :] if self.combined else ops
         self.derivatives = {*inputs, *(result for op in self.sweep for result in op.results)}
         self.partials: set[ir.Operation] = set()
+        self.considered: list[ir.Value] = []
         self.saved: set[ir.Value] = set()
+        self.recomputed: set[ir.Value] = set()
         self.obstacles: dict[ir.Value, str | None] = {}
         """Why each value that was considered cannot be had again, if it cannot."""
         self.causes: dict[ir.Value, ir.Value] = {}
         """For a value that depends on some with an obstacle, one of those."""
         self.weights: dict[ir.Block, int] = {entry: 1}
+        self.tapes = IndexedTapes(lifetimes.dependences.model, entry, self.combined)
+        self.snapshots = Snapshots(self.tapes, lifetimes, self.weight)
+        self.readers: dict[ir.Value, ir.Operation] = {}
+        """The op that reads a value from memory, which stands in for its definition."""
 
     def run(self) -> None:
         self.offer_partials()
@@ -92,11 +101,16 @@ class Planner:
             for position, operand in enumerate(op.operands)
             if self.scope_of(operand) is not None
         ]
-        self.choose(list(dict.fromkeys(value for _, _, value in uses)))
+        wanted = list(dict.fromkeys(value for _, _, value in uses))
+        self.choose(wanted)
+        if self.find_readers(wanted):
+            self.causes.clear()
+            self.choose(wanted)
         for op, position, value in uses:
             for missing in post_order([value], self.ingredients):
                 self.provide(missing, op)
             op.operands[position] = self.available(value)
+        self.finish()
 
     def reverse_ops(self) -> list[ir.Operation]:
         top = self.top.reverse
@@ -145,32 +159,109 @@ class Planner:
                 op.move_before(walk.terminator(scope.forward))
                 self.partials.add(op)
 
-    def choose(self, wanted: Sequence[ir.Value]) -> None:
-        """Decide what to save. A value has two nodes: it is recomputed, and it is available."""
+    def choose(self, wanted: Sequence[ir.Value], offers: Sequence[Snapshot] = ()) -> list[Snapshot]:
+        """Decide what to save, and return the `offers` that pay.
+
+        A value has two nodes: it is recomputed, and it is available. The node of a snapshot takes
+        the place of the source for its members, which cost nothing more once it is paid for.
+        """
         network = Network()
         nodes: dict[ir.Value, tuple[int, int]] = {}
+        taken = {snapshot: network.node() for snapshot in offers}
+        copies = {x.value: node for snapshot, node in taken.items() for x in snapshot.members}
+        for snapshot, node in taken.items():
+            network.connect(SOURCE, node, self.snapshots.cost(snapshot))
+        leaves, self.saved = copies.keys() - self.recomputed, set()
 
         def operands(value: ir.Value) -> list[ir.Value]:
-            if value not in self.obstacles:
-                self.obstacles[value] = self.obstacle(value)
-            return [] if self.obstacles[value] else self.ingredients(value)
+            return [] if self.obstacle(value) or value in leaves else self.ingredients(value)
 
-        for value in post_order(wanted, operands):
+        self.considered = post_order(wanted, operands)
+        for value in self.considered:
             recomputed, available = nodes[value] = network.node(), network.node()
-            weight = self.weight(walk.block_of(value))
-            cost = INFINITE if self.obstacles[value] else self.recompute_cost(value) * weight
-            network.connect(SOURCE, recomputed, cost)
+            weight, is_lost = self.weight(walk.block_of(value)), self.obstacle(value)
+            cost = INFINITE if is_lost or value in leaves else self.recompute_cost(value) * weight
+            network.connect(copies.get(value, SOURCE), recomputed, cost)
             network.connect(recomputed, available, costs.saving(value.type) * weight)
             for operand in operands(value):
                 network.connect(nodes[operand][1], recomputed, INFINITE)
-                if self.obstacles[operand] or operand in self.causes:
+                if self.obstacle(operand) or operand in self.causes:
                     self.causes.setdefault(value, self.causes.get(operand, operand))
         for value in wanted:
             network.connect(nodes[value][1], SINK, INFINITE)
         side = network.sink_side()
         self.saved = {x for x, (made, had) in nodes.items() if had in side and made not in side}
+        self.recomputed = {x for x, (made, _) in nodes.items() if made in side}
+        return [snapshot for snapshot, node in taken.items() if node in side]
+
+    def find_readers(self, wanted: Sequence[ir.Value]) -> bool:
+        """Have costly values read from where the program left them, or from snapshots that pay.
+
+        Return whether what to save must be chosen again.
+        """
+        worth: dict[ir.Operation, int] = {}
+        for value in filter(_is_scalar, self.considered):
+            op, weight = walk.definer(value), self.weight(walk.block_of(value))
+            is_lost = value not in self.recomputed
+            cost = costs.saving(value.type) if is_lost else self.recompute_cost(value)
+            if op is not None and op.name == "memref.load" and self.obstacle(value):
+                if self.lifetimes.knows(op, op.operands[0]):
+                    worth[op] = cost * weight
+            elif cost > costs.RELOAD and (store := self.store_of(value)) is not None:
+                if self.can_reload(store):
+                    with build.after(store):
+                        load = buffers.load(store.operands[1], list(store.operands)[2:])
+                    self.read_by(value, load.owner.operation)
+                else:
+                    worth[store] = cost * weight
+        offers = self.snapshots.offer(worth)
+        for snapshot in self.choose(wanted, offers) if offers else ():
+            first = min((x.value for x in snapshot.members), key=lambda x: not self.obstacle(x))
+            for value, reader in self.snapshots.take(snapshot, self.reason(first)).items():
+                self.read_by(value, reader)
+        return bool(offers or self.readers)
+
+    def store_of(self, value: ir.Value) -> ir.Operation | None:
+        """Return a store of `value` in its own block, which the derivative will keep."""
+        stores = [
+            op
+            for op in walk.users(value)
+            if op.name == "memref.store" and op.operands[0] == value
+            if op.block == walk.block_of(value) and behaviour.UNNEEDED_MARK not in op.attributes
+            if self.lifetimes.knows(op, op.operands[1])
+        ]
+        return max(stores, key=self.lifetimes.position, default=None)
+
+    def can_reload(self, store: ir.Operation) -> bool:
+        """Whether what `store` leaves lasts, and its place can be found with nothing more saved."""
+        _, buffer, *indices = store.operands
+        place = [x for x in (buffer, *indices) if self.scope_of(x) is not None]
+        needed = post_order(place, lambda x: [] if self.obstacle(x) else self.ingredients(x))
+        if any(self.obstacle(x) and x not in self.saved for x in needed):
+            return False
+        return self.lifetimes.obstacle(buffer, store, by_element=True) is None
+
+    def read_by(self, value: ir.Value, reader: ir.Operation) -> None:
+        self.readers[value], self.obstacles[value] = reader, None
+
+    def finish(self) -> None:
+        for reader in self.readers.values():
+            reader.erase()
+        with build.before(walk.terminator(self.top.reverse)):
+            for tape in map(behaviour.viewed, self.tapes.buffers):
+                if tape.owner.name == "memref.alloc":
+                    buffers.free(tape)
+
+    def source(self, value: ir.Value) -> ir.Operation | None:
+        """Return the op that computes `value` again."""
+        return self.readers.get(value) or walk.definer(value)
 
     def obstacle(self, value: ir.Value) -> str | None:
+        if value not in self.obstacles:
+            self.obstacles[value] = self.find_obstacle(value)
+        return self.obstacles[value]
+
+    def find_obstacle(self, value: ir.Value) -> str | None:
         op, block = walk.definer(value), walk.block_of(value)
         if value in self.scopes[block].known:
             return None
@@ -179,13 +270,15 @@ class Planner:
                 return "is an argument, which the reverse sweep is not given"
             return f"is carried by {describe(block.owner.operation)}"
         if op.name in behaviour.LOADS and not llvm.is_volatile(op):
+            if op.operands[0] in self.tapes.buffers:
+                return None
             return self.lifetimes.obstacle(op.operands[0], op, by_element=True)
         if len(op.regions) or op.name in costs.NEVER_REPEATED or not behaviour.is_pure(op):
             return f"comes from {describe(op)}, which is not run again"
         return None
 
     def recompute_cost(self, value: ir.Value) -> int:
-        op = walk.definer(value)
+        op = self.source(value)
         if op is None or op in self.partials or value in self.scopes[op.block].known:
             return 0
         return costs.repeating(op, value.type)
@@ -206,15 +299,17 @@ class Planner:
     def weight(self, block: ir.Block) -> int:
         """Return a guess of how often `block` runs."""
         if block not in self.weights:
-            owner = block.owner.operation
-            count = Range.of(owner).static_count() if owner.name == "scf.for" else None
+            owner, count = block.owner.operation, None
+            if owner.name == "scf.for" and (count := Range.of(owner).static_count()) is None:
+                most = self.tapes.most_iterations(owner)
+                count = None if most is None else costs.guess(most)
             count = 1 if owner.name == "scf.if" else costs.UNKNOWN_COUNT if count is None else count
             self.weights[block] = min(max(count, 1) * self.weight(owner.block), 1 << 200)
         return self.weights[block]
 
     def ingredients(self, value: ir.Value) -> list[ir.Value]:
         """Return the values that recomputing `value` needs and that are not simply reused."""
-        op = walk.definer(value)
+        op = self.source(value)
         if op is None or value in self.saved or value in self.scopes[op.block].known:
             return []
         return [operand for operand in op.operands if self.scope_of(operand) is not None]
@@ -232,49 +327,29 @@ class Planner:
             if value in self.saved:
                 scope.known[value] = self.save(value, scope)
                 return
-            op = walk.definer(value)
+            op = self.source(value)
             assert op is not None
             copy = rewrite.clone(op, {operand: self.available(operand) for operand in op.operands})
         if op.name in behaviour.LOADS:
             self.lifetimes.keep(op.operands[0])
-        scope.known[value] = copy.results[list(op.results).index(value)]
+        position = 0 if value in self.readers else ir.OpResult(value).result_number
+        scope.known[value] = copy.results[position]
 
     def save(self, value: ir.Value, scope: Scope) -> ir.Value:
         """Save `value` in the forward sweep, and build what restores it here."""
-        type_, loops = value.type, self.counted_loops(scope)
-        if loops is None or types.is_dynamic(type_) or not _fits_in_buffer(type_):
+        type_, nest = value.type, self.tapes.nest(scope.forward)
+        if nest is None or types.is_dynamic(type_) or not _fits_in_buffer(type_):
             return self.save_on_stack(value, scope)
-        extents = types.shape(type_)
-        on_heap = bool(loops or extents)
         with build.before(walk.holder(scope.owner, self.top.forward)):
-            counts = [Range.of(loop.owner).count() for loop in loops]
-            name = "memref.alloc" if on_heap else "memref.alloca"
-            tape = buffers.allocate_lanes(extents, counts, types.element(type_), name)
-        if on_heap:
-            with build.before(walk.terminator(self.top.reverse)):
-                buffers.free(tape)
+            tape = self.tapes.allocate(nest, types.shape(type_), types.element(type_), True)
         with build.after_definition(value):
-            iterations = [Range.of(x.owner).iteration(x.forward.arguments[0]) for x in loops]
-            tape_remarks.mark(buffers.write(value, tape, iterations), self.reason(value))
-        return buffers.fetch(tape, [x.iteration for x in loops if x.iteration is not None], type_)
-
-    def counted_loops(self, scope: Scope) -> list[Scope] | None:
-        """Return the loops around a scope, if a tape for them all can be allocated first."""
-        if not self.combined:
-            return None
-        loops: list[Scope] = []
-        while scope is not self.top:
-            if (owner := scope.owner).name == "scf.for":
-                # An inner loop that never runs may have a step of zero.
-                bounds, is_nested = controls(owner), owner.block != self.top.forward
-                may_stall = is_nested and (walk.constant_int(bounds[2]) or 0) <= 0
-                if may_stall or any(map(self.scope_of, bounds)):
-                    return None
-                loops.append(scope)
-            elif owner.name != "scf.if" or loops:
-                return None
-            scope = self.scopes[owner.block]
-        return loops[::-1]
+            tape_remarks.mark(
+                buffers.write(value, tape, self.tapes.place(nest)), self.reason(value)
+            )
+        loops = [self.scopes[walk.body(loop)] for loop in nest]
+        ivs = [x.known[x.forward.arguments[0]] for x in loops]
+        iterations = [x.iteration for x in loops if x.iteration is not None]
+        return buffers.fetch(tape, self.tapes.layout(nest).place(ivs, iterations), type_)
 
     def save_on_stack(self, value: ir.Value, scope: Scope) -> ir.Value:
         stack = self.new_stack(value.type)
@@ -287,6 +362,10 @@ class Planner:
         push.move_before(walk.terminator(scope.forward))
         with build.at_start(scope.reverse):
             return buffers.pop(stack.reverse)
+
+
+def _is_scalar(value: ir.Value) -> bool:
+    return _fits_in_buffer(value.type) and not types.is_tensor(value.type)
 
 
 def _fits_in_buffer(type_: ir.Type) -> bool:

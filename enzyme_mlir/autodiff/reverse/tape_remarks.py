@@ -74,6 +74,10 @@ def _describe(op: ir.Operation, is_checkpoint: bool) -> str:
     around, home = list(walk.ancestors(op)), walk.block_of(tape).owner.operation
     around = around[: around.index(home)][::-1]
     loops = [x for x in around if x.name != "scf.if"]
+    if any(remarks.is_scaffolding(x.location) for x in loops):
+        outer = [x for x in loops if not remarks.is_scaffolding(x.location)]
+        size = _size(value.type, 1, "element", *["iteration"] * bool(outer))
+        return f"{value.type} in a snapshot{_for(outer)}, {size}"
     counts = [Range.of(x).static_count() if x.name == "scf.for" else None for x in loops]
     if is_checkpoint and buffers.DEPTH_MARK in op.attributes and loops:
         counts[-1] = ir.IntegerAttr(op.attributes[buffers.DEPTH_MARK]).value
