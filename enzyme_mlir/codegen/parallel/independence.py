@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 from mlir import ir
 
@@ -31,16 +32,14 @@ class Independence:
     sums: list[ir.Value]
     """The buffers that iterations only add to, in any order."""
     written: list[ir.Value]
-    read: list[ir.Value]
-    """The other buffers that the loop uses."""
+    rivals: list[tuple[ir.Value, ir.Value]]
+    """Each of those with each other buffer of the loop that it may overlap."""
 
     def tests(self) -> list[ir.Value]:
         """Build the conditions of that proviso."""
         found = [has_distinct_elements(x) for x in self.written if x not in self.sums]
-        spans = list(map(Span.of, self.written + self.read)) if self.written else []
-        for position, span in enumerate(spans[: len(self.written)], 1):
-            found += map(span.is_apart_from, spans[position:])
-        return found
+        span = cache(Span.of)
+        return found + [span(ours).is_apart_from(span(theirs)) for ours, theirs in self.rivals]
 
 
 def independence_of(loop: ir.Operation, aliasing: Aliasing) -> Independence:
@@ -64,7 +63,9 @@ def independence_of(loop: ir.Operation, aliasing: Aliasing) -> Independence:
         if all(is_invariant(x, loop) for x in list(op.operands)[1:]):
             raise Declined(f"{describe(op)} has one element for all iterations")
     written, read = ([x for x in accesses if bool(stores[x]) == kind] for kind in (True, False))
-    return Independence(fold, terms, sums, written, read)
+    pairs = ((x, y) for k, x in enumerate(written, 1) for y in written[k:] + read)
+    rivals = [(x, y) for x, y in pairs if aliasing.memory(x).may_alias(aliasing.memory(y))]
+    return Independence(fold, terms, sums, written, rivals)
 
 
 def _require_sum(dependence: Dependence, ops: list[ir.Operation]) -> None:

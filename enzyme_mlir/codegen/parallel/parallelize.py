@@ -27,6 +27,7 @@ from enzyme_mlir.analysis.reductions import additions_in
 from enzyme_mlir.autodiff.batch.batch_mode import LANE_LOOP
 from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
+from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.codegen.nests.emission import MINOR
 from enzyme_mlir.codegen.outer_vectorization import cost_model, widen
@@ -88,7 +89,7 @@ def _draft(loop: ir.Operation, facts: Callable[[], ScratchBuffers], target: Targ
     lanes = cost_model.lanes(target)
     _check_form(loop, lanes)
     _check_effects(loop, facts().aliasing)
-    scratch, aliasing = facts().of(loop), facts().aliasing.module
+    scratch, aliasing = facts().of(loop), facts().aliasing
     draft = _Draft(loop, scratch, aliasing)
     try:
         if (reason := draft.version(lanes, target)) is None:
@@ -137,10 +138,8 @@ def _check_effects(loop: ir.Operation, facts: Aliasing) -> None:
 class _Draft:
     """A function that holds a copy of a loop, with its callees and its scratch buffers inside."""
 
-    def __init__(
-        self, loop: ir.Operation, scratch: Sequence[ir.Operation], aliasing: ModuleAliasing
-    ) -> None:
-        self._original, self._aliasing, self._symbols = loop, aliasing, aliasing.symbols
+    def __init__(self, loop: ir.Operation, scratch: Sequence[ir.Operation], facts: Aliasing) -> None:
+        self._original, self._aliasing, self._symbols = loop, facts.module, facts.module.symbols
         with ir.InsertionPoint(walk.body(self._symbols.module)), loop.location:
             self.function = build.function(_DRAFT, [], [])
         with ir.InsertionPoint(walk.body(self.function)), loop.location:
@@ -148,6 +147,7 @@ class _Draft:
             copy.attributes[_DRAFT] = ir.UnitAttr.get()
             build.op("func.return", list(copy.results))
         self._given = isolate(self.function)
+        mark_distinct(self.function, facts.distinct(self._given))
 
     def version(self, lanes: int, target: Target) -> str | None:
         """Make the function return the iterations done and the carries then, or return why that
