@@ -58,7 +58,11 @@ def RestoreParallelLoops : Stage<"enzyme-restore-parallel-loops",
     "codegen.adjoints.parallel_loops.restore_parallel_loops",
     "Turn the derivatives and batches of parallel loops into scf.parallel, where that is safe">;
 def DropGeneratedMarks : Stage<"enzyme-drop-generated-marks",
-    "autodiff.requests.expand.drop_generated_marks", "Make generated functions ordinary ones">;
+    "autodiff.requests.expand.drop_generated_marks", "Make generated functions ordinary ones"> {
+  let options = [
+    BoolOption<"final", "final", "They get no further callers, so their buffers stay distinct.">
+  ];
+}
 
 def Simplify : Stage<"enzyme-simplify", "autodiff.tidy.simplify.simplify",
     "Canonicalize, and merge and remove the enzyme and StableHLO ops that MLIR's passes leave">;

@@ -50,7 +50,9 @@ PASSES = (
     Pass("Stage", "enzyme-restore-parallel-loops", "codegen.adjoints.parallel_loops.restore_parallel_loops",
          "Turn the derivatives and batches of parallel loops into scf.parallel, where that is safe"),
     Pass("Stage", "enzyme-drop-generated-marks", "autodiff.requests.expand.drop_generated_marks",
-         "Make generated functions ordinary ones"),
+         "Make generated functions ordinary ones", (
+        Option("final", "final", False, "They get no further callers, so their buffers stay distinct."),
+    )),
     Pass("Stage", "enzyme-simplify", "autodiff.tidy.simplify.simplify",
          "Canonicalize, and merge and remove the enzyme and StableHLO ops that MLIR's passes leave"),
     Pass("Stage", "enzyme-lower-to-stock", "autodiff.requests.expand.lower_to_stock",

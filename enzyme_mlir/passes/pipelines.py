@@ -121,7 +121,7 @@ def to_llvm(
         "enzyme-promote-to-registers",
         "enzyme-predictive-commoning",
         "enzyme-mark-parallel-accesses",
-        "enzyme-drop-generated-marks",
+        "enzyme-drop-generated-marks{final}",
         *_if(hosted, f"enzyme-mark-pointer-accesses{{check-bounds={check_bounds}}}"),
         *_if(hosted, "enzyme-emit-entries"),
         "enzyme-avoid-library-names",

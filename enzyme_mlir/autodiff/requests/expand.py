@@ -37,11 +37,15 @@ def expand_requests(module: ir.Operation, final: bool, versions: bool) -> None:
         raise error_at(op, f"'{op.name}' has no expansion into stock ops{hint}")
 
 
-def drop_generated_marks(module: ir.Operation) -> None:
-    """Make the generated functions ordinary ones, which any code may call."""
+def drop_generated_marks(module: ir.Operation, final: bool = False) -> None:
+    """Make the generated functions ordinary ones, which any code may call.
+
+    If the module is `final` they get no further callers, so their buffers stay distinct.
+    """
     for function in generated_functions(module):
-        is_tested = DISTINCT in function.attributes
-        rewrite.discard(function, GENERATED, DISTINCT if is_tested else "arg_attrs")
+        if not final and DISTINCT not in function.attributes:
+            rewrite.discard(function, "arg_attrs")
+        rewrite.discard(function, GENERATED, DISTINCT)
         for op in walk.named(function, "memref.alloc"):
             rewrite.discard(op, RESIDUALS)
 

@@ -138,7 +138,9 @@ def _check_effects(loop: ir.Operation, facts: Aliasing) -> None:
 class _Draft:
     """A function that holds a copy of a loop, with its callees and its scratch buffers inside."""
 
-    def __init__(self, loop: ir.Operation, scratch: Sequence[ir.Operation], facts: Aliasing) -> None:
+    def __init__(
+        self, loop: ir.Operation, scratch: Sequence[ir.Operation], facts: Aliasing
+    ) -> None:
         self._original, self._aliasing, self._symbols = loop, facts.module, facts.module.symbols
         with ir.InsertionPoint(walk.body(self._symbols.module)), loop.location:
             self.function = build.function(_DRAFT, [], [])
