@@ -36,7 +36,7 @@ MAX_BRANCHES = 16
 _SIZES = {"scf.for": 150, "scf.while": 150, "scf.if": 25, "cf.assert": 25}
 _SIZES |= {f"{kind}.{access}": 4 for kind in ("memref", "vector") for access in ("load", "store")}
 _UNROLLED_TRIP_COUNT = 16
-_ON_STACK = ("memref.alloca", "llvm.alloca", "llvm.intr.stack")
+_ON_STACK = ("memref.alloca", "llvm.alloca", "llvm.intr.stacksave", "llvm.intr.stackrestore")
 _REPEATED = behaviour.STRIDED_VIEWS - {"arith.select"} | {
     *("arith.constant", "llvm.mlir.constant", "ub.poison"),
     *(f"memref.{x}" for x in ("extract_strided_metadata", "get_global", "reinterpret_cast")),
@@ -102,7 +102,7 @@ class _Plan:
         elif name == "scf.for" and 0 < (Range.of(op).static_count() or 0) <= _UNROLLED_TRIP_COUNT:
             size = 1
         if name not in STRUCTURED:
-            is_pinned = name.startswith(_ON_STACK) or len(op.regions) > 0
+            is_pinned = name in _ON_STACK or len(op.regions) > 0
             return _Cost(size, 0, is_pinned)
         inside = _Cost.of(list(map(self.measure, walk.blocks(op))))
         return _Cost(size + inside.size, inside.branches + (name == "scf.if"), inside.is_pinned)
