@@ -63,6 +63,7 @@ class Case:
             real="f32" if rng.random() < 0.08 and is_smooth else "f64",
             flags=rng.choice([""] * 8 + [" fastmath<reassoc,contract>", " fastmath<fast>"]),
             affine=rng.choice([1, 1, 1, 0.7, 0, 0]),
+            counts_in_i32=rng.random() < 0.25,
             has_allocas=rng.random() < 0.6,
             # Its operands may not overlap.
             has_linalg=not self.together and ("whole_arrays" in self.kernels or rng.random() < 0.2),

@@ -4,7 +4,7 @@ import re
 from functools import reduce
 from operator import mul
 
-from random_nests.tree import Affine, Op
+from random_nests.tree import CHOICES, Affine, Op
 
 PRODUCTS = [
     *["i j, i k, k j"] * 8,
@@ -57,7 +57,7 @@ def whole_arrays(w):
 
 class _Contraction:
     def __init__(self, w, pattern, triangular):
-        self.w, self.at = w, {}
+        self.w, self.at, self.hoisted = w, {}, {}
         self.subscripts = [x.split() for x in pattern.split(",")]
         for subscripts in self.subscripts:
             if w.chance(0.4):
@@ -88,6 +88,8 @@ class _Contraction:
         if outer in self.at:
             edge = self.at[outer] + offset
             bounds = (0, edge) if is_below else (edge, bounds[1])
+            if is_below and len(self.at) > 1 and self.w.chance(0.2):
+                bounds = (self.w.rng.choice([self.at[x] for x in self.at if x != outer]), edge)
         for index in self.w.loop(*bounds):
             self.at[letter] = index
             yield from self._loops(letters[1:])
@@ -99,11 +101,24 @@ class _Contraction:
     def _term(self, factors):
         w = self.w
         values = [x[self._place(i)] for i, x in enumerate(factors, 1)]
+        if factors is self.factors:
+            values = [self.hoisted.get(i, x) for i, x in enumerate(values, 1)]
         if w.chance(0.08):
             values[0] = w.one_of(values[0] - 0.25, Op("tanh", [values[0]]))
         if w.chance(0.35):
             values.insert(w.one_of(0, 0, 1, len(values)), w.factor())
         return reduce(mul, values)
+
+    def _inner_loops(self, letters):
+        """A factor may be put in a scalar before the last of them, if it does not vary there."""
+        w = self.w
+        for _ in self._loops(letters[:-1]):
+            for i, array in enumerate(self.factors, 1):
+                if letters[-1] not in "".join(self.subscripts[i]) and w.chance(0.25):
+                    scalar, x = w.array(0), array[self._place(i)]
+                    scalar[()] = w.one_of(x, w.factor() * x, x / 1.5, Op("tanh", [x]))
+                    self.hoisted[i] = scalar[()]
+            yield from self._loops(letters[-1:])
 
     def _accumulate(self, array, place):
         w, term = self.w, self._term(self.factors)
@@ -113,6 +128,8 @@ class _Contraction:
         if w.chance(0.06):
             with w.if_less(*w.rng.sample(list(self.at.values()), 2)):
                 array[place] = old + term
+        elif w.chance(0.05):
+            array[place] = Op(w.rng.choice(CHOICES), [old, term])
         else:
             array[place] = w.one_of(old + term, old + term, term + old, old - term)
         if len(self.factors) == 2 and w.chance(0.15):
@@ -136,7 +153,7 @@ class _Contraction:
         for _ in self._loops(order[:depth]):
             if w.chance(0.6):
                 self._update(depth, lambda old: [0.0, old * w.factor()])
-            for _ in self._loops(order[depth:]):
+            for _ in self._inner_loops(order[depth:]):
                 self._accumulate(out, self._place(0))
             if w.chance(0.3):
                 self._update(depth, lambda old: [old * w.factor(), old * old, old / 1.5])
@@ -151,11 +168,16 @@ class _Contraction:
         w, out, total = self.w, self.out, self.w.array(0)
         # If it is reset too early, one element's sum runs on into the next.
         reset = w.rng.randint(0, depth) if w.chance(0.1) else depth
+        is_kept = w.chance(0.15)
+        if is_kept:
+            total[()] = 0.0
         for _ in self._loops(self.order[:reset]):
             total[()] = out[self._place(0)] if reset == depth and w.chance(0.3) else 0.0
             for _ in self._loops(self.order[reset:depth]):
-                for _ in self._loops(self.order[depth:]):
+                for _ in self._inner_loops(self.order[depth:]):
                     self._accumulate(total, ())
                 old, new = out[self._place(0)], total[()]
                 scaled = w.factor() * old + w.factor() * new
                 out[self._place(0)] = w.one_of(new, new, old + new, scaled, new * new)
+        if is_kept:
+            w.total[()] += total[()]

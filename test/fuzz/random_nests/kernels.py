@@ -29,10 +29,13 @@ def elimination(w):
         for i in w.loop(k + 1, n) if is_apart else ():
             a[at(i, k)] /= a[k, k]
         for i in w.loop(k + 1, n):
+            ratio = w.array(0)[()] if not is_apart and w.chance(0.4) else a[at(i, k)]
             if not is_apart:
-                a[at(i, k)] /= a[k, k]
+                ratio.array[ratio.subscripts] = a[at(i, k)] / a[k, k]
             for j in w.loop(k + 1, w.one_of(columns, columns, i + 1)):
-                a[at(i, j)] -= a[at(i, k)] * a[at(k, j)]
+                a[at(i, j)] -= ratio * a[at(k, j)]
+            if not ratio.subscripts:
+                a[at(i, k)] = w.one_of(ratio, 0.0)
 
 
 def factorization_by_rows(w):
@@ -94,6 +97,29 @@ def orthogonalization(w):
                 r[k, j] += q[i, k] * a[i, j]
             for i in w.loop(m):
                 a[i, j] -= q[i, k] * r[k, j]
+
+
+def rotations(w):
+    """Each old element is needed after it is overwritten."""
+    a, cosine, old, at = w.array(2), w.array(2), w.array(0), _maybe_transposed(w)
+    n, m = w.size(), w.size()
+    for i in w.loop(n):
+        for j in w.loop(*w.one_of([i], [i + 1, n])):
+            for k in w.loop(m):
+                old[()] = a[at(i, k)]
+                a[at(i, k)] = w.one_of(a[at(j, k)], old[()] + cosine[i, j] * a[at(j, k)])
+                a[at(j, k)] = w.one_of(old[()], a[at(j, k)] - cosine[i, j] * old[()])
+
+
+def symmetric_product(w):
+    """One triangle serves twice: for a sum in a scalar, and for earlier rows of the output."""
+    out, a, b, dot, n = w.array(2), w.array(2), w.array(2), w.array(0), w.size()
+    for i, j in w.loops([n], [w.size()]):
+        dot[()] = 0.0
+        for k in w.loop(i):
+            out[k, j] += w.factor() * b[i, j] * a[i, k]
+            dot[()] += b[k, j] * a[i, k]
+        out[i, j] = w.factor() * out[i, j] + b[i, j] * a[i, i] + dot[()]
 
 
 def scratch_row(w):
@@ -274,6 +300,8 @@ KERNELS = {
     factorization_by_rows: 1.5,
     triangular_in_place: 2,
     orthogonalization: 0.5,
+    rotations: 0.7,
+    symmetric_product: 0.7,
     scratch_row: 1.5,
     stencil: 2.5,
     iteration: 1.5,

@@ -15,6 +15,8 @@ class Style:
     flags: str
     affine: float
     """The share of loops that are `affine.for`, among those that can be."""
+    counts_in_i32: bool
+    """Whether the other loops do."""
     has_allocas: bool
     """Whether scalars are in memory, and not in `iter_args`."""
     has_linalg: bool
@@ -167,12 +169,19 @@ class Emitter:
         step = node.step if is_affine else self._index(Affine.of(node.step))
         dialect = "affine" if is_affine else "scf"
         self._dimensions += [node.name] if is_affine else []
+        counter, suffix, casts = f"%{node.name}", "", []
+        if not is_affine and self.style.counts_in_i32:
+            lower, upper, step = (
+                self._op(f"arith.index_cast {x} : index to i32") for x in (lower, upper, step)
+            )
+            casts = [f"{counter} = arith.index_cast {counter}.int : i32 to index"]
+            counter, suffix = f"{counter}.int", " : i32"
         with self._results(node) as (names, results, types):
             carries = {x: f"%{x}.{node.name}" for x in names}
             inits = ", ".join(f"{carry} = {self._scalars[x]}" for x, carry in carries.items())
-            head = f"{results}{dialect}.for %{node.name} = {lower} to {upper} step {step}"
+            head = f"{results}{dialect}.for {counter} = {lower} to {upper} step {step}"
             head += f" iter_args({inits}){types}" if names else ""
-            self._region(head, node.body, dialect, names, carries)
+            self._region(head + suffix, [*casts, *node.body], dialect, names, carries)
 
     def _if(self, node):
         dialect, sides = "scf", (node.less, node.greater)
@@ -216,6 +225,8 @@ class Emitter:
     def _block(self, block):
         for node in block:
             match node:
+                case str():
+                    self._line(node)
                 case Assign(target, value) if self._is_in_memory(target.array):
                     stored, (dialect, place) = self._value(value), self._place(target)
                     self._line(f"{dialect}.store {stored}, {place}")
