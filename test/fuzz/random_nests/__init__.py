@@ -20,6 +20,8 @@ _EAGER = {
     "codegen.nests.emission._ROWS": 5,
 }
 """Settings under which loops small enough for Python get the rewrites that are for large ones."""
+_ANY_GAIN = {"autodiff.requests.time_loops._GAIN": 0}
+"""A small memory budget then checkpoints loops whose tapes are hardly larger than their state."""
 
 
 @dataclass(frozen=True)
@@ -40,4 +42,6 @@ class Trial:
 def generate(seed, size=10):
     if seed % 7 == 0:
         return Trial(outer_loops.generate(seed, size), _EAGER if seed % 4 else {})
-    return Trial(array_nests.Case(seed, size), _EAGER if seed % 2 else {})
+    case = array_nests.Case(seed, size)
+    gain = _ANY_GAIN if case.request.memory_budget and seed % 3 else {}
+    return Trial(case, gain | (_EAGER if seed % 2 else {}))

@@ -33,6 +33,7 @@ class Request:
     is_alpha_active: bool
     is_expanded: bool
     """Whether `--enzyme-expand` comes before `compile`."""
+    memory_budget: int | None
 
 
 def _write(rng, size):
@@ -71,12 +72,15 @@ class Case:
         self.dtype = np.float32 if self.style.real == "f32" else np.float64
         is_rounded = ops.isdisjoint(["exp", "tanh"]) and not self.style.flags
         self.is_exact = is_rounded and self.dtype is np.float64
+        is_reverse, has_time = rng.random() < 0.75, {"stencil", "iteration"} & set(self.kernels)
+        is_tight = is_reverse and rng.random() < (0.5 if has_time else 0.12)
         self.request = Request(
-            is_reverse=rng.random() < 0.75,
+            is_reverse=is_reverse,
             width=rng.choice([1] * 7 + [8, 8, 3, 4]),
             lanes=rng.choice(["innermost", "innermost", "apart" if self.together else "outermost"]),
             is_alpha_active=rng.random() < 0.5,
             is_expanded=rng.random() < (0.4 if self.together else 0.15),
+            memory_budget=rng.choice([100, 4_000, 60_000]) if is_tight else None,
         )
         self.text = self._source(Emitter(rng, self.style).function(self.statements, self.variables))
 
@@ -159,10 +163,11 @@ func.func @derivative({signatures[1]}) -> ({types}) {{
                 yield point
 
     def check(self):
-        module = enzyme_mlir.parse(str(self))
+        module, budget = enzyme_mlir.parse(str(self)), self.request.memory_budget
         if self.request.is_expanded:
-            run_pipeline(module.operation, ["enzyme-expand"])
-        program = enzyme_mlir.compile(module)
+            options = f"{{memory-budget={budget}}}" if budget else ""
+            run_pipeline(module.operation, [f"enzyme-expand{options}"])
+        program = enzyme_mlir.compile(module, memory_budget=budget)
         for point in self.points():
             self.check_at(program, point)
 
