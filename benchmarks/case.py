@@ -16,7 +16,7 @@ Inputs = tuple[Array | int, ...]
 Size = Mapping[str, int]
 
 PROBLEMS = Path(__file__).parent / "problems"
-TOLERANCE = 1e-9
+TOLERANCES = {np.dtype(np.float64): 1e-9, np.dtype(np.float32): 1e-4}
 
 
 def returning(function: Callable[..., Any], *inputs: Array | int) -> Any:
@@ -90,6 +90,6 @@ def check(results: Any, expected: Sequence[Array]) -> float:
         np.linalg.norm(x - y) / np.linalg.norm(y) for x, y in zip(arrays, expected, strict=True)
     ]
     for position, error in enumerate(errors):
-        if not error <= TOLERANCE:
+        if not error <= TOLERANCES[expected[position].dtype]:
             raise WrongAnswer(f"result {position} has a relative error of {error:.1e}")
     return float(max(errors))

@@ -45,7 +45,7 @@ PAIRS = {
     PRODUCTS: {
         f"{title}, {cores}": _beside("openblas", matmul.CASE.name, role, cores == "one core")
         for cores in ("one core", "all cores")
-        for title, role in (("product", "primal"), ("gradient", "derivative"))
+        for title, role in (("matmul", "primal"), ("matmul's gradient", "derivative"))
     },
     CONVOLUTIONS: {name: _beside("xla", name) for name in convolutions.CASES},
 }
@@ -67,7 +67,7 @@ def _groups(part: str, sizes: Collection[str]) -> Iterator[tuple[str, list[Job]]
     elif part == CALLS:
         yield part, [Job(case, "tiny", x) for case in CALL_CASES.values() for x in ("ours", "xla")]
     elif part in PAIRS:
-        yield part, [job for pair in PAIRS[part].values() for job in pair]
+        yield from PAIRS[part].items()
     elif part == operators.CASE:
         yield part, [job for size in operators.ROWS for job in operators.jobs(size)]
     elif part == straight_line.CASE:

@@ -193,12 +193,12 @@ def _tables(results: Results) -> Iterator[Table]:
     parts: dict[str, Callable[[Results], Table]] = {
         plan.WIDTHS: _widths,
         plan.CALLS: _calls,
-        plan.PRODUCTS: lambda x: _pairs(x, plan.PRODUCTS, "linalg.matmul at n = 512", "OpenBLAS"),
-        plan.CONVOLUTIONS: lambda x: _pairs(x, plan.CONVOLUTIONS, "linalg's convolutions", "JAX"),
         straight_line.CASE: _expansions,
         operators.CASE: _operators,
     }
     yield from (table(results) for part, table in parts.items() if part in results.groups)
+    yield _pairs(results, plan.PRODUCTS, "linalg.matmul at n = 512", "OpenBLAS")
+    yield _pairs(results, plan.CONVOLUTIONS, "The gradients of linalg's convolutions", "JAX")
     yield from (_nests(results, set_name) for set_name in nests.SETS)
     yield _targets(results)
     yield _failures(results)

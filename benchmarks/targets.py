@@ -108,10 +108,11 @@ def expansion(results: Results, size: str, contender: str = "our_passes") -> Cel
 
 
 def peer_over_ours(results: Results, part: str) -> dict[str, Ratio]:
-    """Return the ratios of one of `plan.PAIRS`."""
+    """Return the ratios that were measured in one of `plan.PAIRS`."""
     return {
-        title: Ratio(results.cell(part, peer), results.cell(part, ours))
+        title: Ratio(results.cell(title, peer), results.cell(title, ours))
         for title, (ours, peer) in plan.PAIRS[part].items()
+        if title in results.groups
     }
 
 

@@ -21,7 +21,7 @@ from benchmarks.targets import Ratio, Target
 # The two Lorenz-96 cases share a primal, and its wide variations differ only in their width.
 PRIMALS = [name for name in CASES if name != "lorenz96-reverse"]
 DERIVATIVES = [*CASES, "lorenz96-by-hand", "lorenz96-forward-3", "lorenz96-reverse-3"]
-DERIVATIVES += ["matmul", "conv_2d-input", "conv_2d_nhwc_hwcf-filter"]
+DERIVATIVES += ["matmul", "conv_2d-input-f64", "conv_2d_nhwc_hwcf-filter-f64"]
 
 needs_compiler = pytest.mark.skipif(
     not shutil.which(cpp.COMPILER), reason="there is no C++ compiler"
@@ -40,9 +40,9 @@ def test_mlir_agrees_with_numpy(name: str, role: str) -> None:
 
 @pytest.mark.parametrize("convolution", convolutions.CONVOLUTIONS, ids=lambda x: x.op)
 def test_gradients_of_convolutions_are_their_transposes(convolution) -> None:
-    x, w, seed = inputs = convolution.inputs(side=4, n=2)
+    x, w, seed = inputs = convolution.inputs("f64", side=4, n=2)
     for name, operand in zip(convolutions.OPERANDS, (x, w), strict=True):
-        assert enzyme_mlir.parse(convolution.source(name)).operation.verify()
+        assert enzyme_mlir.parse(convolution.source(name, "f32")).operation.verify()
         slope = np.vdot(convolution.gradient(name, *inputs), operand)
         assert slope == pytest.approx(np.vdot(convolution.primal(*inputs), seed))
 
@@ -198,6 +198,15 @@ def test_report_compares_one_core_with_one_and_has_a_mean_without_lorenz96() -> 
     assert "| geometric mean | all rows |  |  | 3.00 | - | 0.25 |" in text
     assert "| geometric mean | without Lorenz-96 |  |  | 1.00 | - | 0.25 |" in text
     assert "| missed | Enzyme LLVM / ours on one core, each | ≥ 1 | 0.25" in text
+
+
+def test_report_judges_products_and_convolutions() -> None:
+    groups = plan.groups(plan.PAIRS, plan.SIZES, peers=True).items()
+    cells = {title: {ours: SLOW, peer: Cell(seconds=3.0)} for title, (ours, peer) in groups}
+    text = report.render(Results({"cores": "2"}, cells), markdown=True)
+    assert "| matmul, one core | 4.00 s | 3.00 s | 0.75 |" in text
+    assert "| met | OpenBLAS / linalg.matmul and its gradient, each | ≥ 0.7 | 0.75" in text
+    assert "| missed | JAX / the gradients of linalg's convolutions, each | ≥ 1 | 0.75" in text
 
 
 def test_print_gives_the_requests(capsys: pytest.CaptureFixture[str]) -> None:

@@ -11,13 +11,13 @@ import numpy as np
 from benchmarks.case import Array, Case, Inputs, Size, Task
 
 _MLIR = """\
-!x = tensor<{x}xf64>
-!w = tensor<{w}xf64>
-!y = tensor<{y}xf64>
+!x = tensor<{x}x{real}>
+!w = tensor<{w}x{real}>
+!y = tensor<{y}x{real}>
 
 func.func @primal(%x: !x, %w: !w, %like: !y) -> !y {{
-  %zero = arith.constant 0.0 : f64
-  %zeros = linalg.fill ins(%zero : f64) outs(%like : !y) -> !y
+  %zero = arith.constant 0.0 : {real}
+  %zeros = linalg.fill ins(%zero : {real}) outs(%like : !y) -> !y
   %y = linalg.{op} ins(%x, %w : !x, !w) outs(%zeros : !y) -> !y
   return %y : !y
 }}
@@ -32,6 +32,7 @@ func.func @{entry}(%x: !x, %w: !w, %seed: !y) -> {result} {{
 }}
 """
 OPERANDS = ("input", "filter")
+REALS = {"f64": np.float64, "f32": np.float32}
 
 
 @dataclass(frozen=True)
@@ -51,17 +52,18 @@ class Convolution:
             for axes, own in zip(self.axes, extents, strict=True)
         ]
 
-    def source(self, operand: str) -> str:
+    def source(self, operand: str, real: str) -> str:
         x, w, y = ("x".join(map(str, shape)) for shape in self._shapes("?", "?"))
         activities = ["active" if x == operand else "const" for x in OPERANDS]
         entry, result = f"{self.op}_{operand}", "!x" if operand == "input" else "!w"
         return _MLIR.format(
-            x=x, w=w, y=y, op=self.op, entry=entry, result=result, activities=activities
+            x=x, w=w, y=y, real=real, op=self.op, entry=entry, result=result, activities=activities
         )
 
-    def inputs(self, **size: int) -> Inputs:
+    def inputs(self, real: str, **size: int) -> Inputs:
         """Return the input, the filter and the seed."""
-        return tuple(map(np.random.default_rng(0).standard_normal, self._shapes(**size)))
+        normal = np.random.default_rng(0).standard_normal
+        return tuple(normal(shape, REALS[real]) for shape in self._shapes(**size))
 
     def taps(self, seed: Array) -> list[tuple[tuple[slice | int, ...], ...]]:
         """Return, for each tap, where its window is in the input and where it is in the filter."""
@@ -94,12 +96,12 @@ class Convolution:
             dw[tap] = np.einsum("{2},{0}->{1}".format(*axes), seed, x[window], optimize=True)
         return dx if operand == "input" else dw
 
-    def case(self, operand: str) -> Case:
-        source = partial(self.source, operand)
+    def case(self, operand: str, real: str) -> Case:
+        source = partial(self.source, operand, real)
         return Case(
-            name=f"{self.op}-{operand}",
+            name=f"{self.op}-{operand}-{real}",
             problem="convolutions",
-            inputs=self.inputs,
+            inputs=partial(self.inputs, real),
             sizes={"tiny": {"side": 5, "n": 2}, "large": self.size},
             primal=Task(source, "primal", self.primal),
             derivative=Task(source, f"{self.op}_{operand}", partial(self.gradient, operand)),
@@ -112,4 +114,5 @@ CONVOLUTIONS = (
     Convolution("conv_2d_nhwc_hwcf", ("nhwc", "hwcf", "nhwf"), *_LAYER),
     Convolution("conv_2d_nchw_fchw", ("nchw", "fchw", "nfhw"), *_LAYER),
 )
-CASES = {case.name: case for x in CONVOLUTIONS for case in map(x.case, OPERANDS)}
+_CASES = [x.case(operand, real) for real in REALS for x in CONVOLUTIONS for operand in OPERANDS]
+CASES = {case.name: case for case in _CASES}
