@@ -94,14 +94,19 @@ class _Callers:
         return all(map(_is_idempotent, entries)) and self._has_no_hidden_effects
 
     def _comes_first(self, op: ir.Operation) -> bool:
+        """Before `op`, an entry may overwrite what it does not read, as in clearing a shadow."""
         aliasing = self._aliasing(function := _function_of(op))
         is_once = len(walk.blocks(function)) == 1
         is_once = is_once and all(x.name == "scf.if" for x in walk.around(op, function))
         earlier = aliasing.ops[: aliasing.position(op)] if is_once else aliasing.ops
-        return all(
-            all(x.is_local for x in each.writes | each.frees)
-            and (not each.opaque or self._has_no_hidden_effects)
-            for each in map(aliasing.own_effects, earlier)
+        effects = list(map(aliasing.own_effects, earlier))
+        reads = {x for each in effects for x in each.reads}
+        writes = {x for each in effects for x in each.writes if not x.is_local}
+        return not (
+            (writes and walk.symbol_name(function) in self._users)
+            or any(x.may_alias(y) for x in writes for y in reads)
+            or not all(x.is_local for each in effects for x in each.frees)
+            or (any(each.opaque for each in effects) and not self._has_no_hidden_effects)
         )
 
     @cached_property
