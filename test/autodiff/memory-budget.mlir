@@ -52,12 +52,15 @@ func.func private @again(%x: f64, %steps: index) -> f64 {
 
 // MARK-LABEL: func.func @main(
 // MARK: enzyme.autodiff @iterate{{.*}}enzyme.memory_budget = 4096 : i64, enzyme.restarts
+// A second call would load what the first has stored.
 // MARK: enzyme.autodiff @again{{.*}}enzyme.memory_budget = 4096
 // MARK: scf.forall
 // MARK-NOT: enzyme.memory_budget
 func.func @main(%x: f64, %n: index, %out: memref<f64>, %m: memref<?xf64>, %dm: memref<?xf64>) {
+  linalg.fill ins(%x : f64) outs(%dm : memref<?xf64>)
   %a = enzyme.autodiff @iterate(%x, %n, %x) {activity = #carry, ret_activity = #result}
       : (f64, index, f64) -> f64
+  %before = memref.load %out[] : memref<f64>
   memref.store %a, %out[] : memref<f64>
   %b = enzyme.autodiff @again(%x, %n, %x) {activity = #carry, ret_activity = #result}
       : (f64, index, f64) -> f64
@@ -81,7 +84,7 @@ func.func @main(%x: f64, %n: index, %out: memref<f64>, %m: memref<?xf64>, %dm: m
 // Where the call can start again, there is only a test.
 // CHECK-LABEL: func.func private @diffeiterate(
 // CHECK: cf.assert {{.*}} "the tape would exceed the memory budget
-// CHECK-NEXT: memref.alloc
+// CHECK-NOT: call
 
 // CHECK-LABEL: func.func private @diffeagain(
 // CHECK: %[[OVER:.*]] = arith.cmpf ogt

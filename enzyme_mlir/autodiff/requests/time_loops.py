@@ -2,7 +2,7 @@
 
     func @gradient(%steps, %u) {           func @gradient(%steps, %u) {
       %tape = alloc(%steps, %n)     ==>      scf.if 8 * %steps * %n > budget {
-      scf.for ...                              call @gradient.checkpointed(%steps, %u)
+      scf.for ...                              call @with_checkpoints(%steps, %u)
     }                                        } else { %tape = alloc(%steps, %n) ... } }
 
 A *time loop* is one whose tape can outgrow its data. A gradient without one stays as it is. The
@@ -19,7 +19,7 @@ from functools import cache, partial
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import Aliasing, Memory
+from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import LOOPS
 from enzyme_mlir.autodiff.requests.budgets import Budget
@@ -39,13 +39,15 @@ from enzyme_mlir.dialect import checkpoints
 from enzyme_mlir.errors import OVER_BUDGET, Error
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
 
-_TAG = "loop "
+_TAG = "budgeted loop "
 _LARGE = 1024
 """Stands for each extent and trip count that is not static, to compare how two sizes grow."""
 _GAIN = 16
 """A tape of less than this many times its loop's data is not worth running the loop again."""
 _MAX_COPY = 4
 """The copies for starting again may be this many times the tape of one iteration."""
+_MAX_DEPTH, _MAX_LATE_TESTS = 4, 16
+"""Deeper loops and further tests are not considered, so that the time stays linear."""
 
 
 def within_budget(
@@ -56,15 +58,14 @@ def within_budget(
     derive: Callable[[ir.Operation], ir.Operation],
 ) -> ir.Operation:
     """Return what `derive` makes of a normalized function, of which `another` gives a copy."""
-    if not _tag_loops(workspace, primal):
+    if _holds_gradient(workspace, primal) or not _tag_loops(workspace, primal):
         return derive(primal)
     gradient = _Gradient(workspace, derive(primal), budget.bytes)
     if not gradient.measure():
         return gradient.function
     is_certain = not all(isinstance(size, ir.Value) for size in gradient.sizes.values())
-    if budget.can_restart and not is_certain:
-        gradient.add_tests(None)
-    else:
+    fallback = None
+    if is_certain or not budget.can_restart:
         _tag_loops(workspace, copy := another())
         if not _ask_for_checkpoints(workspace, copy, gradient.time_loops, budget.bytes):
             return gradient.function
@@ -73,7 +74,7 @@ def within_budget(
         except Error as error:  # The user did not ask for checkpoints.
             _decline(next(iter(gradient.time_loops.values())), error.message)
             return gradient.function
-        gradient.add_tests(fallback)
+    gradient.add_tests(fallback)
     simplify(gradient.function)
     return gradient.function
 
@@ -83,13 +84,19 @@ def _tag(loop: ir.Operation) -> str | None:
     return name if name.startswith(_TAG) else None
 
 
-def _loops(workspace: Workspace, root: ir.Operation) -> list[ir.Operation]:
-    return [loop for function in workspace.closure(root) for loop in walk.named(function, *LOOPS)]
+def _named(workspace: Workspace, root: ir.Operation, *names: str) -> list[ir.Operation]:
+    return [op for function in workspace.closure(root) for op in walk.named(function, *names)]
+
+
+def _holds_gradient(workspace: Workspace, primal: ir.Operation) -> bool:
+    """Its tape would be part of every checkpoint."""
+    made = _named(workspace, primal, "memref.alloc", "enzyme.init")
+    return any(is_tape(op) or types.is_stack(op.result.type) for op in made)
 
 
 def _tag_loops(workspace: Workspace, primal: ir.Operation) -> bool:
     """Number, in their locations, the loops whose author has not decided on checkpoints."""
-    loops = _loops(workspace, primal)
+    loops = _named(workspace, primal, *LOOPS)
     decided = {x for y in loops if checkpoints.attributes_of(y) for x in walk.named(y, *LOOPS)}
     for number, loop in enumerate(loops):
         if loop not in decided:
@@ -123,6 +130,9 @@ def _obstacle(aliasing: Aliasing, loop: ir.Operation) -> str | None:
     kinds = [x.type for x in behaviour.handles([*loop.operands, *walk.captured(loop)])]
     if any(types.is_pointer(x) or types.is_unranked(x) for x in kinds):
         return "it uses memory that is not a ranked buffer"
+    made = (x for y in behaviour.handles(loop.results) for x in aliasing.memory(y).allocations)
+    if any(loop in walk.ancestors(op) for op in made):
+        return "it allocates a buffer that outlives one iteration"
     return None
 
 
@@ -163,10 +173,11 @@ class _Gradient:
         """For the place of an `scf.while`, the iterations that fit in its share."""
         self._undone: dict[ir.Value, None] = {}
         """The buffers that may have been written by the last test."""
+        self._late_tests = 0
 
     def measure(self) -> bool:
         """Find the time loops, and build what the tests need. Return whether any is needed."""
-        parts = {op: found for op in self._ops if (found := self._time_loops_in(op, False))}
+        parts = {op: found for op in self._ops if (found := self._time_loops_in(op, 0, False))}
         # What an `scf.while` has taped is still there while the other version runs.
         share = self._budget / 2 / max(sum(op.name == "scf.while" for op in parts), 1)
         for op, loops in parts.items():
@@ -200,35 +211,35 @@ class _Gradient:
             for buffer, contents in saved.items() if place else ():
                 buffers.write(contents, buffer)
             if fallback is None:
+                build.require(build.truth(False), OVER_BUDGET)
                 return []
             for buffer in (x for x, made in owned.items() if made < place):
                 buffers.free(buffer)
             return list(build.call(fallback, list(self._entry.arguments)).results)
 
         for place, exceeds in tests:
-            test = exceeds.owner.operation
             if fallback is not None:
-                _branch_after(test, partial(leave, place))
-                continue
-            with build.after(test):
-                build.if_else(exceeds, partial(leave, place))
-                build.require(build.arith("xori", exceeds, build.truth(True)), OVER_BUDGET)
+                _branch_after(exceeds.owner.operation, partial(leave, place))
+            else:
+                with build.after_definition(exceeds):
+                    build.if_else(exceeds, partial(leave, place))
 
-    def _time_loops_in(self, op: ir.Operation, is_nested: bool) -> list[ir.Operation]:
+    def _time_loops_in(self, op: ir.Operation, depth: int, is_nested: bool) -> list[ir.Operation]:
         """Within one, another must be a counted loop over nothing but time."""
         if (callee := self._symbols.callee(op)) is not None:
             if callee not in self._searched:
                 self._searched[callee] = []
-                self._searched[callee] = self._time_loops_in(callee, is_nested)
+                self._searched[callee] = self._time_loops_in(callee, depth, is_nested)
             return self._searched[callee]
         found = []
         if op.name in LOOPS and _tag(op):
-            if not (taped := _number(self._guess.of_op(op))):
+            if (depth := depth + 1) > _MAX_DEPTH or not (taped := _number(self._guess.of_op(op))):
                 return []
             is_fit = not is_nested or (op.name == "scf.for" and not _indexed(op))
             found += [op] * (is_fit and self._outgrows_data(op, taped))
         inner = (x for block in walk.blocks(op) for x in walk.ops(block))
-        return found + [y for x in inner for y in self._time_loops_in(x, is_nested or bool(found))]
+        is_nested = is_nested or bool(found)
+        return found + [y for x in inner for y in self._time_loops_in(x, depth, is_nested)]
 
     def _outgrows_data(self, loop: ir.Operation, taped: float) -> bool:
         function = walk.function_of(loop)
@@ -269,24 +280,20 @@ class _Gradient:
             return False
         with build.before(loop):
             each = self._estimate(place).within(loop)
-            self._limits[place] = as_count(combine("divf", share, each))
+            self._limits[place] = as_count(combine("divf", share, each), least=0)
         return True
 
     def _can_undo(self, place: int, taped: Size) -> bool:
         """Whether copies that cost little beside `taped` can undo all that comes before `place`."""
-        aliasing = self._aliasing(self.function)
-        effects, reads = (
-            map(aliasing.effects, self._ops[:place]),
-            aliasing.effects(self.function).reads,
-        )
-        written: set[Memory] = set()
-        for each in effects:
-            if each.opaque or not all(x.is_local for x in each.frees):
-                return False
-            written |= {x for x in each.writes if not x.is_local and any(map(x.may_alias, reads))}
-        given = [
-            x for x in behaviour.handles(self._entry.arguments) if aliasing.memory(x) in written
-        ]
+        self._late_tests += 1
+        if self._late_tests > _MAX_LATE_TESTS:
+            return False
+        aliasing, arguments = self._aliasing(self.function), list(self._entry.arguments)
+        effects = list(map(aliasing.effects, self._ops[:place]))
+        if any(each.opaque or not all(x.is_local for x in each.frees) for each in effects):
+            return False
+        written = {memory for each in effects for memory in each.writes}
+        given = [x for x in behaviour.handles(arguments) if aliasing.memory(x) in written]
         if (
             any(memory.foreign for memory in written)
             or any(not types.is_memref(x.type) or types.holds_handles(x.type) for x in given)

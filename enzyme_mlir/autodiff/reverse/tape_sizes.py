@@ -56,9 +56,9 @@ def as_size(count: ir.Value) -> ir.Value:
     )
 
 
-def as_count(size: Size) -> ir.Value:
-    """Round down to an index, which is at least 1."""
-    bounded = combine("minnumf", combine("maxnumf", size, 1.0), 2.0**60)
+def as_count(size: Size, least: int = 1) -> ir.Value:
+    """Round down to an index."""
+    bounded = combine("minnumf", combine("maxnumf", size, least), 2.0**60)
     whole = build.value("arith.fptoui", [bounded], types.integer(64))
     return build.cast_integer(whole, types.index())
 
