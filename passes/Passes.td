@@ -14,7 +14,11 @@ defvar memoryBudget = StringOption<"memory-budget", "memory_budget",
 // Expanding requests
 //===----------------------------------------------------------------------===//
 
-def Expand : Pipeline<"enzyme-expand", "passes.pipelines.to_stock", [memoryBudget]> {
+def Expand : Pipeline<"enzyme-expand", "passes.pipelines.to_stock", [
+  memoryBudget,
+  BoolOption<"versions", "versions",
+             "Add versions for distinct buffers and with checkpoints, where those pay.", "true">
+]> {
   let summary = "Expand every request and leave only stock MLIR ops";
   let description = [{
     Outlines regions, expands derivatives and batches in any nesting, lowers the other enzyme ops

@@ -179,6 +179,7 @@ PASSES = (
     Pass("Pipeline", "enzyme-expand", "passes.pipelines.to_stock",
          "Expand every request and leave only stock MLIR ops", (
         Option("memory-budget", "memory_budget", "25%", "Checkpoint a loop whose tape would exceed this: 512M, 2G, inf, or a share of the memory."),
+        Option("versions", "versions", True, "Add versions for distinct buffers and with checkpoints, where those pay."),
         Option("disable", "disable", (), "The optimizations to leave out."),
     )),
     Pass("ModulePass", "enzyme", "passes.differentiate.differentiate",

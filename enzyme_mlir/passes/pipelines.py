@@ -61,12 +61,12 @@ def _expand_for_target(versions: bool = False) -> list[str]:
     ]
 
 
-def to_stock(memory_budget: str = "") -> list[str]:
+def to_stock(memory_budget: str = "", versions: bool = True) -> list[str]:
     return [
         "enzyme-check-attributes",
         *PREPARE,
-        _assign_budgets(memory_budget),
-        "enzyme-expand-requests{versions}",
+        _assign_budgets(memory_budget if versions else "inf"),
+        f"enzyme-expand-requests{{versions={versions}}}",
         *TIDY_DERIVATIVES,
         "enzyme-lower-to-stock",
         "enzyme-place-allocas",

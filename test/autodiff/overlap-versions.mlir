@@ -1,6 +1,8 @@
 // RUN: enzyme-opt %s --enzyme-expand | FileCheck %s
 // RUN: enzyme-opt %s --enzyme \
 // RUN:   | FileCheck %s --check-prefix=PLAIN --implicit-check-not=.distinct
+// RUN: enzyme-opt %s --enzyme-expand=versions=false \
+// RUN:   | FileCheck %s --check-prefix=PLAIN --implicit-check-not=.distinct
 
 #dup = #enzyme<activity enzyme_dup>
 !m = memref<?x?xf64>

@@ -1,6 +1,9 @@
 """Time loops are checkpointed when their tape would exceed the memory budget, and only then."""
 
 import pickle
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,6 +69,10 @@ def variants(function):
     return len(function._compiler._lowered)
 
 
+def peak():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+
 def test_checkpoints_are_compiled_by_the_first_call_that_needs_them():
     main = enzyme_mlir.compile(gradient(stepping("f", FOR), 2), memory_budget="1K")["main"]
     for steps in (0, 25):
@@ -75,6 +82,11 @@ def test_checkpoints_are_compiled_by_the_first_call_that_needs_them():
     for steps in (26, 49, 3, 1000):
         check(main, steps, lanes=[2])
     assert variants(main) == 2
+    if sys.platform == "linux":
+        Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+        before, n, steps = peak(), 8192, 1024
+        main(np.ones(n), np.ones((2, n)), np.zeros(n), steps)
+        assert peak() - before < 8 * n * steps / 8
 
 
 def test_a_while_loop_and_a_callee_after_a_store_that_must_not_be_repeated():

@@ -114,14 +114,7 @@ class Estimate:
 
     def of_op(self, op: ir.Operation) -> Size:
         """Return what one run of `op` tapes, with its part of the tapes allocated before it."""
-        writes = walk.named(op, *behaviour.STORES)
-        sources = dict.fromkeys(walk.definer(behaviour.viewed(x.operands[1])) for x in writes)
-        around, parts = list(walk.ancestors(op)), list(self._parts(op, op.parent))
-        for tape in (x for x in sources if x is not None and is_tape(x) and x.parent in around):
-            runs = self._runs(op, tape.parent)
-            share = combine("divf", 1, runs) if isinstance(runs, ir.Value) else 1 / (runs or 1)
-            parts.append(product(self.of_value(tape.result), share))
-        return total(parts)
+        return total(self._parts(op, op.parent))
 
     def of_value(self, value: ir.Value) -> Size:
         """Return the bytes of a number, or of all the elements of a tensor or buffer."""
@@ -134,23 +127,36 @@ class Estimate:
     def _parts(self, op: ir.Operation, top: ir.Operation | None) -> Iterator[Size]:
         """Pushes pile up in the loops inside `top`, which free the tapes that they allocate."""
         pushed: dict[ir.Block, list[Size]] = {}
-        for inner in walk.named(op, "enzyme.push", "func.call", "memref.alloc"):
+        stores: dict[ir.Operation, ir.Operation] = {}
+        for inner in walk.named(op, "enzyme.push", "func.call", *behaviour.STORES):
             if inner.name == "enzyme.push":
                 entry = inner.operands[1]
                 size = element_bytes(entry.type) if types.is_handle(entry.type) else None
                 pushed.setdefault(inner.block, []).append(size or self.of_value(entry))
-            elif inner.name == "func.call":
-                # A callee that is given no stack keeps nothing.
-                keeps = any(types.is_stack(x.type) for x in inner.operands)
-                sizes = self._of_call(inner)
-                if keeps:
-                    pushed.setdefault(inner.block, []).extend(sizes)
-                else:
-                    yield from sizes
-            elif is_tape(inner):
-                yield self.of_value(inner.result)
+            elif inner.name != "func.call":
+                if (source := walk.definer(behaviour.viewed(inner.operands[1]))) is not None:
+                    stores[source] = inner
+            elif any(types.is_stack(x.type) for x in inner.operands):
+                pushed.setdefault(inner.block, []).extend(self._of_call(inner))
+            else:
+                yield from self._of_call(inner)
         for block, sizes in pushed.items():
             yield product(total(sizes), self._runs(walk.terminator(block), top))
+        for tape, store in stores.items():
+            if is_tape(tape) and not _is_staging(tape):
+                yield self._of_tape(tape, store, op)
+
+    def _of_tape(self, tape: ir.Operation, store: ir.Operation, op: ir.Operation) -> Size:
+        """Return the part of an indexed tape that one run of `op` fills."""
+        if any(x is not None and x.name in LOOPS for x in map(walk.definer, tape.operands)):
+            # A loop has counted its entries, and `store` writes each once.
+            size = product(self.of_value(store.operands[0]), self._runs(store, tape.parent))
+        else:
+            size = self.of_value(tape.result)
+        runs = 1 if op in walk.ancestors(tape) else self._runs(op, tape.parent)
+        if isinstance(runs, ir.Value):
+            return combine("divf", size, runs)
+        return product(size, 1 / (runs or 1))
 
     def _of_call(self, call: ir.Operation) -> list[Size]:
         callee, self._calls = self._symbols.definition(call), self._calls + 1
@@ -242,6 +248,11 @@ class Estimate:
                 )
         self.missed.append(value)
         return None
+
+
+def _is_staging(tape: ir.Operation) -> bool:
+    """Whether it is only filled to be pushed as a tensor."""
+    return any(x.name == "enzyme.read" and len(x.operands) == 1 for x in walk.users(tape.result))
 
 
 def _is_arithmetic(op: ir.Operation) -> bool:
