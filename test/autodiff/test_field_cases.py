@@ -230,7 +230,7 @@ def test_width_batch_and_separate_calls_agree():
 @pytest.mark.parametrize("op", ["fwddiff", "autodiff"])
 def test_the_number_of_ops_does_not_depend_on_the_width(op):
     counts = []
-    for width in (2, 64):
+    for width in (7, 64):
         module = enzyme_mlir.compile(ask(PRODUCT, op, "dup dup dup", width=width))
         counts.append(module.text("mlir").count("\n"))
     assert counts[0] == counts[1]
