@@ -50,6 +50,15 @@ class Traced:
     def __truediv__(self, other):
         return self.binary("div", other)
 
+    def __ne__(self, other):
+        return self.new(f"arith.cmpi ne, {self.name}, {other.name} : index", False)
+
+    def __iter__(self):
+        """A loop over a condition is a branch."""
+        self.lines.append(f"scf.if {self.name} {{")
+        yield
+        self.lines.append("}")
+
     def sqrt(self):
         return self.new(f"math.sqrt {self.name} : f64", False)
 
@@ -82,6 +91,10 @@ def body(nest, mark=""):
 
 def function(name, ops, attributes=""):
     return f"func.func @{name}(%a: {M}, %b: {M}){attributes} {{\n{ops}\nreturn\n}}\n"
+
+
+def when(condition):
+    return range(condition) if isinstance(condition, bool) else condition
 
 
 def elimination(a, b, n, loop):
@@ -225,6 +238,15 @@ def tetrahedron(a, b, n, loop):
                 a[i, j] = a[i, j] * b[j, k]
 
 
+def gauss_jordan(a, b, n, loop):
+    for k in loop(0, n):
+        for i in loop(0, n):
+            for _ in when(i != k):
+                factor = a[i, k] / a[k, k]
+                for j in loop(k + 1, n):
+                    a[i, j] -= factor * a[k, j]
+
+
 def never_run(a, b, n, loop):
     """The bounds inside a loop without iterations may be anything."""
     for _ in loop(n, N):
@@ -247,6 +269,7 @@ def crossed(a, b, n, loop):
 NESTS = [elimination, cholesky, substitution, wavefront, overwritten_later, repeated]
 NESTS += [triangular_product, squared_back, correlation, mixed_product]
 NESTS += [burgers, reflections, tridiagonal, flat, banded, tetrahedron, never_run, roots]
+NESTS += [gauss_jordan]
 CALL = f"func.call @callee(%a, %b) : ({M}, {M}) -> ()\n"
 BRANCH = f"""%c0 = arith.constant 0 : index
 %rows = memref.dim %a, %c0 : {M}
@@ -321,8 +344,8 @@ TAPES = {
     "flat": {"snapshot 0"},
     "banded": {"tape 3"},
     "tetrahedron": {"tape 3"},
+    "gauss_jordan": {"snapshot 1"},
     "roots": set(),
-    "in_branch": set(),
 }
 """How the floats of a case are saved, and for how many loops."""
 

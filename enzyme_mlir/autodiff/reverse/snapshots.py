@@ -1,8 +1,10 @@
 """Copies of the elements that loops read, which tape each once however often it is read.
 
                                               old[k, j] = b[k, j] for 0 < k < n, j < n
-    for i, j, k > i:                    =>    for i, j, k > i:
-      b[i, j] += a[k, i] * b[k, j]              b[i, j] += a[k, i] * old[k, j]
+    for i, j, k > i:                          for i, j, k > i:
+      b[i, j] += a[k, i] * b[k, j]     ==>      b[i, j] += a[k, i] * b[k, j]
+    reverse:                                  reverse:
+      da[k, i] += db[i, j] * b[k, j]            da[k, i] += db[i, j] * old[k, j]
 
 A snapshot is taken before a loop that reads its elements before it writes them, or after one that
 reads them last. That saves a power of n where an inner loop repeats a load, as in a product or a
@@ -17,6 +19,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from math import prod
 from typing import NamedTuple
@@ -34,8 +37,8 @@ from enzyme_mlir.autodiff.reverse.indexed_tapes import IndexedTapes, Nest
 from enzyme_mlir.autodiff.reverse.lifetimes import Lifetimes
 from enzyme_mlir.ir import buffers, build, remarks, walk
 
-_MAX_LOOPS = 6
-"""How far out from a load a snapshot may be taken."""
+_MAX_DEPTH = 10
+"""How many loops and branches may lie between a snapshot and its loads."""
 _NEAR = 16
 """Loads share a snapshot if their ranges start within about half of this."""
 
@@ -147,31 +150,32 @@ class Snapshots:
         """Group the footprints that find their elements as they are at one point."""
         found: list[Snapshot] = []
         for each in (x for x in footprints if is_after or x.access.name == "memref.load"):
-            is_sibling = found and found[-1].loop != each.loop
-            if is_sibling and self._lifetimes.is_intact(each.access, found[-1].loop, is_after):
+            is_intact = partial(self._lifetimes.is_intact, each.access, after=is_after)
+            if found and is_intact(found[-1].loop):
                 found[-1].members.append(each)
-            elif self._lifetimes.is_intact(each.access, each.loop, is_after):
-                found += [Snapshot([], is_after)] * bool(is_sibling or not found)
-                found[-1].members.append(each)
+            elif is_intact(each.loop):
+                found.append(Snapshot([each], is_after))
         return found
 
     def _footprints(self, access: ir.Operation) -> Iterator[Footprint]:
         """Yield one for each loop around `access`, as far out as its subscripts can be bounded."""
-        element, inner = Element.of(access), list[ir.Operation]()
+        element, loops, guarded = Element.of(access), list[ir.Operation](), 0
         assert element is not None
-        for loop in islice(walk.ancestors(access), _MAX_LOOPS):
-            if loop.name == "scf.if" and not inner:
+        for op in islice(walk.ancestors(access), _MAX_DEPTH):
+            if op.name == "scf.if":
+                guarded = len(loops)
                 continue
-            if loop.name != "scf.for" or is_inside(element.buffer, loop):
+            if op.name != "scf.for" or is_inside(element.buffer, op):
                 return
-            inner.append(loop)
-            depth = self._tapes.scope(loop).depth - 1
-            counts = [self._tapes.most_iterations(x, depth) for x in inner]
-            if not all(x and can_build(x, loop) for x in counts):
+            loops.append(op)
+            depth = self._model.scope(op.block).depth
+            counts = [self._tapes.most_iterations(x, depth) for x in loops]
+            if not all(x and can_build(x, op) for x in counts):
                 return
-            if (footprint := self._footprint(access, element.indices, loop)) is None:
-                return
-            yield footprint
+            # A branch may seldom be taken, so only the loops around it can pay for a copy.
+            footprint = self._footprint(access, element.indices, op)
+            if footprint and (not guarded or len(footprint.axes) <= len(loops) - guarded):
+                yield footprint
 
     def _footprint(
         self, access: ir.Operation, subscripts: Sequence[ir.Value], loop: ir.Operation
@@ -193,7 +197,6 @@ class Snapshots:
 
     def _nest(self, snapshot: Snapshot) -> Nest | None:
         """Return the loops around a snapshot, if one tape can hold it for all their iterations."""
-        # A branch may seldom be taken.
         nest = self._tapes.nest(walk.body(snapshot.loop))
         return None if nest is None or self._extents(snapshot, nest[0]) is None else nest[:-1]
 

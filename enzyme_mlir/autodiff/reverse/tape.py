@@ -233,11 +233,11 @@ class Planner:
         return max(stores, key=self.lifetimes.position, default=None)
 
     def can_reload(self, store: ir.Operation) -> bool:
-        """Whether what `store` leaves lasts, and its place can be found with nothing more saved."""
-        _, buffer, *indices = store.operands
+        """Whether what `store` leaves lasts, and its place can be found without a tape."""
+        value, buffer, *indices = store.operands
         place = [x for x in (buffer, *indices) if self.scope_of(x) is not None]
         needed = post_order(place, lambda x: [] if self.obstacle(x) else self.ingredients(x))
-        if any(self.obstacle(x) and x not in self.saved for x in needed):
+        if any(self.obstacle(x) or x in self.saved or x == value for x in needed):
             return False
         return self.lifetimes.obstacle(buffer, store, by_element=True) is None
 
