@@ -8,9 +8,14 @@ def InterchangeLoops : Optimization<"enzyme-interchange-loops",
     "codegen.loops.interchange.interchange_loops",
     "Of two loops that sum into memory, put inside the one that walks along rows">;
 
+def UnrollCoordinates : Optimization<"enzyme-unroll-coordinates",
+    "codegen.loops.unrolling.unroll_coordinates",
+    "Unroll the loops over the few coordinates of a point, in a loop over pairs of points">;
+def UnrollWindows : Optimization<"enzyme-unroll-windows", "codegen.loops.unrolling.unroll_windows",
+    "Unroll the short loops of a window that slides along a row and adds to it">;
 def PromoteToRegisters : Optimization<"enzyme-promote-to-registers",
     "codegen.loops.register_promotion.promote_to_registers",
-    "Keep in a register an element that an innermost loop only reads, or only adds to">;
+    "Keep in a register an element that an innermost loop never leaves">;
 def PredictiveCommoning : Optimization<"enzyme-predictive-commoning",
     "codegen.loops.predictive_commoning.predictive_commoning",
     "Keep in a register an element that one iteration stores and the next ones load">;

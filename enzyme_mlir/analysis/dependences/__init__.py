@@ -177,7 +177,8 @@ class Dependences:
     ) -> bool:
         """Whether no op of either group depends on one of the other, within one run of `loop`."""
         self.allow()
-        pairs = product(ours, theirs)
+        effects = self.aliasing.effects
+        pairs = (x for x in product(ours, theirs) if effects(x[0]).conflicts_with(effects(x[1])))
         return not any(self.depends(x, y, loop) or self.depends(y, x, loop) for x, y in pairs)
 
     def overwriter(

@@ -25,9 +25,9 @@ MARK = "enzyme.parallel_accesses"
 GROUP = "#llvm.access_group<id = distinct[0]<>>"
 
 _ANNOTATION = "#llvm.loop_annotation"
-_MAX_ACCESSES = 64
-_STREAMING = 3
-"""A loop with no more arithmetic than this for each access waits for the caches."""
+_MAX_ACCESSES = 192
+_STREAMING = 6
+"""A loop with no more arithmetic than this for each of its rows waits for the caches."""
 
 
 def mark_parallel_accesses(module: ir.Operation, target: Target) -> None:
@@ -85,7 +85,8 @@ def _streaming_lanes(facts: Dependences, loop: ir.Operation, target: Target) -> 
         if is_cycle and terms_of_sum(loop, position) is None:
             return None
     sizes = [types.byte_size(types.element(x.base.value.type)) or 0 for x in accesses]
-    if max(sizes) not in (4, 8) or arithmetic_of(walk.ops(body)) > _STREAMING * len(accesses):
+    rows = {(x.base, *x.subscripts[x.base][:-1]) for x in accesses}
+    if max(sizes) not in (4, 8) or arithmetic_of(walk.ops(body)) > _STREAMING * len(rows):
         return None
     return target.lanes(max(sizes)) // 2
 

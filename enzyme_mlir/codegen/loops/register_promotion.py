@@ -7,12 +7,13 @@
                                        d[i, k] += %sum
 
 The adjoint of any load that a loop repeats is such a sum, which in memory stops LLVM's vectorizer.
-LLVM moves a load itself, but not past a store to the same buffer, as in a factorization or a sweep.
+LLVM moves any other access itself, but not past a store to the same buffer, as in a factorization,
+a sweep or the adjoint of a dynamic program.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -22,17 +23,17 @@ from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, commuting_additions
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
-_MAX_ACCESSES = 64
+_MAX_ACCESSES = 192
 
 
 def promote_to_registers(module: ir.Operation) -> None:
     for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
-        for loop, loads, sums in [(x, _loads(facts, x), _sums(facts, x)) for x in loops]:
-            # In code that cannot run, even the load of a sum meets no store.
-            for load in (x for x in loads if all(x != update.load for update in sums)):
-                _hoist(load, loop)
+        for loop, elements, sums in [(x, _elements(facts, x), _sums(facts, x)) for x in loops]:
+            summed = {x.load for x in sums}
+            for accesses in filter(summed.isdisjoint, elements):
+                loop = _keep(accesses, loop)
             if sums:
                 _carry(sums, loop)
 
@@ -49,25 +50,35 @@ def _is_candidate(loop: ir.Operation) -> bool:
     )
 
 
-def _is_fixed(load: ir.Operation, loop: ir.Operation) -> bool:
-    """Whether every iteration loads, and from the same place."""
-    return load.block == walk.body(loop) and not any(is_inside(x, loop) for x in load.operands)
+def _is_fixed(op: ir.Operation, loop: ir.Operation) -> bool:
+    """Whether every iteration makes an access, and to the same place."""
+    return op.block == walk.body(loop) and not any(is_inside(x, loop) for x in _place(op))
 
 
-def _loads(facts: Dependences, loop: ir.Operation) -> list[ir.Operation]:
-    """Return the fixed loads that only their subscripts tell from the loop's stores."""
-    stores, memory = walk.named(loop, *behaviour.STORES), facts.aliasing.memory
-    written = {memory(store.operands[1]) for store in stores}
-    loads = walk.named(loop, *behaviour.LOADS)
-    return [
-        load
-        for load in ([] if walk.named(loop, "cf.assert") else filter(Element.of, loads))
-        if _is_fixed(load, loop)
-        and isinstance(types.element(load.result.type), ir.FloatType)
-        and simd.fits(load.result.type)
-        and memory(load.operands[0]) in written
-        and _meets_none(facts, load, stores, loop)
-    ]
+def _place(op: ir.Operation) -> tuple[ir.Value, ...]:
+    return tuple(op.operands)[op.name in behaviour.STORES :]
+
+
+def _elements(facts: Dependences, loop: ir.Operation) -> list[list[ir.Operation]]:
+    """Return the accesses to each fixed element that only its subscripts tell from other stores."""
+    accesses, memory = accesses_in(loop), facts.aliasing.memory
+    places: dict[object, list[ir.Operation]] = {}
+    for op in accesses if all(map(Element.of, accesses)) else ():
+        if _is_fixed(op, loop):
+            places.setdefault(_place(op), []).append(op)
+
+    def is_promotable(own: list[ir.Operation]) -> bool:
+        first, others = own[0], [op for op in accesses if op not in own]
+        written = {memory(op.operands[1]) for op in others if op.name in behaviour.STORES}
+        return (
+            first.name in behaviour.LOADS
+            and isinstance(types.element(first.result.type), ir.FloatType)
+            and simd.fits(first.result.type)
+            and memory(first.operands[0]) in written
+            and facts.are_apart(own, others, loop)
+        )
+
+    return list(filter(is_promotable, places.values()))
 
 
 def _sums(facts: Dependences, loop: ir.Operation) -> list[Update]:
@@ -79,17 +90,10 @@ def _sums(facts: Dependences, loop: ir.Operation) -> list[Update]:
         x
         for x in additions
         if _is_fixed(x.load, loop)
-        and list(x.store.operands)[1:] == list(x.load.operands)
+        and _place(x.store) == _place(x.load)
         and not types.is_dynamic(x.load.result.type)
-        and _meets_none(facts, x.store, others, loop)
+        and facts.are_apart([x.store], others, loop)
     ]
-
-
-def _meets_none(
-    facts: Dependences, op: ir.Operation, others: Iterable[ir.Operation], loop: ir.Operation
-) -> bool:
-    facts.allow()
-    return not any(facts.depends(op, x, loop) or facts.depends(x, op, loop) for x in others)
 
 
 def _runs(loop: ir.Operation) -> ir.Value:
@@ -98,11 +102,30 @@ def _runs(loop: ir.Operation) -> ir.Value:
     return build.cmpi("ult" if bounds.unsigned else "slt", bounds.lower, bounds.upper)
 
 
-def _hoist(load: ir.Operation, loop: ir.Operation) -> None:
+def _keep(accesses: Sequence[ir.Operation], loop: ir.Operation) -> ir.Operation:
+    """Load an element before `loop`, and store it afterwards if that does. Return the loop."""
+    load, *rest = accesses
     load.move_before(loop)
     with build.before(load):
         runs, type_ = _runs(loop), load.result.type
+    if stores := [op for op in rest if op.name in behaviour.STORES]:
+        load.result.replace_all_uses_with(walk.body(loop).add_argument(type_, load.location))
+        loop = rewrite.rebuild(loop, [*loop.operands, load.result], [type_])
+    held = walk.body(loop).arguments[-1] if stores else load.result
+    for op in rest:
+        if op in stores:
+            held = op.operands[0]
+        else:
+            op.result.replace_all_uses_with(held)
+    if stores:
+        end = walk.terminator(walk.body(loop))
+        rewrite.rebuild(end, [*end.operands, held])
+        with build.after(loop), build.at_start(walk.body(build.if_else(runs, list))):
+            buffers.write(loop.results[-1], load.operands[0], _place(load)[1:])
+    for op in rest:
+        op.erase()
     rewrite.make_conditional(load, runs, True, lambda: [build.constant(0, type_)])
+    return loop
 
 
 def _carry(sums: Sequence[Update], loop: ir.Operation) -> None:

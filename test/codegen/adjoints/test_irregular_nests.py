@@ -1,4 +1,4 @@
-"""Fused sweeps, carried windows and gathered stencils against the same loops run by Python."""
+"""Fused sweeps, elements in registers and unrolled loops, against the same loops run by Python."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import enzyme_mlir
 from benchmarks.case import Array
 from benchmarks.nests import to_mlir
-from benchmarks.nests.nest import Buffer, Entries, Grid, RowStarts, Vector, nest
+from benchmarks.nests.nest import Buffer, Entries, Grid, Points, RowStarts, Vector, nest
 
 
 def _anywhere(random, shape):
@@ -22,7 +22,8 @@ def _in_rows(random, shape):
 
 Columns = Annotated[Array, Buffer(("16 * n",), _in_rows, is_integer=True)]
 Corners = Annotated[Array, Buffer(("n", 3), _anywhere, is_integer=True)]
-FUSED, CARRIED = "fused with its adjoint", "keeps in registers"
+Taps = Annotated[Array, Buffer((3,))]
+REMARKS = FUSED, CARRIED, UNROLLED = "fused with its adjoint", "keeps in registers", "unrolled"
 
 
 @nest(n=0)
@@ -77,23 +78,50 @@ def costly_stencil(n: int, x: Grid, y: Grid):
             y[i, j] = x[i - 1, j + 1] * x[i - 1, j - 2] / (x[i + 1, j] + x[i, j - 1] * x[i, j + 1])
 
 
+@nest(n=0)
+def dilated_filter(n: int, x: Vector, w: Taps, y: Vector):
+    for i in range(4, n):
+        for k in range(3):
+            y[i] += w[k] * x[i - 2 * k]
+
+
+@nest(n=0)
+def distances(n: int, x: Points, y: Vector):
+    for i in range(n):
+        for j in range(i):
+            square = 0
+            for d in range(3):
+                square += (x[i, d] - x[j, d]) * (x[i, d] - x[j, d])
+            y[j] += square * square
+
+
+@nest(n=0)
+def intervals(n: int, y: Grid):
+    for j in range(n):
+        for k in range(1, j):
+            y[0, j] = 0.5 * y[0, j] + 0.1 * y[0, k] * y[k, j]
+
+
 @pytest.mark.parametrize(
-    ("case", "remark"),
+    ("case", "remarks"),
     [
-        (squared_rows, FUSED),
-        (assembly, FUSED),
-        (last_store_wins, None),
-        (reads_its_output, None),
-        (recurrence, CARRIED),
-        (down_columns, CARRIED),
-        (costly_stencil, None),
+        (squared_rows, {FUSED}),
+        (assembly, {FUSED}),
+        (last_store_wins, set()),
+        (reads_its_output, set()),
+        (recurrence, {CARRIED}),
+        (down_columns, {CARRIED}),
+        (costly_stencil, set()),
+        (dilated_filter, {UNROLLED, CARRIED}),
+        (distances, {UNROLLED}),
+        (intervals, set()),
     ],
     ids=lambda x: getattr(x, "name", ""),
 )
-def test_values_and_gradients_at_small_sizes(case, remark):
+def test_values_and_gradients_at_small_sizes(case, remarks):
     program = enzyme_mlir.compile(to_mlir.source(case).replace("@primal", "private @primal", 1))
     said = program.text("remarks")
-    assert {x for x in (FUSED, CARRIED) if x in said} == {remark} - {None}
+    assert {x for x in REMARKS if x in said} == remarks
     random = np.random.default_rng(0)
     for n in (0, 1, 3, 4, 5, 6, 23):
         inputs = case.inputs(n)

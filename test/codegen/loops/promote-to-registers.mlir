@@ -102,3 +102,23 @@ func.func @never_run(%f: !v, %g: f64, %i: index, %n: index) {
   }
   return
 }
+
+// The adjoint of a dynamic program: an element is read, cleared and added to, beside its row.
+// CHECK-LABEL: func.func @interval(
+// CHECK: %[[LAST:.*]] = scf.for {{.*}} iter_args(%[[HELD:.*]] =
+// CHECK-NEXT: memref.store %[[HELD]]
+// CHECK-NEXT: arith.mulf %[[HELD]]
+// CHECK-NEXT: scf.yield
+// CHECK: memref.store %[[LAST]]
+func.func @interval(%d: !v, %g: f64, %n: index) {
+  %c1 = arith.constant 1 : index
+  scf.for %k = %c1 to %n step %c1 {
+    %seed = memref.load %d[%n] : !v
+    memref.store %g, %d[%n] : !v
+    memref.store %seed, %d[%k] : !v
+    %cleared = memref.load %d[%n] : !v
+    %next = arith.mulf %seed, %cleared : f64
+    memref.store %next, %d[%n] : !v
+  }
+  return
+}

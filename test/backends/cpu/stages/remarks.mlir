@@ -29,7 +29,7 @@ func.func @gradient(%x: !v, %dx: !v, %y: !v, %n: index, %seed: f64) {
 }
 
 func.func @others(%x: !v, %k: memref<?xindex>, %n: index) {
-  // CHECK: :[[@LINE+1]]:3: remark: not vectorized: an iteration may access memory that another
+  // CHECK: :[[@LINE+1]]:3: remark: not vectorized: each iteration needs a value from the one
   affine.for %i = 1 to %n {
     %a = affine.load %x[%i - 1] : !v
     %b = affine.load %x[%i] : !v

@@ -3,7 +3,7 @@
 
 module attributes {enzyme.target = {
     vector_bits = 512, registers = 32, cache_line_bytes = 64,
-    last_level_bytes = 8388608, frame_bytes = 65536, grid = 0}} {
+    second_level_bytes = 524288, last_level_bytes = 8388608, frame_bytes = 65536, grid = 0}} {
 
 // CHECK-LABEL: func.func @copy(
 // CHECK: enzyme.parallel_accesses = {{.*}}width = 4
