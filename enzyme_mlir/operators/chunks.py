@@ -111,11 +111,15 @@ def offsets(scope: Scope, parts: Sequence[Part]) -> list[Extent]:
     return list(accumulate(map(scope.size, parts), build.add, initial=first))
 
 
-def dense_matrix(sweep: Sweep, width: int, blocks: Buffers) -> None:
-    """Take every unit direction through. `blocks` go by output, and then by input."""
+def dense_matrix(sweep: Sweep, width: int, blocks: Buffers, is_symmetric: bool) -> None:
+    """Take every unit direction through. `blocks` go by output, and then by input.
+
+    Forward mode gives columns, which are slow to store. Those of a symmetric matrix are its rows.
+    """
     scope, forward = sweep.scope, sweep.mode is Mode.FORWARD
     inputs, outputs = sweep.subject.ends(Mode.FORWARD)
     starts = offsets(scope, inputs if forward else outputs)
+    by_column = forward and not is_symmetric
 
     def seed(lanes: ir.Value, i: ir.Value, lane: ir.Value) -> None:
         buffers.write(build.constant(1, types.element(lanes.type)), lanes, [i, lane])
@@ -129,8 +133,8 @@ def dense_matrix(sweep: Sweep, width: int, blocks: Buffers) -> None:
         for k, block in enumerate(blocks):
             row, column = divmod(k, len(inputs))
             matrix = reshaped(block, [scope.size(outputs[row]), scope.size(inputs[column])])
-            seeded, produced = (column, row) if forward else (row, column)
+            seeded, produced = (column, row) if by_column else (row, column)
             bounds = starts[seeded : seeded + 2]
-            chunk.transfer(chunk.products[produced], matrix, bounds, by_column=forward)
+            chunk.transfer(chunk.products[produced], matrix, bounds, by_column=by_column)
 
     in_chunks(sweep, width, starts[-1], fill, drain)

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.dialect.custom_rules import has_rule
 from enzyme_mlir.dialect.requests import Mode
-from enzyme_mlir.ir import build
+from enzyme_mlir.ir import build, walk
 from enzyme_mlir.operators import chunks, ports
 from enzyme_mlir.operators.prepared import Operator
 from enzyme_mlir.operators.problem import Part, Problem, full_width, width_for
@@ -51,8 +53,18 @@ def _modes(problem: Problem) -> list[Mode]:
     return [mode for mode, n in sizes.items() if n is not None and n <= one_pass] or list(Mode)
 
 
+def _has_symmetric_hessian(problem: Problem) -> bool:
+    """Whether the gradient is the true one, in one precision. A rule or a mark may change that."""
+    functions = walk.ops(problem.module.body)
+    names = {x for f in functions for op in walk.nested(f) for x in (op.name, *walk.attributes(op))}
+    is_marked = any(x.startswith(("enzyme", *behaviour.DESCRIBED)) for x in names)
+    is_ruled = any(map(has_rule, functions))
+    return not (is_marked or is_ruled) and len({x.element for x in problem.inputs}) == 1
+
+
 def _dense(problem: Problem, inner: Mode | None, mode: Mode | None, width: int | None) -> Operator:
     blocks = ports.blocks(problem, ports.by_input if inner else ports.by_output)
+    is_symmetric = inner is not None and _has_symmetric_hessian(problem)
     with wrapping(problem, inner, blocks) as wrapper:
         inputs, outputs = wrapper.subject.ends(Mode.FORWARD)
         widths = {
@@ -61,7 +73,7 @@ def _dense(problem: Problem, inner: Mode | None, mode: Mode | None, width: int |
         }
 
         def run(mode: Mode) -> list[Any]:
-            chunks.dense_matrix(wrapper.sweep(mode), widths[mode], wrapper.products)
+            chunks.dense_matrix(wrapper.sweep(mode), widths[mode], wrapper.products, is_symmetric)
             return []
 
         if len(widths) == 1:

@@ -18,6 +18,25 @@ def refused(message):
     return pytest.raises(enzyme_mlir.Error, match=re.escape(message))
 
 
+def test_a_hessian_that_a_rule_makes_unsymmetric_keeps_its_sides():
+    f = enzyme_mlir.compile("""
+    func.func private @same(%x: f64) -> f64
+        attributes {enzyme.augmented_rule = @keep, enzyme.reverse_rule = @double} {
+      return %x : f64
+    }
+    func.func private @keep(%x: f64) -> f64 { return %x : f64 }
+    func.func private @double(%dy: f64) -> f64 {
+      %dx = arith.addf %dy, %dy : f64
+      return %dx : f64
+    }
+    func.func @f(%x: f64, %y: f64) -> f64 {
+      %a = call @same(%x) : (f64) -> f64
+      %p = arith.mulf %a, %y : f64
+      return %p : f64
+    }""")["f"]
+    assert enzyme_mlir.hessian(f, wrt=(0, 1))(3.0, 5.0) == ((0, 2), (1, 0))
+
+
 def test_out_is_overwritten():
     out = np.full(2, np.nan)
     for _ in range(3):
