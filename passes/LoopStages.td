@@ -20,6 +20,17 @@ def PredictiveCommoning : Optimization<"enzyme-predictive-commoning",
     "codegen.loops.predictive_commoning.predictive_commoning",
     "Keep in a register an element that one iteration stores and the next ones load">;
 
+def TileTimeLoops : Optimization<"enzyme-tile-time-loops",
+    "codegen.loops.time_tiling.tile_time_loops",
+    "Run several time steps of a stencil with lanes on each part of its grid">;
+
+def VectorizePartially : Optimization<"enzyme-vectorize-partially",
+    "codegen.loops.partial_vectorization.vectorize_partially",
+    "Give a loop of its own to the part of an innermost loop that could run on vectors">;
+
+def PrefetchLanes : Optimization<"enzyme-prefetch-lanes", "codegen.loops.prefetching.prefetch_lanes",
+    "Fetch into the cache the lanes that an innermost loop will soon reach">;
+
 def LowerTransfers : Stage<"enzyme-lower-transfers", "codegen.loops.transfers.lower_transfers",
     "Lower vector transfers and strided copies">;
 def AllowFusedProducts : Stage<"enzyme-allow-fused-products",

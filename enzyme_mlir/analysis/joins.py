@@ -107,6 +107,11 @@ class Range:
         """Whether there are known to be so few iterations that a compiler unrolls them all."""
         return self.static_count() in range(16)
 
+    def is_consecutive(self) -> bool:
+        """Whether these are signed indices, in steps of 1."""
+        is_index = self.step.type == types.index() and not self.unsigned
+        return is_index and walk.constant_int(self.step) == 1
+
     def count(self) -> build.Extent:
         """Build the number of iterations, as an index."""
         known = self.static_count()

@@ -24,6 +24,8 @@ TO_LOOPS = [
     "enzyme-parallelize-loops",
     "enzyme-outline-tasks",
     "enzyme-hoist-allocations",
+    "enzyme-prefetch-lanes",
+    "enzyme-vectorize-partially",
     # Tensors become vectors and buffers.
     *FUSE,
     "enzyme-share-terms",
@@ -123,6 +125,7 @@ def to_llvm(
         "enzyme-promote-to-registers",
         "enzyme-predictive-commoning",
         "enzyme-mark-parallel-accesses",
+        "enzyme-tile-time-loops",
         "enzyme-drop-generated-marks{final}",
         *_if(hosted, f"enzyme-mark-pointer-accesses{{check-bounds={check_bounds}}}"),
         *_if(hosted, "enzyme-emit-entries"),

@@ -205,7 +205,7 @@ class Dependences:
         self.allow(_ACCESS_BUDGET)
         return any(
             (view := _common_view(x, x, scope.depth - 1)) is None
-            or self._meet(x, x, view, scope.depth - 1, scope, None)
+            or self.meet(x, x, view, scope.depth - 1, scope, None)
             for x in self.model.accesses(write)
             if x.is_write
         )
@@ -298,7 +298,7 @@ class Dependences:
             writes, reads = ours.writes.values(), ours.reads.values()
             pairs = [product(writes, theirs.accesses), product(theirs.writes.values(), reads)]
             for a, b in (x for some in pairs[: 1 + (ours is not theirs)] for x in some):
-                if (cause := self._meet(a, b, view, level, loop, None)) is not None:
+                if (cause := self.meet(a, b, view, level, loop, None)) is not None:
                     pair = a, b
                     break
         if cause is None and view is not None and not view.is_distinct:
@@ -308,13 +308,14 @@ class Dependences:
             return None
         updates = ours.updates + theirs.updates * (ours is not theirs)
         is_reduction = ours.reduction is theirs.reduction and (
-            pair[0].memory is pair[1].memory or not any(map(self._is_interrupted, updates))
+            pair[0].memory is pair[1].memory or not any(map(self.is_interrupted, updates))
         )
         plain = ours.plain + theirs.plain * (ours is not theirs)
         reduction = (ours.reduction, updates) if is_reduction else (None, [])
         return Dependence(cause, (pair[0].op, pair[1].op), buffers, *reduction, plain)
 
-    def _is_interrupted(self, update: Update) -> bool:
+    def is_interrupted(self, update: Update) -> bool:
+        """Whether its memory may be written between its load and its store."""
         memory, position = self.aliasing.memory(update.element.buffer), self.aliasing.position
         return self.aliasing.is_written(memory, position(update.load), position(update.store))
 
@@ -329,16 +330,24 @@ class Dependences:
             if (view := _common_view(a, b, level)) is None:
                 if not _are_allocated_apart(a, b):
                     return True
-            elif _may_fold(a, b, view, level) or self._meet(a, b, view, level, loop, True):
+            elif _may_fold(a, b, view, level) or self.meet(a, b, view, level, loop, True):
                 return True
         return False
 
-    def _meet(
-        self, a: Access, b: Access, view: View, level: int, loop: Scope | None, later: bool | None
+    def meet(
+        self,
+        a: Access,
+        b: Access,
+        view: View,
+        level: int,
+        loop: Scope | None,
+        later: bool | None,
+        ahead: tuple[Polynomial, Polynomial] | None = None,
     ) -> Cause | None:
         """Tell whether two accesses can have equal subscripts in one run of the scope at `level`.
 
         Given the `loop` just inside that, `b` is in a `later` iteration of it, or in any other.
+        Of the values in `ahead`, the first is greater at `a` than the second is at `b`.
         """
         ours, theirs = a.subscripts[view], b.subscripts[view]
         if not self.spend(1):
@@ -352,6 +361,8 @@ class Dependences:
         first.perform(a)
         second.perform(b)
         second.meet(theirs, ours, loop, later)
+        if ahead is not None:
+            second.constraints.append(f"{first.term(ahead[0])} > {second.term(ahead[1])}")
         answer = self.ask(presburger.can_both_happen, first, second)
         return {True: Cause.ELEMENTS, False: None, None: Cause.BUDGET}[answer]
 

@@ -21,7 +21,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.joins import LOOPS, Range
-from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, commuting_additions
+from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, additions_in
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
@@ -83,7 +83,7 @@ def _elements(facts: Dependences, loop: ir.Operation) -> list[list[ir.Operation]
 
 def _sums(facts: Dependences, loop: ir.Operation) -> list[Update]:
     """Return the additions to a fixed element that the loop meets with other additions at most."""
-    additions = commuting_additions(loop)
+    additions = [x for x in additions_in(loop) if not facts.is_interrupted(x)]
     commuting = {op for x in additions for op in (x.load, x.store)}
     others = [x for x in accesses_in(loop) if x not in commuting and x.name != "cf.assert"]
     return [

@@ -27,7 +27,12 @@ from enzyme_mlir.codegen.nests.blocking import Blocks, Box, Phase
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 MINOR = "enzyme.minor"
-"""On a nest that never does much of the work, and so is not worth versions for threads."""
+"""On a nest that never does much of the work, and so is not worth further versions."""
+
+
+def is_minor(op: ir.Operation) -> bool:
+    return any(MINOR in x.attributes for x in (op, *walk.ancestors(op)))
+
 
 EDGE = 32
 """The iterations in a block of a triangular nest. Its edges run as plain loops."""

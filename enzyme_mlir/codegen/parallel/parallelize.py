@@ -30,7 +30,7 @@ from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.codegen.nests.emission import MINOR
-from enzyme_mlir.codegen.outer_vectorization import cost_model, widen
+from enzyme_mlir.codegen.outer_vectorization import cost_model, unroll_and_jam, widen
 from enzyme_mlir.codegen.parallel import independence, work
 from enzyme_mlir.codegen.parallel.independence import Declined, Independence, independence_of
 from enzyme_mlir.codegen.parallel.privatize import REDUCTION, privatize_scratch
@@ -69,7 +69,7 @@ def _search(
 ) -> Iterator[_Draft]:
     """Yield a draft for each outermost loop in `root` that gains from one."""
     for op in (op for block in walk.blocks(root) for op in walk.ops(block)):
-        if MINOR in op.attributes:
+        if MINOR in op.attributes or VERSIONED in op.attributes:
             continue
         try:
             if op.name in LOOPS:
@@ -163,7 +163,9 @@ class _Draft:
                 addition.store.attributes[REDUCTION] = ir.UnitAttr.get()
         if lanes > 1 and (reason := cost_model.prepare(loop, target)) is not None:
             return reason
-        count, least = loop.operands[1], _MIN_VECTOR_WORK if lanes > 1 else work.MIN_WORK
+        in_step = widen.vectorize if lanes > 1 else unroll_and_jam.jam
+        step = lanes if lanes > 1 else unroll_and_jam.copies_for(loop, target)
+        count, least = loop.operands[1], _MIN_VECTOR_WORK if step > 1 else work.MIN_WORK
         with build.before(loop):
             each = work.work_of(loop, self._symbols)
             total = work.product([walk.constant_int(count) or count, each])
@@ -176,10 +178,10 @@ class _Draft:
                 tests.append(build.cmpi("ule", _own_elements(loop), room))
             if work.is_small(total):
                 remarks.on_loop(loop, f"not threaded: {work.TOO_LITTLE}")
-            done = build.arith("andi", count, -lanes)
+            done = build.arith("andi", count, -step)
             for test in tests:
                 done = build.select(test, done, build.index(0))
-            strip = partial(_distribute, loop, plan, lanes, not work.is_small(total), done)
+            strip = partial(_distribute, loop, plan, in_step, step, not work.is_small(total), done)
             strips = build.for_loop(0, done, list(loop.operands)[3:], strip, _STRIP)
         rewrite.replace(loop, list(strips.results))
         end = walk.terminator(walk.body(self.function))
@@ -224,7 +226,8 @@ class _Draft:
 def _distribute(
     loop: ir.Operation,
     plan: Independence,
-    lanes: int,
+    in_step: Callable[[ir.Operation, int], None],
+    step: int,
     is_threaded: bool,
     end: ir.Value,
     start: ir.Value,
@@ -257,8 +260,8 @@ def _distribute(
     parallel = build.each(0, size, 1, compute)
     if is_threaded:
         parallel.attributes[INDEPENDENT] = parallel.attributes[VERSIONED] = ir.UnitAttr.get()
-    if lanes > 1:
-        widen.vectorize(parallel, lanes)
+    if step > 1:
+        in_step(parallel, step)
     results = build.for_loop(0, size, inits, fold).results
     for buffer in terms.values():
         buffers.free(buffer)

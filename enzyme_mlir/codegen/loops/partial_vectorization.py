@@ -1,0 +1,226 @@
+"""Partial vectorization: the part of a loop that can run on vectors does so, ahead of the rest.
+
+    for i                               for s step 8
+      %t = a[i] / b[i]                    %t = a[s:s+8] / b[s:s+8];  c[s:s+8] = terms[:] = %t
+      c[i] = %t                  =>       for i = s to s + 8
+      dc[i] = da[i] * %t                    dc[i] = da[i] * terms[i - s];  %sum += terms[i - s]
+      %sum += %t                        for the last few i: as before
+
+LLVM vectorizes all of a loop or none. So lanes, a sum in order or a recurrence would keep the rest
+scalar too: the whole primal of a wide tangent, or the divisions in a sum of forces.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.dependences import Dependences, by_function
+from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
+from enzyme_mlir.analysis.joins import LOOPS, Range
+from enzyme_mlir.analysis.reductions import terms_of_sum
+from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.maths import elementary
+from enzyme_mlir.codegen.nests.emission import is_minor
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
+
+_MAX_OPS = 400
+_WORTHWHILE = 0.85
+_PLAIN = ("arith.", "math.absf", "math.copysign", "math.fma")
+_CYCLES = {
+    **dict.fromkeys(["arith.divf", "math.sqrt", "math.rsqrt"], 9),
+    **{f"math.{name}": 30 for name in elementary.NAMES},
+}
+"""How long a scalar op holds up others, against 1 for a plain one."""
+_DIVIDER_GAIN = 2
+"""A divider takes a vector of any width this much faster than its elements."""
+
+
+def vectorize_partially(module: ir.Operation, target: Target) -> None:
+    for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
+        for split in [x for loop in loops if (x := _plan(loop, facts, target))]:
+            split.install(target.lanes(8))
+
+
+def _is_candidate(loop: ir.Operation) -> bool:
+    """Whether this is a long innermost loop with lanes or costly ops, in which nothing can fail."""
+    ops = walk.ops(walk.body(loop))
+    return (
+        len(ops) <= _MAX_OPS
+        and any(op.name in _CYCLES or op.name == "enzyme.read" for op in ops)
+        and not is_minor(loop)
+        and Range.of(loop).is_consecutive()
+        and not Range.of(loop).is_short()
+        and walk.named(loop, *LOOPS, *behaviour.CALLS, *behaviour.ALLOCATIONS, "cf.assert")
+        == [loop]
+        and not any(behaviour.may_fault(op) for op in ops)
+    )
+
+
+def _plan(loop: ir.Operation, facts: Dependences, target: Target) -> _Split | None:
+    block, effects = walk.body(loop), facts.aliasing.effects
+    ops = walk.ops(block)[:-1]
+    accesses = [op for op in ops if not behaviour.is_pure(op)]
+    unfit = [op for op in ops if not _has_vector_form(op, loop)]
+    written = {x for op in accesses if op not in unfit for x in effects(op).writes}
+    carried = [walk.holder(op, block) for x in facts.carried(loop, written) for op in x.ops]
+    in_order = any(terms_of_sum(loop, k) is None for k in range(len(loop.results)))
+    if not (unfit or carried or in_order):
+        return None
+
+    def users(values: Iterable[ir.Value]) -> list[ir.Operation]:
+        return [walk.holder(user, block) for x in values for user in walk.users(x)]
+
+    def followers(op: ir.Operation) -> list[ir.Operation]:
+        clashing = (
+            x for x in accesses if op in accesses and effects(op).conflicts_with(effects(x))
+        )
+        return [*users(op.results), *clashing]
+
+    def is_repeatable(op: ir.Operation) -> bool:
+        if op.name == "memref.load":
+            return not effects(op).conflicts_with(effects(loop))
+        return not _is_float(op.results[0]) or is_invariant(op.results[0], loop)
+
+    def needs(op: ir.Operation) -> list[ir.Operation]:
+        return _sources(op, block) if op in serial or is_repeatable(op) else []
+
+    seeds = [*unfit, *carried, *users(list(block.arguments)[1:]), walk.terminator(block)]
+    serial = set(post_order(seeds, followers))
+    needed = set(post_order(serial, needs))
+    terms = [op for op in ops if op in needed and op not in serial and not is_repeatable(op)]
+    stores = [op for op in accesses if op not in serial and op.name == "memref.store"]
+    ahead = post_order([*terms, *stores], lambda x: _sources(x, block))
+    costs = {op: _cost(op, loop, target) for op in ops}
+    gains = {
+        op: _DIVIDER_GAIN if costs[op] == _CYCLES["arith.divf"] else target.lanes(8) for op in ahead
+    }
+    cost = sum(costs[op] / gains[op] for op in ahead) + len(terms)
+    cost += sum(costs[op] for op in needed.intersection(ops).difference(terms))
+    if not ahead or cost >= _WORTHWHILE * sum(costs.values()):
+        return None
+    return _Split(loop, [op for op in ops if op in gains], [op.result for op in terms])
+
+
+def _sources(op: ir.Operation, block: ir.Block) -> list[ir.Operation]:
+    values = [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
+    return [x for x in map(walk.definer, values) if x is not None and x.block == block]
+
+
+def _is_float(value: ir.Value) -> bool:
+    return isinstance(types.element(value.type), (ir.F32Type, ir.F64Type))
+
+
+def _direction(element: Element, loop: ir.Operation) -> int | None:
+    """Return 1 or -1 for an access that goes along a row, and 0 for one that stays."""
+    buffer, indices = element
+    if not all(is_invariant(x, loop) for x in (buffer, *indices[:-1])):
+        return None
+    moving = [
+        x for index in indices[-1:] for x in Sum.of(index).terms if not is_invariant(x[0], loop)
+    ]
+    if not moving:
+        return 0
+    is_dense = types.is_strided(buffer.type) and simd.has_packed_rows(buffer.type)
+    iv = walk.body(loop).arguments[0]
+    return next((x for x in (1, -1) if is_dense and moving == [(iv, x)]), None)
+
+
+def _has_vector_form(op: ir.Operation, loop: ir.Operation) -> bool:
+    if op.name in ("memref.load", "memref.store") and (element := Element.of(op)):
+        allowed = (1, -1, 0) if op.name == "memref.load" else (1, -1)
+        return _is_float(element.buffer) and _direction(element, loop) in allowed
+    return (op.name.startswith(_PLAIN) or op.name in _CYCLES) and all(
+        simd.is_scalar(x.type) and _is_float(x) == isinstance(x.type, ir.FloatType)
+        for x in (*op.operands, *op.results)
+    )
+
+
+def _cost(op: ir.Operation, loop: ir.Operation, target: Target) -> int:
+    """That of indices, and of a load that a broadcast can do, is left out."""
+    values = [
+        x for x in (*op.results, *op.operands) if _is_float(x) and not types.is_memref(x.type)
+    ]
+    if not values or op.name == "tensor.splat" or any(is_invariant(x, loop) for x in op.results):
+        return 0
+    registers = math.ceil(abs(math.prod(types.shape(values[0].type))) / target.lanes(8))
+    return registers * _CYCLES.get(op.name, 1)
+
+
+@dataclass(frozen=True)
+class _Split:
+    loop: ir.Operation
+    ahead: Sequence[ir.Operation]
+    """The ops that are to run on vectors, in order."""
+    terms: Sequence[ir.Value]
+    """What the others need of them."""
+
+    def install(self, length: int) -> None:
+        loop, (iv, *carried) = self.loop, walk.body(self.loop).arguments
+        lower, upper, _, *inits = loop.operands
+        remarks.on_loop(loop, f"vectorized by {length}, but for its lanes and recurrences")
+
+        def strip(start: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+            vectors = self._on_vectors(start, length)
+            for term, slot in slots.items():
+                simd.store(vectors[term], slot, [0])
+            rest = build.for_loop(0, length, carries, partial(iteration, start))
+            rewrite.keep_rolled(rest)
+            return list(rest.results)
+
+        def iteration(start: ir.Value, lane: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+            values = {term: buffers.load(slot, [lane]) for term, slot in slots.items()}
+            values |= {
+                iv: build.arith("addi", start, lane),
+                **dict(zip(carried, carries, strict=True)),
+            }
+            *ops, end = walk.ops(walk.body(loop))
+            for op in ops:
+                if op not in self.ahead or (len(op.results) and op.results[0] not in slots):
+                    rewrite.clone(op, values)
+            return [values.get(x, x) for x in end.operands]
+
+        with build.before(loop):
+            slots = {x: buffers.allocate([length], x.type, "memref.alloca") for x in self.terms}
+            count = build.arith("subi", build.arith("maxsi", upper, lower), lower)
+            done = build.arith("addi", lower, build.arith("andi", count, -length))
+            strips = build.for_loop(lower, done, inits, strip, length)
+        for position, value in [(0, done), *enumerate(strips.results, 3)]:
+            loop.operands[position] = value
+        rewrite.keep_rolled(loop)
+
+    def _on_vectors(self, start: ir.Value, length: int) -> rewrite.ValueMap:
+        """Build the ops `ahead` for so many iterations from `start`. What is unused goes later."""
+        iv = walk.body(self.loop).arguments[0]
+        first, wide = {iv: start}, {iv: simd.ramp(start, length)}
+
+        def vector(value: ir.Value) -> ir.Value:
+            return wide[value] if value in wide else simd.splat(first.get(value, value), length)
+
+        for op in self.ahead:
+            element = Element.of(op)
+            if element is not None and (direction := _direction(element, self.loop)):
+                *leading, last = (first.get(x, x) for x in element.indices)
+                indices = [*leading, build.add(last, min(direction, 0) * (length - 1))]
+                order = np.arange(length)[::direction]
+                if op.name == "memref.load":
+                    wide[op.result] = simd.shuffle(
+                        simd.load(element.buffer, indices, length), order
+                    )
+                else:
+                    simd.store(simd.shuffle(vector(op.operands[0]), order), element.buffer, indices)
+                continue
+            if all(x in first or not is_inside(x, self.loop) for x in op.operands):
+                rewrite.clone(op, first)
+            if element is None and any(x in wide for x in op.operands):
+                results = simd.widen(op, list(map(vector, op.operands)), length)
+                wide.update(zip(op.results, results, strict=True))
+        return {term: vector(term) for term in self.terms}

@@ -1,0 +1,192 @@
+"""Time tiling: several steps of a stencil run on a part of the grid while that is in the cache.
+
+    for t                            for wave, parallel for block of steps
+      for i: b[i] = f(a)     =>        for w in the block's part of the wave, for t in the block
+      for i: a[i] = g(b)                 b[w - 2 t] = f(a);  a[w - 2 t - 1] = g(b)
+
+A grid with lanes is many times the size that its author chose for the caches, and each sweep would
+fetch all of it from memory. The blocks of a wave work on different parts, so threads can share
+them. Accesses to one element keep their order, and so all results keep their bits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.dependences import Dependences, by_function
+from enzyme_mlir.analysis.indices import Element, is_inside
+from enzyme_mlir.analysis.joins import Range, controls
+from enzyme_mlir.analysis.reductions import accesses_in
+from enzyme_mlir.autodiff.iterations import hoisted
+from enzyme_mlir.codegen.loops.skewing import Skew, height, loop_of, skews_of
+from enzyme_mlir.codegen.nests.emission import is_minor
+from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT, VERSIONED
+from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.ir import build, remarks, rewrite, types, walk
+from enzyme_mlir.ir.addresses import element_bytes
+
+_MAX_OPS = 2000
+_MAX_STEPS = 32
+_CACHE_SHARE = 0.5
+"""How much of the second cache a tile fills."""
+_LINE_SHARE = 1 / 32
+"""How much of that it fills in one dimension, where the first cache can hold many steps."""
+_ROWS = 8
+_SLICES = {1: 1, 2: 256, 3: 64 * (_ROWS + 4)}
+"""By the number of dimensions: a guess of how many points a tile has at each position."""
+
+_add, _sub, _min, _max = (partial(build.arith, x) for x in ("addi", "subi", "minsi", "maxsi"))
+
+
+def tile_time_loops(module: ir.Operation, target: Target) -> None:
+    outermost_first = (
+        walk.named(module, "scf.for")[::-1] if walk.named(module, "enzyme.write") else []
+    )
+    for facts, loops in by_function(module, filter(_grids, outermost_first)):
+        tilings: dict[ir.Operation, _Tiling] = {}
+        for loop in loops:
+            if tilings.keys().isdisjoint(walk.ancestors(loop)) and (
+                found := _plan(loop, facts, target)
+            ):
+                tilings[loop] = found
+        for tiling in tilings.values():
+            tiling.install()
+
+
+def _grids(loop: ir.Operation) -> dict[ir.Value, int]:
+    """Return the bytes at a point of each buffer of lanes, if each step sweeps over all of them."""
+    if len(loop.results) or not Range.of(loop).is_consecutive() or is_minor(loop):
+        return {}
+    if len(ops := walk.nested(loop)) > _MAX_OPS or any(map(behaviour.may_fault, ops)):
+        return {}
+    found, depth = {}, max(map(height, walk.ops(walk.body(loop))))
+    for op in accesses_in(loop):
+        if (element := Element.of(op)) is None or is_inside(element.buffer, loop):
+            return {}
+        if op.name.startswith("enzyme."):
+            lanes = [*op.results, *op.operands][0].type
+            if types.is_dynamic(lanes) or len(element.indices) > depth:
+                return {}
+            found[element.buffer] = math.prod(types.shape(lanes)) * element_bytes(
+                types.element(lanes)
+            )
+    return found if depth in _SLICES else {}
+
+
+def _plan(loop: ir.Operation, facts: Dependences, target: Target) -> _Tiling | None:
+    if not (skews := skews_of(loop, facts)):
+        return None
+    grids, depth = _grids(loop), max(height(x.ops[0]) for x in skews[0].sweeps)
+    cache = int(target.second_level_bytes * _CACHE_SHARE * (1 if depth > 1 else _LINE_SHARE))
+    positions = cache // (sum(grids.values()) * _SLICES[depth])
+    skew = max(skews[0].per_step, 1)
+    steps = max(2, min(positions // skew, _MAX_STEPS))
+    stride = 1 if depth > 1 else max(positions, skew * steps)
+    width = max(16 * stride, 4 * skew * steps)
+    return _Tiling(loop, skews, list(grids), 2 * cache, steps, width, [stride, _ROWS])
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    loop: ir.Operation
+    skews: Sequence[Skew]
+    grids: Sequence[ir.Value]
+    cache_bytes: int
+    steps: int
+    """In a block."""
+    width: int
+    """The positions that a block advances in one wave."""
+    strides: Sequence[int]
+    """For each skew: the positions that all steps of a block take before any takes more."""
+
+    def install(self) -> None:
+        loop = self.loop
+        remarks.on_loop(loop, f"tiled by {self.steps} steps, if its grids exceed the cache")
+        with build.before(loop):
+            ends = [self._ends(skew) for skew in self.skews]
+            pays = self._pays([x for pair in ends for x in pair])
+        rewrite.make_conditional(loop, pays, True, lambda: list(loop.clone().results))
+        with ir.InsertionPoint.after(loop), remarks.scaffolding(loop):
+            self._waves(ends)
+
+    def _ends(self, skew: Skew) -> tuple[ir.Value, ir.Value]:
+        """Build the least and the greatest position."""
+        loops = filter(None, map(loop_of, skew.sweeps))
+        bounds = [hoisted(x, self.loop) for loop in loops for x in controls(loop)[:2]]
+        return reduce(_min, bounds), reduce(_max, bounds)
+
+    def _pays(self, positions: Sequence[ir.Value]) -> ir.Value:
+        """Positions far outside the grids would make for endless empty tiles."""
+        sizes = ([element_bytes(types.element(x.type)), *build.dims(x)] for x in self.grids)
+        size = build.index(reduce(build.add, map(build.product, sizes)))
+        return build.all_of(
+            [
+                build.cmpi("sgt", size, self.cache_bytes),
+                build.cmpi("sge", Range.of(self.loop).count(), 2 * self.steps),
+                *(build.cmpi("ule", build.value("math.absi", [x]), size) for x in positions),
+            ]
+        )
+
+    def _waves(self, ends: Sequence[tuple[ir.Value, ir.Value]]) -> None:
+        lower, upper, _ = controls(self.loop)
+        (start, end), *inner = (
+            (least, _add(greatest, skew.per_step * self.steps + max(skew.offsets) + 1))
+            for (least, greatest), skew in zip(ends, self.skews, strict=True)
+        )
+        delay = self.width + self.skews[0].per_step * self.steps
+        blocks = build.arith("ceildivui", _sub(upper, lower), self.steps)
+        length = _sub(end, start)
+
+        def tile(front: ir.Value, block: ir.Value) -> None:
+            first = _add(lower, build.arith("muli", block, self.steps))
+            self.loop.operands[0], self.loop.operands[1] = (
+                first,
+                _min(_add(first, self.steps), upper),
+            )
+            begin = _add(start, _sub(front, build.arith("muli", block, delay)))
+            self._tiles([(begin, _add(begin, self.width)), *inner])
+
+        def wave(front: ir.Value) -> None:
+            first = build.arith("divui", _max(_add(_sub(front, length), delay), 0), delay)
+            stop = _min(build.arith("ceildivui", _add(front, self.width), delay), blocks)
+            parallel = build.each(first, stop, 1, partial(tile, front))
+            parallel.attributes[INDEPENDENT] = parallel.attributes[VERSIONED] = ir.UnitAttr.get()
+
+        build.each(0, _add(length, build.arith("muli", blocks, delay)), self.width, wave)
+
+    def _tiles(self, ranges: Sequence[tuple[ir.Value, ir.Value]]) -> None:
+        """Build a loop over the tiles in each range, the last outermost, around that over time."""
+        if not ranges:
+            return rewrite.move_here(self.loop)
+        skew, stride = self.skews[len(ranges) - 1], self.strides[len(ranges) - 1]
+
+        def body(position: ir.Value) -> None:
+            self._tiles(ranges[:-1])
+            self._narrow(skew, position, stride)
+
+        build.each(*ranges[-1], stride, body)
+
+    def _narrow(self, skew: Skew, position: ir.Value, count: int) -> None:
+        """Have each sweep do only so many iterations, from a skewed `position` on."""
+        for sweep, offset in zip(skew.sweeps, skew.offsets, strict=True):
+            loop = loop_of(sweep)
+            with build.before(sweep.ops[-1]):
+                if loop is None:
+                    lower = hoisted(sweep.position, self.loop)
+                    upper = _add(lower, 1)
+                else:
+                    lower, upper, _ = controls(loop)
+                step = _sub(walk.body(self.loop).arguments[0], self.loop.operands[0])
+                first = _sub(position, _add(build.arith("muli", step, skew.per_step), offset))
+                lower, upper = _max(lower, first), _min(upper, _add(first, count))
+            if loop is None:
+                with build.after(sweep.ops[-1]):
+                    build.each(lower, upper, 1, lambda _, ops=sweep.ops: rewrite.move_here(*ops))
+            else:
+                loop.operands[0], loop.operands[1] = lower, upper
