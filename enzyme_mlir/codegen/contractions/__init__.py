@@ -32,6 +32,8 @@ from enzyme_mlir.ir.linalg import Generic
 
 _MIN_POINTS = 4096
 _MAX_BODY_OPS = 24
+_UNROLLED_STEPS = 4
+"""LLVM does better with so few, if each reads another element of some input, as in `A x`."""
 
 
 def tile_contractions(module: ir.Operation, target: Target) -> None:
@@ -42,7 +44,7 @@ def tile_contractions(module: ir.Operation, target: Target) -> None:
             if (windows := scatters.windows_of(generic)) is None:
                 kernel(Contraction.of(generic))
             else:
-                scatters.gather(generic, windows, symbols, target, kernel)
+                scatters.build_windows(generic, windows, symbols, target, kernel)
         op.erase()
 
 
@@ -67,4 +69,8 @@ def fits(op: ir.Operation) -> bool:
     if any(np.count_nonzero([row[k] for k in loops]) > 1 for row in coefficients(output.map)):
         return scatters.windows_of(generic) is not None
     terms = [x for x in inputs if any(x.depends_on(k) for k in loops if k not in parallel)]
+    steps = [counts[loop] for loop in loops if loop not in parallel]
+    is_short = types.DYNAMIC not in steps and math.prod(steps) <= _UNROLLED_STEPS
+    if is_short and any(set(loops) <= set(x.axes) for x in terms):
+        return False
     return any(not x.depends_on(loop) for x in terms for loop in parallel)

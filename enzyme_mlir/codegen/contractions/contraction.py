@@ -6,7 +6,7 @@ generic (i, p) { y[i] += x[2 * i + p] * w[p] }   =>   y: (1, 0)   x: (2, 1)   w:
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from mlir import ir
@@ -14,7 +14,7 @@ from mlir import ir
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, coefficients, keep_as_built
-from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir import buffers, build, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.linalg import Generic, Operand
 
@@ -50,6 +50,13 @@ class Contraction:
     @property
     def reductions(self) -> list[int]:
         return [loop for loop in self.loops if not self.output.depends_on([loop])]
+
+    def at(self, ivs: Ivs) -> Contraction:
+        """Build one iteration of these loops."""
+        inputs = {element: replace(x, offset=x.index(ivs)) for element, x in self.inputs.items()}
+        counts = [1 if loop in ivs else count for loop, count in enumerate(self.counts)]
+        output = replace(self.output, offset=self.output.index(ivs))
+        return replace(self, counts=counts, inputs=inputs, output=output)
 
     def lanes(self, register_bits: int) -> int:
         widths = (simd.width(x.memory.type) for x in (*self.inputs.values(), self.output))
@@ -141,8 +148,15 @@ def load(
     if is_number(stride, 1) and mask is None:
         return simd.load(memory, [index], length)
     unused = build.constant(0, simd.flat_vector(length, types.element(memory.type)))
-    place = [memory, build.index(index)]
-    rest = [first_lanes(length, length) if mask is None else mask, unused]
+    mask = first_lanes(length, length) if mask is None else mask
+    if is_number(stride, 2):
+        spread = np.where(np.arange(2 * length) % 2, length, np.arange(2 * length) // 2)
+        masks = (vectors.pick(mask, x, first_lanes(0, length)) for x in np.split(spread, 2))
+        low, high = (
+            load(memory, build.add(index, k * length), 1, length, x) for k, x in enumerate(masks)
+        )
+        return vectors.pick(low, np.arange(0, 2 * length, 2), high)
+    place, rest = [memory, build.index(index)], [mask, unused]
     if is_number(stride, 1):
         return build.value("vector.maskedload", [*place, *rest], unused.type)
     strides = simd.splat(build.index(stride), length)

@@ -8,13 +8,17 @@ Each element is then one sum, which a tile can hold. With a stride, as in `dx[2 
 
 The zeros must add nothing, which they would against an infinite `w`. So the plain loops remain for
 that case, and for one in which the padding would be most of the work.
+
+Where that work is seen to be large, as in a small image with many channels, each tap gets a pass
+over the output instead.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -31,6 +35,9 @@ from enzyme_mlir.codegen.contractions.contraction import (
     expected_counts,
     first_lanes,
     fold,
+    greatest,
+    is_number,
+    least,
     load,
     reorderable_steps,
     store,
@@ -40,11 +47,14 @@ from enzyme_mlir.codegen.contractions.tile_body import TileBody
 from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, coefficients
 from enzyme_mlir.codegen.parallel import tasks
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.ir import buffers, build, remarks, types, vectors, walk
+from enzyme_mlir.ir import buffers, build, remarks, vectors, walk
 from enzyme_mlir.ir.build import Extent, add, multiply
 from enzyme_mlir.ir.linalg import Generic
 
 _MAX_WASTE = 8
+"""How many times the work the padding may make it."""
+_TERMS_PER_PASS = 24
+"""To fetch an element of the output and put it back takes as long as so many terms."""
 
 
 class Window(NamedTuple):
@@ -56,9 +66,13 @@ class Window(NamedTuple):
     classes: int
     shift: int
 
+    def reach(self, taps: int) -> int:
+        """Return how many positions so many taps add."""
+        return (taps - 1) // self.classes * abs(self.shift)
+
 
 def windows_of(op: Generic) -> list[Window] | None:
-    """Return the windows of the output, if `gather` can take them."""
+    """Return the windows of the output, if `build_windows` can take them."""
     (output,), counts, steps = op.outputs, op.static_trip_counts, reorderable_steps(op.body)
     if not steps or not all(x.kind is SUM and walk.has_fastmath(x.op, "nsz") for x in steps):
         return None
@@ -85,7 +99,7 @@ def windows_of(op: Generic) -> list[Window] | None:
     return min(choices, key=lambda x: math.prod(expected[w.tap] for w in x), default=None)
 
 
-def gather(
+def build_windows(
     generic: Generic,
     windows: Sequence[Window],
     symbols: Symbols,
@@ -94,123 +108,145 @@ def gather(
 ) -> None:
     """Build what `generic` does, with a `kernel` in which no two iterations share an element."""
     op = Contraction.of(generic)
-    margins = {
-        w.position: multiply(add(ceil_divide(op.counts[w.tap], w.classes), -1), abs(w.shift))
-        for w in windows
-    }
-    sliding = {x: y for x, y in used_inputs(generic).items() if windows[0].position in y.axes}
-    lanes = op.lanes(target.vector_bits)
+    waste = math.prod(w.reach(op.expected[w.tap]) / op.expected[w.position] + 1 for w in windows)
+    if (waste - 1) * math.prod(op.expected[loop] for loop in op.reductions) > _TERMS_PER_PASS:
+        taps = {w.tap: op.counts[w.tap] for w in windows}
+        return each_point(taps, lambda at: kernel(op.at(at)), {})
+    inputs = used_inputs(generic).items()
+    sliding = {x: list(y.axes) for x, y in inputs if windows[0].position in y.axes}
+    gather = _Gather(op, windows, sliding, target, kernel)
 
     def tiled() -> list[ir.Value]:
-        padded = {}
-        for element, operand in sliding.items():
-            source = op.inputs[element]
-            loops = sorted(operand.axes, key=lambda loop: source.has_stride(loop, 1))
-            counts = {loop: op.counts[loop] for loop in loops}
-            padded[element] = _pad(generic.op, symbols, source, counts, margins, lanes)
-        whole = replace(op, inputs={**op.inputs, **padded})
-        classes = {w.tap: w.classes for w in windows if w.classes > 1}
-        each_point(classes, lambda at: _one_class(whole, windows, at, kernel), {})
-        for copy in padded.values():
-            buffers.free(copy.memory)
+        gather.build(generic.op, symbols)
         return []
 
     def plain() -> list[ir.Value]:
         generic.op.clone().operation.location = remarks.scaffolding(generic.op)
         return []
 
-    given = build.product(op.counts[loop] for loop in margins)
-    reached = build.product(add(op.counts[loop], margin) for loop, margin in margins.items())
+    positions = [w.position for w in windows]
+    given, reached = (build.product(x[k] for k in positions) for x in (op.counts, gather.counts))
     tests = [build.cmpi("sgt", op.counts[loop], 0) for w in windows for loop in (w.position, w.tap)]
     tests += [build.cmpi("sle", reached, multiply(given, _MAX_WASTE))]
-    tests += [_zeros_add_nothing(op, list(sliding), lanes)]
+    tests += [_zeros_add_nothing(op, list(sliding), op.lanes(target.vector_bits))]
     build.if_else(build.all_of(tests), tiled, plain)
 
 
-def _one_class(
-    op: Contraction, windows: Sequence[Window], firsts: Ivs, kernel: Callable[[Contraction], None]
-) -> None:
-    """Build the kernel for the taps whose class begins at `firsts`."""
-    counts, expected, corner = list(op.counts), list(op.expected), dict(firsts)
-    for w in windows:
-        if w.tap in firsts:
-            left = build.arith("subi", counts[w.tap], firsts[w.tap])
-            counts[w.tap] = ceil_divide(left, w.classes)
-            expected[w.tap] = -(-expected[w.tap] // w.classes)
-        reach = multiply(add(counts[w.tap], -1), abs(w.shift))
-        counts[w.position] = add(counts[w.position], reach)
-        expected[w.position] += (expected[w.tap] - 1) * abs(w.shift)
-        if w.shift < 0:
-            corner[w.position] = build.index(multiply(reach, -1))
+class _Gather:
+    """Takes a band of the output at a time, so that the padded copies stay in the cache."""
 
-    def moved(operand: Access) -> Access:
-        strides = list(operand.strides)
+    def __init__(
+        self,
+        op: Contraction,
+        windows: Sequence[Window],
+        sliding: Mapping[ir.Value, list[int]],
+        target: Target,
+        kernel: Callable[[Contraction], None],
+    ) -> None:
+        self.op, self.windows, self.sliding, self.kernel = op, windows, sliding, kernel
+        self.lanes = op.lanes(target.vector_bits)
+        self.margins: list[Extent] = [0] * len(op.counts)
         for w in windows:
-            back = multiply(strides[w.position], -w.shift)
-            on = multiply(strides[w.tap], w.classes)
-            strides[w.tap] = 0 if operand is op.output else add(on, back)
-        return Access(operand.memory, operand.index(corner), strides)
+            taps = ceil_divide(op.counts[w.tap], w.classes)
+            self.margins[w.position] = multiply(add(taps, -1), abs(w.shift))
+        self.counts = list(map(add, op.counts, self.margins))
+        (element, loops), *_ = sliding.items()
+        self.cut = next(loop for loop in loops if loop in op.parallel)
+        """The loop that is cut into bands."""
+        layer = build.product(self.counts[loop] for loop in loops if loop != self.cut)
+        room = target.second_level_bytes // 4 // (simd.width(element.type) // 8)
+        fewest = multiply(self.margins[self.cut], _MAX_WASTE)
+        self.band = greatest(ceil_divide(room, greatest(layer, 1)), fewest)
+        self.band = least(self.band, greatest(self.counts[self.cut], 1))
+        self.bands = ceil_divide(self.counts[self.cut], self.band)
 
-    inputs = {element: moved(x) for element, x in op.inputs.items()}
-    part = Contraction(counts, expected, inputs, moved(op.output), op.body)
-    has_taps = build.all_of(build.cmpi("sgt", counts[tap], 0) for tap in firsts)
-    with build.at_start(walk.body(build.if_else(has_taps, list))):
-        kernel(part)
+    def build(self, origin: ir.Operation, symbols: Symbols) -> None:
+        others = (self.counts[loop] for loop in self.op.loops if loop != self.cut)
 
+        def band(number: ir.Value) -> None:
+            first = multiply(number, self.band)
+            padded = {x: self._pad(x, first) for x in self.sliding}
+            classes = {w.tap: w.classes for w in self.windows if w.classes > 1}
+            each_point(classes, partial(self._one_class, padded, first), {})
+            for copy in padded.values():
+                buffers.free(copy.memory)
 
-def _pad(
-    origin: ir.Operation,
-    symbols: Symbols,
-    source: Access,
-    counts: dict[int, Extent],
-    margins: dict[int, Extent],
-    lanes: int,
-) -> Access:
-    """Build a row-major copy of an input, with `margins` of zeros at both ends of some loops."""
-    extents = {loop: add(n, multiply(margins.get(loop, 0), 2)) for loop, n in counts.items()}
-    strides: list[Extent] = [0] * len(source.strides)
-    size: Extent = 1
-    for loop in reversed(extents):
-        strides[loop], size = size, multiply(size, extents[loop])
-    element = types.element(source.memory.type)
-    copy = Access(buffers.allocate([size], element), 0, strides)
-    *outer, inner = extents
-
-    def row(at: Ivs) -> None:
-        start, given = (
-            copy.index(at),
-            {k: build.arith("subi", at[k], margins.get(k, 0)) for k in at},
+        points = ceil_divide(build.product([self.band, *others]), self.lanes)
+        tasks.share(
+            origin, symbols, self.bands, points, lambda start, stop: each(start, stop, 1, band)
         )
-        is_given = build.all_of(build.cmpi("ult", given[k], counts[k]) for k in at if k in margins)
-        count = build.select(is_given, build.index(counts[inner]), build.index(0))
 
-        def write(first: Extent, end: Extent, shift: Extent, vector: _Vector) -> None:
-            def step(iv: ir.Value) -> None:
-                mask = first_lanes(build.arith("subi", end, iv), lanes)
-                store(vector(iv, mask), copy.memory, add(add(start, shift), iv), mask)
+    def _one_class(self, padded: Mapping[ir.Value, Access], first: Extent, taps: Ivs) -> None:
+        """Build the kernel for the band from `first` on, and the classes that begin at `taps`."""
+        op = self.op
+        counts, expected, corner = list(op.counts), list(op.expected), dict[int, Extent](taps)
+        for w in self.windows:
+            if w.tap in taps:
+                left = build.arith("subi", counts[w.tap], taps[w.tap])
+                counts[w.tap] = ceil_divide(left, w.classes)
+            reach = multiply(add(counts[w.tap], -1), abs(w.shift))
+            counts[w.position] = add(counts[w.position], reach)
+            corner[w.position] = multiply(reach, -1) if w.shift < 0 else 0
+            expected[w.position] += w.reach(expected[w.tap])
+            expected[w.tap] = -(-expected[w.tap] // w.classes)
+        if not is_number(self.bands, 1):
+            counts[self.cut] = least(build.arith("subi", counts[self.cut], first), self.band)
+            expected[self.cut] = self.band if isinstance(self.band, int) else expected[self.cut]
+            corner[self.cut] = add(corner.get(self.cut, 0), first)
 
-            each(first, end, lanes, step)
+        def moved(operand: Access) -> Access:
+            strides = list(operand.strides)
+            for w in self.windows:
+                back = multiply(strides[w.position], -w.shift)
+                on = multiply(strides[w.tap], w.classes)
+                strides[w.tap] = 0 if operand is op.output else add(on, back)
+            return Access(operand.memory, operand.index(corner), strides)
 
-        def read(iv: ir.Value, mask: ir.Value) -> ir.Value:
-            index = source.index({**given, inner: iv})
-            return load(source.memory, index, source.strides[inner], lanes, mask)
+        inputs = {element: moved(x) for element, x in {**op.inputs, **padded}.items()}
+        has_work = build.all_of(build.cmpi("sgt", counts[loop], 0) for loop in (self.cut, *taps))
+        with build.at_start(walk.body(build.if_else(has_work, list))):
+            self.kernel(Contraction(counts, expected, inputs, moved(op.output), op.body))
 
-        zeros = build.constant(0, simd.flat_vector(lanes, element))
-        write(0 if inner in margins else count, extents[inner], 0, lambda *_: zeros)
-        write(0, count, margins.get(inner, 0), read)
+    def _pad(self, element: ir.Value, first: Extent) -> Access:
+        """Build a row-major copy of what a band reads of an input, with zeros beyond its ends."""
+        source, lanes, given = self.op.inputs[element], self.lanes, self.op.counts
+        *outer, inner = loops = sorted(self.sliding[element], key=lambda k: source.has_stride(k, 1))
+        starts = {
+            k: add(first if k == self.cut else 0, multiply(self.margins[k], -1)) for k in loops
+        }
+        extents = {
+            k: add(self.band if k == self.cut else self.counts[k], self.margins[k]) for k in loops
+        }
+        strides: list[Extent] = [0] * len(given)
+        total: Extent = 1
+        for loop in reversed(loops):
+            strides[loop], total = total, multiply(total, extents[loop])
+        copy = Access(buffers.allocate([total], element.type), 0, strides)
+        zeros = build.constant(0, simd.flat_vector(lanes, element.type))
+        low = greatest(multiply(starts[inner], -1), 0)
+        high = least(build.arith("subi", given[inner], starts[inner]), extents[inner])
 
-    def chunk(start: Extent, stop: Extent) -> None:
-        rest = {loop: extents[loop] for loop in outer[1:]}
-        each(start, stop, 1, lambda iv: each_point(rest, row, {outer[0]: iv}))
+        def row(at: Ivs) -> None:
+            there = {loop: add(iv, starts[loop]) for loop, iv in at.items()}
+            is_given = build.all_of(build.cmpi("ult", x, given[loop]) for loop, x in there.items())
+            end = build.select(is_given, build.index(high), build.index(low))
 
-    if outer:
-        tasks.share(origin, symbols, extents[outer[0]], strides[outer[0]], chunk)
-    else:
-        row({})
-    return replace(copy, offset=copy.index({k: build.index(x) for k, x in margins.items()}))
+            def write(stop: Extent, is_read: bool, iv: ir.Value) -> None:
+                mask, vector = first_lanes(build.arith("subi", stop, iv), lanes), zeros
+                if is_read:
+                    index = source.index({**there, inner: add(iv, starts[inner])})
+                    vector = load(source.memory, index, source.strides[inner], lanes, mask)
+                store(vector, copy.memory, copy.index({**at, inner: iv}), mask)
 
+            for start, stop, is_read in (
+                (0, low, False),
+                (low, end, True),
+                (end, extents[inner], False),
+            ):
+                each(start, stop, lanes, partial(write, stop, is_read))
 
-_Vector = Callable[[ir.Value, ir.Value], ir.Value]
+        each_point({loop: extents[loop] for loop in outer}, row, {})
+        return replace(copy, offset=copy.index({k: multiply(x, -1) for k, x in starts.items()}))
 
 
 def _zeros_add_nothing(op: Contraction, sliding: Sequence[ir.Value], lanes: int) -> ir.Value:

@@ -27,6 +27,8 @@ from enzyme_mlir.ir import walk
 _MAX_ADDRESSES = 8
 """Each row of an input takes a scalar register."""
 _MAX_WIDTH = 8
+_MAX_DYNAMIC_WIDTH = 3
+"""Wider tiles would waste much, should the columns be few."""
 _MAX_TILE_OPS = 96
 _LATENCY = 4
 _COSTLY_OPS = 16
@@ -46,7 +48,9 @@ class Plan:
     """The reduction loops, but for `along`."""
     height: int = 1
     width: int = 1
-    """The vectors in a row. Those left at the end of the columns go into tiles of width 1."""
+    """The vectors in a row."""
+    edge: int = 0
+    """The width of the tiles for the vectors that are left at the end of the columns."""
     is_packed: bool = False
     """Whether what the rows share is first computed into contiguous panels."""
     cycles: float = 0
@@ -118,7 +122,10 @@ class _Estimate:
         """A vector that is not packed spans two cache lines."""
         if self.roles.along is None or operand.has_stride(self.roles.along, 0):
             return 1
-        return 2 if operand.has_stride(self.roles.along, 1) else 2.5 * self.roles.lanes
+        for stride, cost in (1, 2), (2, 6):
+            if operand.has_stride(self.roles.along, stride):
+                return cost
+        return 2.5 * self.roles.lanes
 
     def _size(self, loops: list[int]) -> tuple[int, bool]:
         is_static = all(isinstance(self.op.counts[x], int) for x in loops)
@@ -126,32 +133,37 @@ class _Estimate:
 
     def shapes(self, target: Target) -> Iterator[Plan]:
         roles, inputs = self.roles, self.op.inputs.values()
-        (rows, has_static_rows), (columns, _) = self._size(roles.rows), self._size(roles.columns)
+        (rows, has_static_rows), (columns, has_static_columns) = map(
+            self._size, (roles.rows, roles.columns)
+        )
+        vectors = -(-columns // roles.lanes)
         addresses = _MAX_ADDRESSES // max(sum(x.depends_on(roles.rows) for x in inputs), 1)
         each = max(self.ops[Varies.BY_BOTH], 1)
         spare = len(self.body.shared(Varies.BY_ROW)) + len(self.body.shared(Varies.NOT))
         room = target.registers - spare - (each > 1)
         can_pack = bool(self.panels) and all(simd.width(x.type) >= 8 for x in self.panels)
-        for width in range(1, min(_MAX_WIDTH, -(-columns // roles.lanes)) + 1):
+        widest = _MAX_WIDTH if has_static_columns or rows == 1 else _MAX_DYNAMIC_WIDTH
+        for width in range(1, min(widest, vectors) + 1):
             fitting = room // width - len(self.panels) * (rows > 1)
             height = min(rows, addresses, fitting, _MAX_TILE_OPS // (each * width))
             if height < 1 and width > 1:
                 break
             height = max(height, 1)
             height = -(-rows // -(-rows // height)) if has_static_rows else height
+            edge = vectors % width if has_static_columns else (width + 1) // 2 * (width > 1)
             for is_packed in (False, True)[: 1 + (can_pack and rows > height)]:
-                plan = replace(roles, height=height, width=width, is_packed=is_packed)
+                plan = replace(roles, height=height, width=width, edge=edge, is_packed=is_packed)
                 yield replace(plan, cycles=self._cycles(plan))
 
     def _cycles(self, plan: Plan) -> float:
         (rows, has_static_rows), (steps, _) = self._size(plan.rows), self._size(plan.steps)
-        length, is_static = self._size([] if plan.along is None else [plan.along])
+        length, _ = self._size([] if plan.along is None else [plan.along])
         points, vectors = rows * steps * length, -(-length // plan.lanes)
         if not plan.columns:
-            vectors, steps, is_static = 1, steps * vectors, True
-        edges = vectors % plan.width if is_static else min(plan.width - 1, vectors) / 2
-        strip = (vectors - edges) / plan.width * self._tile(plan, plan.width, steps)
-        strip += edges * self._tile(plan, 1, steps)
+            vectors, steps = 1, steps * vectors
+        left = min(plan.edge, vectors)
+        strip = (vectors - left) / plan.width * self._tile(plan, plan.width, steps)
+        strip += self._tile(plan, plan.edge, steps) if plan.edge else 0
         strips = -(-rows // plan.height) if has_static_rows else rows / plan.height + 0.5
         packing = (self.loads[Varies.BY_COLUMN] + self.ops[Varies.BY_COLUMN]) / 2 + 1
         return (strips * strip + plan.is_packed * vectors * steps * packing) / points

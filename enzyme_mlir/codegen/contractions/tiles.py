@@ -94,6 +94,10 @@ class _Block:
     batch: Ivs
     left: Extent
     columns: Extent
+    wide: Extent
+    """The columns that tiles of the full width take."""
+    end: Extent
+    """Where the last tile ends."""
     first: Extent
     """The first step of the reduction."""
     steps: Extent
@@ -123,7 +127,9 @@ class _Kernel:
         self.panels = self.body.shared(Varies.BY_COLUMN) if plan.is_packed else []
         self.is_ragged = not (isinstance(self.columns, int) and self.columns % plan.lanes == 0)
         self.is_ragged &= bool(plan.columns)
-        most = _STREAMS if any(map(self._is_streamed, op.inputs)) else _DEPTH
+        # A shallow panel can be wider, so that more tiles share the copy of a sliver.
+        most = _DEPTH // 2 if any(map(self._is_transposed, op.inputs)) else _DEPTH
+        most = _STREAMS if any(map(self._is_streamed, op.inputs)) else most
         self.depth, self.pitch = self.steps.count, most
         if plan.columns:
             self.depth = _even_share(self.steps.count, most)
@@ -144,7 +150,7 @@ class _Kernel:
         is_direct = varies == Varies.BY_BOTH or (varies == Varies.BY_COLUMN and not self.panels)
         return is_direct and len(steps) == 1 and not operand.has_stride(steps[0], 1)
 
-    def _is_copied(self, element: ir.Value) -> bool:
+    def _is_transposed(self, element: ir.Value) -> bool:
         """Whether the rows of an input are adjacent and its steps far apart, as in a transpose."""
         operand, plan = self.op.inputs[element], self.plan
         return (
@@ -152,7 +158,7 @@ class _Kernel:
             and self.body.varies(element) == Varies.BY_ROW
             and len(plan.rows) == 1
             and operand.has_stride(plan.rows[0], 1)
-            and self.most_columns > 2 * plan.width * plan.lanes
+            and self.op.expected[plan.columns[0]] > 2 * plan.width * plan.lanes
         )
 
     def build(self, origin: ir.Operation, symbols: Symbols) -> None:
@@ -186,8 +192,9 @@ class _Kernel:
 
     def _allocate(self) -> dict[ir.Value, ir.Value]:
         # A spare step keeps the vectors of a panel in different sets of the cache.
-        sizes = dict.fromkeys(self.panels, self.most_columns * (self.pitch + 1))
-        copied = filter(self._is_copied, self.op.inputs)
+        covered = self.most_columns + self.plan.edge * self.plan.lanes
+        sizes = dict.fromkeys(self.panels, covered * (self.pitch + 1))
+        copied = filter(self._is_transposed, self.op.inputs)
         sizes |= dict.fromkeys(copied, self.pitch * self._sliver_length)
         if self.plan.columns and not is_number(self.plan.stride(self.op.output), 1):
             sizes[self.body.total] = self.plan.height * self.most_columns
@@ -208,15 +215,27 @@ class _Kernel:
         ivs = dict(zip(self.plan.batch, batch, strict=True))
         left = multiply(across, self.block_columns)
         columns = _part(self.columns, left, self.block_columns)
+        wide, end = self._cut(columns)
 
         def layer(first: ir.Value) -> None:
             steps = _part(self.steps.count, first, self.depth)
-            block = _Block(ivs, left, columns, first, steps, scratch)
+            block = _Block(ivs, left, columns, wide, end, first, steps, scratch)
             if self.panels:
                 self._pack(block)
             each(top, bottom, 1, partial(self._strip, block))
 
         each(0, self.steps.count, greatest(self.depth, 1), layer)
+
+    def _cut(self, columns: Extent) -> tuple[Extent, Extent]:
+        """Return where the tiles of the full width end, and where those of the edge do."""
+        width, edge, lanes = self.plan.width, max(self.plan.edge, 1), self.plan.lanes
+        count = build.index(ceil_divide(columns, lanes))
+        rest = build.arith("remui", count, width)
+        if (width, edge) == (3, 2):  # Four vectors are better taken in pairs.
+            is_alone = build.all_of([build.cmpi("eq", rest, 1), build.cmpi("ugt", count, width)])
+            rest = build.select(is_alone, build.index(width + 1), rest)
+        wide = multiply(build.arith("subi", count, rest), lanes)
+        return wide, add(wide, multiply(ceil_divide(rest, edge), edge * lanes))
 
     def _locate(self, block: _Block, operand: Access, row: Extent = 0) -> _Strip:
         stride = self.plan.stride(operand)
@@ -262,9 +281,9 @@ class _Kernel:
                 store(evaluate(value, 0, 0), block.scratch[value], self._in_panel(column, step))
 
         if all(is_number(x.stride, 0) or is_number(x.stride, 1) for x in strips.values()):
-            each(0, block.steps, 1, lambda k: each(0, block.columns, lanes, lambda j: vector(j, k)))
+            each(0, block.steps, 1, lambda k: each(0, block.end, lanes, lambda j: vector(j, k)))
         else:
-            each(0, block.columns, lanes, lambda j: each(0, block.steps, 1, partial(vector, j)))
+            each(0, block.end, lanes, lambda j: each(0, block.steps, 1, partial(vector, j)))
 
     def _mask(self, block: _Block, column: Extent) -> ir.Value | None:
         left = build.arith("subi", block.columns, column)
@@ -296,18 +315,16 @@ class _Kernel:
         output = home = strips.pop(self.body.total)
         if not plan.columns and plan.along is not None:
             return self._partial_sums(block, strips, output, self.op.counts[plan.along])
-        for element in filter(self._is_copied, self.op.inputs):
+        for element in filter(self._is_transposed, self.op.inputs):
             strips[element] = self._sliver(block, strips[element], block.scratch[element])
         if (stage := block.scratch.get(self.body.total)) is not None:
             starts = [row * self.most_columns for row in range(plan.height)]
             output = replace(home, memory=stage, rows=starts, stride=1)
             _copy(home, output, block.columns)
-        span, tile = plan.width * plan.lanes, partial(self._tile, block, strips, output)
-        wide = multiply(build.arith("divui", add(block.columns, plan.lanes - 1), span), span)
-        each(0, wide, span, partial(tile, plan.width))
-        count = ceil_divide(self.columns, plan.lanes)
-        if plan.width > 1 and not (isinstance(count, int) and count % plan.width == 0):
-            each(wide, block.columns, plan.lanes, partial(tile, 1))
+        tile = partial(self._tile, block, strips, output)
+        each(0, block.wide, plan.width * plan.lanes, partial(tile, plan.width))
+        if plan.edge:
+            each(block.wide, block.end, plan.edge * plan.lanes, partial(tile, plan.edge))
         if stage is not None:
             _copy(output, home, block.columns)
 
@@ -333,7 +350,11 @@ class _Kernel:
         column: ir.Value,
     ) -> None:
         lanes = self.plan.lanes
-        masks = [*[None] * (width - 1), self._mask(block, add(column, (width - 1) * lanes))]
+        may_overhang = width < self.plan.width and not isinstance(self.columns, int)
+        whole = 0 if may_overhang else width - 1
+        masks = [None] * whole + [
+            self._mask(block, add(column, k * lanes)) for k in range(whole, width)
+        ]
         homes = [
             (add(add(start, column), vector * lanes), mask)
             for start in output.rows

@@ -72,7 +72,7 @@ class Access:
     def depends_on(self, loops: Iterable[int]) -> bool:
         return not all(self.has_stride(loop, 0) for loop in loops)
 
-    def index(self, ivs: Ivs) -> ir.Value:
+    def index(self, ivs: Mapping[int, Extent]) -> ir.Value:
         """Build where in `memory` an element lies."""
         offset = self.offset
         for loop, iv in ivs.items():

@@ -110,7 +110,8 @@ CASES = [
     Case("i+p,j+q i,j p,q", is_relaxed=True),
     Case("i,j p,q i+p,j*2-q+4", is_relaxed=True),
     Case("i,k p,j,k i*4+p*6,j", "scaled", is_relaxed=True),
-    Case("k,i j,k,p j,i*3+p", is_relaxed=True, element="f32", static=(20, 9, 12, 2)),
+    Case("k,i j,k,p j,i*3+p", is_relaxed=True, element="f32", static=(70, 9, 12, 2)),
+    Case("i,k p,k,j i+p,j", is_relaxed=True, static=(4, 9, 60, 3)),
 ]
 
 
@@ -121,7 +122,7 @@ CASES = [
 )
 def test_contractions(cases, bits, registers, monkeypatch):
     """Blocks are made small, so that these sizes have several."""
-    sizes = {"vector_bits": bits, "registers": registers, "second_level_bytes": 1 << 15}
+    sizes = {"vector_bits": bits, "registers": registers, "second_level_bytes": 1 << 13}
     target = replace(targets.host(), **sizes)
     monkeypatch.setattr(targets, "host", lambda: target)
     monkeypatch.setattr(tiles, "_DEPTH", 20)

@@ -26,7 +26,7 @@ func.func @product(%a: memref<48x20xf64>, %b: memref<24x20xf64>, %c: memref<48x2
 // CHECK-COUNT-4: memref.alloc({{.*}}) : memref<?xindex>
 // CHECK: call @enzyme.task
 func.func @convolution(%x: !t, %w: !t, %y: !t) {
-  // expected-remark @+1 {{tiled: 6 x 16 elements}}
+  // expected-remark @+1 {{tiled: 4 x 24 elements}}
   linalg.conv_1d_nwc_wcf ins(%x, %w : !t, !t) outs(%y : !t)
   return
 }
