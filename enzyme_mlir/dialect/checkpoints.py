@@ -24,6 +24,7 @@ SPELLINGS = {
 
 MEMORY_BUDGET = "enzyme.memory_budget"
 """Ours: the bytes that a request may tape, or that a loop's tape and checkpoints may take."""
+UNLIMITED = 1 << 62
 
 NESTS = ("affine.parallel", "scf.forall", "scf.parallel")
 LOOPS = ("affine.for", "scf.for", "scf.while", "stablehlo.while", *NESTS)

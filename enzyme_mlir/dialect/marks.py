@@ -38,13 +38,15 @@ LOOP_IF_SMALL = "enzyme.loop_if_small"
 """On a batch that is to become a loop if no value of an element has more numbers than this."""
 RESTARTS = "enzyme.restarts"
 """On a request before which a call has done nothing that a second call would not make good."""
+IN_ENTRY = "enzyme.in_entry"
+"""On a request in a function that is only called from outside, and may fail as it starts."""
 IDEMPOTENT = "enzyme.idempotent"
 """On a public function that reads nothing of what its caller left in the buffers that it writes."""
 DISTINCT = "enzyme.distinct"
 """On a generated function whose caller has tested that its buffers are distinct."""
 
 INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
-    (RESTARTS, IDEMPOTENT, DISTINCT, checkpoints.MEMORY_BUDGET),
+    (RESTARTS, IN_ENTRY, IDEMPOTENT, DISTINCT, checkpoints.MEMORY_BUDGET),
     (
         f"enzyme.{name}"
         for name in """

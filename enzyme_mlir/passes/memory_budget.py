@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from enzyme_mlir.dialect.checkpoints import UNLIMITED
 from enzyme_mlir.errors import Error
 
 _DEFAULT = "25%"
 _NUMBER = re.compile(r"(\d+\.?\d*(?:e[+-]?\d+)?|inf) ?(%|[kmgt](?:i?b)?|b?)", re.IGNORECASE)
-_MOST = 1 << 62
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -26,7 +26,7 @@ def budget_in_bytes(text: str) -> int:
         )
     unit = match[2][:1].lower()
     scale = machine_memory() / 100 if unit == "%" else 1024 ** "bkmgt".index(unit)
-    return max(int(min(float(match[1]) * scale, _MOST)), 1)
+    return max(int(min(float(match[1]) * scale, UNLIMITED)), 1)
 
 
 @cache

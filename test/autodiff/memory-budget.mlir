@@ -56,13 +56,16 @@ func.func private @again(%x: f64, %steps: index) -> f64 {
 // MARK: enzyme.autodiff @again{{.*}}enzyme.memory_budget = 4096
 // MARK: scf.forall
 // MARK-NOT: enzyme.memory_budget
+// MARK: return
 func.func @main(%x: f64, %n: index, %out: memref<f64>, %m: memref<?xf64>, %dm: memref<?xf64>) {
   linalg.fill ins(%x : f64) outs(%dm : memref<?xf64>)
   %a = enzyme.autodiff @iterate(%x, %n, %x) {activity = #carry, ret_activity = #result}
       : (f64, index, f64) -> f64
   %before = memref.load %out[] : memref<f64>
   memref.store %a, %out[] : memref<f64>
-  %b = enzyme.autodiff @again(%x, %n, %x) {activity = #carry, ret_activity = #result}
+  %whole = arith.fptosi %before : f64 to i64
+  %late = arith.index_cast %whole : i64 to index
+  %b = enzyme.autodiff @again(%x, %late, %x) {activity = #carry, ret_activity = #result}
       : (f64, index, f64) -> f64
   %c = enzyme.autodiff @report(%x, %n, %x) {activity = #carry, ret_activity = #result}
       : (f64, index, f64) -> f64
@@ -74,9 +77,24 @@ func.func @main(%x: f64, %n: index, %out: memref<f64>, %m: memref<?xf64>, %dm: m
     activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>], ret_activity = []
   } : (memref<?xf64>, memref<?xf64>, index) -> ()
   scf.forall (%i) in (%n) {
-    %f = enzyme.autodiff @iterate(%x, %n, %x) {
+    %f = enzyme.autodiff @again(%x, %n, %x) {
       activity = #carry, ret_activity = #result, strong_zero = true
     } : (f64, index, f64) -> f64
+  }
+  return
+}
+
+// This request has had effects by its second iteration, but its size is known at the start.
+// CHECK-LABEL: func.func @training(
+// CHECK: cf.assert {{.*}} "the tape would exceed the memory budget
+// CHECK-NEXT: affine.for
+func.func @training(%weight: memref<f64>, %n: index) {
+  affine.for %epoch = 0 to 100 {
+    %x = affine.load %weight[] : memref<f64>
+    %dx = enzyme.autodiff @iterate(%x, %n, %x) {
+      activity = #carry, ret_activity = #result, strong_zero = true
+    } : (f64, index, f64) -> f64
+    affine.store %dx, %weight[] : memref<f64>
   }
   return
 }

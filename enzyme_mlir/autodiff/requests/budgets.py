@@ -7,41 +7,39 @@ One that may run beside others gets none: a replay puts back whole buffers, whic
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import ModuleAliasing
+from enzyme_mlir.analysis.aliasing import Memory, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, has_hidden_effects, post_order
 from enzyme_mlir.dialect.callees import FUNCTIONS
-from enzyme_mlir.dialect.checkpoints import MEMORY_BUDGET, NESTS
+from enzyme_mlir.dialect.checkpoints import LOOPS, MEMORY_BUDGET, NESTS, UNLIMITED
 from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.marks import IDEMPOTENT, RESTARTS
+from enzyme_mlir.dialect.marks import IDEMPOTENT, IN_ENTRY, RESTARTS
 from enzyme_mlir.dialect.requests import Mode, derivative_of
 from enzyme_mlir.ir import build, hlo, rewrite, symbols, walk
-
-UNLIMITED = 1 << 62
 
 
 class Budget(NamedTuple):
     bytes: int
     can_restart: bool
     """Whether the whole call may fail with `OVER_BUDGET`, to be made again with other code."""
+    in_entries: tuple[ir.Operation, ...]
+    """The requests, if each lies in an entry, which may fail in that way as it starts."""
 
     @staticmethod
-    def of(request: ir.Operation) -> Budget | None:
-        given = request.attributes.get(MEMORY_BUDGET)
-        if not isinstance(given, ir.IntegerAttr):
+    def of(*requests: ir.Operation) -> Budget | None:
+        """Return one that suits all of these requests."""
+        given = [op.attributes.get(MEMORY_BUDGET) for op in requests]
+        sizes = [x.value for x in given if isinstance(x, ir.IntegerAttr)]
+        if len(sizes) < len(requests):
             return None
-        return Budget(given.value, RESTARTS in request.attributes)
-
-    @staticmethod
-    def common_to(requests: Sequence[ir.Operation]) -> Budget | None:
-        budgets = [x for x in map(Budget.of, requests) if x is not None]
-        return min(budgets) if len(budgets) == len(requests) else None
+        can_restart = all(RESTARTS in op.attributes for op in requests)
+        in_entries = all(IN_ENTRY in op.attributes for op in requests)
+        return Budget(min(sizes), can_restart, requests if in_entries else ())
 
 
 def assign_budgets(module: ir.Operation, budget: int, restarts: bool) -> None:
@@ -49,12 +47,15 @@ def assign_budgets(module: ir.Operation, budget: int, restarts: bool) -> None:
     for scope in walk.named(module, "builtin.module"):
         members = [op for op in walk.ops(walk.body(scope)) if op.name in FUNCTIONS]
         requests = [x for op in members for x in walk.named(op, Mode.REVERSE.value)]
-        if requests and budget < UNLIMITED and not hlo.holds_hlo(scope):
+        may_loop = requests and walk.named(scope, *LOOPS, "cf.cond_br", "llvm.cond_br")
+        if may_loop and budget < UNLIMITED and not hlo.holds_hlo(scope):
             callers = _Callers(scope)
             for op in filter(callers.runs_alone, requests):
                 op.attributes[MEMORY_BUDGET] = build.i64(budget)
                 if restarts and callers.can_restart(op):
                     op.attributes[RESTARTS] = ir.UnitAttr.get()
+                if restarts and callers.is_entry(_function_of(op)):
+                    op.attributes[IN_ENTRY] = ir.UnitAttr.get()
         for function in members:
             rewrite.discard(function, IDEMPOTENT)
 
@@ -67,6 +68,7 @@ class _Callers:
     def __init__(self, module: ir.Operation) -> None:
         self._symbols, self._users = Symbols(module), symbols.references(module)
         self._aliasing = cache(ModuleAliasing(self._symbols).of)
+        self._repeatable = cache(self._count_repeatable)
 
     def _leading_to(self, request: ir.Operation) -> list[ir.Operation]:
         """Return `request`, and the calls and requests within which it may run."""
@@ -84,30 +86,47 @@ class _Callers:
         )
         return not (is_parallel or derivative_of(request).atomic_add)
 
+    def is_entry(self, function: ir.Operation) -> bool:
+        """Whether `function` is called from outside, and from nowhere else."""
+        is_public = function.name == "func.func" and symbols.is_public(function)
+        return is_public and walk.symbol_name(function) not in self._users
+
     def can_restart(self, request: ir.Operation) -> bool:
         chain = self._leading_to(request)
         if any(_function_of(op).name != "func.func" or op.name == "func.constant" for op in chain):
             return False
-        if all(map(self._comes_first, chain)):
-            return True
-        entries = filter(symbols.is_public, map(_function_of, chain))
-        return all(map(_is_idempotent, entries)) and self._has_no_hidden_effects
+        entries = list(filter(symbols.is_public, map(_function_of, chain)))
+        return bool(entries) and (
+            all(map(self._comes_first, chain))
+            or (all(map(_is_idempotent, entries)) and self._has_no_hidden_effects)
+        )
 
     def _comes_first(self, op: ir.Operation) -> bool:
-        """Before `op`, an entry may overwrite what it does not read, as in clearing a shadow."""
         aliasing = self._aliasing(function := _function_of(op))
         is_once = len(walk.blocks(function)) == 1
         is_once = is_once and all(x.name == "scf.if" for x in walk.around(op, function))
-        earlier = aliasing.ops[: aliasing.position(op)] if is_once else aliasing.ops
-        effects = list(map(aliasing.own_effects, earlier))
-        reads = {x for each in effects for x in each.reads}
-        writes = {x for each in effects for x in each.writes if not x.is_local}
-        return not (
-            (writes and walk.symbol_name(function) in self._users)
-            or any(x.may_alias(y) for x in writes for y in reads)
-            or not all(x.is_local for each in effects for x in each.frees)
-            or (any(each.opaque for each in effects) and not self._has_no_hidden_effects)
+        return (aliasing.position(op) if is_once else len(aliasing.ops)) <= self._repeatable(
+            function
         )
+
+    def _count_repeatable(self, function: ir.Operation) -> int:
+        """Return how many of its first ops a call can run twice.
+
+        An entry may overwrite what it does not read, as in clearing a shadow.
+        """
+        aliasing, is_entry = self._aliasing(function), self.is_entry(function)
+        reads, writes = set[Memory](), set[Memory]()
+        for count, effects in enumerate(map(aliasing.own_effects, aliasing.ops)):
+            reads.update(x for x in effects.reads if not x.is_local)
+            writes.update(x for x in effects.writes if not x.is_local)
+            if (
+                (writes and not is_entry)
+                or any(x.may_alias(y) for x in writes for y in reads)
+                or not all(x.is_local for x in effects.frees)
+                or (effects.opaque and not self._has_no_hidden_effects)
+            ):
+                return count
+        return len(aliasing.ops)
 
     @cached_property
     def _has_no_hidden_effects(self) -> bool:

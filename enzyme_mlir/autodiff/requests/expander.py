@@ -11,6 +11,7 @@ from typing import NamedTuple
 from mlir import ir
 
 import enzyme_mlir.autodiff.rules  # noqa: F401 (fills the rule tables)
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff.batch import batching
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct, normalize
@@ -133,25 +134,27 @@ class _Expander:
         for op in ops:
             groups.setdefault(_Request.of(op), []).append(op)
         distinct = self.workspace.aliasing.distinct_operands(ops)
+        has_buffers = any(behaviour.handles(op.operands) for op in ops)
+        # Every thread of a kernel would make the test.
+        versions = (
+            versions and has_buffers and not walk.prefixed(self.workspace.symbols.module, "gpu.")
+        )
         built = [
             self.versions(
                 group[0],
                 frozenset.intersection(*(frozenset(distinct[x]) for x in group)),
-                Budget.common_to(group),
+                Budget.of(*group),
                 versions,
             )
             for group in groups.values()
         ]
         published = []
-        for (request, group), (function, parts) in zip(groups.items(), built, strict=True):
+        for (request, group), (function, roles) in zip(groups.items(), built, strict=True):
             name = self.workspace.unused_name(request.name)
-            for role, part in parts.items():
-                (call,) = (
-                    x
-                    for x in walk.named(function, "func.call")
-                    if self.workspace.symbols.callee(x) == part
-                )
-                retarget(call, self.publish(part, self.workspace.unused_name(f"{name}.{role}")))
+            for call in walk.named(function, "func.call") if roles else ():
+                version = self.workspace.symbols[walk.text(call, "callee")]
+                own = self.workspace.unused_name(f"{name}.{roles[version]}")
+                retarget(call, self.publish(version, own))
             published.append(self.publish(function, name))
             for op in group:
                 _replace_by_call(op, published[-1])
@@ -159,24 +162,24 @@ class _Expander:
 
     def versions(
         self, op: ir.Operation, known: frozenset[int], budget: Budget | None, is_wanted: bool
-    ) -> tuple[ir.Operation, dict[str, ir.Operation]]:
-        """Return the function that replaces a request, and by name the versions that it calls."""
+    ) -> tuple[ir.Operation, dict[ir.Operation, str]]:
+        """Return the function that replaces a request, and the versions that it calls, named."""
         handles = frozenset(i for i, x in enumerate(op.operands) if types.is_handle(x.type))
         is_wanted = is_wanted and known != handles
         if not is_wanted or not gains_from_distinct(self.workspace.symbols, op, self.final):
             return self.build(op, known, budget), {}
-        parts = {"distinct": self.build(op, handles, budget)}
-        test = OverlapTest(self.workspace, op, parts["distinct"], known)
+        distinct, general = self.build(op, handles, budget), None
+        test, roles = OverlapTest(self.workspace, op, distinct, known), {distinct: "distinct"}
         if not test.errors and not test.doubtful:
-            return parts["distinct"], {}
-        parts["distinct"].attributes[DISTINCT] = ir.UnitAttr.get()
+            return distinct, {}
+        distinct.attributes[DISTINCT] = ir.UnitAttr.get()
         if test.doubtful:
-            parts["overlapping"] = self.build(op, known, None)
-            for function in self.workspace.closure(parts["overlapping"]):
+            roles[general := self.build(op, known, None)] = "overlapping"
+            for function in self.workspace.closure(general):
                 tape_remarks.amend(function, " (in the version for buffers that overlap)")
         with op.location:
-            simplify(function := test.dispatcher(parts.get("overlapping")))
-        return function, parts
+            simplify(function := test.dispatcher(general))
+        return function, roles
 
     def publish(self, function: ir.Operation, name: str) -> ir.Operation:
         """Keep a copy of `function` and its callees, without the ops that only transforms know."""

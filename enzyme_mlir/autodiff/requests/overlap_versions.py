@@ -49,7 +49,7 @@ def gains_from_distinct(symbols: Symbols, request: ir.Operation, is_final: bool)
     kinds = [x.type for x in behaviour.handles(request.operands)]
     if not all(types.is_memref(x) and footprints.has_footprint(x) for x in kinds):
         return False
-    if any(map(types.holds_handles, kinds)) or walk.prefixed(symbols.module, "gpu."):
+    if any(map(types.holds_handles, kinds)):
         return False
     reached = reachable(symbols.module, [symbols[walk.text(request, "fn")]])
     functions = [x for x in reached if x.name in FUNCTIONS]

@@ -63,9 +63,11 @@ def within_budget(
     gradient = _Gradient(workspace, derive(primal), budget.bytes)
     if not gradient.measure():
         return gradient.function
-    is_certain = not all(isinstance(size, ir.Value) for size in gradient.sizes.values())
-    fallback = None
-    if is_certain or not budget.can_restart:
+    # A size that is static and still to be tested is too large.
+    is_open = all(isinstance(size, ir.Value) for size in gradient.sizes.values())
+    if is_open and budget.can_restart:
+        gradient.add_tests(None)
+    elif not (is_open and gradient.test_in_entries(budget.in_entries)):
         _tag_loops(workspace, copy := another())
         if not _ask_for_checkpoints(workspace, copy, gradient.time_loops, budget.bytes):
             return gradient.function
@@ -74,7 +76,7 @@ def within_budget(
         except Error as error:  # The user did not ask for checkpoints.
             _decline(next(iter(gradient.time_loops.values())), error.message)
             return gradient.function
-    gradient.add_tests(fallback)
+        gradient.add_tests(fallback)
     simplify(gradient.function)
     return gradient.function
 
@@ -192,11 +194,34 @@ class _Gradient:
         }
         return bool(self.sizes or self._limits)
 
-    def add_tests(self, fallback: ir.Operation | None) -> None:
-        """Have a test that fails call `fallback`, or without one fail with `OVER_BUDGET`."""
+    def test_in_entries(self, requests: Sequence[ir.Operation]) -> bool:
+        """Test as the function around each request starts, if the size is known so early."""
+        if not requests or self._limits or list(self.sizes) != [0]:
+            return False
+        sizes = []
+        for op in requests:
+            entry = walk.body(next(x for x in walk.ancestors(op) if x.name == "func.func"))
+            pairs = zip(self._entry.arguments, op.operands, strict=True)
+            passed = {x: operand for x, operand in pairs if x.type == operand.type}
+            with build.at_start(entry):
+                estimate = Estimate(self._symbols, {x: x for x in entry.arguments}, passed=passed)
+                if (size := estimate.number(real(self.sizes[0]))) is None:
+                    return False
+            sizes.append(size)
+        for size in sizes:
+            with build.after_definition(size):
+                build.require(build.cmpf("ule", size, real(self._budget)), OVER_BUDGET)
+        self._remark()
+        return True
+
+    def _remark(self) -> None:
         for loop in self.time_loops.values():
             budget = f"the memory budget of {self._budget:,} bytes"
             remarks.remark(loop, f"checkpointed when the tape would exceed {budget}")
+
+    def add_tests(self, fallback: ir.Operation | None) -> None:
+        """Have a test that fails call `fallback`, or without one fail with `OVER_BUDGET`."""
+        self._remark()
         freed = (behaviour.freed_allocation(op) for op in self._ops)
         owned = {op.result: self._places[op] for op in freed if op in self._places and op}
         with build.at_start(self._entry):

@@ -97,11 +97,12 @@ class Estimate:
         symbols: Symbols,
         given: Mapping[ir.Value, ir.Value] | None = None,
         guess: float = UNKNOWN_COUNT,
+        passed: Mapping[ir.Value, ir.Value] | None = None,
     ) -> None:
         self._symbols, self._guess, self._builds = symbols, float(guess), given is not None
         self._numbers: dict[ir.Value, ir.Value | None] = dict(given or {})
         self._counts: dict[ir.Operation, Size] = {}
-        self._passed: dict[ir.Value, ir.Value] = {}
+        self._passed = dict(passed or {})
         """For the arguments of the callees that are being looked into, their operands."""
         self._callees: list[ir.Operation] = []
         self._calls = 0
@@ -183,7 +184,7 @@ class Estimate:
         span, stride = Sum.of(upper).plus(Sum.of(lower), -1), walk.constant_int(step)
         if not span.terms and stride:
             return max(-(-span.constant // stride), 0)
-        first, end, each = map(self._number, (lower, upper, step))
+        first, end, each = map(self.number, (lower, upper, step))
         if first is None or end is None or each is None:
             return self._guess
         iterations = Range(first, end, build.arith("maxsi", each, 1), Range.of(loop).unsigned)
@@ -198,7 +199,7 @@ class Estimate:
             if isinstance(given := shapes.given_extent(shaped, axis), tuple):
                 shaped, axis = given
             elif given is not None:
-                return given if isinstance(given, int) else self._number(given)
+                return given if isinstance(given, int) else self.number(given)
             elif shaped in self._passed:
                 shaped = self._passed[shaped]
             elif source is not None and source.name == "enzyme.read":
@@ -210,7 +211,8 @@ class Estimate:
                 return None
         return extent
 
-    def _number(self, value: ir.Value) -> ir.Value | None:
+    def number(self, value: ir.Value) -> ir.Value | None:
+        """Build `value` here, if arithmetic alone leads to it."""
         for each in post_order([value], self._ingredients) if self._builds else ():
             if each not in self._numbers:
                 self._numbers[each] = self._compute(each)
