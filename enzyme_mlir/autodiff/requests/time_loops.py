@@ -222,8 +222,9 @@ class _Gradient:
     def add_tests(self, fallback: ir.Operation | None) -> None:
         """Have a test that fails call `fallback`, or without one fail with `OVER_BUDGET`."""
         self._remark()
-        freed = (behaviour.freed_allocation(op) for op in self._ops)
-        owned = {op.result: self._places[op] for op in freed if op in self._places and op}
+        sources = enumerate(map(behaviour.freed_allocation, self._ops))
+        # The places at which each of the function's own buffers exists.
+        lives = {x.result: range(self._places[x] + 1, end + 1) for end, x in sources if x}
         with build.at_start(self._entry):
             saved = {buffer: buffers.read(buffer) for buffer in self._undone}
         tests = []
@@ -238,7 +239,7 @@ class _Gradient:
             if fallback is None:
                 build.require(build.truth(False), OVER_BUDGET)
                 return []
-            for buffer in (x for x, made in owned.items() if made < place):
+            for buffer in (x for x, life in lives.items() if place in life):
                 buffers.free(buffer)
             return list(build.call(fallback, list(self._entry.arguments)).results)
 
