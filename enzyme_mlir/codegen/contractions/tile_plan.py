@@ -12,13 +12,14 @@ the plans that fit the registers, the one of the fewest estimated cycles wins.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from mlir import ir
 
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.contractions.contraction import Contraction, reorderable_steps
+from enzyme_mlir.codegen.contractions.contraction import Contraction, is_number, reorderable_steps
 from enzyme_mlir.codegen.contractions.tile_body import TileBody, Varies
 from enzyme_mlir.codegen.loops.linalg_loops import Access
 from enzyme_mlir.codegen.target import Target
@@ -30,7 +31,11 @@ _MAX_WIDTH = 8
 _MAX_DYNAMIC_WIDTH = 3
 """Wider tiles would waste much, should the columns be few."""
 _MAX_TILE_OPS = 96
-_LATENCY = 4
+_DEPTH = 256
+_STREAMS = 16
+"""The rows of a matrix that the prefetcher can follow, if each step reads on in another."""
+_STEP_CYCLES, _TILE_CYCLES = 4, 16
+"""What each takes besides its loads and operations."""
 _COSTLY_OPS = 16
 _CHEAP = frozenset({"math.absf", "math.absi", "math.copysign", "math.fma"})
 
@@ -40,7 +45,8 @@ class Plan:
     along: int | None
     lanes: int
     columns: list[int]
-    """The loop `along`, if that is parallel."""
+    """The loop `along`, if that is parallel. If it fills just one vector, as the lanes of a
+    derivative may, a loop before it can give a row more."""
     rows: list[int]
     batch: list[int]
     """The other parallel loops."""
@@ -62,6 +68,23 @@ class Plan:
             return by_row | Varies.BY_COLUMN if x.depends_on(self.columns) else by_row
 
         return TileBody(op.body, {element: varies(x) for element, x in op.inputs.items()})
+
+    def depth(self, op: Contraction, body: TileBody) -> int:
+        """Return the most steps that a tile takes before it goes back to memory."""
+        direct = [Varies.BY_BOTH] if self.is_packed else [Varies.BY_BOTH, Varies.BY_COLUMN]
+        read = (x for element, x in op.inputs.items() if body.varies(element) in direct)
+        if len(self.steps) == 1 and not all(x.has_stride(self.steps[0], 1) for x in read):
+            return _STREAMS
+        # A shallow panel can be wider, so that more tiles share the copy of a sliver.
+        return _DEPTH // 2 if self.transposed(op, body) else _DEPTH
+
+    def transposed(self, op: Contraction, body: TileBody) -> list[ir.Value]:
+        """Return the inputs whose steps lie far apart, and which are best copied for each strip."""
+        columns = math.prod(op.expected[loop] for loop in self.columns)
+        if not self.is_packed or len(self.rows) != 1 or columns <= 2 * self.width * self.lanes:
+            return []
+        by_row = (x for x in op.inputs if body.varies(x) == Varies.BY_ROW)
+        return [x for x in by_row if op.inputs[x].has_stride(self.rows[0], 1)]
 
     def stride(self, operand: Access) -> int | ir.Value:
         """Return the distance between the lanes of a vector."""
@@ -90,7 +113,13 @@ def _roles(op: Contraction, target: Target) -> Iterator[Plan]:
         choices = (tuple(k for k in others if x.has_stride(k, 0)) for x in inputs)
         for rows in dict.fromkeys([*choices, tuple(others)]):
             batch = [x for x in others if x not in rows]
-            yield Plan(along, lanes, columns, list(rows), batch, steps)
+            yield (plan := Plan(along, lanes, columns, list(rows), batch, steps))
+            for loop in batch if columns and is_number(op.counts[columns[0]], lanes) else ():
+                moving = (x for x in (*inputs, op.output) if x.depends_on([loop]))
+                if all(is_number(plan.stride(x), 1) for x in moving):
+                    yield replace(
+                        plan, columns=[loop, *columns], batch=[k for k in batch if k != loop]
+                    )
 
 
 def _weight(op: ir.Operation) -> int:
@@ -98,11 +127,9 @@ def _weight(op: ir.Operation) -> int:
     if op.name == "arith.divf" or (op.name.startswith("math.") and op.name not in _CHEAP):
         return _COSTLY_OPS
     users = walk.users(op.results[0])
-    is_added = op.name == "arith.mulf" and [x.name for x in users] in (
-        ["arith.addf"],
-        ["arith.subf"],
-    )
-    return 0 if is_added and all(walk.has_fastmath(x, "contract") for x in (op, *users)) else 1
+    is_added = len(users) == 1 and users[0].name in ("arith.addf", "arith.subf")
+    may_fuse = all(walk.has_fastmath(x, "contract") for x in (op, *users))
+    return 0 if op.name == "arith.mulf" and is_added and may_fuse else 1
 
 
 class _Estimate:
@@ -110,8 +137,7 @@ class _Estimate:
 
     def __init__(self, op: Contraction, roles: Plan) -> None:
         self.op, self.roles, self.body = op, roles, roles.body_of(op)
-        self.ops, self.loads = dict.fromkeys(map(Varies, range(4)), 0), dict[Varies, float]()
-        self.loads.update(self.ops)
+        self.ops, self.loads = defaultdict[Varies, float](int), defaultdict[Varies, float](int)
         for inner in self.body.ops:
             self.ops[self.body.varies(inner.results[0])] += _weight(inner)
         for element, operand in op.inputs.items():
@@ -133,12 +159,11 @@ class _Estimate:
 
     def shapes(self, target: Target) -> Iterator[Plan]:
         roles, inputs = self.roles, self.op.inputs.values()
-        (rows, has_static_rows), (columns, has_static_columns) = map(
-            self._size, (roles.rows, roles.columns)
-        )
+        rows, has_static_rows = self._size(roles.rows)
+        columns, has_static_columns = self._size(roles.columns)
         vectors = -(-columns // roles.lanes)
         addresses = _MAX_ADDRESSES // max(sum(x.depends_on(roles.rows) for x in inputs), 1)
-        each = max(self.ops[Varies.BY_BOTH], 1)
+        each = max(int(self.ops[Varies.BY_BOTH]), 1)
         spare = len(self.body.shared(Varies.BY_ROW)) + len(self.body.shared(Varies.NOT))
         room = target.registers - spare - (each > 1)
         can_pack = bool(self.panels) and all(simd.width(x.type) >= 8 for x in self.panels)
@@ -157,23 +182,25 @@ class _Estimate:
 
     def _cycles(self, plan: Plan) -> float:
         (rows, has_static_rows), (steps, _) = self._size(plan.rows), self._size(plan.steps)
-        length, _ = self._size([] if plan.along is None else [plan.along])
+        length, _ = self._size(plan.columns or [x for x in [plan.along] if x is not None])
         points, vectors = rows * steps * length, -(-length // plan.lanes)
-        if not plan.columns:
-            vectors, steps = 1, steps * vectors
+        if plan.columns:
+            visits = -(-steps // plan.depth(self.op, self.body))
+        else:
+            vectors, steps, visits = 1, steps * vectors, 1
         left = min(plan.edge, vectors)
-        strip = (vectors - left) / plan.width * self._tile(plan, plan.width, steps)
-        strip += self._tile(plan, plan.edge, steps) if plan.edge else 0
+        strip = (vectors - left) / plan.width * self._tile(plan, plan.width, steps, visits)
+        strip += self._tile(plan, plan.edge, steps, visits) if plan.edge else 0
         strips = -(-rows // plan.height) if has_static_rows else rows / plan.height + 0.5
         packing = (self.loads[Varies.BY_COLUMN] + self.ops[Varies.BY_COLUMN]) / 2 + 1
         return (strips * strip + plan.is_packed * vectors * steps * packing) / points
 
-    def _tile(self, plan: Plan, width: int, steps: int) -> float:
+    def _tile(self, plan: Plan, width: int, steps: int, visits: int) -> float:
         shared = 0 if plan.is_packed else width
         copies = {Varies.NOT: 1, Varies.BY_ROW: plan.height, Varies.BY_COLUMN: shared}
         copies[Varies.BY_BOTH] = size = plan.height * width
         ops, loads = (sum(x[k] * n for k, n in copies.items()) for x in (self.ops, self.loads))
         loads += len(self.panels) * (width - shared)
-        step = max(ops / 2, loads / 2, _LATENCY) + loads / 8
+        step = max(ops, loads) / 2 + loads / 8 + _STEP_CYCLES
         is_plain = plan.along is None or self.op.output.has_stride(plan.along, 1)
-        return steps * step + size * (2 if is_plain else 2 * plan.lanes) + 4 * _LATENCY
+        return steps * step + visits * (size * (2 if is_plain else 2 * plan.lanes) + _TILE_CYCLES)

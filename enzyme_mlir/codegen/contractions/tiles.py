@@ -7,9 +7,10 @@
                                           for k:  tile[r] += a[i + r, k0 + k] * panel[j : j + 24, k]
                                           c[i : i + 8, j : j + 24] = tile
 
-Several loops that serve as rows, or that reduce, run as one, which looks its offsets up in a
-table. So a convolution has the kernel of a matrix product. Unless the vectors run along a
-reduction, each element of the output sees the operations of the plain loops, in their order.
+The tiles that lie side by side in a block are a *strip*. Several loops that serve as rows, or that
+reduce, run as one, which looks its offsets up in a table. So a convolution has the kernel of a
+matrix product. Unless the vectors run along a reduction, each element of the output sees the
+operations of the plain loops, in their order.
 """
 
 from __future__ import annotations
@@ -45,11 +46,9 @@ from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, remarks, types, vectors
 from enzyme_mlir.ir.build import Extent, add, multiply
 
-_DEPTH = 256
-"""The most steps that a tile takes before it goes back to memory."""
-_STREAMS = 16
-"""The same if each step reads on in another row of a matrix, which the prefetcher must follow."""
 _WORK_PER_CYCLE = 4
+_LEAST_VECTOR_BYTES = 1 << 10
+"""What a vector of columns counts for at least, so that threads have blocks to share."""
 
 
 def build_kernel(origin: ir.Operation, symbols: Symbols, target: Target, op: Contraction) -> None:
@@ -112,7 +111,9 @@ class _Strip:
     memory: ir.Value
     rows: Sequence[Extent]
     stride: Extent
-    """Between columns."""
+    """Between the lanes of a vector."""
+    column: Callable[[Extent], Extent]
+    """Builds the offset of the vector that starts at one of the block's columns."""
     step: Callable[[Extent], Extent]
     """Builds the offset of one of the block's steps."""
 
@@ -127,39 +128,20 @@ class _Kernel:
         self.panels = self.body.shared(Varies.BY_COLUMN) if plan.is_packed else []
         self.is_ragged = not (isinstance(self.columns, int) and self.columns % plan.lanes == 0)
         self.is_ragged &= bool(plan.columns)
-        # A shallow panel can be wider, so that more tiles share the copy of a sliver.
-        most = _DEPTH // 2 if any(map(self._is_transposed, op.inputs)) else _DEPTH
-        most = _STREAMS if any(map(self._is_streamed, op.inputs)) else most
+        self.transposed, most = plan.transposed(op, self.body), plan.depth(op, self.body)
         self.depth, self.pitch = self.steps.count, most
         if plan.columns:
             self.depth = _even_share(self.steps.count, most)
             self.pitch = self.depth if isinstance(self.depth, int) else most
         # The panels take half of the cache.
-        vector_bytes = sum(simd.width(x.type) for x in self.panels) * plan.lanes // 8
-        room = target.second_level_bytes // 2 // (max(self.pitch, 64) * (vector_bytes or 16))
+        step_bytes = sum(simd.width(x.type) for x in self.panels) * plan.lanes // 8
+        room = target.second_level_bytes // 2 // max(self.pitch * step_bytes, _LEAST_VECTOR_BYTES)
         span = plan.width * plan.lanes
         self.most_columns = max(room // plan.width, 1) * span
         strips = _even_share(ceil_divide(self.columns, span), self.most_columns // span)
         self.block_columns = multiply(strips, span)
         if isinstance(self.block_columns, int):
             self.most_columns = self.block_columns
-
-    def _is_streamed(self, element: ir.Value) -> bool:
-        operand, steps = self.op.inputs[element], self.plan.steps
-        varies = self.body.varies(element)
-        is_direct = varies == Varies.BY_BOTH or (varies == Varies.BY_COLUMN and not self.panels)
-        return is_direct and len(steps) == 1 and not operand.has_stride(steps[0], 1)
-
-    def _is_transposed(self, element: ir.Value) -> bool:
-        """Whether the rows of an input are adjacent and its steps far apart, as in a transpose."""
-        operand, plan = self.op.inputs[element], self.plan
-        return (
-            plan.is_packed
-            and self.body.varies(element) == Varies.BY_ROW
-            and len(plan.rows) == 1
-            and operand.has_stride(plan.rows[0], 1)
-            and self.op.expected[plan.columns[0]] > 2 * plan.width * plan.lanes
-        )
 
     def build(self, origin: ir.Operation, symbols: Symbols) -> None:
         op, plan = self.op, self.plan
@@ -184,9 +166,8 @@ class _Kernel:
             for buffer in scratch.values():
                 buffers.free(buffer)
 
-        remarks.on_loop(
-            origin, tasks.share(origin, symbols, build.product([*counts, down]), work, chunk)
-        )
+        strips = build.product([*counts, down])
+        remarks.on_loop(origin, tasks.share(origin, symbols, strips, work, chunk))
         for table in (*self.rows.tables, *self.steps.tables):
             buffers.free(table)
 
@@ -194,8 +175,7 @@ class _Kernel:
         # A spare step keeps the vectors of a panel in different sets of the cache.
         covered = self.most_columns + self.plan.edge * self.plan.lanes
         sizes = dict.fromkeys(self.panels, covered * (self.pitch + 1))
-        copied = filter(self._is_transposed, self.op.inputs)
-        sizes |= dict.fromkeys(copied, self.pitch * self._sliver_length)
+        sizes |= dict.fromkeys(self.transposed, self.pitch * self._sliver_length)
         if self.plan.columns and not is_number(self.plan.stride(self.op.output), 1):
             sizes[self.body.total] = self.plan.height * self.most_columns
         return {value: buffers.allocate([size], value.type) for value, size in sizes.items()}
@@ -238,10 +218,19 @@ class _Kernel:
         return wide, add(wide, multiply(ceil_divide(rest, edge), edge * lanes))
 
     def _locate(self, block: _Block, operand: Access, row: Extent = 0) -> _Strip:
-        stride = self.plan.stride(operand)
-        corner = add(operand.index(block.batch), multiply(block.left, stride))
-        step = lambda k: self.steps.offset(operand, add(block.first, k))  # noqa: E731
-        return _Strip(operand.memory, [add(corner, self.rows.offset(operand, row))], stride, step)
+        stride, columns = self.plan.stride(operand), self.plan.columns
+
+        def column(number: Extent) -> Extent:
+            if len(columns) < 2:
+                return multiply(number, stride)
+            return multiply(ceil_divide(number, self.plan.lanes), operand.strides[columns[0]])
+
+        def step(number: Extent) -> Extent:
+            return self.steps.offset(operand, add(block.first, number))
+
+        corner = add(operand.index(block.batch), column(block.left))
+        start = add(corner, self.rows.offset(operand, row))
+        return _Strip(operand.memory, [start], stride, column, step)
 
     def _locate_rows(self, block: _Block, top: Extent) -> dict[ir.Value, _Strip]:
         """Rows past the end repeat the last one.
@@ -260,9 +249,8 @@ class _Kernel:
         each(0, height, 1, enter)
         strips = {x: self._locate(block, y) for x, y in self.operands.items()}
         for k, x in enumerate(moving):
-            strips[x] = replace(
-                strips[x], rows=[buffers.load(table, [k, r]) for r in range(height)]
-            )
+            starts = [buffers.load(table, [k, row]) for row in range(height)]
+            strips[x] = replace(strips[x], rows=starts)
         return strips
 
     def _in_panel(self, column: Extent, step: Extent) -> Extent:
@@ -302,8 +290,8 @@ class _Kernel:
         def read(value: ir.Value, row: int, vector: int) -> ir.Value | None:
             if (strip := strips.get(value)) is None:
                 return None
-            start = add(strip.rows[row], multiply(column, strip.stride))
-            index = add(add(start, offsets[value]), multiply(vector * lanes, strip.stride))
+            start = add(strip.rows[row], strip.column(column))
+            index = add(add(start, offsets[value]), strip.column(vector * lanes))
             return load(strip.memory, index, strip.stride, lanes, masks[vector])
 
         return read
@@ -315,11 +303,13 @@ class _Kernel:
         output = home = strips.pop(self.body.total)
         if not plan.columns and plan.along is not None:
             return self._partial_sums(block, strips, output, self.op.counts[plan.along])
-        for element in filter(self._is_transposed, self.op.inputs):
+        for element in self.transposed:
             strips[element] = self._sliver(block, strips[element], block.scratch[element])
         if (stage := block.scratch.get(self.body.total)) is not None:
             starts = [row * self.most_columns for row in range(plan.height)]
-            output = replace(home, memory=stage, rows=starts, stride=1)
+            output = replace(
+                home, memory=stage, rows=starts, stride=1, column=lambda number: number
+            )
             _copy(home, output, block.columns)
         tile = partial(self._tile, block, strips, output)
         each(0, block.wide, plan.width * plan.lanes, partial(tile, plan.width))
@@ -339,7 +329,7 @@ class _Kernel:
 
         each(0, block.steps, 1, copy)
         starts = [build.arith("subi", row, first) for row in strip.rows]
-        return _Strip(buffer, starts, 0, partial(multiply, length))
+        return replace(strip, memory=buffer, rows=starts, step=partial(multiply, length))
 
     def _tile(
         self,
@@ -352,11 +342,10 @@ class _Kernel:
         lanes = self.plan.lanes
         may_overhang = width < self.plan.width and not isinstance(self.columns, int)
         whole = 0 if may_overhang else width - 1
-        masks = [None] * whole + [
-            self._mask(block, add(column, k * lanes)) for k in range(whole, width)
-        ]
+        last = (self._mask(block, add(column, k * lanes)) for k in range(whole, width))
+        masks = [*[None] * whole, *last]
         homes = [
-            (add(add(start, column), vector * lanes), mask)
+            (add(add(start, output.column(column)), output.column(vector * lanes)), mask)
             for start in output.rows
             for vector, mask in enumerate(masks)
         ]
@@ -411,12 +400,10 @@ class _Kernel:
         inits = [buffers.load(output.memory, [start]) for start in output.rows]
         starts = [simd.splat(kind.partial_start(x), lanes) for x in inits]
         flags = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc>")} if kind.rounds else {}
-        for part, init, start in zip(
-            fold(0, block.steps, 1, starts, step), inits, output.rows, strict=True
-        ):
-            buffers.store(
-                vectors.reduce(kind.vector_kind, part, init, flags), output.memory, [start]
-            )
+        parts = fold(0, block.steps, 1, starts, step)
+        for part, init, start in zip(parts, inits, output.rows, strict=True):
+            total = vectors.reduce(kind.vector_kind, part, init, flags)
+            buffers.store(total, output.memory, [start])
 
 
 def _even_share(count: Extent, most: Extent) -> Extent:
@@ -435,7 +422,7 @@ def _part(count: Extent, first: Extent, size: Extent) -> Extent:
 def _copy(source: _Strip, target: _Strip, columns: Extent) -> None:
     def column(iv: ir.Value) -> None:
         for old, new in zip(source.rows, target.rows, strict=True):
-            element = buffers.load(source.memory, [add(old, multiply(iv, source.stride))])
-            buffers.store(element, target.memory, [add(new, multiply(iv, target.stride))])
+            element = buffers.load(source.memory, [add(old, source.column(iv))])
+            buffers.store(element, target.memory, [add(new, target.column(iv))])
 
     each(0, columns, 1, column)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import enzyme_mlir
-from enzyme_mlir.codegen.contractions import tiles
+from enzyme_mlir.codegen.contractions import tile_plan
 from enzyme_mlir.codegen.parallel import work
 from enzyme_mlir.passes import targets
 
@@ -103,6 +103,7 @@ CASES = [
     Case("i,k j,k i,k j,k i,j", "two"),
     Case("i,k k,j i,j", "least", has_unit_stride=False),
     Case("b,i,k,l l,j,k b,i,j", static=(2, 11, 37, 13, 3)),
+    Case("i,k,l k,j i,j,l", static=(7, 19, 23, 8)),
     Case("i,k k i"),
     Case("k,i k i"),
     Case("i,k k i", "least", element="f32"),
@@ -125,7 +126,7 @@ def test_contractions(cases, bits, registers, monkeypatch):
     sizes = {"vector_bits": bits, "registers": registers, "second_level_bytes": 1 << 13}
     target = replace(targets.host(), **sizes)
     monkeypatch.setattr(targets, "host", lambda: target)
-    monkeypatch.setattr(tiles, "_DEPTH", 20)
+    monkeypatch.setattr(tile_plan, "_DEPTH", 20)
     monkeypatch.setattr(work, "MIN_WORK", 1 << 12)
     monkeypatch.setattr(work, "CHUNK_WORK", 1 << 10)
     program = enzyme_mlir.compile("\n".join(x.text(f"f{k}") for k, x in enumerate(cases)))
