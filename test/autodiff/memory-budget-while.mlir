@@ -1,4 +1,9 @@
 // RUN: enzyme-opt %s --enzyme-assign-budgets=bytes=4096 --enzyme-expand-requests | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-expand --one-shot-bufferize --convert-linalg-to-loops \
+// RUN:   --expand-strided-metadata --lower-affine --convert-scf-to-cf --arith-expand \
+// RUN:   --convert-to-llvm --reconcile-unrealized-casts \
+// RUN:   | FileCheck %s --check-prefix=STOCK --implicit-check-not=builtin.unrealized
+// STOCK: llvm.func @main
 
 func.func private @relax(%u: memref<f64>, %tolerance: memref<?xf64>, %n: index) {
   %c0 = arith.constant 0 : index

@@ -66,7 +66,7 @@ class CheckpointedLoop:
         self._refuse_what_cannot_be_replayed()
         self.changing, self.overwritten, self.visible = self._classify_buffers()
         state = [self.count, *(self.operands[i] for i in self.carries)]
-        kinds = [value.type for value in state] + list(map(_contents, self.changing))
+        kinds = [_stored(value.type) for value in state] + list(map(_contents, self.changing))
         self.stacks: list[Stack] = [r.new_stack(kind) for kind in kinds]
 
     def _marks(self) -> Marks:
@@ -299,6 +299,7 @@ class CheckpointedLoop:
         ]
 
     def _push(self, side: int, iteration: ir.Value, carries: Sequence[ir.Value]) -> None:
+        carries = [_convert("extui", x, _stored(x.type)) for x in carries]
         state = [iteration, *carries, *map(buffers.read, self.changing)]
         for position, (stack, value) in enumerate(zip(self.stacks, state, strict=True)):
             push = buffers.push(stack[side], value, self.depth if side == _FORWARD else 0)
@@ -310,7 +311,8 @@ class CheckpointedLoop:
         count = len(self.carries)
         for contents, buffer in zip(state[count:], self.changing, strict=True):
             buffers.write(contents, buffer)
-        return iteration, state[:count]
+        pairs = zip(state, self._initial(), strict=False)
+        return iteration, [_convert("trunci", x, initial.type) for x, initial in pairs]
 
 
 def _define_schedule(
@@ -340,6 +342,15 @@ def _define_schedule(
         enough = as_count(build.value("math.log2", [as_size(stretches)]))
         checkpoints = build.arith("minui", build.arith("maxui", fitting, enough), stretches)
         end.operands[0], end.operands[1] = length, checkpoints
+
+
+def _stored(type_: ir.Type) -> ir.Type:
+    """Some builds of MLIR cannot lower the store of an `i1`, and every `scf.while` carries one."""
+    return types.integer(8) if type_ == types.integer(1) else type_
+
+
+def _convert(name: str, value: ir.Value, type_: ir.Type) -> ir.Value:
+    return value if value.type == type_ else build.value(f"arith.{name}", [value], type_)
 
 
 def _contents(buffer: ir.Value) -> ir.Type:
