@@ -20,6 +20,8 @@ def PredictiveCommoning : Optimization<"enzyme-predictive-commoning",
     "codegen.loops.predictive_commoning.predictive_commoning",
     "Keep in a register an element that one iteration stores and the next ones load">;
 
+def PackLanes : Optimization<"enzyme-pack-lanes", "codegen.lane_packing.pack_lanes",
+    "Give a derivative shadows whose lanes are adjacent, as copies if need be">;
 def TileTimeLoops : Optimization<"enzyme-tile-time-loops",
     "codegen.loops.time_tiling.tile_time_loops",
     "Run several time steps of a stencil with lanes on each part of its grid">;

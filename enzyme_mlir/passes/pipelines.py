@@ -119,6 +119,7 @@ def to_llvm(
         "enzyme-note-source-loops",
         *_differentiate_for_cpu(hosted, check_bounds, overlapping, memory_budget, over_budget),
         "lower-affine",
+        "enzyme-pack-lanes",
         "enzyme-raise-contractions",
         "enzyme-interchange-loops",
         "enzyme-unroll-windows",
