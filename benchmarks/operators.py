@@ -10,7 +10,7 @@ from benchmarks.case import PROBLEMS, Array
 from benchmarks.cells import Job, Run
 
 CASE = "operators"
-_SOURCE = PROBLEMS / "operators.mlir"
+SOURCE = PROBLEMS / "operators.mlir"
 _STEP_SQUARED = 0.01
 
 
@@ -33,18 +33,18 @@ def _input(n: int) -> Array:
 
 
 def _gradient(n: int) -> Run:
-    gradient = enzyme_mlir.gradient(enzyme_mlir.compile(_SOURCE)["squares"])
+    gradient = enzyme_mlir.gradient(enzyme_mlir.compile(SOURCE)["squares"])
     x, g = _input(n), np.empty(n)
     return lambda: gradient(x, out=g)
 
 
 def _gradient_by_hand(n: int) -> Run:
-    by_hand, x, g = enzyme_mlir.compile(_SOURCE)["by_hand"], _input(n), np.empty(n)
+    by_hand, x, g = enzyme_mlir.compile(SOURCE)["by_hand"], _input(n), np.empty(n)
     return lambda: by_hand(x, g) or g
 
 
 def _bratu(n: int) -> Run:
-    bratu, y, u = enzyme_mlir.compile(_SOURCE)["bratu"], np.empty(n), _input(n)
+    bratu, y, u = enzyme_mlir.compile(SOURCE)["bratu"], np.empty(n), _input(n)
     return lambda: bratu(y, u, _STEP_SQUARED) or y
 
 
@@ -52,7 +52,7 @@ def _bratu_jacobian(n: int) -> Run:
     from scipy import sparse
 
     pattern = sparse.diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(n, n))
-    jacobian = enzyme_mlir.jacobian(enzyme_mlir.compile(_SOURCE)["bratu"], sparsity=pattern)
+    jacobian = enzyme_mlir.jacobian(enzyme_mlir.compile(SOURCE)["bratu"], sparsity=pattern)
     y, u = np.zeros(n), _input(n)
     return lambda: jacobian(y, u, _STEP_SQUARED).data
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from benchmarks import nests, operators, straight_line
+from benchmarks import growth, nests, operators, straight_line
 from benchmarks.case import Arrays, as_arrays
 from benchmarks.cells import Job
 from benchmarks.problems import CASES, EVERY_CASE, convolutions, lorenz96, matmul
@@ -12,7 +12,7 @@ SIZES = ("small", "large")
 WIDTHS, CALLS, PRODUCTS, CONVOLUTIONS = "widths", "calls", "products", "convolutions"
 PARTS = (
     *CASES,
-    *(WIDTHS, CALLS, PRODUCTS, CONVOLUTIONS, operators.CASE, straight_line.CASE),
+    *(WIDTHS, CALLS, PRODUCTS, CONVOLUTIONS, operators.CASE, straight_line.CASE, growth.CASE),
     *nests.PARTS,
 )
 NAMES = (*PARTS, *nests.NESTS)
@@ -21,7 +21,7 @@ NAMES = (*PARTS, *nests.NESTS)
 # A call's overhead is the time of a case with almost nothing to do.
 CALL_CASES = {"tensors": "lse", "memrefs": "llsq"}
 
-OURS = ("ours", "our_nests", "our_operators", "our_passes")
+OURS = ("ours", "our_growth", "our_nests", "our_operators", "our_passes")
 
 
 def row_jobs(case: str, size: str) -> dict[str, Job]:
@@ -73,6 +73,8 @@ def _groups(part: str, sizes: Collection[str]) -> Iterator[tuple[str, list[Job]]
     elif part == straight_line.CASE:
         jobs = [Job(part, size, "our_passes") for size in sizes]
         yield part, jobs + [Job(part, "small", "upstream_passes")] * ("small" in sizes)
+    elif part == growth.CASE:
+        yield part, [growth.COMPILE_JOB, growth.RUN_JOB]
     elif part in nests.PARTS:
         yield from ((nest.name, [*nests.jobs(nest.name)]) for nest in nests.PARTS[part])
     elif part in nests.NESTS:
@@ -98,9 +100,11 @@ def _reference(name: str, size: str, role: str) -> Arrays:
 
 
 def expected(job: Job) -> Arrays | None:
-    """Return the right results of a job, unless it is a compilation."""
+    """Return the right results of a job, unless it is only timed."""
     if job.case in nests.NESTS:
         return nests.expected(job)
     if job.case == operators.CASE:
         return operators.expected(job)
-    return None if job.case == straight_line.CASE else _reference(job.case, job.size, job.role)
+    if job.case in (straight_line.CASE, growth.CASE):
+        return None
+    return _reference(job.case, job.size, job.role)

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks import nests, operators, plan, straight_line, targets
+from benchmarks import growth, nests, operators, plan, straight_line, targets
 from benchmarks.cells import Cell
 from benchmarks.problems import CASES, lorenz96
 from benchmarks.results import Results, Row
@@ -13,6 +13,7 @@ from benchmarks.targets import Ratio
 
 _CONTENDERS = {
     "ours": "enzyme-mlir",
+    "our_growth": "enzyme-mlir",
     "our_nests": "enzyme-mlir",
     "our_operators": "enzyme-mlir",
     "our_passes": "enzyme-mlir",
@@ -147,6 +148,18 @@ def _expansions(results: Results) -> Table:
     return Table("Expanding a reverse request", ("Ops", "Ours", "Upstream"), rows)
 
 
+def _growth(results: Results) -> Table:
+    rows = []
+    for (job, title), columns in growth.PAIRS.items():
+        tried = results.cell(growth.CASE, job).tried
+        found = (tried.get(growth.variant(title, x), math.nan) for x in columns)
+        small, large = (Cell(failure=x) if isinstance(x, str) else Cell(x) for x in found)
+        figures = duration(small), duration(large), _ratio(Ratio(large, small))
+        rows.append((title, *map(str, columns), *figures))
+    header = ("Cost", "A", "B", "Time of A", "Time of B", "B / A")
+    return Table("How costs grow, on one core", header, rows, words=3)
+
+
 def _nests(results: Results, set_name: str) -> Table:
     costs = targets.nest_costs(results, set_name)
     rows = [
@@ -194,6 +207,7 @@ def _tables(results: Results) -> Iterator[Table]:
         plan.WIDTHS: _widths,
         plan.CALLS: _calls,
         straight_line.CASE: _expansions,
+        growth.CASE: _growth,
         operators.CASE: _operators,
     }
     yield from (table(results) for part, table in parts.items() if part in results.groups)

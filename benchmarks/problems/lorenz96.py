@@ -75,7 +75,7 @@ def _derivative(mode: str, source: Callable[[], str], entry: str, seeds: Array) 
     return Task(source, entry, reference, call)
 
 
-def _wide(mode: str, width: int) -> Task:
+def wide(mode: str, width: int) -> Task:
     """The derivative in `width` random directions."""
     request = _REQUEST.format(op=MODES[mode], width=width)
     seeds = np.random.default_rng(0).standard_normal((width, STATES))
@@ -105,7 +105,7 @@ BY_HAND = replace(
     ),
 )
 AT_WIDTH = {
-    (mode, width): replace(FORWARD, name=f"lorenz96-{mode}-{width}", derivative=_wide(mode, width))
+    (mode, width): replace(FORWARD, name=f"lorenz96-{mode}-{width}", derivative=wide(mode, width))
     for mode in MODES
     for width in WIDTHS
 }
