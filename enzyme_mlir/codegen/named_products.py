@@ -12,18 +12,23 @@ from mlir import ir
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import linalg, walk
 
+_WRITTEN_BODIES = frozenset({linalg.GENERIC, "linalg.map", "linalg.reduce"})
+
 
 def allow_fused_products(module: ir.Operation) -> None:
-    flags, changed = ir.Attribute.parse("#arith.fastmath<contract>"), False
-    for op in walk.named(module, "arith.mulf"):
-        owner, users = op.block.owner.operation, walk.users(op.result)
-        is_named = owner.name.startswith("linalg.") and owner.name not in _WRITTEN_BODIES
-        is_wide = isinstance(op.result.type, (ir.F32Type, ir.F64Type))
-        if is_named and is_wide and [x.name for x in users] == ["arith.addf"]:
-            op.attributes["fastmath"] = users[0].attributes["fastmath"] = flags
-            changed = True
-    if changed:  # The text of a named op would not show the flags.
+    products = list(filter(_is_term_of_named_op, walk.named(module, "arith.mulf")))
+    for op in (x for product in products for x in (product, *walk.users(product.result))):
+        if not walk.has_fastmath(op, "contract"):
+            op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+    if products:  # The text of a named op would not show the flags.
         run_passes(module, "linalg-generalize-named-ops")
 
 
-_WRITTEN_BODIES = frozenset({linalg.GENERIC, "linalg.map", "linalg.reduce"})
+def _is_term_of_named_op(product: ir.Operation) -> bool:
+    owner = product.block.owner.operation.name
+    return (
+        owner.startswith("linalg.")
+        and owner not in _WRITTEN_BODIES
+        and isinstance(product.result.type, (ir.F32Type, ir.F64Type))
+        and [x.name for x in walk.users(product.result)] == ["arith.addf"]
+    )

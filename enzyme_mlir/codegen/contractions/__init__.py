@@ -3,8 +3,7 @@
 That takes in products of matrices and vectors, convolutions, their adjoints, and any other body in
 such loops, as in a table of distances.
 
-    generic (i, j, k)                     call @task(...)    // blocks of c, for threads
-      c[i, j] += a[i, k] * b[k, j]   =>
+    generic (i, j, k) { c[i, j] += a[i, k] * b[k, j] }    =>    call @task(…), which has the tiles
 
 | Module        | Job                                                       |
 | `contraction` | The loops, and each operand as a stride for each loop     |

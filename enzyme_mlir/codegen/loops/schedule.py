@@ -38,6 +38,7 @@ def _fuse_ordered_sums(op: Generic) -> None:
         product = walk.definer(step.term)
         if (
             any(op.reductions[-1:])
+            and isinstance(step.term.type, (ir.F32Type, ir.F64Type))
             and product is not None
             and (product.name, step.op.name) == ("arith.mulf", "arith.addf")
             and all(walk.has_fastmath(x, "contract") for x in (product, step.op))
