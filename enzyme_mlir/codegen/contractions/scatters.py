@@ -19,7 +19,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from mlir import ir
@@ -81,15 +81,13 @@ def windows_of(op: Generic) -> list[Window] | None:
     loops, pairs = list(chain(*axes)), [list(axis.items()) for axis in axes if len(axis) > 1]
     if not pairs or any(len(pair) > 2 for pair in pairs) or len(set(loops)) < len(loops):
         return None
-    expected, choices = expected_counts(op), []
+    expected, inputs, choices = expected_counts(op), used_inputs(op).values(), []
     for order in (1, -1):
         windows = [
             Window(position, tap, abs(s) // math.gcd(s, d), d * s // abs(s) // math.gcd(s, d))
             for (position, s), (tap, d) in (pair[::order] for pair in pairs)
         ]
-        sliding = [
-            x for x in used_inputs(op).values() if any(x.depends_on(w.position) for w in windows)
-        ]
+        sliding = [x for x in inputs if any(x.depends_on(w.position) for w in windows)]
         if sliding and all(
             None not in x.loops
             and all(w.position in x.axes and w.tap not in x.axes for w in windows)
@@ -172,9 +170,7 @@ class _Gather:
                 buffers.free(copy.memory)
 
         points = ceil_divide(build.product([self.band, *others]), self.lanes)
-        tasks.share(
-            origin, symbols, self.bands, points, lambda start, stop: each(start, stop, 1, band)
-        )
+        tasks.share(origin, symbols, self.bands, points, partial(each, step=1, body=band))
 
     def _one_class(self, padded: Mapping[ir.Value, Access], first: Extent, taps: Ivs) -> None:
         """Build the kernel for the band from `first` on, and the classes that begin at `taps`."""
@@ -211,12 +207,9 @@ class _Gather:
         """Build a row-major copy of what a band reads of an input, with zeros beyond its ends."""
         source, lanes, given = self.op.inputs[element], self.lanes, self.op.counts
         *outer, inner = loops = sorted(self.sliding[element], key=lambda k: source.has_stride(k, 1))
-        starts = {
-            k: add(first if k == self.cut else 0, multiply(self.margins[k], -1)) for k in loops
-        }
-        extents = {
-            k: add(self.band if k == self.cut else self.counts[k], self.margins[k]) for k in loops
-        }
+        firsts, counts = {self.cut: first}, {**dict(enumerate(self.counts)), self.cut: self.band}
+        starts = {k: add(firsts.get(k, 0), multiply(self.margins[k], -1)) for k in loops}
+        extents = {k: add(counts[k], self.margins[k]) for k in loops}
         strides: list[Extent] = [0] * len(given)
         total: Extent = 1
         for loop in reversed(loops):
@@ -238,12 +231,8 @@ class _Gather:
                     vector = load(source.memory, index, source.strides[inner], lanes, mask)
                 store(vector, copy.memory, copy.index({**at, inner: iv}), mask)
 
-            for start, stop, is_read in (
-                (0, low, False),
-                (low, end, True),
-                (end, extents[inner], False),
-            ):
-                each(start, stop, lanes, partial(write, stop, is_read))
+            for start, stop in pairwise([0, low, end, extents[inner]]):
+                each(start, stop, lanes, partial(write, stop, stop is end))
 
         each_point({loop: extents[loop] for loop in outer}, row, {})
         return replace(copy, offset=copy.index({k: multiply(x, -1) for k, x in starts.items()}))
@@ -260,16 +249,13 @@ def _zeros_add_nothing(op: Contraction, sliding: Sequence[ir.Value], lanes: int)
         if rest:
             inside = lambda iv, x: level(rest[1:], {**at, rest[0]: iv}, x)  # noqa: E731
             return fold(0, op.counts[rest[0]], 1 if rest[1:] else lanes, found, inside)
-        last = loops[-1] if loops else None
-        mask = first_lanes(
-            1 if last is None else build.arith("subi", op.counts[last], at[last]), lanes
-        )
+        left = build.arith("subi", op.counts[loops[-1]], at[loops[-1]]) if loops else 1
+        mask = first_lanes(left, lanes)
 
         def source(value: ir.Value, *_: int) -> ir.Value | None:
             if (x := fixed.get(value)) is not None:
-                return load(
-                    x.memory, x.index(at), 0 if last is None else x.strides[last], lanes, mask
-                )
+                stride = x.strides[loops[-1]] if loops else 0
+                return load(x.memory, x.index(at), stride, lanes, mask)
             is_zero = value == body.total or value in sliding
             return build.constant(0, simd.flat_vector(lanes, value.type)) if is_zero else None
 

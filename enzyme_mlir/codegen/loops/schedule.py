@@ -5,7 +5,8 @@ long reduction. LLVM vectorizes the rest.
 
     generic (j, i) { b[i, j] = a[i, j] }    =>    generic (i, j) { b[i, j] = a[i, j] }
 
-Reduction loops keep their order among themselves, so no sum rounds differently.
+Reduction loops keep their order among themselves, so no sum rounds differently. Contractions have
+been tiled by now.
 """
 
 from __future__ import annotations
