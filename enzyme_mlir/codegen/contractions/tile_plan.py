@@ -203,4 +203,6 @@ class _Estimate:
         loads += len(self.panels) * (width - shared)
         step = max(ops, loads) / 2 + loads / 8 + _STEP_CYCLES
         is_plain = plan.along is None or self.op.output.has_stride(plan.along, 1)
-        return steps * step + visits * (size * (2 if is_plain else 2 * plan.lanes) + _TILE_CYCLES)
+        # A strided output is copied there and back by elements. Partial sums are only added up.
+        each = 2 if is_plain else plan.lanes * (6 if plan.columns else 2)
+        return steps * step + visits * (size * each + _TILE_CYCLES)
