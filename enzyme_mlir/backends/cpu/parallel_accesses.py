@@ -16,7 +16,6 @@ from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.reductions import accesses_in, terms_of_sum
 from enzyme_mlir.autodiff.iterations import slice_of
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
-from enzyme_mlir.codegen.parallel.work import arithmetic_of
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import rewrite, types, walk
 
@@ -26,6 +25,8 @@ GROUP = "#llvm.access_group<id = distinct[0]<>>"
 
 _ANNOTATION = "#llvm.loop_annotation"
 _MAX_ACCESSES = 192
+_MATH = 20
+_WORK = dict.fromkeys("memref.load arith.addf arith.subf arith.mulf math.absf math.fma".split(), 1)
 _STREAMING = 6
 """A loop with no more arithmetic than this for each of its rows waits for the caches."""
 
@@ -86,7 +87,8 @@ def _streaming_lanes(facts: Dependences, loop: ir.Operation, target: Target) -> 
             return None
     sizes = [types.byte_size(types.element(x.base.value.type)) or 0 for x in accesses]
     rows = {(x.base, *x.subscripts[x.base][:-1]) for x in accesses}
-    if max(sizes) not in (4, 8) or arithmetic_of(walk.ops(body)) > _STREAMING * len(rows):
+    work = sum(_WORK.get(op.name, _MATH * op.name.startswith("math.")) for op in walk.ops(body))
+    if max(sizes) not in (4, 8) or work > _STREAMING * len(rows):
         return None
     return target.lanes(max(sizes)) // 2
 

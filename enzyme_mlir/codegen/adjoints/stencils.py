@@ -5,13 +5,15 @@
       d[i + 1, j] += b(i, j)
 
 Each row then gathers its own terms, so it is stored once and may go to any thread. Along a row the
-terms pass from one iteration to the next in registers, by `predictive_commoning`. Only that is done
+terms pass from one iteration to the next in a `rolling_window` of carries. Only that is done
 where each row would repeat costly work. The loops given here count from 0 by 1, their iterations
 commute, and no two of their buffers overlap.
 """
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import reduce
 
@@ -22,13 +24,13 @@ from enzyme_mlir.analysis.indices import Element, Sum, is_invariant
 from enzyme_mlir.analysis.reductions import Update, accesses_in, commuting_additions
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.autodiff.iterations import in_iterations, slice_of
-from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.predictive_commoning import MAX_SPAN, Chain, carry
-from enzyme_mlir.codegen.parallel.work import arithmetic_of
+from enzyme_mlir.autodiff.reverse import costs
+from enzyme_mlir.codegen.adjoints.rolling_window import MAX_SPAN, Chain, carry
 from enzyme_mlir.ir import buffers, build, types, walk
 
-_MAX_REPEATED = 32
-"""The most arithmetic that gathering may add to an iteration."""
+_MAX_REPEATED = 48
+"""The most that gathering may add to the cost of an iteration."""
+_MAX_LANES = 64
 
 Stencil = dict[tuple[int, ...], list[Update]]
 """The additions of a nest to one buffer, by how many iterations of each loop they are ahead."""
@@ -64,7 +66,9 @@ def _ahead(stencil: Stencil) -> dict[ir.Operation, int]:
 
 def _pass_along(loop: ir.Operation, lines: Sequence[dict[ir.Operation, int]]) -> None:
     chains = (Chain(ahead, only_adds=True) for ahead in lines)
-    reduce(carry, (x for x in chains if x.span and simd.fits(x.type)), loop)
+    reduce(
+        carry, (x for x in chains if x.span and math.prod(types.shape(x.type)) <= _MAX_LANES), loop
+    )
 
 
 def _additions(stencil: Stencil) -> list[Update]:
@@ -135,7 +139,10 @@ def _can_gather(stencil: Stencil, nest: Sequence[ir.Operation]) -> bool:
     ops = [op for op in map(walk.definer, needed) if op and (op in fresh or behaviour.is_pure(op))]
     if len(ops) < len(needed):
         return False
-    return arithmetic_of(ops) - arithmetic_of(set(ops)) <= _MAX_REPEATED
+    repeats = (Counter(ops) - Counter(set(ops))).elements()
+    return (
+        sum(costs.repeating(x, types.element(x.results[0].type)) for x in repeats) <= _MAX_REPEATED
+    )
 
 
 def _gather(stencil: Stencil, nest: Sequence[ir.Operation]) -> None:

@@ -1,20 +1,18 @@
 """Predictive commoning: what one iteration stores and the next loads stays in a register.
 
-    for %j                        %next = for %j, %carry = 0
-      d[j]     += a(j)      =>      d[j] += a(j) + %carry
-      d[j + 1] += b(j)              yield b(j)
-                                  d[n] += %next
+    for %j                           for %j, %left = a[0]
+      a[j] = f(a[j - 1])      =>       a[j] = f(%left)
+                                       yield a[j]
 
 Recurrences, dynamic programs and the adjoints of stencils do that. Through memory each iteration
 waits for the store of the last, and for much longer once LLVM has paired neighbouring elements.
-If the loop only adds to the elements, as above, it is left with no dependence, and runs on vectors.
+If the loop only adds to the elements, it is left with no dependence, and runs on vectors.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from functools import partial, reduce
+from collections.abc import Iterator
+from functools import reduce
 
 from mlir import ir
 
@@ -23,36 +21,14 @@ from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.dependences.model import slope
 from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.joins import LOOPS, Range
-from enzyme_mlir.analysis.reductions import SUM, accesses_in, commuting_additions
-from enzyme_mlir.autodiff.algebra import Algebra
-from enzyme_mlir.autodiff.iterations import in_iterations, slice_of
+from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions
+from enzyme_mlir.autodiff.iterations import slice_of
 from enzyme_mlir.autodiff.tidy.simplify import simplify
-from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
+from enzyme_mlir.codegen.adjoints.rolling_window import MAX_SPAN, Chain, carry
+from enzyme_mlir.ir import remarks, types, walk
 
 _LOAD, _STORE = "memref.load", "memref.store"
 _MAX_ACCESSES = 192
-MAX_SPAN = 8
-
-
-@dataclass(frozen=True)
-class Chain:
-    """Accesses that reach the same elements, a few iterations apart."""
-
-    ahead: dict[ir.Operation, int]
-    """For each, how many iterations before the last of them it reaches an element. Those with one
-    number are in the order of the loop."""
-    only_adds: bool
-
-    @property
-    def span(self) -> int:
-        return max(self.ahead.values())
-
-    @property
-    def type(self) -> ir.Type:
-        return next(op.result.type for op in self.ahead if op.name in behaviour.LOADS)
-
-    def positions(self, names: Collection[str]) -> set[int]:
-        return {x for op, x in self.ahead.items() if op.name in names}
 
 
 def predictive_commoning(module: ir.Operation) -> None:
@@ -115,59 +91,3 @@ def _place(facts: Dependences, op: ir.Operation, loop: ir.Operation) -> tuple[ob
         return None
     position = next(x.offset // k for x, k in moves if k)
     return (element.buffer, *(x - k * position for x, k in moves)), position
-
-
-def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
-    """Carry a window of the chain's elements, or of what is yet to be added to them.
-
-    Return the loop that replaces `loop`.
-    """
-    bounds, stored, type_ = Range.of(loop), sorted(chain.positions(behaviour.STORES)), chain.type
-    with build.before(loop):
-        nothing = [SUM.identity(type_)] * chain.span
-    loop = rewrite.rebuild(loop, [*loop.operands, *nothing], [type_] * chain.span)
-    body, last = walk.body(loop), Element.of(min(chain.ahead, key=chain.ahead.__getitem__))
-    assert last is not None
-
-    def place(iv: ir.Value, position: int) -> tuple[ir.Value, list[ir.Value]]:
-        iteration = build.arith("addi", iv, position)
-        buffer, *indices = in_iterations([last.buffer, *last.indices], [loop], [iteration])
-        return buffer, indices
-
-    def fill() -> list[ir.Value]:
-        return [buffers.fetch(*place(bounds.lower, x), type_) for x in range(chain.span)]
-
-    def flush(value: ir.Value, iv: ir.Value, position: int) -> list[ir.Value]:
-        at = place(iv, position)
-        if chain.only_adds:
-            value = Algebra().plus(buffers.fetch(*at, type_), value)
-        buffers.write(value, *at)
-        return []
-
-    def runs(least: int) -> ir.Value:
-        return build.cmpi("uge", build.index(bounds.count()), least)
-
-    if not chain.only_adds:
-        with build.before(loop):
-            first = build.if_else(runs(1), fill, nothing.copy).results
-        for position, value in enumerate(first, len(loop.operands) - chain.span):
-            loop.operands[position] = value
-    window = {x: body.add_argument(type_, loop.location) for x in range(chain.span)}
-    for op, position in chain.ahead.items():
-        if op.name in behaviour.STORES:
-            window[position] = op.operands[0]
-            op.erase()
-        elif position in window or chain.only_adds:
-            rewrite.replace(op, [window.get(position, nothing[0])])
-        else:
-            window[position] = op.result
-    with build.before(end := walk.terminator(body)):
-        flush(window[stored[0]], body.arguments[0], stored[0])
-    rewrite.rebuild(end, [*end.operands, *(window[x + 1] for x in range(chain.span))])
-    left = list(loop.results)[-chain.span :]
-    with build.after(loop):
-        for x in range(stored[0], stored[-1]):
-            # After few iterations, an element between two of the chain's may have met neither.
-            is_written = runs(min(y for y in stored if y > x) - x)
-            build.if_else(is_written, partial(flush, left[x], bounds.upper, x))
-    return loop

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from mlir import ir
 
@@ -22,7 +22,6 @@ TOO_LITTLE = "it has too little work"
 _GUESS = 64
 """Stands for a trip count or an extent that is not known before the loop."""
 _MATH_OPS = 20
-_SLOW, _CHEAP = ("math.", "arith.divf"), ("math.absf", "math.copysign", "math.fma")
 _MAX_VISITED = 4096
 _MAX_CALL_DEPTH = 16
 _MAX_STATIC = 1 << 32
@@ -42,13 +41,6 @@ _Known = Mapping[ir.Value, ir.Value]
 def work_of(op: ir.Operation, symbols: Symbols) -> Extent:
     """Build, before `op`, the work of one run of its body."""
     return _Estimate(op, symbols).block(walk.body(op), {}, frozenset())
-
-
-def arithmetic_of(ops: Iterable[ir.Operation]) -> int:
-    """Return what these ops spend on real numbers, where an addition or a load counts for 1."""
-    elements = ((op, types.element_or_self(x.type)) for op in ops for x in op.results)
-    names = (op.name for op, x in elements if isinstance(x, ir.FloatType) and len(op.operands))
-    return sum(_MATH_OPS if x.startswith(_SLOW) and x not in _CHEAP else 1 for x in names)
 
 
 def product(factors: Sequence[Extent]) -> Extent:
