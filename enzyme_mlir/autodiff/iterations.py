@@ -8,6 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.reductions import terms_of_sum
 from enzyme_mlir.autodiff.tidy.allocas import on_heap
 from enzyme_mlir.ir import buffers, build, rewrite, walk
 
@@ -45,6 +46,15 @@ def slice_of(values: Sequence[ir.Value], loop: ir.Operation) -> list[ir.Value]:
         return [] if op is None else [x for x in op.operands if is_inside(x, loop)]
 
     return post_order([x for x in values if is_inside(x, loop)], operands)
+
+
+def is_recurrence(loop: ir.Operation, position: int) -> bool:
+    """Whether each value of a carry waits for its last, which a `reassoc` sum need not."""
+    body = walk.body(loop)
+    sources = slice_of([walk.terminator(body).operands[position]], loop)
+    is_hidden = any(len(op.regions) for op in filter(None, map(walk.definer, sources)))
+    is_cycle = is_hidden or body.arguments[1 + position] in sources
+    return is_cycle and terms_of_sum(loop, position) is None
 
 
 def in_iterations(

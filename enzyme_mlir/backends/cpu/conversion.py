@@ -10,7 +10,10 @@ from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
 from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
 from enzyme_mlir.backends.cpu.llvm.words import make_internal
 from enzyme_mlir.backends.cpu.llvm_remarks import remark_on_llvm
-from enzyme_mlir.backends.cpu.parallel_accesses import annotate_parallel_accesses
+from enzyme_mlir.backends.cpu.parallel_accesses import (
+    annotate_parallel_accesses,
+    streaming_functions,
+)
 from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.codegen.target import TARGET, Target
 from enzyme_mlir.codegen.to_branches import refuse_leftovers, to_branches
@@ -32,6 +35,7 @@ def convert_to_llvm(
     ops = walk.ops(walk.body(module))
     functions = (x for x in ops if x.name == "func.func" and walk.has_body(x))
     distinct = {walk.symbol_name(x): _distinct_pointers(x) for x in functions}
+    streaming, half_line = streaming_functions(module), 4 * target.cache_line_bytes
     to_branches(
         module,
         f"finalize-memref-to-llvm{{use-aligned-alloc use-generic-functions={int(hosted)}}}",
@@ -42,7 +46,8 @@ def convert_to_llvm(
     refuse_leftovers(module, ("llvm.",), "the CPU back end cannot compile '{}' on these types")
     for function in defined_functions(module):
         _annotate(function, distinct.get(walk.symbol_name(function), []))
-        symbols.mark(function, ("prefer-vector-width", str(target.vector_bits)))
+        most = half_line if walk.symbol_name(function) in streaming else target.vector_bits
+        symbols.mark(function, ("prefer-vector-width", str(min(most, target.vector_bits))))
         if has_vectors:
             # Without this LLVM does not align its spills, and each may span two cache lines.
             function.attributes["frame_pointer"] = ir.Attribute.parse("#llvm.framePointerKind<all>")

@@ -6,37 +6,39 @@ They do for two rows of one matrix, once it has widened the ranges to those of t
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import combinations
 
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.dependences.model import Access, slope
 from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.analysis.reductions import accesses_in, terms_of_sum
-from enzyme_mlir.autodiff.iterations import slice_of
+from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
-from enzyme_mlir.codegen.target import Target
+from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.ir import rewrite, types, walk
 
 MARK = "enzyme.parallel_accesses"
 """Marks such a loop. Its value is of the LLVM dialect, so that MLIR moves it to the back edge."""
 GROUP = "#llvm.access_group<id = distinct[0]<>>"
 
-_ANNOTATION = "#llvm.loop_annotation"
+_NO_INTERLEAVING = "interleave = <count = 1 : i32>"
+"""The mark of a loop that streams. Interleaving would only lengthen its remainder."""
 _MAX_ACCESSES = 192
 _MATH = 20
 _WORK = dict.fromkeys("memref.load arith.addf arith.subf arith.mulf math.absf math.fma".split(), 1)
+_SLOW = ("arith.divf", "math.sqrt", "math.fma", "func.call")
 _STREAMING = 6
 """A loop with no more arithmetic than this for each of its rows waits for the caches."""
 
 
-def mark_parallel_accesses(module: ir.Operation, target: Target) -> None:
+def mark_parallel_accesses(module: ir.Operation) -> None:
     for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
         for loop in (x for x in loops if not any(facts.carried(x)) and _keeps_order(facts, x)):
-            lanes = _streaming_lanes(facts, loop, target)
-            hints = f"vectorize = <width = {lanes} : i32>, interleave = <count = 1 : i32>"
-            loop.attributes[MARK] = ir.Attribute.parse(f"{_ANNOTATION}<{hints if lanes else ''}>")
+            hint = _NO_INTERLEAVING if _streams(facts, loop) else ""
+            loop.attributes[MARK] = ir.Attribute.parse(f"#llvm.loop_annotation<{hint}>")
 
 
 def _is_candidate(loop: ir.Operation) -> bool:
@@ -70,27 +72,38 @@ def _keeps_order(facts: Dependences, loop: ir.Operation) -> bool:
     )
 
 
-def _streaming_lanes(facts: Dependences, loop: ir.Operation, target: Target) -> int | None:
-    """Return the width for a loop that mostly moves data, if a register is as long as a line.
-
-    Rows start anywhere, so every such vector would straddle two cache lines. Given a width, LLVM
-    also feels free to reorder sums, so there must be none that has to keep its order.
-    """
-    accesses, body = facts.accesses_in(loop), walk.body(loop)
-    if target.vector_bits < 8 * target.cache_line_bytes:
-        return None
-    if not all(_is_consecutive(x, loop) for x in accesses):
-        return None
-    for position, result in enumerate(walk.terminator(body).operands):
-        is_cycle = body.arguments[1 + position] in slice_of([result], loop)
-        if is_cycle and terms_of_sum(loop, position) is None:
-            return None
-    sizes = [types.byte_size(types.element(x.base.value.type)) or 0 for x in accesses]
+def _streams(facts: Dependences, loop: ir.Operation) -> bool:
+    """Whether a loop mostly moves data along rows."""
+    accesses, ops = facts.accesses_in(loop), walk.ops(walk.body(loop))
     rows = {(x.base, *x.subscripts[x.base][:-1]) for x in accesses}
-    work = sum(_WORK.get(op.name, _MATH * op.name.startswith("math.")) for op in walk.ops(body))
-    if max(sizes) not in (4, 8) or work > _STREAMING * len(rows):
-        return None
-    return target.lanes(max(sizes)) // 2
+    work = sum(_WORK.get(op.name, _MATH * op.name.startswith("math.")) for op in ops)
+    return work <= _STREAMING * len(rows) and all(_is_consecutive(x, loop) for x in accesses)
+
+
+def streaming_functions(module: ir.Operation) -> set[str]:
+    """Return the functions with loops that stream and none that compute, in what they inline too.
+
+    Rows start anywhere, so a vector as long as a cache line straddles two at every access. LLVM
+    takes a width for one loop as leave to reorder its sums, and prints a remark if it fails.
+    """
+    if not any(MARK in loop.attributes for loop in walk.named(module, "scf.for")):
+        return set()
+    table, kinds = Symbols(module), dict[ir.Operation, set[bool]]()
+
+    @cache
+    def inlined(function: ir.Operation) -> list[ir.Operation]:
+        return [x for x in table.callees(function) if TASK not in x.attributes]
+
+    for function in post_order(walk.named(module, "func.func"), inlined):
+        own = kinds[function] = {x for callee in inlined(function) for x in kinds.get(callee, ())}
+        for loop in walk.named(function, "scf.for"):
+            ops = [(op, table.definition(op)) for op in walk.ops(walk.body(loop))]
+            names = {op.name for op, callee in ops if not (callee and TASK in callee.attributes)}
+            if MARK in loop.attributes:
+                own.add("interleave" in str(loop.attributes[MARK]))
+            elif "scf.for" not in names and not names.isdisjoint(_SLOW):
+                own.add(False)
+    return {walk.symbol_name(function) for function, own in kinds.items() if own == {True}}
 
 
 def _is_consecutive(access: Access, loop: ir.Operation) -> bool:

@@ -66,9 +66,8 @@ def _ahead(stencil: Stencil) -> dict[ir.Operation, int]:
 
 def _pass_along(loop: ir.Operation, lines: Sequence[dict[ir.Operation, int]]) -> None:
     chains = (Chain(ahead, only_adds=True) for ahead in lines)
-    reduce(
-        carry, (x for x in chains if x.span and math.prod(types.shape(x.type)) <= _MAX_LANES), loop
-    )
+    small = (x for x in chains if x.span and math.prod(types.shape(x.type)) <= _MAX_LANES)
+    reduce(carry, small, loop)
 
 
 def _additions(stencil: Stencil) -> list[Update]:

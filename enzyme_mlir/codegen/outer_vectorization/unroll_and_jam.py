@@ -22,8 +22,8 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
 from enzyme_mlir.analysis.joins import Range, controls
-from enzyme_mlir.analysis.reductions import Update, additions_in, terms_of_sum
-from enzyme_mlir.autodiff.iterations import slice_of
+from enzyme_mlir.analysis.reductions import Update, additions_in
+from enzyme_mlir.autodiff.iterations import is_recurrence, slice_of
 from enzyme_mlir.codegen.nests.emission import MINOR
 from enzyme_mlir.codegen.parallel.privatize import REDUCTION
 from enzyme_mlir.codegen.target import Target
@@ -65,7 +65,7 @@ def _gains(inner: ir.Operation, loop: ir.Operation) -> bool:
         elif op.name.startswith("enzyme.") and _shift(element, inner, loop, {iv: 1}) is not None:
             return True
     return any(
-        types.is_tensor(x.type) or terms_of_sum(inner, position) is None
+        types.is_tensor(x.type) or is_recurrence(inner, position)
         for position, x in enumerate(inner.results)
     )
 

@@ -1,12 +1,11 @@
-// RUN: enzyme-opt %s --enzyme-mark-parallel-accesses --mlir-print-local-scope | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-mark-parallel-accesses --enzyme-convert-to-llvm | FileCheck %s
 !v = memref<?xf64>
 
 module attributes {enzyme.target = {
     vector_bits = 512, registers = 32, cache_line_bytes = 64,
     second_level_bytes = 524288, last_level_bytes = 8388608, frame_bytes = 65536, grid = 0}} {
 
-// CHECK-LABEL: func.func @copy(
-// CHECK: enzyme.parallel_accesses = {{.*}}width = 4
+// CHECK: llvm.func @copy({{.*}}"prefer-vector-width", "256"
 func.func @copy(%a: !v {llvm.noalias}, %b: !v, %n: index) {
   %c1 = arith.constant 1 : index
   scf.for %i = %c1 to %n step %c1 {
@@ -16,8 +15,7 @@ func.func @copy(%a: !v {llvm.noalias}, %b: !v, %n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @computes(
-// CHECK: enzyme.parallel_accesses = #llvm.loop_annotation<>
+// CHECK: llvm.func @computes({{.*}}"prefer-vector-width", "512"
 func.func @computes(%a: !v, %n: index) {
   %c1 = arith.constant 1 : index
   scf.for %i = %c1 to %n step %c1 {
@@ -28,18 +26,17 @@ func.func @computes(%a: !v, %n: index) {
   return
 }
 
-// A width would let LLVM reorder the sum.
-// CHECK-LABEL: func.func @ordered_sum(
-// CHECK: enzyme.parallel_accesses = #llvm.loop_annotation<>
-func.func @ordered_sum(%a: !v, %start: f64, %n: index) -> f64 {
-  %c1 = arith.constant 1 : index
-  %sum = scf.for %i = %c1 to %n step %c1 iter_args(%s = %start) -> f64 {
-    %x = memref.load %a[%i] : !v
-    memref.store %start, %a[%i] : !v
-    %more = arith.addf %s, %x : f64
-    scf.yield %more : f64
-  }
-  return %sum : f64
+// CHECK: llvm.func @calls_one({{.*}}"prefer-vector-width", "256"
+func.func @calls_one(%a: !v, %b: !v, %n: index) {
+  call @copy(%a, %b, %n) : (!v, !v, index) -> ()
+  return
+}
+
+// CHECK: llvm.func @calls_both({{.*}}"prefer-vector-width", "512"
+func.func @calls_both(%a: !v, %b: !v, %n: index) {
+  call @copy(%a, %b, %n) : (!v, !v, index) -> ()
+  call @computes(%a, %n) : (!v, index) -> ()
+  return
 }
 
 }
