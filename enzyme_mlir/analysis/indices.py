@@ -60,6 +60,12 @@ def is_invariant(value: ir.Value, loop: ir.Operation, depth: int = _MAX_DEPTH) -
     return all(is_invariant(operand, loop, depth // 2) for operand in op.operands)
 
 
+def loads_integers(op: ir.Operation) -> bool:
+    """Whether a subscript in `op` may come from a buffer."""
+    loaded = (load.result.type for load in walk.named(op, "memref.load"))
+    return any(isinstance(x, (ir.IntegerType, ir.IndexType)) for x in loaded)
+
+
 def _are_alike(a: ir.Value, b: ir.Value) -> bool:
     if a == b:
         return True

@@ -20,7 +20,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.aliasing import Aliasing, ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import Dependences
-from enzyme_mlir.analysis.indices import Element, Sum, is_inside
+from enzyme_mlir.analysis.indices import Element, Sum, is_inside, loads_integers
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, STRUCTURED, Range
 from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.autodiff.prepare.variables import variables_to_values
@@ -37,16 +37,11 @@ _PLAIN = frozenset({"memref.load", "memref.store", "cf.assert"})
 
 
 def fuse_sweeps(module: ir.Operation) -> None:
-    for function in filter(_loads_integers, generated_functions(module)):
+    for function in filter(loads_integers, generated_functions(module)):
         aliasing = ModuleAliasing(Symbols(module_of(function)))
         for _ in range(_MAX_DEPTH):
             if not _fuse_pairs(function, aliasing):
                 break
-
-
-def _loads_integers(function: ir.Operation) -> bool:
-    loaded = (op.result.type for op in walk.named(function, "memref.load"))
-    return any(isinstance(x, (ir.IntegerType, ir.IndexType)) for x in loaded)
 
 
 def _fuse_pairs(function: ir.Operation, aliasing: ModuleAliasing) -> bool:

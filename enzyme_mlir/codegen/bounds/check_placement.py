@@ -6,7 +6,8 @@ The first of these that applies is taken. None can fail on a program that stays 
 2. One exact test before the outermost loop, if the loops are rectangular and the index is affine.
 3. A sufficient test before that loop. Where it fails, a *dry run* of the loops and branches, with
    only their index arithmetic, finds out exactly.
-4. The same before the next loop inside, and so on.
+4. The same before the next loop inside, and so on. There the sufficient test, which is shorter,
+   comes first.
 5. A test at the access, which a sufficient test before the loops may switch off.
 """
 

@@ -19,7 +19,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.dependences import Dependences, by_function
-from enzyme_mlir.analysis.indices import Element, is_inside
+from enzyme_mlir.analysis.indices import Element, is_inside, loads_integers
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, additions_in
 from enzyme_mlir.codegen import simd
@@ -39,8 +39,11 @@ def promote_to_registers(module: ir.Operation) -> None:
 
 
 def _is_candidate(loop: ir.Operation) -> bool:
-    """Whether this is a long innermost loop that only computes, loads and stores."""
-    if Range.of(loop).is_short() or walk.named(loop, *LOOPS)[:-1]:
+    """Whether this innermost loop only computes, loads and stores.
+
+    LLVM unrolls a short one, and then merges the accesses unless subscripts come from memory.
+    """
+    if walk.named(loop, *LOOPS)[:-1] or (Range.of(loop).is_short() and not loads_integers(loop)):
         return False
     names = [op.name for op in accesses_in(loop)]
     return (
