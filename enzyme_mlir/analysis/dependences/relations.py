@@ -6,14 +6,15 @@ search for a blocking does. Buffers with different names are taken to be apart.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import product, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
-from enzyme_mlir.analysis.dependences.loop_tree import Irregular, Loop, Node, Place, Statement
+from enzyme_mlir.analysis.dependences.loop_tree import Irregular, Loop, Node, Place, Site, Statement
 from enzyme_mlir.analysis.dependences.presburger import MAX_OPERATIONS
-from enzyme_mlir.analysis.polynomials import Monomial, Polynomial, Symbol
+from enzyme_mlir.analysis.polynomials import Monomial, Polynomial
 
 if TYPE_CHECKING:
     import islpy as isl
@@ -52,6 +53,7 @@ class Relations:
         self._isl, self._context, self._questions = islpy, islpy.Context(), 0
         self._parameters: dict[Monomial, str] = {}
         self._relation, self._domain = cache(self._relation_of), cache(self._domain_of)
+        self._map = cache(self._read)
         self._commuting = _commuting(statements)
 
     def precedes(self, source: Piece, sink: Piece) -> bool:
@@ -92,61 +94,54 @@ class Relations:
 
     def _relation_of(self, source: Statement, sink: Statement, with_totals: bool) -> isl.Map | None:
         """Return the pairs of iterations that touch one element in this order, one writing it."""
-        ours, theirs = _names(source, "a"), _names(sink, "b")
         kinds = self._commuting.get(source), self._commuting.get(sink)
         skips_totals = not with_totals or (kinds[0] is not None and kinds[0] is kinds[1])
-        cases: dict[str, None] = {}
+        head, found = f"[{_names(source, 'a')}] -> [{_names(sink, 'b')}]", None
         for (a, x, x_writes), (b, y, y_writes) in product(_touches(source), _touches(sink)):
             are_totals = a in (source.total, source.last) and b in (sink.total, sink.last)
-            if (
-                x.buffer == y.buffer
-                and (x_writes or y_writes)
-                and not (are_totals and skips_totals)
-            ):
-                equal = [
-                    f"{self._term(p, ours)} = {self._term(q, theirs)}"
-                    for p, q in zip(reversed(x.subscripts), reversed(y.subscripts), strict=False)
-                    if p is not None and q is not None
-                ]
-                orders = _orders(source, a, sink, b)
-                cases.update((" and ".join([*equal, *order]), None) for order in orders)
-        if not cases:
-            return None
-        within = [*self._within(Piece.whole(source), "a"), *self._within(Piece.whole(sink), "b")]
-        head, found = f"[{', '.join(ours.values())}] -> [{', '.join(theirs.values())}]", None
-        for case in cases:
-            part = self._read(self._isl.Map, head, [*within, case])
-            if not part.is_empty():
-                found = part if found is None else found.union(part)
+            if x.buffer != y.buffer or not (x_writes or y_writes) or (are_totals and skips_totals):
+                continue
+            rank = min(len(x.subscripts), len(y.subscripts))
+            ours, theirs = self._elements(source, x, rank), self._elements(sink, y, rank)
+            order = self._map(head, _order(source.sites[a], sink.sites[b]))
+            if not (part := ours.apply_range(theirs.reverse()).intersect(order)).is_empty():
+                found = part if found is None else found.union(part).coalesce()
         return found
 
-    def _domain_of(self, piece: Piece) -> isl.Set:
-        head = f"[{', '.join(_names(piece.statement, 'a').values())}]"
-        return self._read(self._isl.Set, head, self._within(piece, "a"))
+    def _elements(self, statement: Statement, place: Place, rank: int) -> isl.Map:
+        """Map each iteration to the last `rank` subscripts of the elements that it may touch."""
+        subscripts = list(enumerate(place.subscripts[::-1][:rank]))
+        known = [f"e{k} = {self._term(x, statement)}" for k, x in subscripts if x is not None]
+        head = f"[{_names(statement, 'a')}] -> [{', '.join(f'e{k}' for k in range(rank))}]"
+        found = self._map(head, " and ".join(known) or "true")
+        return found.intersect_domain(self._domain(Piece.whole(statement)))
 
-    def _read(self, kind: type[isl.Map | isl.Set], head: str, constraints: list[str]) -> isl.Map:
+    def _domain_of(self, piece: Piece) -> isl.Set:
+        statement, found = piece.statement, []
+        for depth, (lowers, uppers) in enumerate(piece.bounds):
+            found += [f"{self._term(x, statement)} <= a{depth}" for x in lowers]
+            found += [f"a{depth} < {self._term(x, statement)}" for x in uppers]
+        return self._map(f"[{_names(statement, 'a')}] -> []", " and ".join(found)).domain()
+
+    def _read(self, head: str, constraints: str) -> isl.Map:
+        parameters = ", ".join(dict.fromkeys(re.findall(r"p\d+", constraints)))
         self._context.set_max_operations(0)  # The parser would print an error for a spent budget.
-        parameters, body = ", ".join(self._parameters.values()), " and ".join(constraints)
-        found = kind.read_from_str(self._context, f"[{parameters}] -> {{ {head} : {body} }}")
+        text = f"[{parameters}] -> {{ {head} : {constraints} }}"
+        found = self._isl.Map.read_from_str(self._context, text)
         self._spend()
         return found
 
-    def _within(self, piece: Piece, letter: str) -> list[str]:
-        names, found = _names(piece.statement, letter), []
-        for name, (lowers, uppers) in zip(names.values(), piece.bounds, strict=True):
-            found += [f"{self._term(x, names)} <= {name}" for x in lowers]
-            found += [f"{name} < {self._term(x, names)}" for x in uppers]
-        return found
+    def _term(self, value: Polynomial, statement: Statement) -> str:
+        names = {loop.index: f"a{depth}" for depth, loop in enumerate(statement.loops)}
 
-    def _term(self, value: Polynomial, names: dict[Symbol, str]) -> str:
         def name(x: Monomial) -> str:
             return names.get(x[0]) or self._parameters.setdefault(x, f"p{len(self._parameters)}")
 
         return " + ".join(f"{k}*{name(x)}" if x else str(k) for x, k in value.terms.items()) or "0"
 
 
-def _names(statement: Statement, letter: str) -> dict[Symbol, str]:
-    return {loop.index: f"{letter}{depth}" for depth, loop in enumerate(statement.loops)}
+def _names(statement: Statement, letter: str) -> str:
+    return ", ".join(f"{letter}{depth}" for depth in range(len(statement.loops)))
 
 
 def _touches(statement: Statement) -> Iterator[tuple[Node, Place, bool]]:
@@ -155,15 +150,14 @@ def _touches(statement: Statement) -> Iterator[tuple[Node, Place, bool]]:
         yield from ((node, x, True) for x in node.writes)
 
 
-def _orders(source: Statement, a: Node, sink: Statement, b: Node) -> Iterator[list[str]]:
-    """Yield the constraints of each way in which `a` can run before `b`."""
-    ours, theirs, same = source.sites[a], sink.sites[b], list[str]()
-    shared = takewhile(lambda x: x[0] is x[1], zip(ours.loops, theirs.loops, strict=False))
-    for depth, (loop, _) in enumerate(shared):
-        yield [*same, f"a{depth} {'>' if loop.is_reversed else '<'} b{depth}"]
-        same.append(f"a{depth} = b{depth}")
-    if ours.position < theirs.position:
-        yield same
+def _order(first: Site, second: Site) -> str:
+    """Return when iteration `a` at one site runs before iteration `b` at another."""
+    found = "true" if first.position < second.position else "false"
+    shared = takewhile(lambda x: x[0] is x[1], zip(first.loops, second.loops, strict=False))
+    for depth, (loop, _) in reversed(list(enumerate(shared))):
+        a, b = f"a{depth}", f"b{depth}"
+        found = f"{a} {'>' if loop.is_reversed else '<'} {b} or ({a} = {b} and ({found}))"
+    return found
 
 
 def _commuting(statements: Sequence[Statement]) -> dict[Statement, object]:

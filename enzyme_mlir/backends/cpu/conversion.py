@@ -29,6 +29,9 @@ def convert_to_llvm(
     func.func @f(%a: memref<4xf64> {llvm.noalias})
       =>   llvm.func @f(%base: !llvm.ptr, %data: !llvm.ptr {llvm.noalias}, %offset: i64, …)
     """
+    views = walk.named(module, "memref.reinterpret_cast", "memref.subview")
+    strides = (x for op in views for x in types.layout(op.result.type).strides)
+    negative_strides |= any(types.DYNAMIC < x < 0 for x in strides)
     if hosted:
         lower_assertions(module)
     has_vectors = bool(walk.named(module, "vector.load", "vector.broadcast"))

@@ -12,7 +12,6 @@ unless its flags allow that.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -22,6 +21,7 @@ from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.dependences.loop_tree import (
     COUNTED,
     Irregular,
+    Loop,
     LoopTree,
     Node,
     Statement,
@@ -29,19 +29,21 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
     bounding_range,
     statements_of,
 )
-from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.analysis.polynomials import Polynomial, product
 from enzyme_mlir.codegen.bounds.conditions import Emitter
-from enzyme_mlir.codegen.nests import emission
-from enzyme_mlir.codegen.nests.blocking import Blocks, Phase, Planner, boxes_in
-from enzyme_mlir.codegen.nests.contractions import MIN_DEPTH, Contraction
-from enzyme_mlir.codegen.nests.emission import Builder
+from enzyme_mlir.codegen.loops.linalg_loops import keep_as_built
+from enzyme_mlir.codegen.nests.blocking import Phase, Planner, boxes_in
+from enzyme_mlir.codegen.nests.contractions import is_contraction
+from enzyme_mlir.codegen.nests.emission import MINOR, Builder
 from enzyme_mlir.codegen.nests.expansion import expand
 from enzyme_mlir.ir import build, remarks, rewrite, types, walk
 from enzyme_mlir.ir.addresses import Span, has_distinct_elements
 
 _MAX_DEPTH, _MAX_OPS, _MAX_STATEMENTS = 8, 400, 24
-_MIN_EXTENT = 12
-"""With fewer rows, columns or terms, most of a register tile would be idle."""
+_MIN_POINTS = 256
+"""With fewer iterations, plain loops are over before a kernel has begun."""
+_MIN_EXTENT = 16
+"""Loops that are known to be shorter are better unrolled, in a loop that runs on vectors."""
 
 
 def raise_contractions(module: ir.Operation) -> None:
@@ -50,40 +52,44 @@ def raise_contractions(module: ir.Operation) -> None:
         heights[op] = heights.get(op, 0) + len(walk.body(op).arguments) - len(op.results)
         if (outer := op.parent) is not None and outer.name in COUNTED:
             heights[outer] = max(heights.get(outer, 0), heights[op])
-    deep = [x for x in walk.named(module, *COUNTED) if MIN_DEPTH <= heights[x] <= _MAX_DEPTH]
+    deep = [x for x in walk.named(module, *COUNTED) if 1 < heights[x] <= _MAX_DEPTH]
     for facts, loops in by_function(module, deep):
-        # The innermost nest that holds a contraction needs the least room, and has no time loop.
-        plans, taken = [], set[ir.Operation]()
-        for loop in loops:
-            if loop not in taken and (plan := _plan(loop, facts)) is not None:
-                plans.append(plan)
-                taken.update(walk.ancestors(loop))
+        plans: list[_Plan] = []
+        for plan in filter(None, (_plan(loop, facts) for loop in loops)):
+            inner = [x for x in plans if plan.tree.op in walk.ancestors(x.tree.op)]
+            if all(x.innermost.keys() <= plan.innermost.keys() for x in inner):
+                plans = [*(x for x in plans if x not in inner), plan]
         for plan in reversed(plans):  # A later one may refer to the results of an earlier one.
             plan.install()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Plan:
     tree: LoopTree
     statements: list[Statement]
     phases: list[Phase]
     temporaries: list[Temporary]
-    needs: list[Polynomial]
-    """None of these may be negative, or the sizes are too small."""
     distinct: list[ir.Value]
     """The buffers that must not overlap themselves."""
     apart: list[tuple[ir.Value, ir.Value]]
 
+    @property
+    def innermost(self) -> dict[ir.Operation, None]:
+        """The loops in which a contraction is raised."""
+        return {x.piece.statement.loops[-1].op: None for x in boxes_in(self.phases)}
+
     def install(self) -> None:
         tree, op = self.tree, self.tree.op
         raised = [x.piece.statement for x in boxes_in(self.phases)]
-        minor = {x for x in self.statements if x in raised or len(x.loops) < MIN_DEPTH}
-        for loop in dict.fromkeys(x.loops[-1].op for x in raised):
-            remarks.on_loop(loop, "raised to a contraction, if its sizes are large enough")
+        depth = max(len(x.loops) for x in raised)
+        minor = {x for x in self.statements if x in raised or len(x.loops) < depth}
+        for loop in self.innermost:
+            remarks.on_loop(loop, "raised to a contraction")
         with build.before(op):
             ivs = {x: build.cast_integer(iv, types.index()) for x, iv in tree.outer.items()}
             builder = Builder(tree.root, minor, Emitter(ivs), {}, {})
-            tests = [build.cmpi("sge", builder.numbers.number(x), 0) for x in self.needs]
+            points = product(_extents(raised[0]).values())
+            tests = [build.cmpi("sge", builder.numbers.number(points), _MIN_POINTS)]
             tests += map(has_distinct_elements, self.distinct)
             tests += [Span.of(a).is_apart_from(Span.of(b)) for a, b in self.apart]
             holds = build.all_of(tests)
@@ -98,7 +104,9 @@ class _Plan:
             return [builder.values[x] for x in op.results]
 
         rewrite.make_conditional(op, holds, False, rearranged)
-        op.attributes[emission.MINOR] = ir.UnitAttr.get()
+        op.attributes[MINOR] = ir.UnitAttr.get()
+        for loop in () if self.distinct or self.apart else walk.named(op, "scf.for"):
+            keep_as_built(loop)
 
 
 def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
@@ -110,7 +118,7 @@ def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
         return None
     expand(tree.root)
     statements = statements_of(tree.root)
-    found = [x for x in map(Contraction.of, statements) if x and _may_hold(_needs(x))]
+    found = [x for x in statements if is_contraction(x) and not _is_short(x)]
     if not found or len(statements) > _MAX_STATEMENTS:
         return None
     nodes: list[Node] = [*tree.before, *(x for each in statements for x in each.sites), *tree.after]
@@ -123,8 +131,6 @@ def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
     except Irregular as reason:
         remarks.on_loop(loop, f"not raised to a contraction: {reason}")
         return None
-    needs = [x for box in boxes_in(phases) for x in _needs(box.contraction)]
-    needs += _edge_needs(phases)
     written = {x.buffer for node in nodes for x in node.writes}
     memory, named = facts.aliasing.memory, [x for x in used if not isinstance(x, Temporary)]
     apart = [
@@ -133,29 +139,20 @@ def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
         if written & {a, b} and memory(a).may_alias(memory(b))
     ]
     distinct = [x for x in named if x in written and x in tree.folding]
-    if not _may_hold(needs) or not all(types.is_strided(x.type) for x in named):
+    if not all(types.is_strided(x.type) for x in named):
         return None
-    return _Plan(tree, statements, phases, temporaries, list(dict.fromkeys(needs)), distinct, apart)
+    return _Plan(tree, statements, phases, temporaries, distinct, apart)
 
 
-def _needs(contraction: Contraction) -> list[Polynomial]:
-    """Return how far the rows, the columns and the terms of each sum exceed the least that pay."""
-    loops, output = contraction.statement.loops, contraction.statement.last.writes[0]
-    ranges = {x: bounding_range(x, loops[:depth]) for depth, x in enumerate(loops)}
-    extents = {x: upper - lower for x, (lower, upper) in ranges.items()}
-    terms = Polynomial.of(1)
-    for loop in loops:
-        terms *= 1 if output.varies_with(loop) else extents[loop]
-    return [
-        x - _MIN_EXTENT for x in (extents[contraction.rows], extents[contraction.columns], terms)
-    ]
+def _extents(statement: Statement) -> dict[Loop, Polynomial]:
+    """Return the most iterations of each loop around `statement`."""
+    ranges = {x: bounding_range(x, statement.loops[:k]) for k, x in enumerate(statement.loops)}
+    return {x: upper - lower for x, (lower, upper) in ranges.items()}
 
 
-def _edge_needs(phases: Sequence[Phase]) -> Iterator[Polynomial]:
-    for phase in phases:
-        if isinstance(phase, Blocks) and phase.has_edges:
-            yield phase.whole.uppers[0] - phase.whole.lowers[0] - 2 * emission.EDGE
-
-
-def _may_hold(needs: Sequence[Polynomial]) -> bool:
-    return all((x.constant or 0) >= 0 for x in needs)
+def _is_short(statement: Statement) -> bool:
+    """Whether the loops of each sum, or all the others, are known to be short."""
+    extents, output = _extents(statement), statement.last.writes[0]
+    long = [x for x, n in extents.items() if n.constant is None or n.constant >= _MIN_EXTENT]
+    axes = sum(any(loop.index in x.symbols for loop in long) for x in output.subscripts if x)
+    return axes in (0, len(long))

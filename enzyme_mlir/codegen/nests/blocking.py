@@ -22,14 +22,12 @@ from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences.loop_tree import Loop, Statement, fresh_symbol, least
 from enzyme_mlir.analysis.dependences.relations import Bounds, Piece, Relations
 from enzyme_mlir.analysis.polynomials import Polynomial
-from enzyme_mlir.codegen.nests.contractions import Contraction
 
 
 @dataclass(frozen=True)
 class Box:
     """A piece of a contraction, in which no bound depends on an index."""
 
-    contraction: Contraction
     piece: Piece
 
 
@@ -61,9 +59,9 @@ def boxes_in(phases: Sequence[Phase]) -> Iterator[Box]:
 
 
 class Planner:
-    def __init__(self, statements: Sequence[Statement], found: Sequence[Contraction]) -> None:
+    def __init__(self, statements: Sequence[Statement], contractions: Sequence[Statement]) -> None:
         self._relations, self._pieces = Relations(statements), list(map(Piece.whole, statements))
-        self._contractions = {x.statement: x for x in found}
+        self._contractions = contractions
 
     def plan(self, is_blocked: bool) -> list[Phase]:
         """If `is_blocked`, all phases lie in blocks of the outermost loop."""
@@ -101,10 +99,10 @@ class Planner:
 
     def _box(self, component: list[Piece]) -> Box | None:
         piece, *others = component
-        contraction = self._contractions.get(piece.statement)
-        if others or contraction is None or not all(_is_fixed(x, piece) for x in piece.bounds):
+        is_box = all(_is_fixed(x, piece) for x in piece.bounds)
+        if others or piece.statement not in self._contractions or not is_box:
             return None
-        return Box(contraction, piece) if self._relations.only_accumulates(piece) else None
+        return Box(piece) if self._relations.only_accumulates(piece) else None
 
     def _try_blocks(
         self, pieces: list[Piece], start: int, blocks: dict[Loop, Bounds]

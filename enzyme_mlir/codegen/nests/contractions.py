@@ -8,23 +8,20 @@ The generic has the loops in their order, so that each element sees the same ope
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import permutations
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from operator import mul
 
+import numpy as np
 from mlir import ir
 
-from enzyme_mlir.analysis.dependences.loop_tree import Load, Loop, Node, Place, Statement
+from enzyme_mlir.analysis.dependences.loop_tree import Load, Loop, Node, Place, Statement, Temporary
 from enzyme_mlir.analysis.polynomials import ONE, Polynomial
 from enzyme_mlir.analysis.reductions import SUM, is_relaxed
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.ir import build, linalg, types, walk
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.ir.linalg import Operand
-
-MIN_DEPTH = 3
-"""With fewer loops, some operand has an element for each iteration, and nothing is gained."""
 
 _MAX_OPS = 8
 _CHEAP = {"enzyme.broadcast", "math.fma", "math.absf"} | {
@@ -34,6 +31,7 @@ _CHEAP = {"enzyme.broadcast", "math.fma", "math.absf"} | {
 
 Locate = Callable[[Place], tuple[ir.Value, list[Polynomial]]]
 """Gives the buffer in the IR that holds a place, and the subscripts there."""
+Number = Callable[[Polynomial], ir.Value]
 
 
 def is_cheap(node: Node) -> bool:
@@ -41,81 +39,126 @@ def is_cheap(node: Node) -> bool:
     return type(node) is Node and node.op.name in _CHEAP
 
 
-@dataclass(frozen=True)
-class Contraction:
-    """An update of one element by cheap arithmetic, whose iterations share their inputs."""
+def is_contraction(statement: Statement) -> bool:
+    """Whether this updates an element by cheap arithmetic, and uses each element many times."""
+    *nodes, store = statement.sites
+    arithmetic, loops = [x for x in nodes if not isinstance(x, Load)], statement.loops
+    if statement.total is None or not all(map(is_cheap, arithmetic)):
+        return False
+    if sum(x.op.name != "enzyme.broadcast" for x in arithmetic) > _MAX_OPS:
+        return False
+    output, inputs = store.writes[0], [x.reads[0] for x in nodes if isinstance(x, Load)]
+    own, *others = ([_slopes(x, loops) for x in y.subscripts] for y in (output, *inputs))
+    if any(sum(map(any, axes)) >= len(loops) for axes in others):
+        return False
+    is_window = any(np.count_nonzero(axis) > 1 for axis in own)
+    reduced = [x for x in loops if not output.varies_with(x)]
+    is_ordered = statement.step is None or not statement.step.is_reorderable
+    if not (reduced or is_window) or len(reduced) == len(loops):
+        return False
+    if is_ordered and (is_window or any(x.is_reversed for x in reduced)):
+        return False
+    signs = _signs(statement)
+    alone = {x for place in inputs for x in _bounded_loops(place, loops, signs)}
+    is_forwards = all(min(np.multiply(axis, signs)) >= 0 for axis in own)
+    is_viewable = all(_is_viewable(x, loops, signs) for x in inputs)
+    return is_forwards and is_viewable and len(alone) == len(loops) and _is_scalarizable(statement)
 
-    statement: Statement
-    rows: Loop
-    columns: Loop
-    """Two loops over the output, of which no input varies with both."""
 
-    @staticmethod
-    def of(statement: Statement) -> Contraction | None:
-        *nodes, store = statement.sites
-        loads, loops = [x for x in nodes if isinstance(x, Load)], statement.loops
-        arithmetic = [x for x in nodes if x not in loads]
-        if statement.total is None or not all(map(is_cheap, arithmetic)):
-            return None
-        if sum(x.op.name != "enzyme.broadcast" for x in arithmetic) > _MAX_OPS:
-            return None
-        if not _is_scalarizable(statement):
-            return None
-        inputs = [x.reads[0] for x in loads if x is not statement.total]
-        output = store.writes[0]
-        parallel = [x for x in loops if output.varies_with(x)]
-        reduced = [x for x in loops if x not in parallel]
-        is_ordered = statement.step is None or not statement.step.is_reorderable
-        if not reduced or (is_ordered and any(x.is_reversed for x in reduced)):
-            return None
-        axes = [_slopes(x, loops) for place in (output, *inputs) for x in place.subscripts]
-        alone = [axis.index(1) for axis in axes if sum(axis) == 1 and min(axis) >= 0]
-        own = axes[: len(output.subscripts)]
-        if min(map(min, axes), default=0) < 0 or len(set(alone)) != len(loops):
-            return None
-        if any(sum(axis) > 1 for axis in own) or sum(map(sum, own)) != len(parallel):
-            return None
-        for rows, columns in permutations(parallel, 2):
-            if not any(x.varies_with(rows) and x.varies_with(columns) for x in inputs):
-                return Contraction(statement, rows, columns)
-        return None
+def build_box(
+    statement: Statement,
+    box: Sequence[tuple[Polynomial, Polynomial]],
+    locate: Locate,
+    number: Number,
+) -> None:
+    """Build the iterations between the lower and the upper bound of each loop. There are some."""
+    loops, total, signs = statement.loops, statement.total, _signs(statement)
+    assert total is not None
+    lanes = types.shape(total.results[0].type)
+    rank, counts = len(loops) + len(lanes), [upper - lower for lower, upper in box]
 
-    def build(
-        self,
-        firsts: Sequence[Polynomial],
-        counts: Sequence[Polynomial],
-        locate: Locate,
-        number: Callable[[Polynomial], ir.Value],
-    ) -> None:
-        """Build the iterations in a box that is not empty."""
-        statement, loops = self.statement, self.statement.loops
-        store, total = statement.last, statement.total
-        assert total is not None
-        lanes = types.shape(store.operands[0].type)
-        rank = len(loops) + len(lanes)
+    def operand(load: Node) -> Operand:
+        buffer, subscripts = locate(load.reads[0])
+        own = types.shape(load.results[0].type)
+        slopes = [[0] * len(loops) + [1]] * len(own)
+        slopes += [[*np.multiply(_slopes(x, loops), signs).tolist(), 0] for x in subscripts]
+        for loop, sign, (lower, upper) in zip(loops, signs, box, strict=True):
+            first = lower if sign > 0 else upper - 1
+            subscripts = [x.substitute(loop.index, first) for x in subscripts]
+        corner: list[build.Extent] = [*[0] * len(own), *map(number, subscripts)]
+        view = _subview if min(map(min, slopes), default=0) >= 0 else _mirrored_view
+        extents = [*counts, *map(Polynomial.of, lanes)]
+        return view(buffer, corner, [x[:rank] for x in slopes], extents, number)
 
-        def operand(load: Node) -> Operand:
-            buffer, subscripts = locate(load.reads[0])
-            own = types.shape(load.results[0].type)
-            part = Slice.whole(own)
-            indices: list[ir.AffineExpr] = [ir.AffineExpr.get_dim(rank - 1) for _ in own]
-            for first in subscripts:
-                size = ONE
-                index: ir.AffineExpr = ir.AffineExpr.get_constant(0)
-                for depth, slope in enumerate(_slopes(first, loops)):
-                    first = first.substitute(loops[depth].index, firsts[depth])
-                    size += (counts[depth] - 1) * slope
-                    index += ir.AffineExpr.get_dim(depth) * slope
-                part.offsets.append(number(first))
-                part.sizes.append(1 if size == ONE else number(size))
-                part.strides.append(1)
-                indices.append(index)
-            return Operand(part.view(buffer), ir.AffineMap.get(rank, 0, indices))
+    for term in _terms(statement) if lanes else [None]:
+        loads = [x for x in _slice(statement, term) if isinstance(x, Load) and x is not total]
+        body = partial(_on_scalars, statement, term, [*loads, total])
+        linalg.create(list(map(operand, loads)), [operand(total)], body)
 
-        for term in _terms(statement) if lanes else [None]:
-            loads = [x for x in _slice(statement, term) if isinstance(x, Load) and x is not total]
-            body = partial(_on_scalars, statement, term, [*loads, total])
-            linalg.create(list(map(operand, loads)), [operand(total)], body)
+
+def _subview(
+    buffer: ir.Value,
+    corner: list[build.Extent],
+    slopes: list[list[int]],
+    counts: list[Polynomial],
+    number: Number,
+) -> Operand:
+    """Sizes stay values: a constant that is out of range, in code that cannot run, is invalid."""
+    sizes = [sum(map(mul, (x - 1 for x in counts), axis), ONE) for axis in slopes]
+    part = Slice(corner, [1 if x == ONE else number(x) for x in sizes], [1] * len(sizes))
+    ivs, zero = list(map(ir.AffineExpr.get_dim, range(len(counts)))), ir.AffineExpr.get_constant(0)
+    indices: list[ir.AffineExpr] = [sum(map(mul, ivs, axis), zero) for axis in slopes]
+    return Operand(part.view(buffer), ir.AffineMap.get(len(counts), 0, indices))
+
+
+def _mirrored_view(
+    buffer: ir.Value,
+    corner: list[build.Extent],
+    slopes: list[list[int]],
+    counts: list[Polynomial],
+    number: Number,
+) -> Operand:
+    """A map cannot count down from a dynamic index, so `x[i - k]` gets an axis for each loop."""
+    whole = simd.Elements.of(buffer)
+
+    def distance(indices: Iterable[build.Extent]) -> build.Extent:
+        return reduce(build.add, map(build.multiply, indices, whole.strides))
+
+    moving = [k for k in range(len(counts)) if any(axis[k] for axis in slopes)]
+    strides = [distance(axis[k] for axis in slopes) for k in moving]
+    offset = build.index(build.add(whole.offset, distance(corner)))
+    layout = types.Layout(build.split_extents(strides)[0], types.DYNAMIC)
+    type_ = types.memref(
+        [types.DYNAMIC] * len(moving), types.element(buffer.type), layout, buffer.type
+    )
+    part = Slice([offset], [number(counts[k]) for k in moving], strides)
+    view = part.apply("memref.reinterpret_cast", [whole.memory], type_)
+    return Operand(view, linalg.projection(len(counts), moving))
+
+
+def _signs(statement: Statement) -> list[int]:
+    """Return -1 for each loop that is to run the other way, since it counts the output down."""
+    axes = [_slopes(x, statement.loops) for x in statement.last.writes[0].subscripts]
+    return [-1 if any(axis[k] < 0 for axis in axes) else 1 for k in range(len(statement.loops))]
+
+
+def _bounded_loops(place: Place, loops: Sequence[Loop], signs: Sequence[int]) -> list[Loop]:
+    """Return the loops whose trip count is an extent of the view of `place`."""
+    axes = [np.multiply(_slopes(x, loops), signs) for x in place.subscripts]
+    if any(min(axis) < 0 for axis in axes):
+        return [x for x in loops if place.varies_with(x)]
+    return [loops[axis.argmax()] for axis in axes if sum(axis) == 1]
+
+
+def _is_viewable(place: Place, loops: Sequence[Loop], signs: Sequence[int]) -> bool:
+    """Whether the type of its view would show that it has a negative stride, if it has any."""
+    axes = [np.multiply(_slopes(x, loops), signs) for x in place.subscripts]
+    if all(min(axis) >= 0 for axis in axes):
+        return True
+    if isinstance(place.buffer, Temporary) or not types.is_strided(place.buffer.type):
+        return False
+    backwards = (axes[-1] < 0) & ~np.any(axes[:-1], axis=0)
+    return types.layout(place.buffer.type).strides[-1] > 0 and bool(backwards.any())
 
 
 def _slopes(subscript: Polynomial | None, loops: Sequence[Loop]) -> list[int]:
@@ -124,14 +167,22 @@ def _slopes(subscript: Polynomial | None, loops: Sequence[Loop]) -> list[int]:
 
 
 def _is_scalarizable(statement: Statement) -> bool:
-    """Whether each value is a number, or has the lanes of the result and comes from a node."""
+    """Whether each value is a number, or has the lanes of the result and can give one of them."""
     own = {x for node in statement.sites if node.operands or node.reads for x in node.results}
     lanes = types.shape(statement.last.operands[0].type)
     return all(
-        simd.is_scalar(x.type) or (x in own and types.shape(x.type) == lanes != [])
+        simd.is_scalar(x.type)
+        or (types.shape(x.type) == lanes != [] and (x in own or _is_splat(x)))
         for node in statement.sites
         for x in (*node.operands, *node.results)
     )
+
+
+def _is_splat(lanes: ir.Value) -> bool:
+    op = walk.definer(lanes)
+    if op is not None and op.name == "arith.constant":
+        return isinstance(x := op.attributes["value"], ir.DenseElementsAttr) and x.is_splat
+    return op is not None and op.name == "enzyme.broadcast"
 
 
 def _terms(statement: Statement) -> list[ir.Value | None]:
@@ -169,15 +220,23 @@ def _on_scalars(
     """Build the new total of one lane."""
     values = {load.results[0]: x for load, x in zip(loads, elements, strict=True)}
 
-    def compute(op: ir.Operation, operands: Sequence[ir.Value]) -> ir.Value:
-        scalars = [values.get(x, x) for x in operands]
+    def scalar(value: ir.Value) -> ir.Value:
+        if value in values or simd.is_scalar(value.type):
+            return values.get(value, value)
+        splat = value.owner.operation
+        return compute(splat, splat.operands)
+
+    def compute(op: ir.Operation, operands: Iterable[ir.Value]) -> ir.Value:
+        scalars, attributes = list(map(scalar, operands)), walk.attributes(op)
         if op.name == "enzyme.broadcast":
             return scalars[0]
+        if isinstance(constant := attributes.get("value"), ir.DenseElementsAttr):
+            attributes["value"] = constant.get_splat_value()
         with op.location:
-            return build.value(op.name, scalars, types.element(op.result.type), walk.attributes(op))
+            return build.value(op.name, scalars, types.element(op.result.type), attributes)
 
     for node in filter(is_cheap, _slice(statement, term)):
         values[node.op.result] = compute(node.op, node.operands)
     if term is None or (step := statement.step) is None:
-        return [values[statement.last.operands[0]]]
+        return [scalar(statement.last.operands[0])]
     return [compute(step.op, [step.total, term])]

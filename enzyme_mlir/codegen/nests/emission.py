@@ -24,6 +24,7 @@ from enzyme_mlir.analysis.dependences.relations import Bounds, Piece
 from enzyme_mlir.analysis.polynomials import Polynomial
 from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.blocking import Blocks, Box, Phase
+from enzyme_mlir.codegen.nests.contractions import build_box
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 MINOR = "enzyme.minor"
@@ -34,7 +35,7 @@ def is_minor(op: ir.Operation) -> bool:
     return any(MINOR in x.attributes for x in (op, *walk.ancestors(op)))
 
 
-EDGE = 32
+_EDGE = 32
 """The iterations in a block of a triangular nest. Its edges run as plain loops."""
 _ROWS = 128
 """The most iterations in any other block."""
@@ -63,14 +64,20 @@ class Builder:
     def phases(self, phases: Sequence[Phase], expanded: Sequence[Temporary] = ()) -> None:
         """The `expanded` temporaries last for one block of the only phase."""
         for phase in phases:
-            if isinstance(phase, Blocks):
-                self._blocks(phase, expanded)
-            elif isinstance(phase, Box):
+            if isinstance(phase, Box):
                 self._box(phase)
+                continue
+            if isinstance(phase, Blocks):
+                loops = [self._blocks(phase, expanded)]
             else:
-                for loop in self._loop(self.root, phase.pieces, 0):
-                    if self.minor.issuperset(x.statement for x in phase.pieces):
-                        loop.attributes[MINOR] = ir.UnitAttr.get()
+                loops = self._loop(self.root, phase.pieces, 0)
+            for loop in loops if self._is_minor(phase) else ():
+                loop.attributes[MINOR] = ir.UnitAttr.get()
+
+    def _is_minor(self, phase: Phase) -> bool:
+        if isinstance(phase, Blocks):
+            return all(map(self._is_minor, phase.phases))
+        return isinstance(phase, Box) or all(x.statement in self.minor for x in phase.pieces)
 
     def node(self, node: Node) -> None:
         with node.op.location:
@@ -109,17 +116,16 @@ class Builder:
         return [reduce(partial(build.arith, op), map(self.numbers.number, x)) for op, x in ends]
 
     def _box(self, box: Box) -> None:
-        firsts = [x.lowers[0] for x in box.piece.bounds]
-        counts = [x.uppers[0] - x.lowers[0] for x in box.piece.bounds]
+        ends = [(x.lowers[0], x.uppers[0]) for x in box.piece.bounds]
         runs = build.all_of(build.cmpi("slt", *self._ends(x)) for x in box.piece.bounds)
         location = box.piece.statement.loops[-1].op.location
         with ir.InsertionPoint.at_block_begin(walk.body(build.if_else(runs, list))), location:
-            box.contraction.build(firsts, counts, self._locate, self.numbers.inner().number)
+            build_box(box.piece.statement, ends, self._locate, self.numbers.inner().number)
 
-    def _blocks(self, phase: Blocks, expanded: Sequence[Temporary]) -> None:
+    def _blocks(self, phase: Blocks, expanded: Sequence[Temporary]) -> ir.Operation:
         (first,), (end,) = phase.block
         lower, upper = self._ends(phase.whole)
-        size = build.index(EDGE if phase.has_edges else _ROWS)
+        size = build.index(_EDGE if phase.has_edges else _ROWS)
         ranges = {x: _inner_ranges(x) for x in expanded}
         extents = {x: [self._extent(*each) for each in ranges[x]] for x in expanded}
         for row in extents.values():
@@ -140,9 +146,10 @@ class Builder:
             inner.phases(phase.phases)
 
         with phase.loop.op.location:
-            build.each(lower, upper, size, block)
+            loop = build.each(lower, upper, size, block)
         for x in expanded:
             buffers.free(self.storage[x][0])
+        return loop
 
     def _extent(self, lower: Polynomial, upper: Polynomial) -> ir.Value:
         return build.arith("maxsi", self.numbers.number(upper - lower), 1)

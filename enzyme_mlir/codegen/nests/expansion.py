@@ -30,7 +30,7 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
 )
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.polynomials import Polynomial
-from enzyme_mlir.codegen.nests.contractions import MIN_DEPTH, is_cheap
+from enzyme_mlir.codegen.nests.contractions import is_cheap
 from enzyme_mlir.ir import types
 
 _Path = tuple[Loop, ...]
@@ -54,7 +54,10 @@ def expand(root: Loop) -> None:
 
 
 def _updates(root: Loop) -> list[Statement]:
-    return [x for x in statements_of(root) if len(x.loops) >= MIN_DEPTH and x.total is not None]
+    """Return those that lie deep enough to be much of the work."""
+    found = [x for x in statements_of(root) if x.total is not None]
+    least = min(3, max((len(x.loops) for x in found), default=0))
+    return [x for x in found if len(x.loops) >= least]
 
 
 def _temporary(entry: ir.Type, loops: _Path) -> Place:

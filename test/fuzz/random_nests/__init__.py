@@ -18,7 +18,8 @@ _EAGER = {
     "codegen.loops.partial_vectorization._WORTHWHILE": 1e9,
     "codegen.loops.time_tiling._CACHE_SHARE": 1e-4,
     "codegen.nests._MIN_EXTENT": 1,
-    "codegen.nests.emission.EDGE": 3,
+    "codegen.nests._MIN_POINTS": 1,
+    "codegen.nests.emission._EDGE": 3,
     "codegen.nests.emission._ROWS": 5,
 }
 """Settings under which loops small enough for Python get the rewrites that are for large ones."""

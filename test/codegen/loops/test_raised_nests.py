@@ -1,0 +1,103 @@
+"""Nests whose contractions are raised keep their bits, and their gradients match a complex step."""
+
+import numpy as np
+import pytest
+from llvm_effort import unoptimised
+
+import enzyme_mlir
+from benchmarks.nests import to_mlir
+from benchmarks.nests.nest import Grid, Matrix, Vector, nest
+from enzyme_mlir.codegen import nests
+from enzyme_mlir.ir import remarks
+
+
+@nest(n=14)
+def symmetric_product(n: int, c: Grid, a: Grid, b: Grid):
+    for i in range(n):
+        for j in range(n):
+            total = 0
+            for k in range(i):
+                c[k, j] += b[i, j] * a[i, k]
+                total += b[k, j] * a[i, k]
+            c[i, j] = c[i, j] * 0.5 + total * total
+
+
+@nest(n=15)
+def lu_by_rows(n: int, a: Matrix):
+    for i in range(n):
+        for j in range(i):
+            rest = a[i, j]
+            for k in range(j):
+                rest -= a[i, k] * a[k, j]
+            a[i, j] = rest / a[j, j]
+        for j in range(i, n):
+            for k in range(i):
+                a[i, j] -= a[i, k] * a[k, j]
+
+
+@nest(n=13)
+def back_substitution(n: int, u: Matrix, x: Grid):
+    for i in range(n):
+        for j in range(n):
+            x[n - 1 - i, j] /= u[n - 1 - i, n - 1 - i]
+        for k in range(n - 1 - i):
+            for j in range(n):
+                x[k, j] -= u[k, n - 1 - i] * x[n - 1 - i, j]
+
+
+@nest(n=11)
+def scratch_row(n: int, a: Grid, b: Matrix, row: Vector):
+    for i in range(n):
+        for j in range(n):
+            row[j] = 0
+            for k in range(n):
+                row[j] += a[i, k] * b[k, j]
+        for j in range(n):
+            a[i, j] = row[j]
+
+
+@nest(n=11)
+def stale_row(n: int, a: Matrix, b: Matrix, row: Vector):
+    """Each store to the row is followed by a pass over all of it, so it is no scratch."""
+    for i in range(n):
+        for k in range(n):
+            row[k] = 0.5
+            for j in range(n):
+                row[j] += a[i, k] * b[k, j]
+
+
+def check(case):
+    """Return whether some contraction of the primal, and some of the adjoint, was raised."""
+    with unoptimised(), remarks.collecting() as made:
+        program = enzyme_mlir.compile(to_mlir.source(case))
+        for n in (1, 8, case.n):
+            random, inputs = np.random.default_rng(n), case.inputs(n)
+            seeds, direction = ([random.normal(size=x.shape) for x in inputs] for _ in range(2))
+            wanted, alone, beside, shadows = ([x.copy() for x in y] for y in [*[inputs] * 3, seeds])
+            stepped = [x + 1e-30j * d for x, d in zip(inputs, direction, strict=True)]
+            case.function(n, *wanted)
+            case.function(n, *stepped)
+            program["primal"](n, *alone)
+            program["gradient"](n, *(x for pair in zip(beside, shadows, strict=True) for x in pair))
+            np.testing.assert_equal([alone, beside], [wanted, wanted])
+            slope = sum(map(np.vdot, seeds, stepped)).imag * 1e30
+            assert sum(map(np.vdot, shadows, direction)) == pytest.approx(slope, rel=1e-10)
+    raised = ["adjoint" in x.message for x in made if x.message.startswith("raised")]
+    return False in raised, True in raised
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(nests.emission, "_EDGE", 4)
+    monkeypatch.setattr(nests.emission, "_ROWS", 5)
+
+
+@pytest.mark.parametrize(
+    "case", [symmetric_product, lu_by_rows, back_substitution, scratch_row], ids=lambda x: x.name
+)
+def test_a_nest_and_its_adjoint_are_raised(case):
+    assert check(case) == (True, True)
+
+
+def test_a_row_that_outlives_an_iteration_is_not_expanded():
+    assert check(stale_row) == (False, False)
