@@ -22,7 +22,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences import Dependences, describe
-from enzyme_mlir.analysis.dependences.model import RANGING, Access
+from enzyme_mlir.analysis.dependences.model import RANGING, WRAPPED, Access
 from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.polynomials import MAX, MIN, ONE, Interval, Polynomial, Symbol
 from enzyme_mlir.analysis.reductions import Step
@@ -148,6 +148,10 @@ class Statement:
             return None
         return Step.between(self.total.results[0], self.last.operands[0])
 
+    @property
+    def is_reorderable(self) -> bool:
+        return self.step is not None and self.step.is_reorderable
+
 
 def statements_of(root: Loop) -> list[Statement]:
     sites = {node: Site(k, loops) for k, (node, loops) in enumerate(root.nodes())}
@@ -238,6 +242,8 @@ class LoopTree:
 
         body = [*counters, *loads(list(block.arguments)[1:]), *self._block(block, meanings)]
         body += stores(list(walk.terminator(block).operands))
+        for (cell,) in cells:
+            _pass_through(cell, body)
         for loop in reversed(loops):
             loop.body, body = body, [loop]
         return [*stores(list(op.operands)[3:]), *body, *loads(list(op.results))]
@@ -268,7 +274,7 @@ class LoopTree:
         if symbol.operation == RANGING:
             return Polynomial.of(symbol) in self.outer
         inner = (x for operand in symbol.operands for x in operand.symbols)
-        return symbol.operation != "wrapped" and all(map(self._is_known, inner))
+        return symbol.operation != WRAPPED and all(map(self._is_known, inner))
 
     def _node(self, op: ir.Operation, meanings: _Meanings) -> Node:
         if behaviour.is_pure(op):
@@ -311,6 +317,25 @@ class LoopTree:
         is_direct = element is not None and element.buffer == view.value
         lanes = len(subscripts) - len(element.indices) if element and is_direct else 0
         return Place(view.value, tuple(subscripts[lanes:]))
+
+
+def _pass_through(cell: Place, body: list[Loop | Node]) -> None:
+    """If a carry only goes into an inner loop and comes back, let that loop use its cell."""
+    nodes = [x for x in body if isinstance(x, Node)]
+    load, store = (x for x in nodes if cell in (*x.reads, *x.writes))
+    into = [x for x in nodes if isinstance(x, Store) and x.operands == load.results]
+    back = [x for x in nodes if isinstance(x, Load) and x.results == store.operands]
+    if (
+        not into
+        or not back
+        or any(len(walk.users(x)) > 1 for x in (*load.results, *store.operands))
+    ):
+        return
+    if into[0].op == back[0].op != load.op and (inner := into[0].writes) == back[0].reads:
+        body[:] = [x for x in body if x not in (load, into[0], back[0], store)]
+        for node, _ in (x for loop in body if isinstance(loop, Loop) for x in loop.nodes()):
+            node.reads = [cell] if node.reads == inner else node.reads
+            node.writes = [cell] if node.writes == inner else node.writes
 
 
 def _needs(op: ir.Operation) -> list[ir.Value]:

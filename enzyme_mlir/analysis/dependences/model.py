@@ -30,6 +30,8 @@ from enzyme_mlir.ir.linalg import Generic
 
 RANGING = "ranging"
 """The operation of a symbol that takes every value which its bounds allow."""
+WRAPPED = "wrapped"
+"""That of a symbol which stands for a polynomial that is likely to overflow."""
 
 _SMALL = 1 << 32
 _MAX_VIEWS = 8
@@ -156,7 +158,7 @@ class Model(Symbolic):
     def exact(self, value: Polynomial) -> Polynomial:
         """Return `value`, or an unknown in its place if it is likely to wrap around."""
         is_small = all(abs(factor) < _SMALL for factor in value.terms.values())
-        return value if is_small or not no_overflow(value) else self.apply("wrapped", value)
+        return value if is_small or not no_overflow(value) else self.apply(WRAPPED, value)
 
     def scope(self, block: ir.Block) -> Scope:
         pending, function = [block], self._aliasing.function

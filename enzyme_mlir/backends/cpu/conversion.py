@@ -5,6 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import NOALIAS
+from enzyme_mlir.analysis.indices import Sum
 from enzyme_mlir.backends.cpu.library import lower_assertions
 from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
 from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
@@ -18,6 +19,8 @@ from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.codegen.target import TARGET, Target
 from enzyme_mlir.codegen.to_branches import refuse_leftovers, to_branches
 from enzyme_mlir.ir import remarks, rewrite, symbols, types, walk
+from enzyme_mlir.ir.buffers import Slice
+from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.runtime.native import ALLOCATE
 
 
@@ -30,8 +33,7 @@ def convert_to_llvm(
       =>   llvm.func @f(%base: !llvm.ptr, %data: !llvm.ptr {llvm.noalias}, %offset: i64, …)
     """
     views = walk.named(module, "memref.reinterpret_cast", "memref.subview")
-    strides = (x for op in views for x in types.layout(op.result.type).strides)
-    negative_strides |= any(types.DYNAMIC < x < 0 for x in strides)
+    negative_strides |= any(_may_be_negative(x) for op in views for x in Slice.of(op).strides)
     if hosted:
         lower_assertions(module)
     has_vectors = bool(walk.named(module, "vector.load", "vector.broadcast"))
@@ -65,6 +67,12 @@ def convert_to_llvm(
             rewrite.rebuild(op, list(op.operands))
     lower_halves(module)
     annotate_parallel_accesses(module)
+
+
+def _may_be_negative(stride: Extent) -> bool:
+    """Whether it is written with a minus."""
+    written = Sum(frozenset(), stride) if isinstance(stride, int) else Sum.of(stride)
+    return written.constant < 0 or any(factor < 0 for _, factor in written.terms)
 
 
 def _distinct_pointers(function: ir.Operation) -> list[int]:

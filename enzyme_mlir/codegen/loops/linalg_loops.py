@@ -29,11 +29,17 @@ def is_vectorizable(op: Generic) -> bool:
     )
 
 
+_AS_BUILT = "#llvm.loop_annotation<vectorize = <disable = true>, unroll = <disable = true>>"
+
+
 def keep_as_built(loop: ir.Operation) -> None:
-    """Tell LLVM neither to vectorize an `scf.for` nor to unroll it."""
-    loop.attributes["loop_annotation"] = ir.Attribute.parse(
-        "#llvm.loop_annotation<vectorize = <disable = true>, unroll = <disable = true>>"
-    )
+    """Tell LLVM, and our own stages, neither to vectorize an `scf.for` nor to unroll it."""
+    loop.attributes["loop_annotation"] = ir.Attribute.parse(_AS_BUILT)
+
+
+def is_kept_as_built(loop: ir.Operation) -> bool:
+    given = loop.attributes.get("loop_annotation")
+    return given is not None and given == ir.Attribute.parse(_AS_BUILT)
 
 
 def coefficients(map_: ir.AffineMap) -> list[list[int]]:

@@ -25,6 +25,7 @@ from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions
 from enzyme_mlir.autodiff.iterations import slice_of
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.codegen.adjoints.rolling_window import MAX_SPAN, Chain, carry
+from enzyme_mlir.codegen.loops.linalg_loops import is_kept_as_built
 from enzyme_mlir.ir import remarks, types, walk
 
 _LOAD, _STORE = "memref.load", "memref.store"
@@ -43,7 +44,12 @@ def predictive_commoning(module: ir.Operation) -> None:
 def _is_candidate(loop: ir.Operation) -> bool:
     """Whether this is a long innermost loop by 1 that only computes, loads and stores."""
     bounds = Range.of(loop)
-    if bounds.is_short() or bounds.unsigned or walk.constant_int(bounds.step) != 1:
+    if (
+        is_kept_as_built(loop)
+        or bounds.is_short()
+        or bounds.unsigned
+        or walk.constant_int(bounds.step) != 1
+    ):
         return False
     if bounds.lower.type != types.index() or walk.named(loop, *LOOPS)[:-1]:
         return False

@@ -23,6 +23,7 @@ from enzyme_mlir.analysis.indices import Element, is_inside, loads_integers
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, additions_in
 from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.loops.linalg_loops import is_kept_as_built
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 _MAX_ACCESSES = 192
@@ -43,7 +44,9 @@ def _is_candidate(loop: ir.Operation) -> bool:
 
     LLVM unrolls a short one, and then merges the accesses unless subscripts come from memory.
     """
-    if walk.named(loop, *LOOPS)[:-1] or (Range.of(loop).is_short() and not loads_integers(loop)):
+    if is_kept_as_built(loop) or walk.named(loop, *LOOPS)[:-1]:
+        return False
+    if Range.of(loop).is_short() and not loads_integers(loop):
         return False
     names = [op.name for op in accesses_in(loop)]
     return (

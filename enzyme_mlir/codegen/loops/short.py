@@ -25,6 +25,7 @@ from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.loops.linalg_loops import is_kept_as_built
 from enzyme_mlir.codegen.simd import Positions
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, llvm, remarks, symbols, types, walk
@@ -54,7 +55,7 @@ def vectorize_short_loops(module: ir.Operation, target: Target) -> None:
     loops: dict[ir.Operation, list[ir.Operation]] = {}
     trip_counts = range(target.lanes(8), _MAX_REGISTERS * target.lanes(8) + 1)
     for loop in (x for x in walk.named(module, "scf.for") if _is_short(x, trip_counts)):
-        if (function := walk.function_of(loop)) is not None:
+        if not is_kept_as_built(loop) and (function := walk.function_of(loop)) is not None:
             loops.setdefault(function, []).append(loop)
     if not loops:
         return

@@ -8,14 +8,14 @@ The generic has the loops in their order, so that each element sees the same ope
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from operator import mul
 
 import numpy as np
 from mlir import ir
 
-from enzyme_mlir.analysis.dependences.loop_tree import Load, Loop, Node, Place, Statement, Temporary
+from enzyme_mlir.analysis.dependences.loop_tree import Load, Loop, Node, Place, Statement
 from enzyme_mlir.analysis.polynomials import ONE, Polynomial
 from enzyme_mlir.analysis.reductions import SUM, is_relaxed
 from enzyme_mlir.codegen import simd
@@ -32,6 +32,8 @@ _CHEAP = {"enzyme.broadcast", "math.fma", "math.absf"} | {
 Locate = Callable[[Place], tuple[ir.Value, list[Polynomial]]]
 """Gives the buffer in the IR that holds a place, and the subscripts there."""
 Number = Callable[[Polynomial], ir.Value]
+Ranges = Mapping[Loop, tuple[Polynomial, Polynomial]]
+"""The lower and the upper bound of each loop."""
 
 
 def is_cheap(node: Node) -> bool:
@@ -53,37 +55,37 @@ def is_contraction(statement: Statement) -> bool:
         return False
     is_window = any(np.count_nonzero(axis) > 1 for axis in own)
     reduced = [x for x in loops if not output.varies_with(x)]
-    is_ordered = statement.step is None or not statement.step.is_reorderable
     if not (reduced or is_window) or len(reduced) == len(loops):
         return False
-    if is_ordered and (is_window or any(x.is_reversed for x in reduced)):
+    if is_window and not statement.is_reorderable:
         return False
-    signs = _signs(statement)
+    signs = _signs(statement, loops)
     alone = {x for place in inputs for x in _bounded_loops(place, loops, signs)}
     is_forwards = all(min(np.multiply(axis, signs)) >= 0 for axis in own)
-    is_viewable = all(_is_viewable(x, loops, signs) for x in inputs)
-    return is_forwards and is_viewable and len(alone) == len(loops) and _is_scalarizable(statement)
+    return is_forwards and len(alone) == len(loops) and _is_scalarizable(statement)
 
 
 def build_box(
-    statement: Statement,
-    box: Sequence[tuple[Polynomial, Polynomial]],
-    locate: Locate,
-    number: Number,
+    statement: Statement, box: Ranges, short: Collection[Loop], locate: Locate, number: Number
 ) -> None:
-    """Build the iterations between the lower and the upper bound of each loop. There are some."""
-    loops, total, signs = statement.loops, statement.total, _signs(statement)
+    """Build the iterations in a box that is not empty, of which some loops are `short`."""
+    loops, total = list(statement.loops), statement.total
+    if statement.is_reorderable:
+        loops.sort(
+            key=short.__contains__
+        )  # In an index `i + p`, the kernel takes `p` for the taps.
+    signs = _signs(statement, loops)
     assert total is not None
     lanes = types.shape(total.results[0].type)
-    rank, counts = len(loops) + len(lanes), [upper - lower for lower, upper in box]
+    rank, counts = len(loops) + len(lanes), [box[x][1] - box[x][0] for x in loops]
 
     def operand(load: Node) -> Operand:
         buffer, subscripts = locate(load.reads[0])
         own = types.shape(load.results[0].type)
         slopes = [[0] * len(loops) + [1]] * len(own)
         slopes += [[*np.multiply(_slopes(x, loops), signs).tolist(), 0] for x in subscripts]
-        for loop, sign, (lower, upper) in zip(loops, signs, box, strict=True):
-            first = lower if sign > 0 else upper - 1
+        for loop, sign in zip(loops, signs, strict=True):
+            first = box[loop][0] if sign > 0 else box[loop][1] - 1
             subscripts = [x.substitute(loop.index, first) for x in subscripts]
         corner: list[build.Extent] = [*[0] * len(own), *map(number, subscripts)]
         view = _subview if min(map(min, slopes), default=0) >= 0 else _mirrored_view
@@ -136,10 +138,18 @@ def _mirrored_view(
     return Operand(view, linalg.projection(len(counts), moving))
 
 
-def _signs(statement: Statement) -> list[int]:
-    """Return -1 for each loop that is to run the other way, since it counts the output down."""
-    axes = [_slopes(x, statement.loops) for x in statement.last.writes[0].subscripts]
-    return [-1 if any(axis[k] < 0 for axis in axes) else 1 for k in range(len(statement.loops))]
+def _signs(statement: Statement, loops: Sequence[Loop]) -> list[int]:
+    """Return -1 for each loop that is to count down: so that the output's indices rise, or so
+    that a sum keeps its order.
+    """
+    output = statement.last.writes[0]
+
+    def counts_down(loop: Loop) -> bool:
+        if output.varies_with(loop):
+            return any(_slopes(x, [loop])[0] < 0 for x in output.subscripts)
+        return loop.is_reversed and not statement.is_reorderable
+
+    return [-1 if counts_down(x) else 1 for x in loops]
 
 
 def _bounded_loops(place: Place, loops: Sequence[Loop], signs: Sequence[int]) -> list[Loop]:
@@ -147,18 +157,7 @@ def _bounded_loops(place: Place, loops: Sequence[Loop], signs: Sequence[int]) ->
     axes = [np.multiply(_slopes(x, loops), signs) for x in place.subscripts]
     if any(min(axis) < 0 for axis in axes):
         return [x for x in loops if place.varies_with(x)]
-    return [loops[axis.argmax()] for axis in axes if sum(axis) == 1]
-
-
-def _is_viewable(place: Place, loops: Sequence[Loop], signs: Sequence[int]) -> bool:
-    """Whether the type of its view would show that it has a negative stride, if it has any."""
-    axes = [np.multiply(_slopes(x, loops), signs) for x in place.subscripts]
-    if all(min(axis) >= 0 for axis in axes):
-        return True
-    if isinstance(place.buffer, Temporary) or not types.is_strided(place.buffer.type):
-        return False
-    backwards = (axes[-1] < 0) & ~np.any(axes[:-1], axis=0)
-    return types.layout(place.buffer.type).strides[-1] > 0 and bool(backwards.any())
+    return [loops[int(axis.argmax())] for axis in axes if sum(axis) == 1]
 
 
 def _slopes(subscript: Polynomial | None, loops: Sequence[Loop]) -> list[int]:

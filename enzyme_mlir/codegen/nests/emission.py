@@ -56,6 +56,8 @@ class Builder:
     numbers: Emitter
     values: rewrite.ValueMap
     storage: _Storage
+    short: tuple[Loop, ...] = ()
+    """The loops that have been cut into the blocks of a triangular nest."""
 
     def declare(self, variables: Sequence[Temporary]) -> None:
         for x in variables:
@@ -116,11 +118,12 @@ class Builder:
         return [reduce(partial(build.arith, op), map(self.numbers.number, x)) for op, x in ends]
 
     def _box(self, box: Box) -> None:
-        ends = [(x.lowers[0], x.uppers[0]) for x in box.piece.bounds]
-        runs = build.all_of(build.cmpi("slt", *self._ends(x)) for x in box.piece.bounds)
-        location = box.piece.statement.loops[-1].op.location
-        with ir.InsertionPoint.at_block_begin(walk.body(build.if_else(runs, list))), location:
-            build_box(box.piece.statement, ends, self._locate, self.numbers.inner().number)
+        statement, bounds = box.piece
+        ranges = {x: (a, b) for x, ((a,), (b,)) in zip(statement.loops, bounds, strict=True)}
+        runs = build.all_of(build.cmpi("slt", *self._ends(x)) for x in bounds)
+        inside = ir.InsertionPoint.at_block_begin(walk.body(build.if_else(runs, list)))
+        with inside, statement.loops[-1].op.location:
+            build_box(statement, ranges, self.short, self._locate, self.numbers.inner().number)
 
     def _blocks(self, phase: Blocks, expanded: Sequence[Temporary]) -> ir.Operation:
         (first,), (end,) = phase.block
@@ -140,7 +143,7 @@ class Builder:
             if phase.loop.is_reversed:
                 both = build.arith("addi", lower, upper)
                 ends = [build.arith("subi", both, x) for x in reversed(ends)]
-            inner = self._inner()
+            inner = replace(self._inner(), short=self.short + (phase.loop,) * phase.has_edges)
             inner.numbers.learn(first, ends[0])
             inner.numbers.learn(end, ends[1])
             inner.phases(phase.phases)

@@ -56,6 +56,24 @@ def scratch_row(n: int, a: Grid, b: Matrix, row: Vector):
             a[i, j] = row[j]
 
 
+@nest(n=19)
+def causal_filter(n: int, x: Vector, taps: Vector, y: Vector):
+    for i in range(n):
+        for k in range(i + 1):
+            y[i] += taps[k] * x[i - k]
+
+
+@nest(n=9)
+def sum_over_two_loops(n: int, x: Grid, taps: Grid, y: Grid):
+    for i in range(n - 4):
+        for j in range(n - 4):
+            total = 0
+            for p in range(n - 5):
+                for q in range(n - 5):
+                    total += taps[p, q] * x[i + p, j + q]
+            y[i, j] = total * total
+
+
 @nest(n=11)
 def stale_row(n: int, a: Matrix, b: Matrix, row: Vector):
     """Each store to the row is followed by a pass over all of it, so it is no scratch."""
@@ -93,7 +111,16 @@ def small_blocks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "case", [symmetric_product, lu_by_rows, back_substitution, scratch_row], ids=lambda x: x.name
+    "case",
+    [
+        symmetric_product,
+        lu_by_rows,
+        back_substitution,
+        scratch_row,
+        causal_filter,
+        sum_over_two_loops,
+    ],
+    ids=lambda x: x.name,
 )
 def test_a_nest_and_its_adjoint_are_raised(case):
     assert check(case) == (True, True)
