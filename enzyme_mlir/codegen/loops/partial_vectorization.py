@@ -33,15 +33,14 @@ from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
 
 _MAX_OPS = 400
+_MIN_ITERATIONS = 65
+"""A shorter loop may fit in registers as a whole."""
+_OBSTACLES = (*LOOPS, *behaviour.CALLS, *behaviour.ALLOCATIONS, "cf.assert")
 _WORTHWHILE = 0.85
 _PLAIN = ("arith.", "math.absf", "math.copysign", "math.fma")
-_CYCLES = {
-    **dict.fromkeys(["arith.divf", "math.sqrt", "math.rsqrt"], 9),
-    **{f"math.{name}": 30 for name in elementary.NAMES},
-}
+_DIVIDING = ("arith.divf", "math.sqrt", "math.rsqrt")
+_CYCLES = dict.fromkeys(_DIVIDING, 9) | {f"math.{name}": 30 for name in elementary.NAMES}
 """How long a scalar op holds up others, against 1 for a plain one."""
-_DIVIDER_GAIN = 2
-"""A divider takes a vector of any width this much faster than its elements."""
 
 
 def vectorize_partially(module: ir.Operation, target: Target) -> None:
@@ -52,16 +51,15 @@ def vectorize_partially(module: ir.Operation, target: Target) -> None:
 
 def _is_candidate(loop: ir.Operation) -> bool:
     """Whether this is a long innermost loop with lanes or costly ops, in which nothing can fail."""
-    ops = walk.ops(walk.body(loop))
+    ops, bounds = walk.ops(walk.body(loop)), Range.of(loop)
     return (
         len(ops) <= _MAX_OPS
         and any(op.name in _CYCLES or op.name == "enzyme.read" for op in ops)
+        and bounds.is_consecutive()
+        and bounds.static_count() not in range(_MIN_ITERATIONS)
         and not is_minor(loop)
-        and Range.of(loop).is_consecutive()
-        and not Range.of(loop).is_short()
-        and walk.named(loop, *LOOPS, *behaviour.CALLS, *behaviour.ALLOCATIONS, "cf.assert")
-        == [loop]
-        and not any(behaviour.may_fault(op) for op in ops)
+        and walk.named(loop, *_OBSTACLES) == [loop]
+        and not any(map(behaviour.may_fault, ops))
     )
 
 
@@ -80,10 +78,8 @@ def _plan(loop: ir.Operation, facts: Dependences, target: Target) -> _Split | No
         return [walk.holder(user, block) for x in values for user in walk.users(x)]
 
     def followers(op: ir.Operation) -> list[ir.Operation]:
-        clashing = (
-            x for x in accesses if op in accesses and effects(op).conflicts_with(effects(x))
-        )
-        return [*users(op.results), *clashing]
+        others = accesses if op in accesses else ()
+        return users(op.results) + [x for x in others if effects(op).conflicts_with(effects(x))]
 
     def is_repeatable(op: ir.Operation) -> bool:
         if op.name == "memref.load":
@@ -98,16 +94,13 @@ def _plan(loop: ir.Operation, facts: Dependences, target: Target) -> _Split | No
     needed = set(post_order(serial, needs))
     terms = [op for op in ops if op in needed and op not in serial and not is_repeatable(op)]
     stores = [op for op in accesses if op not in serial and op.name == "memref.store"]
-    ahead = post_order([*terms, *stores], lambda x: _sources(x, block))
-    costs = {op: _cost(op, loop, target) for op in ops}
-    gains = {
-        op: _DIVIDER_GAIN if costs[op] == _CYCLES["arith.divf"] else target.lanes(8) for op in ahead
-    }
-    cost = sum(costs[op] / gains[op] for op in ahead) + len(terms)
-    cost += sum(costs[op] for op in needed.intersection(ops).difference(terms))
-    if not ahead or cost >= _WORTHWHILE * sum(costs.values()):
+    ahead = set(post_order([*terms, *stores], lambda x: _sources(x, block)))
+    behind = needed.intersection(ops).difference(terms)
+    cost = sum(_cost(op, loop, target) / _gain(op, target) for op in ahead) + len(terms)
+    cost += sum(_cost(op, loop, target) for op in behind)
+    if not ahead or cost >= _WORTHWHILE * sum(_cost(op, loop, target) for op in ops):
         return None
-    return _Split(loop, [op for op in ops if op in gains], [op.result for op in terms])
+    return _Split(loop, [op for op in ops if op in ahead], [op.result for op in terms])
 
 
 def _sources(op: ir.Operation, block: ir.Block) -> list[ir.Operation]:
@@ -124,9 +117,8 @@ def _direction(element: Element, loop: ir.Operation) -> int | None:
     buffer, indices = element
     if not all(is_invariant(x, loop) for x in (buffer, *indices[:-1])):
         return None
-    moving = [
-        x for index in indices[-1:] for x in Sum.of(index).terms if not is_invariant(x[0], loop)
-    ]
+    terms = (term for index in indices[-1:] for term in Sum.of(index).terms)
+    moving = [term for term in terms if not is_invariant(term[0], loop)]
     if not moving:
         return 0
     is_dense = types.is_strided(buffer.type) and simd.has_packed_rows(buffer.type)
@@ -146,13 +138,17 @@ def _has_vector_form(op: ir.Operation, loop: ir.Operation) -> bool:
 
 def _cost(op: ir.Operation, loop: ir.Operation, target: Target) -> int:
     """That of indices, and of a load that a broadcast can do, is left out."""
-    values = [
-        x for x in (*op.results, *op.operands) if _is_float(x) and not types.is_memref(x.type)
-    ]
+    numbers = (x for x in (*op.results, *op.operands) if not types.is_memref(x.type))
+    values = list(filter(_is_float, numbers))
     if not values or op.name == "tensor.splat" or any(is_invariant(x, loop) for x in op.results):
         return 0
     registers = math.ceil(abs(math.prod(types.shape(values[0].type))) / target.lanes(8))
     return registers * _CYCLES.get(op.name, 1)
+
+
+def _gain(op: ir.Operation, target: Target) -> int:
+    """A divider takes a vector of any width only twice as fast as its elements."""
+    return 2 if op.name in _DIVIDING else target.lanes(8)
 
 
 @dataclass(frozen=True)
@@ -178,10 +174,9 @@ class _Split:
 
         def iteration(start: ir.Value, lane: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
             values = {term: buffers.load(slot, [lane]) for term, slot in slots.items()}
-            values |= {
-                iv: build.arith("addi", start, lane),
-                **dict(zip(carried, carries, strict=True)),
-            }
+            values.update(
+                zip([iv, *carried], [build.arith("addi", start, lane), *carries], strict=True)
+            )
             *ops, end = walk.ops(walk.body(loop))
             for op in ops:
                 if op not in self.ahead or (len(op.results) and op.results[0] not in slots):
@@ -200,7 +195,8 @@ class _Split:
     def _on_vectors(self, start: ir.Value, length: int) -> rewrite.ValueMap:
         """Build the ops `ahead` for so many iterations from `start`. What is unused goes later."""
         iv = walk.body(self.loop).arguments[0]
-        first, wide = {iv: start}, {iv: simd.ramp(start, length)}
+        first: rewrite.ValueMap = {iv: start}
+        wide: rewrite.ValueMap = {iv: simd.ramp(start, length)}
 
         def vector(value: ir.Value) -> ir.Value:
             return wide[value] if value in wide else simd.splat(first.get(value, value), length)
@@ -212,9 +208,8 @@ class _Split:
                 indices = [*leading, build.add(last, min(direction, 0) * (length - 1))]
                 order = np.arange(length)[::direction]
                 if op.name == "memref.load":
-                    wide[op.result] = simd.shuffle(
-                        simd.load(element.buffer, indices, length), order
-                    )
+                    loaded = simd.load(element.buffer, indices, length)
+                    wide[op.result] = simd.shuffle(loaded, order)
                 else:
                     simd.store(simd.shuffle(vector(op.operands[0]), order), element.buffer, indices)
                 continue

@@ -83,5 +83,6 @@ def _prefetch(access: ir.Operation, offsets: list[int]) -> None:
         "localityHint": ir.IntegerAttr.get(types.integer(32), 3),
     }
     with build.before(access):
-        place = map(build.index, map(build.add, [0, *indices], offsets))
-        build.op("memref.prefetch", [buffer, *place], (), attributes)
+        lane, *steps = offsets
+        place = [build.arith("addi", *pair) for pair in zip(indices, steps, strict=True)]
+        build.op("memref.prefetch", [buffer, build.index(lane), *place], (), attributes)

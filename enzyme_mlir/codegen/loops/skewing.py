@@ -103,7 +103,7 @@ def _sweeps(groups: list[_Group], loop: ir.Operation, facts: Dependences) -> lis
         pairs = (pair for other in deepest for pair in ((sweep, other), (other, sweep)))
         return sweep in deepest or all(lag(facts, *x, loop, True) is not None for x in pairs)
 
-    found = []
+    found: list[Sweep] = []
     for group, own in zip(groups, loops, strict=True):
         ends = [Sweep(group, bound) for bound in controls(deepest[0].ops[0])[:2]]
         found += islice(filter(keeps_up, filter(None, [own, *ends])), 1)

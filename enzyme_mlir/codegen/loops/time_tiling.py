@@ -24,6 +24,7 @@ from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.joins import Range, controls
 from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.autodiff.iterations import hoisted
+from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.loops.skewing import Skew, height, loop_of, skews_of
 from enzyme_mlir.codegen.nests.emission import is_minor
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT, VERSIONED
@@ -45,44 +46,47 @@ _add, _sub, _min, _max = (partial(build.arith, x) for x in ("addi", "subi", "min
 
 
 def tile_time_loops(module: ir.Operation, target: Target) -> None:
-    outermost_first = (
-        walk.named(module, "scf.for")[::-1] if walk.named(module, "enzyme.write") else []
-    )
-    for facts, loops in by_function(module, filter(_grids, outermost_first)):
-        tilings: dict[ir.Operation, _Tiling] = {}
-        for loop in loops:
-            if tilings.keys().isdisjoint(walk.ancestors(loop)) and (
-                found := _plan(loop, facts, target)
-            ):
-                tilings[loop] = found
-        for tiling in tilings.values():
+    has_lanes = bool(walk.named(module, "enzyme.write"))
+    candidates = filter(_is_candidate, walk.named(module, "scf.for") if has_lanes else ())
+    for facts, loops in by_function(module, candidates):
+        for tiling in [x for loop in loops if (x := _plan(loop, facts, target))]:
             tiling.install()
 
 
-def _grids(loop: ir.Operation) -> dict[ir.Value, int]:
-    """Return the bytes at a point of each buffer of lanes, if each step sweeps over all of them."""
-    if len(loop.results) or not Range.of(loop).is_consecutive() or is_minor(loop):
-        return {}
-    if len(ops := walk.nested(loop)) > _MAX_OPS or any(map(behaviour.may_fault, ops)):
-        return {}
-    found, depth = {}, max(map(height, walk.ops(walk.body(loop))))
+def _is_candidate(loop: ir.Operation) -> bool:
+    """A loop around this one may have better work for threads."""
+    return (
+        not len(loop.results)
+        and Range.of(loop).is_consecutive()
+        and all(x.name == "scf.if" for x in walk.around(loop, walk.function_of(loop)))
+        and not is_minor(loop)
+        and len(ops := walk.nested(loop)) <= _MAX_OPS
+        and not any(map(behaviour.may_fault, ops))
+    )
+
+
+def _grids(loop: ir.Operation, depth: int) -> dict[ir.Value, int]:
+    """Return the bytes at a point of each buffer of lanes, if each step may sweep over them all."""
+    found = {}
     for op in accesses_in(loop):
         if (element := Element.of(op)) is None or is_inside(element.buffer, loop):
             return {}
         if op.name.startswith("enzyme."):
-            lanes = [*op.results, *op.operands][0].type
-            if types.is_dynamic(lanes) or len(element.indices) > depth:
+            type_ = [*op.results, *op.operands][0].type
+            if not simd.fits(type_) or len(element.indices) > depth:
                 return {}
-            found[element.buffer] = math.prod(types.shape(lanes)) * element_bytes(
-                types.element(lanes)
-            )
-    return found if depth in _SLICES else {}
+            size = element_bytes(types.element(type_))
+            found[element.buffer] = size * math.prod(types.shape(type_))
+    return found
 
 
 def _plan(loop: ir.Operation, facts: Dependences, target: Target) -> _Tiling | None:
-    if not (skews := skews_of(loop, facts)):
+    depth = max(map(height, walk.ops(walk.body(loop))))
+    if depth not in _SLICES or not (grids := _grids(loop, depth)):
         return None
-    grids, depth = _grids(loop), max(height(x.ops[0]) for x in skews[0].sweeps)
+    # Steps that may run in any order are better spread over threads and jammed.
+    if all(x.is_reorderable for x in facts.carried(loop)) or not (skews := skews_of(loop, facts)):
+        return None
     cache = int(target.second_level_bytes * _CACHE_SHARE * (1 if depth > 1 else _LINE_SHARE))
     positions = cache // (sum(grids.values()) * _SLICES[depth])
     skew = max(skews[0].per_step, 1)
@@ -145,10 +149,8 @@ class _Tiling:
 
         def tile(front: ir.Value, block: ir.Value) -> None:
             first = _add(lower, build.arith("muli", block, self.steps))
-            self.loop.operands[0], self.loop.operands[1] = (
-                first,
-                _min(_add(first, self.steps), upper),
-            )
+            self.loop.operands[0] = first
+            self.loop.operands[1] = _min(_add(first, self.steps), upper)
             begin = _add(start, _sub(front, build.arith("muli", block, delay)))
             self._tiles([(begin, _add(begin, self.width)), *inner])
 
@@ -187,6 +189,7 @@ class _Tiling:
                 lower, upper = _max(lower, first), _min(upper, _add(first, count))
             if loop is None:
                 with build.after(sweep.ops[-1]):
-                    build.each(lower, upper, 1, lambda _, ops=sweep.ops: rewrite.move_here(*ops))
-            else:
-                loop.operands[0], loop.operands[1] = lower, upper
+                    loop = build.each(lower, upper, 1, lambda _: None)
+                with build.at_start(walk.body(loop)):
+                    rewrite.move_here(*sweep.ops)
+            loop.operands[0], loop.operands[1] = lower, upper

@@ -16,6 +16,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
+from itertools import product
 
 from mlir import ir
 
@@ -99,7 +100,8 @@ def _shift(
     element: Element, inner: ir.Operation, loop: ir.Operation, slopes: _Slopes
 ) -> int | None:
     """Return how far each copy of `inner` must be ahead of the last, for all to use one element."""
-    around = {walk.body(x).arguments[0]: 0 for x in walk.around(inner, loop)} | dict(slopes)
+    between = (x for x in walk.around(inner, loop) if x.name == "scf.for")
+    around = {walk.body(x).arguments[0]: 0 for x in between} | dict(slopes)
     iv = walk.body(inner).arguments[0]
     return next((x for x in (0, 1, -1) if _is_shared(element, loop, around | {iv: x})), None)
 
@@ -133,11 +135,10 @@ def _distribute(inner: ir.Operation, loop: ir.Operation) -> None:
         return [(x, _shift(x.element, copy, loop, slopes) or 0) for x in _shared_sums(copy)]
 
     kept = {op for x, _ in sums(inner) for op in (x.load, x.store)}
-    others = (
-        x for x in walk.ops(walk.body(inner)) if x not in kept and x.name not in behaviour.LOADS
-    )
+    others = (x for x in walk.ops(walk.body(inner)) if x not in kept)
+    only_adds = all(x.name in behaviour.LOADS or behaviour.is_pure(x) for x in others)
     shifts = sorted({shift for _, shift in sums(inner)})
-    if len(shifts) < 2 or len(inner.results) or not all(map(behaviour.is_pure, others)):
+    if len(shifts) < 2 or len(inner.results) or not only_adds:
         return
     for wanted in shifts:
         with build.before(inner):
@@ -184,69 +185,74 @@ class _Jammer:
     def _inner_loop(
         self, inner: ir.Operation, copies: Sequence[rewrite.ValueMap], slopes: _Slopes
     ) -> None:
-        """Build one loop for the iterations that all copies have, and one for each rest."""
-        *ops, end = walk.ops(walk.body(inner))
-        iv, *carried = walk.body(inner).arguments
-        shift = self._best_shift(inner, slopes)
+        """Build one loop for the iterations that all copies have, and others for what is left."""
+        (iv, *carried), (*ops, end) = walk.body(inner).arguments, walk.ops(walk.body(inner))
+        (first, stop, _, *inits), shift = inner.operands, self._best_shift(inner, slopes)
+        leads = [k * shift for k in range(len(copies))]
 
-        def common(bound: ir.Value, name: str) -> tuple[ir.Value, bool]:
-            own = [
-                build.arith("subi", x.get(bound, bound), k * shift) for k, x in enumerate(copies)
-            ]
-            differs = bool(shift) or not is_invariant(bound, self._loop)
-            return reduce(partial(build.arith, name), own), differs
+        def common(name: str, bound: ir.Value) -> ir.Value:
+            own = map(partial(build.arith, "subi"), _in_each(copies, [bound]), leads)
+            return reduce(partial(build.arith, name), own)
 
-        lower, has_heads = common(inner.operands[0], "maxsi")
-        upper, has_tails = common(inner.operands[1], "minsi")
-        upper = build.arith("maxsi", lower, upper)
-
-        def rest(
-            values: rewrite.ValueMap, inits: Sequence[ir.Value], side: int, at: ir.Value
-        ) -> list[ir.Value]:
-            copy = rewrite.clone(inner, values)
-            with build.before(copy):
-                copy.operands[side] = build.arith(
-                    "minsi" if side else "maxsi", copy.operands[side], at
-                )
-            for position, init in enumerate(inits, 3):
-                copy.operands[position] = init
-            rewrite.keep_rolled(copy)
-            copy.attributes[MINOR] = ir.UnitAttr.get()
-            return list(copy.results)
+        def rests(totals: list[ir.Value], bound: ir.Value, edge: ir.Value) -> list[ir.Value]:
+            if not shift and is_invariant(bound, self._loop):
+                return totals
+            found: list[ir.Value] = []
+            for values, lead in zip(copies, leads, strict=True):
+                own = totals[len(found) :][: len(inits)]
+                found += _rest(inner, dict(values), own, build.add(edge, lead), edge is lower)
+            return found
 
         def body(position: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
-            for k, (values, own) in enumerate(zip(copies, split(carries), strict=True)):
-                values.update(
-                    zip(
-                        [iv, *carried],
-                        [build.arith("addi", position, k * shift), *own],
-                        strict=True,
-                    )
-                )
-            self.build(ops, copies, {**slopes, iv: shift})
-            return [values.get(x, x) for values in copies for x in end.operands]
+            inside = [
+                x | {iv: build.arith("addi", position, k)}
+                for x, k in zip(copies, leads, strict=True)
+            ]
+            _deal(inside, carried, carries)
+            self.build(ops, inside, {**slopes, iv: shift})
+            return _in_each(inside, list(end.operands))
 
-        def split(flat: Sequence[ir.Value]) -> list[list[ir.Value]]:
-            return [list(flat[k * len(carried) :][: len(carried)]) for k in range(len(copies))]
-
-        inits = []
-        for k, values in enumerate(copies):
-            own = [values.get(x, x) for x in list(inner.operands)[3:]]
-            inits += (
-                rest(dict(values), own, 1, build.arith("addi", lower, k * shift))
-                if has_heads
-                else own
-            )
-        outside = [dict(x) for x in copies]
         with inner.location:
-            results = split(list(build.for_loop(lower, upper, inits, body).results))
-        for k, (values, own) in enumerate(zip(copies, results, strict=True)):
-            if has_tails:
-                own = rest(outside[k], own, 0, build.arith("addi", upper, k * shift))
-            values.update(zip(inner.results, own, strict=True))
+            lower = common("maxsi", first)
+            upper = build.arith("maxsi", lower, common("minsi", stop))
+            jammed = build.for_loop(
+                lower, upper, rests(_in_each(copies, inits), first, lower), body
+            )
+            _deal(copies, list(inner.results), rests(list(jammed.results), stop, upper))
 
     def _best_shift(self, inner: ir.Operation, slopes: _Slopes) -> int:
         """A shared addition counts for its load and for its store."""
         elements = filter(None, map(Element.of, walk.ops(walk.body(inner))))
         votes = Counter(_shift(x, inner, self._loop, slopes) for x in elements if x.indices)
         return max((0, 1, -1), key=votes.__getitem__)
+
+
+def _in_each(copies: Sequence[rewrite.ValueMap], values: Sequence[ir.Value]) -> list[ir.Value]:
+    """Return what `values` are in the first copy, then in the second, and so on."""
+    return [copy.get(x, x) for copy in copies for x in values]
+
+
+def _deal(
+    copies: Sequence[rewrite.ValueMap], values: Sequence[ir.Value], made: Sequence[ir.Value]
+) -> None:
+    """The converse of `_in_each`."""
+    for (copy, value), own in zip(product(copies, values), made, strict=True):
+        copy[value] = own
+
+
+def _rest(
+    inner: ir.Operation,
+    values: rewrite.ValueMap,
+    inits: Sequence[ir.Value],
+    edge: build.Extent,
+    is_before: bool,
+) -> list[ir.Value]:
+    """Build the iterations of one copy of `inner` that come before an `edge`, or from it on."""
+    copy, (side, name) = rewrite.clone(inner, values), (1, "minsi") if is_before else (0, "maxsi")
+    with build.before(copy):
+        copy.operands[side] = build.arith(name, copy.operands[side], edge)
+    for position, init in enumerate(inits, 3):
+        copy.operands[position] = init
+    rewrite.keep_rolled(copy)
+    copy.attributes[MINOR] = ir.UnitAttr.get()
+    return list(copy.results)
