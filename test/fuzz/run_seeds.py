@@ -84,8 +84,8 @@ def main():
             print(options.kind.generate(seed, options.size))
         return 0
     # Load everything once, for all the copies.
-    for dialect in _DIALECTS.split():
-        importlib.import_module(f"mlir.dialects.{dialect}")
+    for name in ("islpy", "numpy.testing", *(f"mlir.dialects.{x}" for x in _DIALECTS.split())):
+        importlib.import_module(name)
     enzyme_mlir.check_derivatives(_WARM_UP, "f", 0.5)
     failed, began = [], time.monotonic()
     for done, (seed, code) in enumerate(outcomes(seeds, options), 1):
