@@ -13,6 +13,9 @@ def UnrollCoordinates : Optimization<"enzyme-unroll-coordinates",
     "Unroll the loops over the few coordinates of a point, in a loop over pairs of points">;
 def UnrollWindows : Optimization<"enzyme-unroll-windows", "codegen.loops.unrolling.unroll_windows",
     "Unroll the short loops of a window that slides along a row and adds to it">;
+def SplitIndexSets : Optimization<"enzyme-split-index-sets",
+    "codegen.loops.index_splitting.split_index_sets",
+    "Cut an innermost loop at the one iteration in which it meets an element that it keeps using">;
 def PromoteToRegisters : Optimization<"enzyme-promote-to-registers",
     "codegen.loops.register_promotion.promote_to_registers",
     "Keep in a register an element that an innermost loop never leaves">;

@@ -1,10 +1,11 @@
-"""The greatest value that an index or a trip count takes in a loop nest.
+"""The greatest value that an index or a trip count takes in a loop nest, and where it can be built.
 
 for i = 0 .. n, for j = i + 1 .. min(n, i + 8):       j - i  <=  min(n, 8) - 1
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import count
 
 from mlir import ir
@@ -12,8 +13,9 @@ from mlir import ir
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences.model import Model, Scope
 from enzyme_mlir.analysis.indices import is_inside
+from enzyme_mlir.analysis.polynomial_builder import PolynomialBuilder
 from enzyme_mlir.analysis.polynomials import Polynomial, Symbol
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import build, types, walk
 
 _MAX_STEPS = 64
 """The most symbols that one question may eliminate."""
@@ -77,3 +79,18 @@ def can_build(value: Polynomial, loop: ir.Operation) -> bool:
     return not any(
         x.operation == "wrapped" or (x.value and is_late(x.value)) for x in symbols_in(value)
     )
+
+
+def builder_for(model: Model, block: ir.Block, values: Sequence[Polynomial]) -> PolynomialBuilder:
+    """Return what can build `values` here, in `block`."""
+    builder, symbols = PolynomialBuilder(), symbols_in(*values)
+    for scope in model.scope(block).outwards():
+        for iv, known in scope.ivs.items():
+            if known.symbol in symbols:
+                builder.learn(known, build.cast_integer(iv, types.index()))
+    for symbol in symbols:
+        # A reverse sweep can then have an extent without its buffer.
+        if symbol.value is not None and symbol.axis is not None:
+            with build.after_definition(symbol.value):
+                builder.number(Polynomial.of(symbol))
+    return builder

@@ -148,6 +148,8 @@ PASSES = (
          "Unroll the loops over the few coordinates of a point, in a loop over pairs of points"),
     Pass("Optimization", "enzyme-unroll-windows", "codegen.loops.unrolling.unroll_windows",
          "Unroll the short loops of a window that slides along a row and adds to it"),
+    Pass("Optimization", "enzyme-split-index-sets", "codegen.loops.index_splitting.split_index_sets",
+         "Cut an innermost loop at the one iteration in which it meets an element that it keeps using"),
     Pass("Optimization", "enzyme-promote-to-registers", "codegen.loops.register_promotion.promote_to_registers",
          "Keep in a register an element that an innermost loop never leaves"),
     Pass("Optimization", "enzyme-predictive-commoning", "codegen.loops.predictive_commoning.predictive_commoning",

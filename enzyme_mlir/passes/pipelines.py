@@ -123,6 +123,7 @@ def to_llvm(
         "enzyme-raise-contractions",
         "enzyme-interchange-loops",
         "enzyme-unroll-windows",
+        "enzyme-split-index-sets",
         "enzyme-promote-to-registers",
         "enzyme-predictive-commoning",
         "enzyme-mark-parallel-accesses",

@@ -18,7 +18,7 @@ from functools import cache
 from mlir import ir
 
 from enzyme_mlir.analysis.dependences.model import Model, Scope
-from enzyme_mlir.analysis.extrema import can_build, greatest, least, symbols_in
+from enzyme_mlir.analysis.extrema import builder_for, can_build, greatest, least
 from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.joins import LOOPS, Range, controls
 from enzyme_mlir.analysis.polynomial_builder import PolynomialBuilder
@@ -44,7 +44,9 @@ class Layout:
     def place(self, ivs: Sequence[ir.Value], iterations: Sequence[ir.Value]) -> list[ir.Value]:
         """Build the indices of an entry."""
         indices = [
-            x if origin is None else build.arith("subi", _as_index(iv), origin)
+            x
+            if origin is None
+            else build.arith("subi", build.cast_integer(iv, types.index()), origin)
             for iv, x, origin in zip(ivs, iterations, self.origins, strict=True)
         ]
         if self.starts is None:
@@ -120,23 +122,9 @@ class IndexedTapes:
         iterations = [Range.of(loop).iteration(iv) for loop, iv in zip(nest, ivs, strict=True)]
         return self.layout(nest).place(ivs, iterations)
 
-    def builder(self, block: ir.Block, values: Sequence[Polynomial]) -> PolynomialBuilder:
-        """Return what can build `values` here, in `block`."""
-        builder, symbols = PolynomialBuilder(), symbols_in(*values)
-        for scope in self.model.scope(block).outwards():
-            for iv, known in scope.ivs.items():
-                if known.symbol in symbols:
-                    builder.learn(known, _as_index(iv))
-        for symbol in symbols:
-            # The reverse sweep can then have an extent without its buffer.
-            if symbol.value is not None and symbol.axis is not None:
-                with build.after_definition(symbol.value):
-                    builder.number(Polynomial.of(symbol))
-        return builder
-
     def extent(self, value: Polynomial, block: ir.Block) -> build.Extent:
         known = value.constant
-        return self.builder(block, [value]).number(value) if known is None else known
+        return builder_for(self.model, block, [value]).number(value) if known is None else known
 
     def _lay_out(self, nest: Nest) -> Layout:
         """Build here what the layout needs."""
@@ -155,7 +143,7 @@ class IndexedTapes:
         if is_packed:
             layout.starts = buffers.allocate(layout.extents[: len(counted) - 1], types.index())
             self.buffers[layout.starts] = None
-            builder = self.builder(self._entry, [x for span in spans for x in span])
+            builder = builder_for(self.model, self._entry, [x for span in spans for x in span])
             with remarks.scaffolding(nest[0]):
                 total = self._dry_run(counted, builder, layout.starts, [], build.index(0))
             layout.extents[: len(counted)] = [total]
@@ -216,7 +204,3 @@ class IndexedTapes:
 
         lower, upper, step = iterations.lower, iterations.upper, iterations.step
         return build.for_loop(lower, upper, [total], body, step).result
-
-
-def _as_index(number: ir.Value) -> ir.Value:
-    return build.cast_integer(number, types.index())

@@ -28,7 +28,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences.model import Scope
-from enzyme_mlir.analysis.extrema import can_build, greatest, least, symbols_in
+from enzyme_mlir.analysis.extrema import builder_for, can_build, greatest, least, symbols_in
 from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
 from enzyme_mlir.analysis.polynomials import ONE, ZERO, Monomial, Polynomial, Symbol
@@ -248,7 +248,7 @@ class Snapshots:
         for each in snapshot.members:
             with build.before(each.access):
                 offsets = [x.steps - y.low for x, y in zip(each.axes, axes, strict=True)]
-                indices = map(tapes.builder(each.access.block, offsets).number, offsets)
+                indices = map(builder_for(self._model, each.access.block, offsets).number, offsets)
                 value = buffers.load(copy, [*(tapes.place(nest) if nest else []), *indices])
             readers[each.value] = value.owner.operation
         return readers
@@ -267,7 +267,7 @@ class Snapshots:
         first, axes, stores = snapshot.members[0], snapshot.axes, []
         buffer, loops = first.buffer, walk.around(first.access, first.loop.parent)
         needed = [*first.fixed, *(x for axis in axes for x in (axis.stride, axis.low, axis.high))]
-        number = self._tapes.builder(first.loop.block, needed).number
+        number = builder_for(self._model, first.loop.block, needed).number
         ranges = [(number(x.stride), number(x.low), number(x.high + 1)) for x in axes]
         sizes, clamped = build.dims(buffer), {x.dimension for x in axes if x.stride == ONE}
 
