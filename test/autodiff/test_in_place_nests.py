@@ -5,6 +5,7 @@ Each nest is a Python function. On complex arrays it gives derivatives, and trac
 """
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import enzyme_mlir
 from enzyme_mlir.ir import remarks
+from enzyme_mlir.passes import pipelines
 
 M, N = "memref<?x?xf64>", 5
 CHECKPOINTED = "{enzyme.enable_checkpointing = true}"
@@ -287,14 +289,18 @@ CALLEE = function("callee", body(elimination), " attributes {no_inline}")
 
 @pytest.fixture(scope="module")
 def compiled():
-    """Return the gradients, and what the remarks say of the tape of each case."""
+    """Return the gradients, and what the remarks say of the tape of each case.
+
+    Threads would double the time to compile, and these sizes would not use them.
+    """
     source, owners = CALLEE, []
     for name, (_, ops) in CASES.items():
         owners += ["callee"] * (source.count("\n") - len(owners))
         source += function(name, ops)
         source = ask(source, "autodiff", "dup dup", callee=name, name=f"d{name}")
         owners += [name] * (source.count("\n") - len(owners))
-    with unoptimised():
+    sequential = [x for x in pipelines.TO_LOOPS if x != "enzyme-parallelize-loops"]
+    with unoptimised(), mock.patch.object(pipelines, "TO_LOOPS", sequential):
         with remarks.collecting() as found:
             program = enzyme_mlir.compile(source)
         tapes = {name: set() for name in owners}

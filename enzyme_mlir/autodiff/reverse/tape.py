@@ -81,6 +81,7 @@ class Planner:
         self.derivatives = {*inputs, *(result for op in self.sweep for result in op.results)}
         self.partials: set[ir.Operation] = set()
         self.considered: list[ir.Value] = []
+        """What the reverse sweep uses, and all that it could be recomputed from."""
         self.saved: set[ir.Value] = set()
         self.recomputed: set[ir.Value] = set()
         self.obstacles: dict[ir.Value, str | None] = {}
@@ -104,7 +105,6 @@ class Planner:
         wanted = list(dict.fromkeys(value for _, _, value in uses))
         self.choose(wanted)
         if self.find_readers(wanted):
-            self.causes.clear()
             self.choose(wanted)
         for op, position, value in uses:
             for missing in post_order([value], self.ingredients):
@@ -171,7 +171,7 @@ class Planner:
         copies = {x.value: node for snapshot, node in taken.items() for x in snapshot.members}
         for snapshot, node in taken.items():
             network.connect(SOURCE, node, self.snapshots.cost(snapshot))
-        leaves, self.saved = copies.keys() - self.recomputed, set()
+        leaves, self.saved, self.causes = copies.keys() - self.recomputed, set(), {}
 
         def operands(value: ir.Value) -> list[ir.Value]:
             return [] if self.obstacle(value) or value in leaves else self.ingredients(value)
