@@ -7,7 +7,7 @@ one, it is left free, which can only add points to a set.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import combinations, islice
 from typing import NamedTuple
 
@@ -240,6 +240,28 @@ def _has_remainder(whole: _Set, covers: tuple[_Set, ...], operations: int) -> bo
 
     context = isl.Context()
 
+    @cache
+    def convex_set(space: tuple[tuple[str, ...], ...], constraints: str) -> isl.Set:
+        parameters, dimensions = map(", ".join, space)
+        context.set_max_operations(0)  # The parser would print a syntax error for a spent budget.
+        text = f"[{parameters}] -> {{ [{dimensions}] : {constraints or 'true'} }}"
+        found = isl.Set.read_from_str(context, text)
+        context.set_max_operations(operations)
+        return found
+
+    def has_point(known: isl.Set, unions: list[Junction]) -> bool:
+        """Try one case of each union at a time, since the first tried mostly has a point."""
+        if known.is_empty():
+            return False
+        if not unions:
+            return True
+        return any(
+            has_point(
+                known.intersect(convex_set(whole[:2], " and ".join(own))), unions[:-1] + inner
+            )
+            for own, inner in map(_conjuncts, unions[-1].parts)
+        )
+
     def points(space: _Set, formula: Formula) -> isl.Set:
         if isinstance(formula, Junction) and formula.is_union:
             found, *rest = (points(space, part) for part in formula.parts)
@@ -247,10 +269,7 @@ def _has_remainder(whole: _Set, covers: tuple[_Set, ...], operations: int) -> bo
                 found = found.union(part)
             return found
         convex, unions = _conjuncts(formula)
-        head = f"[{', '.join(space.parameters)}] -> {{ [{', '.join(space.dimensions)}]"
-        context.set_max_operations(0)  # The parser would print a syntax error for a spent budget.
-        found = isl.Set.read_from_str(context, f"{head} : {' and '.join(convex) or 'true'} }}")
-        context.set_max_operations(operations)
+        found = convex_set(space[:2], " and ".join(convex))
         for union in unions:
             if found.is_empty():
                 break
@@ -258,6 +277,9 @@ def _has_remainder(whole: _Set, covers: tuple[_Set, ...], operations: int) -> bo
         return found
 
     try:
+        if not covers:
+            convex, unions = _conjuncts(whole.formula)
+            return has_point(convex_set(whole[:2], " and ".join(convex)), unions)
         left = points(whole, whole.formula)
         for cover in covers:
             if left.is_empty():
