@@ -29,6 +29,8 @@ from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 MINOR = "enzyme.minor"
 """On a nest that never does much of the work, and so is not worth further versions."""
+BLOCKS = "enzyme.contraction_blocks"
+"""On a loop over the blocks of a nest, which hold its contractions."""
 
 
 def is_minor(op: ir.Operation) -> bool:
@@ -150,6 +152,7 @@ class Builder:
 
         with phase.loop.op.location:
             loop = build.each(lower, upper, size, block)
+        loop.attributes[BLOCKS] = ir.UnitAttr.get()
         for x in expanded:
             buffers.free(self.storage[x][0])
         return loop

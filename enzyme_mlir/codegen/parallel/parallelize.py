@@ -29,7 +29,7 @@ from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.codegen.nests.emission import MINOR
+from enzyme_mlir.codegen.nests.emission import BLOCKS, MINOR
 from enzyme_mlir.codegen.outer_vectorization import cost_model, unroll_and_jam, widen
 from enzyme_mlir.codegen.parallel import independence, work
 from enzyme_mlir.codegen.parallel.independence import Declined, Independence, independence_of
@@ -109,6 +109,8 @@ def _draft(loop: ir.Operation, facts: Callable[[], ScratchBuffers], target: Targ
 def _check_form(loop: ir.Operation, least: int) -> None:
     if loop.name == "scf.while":
         raise Declined("its trip count is not known when it starts")
+    if BLOCKS in loop.attributes:
+        raise Declined("its contractions have threads of their own")
     inner, iterations = walk.named(loop, *LOOPS, "func.call", linalg.GENERIC)[:-1], Range.of(loop)
     if iterations.static_count() in range(least):
         raise Declined(f"it has fewer than {least} iterations")
@@ -148,6 +150,7 @@ class _Draft:
             copy = privatize_scratch(loop, scratch)
             copy.attributes[_DRAFT] = ir.UnitAttr.get()
             build.op("func.return", list(copy.results))
+        self._leaves_little = False
         self._given = isolate(self.function)
         mark_distinct(self.function, facts.distinct(self._given))
 
@@ -178,6 +181,8 @@ class _Draft:
                 tests.append(build.cmpi("ule", _own_elements(loop), room))
             if work.is_small(total):
                 remarks.on_loop(loop, f"not threaded: {work.TOO_LITTLE}")
+            # The loop as written then runs only a few iterations, or very short ones.
+            self._leaves_little = step > lanes and not plan.rivals
             done = build.arith("andi", count, -step)
             for test in tests:
                 done = build.select(test, done, build.index(0))
@@ -195,6 +200,8 @@ class _Draft:
             loop.operands[0] = Range.of(loop).iv(done)
         for position, carry in enumerate(carries, 3):
             loop.operands[position] = carry
+        if self._leaves_little:
+            loop.attributes[MINOR] = ir.UnitAttr.get()
         self.function.erase()
 
     def _flatten(self, to_scalars: bool) -> ir.Operation:
