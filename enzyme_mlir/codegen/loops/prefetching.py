@@ -15,7 +15,6 @@ from mlir import ir
 from enzyme_mlir.analysis.indices import Element, Sum, is_invariant
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.nests.emission import is_minor
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, remarks, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
@@ -39,7 +38,6 @@ def _is_long(loop: ir.Operation) -> bool:
         and Range.of(loop).is_consecutive()
         and Range.of(loop).static_count() not in range(2 * _LINES_AHEAD)
         and walk.named(loop, *LOOPS) == [loop]
-        and not is_minor(loop)
     )
 
 

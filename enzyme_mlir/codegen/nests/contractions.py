@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 from mlir import ir
@@ -184,7 +185,12 @@ def _is_splat(lanes: ir.Value) -> bool:
     return op is not None and op.name == "enzyme.broadcast"
 
 
-def _terms(statement: Statement) -> list[ir.Value | None]:
+class _Term(NamedTuple):
+    value: ir.Value
+    is_negated: bool
+
+
+def _terms(statement: Statement) -> list[_Term | None]:
     """Return the terms that a sum which may be reordered takes in at once, or else None.
 
     In `dc += da * b + a * db`, the lanes of one term are shared by columns, of the other by rows.
@@ -192,19 +198,21 @@ def _terms(statement: Statement) -> list[ir.Value | None]:
     step, own = statement.step, {x.op for x in statement.sites if is_cheap(x)}
     if step is None or step.kind is not SUM or not step.is_reorderable:
         return [None]
-    found, pending = list[ir.Value | None](), [step.term]
+    found, pending = list[_Term | None](), [_Term(step.term, False)]
     while pending:
-        op = walk.definer(term := pending.pop())
-        if op is not None and op in own and op.name == SUM.name and is_relaxed(op):
-            pending += op.operands
+        op = walk.definer((term := pending.pop()).value)
+        if op is not None and op in own and op.name == "arith.negf":
+            pending.append(_Term(op.operands[0], not term.is_negated))
+        elif op is not None and op in own and op.name == SUM.name and is_relaxed(op):
+            pending += (_Term(x, term.is_negated) for x in op.operands)
         else:
             found.append(term)
     return found
 
 
-def _slice(statement: Statement, term: ir.Value | None) -> list[Node]:
+def _slice(statement: Statement, term: _Term | None) -> list[Node]:
     """Return the nodes that compute `term`, or what the statement stores."""
-    needed, found = {statement.last.operands[0] if term is None else term}, []
+    needed, found = {statement.last.operands[0] if term is None else term.value}, []
     for node in reversed(statement.sites):
         if not needed.isdisjoint(node.results):
             needed.difference_update(node.results)
@@ -214,7 +222,7 @@ def _slice(statement: Statement, term: ir.Value | None) -> list[Node]:
 
 
 def _on_scalars(
-    statement: Statement, term: ir.Value | None, loads: Sequence[Node], elements: list[ir.Value]
+    statement: Statement, term: _Term | None, loads: Sequence[Node], elements: list[ir.Value]
 ) -> list[ir.Value]:
     """Build the new total of one lane."""
     values = {load.results[0]: x for load, x in zip(loads, elements, strict=True)}
@@ -238,4 +246,6 @@ def _on_scalars(
         values[node.op.result] = compute(node.op, node.operands)
     if term is None or (step := statement.step) is None:
         return [scalar(statement.last.operands[0])]
-    return [compute(step.op, [step.total, term])]
+    if term.is_negated:
+        values[term.value] = build.value("arith.negf", [scalar(term.value)])
+    return [compute(step.op, [step.total, term.value])]
