@@ -1,1 +1,1 @@
-"""Running the iterations of a loop around other loops in step, one in each lane of a vector."""
+"""Running the iterations of a loop around other loops in step: on vectors, or jammed."""

@@ -1,6 +1,7 @@
-"""Nests with lanes that are tiled, jammed or vectorized in part give what plain Python does."""
+"""Nests with lanes give what plain Python does, however their loops are rewritten."""
 
 import math
+from dataclasses import replace
 from math import sqrt
 
 import numpy as np
@@ -9,7 +10,7 @@ from llvm_effort import unoptimised
 from pinning import vector_registers
 
 import enzyme_mlir
-from benchmarks.nests import to_mlir
+from benchmarks.nests import dense, to_mlir
 from benchmarks.nests.nest import Cube, Grid, Vector, nest
 from enzyme_mlir.codegen.loops import time_tiling
 from enzyme_mlir.codegen.parallel import parallelize, work
@@ -17,6 +18,7 @@ from enzyme_mlir.ir import remarks
 
 WIDTH = 3
 TILED, JAMMED, PARTIAL = "tiled by", "and jammed", "but for its lanes"
+PACKED, RAISED = "packed the lanes", "raised to a contraction"
 
 
 @nest(n=150)
@@ -86,16 +88,21 @@ def small_sizes_count(monkeypatch):
         (burgers, "forward", [TILED, PARTIAL]),
         (mirrored_plate, "forward", [TILED, PARTIAL]),
         (relaxation, "forward", [TILED]),
-        (correlation, "reverse", [JAMMED]),
+        (correlation, "reverse", [JAMMED, PACKED]),
+        (replace(dense.elimination, n=35), "forward", [RAISED]),
         (potential, "forward", [JAMMED, PARTIAL]),
     ],
     ids=lambda x: getattr(x, "name", x if isinstance(x, str) else ""),
 )
 def test_each_lane_matches_a_complex_step(case, mode, rewrites):
+    source = to_mlir.source(case, mode, WIDTH)
+    inputs, random = case.inputs(case.n), np.random.default_rng(1)
+    seeds = [np.moveaxis(random.random((*x.shape, WIDTH)), -1, 0) for x in inputs]
+    if PACKED in rewrites:
+        source = source.replace(f"strided<[1, {WIDTH}]>", "strided<[?, ?]>")
+        seeds[::2] = map(np.ascontiguousarray, seeds[::2])
     with unoptimised(), vector_registers(512), remarks.collecting() as made:
-        derivative = enzyme_mlir.compile(to_mlir.source(case, mode, WIDTH))[to_mlir.ENTRIES[mode]]
-        inputs, random = case.inputs(case.n), np.random.default_rng(1)
-        seeds = [np.moveaxis(random.random((*x.shape, WIDTH)), -1, 0) for x in inputs]
+        derivative = enzyme_mlir.compile(source)[to_mlir.ENTRIES[mode]]
         primals, shadows = ([x.copy("K") for x in group] for group in (inputs, seeds))
         derivative(case.n, *(x for pair in zip(primals, shadows, strict=True) for x in pair))
     assert all(any(words in x.message for x in made) for words in rewrites)
