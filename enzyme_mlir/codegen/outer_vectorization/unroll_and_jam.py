@@ -13,8 +13,7 @@ one do not wait for those of another.
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import product
 
@@ -32,9 +31,6 @@ from enzyme_mlir.ir import build, remarks, rewrite, types, walk
 
 _MAX_OPS = 150
 _COPIES = (4, 2)
-
-_Slopes = Mapping[ir.Value, int]
-"""By how much each induction variable differs from one copy to the next."""
 
 
 def copies_for(loop: ir.Operation, target: Target) -> int:
@@ -58,12 +54,11 @@ def _is_jammed(op: ir.Operation, loop: ir.Operation) -> bool:
 def _gains(inner: ir.Operation, loop: ir.Operation) -> bool:
     """Whether copies of an innermost loop share lanes, or each wait for a sum."""
     accesses = [(op, x) for op in walk.ops(walk.body(inner)) if (x := Element.of(op))]
-    iv = walk.body(loop).arguments[0]
     for op, element in accesses:
         if all(is_invariant(x, inner) for x in element.indices):
             if op.name in behaviour.STORES:
                 return True
-        elif op.name.startswith("enzyme.") and _shift(element, inner, loop, {iv: 1}) is not None:
+        elif op.name.startswith("enzyme.") and _is_shared(op, loop):
             return True
     return any(
         types.is_tensor(x.type) or is_recurrence(inner, position)
@@ -85,25 +80,13 @@ def _registers(value: ir.Value, target: Target) -> int:
     return math.ceil(math.prod(types.shape(value.type)) / target.lanes(8))
 
 
-def _is_shared(element: Element, loop: ir.Operation, slopes: _Slopes) -> bool:
-    """Whether all copies use the same element."""
-
-    def is_same(index: ir.Value) -> bool:
-        terms = Sum.of(index).terms
-        is_known = all(x in slopes or is_invariant(x, loop) for x, _ in terms)
-        return is_known and not sum(slopes.get(x, 0) * factor for x, factor in terms)
-
-    return is_invariant(element.buffer, loop) and all(map(is_same, element.indices))
-
-
-def _shift(
-    element: Element, inner: ir.Operation, loop: ir.Operation, slopes: _Slopes
-) -> int | None:
-    """Return how far each copy of `inner` must be ahead of the last, for all to use one element."""
-    between = (x for x in walk.around(inner, loop) if x.name == "scf.for")
-    around = {walk.body(x).arguments[0]: 0 for x in between} | dict(slopes)
-    iv = walk.body(inner).arguments[0]
-    return next((x for x in (0, 1, -1) if _is_shared(element, loop, around | {iv: x})), None)
+def _is_shared(access: ir.Operation, loop: ir.Operation) -> bool:
+    """Whether all copies of a load or a store in jammed loops use the same element."""
+    if (element := Element.of(access)) is None:
+        return False
+    ivs = {walk.body(x).arguments[0] for x in walk.around(access, loop)}
+    terms = (x for index in element.indices for x, _ in Sum.of(index).terms)
+    return all(x in ivs or is_invariant(x, loop) for x in (element.buffer, *terms))
 
 
 def jam(loop: ir.Operation, count: int) -> None:
@@ -111,61 +94,31 @@ def jam(loop: ir.Operation, count: int) -> None:
     remarks.on_loop(loop, f"unrolled by {count} and jammed, if a run-time test passes")
     block = walk.body(loop)
     iv = block.arguments[0]
-    for inner in walk.named(loop, "scf.for")[:-1]:
-        _distribute(inner, loop)
     *ops, end = walk.ops(block)
     with build.before(loop):
         loop.operands[2] = build.index(count)
     with build.before(end):
         copies = [{iv: build.arith("addi", iv, k)} for k in range(count)]
-        _Jammer(loop).build(ops, copies, {iv: 1})
+        _Jammer(loop).build(ops, copies)
     for op in reversed(ops):
         op.erase()
-
-
-def _shared_sums(loop: ir.Operation) -> list[Update]:
-    return [x for x in additions_in(loop) if REDUCTION in x.store.attributes]
-
-
-def _distribute(inner: ir.Operation, loop: ir.Operation) -> None:
-    """Make a loop for each shift that the sums of `inner` need, as in a convolution's adjoint."""
-    slopes = {walk.body(loop).arguments[0]: 1}
-
-    def sums(copy: ir.Operation) -> list[tuple[Update, int]]:
-        return [(x, _shift(x.element, copy, loop, slopes) or 0) for x in _shared_sums(copy)]
-
-    kept = {op for x, _ in sums(inner) for op in (x.load, x.store)}
-    others = (x for x in walk.ops(walk.body(inner)) if x not in kept)
-    only_adds = all(x.name in behaviour.LOADS or behaviour.is_pure(x) for x in others)
-    shifts = sorted({shift for _, shift in sums(inner)})
-    if len(shifts) < 2 or len(inner.results) or not only_adds:
-        return
-    for wanted in shifts:
-        with build.before(inner):
-            for addition, shift in sums(inner.clone().operation):
-                for op in (addition.store, addition.step.op, addition.load) * (shift != wanted):
-                    op.erase()
-    inner.erase()
 
 
 class _Jammer:
     def __init__(self, loop: ir.Operation) -> None:
         self._loop = loop
-        self._sums = {x.store: x for x in _shared_sums(loop)}
+        self._sums = {x.store: x for x in additions_in(loop) if REDUCTION in x.store.attributes}
         self._parts = {op for x in self._sums.values() for op in (x.load, x.step.op)}
 
-    def build(
-        self, ops: Sequence[ir.Operation], copies: Sequence[rewrite.ValueMap], slopes: _Slopes
-    ) -> None:
+    def build(self, ops: Sequence[ir.Operation], copies: Sequence[rewrite.ValueMap]) -> None:
         """Build each of `ops` for all copies, before the next."""
         for op in (x for x in ops if x not in self._parts):
-            element = Element.of(op)
-            is_shared = element is not None and _is_shared(element, self._loop, slopes)
+            is_shared = _is_shared(op, self._loop)
             if (addition := self._sums.get(op)) is not None:
                 for group in [copies] if is_shared else [[x] for x in copies]:
                     self._add(addition, group)
             elif _is_jammed(op, self._loop):
-                self._inner_loop(op, copies, slopes)
+                self._inner_loop(op, copies)
             elif is_shared and op.name in behaviour.LOADS:
                 loaded = rewrite.clone(op, copies[0]).result
                 for values in copies:
@@ -182,49 +135,35 @@ class _Jammer:
             total = rewrite.clone(addition.step.op, values).result
         rewrite.clone(addition.store, copies[-1])
 
-    def _inner_loop(
-        self, inner: ir.Operation, copies: Sequence[rewrite.ValueMap], slopes: _Slopes
-    ) -> None:
+    def _inner_loop(self, inner: ir.Operation, copies: Sequence[rewrite.ValueMap]) -> None:
         """Build one loop for the iterations that all copies have, and others for what is left."""
         (iv, *carried), (*ops, end) = walk.body(inner).arguments, walk.ops(walk.body(inner))
-        (first, stop, _, *inits), shift = inner.operands, self._best_shift(inner, slopes)
-        leads = [k * shift for k in range(len(copies))]
+        first, stop, _, *inits = inner.operands
 
         def common(name: str, bound: ir.Value) -> ir.Value:
-            own = map(partial(build.arith, "subi"), _in_each(copies, [bound]), leads)
-            return reduce(partial(build.arith, name), own)
+            return reduce(partial(build.arith, name), _in_each(copies, [bound]))
 
         def rests(totals: list[ir.Value], bound: ir.Value, edge: ir.Value) -> list[ir.Value]:
-            if not shift and is_invariant(bound, self._loop):
+            if is_invariant(bound, self._loop):
                 return totals
             found: list[ir.Value] = []
-            for values, lead in zip(copies, leads, strict=True):
+            for values in copies:
                 own = totals[len(found) :][: len(inits)]
-                found += _rest(inner, dict(values), own, build.add(edge, lead), edge is lower)
+                found += _rest(inner, dict(values), own, edge, edge is lower)
             return found
 
         def body(position: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
-            inside = [
-                x | {iv: build.arith("addi", position, k)}
-                for x, k in zip(copies, leads, strict=True)
-            ]
+            inside = [values | {iv: position} for values in copies]
             _deal(inside, carried, carries)
-            self.build(ops, inside, {**slopes, iv: shift})
+            self.build(ops, inside)
             return _in_each(inside, list(end.operands))
 
         with inner.location:
             lower = common("maxsi", first)
             upper = build.arith("maxsi", lower, common("minsi", stop))
-            jammed = build.for_loop(
-                lower, upper, rests(_in_each(copies, inits), first, lower), body
-            )
-            _deal(copies, list(inner.results), rests(list(jammed.results), stop, upper))
-
-    def _best_shift(self, inner: ir.Operation, slopes: _Slopes) -> int:
-        """A shared addition counts for its load and for its store."""
-        elements = filter(None, map(Element.of, walk.ops(walk.body(inner))))
-        votes = Counter(_shift(x, inner, self._loop, slopes) for x in elements if x.indices)
-        return max((0, 1, -1), key=votes.__getitem__)
+            totals = rests(_in_each(copies, inits), first, lower)
+            totals = list(build.for_loop(lower, upper, totals, body).results)
+            _deal(copies, list(inner.results), rests(totals, stop, upper))
 
 
 def _in_each(copies: Sequence[rewrite.ValueMap], values: Sequence[ir.Value]) -> list[ir.Value]:
@@ -244,7 +183,7 @@ def _rest(
     inner: ir.Operation,
     values: rewrite.ValueMap,
     inits: Sequence[ir.Value],
-    edge: build.Extent,
+    edge: ir.Value,
     is_before: bool,
 ) -> list[ir.Value]:
     """Build the iterations of one copy of `inner` that come before an `edge`, or from it on."""

@@ -6,8 +6,8 @@
       %d[...] += g(%i)           for %i = 0 to %done: %sum += %terms[%i]
                                  for %i = %done to %n: as before
 
-So a carry sees what it would have seen, in the same order. The new loop runs on vectors where
-that pays, and its mark leaves the threads to `outline_tasks`.
+So a carry sees what it would have seen, in the same order. The new loop runs on vectors or is
+jammed where that pays, and its mark leaves the threads to `outline_tasks`.
 """
 
 from __future__ import annotations

@@ -54,10 +54,10 @@ def relaxation(n: int, a: Cube):
 
 
 @nest(n=38)
-def correlation(n: int, x: Vector, w: Vector, y: Vector):
+def soft_triangle(n: int, x: Vector, w: Vector, y: Vector):
     for i in range(n):
         for j in range(n - i):
-            y[i] += w[j] * x[i + j]
+            y[i] += x[j] / (w[j] + x[i])
 
 
 @nest(n=35)
@@ -88,7 +88,7 @@ def small_sizes_count(monkeypatch):
         (burgers, "forward", [TILED, PARTIAL]),
         (mirrored_plate, "forward", [TILED, PARTIAL]),
         (relaxation, "forward", [TILED]),
-        (correlation, "reverse", [JAMMED, PACKED]),
+        (soft_triangle, "reverse", [JAMMED, PACKED]),
         (replace(dense.elimination, n=35), "forward", [RAISED]),
         (potential, "forward", [JAMMED, PARTIAL]),
     ],
