@@ -5,7 +5,7 @@ def RaiseContractions : Optimization<"enzyme-raise-contractions",
     "Block and distribute loop nests, and make a linalg op of each contraction in them">;
 
 def InterchangeLoops : Optimization<"enzyme-interchange-loops",
-    "codegen.loops.interchange.interchange_loops",
+    "codegen.nests.interchange.interchange_loops",
     "Of two loops that sum into memory, put inside the one that walks along rows">;
 
 def UnrollCoordinates : Optimization<"enzyme-unroll-coordinates",

@@ -142,7 +142,7 @@ PASSES = (
          "Turn the calls of grid bodies back into loops, and inline all other calls"),
     Pass("Optimization", "enzyme-raise-contractions", "codegen.nests.raise_contractions",
          "Block and distribute loop nests, and make a linalg op of each contraction in them"),
-    Pass("Optimization", "enzyme-interchange-loops", "codegen.loops.interchange.interchange_loops",
+    Pass("Optimization", "enzyme-interchange-loops", "codegen.nests.interchange.interchange_loops",
          "Of two loops that sum into memory, put inside the one that walks along rows"),
     Pass("Optimization", "enzyme-unroll-coordinates", "codegen.loops.unrolling.unroll_coordinates",
          "Unroll the loops over the few coordinates of a point, in a loop over pairs of points"),

@@ -7,55 +7,26 @@
           a[i, j] -= a[i, k] * a[k, j]
 
 A loop whose bound varies with a blocked one is cut in two: the part that the whole block has in
-common, and the edge. The pieces are then distributed as in Allen and Kennedy's algorithm,
-by the strongly connected components of their dependences. A component that remains may be blocked
+common, and the edge. The pieces are then distributed. A cycle of them that remains may be blocked
 along its next loop, which gives the blocked forms of LU, Cholesky and triangular solves.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import product
 
-from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.analysis.dependences.loop_tree import Loop, Statement, fresh_symbol, least
+from enzyme_mlir.analysis.dependences.loop_tree import Loop, Statement, least
 from enzyme_mlir.analysis.dependences.relations import Bounds, Piece, Relations
-from enzyme_mlir.analysis.polynomials import Polynomial
-
-
-@dataclass(frozen=True)
-class Box:
-    """A piece of a contraction, in which no bound depends on an index."""
-
-    piece: Piece
-
-
-@dataclass(frozen=True)
-class Loops:
-    """Pieces that run in their loops, in the order that they had."""
-
-    pieces: list[Piece]
-
-
-@dataclass(frozen=True)
-class Blocks:
-    """The `phases`, once for each `block` of the `whole` range of a loop."""
-
-    loop: Loop
-    whole: Bounds
-    block: Bounds
-    has_edges: bool
-    phases: list[Phase]
-
-
-Phase = Box | Loops | Blocks
-
-
-def boxes_in(phases: Sequence[Phase]) -> Iterator[Box]:
-    for phase in phases:
-        yield from boxes_in(phase.phases) if isinstance(phase, Blocks) else ()
-        yield from [phase] if isinstance(phase, Box) else ()
+from enzyme_mlir.codegen.nests.distribution import (
+    Blocks,
+    Box,
+    Loops,
+    Phase,
+    any_block,
+    boxes_in,
+    components,
+)
 
 
 class Planner:
@@ -74,28 +45,14 @@ class Planner:
     ) -> list[Phase]:
         """Loops from this `depth` on may still be blocked."""
         phases: list[Phase] = []
-        for component in self._components(pieces):
+        # Contractions come late, so that what stays in loops is split as little as possible.
+        for component in components(pieces, self._relations, lambda x: bool(self._box(x))):
             phase = self._box(component) or self._try_blocks(component, depth, blocks)
             if phase is None and phases and isinstance(phases[-1], Loops):
                 phases[-1].pieces.extend(component)
             else:
                 phases.append(phase or Loops(component))
         return phases
-
-    def _components(self, pieces: list[Piece]) -> Iterator[list[Piece]]:
-        """Yield the cycles of dependences in an order that keeps the others. Contractions wait as
-        long as they can, so that what stays in loops is split as little as possible.
-        """
-        needs = {
-            b: [a for a in pieces if a != b and self._relations.precedes(a, b)] for b in pieces
-        }
-        reach = {x: set(post_order([x], needs.__getitem__)) for x in pieces}
-        left = list(pieces)
-        while left:
-            cycles = ([y for y in left if y in reach[x] and x in reach[y]] for x in left)
-            ready = [x for x in cycles if reach[x[0]].intersection(left) == set(x)]
-            yield (chosen := min(ready, key=lambda x: self._box(x) is not None))
-            left = [x for x in left if x not in chosen]
 
     def _box(self, component: list[Piece]) -> Box | None:
         piece, *others = component
@@ -123,7 +80,7 @@ class Planner:
 
     def _blocks(self, pieces: list[Piece], depth: int, blocks: dict[Loop, Bounds]) -> Blocks:
         loop, whole = pieces[0].statement.loops[depth], pieces[0].bounds[depth]
-        block = Bounds(*((Polynomial.of(fresh_symbol()),) for _ in range(2)))
+        block = any_block()
         blocks, parts = {**blocks, loop: block}, {(loop, whole): [block]}
         for statement, bounds in (x for x in pieces if x.statement in self._contractions):
             for inner, own in list(zip(statement.loops, bounds, strict=True))[depth + 1 :]:

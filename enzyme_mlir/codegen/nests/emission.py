@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -23,8 +23,8 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
 from enzyme_mlir.analysis.dependences.relations import Bounds, Piece
 from enzyme_mlir.analysis.polynomials import Polynomial
 from enzyme_mlir.codegen.bounds.conditions import Emitter
-from enzyme_mlir.codegen.nests.blocking import Blocks, Box, Phase
 from enzyme_mlir.codegen.nests.contractions import build_box
+from enzyme_mlir.codegen.nests.distribution import Blocks, Box, Interchanged, Phase
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 
 MINOR = "enzyme.minor"
@@ -53,7 +53,7 @@ class Builder:
     """Builds in one block of the IR, and knows the values that are in reach there."""
 
     root: Loop
-    minor: set[Statement]
+    minor: Collection[Statement]
     """The statements whose pieces in loops are of a lower order than the contractions."""
     numbers: Emitter
     values: rewrite.ValueMap
@@ -73,6 +73,8 @@ class Builder:
                 continue
             if isinstance(phase, Blocks):
                 loops = [self._blocks(phase, expanded)]
+            elif isinstance(phase, Interchanged):
+                loops = [self._interchanged(phase.pieces)]
             else:
                 loops = self._loop(self.root, phase.pieces, 0)
             for loop in loops if self._is_minor(phase) else ():
@@ -168,26 +170,39 @@ class Builder:
         inside = [{(x.statement, x.bounds[depth + 1 :]) for x in part} for part in parts.values()]
         if len(parts) == 2 and inside[0] == inside[1]:
             parts = {Bounds.of(loop): next(iter(parts.values()))}
-        made = []
-        for bounds, part in list(parts.items())[:: -1 if loop.is_reversed else 1]:
-            with loop.op.location:
-                lower, upper = self._ends(bounds)
-                last = build.arith("subi", build.arith("addi", lower, upper), 1)
-                body = partial(self._inner()._iteration, loop, part, depth, last)
-                made.append(build.each(lower, upper, 1, body))
-        return made
+        ordered = list(parts.items())[:: -1 if loop.is_reversed else 1]
+        return [
+            self._each(loop, x, partial(Builder._body, loop=loop, pieces=part, depth=depth))
+            for x, part in ordered
+        ]
 
-    def _iteration(
-        self, loop: Loop, pieces: Sequence[Piece], depth: int, last: ir.Value, iv: ir.Value
-    ) -> None:
-        index = build.arith("subi", last, iv) if loop.is_reversed else iv
-        self.numbers.learn(Polynomial.of(loop.index), index)
+    def _body(self, loop: Loop, pieces: Sequence[Piece], depth: int) -> None:
         for child in loop.body:
             if isinstance(child, Loop):
-                inner = [x for x in pieces if child in x.statement.loops]
-                self._loop(child, inner, depth + 1)
+                self._loop(child, [x for x in pieces if child in x.statement.loops], depth + 1)
             elif any(child in x.statement.sites for x in pieces):
                 self.node(child)
+
+    def _interchanged(self, pieces: Sequence[Piece]) -> ir.Operation:
+        (outer, inner), (across, down) = pieces[0].statement.loops, pieces[0].bounds
+        sites = {node: site for x in pieces for node, site in x.statement.sites.items()}
+
+        def body(builder: Builder) -> None:
+            for node in sorted(sites, key=sites.__getitem__):
+                builder.node(node)
+
+        return self._each(inner, down, lambda x: x._each(outer, across, body))
+
+    def _each(self, loop: Loop, bounds: Bounds, body: Callable[[Builder], object]) -> ir.Operation:
+        def iteration(iv: ir.Value) -> None:
+            index = build.arith("subi", last, iv) if loop.is_reversed else iv
+            (inner := self._inner()).numbers.learn(Polynomial.of(loop.index), index)
+            body(inner)
+
+        with loop.op.location:
+            lower, upper = self._ends(bounds)
+            last = build.arith("subi", build.arith("addi", lower, upper), 1)
+            return build.each(lower, upper, 1, iteration)
 
 
 def _inner_ranges(temporary: Temporary) -> list[tuple[Polynomial, Polynomial]]:

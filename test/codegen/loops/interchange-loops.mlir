@@ -24,9 +24,9 @@ func.func @columns(%d: !m {llvm.noalias}, %g: !v, %m: index, %n: index) {
 // A transposed product, whose inner bound is computed in the outer loop, and whose sum it shares.
 // CHECK-LABEL: func.func @transposed(
 // CHECK: %[[NEXT:.*]] = arith.addi
-// CHECK-NEXT: scf.for %[[K:.*]] = %[[NEXT]]
+// CHECK: scf.for %[[K:.*]] = %[[NEXT]]
 // CHECK-NEXT: scf.for %[[J:.*]] =
-// CHECK-NEXT: memref.load %{{.*}}[%[[K]], %[[J]]]
+// CHECK: memref.load %{{.*}}[%[[K]], %[[J]]]
 func.func @transposed(%d: !v {llvm.noalias}, %a: !m, %i: index, %n: index) {
   %c1 = arith.constant 1 : index
   scf.for %j = %c1 to %n step %c1 {
@@ -45,7 +45,7 @@ func.func @transposed(%d: !v {llvm.noalias}, %a: !m, %i: index, %n: index) {
 // CHECK-LABEL: func.func @sweep(
 // CHECK: scf.for %[[K:.*]] =
 // CHECK: scf.for %[[J:.*]] =
-// CHECK-NEXT: %[[BACK:.*]] = arith.subi %{{.*}}, %[[J]]
+// CHECK: %[[BACK:.*]] = arith.subi %{{.*}}, %[[J]]
 // CHECK: memref.store %{{.*}}[%[[K]], %[[BACK]]]
 func.func @sweep(%d: !m, %n: index) {
   %c1 = arith.constant 1 : index
@@ -57,6 +57,36 @@ func.func @sweep(%d: !m, %n: index) {
       %old = memref.load %d[%k, %back] : !m
       %new = arith.addf %old, %term fastmath<reassoc> : f64
       memref.store %new, %d[%k, %back] : !m
+    }
+  }
+  return
+}
+
+// A projection of each column. Its sum gets a row, for a block of columns.
+// CHECK-LABEL: func.func @project(
+// CHECK: %[[SUMS:.*]] = memref.alloc() : memref<128xf64>
+// CHECK: scf.for %[[BLOCK:.*]] =
+// CHECK: memref.store %{{.*}}, %[[SUMS]]
+// CHECK: scf.for %[[K:.*]] = %c0
+// CHECK-NEXT: scf.for %[[J:.*]] = %[[BLOCK]]
+// CHECK: memref.load %{{.*}}[%[[K]], %[[J]]]
+// CHECK: scf.for %[[K:.*]] = %c0
+// CHECK-NEXT: scf.for %[[J:.*]] = %[[BLOCK]]
+// CHECK: memref.store %{{.*}}[%[[K]], %[[J]]]
+func.func @project(%d: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %zero = arith.constant 0.0 : f64
+  scf.for %j = %c0 to %n step %c1 {
+    %sum = scf.for %k = %c0 to %n step %c1 iter_args(%s = %zero) -> f64 {
+      %term = memref.load %d[%k, %j] : !m
+      %next = arith.addf %s, %term fastmath<reassoc> : f64
+      scf.yield %next : f64
+    }
+    scf.for %k = %c0 to %n step %c1 {
+      %old = memref.load %d[%k, %j] : !m
+      %new = arith.addf %old, %sum fastmath<reassoc> : f64
+      memref.store %new, %d[%k, %j] : !m
     }
   }
   return

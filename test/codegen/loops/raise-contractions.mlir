@@ -1,4 +1,4 @@
-// RUN: enzyme-opt %s --enzyme-raise-contractions --canonicalize | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-raise-contractions | FileCheck %s
 !m = memref<?x?xf64>
 
 // A sum in a scalar gets a buffer for a block of rows. The nest stays for small sizes, and for
