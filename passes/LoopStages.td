@@ -9,18 +9,19 @@ def InterchangeLoops : Optimization<"enzyme-interchange-loops",
     "Of two loops that sum into memory, put inside the one that walks along rows">;
 
 def UnrollCoordinates : Optimization<"enzyme-unroll-coordinates",
-    "codegen.loops.unrolling.unroll_coordinates",
+    "codegen.innermost.unrolling.unroll_coordinates",
     "Unroll the loops over the few coordinates of a point, in a loop over pairs of points">;
-def UnrollWindows : Optimization<"enzyme-unroll-windows", "codegen.loops.unrolling.unroll_windows",
+def UnrollWindows : Optimization<"enzyme-unroll-windows",
+    "codegen.innermost.unrolling.unroll_windows",
     "Unroll the short loops of a window that slides along a row and adds to it">;
 def SplitIndexSets : Optimization<"enzyme-split-index-sets",
-    "codegen.loops.index_splitting.split_index_sets",
+    "codegen.innermost.index_splitting.split_index_sets",
     "Cut an innermost loop at the one iteration in which it meets an element that it keeps using">;
 def PromoteToRegisters : Optimization<"enzyme-promote-to-registers",
-    "codegen.loops.register_promotion.promote_to_registers",
+    "codegen.innermost.register_promotion.promote_to_registers",
     "Keep in a register an element that an innermost loop never leaves">;
 def PredictiveCommoning : Optimization<"enzyme-predictive-commoning",
-    "codegen.loops.predictive_commoning.predictive_commoning",
+    "codegen.innermost.predictive_commoning.predictive_commoning",
     "Keep in a register an element that one iteration stores and the next ones load">;
 
 def PackLanes : Optimization<"enzyme-pack-lanes", "codegen.lane_packing.pack_lanes",
@@ -30,10 +31,11 @@ def TileTimeLoops : Optimization<"enzyme-tile-time-loops",
     "Run several time steps of a stencil with lanes on each part of its grid">;
 
 def VectorizePartially : Optimization<"enzyme-vectorize-partially",
-    "codegen.loops.partial_vectorization.vectorize_partially",
+    "codegen.innermost.partial_vectorization.vectorize_partially",
     "Give a loop of its own to the part of an innermost loop that could run on vectors">;
 
-def PrefetchLanes : Optimization<"enzyme-prefetch-lanes", "codegen.loops.prefetching.prefetch_lanes",
+def PrefetchLanes : Optimization<"enzyme-prefetch-lanes",
+    "codegen.innermost.prefetching.prefetch_lanes",
     "Fetch into the cache the lanes that an innermost loop will soon reach">;
 
 def LowerTransfers : Stage<"enzyme-lower-transfers", "codegen.loops.transfers.lower_transfers",

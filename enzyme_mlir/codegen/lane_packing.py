@@ -20,11 +20,11 @@ from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.joins import Range, controls
 from enzyme_mlir.autodiff.iterations import slice_of
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.nests.emission import MINOR
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, symbols, types, walk
 from enzyme_mlir.ir.addresses import Span, element_bytes, layout_of
+from enzyme_mlir.ir.loops import mark_minor
 
 _READERS = ("enzyme.read", "memref.dim")
 _MIN_REPEATS = 8
@@ -44,7 +44,7 @@ def pack_lanes(module: ir.Operation, target: Target) -> None:
         return all(x.name == "scf.if" for x in walk.around(call, caller))
 
     plans = []
-    for facts, _ in by_function(module, (walk.terminator(walk.body(x)) for x in wide)):
+    for facts, _ in by_function(walk.terminator(walk.body(x)) for x in wide):
         function = facts.aliasing.function
         if (calls := uses.get(walk.symbol_name(function), [])) and all(map(runs_once, calls)):
             found = (_plan(x, facts, target) for x in walk.body(function).arguments)
@@ -154,7 +154,7 @@ def _copy(source: ir.Value, target: ir.Value) -> None:
     def move(indices: list[ir.Value], _: list[ir.Value]) -> list[ir.Value]:
         write = buffers.write(buffers.read(source, indices), target, indices)
         outermost = list(walk.ancestors(write))[len(indices) - 1]
-        outermost.attributes[MINOR] = ir.UnitAttr.get()
+        mark_minor(outermost)
         return []
 
     build.loop_nest(build.dims(source)[1:], [], move)

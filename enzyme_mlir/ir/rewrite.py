@@ -32,12 +32,6 @@ def redirect(uses: Sequence[_Uses], values: Sequence[ir.Value]) -> None:
             user.operands[position] = value
 
 
-def keep_rolled(loop: ir.Operation) -> None:
-    """Tell LLVM not to unroll an `scf.for`."""
-    annotation = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
-    loop.attributes["loop_annotation"] = annotation
-
-
 def substitute(op: ir.Operation, values: Mapping[ir.Value, ir.Value]) -> None:
     """Replace the operands of `op`, and of every op inside it, that `values` maps."""
     for inner in walk.nested(op) if len(op.regions) else (op,):

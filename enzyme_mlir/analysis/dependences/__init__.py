@@ -18,6 +18,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from typing import TypeVar
 
@@ -31,6 +32,7 @@ from enzyme_mlir.analysis.dependences.model import Access, Model, Scope, View, n
 from enzyme_mlir.analysis.dependences.presburger import Execution
 from enzyme_mlir.analysis.polynomials import ONE, Polynomial
 from enzyme_mlir.analysis.reductions import Reduction, Update
+from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import types, walk
 
@@ -367,16 +369,15 @@ class Dependences:
         return {True: Cause.ELEMENTS, False: None, None: Cause.BUDGET}[answer]
 
 
-def by_function(
-    module: ir.Operation, ops: Iterable[ir.Operation]
-) -> Iterator[tuple[Dependences, list[ir.Operation]]]:
+def by_function(ops: Iterable[ir.Operation]) -> Iterator[tuple[Dependences, list[ir.Operation]]]:
     """Yield those of `ops` that lie in each function, with what answers questions about it."""
-    aliasing, groups = ModuleAliasing(Symbols(module)), dict[ir.Operation, list[ir.Operation]]()
+    groups: dict[ir.Operation, list[ir.Operation]] = {}
     for op in ops:
-        if (function := walk.function_of(op)) is not None and function.parent == module:
+        if (function := walk.function_of(op)) is not None:
             groups.setdefault(function, []).append(op)
+    aliasing_in = cache(lambda module: ModuleAliasing(Symbols(module)))
     for function, own in groups.items():
-        yield Dependences(aliasing.of(function)), own
+        yield Dependences(aliasing_in(module_of(function)).of(function)), own
 
 
 def _updates(accesses: Sequence[Access], aliasing: Aliasing) -> dict[ir.Operation, Update]:

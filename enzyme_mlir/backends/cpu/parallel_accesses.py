@@ -17,8 +17,10 @@ from enzyme_mlir.analysis.dependences.model import Access, slope
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
+from enzyme_mlir.codegen.loops.candidates import SCALAR_ACCESSES, has_only, innermost_loops
 from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.ir import rewrite, types, walk
+from enzyme_mlir.ir.loops import ANNOTATION
 
 MARK = "enzyme.parallel_accesses"
 """Marks such a loop. Its value is of the LLVM dialect, so that MLIR moves it to the back edge."""
@@ -26,7 +28,6 @@ GROUP = "#llvm.access_group<id = distinct[0]<>>"
 
 _NO_INTERLEAVING = "interleave = <count = 1 : i32>"
 """The mark of a loop that streams. Interleaving would only lengthen its remainder."""
-_MAX_ACCESSES = 192
 _MATH = 20
 _WORK = dict.fromkeys("memref.load arith.addf arith.subf arith.mulf math.absf math.fma".split(), 1)
 _SLOW = ("arith.divf", "math.sqrt", "math.fma", "func.call")
@@ -35,24 +36,22 @@ _STREAMING = 6
 
 
 def mark_parallel_accesses(module: ir.Operation) -> None:
-    for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
+    for facts, loops in by_function(filter(_is_plain, innermost_loops(module))):
         for loop in (x for x in loops if not any(facts.carried(x)) and _keeps_order(facts, x)):
             hint = _NO_INTERLEAVING if _streams(facts, loop) else ""
             loop.attributes[MARK] = ir.Attribute.parse(f"#llvm.loop_annotation<{hint}>")
 
 
-def _is_candidate(loop: ir.Operation) -> bool:
+def _is_plain(loop: ir.Operation) -> bool:
     """Whether it only loads, computes and stores numbers, so that no stage adds an access."""
     ops = walk.ops(walk.body(loop))
     if Range.of(loop).is_short() or any(len(x.regions) for x in ops):
         return False
-    names = [op.name for op in accesses_in(loop)]
     return (
-        len(names) <= _MAX_ACCESSES
-        and "memref.store" in names
-        and set(names) <= {"memref.load", "memref.store"}
+        has_only(loop, SCALAR_ACCESSES)
+        and any(op.name == "memref.store" for op in ops)
         and not any(types.is_tensor(x.type) for op in ops for x in (*op.operands, *op.results))
-        and "loop_annotation" not in loop.attributes
+        and ANNOTATION not in loop.attributes
     )
 
 
@@ -135,6 +134,6 @@ def annotate_parallel_accesses(module: ir.Operation) -> None:
                 if op.name in ("llvm.load", "llvm.store"):
                     op.attributes["access_groups"] = groups
                 elif op in marked:
-                    op.attributes["loop_annotation"] = annotations[str(op.attributes[MARK])]
+                    op.attributes[ANNOTATION] = annotations[str(op.attributes[MARK])]
     for edge in edges:
         rewrite.discard(edge, MARK)

@@ -24,6 +24,7 @@ from enzyme_mlir.codegen.simd import Elements
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
 from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.ir.loops import keep_rolled
 
 _WHOLE_BYTES = 256
 """A row of up to this size passes through the tile at once."""
@@ -167,7 +168,7 @@ class _Copy:
             for start in range(0, size, width):
                 self._part(start, min(width, size - start))
         else:
-            rewrite.keep_rolled(build.each(0, size, width, part))
+            keep_rolled(build.each(0, size, width, part))
 
     def _part(self, start: Extent, count: Extent) -> None:
         """Move `count` elements of each row, from `start` on."""

@@ -12,16 +12,15 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis.dependences import Cause, Dependences
-from enzyme_mlir.analysis.indices import Element, Sum, is_inside
-from enzyme_mlir.analysis.joins import LOOPS, PARALLEL_MARK
-from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions, terms_of_sum
+from enzyme_mlir.analysis.dependences import Cause, Dependences, by_function
+from enzyme_mlir.analysis.indices import Sum, is_inside
+from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.analysis.reductions import commuting_additions, terms_of_sum
 from enzyme_mlir.autodiff.tidy.simplify import simplify
-from enzyme_mlir.codegen.adjoints import generated_loops
 from enzyme_mlir.codegen.adjoints.stencils import nest_of, rearrange
+from enzyme_mlir.codegen.loops.candidates import ELEMENT_ACCESSES, generated_loops, has_only
 from enzyme_mlir.ir import build, rewrite, types, walk
-
-_MAX_ACCESSES = 64
+from enzyme_mlir.ir.loops import is_innermost
 
 Pairs = dict[tuple[ir.Value, ir.Value], None]
 
@@ -30,9 +29,9 @@ def reorder_accumulations(module: ir.Operation) -> None:
     def counts_down(loop: ir.Operation) -> bool:
         return PARALLEL_MARK not in loop.attributes and bool(_countdowns(loop))
 
-    for aliasing, loops in generated_loops(module, counts_down):
-        if _reorder(Dependences(aliasing), loops):
-            simplify(aliasing.function)
+    for facts, loops in by_function(filter(counts_down, generated_loops(module))):
+        if _reorder(facts, loops):
+            simplify(facts.aliasing.function)
 
 
 def can_run_forwards(facts: Dependences, loop: ir.Operation) -> bool:
@@ -63,7 +62,7 @@ def _reorder(facts: Dependences, loops: Sequence[ir.Operation]) -> bool:
             _guard(loop, missing)
     for loop in assumed:
         run_forwards(loop)
-    for nest in [nest_of(x, assumed) for x in assumed if not walk.named(x, *LOOPS)[:-1]]:
+    for nest in [nest_of(x, assumed) for x in assumed if is_innermost(x)]:
         rearrange(nest)
     return bool(assumed)
 
@@ -95,8 +94,7 @@ def _countdowns(loop: ir.Operation) -> dict[ir.Operation, int]:
 
 def _conditions(facts: Dependences, loop: ir.Operation) -> Pairs | None:
     """Return the buffers that must differ for the iterations to commute, or None if none do."""
-    accesses = accesses_in(loop)
-    if len(accesses) > _MAX_ACCESSES or not all(map(Element.of, accesses)):
+    if not has_only(loop, ELEMENT_ACCESSES):
         return None
     if any(terms_of_sum(loop, position) is None for position in range(len(loop.results))):
         return None

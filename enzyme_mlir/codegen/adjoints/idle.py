@@ -18,6 +18,7 @@ from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.tidy.zeros import is_zero
 from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.ir import rewrite, types, walk
+from enzyme_mlir.ir.loops import inits_of
 
 Cases = frozenset[tuple[ir.Value, bool]]
 """Conditions, each with an outcome. A value is zero in every one of its cases."""
@@ -43,7 +44,7 @@ def _skip_in(function: ir.Operation) -> bool:
     for loop in reversed(loops) if cases else ():
         if guarded.isdisjoint(walk.ancestors(loop)) and (case := _idle_case(loop, cases)):
             guarded.add(loop)
-            inits = list(loop.operands)[3:]
+            inits = inits_of(loop)
             rewrite.make_conditional(loop, case[0], not case[1], inits.copy)
     return bool(guarded)
 

@@ -12,20 +12,18 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.analysis.dependences import Cause, Dependences
+from enzyme_mlir.analysis.dependences import Cause, Dependences, by_function
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, is_independent
 from enzyme_mlir.analysis.reductions import Step
-from enzyme_mlir.codegen.adjoints import generated_loops
+from enzyme_mlir.codegen.loops.candidates import generated_loops
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 
 def restore_parallel_loops(module: ir.Operation) -> None:
-    safe = []
-    for aliasing, marked in generated_loops(module, lambda x: PARALLEL_MARK in x.attributes):
-        facts = Dependences(aliasing)
-        safe += [loop for loop in marked if _is_safe(facts, loop)]
-        for loop in marked:
-            del loop.attributes[PARALLEL_MARK]
+    marked = [loop for loop in generated_loops(module) if PARALLEL_MARK in loop.attributes]
+    safe = [x for facts, loops in by_function(marked) for x in loops if _is_safe(facts, x)]
+    for loop in marked:
+        del loop.attributes[PARALLEL_MARK]
     for loop in safe:
         _rebuild(loop)
 

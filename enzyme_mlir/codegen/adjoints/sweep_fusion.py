@@ -22,18 +22,17 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, loads_integers
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, STRUCTURED, Range
-from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.autodiff.prepare.variables import variables_to_values
 from enzyme_mlir.autodiff.tidy.loads import reuse_loads
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.codegen.adjoints.accumulations import can_run_forwards, run_forwards
+from enzyme_mlir.codegen.loops.candidates import MAX_ACCESSES, SCALAR_ACCESSES, has_only
 from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
+from enzyme_mlir.ir.loops import add_carries, also_yield, inits_of
 
 _MAX_DEPTH = 3
-_MAX_ACCESSES = 128
-_PLAIN = frozenset({"memref.load", "memref.store", "cf.assert"})
 
 
 def fuse_sweeps(module: ir.Operation) -> None:
@@ -50,8 +49,10 @@ def _fuse_pairs(function: ir.Operation, aliasing: ModuleAliasing) -> bool:
         return False
     facts = Dependences(aliasing.of(function))
     plans = [(*pair, _plan(facts, *pair)) for pair in pairs]
-    if not [_fuse(x, y, early) for x, y, early in plans if early is not None]:
+    if not (fusions := [(x, y, early) for x, y, early in plans if early is not None]):
         return False
+    for fusion in fusions:
+        _fuse(*fusion)
     simplify(function)
     for allocation in walk.named(function, "memref.alloc"):
         _contract(allocation)
@@ -74,8 +75,7 @@ def _plan(
     facts: Dependences, loop: ir.Operation, adjoint: ir.Operation
 ) -> list[ir.Operation] | None:
     """If the two can and should be fused, return the ops between them that must go first."""
-    names = [op.name for x in (loop, adjoint) for op in accesses_in(x)]
-    if len(names) > _MAX_ACCESSES or not _PLAIN.issuperset(names):
+    if not all(has_only(x, (*SCALAR_ACCESSES, "cf.assert")) for x in (loop, adjoint)):
         return None
     if PARALLEL_MARK in loop.attributes or not _is_indirect(facts, loop):
         return None
@@ -107,7 +107,7 @@ def _early_ops(
         return any(checks) or any(effects.conflicts_with(aliasing.effects(x)) for x in others)
 
     for op in walk.following(loop):
-        if op == adjoint or len(late) > _MAX_ACCESSES:
+        if op == adjoint or len(late) > MAX_ACCESSES:
             break
         if (op.name in STRUCTURED and not behaviour.is_pure(op)) or must_wait(op, late):
             made.update(op.results)
@@ -117,21 +117,17 @@ def _early_ops(
     return early if op == adjoint and not must_wait(adjoint, late[1:]) else None
 
 
-def _fuse(loop: ir.Operation, adjoint: ir.Operation, early: Sequence[ir.Operation]) -> ir.Operation:
+def _fuse(loop: ir.Operation, adjoint: ir.Operation, early: Sequence[ir.Operation]) -> None:
     remarks.on_loop(loop, "fused with its adjoint")
     for op in early:
         op.move_before(loop)
     run_forwards(adjoint)
-    inits = list(adjoint.operands)[3:]
-    loop = rewrite.rebuild(loop, [*loop.operands, *inits], adjoint.results.types)
+    loop, carries = add_carries(loop, inits_of(adjoint))
     body = walk.body(loop)
-    carries = [body.add_argument(x.type, adjoint.location) for x in inits]
-    with build.before(end := walk.terminator(body)):
+    with build.before(walk.terminator(body)):
         iteration = Range.of(loop).iteration(body.arguments[0])
         yielded = rewrite.move_block(walk.body(adjoint), [iteration, *carries])
-    rewrite.rebuild(end, [*end.operands, *yielded])
-    rewrite.replace(adjoint, list(loop.results)[len(loop.results) - len(inits) :])
-    return loop
+    rewrite.replace(adjoint, also_yield(loop, yielded))
 
 
 def _contract(allocation: ir.Operation) -> None:
@@ -141,7 +137,7 @@ def _contract(allocation: ir.Operation) -> None:
     accesses = [op for op in users if op not in frees]
     if len(frees) != 1 or not accesses or not types.has_identity_layout(buffer.type):
         return
-    elements = [Element.of(op) if op.name in _PLAIN else None for op in accesses]
+    elements = [Element.of(op) if op.name in SCALAR_ACCESSES else None for op in accesses]
     rows = {x.indices[0] if x and x.buffer == buffer and x.indices else None for x in elements}
     loop, *others = {walk.holder(op, allocation.block) for op in accesses}
     row, *more = rows

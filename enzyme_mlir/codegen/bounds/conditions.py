@@ -19,7 +19,8 @@ from enzyme_mlir.analysis.polynomials import (
     no_overflow,
 )
 from enzyme_mlir.analysis.symbolic import Loop, Scope
-from enzyme_mlir.ir import build, rewrite
+from enzyme_mlir.ir import build
+from enzyme_mlir.ir.loops import keep_rolled
 
 _ROOM = Interval(-(1 << 61), 1 << 61)
 
@@ -138,7 +139,7 @@ class Emitter(PolynomialBuilder):
             lower, upper, step = map(self.number, (scope.lower, scope.upper, scope.step))
             step = step if scope.step.constant else build.arith("maxsi", step, 1)
             inner = self.inner()
-            rewrite.keep_rolled(build.for_loop(lower, upper, [], inside, step))
+            keep_rolled(build.for_loop(lower, upper, [], inside, step))
         else:
             assert scope.condition is not None
             build.if_else(self.condition(scope.condition), inside)

@@ -13,10 +13,11 @@ from mlir import ir
 
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, coefficients, keep_as_built
+from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, coefficients
 from enzyme_mlir.ir import buffers, build, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.linalg import Generic, Operand
+from enzyme_mlir.ir.loops import keep_as_built
 
 _USUAL_COUNT = 128
 _USUAL_TAPS = 4

@@ -1,1 +1,1 @@
-"""The loops of linalg ops on buffers."""
+"""Ordering, tiling and vectorizing loops on buffers: those of linalg ops, and the program's own."""

@@ -29,19 +29,6 @@ def is_vectorizable(op: Generic) -> bool:
     )
 
 
-_AS_BUILT = "#llvm.loop_annotation<vectorize = <disable = true>, unroll = <disable = true>>"
-
-
-def keep_as_built(loop: ir.Operation) -> None:
-    """Tell LLVM, and our own stages, neither to vectorize an `scf.for` nor to unroll it."""
-    loop.attributes["loop_annotation"] = ir.Attribute.parse(_AS_BUILT)
-
-
-def is_kept_as_built(loop: ir.Operation) -> bool:
-    given = loop.attributes.get("loop_annotation")
-    return given is not None and given == ir.Attribute.parse(_AS_BUILT)
-
-
 def coefficients(map_: ir.AffineMap) -> list[list[int]]:
     """Return for each index of a linear map its factor for each loop, and then its constant."""
     points = list(np.eye(map_.n_dims, map_.n_dims + 1, dtype=np.int64))

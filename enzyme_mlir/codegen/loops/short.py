@@ -25,10 +25,10 @@ from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.linalg_loops import is_kept_as_built
 from enzyme_mlir.codegen.simd import Positions
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, llvm, remarks, symbols, types, walk
+from enzyme_mlir.ir.loops import is_kept_as_built
 
 _MAX_REGISTERS = 8
 """The iterations of a short loop fill from one register of doubles to this many."""

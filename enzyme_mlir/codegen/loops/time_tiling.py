@@ -26,11 +26,11 @@ from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.autodiff.iterations import hoisted
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.loops.skewing import Skew, height, loop_of, skews_of
-from enzyme_mlir.codegen.nests.emission import is_minor
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT, VERSIONED
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, remarks, rewrite, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
+from enzyme_mlir.ir.loops import is_minor, restrict
 
 _MAX_OPS = 2000
 _MAX_STEPS = 32
@@ -47,14 +47,14 @@ _add, _sub, _min, _max = (partial(build.arith, x) for x in ("addi", "subi", "min
 
 def tile_time_loops(module: ir.Operation, target: Target) -> None:
     has_lanes = bool(walk.named(module, "enzyme.write"))
-    candidates = filter(_is_candidate, walk.named(module, "scf.for") if has_lanes else ())
-    for facts, loops in by_function(module, candidates):
+    candidates = filter(_is_time_loop, walk.named(module, "scf.for") if has_lanes else ())
+    for facts, loops in by_function(candidates):
         for tiling in [x for loop in loops if (x := _plan(loop, facts, target))]:
             tiling.install()
 
 
-def _is_candidate(loop: ir.Operation) -> bool:
-    """A loop around this one may have better work for threads."""
+def _is_time_loop(loop: ir.Operation) -> bool:
+    """It must be outermost, since a loop around it may have better work for threads."""
     return (
         not len(loop.results)
         and Range.of(loop).is_consecutive()
@@ -149,8 +149,7 @@ class _Tiling:
 
         def tile(front: ir.Value, block: ir.Value) -> None:
             first = _add(lower, build.arith("muli", block, self.steps))
-            self.loop.operands[0] = first
-            self.loop.operands[1] = _min(_add(first, self.steps), upper)
+            restrict(self.loop, first, _min(_add(first, self.steps), upper))
             begin = _add(start, _sub(front, build.arith("muli", block, delay)))
             self._tiles([(begin, _add(begin, self.width)), *inner])
 
@@ -192,4 +191,4 @@ class _Tiling:
                     loop = build.each(lower, upper, 1, lambda _: None)
                 with build.at_start(walk.body(loop)):
                     rewrite.move_here(*sweep.ops)
-            loop.operands[0], loop.operands[1] = lower, upper
+            restrict(loop, lower, upper)

@@ -23,19 +23,14 @@ from mlir import ir
 from enzyme_mlir.analysis import reductions
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.linalg_loops import (
-    Access,
-    Ivs,
-    is_vectorizable,
-    keep_as_built,
-    static_stride,
-)
+from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, is_vectorizable, static_stride
 from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, linalg, remarks, rewrite, vectors, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.linalg import Generic
+from enzyme_mlir.ir.loops import keep_as_built
 
 _STRIP = 4096
 """How many terms a vector of partial results takes in. Threads can share the strips."""

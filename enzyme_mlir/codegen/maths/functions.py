@@ -11,6 +11,7 @@ from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, remarks, rewrite, symbols, types, vectors, walk
+from enzyme_mlir.ir.loops import keep_rolled
 
 _NO_INTRINSIC = frozenset("acosh asinh atanh cbrt erf erfc expm1 log1p".split())
 _SUFFIXES = {"f32": "f", "f64": "", "f80": "l", "f128": "f128"}
@@ -119,7 +120,7 @@ class _Library:
 
         with remarks.scaffolding(self._module):
             loop = build.for_loop(0, simd.length_of(vector), [vector], one)
-        rewrite.keep_rolled(loop)
+        keep_rolled(loop)
         return loop.result
 
     def _helper(

@@ -45,7 +45,7 @@ def raise_contractions(module: ir.Operation) -> None:
         if (outer := op.parent) is not None and outer.name in COUNTED:
             heights[outer] = max(heights.get(outer, 0), heights[op])
     deep = [x for x in walk.named(module, *COUNTED) if 1 < heights[x] <= _MAX_DEPTH]
-    for facts, loops in by_function(module, deep):
+    for facts, loops in by_function(deep):
         # An outer loop gives a kernel more to reuse, if it loses none that its inner ones have.
         plans: list[_Plan] = []
         for plan in filter(None, (_plan(loop, facts) for loop in loops)):

@@ -26,16 +26,10 @@ from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.contractions import build_box
 from enzyme_mlir.codegen.nests.distribution import Blocks, Box, Interchanged, Phase
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.loops import mark_minor
 
-MINOR = "enzyme.minor"
-"""On a nest that never does much of the work, and so is not worth further versions."""
 BLOCKS = "enzyme.contraction_blocks"
 """On a loop over the blocks of a nest, which hold its contractions."""
-
-
-def is_minor(op: ir.Operation) -> bool:
-    return any(MINOR in x.attributes for x in (op, *walk.ancestors(op)))
-
 
 _EDGE = 32
 """The iterations in a block of a triangular nest. Its edges run as plain loops."""
@@ -78,7 +72,7 @@ class Builder:
             else:
                 loops = self._loop(self.root, phase.pieces, 0)
             for loop in loops if self._is_minor(phase) else ():
-                loop.attributes[MINOR] = ir.UnitAttr.get()
+                mark_minor(loop)
 
     def _is_minor(self, phase: Phase) -> bool:
         if isinstance(phase, Blocks):

@@ -23,7 +23,6 @@ from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import accesses_in, additions_in
 from enzyme_mlir.autodiff.iterations import slice_of
-from enzyme_mlir.codegen.loops.linalg_loops import is_kept_as_built
 from enzyme_mlir.codegen.nests.distribution import (
     Blocks,
     Interchanged,
@@ -32,9 +31,9 @@ from enzyme_mlir.codegen.nests.distribution import (
     any_block,
     components,
 )
-from enzyme_mlir.codegen.nests.emission import is_minor
 from enzyme_mlir.codegen.nests.rearrangement import Nest, tidy
 from enzyme_mlir.ir import remarks, walk
+from enzyme_mlir.ir.loops import is_innermost, is_kept_as_built, is_minor
 
 _MAX_ACCESSES = 64
 
@@ -43,7 +42,7 @@ def interchange_loops(module: ir.Operation) -> None:
     inner = [x for x in walk.named(module, "scf.for") if _walks_columns(x)]
     wanting = dict.fromkeys(_outer(x) for x in inner if additions_in(x) or is_minor(x))
     outer = list(filter(_is_two_deep, wanting))
-    for facts, loops in by_function(module, outer):
+    for facts, loops in by_function(outer):
         plans = [plan for loop in loops if (plan := _plan(loop, facts, inner))]
         for nest, phases in reversed(plans):
             nest.install(phases, nest.statements if is_minor(nest.op) else ())
@@ -61,7 +60,7 @@ def _is_two_deep(outer: ir.Operation) -> bool:
 
 def _walks_columns(inner: ir.Operation) -> bool:
     outer = _outer(inner)
-    if outer.name != "scf.for" or is_kept_as_built(inner) or walk.named(inner, *LOOPS)[:-1]:
+    if outer.name != "scf.for" or is_kept_as_built(inner) or not is_innermost(inner):
         return False
     elements = list(map(Element.of, accesses_in(inner)))
     if any(Range.of(x).is_short() for x in (outer, inner)) or len(elements) > _MAX_ACCESSES:

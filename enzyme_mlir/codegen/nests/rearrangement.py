@@ -18,14 +18,14 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
 )
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.codegen.bounds.conditions import Emitter
-from enzyme_mlir.codegen.loops.linalg_loops import keep_as_built
 from enzyme_mlir.codegen.nests.contractions import Number
 from enzyme_mlir.codegen.nests.distribution import Phase
-from enzyme_mlir.codegen.nests.emission import MINOR, Builder
+from enzyme_mlir.codegen.nests.emission import Builder
 from enzyme_mlir.codegen.nests.expansion import expand
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.ir.addresses import Span, has_distinct_elements
+from enzyme_mlir.ir.loops import keep_as_built, mark_minor
 
 _MAX_OPS, _MAX_STATEMENTS = 400, 24
 
@@ -87,7 +87,7 @@ class Nest:
                 results = rearranged()
             return rewrite.replace(op, results)
         rewrite.make_conditional(op, holds, False, rearranged)
-        op.attributes[MINOR] = ir.UnitAttr.get()
+        mark_minor(op)
         for loop in () if self._distinct or self._apart else walk.named(op, "scf.for"):
             keep_as_built(loop)
 

@@ -24,10 +24,10 @@ from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
 from enzyme_mlir.analysis.joins import Range, controls
 from enzyme_mlir.analysis.reductions import Update, additions_in
 from enzyme_mlir.autodiff.iterations import is_recurrence, slice_of
-from enzyme_mlir.codegen.nests.emission import MINOR
 from enzyme_mlir.codegen.parallel.privatize import REDUCTION
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, remarks, rewrite, types, walk
+from enzyme_mlir.ir.loops import is_innermost, keep_rolled, mark_minor, restrict
 
 _MAX_OPS = 150
 _COPIES = (4, 2)
@@ -35,7 +35,7 @@ _COPIES = (4, 2)
 
 def copies_for(loop: ir.Operation, target: Target) -> int:
     """Return how many iterations of `loop` should run in step. Its sums must be marked."""
-    inner = [x for x in walk.named(loop, "scf.for")[:-1] if len(walk.named(x, "scf.for")) == 1]
+    inner = [x for x in walk.named(loop, "scf.for")[:-1] if is_innermost(x)]
     inner = [x for x in inner if all(_is_jammed(y, loop) for y in (x, *walk.around(x, loop)))]
     if len(walk.nested(loop)) > _MAX_OPS or not any(_gains(x, loop) for x in inner):
         return 1
@@ -143,13 +143,13 @@ class _Jammer:
         def common(name: str, bound: ir.Value) -> ir.Value:
             return reduce(partial(build.arith, name), _in_each(copies, [bound]))
 
-        def rests(totals: list[ir.Value], bound: ir.Value, edge: ir.Value) -> list[ir.Value]:
-            if is_invariant(bound, self._loop):
+        def rests(totals: list[ir.Value], edge: ir.Value, is_before: bool) -> list[ir.Value]:
+            if is_invariant(first if is_before else stop, self._loop):
                 return totals
             found: list[ir.Value] = []
             for values in copies:
                 own = totals[len(found) :][: len(inits)]
-                found += _rest(inner, dict(values), own, edge, edge is lower)
+                found += _rest(inner, dict(values), own, edge, is_before)
             return found
 
         def body(position: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
@@ -161,9 +161,9 @@ class _Jammer:
         with inner.location:
             lower = common("maxsi", first)
             upper = build.arith("maxsi", lower, common("minsi", stop))
-            totals = rests(_in_each(copies, inits), first, lower)
+            totals = rests(_in_each(copies, inits), lower, is_before=True)
             totals = list(build.for_loop(lower, upper, totals, body).results)
-            _deal(copies, list(inner.results), rests(totals, stop, upper))
+            _deal(copies, list(inner.results), rests(totals, upper, is_before=False))
 
 
 def _in_each(copies: Sequence[rewrite.ValueMap], values: Sequence[ir.Value]) -> list[ir.Value]:
@@ -187,11 +187,12 @@ def _rest(
     is_before: bool,
 ) -> list[ir.Value]:
     """Build the iterations of one copy of `inner` that come before an `edge`, or from it on."""
-    copy, (side, name) = rewrite.clone(inner, values), (1, "minsi") if is_before else (0, "maxsi")
-    with build.before(copy):
-        copy.operands[side] = build.arith(name, copy.operands[side], edge)
-    for position, init in enumerate(inits, 3):
-        copy.operands[position] = init
-    rewrite.keep_rolled(copy)
-    copy.attributes[MINOR] = ir.UnitAttr.get()
+    lower, upper = (values.get(x, x) for x in controls(inner)[:2])
+    if is_before:
+        upper = build.arith("minsi", upper, edge)
+    else:
+        lower = build.arith("maxsi", lower, edge)
+    copy = restrict(rewrite.clone(inner, values), lower, upper, inits)
+    keep_rolled(copy)
+    mark_minor(copy)
     return list(copy.results)

@@ -20,6 +20,7 @@ from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.outer_vectorization.uniformity import Uniformity
 from enzyme_mlir.ir import buffers, build, floats, remarks, rewrite, types, vectors, walk
 from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.ir.loops import keep_rolled
 
 
 def vectorize(loop: ir.Operation, lanes: int) -> None:
@@ -145,7 +146,7 @@ class _Vectorizer:
             target.set_type(self._vector(target.type))
         if op.name == "scf.for" and joins.Range.of(op).static_count() is None:
             # An iteration is several registers wide, and LLVM would spend long on making it wider.
-            rewrite.keep_rolled(op)
+            keep_rolled(op)
         for block in walk.blocks(op):
             self._visit(walk.ops(block)[:-1])
         for use in (use for join in varying for use in join.sources):
@@ -207,7 +208,7 @@ class _Vectorizer:
         with build.after(op):
             if idle is None:
                 fill()
-                rewrite.keep_rolled(build.each(0, self._lanes, 1, body))
+                keep_rolled(build.each(0, self._lanes, 1, body))
             else:
                 for value, slot in zip(idle.yielded, outputs, strict=True):
                     slot.store(value, [])

@@ -33,6 +33,7 @@ from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, linalg, remarks, rewrite, types, walk
 from enzyme_mlir.ir.buffers import Slice
+from enzyme_mlir.ir.loops import inits_of
 
 _ROWS = 16
 """The elements in a product of matrices, whose tiles fit themselves to the registers."""
@@ -203,7 +204,7 @@ def _size(function: ir.Operation, lanes: Lanes, target: Target) -> int | None:
 
 def _unroll(loop: ir.Operation, iterations: int) -> None:
     """Spell out a loop over the lanes, so that what it fills can stay in registers."""
-    carries = list(loop.operands)[3:]
+    carries = inits_of(loop)
     with build.before(loop):
         for lane in range(iterations):
             carries = rewrite.clone_block(walk.body(loop), [build.index(lane), *carries])

@@ -19,6 +19,7 @@ from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.buffers import Slice
+from enzyme_mlir.ir.loops import inits_of
 
 FINAL = "enzyme.final"
 """Marks the read of a whole new buffer that nothing writes afterwards."""
@@ -65,7 +66,7 @@ def move_to_buffers(loop: ir.Operation, finish: _Finish = _copy_out) -> Moved | 
         return None
     if not traces:
         return Moved(loop, [])
-    combined, inits = [], list(loop.operands)[3:]
+    combined, inits = [], inits_of(loop)
     for position, (init, uses) in enumerate(zip(inits, traces, strict=True)):
         if all(use.op.name in EXTRACTS for use in uses):
             for unchanged in (body.arguments[1 + position], loop.results[position]):

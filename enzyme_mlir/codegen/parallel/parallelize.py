@@ -29,7 +29,7 @@ from enzyme_mlir.autodiff.iterations import isolate
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.codegen.nests.emission import BLOCKS, MINOR
+from enzyme_mlir.codegen.nests.emission import BLOCKS
 from enzyme_mlir.codegen.outer_vectorization import cost_model, unroll_and_jam, widen
 from enzyme_mlir.codegen.parallel import independence, work
 from enzyme_mlir.codegen.parallel.independence import Declined, Independence, independence_of
@@ -38,6 +38,7 @@ from enzyme_mlir.codegen.parallel.tasks import INDEPENDENT, VERSIONED
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import buffers, build, linalg, remarks, rewrite, types, walk
+from enzyme_mlir.ir.loops import MINOR, inits_of, mark_minor, restrict
 
 _DRAFT = "enzyme.draft"
 _MAX_OPS = 1000
@@ -187,7 +188,7 @@ class _Draft:
             for test in tests:
                 done = build.select(test, done, build.index(0))
             strip = partial(_distribute, loop, plan, in_step, step, not work.is_small(total), done)
-            strips = build.for_loop(0, done, list(loop.operands)[3:], strip, _STRIP)
+            strips = build.for_loop(0, done, inits_of(loop), strip, _STRIP)
         rewrite.replace(loop, list(strips.results))
         end = walk.terminator(walk.body(self.function))
         rewrite.rebuild(end, [done, *end.operands])
@@ -197,11 +198,9 @@ class _Draft:
         loop = self._original
         with build.before(loop):
             done, *carries = rewrite.move_block(walk.body(self.function), self._given)
-            loop.operands[0] = Range.of(loop).iv(done)
-        for position, carry in enumerate(carries, 3):
-            loop.operands[position] = carry
+            restrict(loop, Range.of(loop).iv(done), inits=carries)
         if self._leaves_little:
-            loop.attributes[MINOR] = ir.UnitAttr.get()
+            mark_minor(loop)
         self.function.erase()
 
     def _flatten(self, to_scalars: bool) -> ir.Operation:

@@ -16,6 +16,7 @@ from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.parallel.work import MAX_CHUNKS
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.build import Extent
+from enzyme_mlir.ir.loops import inits_of, restrict
 
 REDUCTION = "enzyme.reduction"
 """Marks the store of an `element += term` that the iterations of a parallel loop share."""
@@ -28,7 +29,7 @@ def privatize_scratch(loop: ir.Operation, scratch: Sequence[ir.Operation]) -> ir
     def body(number: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
         return clone_iteration(loop, [iterations.iv(number), *carries], scratch)
 
-    return build.for_loop(0, iterations.count(), list(loop.operands)[3:], body)
+    return build.for_loop(0, iterations.count(), inits_of(loop), body)
 
 
 def shared_sums(loop: ir.Operation) -> dict[ir.Value, int]:
@@ -52,7 +53,7 @@ class PrivateReductions:
         self._loop = loop
         self._sums = [_Copies(x, SUM, chunks, lanes) for x, lanes in shared_sums(loop).items()]
         self._carries = []
-        for kind, init in zip(kinds, list(loop.operands)[3:], strict=True):
+        for kind, init in zip(kinds, inits_of(loop), strict=True):
             buffers.write(init, total := buffers.allocate([], init.type, "memref.alloca"))
             self._carries.append(_Copies(total, kind, chunks, 0))
 
@@ -63,8 +64,7 @@ class PrivateReductions:
             rewrite.substitute(access, own)
             rewrite.discard(access, REDUCTION)
         totals = [x.private(chunk) for x in self._carries]
-        for position, total in enumerate(totals, 3):
-            self._loop.operands[position] = buffers.load(total, [])
+        restrict(self._loop, inits=[buffers.load(total, []) for total in totals])
         rewrite.move_here(self._loop)
         for result, total in zip(self._loop.results, totals, strict=True):
             buffers.write(result, total)

@@ -29,6 +29,7 @@ from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, linalg, remarks, rewrite, symbols, types, walk
 from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.ir.linalg import Generic
+from enzyme_mlir.ir.loops import restrict
 
 INDEPENDENT = "enzyme.independent"
 """Marks an `scf.for` whose iterations may run in any order, but for its reductions."""
@@ -126,7 +127,7 @@ class _Outliner:
             return remarks.on_loop(loop, "not threaded: it frees or stores buffers that outlive it")
 
         def chunk(start: ir.Value, stop: ir.Value, number: ir.Value) -> None:
-            loop.operands[0], loop.operands[1] = iterations.iv(start), iterations.iv(stop)
+            restrict(loop, iterations.iv(start), iterations.iv(stop))
             reductions.run(number)
 
         with self._if_large(loop, total):

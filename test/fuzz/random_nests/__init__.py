@@ -15,7 +15,7 @@ _EAGER = {
     "codegen.parallel.parallelize._STRIP": 96,
     "codegen.parallel.parallelize._MIN_VECTOR_WORK": 1,
     "codegen.outer_vectorization.cost_model._WORTHWHILE": 1e9,
-    "codegen.loops.partial_vectorization._WORTHWHILE": 1e9,
+    "codegen.innermost.partial_vectorization._WORTHWHILE": 1e9,
     "codegen.loops.time_tiling._CACHE_SHARE": 1e-4,
     "codegen.nests._MIN_EXTENT": 1,
     "codegen.nests._MIN_POINTS": 1,

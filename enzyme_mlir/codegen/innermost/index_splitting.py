@@ -17,34 +17,24 @@ from mlir import ir
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.extrema import builder_for, can_build
 from enzyme_mlir.analysis.indices import Element, is_inside
-from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.polynomials import ONE, ZERO, Polynomial
 from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions
-from enzyme_mlir.ir import build, remarks, rewrite, types, walk
+from enzyme_mlir.codegen.loops.candidates import ELEMENT_ACCESSES, has_only, row_loops
+from enzyme_mlir.ir import build, remarks, rewrite, walk
+from enzyme_mlir.ir.loops import restrict
 
-_MAX_ACCESSES = 32
+_MAX_PAIRS = 32
 
 
 def split_index_sets(module: ir.Operation) -> None:
-    pairs = {loop: _pairs(loop) for loop in walk.named(module, "scf.for") if _is_plain(loop)}
-    for facts, loops in by_function(module, (loop for loop in pairs if pairs[loop])):
+    pairs = {x: _pairs(x) for x in row_loops(module) if has_only(x, ELEMENT_ACCESSES)}
+    for facts, loops in by_function(x for x in pairs if 0 < len(pairs[x]) <= _MAX_PAIRS):
         found = {loop: {_meeting(facts, loop, *x) for x in pairs[loop]} - {None} for loop in loops}
         for loop, points in found.items():
             if len(points) == 1 and (point := points.pop()) is not None:
                 remarks.on_loop(loop, "split at the one iteration in which two accesses meet")
                 with build.before(loop):
                     _split(loop, builder_for(facts.model, loop.block, [point]).number(point))
-
-
-def _is_plain(loop: ir.Operation) -> bool:
-    """Whether this is a long innermost loop that counts by 1, and accesses only elements."""
-    span = Range.of(loop)
-    if span.is_short() or span.unsigned or walk.constant_int(span.step) != 1:
-        return False
-    if span.step.type != types.index() or len(walk.named(loop, *LOOPS)) > 1:
-        return False
-    accesses = accesses_in(loop)
-    return len(accesses) <= _MAX_ACCESSES and all(map(Element.of, accesses))
 
 
 def _pairs(loop: ir.Operation) -> list[tuple[ir.Operation, ir.Operation]]:
@@ -79,12 +69,10 @@ def _meeting(
 def _split(loop: ir.Operation, point: ir.Value) -> None:
     lower, upper = loop.operands[:2]
     end = build.arith("minsi", upper, point)
-    first = rewrite.clone(loop, {})
-    first.operands[1], carries = end, list(first.results)
+    carries = list(restrict(rewrite.clone(loop, {}), upper=end).results)
     runs = build.all_of([build.cmpi("sle", lower, point), build.cmpi("slt", point, upper)])
     once = build.if_else(
         runs, lambda: rewrite.clone_block(walk.body(loop), [point, *carries]), lambda: carries
     )
-    loop.operands[0] = build.arith("maxsi", lower, build.arith("addi", end, 1))
-    for position, carry in enumerate(once.results, 3):
-        loop.operands[position] = carry
+    rest = build.arith("maxsi", lower, build.arith("addi", end, 1))
+    restrict(loop, rest, inits=list(once.results))

@@ -20,20 +20,16 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.dependences.model import slope
 from enzyme_mlir.analysis.indices import Element, is_inside
-from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions
 from enzyme_mlir.autodiff.iterations import slice_of
 from enzyme_mlir.autodiff.tidy.simplify import simplify
-from enzyme_mlir.codegen.adjoints.rolling_window import MAX_SPAN, Chain, carry
-from enzyme_mlir.codegen.loops.linalg_loops import is_kept_as_built
+from enzyme_mlir.codegen.innermost.rolling_window import MAX_SPAN, Chain, carry
+from enzyme_mlir.codegen.loops.candidates import SCALAR_ACCESSES, has_only, row_loops
 from enzyme_mlir.ir import remarks, types, walk
-
-_LOAD, _STORE = "memref.load", "memref.store"
-_MAX_ACCESSES = 192
 
 
 def predictive_commoning(module: ir.Operation) -> None:
-    for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
+    for facts, loops in by_function(filter(_revisits, row_loops(module))):
         if plans := [(x, chains) for x in loops if (chains := list(_chains(facts, x)))]:
             for loop, chains in plans:
                 remarks.on_loop(loop, "keeps in registers what its next iterations load")
@@ -41,22 +37,12 @@ def predictive_commoning(module: ir.Operation) -> None:
             simplify(facts.aliasing.function)
 
 
-def _is_candidate(loop: ir.Operation) -> bool:
-    """Whether this is a long innermost loop by 1 that only computes, loads and stores."""
-    bounds = Range.of(loop)
-    if (
-        is_kept_as_built(loop)
-        or bounds.is_short()
-        or bounds.unsigned
-        or walk.constant_int(bounds.step) != 1
-    ):
-        return False
-    if bounds.lower.type != types.index() or walk.named(loop, *LOOPS)[:-1]:
+def _revisits(loop: ir.Operation) -> bool:
+    """Whether a loop of scalars reaches a buffer that it stores to by several subscripts."""
+    if not has_only(loop, SCALAR_ACCESSES):
         return False
     accesses = accesses_in(loop)
-    if len(accesses) > _MAX_ACCESSES or any(op.name not in (_LOAD, _STORE) for op in accesses):
-        return False
-    stored = {op.operands[1] for op in accesses if op.name == _STORE}
+    stored = {op.operands[1] for op in accesses if op.name in behaviour.STORES}
     places = {(x.buffer, *x.indices) for x in filter(None, map(Element.of, accesses))}
     return sum(buffer in stored for buffer, *_ in places) > len(stored)
 
@@ -64,7 +50,7 @@ def _is_candidate(loop: ir.Operation) -> bool:
 def _chains(facts: Dependences, loop: ir.Operation) -> Iterator[Chain]:
     lines: dict[object, dict[ir.Operation, int]] = {}
     for op in walk.ops(walk.body(loop)):
-        if op.name in (_LOAD, _STORE) and (place := _place(facts, op, loop)) is not None:
+        if op.name in SCALAR_ACCESSES and (place := _place(facts, op, loop)) is not None:
             lines.setdefault(place[0], {})[op] = place[1]
     adding = {op for x in commuting_additions(loop) for op in (x.load, x.store)}
     for line in lines.values():

@@ -20,17 +20,16 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.indices import Element, is_inside, loads_integers
-from enzyme_mlir.analysis.joins import LOOPS, Range
+from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, additions_in
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.linalg_loops import is_kept_as_built
+from enzyme_mlir.codegen.loops.candidates import ELEMENT_ACCESSES, has_only, innermost_loops
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-
-_MAX_ACCESSES = 192
+from enzyme_mlir.ir.loops import add_carries, also_yield
 
 
 def promote_to_registers(module: ir.Operation) -> None:
-    for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
+    for facts, loops in by_function(filter(_has_fixed_load, innermost_loops(module))):
         for loop, elements, sums in [(x, _elements(facts, x), _sums(facts, x)) for x in loops]:
             summed = {x.load for x in sums}
             for accesses in filter(summed.isdisjoint, elements):
@@ -39,19 +38,11 @@ def promote_to_registers(module: ir.Operation) -> None:
                 _carry(sums, loop)
 
 
-def _is_candidate(loop: ir.Operation) -> bool:
-    """Whether this innermost loop only computes, loads and stores.
-
-    LLVM unrolls a short one, and then merges the accesses unless subscripts come from memory.
-    """
-    if is_kept_as_built(loop) or walk.named(loop, *LOOPS)[:-1]:
-        return False
-    if Range.of(loop).is_short() and not loads_integers(loop):
-        return False
-    names = [op.name for op in accesses_in(loop)]
+def _has_fixed_load(loop: ir.Operation) -> bool:
+    """LLVM unrolls a short loop, and merges its accesses unless subscripts come from memory."""
     return (
-        len(names) <= _MAX_ACCESSES
-        and set(names) <= {*behaviour.LOADS, *behaviour.STORES, "cf.assert"}
+        (not Range.of(loop).is_short() or loads_integers(loop))
+        and has_only(loop, (*ELEMENT_ACCESSES, "cf.assert"))
         and any(_is_fixed(op, loop) for op in walk.named(loop, *behaviour.LOADS))
     )
 
@@ -114,20 +105,20 @@ def _keep(accesses: Sequence[ir.Operation], loop: ir.Operation) -> ir.Operation:
     load.move_before(loop)
     with build.before(load):
         runs, type_ = _runs(loop), load.result.type
-    if stores := [op for op in rest if op.name in behaviour.STORES]:
-        load.result.replace_all_uses_with(walk.body(loop).add_argument(type_, load.location))
-        loop = rewrite.rebuild(loop, [*loop.operands, load.result], [type_])
-    held = walk.body(loop).arguments[-1] if stores else load.result
+    held, stores = load.result, [op for op in rest if op.name in behaviour.STORES]
+    if stores:
+        uses = rewrite.uses_of(load)
+        loop, (held,) = add_carries(loop, [load.result])
+        rewrite.redirect(uses, [held])
     for op in rest:
         if op in stores:
             held = op.operands[0]
         else:
             op.result.replace_all_uses_with(held)
     if stores:
-        end = walk.terminator(walk.body(loop))
-        rewrite.rebuild(end, [*end.operands, held])
+        (last,) = also_yield(loop, [held])
         with build.after(loop), build.at_start(walk.body(build.if_else(runs, list))):
-            buffers.write(loop.results[-1], load.operands[0], _place(load)[1:])
+            buffers.write(last, load.operands[0], _place(load)[1:])
     for op in rest:
         op.erase()
     rewrite.make_conditional(load, runs, True, lambda: [build.constant(0, type_)])
@@ -137,12 +128,10 @@ def _keep(accesses: Sequence[ir.Operation], loop: ir.Operation) -> ir.Operation:
 def _carry(sums: Sequence[Update], loop: ir.Operation) -> None:
     with build.before(loop):
         runs, starts = _runs(loop), [SUM.identity(x.load.result.type) for x in sums]
-    loop = rewrite.rebuild(loop, [*loop.operands, *starts], [x.type for x in starts])
-    body, end = walk.body(loop), walk.terminator(walk.body(loop))
-    rewrite.rebuild(end, [*end.operands, *(x.step.op.result for x in sums)])
+    loop, carries = add_carries(loop, starts)
+    totals = also_yield(loop, [x.step.op.result for x in sums])
     with build.after(loop), build.at_start(walk.body(build.if_else(runs, list))):
-        for x, total in zip(sums, list(loop.results)[-len(sums) :], strict=True):
-            carry = body.add_argument(total.type, x.load.location)
+        for x, carry, total in zip(sums, carries, totals, strict=True):
             x.load.result.replace_all_uses_with(carry)
             rewrite.move_here(x.load)
             flags = walk.attributes(x.step.op)

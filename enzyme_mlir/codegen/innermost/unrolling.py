@@ -19,9 +19,10 @@ from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.autodiff.tidy.simplify import simplify
+from enzyme_mlir.codegen.loops.candidates import MAX_ACCESSES, SCALAR_ACCESSES, has_only
 from enzyme_mlir.ir import build, remarks, rewrite, walk
+from enzyme_mlir.ir.loops import inits_of
 
-_MAX_ACCESSES = 192
 _MAX_OPS = 1000
 _MAX_COORDINATES = 4
 
@@ -84,10 +85,10 @@ def _nests(module: ir.Operation) -> Iterator[tuple[ir.Operation, list[ir.Operati
 
 def _slides(loop: ir.Operation, inner: list[ir.Operation]) -> bool:
     accesses, iv = accesses_in(loop), walk.body(loop).arguments[0]
-    if any(op.name not in ("memref.load", "memref.store") for op in accesses):
+    if not has_only(loop, SCALAR_ACCESSES):
         return False
     around = ([x for x in walk.around(op, loop) if x in inner] for op in accesses)
-    if sum(math.prod(map(_count, x)) for x in around) > _MAX_ACCESSES:
+    if sum(math.prod(map(_count, x)) for x in around) > MAX_ACCESSES:
         return False
     short = {walk.body(x).arguments[0] for x in inner}
     columns = (x for addition in commuting_additions(loop) for x in addition.element.indices[-1:])
@@ -97,7 +98,7 @@ def _slides(loop: ir.Operation, inner: list[ir.Operation]) -> bool:
 def _unroll(loops: list[ir.Operation]) -> None:
     for loop in loops:
         remarks.on_loop(loop, "unrolled")
-        bounds, carries = Range.of(loop), list(loop.operands)[3:]
+        bounds, carries = Range.of(loop), inits_of(loop)
         with build.before(loop):
             lower, step = (walk.constant_int(x) or 0 for x in (bounds.lower, bounds.step))
             for k in range(_count(loop)):

@@ -13,37 +13,27 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis.indices import Element, Sum, is_invariant
-from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.loops.candidates import row_loops
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, remarks, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
 
+_LANE_ACCESSES = ("enzyme.read", "enzyme.write")
 _LINES_AHEAD = 32
 _MAX_LINES = 16
 """The most that one iteration prefetches."""
 
 
 def prefetch_lanes(module: ir.Operation, target: Target) -> None:
-    accesses: dict[ir.Operation, list[ir.Operation]] = {}
-    for op in walk.named(module, "enzyme.read", "enzyme.write"):
-        accesses.setdefault(op.block.owner.operation, []).append(op)
-    for loop in filter(_is_long, accesses):
-        _prefetch_in(loop, accesses[loop], target)
+    if walk.named(module, *_LANE_ACCESSES):
+        for loop in row_loops(module, 2 * _LINES_AHEAD):
+            _prefetch_in(loop, target)
 
 
-def _is_long(loop: ir.Operation) -> bool:
-    return (
-        loop.name == "scf.for"
-        and Range.of(loop).is_consecutive()
-        and Range.of(loop).static_count() not in range(2 * _LINES_AHEAD)
-        and walk.named(loop, *LOOPS) == [loop]
-    )
-
-
-def _prefetch_in(loop: ir.Operation, accesses: list[ir.Operation], target: Target) -> None:
+def _prefetch_in(loop: ir.Operation, target: Target) -> None:
     iv, lines = walk.body(loop).arguments[0], dict[object, tuple[ir.Operation, list[int]]]()
-    for op in accesses:
+    for op in (x for x in walk.ops(walk.body(loop)) if x.name in _LANE_ACCESSES):
         element = Element.of(op)
         if element is None or not (line := _lanes_in_line(element, target)):
             continue

@@ -23,6 +23,7 @@ from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.iterations import in_iterations
 from enzyme_mlir.ir import buffers, build, rewrite, walk
+from enzyme_mlir.ir.loops import add_carries, also_yield
 
 MAX_SPAN = 8
 
@@ -56,8 +57,7 @@ def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
     bounds, stored, type_ = Range.of(loop), sorted(chain.positions(behaviour.STORES)), chain.type
     with build.before(loop):
         nothing = [SUM.identity(type_)] * chain.span
-    loop = rewrite.rebuild(loop, [*loop.operands, *nothing], [type_] * chain.span)
-    body, last = walk.body(loop), Element.of(min(chain.ahead, key=chain.ahead.__getitem__))
+    last = Element.of(min(chain.ahead, key=chain.ahead.__getitem__))
     assert last is not None
 
     def place(iv: ir.Value, position: int) -> tuple[ir.Value, list[ir.Value]]:
@@ -78,12 +78,10 @@ def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
     def runs(least: int) -> ir.Value:
         return build.cmpi("uge", build.index(bounds.count()), least)
 
-    if not chain.only_adds:
-        with build.before(loop):
-            first = build.if_else(runs(1), fill, nothing.copy).results
-        for position, value in enumerate(first, len(loop.operands) - chain.span):
-            loop.operands[position] = value
-    window = {x: body.add_argument(type_, loop.location) for x in range(chain.span)}
+    with build.before(loop):
+        first = nothing if chain.only_adds else build.if_else(runs(1), fill, nothing.copy).results
+    loop, carries = add_carries(loop, list(first))
+    body, window = walk.body(loop), dict(enumerate(carries))
     for op, position in chain.ahead.items():
         if op.name in behaviour.STORES:
             window[position] = op.operands[0]
@@ -92,10 +90,9 @@ def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
             rewrite.replace(op, [window.get(position, nothing[0])])
         else:
             window[position] = op.result
-    with build.before(end := walk.terminator(body)):
+    with build.before(walk.terminator(body)):
         flush(window[stored[0]], body.arguments[0], stored[0])
-    rewrite.rebuild(end, [*end.operands, *(window[x + 1] for x in range(chain.span))])
-    left = list(loop.results)[-chain.span :]
+    left = also_yield(loop, [window[x + 1] for x in range(chain.span)])
     with build.after(loop):
         for x in range(stored[0], stored[-1]):
             # After few iterations, an element between two of the chain's may have met neither.

@@ -24,18 +24,18 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
-from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import terms_of_sum
 from enzyme_mlir.codegen import simd
+from enzyme_mlir.codegen.loops.candidates import SCALAR_ACCESSES, row_loops
 from enzyme_mlir.codegen.maths import elementary
-from enzyme_mlir.codegen.nests.emission import is_minor
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
+from enzyme_mlir.ir.loops import is_minor, keep_rolled, restrict
 
 _MAX_OPS = 400
 _MIN_ITERATIONS = 65
 """A shorter loop may fit in registers as a whole."""
-_OBSTACLES = (*LOOPS, *behaviour.CALLS, *behaviour.ALLOCATIONS, "cf.assert")
+_OBSTACLES = (*behaviour.CALLS, *behaviour.ALLOCATIONS, "cf.assert")
 _WORTHWHILE = 0.85
 _PLAIN = ("arith.", "math.absf", "math.copysign", "math.fma")
 _DIVIDING = ("arith.divf", "math.sqrt", "math.rsqrt")
@@ -44,21 +44,19 @@ _CYCLES = dict.fromkeys(_DIVIDING, 9) | {f"math.{name}": 30 for name in elementa
 
 
 def vectorize_partially(module: ir.Operation, target: Target) -> None:
-    for facts, loops in by_function(module, filter(_is_candidate, walk.named(module, "scf.for"))):
+    for facts, loops in by_function(filter(_may_gain, row_loops(module, _MIN_ITERATIONS))):
         for split in [x for loop in loops if (x := _plan(loop, facts, target))]:
             split.install(target.lanes(8))
 
 
-def _is_candidate(loop: ir.Operation) -> bool:
-    """Whether this is a long innermost loop with lanes or costly ops, in which nothing can fail."""
-    ops, bounds = walk.ops(walk.body(loop)), Range.of(loop)
+def _may_gain(loop: ir.Operation) -> bool:
+    """Whether a loop has lanes or costly ops, and nothing in it can fail."""
+    ops = walk.ops(walk.body(loop))
     return (
         len(ops) <= _MAX_OPS
         and any(op.name in _CYCLES or op.name == "enzyme.read" for op in ops)
-        and bounds.is_consecutive()
-        and bounds.static_count() not in range(_MIN_ITERATIONS)
         and not is_minor(loop)
-        and walk.named(loop, *_OBSTACLES) == [loop]
+        and not walk.named(loop, *_OBSTACLES)
         and not any(map(behaviour.may_fault, ops))
     )
 
@@ -127,7 +125,7 @@ def _direction(element: Element, loop: ir.Operation) -> int | None:
 
 
 def _has_vector_form(op: ir.Operation, loop: ir.Operation) -> bool:
-    if op.name in ("memref.load", "memref.store") and (element := Element.of(op)):
+    if op.name in SCALAR_ACCESSES and (element := Element.of(op)):
         allowed = (1, -1, 0) if op.name == "memref.load" else (1, -1)
         return _is_float(element.buffer) and _direction(element, loop) in allowed
     return (op.name.startswith(_PLAIN) or op.name in _CYCLES) and all(
@@ -169,7 +167,7 @@ class _Split:
             for term, slot in slots.items():
                 simd.store(vectors[term], slot, [0])
             rest = build.for_loop(0, length, carries, partial(iteration, start))
-            rewrite.keep_rolled(rest)
+            keep_rolled(rest)
             return list(rest.results)
 
         def iteration(start: ir.Value, lane: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
@@ -188,9 +186,7 @@ class _Split:
             count = build.arith("subi", build.arith("maxsi", upper, lower), lower)
             done = build.arith("addi", lower, build.arith("andi", count, -length))
             strips = build.for_loop(lower, done, inits, strip, length)
-        for position, value in [(0, done), *enumerate(strips.results, 3)]:
-            loop.operands[position] = value
-        rewrite.keep_rolled(loop)
+        keep_rolled(restrict(loop, done, inits=list(strips.results)))
 
     def _on_vectors(self, start: ir.Value, length: int) -> rewrite.ValueMap:
         """Build the ops `ahead` for so many iterations from `start`. What is unused goes later."""

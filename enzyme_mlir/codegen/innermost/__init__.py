@@ -1,0 +1,1 @@
+"""Rewrites of innermost loops, which clear the way for LLVM's vectorizer or stand in for it."""
