@@ -14,6 +14,14 @@ from enzyme_mlir.analysis.polynomials import MIN, Polynomial, Symbol
 from enzyme_mlir.ir import build, types
 
 
+def leaf_of(symbol: Symbol, value: ir.Value) -> ir.Value:
+    """Build a symbol that stands for a value or for its extent, with `value` as that value."""
+    if symbol.axis is not None:
+        name = "memref.dim" if types.is_handle(value.type) else "tensor.dim"
+        return build.value(name, [value, build.index(symbol.axis)], types.index())
+    return value if value.type == types.integer(1) else build.cast_integer(value, types.index())
+
+
 class PolynomialBuilder:
     """Builds each polynomial once, for a run of insertion points that follow one another."""
 
@@ -46,12 +54,8 @@ class PolynomialBuilder:
 
     def _symbol(self, symbol: Symbol) -> ir.Value:
         name, operands = symbol.operation, symbol.operands
-        if (value := symbol.value) is not None:
-            if symbol.axis is not None:
-                name = "memref.dim" if types.is_handle(value.type) else "tensor.dim"
-                return build.value(name, [value, build.index(symbol.axis)], types.index())
-            is_condition = value.type == types.integer(1)
-            return value if is_condition else build.cast_integer(value, types.index())
+        if symbol.value is not None:
+            return leaf_of(symbol, symbol.value)
         if name == "not":
             return build.arith("xori", self.condition(operands[0]), 1)
         if name in ("and", "or"):

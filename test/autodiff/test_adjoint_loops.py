@@ -6,6 +6,7 @@ from asking import ask, expanded, program, reverse, run
 from numpy.testing import assert_allclose
 
 import enzyme_mlir
+from enzyme_mlir.ir import remarks
 
 STENCIL = program("""
 func.func @f(%a: !grid, %b: !grid, %swap: i1) {
@@ -121,9 +122,13 @@ def test_a_shared_reciprocal_holds_over_the_whole_range(kind, dtype):
     exponents = np.linspace(limits.minexp - limits.nmant + 2, limits.maxexp - 1, 90).astype(int)
     numbers = np.r_[0, np.inf, np.ldexp(-1.25, exponents)].astype(dtype)
     x, y = (grid.ravel() for grid in np.meshgrid(numbers, numbers))
-    dx, dy, r, seed = np.zeros_like(x), np.zeros_like(x), np.zeros_like(x), np.ones_like(x)
-    reverse(source.replace("!f", kind), "dup dup dup")(x, dx, y, dy, r, seed)
+    with remarks.collecting() as made:
+        gradient = reverse(source.replace("!f", kind), "dup dup dup")
+        dx, dy, scaled, r, unused = np.zeros((5, *x.shape), dtype)
+        gradient(x, dx, y, dy, r, np.ones_like(x))
+        gradient(x, scaled, y, unused, r, x.copy())
+    assert any("reciprocal" in remark.message for remark in made)
     with np.errstate(all="ignore"):
         (a, j), (b, k) = np.frexp(x.astype(float)), np.frexp(y.astype(float))
-        wanted = np.array([1 / y, np.ldexp(-a / b / b, j - 2 * k)], dtype)
-    assert_allclose([dx, dy], wanted, rtol=4 * limits.eps, atol=limits.smallest_subnormal)
+        wanted = np.array([1 / y, np.ldexp(-a / b / b, j - 2 * k), x / y], dtype)
+    assert_allclose([dx, dy, scaled], wanted, rtol=4 * limits.eps, atol=limits.smallest_subnormal)

@@ -40,13 +40,17 @@ def nest_of(loop: ir.Operation, usable: Collection[ir.Operation]) -> list[ir.Ope
     """Return `loop`, within those `usable` loops around it that do nothing else and are a box."""
     nest = [loop]
     while (outer := nest[0].parent) is not None and outer in usable:
-        others = [op for op in walk.ops(walk.body(outer)) if op != nest[0]]
-        if not all(behaviour.is_pure(op) and not len(op.regions) for op in others):
+        if not all(_is_harmless(op) for op in walk.ops(walk.body(outer)) if op != nest[0]):
             break
         if not all(is_invariant(inner.operands[1], outer) for inner in nest):
             break
         nest.insert(0, outer)
     return nest
+
+
+def _is_harmless(op: ir.Operation) -> bool:
+    """Whether it may run before its loop, even if that has no iteration."""
+    return behaviour.is_pure(op) and not len(op.regions) and not behaviour.may_fault(op)
 
 
 def rearrange(nest: Sequence[ir.Operation]) -> None:

@@ -97,7 +97,7 @@ def _slides(loop: ir.Operation, inner: list[ir.Operation]) -> bool:
 
 def _unroll(loops: list[ir.Operation]) -> None:
     for loop in loops:
-        remarks.on_loop(loop, "unrolled")
+        remarks.on_loop(loop, "unrolled completely")
         bounds, carries = Range.of(loop), inits_of(loop)
         with build.before(loop):
             lower, step = (walk.constant_int(x) or 0 for x in (bounds.lower, bounds.step))
