@@ -364,7 +364,7 @@ class Dependences:
         second.perform(b)
         second.meet(theirs, ours, loop, later)
         if ahead is not None:
-            second.constraints.append(f"{first.term(ahead[0])} > {second.term(ahead[1])}")
+            second.constraints.append(first.term(ahead[0]) > second.term(ahead[1]))
         answer = self.ask(presburger.can_both_happen, first, second)
         return {True: Cause.ELEMENTS, False: None, None: Cause.BUDGET}[answer]
 

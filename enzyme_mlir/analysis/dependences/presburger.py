@@ -6,11 +6,12 @@ one, it is left free, which can only add points to a set.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, reduce
 from itertools import combinations, islice
 from typing import NamedTuple
 
+from enzyme_mlir.analysis.dependences.affine_sets import Affine, Constraint, convex_set
 from enzyme_mlir.analysis.dependences.model import RANGING, Access, Model, Scope
 from enzyme_mlir.analysis.operations import DIVISIONS, PREDICATES
 from enzyme_mlir.analysis.polynomials import MAX, Monomial, Polynomial, Symbol
@@ -23,8 +24,14 @@ _MAX_CONNECTIVES = 4
 """How deep the ands and ors of a condition are followed."""
 _MAX_BOUND = 1 << 31
 """A symbol's own bound is left out if it is larger: it tells little, and needs long arithmetic."""
-_RELATIONS = {"eq": "=", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_NEGATIONS = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_RELATIONS: dict[str, Callable[[Affine, Affine], Constraint]] = {
+    "eq": Affine.equals,
+    "lt": Affine.__lt__,
+    "le": Affine.__le__,
+    "gt": Affine.__gt__,
+    "ge": Affine.__ge__,
+}
+_NEGATIONS = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
 class Junction(NamedTuple):
@@ -32,8 +39,7 @@ class Junction(NamedTuple):
     parts: tuple[Formula, ...]
 
 
-Formula = str | Junction
-"""A string is a conjunction of constraints, as isl writes them."""
+Formula = Constraint | Junction
 
 
 def every(*parts: Formula) -> Formula:
@@ -52,7 +58,8 @@ class Execution:
 
     def __init__(self, model: Model, first: Execution | None = None, level: int = -1) -> None:
         self._model, self._first, self._level = model, first, level
-        self.variables: dict[Monomial, str] = {}
+        self.names: list[str] = []
+        self._variables: dict[Monomial, Affine] = {}
         self.constraints: list[Formula] = []
         self.is_exact = True
         """Whether each point of the set really is an execution."""
@@ -66,7 +73,7 @@ class Execution:
         self.stay_within(access.bounds)
 
     def stay_within(self, bounds: Iterable[tuple[Polynomial, Polynomial]]) -> None:
-        self.constraints += [f"0 <= {self.term(x)} < {self.term(extent)}" for x, extent in bounds]
+        self.constraints += [_between(0, self.term(x), self.term(end)) for x, end in bounds]
 
     def meet(
         self,
@@ -82,25 +89,25 @@ class Execution:
         """
         assert self._first is not None
         pairs = zip(map(self.term, ours), map(self._first.term, theirs), strict=True)
-        self.constraints += [f"{a} = {b}" for a, b in pairs]
+        self.constraints += [a.equals(b) for a, b in pairs]
         if loop is not None and loop.ivs:
             step, later = (self.term(loop.spans[0].step), later) if loop.is_ordered else (1, None)
             cases = []
             for iv in loop.ivs.values():
                 a, b = self._first.term(iv), self.term(iv)
-                cases += [f"{a} < {b} and {a} + {step} <= {b}"] * (later is not False)
-                cases += [f"{b} < {a} and {b} + {step} <= {a}"] * (later is not True)
+                cases += [every(a < b, a + step <= b)] * (later is not False)
+                cases += [every(b < a, b + step <= a)] * (later is not True)
             self.constraints.append(either(*cases))
 
-    def term(self, value: Polynomial) -> str:
-        parts = [f"{k}*{self._variable(x)}" if x else str(k) for x, k in value.terms.items()]
-        return f"({' + '.join(parts) or 0})"
+    def term(self, value: Polynomial) -> Affine:
+        parts = (self._variable(x) * k if x else k for x, k in value.terms.items())
+        return reduce(Affine.__add__, parts, Affine.of(0))
 
-    def products(self) -> Iterable[tuple[str, list[str]]]:
+    def products(self) -> Iterable[tuple[Affine, list[Affine]]]:
         """Yield the variable of each product, with those of its factors."""
-        for monomial, name in list(self.variables.items()):
+        for monomial, variable in list(self._variables.items()):
             if len(monomial) == 2:
-                yield name, [self._variable((x,)) for x in monomial]
+                yield variable, [self._variable((x,)) for x in monomial]
 
     def _enter(self, scope: Scope) -> None:
         self.is_exact &= bool(scope.guard or scope.spans)
@@ -108,24 +115,28 @@ class Execution:
             self.constraints.append(self._holds(*scope.guard))
         for span in scope.spans:
             iv, lower, upper = map(self.term, span[:3])
-            self.constraints.append(f"{lower} <= {iv} < {upper}")
+            self.constraints.append(_between(lower, iv, upper))
             if (step := span.step.constant or 0) > 1:
-                self.constraints.append(f"({iv} - {lower}) mod {step} = 0")
+                self.constraints.append(iv.equals(lower + self._fresh() * step))
             self.is_exact &= step > 0
 
-    def _variable(self, monomial: Monomial) -> str:
+    def _fresh(self) -> Affine:
+        self.names.append(f"{'ab'[bool(self._first)]}{len(self.names)}")
+        return Affine.of(self.names[-1])
+
+    def _variable(self, monomial: Monomial) -> Affine:
         if self._first is not None and all(x.depth <= self._level for x in monomial):
             return self._first._variable(monomial)
-        if monomial not in self.variables:
-            name = self.variables[monomial] = f"{'ab'[bool(self._first)]}{len(self.variables)}"
+        if monomial not in self._variables:
+            own = self._variables[monomial] = self._fresh()
             low, high = Polynomial({monomial: 1}).interval()
-            self.constraints += [f"{name} >= {low}"] * (abs(low) <= _MAX_BOUND)
-            self.constraints += [f"{name} <= {high}"] * (abs(high) <= _MAX_BOUND)
-            is_wanted = len(monomial) == 1 and len(self.variables) <= _MAX_VARIABLES
-            definition = self._definition(name, monomial[0]) if is_wanted else None
+            self.constraints += [own >= low] if abs(low) <= _MAX_BOUND else []
+            self.constraints += [own <= high] if abs(high) <= _MAX_BOUND else []
+            is_wanted = len(monomial) == 1 and len(self.names) <= _MAX_VARIABLES
+            definition = self._definition(own, monomial[0]) if is_wanted else None
             self.is_exact &= definition is not None
             self.constraints += [definition] if definition else []
-        return self.variables[monomial]
+        return self._variables[monomial]
 
     def _holds(self, condition: Polynomial, truth: bool, depth: int = _MAX_CONNECTIVES) -> Formula:
         test = condition.symbol
@@ -135,62 +146,65 @@ class Execution:
             parts = (self._holds(x, truth, depth - 1) for x in test.operands)
             return Junction((test.operation == "or") == truth, tuple(parts))
         if test is None or test.operation not in PREDICATES:
-            return f"{self.term(condition)} = {int(truth)}"
-        relation = _RELATIONS[test.operation[-2:]]
+            return self.term(condition).equals(int(truth))
+        relation = test.operation[-2:]
         relation = relation if truth else _NEGATIONS[relation]
         return self._compare(relation, test.operation[0] == "u", *test.operands)
 
     def _compare(self, relation: str, is_unsigned: bool, x: Polynomial, y: Polynomial) -> Formula:
         x, y = self._model.exact(x), self._model.exact(y)
         a, b = self.term(x), self.term(y)
-        if relation == "!=":
-            return either(f"{a} < {b}", f"{a} > {b}")
-        signed = f"{a} {relation} {b}"
+        if relation == "ne":
+            return either(a < b, a > b)
+        signed = _RELATIONS[relation](a, b)
         if not is_unsigned or min(x.interval().low, y.interval().low) >= 0:
             return signed
-        less, more = (a, b) if "<" in relation else (b, a)
-        alike = (f"{signed} and {less} >= 0", f"{signed} and {more} < 0")
-        return either(*alike, f"{more} < 0 <= {less}")
+        less, more = (a, b) if relation in ("lt", "le") else (b, a)
+        return either(every(signed, less >= 0), every(signed, more < 0), every(more < 0, less >= 0))
 
-    def _definition(self, own: str, symbol: Symbol) -> Formula | None:
+    def _definition(self, own: Affine, symbol: Symbol) -> Formula | None:
         name, operands = symbol.operation, list(map(self._model.exact, symbol.operands))
         if name == RANGING:
-            return ""
+            return every()
         if name == "select":
             condition, *sides = operands
             cases = zip((True, False), map(self.term, sides), strict=True)
-            return either(*(every(self._holds(condition, x), f"{own} = {y}") for x, y in cases))
+            return either(*(every(self._holds(condition, x), own.equals(y)) for x, y in cases))
         if name in ("minsi", "maxsi", "minui", "maxui"):
             x, y = operands
-            relation, is_unsigned = "<=" if "min" in name else ">=", "ui" in name
+            relation, is_unsigned = "le" if "min" in name else "ge", "ui" in name
             first, second = (self._compare(relation, is_unsigned, *z) for z in ((x, y), (y, x)))
             a, b = map(self.term, operands)
-            cases_ = either(every(first, f"{own} = {a}"), every(second, f"{own} = {b}"))
-            both = f"{own} {relation} {a} and {own} {relation} {b}"
-            return cases_ if is_unsigned else every(both, cases_)
+            cases_ = either(every(first, own.equals(a)), every(second, own.equals(b)))
+            both = (_RELATIONS[relation](own, z) for z in (a, b))
+            return cases_ if is_unsigned else every(*both, cases_)
         if name in DIVISIONS:
             return self._division(own, name, *operands)
         if name in ("truncate", "andi") and (number := operands[1].constant) is not None:
             modulus = 1 << number if name == "truncate" else number + 1
             low = -modulus // 2 if name == "truncate" else 0
             if 0 < modulus <= MAX and modulus.bit_count() == 1:
-                congruent = f"({self.term(operands[0])} - {own}) mod {modulus} = 0"
-                return f"{low} <= {own} < {low + modulus} and {congruent}"
+                congruent = self.term(operands[0]).equals(own + self._fresh() * modulus)
+                return every(_between(low, own, low + modulus), congruent)
         return None
 
-    def _division(self, own: str, name: str, x: Polynomial, divisor: Polynomial) -> Formula:
+    def _division(self, own: Affine, name: str, x: Polynomial, divisor: Polynomial) -> Formula:
         """Nothing is said of a divisor below 1, or of an unsigned dividend from 2^63."""
         is_remainder, is_natural = name.startswith("rem"), x.interval().low >= 0
         quotient = self._model.apply(name.replace("rem", "div"), x, divisor)
         a, d, rest = map(self.term, (x, divisor, x - quotient * divisor))
-        down, up = f"0 <= {rest} < {d}", f"0 <= -{rest} < {d}"
-        relation: Formula = f"{own} = {rest}" if is_remainder else up if "ceil" in name else down
+        down, up = _between(0, rest, d), _between(0, rest * -1, d)
+        relation: Formula = own.equals(rest) if is_remainder else up if "ceil" in name else down
         if name == "divsi" and not is_natural:
-            relation = either(f"{a} >= 0 and {down}", f"{a} < 0 and {up}")
-        exceptions = [f"{d} < 1"] * (divisor.interval().low < 1)
-        exceptions += [f"{a} < 0"] * ("ui" in name and not is_natural)
+            relation = either(every(a >= 0, down), every(a < 0, up))
+        exceptions = [d < 1] * (divisor.interval().low < 1)
+        exceptions += [a < 0] * ("ui" in name and not is_natural)
         self.is_exact &= not exceptions
         return either(relation, *exceptions) if exceptions else relation
+
+
+def _between(lower: Affine | int, value: Affine, upper: Affine | int) -> Formula:
+    return every(value >= lower, value < upper)
 
 
 def _product_rules(*executions: Execution) -> Iterable[Formula]:
@@ -198,9 +212,9 @@ def _product_rules(*executions: Execution) -> Iterable[Formula]:
     products = [x for execution in executions for x in execution.products()]
     for (p, ours), (q, theirs) in islice(combinations(products, 2), _MAX_VARIABLES):
         for (n, x), (m, y) in ((a, b) for a in (ours, ours[::-1]) for b in (theirs, theirs[::-1])):
-            if n == m:
-                below, above = f"{x} < {y} and {p} + {n} <= {q}", f"{y} < {x} and {q} + {n} <= {p}"
-                yield either(f"{x} = {y} and {p} = {q}", below, above, f"{n} < 0")
+            if n is m:
+                below, above = every(x < y, p + n <= q), every(y < x, q + n <= p)
+                yield either(every(x.equals(y), p.equals(q)), below, above, n < 0)
 
 
 class _Set(NamedTuple):
@@ -211,7 +225,7 @@ class _Set(NamedTuple):
 
 def _set(first: Execution, own: Execution | None, constraints: Iterable[Formula]) -> _Set:
     formula = every(*dict.fromkeys(constraints))
-    return _Set(tuple(first.variables.values()), (*own.variables.values(),) if own else (), formula)
+    return _Set(tuple(first.names), tuple(own.names) if own else (), formula)
 
 
 def can_both_happen(first: Execution, second: Execution) -> bool | None:
@@ -240,12 +254,9 @@ def _has_remainder(whole: _Set, covers: tuple[_Set, ...], operations: int) -> bo
 
     context = isl.Context()
 
-    @cache
-    def convex_set(space: tuple[tuple[str, ...], ...], constraints: str) -> isl.Set:
-        parameters, dimensions = map(", ".join, space)
-        context.set_max_operations(0)  # The parser would print a syntax error for a spent budget.
-        text = f"[{parameters}] -> {{ [{dimensions}] : {constraints or 'true'} }}"
-        found = isl.Set.read_from_str(context, text)
+    def convex(space: _Set, constraints: Sequence[Constraint]) -> isl.Set:
+        context.set_max_operations(0)  # The reader would print a syntax error for a spent budget.
+        found = convex_set(context, space.parameters, space.dimensions, constraints)
         context.set_max_operations(operations)
         return found
 
@@ -256,9 +267,7 @@ def _has_remainder(whole: _Set, covers: tuple[_Set, ...], operations: int) -> bo
         if not unions:
             return True
         return any(
-            has_point(
-                known.intersect(convex_set(whole[:2], " and ".join(own))), unions[:-1] + inner
-            )
+            has_point(known.intersect(convex(whole, own)), unions[:-1] + inner)
             for own, inner in map(_conjuncts, unions[-1].parts)
         )
 
@@ -268,8 +277,8 @@ def _has_remainder(whole: _Set, covers: tuple[_Set, ...], operations: int) -> bo
             for part in rest:
                 found = found.union(part)
             return found
-        convex, unions = _conjuncts(formula)
-        found = convex_set(space[:2], " and ".join(convex))
+        own, unions = _conjuncts(formula)
+        found = convex(space, own)
         for union in unions:
             if found.is_empty():
                 break
@@ -278,8 +287,8 @@ def _has_remainder(whole: _Set, covers: tuple[_Set, ...], operations: int) -> bo
 
     try:
         if not covers:
-            convex, unions = _conjuncts(whole.formula)
-            return has_point(convex_set(whole[:2], " and ".join(convex)), unions)
+            own, unions = _conjuncts(whole.formula)
+            return has_point(convex(whole, own), unions)
         left = points(whole, whole.formula)
         for cover in covers:
             if left.is_empty():
@@ -290,9 +299,9 @@ def _has_remainder(whole: _Set, covers: tuple[_Set, ...], operations: int) -> bo
         return None
 
 
-def _conjuncts(formula: Formula) -> tuple[list[str], list[Junction]]:
+def _conjuncts(formula: Formula) -> tuple[list[Constraint], list[Junction]]:
     """Return the constraints and the unions that `formula` is the intersection of."""
-    if isinstance(formula, str):
+    if isinstance(formula, Constraint):
         return [formula], []
     if formula.is_union and len(formula.parts) > 1:
         return [], [formula]
