@@ -20,7 +20,7 @@ from enzyme_mlir.analysis.polynomials import (
 )
 from enzyme_mlir.analysis.symbolic import Loop, Scope
 from enzyme_mlir.ir import build
-from enzyme_mlir.ir.loops import keep_rolled
+from enzyme_mlir.ir.loops import keep_rolled, mark_minor
 
 _ROOM = Interval(-(1 << 61), 1 << 61)
 
@@ -139,7 +139,8 @@ class Emitter(PolynomialBuilder):
             lower, upper, step = map(self.number, (scope.lower, scope.upper, scope.step))
             step = step if scope.step.constant else build.arith("maxsi", step, 1)
             inner = self.inner()
-            keep_rolled(build.for_loop(lower, upper, [], inside, step))
+            keep_rolled(loop := build.for_loop(lower, upper, [], inside, step))
+            mark_minor(loop)
         else:
             assert scope.condition is not None
             build.if_else(self.condition(scope.condition), inside)
