@@ -5,7 +5,9 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis.aliasing import NOALIAS
+from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.indices import Sum
+from enzyme_mlir.backends.cpu.entry import entries_of
 from enzyme_mlir.backends.cpu.library import lower_assertions
 from enzyme_mlir.backends.cpu.llvm.call_graph import defined_functions
 from enzyme_mlir.backends.cpu.llvm.halves import lower_halves
@@ -40,6 +42,7 @@ def convert_to_llvm(
     ops = walk.ops(walk.body(module))
     functions = (x for x in ops if x.name == "func.func" and walk.has_body(x))
     distinct = {walk.symbol_name(x): _distinct_pointers(x) for x in functions}
+    bodies = _bodies_of_entries(module)
     streaming, half_line = streaming_functions(module), 4 * target.cache_line_bytes
     to_branches(
         module,
@@ -51,6 +54,9 @@ def convert_to_llvm(
     refuse_leftovers(module, ("llvm.",), "the CPU back end cannot compile '{}' on these types")
     for function in defined_functions(module):
         _annotate(function, distinct.get(walk.symbol_name(function), []))
+        if walk.symbol_name(function) in bodies:
+            # LLVM would optimize its loops again after each inlining, and learn nothing new.
+            function.attributes["no_inline"] = ir.UnitAttr.get()
         most = half_line if walk.symbol_name(function) in streaming else target.vector_bits
         symbols.mark(function, ("prefer-vector-width", str(min(most, target.vector_bits))))
         if has_vectors:
@@ -67,6 +73,27 @@ def convert_to_llvm(
             rewrite.rebuild(op, list(op.operands))
     lower_halves(module)
     annotate_parallel_accesses(module)
+
+
+def _bodies_of_entries(module: ir.Operation) -> set[str]:
+    """Return the functions with loops to which entries forward, unless they speak of inlining."""
+    table = Symbols(module)
+    called = (x for entry in entries_of(module).values() for x in table.definitions(entry))
+    bodies = (post_order([x], lambda y: _forwarded_to(y, table))[0] for x in called)
+    return {
+        walk.symbol_name(x)
+        for x in bodies
+        if walk.named(x, "scf.for") and "inline" not in str(walk.attributes(x))
+    }
+
+
+def _forwarded_to(function: ir.Operation, table: Symbols) -> list[ir.Operation]:
+    """Return the callee of a function that only passes on its arguments, and their marks."""
+    first, *rest = walk.ops(body := walk.body(function))
+    callee = table.definition(first) if len(rest) == 1 else None
+    if callee is None or list(first.operands) != list(body.arguments):
+        return []
+    return [callee] * (_distinct_pointers(callee) == _distinct_pointers(function))
 
 
 def _may_be_negative(stride: Extent) -> bool:
