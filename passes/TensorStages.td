@@ -4,6 +4,9 @@ def MergeStacks : Optimization<"enzyme-merge-stacks", "codegen.stacks.stack_reco
     "Make one stack of records from stacks that are pushed and popped together">;
 def SegmentStacks : Stage<"enzyme-segment-stacks", "codegen.stacks.segments.segment_stacks",
     "Lower stacks to lists of buffers, which grow without copying">;
+def DropUnusedFunctions : Optimization<"enzyme-drop-unused-functions",
+    "codegen.legalize.drop_unused_functions",
+    "Erase the private functions that nothing uses, once requests are expanded">;
 def Legalize : Stage<"enzyme-legalize", "codegen.legalize.legalize",
     "Make control flow structured and linalg generic, and expand the ops that no stage knows">;
 def InlineTensorFunctions : Optimization<"enzyme-inline-tensor-functions",

@@ -33,6 +33,7 @@ _EXPANDED_WHEN_STRUCTURED = frozenset(
     llvm.intr.powi scf.forall tensor.gather tensor.scatter vector.gather vector.scan vector.scatter
     """.split()
 )
+_MAY_BE_REFUSED = _EXPANDED_FIRST | _EXPANDED_WHEN_STRUCTURED | {"llvm.bitcast", "tensor.bitcast"}
 
 
 def legalize(module: ir.Operation) -> None:
@@ -57,6 +58,18 @@ def legalize(module: ir.Operation) -> None:
     _expand(module, names & _EXPANDED_WHEN_STRUCTURED)
     rewrite.apply(module, _REWRITES)
     run_passes(module, "symbol-dce")
+
+
+def drop_unused_functions(module: ir.Operation) -> None:
+    """Erase the private functions that only requests used, before any time is spent on them.
+
+    func.func private @f(…)
+    func.func private @diffef(…)   ==>   func.func private @diffef(…)
+
+    They stay if `legalize` may yet have something to refuse in them.
+    """
+    if _known_names(module).isdisjoint(_MAY_BE_REFUSED):
+        run_passes(module, "symbol-dce")
 
 
 def drop_rules(module: ir.Operation) -> None:

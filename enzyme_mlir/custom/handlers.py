@@ -23,6 +23,7 @@ from enzyme_mlir.custom.sending import remember_handler
 from enzyme_mlir.dialect.custom_rules import HANDLED
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import Error, error_at
+from enzyme_mlir.ir.bindings import op_views
 from enzyme_mlir.plugins import describe
 
 ForwardHandler = Callable[[ForwardHelper, ir.Operation], None]
@@ -95,7 +96,7 @@ def guarded(
 
     def rule(helper: _Helper, op: ir.Operation) -> None:
         try:
-            with interruptible():
+            with interruptible(), op_views():
                 handler(helper, op)
         except (Error, RecursionError):
             raise

@@ -27,6 +27,7 @@ from enzyme_mlir.dialect.verifier import verify, verify_enzyme_ops
 from enzyme_mlir.errors import Error, Position, error_at, expect, position_of
 from enzyme_mlir.files import name_for_messages, naming_the_character
 from enzyme_mlir.ir import hlo, walk
+from enzyme_mlir.ir.bindings import plain_ops
 
 _PARSER_FILENAME = "-"
 """What MLIR calls a text that it is given in memory."""
@@ -54,6 +55,7 @@ def decode(source: str | bytes, filename: str) -> str:
 
 
 @compiling()
+@plain_ops()
 def parse(
     source: str | bytes,
     filename: str = "<string>",

@@ -1,10 +1,11 @@
-"""Mends five faults of the MLIR bindings, for the whole process. Nothing else changes."""
+"""Mends five faults of the MLIR bindings for the whole process, and spares them some imports."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from mlir import ir
 from mlir._mlir_libs._mlir import globals as binding_globals
@@ -12,6 +13,8 @@ from mlir._mlir_libs._mlir import register_type_caster
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_ssize_t)(("PyCapsule_GetPointer", ctypes.pythonapi))
 _narrow_integer = ir.IntegerAttr.__int__
+_hidden: list[str] = []
+"""Where the bindings look for the modules of dialects, while `plain_ops` keeps that from them."""
 
 
 def _address(op: ir.Operation) -> int:
@@ -49,3 +52,29 @@ def mend() -> None:
     binding_globals.append_dialect_search_prefix(__name__)
     for dialect in ("enzyme", "stablehlo", "chlo", "sdy", "check"):
         sys.modules[f"{__name__}.{dialect}"] = sys.modules[__name__]
+
+
+@contextmanager
+def plain_ops() -> Iterator[None]:
+    """Hand out ops without importing the classes of their dialects, within a compilation.
+
+    We use none of those classes, and linalg's alone take 0.1 s to import.
+    """
+    packages, binding_globals.dialect_search_modules = binding_globals.dialect_search_modules, []
+    _hidden.extend(packages)
+    try:
+        yield
+    finally:
+        del _hidden[len(_hidden) - len(packages) :]
+        binding_globals.dialect_search_modules = packages + binding_globals.dialect_search_modules
+
+
+@contextmanager
+def op_views() -> Iterator[None]:
+    """Undo `plain_ops` for a user's code."""
+    packages = binding_globals.dialect_search_modules
+    binding_globals.dialect_search_modules = _hidden + packages
+    try:
+        yield
+    finally:
+        binding_globals.dialect_search_modules = packages

@@ -286,6 +286,8 @@ PASSES = (
          "Make one stack of records from stacks that are pushed and popped together"),
     Pass("Stage", "enzyme-segment-stacks", "codegen.stacks.segments.segment_stacks",
          "Lower stacks to lists of buffers, which grow without copying"),
+    Pass("Optimization", "enzyme-drop-unused-functions", "codegen.legalize.drop_unused_functions",
+         "Erase the private functions that nothing uses, once requests are expanded"),
     Pass("Stage", "enzyme-legalize", "codegen.legalize.legalize",
          "Make control flow structured and linalg generic, and expand the ops that no stage knows"),
     Pass("Optimization", "enzyme-inline-tensor-functions", "codegen.inlining.inline_tensor_functions",

@@ -19,6 +19,7 @@ from enzyme_mlir.dialect.mlir_passes import CANONICALIZE, run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops, verify
 from enzyme_mlir.errors import Error, error_at, expect
 from enzyme_mlir.ir import rewrite, walk
+from enzyme_mlir.ir.bindings import plain_ops
 from enzyme_mlir.passes import stock
 from enzyme_mlir.passes.generated_passes import PASSES
 from enzyme_mlir.passes.syntax import Element, parse_options, parse_pipeline
@@ -55,6 +56,14 @@ def _targets(root: ir.Operation, anchors: Sequence[str]) -> list[ir.Operation]:
     return found
 
 
+def _is_optimization(element: Element) -> bool:
+    return element.name in OURS and OURS[element.name].kind == "Optimization"
+
+
+def without_optimizations(passes: Sequence[str]) -> list[str]:
+    return [str(x) for x in parse_pipeline(",".join(passes)) if not _is_optimization(x)]
+
+
 def expanded(element: Element) -> list[Element]:
     """Return the passes that a pipeline of ours stands for. Any other stands for itself."""
     definition = OURS.get(element.name)
@@ -63,7 +72,7 @@ def expanded(element: Element) -> list[Element]:
     arguments = definition.arguments(parse_options(element.options))
     disabled = arguments.pop("disable")
     parts = parse_pipeline(",".join(definition.load()(**arguments)))
-    optional = [x.name for x in parts if x.name in OURS and OURS[x.name].kind == "Optimization"]
+    optional = [x.name for x in parts if _is_optimization(x)]
     for name in disabled:
         if name not in optional:
             choices = ", ".join(dict.fromkeys(optional))
@@ -153,6 +162,7 @@ def prepare(
 
 
 @compiling()
+@plain_ops()
 def run_steps(
     steps: Sequence[Step],
     root: ir.Operation,

@@ -37,6 +37,7 @@ TO_LOOPS = [
     "enzyme-outline-linalg-tasks",
     "enzyme-schedule-linalg",
     "enzyme-outline-tasks",
+    "enzyme-merge-tasks",
     "enzyme-place-buffers",
     "enzyme-inline-base-cases",
     "convert-linalg-to-loops",
@@ -118,6 +119,7 @@ def to_llvm(
     return [
         "enzyme-note-source-loops",
         *_differentiate_for_cpu(hosted, check_bounds, overlapping, memory_budget, over_budget),
+        "enzyme-drop-unused-functions",
         "lower-affine",
         "enzyme-pack-lanes",
         "enzyme-raise-contractions",

@@ -7,7 +7,6 @@ from dataclasses import replace
 from mlir import ir
 
 from enzyme_mlir.backends.cpu.machine import host
-from enzyme_mlir.backends.cuda.chip import GPU
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.errors import Error
 
@@ -17,6 +16,8 @@ def target_of(module: ir.Operation) -> Target:
 
 
 def attach_target(module: ir.Operation, machine: str, **sizes: int) -> None:
+    from enzyme_mlir.backends.cuda.chip import GPU  # Slow to import, with the launcher.
+
     if machine not in ("cpu", "cuda"):
         raise Error(f"enzyme-attach-target: the machine '{machine}' is unknown; use cpu, cuda")
     usual, attached = GPU if machine == "cuda" else host(), Target.of(module)

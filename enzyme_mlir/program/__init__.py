@@ -21,6 +21,7 @@ from enzyme_mlir.dialect.diagnostics import remarks_text
 from enzyme_mlir.errors import Error, UnknownFunction, error_at, expect
 from enzyme_mlir.files import read_file
 from enzyme_mlir.ir import hlo, rewrite, walk
+from enzyme_mlir.ir.bindings import plain_ops
 from enzyme_mlir.ir.symbols import copy_of
 from enzyme_mlir.passes.memory_budget import budget_in_bytes
 from enzyme_mlir.passes.pipelines import expand_for_cpu, to_llvm
@@ -179,6 +180,7 @@ def compile(
 
 
 @compiling()
+@plain_ops()
 def for_target(module: ir.Module, target: str, settings: Settings) -> Program | launcher.Program:
     """Compile a module from `load` for one of `TARGETS`."""
     budget_in_bytes(settings.memory_budget)  # Refuses a bad one.

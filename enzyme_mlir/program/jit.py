@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from mlir import ir
@@ -17,14 +17,17 @@ from enzyme_mlir.caching import cached_property
 from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
+from enzyme_mlir.dialect.requests import REQUESTS
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import remarks, symbols, walk
-from enzyme_mlir.passes.manager import run_pipeline
+from enzyme_mlir.ir.bindings import plain_ops
+from enzyme_mlir.passes.manager import run_pipeline, without_optimizations
 from enzyme_mlir.passes.pipelines import expand_for_cpu, to_llvm
 from enzyme_mlir.runtime import engines, native
 from enzyme_mlir.runtime.function import Code, Function
 
 _ADDRESS_TAKERS = ("memref.extract_aligned_pointer_as_index", *POINTER_ESCAPES)
+_LOOPS = ("affine.for", "affine.parallel", "scf.for", "scf.parallel")
 
 
 class Settings(NamedTuple):
@@ -40,6 +43,9 @@ class Jit:
     The usual code assumes that the buffers of a call are distinct, which spares tapes and lets LLVM
     vectorize. A call that breaks this gets general code, compiled from the source again. So
     does one whose tape would exceed the memory budget, which gets code with checkpoints.
+
+    A public function that is differentiated is often not called itself. If it has loop nests, it is
+    lowered apart: at once without optimizations, for its errors, and with them at its first call.
     """
 
     def __init__(self, source: ir.Module, settings: Settings) -> None:
@@ -49,7 +55,11 @@ class Jit:
         # State in globals must be one for all calls, so such a module is compiled only once.
         self._has_state = any(map(is_variable, walk.ops(source.body)))
         self._usual = self._has_state, self._has_state
-        self._lowered = {self._usual: _Lowered(self._lower(*self._usual))}
+        self._deferred = [] if self._has_state else _differentiated_nests(source.operation)
+        self._lowered = {(*self._usual, False): self._lower(*self._usual, False)}
+        if self._deferred:
+            passes = without_optimizations(self._passes(*self._usual))
+            run_pipeline(self._part(is_deferred=True).operation, passes)
 
     def function(self, name: str) -> Function:
         with compiling(), self._source.context:
@@ -63,14 +73,14 @@ class Jit:
     def collect_remarks(self) -> list[remarks.Remark]:
         """Lower the usual code again, and return what the passes say of it."""
         with compiling(), self._source.context, remarks.collecting() as found:
-            self._lower(*self._usual)
+            run_on_copy(self._source.operation, self._passes(*self._usual))
         return found
 
     def code(self, name: str, general: bool, over_budget: bool = False) -> Code:
-        with compiling(), self._source.context:
-            key = self._usual if self._has_state else (general, over_budget)
-            if key not in self._lowered:
-                self._lowered[key] = _Lowered(self._lower(*key))
+        with compiling(), plain_ops(), self._source.context:
+            version = self._usual if self._has_state else (general, over_budget)
+            if (key := (*version, self._public[name] in self._deferred)) not in self._lowered:
+                self._lowered[key] = self._lower(*key)
             return self._lowered[key].code(name, alone=not self._has_state)
 
     def written(self, name: str) -> Collection[int]:
@@ -94,10 +104,54 @@ class Jit:
             written[name] = {position for memory in changed for position in memory.arguments}
         return written
 
-    def _lower(self, general: bool, over_budget: bool) -> ir.Module:
+    def _passes(self, general: bool, over_budget: bool) -> list[str]:
         check_bounds, memory_budget = self._settings
-        passes = to_llvm(True, check_bounds, general, memory_budget, over_budget)
-        return run_on_copy(self._source.operation, passes)
+        return to_llvm(True, check_bounds, general, memory_budget, over_budget)
+
+    def _lower(self, general: bool, over_budget: bool, is_deferred: bool) -> _Lowered:
+        module = self._part(is_deferred)
+        run_pipeline(module.operation, self._passes(general, over_budget))
+        return _Lowered(module)
+
+    def _part(self, is_deferred: bool) -> ir.Module:
+        """Copy the source, with only the deferred functions public, or only the others."""
+        source, deferred = self._source.operation, set(self._deferred)
+        ops = walk.ops(walk.body(source))
+        if is_deferred:
+            needed = set(post_order(deferred, _uses(source)))
+            ops = [x for x in ops if x in needed or x.name != "func.func"]
+        part = symbols.copy_of(ops, source.location)
+        for op, copy in zip(ops, walk.ops(part.body), strict=True):
+            if op.name == "func.func" and (op in deferred) != is_deferred:
+                copy.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        return part
+
+
+def _differentiated_nests(module: ir.Operation) -> list[ir.Operation]:
+    """Return the public functions that requests name, and that run loop nests but no requests."""
+    ops, public = walk.ops(walk.body(module)), symbols.public_functions(module)
+    if len(public) < 2 or any(x.name not in ("func.func", "memref.global") for x in ops):
+        return []
+    named = {walk.text(x, "fn") for x in walk.named(module, *REQUESTS)}
+    nests = {walk.function_of(x) for x in walk.named(module, *_LOOPS) if _is_in_loop(x)}
+    if not nests or not (subjects := [x for x in public if walk.symbol_name(x) in named]):
+        return []
+    uses, asking = _uses(module), set(map(walk.function_of, walk.prefixed(module, "enzyme.")))
+    reached = {x: set(post_order([x], uses)) for x in subjects}
+    return [x for x in subjects if reached[x] & nests and not reached[x] & asking]
+
+
+def _is_in_loop(op: ir.Operation) -> bool:
+    return any(x.name in _LOOPS for x in walk.ancestors(op))
+
+
+def _uses(module: ir.Operation) -> Callable[[ir.Operation], Iterable[ir.Operation]]:
+    """Return what finds the symbols that a function names, in its body or as its rules."""
+    table, used = Symbols(module), dict[ir.Operation, list[ir.Operation]]()
+    for name, users in symbols.references(module).items():
+        for user in users if name in table else ():
+            used.setdefault(walk.function_of(user) or user, []).append(table[name])
+    return lambda function: used.get(function, ())
 
 
 def run_on_copy(module: ir.Operation, passes: list[str]) -> ir.Module:

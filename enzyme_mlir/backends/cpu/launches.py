@@ -1,7 +1,8 @@
-"""The tasks of a module in the LLVM dialect: merging them, and handing them to threads."""
+"""The tasks of a module: merging them, and in the LLVM dialect handing them to threads."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from mlir import ir
@@ -22,17 +23,29 @@ from enzyme_mlir.runtime.native import SHARE
 
 
 def merge_tasks(module: ir.Operation) -> None:
-    """Keep one of the tasks that are the same, as those of repeated layers or steps are.
+    """Keep one of the tasks that are the same, as those of repeated layers or products are.
 
-    llvm.call @task_1(…); llvm.call @task_2(…)   =>   llvm.call @task_1(…); llvm.call @task_1(…)
+    call @task_1(…); call @task_2(…)   =>   call @task_1(…); call @task_1(…)
+
+    Before their conversion to the LLVM dialect, their assertions must have the same locations too.
     """
     firsts, merged = dict[str, str](), dict[str, str]()
-    for name, task in _tasks(module).items():
+    tasks = _tasks(walk.ops(walk.body(module)))
+    alike = Counter(map(_outline_of, tasks.values()))
+    for name, task in tasks.items():
+        if alike[_outline_of(task)] == 1:
+            continue
         text = str(task.get_asm(use_local_scope=True, assume_verified=True))
+        text += "".join(str(x.location) for x in walk.named(task, "cf.assert"))
         if (first := firsts.setdefault(text.replace(f"@{name}(", "", 1), name)) != name:
             merged[name] = first
             task.erase()
     _redirect_calls(module, merged)
+
+
+def _outline_of(task: ir.Operation) -> tuple[object, ...]:
+    """Return what tells most tasks apart, without the cost of printing them."""
+    return task.attributes["function_type"], *(len(x.operations) for x in walk.blocks(task))
 
 
 def launch_tasks(module: ir.Operation) -> None:
@@ -40,7 +53,7 @@ def launch_tasks(module: ir.Operation) -> None:
 
     llvm.call @task(%first, %end, %step, …)   =>   llvm.call @_mlir_launch.task(%first, %end, …)
     """
-    tasks, library = _tasks(module), Library(module)
+    tasks, library = _tasks(defined_functions(module)), Library(module)
     _redirect_calls(module, {name: f"_mlir_launch.{name}" for name in tasks})
     for name, task in tasks.items():
         is_elastic = not isinstance(task.attributes[TASK], ir.UnitAttr)
@@ -49,12 +62,12 @@ def launch_tasks(module: ir.Operation) -> None:
             _build_launcher(name, list(walk.body(task).arguments.types), is_elastic, library)
 
 
-def _tasks(module: ir.Operation) -> dict[str, ir.Operation]:
-    return {walk.symbol_name(x): x for x in defined_functions(module) if TASK in x.attributes}
+def _tasks(functions: Sequence[ir.Operation]) -> dict[str, ir.Operation]:
+    return {walk.symbol_name(x): x for x in functions if TASK in x.attributes}
 
 
 def _redirect_calls(module: ir.Operation, callees: Mapping[str, str]) -> None:
-    for call in walk.named(module, "llvm.call") if callees else ():
+    for call in walk.named(module, "func.call", "llvm.call") if callees else ():
         if "callee" in call.attributes and (name := walk.text(call, "callee")) in callees:
             call.attributes["callee"] = ir.FlatSymbolRefAttr.get(callees[name])
 

@@ -88,3 +88,42 @@ def test_remarks_keep_helper_code_apart_from_the_users_loops():
     assert ":13:10: remark: not vectorized: its iterations use a tape in turn" in text
     for untrue in ("threaded loop", "lanes", "branch", "<string>:2:"):
         assert untrue not in text
+
+
+DIFFERENTIATED_NEST = """
+func.func private @missing(index) attributes {enzyme_inactive}
+func.func private @square(%x: f64) -> f64 {
+  %y = arith.mulf %x, %x : f64
+  return %y : f64
+}
+func.func @f(%x: f64, %n: index) -> f64 {
+  %sum = affine.for %i = 0 to %n iter_args(%a = %x) -> f64 {
+    %row = affine.for %j = 0 to %n iter_args(%b = %a) -> f64 {
+      %term = func.call @square(%x) : (f64) -> f64
+      %next = arith.addf %b, %term : f64
+      affine.yield %next : f64
+    }
+    affine.yield %row : f64
+  }
+  // More
+  return %sum : f64
+}
+func.func @df(%x: f64, %dx: f64, %n: index) -> f64 {
+  %dy = enzyme.fwddiff @f(%x, %dx, %n) {
+    activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>],
+    ret_activity = [#enzyme<activity enzyme_dupnoneed>]
+  } : (f64, f64, index) -> f64
+  return %dy : f64
+}
+"""
+
+
+def test_a_differentiated_nest_is_checked_at_once_and_optimized_if_called():
+    program = enzyme_mlir.compile(DIFFERENTIATED_NEST)
+    assert program["df"](3.0, 1.0, 2) == 25
+    assert len(program["df"]._compiler._lowered) == 1
+    assert program["f"](3.0, 2) == 39
+    assert len(program["df"]._compiler._lowered) == 2
+    with pytest.raises(enzyme_mlir.Error, match="@missing"):
+        call = "call @missing(%n) : (index) -> ()"
+        enzyme_mlir.compile(DIFFERENTIATED_NEST.replace("// More", call))
