@@ -30,7 +30,9 @@ from enzyme_mlir.ir import build, remarks, rewrite, types, walk
 from enzyme_mlir.ir.loops import is_innermost, keep_rolled, mark_minor, restrict
 
 _MAX_OPS = 150
-_COPIES = (4, 2)
+_LANE_COPIES = (4, 2)
+_SCALAR_COPIES = (3, 2)
+"""LLVM would put four scalars in a vector, and fill that from their rows by a slow gather."""
 
 
 def copies_for(loop: ir.Operation, target: Target) -> int:
@@ -40,7 +42,9 @@ def copies_for(loop: ir.Operation, target: Target) -> int:
     if len(walk.nested(loop)) > _MAX_OPS or not any(_gains(x, loop) for x in inner):
         return 1
     held = max(sum(_registers(x, target) for x in _held(each, loop)) for each in inner)
-    return next((x for x in _COPIES if x * held <= target.registers), 1)
+    has_lanes = any(types.is_tensor(x.type) for op in walk.nested(loop) for x in op.results)
+    counts = _LANE_COPIES if has_lanes else _SCALAR_COPIES
+    return next((x for x in counts if x * held <= target.registers), 1)
 
 
 def _is_jammed(op: ir.Operation, loop: ir.Operation) -> bool:

@@ -46,8 +46,8 @@ _MAX_NESTED_LOOPS = 32
 _MAX_TRIES = 6
 """How many levels of a nest are tried. Each try copies all that lies inside."""
 _MIN_VECTOR_WORK = 1 << 13
-_STRIP = 1 << 18
-"""The most iterations whose terms are held at once."""
+_STRIP = 3 << 16
+"""The most iterations whose terms are held at once. Any number in step divides it."""
 _NO_NEST = "it has no inner loop, and is not written as a parallel loop"
 
 
@@ -184,7 +184,7 @@ class _Draft:
                 remarks.on_loop(loop, f"not threaded: {work.TOO_LITTLE}")
             # The loop as written then runs only a few iterations, or very short ones.
             self._leaves_little = step > lanes and not plan.rivals
-            done = build.arith("andi", count, -step)
+            done = build.arith("subi", count, build.arith("remui", count, step))
             for test in tests:
                 done = build.select(test, done, build.index(0))
             strip = partial(_distribute, loop, plan, in_step, step, not work.is_small(total), done)

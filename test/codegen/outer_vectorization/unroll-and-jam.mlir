@@ -32,7 +32,7 @@ func.func @triangle(%a: !m, %d: !d, %n: index) {
 
 // Each row keeps its order, and no longer waits for itself alone.
 // CHECK-LABEL: func.func @ordered(
-// CHECK: scf.for {{.*}} -> (f64, f64, f64, f64)
+// CHECK: scf.for {{.*}} -> (f64, f64, f64)
 func.func @ordered(%a: !m, %y: memref<?xf64>, %zero: f64, %n: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
