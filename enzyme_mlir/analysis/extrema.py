@@ -14,7 +14,7 @@ from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences.model import Model, Scope
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.polynomial_builder import PolynomialBuilder
-from enzyme_mlir.analysis.polynomials import Polynomial, Symbol
+from enzyme_mlir.analysis.polynomials import ZERO, Polynomial, Symbol
 from enzyme_mlir.ir import build, types, walk
 
 _MAX_STEPS = 64
@@ -39,9 +39,18 @@ def greatest(model: Model, value: Polynomial, scope: Scope, depth: int) -> Polyn
         if (span := spans.get(symbol)) is not None:
             return bound(value.substitute(symbol, span.upper - 1 if sign > 0 else span.lower))
         if symbol.operation in ("minsi", "maxsi"):
-            a, b = (bound(value.substitute(symbol, x)) for x in operands)
+            moving, limit = sorted(operands, key=lambda x: -x.depth)
+            if (a := bound(value.substitute(symbol, moving))) is None:
+                return None
+            if limit.depth <= depth and abs(slope.constant) == 1 and _may_be_huge(limit):
+                # The greatest integer may stand for no limit, so nothing is added to it.
+                rest = bound(value.substitute(symbol, ZERO))
+                return (
+                    rest and rest + model.apply(symbol.operation, (a - rest) * sign, limit) * sign
+                )
+            b = bound(value.substitute(symbol, limit))
             is_least = (symbol.operation == "minsi") == (sign > 0)
-            return a and b and model.apply("minsi" if is_least else "maxsi", a, b)
+            return b and model.apply("minsi" if is_least else "maxsi", a, b)
         if _is_monotonic(symbol) and (dividend := bound(operands[0] * sign)):
             name = symbol.operation.replace("ui", "si")
             return bound(value.substitute(symbol, model.apply(name, dividend * sign, operands[1])))
@@ -53,6 +62,10 @@ def greatest(model: Model, value: Polynomial, scope: Scope, depth: int) -> Polyn
 def least(model: Model, value: Polynomial, scope: Scope, depth: int) -> Polynomial | None:
     found = greatest(model, -value, scope, depth)
     return found and -found
+
+
+def _may_be_huge(value: Polynomial) -> bool:
+    return value.interval().magnitude >= 1 << 62
 
 
 def _is_monotonic(symbol: Symbol) -> bool:

@@ -60,6 +60,11 @@ class Origins:
     def may_overlap(self, first: ir.Value, second: ir.Value) -> bool:
         return not self._history(first).isdisjoint(self._history(second))
 
+    def are_distinct(self, given: Sequence[ir.Value]) -> bool:
+        """Whether no two of these overlap, and none may be a global or come from memory."""
+        nodes = [node for handle in given for node in self._history(handle)]
+        return len(set(nodes)) == len(nodes) and all(isinstance(x, ir.Value) for x in nodes)
+
     def may_be_written(self, handle: ir.Value) -> bool:
         """Whether `handle`, or one that comes from it, is."""
         return handle in self._written

@@ -44,9 +44,11 @@ IDEMPOTENT = "enzyme.idempotent"
 """On a public function that reads nothing of what its caller left in the buffers that it writes."""
 DISTINCT = "enzyme.distinct"
 """On a generated function whose caller has tested that its buffers are distinct."""
+VERSION_TEST = "enzyme.version_test"
+"""On a condition that chooses among versions, with its value for the one that suits every call."""
 
 INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
-    (RESTARTS, IN_ENTRY, IDEMPOTENT, DISTINCT, checkpoints.MEMORY_BUDGET),
+    (RESTARTS, IN_ENTRY, IDEMPOTENT, DISTINCT, VERSION_TEST, checkpoints.MEMORY_BUDGET),
     (
         f"enzyme.{name}"
         for name in """
@@ -60,6 +62,11 @@ INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).uni
     ),
 )
 """The marks that we make. Some are in our output, which can be read again."""
+
+
+def version_test(condition: ir.Value, general: bool) -> ir.Value:
+    condition.owner.attributes[VERSION_TEST] = ir.BoolAttr.get(general)
+    return condition
 
 
 def generated_functions(module: ir.Operation) -> list[ir.Operation]:

@@ -93,7 +93,8 @@ def _differentiate_for_cpu(
         "enzyme-unroll-coordinates",
         "enzyme-strip-mine-requests",
         _assign_budgets(memory_budget, restarts=hosted and not over_budget),
-        *_expand_for_target(versions=not hosted),
+        # Hosted code that is only for calls with overlaps would always fail a test for them.
+        *_expand_for_target(versions=not (hosted and overlapping) or over_budget),
         "enzyme-skip-idle-loops",
         "enzyme-fuse-sweeps",
         "enzyme-share-reciprocals",

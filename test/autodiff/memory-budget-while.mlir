@@ -4,11 +4,16 @@
 // RUN:   --convert-to-llvm --reconcile-unrealized-casts \
 // RUN:   | FileCheck %s --check-prefix=STOCK --implicit-check-not=builtin.unrealized
 // STOCK: llvm.func @main
+// RUN: enzyme-opt %s --enzyme-expand --enzyme-make-entries --enzyme-flatten-entries \
+// RUN:   | FileCheck %s --check-prefix=GPU --implicit-check-not=scf.while
+// A GPU gets the two sweeps of one version.
+// GPU-COUNT-2: scf.while
 
 func.func private @relax(%u: memref<f64>, %tolerance: memref<?xf64>, %n: index) {
   %c0 = arith.constant 0 : index
   %gone = memref.alloc(%n) : memref<?xf64>
   %kept = memref.alloc(%n) : memref<?xf64>
+  %swapped = memref.alloc(%n) : memref<?xf64>
   memref.copy %tolerance, %gone : memref<?xf64> to memref<?xf64>
   memref.copy %gone, %kept : memref<?xf64> to memref<?xf64>
   memref.dealloc %gone : memref<?xf64>
@@ -23,7 +28,11 @@ func.func private @relax(%u: memref<f64>, %tolerance: memref<?xf64>, %n: index) 
     memref.store %y, %u[] : memref<f64>
     scf.yield
   }
-  memref.dealloc %kept : memref<?xf64>
+  %both = arith.cmpi eq, %n, %c0 : index
+  %first = arith.select %both, %kept, %swapped : memref<?xf64>
+  %second = arith.select %both, %swapped, %kept : memref<?xf64>
+  memref.dealloc %first : memref<?xf64>
+  memref.dealloc %second : memref<?xf64>
   return
 }
 func.func @main(%u: memref<f64> {llvm.noalias}, %du: memref<f64> {llvm.noalias},
@@ -41,11 +50,13 @@ func.func @main(%u: memref<f64> {llvm.noalias}, %du: memref<f64> {llvm.noalias},
 // CHECK: %[[SAVED:.*]] = "enzyme.read"(%arg0)
 // CHECK: memref.alloc
 // CHECK-NEXT: %[[KEPT:.*]] = memref.alloc
+// CHECK-NEXT: %[[SWAPPED:.*]] = memref.alloc
 // CHECK: scf.while
 // CHECK: arith.cmpi ult, %{{.*}}, %[[LIMIT]]
 // CHECK: %[[OVER:.*]] = arith.cmpi uge, %{{.*}}, %[[LIMIT]]
 // CHECK-NEXT: scf.if %[[OVER]] {
 // CHECK-NEXT: "enzyme.write"(%[[SAVED]], %arg0)
 // CHECK-NEXT: memref.dealloc %[[KEPT]] :
+// CHECK-NEXT: memref.dealloc %[[SWAPPED]] :
 // CHECK-NEXT: call @relax.derivative
 // CHECK-NEXT: } else {

@@ -58,17 +58,15 @@ func.func @main(%n: index, %a: !m, %da: !m, %b: !m, %db: !m, %c: !m, %dc: !m, %x
 // CHECK-NOT: llvm.noalias
 // CHECK: memref.alloc
 // CHECK-LABEL: func.func private @diffeproduct(
-// CHECK: cf.assert {{.*}} "the shadow of argument 1 overlaps argument 1"
-// CHECK: scf.if
+// CHECK: {enzyme.version_test = false}
+// CHECK-NEXT: scf.if
 // CHECK-NEXT: call @diffeproduct.distinct(
 // CHECK-NEXT: } else {
 // CHECK-NEXT: call @diffeproduct.overlapping(
 
-// The only overlap that one buffer and its shadow can have is an error.
+// A shadow may lie in the same array as its primal.
 // CHECK-LABEL: func.func private @diffesquares(
-// CHECK: cf.assert {{.*}} "the shadow of argument 0 overlaps argument 0"
-// CHECK-NEXT: }
-// CHECK-NEXT: call @diffesquares.distinct(
+// CHECK: call @diffesquares.overlapping(
 
 // No test without a loop, with a call that may reach any memory, or in forward mode.
 // CHECK-NOT: memref.extract_aligned_pointer_as_index

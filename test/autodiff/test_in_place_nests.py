@@ -92,7 +92,7 @@ def body(nest, mark=""):
 
 
 def function(name, ops, attributes=""):
-    return f"func.func @{name}(%a: {M}, %b: {M}){attributes} {{\n{ops}\nreturn\n}}\n"
+    return f"func.func private @{name}(%a: {M}, %b: {M}){attributes} {{\n{ops}\nreturn\n}}\n"
 
 
 def when(condition):
@@ -334,6 +334,26 @@ def test_arguments_that_overlap_are_not_told_apart():
     """Each row is read before `i` comes to it, and is then overwritten under its other name."""
     with unoptimised():
         check(crossed, reverse(function("f", body(crossed)), "dup dup"), is_aliased=True)
+
+
+def test_the_greatest_integer_may_stand_for_no_limit():
+    source = f"""func.func private @f(%a: {M}, %limit: index) {{
+      affine.for %i = 0 to 40 {{
+        affine.for %j = 0 to min affine_map<(i)[s] -> (i, s)>(%i)[%limit] {{
+          %x = affine.load %a[0, %j + 2] : {M}
+          %y = affine.load %a[1, %i] : {M}
+          %sum = math.fma %x, %x, %y : f64
+          affine.store %sum, %a[1, %i] : {M}
+        }}
+      }}
+      %last = affine.load %a[1, 0] : {M}
+      affine.store %last, %a[0, 2] : {M}
+      return
+    }}"""
+    a, da = np.ones((2, 42)), np.repeat([[0.0], [1.0]], 42, axis=1)
+    with unoptimised():
+        reverse(source, "dup const")(a, da, 2**63 - 1)
+    assert da[0].tolist() == [0, 0, *range(78, -1, -2)]
 
 
 TAPES = {

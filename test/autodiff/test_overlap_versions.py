@@ -1,4 +1,4 @@
-"""What `--enzyme-expand` makes is right whether or not its buffers overlap."""
+"""A derivative takes its buffers for distinct where it can, and is right where they overlap."""
 
 import numpy as np
 import pytest
@@ -97,15 +97,39 @@ def test_any_overlap_and_a_second_derivative(compiled, pair):
     assert_allclose(arrays[3], wanted.imag * 1e30)
 
 
-def test_a_shadow_may_lie_amid_its_primal_but_not_on_it(compiled):
-    x, y = np.array([[3.0, 0.0], [4.0, 0.0]]), np.ones((2, 2))
-    compiled["main"](*x.T, *y.T)
-    assert x[:, 1].tolist() == [6, 8]
-    with pytest.raises(enzyme_mlir.Error, match="the shadow of argument 1 overlaps argument 0"):
-        compiled["main"](*x.T, y[:, 0], x[:, 0])
+def test_a_shadow_may_lie_amid_its_primal(compiled):
+    """As in C, only the loop says how much of `y` and `dy` is meant."""
+    x, dx, both = np.array([3.0, 4.0]), np.zeros(2), np.array([0.0, 0.0, 1.0, 1.0, 5.0, 5.0])
+    compiled["main"](x, dx, both[:4], both[2:])
+    assert (dx.tolist(), both.tolist()) == ([6, 8], [9, 16, 0, 0, 5, 5])
 
 
 def test_an_argument_that_is_a_global():
     module = enzyme_mlir.parse(SQUARES + ON_THE_GLOBAL)
     run_pipeline(module.operation, ["enzyme-expand"])
     assert enzyme_mlir.compile(module)["on_the_global"](4) == 24
+
+
+def helped(*calls):
+    """Return a program whose request is in a private function, which gets these arguments."""
+    source = ask(
+        SQUARES.partition("\nfunc.func private @g")[0], "autodiff", "dup dup", name="helper"
+    )
+    source = source.replace("func.func @helper", "func.func private @helper")
+    parameters = ", ".join(f"%{x}: {VIEW}" for x in ("x", "dx", "y", "dy"))
+    body = "\n".join(f"call @helper({x}) : ({', '.join([VIEW] * 4)}) -> ()" for x in calls)
+    source = source[source.index("func.func") :]
+    return enzyme_mlir.compile(f"{source}func.func @main({parameters}) {{\n{body}\nreturn\n}}")
+
+
+def test_a_helper_that_gets_distinct_buffers_tapes_nothing():
+    assert "taped" not in helped("%x, %dx, %y, %dy").text("remarks")
+
+
+def test_a_helper_that_may_not_has_both_versions():
+    compiled = helped("%x, %dx, %y, %dy", "%x, %dx, %x, %dx")
+    taped = [x for x in compiled.text("remarks").splitlines() if "taped" in x]
+    assert [x.endswith("(in the version for buffers that overlap)") for x in taped] == [True]
+    x, dx = np.array([3.0]), np.zeros(1)
+    compiled["main"](x, dx, np.zeros(1), np.ones(1))
+    assert (x, dx) == (9, 36)

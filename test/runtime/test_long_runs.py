@@ -82,7 +82,8 @@ def test_memory_is_flat():
 
 
 def test_a_tape_that_cannot_be_allocated():
-    function = enzyme_mlir.compile(SOURCE.replace("tensor<?xf64>", "f64"))["slopes"]
+    source = SOURCE.replace("tensor<?xf64>", "f64")
+    function = enzyme_mlir.compile(source, memory_budget="inf")["slopes"]
     with pytest.raises(enzyme_mlir.Error, match=r"<string>:\d+:\d+: error: cannot allocate"):
         function(1.0, 1.0, 2**50)
     assert function(1.0, 1.0, 1) == np.cos(1)

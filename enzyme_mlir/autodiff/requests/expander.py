@@ -17,9 +17,9 @@ from enzyme_mlir.autodiff.batch import batching
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct, normalize
 from enzyme_mlir.autodiff.promote import Callers, promote
 from enzyme_mlir.autodiff.references import reachable, referenced_names
+from enzyme_mlir.autodiff.requests import overlap_versions
 from enzyme_mlir.autodiff.requests.budgets import Budget
 from enzyme_mlir.autodiff.requests.derivative import Builder
-from enzyme_mlir.autodiff.requests.overlap_versions import OverlapTest, gains_from_distinct
 from enzyme_mlir.autodiff.requests.regions import REGION_FORMS
 from enzyme_mlir.autodiff.requests.split import Halves, Splitter, gradient_signature
 from enzyme_mlir.autodiff.requests.time_loops import within_budget
@@ -63,6 +63,10 @@ class _Request(NamedTuple):
         if op.name == BatchOp.NAME:
             return _Request(Batching(BatchOp(op).fn, BatchOp(op).batch_shape), type_)
         return _Request(requests.derivative_of(op), type_)
+
+    @property
+    def handles(self) -> frozenset[int]:
+        return frozenset(i for i, type_ in enumerate(self.type.inputs) if types.is_handle(type_))
 
     @property
     def name(self) -> str:
@@ -134,19 +138,16 @@ class _Expander:
         for op in ops:
             groups.setdefault(_Request.of(op), []).append(op)
         distinct = self.workspace.aliasing.distinct_operands(ops)
-        has_buffers = any(behaviour.handles(op.operands) for op in ops)
-        # Every thread of a kernel would make the test.
-        versions = (
-            versions and has_buffers and not walk.prefixed(self.workspace.symbols.module, "gpu.")
-        )
+        known = {
+            request: frozenset.intersection(*(frozenset(distinct[x]) for x in group))
+            for request, group in groups.items()
+        }
+        tested = self.settle_overlaps(groups, known) if versions else []
         built = [
-            self.versions(
-                group[0],
-                frozenset.intersection(*(frozenset(distinct[x]) for x in group)),
-                Budget.of(*group),
-                versions,
-            )
-            for group in groups.values()
+            self.versions(group[0], known[request], Budget.of(*group))
+            if request in tested
+            else (self.build(group[0], known[request], Budget.of(*group)), {})
+            for request, group in groups.items()
         ]
         published = []
         for (request, group), (function, roles) in zip(groups.items(), built, strict=True):
@@ -160,26 +161,48 @@ class _Expander:
                 _replace_by_call(op, published[-1])
         return published
 
+    def settle_overlaps(
+        self, groups: Mapping[_Request, list[ir.Operation]], known: dict[_Request, frozenset[int]]
+    ) -> list[_Request]:
+        """Return the requests that should test whether their buffers overlap.
+
+        Where the whole module shows that they cannot, they become `known` to be distinct instead.
+        """
+        symbols = self.workspace.symbols
+        doubtful = [
+            request
+            for request, (op, *_) in groups.items()
+            if known[request] != request.handles
+            and overlap_versions.gains_from_distinct(symbols, op, self.final)
+        ]
+        # Every thread of a kernel would make the test.
+        if not doubtful or walk.prefixed(symbols.module, "gpu."):
+            return []
+        if self.workspace.aliasing.is_closed:
+            origins = overlap_versions.origins_in_closed(symbols)
+            for request in doubtful:
+                if all(
+                    origins.are_distinct(behaviour.handles(x.operands)) for x in groups[request]
+                ):
+                    known[request] = request.handles
+        return [request for request in doubtful if known[request] != request.handles]
+
     def versions(
-        self, op: ir.Operation, known: frozenset[int], budget: Budget | None, is_wanted: bool
+        self, op: ir.Operation, known: frozenset[int], budget: Budget | None
     ) -> tuple[ir.Operation, dict[ir.Operation, str]]:
         """Return the function that replaces a request, and the versions that it calls, named."""
-        handles = frozenset(i for i, x in enumerate(op.operands) if types.is_handle(x.type))
-        is_wanted = is_wanted and known != handles
-        if not is_wanted or not gains_from_distinct(self.workspace.symbols, op, self.final):
-            return self.build(op, known, budget), {}
-        distinct, general = self.build(op, handles, budget), None
-        test, roles = OverlapTest(self.workspace, op, distinct, known), {distinct: "distinct"}
-        if not test.errors and not test.doubtful:
+        distinct = self.build(op, _Request.of(op).handles, budget)
+        if not (pairs := overlap_versions.assumed_apart(self.workspace, distinct, known)):
             return distinct, {}
         distinct.attributes[DISTINCT] = ir.UnitAttr.get()
-        if test.doubtful:
-            roles[general := self.build(op, known, None)] = "overlapping"
-            for function in self.workspace.closure(general):
-                tape_remarks.amend(function, " (in the version for buffers that overlap)")
+        # A replay puts back whole buffers. Only entries check that no shadow lies in one.
+        general = self.build(op, known, budget if self.workspace.aliasing.is_closed else None)
+        for function in self.workspace.closure(general):
+            tape_remarks.amend(function, " (in the version for buffers that overlap)")
         with op.location:
-            simplify(function := test.dispatcher(general))
-        return function, roles
+            function = overlap_versions.dispatcher(self.workspace, pairs, distinct, general)
+            simplify(function)
+        return function, {distinct: "distinct", general: "overlapping"}
 
     def publish(self, function: ir.Operation, name: str) -> ir.Operation:
         """Keep a copy of `function` and its callees, without the ops that only transforms know."""

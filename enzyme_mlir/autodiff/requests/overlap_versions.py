@@ -1,12 +1,10 @@
-"""Versions a request by whether its buffers overlap, for callers that make no such test.
+"""Versions a request by whether its buffers overlap, where only the run can tell.
 
     func @diffef(%x, %dx, %y, %dy) {
-      cf.assert %x is apart from %dx and %dy, and so is %y
-      scf.if %x is apart from %y, and %dx from %dy { call @diffef.distinct(...) }
+      scf.if each buffer that is written is apart from all others { call @diffef.distinct(...) }
       else { call @diffef.overlapping(...) }
 
-Only pairs of which one is written count. The first version tapes less, and its loops can be
-reordered. The second is made only if some pair may overlap without that being an error.
+The first version tapes less, and its loops can be reordered.
 """
 
 from __future__ import annotations
@@ -14,31 +12,27 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from functools import cache, partial
 from itertools import combinations
-from typing import NamedTuple
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.aliasing import is_noalias
 from enzyme_mlir.analysis.calls import Symbols, has_hidden_effects, post_order
 from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.origins import Origins
 from enzyme_mlir.autodiff.prepare.globals import get_global
 from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.autodiff.workspace import Workspace
-from enzyme_mlir.dialect.callees import FUNCTIONS, callee_type
+from enzyme_mlir.dialect import custom_rules
+from enzyme_mlir.dialect.callees import FUNCTIONS
 from enzyme_mlir.dialect.checkpoints import LOOPS
-from enzyme_mlir.dialect.generated_ops import BatchOp
-from enzyme_mlir.dialect.requests import Mode, Role, derivative_of, signature
+from enzyme_mlir.dialect.marks import ENTRY, version_test
+from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.ir import build, footprints, types, walk
 from enzyme_mlir.ir.addresses import Span
 
-
-class _Buffer(NamedTuple):
-    name: str
-    source: int | ir.Operation
-    """The position of an operand, or a global."""
-    is_written: bool
-    is_shadow: bool | None
-    """None for the shadow of integers, which may be anything."""
+Buffer = int | ir.Operation
+"""The position of an argument, or a global."""
 
 
 def gains_from_distinct(symbols: Symbols, request: ir.Operation, is_final: bool) -> bool:
@@ -69,87 +63,57 @@ def _is_long_loop(op: ir.Operation) -> bool:
     return op.name in LOOPS or len(op.successors) > 1
 
 
-class OverlapTest:
-    """The pairs of buffers that the version `distinct` of a request takes to be apart."""
+def origins_in_closed(symbols: Symbols) -> Origins:
+    """Buffers that overlap can come in only by an entry that allows it, or by a custom rule."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        request: ir.Operation,
-        distinct: ir.Operation,
-        known: Collection[int],
-    ) -> None:
-        """The operands at the `known` positions overlap nothing."""
-        self._workspace, self._distinct = workspace, distinct
-        aliasing = workspace.aliasing.of(distinct)
-        effects, given = aliasing.effects(distinct), list(walk.body(distinct).arguments)
-        changed, buffers = effects.writes | effects.frees, list[_Buffer]()
-        for position, (name, is_shadow) in enumerate(_roles(workspace.symbols, request)):
-            memory = aliasing.memory(given[position])
-            if position not in known and (memory in changed or memory in effects.reads):
-                buffers.append(_Buffer(name, position, memory in changed, is_shadow))
-        writes_globals = effects.opaque or any(memory.foreign for memory in changed)
-        functions = post_order([distinct], workspace.symbols.definitions)
-        uses = (op for function in functions for op in walk.named(function, "memref.get_global"))
-        for name in dict.fromkeys(walk.text(op, "name") for op in uses):
-            if "constant" not in (variable := workspace.symbols[name]).attributes:
-                buffers.append(_Buffer(f"the global '{name}'", variable, writes_globals, False))
-        pairs = [
-            (a, b)
-            for a, b in combinations(buffers, 2)
-            if (a.is_written or b.is_written) and isinstance(a.source, int)
-        ]
-        self.errors = [x for x in pairs if _is_error(*x)]
-        """The pairs of a shadow and a primal."""
-        self.doubtful = [x for x in pairs if not _is_error(*x)]
-        """The pairs that may overlap."""
+    def allows_overlap(entry: ir.Operation) -> bool:
+        kinds = enumerate(walk.body(entry).arguments.types)
+        return any(types.is_memref(type_) and not is_noalias(entry, i) for i, type_ in kinds)
 
-    def dispatcher(self, general: ir.Operation | None) -> ir.Operation:
-        """Make a function that calls a version, or fails if a shadow overlaps a primal."""
-        distinct = self._distinct
-
-        def body(arguments: list[ir.Value]) -> Sequence[ir.Value]:
-            @cache
-            def handle(x: _Buffer) -> ir.Value:
-                return arguments[x.source] if isinstance(x.source, int) else get_global(x.source)
-
-            span = cache(lambda x: Span.of(handle(x)))
-
-            def are_apart(pairs: Sequence[tuple[_Buffer, _Buffer]]) -> ir.Value:
-                return build.all_of(span(a).is_apart_from(span(b)) for a, b in pairs)
-
-            def look_closer() -> list[ir.Value]:
-                footprint = cache(lambda x: footprints.Footprint.of(handle(x)))
-                for pair in self.errors:
-                    primal, shadow = sorted(pair, key=lambda x: bool(x.is_shadow))
-                    is_apart = footprint(shadow).is_apart_from(footprint(primal))
-                    build.require(is_apart, f"{shadow.name} overlaps {primal.name}")
-                return []
-
-            def call(version: ir.Operation) -> list[ir.Value]:
-                return list(build.call(version, arguments).results)
-
-            build.if_else(are_apart(self.errors), list, look_closer)
-            if general is None:
-                return call(distinct)
-            versions = partial(call, distinct), partial(call, general)
-            return list(build.if_else(are_apart(self.doubtful), *versions).results)
-
-        inputs = walk.function_type(distinct).inputs
-        return self._workspace.define(distinct, "versions", inputs, body)
+    members = walk.ops(walk.body(symbols.module))
+    names = (walk.text(f, x) for f in members for x in custom_rules.ATTRIBUTES if x in f.attributes)
+    rules = filter(walk.has_body, map(symbols.__getitem__, names))
+    return Origins(
+        symbols, [*rules, *(x for x in members if ENTRY in x.attributes and allows_overlap(x))]
+    )
 
 
-def _is_error(a: _Buffer, b: _Buffer) -> bool:
-    return {a.is_shadow, b.is_shadow} == {True, False}
+def assumed_apart(
+    workspace: Workspace, distinct: ir.Operation, known: Collection[int]
+) -> list[tuple[Buffer, Buffer]]:
+    """Return the pairs that `distinct` relies on, but for the arguments `known` to be distinct."""
+    aliasing = workspace.aliasing.of(distinct)
+    effects, is_written = aliasing.effects(distinct), dict[Buffer, bool]()
+    changed = effects.writes | effects.frees
+    for memory in (x for x in aliasing.memories() if x in changed or x in effects.reads):
+        is_written.update((x, memory in changed) for x in memory.arguments if x not in known)
+    writes_globals = effects.opaque or any(memory.foreign for memory in changed)
+    for function in post_order([distinct], workspace.symbols.definitions):
+        for op in walk.named(function, "memref.get_global"):
+            if "constant" not in (variable := workspace.symbols[walk.text(op, "name")]).attributes:
+                is_written[variable] = writes_globals
+    pairs = combinations(is_written, 2)
+    return [(a, b) for a, b in pairs if isinstance(a, int) and (is_written[a] or is_written[b])]
 
 
-def _roles(symbols: Symbols, request: ir.Operation) -> list[tuple[str, bool | None]]:
-    if request.name == BatchOp.NAME:
-        return [(f"argument {position}", False) for position in range(len(request.operands))]
-    callee = symbols[walk.text(request, "fn")]
-    return [
-        (f"argument {position}", False)
-        if role is Role.PRIMAL
-        else (f"the shadow of argument {position}", types.is_differentiable(type_) or None)
-        for role, position, type_ in signature(derivative_of(request), callee_type(callee)).operands
-    ]
+def dispatcher(
+    workspace: Workspace,
+    pairs: Sequence[tuple[Buffer, Buffer]],
+    distinct: ir.Operation,
+    general: ir.Operation,
+) -> ir.Operation:
+    """Make a function that calls `distinct` if the buffers of all `pairs` are apart."""
+
+    def body(arguments: list[ir.Value]) -> Sequence[ir.Value]:
+        @cache
+        def span(buffer: Buffer) -> Span:
+            return Span.of(arguments[buffer] if isinstance(buffer, int) else get_global(buffer))
+
+        def call(version: ir.Operation) -> list[ir.Value]:
+            return list(build.call(version, arguments).results)
+
+        are_apart = build.all_of(span(a).is_apart_from(span(b)) for a, b in pairs)
+        versions = partial(call, distinct), partial(call, general)
+        return list(build.if_else(version_test(are_apart, False), *versions).results)
+
+    return workspace.define(distinct, "versions", walk.function_type(distinct).inputs, body)

@@ -36,6 +36,7 @@ from enzyme_mlir.autodiff.reverse.tape_sizes import (
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect import checkpoints
+from enzyme_mlir.dialect.marks import version_test
 from enzyme_mlir.errors import OVER_BUDGET, Error
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
 
@@ -175,6 +176,8 @@ class _Gradient:
         """For the place of an `scf.while`, the iterations that fit in its share."""
         self._undone: dict[ir.Value, None] = {}
         """The buffers that may have been written by the last test."""
+        self._live: dict[int, list[ir.Value]] = {}
+        """The function's own buffers that exist at the place of each late test."""
         self._late_tests = 0
 
     def measure(self) -> bool:
@@ -222,15 +225,13 @@ class _Gradient:
     def add_tests(self, fallback: ir.Operation | None) -> None:
         """Have a test that fails call `fallback`, or without one fail with `OVER_BUDGET`."""
         self._remark()
-        sources = enumerate(map(behaviour.freed_allocation, self._ops))
-        # The places at which each of the function's own buffers exists.
-        lives = {x.result: range(self._places[x] + 1, end + 1) for end, x in sources if x}
         with build.at_start(self._entry):
             saved = {buffer: buffers.read(buffer) for buffer in self._undone}
         tests = []
         for place, size in self.sizes.items():
             with build.before(self._ops[place]):
-                tests.append((place, build.cmpf("ogt", real(size), real(self._budget))))
+                exceeds = build.cmpf("ogt", real(size), real(self._budget))
+                tests.append((place, version_test(exceeds, False)))
         tests += [(place + 1, _stop_at(self._ops[place], x)) for place, x in self._limits.items()]
 
         def leave(place: int) -> Sequence[ir.Value]:
@@ -239,7 +240,7 @@ class _Gradient:
             if fallback is None:
                 build.require(build.truth(False), OVER_BUDGET)
                 return []
-            for buffer in (x for x, life in lives.items() if place in life):
+            for buffer in self._live.get(place, ()):
                 buffers.free(buffer)
             return list(build.call(fallback, list(self._entry.arguments)).results)
 
@@ -320,13 +321,19 @@ class _Gradient:
             return False
         written = {memory for each in effects for memory in each.writes}
         given = [x for x in behaviour.handles(arguments) if aliasing.memory(x) in written]
+        earlier = aliasing.ops[: aliasing.position(self._ops[place])]
+        freed = {memory for op in earlier for memory in aliasing.own_effects(op).frees}
+        made = (op.result for op in earlier if op.name == "memref.alloc")
+        live = [x for x in made if aliasing.memory(x) not in freed]
         if (
             any(memory.foreign for memory in written)
+            or any(walk.block_of(x) != self._entry for x in live)
             or any(not types.is_memref(x.type) or types.holds_handles(x.type) for x in given)
             or _number(total(map(self._guess.of_value, given))) > _MAX_COPY * _number(taped)
         ):
             return False
         self._undone.update(dict.fromkeys(given))
+        self._live[place] = live
         return True
 
 
@@ -344,10 +351,10 @@ def _stop_at(loop: ir.Operation, limit: ir.Value) -> ir.Value:
     loop = count_iterations(loop)
     rewrite.discard(loop, TRIP_COUNT)
     with build.before(test := walk.terminator(walk.body(loop))):
-        fits = build.cmpi("ult", test.operands[-1], limit)
+        fits = version_test(build.cmpi("ult", test.operands[-1], limit), True)
         test.operands[0] = build.arith("andi", test.operands[0], fits)
     with build.after(loop):
-        return build.cmpi("uge", loop.results[-1], limit)
+        return version_test(build.cmpi("uge", loop.results[-1], limit), False)
 
 
 def _branch_after(test: ir.Operation, otherwise: Callable[[], Sequence[ir.Value]]) -> None:

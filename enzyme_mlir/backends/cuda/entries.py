@@ -21,7 +21,7 @@ from enzyme_mlir.codegen.legalize import drop_rules
 from enzyme_mlir.codegen.parallel.carries import FINAL
 from enzyme_mlir.codegen.signatures import signature_of
 from enzyme_mlir.codegen.tensors.copies import IMMUTABLE
-from enzyme_mlir.dialect.marks import ENTRY
+from enzyme_mlir.dialect.marks import ENTRY, VERSION_TEST
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.dialect.verifier import enzyme_ops
 from enzyme_mlir.errors import error_at
@@ -78,6 +78,7 @@ def flatten_entries(module: ir.Operation) -> None:
       call @f(%x)               ==>       scf.for %i {...} {enzyme.parallel}
     """
     drop_rules(module)
+    _drop_versions(module)
     run_passes(module, "symbol-dce")
     raise_lane_ops(module)
     run_passes(module, "lower-affine", "lift-cf-to-scf")
@@ -101,6 +102,16 @@ def flatten_entries(module: ir.Operation) -> None:
         changed = facts.memories() if effects.opaque else effects.writes
         written = {position for memory in changed for position in memory.arguments}
         function.attributes[_WRITTEN] = build.i64s(sorted(written))
+
+
+def _drop_versions(module: ir.Operation) -> None:
+    """Keep one version of what `--enzyme-expand` made: a loop under a test would get no grid."""
+    tests = [x for x in walk.prefixed(module, "arith.") if VERSION_TEST in x.attributes]
+    for test in tests:
+        with build.before(test):
+            rewrite.replace(test, [build.truth(bool(test.attributes[VERSION_TEST]))])
+    if tests:
+        run_passes(module, "canonicalize")
 
 
 def _unwrap(module: ir.Operation) -> None:
