@@ -4,10 +4,11 @@
       %t = a[i] / b[i]                    %t = a[s:s+8] / b[s:s+8];  c[s:s+8] = terms[:] = %t
       c[i] = %t                  =>       for i = s to s + 8
       dc[i] = da[i] * %t                    dc[i] = da[i] * terms[i - s];  %sum += terms[i - s]
-      %sum += %t                        for the last few i: as before
+      %sum += %t
 
 LLVM vectorizes all of a loop or none. So lanes, a sum in order or a recurrence would keep the rest
-scalar too: the whole primal of a wide tangent, or the divisions in a sum of forces.
+scalar too: the whole primal of a wide tangent, or the divisions in a sum of forces. The last few
+iterations compute their terms one by one, and share the loop of the rest, which LLVM compiles once.
 """
 
 from __future__ import annotations
@@ -15,12 +16,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.aliasing import Effects
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
@@ -30,7 +32,7 @@ from enzyme_mlir.codegen.loops.candidates import SCALAR_ACCESSES, row_loops
 from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
-from enzyme_mlir.ir.loops import is_minor, keep_rolled, restrict
+from enzyme_mlir.ir.loops import is_minor, keep_as_built, keep_rolled
 
 _MAX_OPS = 400
 _MIN_ITERATIONS = 65
@@ -75,9 +77,12 @@ def _plan(loop: ir.Operation, facts: Dependences, target: Target) -> _Split | No
     def users(values: Iterable[ir.Value]) -> list[ir.Operation]:
         return [walk.holder(user, block) for x in values for user in walk.users(x)]
 
+    @cache
+    def rivals(own: Effects) -> list[ir.Operation]:
+        return [x for x in accesses if own.conflicts_with(effects(x))]
+
     def followers(op: ir.Operation) -> list[ir.Operation]:
-        others = accesses if op in accesses else ()
-        return users(op.results) + [x for x in others if effects(op).conflicts_with(effects(x))]
+        return users(op.results) + (rivals(effects(op)) if op in accesses else [])
 
     def is_repeatable(op: ir.Operation) -> bool:
         if op.name == "memref.load":
@@ -94,9 +99,10 @@ def _plan(loop: ir.Operation, facts: Dependences, target: Target) -> _Split | No
     stores = [op for op in accesses if op not in serial and op.name == "memref.store"]
     ahead = set(post_order([*terms, *stores], lambda x: _sources(x, block)))
     behind = needed.intersection(ops).difference(terms)
-    cost = sum(_cost(op, loop, target) / _gain(op, target) for op in ahead) + len(terms)
-    cost += sum(_cost(op, loop, target) for op in behind)
-    if not ahead or cost >= _WORTHWHILE * sum(_cost(op, loop, target) for op in ops):
+    costs = {op: _cost(op, loop, target) for op in ops}
+    cost = sum(costs[op] / _gain(op, target) for op in ahead) + len(terms)
+    cost += sum(costs[op] for op in behind)
+    if not ahead or cost >= _WORTHWHILE * sum(costs.values()):
         return None
     return _Split(loop, [op for op in ops if op in ahead], [op.result for op in terms])
 
@@ -162,13 +168,30 @@ class _Split:
         lower, upper, _, *inits = loop.operands
         remarks.on_loop(loop, f"vectorized by {length}, but for its lanes and recurrences")
 
-        def strip(start: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+        def strip(done: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
+            start = build.arith("addi", lower, done)
+            size = build.arith("minsi", build.arith("subi", count, done), length)
+            is_whole = build.cmpi("eq", size, length)
+            build.if_else(is_whole, partial(whole, start), partial(last, start, size))
+            keep_rolled(rest := build.for_loop(0, size, carries, partial(iteration, start)))
+            return list(rest.results)
+
+        def whole(start: ir.Value) -> list[ir.Value]:
             vectors = self._on_vectors(start, length)
             for term, slot in slots.items():
                 simd.store(vectors[term], slot, [0])
-            rest = build.for_loop(0, length, carries, partial(iteration, start))
-            keep_rolled(rest)
-            return list(rest.results)
+            return []
+
+        def last(start: ir.Value, size: ir.Value) -> list[ir.Value]:
+            def ahead(lane: ir.Value) -> None:
+                values = {iv: build.arith("addi", start, lane)}
+                for op in self.ahead:
+                    rewrite.clone(op, values)
+                for term, slot in slots.items():
+                    buffers.store(values[term], slot, [lane])
+
+            keep_as_built(build.each(0, size, 1, ahead))
+            return []
 
         def iteration(start: ir.Value, lane: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
             values = {term: buffers.load(slot, [lane]) for term, slot in slots.items()}
@@ -184,9 +207,8 @@ class _Split:
         with build.before(loop):
             slots = {x: buffers.allocate([length], x.type, "memref.alloca") for x in self.terms}
             count = build.arith("subi", build.arith("maxsi", upper, lower), lower)
-            done = build.arith("addi", lower, build.arith("andi", count, -length))
-            strips = build.for_loop(lower, done, inits, strip, length)
-        keep_rolled(restrict(loop, done, inits=list(strips.results)))
+            strips = build.for_loop(0, count, inits, strip, length)
+        rewrite.replace(loop, list(strips.results))
 
     def _on_vectors(self, start: ir.Value, length: int) -> rewrite.ValueMap:
         """Build the ops `ahead` for so many iterations from `start`. What is unused goes later."""

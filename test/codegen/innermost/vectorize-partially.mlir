@@ -9,7 +9,9 @@
 // CHECK: %[[Q:.*]] = arith.divf {{.*}} : vector<8xf64>
 // CHECK: vector.store %[[Q]], %arg0
 // CHECK: vector.store %[[Q]], %[[TERMS]]
-// CHECK-NEXT: scf.for
+// CHECK-NEXT: else
+// CHECK: memref.store {{.*}}, %[[TERMS]]
+// CHECK: scf.for
 // CHECK-NEXT: memref.load %[[TERMS]]
 // CHECK-NOT: memref.store
 // CHECK: enzyme.write
