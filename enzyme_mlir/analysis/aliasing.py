@@ -417,22 +417,25 @@ class Aliasing:
             if op not in inner and op not in self._accesses:
                 continue
             parts = [self.own_effects(op), *inner.get(op, ())]
-            found[op] = Effects(
-                self._outliving(op, (part.reads for part in parts)),
-                self._outliving(op, (part.writes for part in parts)),
-                self._outliving(op, (part.frees for part in parts)),
-                any(part.opaque for part in parts),
-            )
+            found[op] = self._seen_outside(op, parts) if len(op.regions) else parts[0]
             if op.parent is not None:
                 inner.setdefault(op.parent, []).append(found[op])
         return found
+
+    def _seen_outside(self, op: ir.Operation, parts: Sequence[Effects]) -> Effects:
+        return Effects(
+            self._outliving(op, (part.reads for part in parts)),
+            self._outliving(op, (part.writes for part in parts)),
+            self._outliving(op, (part.frees for part in parts)),
+            any(part.opaque for part in parts),
+        )
 
     def _outliving(
         self, op: ir.Operation, groups: Iterable[frozenset[Memory]]
     ) -> frozenset[Memory]:
         """Return the memories in `groups` that exist outside the regions of `op`."""
         memories = frozenset[Memory]().union(*groups)
-        if op == self.function or not len(op.regions):
+        if op == self.function:
             return memories
         return frozenset(
             memory

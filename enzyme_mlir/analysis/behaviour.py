@@ -209,6 +209,10 @@ def given_to(op: ir.Operation) -> list[ir.Value]:
 def access(op: ir.Operation) -> Access:
     """Return what `op` itself does to memory. An unknown op reads and writes all that it can."""
     name = role(op)
+    if name == "memref.load":  # The commonest, without a look at its indices.
+        return Access(reads=[op.operands[0]])
+    if name in STORES:
+        return Access(writes=[op.operands[1]])
     prefix = dialect(name)
     if name in _PURE_OPS or prefix == "scf" or (prefix in _PURE_DIALECTS and prefix != "vector"):
         return NOTHING
@@ -219,8 +223,6 @@ def access(op: ir.Operation) -> Access:
         touched = touched[1:]
     if name in _READS_ONLY:
         return Access(reads=touched)
-    if name in STORES:
-        return Access(writes=[op.operands[1]])
     if name == "enzyme.push":
         return Access(writes=touched[:1])
     if name in BYTE_COPIES or name in BYTE_FILLS:
@@ -264,7 +266,7 @@ def freed_allocation(free: ir.Operation) -> ir.Operation | None:
 
 def is_pure(op: ir.Operation) -> bool:
     """Whether `op` gives equal results for equal operands, and does nothing else."""
-    return all(
+    return is_arithmetic(op.name) or all(
         access(inner) is NOTHING and role(inner) not in ALLOCATIONS and inner.name != "cf.assert"
         for inner in (walk.nested(op) if len(op.regions) else (op,))
     )

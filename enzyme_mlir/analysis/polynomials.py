@@ -86,11 +86,11 @@ def _position(symbol: Symbol) -> tuple[int, int]:
 class Polynomial:
     """A sum of products of symbols. The machine computes it modulo 2^64."""
 
-    __slots__ = ("_key", "terms")
+    __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
-        self._key = frozenset(self.terms.items())
+        self._hash: int | None = None
 
     @staticmethod
     def of(term: Polynomial | Symbol | int) -> Polynomial:
@@ -99,22 +99,27 @@ class Polynomial:
         return Polynomial({(term,): 1} if isinstance(term, Symbol) else {(): term})
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Polynomial) and self._key == other._key
+        return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __add__(self, other: Polynomial | int) -> Polynomial:
+        return self._plus(Polynomial.of(other), 1)
+
+    def _plus(self, other: Polynomial, sign: int) -> Polynomial:
         terms = dict(self.terms)
-        for monomial, factor in Polynomial.of(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + factor
+        for monomial, factor in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + sign * factor
         return Polynomial(terms)
 
     def __neg__(self) -> Polynomial:
         return Polynomial({monomial: -factor for monomial, factor in self.terms.items()})
 
     def __sub__(self, other: Polynomial | int) -> Polynomial:
-        return self + -other
+        return self._plus(Polynomial.of(other), -1)
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         terms: dict[Monomial, int] = {}
@@ -181,6 +186,8 @@ class Polynomial:
         return Polynomial({tuple(x for x in m if x is not symbol): k for m, k in held.items()})
 
     def substitute(self, symbol: Symbol, value: Polynomial) -> Polynomial:
+        if not any(symbol in monomial for monomial in self.terms):
+            return self
         total = ZERO
         for monomial, factor in self.terms.items():
             term = Polynomial({tuple(x for x in monomial if x is not symbol): factor})

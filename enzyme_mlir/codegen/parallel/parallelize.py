@@ -93,12 +93,15 @@ def _draft(loop: ir.Operation, facts: Callable[[], ScratchBuffers], target: Targ
     scratch, aliasing = facts().of(loop), facts().aliasing
     draft = _Draft(loop, scratch, aliasing)
     try:
+        draft.analyse(to_scalars=True)
         if (reason := draft.version(lanes, target)) is None:
             return draft
         remarks.on_loop(loop, f"not vectorized: {reason}")
         if INDEPENDENT not in loop.attributes:
-            draft.function.erase()
-            draft = _Draft(loop, scratch, aliasing)
+            if not draft.is_unspoilt:
+                draft.function.erase()
+                draft = _Draft(loop, scratch, aliasing)
+                draft.analyse(to_scalars=False)
             if (reason := draft.version(1, target)) is None:
                 return draft
         raise Declined(reason)
@@ -155,16 +158,26 @@ class _Draft:
         self._given = isolate(self.function)
         mark_distinct(self.function, facts.distinct(self._given))
 
+    def analyse(self, to_scalars: bool) -> None:
+        """Raise `Declined` unless the iterations are independent."""
+        self._loop = loop = self._flatten(to_scalars)
+        independence.start_sums_afresh(loop)
+        self._plan = independence_of(loop, self._aliasing.of(self.function))
+        for addition in additions_in(loop):
+            if addition.element.buffer in self._plan.sums:
+                addition.store.attributes[REDUCTION] = ir.UnitAttr.get()
+        self._analysed = walk.nested(self.function)
+
+    @property
+    def is_unspoilt(self) -> bool:
+        """Whether an attempt at vectors has left it fit for threads alone."""
+        return not self._had_generics and walk.nested(self.function) == self._analysed
+
     def version(self, lanes: int, target: Target) -> str | None:
         """Make the function return the iterations done and the carries then, or return why that
         would not pay.
         """
-        loop = self._flatten(lanes > 1)
-        independence.start_sums_afresh(loop)
-        plan = independence_of(loop, self._aliasing.of(self.function))
-        for addition in additions_in(loop):
-            if addition.element.buffer in plan.sums:
-                addition.store.attributes[REDUCTION] = ir.UnitAttr.get()
+        loop, plan = self._loop, self._plan
         if lanes > 1 and (reason := cost_model.prepare(loop, target)) is not None:
             return reason
         in_step = widen.vectorize if lanes > 1 else unroll_and_jam.jam
@@ -208,6 +221,7 @@ class _Draft:
         inline_calls(self.function, self._inlined_body)
         if len(walk.nested(self.function)) > _MAX_OPS:
             raise Declined(f"it has over {_MAX_OPS} ops, with those of its callees")
+        self._had_generics = bool(walk.named(self.function, linalg.GENERIC))
         steps = ["convert-linalg-to-loops", "lower-affine"] * to_scalars
         run_passes(self.function, *steps, "fold-memref-alias-ops", "lower-affine", "canonicalize")
         hoist_invariants(self.function)

@@ -6,7 +6,7 @@
 // The scratch element is privatized, the shared sum marked, and the carry folded afterwards.
 // CHECK-LABEL: func.func @powers(
 // CHECK: memref.extract_aligned_pointer_as_index
-// CHECK: scf.for %{{.*}} = %{{.*}} to %[[DONE:.*]] step %c262144
+// CHECK: scf.for %{{.*}} = %{{.*}} to %[[DONE:.*]] step %c196608
 // CHECK: %[[TERMS:.*]] = memref.alloc(%[[SIZE:.*]]) : memref<?xf64>
 // CHECK: scf.for %{{.*}} = %{{.*}} to %[[SIZE]] step %c16
 // CHECK: memref.alloc() : memref<16xf64>
