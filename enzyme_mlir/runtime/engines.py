@@ -16,6 +16,7 @@ from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect.io import new_context
 from enzyme_mlir.files import packaged
 from enzyme_mlir.ir import build, llvm, walk
+from enzyme_mlir.ir.bindings import plain_ops
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ def compile_native(source: str, imports: Mapping[str, int]) -> dict[str, int]:
     So the others are inlined unless they pass attributes to LLVM, and those that run seldom are not
     optimized.
     """
-    with new_context(), ir.Location.unknown():
+    with plain_ops(), new_context(), ir.Location.unknown():
         module, exports = ir.Module.parse(source), []
         PassManager.parse(_LOWERING).run(module.operation)
         for op in filter(walk.has_body, walk.ops(module.body)):

@@ -8,7 +8,7 @@ isl reads such a matrix, in PolyLib's format, eighty times as fast as its own no
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -37,11 +37,16 @@ class Affine:
             return value
         return Affine({value: 1} if isinstance(value, str) else {_CONSTANT: value})
 
-    def __add__(self, other: Affine | int) -> Affine:
-        terms = dict(self._terms)
-        for name, factor in Affine.of(other)._terms.items():
-            terms[name] = terms.get(name, 0) + factor
+    @staticmethod
+    def sum(parts: Iterable[Affine | int]) -> Affine:
+        terms = {_CONSTANT: 0}
+        for part in parts:
+            for name, factor in Affine.of(part)._terms.items():
+                terms[name] = terms.get(name, 0) + factor
         return Affine(terms)
+
+    def __add__(self, other: Affine | int) -> Affine:
+        return Affine.sum((self, other))
 
     def __mul__(self, number: int) -> Affine:
         return Affine({name: factor * number for name, factor in self._terms.items()})

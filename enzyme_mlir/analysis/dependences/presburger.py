@@ -7,7 +7,7 @@ one, it is left free, which can only add points to a set.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 from itertools import combinations, islice
 from typing import NamedTuple
 
@@ -100,8 +100,7 @@ class Execution:
             self.constraints.append(either(*cases))
 
     def term(self, value: Polynomial) -> Affine:
-        parts = (self._variable(x) * k if x else k for x, k in value.terms.items())
-        return reduce(Affine.__add__, parts, Affine.of(0))
+        return Affine.sum(self._variable(x) * k if x else k for x, k in value.terms.items())
 
     def products(self) -> Iterable[tuple[Affine, list[Affine]]]:
         """Yield the variable of each product, with those of its factors."""

@@ -6,12 +6,12 @@ search for a blocking does. Buffers with different names are taken to be apart.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, reduce
 from itertools import product, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
+from enzyme_mlir.analysis.dependences.affine_sets import Affine, Constraint, convex_set
 from enzyme_mlir.analysis.dependences.loop_tree import Irregular, Loop, Node, Place, Site, Statement
 from enzyme_mlir.analysis.dependences.presburger import MAX_OPERATIONS
 from enzyme_mlir.analysis.polynomials import Monomial, Polynomial
@@ -53,7 +53,7 @@ class Relations:
         self._isl, self._context, self._questions = islpy, islpy.Context(), 0
         self._parameters: dict[Monomial, str] = {}
         self._relation, self._domain = cache(self._relation_of), cache(self._domain_of)
-        self._map = cache(self._read)
+        self._elements, self._order = cache(self._elements_of), cache(self._order_of)
         self._commuting = _commuting(statements)
 
     def precedes(self, source: Piece, sink: Piece) -> bool:
@@ -96,52 +96,62 @@ class Relations:
         """Return the pairs of iterations that touch one element in this order, one writing it."""
         kinds = self._commuting.get(source), self._commuting.get(sink)
         skips_totals = not with_totals or (kinds[0] is not None and kinds[0] is kinds[1])
-        head, found = f"[{_names(source, 'a')}] -> [{_names(sink, 'b')}]", None
+        depths, found = (len(source.loops), len(sink.loops)), None
         for (a, x, x_writes), (b, y, y_writes) in product(_touches(source), _touches(sink)):
             are_totals = a in (source.total, source.last) and b in (sink.total, sink.last)
             if x.buffer != y.buffer or not (x_writes or y_writes) or (are_totals and skips_totals):
                 continue
             rank = min(len(x.subscripts), len(y.subscripts))
             ours, theirs = self._elements(source, x, rank), self._elements(sink, y, rank)
-            order = self._map(head, _order(source.sites[a], sink.sites[b]))
+            order = self._order(*depths, tuple(_ways_to_precede(source.sites[a], sink.sites[b])))
             if not (part := ours.apply_range(theirs.reverse()).intersect(order)).is_empty():
                 found = part if found is None else found.union(part).coalesce()
         return found
 
-    def _elements(self, statement: Statement, place: Place, rank: int) -> isl.Map:
+    def _elements_of(self, statement: Statement, place: Place, rank: int) -> isl.Map:
         """Map each iteration to the last `rank` subscripts of the elements that it may touch."""
         subscripts = list(enumerate(place.subscripts[::-1][:rank]))
-        known = [f"e{k} = {self._term(x, statement)}" for k, x in subscripts if x is not None]
-        head = f"[{_names(statement, 'a')}] -> [{', '.join(f'e{k}' for k in range(rank))}]"
-        found = self._map(head, " and ".join(known) or "true")
+        known = [self._term(x, statement).equals(_b(k)) for k, x in subscripts if x is not None]
+        found = self._map(len(statement.loops), rank, known)
         return found.intersect_domain(self._domain(Piece.whole(statement)))
 
     def _domain_of(self, piece: Piece) -> isl.Set:
         statement, found = piece.statement, []
         for depth, (lowers, uppers) in enumerate(piece.bounds):
-            found += [f"{self._term(x, statement)} <= a{depth}" for x in lowers]
-            found += [f"a{depth} < {self._term(x, statement)}" for x in uppers]
-        return self._map(f"[{_names(statement, 'a')}] -> []", " and ".join(found)).domain()
+            found += [_a(depth) >= self._term(x, statement) for x in lowers]
+            found += [_a(depth) < self._term(x, statement) for x in uppers]
+        return self._map(len(statement.loops), 0, found).domain()
 
-    def _read(self, head: str, constraints: str) -> isl.Map:
-        parameters = ", ".join(dict.fromkeys(re.findall(r"p\d+", constraints)))
-        self._context.set_max_operations(0)  # The parser would print an error for a spent budget.
-        text = f"[{parameters}] -> {{ {head} : {constraints} }}"
-        found = self._isl.Map.read_from_str(self._context, text)
+    def _order_of(self, inputs: int, outputs: int, ways: Sequence[Sequence[Constraint]]) -> isl.Map:
+        return reduce(self._isl.Map.union, (self._map(inputs, outputs, way) for way in ways))
+
+    def _map(self, inputs: int, outputs: int, constraints: Sequence[Constraint]) -> isl.Map:
+        """Return the map from so many `_a` to so many `_b`."""
+        used = (name for x in constraints for name, _ in x.terms if name.startswith("p"))
+        parameters, kinds = sorted(set(used)), self._isl.dim_type
+        dimensions = [*(f"a{k}" for k in range(inputs)), *(f"b{k}" for k in range(outputs))]
+        self._context.set_max_operations(0)  # The reader would print an error for a spent budget.
+        found = convex_set(self._context, parameters, dimensions, constraints)
         self._spend()
-        return found
+        for position, name in enumerate(parameters):
+            found = found.set_dim_name(kinds.param, position, name)
+        return self._isl.Map.from_range(found).move_dims(kinds.in_, 0, kinds.out, 0, inputs)
 
-    def _term(self, value: Polynomial, statement: Statement) -> str:
+    def _term(self, value: Polynomial, statement: Statement) -> Affine:
         names = {loop.index: f"a{depth}" for depth, loop in enumerate(statement.loops)}
 
         def name(x: Monomial) -> str:
             return names.get(x[0]) or self._parameters.setdefault(x, f"p{len(self._parameters)}")
 
-        return " + ".join(f"{k}*{name(x)}" if x else str(k) for x, k in value.terms.items()) or "0"
+        return Affine.sum(Affine.of(name(x)) * k if x else k for x, k in value.terms.items())
 
 
-def _names(statement: Statement, letter: str) -> str:
-    return ", ".join(f"{letter}{depth}" for depth in range(len(statement.loops)))
+def _a(position: int) -> Affine:
+    return Affine.of(f"a{position}")
+
+
+def _b(position: int) -> Affine:
+    return Affine.of(f"b{position}")
 
 
 def _touches(statement: Statement) -> Iterator[tuple[Node, Place, bool]]:
@@ -150,14 +160,15 @@ def _touches(statement: Statement) -> Iterator[tuple[Node, Place, bool]]:
         yield from ((node, x, True) for x in node.writes)
 
 
-def _order(first: Site, second: Site) -> str:
-    """Return when iteration `a` at one site runs before iteration `b` at another."""
-    found = "true" if first.position < second.position else "false"
+def _ways_to_precede(first: Site, second: Site) -> Iterator[tuple[Constraint, ...]]:
+    """Yield the cases in which iteration `a` at one site runs before iteration `b` at another."""
+    equal: tuple[Constraint, ...] = ()
     shared = takewhile(lambda x: x[0] is x[1], zip(first.loops, second.loops, strict=False))
-    for depth, (loop, _) in reversed(list(enumerate(shared))):
-        a, b = f"a{depth}", f"b{depth}"
-        found = f"{a} {'>' if loop.is_reversed else '<'} {b} or ({a} = {b} and ({found}))"
-    return found
+    for depth, (loop, _) in enumerate(shared):
+        a, b = _a(depth), _b(depth)
+        yield (*equal, a > b if loop.is_reversed else a < b)
+        equal += (a.equals(b),)
+    yield (*equal, Affine.of(first.position) < second.position)
 
 
 def _commuting(statements: Sequence[Statement]) -> dict[Statement, object]:
