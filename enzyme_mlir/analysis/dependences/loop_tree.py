@@ -24,7 +24,7 @@ from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences import Dependences, describe
 from enzyme_mlir.analysis.dependences.model import RANGING, WRAPPED, Access
 from enzyme_mlir.analysis.indices import Element, is_inside
-from enzyme_mlir.analysis.polynomials import MAX, MIN, ONE, Interval, Polynomial, Symbol
+from enzyme_mlir.analysis.polynomials import MAX, MIN, ONE, ZERO, Interval, Polynomial, Symbol
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.ir import types, walk
 
@@ -63,6 +63,10 @@ class Place(NamedTuple):
 
     def varies_with(self, loop: Loop) -> bool:
         return any(x is None or loop.index in x.symbols for x in self.subscripts)
+
+    def slopes(self, loop: Loop) -> list[int]:
+        """Return the factor of the loop's index in each subscript that is affine."""
+        return [x.terms.get((loop.index,), 0) for x in self.subscripts if x is not None]
 
 
 @dataclass(eq=False)
@@ -168,13 +172,16 @@ def statements_of(root: Loop) -> list[Statement]:
     return [Statement({x: sites[x] for x in sorted(s, key=sites.__getitem__)}) for s in slices]
 
 
-def bounding_range(loop: Loop, around: Sequence[Loop]) -> tuple[Polynomial, Polynomial]:
-    """Return a range that holds that of `loop` in every iteration of the loops `around` it."""
-    lower, upper = loop.lower, loop.upper
-    for outer in reversed(around):
-        ends = (outer.lower, outer.upper - 1)
-        lower, upper = least(lower, outer.index, *ends), -least(-upper, outer.index, *ends)
-    return lower, upper
+def bounding_box(loops: Sequence[Loop]) -> list[tuple[Polynomial, Polynomial]]:
+    """Return for each of these nested loops a range that holds its own in every iteration."""
+    box = []
+    for depth, loop in enumerate(loops):
+        lower, upper = loop.lower, loop.upper
+        for outer in reversed(loops[:depth]):
+            ends = (outer.index, outer.lower, outer.upper - 1)
+            lower, upper = least(lower, *ends), -least(-upper, *ends)
+        box.append((lower, upper))
+    return box
 
 
 def least(value: Polynomial, index: Symbol, first: Polynomial, last: Polynomial) -> Polynomial:
@@ -213,7 +220,7 @@ class LoopTree:
 
     def _loop(self, op: ir.Operation, meanings: _Meanings) -> list[Loop | Node] | None:
         """Return a loop, between the stores and the loads of its carries, if it is affine."""
-        if op.name not in COUNTED or not all(_is_number(x.type) for x in op.results):
+        if op.name not in COUNTED or not all(is_number(x.type) for x in op.results):
             return None
         block, loops = walk.body(op), list[Loop]()
         scope, meanings = self._model.scope(block), dict(meanings)
@@ -226,7 +233,7 @@ class LoopTree:
             if first is None or end is None or step != ONE:
                 return None
             (symbol,), index = own.symbols, fresh_symbol(scope.depth)
-            sign, offset = self._index_of(op, symbol, meanings)
+            sign, offset = self._index_of(op, symbol, first, end, meanings)
             self._indices.add(index)
             meanings[symbol] = (Polynomial.of(index) - offset) * sign
             low, high = (first, end) if sign > 0 else (ONE - end, ONE - first)
@@ -248,17 +255,23 @@ class LoopTree:
             loop.body, body = body, [loop]
         return [*stores(list(op.operands)[3:]), *body, *loads(list(op.results))]
 
-    def _index_of(self, op: ir.Operation, iv: Symbol, known: _Meanings) -> tuple[int, Polynomial]:
+    def _index_of(
+        self, op: ir.Operation, iv: Symbol, first: Polynomial, end: Polynomial, known: _Meanings
+    ) -> tuple[int, Polynomial]:
         """Return the commonest subscript `sign * iv + offset` in a loop, the deepest counting most.
 
-        An inner subscript such as `iv + 1 + j` is none: it varies with another loop.
+        An inner subscript such as `iv + 1 + j` is none: it varies with another loop. Nor is one
+        that would give moving bounds to a loop that has fixed ones.
         """
-        votes: Counter[tuple[int, Polynomial]] = Counter({(1, Polynomial({})): 0})
+        votes: Counter[tuple[int, Polynomial]] = Counter({(1, ZERO): 0})
+        is_fixed = self._indices.isdisjoint([*first.symbols, *end.symbols])
         for access in self._facts.accesses_in(op):
             for subscript in next(iter(access.subscripts.values())):
                 sign = subscript.terms.get((iv,), 0)
                 offset = self._affine(subscript - Polynomial.of(iv) * sign, known)
-                if abs(sign) == 1 and offset is not None:
+                if abs(sign) != 1 or offset is None:
+                    continue
+                if not is_fixed or self._indices.isdisjoint(offset.symbols):
                     votes[sign, offset] += access.scope.depth**2
         return max(votes, key=lambda x: (votes[x], -len(x[1].terms)))
 
@@ -283,9 +296,9 @@ class LoopTree:
         places = [(x.is_write, self._place(x, meanings)) for x in accesses]
         reads, writes = ([x for is_write, x in places if is_write == k] for k in (False, True))
         if Element.of(op) is not None and None not in (place := places[0][1]).subscripts:
-            if reads and _is_number(op.result.type) and self._is_whole(place, op.result):
+            if reads and is_number(op.result.type) and self._is_whole(place, op.result):
                 return Load(op, (), [op.result], reads)
-            if writes and _is_number(op.operands[0].type) and self._is_whole(place, op.operands[0]):
+            if writes and is_number(op.operands[0].type) and self._is_whole(place, op.operands[0]):
                 return Store(op, [op.operands[0]], writes=writes)
         # A node that several statements need is built for each, and one that none needs is lost.
         is_used = any(map(walk.is_used, op.results))
@@ -342,7 +355,7 @@ def _needs(op: ir.Operation) -> list[ir.Value]:
     return [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
 
 
-def _is_number(type_: ir.Type) -> bool:
+def is_number(type_: ir.Type) -> bool:
     """Whether this is a float or an integer, or the lanes of one."""
     if types.is_memref(type_) or types.is_dynamic(type_) or len(types.shape(type_)) > 1:
         return False
@@ -351,7 +364,7 @@ def _is_number(type_: ir.Type) -> bool:
 
 def _is_variable(slot: ir.Value) -> bool:
     is_direct = all(x.name in ("memref.load", "memref.store") for x in walk.users(slot))
-    return is_direct and not types.shape(slot.type) and _is_number(types.element(slot.type))
+    return is_direct and not types.shape(slot.type) and is_number(types.element(slot.type))
 
 
 def _resolved(value: Polynomial, meanings: _Meanings) -> Polynomial:

@@ -7,6 +7,7 @@ such loops, as in a table of distances.
 
 | Module        | Job                                                       |
 | `contraction` | The loops, and each operand as a stride for each loop     |
+| `primitives`  | Arithmetic on extents, loops, and masked loads and stores |
 | `scatters`    | Turns `x[i + p] += ...` into a sum over `p`               |
 | `tile_plan`   | Chooses the roles of the loops, and the shape of a tile   |
 | `tile_body`   | Runs the body on a tile                                   |
@@ -16,6 +17,7 @@ such loops, as in a table of distances.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -24,6 +26,7 @@ from mlir import ir
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.codegen.contractions import scatters, tiles
 from enzyme_mlir.codegen.contractions.contraction import Contraction, used_inputs
+from enzyme_mlir.codegen.contractions.primitives import each_point
 from enzyme_mlir.codegen.loops.linalg_loops import coefficients, is_vectorizable
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, linalg, types, walk
@@ -31,45 +34,72 @@ from enzyme_mlir.ir.linalg import Generic
 
 _MIN_POINTS = 4096
 _MAX_BODY_OPS = 24
+_SMALL_TABLE = 4096
 _UNROLLED_STEPS = 4
 """LLVM does better with so few, if each reads another element of some input, as in `A x`."""
 
 
 def tile_contractions(module: ir.Operation, target: Target) -> None:
     symbols = Symbols(module)
-    for op in filter(fits, walk.named(module, linalg.GENERIC)):
-        generic, kernel = Generic(op), partial(tiles.build_kernel, op, symbols, target)
-        with build.before(op):
-            if (windows := scatters.windows_of(generic)) is None:
-                kernel(Contraction.of(generic))
-            else:
+    for generic in filter(_can_tile, map(Generic, walk.named(module, linalg.GENERIC))):
+        kernel = partial(tiles.build_kernel, generic.op, symbols, target)
+        with build.before(generic.op):
+            if windows := scatters.windows_of(generic):
                 scatters.build_windows(generic, windows, symbols, target, kernel)
-        op.erase()
+            elif _reuses_a_term(generic):
+                _build_passes(generic, kernel)
+            else:
+                continue
+        generic.op.erase()
 
 
-def fits(op: ir.Operation) -> bool:
-    """Whether a `linalg.generic` will be tiled."""
-    generic = Generic(op)
-    if (
-        len(generic.outputs) != 1
-        or len(generic.body.operations) > _MAX_BODY_OPS + 1
-        or linalg.ivs_read(generic.body)
-        or not is_vectorizable(generic)
-    ):
+def _can_tile(op: Generic) -> bool:
+    """Whether a short body, which vectors can run, updates one buffer in loops of some length."""
+    counts = op.static_trip_counts
+    is_long = types.DYNAMIC in counts or math.prod(counts) >= _MIN_POINTS
+    if len(op.outputs) != 1 or 0 in counts or not is_long:
         return False
-    counts, (output,) = generic.static_trip_counts, generic.outputs
-    inputs = used_inputs(generic).values()
-    if 0 in counts or (types.DYNAMIC not in counts and math.prod(counts) < _MIN_POINTS):
-        return False
-    if any(x.value == output.value for x in inputs):
-        return False
+    output = op.outputs[0].value
+    return (
+        len(op.body.operations) <= _MAX_BODY_OPS + 1
+        and not linalg.ivs_read(op.body)
+        and is_vectorizable(op)
+        and 0 not in types.layout(output.type).strides
+        and all(x.value != output for x in used_inputs(op).values())
+    )
+
+
+def _reuses_a_term(op: Generic) -> bool:
+    """Whether each element of the output is a reduction, and some share what an input gives it."""
+    counts, (output,) = op.static_trip_counts, op.outputs
     loops = [loop for loop, count in enumerate(counts) if count != 1]
-    parallel = [loop for loop in loops if output.depends_on(loop)]
     if any(np.count_nonzero([row[k] for k in loops]) > 1 for row in coefficients(output.map)):
-        return scatters.windows_of(generic) is not None
-    terms = [x for x in inputs if any(x.depends_on(k) for k in loops if k not in parallel)]
-    steps = [counts[loop] for loop in loops if loop not in parallel]
-    is_short = types.DYNAMIC not in steps and math.prod(steps) <= _UNROLLED_STEPS
-    if is_short and any(set(loops) <= set(x.axes) for x in terms):
+        return False
+    parallel, reductions = [k for k in loops if output.depends_on(k)], _reductions(op)
+    terms = [x for x in used_inputs(op).values() if any(map(x.depends_on, reductions))]
+    is_streamed = any(x.axes.keys() >= set(loops) for x in terms)
+    if is_streamed and _has_at_most(op, reductions, _UNROLLED_STEPS):
         return False
     return any(not x.depends_on(loop) for x in terms for loop in parallel)
+
+
+def _build_passes(op: Generic, kernel: Callable[[Contraction], None]) -> None:
+    """A kernel has a table of its steps, which must not outgrow the inputs, as one for all pairs of
+    two arrays would. So the outer reductions may become passes over the output.
+    """
+    whole, inner, outer = Contraction.of(op), _reductions(op), list[int]()
+    while inner[1:] and not _has_at_most(op, inner, _SMALL_TABLE):
+        if any(x.axes.keys() >= set(inner) for x in op.inputs):
+            break
+        outer.append(inner.pop(0))
+    each_point({loop: whole.counts[loop] for loop in outer}, lambda at: kernel(whole.at(at)), {})
+
+
+def _reductions(op: Generic) -> list[int]:
+    counts = enumerate(op.static_trip_counts)
+    return [loop for loop, count in counts if count != 1 and not op.outputs[0].depends_on(loop)]
+
+
+def _has_at_most(op: Generic, loops: list[int], points: int) -> bool:
+    counts = [op.static_trip_counts[loop] for loop in loops]
+    return types.DYNAMIC not in counts and math.prod(counts) <= points

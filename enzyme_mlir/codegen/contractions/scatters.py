@@ -29,19 +29,21 @@ from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.contractions.contraction import (
     Contraction,
+    expected_counts,
+    reorderable_steps,
+    used_inputs,
+)
+from enzyme_mlir.codegen.contractions.primitives import (
     ceil_divide,
     each,
     each_point,
-    expected_counts,
     first_lanes,
     fold,
     greatest,
     is_number,
     least,
     load,
-    reorderable_steps,
     store,
-    used_inputs,
 )
 from enzyme_mlir.codegen.contractions.tile_body import TileBody
 from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, coefficients
@@ -201,7 +203,8 @@ class _Gather:
         inputs = {element: moved(x) for element, x in {**op.inputs, **padded}.items()}
         has_work = build.all_of(build.cmpi("sgt", counts[loop], 0) for loop in (self.cut, *taps))
         with build.at_start(walk.body(build.if_else(has_work, list))):
-            self.kernel(Contraction(counts, expected, inputs, moved(op.output), op.body))
+            output = moved(op.output)
+            self.kernel(replace(op, counts=counts, expected=expected, inputs=inputs, output=output))
 
     def _pad(self, element: ir.Value, first: Extent) -> Access:
         """Build a row-major copy of what a band reads of an input, with zeros beyond its ends."""

@@ -19,7 +19,8 @@ from dataclasses import dataclass, replace
 from mlir import ir
 
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.contractions.contraction import Contraction, is_number, reorderable_steps
+from enzyme_mlir.codegen.contractions.contraction import Contraction, reorderable_steps
+from enzyme_mlir.codegen.contractions.primitives import is_number
 from enzyme_mlir.codegen.contractions.tile_body import TileBody, Varies
 from enzyme_mlir.codegen.loops.linalg_loops import Access
 from enzyme_mlir.codegen.target import Target
@@ -28,7 +29,7 @@ from enzyme_mlir.ir import walk
 _MAX_ADDRESSES = 8
 """Each row of an input takes a scalar register."""
 _MAX_WIDTH = 8
-_MAX_DYNAMIC_WIDTH = 3
+_MAX_GUESSED_WIDTH = 3
 """Wider tiles would waste much, should the columns be few."""
 _MAX_TILE_OPS = 96
 _DEPTH = 256
@@ -143,6 +144,7 @@ class _Estimate:
         for element, operand in op.inputs.items():
             self.loads[self.body.varies(element)] += self._load(operand)
         self.panels = self.body.shared(Varies.BY_COLUMN)
+        self.is_guessed = not op.guessed.isdisjoint(roles.columns)
 
     def _load(self, operand: Access) -> float:
         """A vector that is not packed spans two cache lines."""
@@ -167,7 +169,7 @@ class _Estimate:
         spare = len(self.body.shared(Varies.BY_ROW)) + len(self.body.shared(Varies.NOT))
         room = target.registers - spare - (each > 1)
         can_pack = bool(self.panels) and all(simd.width(x.type) >= 8 for x in self.panels)
-        widest = _MAX_WIDTH if has_static_columns or rows == 1 else _MAX_DYNAMIC_WIDTH
+        widest = _MAX_GUESSED_WIDTH if self.is_guessed and rows > 1 else _MAX_WIDTH
         for width in range(1, min(widest, vectors) + 1):
             fitting = room // width - len(self.panels) * (rows > 1)
             height = min(rows, addresses, fitting, _MAX_TILE_OPS // (each * width))
@@ -175,7 +177,8 @@ class _Estimate:
                 break
             height = max(height, 1)
             height = -(-rows // -(-rows // height)) if has_static_rows else height
-            edge = vectors % width if has_static_columns else (width + 1) // 2 * (width > 1)
+            edge = (width + 1) // 2 if self.is_guessed else vectors % width
+            edge = edge if has_static_columns else max(edge, 1) * (width > 1)
             for is_packed in (False, True)[: 1 + (can_pack and rows > height)]:
                 plan = replace(roles, height=height, width=width, edge=edge, is_packed=is_packed)
                 yield replace(plan, cycles=self._cycles(plan))
@@ -188,9 +191,9 @@ class _Estimate:
             visits = -(-steps // plan.depth(self.op, self.body))
         else:
             vectors, steps, visits = 1, steps * vectors, 1
-        left = min(plan.edge, vectors)
+        left = min(plan.edge, vectors) if self.is_guessed else vectors % plan.width
         strip = (vectors - left) / plan.width * self._tile(plan, plan.width, steps, visits)
-        strip += self._tile(plan, plan.edge, steps, visits) if plan.edge else 0
+        strip += self._tile(plan, plan.edge, steps, visits) if left else 0
         strips = -(-rows // plan.height) if has_static_rows else rows / plan.height + 0.5
         packing = (self.loads[Varies.BY_COLUMN] + self.ops[Varies.BY_COLUMN]) / 2 + 1
         return (strips * strip + plan.is_packed * vectors * steps * packing) / points

@@ -24,8 +24,8 @@ from mlir import ir
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.contractions import tile_plan
-from enzyme_mlir.codegen.contractions.contraction import (
-    Contraction,
+from enzyme_mlir.codegen.contractions.contraction import Contraction, reorderable_steps
+from enzyme_mlir.codegen.contractions.primitives import (
     ceil_divide,
     each,
     each_point,
@@ -35,7 +35,6 @@ from enzyme_mlir.codegen.contractions.contraction import (
     is_number,
     least,
     load,
-    reorderable_steps,
     store,
 )
 from enzyme_mlir.codegen.contractions.tile_body import Varies

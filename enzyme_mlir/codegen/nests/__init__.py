@@ -8,10 +8,21 @@
 That serves products of matrices and tensors however their loops are ordered, filters, triangular
 products, factorizations in place, and the tangents and adjoints of all those. No sum changes its
 order unless its flags allow that.
+
+| Module          | Job                                                          |
+| `rearrangement` | From IR to a loop tree, and back behind tests at run time    |
+| `expansion`     | Gives scalars and scratch a place for each iteration         |
+| `recognition`   | Says which statements are contractions                       |
+| `distribution`  | Orders the pieces of a nest into phases                      |
+| `blocking`      | Cuts triangular nests until their contractions lie in boxes  |
+| `interchange`   | Another plan, for nests that walk down columns               |
+| `emission`      | Builds the loops of a plan                                   |
+| `boxes`         | Builds its generics                                          |
 """
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from mlir import ir
@@ -22,13 +33,14 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
     Irregular,
     Loop,
     Statement,
-    bounding_range,
+    bounding_box,
 )
 from enzyme_mlir.analysis.polynomials import Polynomial
 from enzyme_mlir.codegen.nests.blocking import Planner
-from enzyme_mlir.codegen.nests.contractions import Number, is_contraction
+from enzyme_mlir.codegen.nests.boxes import Number
 from enzyme_mlir.codegen.nests.distribution import Phase, boxes_in
-from enzyme_mlir.codegen.nests.rearrangement import Nest, tidy
+from enzyme_mlir.codegen.nests.rearrangement import Nest, Version, install
+from enzyme_mlir.codegen.nests.recognition import is_contraction
 from enzyme_mlir.ir import build, remarks, walk
 
 _MAX_DEPTH = 8
@@ -46,16 +58,13 @@ def raise_contractions(module: ir.Operation) -> None:
             heights[outer] = max(heights.get(outer, 0), heights[op])
     deep = [x for x in walk.named(module, *COUNTED) if 1 < heights[x] <= _MAX_DEPTH]
     for facts, loops in by_function(deep):
-        # An outer loop gives a kernel more to reuse, if it loses none that its inner ones have.
         plans: list[_Plan] = []
         for plan in filter(None, (_plan(loop, facts) for loop in loops)):
-            inner = [x for x in plans if plan.nest.op in walk.ancestors(x.nest.op)]
+            # An outer loop gives a kernel more to reuse, if it loses none that its inner ones have.
+            inner = list(takewhile(plan.holds, reversed(plans)))
             if all(x.innermost.keys() <= plan.innermost.keys() for x in inner):
-                plans = [*(x for x in plans if x not in inner), plan]
-        for plan in reversed(plans):
-            plan.install()
-        if plans:
-            tidy(facts.aliasing.function)
+                plans[len(plans) - len(inner) :] = [plan]
+        install(facts.aliasing.function, [plan.version() for plan in plans])
 
 
 class _Plan(NamedTuple):
@@ -67,7 +76,10 @@ class _Plan(NamedTuple):
         """The loops in which a contraction is raised."""
         return {x.piece.statement.loops[-1].op: None for x in boxes_in(self.phases)}
 
-    def install(self) -> None:
+    def holds(self, other: _Plan) -> bool:
+        return self.nest.op in walk.ancestors(other.nest.op)
+
+    def version(self) -> Version:
         raised = [x.piece.statement for x in boxes_in(self.phases)]
         depth = max(len(x.loops) for x in raised)
         minor = [x for x in self.nest.statements if x in raised or len(x.loops) < depth]
@@ -78,7 +90,7 @@ class _Plan(NamedTuple):
 
         for loop in self.innermost:
             remarks.on_loop(loop, "raised to a contraction")
-        self.nest.install(self.phases, minor, pays)
+        return self.nest.version(self.phases, minor, pays)
 
 
 def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
@@ -99,8 +111,8 @@ def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
 
 def _extents(statement: Statement) -> dict[Loop, Polynomial]:
     """Return the most iterations of each loop around `statement`."""
-    ranges = {x: bounding_range(x, statement.loops[:k]) for k, x in enumerate(statement.loops)}
-    return {x: upper - lower for x, (lower, upper) in ranges.items()}
+    pairs = zip(statement.loops, bounding_box(statement.loops), strict=True)
+    return {loop: upper - lower for loop, (lower, upper) in pairs}
 
 
 def _is_short(statement: Statement) -> bool:

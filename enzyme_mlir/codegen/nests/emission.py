@@ -18,12 +18,12 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
     Statement,
     Store,
     Temporary,
-    bounding_range,
+    bounding_box,
 )
 from enzyme_mlir.analysis.dependences.relations import Bounds, Piece
 from enzyme_mlir.analysis.polynomials import Polynomial
 from enzyme_mlir.codegen.bounds.conditions import Emitter
-from enzyme_mlir.codegen.nests.contractions import build_box
+from enzyme_mlir.codegen.nests.boxes import Number, build_box
 from enzyme_mlir.codegen.nests.distribution import Blocks, Box, Interchanged, Phase
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.loops import mark_minor
@@ -127,13 +127,12 @@ class Builder:
         (first,), (end,) = phase.block
         lower, upper = self._ends(phase.whole)
         size = build.index(_EDGE if phase.has_edges else _ROWS)
-        ranges = {x: _inner_ranges(x) for x in expanded}
-        extents = {x: [self._extent(*each) for each in ranges[x]] for x in expanded}
+        extents = {x: row_extents(x, self.numbers.number) for x in expanded}
         for row in extents.values():
             room = build.arith("divui", _ROOM, build.index(build.product(row)))
             size = build.arith("minsi", size, build.arith("maxsi", room, _MIN_ROWS))
         for x in expanded:
-            origin = [first, *(start for start, _ in ranges[x])]
+            origin = [first, *(start for start, _ in bounding_box(x.loops)[1:])]
             self.storage[x] = _allocate(x, [size, *extents[x]], "memref.alloc"), origin
 
         def block(start: ir.Value) -> None:
@@ -152,9 +151,6 @@ class Builder:
         for x in expanded:
             buffers.free(self.storage[x][0])
         return loop
-
-    def _extent(self, lower: Polynomial, upper: Polynomial) -> ir.Value:
-        return build.arith("maxsi", self.numbers.number(upper - lower), 1)
 
     def _loop(self, loop: Loop, pieces: Sequence[Piece], depth: int) -> list[ir.Operation]:
         """Build each part of `loop` in which some of `pieces` lie."""
@@ -199,9 +195,9 @@ class Builder:
             return build.each(lower, upper, 1, iteration)
 
 
-def _inner_ranges(temporary: Temporary) -> list[tuple[Polynomial, Polynomial]]:
-    loops = temporary.loops
-    return [bounding_range(loops[depth], loops[:depth]) for depth in range(1, len(loops))]
+def row_extents(temporary: Temporary, number: Number) -> list[ir.Value]:
+    """Build the extents of what `temporary` holds for one iteration of the outermost loop."""
+    return [build.arith("maxsi", number(b - a), 1) for a, b in bounding_box(temporary.loops)[1:]]
 
 
 def _allocate(temporary: Temporary, extents: Sequence[build.Extent], name: str) -> ir.Value:

@@ -26,11 +26,12 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
     Statement,
     Store,
     Temporary,
+    is_number,
     statements_of,
 )
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.polynomials import Polynomial
-from enzyme_mlir.codegen.nests.contractions import is_cheap
+from enzyme_mlir.codegen.nests.recognition import is_cheap
 from enzyme_mlir.ir import types
 
 _Path = tuple[Loop, ...]
@@ -156,7 +157,8 @@ def _spill(statement: Statement, root: Loop) -> None:
             is_fit = is_cheap(node) and unfit.isdisjoint(node.operands)
         unfit.update(() if is_fit else node.results)
         for value in unfit.intersection(node.results, needed) - own:
-            if types.is_differentiable(value.type) and _is_small(loops, statement):
+            is_real = is_number(value.type) and types.is_differentiable(value.type)
+            if is_real and _is_small(loops, statement):
                 place, body = [_temporary(value.type, loops)], loops[-1].body
                 body.insert(body.index(node) + 1, Store(node.op, [value], writes=place))
                 innermost.body.insert(0, Load(node.op, (), [value], place))

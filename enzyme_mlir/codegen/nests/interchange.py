@@ -11,7 +11,7 @@ blocked nest. The outer loop is distributed first, and what it keeps in a scalar
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container
 from itertools import product
 
 from mlir import ir
@@ -31,7 +31,7 @@ from enzyme_mlir.codegen.nests.distribution import (
     any_block,
     components,
 )
-from enzyme_mlir.codegen.nests.rearrangement import Nest, tidy
+from enzyme_mlir.codegen.nests.rearrangement import Nest, Version, install
 from enzyme_mlir.ir import remarks, walk
 from enzyme_mlir.ir.loops import is_innermost, is_kept_as_built, is_minor
 
@@ -39,15 +39,16 @@ _MAX_ACCESSES = 64
 
 
 def interchange_loops(module: ir.Operation) -> None:
-    inner = [x for x in walk.named(module, "scf.for") if _walks_columns(x)]
+    inner = dict.fromkeys(filter(_walks_columns, walk.named(module, "scf.for")))
     wanting = dict.fromkeys(_outer(x) for x in inner if additions_in(x) or is_minor(x))
     outer = list(filter(_is_two_deep, wanting))
     for facts, loops in by_function(outer):
         plans = [plan for loop in loops if (plan := _plan(loop, facts, inner))]
-        for nest, phases in reversed(plans):
-            nest.install(phases, nest.statements if is_minor(nest.op) else ())
-        if plans:
-            tidy(facts.aliasing.function)
+        install(facts.aliasing.function, [_version(*plan) for plan in plans])
+
+
+def _version(nest: Nest, phases: list[Phase]) -> Version:
+    return nest.version(phases, nest.statements if is_minor(nest.op) else ())
 
 
 def _outer(inner: ir.Operation) -> ir.Operation:
@@ -73,7 +74,7 @@ def _walks_columns(inner: ir.Operation) -> bool:
 
 
 def _plan(
-    loop: ir.Operation, facts: Dependences, wanted: Sequence[ir.Operation]
+    loop: ir.Operation, facts: Dependences, wanted: Container[ir.Operation]
 ) -> tuple[Nest, list[Phase]] | None:
     try:
         nest = Nest(loop, facts)
@@ -83,9 +84,8 @@ def _plan(
         phases = _phases(pieces, Relations(nest.statements), wanted)
     except Irregular:
         return None
-    if not (
-        turned := [x.pieces[0].statement.loops[1] for x in phases if isinstance(x, Interchanged)]
-    ):
+    turned = [x.pieces[0].statement.loops[1] for x in phases if isinstance(x, Interchanged)]
+    if not turned:
         return None
     for inner in dict.fromkeys(turned):
         remarks.on_loop(inner.op, "interchanged with the loop around it, to walk along rows")
@@ -93,7 +93,7 @@ def _plan(
 
 
 def _phases(
-    pieces: list[Piece], relations: Relations, wanted: Sequence[ir.Operation]
+    pieces: list[Piece], relations: Relations, wanted: Container[ir.Operation]
 ) -> list[Phase]:
     def can_turn(group: list[Piece]) -> bool:
         outer, *inner = loops = group[0].statement.loops

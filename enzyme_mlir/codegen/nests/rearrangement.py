@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import reduce
 from itertools import combinations
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -18,23 +20,22 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
 )
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.codegen.bounds.conditions import Emitter
-from enzyme_mlir.codegen.nests.contractions import Number
+from enzyme_mlir.codegen.nests.boxes import Number
 from enzyme_mlir.codegen.nests.distribution import Phase
-from enzyme_mlir.codegen.nests.emission import Builder
+from enzyme_mlir.codegen.nests.emission import Builder, row_extents
 from enzyme_mlir.codegen.nests.expansion import expand
 from enzyme_mlir.dialect.mlir_passes import run_passes
-from enzyme_mlir.ir import build, rewrite, types, walk
+from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.ir.addresses import Span, has_distinct_elements
 from enzyme_mlir.ir.loops import keep_as_built, mark_minor
 
 _MAX_OPS, _MAX_STATEMENTS = 400, 24
+_SPARE_ENTRIES = 1 << 12
+"""By how much a row of a temporary may exceed all the buffers of its nest."""
 
 
 class Nest:
-    """Raises `Irregular` if it cannot be rearranged. The IR stays as it is until `install`.
-
-    A nest may refer to the results of an earlier one, so the later must be installed first.
-    """
+    """Raises `Irregular` if it cannot be rearranged."""
 
     def __init__(self, op: ir.Operation, facts: Dependences) -> None:
         if len(walk.nested(op)) > _MAX_OPS:
@@ -45,9 +46,9 @@ class Nest:
         nodes: list[Node] = [*self._tree.before, *self._tree.after]
         nodes += (x for statement in self.statements for x in statement.sites)
         used = dict.fromkeys(x.buffer for node in nodes for x in (*node.reads, *node.writes))
-        named = [x for x in used if not isinstance(x, Temporary)]
-        if len(self.statements) > _MAX_STATEMENTS:
-            raise Irregular(f"it has over {_MAX_STATEMENTS} statements")
+        self._named = named = [x for x in used if not isinstance(x, Temporary)]
+        if not 0 < len(self.statements) <= _MAX_STATEMENTS:
+            raise Irregular(f"it has no statement, or over {_MAX_STATEMENTS}")
         if not all(types.is_strided(x.type) for x in named):
             raise Irregular("it uses memory that is no strided buffer")
         self._variables = [x for x in used if isinstance(x, Temporary) and not x.loops]
@@ -58,20 +59,14 @@ class Nest:
         pairs = (x for x in combinations(named, 2) if not written.isdisjoint(x))
         self._apart = [(a, b) for a, b in pairs if memory(a).may_alias(memory(b))]
 
-    def install(
+    def version(
         self,
         phases: Sequence[Phase],
         minor: Collection[Statement] = (),
         pays: Callable[[Number], Iterable[ir.Value]] = lambda _: (),
-    ) -> None:
-        """Run `phases` instead, unless buffers overlap or a test in `pays` fails."""
+    ) -> Version:
+        """Build `phases`, to run instead unless buffers overlap or a test in `pays` fails."""
         tree, op = self._tree, self.op
-        with build.before(op):
-            ivs = {x: build.cast_integer(iv, types.index()) for x, iv in tree.outer.items()}
-            builder = Builder(tree.root, minor, Emitter(ivs), {}, {})
-            tests = [*pays(builder.numbers.number), *map(has_distinct_elements, self._distinct)]
-            tests += [Span.of(a).is_apart_from(Span.of(b)) for a, b in self._apart]
-            holds = build.all_of(tests) if tests else None
 
         def rearranged() -> list[ir.Value]:
             builder.declare(self._variables)
@@ -82,17 +77,41 @@ class Nest:
                 builder.node(result)
             return [builder.values[x] for x in op.results]
 
-        if holds is None:
-            with build.before(op):
-                results = rearranged()
-            return rewrite.replace(op, results)
-        rewrite.make_conditional(op, holds, False, rearranged)
+        with build.before(op):
+            ivs = {x: build.cast_integer(iv, types.index()) for x, iv in tree.outer.items()}
+            builder = Builder(tree.root, minor, Emitter(ivs), {}, {})
+            tests = [*pays(builder.numbers.number), *self._has_room(builder.numbers.number)]
+            tests += map(has_distinct_elements, self._distinct)
+            tests += [Span.of(a).is_apart_from(Span.of(b)) for a, b in self._apart]
+            branch = build.if_else(build.all_of(tests), rearranged, lambda: list(op.results))
         mark_minor(op)
         for loop in () if self._distinct or self._apart else walk.named(op, "scf.for"):
             keep_as_built(loop)
+        return Version(op, branch)
+
+    def _has_room(self, number: Number) -> list[ir.Value]:
+        """Build whether the temporaries are in proportion. Under `x[j + k]`, one may not be."""
+        if not (rows := [row_extents(x, number) for x in self.expanded if x.loops[1:]]):
+            return []
+        sizes = (build.product(build.dims(x)) for x in self._named)
+        room = reduce(build.add, sizes, build.index(_SPARE_ENTRIES))
+        return [build.cmpi("ule", build.product(row), room) for row in rows]
 
 
-def tidy(function: ir.Operation) -> None:
-    """Subscripts are built where they are used, but later stages expect invariants outside."""
-    hoist_invariants(function)
-    run_passes(function, "canonicalize", "cse")
+class Version(NamedTuple):
+    """A nest, and the `scf.if` before it whose other side is to hold it."""
+
+    nest: ir.Operation
+    branch: ir.Operation
+
+
+def install(function: ir.Operation, versions: Sequence[Version]) -> None:
+    """All versions are built before any is installed, since one may use another nest's results."""
+    for nest, branch in versions:
+        *_, otherwise = walk.blocks(branch)
+        nest.move_before(end := walk.terminator(otherwise))
+        for old, new in zip(nest.results, branch.results, strict=True):
+            old.replace_all_uses_except(new, end)
+    if versions:  # Subscripts are built where they are used, but later stages want them hoisted.
+        hoist_invariants(function)
+        run_passes(function, "canonicalize", "cse")

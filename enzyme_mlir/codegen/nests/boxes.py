@@ -1,4 +1,4 @@
-"""Recognizes the statements that are contractions, and builds a box of one as a `linalg.generic`.
+"""Builds a box of the iterations of a contraction as a `linalg.generic`.
 
     for i, k, j in a box                         linalg.generic (i, k, j)
       c[i, j] += 1.5 * a[i, k] * b[k, j]   =>      on the subviews of c, a and b that it touches
@@ -13,22 +13,16 @@ from functools import partial, reduce
 from operator import mul
 from typing import NamedTuple
 
-import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis.dependences.loop_tree import Load, Loop, Node, Place, Statement
 from enzyme_mlir.analysis.polynomials import ONE, Polynomial
 from enzyme_mlir.analysis.reductions import SUM, is_relaxed
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.ir import build, linalg, types, walk
+from enzyme_mlir.codegen.nests.recognition import counts_down, is_cheap, slopes_of
+from enzyme_mlir.ir import buffers, build, linalg, types, walk
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.ir.linalg import Operand
-
-_MAX_OPS = 8
-_CHEAP = {"enzyme.broadcast", "math.fma", "math.absf"} | {
-    f"arith.{name}"
-    for name in "constant addf subf mulf negf minimumf maximumf cmpf select extf addi muli".split()
-}
 
 Locate = Callable[[Place], tuple[ir.Value, list[Polynomial]]]
 """Gives the buffer in the IR that holds a place, and the subscripts there."""
@@ -37,66 +31,42 @@ Ranges = Mapping[Loop, tuple[Polynomial, Polynomial]]
 """The lower and the upper bound of each loop."""
 
 
-def is_cheap(node: Node) -> bool:
-    """Whether this is arithmetic that vectors do at full speed."""
-    return type(node) is Node and node.op.name in _CHEAP
-
-
-def is_contraction(statement: Statement) -> bool:
-    """Whether this updates an element by cheap arithmetic, and uses each element many times."""
-    *nodes, store = statement.sites
-    arithmetic, loops = [x for x in nodes if not isinstance(x, Load)], statement.loops
-    if statement.total is None or not all(map(is_cheap, arithmetic)):
-        return False
-    if sum(x.op.name != "enzyme.broadcast" for x in arithmetic) > _MAX_OPS:
-        return False
-    output, inputs = store.writes[0], [x.reads[0] for x in nodes if isinstance(x, Load)]
-    own, *others = ([_slopes(x, loops) for x in y.subscripts] for y in (output, *inputs))
-    if any(sum(map(any, axes)) >= len(loops) for axes in others):
-        return False
-    is_window = any(np.count_nonzero(axis) > 1 for axis in own)
-    reduced = [x for x in loops if not output.varies_with(x)]
-    if not (reduced or is_window) or len(reduced) == len(loops):
-        return False
-    if is_window and not statement.is_reorderable:
-        return False
-    signs = _signs(statement, loops)
-    alone = {x for place in inputs for x in _bounded_loops(place, loops, signs)}
-    is_forwards = all(min(np.multiply(axis, signs)) >= 0 for axis in own)
-    return is_forwards and len(alone) == len(loops) and _is_scalarizable(statement)
-
-
 def build_box(
     statement: Statement, box: Ranges, short: Collection[Loop], locate: Locate, number: Number
 ) -> None:
     """Build the iterations in a box that is not empty, of which some loops are `short`."""
     loops, total = list(statement.loops), statement.total
-    if statement.is_reorderable:
-        loops.sort(
-            key=short.__contains__
-        )  # In an index `i + p`, the kernel takes `p` for the taps.
-    signs = _signs(statement, loops)
     assert total is not None
+    if statement.is_reorderable:  # In an index `i + p`, the kernel takes `p` for the taps.
+        loops.sort(key=short.__contains__)
     lanes = types.shape(total.results[0].type)
-    rank, counts = len(loops) + len(lanes), [box[x][1] - box[x][0] for x in loops]
+    counts = [*(box[x][1] - box[x][0] for x in loops), *map(Polynomial.of, lanes)]
 
-    def operand(load: Node) -> Operand:
+    def view(load: Node) -> Operand:
         buffer, subscripts = locate(load.reads[0])
-        own = types.shape(load.results[0].type)
-        slopes = [[0] * len(loops) + [1]] * len(own)
-        slopes += [[*np.multiply(_slopes(x, loops), signs).tolist(), 0] for x in subscripts]
-        for loop, sign in zip(loops, signs, strict=True):
-            first = box[loop][0] if sign > 0 else box[loop][1] - 1
+        for loop, (lower, upper) in box.items():
+            first = upper - 1 if counts_down(loop, statement) else lower
             subscripts = [x.substitute(loop.index, first) for x in subscripts]
-        corner: list[build.Extent] = [*[0] * len(own), *map(number, subscripts)]
-        view = _subview if min(map(min, slopes), default=0) >= 0 else _mirrored_view
-        extents = [*counts, *map(Polynomial.of, lanes)]
-        return view(buffer, corner, [x[:rank] for x in slopes], extents, number)
+        corner: list[build.Extent] = list(map(number, subscripts))
+        given = slopes_of(load.reads[0], statement)[:, list(map(statement.loops.index, loops))]
+        slopes = [axis + [0] * len(lanes) for axis in given.tolist()]
+        if types.shape(load.results[0].type):
+            corner, slopes = [0, *corner], [[0] * len(loops) + [1], *slopes]
+        make = _mirrored_view if (given < 0).any() else _subview
+        return make(buffer, corner, slopes, counts, number)
 
+    def stored(value: ir.Value) -> Operand:
+        slot = buffers.allocate(lanes, types.element(value.type), "memref.alloca")
+        buffers.write(value, slot)
+        return Operand(slot, linalg.projection(len(counts), [len(loops)]))
+
+    # Each term gets all the operands, since it takes them all to size the loops.
+    inputs = {x.results[0]: view(x) for x in statement.sites if isinstance(x, Load)}
+    output = inputs.pop(total.results[0])
+    inputs |= {x: stored(x) for x in _outside_lanes(statement)}
     for term in _terms(statement) if lanes else [None]:
-        loads = [x for x in _slice(statement, term) if isinstance(x, Load) and x is not total]
-        body = partial(_on_scalars, statement, term, [*loads, total])
-        linalg.create(list(map(operand, loads)), [operand(total)], body)
+        body = partial(_on_scalars, statement, term, [*inputs, *total.results])
+        linalg.create(list(inputs.values()), [output], body)
 
 
 def _subview(
@@ -139,50 +109,18 @@ def _mirrored_view(
     return Operand(view, linalg.projection(len(counts), moving))
 
 
-def _signs(statement: Statement, loops: Sequence[Loop]) -> list[int]:
-    """Return -1 for each loop that is to count down: so that the output's indices rise, or so
-    that a sum keeps its order.
-    """
-    output = statement.last.writes[0]
-
-    def counts_down(loop: Loop) -> bool:
-        if output.varies_with(loop):
-            return any(_slopes(x, [loop])[0] < 0 for x in output.subscripts)
-        return loop.is_reversed and not statement.is_reorderable
-
-    return [-1 if counts_down(x) else 1 for x in loops]
-
-
-def _bounded_loops(place: Place, loops: Sequence[Loop], signs: Sequence[int]) -> list[Loop]:
-    """Return the loops whose trip count is an extent of the view of `place`."""
-    axes = [np.multiply(_slopes(x, loops), signs) for x in place.subscripts]
-    if any(min(axis) < 0 for axis in axes):
-        return [x for x in loops if place.varies_with(x)]
-    return [loops[int(axis.argmax())] for axis in axes if sum(axis) == 1]
-
-
-def _slopes(subscript: Polynomial | None, loops: Sequence[Loop]) -> list[int]:
-    assert subscript is not None
-    return [subscript.terms.get((x.index,), 0) for x in loops]
-
-
-def _is_scalarizable(statement: Statement) -> bool:
-    """Whether each value is a number, or has the lanes of the result and can give one of them."""
-    own = {x for node in statement.sites if node.operands or node.reads for x in node.results}
-    lanes = types.shape(statement.last.operands[0].type)
-    return all(
-        simd.is_scalar(x.type)
-        or (types.shape(x.type) == lanes != [] and (x in own or _is_splat(x)))
-        for node in statement.sites
-        for x in (*node.operands, *node.results)
-    )
+def _outside_lanes(statement: Statement) -> list[ir.Value]:
+    """Return the values from before the nest whose lanes differ, as a scalar's tangent is."""
+    own = {x for node in statement.sites for x in node.results}
+    used = dict.fromkeys(x for node in statement.sites for x in node.operands if x not in own)
+    return [x for x in used if types.shape(x.type) and not _is_splat(x)]
 
 
 def _is_splat(lanes: ir.Value) -> bool:
     op = walk.definer(lanes)
-    if op is not None and op.name == "arith.constant":
-        return isinstance(x := op.attributes["value"], ir.DenseElementsAttr) and x.is_splat
-    return op is not None and op.name == "enzyme.broadcast"
+    return (
+        op is not None and op.name in ("arith.constant", "enzyme.broadcast") and is_cheap(Node(op))
+    )
 
 
 class _Term(NamedTuple):
@@ -207,7 +145,14 @@ def _terms(statement: Statement) -> list[_Term | None]:
             pending += (_Term(x, term.is_negated) for x in op.operands)
         else:
             found.append(term)
-    return found
+    return found if all(_is_summed(statement, x) for x in found) else [None]
+
+
+def _is_summed(statement: Statement, term: _Term | None) -> bool:
+    """Whether `term` varies while the output stands still. Else it would get no kernel."""
+    reduced = [x for x in statement.loops if not statement.last.writes[0].varies_with(x)]
+    places = (x for node in _slice(statement, term) for x in node.reads)
+    return not reduced or any(x.varies_with(loop) for x in places for loop in reduced)
 
 
 def _slice(statement: Statement, term: _Term | None) -> list[Node]:
@@ -222,10 +167,10 @@ def _slice(statement: Statement, term: _Term | None) -> list[Node]:
 
 
 def _on_scalars(
-    statement: Statement, term: _Term | None, loads: Sequence[Node], elements: list[ir.Value]
+    statement: Statement, term: _Term | None, given: Sequence[ir.Value], elements: list[ir.Value]
 ) -> list[ir.Value]:
-    """Build the new total of one lane."""
-    values = {load.results[0]: x for load, x in zip(loads, elements, strict=True)}
+    """Build the new total of one lane, from that lane's `elements` of the `given` values."""
+    values = dict(zip(given, elements, strict=True))
 
     def scalar(value: ir.Value) -> ir.Value:
         if value in values or simd.is_scalar(value.type):
