@@ -126,7 +126,9 @@ def build_windows(
 
     positions = [w.position for w in windows]
     given, reached = (build.product(x[k] for k in positions) for x in (op.counts, gather.counts))
-    tests = [build.cmpi("sgt", op.counts[loop], 0) for w in windows for loop in (w.position, w.tap)]
+    # With fewer positions the windows leave gaps, which may be another thread's elements.
+    tests = [build.cmpi("sge", op.counts[w.position], abs(w.shift)) for w in windows]
+    tests += [build.cmpi("sgt", op.counts[w.tap], 0) for w in windows]
     tests += [build.cmpi("sle", reached, multiply(given, _MAX_WASTE))]
     tests += [_zeros_add_nothing(op, list(sliding), op.lanes(target.vector_bits))]
     build.if_else(build.all_of(tests), tiled, plain)

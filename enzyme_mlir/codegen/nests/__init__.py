@@ -85,8 +85,9 @@ class _Plan(NamedTuple):
         minor = [x for x in self.nest.statements if x in raised or len(x.loops) < depth]
 
         def pays(number: Number) -> list[ir.Value]:
-            counts = [build.arith("maxsi", number(x), 0) for x in _extents(raised[0]).values()]
-            return [build.cmpi("uge", build.product(counts), _MIN_POINTS)]
+            boxes = dict.fromkeys(tuple(_extents(x).values()) for x in raised)
+            counts = ((build.arith("maxsi", number(x), 0) for x in box) for box in boxes)
+            return [build.any_of(build.cmpi("uge", build.product(x), _MIN_POINTS) for x in counts)]
 
         for loop in self.innermost:
             remarks.on_loop(loop, "raised to a contraction")
