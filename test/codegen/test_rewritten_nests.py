@@ -174,6 +174,22 @@ def inner_window(n: int, x: Vector, y: Vector):
             y[i - 1] = 0.5 * y[i - 1] * x[n - k]
 
 
+@nest(n=9)
+def scaled_product_with_bias(n: int, a: Grid, b: Grid, c: Grid, v: Vector):
+    """The tangent of `scale` has lanes, and that of `v[j]` is the same for every `k`."""
+    scale = 0
+    for i in range(n):
+        scale += v[i]
+    for i in range(n):
+        for k in range(n):
+            for j in range(n):
+                c[i, j] += scale * a[i, k] * b[k, j]
+    for i in range(n):
+        for k in range(n):
+            for j in range(n):
+                a[i, j] += c[i, k] * b[k, j] + v[j]
+
+
 def run_in_python(case, n, arrays):
     """`math.sqrt` takes no complex numbers."""
     with mock.patch.dict(globals(), sqrt=np.sqrt):
@@ -249,6 +265,7 @@ def test_gradients(case, rewrites):
         (soft_triangle, "reverse", [JAMMED, PACKED]),
         (inner_window, "forward", [PACKED]),
         (replace(dense.elimination, n=35), "forward", [RAISED]),
+        (scaled_product_with_bias, "forward", [RAISED]),
         (potential, "forward", [JAMMED, PARTIAL]),
     ],
     ids=_name,

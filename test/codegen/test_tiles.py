@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from llvm_effort import own_remarks_only, unoptimised
 
 import enzyme_mlir
 from enzyme_mlir.codegen.contractions import tile_plan
 from enzyme_mlir.codegen.parallel import work
+from enzyme_mlir.ir import remarks
 from enzyme_mlir.passes import targets
 
 BODIES = {
@@ -113,15 +115,16 @@ CASES = [
     Case("i,k p,j,k i*4+p*6,j", "scaled", is_relaxed=True),
     Case("k,i j,k,p j,i*3+p", is_relaxed=True, element="f32", static=(70, 9, 12, 2)),
     Case("i,k p,k,j i+p,j", is_relaxed=True, static=(4, 9, 60, 3)),
+    Case("i,k p i"),
 ]
 
 
 @pytest.mark.parametrize(
-    ("cases", "bits", "registers"),
-    [(CASES, 512, 32), (CASES[::3], 256, 16)],
+    ("cases", "bits", "registers", "effort"),
+    [(CASES, 512, 32, unoptimised), (CASES[::3], 256, 16, own_remarks_only)],
     ids=["wide", "narrow"],
 )
-def test_contractions(cases, bits, registers, monkeypatch):
+def test_contractions(cases, bits, registers, effort, monkeypatch):
     """Blocks are made small, so that these sizes have several."""
     sizes = {"vector_bits": bits, "registers": registers, "second_level_bytes": 1 << 13}
     target = replace(targets.host(), **sizes)
@@ -129,20 +132,22 @@ def test_contractions(cases, bits, registers, monkeypatch):
     monkeypatch.setattr(tile_plan, "_DEPTH", 20)
     monkeypatch.setattr(work, "MIN_WORK", 1 << 12)
     monkeypatch.setattr(work, "CHUNK_WORK", 1 << 10)
-    program = enzyme_mlir.compile("\n".join(x.text(f"f{k}") for k, x in enumerate(cases)))
-    assert program.text("remarks").count("tiled: ") == len(cases)
-    rng = np.random.default_rng(1)
-    for k, case in enumerate(cases):
-        limits = [5 if x in "pq" else 75 for x in case.loops]
-        counts = [rng.integers(1, limits) for _ in range(6)]
-        counts += [
-            *(1 + 2 * (1 - np.eye(len(limits), dtype=int))),
-            *(3 - 3 * np.eye(len(limits), dtype=int)),
-        ]
-        for each in [case.static] if case.static else counts:
-            case.check(program[f"f{k}"], list(map(int, each)))
-        if "+" in case.indices.split()[-1]:
-            case.check(program[f"f{k}"], case.static or [n - 1 for n in limits], infinite=True)
+    with effort():
+        with remarks.collecting() as made:
+            program = enzyme_mlir.compile("\n".join(x.text(f"f{k}") for k, x in enumerate(cases)))
+        assert sum("tiled: " in x.message for x in made) == len(cases)
+        rng = np.random.default_rng(1)
+        for k, case in enumerate(cases):
+            limits = [5 if x in "pq" else 75 for x in case.loops]
+            counts = [rng.integers(1, limits) for _ in range(6)]
+            counts += [
+                *(1 + 2 * (1 - np.eye(len(limits), dtype=int))),
+                *(3 - 3 * np.eye(len(limits), dtype=int)),
+            ]
+            for each in [case.static] if case.static else counts:
+                case.check(program[f"f{k}"], list(map(int, each)))
+            if "+" in case.indices.split()[-1]:
+                case.check(program[f"f{k}"], case.static or [n - 1 for n in limits], infinite=True)
 
 
 def test_a_strided_convolution_and_empty_operands():

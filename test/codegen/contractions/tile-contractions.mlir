@@ -94,3 +94,23 @@ func.func @no_reuse(%x: !v, %y: !v, %z: memref<f64>) {
   linalg.dot ins(%x, %y : !v, !v) outs(%z : memref<f64>)
   return
 }
+
+// A table of all pairs would outgrow both arrays, so each element of the first gets a pass.
+// CHECK-LABEL: @all_pairs(
+// CHECK-NOT: memref<?xindex>
+// CHECK: scf.for
+// CHECK-NOT: memref<?xindex>
+// CHECK: call @enzyme.task
+func.func @all_pairs(%a: !m, %x: !v, %y: !v) {
+  // expected-remark @+1 {{tiled}}
+  linalg.generic {
+    indexing_maps = [affine_map<(i, k, l) -> (i, k)>, affine_map<(i, k, l) -> (l)>,
+                     affine_map<(i, k, l) -> (i)>],
+    iterator_types = ["parallel", "reduction", "reduction"]
+  } ins(%a, %x : !m, !v) outs(%y : !v) {
+  ^bb0(%first: f64, %second: f64, %sum: f64):
+    %next = math.fma %first, %second, %sum : f64
+    linalg.yield %next : f64
+  }
+  return
+}

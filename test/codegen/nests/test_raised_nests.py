@@ -1,4 +1,4 @@
-"""Nests whose contractions are raised keep their bits, and their gradients match a complex step."""
+"""Raised and interchanged nests keep their bits, and their gradients match a complex step."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import enzyme_mlir
 from benchmarks.nests import to_mlir
 from benchmarks.nests.nest import Grid, Matrix, Vector, nest
 from enzyme_mlir.codegen import nests
+from enzyme_mlir.codegen.contractions import tile_plan
 from enzyme_mlir.ir import remarks
 
 
@@ -84,8 +85,27 @@ def stale_row(n: int, a: Matrix, b: Matrix, row: Vector):
                 row[j] += a[i, k] * b[k, j]
 
 
-def check(case):
-    """Return whether some contraction of the primal, and some of the adjoint, was raised."""
+@nest(n=19)
+def spreading_filter(n: int, x: Vector, gain: Vector, taps: Vector, y: Vector):
+    """Most subscripts of the adjoint are `i + k`, which must not become the index of a loop."""
+    for i in range(n - 9):
+        for k in range(n - 9):
+            y[i] += taps[k] * x[i + k] * gain[i + k]
+
+
+@nest(n=11)
+def projected_columns(n: int, a: Grid, q: Vector, sums: Vector):
+    for j in range(n):
+        total = 0
+        for k in range(n):
+            total += a[k, j] * q[k]
+        for k in range(n):
+            a[k, j] -= total * q[k]
+        sums[j] = total * total
+
+
+def check(case, verb="raised"):
+    """Return whether that was done to some loop of the primal, and to some of the adjoint."""
     with unoptimised(), remarks.collecting() as made:
         program = enzyme_mlir.compile(to_mlir.source(case))
         for n in (1, 8, case.n):
@@ -100,7 +120,7 @@ def check(case):
             np.testing.assert_equal([alone, beside], [wanted, wanted])
             slope = sum(map(np.vdot, seeds, stepped)).imag * 1e30
             assert sum(map(np.vdot, shadows, direction)) == pytest.approx(slope, rel=1e-10)
-    raised = ["adjoint" in x.message for x in made if x.message.startswith("raised")]
+    raised = ["adjoint" in x.message for x in made if x.message.startswith(verb)]
     return False in raised, True in raised
 
 
@@ -108,6 +128,7 @@ def check(case):
 def small_blocks(monkeypatch):
     monkeypatch.setattr(nests.emission, "_EDGE", 4)
     monkeypatch.setattr(nests.emission, "_ROWS", 5)
+    monkeypatch.setattr(tile_plan, "_MAX_TILE_OPS", 2)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +139,7 @@ def small_blocks(monkeypatch):
         back_substitution,
         scratch_row,
         causal_filter,
+        spreading_filter,
         sum_over_two_loops,
     ],
     ids=lambda x: x.name,
@@ -128,3 +150,7 @@ def test_a_nest_and_its_adjoint_are_raised(case):
 
 def test_a_row_that_outlives_an_iteration_is_not_expanded():
     assert check(stale_row) == (False, False)
+
+
+def test_an_adjoint_is_distributed_and_interchanged():
+    assert check(projected_columns, "interchanged") == (False, True)

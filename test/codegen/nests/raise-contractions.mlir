@@ -107,3 +107,82 @@ func.func @in_place(%a: !m, %n: index) {
   }
   return
 }
+
+// A view that an inner loop uses is built again, not stored. The first nest uses the result of one
+// that is listed after it.
+// CHECK-LABEL: func.func @blocks_out_of_order(
+// CHECK: linalg.generic
+// CHECK: linalg.generic
+!row = memref<?xf64, strided<[1], offset: ?>>
+func.func @blocks_out_of_order(%a: !m, %c: !m, %n: index, %again: i1) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %one = arith.constant 1.0 : f64
+  cf.br ^first
+^second:
+  scf.for %i = %c0 to %n step %c1 {
+    %row = memref.subview %a[%i, 0] [1, %n] [1, 1] : !m to !row
+    scf.for %j = %c0 to %n step %c1 {
+      scf.for %k = %c0 to %n step %c1 {
+        %x = memref.load %row[%k] : !row
+        %old = memref.load %c[%i, %j] : !m
+        %new = math.fma %x, %count, %old : f64
+        memref.store %new, %c[%i, %j] : !m
+      }
+    }
+    scf.for %j = %c0 to %n step %c1 {
+      scf.for %k = %c0 to %n step %c1 {
+        %at = arith.xori %j, %k : index
+        %x = memref.load %row[%at] : !row
+        %old = memref.load %c[%i, %j] : !m
+        %new = arith.addf %x, %old : f64
+        memref.store %new, %c[%i, %j] : !m
+      }
+    }
+  }
+  cf.cond_br %again, ^first, ^end
+^first:
+  %count = scf.for %i = %c0 to %n step %c1 iter_args(%s = %one) -> f64 {
+    scf.for %j = %c0 to %n step %c1 {
+      scf.for %k = %c0 to %n step %c1 {
+        %x = memref.load %a[%k, %j] : !m
+        %old = memref.load %c[%i, %j] : !m
+        %new = arith.addf %x, %old : f64
+        memref.store %new, %c[%i, %j] : !m
+      }
+    }
+    %next = arith.addf %s, %one : f64
+    scf.yield %next : f64
+  }
+  cf.cond_br %again, ^second, ^end
+^end:
+  return
+}
+
+// A factor for each pair (j, k) could take far more room than the buffers, which is tested.
+// CHECK-LABEL: func.func @large_temporary(
+// CHECK: %[[N:.*]] = arith.maxsi %{{.*}}, %c1 :
+// CHECK: %[[ROW:.*]] = arith.muli %[[N]], %[[N]] :
+// CHECK: arith.cmpi ule, %[[ROW]],
+// CHECK: scf.if
+// CHECK: memref.alloc(%{{.*}}, %[[N]], %[[N]])
+func.func @large_temporary(%a: !m {llvm.noalias}, %c: !m {llvm.noalias}, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %n step %c1 {
+    scf.for %j = %c0 to %n step %c1 {
+      scf.for %k = %c0 to %n step %c1 {
+        %at = arith.addi %j, %k : index
+        %x = memref.load %a[%i, %at] : !m
+        %factor = math.exp %x : f64
+        scf.for %l = %c0 to %n step %c1 {
+          %y = memref.load %a[%k, %l] : !m
+          %old = memref.load %c[%i, %l] : !m
+          %new = math.fma %factor, %y, %old : f64
+          memref.store %new, %c[%i, %l] : !m
+        }
+      }
+    }
+  }
+  return
+}
