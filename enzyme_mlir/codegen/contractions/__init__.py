@@ -7,7 +7,7 @@ such loops, as in a table of distances.
 
 | Module        | Job                                                       |
 | `contraction` | The loops, and each operand as a stride for each loop     |
-| `primitives`  | Arithmetic on extents, loops, and masked loads and stores |
+| `kernel_ops`  | Arithmetic on extents, loops, and masked loads and stores |
 | `scatters`    | Turns `x[i + p] += ...` into a sum over `p`               |
 | `tile_plan`   | Chooses the roles of the loops, and the shape of a tile   |
 | `tile_body`   | Runs the body on a tile                                   |
@@ -26,7 +26,7 @@ from mlir import ir
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.codegen.contractions import scatters, tiles
 from enzyme_mlir.codegen.contractions.contraction import Contraction, used_inputs
-from enzyme_mlir.codegen.contractions.primitives import each_point
+from enzyme_mlir.codegen.contractions.kernel_ops import each_point
 from enzyme_mlir.codegen.loops.linalg_loops import coefficients, is_vectorizable
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, linalg, types, walk

@@ -13,7 +13,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.reductions import Step
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.contractions.primitives import is_number
+from enzyme_mlir.codegen.contractions.kernel_ops import is_number
 from enzyme_mlir.codegen.loops.linalg_loops import Access, Ivs, coefficients
 from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.ir.build import Extent

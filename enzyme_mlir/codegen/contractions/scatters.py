@@ -33,7 +33,7 @@ from enzyme_mlir.codegen.contractions.contraction import (
     reorderable_steps,
     used_inputs,
 )
-from enzyme_mlir.codegen.contractions.primitives import (
+from enzyme_mlir.codegen.contractions.kernel_ops import (
     ceil_divide,
     each,
     each_point,

@@ -20,7 +20,7 @@ from mlir import ir
 
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.contractions.contraction import Contraction, reorderable_steps
-from enzyme_mlir.codegen.contractions.primitives import is_number
+from enzyme_mlir.codegen.contractions.kernel_ops import is_number
 from enzyme_mlir.codegen.contractions.tile_body import TileBody, Varies
 from enzyme_mlir.codegen.loops.linalg_loops import Access
 from enzyme_mlir.codegen.target import Target

@@ -25,7 +25,7 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.contractions import tile_plan
 from enzyme_mlir.codegen.contractions.contraction import Contraction, reorderable_steps
-from enzyme_mlir.codegen.contractions.primitives import (
+from enzyme_mlir.codegen.contractions.kernel_ops import (
     ceil_divide,
     each,
     each_point,

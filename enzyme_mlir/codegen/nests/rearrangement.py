@@ -93,8 +93,8 @@ class Nest:
         """Build whether the temporaries are in proportion. Under `x[j + k]`, one may not be."""
         if not (rows := [row_extents(x, number) for x in self.expanded if x.loops[1:]]):
             return []
-        sizes = (build.product(build.dims(x)) for x in self._named)
-        room = reduce(build.add, sizes, build.index(_SPARE_ENTRIES))
+        sizes = [build.product(build.dims(x)) for x in self._named]
+        room = reduce(build.add, [*sizes, _SPARE_ENTRIES])
         return [build.cmpi("ule", build.product(row), room) for row in rows]
 
 
