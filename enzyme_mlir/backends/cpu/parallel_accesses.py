@@ -15,9 +15,9 @@ from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.dependences.model import Access, slope
 from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.loop_candidates import SCALAR_ACCESSES, has_only, innermost_loops
 from enzyme_mlir.analysis.reductions import accesses_in
 from enzyme_mlir.backends.cpu.llvm.control_flow import ControlFlow
-from enzyme_mlir.codegen.loops.candidates import SCALAR_ACCESSES, has_only, innermost_loops
 from enzyme_mlir.codegen.parallel.tasks import TASK
 from enzyme_mlir.ir import rewrite, types, walk
 from enzyme_mlir.ir.loops import ANNOTATION

@@ -15,10 +15,10 @@ from mlir import ir
 from enzyme_mlir.analysis.dependences import Cause, Dependences, by_function
 from enzyme_mlir.analysis.indices import Sum, is_inside
 from enzyme_mlir.analysis.joins import PARALLEL_MARK
+from enzyme_mlir.analysis.loop_candidates import ELEMENT_ACCESSES, generated_loops, has_only
 from enzyme_mlir.analysis.reductions import commuting_additions, terms_of_sum
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.codegen.adjoints.stencils import nest_of, rearrange
-from enzyme_mlir.codegen.loops.candidates import ELEMENT_ACCESSES, generated_loops, has_only
 from enzyme_mlir.ir import build, rewrite, types, walk
 from enzyme_mlir.ir.loops import is_innermost
 

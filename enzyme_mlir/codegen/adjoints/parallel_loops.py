@@ -14,8 +14,8 @@ from mlir import ir
 
 from enzyme_mlir.analysis.dependences import Cause, Dependences, by_function
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, is_independent
+from enzyme_mlir.analysis.loop_candidates import generated_loops
 from enzyme_mlir.analysis.reductions import Step
-from enzyme_mlir.codegen.loops.candidates import generated_loops
 from enzyme_mlir.ir import build, rewrite, types, walk
 
 

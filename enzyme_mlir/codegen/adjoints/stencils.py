@@ -25,7 +25,7 @@ from enzyme_mlir.analysis.reductions import Update, accesses_in, commuting_addit
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.autodiff.iterations import in_iterations, slice_of
 from enzyme_mlir.autodiff.reverse import costs
-from enzyme_mlir.codegen.innermost.rolling_window import MAX_SPAN, Chain, carry
+from enzyme_mlir.codegen.adjoints.rolling_window import MAX_SPAN, Chain, carry
 from enzyme_mlir.ir import buffers, build, types, walk
 
 _MAX_REPEATED = 48

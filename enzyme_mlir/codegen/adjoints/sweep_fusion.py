@@ -22,11 +22,11 @@ from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, loads_integers
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, STRUCTURED, Range
+from enzyme_mlir.analysis.loop_candidates import MAX_ACCESSES, SCALAR_ACCESSES, has_only
 from enzyme_mlir.autodiff.prepare.variables import variables_to_values
 from enzyme_mlir.autodiff.tidy.loads import reuse_loads
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.codegen.adjoints.accumulations import can_run_forwards, run_forwards
-from enzyme_mlir.codegen.loops.candidates import MAX_ACCESSES, SCALAR_ACCESSES, has_only
 from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk

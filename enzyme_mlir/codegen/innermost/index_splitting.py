@@ -17,9 +17,9 @@ from mlir import ir
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.extrema import builder_for, can_build
 from enzyme_mlir.analysis.indices import Element, is_inside
+from enzyme_mlir.analysis.loop_candidates import ELEMENT_ACCESSES, has_only, row_loops
 from enzyme_mlir.analysis.polynomials import ONE, ZERO, Polynomial
 from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions
-from enzyme_mlir.codegen.loops.candidates import ELEMENT_ACCESSES, has_only, row_loops
 from enzyme_mlir.ir import build, remarks, rewrite, walk
 from enzyme_mlir.ir.loops import restrict
 

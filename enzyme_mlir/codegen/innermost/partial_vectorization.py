@@ -26,9 +26,9 @@ from enzyme_mlir.analysis.aliasing import Effects
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, is_invariant
+from enzyme_mlir.analysis.loop_candidates import SCALAR_ACCESSES, row_loops
 from enzyme_mlir.analysis.reductions import terms_of_sum
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.candidates import SCALAR_ACCESSES, row_loops
 from enzyme_mlir.codegen.maths import elementary
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk

@@ -20,11 +20,11 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.dependences.model import slope
 from enzyme_mlir.analysis.indices import Element, is_inside
+from enzyme_mlir.analysis.loop_candidates import SCALAR_ACCESSES, has_only, row_loops
 from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions
 from enzyme_mlir.autodiff.iterations import slice_of
 from enzyme_mlir.autodiff.tidy.simplify import simplify
-from enzyme_mlir.codegen.innermost.rolling_window import MAX_SPAN, Chain, carry
-from enzyme_mlir.codegen.loops.candidates import SCALAR_ACCESSES, has_only, row_loops
+from enzyme_mlir.codegen.adjoints.rolling_window import MAX_SPAN, Chain, carry
 from enzyme_mlir.ir import remarks, types, walk
 
 

@@ -13,8 +13,8 @@ from __future__ import annotations
 from mlir import ir
 
 from enzyme_mlir.analysis.indices import Element, Sum, is_invariant
+from enzyme_mlir.analysis.loop_candidates import row_loops
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.candidates import row_loops
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, remarks, types, walk
 from enzyme_mlir.ir.addresses import element_bytes

@@ -21,9 +21,9 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.indices import Element, is_inside, loads_integers
 from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.loop_candidates import ELEMENT_ACCESSES, has_only, innermost_loops
 from enzyme_mlir.analysis.reductions import SUM, Update, accesses_in, additions_in
 from enzyme_mlir.codegen import simd
-from enzyme_mlir.codegen.loops.candidates import ELEMENT_ACCESSES, has_only, innermost_loops
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.loops import add_carries, also_yield
 

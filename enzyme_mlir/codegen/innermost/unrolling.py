@@ -16,10 +16,10 @@ from mlir import ir
 
 from enzyme_mlir.analysis.indices import Element, Sum
 from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.loop_candidates import MAX_ACCESSES, SCALAR_ACCESSES, has_only
 from enzyme_mlir.analysis.reductions import accesses_in, commuting_additions
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.autodiff.tidy.simplify import simplify
-from enzyme_mlir.codegen.loops.candidates import MAX_ACCESSES, SCALAR_ACCESSES, has_only
 from enzyme_mlir.ir import build, remarks, rewrite, walk
 from enzyme_mlir.ir.loops import inits_of
 
