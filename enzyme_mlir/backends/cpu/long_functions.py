@@ -70,7 +70,7 @@ def split_long_functions(module: ir.Operation) -> None:
         plan = _Plan(table, inlined)
         size = plan.measure(walk.body(function)).size
         if plan.parts:
-            _Splitter(aliasing.of(function)).split(plan.parts)
+            _Splitter(aliasing.of(function), plan.parts).split()
         if "noinline" not in str(function.attributes.get("passthrough")):
             inlined[function] = min(size, PART_SIZE)
 
@@ -127,11 +127,12 @@ class _Slots:
     The accesses are volatile, so that LLVM spends no time on them.
     """
 
-    def __init__(self, function: ir.Operation) -> None:
-        self._entry, self._words = walk.body(function), 0
+    def __init__(self, first_user: ir.Operation) -> None:
+        """The check of the allocation branches, and an alloca after that would not be static."""
+        self._entry, self._words = first_user.block, 0
         self.starts: dict[ir.Value, int] = {}
         self._marks = {"volatile_": ir.UnitAttr.get(), "alignment": build.i64(8)}
-        with build.at_start(self._entry):
+        with build.before(first_user):
             self._buffer = buffers.allocate([build.index(0)], types.integer(64))
             address = build.value(_ADDRESS, [self._buffer], types.index())
             self.pointer = build.value(
@@ -171,14 +172,15 @@ class _Slots:
 
 
 class _Splitter:
-    def __init__(self, facts: Aliasing) -> None:
-        addresses = walk.named(facts.function, _ADDRESS)
-        self._facts, self._slots = facts, _Slots(facts.function)
+    def __init__(self, facts: Aliasing, parts: Sequence[list[ir.Operation]]) -> None:
+        entry, addresses = walk.body(facts.function), walk.named(facts.function, _ADDRESS)
+        users = (walk.holder(part[0], entry) for part in parts)
+        self._facts, self._parts, self._slots = facts, parts, _Slots(min(users, key=facts.position))
         self._leaked = {facts.memory(op.operands[0]) for op in addresses if leaks_address(op)}
-        self._moving: set[ir.Operation] = set()
-
-    def split(self, parts: Sequence[list[ir.Operation]]) -> None:
         self._moving = {op for part in parts for op in part}
+
+    def split(self) -> None:
+        parts = self._parts
         # A buffer is freed through another pointer than the one that is marked.
         freed = [{x for op in part for x in self._facts.effects(op).frees} for part in parts]
         for part, memories in zip(parts, freed, strict=True):
@@ -200,7 +202,7 @@ class _Splitter:
         self._facts.module.symbols.table.insert(function)
         symbols.mark(function, "noinline")
         entry, given, own = walk.body(function), list[ir.Value](), rewrite.ValueMap()
-        inside: set[ir.Value] = set()
+        inside, vectors = set[ir.Value](), list[ir.Value]()
 
         def fetch(value: ir.Value, depth: int = _MAX_REPEATED) -> ir.Value:
             if value in own:
@@ -210,6 +212,10 @@ class _Splitter:
                 own.update({x: fetch(x, depth - 1) for x in source.operands})
                 rewrite.clone(source, own)
             elif source in self._moving and source.block == block and _Slots.can_hold(value.type):
+                own[value] = self._slots.load(fetch(self._slots.pointer), value)
+            elif isinstance(value.type, ir.VectorType) and _Slots.can_hold(value.type):
+                # LLVM misaligns a vector that it passes on a stack which has grown at run time.
+                vectors.append(value)
                 own[value] = self._slots.load(fetch(self._slots.pointer), value)
             else:
                 given.append(value)
@@ -237,6 +243,8 @@ class _Splitter:
             build.op("func.return", list(leaving))
         rewrite.refresh_signature(function)
         with build.before(following):
+            for vector in vectors:
+                self._slots.store(self._slots.pointer, vector)
             rewrite.redirect(places, list(build.call(function, given).results))
         return function, given
 

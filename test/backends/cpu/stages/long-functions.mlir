@@ -1,8 +1,12 @@
 // RUN: python %S/Inputs/long_functions.py | enzyme-opt --enzyme-split-long-functions | FileCheck %s
 
+// An alloca stays ahead of any branch, and a vector is not passed on the stack.
 // CHECK-LABEL: func.func @loops
+// CHECK-NEXT: memref.alloca
 // CHECK: %[[SLOTS:.*]] = llvm.inttoptr
-// CHECK-COUNT-6: call @enzyme.part{{.*}}%[[SLOTS]]
+// CHECK-COUNT-5: call @enzyme.part{{.*}}%[[SLOTS]]
+// CHECK: llvm.store volatile %arg3
+// CHECK-NEXT: call @enzyme.part
 // CHECK-NEXT: memref.dealloc
 
 // CHECK: func.func private @enzyme.part{{.*}}memref<?xf64> {llvm.noalias}{{.*}}"noinline"
