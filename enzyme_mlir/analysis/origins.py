@@ -12,11 +12,13 @@ from collections.abc import Iterable, Sequence
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
+from enzyme_mlir.analysis.aliasing import ModuleAliasing, is_noalias
 from enzyme_mlir.analysis.behaviour import RETURNS, handles
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.callees import FUNCTIONS, MODULES, callee_type
 from enzyme_mlir.dialect.generated_ops import BatchOp
+from enzyme_mlir.dialect.marks import ENTRY
 from enzyme_mlir.dialect.requests import REQUESTS, Mode, Role, derivative_of, signature
 from enzyme_mlir.ir import offsets, types, walk
 
@@ -38,6 +40,26 @@ _Node = ir.Value | tuple[str, str]
 _MEMORY: _Node = ("", "memory")
 """Stands for every handle that is stored, or goes where it is not followed."""
 _CALLER: _Node = ("", "caller")
+
+
+def with_distinct_buffers(module: ModuleAliasing, ops: Sequence[ir.Operation]) -> set[ir.Operation]:
+    """Return those of `ops` whose operands, in a closed module, overlap no other and no global.
+
+    Buffers that overlap can come in only by an entry that allows it, or by a custom rule.
+    """
+    if not ops or not module.is_closed:
+        return set()
+
+    def allows_overlap(entry: ir.Operation) -> bool:
+        kinds = enumerate(walk.body(entry).arguments.types)
+        return any(types.is_memref(type_) and not is_noalias(entry, i) for i, type_ in kinds)
+
+    members = walk.ops(walk.body(module.symbols.module))
+    entries = [x for x in members if ENTRY in x.attributes and allows_overlap(x)]
+    names = (walk.text(f, x) for f in members for x in custom_rules.ATTRIBUTES if x in f.attributes)
+    rules = filter(walk.has_body, (module.symbols[name] for name in names))
+    origins = Origins(module.symbols, [*entries, *rules])
+    return {op for op in ops if origins.are_distinct(handles(op.operands))}
 
 
 class Origins:

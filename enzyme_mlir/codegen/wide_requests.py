@@ -18,6 +18,7 @@ from mlir import ir
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.joins import LOOPS
+from enzyme_mlir.analysis.origins import with_distinct_buffers
 from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.codegen.tensors.common_terms import COSTLY
 from enzyme_mlir.dialect import requests
@@ -42,6 +43,8 @@ def strip_mine_requests(module: ir.Operation) -> None:
     aliasing = ModuleAliasing(table := Symbols(module))
     transformed = set(reachable(module, (table[walk.text(op, "fn")] for op in every)))
     distinct = aliasing.distinct_operands(wide)
+    for op in with_distinct_buffers(aliasing, wide):
+        distinct[op] = tuple(range(len(op.operands)))
     for op in wide:
         is_final = walk.function_of(op) not in transformed
         if is_final and (copied := _copied_arguments(op, aliasing, distinct[op])) is not None:

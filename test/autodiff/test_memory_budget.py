@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from asking import ask, program
+from llvm_effort import unoptimised
 from numpy.testing import assert_allclose
 
 import enzyme_mlir
@@ -89,6 +90,7 @@ def test_checkpoints_are_compiled_by_the_first_call_that_needs_them():
         assert peak() - before < 8 * n * steps / 8
 
 
+@unoptimised()
 def test_a_while_loop_and_a_callee_after_a_store_that_must_not_be_repeated():
     body = f"{WHILE}\nfunc.call @g(%u, %k, %steps) : {BUFFERS}"
     source = stepping("g", FOR, "attributes {no_inline} ") + stepping("f", body)
@@ -105,6 +107,7 @@ def test_a_while_loop_and_a_callee_after_a_store_that_must_not_be_repeated():
     assert counter == 4
 
 
+@unoptimised()
 def test_second_derivatives_of_a_carry():
     f = enzyme_mlir.compile(ITERATED, memory_budget=256)["f"]
     hvp, (y, slope, curvature) = enzyme_mlir.hvp(f), (0.7, 1.0, 0.0)

@@ -1,4 +1,6 @@
 // RUN: enzyme-opt %s --enzyme-strip-mine-requests | FileCheck %s
+// RUN: enzyme-opt %s --enzyme-mark-entries --enzyme-strip-mine-requests \
+// RUN:   | FileCheck %s --check-prefix=CLOSED
 
 #dup = #enzyme<activity enzyme_dup>
 !v = memref<?xf64>
@@ -80,4 +82,19 @@ func.func @has_effects(%x: f64, %dx: tensor<800xf64>) -> tensor<800xf64> {
     ret_activity = [#enzyme<activity enzyme_dupnoneed>], width = 800
   } : (f64, tensor<800xf64>) -> tensor<800xf64>
   return %dy : tensor<800xf64>
+}
+
+// Where all callers are known, they show that the buffers of a helper are distinct.
+// CLOSED-LABEL: func.func private @helper
+// CLOSED: width = 48
+// CHECK-LABEL: func.func private @helper
+// CHECK-NEXT: width = 96
+func.func private @helper(%x: !v, %dx: memref<96x?xf64>) {
+  enzyme.fwddiff @update(%x, %dx) {activity = [#dup], ret_activity = [], width = 96}
+    : (!v, memref<96x?xf64>) -> ()
+  return
+}
+func.func @helped(%x: !v, %dx: memref<96x?xf64>) {
+  call @helper(%x, %dx) : (!v, memref<96x?xf64>) -> ()
+  return
 }

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from mlir import ir
 
 import enzyme_mlir.autodiff.rules  # noqa: F401 (fills the rule tables)
-from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.analysis.origins import with_distinct_buffers
 from enzyme_mlir.autodiff.batch import batching
 from enzyme_mlir.autodiff.prepare.normalize import mark_distinct, normalize
 from enzyme_mlir.autodiff.promote import Callers, promote
@@ -138,17 +138,16 @@ class _Expander:
         for op in ops:
             groups.setdefault(_Request.of(op), []).append(op)
         distinct = self.workspace.aliasing.distinct_operands(ops)
-        known = {
-            request: frozenset.intersection(*(frozenset(distinct[x]) for x in group))
-            for request, group in groups.items()
-        }
-        tested = self.settle_overlaps(groups, known) if versions else []
-        built = [
-            self.versions(group[0], known[request], Budget.of(*group))
-            if request in tested
-            else (self.build(group[0], known[request], Budget.of(*group)), {})
-            for request, group in groups.items()
-        ]
+        doubtful = self.worth_testing(groups, distinct) if versions else set()
+        for op in with_distinct_buffers(self.workspace.aliasing, list(doubtful)):
+            distinct[op] = tuple(_Request.of(op).handles)
+            doubtful.remove(op)
+        built = []
+        for group in groups.values():
+            known = frozenset.intersection(*(frozenset(distinct[x]) for x in group))
+            given = group[0], known, Budget.of(*group)
+            is_tested = not doubtful.isdisjoint(group)
+            built.append(self.versions(*given) if is_tested else (self.build(*given), {}))
         published = []
         for (request, group), (function, roles) in zip(groups.items(), built, strict=True):
             name = self.workspace.unused_name(request.name)
@@ -161,31 +160,19 @@ class _Expander:
                 _replace_by_call(op, published[-1])
         return published
 
-    def settle_overlaps(
-        self, groups: Mapping[_Request, list[ir.Operation]], known: dict[_Request, frozenset[int]]
-    ) -> list[_Request]:
-        """Return the requests that should test whether their buffers overlap.
-
-        Where the whole module shows that they cannot, they become `known` to be distinct instead.
-        """
-        symbols = self.workspace.symbols
-        doubtful = [
-            request
-            for request, (op, *_) in groups.items()
-            if known[request] != request.handles
-            and overlap_versions.gains_from_distinct(symbols, op, self.final)
-        ]
+    def worth_testing(
+        self,
+        groups: Mapping[_Request, list[ir.Operation]],
+        distinct: Mapping[ir.Operation, Collection[int]],
+    ) -> set[ir.Operation]:
+        """Return the requests whose buffers may overlap, and would gain if they did not."""
+        symbols, found = self.workspace.symbols, set[ir.Operation]()
+        for request, group in groups.items():
+            doubtful = [op for op in group if not request.handles.issubset(distinct[op])]
+            if doubtful and overlap_versions.gains_from_distinct(symbols, group[0], self.final):
+                found.update(doubtful)
         # Every thread of a kernel would make the test.
-        if not doubtful or walk.prefixed(symbols.module, "gpu."):
-            return []
-        if self.workspace.aliasing.is_closed:
-            origins = overlap_versions.origins_in_closed(symbols)
-            for request in doubtful:
-                if all(
-                    origins.are_distinct(behaviour.handles(x.operands)) for x in groups[request]
-                ):
-                    known[request] = request.handles
-        return [request for request in doubtful if known[request] != request.handles]
+        return set() if found and walk.prefixed(symbols.module, "gpu.") else found
 
     def versions(
         self, op: ir.Operation, known: frozenset[int], budget: Budget | None

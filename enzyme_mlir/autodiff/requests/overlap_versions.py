@@ -16,17 +16,14 @@ from itertools import combinations
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import is_noalias
 from enzyme_mlir.analysis.calls import Symbols, has_hidden_effects, post_order
 from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.analysis.origins import Origins
 from enzyme_mlir.autodiff.prepare.globals import get_global
 from enzyme_mlir.autodiff.references import reachable
 from enzyme_mlir.autodiff.workspace import Workspace
-from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.callees import FUNCTIONS
 from enzyme_mlir.dialect.checkpoints import LOOPS
-from enzyme_mlir.dialect.marks import ENTRY, version_test
+from enzyme_mlir.dialect.marks import version_test
 from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.ir import build, footprints, types, walk
 from enzyme_mlir.ir.addresses import Span
@@ -61,21 +58,6 @@ def _is_long_loop(op: ir.Operation) -> bool:
     if behaviour.dialect(op.name) == "linalg":
         return bool(behaviour.handles(op.operands))
     return op.name in LOOPS or len(op.successors) > 1
-
-
-def origins_in_closed(symbols: Symbols) -> Origins:
-    """Buffers that overlap can come in only by an entry that allows it, or by a custom rule."""
-
-    def allows_overlap(entry: ir.Operation) -> bool:
-        kinds = enumerate(walk.body(entry).arguments.types)
-        return any(types.is_memref(type_) and not is_noalias(entry, i) for i, type_ in kinds)
-
-    members = walk.ops(walk.body(symbols.module))
-    names = (walk.text(f, x) for f in members for x in custom_rules.ATTRIBUTES if x in f.attributes)
-    rules = filter(walk.has_body, map(symbols.__getitem__, names))
-    return Origins(
-        symbols, [*rules, *(x for x in members if ENTRY in x.attributes and allows_overlap(x))]
-    )
 
 
 def assumed_apart(
