@@ -88,8 +88,9 @@ def _plan(shadow: ir.Value, facts: Dependences, target: Target) -> _Packing | No
     (access,) = facts.accesses_in(next(iter(accesses)))
     if access.memory.shared or (is_written and not access.base.is_injective):
         return None
-    packed = _packed_type(type_, target)
-    return packed and _Packing(packed, _box(accesses, facts.model), is_written, target)
+    if (packed := _packed_type(type_, target)) is None:
+        return None
+    return _Packing(packed, _box(accesses, facts.model), is_written, target)
 
 
 def _packed_type(given: ir.Type, target: Target) -> ir.Type | None:

@@ -22,7 +22,6 @@ from enzyme_mlir.codegen.target import TARGET, Target
 from enzyme_mlir.codegen.to_branches import refuse_leftovers, to_branches
 from enzyme_mlir.ir import remarks, rewrite, symbols, types, walk
 from enzyme_mlir.ir.buffers import Slice
-from enzyme_mlir.ir.build import Extent
 from enzyme_mlir.runtime.native import ALLOCATE
 
 
@@ -35,7 +34,7 @@ def convert_to_llvm(
       =>   llvm.func @f(%base: !llvm.ptr, %data: !llvm.ptr {llvm.noalias}, %offset: i64, …)
     """
     views = walk.named(module, "memref.reinterpret_cast", "memref.subview")
-    negative_strides |= any(_may_be_negative(x) for op in views for x in Slice.of(op).strides)
+    negative_strides |= any(map(_may_step_backwards, views))
     if hosted:
         lower_assertions(module)
     has_vectors = bool(walk.named(module, "vector.load", "vector.broadcast"))
@@ -96,10 +95,13 @@ def _forwarded_to(function: ir.Operation, table: Symbols) -> list[ir.Operation]:
     return [callee] * (_distinct_pointers(callee) == _distinct_pointers(function))
 
 
-def _may_be_negative(stride: Extent) -> bool:
-    """Whether it is written with a minus."""
-    written = Sum(frozenset(), stride) if isinstance(stride, int) else Sum.of(stride)
-    return written.constant < 0 or any(factor < 0 for _, factor in written.terms)
+def _may_step_backwards(view: ir.Operation) -> bool:
+    """A subview may take any step. The strides of a cast count if they are written with a minus."""
+    strides = Slice.of(view).strides
+    sums = [Sum(frozenset(), x) if isinstance(x, int) else Sum.of(x) for x in strides]
+    if view.name == "memref.subview" and any(x.terms for x in sums):
+        return True
+    return any(x.constant < 0 or any(factor < 0 for _, factor in x.terms) for x in sums)
 
 
 def _distinct_pointers(function: ir.Operation) -> list[int]:

@@ -21,6 +21,52 @@ func.func @window(%d: !v, %g: f64, %n: index) {
   return
 }
 
+// A window of two dimensions, on an image.
+// CHECK-LABEL: func.func @image(
+// CHECK-COUNT-2: scf.for
+// CHECK-NOT: scf.for
+// CHECK-COUNT-4: memref.store
+func.func @image(%d: memref<?x?xf32>, %g: f32, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  scf.for %i = %c0 to %n step %c1 {
+    scf.for %j = %c0 to %n step %c1 {
+      scf.for %p = %c0 to %c2 step %c1 {
+        scf.for %q = %c0 to %c2 step %c1 {
+          %row = arith.addi %i, %p : index
+          %column = arith.addi %j, %q : index
+          %old = memref.load %d[%row, %column] : memref<?x?xf32>
+          %new = arith.addf %old, %g fastmath<reassoc> : f32
+          memref.store %new, %d[%row, %column] : memref<?x?xf32>
+        }
+      }
+    }
+  }
+  return
+}
+
+// The other point of each pair comes from a list of neighbours.
+// CHECK-LABEL: func.func @neighbours(
+// CHECK-COUNT-2: scf.for
+// CHECK-NOT: scf.for
+// CHECK-COUNT-2: memref.store
+func.func @neighbours(%list: memref<?x?xindex>, %x: !p, %y: !p, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  scf.for %i = %c0 to %n step %c1 {
+    scf.for %k = %c0 to %n step %c1 {
+      %j = memref.load %list[%i, %k] : memref<?x?xindex>
+      scf.for %d = %c0 to %c2 step %c1 {
+        %a = memref.load %x[%j, %d] : !p
+        memref.store %a, %y[%i, %d] : !p
+      }
+    }
+  }
+  return
+}
+
 // The first nest pairs points. The second repeats a loop over points, which may be threaded.
 // CHECK-LABEL: func.func @points(
 // CHECK-COUNT-2: scf.for

@@ -22,4 +22,14 @@ module attributes {enzyme.target = {
     %new = call @exp() : () -> memref<4xf64>
     return %new : memref<4xf64>
   }
+
+  // The step may be negative, so no address is promised to have only positive terms.
+  // CHECK: llvm.func @every(
+  // CHECK-NOT: nuw
+  func.func @every(%a: memref<?xf64>, %start: index, %step: index, %i: index) -> f64 {
+    %view = memref.subview %a[%start] [2] [%step]
+      : memref<?xf64> to memref<2xf64, strided<[?], offset: ?>>
+    %x = memref.load %view[%i] : memref<2xf64, strided<[?], offset: ?>>
+    return %x : f64
+  }
 }
