@@ -41,7 +41,10 @@ def restrict(
 def add_carries(
     loop: ir.Operation, inits: Sequence[ir.Value]
 ) -> tuple[ir.Operation, list[ir.Value]]:
-    """Return a loop that replaces `loop`, and its new carries. It must `also_yield` for them."""
+    """Return a loop that replaces `loop`, and its new carries. It must `also_yield` for them.
+
+    A Python reference to an argument of the body still names the old loop, so fetch those again.
+    """
     loop = rewrite.rebuild(loop, [*loop.operands, *inits], [x.type for x in inits])
     return loop, [walk.body(loop).add_argument(x.type, x.location) for x in inits]
 

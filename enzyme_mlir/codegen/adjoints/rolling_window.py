@@ -23,7 +23,7 @@ from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.autodiff.algebra import Algebra
 from enzyme_mlir.autodiff.iterations import in_iterations
 from enzyme_mlir.ir import buffers, build, rewrite, walk
-from enzyme_mlir.ir.loops import add_carries, also_yield
+from enzyme_mlir.ir.loops import add_carries, also_yield, inits_of, restrict
 
 MAX_SPAN = 8
 
@@ -57,6 +57,7 @@ def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
     bounds, stored, type_ = Range.of(loop), sorted(chain.positions(behaviour.STORES)), chain.type
     with build.before(loop):
         nothing = [SUM.identity(type_)] * chain.span
+    loop, carries = add_carries(loop, nothing)
     last = Element.of(min(chain.ahead, key=chain.ahead.__getitem__))
     assert last is not None
 
@@ -78,9 +79,10 @@ def carry(loop: ir.Operation, chain: Chain) -> ir.Operation:
     def runs(least: int) -> ir.Value:
         return build.cmpi("uge", build.index(bounds.count()), least)
 
-    with build.before(loop):
-        first = nothing if chain.only_adds else build.if_else(runs(1), fill, nothing.copy).results
-    loop, carries = add_carries(loop, list(first))
+    if not chain.only_adds:
+        with build.before(loop):
+            first = build.if_else(runs(1), fill, nothing.copy).results
+        restrict(loop, inits=[*inits_of(loop)[: -chain.span], *first])
     body, window = walk.body(loop), dict(enumerate(carries))
     for op, position in chain.ahead.items():
         if op.name in behaviour.STORES:
