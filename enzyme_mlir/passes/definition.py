@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -20,6 +21,11 @@ def boolean(text: str, what: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise Error(f"{what} must be true or false, not '{text}'")
     return _BOOLEANS[text.lower()]
+
+
+@cache
+def _takes_target(function: Callable[..., object]) -> bool:
+    return "target" in inspect.signature(function).parameters
 
 
 class Option(NamedTuple):
@@ -73,7 +79,7 @@ class Pass(NamedTuple):
     def bind(self, given: Mapping[str, str]) -> Callable[[ir.Operation], object]:
         """Return a function that runs the pass with these options."""
         arguments, function = self.arguments(given), self.load()
-        if "target" not in inspect.signature(function).parameters:
+        if not _takes_target(function):
             return lambda op: function(op, **arguments)
         from enzyme_mlir.passes.targets import target_of
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache, partial
 
 from mlir import ir
 
@@ -38,7 +39,8 @@ def prepare(loop: ir.Operation, target: Target) -> str | None:
     if (reason := uniformity.obstacle()) is not None:
         return reason
     on_vectors = _FOR_A_REGISTER / target.lanes(8)
-    weights = {op: _frequency(op, loop) for op in walk.nested(loop)[1:]}
+    frequency = cache(partial(_frequency, loop))
+    weights = {op: frequency(op.block) for op in walk.nested(loop)[1:]}
     scalar = {
         op: weight * _is_work(op) * (on_vectors + _SHORT_STREAM if _is_streamed(op) else 1)
         for op, weight in weights.items()
@@ -54,14 +56,14 @@ def prepare(loop: ir.Operation, target: Target) -> str | None:
     return None if pays else "running its iterations in step is estimated to gain too little"
 
 
-def _frequency(op: ir.Operation, loop: ir.Operation) -> float:
-    """Return a guess of how often `op` runs in an iteration of `loop`."""
+def _frequency(loop: ir.Operation, block: ir.Block) -> float:
+    """Return a guess of how often `block` runs in an iteration of `loop`."""
 
     def runs(parent: ir.Operation) -> float:
         count = Range.of(parent).static_count() if parent.name == "scf.for" else None
         return 0.5 if parent.name == "scf.if" else _ITERATIONS if count is None else count
 
-    return math.prod(map(runs, walk.around(op, loop)))
+    return math.prod(map(runs, walk.around(block.operations[0].operation, loop)))
 
 
 def _is_work(op: ir.Operation) -> bool:
