@@ -38,7 +38,7 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
 from enzyme_mlir.analysis.polynomials import Polynomial
 from enzyme_mlir.codegen.nests.blocking import Planner
 from enzyme_mlir.codegen.nests.boxes import Number
-from enzyme_mlir.codegen.nests.distribution import Phase, boxes_in
+from enzyme_mlir.codegen.nests.loop_distribution import Phase, boxes_in
 from enzyme_mlir.codegen.nests.rearrangement import Nest, Version, install
 from enzyme_mlir.codegen.nests.recognition import is_contraction
 from enzyme_mlir.ir import build, remarks, walk

@@ -18,7 +18,7 @@ from itertools import product
 
 from enzyme_mlir.analysis.dependences.loop_tree import Loop, Statement, least
 from enzyme_mlir.analysis.dependences.relations import Bounds, Piece, Relations
-from enzyme_mlir.codegen.nests.distribution import (
+from enzyme_mlir.codegen.nests.loop_distribution import (
     Blocks,
     Box,
     Loops,

@@ -24,7 +24,7 @@ from enzyme_mlir.analysis.dependences.relations import Bounds, Piece
 from enzyme_mlir.analysis.polynomials import Polynomial
 from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.boxes import Number, build_box
-from enzyme_mlir.codegen.nests.distribution import Blocks, Box, Interchanged, Phase
+from enzyme_mlir.codegen.nests.loop_distribution import Blocks, Box, Interchanged, Phase
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
 from enzyme_mlir.ir.loops import mark_minor
 

@@ -23,7 +23,7 @@ from enzyme_mlir.analysis.indices import Element
 from enzyme_mlir.analysis.joins import LOOPS, Range
 from enzyme_mlir.analysis.reductions import accesses_in, additions_in
 from enzyme_mlir.autodiff.iterations import slice_of
-from enzyme_mlir.codegen.nests.distribution import (
+from enzyme_mlir.codegen.nests.loop_distribution import (
     Blocks,
     Interchanged,
     Loops,

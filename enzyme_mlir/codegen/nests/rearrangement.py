@@ -21,9 +21,9 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.boxes import Number
-from enzyme_mlir.codegen.nests.distribution import Phase
 from enzyme_mlir.codegen.nests.emission import Builder, row_extents
 from enzyme_mlir.codegen.nests.expansion import expand
+from enzyme_mlir.codegen.nests.loop_distribution import Phase
 from enzyme_mlir.dialect.mlir_passes import run_passes
 from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.ir.addresses import Span, has_distinct_elements

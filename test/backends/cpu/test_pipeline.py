@@ -47,7 +47,7 @@ def test_each_stage_can_go_on_from_text():
 @pytest.mark.parametrize("disabled", [OPTIONAL, OPTIONAL[::2], OPTIONAL[1::2]], ids=len)
 def test_optimizations_can_be_disabled(disabled, monkeypatch):
     pipeline = f"enzyme-lower-to-llvm{{hosted check-bounds disable={','.join(disabled)}}}"
-    monkeypatch.setattr(jit, "to_llvm", lambda **_: [pipeline])
+    monkeypatch.setattr(jit, "to_llvm", lambda *_, **__: [pipeline])
     check(enzyme_mlir.compile(SOURCE))
 
 

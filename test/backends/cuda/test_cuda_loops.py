@@ -65,7 +65,7 @@ def heat():
 
 def test_the_adjoint_of_a_stencil_in_a_time_loop_stays_parallel():
     heat().agrees(random(140), random(140) / 2, random(140) / 3, random(140) / 4, 0.7, 2)
-    assert heat().threads.count(256) == 8
+    assert heat().threads.count(256) == 10  # Each step: a snapshot, two sweeps, two adjoints.
 
 
 def test_the_tangent_of_a_stencil_at_a_width():
