@@ -6,7 +6,8 @@
       c[i, j] = f(s)                        c[i, j] = f(t[i, j])
 
 That removes the dependences which would hold a contraction in its loops. The same is done to a row
-of scratch, and to a factor that is computed outside the innermost loop.
+of scratch, to a factor that is computed outside the innermost loop, and to the partial results of
+a sum over the whole nest, such as the adjoint of `alpha` in `c += alpha * a * b`.
 """
 
 from __future__ import annotations
@@ -31,8 +32,9 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
 )
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.analysis.reductions import SUM, Step
 from enzyme_mlir.codegen.nests.recognition import is_cheap
-from enzyme_mlir.ir import types
+from enzyme_mlir.ir import build, types, walk
 
 _Path = tuple[Loop, ...]
 
@@ -46,6 +48,8 @@ class _Use(NamedTuple):
 
 
 def expand(root: Loop) -> None:
+    for statement in _updates(root):
+        _split_sum(statement, root)
     for statement in _updates(root):
         for node in statement.sites:
             for place in node.reads if isinstance(node, Load) else ():
@@ -74,6 +78,48 @@ def _is_small(loops: _Path, statement: Statement) -> bool:
 def _uses(loop: Loop, buffer: Buffer) -> list[_Use]:
     places = ((node, path, x) for node, path in loop.nodes() for x in (*node.reads, *node.writes))
     return [_Use(node, path[1:], x) for node, path, x in places if x.buffer == buffer]
+
+
+def _split_sum(statement: Statement, root: Loop) -> None:
+    """Give the innermost loop a sum of its own, if products of matrices all add to one number."""
+    *around, inner = loops = statement.loops
+    load, store = statement.total, statement.last
+    places = [x for node in statement.sites for x in node.reads]
+    if load is None or len(loops) < 3 or store.writes[0].subscripts:
+        return
+    if any(all(map(x.varies_with, loops)) for x in places):
+        return
+    steps = _additions(load.results[0], store.operands[0])
+    if not steps or len(_uses(inner, store.writes[0].buffer)) > 2:
+        return
+    (_, op, total, term), cell, body = steps[0], store.writes, around[-1].body
+    if not is_inside(term, inner.op):
+        return
+    with build.before(root.op):
+        zero = SUM.identity(total.type)
+    load.reads = store.writes = own = [Place(Temporary(total.type))]
+    body[body.index(inner) : body.index(inner) + 1] = [
+        Store(op, [zero], writes=own),
+        inner,
+        Load(op, (), [total], cell),
+        Load(op, (), [term], own),
+        Node(op, [total, term], [op.result]),
+        Store(op, [op.result], writes=cell),
+    ]
+
+
+def _additions(total: ir.Value, result: ir.Value) -> list[Step]:
+    """Return the steps from `total` to `result`, if those are unobserved and may be reordered."""
+    steps = []
+    while len(users := walk.users(total)) == 1:
+        if total == result:
+            return steps
+        step = Step.of(users[0], total)
+        if step is None or step.op.name != SUM.name or not step.is_reorderable:
+            break
+        steps.append(step)
+        total = step.op.result
+    return []
 
 
 def _privatize(statement: Statement, load: Node, buffer: Buffer, root: Loop) -> None:
