@@ -36,6 +36,7 @@ class Case:
     element: str = "f64"
     static: tuple[int, ...] = ()
     has_unit_stride: bool = True
+    repeats: int = 1
 
     @property
     def operands(self):
@@ -68,13 +69,14 @@ class Case:
         line = rf"%\1 = arith.\2 %\3, %\4 {flags} : {t}\n"
         return f"""func.func @{name}({", ".join(map("%m{}: {}".format, names, kinds))}) {{
           %k = arith.constant 1.5 : {t}
+          affine.for %repeat = 0 to {self.repeats} {{
           linalg.generic {{indexing_maps = [{maps}], iterator_types = {json.dumps(roles)}}}
               ins({", ".join(f"%m{x}" for x in names[:-1])} : {", ".join(kinds[:-1])})
               outs(%mz : {kinds[-1]}) {{
           ^bb0({", ".join(f"%{x}: {t}" for x in names)}):
             {re.sub(r"(.) = ([a-z]+) (.) (.);?", line, BODIES[self.body][0])}
             linalg.yield %r : {t}
-          }}
+          }} }}
           return
         }}"""
 
@@ -93,7 +95,9 @@ class Case:
             given[1].flat[0] = inputs[1].flat[0] = np.inf
         *places, home = self.places(counts)
         _, term, combine = BODIES[self.body]
-        combine.at(output, home, term(*(x[at] for x, at in zip(inputs, places, strict=True))))
+        terms = term(*(x[at] for x, at in zip(inputs, places, strict=True)))
+        for _ in range(self.repeats):
+            combine.at(output, home, terms)
         function(*given)
         np.testing.assert_array_equal(wholes[-1], wanted[-1], err_msg=f"{self} {counts}")
 
@@ -102,11 +106,11 @@ CASES = [
     Case("i,k k,j i,j"),
     Case("k,i j,k j,i", "scaled", element="f32"),
     Case("k,i k,j i,j", "scaled", is_relaxed=True),
-    Case("i,k j,k i,k j,k i,j", "two"),
+    Case("i,k j,k i,k j,k i,j", "two", repeats=2),
     Case("i,k k,j i,j", "least", has_unit_stride=False),
     Case("b,i,k,l l,j,k b,i,j", static=(2, 11, 37, 13, 3)),
     Case("i,k,l k,j i,j,l", static=(7, 19, 23, 8)),
-    Case("i,k k i"),
+    Case("i,k k i", repeats=2),
     Case("k,i k i"),
     Case("i,k k i", "least", element="f32"),
     Case("i+p,j*2+q p,q i,j"),

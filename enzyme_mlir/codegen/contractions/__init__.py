@@ -24,15 +24,19 @@ import numpy as np
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.joins import LOOPS
 from enzyme_mlir.codegen.contractions import scatters, tiles
 from enzyme_mlir.codegen.contractions.contraction import Contraction, used_inputs
-from enzyme_mlir.codegen.contractions.kernel_ops import each_point
-from enzyme_mlir.codegen.loops.linalg_loops import coefficients, is_vectorizable
+from enzyme_mlir.codegen.contractions.kernel_ops import each_point, fold_points
+from enzyme_mlir.codegen.loops.linalg_loops import Ivs, coefficients, is_vectorizable
+from enzyme_mlir.codegen.parallel.tasks import VERSIONED
 from enzyme_mlir.codegen.target import Target
-from enzyme_mlir.ir import build, linalg, types, walk
+from enzyme_mlir.ir import build, linalg, rewrite, types, walk
 from enzyme_mlir.ir.linalg import Generic
 
 _MIN_POINTS = 4096
+_MIN_DYNAMIC_POINTS = 128
+"""Loops that cannot be unrolled are the faster only for so few."""
 _MAX_BODY_OPS = 24
 _SMALL_TABLE = 4096
 _UNROLLED_STEPS = 4
@@ -47,7 +51,7 @@ def tile_contractions(module: ir.Operation, target: Target) -> None:
             if windows := scatters.windows_of(generic):
                 scatters.build_windows(generic, windows, symbols, target, kernel)
             elif _reuses_a_term(generic):
-                _build_passes(generic, kernel)
+                _build_reductions(generic, kernel)
             else:
                 continue
         generic.op.erase()
@@ -83,16 +87,48 @@ def _reuses_a_term(op: Generic) -> bool:
     return any(not x.depends_on(loop) for x in terms for loop in parallel)
 
 
-def _build_passes(op: Generic, kernel: Callable[[Contraction], None]) -> None:
-    """A kernel has a table of its steps, which must not outgrow the inputs, as one for all pairs of
-    two arrays would. So the outer reductions may become passes over the output.
+def _build_reductions(op: Generic, kernel: Callable[[Contraction], None]) -> None:
+    """In a loop, the start of a kernel would show if the op is tiny, so that case stays plain."""
+    whole, passes = Contraction.of(op), _passes(op)
+
+    def tiled() -> list[ir.Value]:
+        each_point(whole.counts_of(passes), lambda at: kernel(whole.at(at)))
+        return []
+
+    least = math.prod(x for x in whole.counts if isinstance(x, int))
+    is_repeated = any(x.name in LOOPS for x in walk.ancestors(op.op))
+    if is_repeated and least < _MIN_DYNAMIC_POINTS and VERSIONED not in op.op.attributes:
+        is_large = build.cmpi("uge", build.product(whole.counts), _MIN_DYNAMIC_POINTS)
+        build.if_else(is_large, tiled, partial(_build_plain_loops, whole))
+    else:
+        tiled()
+
+
+def _build_plain_loops(op: Contraction) -> list[ir.Value]:
+    def step(at: Ivs, totals: list[ir.Value]) -> list[ir.Value]:
+        elements = [op.inputs[x].load(at) if x in op.inputs else x for x in op.body.arguments]
+        return rewrite.clone_block(op.body, elements[:-1] + totals)
+
+    def element(at: Ivs) -> None:
+        (total,) = fold_points(op.counts_of(op.reductions), [op.output.load(at)], step, at)
+        op.output.store(total, at)
+
+    each_point(op.counts_of(op.parallel), element)
+    return []
+
+
+def _passes(op: Generic) -> list[int]:
+    """Return the outer reductions that are to be passes over the output.
+
+    A kernel has a table of its steps. That must not outgrow the inputs, as one of all the pairs
+    from two arrays would.
     """
-    whole, inner, outer = Contraction.of(op), _reductions(op), list[int]()
+    outer, inner = list[int](), _reductions(op)
     while inner[1:] and not _has_at_most(op, inner, _SMALL_TABLE):
         if any(x.axes.keys() >= set(inner) for x in op.inputs):
             break
         outer.append(inner.pop(0))
-    each_point({loop: whole.counts[loop] for loop in outer}, lambda at: kernel(whole.at(at)), {})
+    return outer
 
 
 def _reductions(op: Generic) -> list[int]:

@@ -5,7 +5,7 @@ generic (i, p) { y[i] += x[2 * i + p] * w[p] }   =>   y: (1, 0)   x: (2, 1)   w:
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,6 +55,9 @@ class Contraction:
     @property
     def reductions(self) -> list[int]:
         return [loop for loop in self.loops if not self.output.depends_on([loop])]
+
+    def counts_of(self, loops: Iterable[int]) -> dict[int, Extent]:
+        return {loop: self.counts[loop] for loop in loops}
 
     def at(self, ivs: Ivs) -> Contraction:
         """Build one iteration of these loops."""

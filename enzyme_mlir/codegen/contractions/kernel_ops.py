@@ -51,13 +51,25 @@ def each(first: Extent, end: Extent, step: Extent, body: Callable[[ir.Value], ob
     keep_as_built(build.each(first, end, step, body))
 
 
-def each_point(counts: Mapping[int, Extent], body: Callable[[Ivs], object], at: Ivs) -> None:
+def fold_points(
+    counts: Mapping[int, Extent],
+    inits: Sequence[ir.Value],
+    body: Callable[[Ivs, list[ir.Value]], Sequence[ir.Value]],
+    at: Ivs,
+) -> list[ir.Value]:
     """Build a nest of the loops in `counts`, within those in `at`."""
     if not counts:
-        body(at)
-        return
+        return list(body(at, list(inits)))
     (loop, count), *inner = counts.items()
-    each(0, count, 1, lambda iv: each_point(dict(inner), body, {**at, loop: iv}))
+    return fold(0, count, 1, inits, lambda k, x: fold_points(dict(inner), x, body, {**at, loop: k}))
+
+
+def each_point(counts: Mapping[int, Extent], body: Callable[[Ivs], object]) -> None:
+    def point(at: Ivs, _: list[ir.Value]) -> list[ir.Value]:
+        body(at)
+        return []
+
+    fold_points(counts, [], point, {})
 
 
 def first_lanes(count: Extent, length: int) -> ir.Value:

@@ -39,6 +39,7 @@ from enzyme_mlir.codegen.contractions.kernel_ops import (
     each_point,
     first_lanes,
     fold,
+    fold_points,
     greatest,
     is_number,
     least,
@@ -110,8 +111,7 @@ def build_windows(
     op = Contraction.of(generic)
     waste = math.prod(w.reach(op.expected[w.tap]) / op.expected[w.position] + 1 for w in windows)
     if (waste - 1) * math.prod(op.expected[loop] for loop in op.reductions) > _TERMS_PER_PASS:
-        taps = {w.tap: op.counts[w.tap] for w in windows}
-        return each_point(taps, lambda at: kernel(op.at(at)), {})
+        return each_point(op.counts_of(w.tap for w in windows), lambda at: kernel(op.at(at)))
     inputs = used_inputs(generic).items()
     sliding = {x: list(y.axes) for x, y in inputs if windows[0].position in y.axes}
     gather = _Gather(op, windows, sliding, target, kernel)
@@ -169,7 +169,7 @@ class _Gather:
             first = multiply(number, self.band)
             padded = {x: self._pad(x, first) for x in self.sliding}
             classes = {w.tap: w.classes for w in self.windows if w.classes > 1}
-            each_point(classes, partial(self._one_class, padded, first), {})
+            each_point(classes, partial(self._one_class, padded, first))
             for copy in padded.values():
                 buffers.free(copy.memory)
 
@@ -239,7 +239,7 @@ class _Gather:
             for start, stop in pairwise([0, low, end, extents[inner]]):
                 each(start, stop, lanes, partial(write, stop, stop is end))
 
-        each_point({loop: extents[loop] for loop in outer}, row, {})
+        each_point({loop: extents[loop] for loop in outer}, row)
         return replace(copy, offset=copy.index({k: multiply(x, -1) for k, x in starts.items()}))
 
 
@@ -248,19 +248,15 @@ def _zeros_add_nothing(op: Contraction, sliding: Sequence[ir.Value], lanes: int)
     fixed = {element: x for element, x in op.inputs.items() if element not in sliding}
     loops = [loop for loop in op.loops if any(x.depends_on([loop]) for x in fixed.values())]
     loops.sort(key=lambda loop: any(x.has_stride(loop, 1) for x in fixed.values()))
-    body = TileBody(op.body, {})
+    body, length = TileBody(op.body, {}), op.counts[loops[-1]] if loops else 1
 
-    def level(rest: list[int], at: Ivs, found: list[ir.Value]) -> list[ir.Value]:
-        if rest:
-            inside = lambda iv, x: level(rest[1:], {**at, rest[0]: iv}, x)  # noqa: E731
-            return fold(0, op.counts[rest[0]], 1 if rest[1:] else lanes, found, inside)
-        left = build.arith("subi", op.counts[loops[-1]], at[loops[-1]]) if loops else 1
-        mask = first_lanes(left, lanes)
+    def vector(at: Ivs, iv: ir.Value, found: list[ir.Value]) -> list[ir.Value]:
+        mask = first_lanes(build.arith("subi", length, iv), lanes)
 
         def source(value: ir.Value, *_: int) -> ir.Value | None:
             if (x := fixed.get(value)) is not None:
                 stride = x.strides[loops[-1]] if loops else 0
-                return load(x.memory, x.index(at), stride, lanes, mask)
+                return load(x.memory, add(x.index(at), multiply(iv, stride)), stride, lanes, mask)
             is_zero = value == body.total or value in sliding
             return build.constant(0, simd.flat_vector(lanes, value.type)) if is_zero else None
 
@@ -268,5 +264,8 @@ def _zeros_add_nothing(op: Contraction, sliding: Sequence[ir.Value], lanes: int)
         adds = build.arith("andi", build.cmpf("une", term, build.constant(0, term.type)), mask)
         return [build.arith("ori", found[0], adds)]
 
-    (found,) = level(loops, {}, [first_lanes(0, lanes)])
+    def row(at: Ivs, found: list[ir.Value]) -> list[ir.Value]:
+        return fold(0, length, lanes, found, partial(vector, at))
+
+    (found,) = fold_points(op.counts_of(loops[:-1]), [first_lanes(0, lanes)], row, {})
     return build.cmpi("eq", vectors.reduce("or", found), 0)

@@ -65,7 +65,7 @@ class _Group:
     """Loops that run as one."""
 
     def __init__(self, op: Contraction, loops: list[int], operands: Sequence[Access]) -> None:
-        self._loops, counts = loops, {loop: op.counts[loop] for loop in loops}
+        self._loops, counts = loops, op.counts_of(loops)
         self.count = build.product(counts.values())
         self._moving = [x for x in operands if x.depends_on(loops)] if len(loops) > 1 else []
         self.tables = [buffers.allocate([self.count], types.index()) for _ in self._moving]
@@ -78,7 +78,7 @@ class _Group:
                 buffers.store(replace(operand, offset=0).index(ivs), table, [position])
 
         if self.tables:
-            each_point(counts, enter, {})
+            each_point(counts, enter)
 
     def offset(self, operand: Access, position: Extent) -> Extent:
         for moving, table in zip(self._moving, self.tables, strict=True):

@@ -20,6 +20,7 @@ from enzyme_mlir.analysis.polynomials import ONE, Polynomial
 from enzyme_mlir.analysis.reductions import SUM, is_relaxed
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.nests.recognition import counts_down, is_cheap, slopes_of
+from enzyme_mlir.codegen.parallel.tasks import VERSIONED
 from enzyme_mlir.ir import buffers, build, linalg, types, walk
 from enzyme_mlir.ir.buffers import Slice
 from enzyme_mlir.ir.linalg import Operand
@@ -66,7 +67,8 @@ def build_box(
     inputs |= {x: stored(x) for x in _outside_lanes(statement)}
     for term in _terms(statement) if lanes else [None]:
         body = partial(_on_scalars, statement, term, [*inputs, *total.results])
-        linalg.create(list(inputs.values()), [output], body)
+        made = linalg.create(list(inputs.values()), [output], body)
+        made.attributes[VERSIONED] = ir.UnitAttr.get()
 
 
 def _subview(

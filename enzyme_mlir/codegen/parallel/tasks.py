@@ -34,7 +34,7 @@ from enzyme_mlir.ir.loops import restrict
 INDEPENDENT = "enzyme.independent"
 """Marks an `scf.for` whose iterations may run in any order, but for its reductions."""
 VERSIONED = "enzyme.versioned"
-"""Marks such a loop that runs only if a test before it has found enough work."""
+"""Marks such a loop, or a generic, that runs only if a test before it has found enough work."""
 TASK = "enzyme.task"
 """Marks a function whose first arguments are the bounds of a loop over chunks. With the value
 "elastic", it takes any range as one chunk, and does best with few."""

@@ -8,6 +8,7 @@ from random_nests import array_nests, outer_loops
 
 _EAGER = {
     "codegen.contractions._MIN_POINTS": 1,
+    "codegen.contractions._MIN_DYNAMIC_POINTS": 1,
     "codegen.contractions.tile_plan._DEPTH": 7,
     "codegen.parallel.work.MIN_WORK": 1,
     "codegen.parallel.work.CHUNK_WORK": 1,
