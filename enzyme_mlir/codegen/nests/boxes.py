@@ -101,7 +101,9 @@ def _mirrored_view(
 
     moving = [k for k in range(len(counts)) if any(axis[k] for axis in slopes)]
     strides = [distance(axis[k] for axis in slopes) for k in moving]
-    offset = build.index(build.add(whole.offset, distance(corner)))
+    # A negative constant, in code that cannot run, would fold into an offset that is invalid.
+    start = distance(build.arith("maxsi", x, 0) for x in corner)
+    offset = build.index(build.add(whole.offset, start))
     layout = types.Layout(build.split_extents(strides)[0], types.DYNAMIC)
     type_ = types.memref(
         [types.DYNAMIC] * len(moving), types.element(buffer.type), layout, buffer.type

@@ -186,3 +186,23 @@ func.func @large_temporary(%a: !m {llvm.noalias}, %c: !m {llvm.noalias}, %n: ind
   }
   return
 }
+
+// This is out of bounds if it runs, but must compile.
+// CHECK-LABEL: func.func @before_the_start(
+// CHECK: memref.reinterpret_cast {{.*}} strides: [1, -1]
+// CHECK: linalg.generic
+func.func @before_the_start(%x: memref<?xf64>, %y: memref<?xf64>, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %n step %c1 {
+    scf.for %k = %c0 to %n step %c1 {
+      %lag = arith.subi %i, %k : index
+      %at = arith.subi %lag, %c1 : index
+      %term = memref.load %x[%at] : memref<?xf64>
+      %old = memref.load %y[%i] : memref<?xf64>
+      %new = arith.addf %old, %term : f64
+      memref.store %new, %y[%i] : memref<?xf64>
+    }
+  }
+  return
+}
