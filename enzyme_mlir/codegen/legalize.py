@@ -19,6 +19,7 @@ from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm.llvm_functions import outline_body
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, types, vectors, walk
 from enzyme_mlir.ir.linalg import Generic
+from enzyme_mlir.ir.symbols import copy_of, is_public
 
 _LANE_ACCESSES = frozenset({"enzyme.read", "enzyme.write"})
 _CAST = "builtin.unrealized_conversion_cast"
@@ -33,7 +34,7 @@ _EXPANDED_WHEN_STRUCTURED = frozenset(
     llvm.intr.powi scf.forall tensor.gather tensor.scatter vector.gather vector.scan vector.scatter
     """.split()
 )
-_MAY_BE_REFUSED = _EXPANDED_FIRST | _EXPANDED_WHEN_STRUCTURED | {"llvm.bitcast", "tensor.bitcast"}
+_FALLIBLE = _EXPANDED_FIRST | _EXPANDED_WHEN_STRUCTURED | {"tensor.bitcast"}
 
 
 def legalize(module: ir.Operation) -> None:
@@ -68,8 +69,23 @@ def drop_unused_functions(module: ir.Operation) -> None:
 
     They stay if `legalize` may yet have something to refuse in them.
     """
-    if _known_names(module).isdisjoint(_MAY_BE_REFUSED):
+    _known_names(module)  # On an unknown op, `symbol-dce` would fail with a worse message.
+    ops = [op for op in walk.ops(walk.body(module)) if op.name in ("func.func", "llvm.func")]
+    if all(map(is_public, ops)):
+        return
+    copy = copy_of(walk.ops(walk.body(module)), module.location)
+    run_passes(copy.operation, "symbol-dce")
+    used = Symbols(copy.operation)
+    if not any(_may_be_refused(op) for op in ops if walk.symbol_name(op) not in used):
         run_passes(module, "symbol-dce")
+
+
+def _may_be_refused(function: ir.Operation) -> bool:
+    if function.name != "func.func":
+        return walk.has_body(function)
+    type_, names = walk.function_type(function), {op.name for op in walk.nested(function)}
+    has_stacks = any(isinstance(x, ir.OpaqueType) for x in (*type_.inputs, *type_.results))
+    return has_stacks or any(x in _FALLIBLE or x.startswith(("enzyme.", "llvm.")) for x in names)
 
 
 def drop_rules(module: ir.Operation) -> None:
