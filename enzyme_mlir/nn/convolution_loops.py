@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ _PARTIAL_SUMS = 8
 """The images' shares of the filter's gradient go to this many sums, which threads can divide."""
 
 _GROUP_WINDOWS = 512
-"""Small images go in groups of about so many windows, which share the reading of the filters."""
+"""Small images go in groups of about so many windows, which share a pass over those sums."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Layer:
 
 def add_to_y(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
     nests = _Nests(layer, y, x, w)
-    with loops([nests.groups], parallel=1) as (group,):
+    with nests.each_group() as group:
         nests.contract(nests.filters(), nests.windows(group), nests.outputs(group), layer.alpha)
 
 
@@ -56,7 +57,7 @@ def add_to_x(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
     if transposed := layer.transposed():
         return add_to_y(transposed, x, y, w)
     nests = _Nests(layer, y, x, w)
-    with loops([nests.groups], parallel=1) as (group,):
+    with nests.each_group() as group:
         images = nests.images(group)
         padded = nests.padded(images.buffer)
         nests.contract(nests.filters(), nests.outputs(group), nests.slid(padded), layer.alpha)
@@ -136,9 +137,22 @@ class _Nests:
         self.w = _split(w, 0, layer.groups)
         self.size = -(-_GROUP_WINDOWS // math.prod(axis.windows for axis in layer.axes))
         self.groups = build.arith("divui", build.add(self.batch, self.size - 1), self.size)
+        self.is_padded = any(axis.low or axis.high for axis in layer.axes)
         self.taps, self.places, self.elements = (
             [f"{letter}{k}" for k in range(len(layer.axes))] for letter in "kpi"
         )
+
+    @contextmanager
+    def each_group(self) -> Iterator[ir.Value | None]:
+        """Take a large image at a time if it needs a padded copy, which then stays in the cache.
+
+        Else the whole batch is one op, shown as None, which leaves all the threads something to do.
+        """
+        if self.size == 1 and self.is_padded:
+            with loops([self.groups], parallel=1) as (group,):
+                yield group
+        else:
+            yield None
 
     def contract(self, a: Use, b: Use, sums: Use, factor: float) -> None:
         def body(first: ir.Value, second: ir.Value, total: ir.Value) -> ir.Value:
@@ -149,22 +163,24 @@ class _Nests:
     def filters(self) -> Use:
         return Use(self.w, ["g", *("co" if self.layer.is_transposed else "oc"), *self.taps])
 
-    def _part(self, buffer: ir.Value, group: ir.Value) -> ir.Value:
+    def _part(self, buffer: ir.Value, group: ir.Value | None) -> ir.Value:
+        if group is None:
+            return buffer
         part = buffers.Slice.whole(build.dims(buffer))
         part.offsets[0] = first = build.multiply(group, self.size)
         left = build.arith("subi", self.batch, first)
         part.sizes[0] = 1 if self.size == 1 else build.arith("minui", left, self.size)
         return part.view(buffer)
 
-    def outputs(self, group: ir.Value) -> Use:
+    def outputs(self, group: ir.Value | None) -> Use:
         return Use(self._part(self.y, group), ["n", "g", "o", *self.places])
 
-    def images(self, group: ir.Value) -> Use:
+    def images(self, group: ir.Value | None) -> Use:
         return Use(self._part(self.x, group), ["n", "g", "c", *self.elements])
 
     def padded(self, images: ir.Value) -> ir.Value:
         """Return zeros in the shape of the padded images, or those if they have no padding."""
-        if not any(axis.low or axis.high for axis in self.layer.axes):
+        if not self.is_padded:
             return images
         extents = [*build.dims(images)[:3], *(axis.padded for axis in self.layer.axes)]
         buffers.clear(buffer := buffers.allocate(extents, types.element(images.type)))
@@ -184,7 +200,7 @@ class _Nests:
             indices.append(f"{place} * {axis.stride} + {offset} * {axis.dilation}")
         return Use(padded, ["n", "g", "c", *indices])
 
-    def windows(self, group: ir.Value) -> Use:
+    def windows(self, group: ir.Value | None) -> Use:
         images = self.images(group)
         if (padded := self.padded(images.buffer)) != images.buffer:
             _generic(images.indices, images, self.inside(padded), body=_copy)

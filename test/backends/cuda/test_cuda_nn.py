@@ -43,6 +43,12 @@ def test_a_kernel_and_both_derivatives_run_on_many_threads(name):
         assert gpu.threads.count(1) <= (name == "conv") < gpu.threads.count(128), entry
 
 
+def test_each_output_of_small_images_gets_a_thread():
+    gpu = Emulated(str(nn.conv("f", (None, 1, 4, 4), (2, 1, 1, 1), **F64)))
+    gpu.agrees(random(8, 2, 4, 4), random(8, 1, 4, 4), random(2, 1, 1, 1), name="f")
+    assert min(gpu.threads) == 256
+
+
 def test_threads_share_the_rows_of_a_scatter():
     gpu = Emulated(str(nn.scatter("f", (5,), (None,), **F64)), traced=True)
     gpu.agrees(random(5), random(300), np.arange(300) % 5, name="f")
