@@ -37,7 +37,9 @@ def random_windows(rng, rank, *, pads_fit):
 
 
 @pytest.mark.parametrize("seed", range(3 * ROUNDS))
-def test_conv(seed):
+def test_conv(seed, monkeypatch):
+    if seed % 2 == 0:  # These images then count as large.
+        monkeypatch.setattr(nn.convolution_loops, "_GROUP_WINDOWS", 1)
     rng, rank = np.random.default_rng(seed), seed % 3 + 1
     space, taps, slide = random_windows(rng, rank, pads_fit=False)
     # Each of these picks other loops: unit strides, long rows, and few channels in a group.

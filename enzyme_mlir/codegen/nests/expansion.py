@@ -110,7 +110,7 @@ def _split_sum(statement: Statement, root: Loop) -> None:
 
 def _additions(total: ir.Value, result: ir.Value) -> list[Step]:
     """Return the steps from `total` to `result`, if those are unobserved and may be reordered."""
-    steps = []
+    steps: list[Step] = []
     while len(users := walk.users(total)) == 1:
         if total == result:
             return steps
