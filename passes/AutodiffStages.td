@@ -44,7 +44,7 @@ def RefuseResiduals : Stage<"enzyme-refuse-residuals",
 def ShortenGuards : Optimization<"enzyme-shorten-guards", "autodiff.guards.shorten_guards",
     "Give guards against NaN a cheaper form, which must not be differentiated again">;
 def FuseSweeps : Optimization<"enzyme-fuse-sweeps", "codegen.adjoints.sweep_fusion.fuse_sweeps",
-    "Run each iteration of a loop with indirect subscripts and its adjoint back to back">;
+    "Run each iteration and its adjoint back to back, given indirect subscripts or recurrences">;
 def SkipIdleLoops : Optimization<"enzyme-skip-idle-loops",
     "codegen.adjoints.idle.skip_idle_loops",
     "Skip an adjoint loop when all that it would add is zero">;

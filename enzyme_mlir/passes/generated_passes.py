@@ -40,7 +40,7 @@ PASSES = (
     Pass("Optimization", "enzyme-shorten-guards", "autodiff.guards.shorten_guards",
          "Give guards against NaN a cheaper form, which must not be differentiated again"),
     Pass("Optimization", "enzyme-fuse-sweeps", "codegen.adjoints.sweep_fusion.fuse_sweeps",
-         "Run each iteration of a loop with indirect subscripts and its adjoint back to back"),
+         "Run each iteration and its adjoint back to back, given indirect subscripts or recurrences"),
     Pass("Optimization", "enzyme-skip-idle-loops", "codegen.adjoints.idle.skip_idle_loops",
          "Skip an adjoint loop when all that it would add is zero"),
     Pass("Optimization", "enzyme-share-reciprocals", "codegen.adjoints.reciprocals.share_reciprocals",

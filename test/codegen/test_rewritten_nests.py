@@ -58,6 +58,18 @@ def assembly(n: int, node: Corners, u: Vector, f: Vector):
                 f[node[e, k]] += product * u[e]
 
 
+@nest(n=37)
+def series(n: int, c: Vector, x: Vector, y: Vector):
+    for i in range(n):
+        total = 0
+        for k in range(1, n):
+            total = 0.5 * total * x[i] + c[k]
+        product = 1
+        for k in range(n):
+            product *= 1 - 0.01 * total * c[k]
+        y[i] = product
+
+
 @nest(n=23)
 def last_store_wins(n: int, node: Corners, u: Vector, f: Vector):
     for e in range(n):
@@ -239,6 +251,7 @@ def _name(parameter):
     [
         (squared_rows, {FUSED}),
         (assembly, {FUSED}),
+        (series, {FUSED}),
         (last_store_wins, set()),
         (reads_its_output, set()),
         (recurrence, {CARRIED}),

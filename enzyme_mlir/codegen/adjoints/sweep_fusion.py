@@ -1,13 +1,14 @@
-"""Fuses the last loop of a forward sweep with its adjoint, if it takes subscripts from memory.
+"""Fuses the last loop of a forward sweep with its adjoint, where neither is any faster alone.
 
     for %i: %y[%i] = f(%x[%j[%i]]); %tape[%i] = %t       for %i:
     for %i, backwards:                               =>    %y[%i] = f(%x[%j[%i]])
       %dx[%j[%i]] += g(%dy[%i], %tape[%i])                 %dx[%j[%i]] += g(%dy[%i], %t)
 
-Sparse rows, assembly over a mesh and neighbour lists are such nests. Neither loop runs on vectors,
-so nothing is lost. Fused, they read the indices and the data once, mispredict the end of a row
-once, and need no tape and no recomputation. The adjoint's iterations must commute: the primal's
-keep their order.
+Sparse rows, assembly over a mesh and neighbour lists take subscripts from memory. Fused, they read
+the indices and the data once, mispredict the end of a row once, and need no tape. Series, products
+and ensembles run a recurrence in each iteration. Fused, their tape is one row, which stays in the
+cache and lets iterations run in step. The adjoint's iterations must commute: the primal's keep
+their order.
 """
 
 from __future__ import annotations
@@ -23,20 +24,22 @@ from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.indices import Element, Sum, is_inside, loads_integers
 from enzyme_mlir.analysis.joins import PARALLEL_MARK, STRUCTURED, Range
 from enzyme_mlir.analysis.loop_candidates import MAX_ACCESSES, SCALAR_ACCESSES, has_only
+from enzyme_mlir.analysis.reductions import terms_of_sum
 from enzyme_mlir.autodiff.prepare.variables import variables_to_values
+from enzyme_mlir.autodiff.reverse.tape_sizes import is_tape
 from enzyme_mlir.autodiff.tidy.loads import reuse_loads
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.codegen.adjoints.accumulations import can_run_forwards, run_forwards
 from enzyme_mlir.dialect.callees import module_of
 from enzyme_mlir.dialect.marks import generated_functions
 from enzyme_mlir.ir import buffers, build, remarks, rewrite, types, walk
-from enzyme_mlir.ir.loops import add_carries, also_yield, inits_of
+from enzyme_mlir.ir.loops import add_carries, also_yield, inits_of, is_innermost
 
 _MAX_DEPTH = 3
 
 
 def fuse_sweeps(module: ir.Operation) -> None:
-    for function in filter(loads_integers, generated_functions(module)):
+    for function in generated_functions(module):
         aliasing = ModuleAliasing(Symbols(module_of(function)))
         for _ in range(_MAX_DEPTH):
             if not _fuse_pairs(function, aliasing):
@@ -45,7 +48,8 @@ def fuse_sweeps(module: ir.Operation) -> None:
 
 def _fuse_pairs(function: ir.Operation, aliasing: ModuleAliasing) -> bool:
     """Fuse the loops that meet their adjoints now, and return whether any did."""
-    if not (pairs := list(_pairs(function))):
+    pairs = [(x, y) for x, y in _pairs(function) if loads_integers(x) or _tapes_recurrences(x)]
+    if not pairs:
         return False
     facts = Dependences(aliasing.of(function))
     plans = [(*pair, _plan(facts, *pair)) for pair in pairs]
@@ -77,11 +81,25 @@ def _plan(
     """If the two can and should be fused, return the ops between them that must go first."""
     if not all(has_only(x, (*SCALAR_ACCESSES, "cf.assert")) for x in (loop, adjoint)):
         return None
-    if PARALLEL_MARK in loop.attributes or not _is_indirect(facts, loop):
+    if PARALLEL_MARK in loop.attributes or not (
+        _tapes_recurrences(loop) or _is_indirect(facts, loop)
+    ):
         return None
     if not can_run_forwards(facts, adjoint) or not facts.are_mirrored(loop, adjoint):
         return None
     return _early_ops(facts.aliasing, loop, adjoint)
+
+
+def _tapes_recurrences(loop: ir.Operation) -> bool:
+    """Whether each innermost loop inside carries more than sums, and one of them writes a tape.
+
+    Any other may be part of a contraction, which needs its whole tape.
+    """
+    inner = list(filter(is_innermost, walk.named(loop, "scf.for")[:-1]))
+    stored = (walk.definer(x.operands[1]) for y in inner for x in walk.named(y, "memref.store"))
+    return any(map(is_tape, filter(None, stored))) and all(
+        any(terms_of_sum(x, k, ordered=True) is None for k in range(len(x.results))) for x in inner
+    )
 
 
 def _is_indirect(facts: Dependences, loop: ir.Operation) -> bool:
