@@ -19,12 +19,14 @@ from enzyme_mlir.ir import build, types, walk
 
 _MAX_STEPS = 64
 """The most symbols that one question may eliminate."""
+_MAX_JITTER = 16
+"""A symbol that is never larger, as `i % 2`, may be taken at either end of its range."""
 
 
 def greatest(model: Model, value: Polynomial, scope: Scope, depth: int) -> Polynomial | None:
     """Bound `value` wherever `scope` runs, in symbols that vary in at most `depth` scopes.
 
-    The others must be induction variables, or minima, maxima and quotients of those.
+    The others must be induction variables, minima, maxima and quotients of those, or small.
     """
     spans = {span.value.symbol: span for outer in scope.outwards() for span in outer.spans}
     steps = count()
@@ -54,6 +56,8 @@ def greatest(model: Model, value: Polynomial, scope: Scope, depth: int) -> Polyn
         if _is_monotonic(symbol) and (dividend := bound(operands[0] * sign)):
             name = symbol.operation.replace("ui", "si")
             return bound(value.substitute(symbol, model.apply(name, dividend * sign, operands[1])))
+        if symbol.interval.magnitude <= _MAX_JITTER:
+            return bound(value.substitute(symbol, Polynomial.of(symbol.interval[sign > 0])))
         return None
 
     return bound(value)
