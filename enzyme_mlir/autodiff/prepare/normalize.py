@@ -7,12 +7,13 @@ expansion.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import cache
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.aliasing import NOALIAS
+from enzyme_mlir.analysis.aliasing import NOALIAS, is_noalias
 from enzyme_mlir.analysis.attributes import Consumer, forget_promises, refuse_attributes_in
 from enzyme_mlir.analysis.calls import INACTIVE_MARK, Symbols
 from enzyme_mlir.autodiff import registry
@@ -31,7 +32,7 @@ from enzyme_mlir.dialect.requests import Mode
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.frontends.llvm import llvm_functions
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
-from enzyme_mlir.ir.symbols import set_argument_marks
+from enzyme_mlir.ir.symbols import references, set_argument_marks
 
 _KEPT_ATTRIBUTES = ("sym_name", "sym_visibility", "function_type", "no_inline")
 _LOWERED_FIRST = tuple(
@@ -149,3 +150,21 @@ def mark_distinct(function: ir.Operation, positions: Collection[int]) -> None:
     kinds = enumerate(walk.body(function).arguments.types)
     distinct = [i in positions and types.is_handle(type_) for i, type_ in kinds]
     set_argument_marks(function, [marks if is_distinct else {} for is_distinct in distinct])
+
+
+def pass_on_distinct(workspace: Workspace, callees: Sequence[ir.Operation]) -> None:
+    """Mark the buffers that are distinct at every call of these private functions, callers first.
+
+    Their shadows were not known to be when they were made.
+    """
+    users = references(workspace.symbols.module) if callees else {}
+    aliasing = cache(workspace.aliasing.of)
+    for callee in callees:
+        calls = users.get(walk.symbol_name(callee), [])
+        if not calls or any(x.name != "func.call" for x in calls) or not walk.has_body(callee):
+            continue
+        kinds = [x.type for x in behaviour.handles(calls[0].operands)]
+        if kinds and all(types.is_memref(x) and not types.holds_handles(x) for x in kinds):
+            found = (aliasing(walk.function_of(x)).distinct(list(x.operands)) for x in calls)
+            known = {i for i in range(len(calls[0].operands)) if is_noalias(callee, i)}
+            mark_distinct(callee, known | set.intersection(*map(set, found)))

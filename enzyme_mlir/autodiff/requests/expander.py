@@ -14,7 +14,7 @@ import enzyme_mlir.autodiff.rules  # noqa: F401 (fills the rule tables)
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.origins import with_distinct_buffers
 from enzyme_mlir.autodiff.batch import batching
-from enzyme_mlir.autodiff.prepare.normalize import mark_distinct, normalize
+from enzyme_mlir.autodiff.prepare.normalize import mark_distinct, normalize, pass_on_distinct
 from enzyme_mlir.autodiff.promote import Callers, promote
 from enzyme_mlir.autodiff.references import reachable, referenced_names
 from enzyme_mlir.autodiff.requests import overlap_versions
@@ -148,7 +148,8 @@ class _Expander:
             given = group[0], known, Budget.of(*group)
             is_tested = not doubtful.isdisjoint(group)
             built.append(self.versions(*given) if is_tested else (self.build(*given), {}))
-        published = []
+        published, roots = [], [x for function, roles in built for x in roles or [function]]
+        callees = [x for x in self.workspace.closure(*roots) if x not in roots and self.final]
         for (request, group), (function, roles) in zip(groups.items(), built, strict=True):
             name = self.workspace.unused_name(request.name)
             for call in walk.named(function, "func.call") if roles else ():
@@ -158,6 +159,7 @@ class _Expander:
             published.append(self.publish(function, name))
             for op in group:
                 _replace_by_call(op, published[-1])
+        pass_on_distinct(self.workspace, callees[::-1])
         return published
 
     def worth_testing(
