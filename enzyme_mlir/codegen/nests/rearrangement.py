@@ -49,8 +49,8 @@ class Nest:
         self._named = named = [x for x in used if not isinstance(x, Temporary)]
         if not 0 < len(self.statements) <= _MAX_STATEMENTS:
             raise Irregular(f"it has no statement, or over {_MAX_STATEMENTS}")
-        if not all(types.is_strided(x.type) for x in named):
-            raise Irregular("it uses memory that is no strided buffer")
+        if not all(_can_view(x.type) for x in named):
+            raise Irregular("it uses memory of which it cannot take views")
         self._variables = [x for x in used if isinstance(x, Temporary) and not x.loops]
         self.expanded = [x for x in used if isinstance(x, Temporary) and x.loops]
         """If there are any, the only phase is to be the blocks of the outermost loop."""
@@ -96,6 +96,14 @@ class Nest:
         sizes = [build.product(build.dims(x)) for x in self._named]
         room = reduce(build.add, [*sizes, _SPARE_ENTRIES])
         return [build.cmpi("ule", build.product(row), room) for row in rows]
+
+
+def _can_view(buffer: ir.Type) -> bool:
+    """A view's offset must not fold to a negative constant, which MLIR would refuse."""
+    if not types.is_strided(buffer):
+        return False
+    strides, offset = types.layout(buffer)
+    return offset == types.DYNAMIC or all(x >= 0 or x == types.DYNAMIC for x in strides)
 
 
 class Version(NamedTuple):

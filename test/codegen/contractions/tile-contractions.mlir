@@ -114,3 +114,20 @@ func.func @all_pairs(%a: !m, %x: !v, %y: !v) {
   }
   return
 }
+
+// Under 5 positions leave gaps, which the tiles would write, though they may be another thread's.
+// CHECK-LABEL: @dilated(
+// CHECK: arith.cmpi sge, %{{.*}}, %c5
+func.func @dilated(%dy: !v, %h: !v, %dx: !v) {
+  // expected-remark @+1 {{tiled}}
+  linalg.generic {
+    indexing_maps = [#result, #filter, affine_map<(i, p) -> (i + 5 * p)>],
+    iterator_types = ["reduction", "reduction"]
+  } ins(%dy, %h : !v, !v) outs(%dx : !v) {
+  ^bb0(%a: f64, %b: f64, %sum: f64):
+    %term = arith.mulf %a, %b : f64
+    %next = arith.addf %sum, %term fastmath<reassoc,nsz> : f64
+    linalg.yield %next : f64
+  }
+  return
+}
