@@ -32,6 +32,8 @@ def _load(op: ir.Operation) -> list[ir.Value] | None:
         return None
     buffer, *indices = op.operands
     byte = buffers.load(_as_integers(buffer, 8), indices)
+    if op.result.type == types.integer(1):  # LLVM would truncate strided bytes a lane at a time.
+        return [build.cmpi("ne", byte, build.constant(0, byte.type))]
     return [build.value("arith.trunci", [byte], op.result.type)]
 
 

@@ -42,6 +42,24 @@ func.func @indirect(%x: memref<?xf64>, %at: memref<4xindex>, %v: f64) {
   return
 }
 
+// CHECK-LABEL: func.func @repeated_in_branch(
+// CHECK: cf.assert
+// CHECK: scf.for
+// CHECK-NOT: cf.assert
+// CHECK: return
+func.func @repeated_in_branch(%x: memref<?xf64>, %n: index, %v: f64) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.for %i = %c0 to %n step %c1 {
+    %old = memref.load %x[%i] : memref<?xf64>
+    %is_less = arith.cmpf olt, %old, %v : f64
+    scf.if %is_less {
+      memref.store %v, %x[%i] : memref<?xf64>
+    }
+  }
+  return
+}
+
 // UNALIGNED-LABEL: func.func @promised(
 // UNALIGNED-NEXT: memref.load %arg0[]
 func.func @promised(%x: memref<f64>) -> f64 {

@@ -4,11 +4,13 @@
     %j = load %node[%e]; assert %j < %n; store %a + %t, %f[%j]   =>   %f[%i] += %t
 
 A C front end loads a subscript at each use. Only with one name for it is an update seen as such.
+A branch that only loads an element again becomes a `select`, whose adjoint needs no masked store.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import chain
 
 from mlir import ir
 
@@ -21,8 +23,9 @@ def reuse_loads(function: ir.Operation, module: ModuleAliasing) -> bool:
     """Merge the loads that must be equal, and what follows from them. Return whether any were."""
     seen, blocks = set[object](), dict[ir.Block, None]()
     for load in walk.named(function, "memref.load"):
-        if (place := (load.block, *load.operands)) in seen:
-            blocks[load.block] = None
+        block = choice.block if _is_choice(choice := load.block.owner.operation) else load.block
+        if (place := (block, *load.operands)) in seen:
+            blocks[block] = None
         seen.add(place)
     if not blocks:
         return False
@@ -33,6 +36,13 @@ def reuse_loads(function: ir.Operation, module: ModuleAliasing) -> bool:
     return bool(repeats)
 
 
+def _is_choice(op: ir.Operation) -> bool:
+    """Whether this is a branch that only picks an element, as `if (x[i] > m) m = x[i]` does."""
+    blocks = walk.blocks(op) if op.name == "scf.if" else []
+    names = (x.name for block in blocks for x in block.operations)
+    return bool(blocks) and all(x in ("memref.load", "scf.yield") for x in names)
+
+
 def _merge(block: ir.Block, aliasing: Aliasing) -> list[ir.Operation]:
     """Give the users of each op that repeats an earlier one to that one. Return the repeats."""
     known: dict[object, dict[object, ir.Operation]] = defaultdict(dict)
@@ -41,7 +51,8 @@ def _merge(block: ir.Block, aliasing: Aliasing) -> list[ir.Operation]:
     def group(memory: Memory) -> Memory | None:
         return None if memory.shared else memory
 
-    for op in walk.ops(block):
+    ops = (walk.named(x, "memref.load") if _is_choice(x) else [x] for x in walk.ops(block))
+    for op in chain.from_iterable(ops):
         if op.name == "memref.load":
             table = known[group(aliasing.memory(op.operands[0]))]
         elif op.name == "cf.assert" or (behaviour.is_arithmetic(op.name) and len(op.operands)):
@@ -54,7 +65,8 @@ def _merge(block: ir.Block, aliasing: Aliasing) -> list[ir.Operation]:
                 known.clear()
             continue
         details = (*op.results.types, *op.attributes.items()) if len(op.results) else ()
-        if (first := table.setdefault((*op.operands, *details), op)) != op:
+        find = table.setdefault if op.block == block else table.get
+        if (first := find((*op.operands, *details), op)) != op:
             for ours, theirs in zip(op.results, first.results, strict=True):
                 ours.replace_all_uses_with(theirs)
             repeats.append(op)

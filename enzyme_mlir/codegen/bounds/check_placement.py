@@ -2,7 +2,7 @@
 
 The first of these that applies is taken. None can fail on a program that stays in bounds.
 
-1. No check, if the access is proved safe.
+1. No check, if the access is proved safe, or repeats one before its branch or loop.
 2. One exact test before the outermost loop, if the loops are rectangular and the index is affine.
 3. A sufficient test before that loop. Where it fails, a *dry run* of the loops and branches, with
    only their index arithmetic, finds out exactly.
@@ -72,6 +72,8 @@ class _Level:
     barrier: ir.Operation | None = None
     emitter: Emitter = field(default_factory=Emitter)
     checked: set[IndexRange] = field(default_factory=set)
+    reached: set[IndexRange] = field(default_factory=set)
+    """What the ops so far have accessed, wherever their checks went."""
     groups: dict[tuple[object, ...], _Group] = field(default_factory=dict)
     dry_runs: list[tuple[Formula, _Check]] = field(default_factory=list)
 
@@ -160,6 +162,10 @@ class _Placement:
             whole, size = symbol.operands[0], Polynomial.of(symbol.interval.high + 1)
             claims[:2] = [self._symbolic.apply("minsi", extent, size) - 1 - whole, whole]
         *outer, here = self._levels
+        if (own := _range_of(check, here.depth)) is not None:
+            if any(own in x.reached for x in outer[-_MAX_HOISTING:]):
+                return
+            here.reached.add(own)
         loops = [x for x in outer if here.depth - x.depth <= _MAX_HOISTING and self._repeats(x)]
         for level in loops:
             range_ = _range_of(check, level.depth)
@@ -171,7 +177,7 @@ class _Placement:
                 return level.dry_runs.append((test, check))
             if range_ is not None:
                 return self._require(level, range_, check)
-        if (range_ := _range_of(check, here.depth)) is None:
+        if (range_ := own) is None:
             return here.dry_runs.append((sufficient(claims, facts, here.depth), check))
         if check.access.is_equation:
             return self._require_early(here, range_, check)
