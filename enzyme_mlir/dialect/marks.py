@@ -55,7 +55,7 @@ INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).uni
     absorbing accessed_as block_size blocks check_bounds checks clash confined copied copy_in
     copy_out deferred depth draft dry_run final frame grid halves icv immutable in_bounds
     in_place independent inline lane_by_lane lanes launch_plan moved object_end object_start
-    own_cast parallel reduction replay serial shadow share_ties signature size_only source_loops
+    own_cast parallel reduction replay row serial shadow share_ties signature size_only source_loops
     streamed summed taped target task threads transient iteration trip_count unfreed unneeded
     vectorize versioned with_bounds written entry_type minor contraction_blocks parallel_accesses
     """.split()

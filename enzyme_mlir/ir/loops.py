@@ -11,6 +11,8 @@ from enzyme_mlir.ir import rewrite, walk
 ANNOTATION = "loop_annotation"
 MINOR = "enzyme.minor"
 """On a nest that never does much of the work, and so is not worth further versions."""
+ROW = "enzyme.row"
+"""On a short innermost loop that is meant to become one vector, even if that fills no register."""
 
 _ROLLED = "#llvm.loop_annotation<unroll = <disable = true>>"
 _AS_BUILT = "#llvm.loop_annotation<vectorize = <disable = true>, unroll = <disable = true>>"

@@ -28,7 +28,7 @@ from enzyme_mlir.codegen import simd
 from enzyme_mlir.codegen.simd import Positions
 from enzyme_mlir.codegen.target import Target
 from enzyme_mlir.ir import build, llvm, remarks, symbols, types, walk
-from enzyme_mlir.ir.loops import is_kept_as_built
+from enzyme_mlir.ir.loops import ROW, is_kept_as_built
 
 _MAX_REGISTERS = 8
 """The iterations of a short loop fill from one register of doubles to this many."""
@@ -76,7 +76,8 @@ def vectorize_short_loops(module: ir.Operation, target: Target) -> None:
 
 def _is_short(loop: ir.Operation, trip_counts: range) -> bool:
     """Whether `loop` is short, and runs to its end without library math, calls or loops."""
-    if len(loop.results) or Range.of(loop).static_count() not in trip_counts:
+    counts = range(2, trip_counts.stop) if ROW in loop.attributes else trip_counts
+    if len(loop.results) or Range.of(loop).static_count() not in counts:
         return False
     names = [op.name for op in walk.nested(loop)[1:]]
     return (

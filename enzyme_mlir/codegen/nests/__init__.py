@@ -9,6 +9,9 @@ That serves products of matrices and tensors however their loops are ordered, fi
 products, factorizations in place, and the tangents and adjoints of all those. No sum changes its
 order unless its flags allow that.
 
+A nest of short static loops, as for one element of a mesh, is too small for a kernel. Each of its
+sums gets loops of its own instead, the innermost along rows, which `loops/short` makes one vector.
+
 | Module          | Job                                                          |
 | `rearrangement` | From IR to a loop tree, and back behind tests at run time    |
 | `expansion`     | Gives scalars and scratch a place for each iteration         |
@@ -40,14 +43,12 @@ from enzyme_mlir.codegen.nests.blocking import Planner
 from enzyme_mlir.codegen.nests.boxes import Number
 from enzyme_mlir.codegen.nests.loop_distribution import Phase, boxes_in
 from enzyme_mlir.codegen.nests.rearrangement import Nest, Version, install
-from enzyme_mlir.codegen.nests.recognition import is_contraction
+from enzyme_mlir.codegen.nests.recognition import MIN_EXTENT, is_contraction, row_loop
 from enzyme_mlir.ir import build, remarks, walk
 
 _MAX_DEPTH = 8
 _MIN_POINTS = 256
 """With fewer iterations, plain loops are over before a kernel has begun."""
-_MIN_EXTENT = 16
-"""Loops that are known to be shorter are better unrolled, in a loop that runs on vectors."""
 
 
 def raise_contractions(module: ir.Operation) -> None:
@@ -87,10 +88,11 @@ class _Plan(NamedTuple):
         def pays(number: Number) -> list[ir.Value]:
             boxes = dict.fromkeys(tuple(_extents(x).values()) for x in raised)
             counts = ((build.arith("maxsi", number(x), 0) for x in box) for box in boxes)
-            return [build.any_of(build.cmpi("uge", build.product(x), _MIN_POINTS) for x in counts)]
+            tests = (build.cmpi("uge", build.product(x), _MIN_POINTS) for x in counts)
+            return [] if any(map(row_loop, raised)) else [build.any_of(tests)]
 
-        for loop in self.innermost:
-            remarks.on_loop(loop, "raised to a contraction")
+        for loop, row in dict.fromkeys((x.loops[-1].op, bool(row_loop(x))) for x in raised):
+            remarks.on_loop(loop, "summed along short rows" if row else "raised to a contraction")
         return self.nest.version(self.phases, minor, pays)
 
 
@@ -98,7 +100,7 @@ def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
     found = []
     try:
         nest = Nest(loop, facts)
-        if not (found := [x for x in nest.statements if is_contraction(x) and not _is_short(x)]):
+        if not (found := [x for x in nest.statements if _gains(x)]):
             return None
         phases = Planner(nest.statements, found).plan(bool(nest.expanded))
         if not any(boxes_in(phases)):
@@ -110,6 +112,10 @@ def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
     return _Plan(nest, phases)
 
 
+def _gains(statement: Statement) -> bool:
+    return bool(row_loop(statement)) or (is_contraction(statement) and not _is_short(statement))
+
+
 def _extents(statement: Statement) -> dict[Loop, Polynomial]:
     """Return the most iterations of each loop around `statement`."""
     pairs = zip(statement.loops, bounding_box(statement.loops), strict=True)
@@ -119,6 +125,6 @@ def _extents(statement: Statement) -> dict[Loop, Polynomial]:
 def _is_short(statement: Statement) -> bool:
     """Whether the loops of each sum, or all the others, are known to be short."""
     extents, output = _extents(statement), statement.last.writes[0]
-    long = [x for x, n in extents.items() if n.constant is None or n.constant >= _MIN_EXTENT]
+    long = [x for x, n in extents.items() if n.constant is None or n.constant >= MIN_EXTENT]
     axes = sum(any(loop.index in x.symbols for loop in long) for x in output.subscripts if x)
     return axes in (0, len(long))

@@ -22,11 +22,13 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
 )
 from enzyme_mlir.analysis.dependences.relations import Bounds, Piece
 from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.boxes import Number, build_box
 from enzyme_mlir.codegen.nests.loop_distribution import Blocks, Box, Interchanged, Phase
+from enzyme_mlir.codegen.nests.recognition import row_loop
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.ir.loops import mark_minor
+from enzyme_mlir.ir.loops import ROW, mark_minor
 
 BLOCKS = "enzyme.contraction_blocks"
 """On a loop over the blocks of a nest, which hold its contractions."""
@@ -117,16 +119,61 @@ class Builder:
 
     def _box(self, box: Box) -> None:
         statement, bounds = box.piece
+        if (row := row_loop(statement)) is not None:
+            return self._along_rows(box.piece, row)
         ranges = {x: (a, b) for x, ((a,), (b,)) in zip(statement.loops, bounds, strict=True)}
         runs = build.all_of(build.cmpi("slt", *self._ends(x)) for x in bounds)
         inside = ir.InsertionPoint.at_block_begin(walk.body(build.if_else(runs, list)))
         with inside, statement.loops[-1].op.location:
             build_box(statement, ranges, self.short, self._locate, self.numbers.inner().number)
 
+    def _along_rows(self, piece: Piece, row: Loop) -> None:
+        """Build a small sum with `row` innermost, and its totals in a row that registers hold."""
+        statement = piece.statement
+        assert statement.step is not None
+        _, op, total, term = statement.step
+        bounds = dict(zip(statement.loops, piece.bounds, strict=True))
+        output = statement.last.writes
+        sums, count = Temporary(total.type), (row.upper - row.lower).constant or 0
+        own = [Place(sums, (Polynomial.of(row.index),))]
+        with op.location:
+            self.storage[sums] = _allocate(sums, [count], "memref.alloca"), [row.lower]
+        add = [Load(op, (), [total], own) if x is statement.total else x for x in statement.sites]
+        add[-1] = Store(op, [op.result], writes=own)
+        start: list[Node] = [Copy(op, reads=output, writes=own, entry=total.type)]
+        end: list[Node] = [Copy(op, reads=own, writes=output, entry=total.type)]
+        if op.name == SUM.name and statement.is_reorderable:  # Threads must still see a sum.
+            with op.location:
+                start = [Store(op, [SUM.identity(total.type)], writes=own)]
+            end = [Load(op, (), [total], output), Load(op, (), [term], own), Node(op)]
+            end.append(statement.last)
+
+        def nest(builder: Builder, loops: Sequence[Loop], body: Callable[[Builder], None]) -> None:
+            if not loops:
+                return body(builder)
+            made = builder._each(loops[0], bounds[loops[0]], lambda x: nest(x, loops[1:], body))
+            if loops[0] is row:
+                made.attributes[ROW] = ir.UnitAttr.get()
+
+        def elements(builder: Builder) -> None:
+            summed = [x for x in others if not output[0].varies_with(x)]
+            for loops, nodes in ([], start), (summed, add), ([], end):
+                nest(builder, [*loops, row], partial(Builder._nodes, nodes=nodes))
+
+        others = [x for x in statement.loops if x is not row]
+        nest(self, [x for x in others if output[0].varies_with(x)], elements)
+
+    def _nodes(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self.node(node)
+
     def _blocks(self, phase: Blocks, expanded: Sequence[Temporary]) -> ir.Operation:
         (first,), (end,) = phase.block
         lower, upper = self._ends(phase.whole)
         size = build.index(_EDGE if phase.has_edges else _ROWS)
+        if phase.whole == Bounds.of(self.root) and not phase.has_edges:
+            count = (self.root.upper - self.root.lower).constant
+            size = build.index(count) if count in range(1, _ROWS) else size
         extents = {x: row_extents(x, self.numbers.number) for x in expanded}
         for row in extents.values():
             room = build.arith("divui", _ROOM, build.index(build.product(row)))
@@ -176,11 +223,7 @@ class Builder:
     def _interchanged(self, pieces: Sequence[Piece]) -> ir.Operation:
         (outer, inner), (across, down) = pieces[0].statement.loops, pieces[0].bounds
         sites = {node: site for x in pieces for node, site in x.statement.sites.items()}
-
-        def body(builder: Builder) -> None:
-            for node in sorted(sites, key=sites.__getitem__):
-                builder.node(node)
-
+        body = partial(Builder._nodes, nodes=sorted(sites, key=sites.__getitem__))
         return self._each(inner, down, lambda x: x._each(outer, across, body))
 
     def _each(self, loop: Loop, bounds: Bounds, body: Callable[[Builder], object]) -> ir.Operation:

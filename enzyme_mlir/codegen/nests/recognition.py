@@ -11,13 +11,17 @@ import numpy as np
 from mlir import ir
 from numpy.typing import NDArray
 
-from enzyme_mlir.analysis.dependences.loop_tree import Load, Loop, Node, Place, Statement
+from enzyme_mlir.analysis.dependences.loop_tree import Load, Loop, Node, Place, Statement, Temporary
+from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.codegen import simd
 from enzyme_mlir.ir import types
 
 Slopes = NDArray[np.int64]
 """For each axis of a place, how far a step of each loop moves along it."""
 
+MIN_EXTENT = 16
+"""Loops that are known to be shorter get no kernel."""
+_MIN_ROW = 4
 _MAX_OPS = 8
 _CHEAP = {"enzyme.broadcast", "math.fma", "math.absf"} | {
     f"arith.{name}"
@@ -37,6 +41,38 @@ def is_contraction(statement: Statement) -> bool:
     reuses = all(x.any(axis=1).sum() < len(statement.loops) for x in operands)
     is_expressible = (output >= 0).all() and np.any([*map(_sized_loops, operands)], axis=0).all()
     return bool(moves_output.any() and reduces and reuses and is_expressible)
+
+
+def row_loop(statement: Statement) -> Loop | None:
+    """For a sum in a small static nest, return the loop that should be innermost: along it, each
+    element that is used stays in place or moves along its row.
+    """
+    step, loops, output = statement.step, statement.loops, statement.last.writes[0]
+    if step is None or any(None in (x.lower.constant, x.upper.constant) for x in loops):
+        return None
+    counts = {x: len(range(x.lower.constant or 0, x.upper.constant or 0)) for x in loops}
+    if len(loops) < 3 or not all(1 < x < MIN_EXTENT for x in counts.values()):
+        return None
+    is_scalar = simd.is_scalar(step.total.type) and _is_cheap_on_each_lane(statement)
+    if not is_scalar or all(map(output.varies_with, loops)):
+        return None
+    is_window = (np.count_nonzero(slopes_of(output, statement), axis=1) > 1).any()
+    is_free = step.op.name == SUM.name and step.is_reorderable
+    places = [x for node in statement.sites for x in node.reads]
+    rows = [
+        loop
+        for loop in loops[1:]  # The outermost may be cut into blocks.
+        if counts[loop] >= _MIN_ROW and any(x.varies_with(loop) for x in places)
+        if is_free or (output.varies_with(loop) and not is_window)
+        if all(_is_along_row(x, loop) for x in places if x.varies_with(loop))
+    ]
+    return max(rows, key=lambda x: (counts[x], output.varies_with(x)), default=None)
+
+
+def _is_along_row(place: Place, loop: Loop) -> bool:
+    *rows, column = place.slopes(loop)
+    is_packed = isinstance(place.buffer, Temporary) or simd.has_packed_rows(place.buffer.type)
+    return is_packed and column == 1 and not any(rows)
 
 
 def is_cheap(node: Node) -> bool:

@@ -43,6 +43,7 @@ from enzyme_mlir.ir.loops import MINOR, inits_of, mark_minor, restrict
 _DRAFT = "enzyme.draft"
 _MAX_OPS = 1000
 _MAX_NESTED_LOOPS = 32
+"""Not counting up to twice as many short ones, into which a small nest may be distributed."""
 _MAX_TRIES = 6
 """How many levels of a nest are tried. Each try copies all that lies inside."""
 _MIN_VECTOR_WORK = 1 << 13
@@ -120,7 +121,8 @@ def _check_form(loop: ir.Operation, least: int) -> None:
         raise Declined(f"it has fewer than {least} iterations")
     if not inner:
         raise Declined(_NO_NEST)
-    if len(inner) > _MAX_NESTED_LOOPS:
+    short = sum(op.name == "scf.for" and Range.of(op).is_short() for op in inner)
+    if len(inner) - min(short, 2 * _MAX_NESTED_LOOPS) > _MAX_NESTED_LOOPS:
         raise Declined(f"it holds over {_MAX_NESTED_LOOPS} loops and calls")
     for op in inner:
         if INDEPENDENT in op.attributes:

@@ -206,3 +206,25 @@ func.func @before_the_start(%x: memref<?xf64>, %y: memref<?xf64>, %n: index) {
   }
   return
 }
+
+// The sum of the whole nest gets a place for each (i, k).
+// CHECK-LABEL: func.func @one_sum(
+// CHECK: linalg.generic {{.*}}iterator_types = ["parallel", "parallel", "reduction"]
+func.func @one_sum(%a: !m, %b: !m, %n: index, %start: f64) -> f64 {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %sum = scf.for %i = %c0 to %n step %c1 iter_args(%s = %start) -> f64 {
+    %row = scf.for %k = %c0 to %n step %c1 iter_args(%t = %s) -> f64 {
+      %entry = scf.for %j = %c0 to %n step %c1 iter_args(%u = %t) -> f64 {
+        %x = memref.load %a[%i, %j] : !m
+        %y = memref.load %b[%j, %k] : !m
+        %term = arith.mulf %x, %y : f64
+        %next = arith.addf %u, %term fastmath<reassoc> : f64
+        scf.yield %next : f64
+      }
+      scf.yield %entry : f64
+    }
+    scf.yield %row : f64
+  }
+  return %sum : f64
+}

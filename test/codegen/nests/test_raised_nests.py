@@ -1,15 +1,20 @@
 """Raised and interchanged nests keep their bits, and their gradients match a complex step."""
 
+from typing import Annotated
+
 import numpy as np
 import pytest
 from llvm_effort import unoptimised
 
 import enzyme_mlir
 from benchmarks.nests import to_mlir
-from benchmarks.nests.nest import Grid, Matrix, Vector, nest
+from benchmarks.nests.nest import Buffer, Grid, Matrix, Vector, nest
 from enzyme_mlir.codegen import nests
 from enzyme_mlir.codegen.contractions import tile_plan
 from enzyme_mlir.ir import remarks
+
+Small = Annotated[np.ndarray, Buffer((5, 5))]
+Smalls = Annotated[np.ndarray, Buffer(("n", 5, 5))]
 
 
 @nest(n=14)
@@ -104,6 +109,36 @@ def projected_columns(n: int, a: Grid, q: Vector, sums: Vector):
         sums[j] = total * total
 
 
+@nest(n=3)
+def small_elements(n: int, m: Small, u: Smalls, w: Smalls):
+    """Sums in a scalar, in memory and downwards, along the output's rows and along their own."""
+    for e in range(n):
+        for i in range(5):
+            for j in range(5):
+                total = 0
+                for k in range(5):
+                    total += m[i, k] * u[e, k, j]
+                w[e, i, j] = total * total
+        for i in range(1, 4):
+            for j in range(1, 5):
+                for k in range(5):
+                    u[e, i, j] -= m[4 - k, i] * w[e, 4 - k, j]
+        for i in range(2):
+            for j in range(4):
+                for k in range(2):
+                    w[e, 0, j + k] += m[i, k] * u[e, i, j]
+
+
+@nest(n=9)
+def scaled_product(n: int, scale: Vector, c: Grid, a: Grid):
+    """The adjoint of `alpha` is one sum over the whole nest."""
+    alpha = scale[0]
+    for i in range(n):
+        for k in range(n):
+            for j in range(i + 1):
+                c[i, j] += a[j, k] * alpha * a[i, k]
+
+
 def check(case, verb="raised"):
     """Return whether that was done to some loop of the primal, and to some of the adjoint."""
     with unoptimised(), remarks.collecting() as made:
@@ -138,6 +173,7 @@ def small_blocks(monkeypatch):
         lu_by_rows,
         back_substitution,
         scratch_row,
+        scaled_product,
         causal_filter,
         spreading_filter,
         sum_over_two_loops,
@@ -154,3 +190,7 @@ def test_a_row_that_outlives_an_iteration_is_not_expanded():
 
 def test_an_adjoint_is_distributed_and_interchanged():
     assert check(projected_columns, "interchanged") == (False, True)
+
+
+def test_small_sums_run_along_rows():
+    assert check(small_elements, "summed") == (True, True)
