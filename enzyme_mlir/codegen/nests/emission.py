@@ -172,7 +172,7 @@ class Builder:
         lower, upper = self._ends(phase.whole)
         size = build.index(_EDGE if phase.has_edges else _ROWS)
         if phase.whole == Bounds.of(self.root) and not phase.has_edges:
-            count = (self.root.upper - self.root.lower).constant
+            count = (self.root.upper - self.root.lower).constant or 0
             size = build.index(count) if count in range(1, _ROWS) else size
         extents = {x: row_extents(x, self.numbers.number) for x in expanded}
         for row in extents.values():
