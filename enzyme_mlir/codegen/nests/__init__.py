@@ -43,12 +43,14 @@ from enzyme_mlir.codegen.nests.blocking import Planner
 from enzyme_mlir.codegen.nests.boxes import Number
 from enzyme_mlir.codegen.nests.loop_distribution import Phase, boxes_in
 from enzyme_mlir.codegen.nests.rearrangement import Nest, Version, install
-from enzyme_mlir.codegen.nests.recognition import MIN_EXTENT, is_contraction, row_loop
+from enzyme_mlir.codegen.nests.recognition import is_contraction, row_loop
 from enzyme_mlir.ir import build, remarks, walk
 
 _MAX_DEPTH = 8
 _MIN_POINTS = 256
 """With fewer iterations, plain loops are over before a kernel has begun."""
+_MIN_EXTENT = 16
+"""Loops that are known to be shorter get no kernel."""
 
 
 def raise_contractions(module: ir.Operation) -> None:
@@ -125,6 +127,6 @@ def _extents(statement: Statement) -> dict[Loop, Polynomial]:
 def _is_short(statement: Statement) -> bool:
     """Whether the loops of each sum, or all the others, are known to be short."""
     extents, output = _extents(statement), statement.last.writes[0]
-    long = [x for x, n in extents.items() if n.constant is None or n.constant >= MIN_EXTENT]
+    long = [x for x, n in extents.items() if n.constant is None or n.constant >= _MIN_EXTENT]
     axes = sum(any(loop.index in x.symbols for loop in long) for x in output.subscripts if x)
     return axes in (0, len(long))

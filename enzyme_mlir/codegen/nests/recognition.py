@@ -19,9 +19,8 @@ from enzyme_mlir.ir import types
 Slopes = NDArray[np.int64]
 """For each axis of a place, how far a step of each loop moves along it."""
 
-MIN_EXTENT = 16
-"""Loops that are known to be shorter get no kernel."""
-_MIN_ROW = 4
+_SMALL_COUNTS, _MIN_ROW = range(2, 16), 4
+"""The trip counts in a small nest, and the least that is worth a vector."""
 _MAX_OPS = 8
 _CHEAP = {"enzyme.broadcast", "math.fma", "math.absf"} | {
     f"arith.{name}"
@@ -51,7 +50,7 @@ def row_loop(statement: Statement) -> Loop | None:
     if step is None or any(None in (x.lower.constant, x.upper.constant) for x in loops):
         return None
     counts = {x: len(range(x.lower.constant or 0, x.upper.constant or 0)) for x in loops}
-    if len(loops) < 3 or not all(1 < x < MIN_EXTENT for x in counts.values()):
+    if len(loops) < 3 or not all(x in _SMALL_COUNTS for x in counts.values()):
         return None
     is_scalar = simd.is_scalar(step.total.type) and _is_cheap_on_each_lane(statement)
     if not is_scalar or all(map(output.varies_with, loops)):
