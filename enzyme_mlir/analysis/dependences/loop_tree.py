@@ -22,6 +22,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.dependences import Dependences, describe
+from enzyme_mlir.analysis.dependences.delinearization import divide, pitch_of, unwrapped
 from enzyme_mlir.analysis.dependences.model import RANGING, WRAPPED, Access
 from enzyme_mlir.analysis.indices import Element, is_inside
 from enzyme_mlir.analysis.polynomials import MAX, MIN, ONE, ZERO, Interval, Polynomial, Symbol
@@ -174,14 +175,19 @@ def statements_of(root: Loop) -> list[Statement]:
 
 def bounding_box(loops: Sequence[Loop]) -> list[tuple[Polynomial, Polynomial]]:
     """Return for each of these nested loops a range that holds its own in every iteration."""
-    box = []
-    for depth, loop in enumerate(loops):
-        lower, upper = loop.lower, loop.upper
-        for outer in reversed(loops[:depth]):
-            ends = (outer.index, outer.lower, outer.upper - 1)
-            lower, upper = least(lower, *ends), -least(-upper, *ends)
-        box.append((lower, upper))
-    return box
+    return [
+        (extremes(loop.lower, loops[:depth])[0], extremes(loop.upper, loops[:depth])[1])
+        for depth, loop in enumerate(loops)
+    ]
+
+
+def extremes(value: Polynomial, loops: Sequence[Loop]) -> tuple[Polynomial, Polynomial]:
+    """Bound an affine `value` from below and above, over all iterations of these nested loops."""
+    low = high = value
+    for loop in reversed(loops):
+        ends = (loop.index, loop.lower, loop.upper - 1)
+        low, high = least(low, *ends), -least(-high, *ends)
+    return low, high
 
 
 def least(value: Polynomial, index: Symbol, first: Polynomial, last: Polynomial) -> Polynomial:
@@ -203,11 +209,28 @@ class LoopTree:
         """The buffers whose layouts may put two elements in one place."""
         if facts.aliasing.effects(op).opaque:
             raise Irregular("it has unknown effects")
-        if (found := self._loop(op, {})) is None:
+        self.pitches = self._pitches()
+        """The flat buffers, each with the length of its rows. Their places have one more axis."""
+        self.assumed: dict[Polynomial, None] = {}
+        """The places are right if none of these is negative."""
+        self._path: list[Loop] = []
+        found = self._loop(op, {})
+        if any(x.interval().high < 0 for x in self.assumed):
+            self.pitches, self.assumed = {}, {}
+            found = self._loop(op, {})
+        if found is None:
             raise Irregular("its step is not 1, or it carries more than numbers")
         (self.root,) = (x for x in found if isinstance(x, Loop))
         self.before = [x for x in found if isinstance(x, Store)]
         self.after = [x for x in found if isinstance(x, Load)]
+
+    def _pitches(self) -> dict[ir.Value, Polynomial]:
+        lasts: dict[ir.Value, list[Polynomial]] = {}
+        for access in self._facts.accesses_in(self.op):
+            for view, subscripts in access.subscripts.items():
+                lasts.setdefault(view.value, []).extend(unwrapped(x)[0] for x in subscripts[-1:])
+        found = {buffer: pitch_of(x, self._is_known) for buffer, x in lasts.items()}
+        return {x: pitch for x, pitch in found.items() if pitch and not is_inside(x, self.op)}
 
     def _block(self, block: ir.Block, meanings: _Meanings) -> list[Loop | Node]:
         found: list[Loop | Node] = []
@@ -247,7 +270,9 @@ class LoopTree:
         def stores(values: Sequence[ir.Value]) -> list[Loop | Node]:
             return [Store(op, [x], writes=cell) for x, cell in zip(values, cells, strict=False)]
 
+        self._path += loops
         body = [*counters, *loads(list(block.arguments)[1:]), *self._block(block, meanings)]
+        del self._path[-len(loops) :]
         body += stores(list(walk.terminator(block).operands))
         for (cell,) in cells:
             _pass_through(cell, body)
@@ -266,7 +291,11 @@ class LoopTree:
         votes: Counter[tuple[int, Polynomial]] = Counter({(1, ZERO): 0})
         is_fixed = self._indices.isdisjoint([*first.symbols, *end.symbols])
         for access in self._facts.accesses_in(op):
-            for subscript in next(iter(access.subscripts.values())):
+            view, given = next(iter(access.subscripts.items()))
+            subscripts = [_resolved(unwrapped(x)[0], known) for x in given]
+            if (pitch := self.pitches.get(view.value)) is not None:
+                subscripts[-1:] = divide(subscripts[-1], pitch)
+            for subscript in subscripts:
                 sign = subscript.terms.get((iv,), 0)
                 offset = self._affine(subscript - Polynomial.of(iv) * sign, known)
                 if abs(sign) != 1 or offset is None:
@@ -312,7 +341,7 @@ class LoopTree:
         """Whether the subscripts and the lanes of `entry` account for all axes of the buffer."""
         if isinstance(place.buffer, Temporary):
             return True
-        rank = len(types.shape(place.buffer.type))
+        rank = len(types.shape(place.buffer.type)) + (place.buffer in self.pitches)
         return len(place.subscripts) + len(types.shape(entry.type)) == rank
 
     def _place(self, access: Access, meanings: _Meanings) -> Place:
@@ -321,15 +350,46 @@ class LoopTree:
         view = next((x for x in access.subscripts if not is_inside(x.value, self.op)), None)
         if view is None or types.holds_handles(view.value.type):
             raise Irregular(f"{describe(access.op)} uses a buffer that changes in the loop")
-        subscripts = [self._affine(x, meanings) for x in access.subscripts[view]]
+        given, pitch = access.subscripts[view], self.pitches.get(view.value)
         if view.is_flattened or 0 in view.strides:
-            subscripts = [None] * len(types.shape(view.value.type))
+            given = [Polynomial.of(fresh_symbol())] * len(types.shape(view.value.type))
         if not view.is_distinct and types.is_memref(view.value.type):
             self.folding.add(view.value)
         element = Element.of(access.op)
         is_direct = element is not None and element.buffer == view.value
-        lanes = len(subscripts) - len(element.indices) if element and is_direct else 0
-        return Place(view.value, tuple(subscripts[lanes:]))
+        given = given[len(given) - len(element.indices) :] if element and is_direct else given
+        subscripts = [self._subscript(x, meanings) for x in given[: -1 if pitch else None]]
+        subscripts += self._row_and_column(access, given[-1], pitch, meanings) if pitch else ()
+        return Place(view.value, tuple(subscripts))
+
+    def _subscript(self, given: Polynomial, meanings: _Meanings) -> Polynomial | None:
+        exact, limits = unwrapped(given)
+        if (found := self._affine(exact, meanings)) is not None and limits is not None:
+            low, high = extremes(found, self._path)
+            self._assume(low - limits.low, -high + limits.high)
+        return found
+
+    def _row_and_column(
+        self, access: Access, given: Polynomial, pitch: Polynomial, meanings: _Meanings
+    ) -> tuple[Polynomial | None, Polynomial | None]:
+        exact, limits = unwrapped(given)
+        row, column = (self._affine(x, {}) for x in divide(_resolved(exact, meanings), pitch))
+        if row is None or column is None:
+            return None, None
+        # A column such as `n - 1 - j` has lost a whole row to the division.
+        rows, first = divide(extremes(column, self._path)[0], pitch)
+        row, column = row + rows, column - rows * pitch
+        (top, bottom), last = extremes(row, self._path), extremes(column, self._path)[1]
+        has_offset = any(x.value is not None for x in first.symbols)  # Then rows may end anywhere.
+        self._assume(-ONE if has_offset else first, pitch - 1)
+        if access.memory in self._facts.aliasing.effects(self.op).writes:
+            self._assume(pitch - 1 - last)
+        if limits is not None:
+            self._assume(top * pitch + first - limits.low, -bottom * pitch - last + limits.high)
+        return row, column
+
+    def _assume(self, *claims: Polynomial) -> None:
+        self.assumed.update(dict.fromkeys(x for x in claims if x.interval().low < 0))
 
 
 def _pass_through(cell: Place, body: list[Loop | Node]) -> None:

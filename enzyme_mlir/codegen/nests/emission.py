@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import zip_longest
 
 from mlir import ir
 
 from enzyme_mlir.analysis.dependences.loop_tree import (
+    Buffer,
     Copy,
     InductionVariable,
     Load,
@@ -21,13 +23,14 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
     bounding_box,
 )
 from enzyme_mlir.analysis.dependences.relations import Bounds, Piece
-from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.analysis.polynomials import ZERO, Polynomial
 from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.boxes import Number, build_box
 from enzyme_mlir.codegen.nests.loop_distribution import Blocks, Box, Interchanged, Phase
 from enzyme_mlir.codegen.nests.recognition import row_loop
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
+from enzyme_mlir.ir.addresses import layout_of
 from enzyme_mlir.ir.loops import ROW, mark_minor
 
 BLOCKS = "enzyme.contraction_blocks"
@@ -40,8 +43,8 @@ _ROWS = 128
 _MIN_ROWS, _ROOM = 4, 1 << 16
 """A block has fewer, down to the first number, if a temporary would have more entries than this."""
 
-_Storage = dict[Temporary, tuple[ir.Value, list[Polynomial]]]
-"""The buffer of each temporary, and the subscripts of its first entry."""
+_Storage = dict[Buffer, tuple[ir.Value, list[Polynomial]]]
+"""The buffer of each temporary or the rows of a flat one, and the subscripts of its first entry."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,13 @@ class Builder:
     short: tuple[Loop, ...] = ()
     """The loops that have been cut into the blocks of a triangular nest."""
 
-    def declare(self, variables: Sequence[Temporary]) -> None:
+    def declare(
+        self, variables: Sequence[Temporary], pitches: Mapping[ir.Value, Polynomial]
+    ) -> None:
         for x in variables:
             self.storage[x] = _allocate(x, [], "memref.alloca"), []
+        for flat, pitch in pitches.items():
+            self.storage[flat] = _in_rows(flat, self.numbers.number(pitch)), []
 
     def phases(self, phases: Sequence[Phase], expanded: Sequence[Temporary] = ()) -> None:
         """The `expanded` temporaries last for one block of the only phase."""
@@ -100,10 +107,10 @@ class Builder:
 
     def _locate(self, place: Place) -> tuple[ir.Value, list[Polynomial]]:
         subscripts = [x for x in place.subscripts if x is not None]
-        if not isinstance(place.buffer, Temporary):
+        if not isinstance(place.buffer, Temporary) and place.buffer not in self.storage:
             return place.buffer, subscripts
         buffer, origin = self.storage[place.buffer]
-        return buffer, [x - first for x, first in zip(subscripts, origin, strict=True)]
+        return buffer, [x - first for x, first in zip_longest(subscripts, origin, fillvalue=ZERO)]
 
     def _fetch(self, place: Place, type_: ir.Type) -> ir.Value:
         buffer, subscripts = self._locate(place)
@@ -246,3 +253,14 @@ def row_extents(temporary: Temporary, number: Number) -> list[ir.Value]:
 def _allocate(temporary: Temporary, extents: Sequence[build.Extent], name: str) -> ir.Value:
     entry = temporary.entry
     return buffers.allocate_lanes(types.shape(entry), extents, types.element(entry), name)
+
+
+def _in_rows(flat: ir.Value, pitch: ir.Value) -> ir.Value:
+    """View the last axis of a buffer as two."""
+    (offset, strides), (*extents, length) = layout_of(flat), build.dims(flat)
+    extents += [build.arith("ceildivui", length, pitch), pitch]
+    strides.insert(-1, build.multiply(pitch, strides[-1]))
+    (start, *steps), _ = build.split_extents([offset, *strides])
+    shape, layout = build.split_extents(extents)[0], types.Layout(steps, start)
+    type_ = types.memref(shape, types.element(flat.type), layout, flat.type)
+    return buffers.Slice([offset], extents, strides).apply("memref.reinterpret_cast", [flat], type_)

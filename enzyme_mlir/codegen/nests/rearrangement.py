@@ -65,11 +65,13 @@ class Nest:
         minor: Collection[Statement] = (),
         pays: Callable[[Number], Iterable[ir.Value]] = lambda _: (),
     ) -> Version:
-        """Build `phases`, to run instead unless buffers overlap or a test in `pays` fails."""
+        """Build `phases`, to run instead if what they assume holds, and the tests in `pays`."""
         tree, op = self._tree, self.op
 
         def rearranged() -> list[ir.Value]:
-            builder.declare(self._variables)
+            builder.declare(
+                self._variables, {x: n for x, n in tree.pitches.items() if x in self._named}
+            )
             for init in tree.before:
                 builder.node(init)
             builder.phases(phases, self.expanded)
@@ -81,11 +83,14 @@ class Nest:
             ivs = {x: build.cast_integer(iv, types.index()) for x, iv in tree.outer.items()}
             builder = Builder(tree.root, minor, Emitter(ivs), {}, {})
             tests = [*pays(builder.numbers.number), *self._has_room(builder.numbers.number)]
+            tests += (build.cmpi("sge", builder.numbers.number(x), 0) for x in tree.assumed)
             tests += map(has_distinct_elements, self._distinct)
             tests += [Span.of(a).is_apart_from(Span.of(b)) for a, b in self._apart]
             branch = build.if_else(build.all_of(tests), rearranged, lambda: list(op.results))
         mark_minor(op)
-        for loop in () if self._distinct or self._apart else walk.named(op, "scf.for"):
+        for loop in (
+            () if self._distinct or self._apart or tree.assumed else walk.named(op, "scf.for")
+        ):
             keep_as_built(loop)
         return Version(op, branch)
 

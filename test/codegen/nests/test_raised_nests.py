@@ -14,6 +14,7 @@ from enzyme_mlir.codegen.contractions import tile_plan
 from enzyme_mlir.ir import remarks
 
 Small = Annotated[np.ndarray, Buffer((5, 5))]
+Flat = Annotated[np.ndarray, Buffer(("n * n",))]
 Smalls = Annotated[np.ndarray, Buffer(("n", 5, 5))]
 
 
@@ -139,6 +140,23 @@ def scaled_product(n: int, scale: Vector, c: Grid, a: Grid):
                 c[i, j] += a[j, k] * alpha * a[i, k]
 
 
+@nest(n=11)
+def flat_triangle(n: int, c: Flat, a: Flat):
+    for i in range(n):
+        for k in range(n):
+            for j in range(i + 1):
+                c[i * n + j] += a[k * n + i] * a[k * n + n - 1 - j]
+
+
+@nest(n=11)
+def flat_rows_that_meet(n: int, c: Flat, a: Matrix, b: Matrix):
+    """Each row runs on into the next, so the nest must run as written."""
+    for i in range(n - 1):
+        for k in range(n - 1):
+            for j in range(1, n):
+                c[i * n + 2 * j] += a[i, k] * b[k, j]
+
+
 def check(case, verb="raised"):
     """Return whether that was done to some loop of the primal, and to some of the adjoint."""
     with unoptimised(), remarks.collecting() as made:
@@ -177,6 +195,8 @@ def small_blocks(monkeypatch):
         causal_filter,
         spreading_filter,
         sum_over_two_loops,
+        flat_triangle,
+        flat_rows_that_meet,
     ],
     ids=lambda x: x.name,
 )
