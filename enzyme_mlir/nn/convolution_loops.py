@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.ir import buffers, build, linalg, types
+from enzyme_mlir.ir import buffers, build, linalg, types, walk
 from enzyme_mlir.nn.bodies import arithmetic, loop, loops
 from enzyme_mlir.nn.windows import Axis
 
@@ -54,13 +54,35 @@ def add_to_y(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
 
 
 def add_to_x(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value) -> None:
-    if transposed := layer.transposed():
-        return add_to_y(transposed, x, y, w)
+    """As a convolution, this multiplies `w` by the zeros around `y`, so `w` has to be finite."""
+    if (transposed := layer.transposed()) is None:
+        return _scatter_to_x(layer, y, x, w, _ANY_ORDER)
+    choice = build.if_else(_is_finite(w), list)
+    with build.at_start(walk.body(choice)):
+        add_to_y(transposed, x, y, w)
+    with build.at_start(walk.body(choice, 1)):
+        _scatter_to_x(layer, y, x, w, "none")
+
+
+def _is_finite(buffer: ir.Value) -> ir.Value:
+    def body(element: ir.Value, total: ir.Value) -> ir.Value:
+        return arithmetic("maximumf", total, build.value("math.absf", [element]))
+
+    names = [f"i{k}" for k in range(len(types.shape(buffer.type)))]
+    buffers.clear(total := buffers.allocate([], types.element(buffer.type)))
+    _generic(names, Use(buffer, names), Use(total, []), body=body)
+    largest = buffers.load(total, [])
+    return build.cmpf("olt", largest, build.constant(math.inf, largest.type))
+
+
+def _scatter_to_x(layer: Layer, y: ir.Value, x: ir.Value, w: ir.Value, flags: str) -> None:
     nests = _Nests(layer, y, x, w)
     with nests.each_group() as group:
         images = nests.images(group)
         padded = nests.padded(images.buffer)
-        nests.contract(nests.filters(), nests.outputs(group), nests.slid(padded), layer.alpha)
+        nests.contract(
+            nests.filters(), nests.outputs(group), nests.slid(padded), layer.alpha, flags
+        )
         if padded != images.buffer:
             _generic(images.indices, nests.inside(padded), images, body=_add)
 
@@ -154,9 +176,10 @@ class _Nests:
         else:
             yield None
 
-    def contract(self, a: Use, b: Use, sums: Use, factor: float) -> None:
+    def contract(self, a: Use, b: Use, sums: Use, factor: float, flags: str = _ANY_ORDER) -> None:
         def body(first: ir.Value, second: ir.Value, total: ir.Value) -> ir.Value:
-            return _add(arithmetic("mulf", _scale(first, factor), second, _ANY_ORDER), total)
+            term = arithmetic("mulf", _scale(first, factor), second, flags)
+            return arithmetic("addf", total, term, flags)
 
         _generic(["n", "g", "o", "c", *self.places, *self.taps], a, b, sums, body=body)
 

@@ -42,6 +42,13 @@ def test_convolution_is_true_unless_flipped(flipped, expected):
     assert_array_equal(y, row(*expected))
 
 
+def test_an_infinite_weight_spoils_only_the_gradients_that_it_reaches():
+    kernel = nn.conv("f", (1, 1, 4), (1, 1, 2), dtype="f64", flipped=True)
+    pullback = enzyme_mlir.pullback(compiled(kernel), wrt=1)
+    dx = pullback(row(0, 0, 0), row(1, 1, 1, 1), row(np.inf, 2), row(1, 1, 1))
+    assert_array_equal(dx, row(np.inf, np.inf, np.inf, 2))
+
+
 @pytest.mark.parametrize(
     ("x", "expected"),
     [
