@@ -36,9 +36,11 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
     Irregular,
     Loop,
     Statement,
+    Temporary,
     bounding_box,
 )
-from enzyme_mlir.analysis.polynomials import Polynomial
+from enzyme_mlir.analysis.polynomials import Polynomial, product
+from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.codegen.nests.blocking import Planner
 from enzyme_mlir.codegen.nests.boxes import Number
 from enzyme_mlir.codegen.nests.loop_distribution import Phase, boxes_in
@@ -49,6 +51,8 @@ from enzyme_mlir.ir import build, remarks, walk
 _MAX_DEPTH = 8
 _MIN_POINTS = 256
 """With fewer iterations, plain loops are over before a kernel has begun."""
+_MIN_FOLDED_TERMS = 96
+"""Shorter sums that are folded at once are better left in an outer loop that runs on vectors."""
 _MIN_EXTENT = 16
 """Loops that are known to be shorter get no kernel."""
 
@@ -87,7 +91,11 @@ class _Plan(NamedTuple):
         depth = max(len(x.loops) for x in raised)
         minor = [x for x in self.nest.statements if x in raised or len(x.loops) < depth]
 
+        folded = [x for x in raised if any(_folds(y, x) for y in self.nest.statements)]
+
         def pays(number: Number) -> list[ir.Value]:
+            if folded and not any(map(row_loop, raised)):
+                return [build.cmpi("sge", number(_terms(x)), _MIN_FOLDED_TERMS) for x in folded]
             boxes = dict.fromkeys(tuple(_extents(x).values()) for x in raised)
             counts = ((build.arith("maxsi", number(x), 0) for x in box) for box in boxes)
             tests = (build.cmpi("uge", build.product(x), _MIN_POINTS) for x in counts)
@@ -95,7 +103,7 @@ class _Plan(NamedTuple):
 
         for loop, row in dict.fromkeys((x.loops[-1].op, bool(row_loop(x))) for x in raised):
             remarks.on_loop(loop, "summed along short rows" if row else "raised to a contraction")
-        return self.nest.version(self.phases, minor, pays)
+        return self.nest.version(self.phases, minor, pays, is_rare=not folded)
 
 
 def _plan(loop: ir.Operation, facts: Dependences) -> _Plan | None:
@@ -122,6 +130,22 @@ def _extents(statement: Statement) -> dict[Loop, Polynomial]:
     """Return the most iterations of each loop around `statement`."""
     pairs = zip(statement.loops, bounding_box(statement.loops), strict=True)
     return {loop: upper - lower for loop, (lower, upper) in pairs}
+
+
+def _terms(statement: Statement) -> Polynomial:
+    """Return the most terms of one sum."""
+    output = statement.last.writes[0]
+    return product(n for loop, n in _extents(statement).items() if not output.varies_with(loop))
+
+
+def _folds(statement: Statement, sums: Statement) -> bool:
+    """Whether it takes in `sums` one by one, which the program never stored, as a search does."""
+    kept, step = sums.last.writes[0].buffer, statement.step
+    if statement is sums or statement.total is None or not isinstance(kept, Temporary):
+        return False
+    is_vectorized = step is not None and step.kind is SUM and step.is_reorderable
+    is_serial = not is_vectorized and not statement.last.writes[0].varies_with(statement.loops[-1])
+    return is_serial and any(x.buffer is kept for node in statement.sites for x in node.reads)
 
 
 def _is_short(statement: Statement) -> bool:

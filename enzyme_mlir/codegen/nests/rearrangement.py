@@ -64,8 +64,12 @@ class Nest:
         phases: Sequence[Phase],
         minor: Collection[Statement] = (),
         pays: Callable[[Number], Iterable[ir.Value]] = lambda _: (),
+        is_rare: bool = True,
     ) -> Version:
-        """Build `phases`, to run instead if what they assume holds, and the tests in `pays`."""
+        """Build `phases`, to run instead if what they assume holds, and the tests in `pays`.
+
+        If it `is_rare` that they fail on much work, the nest as written gets no further versions.
+        """
         tree, op = self._tree, self.op
 
         def rearranged() -> list[ir.Value]:
@@ -87,10 +91,10 @@ class Nest:
             tests += map(has_distinct_elements, self._distinct)
             tests += [Span.of(a).is_apart_from(Span.of(b)) for a, b in self._apart]
             branch = build.if_else(build.all_of(tests), rearranged, lambda: list(op.results))
-        mark_minor(op)
-        for loop in (
-            () if self._distinct or self._apart or tree.assumed else walk.named(op, "scf.for")
-        ):
+        if is_rare:
+            mark_minor(op)
+        is_tiny = is_rare and not (self._distinct or self._apart or tree.assumed)
+        for loop in walk.named(op, "scf.for") if is_tiny else ():
             keep_as_built(loop)
         return Version(op, branch)
 
