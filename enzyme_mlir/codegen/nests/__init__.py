@@ -32,13 +32,13 @@ from mlir import ir
 
 from enzyme_mlir.analysis.dependences import Dependences, by_function
 from enzyme_mlir.analysis.dependences.loop_tree import (
-    COUNTED,
     Irregular,
     Loop,
     Statement,
     Temporary,
     bounding_box,
 )
+from enzyme_mlir.analysis.dependences.tree_reader import COUNTED
 from enzyme_mlir.analysis.polynomials import Polynomial, product
 from enzyme_mlir.analysis.reductions import SUM
 from enzyme_mlir.codegen.nests.blocking import Planner

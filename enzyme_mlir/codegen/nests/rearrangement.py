@@ -12,12 +12,12 @@ from mlir import ir
 from enzyme_mlir.analysis.dependences import Dependences
 from enzyme_mlir.analysis.dependences.loop_tree import (
     Irregular,
-    LoopTree,
     Node,
     Statement,
     Temporary,
     statements_of,
 )
+from enzyme_mlir.analysis.dependences.tree_reader import LoopTree
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
 from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.boxes import Number
