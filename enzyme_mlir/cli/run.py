@@ -61,7 +61,7 @@ def _parser() -> ArgumentParser:
     parser.add_argument(
         "--memory-budget",
         metavar="SIZE",
-        default="",
+        type=str.strip,
         help="checkpoint a loop whose tape would exceed this: 512M, 2G, 25%% (the default) or inf",
     )
     parser.add_argument(

@@ -17,16 +17,16 @@ _NUMBER = re.compile(r"(\d+\.?\d*(?:e[+-]?\d+)?|inf) ?(%|[kmgt](?:i?b)?|b?)", re
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def budget_in_bytes(text: str) -> int:
+def budget_in_bytes(text: str | None) -> int:
     """Read bytes, as in `4096`, `512M` or `1.5GiB`, a share, as in `50%`, or `inf`."""
-    match = _NUMBER.fullmatch(text or _DEFAULT)
-    if match is None or not float(match[1]):
-        raise Error(
-            f"the memory budget must be positive, as 512M, 2G, 50% or inf are, not '{text}'"
-        )
-    unit = match[2][:1].lower()
-    scale = machine_memory() / 100 if unit == "%" else 1024 ** "bkmgt".index(unit)
-    return max(int(min(float(match[1]) * scale, UNLIMITED)), 1)
+    if match := _NUMBER.fullmatch(_DEFAULT if text is None else text):
+        unit = match[2][:1].lower()
+        scale = machine_memory() / 100 if unit == "%" else 1024 ** "bkmgt".index(unit)
+        if size := int(min(float(match[1]) * scale, UNLIMITED)):
+            return size
+    raise Error(
+        f"the memory budget must be a byte or more, as 512M, 2G, 50% or inf are, not '{text}'"
+    )
 
 
 @cache

@@ -50,7 +50,7 @@ TO_LOOPS = [
 ]
 
 
-def _assign_budgets(memory_budget: str, restarts: bool = False) -> str:
+def _assign_budgets(memory_budget: str | None, restarts: bool = False) -> str:
     return f"enzyme-assign-budgets{{bytes={budget_in_bytes(memory_budget)} restarts={restarts}}}"
 
 
@@ -64,7 +64,7 @@ def _expand_for_target(versions: bool = False) -> list[str]:
     ]
 
 
-def to_stock(memory_budget: str = "", versions: bool = True) -> list[str]:
+def to_stock(memory_budget: str | None = None, versions: bool = True) -> list[str]:
     return [
         "enzyme-check-attributes",
         *PREPARE,
@@ -82,7 +82,11 @@ def _if(condition: bool, *passes: str) -> tuple[str, ...]:
 
 
 def _differentiate_for_cpu(
-    hosted: bool, check_bounds: bool, overlapping: bool, memory_budget: str, over_budget: bool
+    hosted: bool,
+    check_bounds: bool,
+    overlapping: bool,
+    memory_budget: str | None,
+    over_budget: bool,
 ) -> list[str]:
     return [
         "enzyme-check-attributes{machine=cpu}",
@@ -104,7 +108,7 @@ def _differentiate_for_cpu(
 
 
 def expand_for_cpu(
-    hosted: bool = False, check_bounds: bool = False, memory_budget: str = ""
+    hosted: bool = False, check_bounds: bool = False, memory_budget: str | None = None
 ) -> list[str]:
     passes = _differentiate_for_cpu(hosted, check_bounds, False, memory_budget, False)
     return [*passes, "enzyme-drop-generated-marks"]
@@ -114,7 +118,7 @@ def to_llvm(
     hosted: bool = False,
     check_bounds: bool = False,
     overlapping: bool = False,
-    memory_budget: str = "",
+    memory_budget: str | None = None,
     over_budget: bool = False,
 ) -> list[str]:
     return [

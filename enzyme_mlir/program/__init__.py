@@ -175,7 +175,7 @@ def compile(
     if target not in TARGETS:
         raise Error(f"unknown target '{target}'; there are: {', '.join(TARGETS)}")
     expect("memory_budget", memory_budget, (Real, str, NoneType), "a number or a string")
-    budget = "" if memory_budget is None else str(memory_budget)
+    budget = None if memory_budget is None else str(memory_budget)
     return for_target(load(source), target, Settings(check_bounds, budget))
 
 

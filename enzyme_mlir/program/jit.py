@@ -34,7 +34,7 @@ class Settings(NamedTuple):
     """The options of `compile` that its pipeline takes."""
 
     check_bounds: bool = True
-    memory_budget: str = ""
+    memory_budget: str | None = None
 
 
 class Jit:

@@ -1,62 +1,57 @@
-// RUN: enzyme-opt %s --enzyme-assign-budgets=bytes=4096 --enzyme-expand-requests | FileCheck %s
-// RUN: enzyme-opt %s --enzyme-expand --one-shot-bufferize --convert-linalg-to-loops \
-// RUN:   --expand-strided-metadata --lower-affine --convert-scf-to-cf --arith-expand \
-// RUN:   --convert-to-llvm --reconcile-unrealized-casts \
-// RUN:   | FileCheck %s --check-prefix=STOCK --implicit-check-not=builtin.unrealized
-// STOCK: llvm.func @main
-// RUN: enzyme-opt %s --enzyme-expand --enzyme-make-entries --enzyme-flatten-entries \
-// RUN:   | FileCheck %s --check-prefix=GPU --implicit-check-not=scf.while
-// A GPU gets the two sweeps of one version.
-// GPU-COUNT-2: scf.while
+// RUN: enzyme-opt %s --enzyme-expand=memory-budget=4K --Rpass=checkpointed 2>&1 | FileCheck %s
 
-func.func private @relax(%u: memref<f64>, %tolerance: memref<?xf64>, %n: index) {
-  %c0 = arith.constant 0 : index
-  %gone = memref.alloc(%n) : memref<?xf64>
-  %kept = memref.alloc(%n) : memref<?xf64>
-  %swapped = memref.alloc(%n) : memref<?xf64>
-  memref.copy %tolerance, %gone : memref<?xf64> to memref<?xf64>
-  memref.copy %gone, %kept : memref<?xf64> to memref<?xf64>
-  memref.dealloc %gone : memref<?xf64>
-  scf.while : () -> () {
-    %x = memref.load %u[] : memref<f64>
-    %least = memref.load %kept[%c0] : memref<?xf64>
-    %more = arith.cmpf ogt, %x, %least : f64
-    scf.condition(%more)
+#carry = [#enzyme<activity enzyme_active>, #enzyme<activity enzyme_const>]
+#result = [#enzyme<activity enzyme_activenoneed>]
+
+// CHECK-DAG: :[[@LINE+2]]:11: remark: checkpointed when the tape would exceed the memory budget of 4,096 bytes{{$}}
+func.func private @converge(%x: f64, %least: f64) -> f64 {
+  %last = scf.while (%y = %x) : (f64) -> f64 {
+    %more = arith.cmpf ogt, %y, %least : f64
+    scf.condition(%more) %y : f64
   } do {
-    %x = memref.load %u[] : memref<f64>
-    %y = math.sin %x : f64
-    memref.store %y, %u[] : memref<f64>
-    scf.yield
+  ^bb0(%y: f64):
+    %next = math.sin %y : f64
+    scf.yield %next : f64
   }
-  %both = arith.cmpi eq, %n, %c0 : index
-  %first = arith.select %both, %kept, %swapped : memref<?xf64>
-  %second = arith.select %both, %swapped, %kept : memref<?xf64>
-  memref.dealloc %first : memref<?xf64>
-  memref.dealloc %second : memref<?xf64>
-  return
+  return %last : f64
 }
-func.func @main(%u: memref<f64> {llvm.noalias}, %du: memref<f64> {llvm.noalias},
-                %tolerance: memref<?xf64> {llvm.noalias}, %n: index) {
-  enzyme.autodiff @relax(%u, %du, %tolerance, %n) {
-    activity = [#enzyme<activity enzyme_dup>, #enzyme<activity enzyme_const>,
-                #enzyme<activity enzyme_const>], ret_activity = []
-  } : (memref<f64>, memref<f64>, memref<?xf64>, index) -> ()
-  return
+// CHECK-DAG: :[[@LINE+4]]:13: remark: not checkpointed, however large its tape: only the run tells its size
+func.func private @in_branch(%x: f64, %least: f64) -> f64 {
+  %any = arith.cmpf ogt, %x, %least : f64
+  %result = scf.if %any -> f64 {
+    %last = scf.while (%y = %x) : (f64) -> f64 {
+      %next = math.sin %y : f64
+      %more = arith.cmpf ogt, %next, %least : f64
+      scf.condition(%more) %next : f64
+    } do {
+    ^bb0(%y: f64):
+      scf.yield %y : f64
+    }
+    scf.yield %last : f64
+  } else {
+    scf.yield %x : f64
+  }
+  return %result : f64
+}
+// CHECK-DAG: :[[@LINE+3]]:11: remark: checkpointed when {{.*}} bytes, by a guess
+func.func private @in_loop(%x: f64, %steps: index) -> f64 {
+  %least = arith.constant 0.5 : f64
+  %last = affine.for %t = 0 to %steps iter_args(%y = %x) -> f64 {
+    %raised = math.exp %y : f64
+    %next = func.call @converge(%raised, %least) : (f64, f64) -> f64
+    affine.yield %next : f64
+  }
+  return %last : f64
 }
 
-// At half the budget the loop stops, and the gradient starts again from what it was given.
-// CHECK-LABEL: func.func private @differelax(
-// CHECK: %[[LIMIT:.*]] = arith.constant 256 : index
-// CHECK: %[[SAVED:.*]] = "enzyme.read"(%arg0)
-// CHECK: memref.alloc
-// CHECK-NEXT: %[[KEPT:.*]] = memref.alloc
-// CHECK-NEXT: %[[SWAPPED:.*]] = memref.alloc
-// CHECK: scf.while
-// CHECK: arith.cmpi ult, %{{.*}}, %[[LIMIT]]
-// CHECK: %[[OVER:.*]] = arith.cmpi uge, %{{.*}}, %[[LIMIT]]
-// CHECK-NEXT: scf.if %[[OVER]] {
-// CHECK-NEXT: "enzyme.write"(%[[SAVED]], %arg0)
-// CHECK-NEXT: memref.dealloc %[[KEPT]] :
-// CHECK-NEXT: memref.dealloc %[[SWAPPED]] :
-// CHECK-NEXT: call @relax.derivative
-// CHECK-NEXT: } else {
+// A loop without effects is counted first, and the loop that then replaces it has the checkpoints.
+// CHECK: func.func private @converge.{{.*}}schedule
+func.func @main(%x: f64, %n: index) -> (f64, f64, f64) {
+  %a = enzyme.autodiff @converge(%x, %x, %x) {activity = #carry, ret_activity = #result}
+      : (f64, f64, f64) -> f64
+  %b = enzyme.autodiff @in_branch(%x, %x, %x) {activity = #carry, ret_activity = #result}
+      : (f64, f64, f64) -> f64
+  %c = enzyme.autodiff @in_loop(%x, %n, %x) {activity = #carry, ret_activity = #result}
+      : (f64, index, f64) -> f64
+  return %a, %b, %c : f64, f64, f64
+}

@@ -108,6 +108,34 @@ def test_a_while_loop_and_a_callee_after_a_store_that_must_not_be_repeated():
 
 
 @unoptimised()
+def test_loops_whose_bounds_do_not_tell_their_trip_counts():
+    """Each tapes about 8 KB in a step, and far less or more if a count is taken for 32."""
+    rows = """%starts = memref.alloca() : memref<101xindex>
+      affine.for %row = 0 to 101 {
+        %start = affine.apply affine_map<(r) -> (10 * r)>(%row)
+        memref.store %start, %starts[%row] : memref<101xindex>
+      }
+      scf.for %t = %c0 to %steps step %c1 {
+        %rows = arith.constant 100 : index
+        scf.for %row = %c0 to %rows step %c1 {
+          %below = arith.addi %row, %c1 : index
+          %start = memref.load %starts[%row] : memref<101xindex>
+          %end = memref.load %starts[%below] : memref<101xindex>
+      """ + STEP.replace("%c0 to %n", "%start to %end")
+    loaded = """%ends = memref.alloc(%steps) : memref<?xindex>
+      linalg.fill ins(%n : index) outs(%ends : memref<?xindex>)
+      scf.for %t = %c0 to %steps step %c1 {
+        %end = memref.load %ends[%t] : memref<?xindex>
+      """ + STEP.replace("to %n", "to %end")
+    branch = f"%any = arith.cmpi sgt, %n, %c1 : index\nscf.if %any {{\n{WHILE}"
+    for body in (rows + "}}", loaded + "}", branch + "}"):
+        main = enzyme_mlir.compile(gradient(stepping("f", body)), memory_budget="64K")["main"]
+        for steps, count in ((5, 1), (10, 2)):
+            check(main, steps, n=1000)
+            assert variants(main) == count
+
+
+@unoptimised()
 def test_second_derivatives_of_a_carry():
     f = enzyme_mlir.compile(ITERATED, memory_budget=256)["f"]
     hvp, (y, slope, curvature) = enzyme_mlir.hvp(f), (0.7, 1.0, 0.0)
@@ -134,10 +162,12 @@ def test_the_default_is_a_quarter_of_what_the_container_allows(tmp_path, monkeyp
     (unlimited := tmp_path / "other").write_text("max\n")
     monkeypatch.setattr(memory_budget, "_CONTAINER_LIMITS", (unlimited, limit, tmp_path / "none"))
     monkeypatch.setattr(memory_budget, "machine_memory", memory_budget.machine_memory.__wrapped__)
-    assert memory_budget.budget_in_bytes("") == 1000
+    assert memory_budget.budget_in_bytes(None) == 1000
 
 
-@pytest.mark.parametrize("budget", [0, -1, float("nan"), True, "much", "1X", "1} cse{", [1]])
+@pytest.mark.parametrize(
+    "budget", [0, -1, "", "0.1", float("nan"), True, "much", "1X", "1} cse{", [1]]
+)
 def test_a_bad_budget_is_refused(budget):
     with pytest.raises(enzyme_mlir.Error, match=r"memory.budget must be"):
         enzyme_mlir.compile(ITERATED, memory_budget=budget)

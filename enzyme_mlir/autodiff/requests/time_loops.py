@@ -23,6 +23,7 @@ from enzyme_mlir.analysis.aliasing import Aliasing
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import LOOPS
 from enzyme_mlir.autodiff.requests.budgets import Budget
+from enzyme_mlir.autodiff.reverse.costs import UNKNOWN_COUNT
 from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT, count_iterations
 from enzyme_mlir.autodiff.reverse.tape_sizes import (
     Estimate,
@@ -179,6 +180,8 @@ class _Gradient:
         self._live: dict[int, list[ir.Value]] = {}
         """The function's own buffers that exist at the place of each late test."""
         self._late_tests = 0
+        self._guessed: set[ir.Operation] = set()
+        """The outermost ops, and the time loops in them, of whose tapes the size is a guess."""
 
     def measure(self) -> bool:
         """Find the time loops, and build what the tests need. Return whether any is needed."""
@@ -188,6 +191,7 @@ class _Gradient:
         for op, loops in parts.items():
             if self._limit(op, share) if op.name == "scf.while" else self._add_size(op):
                 self.time_loops.update((_tag(loop), loop) for loop in loops)
+                self._guessed.update(loops if op in self._guessed else ())
             else:
                 _decline(loops[0], "its length is known too late to start again")
         self.sizes = {
@@ -195,7 +199,11 @@ class _Gradient:
             for place, size in self.sizes.items()
             if isinstance(size, ir.Value) or size > self._budget
         }
-        return bool(self.sizes or self._limits)
+        if self.sizes or self._limits:
+            return True
+        for loop in filter(self._guessed.__contains__, self.time_loops.values()):
+            _decline(loop, "only the run tells its size")
+        return False
 
     def test_in_entries(self, requests: Sequence[ir.Operation]) -> bool:
         """Test as the function around each request starts, if the size is known so early."""
@@ -220,7 +228,9 @@ class _Gradient:
     def _remark(self) -> None:
         for loop in self.time_loops.values():
             budget = f"the memory budget of {self._budget:,} bytes"
-            remarks.remark(loop, f"checkpointed when the tape would exceed {budget}")
+            guess = f", by a guess: a count that only the run tells is taken for {UNKNOWN_COUNT}"
+            caveat = guess if loop in self._guessed else ""
+            remarks.remark(loop, f"checkpointed when the tape would exceed {budget}{caveat}")
 
     def add_tests(self, fallback: ir.Operation | None) -> None:
         """Have a test that fails call `fallback`, or without one fail with `OVER_BUDGET`."""
@@ -297,8 +307,9 @@ class _Gradient:
         if place > first and not self._can_undo(place, self._guess.of_op(op)):
             return False
         with build.before(self._ops[place]):
-            size = self._estimate(place).of_op(op) if place > first else size
+            size = (estimate := self._estimate(place)).of_op(op) if place > first else size
             self.sizes[place] = total([self.sizes.get(first, 0), size])
+        self._guessed.update([op] * estimate.has_guessed)
         return True
 
     def _limit(self, loop: ir.Operation, share: float) -> bool:
@@ -306,8 +317,9 @@ class _Gradient:
         if not self._can_undo(place + 1, self._guess.within(loop)):
             return False
         with build.before(loop):
-            each = self._estimate(place).within(loop)
+            each = (estimate := self._estimate(place)).within(loop)
             self._limits[place] = as_count(combine("divf", share, each), least=0)
+        self._guessed.update([loop] * estimate.has_guessed)
         return True
 
     def _can_undo(self, place: int, taped: Size) -> bool:

@@ -5,7 +5,8 @@
         enzyme.push %stack, %x : f64 } }
 
 An extent or a trip count that varies is taken from the middle iteration of the loops around it. One
-that only the run itself would tell is guessed. Sizes are floats, so no product wraps round.
+that only the run itself would tell is asked of `trip_counts`, or else guessed. Sizes are floats, so
+no product wraps round.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from enzyme_mlir.analysis import behaviour, shapes
 from enzyme_mlir.analysis.calls import Symbols, post_order
 from enzyme_mlir.analysis.indices import Sum
 from enzyme_mlir.analysis.joins import LOOPS, Range, controls
+from enzyme_mlir.autodiff.reverse import trip_counts
 from enzyme_mlir.autodiff.reverse.costs import UNKNOWN_COUNT
 from enzyme_mlir.ir import build, types, walk
 from enzyme_mlir.ir.addresses import element_bytes
@@ -75,6 +77,12 @@ def product(*sizes: Size) -> Size:
     return _fold(sizes, "mulf", 1.0, lambda a, b: a * b)
 
 
+def _share(size: Size, among: Size) -> Size:
+    if isinstance(among, ir.Value):
+        return combine("divf", size, combine("maxnumf", among, 1))
+    return product(size, 1 / (among or 1))
+
+
 def _fold(
     sizes: Iterable[Size], name: str, unit: float, apply: Callable[[float, float], float]
 ) -> Size:
@@ -108,6 +116,7 @@ class Estimate:
         self._calls = 0
         self.missed: list[ir.Value] = []
         """The values that would have been of use, and that only the run itself computes."""
+        self.has_guessed = False
 
     def within(self, op: ir.Operation) -> Size:
         """Return what one run of the regions of `op` tapes, as for one iteration of a loop."""
@@ -121,9 +130,16 @@ class Estimate:
         """Return the bytes of a number, or of all the elements of a tensor or buffer."""
         sizes: list[Size] = [element_bytes(types.element(value.type))]
         for axis in range(len(types.shape(value.type))):
-            extent = self._extent(value, axis)
-            sizes.append(as_size(extent) if isinstance(extent, ir.Value) else extent or self._guess)
+            sizes.append(self._length(value, axis) or self._guessed())
         return product(*sizes)
+
+    def _guessed(self) -> float:
+        self.has_guessed = True
+        return self._guess
+
+    def _length(self, shaped: ir.Value, axis: int) -> Size | None:
+        extent = self._extent(shaped, axis)
+        return as_size(extent) if isinstance(extent, ir.Value) else extent
 
     def _parts(self, op: ir.Operation, top: ir.Operation | None) -> Iterator[Size]:
         """Pushes pile up in the loops inside `top`, which free the tapes that they allocate."""
@@ -154,10 +170,7 @@ class Estimate:
             size = product(self.of_value(store.operands[0]), self._runs(store, tape.parent))
         else:
             size = self.of_value(tape.result)
-        runs = 1 if op in walk.ancestors(tape) else self._runs(op, tape.parent)
-        if isinstance(runs, ir.Value):
-            return combine("divf", size, runs)
-        return product(size, 1 / (runs or 1))
+        return _share(size, 1 if op in walk.ancestors(tape) else self._runs(op, tape.parent))
 
     def _of_call(self, call: ir.Operation) -> list[Size]:
         callee, self._calls = self._symbols.definition(call), self._calls + 1
@@ -172,22 +185,51 @@ class Estimate:
         return sizes
 
     def _runs(self, op: ir.Operation, top: ir.Operation | None) -> Size:
-        loops = [x for x in walk.around(op, top) if x.name in LOOPS]
-        for loop in (x for x in loops if x not in self._counts):
-            self._counts[loop] = self._count(loop)
-        return product(*(self._counts[loop] for loop in loops))
+        return product(*(self._count(x) for x in walk.around(op, top) if x.name in LOOPS))
 
     def _count(self, loop: ir.Operation) -> Size:
-        if loop.name != "scf.for":
-            return self._guess
+        if loop not in self._counts:
+            count = None
+            if loop.name == "scf.for":
+                count = self._count_of_for(loop)
+            elif loop.name == "scf.while":
+                count = self._count_of_while(loop)
+            self._counts[loop] = self._guessed() if count is None else count
+        return self._counts[loop]
+
+    def _count_of_while(self, loop: ir.Operation) -> Size | None:
+        if (counter := trip_counts.counter_of(loop)) is None:
+            return None
+        first, end, step = counter
+        span = self._between(first, end) if step > 0 else self._between(end, first)
+        return None if span is None else _share(span, abs(step))
+
+    def _count_of_for(self, loop: ir.Operation) -> Size | None:
         lower, upper, step = controls(loop)
-        span, stride = Sum.of(upper).plus(Sum.of(lower), -1), walk.constant_int(step)
+        count = self._between(lower, upper, step, Range.of(loop).unsigned)
+        if count is not None or not self._builds:
+            return count
+        rows = trip_counts.loop_over_rows(loop)
+        if rows is None and walk.constant_int(lower) is None:
+            return None
+        lengths = (self._length(*x) for x in trip_counts.walked_axes(loop))
+        if (length := next((x for x in lengths if x is not None), None)) is None:
+            return None
+        return length if rows is None else _share(length, self._count(rows))
+
+    def _between(
+        self, lower: ir.Value, upper: ir.Value, step: ir.Value | None = None, unsigned: bool = False
+    ) -> Size | None:
+        span = Sum.of(upper).plus(Sum.of(lower), -1)
+        stride = 1 if step is None else walk.constant_int(step)
         if not span.terms and stride:
             return max(-(-span.constant // stride), 0)
-        first, end, each = map(self.number, (lower, upper, step))
-        if first is None or end is None or each is None:
-            return self._guess
-        iterations = Range(first, end, build.arith("maxsi", each, 1), Range.of(loop).unsigned)
+        first, end = self.number(lower), self.number(upper)
+        if first is None or end is None:
+            return None
+        if (each := build.constant(1, first.type) if step is None else self.number(step)) is None:
+            return None
+        iterations = Range(first, end, build.arith("maxsi", each, 1), unsigned)
         return as_size(build.index(iterations.count()))
 
     def _extent(self, shaped: ir.Value, axis: int) -> build.Extent | None:

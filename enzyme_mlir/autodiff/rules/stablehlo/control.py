@@ -15,7 +15,14 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.expansions.scf_expansions import choose
-from enzyme_mlir.dialect.checkpoints import BINOMIAL, PERIOD, SPELLINGS, Schedule, attributes_of
+from enzyme_mlir.dialect.checkpoints import (
+    BINOMIAL,
+    MEMORY_BUDGET,
+    PERIOD,
+    SPELLINGS,
+    Schedule,
+    attributes_of,
+)
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 
 CHECKPOINTS = 64
@@ -156,5 +163,7 @@ def _count_first(loop: ir.Operation) -> None:
     iterations = build.while_loop([build.index(0), *inits], check, advance).results[0]
     counted = build.for_loop(0, iterations, inits, iteration)
     _mark(counted, attributes_of(loop))
+    if MEMORY_BUDGET in loop.attributes:
+        counted.attributes[MEMORY_BUDGET] = loop.attributes[MEMORY_BUDGET]
     _fix_the_memory(counted)
     rewrite.replace(loop, rewrite.clone_block(test, list(counted.results))[1:])
