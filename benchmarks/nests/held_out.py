@@ -1,4 +1,4 @@
-"""Nests that show whether tuning carries over. Do not read or time them while tuning."""
+"""Nests that show whether tuning carries over. Do not tune for them."""
 
 from math import sqrt
 from typing import Annotated
