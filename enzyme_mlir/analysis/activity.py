@@ -73,7 +73,7 @@ class ActivityGraph(flow.Graph):
 
     def _add_stablehlo(self, op: ir.Operation) -> None:
         """Only a bitcast takes a derivative to an integer or back: an index carries none."""
-        given = [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
+        given = walk.inputs(op)
         for integral in (False, True):
             sources, targets = (
                 [x for x in side if isinstance(hlo.element_type(x), ir.IntegerType) == integral]

@@ -311,7 +311,7 @@ class DiscardedAdjoints(Discards):
                 loops = self._place(op.block).loops
                 self._variables[read[0]] = max(self._variables[read[0]], loops)
         floor = Level.DISCARDED if is_choice else _floor(op)
-        for value in self._active([*op.operands, *(walk.captured(op) if len(op.regions) else ())]):
+        for value in self._active(walk.inputs(op)):
             self._use(op, value, max(floor, self._floor_in_callee(op, value)), causes)
         return written
 

@@ -11,7 +11,7 @@ from itertools import count
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import post_order
-from enzyme_mlir.analysis.dependences.model import Model, Scope
+from enzyme_mlir.analysis.dependences.model import WRAPPED, Model, Scope
 from enzyme_mlir.analysis.indices import is_inside
 from enzyme_mlir.analysis.polynomial_builder import PolynomialBuilder
 from enzyme_mlir.analysis.polynomials import ZERO, Polynomial, Symbol
@@ -94,7 +94,7 @@ def can_build(value: Polynomial, loop: ir.Operation) -> bool:
         return is_after or is_inside(leaf, loop)
 
     return not any(
-        x.operation == "wrapped" or (x.value and is_late(x.value)) for x in symbols_in(value)
+        x.operation == WRAPPED or (x.value and is_late(x.value)) for x in symbols_in(value)
     )
 
 

@@ -57,7 +57,7 @@ class LaneGraph(flow.Graph):
             return
         if op.name == "linalg.generic" and len(op.results):
             # Batched, it has one more loop, and its body still sees the elements of a single lane.
-            self.connect(self.nodes([*op.operands, *walk.captured(op)]), list(op.results))
+            self.connect(self.nodes(walk.inputs(op)), list(op.results))
             return
         super().add_op(op)
         if len(op.regions):

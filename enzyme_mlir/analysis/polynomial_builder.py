@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from functools import partial, reduce
+from typing import Self
 
 from mlir import ir
 
@@ -27,6 +28,10 @@ class PolynomialBuilder:
 
     def __init__(self, known: dict[Polynomial, ir.Value] | None = None) -> None:
         self._known = dict(known or {})
+
+    def inner(self) -> Self:
+        """Return one for a region that is built here."""
+        return type(self)(self._known)
 
     def learn(self, value: Polynomial, built: ir.Value) -> None:
         self._known.setdefault(value, built)

@@ -284,7 +284,7 @@ def _ingredients(generic: Generic, count: int) -> set[ir.Value]:
     """Return the values of a pure body on which its first `count` outputs depend."""
     sources = {x: [y] for x, y in zip(generic.previous, generic.yields, strict=True)}
     for op in walk.ops(generic.body):
-        used = [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
+        used = walk.inputs(op)
         sources.update(dict.fromkeys(op.results, used))
     live: set[ir.Value] = set()
     pending = generic.yields[:count]

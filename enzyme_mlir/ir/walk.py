@@ -197,6 +197,11 @@ def captures(root: ir.Operation) -> dict[ir.Operation, list[ir.Value]]:
     return found
 
 
+def inputs(op: ir.Operation) -> list[ir.Value]:
+    """Return the operands of `op`, and then the values that its regions capture."""
+    return [*op.operands, *(captured(op) if len(op.regions) else ())]
+
+
 def attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
     return dict(op.attributes.items())
 

@@ -171,7 +171,7 @@ class LoopTree:
 
     def _node(self, op: ir.Operation, meanings: _Meanings) -> Node:
         if behaviour.is_pure(op):
-            return Node(op, _needs(op), list(op.results))
+            return Node(op, walk.inputs(op), list(op.results))
         accesses = self._facts.accesses_in(op)
         places = [(x.is_write, self._place(x, meanings)) for x in accesses]
         reads, writes = ([x for is_write, x in places if is_write == k] for k in (False, True))
@@ -184,9 +184,9 @@ class LoopTree:
         is_used = any(map(walk.is_used, op.results))
         if (writes and is_used) or any(x.name in _FIXED for x in walk.nested(op)):
             raise Irregular(f"{describe(op)} must stay where it is")
-        if any(x in self._variables for x in _needs(op)):
+        if any(x in self._variables for x in walk.inputs(op)):
             raise Irregular(f"{describe(op)} uses a variable of the loop")
-        return Node(op, _needs(op), list(op.results), reads, writes)
+        return Node(op, walk.inputs(op), list(op.results), reads, writes)
 
     def _is_whole(self, place: Place, entry: ir.Value) -> bool:
         """Whether the subscripts and the lanes of `entry` account for all axes of the buffer."""
@@ -260,10 +260,6 @@ def _pass_through(cell: Place, body: list[Loop | Node]) -> None:
         for node, _ in (x for loop in body if isinstance(loop, Loop) for x in loop.nodes()):
             node.reads = [cell] if node.reads == inner else node.reads
             node.writes = [cell] if node.writes == inner else node.writes
-
-
-def _needs(op: ir.Operation) -> list[ir.Value]:
-    return [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
 
 
 def _is_variable(slot: ir.Value) -> bool:

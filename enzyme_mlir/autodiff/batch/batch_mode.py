@@ -155,7 +155,7 @@ class Batch:
     def lane_by_lane(self, op: ir.Operation, count: build.Extent | None = None) -> None:
         """The fallback: a loop over the lanes, around `op` alone."""
         count = self.size if count is None else count
-        used = [x for x in dict.fromkeys([*op.operands, *walk.captured(op)]) if self.has_lanes(x)]
+        used = [x for x in dict.fromkeys(walk.inputs(op)) if self.has_lanes(x)]
         results = [result for result in op.results if walk.is_used(result)]
         uses = list(filter(None, rewrite.uses_of(op)))
         for value in used + results:

@@ -258,7 +258,7 @@ class _Fission:
         def body(thread: ir.Value) -> None:
             values = {self.thread: thread}
             for op in ops:
-                for operand in [*op.operands, *walk.captured(op)]:
+                for operand in walk.inputs(op):
                     self._provide(operand, values)
                 rewrite.clone(op, values)
                 is_cheap = not len(op.regions) and behaviour.is_pure(op)

@@ -103,7 +103,7 @@ def hoist_regions(root: ir.Operation) -> None:
         entry = walk.body(request)
         inner: set[ir.Value] = set(entry.arguments)
         for op in walk.ops(entry)[:-1]:
-            if behaviour.is_pure(op) and inner.isdisjoint([*op.operands, *walk.captured(op)]):
+            if behaviour.is_pure(op) and inner.isdisjoint(walk.inputs(op)):
                 op.move_before(request)
             else:
                 inner.update(op.results)

@@ -123,7 +123,7 @@ def _take_over(loop: ir.Operation, adjoint: ir.Operation) -> None:
     ops = walk.ops(loop.block)
     results, waiting = set(loop.results), []
     for op in ops[ops.index(loop) + 1 : ops.index(adjoint) + 1]:
-        if not results.isdisjoint([*op.operands, *walk.captured(op)]):
+        if not results.isdisjoint(walk.inputs(op)):
             if op == adjoint or not behaviour.is_speculatable(op):
                 return
             results.update(op.results)

@@ -115,7 +115,7 @@ def _early_ops(
     early, late, made = [], [loop], set(loop.results)
 
     def must_wait(op: ir.Operation, others: Sequence[ir.Operation]) -> bool:
-        if not made.isdisjoint([*op.operands, *walk.captured(op)]):
+        if not made.isdisjoint(walk.inputs(op)):
             return True
         if behaviour.is_speculatable(op):
             return False

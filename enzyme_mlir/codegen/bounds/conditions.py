@@ -43,10 +43,6 @@ class Emitter(PolynomialBuilder):
         super().__init__(known)
         self._tests: dict[Formula, ir.Value] = {}
 
-    def inner(self) -> Emitter:
-        """Return one for a region that is built here."""
-        return Emitter(self._known)
-
     def formula(self, formula: Formula) -> ir.Value:
         """Build a test that implies `formula`, and fails where a sum in it could overflow."""
         if formula not in self._tests:

@@ -82,7 +82,7 @@ class DryRun:
                 for target in join.targets:
                     self._need(target, [op, *(use.value for use in join.sources)])
         elif not _is_terminator(op):
-            facts, operands = self._facts, [*op.operands, *walk.captured(op)]
+            facts, operands = self._facts, walk.inputs(op)
             effects = facts.effects(op)
             self._need(op, [*operands, *(_contents(x, operands) for x in effects.reads)])
             for result in op.results:

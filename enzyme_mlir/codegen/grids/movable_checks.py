@@ -33,7 +33,7 @@ def _is_integer_math(op: ir.Operation) -> bool:
 
 
 def inputs(op: ir.Operation) -> list[ir.Value]:
-    return [*op.operands, *walk.captured(op)]
+    return walk.inputs(op)
 
 
 def assert_divisors(module: ir.Operation) -> None:

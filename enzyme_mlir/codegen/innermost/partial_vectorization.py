@@ -108,7 +108,7 @@ def _plan(loop: ir.Operation, facts: Dependences, target: Target) -> _Split | No
 
 
 def _sources(op: ir.Operation, block: ir.Block) -> list[ir.Operation]:
-    values = [*op.operands, *(walk.captured(op) if len(op.regions) else ())]
+    values = walk.inputs(op)
     return [x for x in map(walk.definer, values) if x is not None and x.block == block]
 
 

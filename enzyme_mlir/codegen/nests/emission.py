@@ -23,9 +23,9 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
     bounding_box,
 )
 from enzyme_mlir.analysis.dependences.relations import Bounds, Piece
+from enzyme_mlir.analysis.polynomial_builder import PolynomialBuilder
 from enzyme_mlir.analysis.polynomials import ZERO, Polynomial
 from enzyme_mlir.analysis.reductions import SUM
-from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.boxes import Number, build_box
 from enzyme_mlir.codegen.nests.loop_distribution import Blocks, Box, Interchanged, Phase
 from enzyme_mlir.codegen.nests.recognition import row_loop
@@ -54,7 +54,7 @@ class Builder:
     root: Loop
     minor: Collection[Statement]
     """The statements whose pieces in loops are of a lower order than the contractions."""
-    numbers: Emitter
+    numbers: PolynomialBuilder
     values: rewrite.ValueMap
     storage: _Storage
     short: tuple[Loop, ...] = ()

@@ -18,8 +18,8 @@ from enzyme_mlir.analysis.dependences.loop_tree import (
     statements_of,
 )
 from enzyme_mlir.analysis.dependences.tree_reader import LoopTree
+from enzyme_mlir.analysis.polynomial_builder import PolynomialBuilder
 from enzyme_mlir.autodiff.tidy.invariants import hoist_invariants
-from enzyme_mlir.codegen.bounds.conditions import Emitter
 from enzyme_mlir.codegen.nests.boxes import Number
 from enzyme_mlir.codegen.nests.emission import Builder, row_extents
 from enzyme_mlir.codegen.nests.expansion import expand
@@ -85,7 +85,7 @@ class Nest:
 
         with build.before(op):
             ivs = {x: build.cast_integer(iv, types.index()) for x, iv in tree.outer.items()}
-            builder = Builder(tree.root, minor, Emitter(ivs), {}, {})
+            builder = Builder(tree.root, minor, PolynomialBuilder(ivs), {}, {})
             tests = [*pays(builder.numbers.number), *self._has_room(builder.numbers.number)]
             tests += (build.cmpi("sge", builder.numbers.number(x), 0) for x in tree.assumed)
             tests += map(has_distinct_elements, self._distinct)

@@ -56,7 +56,7 @@ def _fuse_runs(module: ir.Operation) -> None:
         runs, made = [list[Generic]()], set[ir.Value]()
         for op in walk.ops(block):
             member = _elementwise(op)
-            reads_run = bool(made) and not made.isdisjoint([*op.operands, *walk.captured(op)])
+            reads_run = bool(made) and not made.isdisjoint(walk.inputs(op))
             if member is not None and reads_run and _extends(runs[-1], member, made):
                 runs[-1].append(member)
                 made.update(op.results)
