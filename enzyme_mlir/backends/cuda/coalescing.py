@@ -152,7 +152,7 @@ class _Grid:
         """The ops of the body from the first other check on."""
         for op in walk.ops(self._body):
             is_check = movable_checks.is_check(op)
-            if is_check and all(map(self._is_early, movable_checks.inputs(op))):
+            if is_check and all(map(self._is_early, walk.inputs(op))):
                 self._checks.append(op)
             elif is_check or self._guarded or (not is_checked and walk.named(op, "cf.assert")):
                 self._guarded.add(op)
@@ -294,7 +294,7 @@ class _Grid:
         """Begin each iteration with what its copies need and the copies in. End with those out."""
         wanted = [x for row in rows for axis in row.box.values() for x in axis]
         wanted += [row.view for row in rows]
-        wanted += [x for op in self._checks for x in movable_checks.inputs(op)]
+        wanted += [x for op in self._checks for x in walk.inputs(op)]
         values = build.split_extents(wanted)[1]
         first = {*self._checks, *sources(values, lambda op: op.block == self._body)}
         ops = walk.ops(self._body)

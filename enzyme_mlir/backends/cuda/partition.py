@@ -133,7 +133,7 @@ class _Partition:
             self._visit(inner)
 
     def _is_host_check(self, op: ir.Operation) -> bool:
-        return movable_checks.is_check(op) and self.known.issuperset(movable_checks.inputs(op))
+        return movable_checks.is_check(op) and self.known.issuperset(walk.inputs(op))
 
     def _is_repeatable(self, op: ir.Operation) -> bool:
         if len(op.regions) or not behaviour.is_pure(op):

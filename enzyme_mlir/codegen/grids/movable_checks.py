@@ -32,10 +32,6 @@ def _is_integer_math(op: ir.Operation) -> bool:
     return all(isinstance(x.type, kinds) for x in (*op.operands, *op.results))
 
 
-def inputs(op: ir.Operation) -> list[ir.Value]:
-    return walk.inputs(op)
-
-
 def assert_divisors(module: ir.Operation) -> None:
     """Check that no integer is divided by zero, for which a GPU makes up a result.
 
@@ -93,7 +89,7 @@ def _hoist(loop: ir.Operation) -> None:
     body = walk.body(loop)
     varying, found = set[ir.Value](body.arguments), []
     for op in walk.ops(body):
-        if is_check(op) and varying.isdisjoint(inputs(op)):
+        if is_check(op) and varying.isdisjoint(walk.inputs(op)):
             found.append(op)
         elif not (_is_integer_math(op) and varying.isdisjoint(op.operands)):
             varying.update(op.results)
@@ -101,7 +97,7 @@ def _hoist(loop: ir.Operation) -> None:
         return
 
     def sources(op: ir.Operation) -> list[ir.Operation]:
-        return [x for x in map(walk.definer, inputs(op)) if x is not None and x.block == body]
+        return [x for x in map(walk.definer, walk.inputs(op)) if x is not None and x.block == body]
 
     def check() -> list[ir.Value]:
         values: rewrite.ValueMap = {}
