@@ -126,28 +126,6 @@ def define(
     return f"@{symbol.value}"
 
 
-def lower_apart(ctx: JaxlibObject, build: Callable[[JaxlibObject], object]) -> str:
-    """Run `build` with a lowering context like `ctx` but for an empty module. Return its text."""
-    from jax.interpreters.mlir import ir
-
-    outer, module = ctx.module_context, ir.Module.create()
-    point, table = ir.InsertionPoint(module.body), ir.SymbolTable(module.operation)
-    inner = outer.replace(
-        module=module,
-        ip=point,
-        symbol_table=table,
-        lowering_cache={},
-        cached_primitive_lowerings={},
-    )
-    allowed = outer.context.allow_unregistered_dialects
-    outer.context.allow_unregistered_dialects = True
-    try:
-        build(ctx.replace(module_context=inner))
-        return module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
-    finally:
-        outer.context.allow_unregistered_dialects = allowed
-
-
 def executable(
     text: str,
     locate: Locate,

@@ -7,11 +7,25 @@ import sys
 from jax._src.ad_checkpoint import RematTraced as RematTraced
 from jax._src.checkify import checkify_jaxpr as checkify_jaxpr
 from jax._src.checkify import error_checks as error_checks
+from jax._src.config import _check_vma
 from jax._src.core import NamedAxisEffect as NamedAxisEffect
+from jax._src.core import unsafe_get_trace_stack as unsafe_get_trace_stack
+from jax._src.debugging import debug_effect as debug_effect
 from jax._src.effects import ordered_effects as ordered_effects
+from jax._src.interpreters.ad import LinearizeTracer as LinearizeTracer
+from jax._src.interpreters.ad import fallback_linearize_rule as fallback_linearize_rule
 from jax._src.interpreters.ad import jvp_jaxpr as jvp_jaxpr
-from jax._src.interpreters.batching import BatchTracer as BatchTracer
+from jax._src.interpreters.ad import primitive_linearizations as primitive_linearizations
+from jax._src.interpreters.batching import batch_jaxpr2 as batch_jaxpr2
+from jax._src.interpreters.partial_eval import separate_consts as separate_consts
+from jax._src.source_info_util import user_frame as user_frame
+from jax._src.util import cache as cache
+from jax._src.util import weakref_lru_cache as weakref_lru_cache
+from jax._src.xla_bridge import canonicalize_platform as canonicalize_platform
 from jax.extend.core import Primitive
+
+checks_variance = _check_vma
+"""Whether the types under this `shard_map` say over which axes a value varies."""
 
 NAMES: dict[Primitive, str] = {
     value: value.name

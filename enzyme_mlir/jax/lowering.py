@@ -1,146 +1,195 @@
-"""Lowers traced functions to StableHLO with enzyme ops, keeping what JAX's own lowering erases."""
+"""Lowers a traced function to `Code`, keeping what JAX's own lowering erases."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend import source_info_util
+from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters import mlir
 from mlir import ir
 
+from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
-from enzyme_mlir.errors import Error, position_of
-from enzyme_mlir.ir import hlo, walk
-from enzyme_mlir.jax import opaque, primitives, rules
-from enzyme_mlir.jax.internals import RematTraced
-from enzyme_mlir.jax.rewriting import Lowering, replaced_p, rewrite
-from enzyme_mlir.jax.tracing import Aval, Traced, is_complex, is_inexact, of_jaxpr, tensor_type
-from enzyme_mlir.passes.manager import prepare, run_pipeline, run_steps
-from enzyme_mlir.passes.pipelines import EXPAND_FOR_XLA
-from enzyme_mlir.passes.syntax import parse_pipeline
-from enzyme_mlir.program.xla_jit import to_stablehlo
+from enzyme_mlir.ir import build, hlo, rewrite, types, walk
+from enzyme_mlir.ir.bindings import plain_ops
+from enzyme_mlir.jax import internals, keys, opaque, primitives, rewriting
+from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of
+from enzyme_mlir.jax.keys import Key
+from enzyme_mlir.jax.opaque import Opaque
+from enzyme_mlir.jax.rewriting import Lowering
+from enzyme_mlir.jax.tracing import Traced, is_complex, is_inexact, side_effects, tensor_type
 
 _TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]
+_CUSTOM_CALL = "stablehlo.custom_call"
+_LINKED = "enzyme.code"
+"""The target of the custom calls that stand for other code, until that is linked in."""
 
 Values = Sequence[JaxlibObject]
 
 
-class Counterpart(NamedTuple):
-    """What JAX itself would compute from the operands of a request."""
-
-    whole: Callable[..., Any]
-    primal: Callable[..., Any]
-    """The same without the derivative."""
-    mapped: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
-    """In a batch those are for one element, and this maps a function over all."""
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """An enzyme op on `function`, or without a `name`, the function after a pipeline of passes."""
-
-    function: Traced
-    outputs: Sequence[Aval]
-    counterpart: Counterpart
-    name: str = ""
-    attributes: dict[str, str] | None = None
-    pipeline: str = ""
-    is_vmap: bool = False
-    """Whether it is a batch that the user asked for, and so needs batching rules that work."""
+def lower(closed: Any) -> tuple[Code, list[Any]]:
+    """Return the code of a jaxpr, and the jaxpr's constants, which are its first operands."""
+    separated, constants = internals.separate_consts(closed)
+    function, survey = Traced(separated), _survey(separated.jaxpr)
+    numbers: dict[Opaque, int] = {}
+    uses = {
+        id(equation): tuple(numbers.setdefault(call, len(numbers)) for call in calls)
+        for equation, calls in survey.holes
+    }
+    # The subject is needed only if the key is new, and must not stay in the cache.
+    key = Key(survey.key, *(uses[id(x)] for x, _ in survey.holes), subject=(function, uses))
+    try:
+        body = _body(key)
+    finally:
+        key.subject = None
+    return Code(body, list(numbers), function.inputs, function.outputs, function.call), constants
 
 
-request_p = Primitive("enzyme")
-request_p.multiple_results = True
-request_p.def_abstract_eval(lambda *_, request: list(request.outputs))
+class _Survey(NamedTuple):
+    key: Key
+    """All that decides the lowering, but for the numbers of the opaque calls."""
+    holes: Sequence[tuple[JaxprEqn, Sequence[Opaque]]]
+    """The equations at any depth that are opaque or are code, each with its opaque calls."""
 
 
-def _run(*operands: Any, request: Request) -> Any:
-    with jax.disable_jit(False):
-        return jax.jit(partial(request_p.bind, request=request))(*operands)
+@internals.weakref_lru_cache
+def _survey(jaxpr: Jaxpr) -> _Survey:
+    holes: list[tuple[JaxprEqn, Sequence[Opaque]]] = []
+
+    def of_body(inner: Jaxpr) -> Key:
+        holes.extend(_survey(inner).holes)
+        return _survey(inner).key
+
+    def of_equation(equation: JaxprEqn) -> Hashable:
+        if equation.primitive is code_p:
+            holes.append((equation, equation.params["code"].calls))
+            return equation.params["code"].body
+        if (inner := primitives.checkpointed(equation)) is not None:
+            return keys.of_value(inner, of_body)
+        if equation.primitive is rewriting.replaced_p or primitives.is_transparent(equation):
+            frame = internals.user_frame(equation.source_info.traceback)
+            place = frame and (frame.file_name, frame.start_line, equation.source_info.name_stack)
+            return keys.of_operation(equation, of_body), place
+        holes.append((equation, [call := Opaque(equation)]))
+        return call.acts, call.has_own_primal
+
+    return _Survey(keys.of_jaxpr(jaxpr, of_equation), holes)
 
 
-def _inline(ctx: JaxlibObject, function: Traced, operands: Values, in_batch: bool) -> Values:
-    """Lower `function` here. `in_batch` says whether a `vmap` is around it."""
-    ours = replace(function, closed=rewrite(function.closed, partial(_own_lowering, in_batch)))
-    ctx = ctx.replace(avals_in=function.inputs, avals_out=function.outputs, tokens_out=None)
-    return mlir.lower_fun(ours.call)(ctx, *operands)
+@internals.cache(max_size=1024)
+@compiling()
+@plain_ops()
+def _body(key: Key) -> Body:
+    lowerer = _Lowerer(key.subject[1])
+    module = io.parse(lowerer.text(key.subject[0]), "<jax>", allow_unregistered=True)
+    with module.context, module.operation.location:
+        _share_ties(module.operation)
+        for op in custom_calls(module.operation, _LINKED):
+            body, numbers = lowerer.linked[numbers_of(op)[0]]
+            *_, main = body.link(module.operation, numbers)
+            with build.before(op):
+                rewrite.replace(op, list(build.call(main, list(op.operands)).results))
+        _fix_conditions(module.operation)
+    return Body(io.to_bytecode(module))
 
 
-def _define(ctx: JaxlibObject, name: str, function: Traced, in_batch: bool) -> str:
-    body = partial(_inline, ctx, function, in_batch=in_batch)
-    return jaxlib.define(ctx, name, list(map(tensor_type, function.inputs)), body)
+def _share_ties(module: ir.Operation) -> None:
+    for op in walk.named(module, *_TIES):
+        if op.parent is not None and op.parent.name != "stablehlo.reduce_window":
+            op.attributes[hlo.SHARED_TIES] = ir.UnitAttr.get()
 
 
-def _emit(ctx: JaxlibObject, *operands: JaxlibObject, request: Request, in_batch: bool) -> Values:
-    """Lower a request inside a module that our passes will see."""
-    if not request.name:
-        module = _module(ctx, lambda inner: _define(inner, "main", request.function, in_batch))
-        _run_pipeline(module, request.pipeline)
-        return jaxlib.call_text(ctx, io.to_jaxlib(module.operation), position_of, operands)
-    callee = _define(ctx, "f", request.function, in_batch or request.is_vmap)
-    attributes = {**(request.attributes or {}), "fn": callee}
-    results = list(map(tensor_type, request.outputs))
-    return jaxlib.create(request.name, operands, results, attributes)
+def _fix_conditions(module: ir.Operation) -> None:
+    """JAX does not differentiate the condition of a loop, so no rule gives a result there."""
+    for loop in walk.named(module, "stablehlo.while"):
+        test = walk.body(loop)
+        calls = (x for op in walk.ops(test) for x in walk.named(op, "func.call", _CUSTOM_CALL))
+        for call in calls:
+            with build.before(call):
+                for position, x in enumerate(list(call.operands)):
+                    if types.is_differentiable(x.type):
+                        call.operands[position] = build.value("enzyme.ignore_derivatives", [x])
 
 
-def _module(
-    ctx: JaxlibObject, build: Callable[[JaxlibObject], object], context: ir.Context | None = None
-) -> ir.Module:
-    text = jaxlib.lower_apart(ctx, build)
-    return io.parse(text, "<jax>", context=context, allow_unregistered=True)
+class _Lowerer:
+    """Has JAX lower a function, but for the equations whose lowering is ours."""
+
+    def __init__(self, uses: dict[int, Sequence[int]]) -> None:
+        self.uses = uses
+        """The numbers of the opaque calls of each hole, by the `id` of its equation."""
+        self.linked: list[tuple[Body, Sequence[int]]] = []
+
+    def text(self, function: Traced) -> str:
+        ctx = _context()
+        with ctx.module_context.context, mlir.ir.Location.unknown():
+            ctx.module_context.context.allow_unregistered_dialects = True
+            kinds = list(map(tensor_type, function.inputs))
+            jaxlib.define(ctx, "main", kinds, lambda given: self.inline(function, ctx, *given))
+            module = ctx.module_context.module.operation
+            return module.get_asm(print_generic_op_form=True, enable_debug_info=True)
+
+    def inline(self, function: Traced, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:
+        ours = Traced(rewriting.rewrite(function.closed, self.own_lowering))
+        ctx = ctx.replace(avals_in=function.inputs, avals_out=function.outputs, tokens_out=None)
+        return mlir.lower_fun(ours.call)(ctx, *operands)
+
+    def own_lowering(self, equation: JaxprEqn) -> Lowering | None:
+        name, params = primitives.name_in_jax(equation.primitive), equation.params
+        if equation.primitive is code_p:
+            self.linked.append((params["code"].body, self.uses[id(equation)]))
+            return partial(_custom_call, _LINKED, len(self.linked) - 1, True)
+        if id(equation) in self.uses:
+            acts = bool(side_effects(equation.effects))
+            return partial(_custom_call, opaque.TARGET, self.uses[id(equation)][0], acts)
+        if (inner := primitives.checkpointed(equation)) is not None:
+            return partial(self.inline, Traced(inner))
+        if name in primitives.OPS and is_inexact(equation.outvars[0].aval):
+            return partial(_elementwise, primitives.OPS[name])
+        return partial(_triangular_solve, **params) if name == "triangular_solve" else None
 
 
-def _sharing_ties(module: ir.Module) -> ir.Module:
-    with module.context:
-        for op in walk.named(module.operation, *_TIES):
-            if op.parent is not None and op.parent.name != "stablehlo.reduce_window":
-                op.attributes[hlo.SHARED_TIES] = ir.UnitAttr.get()
-    return module
-
-
-def as_module(
-    ctx: JaxlibObject, function: Traced, in_batch: bool, context: ir.Context
-) -> ir.Module:
-    """Return a module, ready for our passes, whose `@main` is `function`."""
-    return _sharing_ties(_module(ctx, lambda x: _define(x, "main", function, in_batch), context))
-
-
-def _run_pipeline(module: ir.Module, pipeline: str) -> None:
-    def signature() -> str | None:
-        table = ir.SymbolTable(module.operation)
-        return str(walk.function_type(table["main"].operation)) if "main" in table else None
-
-    before = signature()
-    run_steps(
-        prepare(parse_pipeline(pipeline), module.context, "builtin.module", True), module.operation
+def _context() -> JaxlibObject:
+    """Return a context for lowering to an empty module. All that needs a device is opaque."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.manual_axes:
+        axes = mlir.SPMDAxisContext(mesh, frozenset(mesh.manual_axes))
+    else:
+        axes = mlir.ShardingContext(max(mesh.size, 1))
+    module = mlir.ModuleContext(
+        platforms=[internals.canonicalize_platform(jax.default_backend())],
+        backend=None,
+        axis_context=axes,
+        keepalives=[],
+        channel_iterator=count(1),
+        host_callbacks=[],
+        lowering_parameters=mlir.LoweringParameters(),
     )
-    if signature() != before:
-        raise Error(f"the pipeline must keep @main and its type, {before}")
+    return mlir.LoweringRuleContext(
+        module_context=module,
+        name_stack=source_info_util.new_name_stack(),
+        traceback=None,
+        primitive=None,
+        avals_in=(),
+        avals_out=(),
+        tokens_in=mlir.TokenSet(),
+        tokens_out=None,
+        const_lowering={},
+    )
 
 
-def _lower(ctx: JaxlibObject, *operands: JaxlibObject, request: Request) -> Values:
-    """Lower a request in a program of JAX's: expand it, with all those inside it, and call that."""
-
-    def build(inner: JaxlibObject) -> None:
-        kinds = [operand.type for operand in operands]
-        emit = partial(_emit, inner, request=request, in_batch=False)
-        jaxlib.define(inner, "main", kinds, lambda given: emit(*given))
-
-    with opaque.new_table(ctx) as table:
-        module = _sharing_ties(_module(ctx, build))
-        run_pipeline(module.operation, EXPAND_FOR_XLA)
-    text = to_stablehlo(module.operation, "main")
-    return jaxlib.call_text(ctx, text, position_of, operands, {opaque.TARGET: table.lower})
-
-
-request_p.def_impl(_run)
-mlir.register_lowering(request_p, _lower)
+def _custom_call(
+    target: str, number: int, acts: bool, ctx: JaxlibObject, *operands: JaxlibObject
+) -> Values:
+    given = {"call_target_name": target, "backend_config": str(number), "has_side_effect": acts}
+    attributes = {name: json.dumps(value) for name, value in given.items()}
+    return jaxlib.create(_CUSTOM_CALL, operands, list(map(tensor_type, ctx.avals_out)), attributes)
 
 
 def _elementwise(name: str, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:
@@ -165,58 +214,3 @@ def _triangular_solve(
     how = "TRANSPOSE" if options["transpose_a"] else "NO_TRANSPOSE"
     attributes["transpose_a"] = f"#stablehlo<transpose {how}>"
     return jaxlib.create("stablehlo.triangular_solve", [a, b], [b.type], attributes)
-
-
-def _passes(test: Callable[[JaxprEqn], bool], equation: JaxprEqn) -> bool:
-    if equation.primitive is request_p:
-        return reaches(equation.params["request"].function, test)
-    return test(equation)
-
-
-def reaches(function: Traced, test: Callable[[JaxprEqn], bool]) -> bool:
-    """Whether an equation of `function`, or of a request inside it, passes `test`."""
-    return rules.holds(function, partial(_passes, test))
-
-
-def _needs_batching_rule(equation: JaxprEqn) -> bool:
-    """Whether our batch of its lowering would give the batching rules inside it other lanes."""
-    name, params = primitives.name_in_jax(equation.primitive), equation.params
-    # Lanes that take different paths would run one by one. In an unrolled loop, a carry would
-    # have no lanes until it got some.
-    is_unrolled = name == "scan" and (params["unroll"] != 1 or params["length"] <= 1)
-    return (
-        (is_unrolled or name in ("cond", "while"))
-        and opaque.is_on_arrays(equation)
-        and any(_passes(rules.may_mix_lanes, x) for x in primitives.nested(equation))
-    )
-
-
-def _unvaried(closed: Any) -> Any:
-    """JAX does not differentiate the condition of a loop, so no rule gives a result there."""
-    condition = Traced(closed, closed.in_avals)
-    if not reaches(condition, rules.has_own_primal):
-        return closed
-
-    def stopped(x: Any) -> Any:
-        return jax.lax.stop_gradient(x) if isinstance(x.aval, jax.core.ShapedArray) else x
-
-    return jax.make_jaxpr(lambda *given: condition.call(*map(stopped, given)))(*condition.inputs)
-
-
-def _own_lowering(in_batch: bool, equation: JaxprEqn) -> Lowering | JaxprEqn:
-    """Return our lowering of an equation, or an equation whose lowering by JAX has its meaning."""
-    name, params = primitives.name_in_jax(equation.primitive), equation.params
-    if equation.primitive is replaced_p:
-        return equation
-    if equation.primitive is request_p:
-        return partial(_emit, in_batch=in_batch, **params)
-    if name == "call_hi_primitive" and isinstance(params["_prim"], RematTraced):
-        body = of_jaxpr(params["_prim"].jaxpr)
-        return lambda ctx, *operands: _inline(ctx, body, operands, in_batch)
-    if not primitives.is_transparent(equation) or (in_batch and _needs_batching_rule(equation)):
-        return opaque.lowering(equation, in_batch)
-    if name in primitives.OPS and is_inexact(equation.outvars[0].aval):
-        return partial(_elementwise, primitives.OPS[name])
-    if name == "while":
-        return equation.replace(params={**params, "cond_jaxpr": _unvaried(params["cond_jaxpr"])})
-    return partial(_triangular_solve, **params) if name == "triangular_solve" else equation

@@ -5,127 +5,118 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import partial, reduce
-from itertools import count
+from collections.abc import Callable, Hashable
+from typing import Any, NoReturn
 
 import jax
 from jax.dtypes import extended, issubdtype, prng_key
+from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
-from jax.interpreters import mlir
-from mlir import ir
 
-from enzyme_mlir.dialect import jaxlib
-from enzyme_mlir.dialect.jaxlib import JaxlibObject
+from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
-from enzyme_mlir.ir import walk
-from enzyme_mlir.jax import rules, tracing
+from enzyme_mlir.jax import keys, rewriting, tracing
 from enzyme_mlir.jax.internals import ordered_effects
-from enzyme_mlir.jax.primitives import name_in_jax
-from enzyme_mlir.jax.rewriting import Lowering
-from enzyme_mlir.jax.rules import Batched, Positions
+from enzyme_mlir.jax.primitives import name_in_jax, nested
 from enzyme_mlir.jax.tracing import Traced
 
 TARGET = "enzyme.jax"
+_WITH_RULES = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")
+_PLACING = ("device_put", "shard_map", "sharding_constraint")
 
 
-@dataclass(frozen=True)
 class Opaque:
-    equation: JaxprEqn
-    in_batch: bool
-    """Whether a `vmap` is around it."""
-    variations: tuple[Positions, ...] = ()
-    """The operands that vary in each derivative around it, from the innermost out."""
+    """One equation, and what its rules have said so far."""
 
+    def __init__(self, equation: JaxprEqn) -> None:
+        self.equation = equation
+        self._answers: dict[Hashable, Any] = {}
+        if obstacle := _obstacle(equation):
+            raise self.refusal("transform", obstacle)
+
+    @cached_property
     def function(self) -> Traced:
-        """Return what it computes, which inside a derivative is for its rule to say."""
-        try:
-            return reduce(rules.primal, self.variations, tracing.applied(self.equation))
-        except TypeError as error:
-            problem = f"cannot differentiate '{tracing.title(self.equation)}': {error}"
-            raise Error(problem, tracing.users_position(self.equation)) from error
+        equation = self.equation
+        is_custom = name_in_jax(equation.primitive) in _WITH_RULES
+        count = equation.params.get("num_consts", 0) if is_custom else 0
 
+        def call(*operands: Any) -> list[Any]:
+            with source_info_util.user_context(equation.source_info.traceback):
+                given = [*map(_closed_over, operands[:count]), *operands[count:]]
+                return tracing.bind(equation.primitive, given, equation.params)
 
-@dataclass
-class Table:
-    """The opaque equations of one outermost request, by the numbers that their ops carry."""
+        with equation.ctx.manager:
+            return tracing.traced(call, [x.aval for x in equation.invars])
 
-    ctx: JaxlibObject
-    entries: list[Opaque] = field(default_factory=list)
-    numbers: Iterator[int] = field(default_factory=count)
-    """For naming the functions of their rules."""
-    batches: dict[tuple[object, ...], Batched | Exception] = field(default_factory=dict)
-    """What their batching rules gave, since both the analysis of lanes and the batch ask."""
+    @cached_property
+    def behaviour(self) -> Hashable:
+        """A key of what it does when it runs."""
+        return keys.of_operation(self.equation, keys.of_behaviour)
 
-    def __getitem__(self, op: ir.Operation) -> Opaque:
-        return self.entries[int(walk.text(op, "backend_config"))]
+    @cached_property
+    def has_own_primal(self) -> bool:
+        """Whether it has a derivative rule that is not JAX's, and so may give other results."""
+        inside = [self.equation, *nested(self.equation)]
+        return any(name_in_jax(x.primitive) in (None, *_WITH_RULES) for x in inside)
 
-    def __setitem__(self, op: ir.Operation, entry: Opaque) -> None:
-        op.attributes["backend_config"] = ir.StringAttr.get(str(len(self.entries)))
-        self.entries.append(entry)
+    @cached_property
+    def places_data(self) -> bool:
+        """Whether it may say which devices the program around it runs on."""
+        return any(x.primitive.name in _PLACING for x in [self.equation, *nested(self.equation)])
 
-    def lower(self, op: JaxlibObject) -> Sequence[JaxlibObject]:
-        """Build a call of JAX's own lowering of one of our custom calls, once back in jaxlib."""
-        function = self.entries[int(op.attributes["backend_config"].value)].function()
-        ctx = self.ctx.replace(
-            avals_in=function.inputs, avals_out=function.outputs, tokens_out=None, const_lowering={}
+    @property
+    def acts(self) -> bool:
+        return bool(tracing.side_effects(self.equation.effects))
+
+    def silenced(self) -> Opaque:
+        """Return it without its prints and checks, for when it runs a second time."""
+        if rewriting.only_acts(self.equation):
+            return Opaque(rewriting.with_lowering(self.equation, _nothing))
+        params = self.equation.params
+        return (
+            Opaque(self.equation.replace(params=rewriting.silenced(params))) if self.acts else self
         )
-        operands, body = list(op.operands), mlir.lower_fun(function.call)
-        name = jaxlib.define(ctx, "opaque", [x.type for x in operands], lambda x: body(ctx, *x))
-        return jaxlib.create("func.call", operands, [x.type for x in op.results], {"callee": name})
+
+    def ask(self, what: str, rule: Callable[..., Any], *arguments: Hashable) -> Any:
+        """Return `rule(function, *arguments)`. That is anyone's code, and may raise anything."""
+        if (question := (rule, *arguments)) not in self._answers:
+            try:
+                with self.equation.ctx.manager:
+                    self._answers[question] = rule(self.function, *arguments)
+            except Error:
+                raise
+            except Exception as error:
+                reason = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+                raise self.refusal(what, reason) from error
+        return self._answers[question]
+
+    def refusal(self, what: str, reason: str) -> Error:
+        message = f"cannot {what} '{tracing.title(self.equation)}': {reason}"
+        return Error(message, tracing.users_position(self.equation))
 
 
-current: ContextVar[Table] = ContextVar("opaque equations")
+@jax.custom_jvp
+def _closed_over(value: Any) -> Any:
+    return value
 
 
-@contextmanager
-def new_table(ctx: JaxlibObject) -> Iterator[Table]:
-    token = current.set(Table(ctx))
-    try:
-        yield current.get()
-    finally:
-        current.reset(token)
+@_closed_over.defjvp
+def _refuse_closed_over(*_: Any) -> NoReturn:
+    """JAX would drop the derivative in what a function with a custom rule closes over."""
+    raise TypeError("a custom rule does not cover a value that its function closes over")
 
 
-def is_on_arrays(equation: JaxprEqn) -> bool:
-    values = [*equation.invars, *equation.outvars]
-    return all(isinstance(x.aval, jax.core.ShapedArray) for x in values)
+def _nothing(*_: Any) -> list[Any]:
+    return []
 
 
 def _obstacle(equation: JaxprEqn) -> str | None:
-    name = name_in_jax(equation.primitive)
-    if not is_on_arrays(equation):
+    avals = [x.aval for x in [*equation.invars, *equation.outvars]]
+    if not all(isinstance(x, jax.core.ShapedArray) for x in avals):
         return "it takes or gives more than arrays"
-    for dtype in (x.aval.dtype for x in [*equation.invars, *equation.outvars]):
+    for dtype in (x.dtype for x in avals):
         if issubdtype(dtype, extended) and not issubdtype(dtype, prng_key):
             return f"the dtype {dtype} has rules of its own"
-    if name == "check" or ordered_effects.filter_in(equation.effects):
-        return "a rule may have no checks and no ordered effects"
-    devices = getattr(current.get().ctx.module_context.axis_context, "num_devices", None)
-    if name == "shard_map" and devices not in (None, equation.params["mesh"].size):
-        return "no argument is sharded over its mesh"
+    if name_in_jax(equation.primitive) == "check" or ordered_effects.filter_in(equation.effects):
+        return "it has a check or an ordered effect"
     return None
-
-
-def lowering(equation: JaxprEqn, in_batch: bool) -> Lowering:
-    """Return the lowering of an equation to the custom call that stands for it."""
-    if obstacle := _obstacle(equation):
-        problem = f"cannot transform '{tracing.title(equation)}': {obstacle}"
-        raise Error(problem, tracing.users_position(equation))
-    return partial(_emit, Opaque(equation, in_batch))
-
-
-def _emit(entry: Opaque, _: JaxlibObject, *operands: JaxlibObject) -> Sequence[JaxlibObject]:
-    equation, entries = entry.equation, current.get().entries
-    attributes = {
-        "call_target_name": json.dumps(TARGET),
-        "backend_config": json.dumps(str(len(entries))),
-        "has_side_effect": json.dumps(bool(tracing.side_effects(equation.effects))),
-    }
-    entries.append(entry)
-    results = [tracing.tensor_type(x.aval) for x in equation.outvars]
-    return jaxlib.create("stablehlo.custom_call", operands, results, attributes)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FunctionType
 from typing import Any
 
-from jax.extend.core import JaxprEqn, Primitive, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
-from enzyme_mlir.jax.internals import NAMES
+from enzyme_mlir.jax.internals import NAMES, RematTraced
 from enzyme_mlir.jax.tracing import is_complex
 
 _IN_STABLEHLO = "abs atan2 cbrt log logistic rsqrt sqrt tan tanh"
@@ -37,8 +37,8 @@ _ON_ARRAYS = """argmax argmin broadcast_in_dim concatenate conv_general_dilated 
     reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_window_max reduce_window_min
     reduce_window_sum reduce_xor reshape rev select_and_scatter_add slice sort split squeeze stack
     symmetric_product tile top_k transpose triangular_solve unstack"""
-_IDENTITIES = """after_all copy create_token device_put name optimization_barrier platform_index
-    random_clone random_unwrap random_wrap reshard sharding_constraint stage"""
+_IDENTITIES = """after_all copy create_token name optimization_barrier random_clone random_unwrap
+    random_wrap stage"""
 _ON_REFERENCES = "addupdate empty_ref free_ref freeze get new_ref run_state swap"
 _STRUCTURED = "call closed_call composite cond eval_jaxpr jit remat2 scan while"
 _COMBINING = frozenset(
@@ -83,6 +83,17 @@ def nested(equation: JaxprEqn) -> Iterator[JaxprEqn]:
                 pending += jaxprs_in_params(inner.params)
 
 
+def holds(jaxpr: Jaxpr, test: Callable[[JaxprEqn], bool]) -> bool:
+    """Whether an equation at any depth of `jaxpr` passes `test`."""
+    return any(test(x) or any(map(test, nested(x))) for x in jaxpr.eqns)
+
+
+def checkpointed(equation: JaxprEqn) -> Any:
+    """Return the function of a `jax.checkpoint` that is made under `jax_remat3`, or None."""
+    inner = equation.params.get("_prim")
+    return inner.jaxpr if isinstance(inner, RematTraced) else None
+
+
 def is_transparent(equation: JaxprEqn) -> bool:
     """Whether our derivatives and batches of its lowering are what JAX's rules give."""
     name, params = name_in_jax(equation.primitive), equation.params
@@ -94,6 +105,8 @@ def is_transparent(equation: JaxprEqn) -> bool:
         return False
     if name == "reduce" and any(NAMES.get(x.primitive) in ("max", "min") for x in nested(equation)):
         return False
+    if name == "cond" and params.get("branches_platforms") is not None:
+        return False  # Which branches JAX lowers depends on the platform, which is not known yet.
     if name in _COMBINING:
         return all(map(is_transparent, nested(equation)))
     return name in _TRANSPARENT and params.get("accuracy") is None

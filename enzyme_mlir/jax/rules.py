@@ -9,126 +9,143 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from enzyme_mlir.jax.internals import BatchTracer, jvp_jaxpr
-from enzyme_mlir.jax.primitives import name_in_jax, nested
+from enzyme_mlir.jax.internals import batch_jaxpr2, jvp_jaxpr
+from enzyme_mlir.jax.lowering import lower
+from enzyme_mlir.jax.primitives import holds, is_transparent, name_in_jax
 from enzyme_mlir.jax.tracing import (
+    Positions,
     Traced,
-    applied,
     conjugate,
     inexact_positions,
-    of_jaxpr,
     replaced,
     traced,
-    with_lanes,
 )
-
-Positions = Sequence[int]
 
 _ONLY_TRANSPOSED = ("custom_lin", "call_hi_primitive_linearized")
 """What JAX's forward mode leaves for a `custom_vjp`. It cannot be run."""
 
 
-class Tangent(NamedTuple):
-    function: Traced
-    """Takes the operands and then the tangents, and returns the results and then theirs."""
-    varied: Positions
-    """The results that have a tangent."""
+class Answer(NamedTuple):
+    """What a rule gives. Each function here says what these are."""
 
-
-class Adjoint(NamedTuple):
-    augmented: Traced
-    """Returns the results, and then the residuals."""
-    backward: Traced
-    """Takes the residuals and then the seeds, and returns the gradients."""
-    reached: Positions
-    """The operands that get a gradient."""
-
-
-class Batched(NamedTuple):
-    function: Traced
-    mapped: Positions
-    """The results that have lanes."""
+    functions: Sequence[Traced]
+    positions: Positions = ()
 
 
 def restricted(
-    function: Traced, operands: Sequence[Any], varied: Positions, seeded: Positions
+    function: Callable[..., Sequence[Any]],
+    operands: Sequence[Any],
+    varied: Positions,
+    seeded: Positions,
 ) -> tuple[Callable[..., Any], list[Any]]:
     """Return `function` from `varied` to `seeded`, with all results as auxiliary, and its point."""
 
     def call(*floats: Any) -> tuple[list[Any], list[Any]]:
-        results = list(function.call(*replaced(operands, varied, floats)))
+        results = list(function(*replaced(operands, varied, floats)))
         return [results[i] for i in seeded], results
 
     return call, [operands[i] for i in varied]
 
 
-def holds(function: Traced, test: Callable[[Any], bool]) -> bool:
-    """Whether an equation at any depth of `function` passes `test`."""
-    equations = function.closed.jaxpr.eqns
-    return any(test(x) or any(map(test, nested(x))) for x in equations)
+def _has(function: Traced, *names: str) -> bool:
+    return holds(function.closed.jaxpr, lambda x: name_in_jax(x.primitive) in names)
 
 
-def forward(function: Traced, varied: Positions) -> Tangent:
+def _jvp(function: Traced, varied: Positions) -> tuple[Traced, Positions]:
     """The tangents of the other operands are symbolic zeros."""
-    nonzeros = [i in varied for i in range(len(function.inputs))]
-    closed, found = jvp_jaxpr(function.closed, nonzeros, False)
-    tangent = Tangent(of_jaxpr(closed), [i for i, is_varied in enumerate(found) if is_varied])
-    if holds(tangent.function, _is_only_transposed):
+    closed, found = jvp_jaxpr(
+        function.closed, [i in varied for i in range(len(function.inputs))], False
+    )
+    return Traced(closed), tuple(i for i, is_varied in enumerate(found) if is_varied)
+
+
+def forward(function: Traced, varied: Positions) -> Answer:
+    """Give `(operands, tangents) -> (results, tangents)`, and the results that have a tangent."""
+    tangent, found = _jvp(function, varied)
+    if _has(tangent, *_ONLY_TRANSPOSED):
         return _transposed_pullback(function, varied)
-    return tangent
+    if not _has(tangent, "custom_vmap_call"):
+        return Answer([tangent], found)
+    # One equation gives both a result and its tangent, and in a Jacobian would give both lanes.
+    (alone,), count = primal(function, varied).functions, len(function.outputs)
+
+    def apart(*given: Any) -> list[Any]:
+        return [*alone.call(*given[: len(function.inputs)]), *tangent.call(*given)[count:]]
+
+    return Answer([traced(apart, tangent.inputs)], found)
 
 
-def _is_only_transposed(equation: JaxprEqn) -> bool:
-    return name_in_jax(equation.primitive) in _ONLY_TRANSPOSED
-
-
-def has_own_primal(equation: JaxprEqn) -> bool:
-    """Whether its derivative rule is not JAX's, and so may give other results than it does."""
-    wrappers = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")
-    return name_in_jax(equation.primitive) in (None, *wrappers)
-
-
-def primal(function: Traced, varied: Positions) -> Traced:
-    """Return `function` with the results that its rules give when these operands vary."""
-    if not varied:
-        return function
-    nonzeros = [i in varied for i in range(len(function.inputs))]
+def primal(function: Traced, varied: Positions) -> Answer:
+    """Give `function` with the results of its rules, for when no derivative is needed."""
     try:
-        closed, _ = jvp_jaxpr(function.closed, nonzeros, False)
+        tangent, _ = _jvp(function, varied)
     except Exception:
-        # A missing rule gives no results. That is refused where a derivative is needed.
-        return function
-    tangent = of_jaxpr(closed)
+        return Answer([])  # A missing rule gives no results.
 
     def call(*operands: Any) -> list[Any]:
-        if holds(tangent, _is_only_transposed):
-            restriction, point = restricted(function, operands, varied, ())
+        if _has(tangent, *_ONLY_TRANSPOSED):
+            restriction, point = restricted(function.call, operands, varied, ())
             return jax.vjp(restriction, *point, has_aux=True)[2]
         zeros = [jnp.zeros_like(operands[i]) for i in varied]
         return tangent.call(*operands, *zeros)[: len(function.outputs)]
 
     whole = traced(call, function.inputs).closed
     live, _ = dce_jaxpr(whole.jaxpr, [True] * len(function.outputs), instantiate=True)
-    return traced(partial(jax.core.eval_jaxpr, live, whole.consts), function.inputs)
+    return Answer([traced(partial(jax.core.eval_jaxpr, live, whole.consts), function.inputs)])
 
 
-def _transposed_pullback(function: Traced, varied: Positions) -> Tangent:
+def _transposed_pullback(function: Traced, varied: Positions) -> Answer:
     """The one forward derivative that agrees with a reverse rule. JAX refuses a nonlinear rule."""
     count, floats = len(function.inputs), inexact_positions(function.outputs)
 
     def call(*given: Any) -> list[Any]:
-        restriction, point = restricted(function, given[:count], varied, floats)
+        restriction, point = restricted(function.call, given[:count], varied, floats)
         values, pullback, results = jax.vjp(restriction, *point, has_aux=True)
         return results + jax.linear_transpose(pullback, values)(given[count:])[0]
 
-    return Tangent(traced(call, [*function.inputs, *(function.inputs[i] for i in varied)]), floats)
+    tangents = [function.inputs[i].to_tangent_aval() for i in varied]
+    return Answer([traced(call, [*function.inputs, *tangents])], floats)
 
 
-def reverse(function: Traced, varied: Positions, seeded: Positions) -> Adjoint:
-    """The cotangents of the other results are symbolic zeros."""
+def reverse(function: Traced, varied: Positions, seeded: Positions) -> Answer:
+    """Give `operands -> (results, residuals)` and `(residuals, seeds) -> gradients`, and the
+    operands that get a gradient. The cotangents of the other results are symbolic zeros.
+    """
+    try:
+        return _pullback(function.call, function, varied, seeded)
+    except (NotImplementedError, ValueError):
+        tangent, found = _jvp(function, varied)
+        if not _has_transparent_loop(tangent.closed.jaxpr) or _has(tangent, *_ONLY_TRANSPOSED):
+            raise
+    # JAX cannot transpose the loops of this forward rule, but it can transpose our code of them.
+    code, constants = lower(tangent.closed)
+    count, (alone,) = len(function.outputs), primal(function, varied).functions
+    ruled = jax.custom_jvp(function.call)
+
+    def rule(operands: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        results = alone.call(*operands)
+        zeros = [SymbolicZero(jax.typeof(x).to_tangent_aval()) for x in results]
+        linear = code.silenced()(*constants, *operands, *(tangents[i] for i in varied))
+        return results, replaced(zeros, found, linear[count:])
+
+    ruled.defjvp(rule, symbolic_zeros=True)
+    return _pullback(ruled, function, varied, seeded)
+
+
+def _has_transparent_loop(jaxpr: Jaxpr) -> bool:
+    return any(
+        x.primitive.name == "while" or any(map(_has_transparent_loop, jaxprs_in_params(x.params)))
+        for x in jaxpr.eqns
+        if is_transparent(x)
+    )
+
+
+def _pullback(
+    call: Callable[..., Sequence[Any]], like: Traced, varied: Positions, seeded: Positions
+) -> Answer:
     structures, reached = [], []
 
     def probe(position: int, x: Any) -> Any:
@@ -143,7 +160,7 @@ def reverse(function: Traced, varied: Positions, seeded: Positions) -> Adjoint:
         return identity(x)
 
     def augmented(*operands: Any) -> list[Any]:
-        restriction, point = restricted(function, operands, varied, seeded)
+        restriction, point = restricted(call, operands, varied, seeded)
         _, pullback, results = jax.vjp(
             lambda *floats: restriction(*map(probe, varied, floats)), *point, has_aux=True
         )
@@ -151,62 +168,40 @@ def reverse(function: Traced, varied: Positions, seeded: Positions) -> Adjoint:
         structures.append(structure)
         return results + residuals
 
-    first = traced(augmented, function.inputs)
-    saved = first.outputs[len(function.outputs) :]
+    first = traced(augmented, like.inputs)
+    saved = first.outputs[len(like.outputs) :]
 
     def backward(*given: Any) -> list[Any]:
         pullback = jax.tree.unflatten(structures[0], given[: len(saved)])
         gradients = pullback(list(map(conjugate, given[len(saved) :])))
         return [conjugate(gradients[varied.index(i)]) for i in reached]
 
-    second = traced(backward, [*saved, *(function.outputs[i] for i in seeded)])
-    return Adjoint(first, second, reached)
+    second = traced(backward, [*saved, *(like.outputs[i].to_ct_aval() for i in seeded)])
+    return Answer([first, second], tuple(reached))
 
 
-def linear_part(function: Traced, tangent: Tangent) -> Traced:
-    """Return `tangent` with its tangents in the places of all the results, zero or not."""
-    count = len(function.outputs)
-
-    def call(*given: Any) -> list[Any]:
-        found = tangent.function.call(*given)
-        return replaced(list(map(jnp.zeros_like, found[:count])), tangent.varied, found[count:])
-
-    return traced(call, tangent.function.inputs)
+def _is_custom_tangent(equation: JaxprEqn) -> bool:
+    """Whether it is the JVP of a `custom_vmap`, whose rule may fail if only tangents are mapped."""
+    return getattr(equation.params.get("rule"), "__name__", "") == "jvp_of_rule_rule"
 
 
-def batched(function: Traced, mapped: Positions, size: int) -> Batched:
-    """The operands at `mapped` have lanes. A result has none if the rules give it none."""
+def batched(function: Traced, axis: Any, mapped: Positions) -> Answer:
+    """Give `function` with lanes on the operands at `mapped`, and the results that get them.
+
+    Without a batching rule, give no function.
+    """
     axes = tuple(0 if i in mapped else None for i in range(len(function.inputs)))
-    inputs = [with_lanes(x, size) if i in mapped else x for i, x in enumerate(function.inputs)]
-    found: list[int] = []
-
-    def single(*operands: Any) -> tuple[list[Any], list[Any]]:
-        results = function.call(*operands)
-        found.extend(
-            i for i, x in enumerate(results) if type(x) is BatchTracer and x.batch_dim is not None
-        )
-        return [results[i] for i in found], replaced(results, found, [None] * len(found))
+    try:
+        closed, found = batch_jaxpr2(function.closed, axis, axes)
+    except (NotImplementedError, ValueError) as error:
+        if isinstance(error, ValueError) and not holds(function.closed.jaxpr, _is_custom_tangent):
+            raise
+        return Answer([], tuple(range(len(function.outputs))))
+    wide = Traced(closed)
 
     def call(*operands: Any) -> list[Any]:
-        wide, shared = jax.vmap(single, axes, (0, None))(*operands)
-        return replaced(shared, found, wide)
+        pairs = zip(wide.call(*operands), found, strict=True)
+        return [jnp.moveaxis(x, place, 0) if place else x for x, place in pairs]
 
-    return Batched(traced(call, inputs), found)
-
-
-def _has_own_batching(equation: JaxprEqn) -> bool:
-    return name_in_jax(equation.primitive) in (None, "custom_vmap_call", "call_hi_primitive")
-
-
-def may_mix_lanes(equation: JaxprEqn) -> bool:
-    """Whether its batch, or that of its custom derivative, may differ from a loop over lanes."""
-    if name_in_jax(equation.primitive) not in ("custom_jvp_call", "custom_vjp_call"):
-        return _has_own_batching(equation)
-    function = applied(equation)
-    varied = [i for i in inexact_positions(function.inputs) if i >= equation.params["num_consts"]]
-    try:
-        adjoint = reverse(function, varied, inexact_positions(function.outputs))
-    except Exception:
-        # A rule may raise anything, and no derivative may be asked of it.
-        return False
-    return any(holds(x, _has_own_batching) for x in (adjoint.augmented, adjoint.backward))
+    positions = tuple(i for i, place in enumerate(found) if place is not None)
+    return Answer([traced(call, wide.inputs) if any(found) else wide], positions)

@@ -5,25 +5,24 @@ from __future__ import annotations
 import sysconfig
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
 import jax
-import jax.extend.core
 import jax.numpy as jnp
-import numpy as np
-from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn, jaxprs_in_params
+from jax.extend.core import JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import mlir
 from mlir import ir
 
 from enzyme_mlir.dialect import jaxlib
-from enzyme_mlir.errors import Error, Position, positions_in
-from enzyme_mlir.jax.internals import NamedAxisEffect
+from enzyme_mlir.errors import Position, positions_in
+from enzyme_mlir.jax.internals import NamedAxisEffect, checks_variance
 
 Aval = Any
 """JAX's description of an array: its shape, dtype and sharding."""
+Positions = tuple[int, ...]
 
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
@@ -34,58 +33,30 @@ _LIBRARIES = (
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """A function of arrays that refers to no others."""
+    """A function of arrays. The constants of its jaxpr are what it closes over."""
 
     closed: Any
-    """Its jaxpr as first traced: tracing that again would lose what a custom rule closes over."""
-    inputs: Sequence[Aval]
-    captured: int = 0
-    """How many of the inputs come first, in place of the constants of `closed`."""
+
+    @property
+    def inputs(self) -> Sequence[Aval]:
+        return self.closed.in_avals
 
     @property
     def outputs(self) -> Sequence[Aval]:
         return self.closed.out_avals
 
     def call(self, *given: Any) -> list[Any]:
-        constants = given[: self.captured] or self.closed.consts
-        return jax.core.eval_jaxpr(self.closed.jaxpr, constants, *given[self.captured :])
-
-
-def of_jaxpr(closed: Any) -> Traced:
-    if any(isinstance(x, jax.core.Tracer) for x in closed.consts):
-        raise TypeError("its rule closes over a traced value; pass that as an argument")
-    return Traced(closed, closed.in_avals)
+        return jax.core.eval_jaxpr(self.closed.jaxpr, self.closed.consts, *given)
 
 
 def traced(call: Callable[..., Sequence[Any]], inputs: Sequence[Aval]) -> Traced:
-    return of_jaxpr(jax.make_jaxpr(call)(*inputs))
+    return Traced(jax.make_jaxpr(lambda *given: call(*given))(*inputs))
 
 
-def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Traced, list[Any], Any]:
-    """Return the traced function, the arrays that it captured, and the structure of its result.
-
-    The captured arrays become its first inputs.
-    """
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    for equation in closed.jaxpr.eqns:
-        if effects := list(mlir.lowerable_effects.filter_in(equation.effects)):
-            problem = f"cannot transform '{title(equation)}', which has side effects: {effects[0]}"
-            raise Error(problem, users_position(equation))
-    captured = list(closed.consts)
-    inputs = [*map(jax.typeof, captured), *closed.in_avals]
-    return Traced(closed, inputs, len(captured)), captured, jax.tree.structure(shapes)
-
-
-def applied(equation: JaxprEqn) -> Traced:
-    """Return the function that one equation applies."""
-    primitive, origin = equation.primitive, equation.source_info.traceback
-
-    def call(*operands: Any) -> Sequence[Any]:
-        with source_info_util.user_context(origin), equation.ctx.manager:
-            results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-        return list(results) if primitive.multiple_results else [results]
-
-    return traced(call, [x.aval for x in equation.invars])
+def bind(primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> list[Any]:
+    """Apply a primitive with the parameters of an equation."""
+    results = primitive.bind(*operands, **primitive.get_bind_params(params))
+    return list(results) if primitive.multiple_results else [results]
 
 
 def title(equation: JaxprEqn) -> str:
@@ -123,6 +94,23 @@ def tensor_type(aval: Aval) -> jaxlib.JaxlibObject:
     return jaxlib.tensor_type(aval.shape, aval.dtype)
 
 
+def residual_aval(shape: Sequence[int], element: str) -> Aval:
+    """Return the type of a value that JAX only passes on. It may differ from device to device."""
+    mesh = jax.sharding.get_abstract_mesh()
+    sharding = jax.NamedSharding(mesh, jax.P())
+    aval = jax.core.ShapedArray(tuple(shape), _dtypes()[element], sharding=sharding)
+    varying = frozenset(mesh.manual_axes if checks_variance.value else ())
+    return aval.update(manual_axis_type=aval.mat.update(varying=varying))
+
+
+@cache
+def _dtypes() -> dict[str, Any]:
+    """Return the dtypes by the names of their element types in MLIR."""
+    known = {jnp.dtype(x) for x in vars(jnp).values() if isinstance(x, type(jnp.float32))}
+    with mlir.make_ir_context():
+        return {str(mlir.dtype_to_ir_type(x)): x for x in known}
+
+
 def is_inexact(aval: Aval) -> bool:
     return bool(jnp.issubdtype(aval.dtype, jnp.inexact))
 
@@ -136,17 +124,8 @@ def conjugate(x: Any) -> Any:
     return jnp.conj(x) if is_complex(jax.typeof(x)) else x
 
 
-def no_tangent(shape: Sequence[int]) -> Any:
-    """Return what JAX takes for the derivative of integers."""
-    return np.zeros(shape, jax.dtypes.float0)
-
-
-def with_lanes(aval: Aval, count: int) -> Aval:
-    return jax.extend.core.unmapped_aval(count, 0, aval)
-
-
-def inexact_positions(avals: Sequence[Aval]) -> list[int]:
-    return [position for position, aval in enumerate(avals) if is_inexact(aval)]
+def inexact_positions(avals: Sequence[Aval]) -> Positions:
+    return tuple(position for position, aval in enumerate(avals) if is_inexact(aval))
 
 
 def replaced(values: Sequence[Any], positions: Sequence[int], others: Sequence[Any]) -> list[Any]:

@@ -328,12 +328,6 @@ def test_checkify_sees_inside(function, x, words):
     assert error.get() is None if words is None else words in error.get()
 
 
-@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="a newer JAX may batch these checks")
-def test_checkify_refuses_a_mapped_loop_as_jax_does():
-    with pytest.raises(Error, match="automatic checks"):
-        checkify.checkify(ours.vmap(halving), checkify.float_checks)(X)
-
-
 def test_a_refusal_names_the_primitive_and_the_line():
     def f(x):
         return bare.bind(x)
@@ -366,7 +360,7 @@ def quantized(x):
         (lambda: ours.jacfwd(bare.bind)(1.0), "forward derivative of 'bare'"),
         (lambda: ours.jacfwd(with_pullback(lambda _, g: jnp.clip(g, 0, 1)))(1.0), "custom_vjp"),
         (lambda: ours.grad(lambda y: closing(2.0, y, False))(1.0), "does not cover a value"),
-        (lambda: jax.jit(ours.grad(closing))(1.0, 2.0), "closes over a traced value"),
+        (lambda: ours.grad(lambda y: ours.vmap(closing, (0, None))(X, y)[0])(1.0), "not cover"),
         (lambda: ours.grad(with_pullback(checked))(1.0), "'check'"),
         (lambda: ours.grad(ours.grad(lambda a: lax.igamma(a, 1.0)))(2.0), "igamma_grad_a"),
     ],

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -113,6 +113,13 @@ def add_halves(
         made = [expander.publish(halves[half], name) for half, name in names.items()]
     tape_remarks.report(module)
     return made
+
+
+@contextmanager
+def open_workspace(module: ir.Operation) -> Iterator[Workspace]:
+    """Give a workspace whose `expand_requests` works, for a caller that composes the transforms."""
+    with closing(Workspace(module)) as workspace:
+        yield _Expander(workspace).workspace
 
 
 class _Expander:

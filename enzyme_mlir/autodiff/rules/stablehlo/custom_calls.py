@@ -20,6 +20,11 @@ from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
 from enzyme_mlir.ir import walk
 
 
+def _refuse(driver: Differentiator, op: ir.Operation) -> None:
+    name = walk.text(op, "call_target_name")
+    raise driver.refusal(op, f"no {driver.direction} rule for the custom call '{name}'")
+
+
 def _all_results(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
     return range(len(op.results))
 
@@ -27,8 +32,8 @@ def _all_results(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence
 class Target(NamedTuple):
     """The rules of the custom calls of one target."""
 
-    forward: Callable[[Forward, ir.Operation], None]
-    reverse: Callable[[Reverse, ir.Operation], None]
+    forward: Callable[[Forward, ir.Operation], None] = _refuse
+    reverse: Callable[[Reverse, ir.Operation], None] = _refuse
     batch: Callable[[Batch, ir.Operation], None] = Batch.lane_by_lane
     lanes: Callable[[ir.Operation, int, Sequence[int]], Sequence[int]] = _all_results
     has_own_primal: Callable[[ir.Operation], bool] = lambda _: False
@@ -41,12 +46,7 @@ TARGETS = {"Sharding": Target(Forward.linear, partial(add_transposes, same_again
 
 
 def _target(op: ir.Operation) -> Target:
-    return TARGETS.get(walk.text(op, "call_target_name"), Target(_refuse, _refuse))
-
-
-def _refuse(driver: Differentiator, op: ir.Operation) -> None:
-    name = walk.text(op, "call_target_name")
-    raise driver.refusal(op, f"no {driver.direction} rule for the custom call '{name}'")
+    return TARGETS.get(walk.text(op, "call_target_name"), Target())
 
 
 @Forward.rules("stablehlo.custom_call")

@@ -1,0 +1,131 @@
+"""The opaque calls that one transformation meets, and the rules that it asks of them.
+
+A Python rule may give something else the next time that a function is traced. So the table notes
+each question with the code of its answer. An earlier result serves again if asking the same
+questions of the new equations gives the same code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from mlir import ir
+
+from enzyme_mlir.autodiff.prepare.normalize import normalize
+from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.jax.code import Body, numbers_of
+from enzyme_mlir.jax.lowering import lower
+from enzyme_mlir.jax.opaque import Opaque
+from enzyme_mlir.jax.rules import Answer
+from enzyme_mlir.jax.tracing import Positions
+
+_CAPTURED = "stablehlo.captured"
+"""Stands for a value that a rule closes over. Like a constant, it is never worth saving."""
+
+
+class Rule(NamedTuple):
+    """A function of an answer, with the table's numbers for its calls and for what it captures."""
+
+    body: Body
+    calls: range
+    captured: range
+
+
+class Reply(NamedTuple):
+    rules: tuple[Rule, ...]
+    positions: Positions
+
+
+class Question(NamedTuple):
+    call: int
+    what: str
+    """What a refusal says that we cannot do."""
+    rule: Callable[..., Answer]
+    arguments: tuple[Hashable, ...]
+
+
+class Table:
+    def __init__(self, calls: Sequence[Opaque], axis: Any = None) -> None:
+        self.calls = list(calls)
+        self.axis = axis
+        """JAX's description of the axis that is being mapped, if any."""
+        self.captured: list[Any] = []
+        self.replies: dict[Question, Reply] = {}
+
+    def __getitem__(self, op: ir.Operation) -> Opaque:
+        return self.calls[numbers_of(op)[0]]
+
+    def ask(
+        self, op: ir.Operation, what: str, rule: Callable[..., Answer], *arguments: Hashable
+    ) -> Reply:
+        return self._reply(Question(numbers_of(op)[0], what, rule, arguments))
+
+    def confirms(self, replies: dict[Question, Reply]) -> bool:
+        """Ask an earlier table's questions, until one gets another reply."""
+        return all(self._reply(question) == reply for question, reply in replies.items())
+
+    def _reply(self, question: Question) -> Reply:
+        if question not in self.replies:
+            call, what, rule, arguments = question
+            functions, positions = self.calls[call].ask(what, rule, *arguments)
+            self.replies[question] = Reply(tuple(self._add(x.closed) for x in functions), positions)
+        return self.replies[question]
+
+    def _add(self, closed: Any) -> Rule:
+        code, constants = lower(closed)
+        return Rule(code.body, _extend(self.calls, code.calls), _extend(self.captured, constants))
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = current.set(self)
+        try:
+            yield
+        finally:
+            current.reset(token)
+
+
+current: ContextVar[Table] = ContextVar("opaque calls")
+
+
+def _extend(known: list[Any], more: Sequence[Any]) -> range:
+    known += more
+    return range(len(known) - len(more), len(known))
+
+
+def load(workspace: Workspace, rule: Rule) -> ir.Operation:
+    """Return `rule` as a normalized function of the workspace."""
+    linked = rule.body.link(workspace.symbols.module, rule.calls)
+    *_, main = [workspace.adopt(x, walk.symbol_name(x)) for x in linked]
+    entry = walk.body(function := normalize(workspace, main))
+    with build.at_start(entry):
+        for number in rule.captured:
+            marks = {"number": build.i64(number)}
+            stand_in = build.value(_CAPTURED, [], entry.arguments[0].type, marks)
+            entry.arguments[0].replace_all_uses_with(stand_in)
+            entry.erase_argument(0)
+    rewrite.discard(function, "arg_attrs")
+    rewrite.refresh_signature(function)
+    return function
+
+
+def pass_captured(workspace: Workspace, main: ir.Operation) -> Positions:
+    """Give `main` a last argument for each captured value that it needs. Return their numbers."""
+    functions, found = workspace.closure(main), dict[int, list[ir.Operation]]()
+    for op in (op for function in functions for op in walk.named(function, _CAPTURED)):
+        found.setdefault(ir.IntegerAttr(op.attributes["number"]).value, []).append(op)
+    for ops in found.values():
+        holders, type_ = set(map(walk.function_of, ops)), ops[0].result.type
+        arguments: dict[ir.Operation, ir.Value] = {}
+        for x in functions:
+            if x in holders or not arguments.keys().isdisjoint(workspace.symbols.callees(x)):
+                arguments[x] = walk.body(x).add_argument(type_, x.location)
+                for op in set(ops).intersection(walk.named(x, _CAPTURED)):
+                    op.result.replace_all_uses_with(arguments[x])
+        workspace.share(arguments)
+    for op in (op for ops in found.values() for op in ops):
+        op.erase()
+    return tuple(found)

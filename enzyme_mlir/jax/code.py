@@ -1,0 +1,149 @@
+"""`Code` is a StableHLO function that JAX sees as one primitive, whose rules are our transforms."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jax.extend.core import Jaxpr, Primitive
+from mlir import ir
+
+from enzyme_mlir.autodiff.references import rename
+from enzyme_mlir.caching import cached_property
+from enzyme_mlir.compiling import compiling
+from enzyme_mlir.dialect import io
+from enzyme_mlir.dialect.callees import symbols_of
+from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.ir import walk
+from enzyme_mlir.ir.bindings import plain_ops
+from enzyme_mlir.jax import opaque
+from enzyme_mlir.jax.keys import Key
+from enzyme_mlir.jax.opaque import Opaque
+from enzyme_mlir.jax.tracing import Aval
+
+_VARIANTS = 64
+"""How many results of work on one body are kept."""
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A module with a `@main`, whose opaque calls are numbered from 0. It holds no JAX values.
+
+    So all the functions that differ only in their opaque equations share one, and its `results`.
+    """
+
+    bytecode: bytes
+    results: deque[tuple[Hashable, Any]] = field(default_factory=lambda: deque(maxlen=_VARIANTS))
+    """What has been made of it, the latest first, each with a key of the task."""
+
+    def earlier(self, task: Hashable) -> list[Any]:
+        return [result for key, result in list(self.results) if key == task]
+
+    def once(self, task: Hashable, make: Callable[[], Any]) -> Any:
+        if not (found := self.earlier(task)):
+            self.results.appendleft((task, made := make()))
+            return made
+        return found[0]
+
+    @contextmanager
+    def opened(self) -> Iterator[ir.Operation]:
+        """Give a copy of the module to work on."""
+        with compiling(), plain_ops(), io.new_context(), mlir_errors():
+            module = ir.Module.parse(self.bytecode)
+            with main_of(module.operation).location:
+                yield module.operation
+
+    def link(self, target: ir.Operation, numbers: Sequence[int]) -> list[ir.Operation]:
+        """Copy the functions into `target`, where the calls have `numbers`. `@main` comes last."""
+        module, taken = ir.Module.parse(self.bytecode), symbols_of(target)
+        renumber(module.operation, numbers.__getitem__)
+        main = main_of(module.operation)
+        functions = [x for x in walk.named(module.operation, "func.func") if x != main]
+        for function in [*functions, main]:
+            rename(function, f"{walk.symbol_name(function)}_{len(taken)}")
+            function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        with ir.InsertionPoint(walk.body(target)):
+            return [function.clone().operation for function in [*functions, main]]
+
+
+def main_of(module: ir.Operation) -> ir.Operation:
+    return symbols_of(module)["main"]
+
+
+def custom_calls(root: ir.Operation, target: str = opaque.TARGET) -> list[ir.Operation]:
+    found = walk.named(root, "stablehlo.custom_call")
+    return [op for op in found if walk.text(op, "call_target_name") == target]
+
+
+def numbers_of(op: ir.Operation) -> list[int]:
+    """Return the numbers that a custom call of ours carries."""
+    return list(map(int, walk.text(op, "backend_config").split()))
+
+
+def set_numbers(op: ir.Operation, *numbers: int) -> None:
+    op.attributes["backend_config"] = ir.StringAttr.get(" ".join(map(str, numbers)))
+
+
+def renumber(root: ir.Operation, number: Callable[[int], int]) -> None:
+    for op in custom_calls(root):
+        set_numbers(op, number(*numbers_of(op)))
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """Two are equal if they do the same when they run. Their rules may still differ."""
+
+    body: Body
+    calls: Sequence[Opaque]
+    inputs: Sequence[Aval]
+    outputs: Sequence[Aval]
+    counterpart: Callable[..., Sequence[Any]]
+    """What JAX itself would compute in its place."""
+    auxiliary: int = 0
+    """How many outputs, the last ones, get no derivative from the next transformation."""
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        return code_p.bind(*operands, code=self, inside=self._inside)
+
+    def silenced(self) -> Code:
+        """Return it without its prints and checks, for when it runs a second time."""
+        return replace(self, calls=[call.silenced() for call in self.calls])
+
+    @cached_property
+    def effects(self) -> frozenset[Any]:
+        return frozenset(effect for call in self.calls for effect in call.equation.effects)
+
+    @cached_property
+    def behaviour(self) -> Key:
+        return Key(self.body, tuple(self.outputs), *(call.behaviour for call in self.calls))
+
+    @cached_property
+    def _inside(self) -> _Inside:
+        return _Inside(x.function.closed.jaxpr for x in self.calls if x.places_data)
+
+    def __hash__(self) -> int:
+        return hash(self.behaviour)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Code) and self.behaviour == other.behaviour
+
+    def __repr__(self) -> str:
+        return f"<StableHLO with {len(self.calls)} opaque calls>"
+
+
+class _Inside(tuple[Jaxpr, ...]):
+    """Where JAX looks for the devices that a program needs. Comparing the code is enough."""
+
+    def __hash__(self) -> int:
+        return len(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Inside)
+
+
+code_p = Primitive("enzyme")
+code_p.multiple_results = True
+code_p.def_effectful_abstract_eval(lambda *_, code, inside: (list(code.outputs), code.effects))

@@ -1,0 +1,151 @@
+"""JAX's rules for a call of `Code`. Each binds what one of our transforms makes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from enzyme_mlir.errors import Error
+from enzyme_mlir.jax import internals, transformations
+from enzyme_mlir.jax.code import Code, code_p
+from enzyme_mlir.jax.tracing import Positions, conjugate, inexact_positions, replaced
+from enzyme_mlir.jax.transformations import Halves
+
+Values = Sequence[Any]
+
+
+def _nonzero(derivatives: Values) -> Positions:
+    found = (i for i, x in enumerate(derivatives) if type(x) is not ad.Zero)
+    return tuple(i for i in found if jax.typeof(derivatives[i]).dtype != jax.dtypes.float0)
+
+
+def _wanted(code: Code) -> Positions:
+    return inexact_positions(code.outputs[: len(code.outputs) - code.auxiliary])
+
+
+def _tangents(code: Code, positions: Positions, nonzero: Values) -> list[Any]:
+    return replaced([ad.Zero(x.to_tangent_aval()) for x in code.outputs], positions, nonzero)
+
+
+def _jvp(operands: Values, tangents: Values, *, code: Code, **_: Any) -> tuple[Values, Values]:
+    varied, count = _nonzero(tangents), len(code.outputs)
+    try:
+        derived, captured, found = transformations.forward(code, varied, _wanted(code))
+    except Error as error:
+        # JAX may only want to transpose this, and a `custom_vjp` may allow no more.
+        return _jvp_to_transpose(operands, tangents, code=code, refusal=error)
+    values = derived(*operands, *(tangents[i] for i in varied), *captured)
+    return values[:count], _tangents(code, found, values[count:])
+
+
+@dataclass(frozen=True, eq=False)
+class _Linear:
+    """The derivative of `code` at a point, in a form that can only be transposed."""
+
+    code: Code
+    varied: Positions
+    seeded: Positions
+    second: Halves | None
+    """The gradient for seeds on all those results, unless one of them cannot take a seed."""
+    refusal: Error | None
+
+
+linear_p = Primitive("enzyme_linear")
+linear_p.multiple_results = True
+linear_p.def_abstract_eval(
+    lambda *_, linear: [linear.code.outputs[i].to_tangent_aval() for i in linear.seeded]
+)
+
+
+def _refuse_forward(*_: Any, linear: _Linear) -> NoReturn:
+    raise linear.refusal or TypeError("a derivative in reverse mode can only be transposed")
+
+
+def _jvp_to_transpose(
+    operands: Values, tangents: Values, *, code: Code, refusal: Error | None = None, **_: Any
+) -> tuple[Values, Values]:
+    """Run the forward sweep, and leave a primitive whose transpose is the reverse sweep."""
+    varied, count = _nonzero(tangents), len(code.outputs)
+    try:
+        halves = kept = transformations.reverse(code, varied, _wanted(code))
+    except Error:
+        # The cause may lie behind a result whose cotangent will turn out to be zero.
+        halves, kept = transformations.reverse(code, varied, ()), None
+    values = halves.first(*operands, *halves.captured)
+    saved = [*operands, *halves.captured, *values[count:]]
+    seeded = _wanted(code) if kept is None else kept.seeded
+    linear = _Linear(code, varied, seeded, kept and kept._replace(captured=[]), refusal)
+    found = linear_p.bind(*saved, *(tangents[i] for i in varied), linear=linear) if seeded else []
+    return values[:count], _tangents(code, seeded, found)
+
+
+def _transpose_linear(cotangents: Values, *given: Any, linear: _Linear) -> list[Any]:
+    saved, halves = given[: -len(linear.varied)], linear.second
+    seeds = {linear.seeded[i]: cotangents[i] for i in _nonzero(cotangents)}
+    if halves is not None and len(seeds) == len(linear.seeded):
+        gradients = _reverse_sweep(halves, saved, seeds)
+    else:
+        gradients = _pull_back(linear.code, saved[: len(linear.code.inputs)], linear.varied, seeds)
+    return [None] * len(saved) + [gradients.get(i) for i in linear.varied]
+
+
+def _reverse_sweep(halves: Halves, saved: Values, seeds: dict[int, Any]) -> dict[int, Any]:
+    gradients = halves.second(*saved, *(conjugate(seeds[i]) for i in halves.seeded))
+    return dict(zip(halves.reached, map(conjugate, gradients), strict=True))
+
+
+def _pull_back(
+    code: Code, operands: Values, varied: Positions, seeds: dict[int, Any]
+) -> dict[int, Any]:
+    """Return the gradients for these seeds alone. The forward sweep runs again, in silence."""
+    if not seeds:
+        return {}
+    halves = transformations.reverse(code, varied, tuple(seeds))
+    residuals = halves.first.silenced()(*operands, *halves.captured)[len(code.outputs) :]
+    return _reverse_sweep(halves, [*operands, *halves.captured, *residuals], seeds)
+
+
+def _transpose(cotangents: Values, *operands: Any, code: Code, **_: Any) -> list[Any]:
+    """The transpose of a linear function is its gradient, at zero as anywhere."""
+    linear = tuple(i for i, x in enumerate(operands) if ad.is_undefined_primal(x))
+    point = replaced(operands, linear, [ad.zeros_like_aval(code.inputs[i]) for i in linear])
+    gradients = _pull_back(code, point, linear, {i: cotangents[i] for i in _nonzero(cotangents)})
+    return [gradients.get(i) for i in range(len(operands))]
+
+
+_to_transpose_p = Primitive("enzyme")
+_to_transpose_p.multiple_results = True
+
+
+def _linearize(is_vjp: bool, *given: Any, **params: Any) -> Any:
+    """JAX makes its linearization, whose form differs among versions, out of a JVP rule."""
+    ruled = _to_transpose_p if is_vjp else code_p
+    return internals.fallback_linearize_rule(ruled, is_vjp, *given, **params)
+
+
+def _batch(axis: Any, operands: Values, places: Values, *, code: Code, **_: Any) -> Any:
+    mapped = tuple(i for i, place in enumerate(places) if place is not None)
+    if not mapped and not any(getattr(x, "name", None) == axis.name for x in code.effects):
+        return code(*operands), [None] * len(code.outputs)
+    stacks = [jnp.moveaxis(operands[i], places[i], 0) for i in mapped]
+    derived, captured, found = transformations.batch(replace(code, auxiliary=0), axis, mapped)
+    results = derived(*replaced(operands, mapped, stacks), *captured)
+    return results, [0 if i in found else None for i in range(len(results))]
+
+
+ad.primitive_jvps[code_p] = _jvp
+ad.primitive_jvps[_to_transpose_p] = _jvp_to_transpose
+internals.primitive_linearizations[code_p] = _linearize
+ad.primitive_transposes[code_p] = _transpose
+batching.fancy_primitive_batchers[code_p] = _batch
+
+ad.primitive_transposes[linear_p] = _transpose_linear
+linear_p.def_impl(_refuse_forward)
+mlir.register_lowering(linear_p, _refuse_forward)
+ad.primitive_jvps[linear_p] = batching.fancy_primitive_batchers[linear_p] = _refuse_forward

@@ -1,0 +1,57 @@
+"""What JAX itself would compute in the place of our derivatives and batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.interpreters import ad
+
+from enzyme_mlir.jax.code import Code
+from enzyme_mlir.jax.rules import restricted
+from enzyme_mlir.jax.tracing import Aval, Positions, conjugate
+
+Function = Callable[..., Sequence[Any]]
+
+
+def forward(code: Code, varied: Positions, found: Positions) -> Function:
+    def call(*given: Any) -> list[Any]:
+        count = len(code.inputs)
+        restriction, point = restricted(code.counterpart, given[:count], varied, found)
+        tangents = list(given[count : count + len(varied)])
+        _, tangents, results = jax.jvp(restriction, point, tangents, has_aux=True)
+        return results + tangents
+
+    return call
+
+
+def reverse(
+    code: Code, varied: Positions, seeded: Positions, reached: Positions, residuals: Sequence[Aval]
+) -> tuple[Function, Function]:
+    """JAX has other residuals than we do, so its second half starts from the operands again."""
+
+    def sweep(given: Sequence[Any]) -> Any:
+        restriction, point = restricted(code.counterpart, given[: len(code.inputs)], varied, seeded)
+        return jax.vjp(restriction, *point, has_aux=True)
+
+    def first(*given: Any) -> list[Any]:
+        try:
+            results = sweep(given)[2]
+        except ValueError:  # JAX cannot reverse a `while_loop`.
+            results = code.counterpart(*given[: len(code.inputs)])
+        return [*results, *map(ad.zeros_like_aval, residuals)]
+
+    def second(*given: Any) -> list[Any]:
+        gradients = sweep(given)[1](list(map(conjugate, given[len(given) - len(seeded) :])))
+        return [conjugate(gradients[varied.index(i)]) for i in reached]
+
+    return first, second
+
+
+def batch(code: Code, axis: Any, mapped: Positions, found: Positions) -> Function:
+    inputs = tuple(0 if i in mapped else None for i in range(len(code.inputs)))
+    outputs = [0 if i in found else None for i in range(len(code.outputs))]
+    options = inputs, outputs, axis.name, axis.size, axis.spmd_name
+    wide = jax.vmap(lambda *given: list(code.counterpart(*given)), *options)
+    return lambda *given: wide(*given[: len(inputs)])

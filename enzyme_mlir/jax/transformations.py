@@ -1,0 +1,316 @@
+"""Our transforms, from `Code` to `Code`. Each result is kept for as long as it holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import unmapped_aval
+from mlir import ir
+
+from enzyme_mlir.analysis import flow
+from enzyme_mlir.analysis.flow import Marks
+from enzyme_mlir.autodiff.batch.batch_mode import BatchMode
+from enzyme_mlir.autodiff.prepare.inline import inline_calls
+from enzyme_mlir.autodiff.prepare.normalize import normalize
+from enzyme_mlir.autodiff.references import reachable, rename
+from enzyme_mlir.autodiff.requests.expander import open_workspace
+from enzyme_mlir.autodiff.rules.stablehlo.custom_calls import TARGETS, Target
+from enzyme_mlir.autodiff.stablehlo import raise_functions
+from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
+from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect import io
+from enzyme_mlir.dialect.attributes import activity_array
+from enzyme_mlir.dialect.callees import symbols_of
+from enzyme_mlir.dialect.requests import Activity, Mode
+from enzyme_mlir.errors import Error
+from enzyme_mlir.ir import build, hlo, rewrite, types, walk
+from enzyme_mlir.ir.symbols import copy_of
+from enzyme_mlir.jax import closures, counterparts
+from enzyme_mlir.jax.call_table import Question, Reply, Table, pass_captured
+from enzyme_mlir.jax.code import (
+    Body,
+    Code,
+    custom_calls,
+    main_of,
+    numbers_of,
+    renumber,
+    set_numbers,
+)
+from enzyme_mlir.jax.opaque_rules import use_primal_rules
+from enzyme_mlir.jax.splitting import split
+from enzyme_mlir.jax.tracing import Aval, Positions, residual_aval
+from enzyme_mlir.passes.manager import prepare, run_pipeline, run_steps
+from enzyme_mlir.passes.pipelines import EXPAND_FOR_XLA
+from enzyme_mlir.passes.syntax import parse_pipeline
+
+_END = "enzyme.end"
+"""A custom call that takes the results of a function. It ends the forward sweep, and is told which
+of them vary."""
+TARGETS[_END] = Target(
+    has_own_primal=lambda _: True, vary=lambda op, varied: set_numbers(op, *varied)
+)
+
+
+class Derived(NamedTuple):
+    code: Code
+    captured: list[Any]
+    """Its last operands: what the rules in it close over."""
+    positions: Positions
+    """The results that have a tangent, or lanes."""
+
+
+class Halves(NamedTuple):
+    first: Code
+    """`(operands, captured) -> (results, residuals)`"""
+    second: Code
+    """`(operands, captured, residuals, seeds) -> gradients`"""
+    captured: list[Any]
+    seeded: Positions
+    """The results that vary, and so take a seed."""
+    reached: Positions
+    """The operands that get a gradient."""
+
+
+def forward(code: Code, varied: Positions, wanted: Positions) -> Derived:
+    """Return `(operands, tangents) -> (results, tangents)`, for the `wanted` results that vary."""
+    made, table = _made(code, _forward, varied, wanted)
+    (part,), (found,), captured = made.parts, made.positions, made.values(table)
+    inputs = [*code.inputs, *(code.inputs[i].to_tangent_aval() for i in varied)]
+    outputs = [*code.outputs, *(code.outputs[i].to_tangent_aval() for i in found)]
+    in_jax = counterparts.forward(code, varied, found)
+    return Derived(part.code(table, [*inputs, *_avals(captured)], outputs, in_jax), captured, found)
+
+
+def reverse(code: Code, varied: Positions, wanted: Positions) -> Halves:
+    """Return the two sweeps of the gradient, for seeds of the `wanted` results that vary."""
+    made, table = _made(code, _reverse, varied, wanted)
+    (first, second), (seeded, reached), captured = made.parts, made.positions, made.values(table)
+    inputs = [*code.inputs, *_avals(captured)]
+    residuals = [residual_aval(*x) for x in first.results[len(code.outputs) :]]
+    seeds = [code.outputs[i].to_ct_aval() for i in seeded]
+    gradients = [code.inputs[i].to_ct_aval() for i in reached]
+    one, two = counterparts.reverse(code, varied, seeded, reached, residuals)
+    return Halves(
+        first.code(table, inputs, [*code.outputs, *residuals], one),
+        second.code(table, [*inputs, *residuals, *seeds], gradients, two),
+        captured,
+        seeded,
+        reached,
+    )
+
+
+def batch(code: Code, axis: Any, mapped: Positions) -> Derived:
+    """Return `code` with a leading axis on the operands at `mapped`."""
+    made, table = _made(code, _batch, axis.size, mapped, axis=axis)
+    (part,), (found,), captured = made.parts, made.positions, made.values(table)
+    inputs = [_with_lanes(x, axis) if i in mapped else x for i, x in enumerate(code.inputs)]
+    outputs = [_with_lanes(x, axis) if i in found else x for i, x in enumerate(code.outputs)]
+    in_jax = counterparts.batch(code, axis, mapped, found)
+    return Derived(part.code(table, [*inputs, *_avals(captured)], outputs, in_jax), captured, found)
+
+
+def after_pipeline(code: Code, pipeline: str) -> Code:
+    """Return `code` after a user's pipeline, and with any requests that it leaves expanded."""
+
+    def signature(module: ir.Operation) -> str | None:
+        return str(walk.function_type(main_of(module))) if "main" in symbols_of(module) else None
+
+    def run() -> Body:
+        with code.body.opened() as module:
+            before, elements = signature(module), parse_pipeline(pipeline)
+            run_steps(prepare(elements, module.context, "builtin.module", True), module)
+            if signature(module) != before:
+                raise Error(f"the pipeline must keep @main and its type, {before}")
+            run_pipeline(module, EXPAND_FOR_XLA)
+            return Body(io.to_bytecode(module))
+
+    with (table := Table(code.calls)).in_use():
+        body = run()
+    return replace(code, body=body, calls=table.calls)
+
+
+def _avals(values: Sequence[Any]) -> list[Aval]:
+    return list(map(jax.typeof, values))
+
+
+def _with_lanes(aval: Aval, axis: Any) -> Aval:
+    return unmapped_aval(axis.size, 0, aval, axis.explicit_mesh_axis)
+
+
+class _Part(NamedTuple):
+    """One function that a transform made."""
+
+    body: Body
+    calls: Positions
+    """The table's numbers for its opaque calls."""
+    results: Sequence[tuple[list[int], str]]
+    """The shape and the element type of each result."""
+
+    @staticmethod
+    def of(workspace: Workspace, function: ir.Operation) -> _Part:
+        functions = reachable(workspace.symbols.module, [function])
+        module, numbers = copy_of(functions, function.location), dict[int, int]()
+        rename(main := symbols_of(module.operation)[walk.symbol_name(function)], "main")
+        rewrite.discard(main, "sym_visibility")
+        renumber(module.operation, lambda old: numbers.setdefault(old, len(numbers)))
+        results = [
+            (types.shape(x), str(types.element(x))) for x in walk.function_type(main).results
+        ]
+        return _Part(Body(io.to_bytecode(module)), tuple(numbers), results)
+
+    def code(
+        self, table: Table, inputs: list[Aval], outputs: list[Aval], in_jax: Callable[..., Any]
+    ) -> Code:
+        return Code(self.body, [table.calls[i] for i in self.calls], inputs, outputs, in_jax)
+
+
+class _Made(NamedTuple):
+    parts: Sequence[_Part]
+    captured: Positions
+    positions: Sequence[Positions]
+    replies: dict[Question, Reply] = {}  # noqa: RUF012
+    """What it rests on."""
+
+    def values(self, table: Table) -> list[Any]:
+        return closures.values_of([table.captured[i] for i in self.captured])
+
+
+def _made(
+    code: Code, transform: Callable[..., _Made], *arguments: Hashable, axis: Any = None
+) -> tuple[_Made, Table]:
+    task = transform, axis, *arguments
+    for made in code.body.earlier(task):
+        if (table := Table(code.calls, axis)).confirms(made.replies):
+            return made, table
+    table = Table(code.calls, axis)
+    with code.body.opened() as module, open_workspace(module) as workspace, table.in_use():
+        made = transform(workspace, main_of(module), *arguments)._replace(replies=table.replies)
+    code.body.results.appendleft((task, made))
+    return made, table
+
+
+def _forward(
+    workspace: Workspace, function: ir.Operation, varied: Positions, wanted: Positions
+) -> _Made:
+    type_ = walk.function_type(function)
+    count = len(type_.inputs)
+
+    def body(arguments: list[ir.Value]) -> list[ir.Value]:
+        tangents = dict(zip(varied, arguments[count:], strict=True))
+        operands = [y for i in range(count) for y in [arguments[i], tangents.get(i)] if y]
+        kinds = [y for i, x in enumerate(type_.results) for y in [x] * (1 + (i in wanted))]
+        values = iter(_request(Mode.FORWARD, function, varied, wanted, operands, kinds))
+        pairs = [(next(values), i in wanted and next(values)) for i in range(len(type_.results))]
+        return [*(x for x, _ in pairs), *(x for _, x in pairs if x)]
+
+    kinds = [*type_.inputs, *(type_.inputs[i] for i in varied)]
+    main, end = _expanded(workspace, function, kinds, body)
+    found = tuple(i for i in wanted if i in numbers_of(end))
+    end.erase()
+    _keep_results(main, [True] * len(type_.results) + [i in found for i in wanted])
+    captured = pass_captured(workspace, main)
+    return _Made([_Part.of(workspace, main)], captured, [found])
+
+
+def _reverse(
+    workspace: Workspace, function: ir.Operation, varied: Positions, wanted: Positions
+) -> _Made:
+    type_ = walk.function_type(function)
+    count, outputs = len(type_.inputs), len(type_.results)
+
+    def body(arguments: list[ir.Value]) -> list[ir.Value]:
+        kinds = [*type_.results, *(type_.inputs[i] for i in varied)]
+        return _request(Mode.REVERSE, function, varied, wanted, arguments, kinds)
+
+    kinds = [*type_.inputs, *(type_.results[i] for i in wanted)]
+    main, end = _expanded(workspace, function, kinds, body)
+    entry, seeded = walk.body(main), tuple(i for i in wanted if i in numbers_of(end))
+    for position, result in reversed(list(enumerate(wanted, count))):
+        if result not in seeded:
+            with build.at_start(entry):
+                seed = entry.arguments[position]
+                seed.replace_all_uses_with(hlo.constant(0, seed.type))
+            entry.erase_argument(position)
+    gradients = zip(varied, list(walk.terminator(entry).operands)[outputs:], strict=True)
+    reached = tuple(i for i, gradient in gradients if hlo.number_in(gradient) != 0)
+    _keep_results(main, [True] * outputs + [i in reached for i in varied])
+    captured = pass_captured(workspace, main)
+    late = {op for op in walk.following(end) if op.name != "func.return"}
+    end.erase()
+    halves = split(workspace, main, range(count, count + len(seeded)), range(outputs), late)
+    return _Made([_Part.of(workspace, x) for x in halves], captured, [seeded, reached])
+
+
+def _batch(workspace: Workspace, function: ir.Operation, size: int, mapped: Positions) -> _Made:
+    _inline_all(workspace, function)
+    function = normalize(workspace, function)
+    lanes = workspace.lanes(function, Marks(mapped, ()), size)
+    found = flow.positions(walk.terminator(walk.body(function)).operands, lanes.values)
+    main = BatchMode(workspace, size).run(function, Marks(mapped, found))
+    simplify_and_prune(workspace, workspace.closure(main))
+    raise_functions(workspace.symbols, main, workspace.closure)
+    captured = pass_captured(workspace, main)
+    return _Made([_Part.of(workspace, main)], captured, [found])
+
+
+def _request(
+    mode: Mode,
+    function: ir.Operation,
+    varied: Positions,
+    wanted: Positions,
+    operands: Sequence[ir.Value],
+    results: Sequence[ir.Type],
+) -> list[ir.Value]:
+    type_, active = walk.function_type(function), Activity.DUP
+    if mode is Mode.REVERSE:
+        active = Activity.ACTIVE
+
+    def activities(count: int, positions: Positions) -> ir.Attribute:
+        found = (active if i in positions else Activity.CONST for i in range(count))
+        return activity_array(found, function.context)
+
+    attributes = {
+        "fn": ir.FlatSymbolRefAttr.get(walk.symbol_name(function)),
+        "activity": activities(len(type_.inputs), varied),
+        "ret_activity": activities(len(type_.results), wanted),
+    }
+    return list(build.op(mode.value, operands, results, attributes).results)
+
+
+def _expanded(
+    workspace: Workspace,
+    function: ir.Operation,
+    arguments: Sequence[ir.Type],
+    body: Callable[[list[ir.Value]], Sequence[ir.Value]],
+) -> tuple[ir.Operation, ir.Operation]:
+    """Return a function whose `body` is a request for `function`, expanded, and its `_END`."""
+    with build.before(last := walk.terminator(walk.body(function))):
+        marks = {
+            "call_target_name": ir.StringAttr.get(_END),
+            "has_side_effect": ir.BoolAttr.get(True),
+        }
+        set_numbers(build.op("stablehlo.custom_call", list(last.operands), [], marks))
+    main = workspace.define(function, "derived", arguments, body)
+    workspace.expand_requests(main)
+    use_primal_rules(workspace, main)
+    _inline_all(workspace, main)
+    raise_functions(workspace.symbols, main, workspace.closure)
+    return main, custom_calls(main, _END)[0]
+
+
+def _inline_all(workspace: Workspace, function: ir.Operation) -> None:
+    def target(call: ir.Operation) -> ir.Operation | None:
+        callee = workspace.symbols[walk.text(call, "callee")]
+        return None if any("no_inline" in x.attributes for x in (call, callee)) else callee
+
+    inline_calls(function, target, math.inf)
+
+
+def _keep_results(function: ir.Operation, kept: Sequence[bool]) -> None:
+    end = walk.terminator(walk.body(function))
+    rewrite.rebuild(end, [x for x, is_kept in zip(end.operands, kept, strict=True) if is_kept])
+    rewrite.refresh_signature(function)
