@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import fields, is_dataclass
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.tree_util import PyTreeDef
 
 from enzyme_mlir.jax.internals import weakref_lru_cache
 
@@ -49,7 +52,29 @@ def of_operation(equation: JaxprEqn, of_body: Callable[[Jaxpr], Hashable]) -> Ha
     """Return a key of a primitive and its parameters, with what `of_body` says of their jaxprs."""
     is_custom = equation.primitive.name.startswith(("custom_", "linear_call"))
     params = [x for x in equation.params.items() if not (is_custom and x[0] in _RULES)]
-    return equation.primitive, equation.ctx, *((x, of_value(y, of_body)) for x, y in params)
+    found = ((x, _of_callback(y) if x == "callback" else of_value(y, of_body)) for x, y in params)
+    return equation.primitive, equation.ctx, *found
+
+
+def _of_callback(value: Any) -> Hashable:
+    """A lambda is made anew at each trace, and so is the wrapper that JAX puts around it.
+
+    Two of a user's functions are the same if they share their code and their variables.
+    """
+    if is_dataclass(value) and type(value).__module__.startswith("jax."):
+        return tuple(_of_callback(getattr(value, x.name)) for x in fields(value))
+    if isinstance(value, FunctionType) and not (value.__defaults__ or value.__kwdefaults__):
+        cells = value.__closure__ or ()
+        if value.__globals__.get("__name__", "").startswith("jax."):
+            return value.__code__, *(_of_callback(cell.cell_contents) for cell in cells)
+        return value.__code__, *map(_identity, [value.__globals__, *cells])
+    is_plain = isinstance(value, (PyTreeDef, BuiltinMethodType, MethodType))
+    return value if is_plain else () if type(value) is dict and not value else _identity(value)
+
+
+def _identity(value: Any) -> Key:
+    """The key keeps the value alive, so that no other gets its address."""
+    return Key(id(value), subject=value)
 
 
 def of_value(value: Any, of_body: Callable[[Jaxpr], Hashable]) -> Hashable:
@@ -63,9 +88,9 @@ def of_value(value: Any, of_body: Callable[[Jaxpr], Hashable]) -> Hashable:
 
 
 def _of_array(value: Any) -> Hashable:
-    """A JAX array never changes, and may be large or far away. The key keeps it alive."""
+    """A JAX array never changes, and may be large or far away."""
     if hasattr(value, "sharding") or hasattr(value, "_trace"):
-        return Key(id(value), subject=value)
+        return _identity(value)
     array = np.asarray(value)
     return array.dtype, array.shape, array.tobytes()
 
