@@ -56,6 +56,8 @@ CHOICES = frozenset(
 
 ABSORBING = "enzyme.absorbing"
 """On a contraction: the operands whose zeros absorb the other's infinities and NaNs."""
+CHOOSES = "enzyme.chooses"
+"""On a custom call whose derivative may pass over an operand."""
 
 _BRANCHES = ("scf.if", "scf.index_switch", "affine.if", "stablehlo.if", "stablehlo.case")
 
@@ -93,7 +95,8 @@ def choosers(symbols: Symbols) -> Summaries[bool]:
         return any(
             op.name == "scf.if" or any(types.is_differentiable(x.type) for x in op.results)
             for part in parts
-            for op in walk.named(part, *CHOICES, *_BRANCHES)
+            for op in walk.named(part, *CHOICES, *_BRANCHES, "stablehlo.custom_call")
+            if op.name != "stablehlo.custom_call" or CHOOSES in op.attributes
         ) or any(table[callee] for part in parts for callee in symbols.definitions(part))
 
     table: Summaries[bool] = Summaries(symbols, False, chooses, through_rules=True)
@@ -207,7 +210,9 @@ class Discards:
         """Whether `op`, which is not structured, may pass over an operand."""
         if op.name == "func.call":
             return self._chooses[self._aliasing.module.symbols[walk.text(op, "callee")]]
-        if op.name in ("stablehlo.custom_call", "stablehlo.select_and_scatter"):
+        if op.name == "stablehlo.custom_call":
+            return CHOOSES in op.attributes
+        if op.name == "stablehlo.select_and_scatter":
             return True
         if hlo.is_hlo(op) and len(op.regions):
             return bool(walk.named(op, *CHOICES))

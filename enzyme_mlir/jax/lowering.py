@@ -14,6 +14,7 @@ from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters import mlir
 from mlir import ir
 
+from enzyme_mlir.analysis.discards import CHOOSES
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
@@ -78,7 +79,7 @@ def _survey(jaxpr: Jaxpr) -> _Survey:
             place = frame and (frame.file_name, frame.start_line, equation.source_info.name_stack)
             return keys.of_operation(equation, of_body), place
         holes.append((equation, [call := Opaque(equation)]))
-        return call.acts, call.has_own_primal
+        return call.acts, call.has_own_primal, primitives.chooses(equation)
 
     return _Survey(keys.of_jaxpr(jaxpr, of_equation), holes)
 
@@ -146,8 +147,9 @@ class _Lowerer:
             self.linked.append((params["code"].body, self.uses[id(equation)]))
             return partial(_custom_call, _LINKED, len(self.linked) - 1, True)
         if id(equation) in self.uses:
-            acts = bool(side_effects(equation.effects))
-            return partial(_custom_call, opaque.TARGET, self.uses[id(equation)][0], acts)
+            acts, number = bool(side_effects(equation.effects)), self.uses[id(equation)][0]
+            marks = {CHOOSES: "unit"} if primitives.chooses(equation) else {}
+            return partial(_custom_call, opaque.TARGET, number, acts, **marks)
         if (inner := primitives.checkpointed(equation)) is not None:
             return partial(self.inline, Traced(inner))
         if name in primitives.OPS and is_inexact(equation.outvars[0].aval):
@@ -185,10 +187,10 @@ def _context() -> JaxlibObject:
 
 
 def _custom_call(
-    target: str, number: int, acts: bool, ctx: JaxlibObject, *operands: JaxlibObject
+    target: str, number: int, acts: bool, ctx: JaxlibObject, *operands: JaxlibObject, **marks: str
 ) -> Values:
     given = {"call_target_name": target, "backend_config": str(number), "has_side_effect": acts}
-    attributes = {name: json.dumps(value) for name, value in given.items()}
+    attributes = {name: json.dumps(value) for name, value in given.items()} | marks
     return jaxlib.create(_CUSTOM_CALL, operands, list(map(tensor_type, ctx.avals_out)), attributes)
 
 

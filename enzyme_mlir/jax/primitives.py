@@ -11,7 +11,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
 from enzyme_mlir.jax.internals import NAMES, RematTraced
-from enzyme_mlir.jax.tracing import is_complex
+from enzyme_mlir.jax.tracing import is_complex, is_inexact
 
 _IN_STABLEHLO = "abs atan2 cbrt log logistic rsqrt sqrt tan tanh"
 _IN_CHLO = """acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma
@@ -45,6 +45,10 @@ _COMBINING = frozenset(
     {"reduce", "reduce_window", "scatter"} | {f"scatter-{x}" for x in "add max min mul sub".split()}
 )
 """Their bodies become regions, which must hold only elementwise ops."""
+_CHOICES = frozenset(
+    """clamp cond cummax cummin max min pmax pmin reduce_max reduce_min reduce_window_max
+    reduce_window_min scatter-max scatter-min select_and_gather_add select_n""".split()
+)
 _TRANSPARENT = frozenset(
     f"{_ELEMENTWISE} {_ON_ARRAYS} {_IDENTITIES} {_ON_REFERENCES} {_STRUCTURED}".split()
 ).union(OPS, _COMBINING)
@@ -86,6 +90,12 @@ def nested(equation: JaxprEqn) -> Iterator[JaxprEqn]:
 def holds(jaxpr: Jaxpr, test: Callable[[JaxprEqn], bool]) -> bool:
     """Whether an equation at any depth of `jaxpr` passes `test`."""
     return any(test(x) or any(map(test, nested(x))) for x in jaxpr.eqns)
+
+
+def chooses(equation: JaxprEqn) -> bool:
+    """Whether it is or holds a choice among numbers, and so may discard a derivative."""
+    choices = (x for x in [equation, *nested(equation)] if x.primitive.name in _CHOICES)
+    return any(is_inexact(result.aval) for x in choices for result in x.outvars)
 
 
 def checkpointed(equation: JaxprEqn) -> Any:
