@@ -106,7 +106,12 @@ class Code:
     """How many outputs, the last ones, get no derivative from the next transformation."""
 
     def __call__(self, *operands: Any) -> list[Any]:
-        return code_p.bind(*operands, code=self, inside=self._inside)
+        return code_p.bind(*operands, **self.params)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Those of an equation that calls it."""
+        return {"code": self, "inside": self._inside}
 
     def silenced(self) -> Code:
         """Return it without its prints and checks, for when it runs a second time."""

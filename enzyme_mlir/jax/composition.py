@@ -8,14 +8,22 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.extend.core import JaxprEqn, Primitive, Var
+from jax.extend.core.primitives import closed_call_p
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax import internals, transformations
 from enzyme_mlir.jax.code import Code, code_p
-from enzyme_mlir.jax.tracing import Positions, conjugate, inexact_positions, replaced
-from enzyme_mlir.jax.transformations import Halves
+from enzyme_mlir.jax.tracing import (
+    Positions,
+    conjugate,
+    inexact_positions,
+    replaced,
+    traced,
+    without,
+)
+from enzyme_mlir.jax.transformations import Halves, Stages
 
 Values = Sequence[Any]
 
@@ -31,6 +39,12 @@ def _wanted(code: Code) -> Positions:
 
 def _tangents(code: Code, positions: Positions, nonzero: Values) -> list[Any]:
     return replaced([ad.Zero(x.to_tangent_aval()) for x in code.outputs], positions, nonzero)
+
+
+def _passed(halves: Halves | Stages, operands: Values, results: Values) -> list[Any]:
+    """Return what the second half takes of the first one's operands and results."""
+    known = [*operands, *halves.captured, *results]
+    return [known[i] for i in halves.passed]
 
 
 def _jvp(operands: Values, tangents: Values, *, code: Code, **_: Any) -> tuple[Values, Values]:
@@ -78,7 +92,7 @@ def _jvp_to_transpose(
         # The cause may lie behind a result whose cotangent will turn out to be zero.
         halves, kept = transformations.reverse(code, varied, ()), None
     values = halves.first(*operands, *halves.captured)
-    saved = [*operands, *halves.captured, *values[count:]]
+    saved = _passed(halves, operands, values)
     seeded = _wanted(code) if kept is None else kept.seeded
     linear = _Linear(code, varied, seeded, kept and kept._replace(captured=[]), refusal)
     found = linear_p.bind(*saved, *(tangents[i] for i in varied), linear=linear) if seeded else []
@@ -107,8 +121,8 @@ def _pull_back(
     if not seeds:
         return {}
     halves = transformations.reverse(code, varied, tuple(seeds))
-    residuals = halves.first.silenced()(*operands, *halves.captured)[len(code.outputs) :]
-    return _reverse_sweep(halves, [*operands, *halves.captured, *residuals], seeds)
+    values = halves.first.silenced()(*operands, *halves.captured)
+    return _reverse_sweep(halves, _passed(halves, operands, values), seeds)
 
 
 def _transpose(cotangents: Values, *operands: Any, code: Code, **_: Any) -> list[Any]:
@@ -129,6 +143,45 @@ def _linearize(is_vjp: bool, *given: Any, **params: Any) -> Any:
     return internals.fallback_linearize_rule(ruled, is_vjp, *given, **params)
 
 
+def _partial_eval(trace: Any, *tracers: Any, code: Code, **_: Any) -> list[Any]:
+    """Run now what the known operands decide, and stage the rest with its residuals."""
+    unknown = tuple(i for i, x in enumerate(tracers) if not x.is_known())
+    known = [x.pval.get_known() for x in without(tracers, unknown)]
+    if not unknown:
+        return code(*known)
+    stages = transformations.partial_eval(code, unknown)
+    early = stages.first(*known, *stages.captured)
+    given = [*_passed(stages, known, early), *(tracers[i] for i in unknown)]
+    staged = [trace.instantiate_const(trace.to_jaxpr_tracer(x)) for x in given]
+    late = trace.default_process_primitive(code_p, staged, stages.second.params)
+    sources = iter(early), iter(late)
+    return [next(sources[i in stages.unknown]) for i in range(len(code.outputs))]
+
+
+def _rematerialize(
+    saveable: Any, unknowns: Sequence[bool], at_hand: Sequence[bool], equation: JaxprEqn
+) -> tuple[JaxprEqn, JaxprEqn, list[bool], list[bool], list[Var]]:
+    """The rule for `jax.checkpoint`: compute the known results now, and everything again later."""
+    code, count = equation.params["code"], len(equation.outvars)
+    known, found = equation, tuple[int, ...]()
+    if unknown := tuple(i for i, is_unknown in enumerate(unknowns) if is_unknown):
+        stages = transformations.partial_eval(code, unknown)
+        operands, found = without(equation.invars, unknown), stages.unknown
+        first = traced(
+            lambda *given: stages.first(*given, *stages.captured)[: count - len(found)],
+            [x.aval for x in operands],
+        ).closed
+        known = equation.replace(
+            primitive=closed_call_p,
+            params={"call_jaxpr": first},
+            invars=operands,
+            outvars=without(equation.outvars, found),
+            effects=first.effects,
+        )
+    saved = [x for x, had in zip(equation.invars, at_hand, strict=True) if not had]
+    return known, equation, [i in found for i in range(count)], [True] * count, saved
+
+
 def _batch(axis: Any, operands: Values, places: Values, *, code: Code, **_: Any) -> Any:
     mapped = tuple(i for i, place in enumerate(places) if place is not None)
     if not mapped and not any(getattr(x, "name", None) == axis.name for x in code.effects):
@@ -144,6 +197,8 @@ ad.primitive_jvps[_to_transpose_p] = _jvp_to_transpose
 internals.primitive_linearizations[code_p] = _linearize
 ad.primitive_transposes[code_p] = _transpose
 batching.fancy_primitive_batchers[code_p] = _batch
+partial_eval.custom_partial_eval_rules[code_p] = _partial_eval
+partial_eval.partial_eval_jaxpr_custom_rules[code_p] = _rematerialize
 
 ad.primitive_transposes[linear_p] = _transpose_linear
 linear_p.def_impl(_refuse_forward)

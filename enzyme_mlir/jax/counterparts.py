@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 from jax.interpreters import ad
 
 from enzyme_mlir.jax.code import Code
-from enzyme_mlir.jax.rules import restricted
-from enzyme_mlir.jax.tracing import Aval, Positions, conjugate
+from enzyme_mlir.jax.rules import partial_eval, restricted
+from enzyme_mlir.jax.tracing import Aval, Positions, conjugate, traced
 
 Function = Callable[..., Sequence[Any]]
 
@@ -47,6 +47,24 @@ def reverse(
         return [conjugate(gradients[varied.index(i)]) for i in reached]
 
     return first, second
+
+
+def known_part(
+    code: Code, unknown: Positions, found: Positions, residuals: Sequence[Aval]
+) -> Function:
+    def call(*given: Any) -> list[Any]:
+        known, _, left = partial_eval(traced(code.counterpart, code.inputs), unknown, found)
+        if left != found:
+            missing()
+        results = known.call(*given[: len(known.inputs)])[: len(code.outputs) - len(found)]
+        return [*results, *map(ad.zeros_like_aval, residuals)]
+
+    return call
+
+
+def missing(*_: Any) -> NoReturn:
+    """Stands for code that takes our residuals and not all the operands that they came from."""
+    raise NotImplementedError
 
 
 def batch(code: Code, axis: Any, mapped: Positions, found: Positions) -> Function:

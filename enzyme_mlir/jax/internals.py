@@ -17,6 +17,9 @@ from jax._src.interpreters.ad import fallback_linearize_rule as fallback_lineari
 from jax._src.interpreters.ad import jvp_jaxpr as jvp_jaxpr
 from jax._src.interpreters.ad import primitive_linearizations as primitive_linearizations
 from jax._src.interpreters.batching import batch_jaxpr2 as batch_jaxpr2
+from jax._src.interpreters.partial_eval import (
+    partial_eval_jaxpr_nounits as partial_eval_jaxpr_nounits,
+)
 from jax._src.interpreters.partial_eval import separate_consts as separate_consts
 from jax._src.source_info_util import user_frame as user_frame
 from jax._src.util import cache as cache

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from enzyme_mlir.jax.internals import batch_jaxpr2, jvp_jaxpr
+from enzyme_mlir.jax.internals import batch_jaxpr2, jvp_jaxpr, partial_eval_jaxpr_nounits
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.primitives import holds, is_transparent, name_in_jax
 from enzyme_mlir.jax.tracing import (
@@ -21,6 +21,7 @@ from enzyme_mlir.jax.tracing import (
     conjugate,
     inexact_positions,
     replaced,
+    side_effects,
     traced,
 )
 
@@ -178,6 +179,25 @@ def _pullback(
 
     second = traced(backward, [*saved, *(like.outputs[i].to_ct_aval() for i in seeded)])
     return Answer([first, second], tuple(reached))
+
+
+def partial_eval(
+    function: Traced, unknown: Positions, deferred: Positions = ()
+) -> tuple[Traced, Traced, Positions]:
+    """Return `known operands -> (known results, residuals)`, `(residuals, unknown operands) ->
+    other results`, and the positions of those, which take in the `deferred` ones.
+    """
+    operands = [i in unknown for i in range(len(function.inputs))]
+    results = [i in deferred for i in range(len(function.outputs))]
+    first, second, found, _ = partial_eval_jaxpr_nounits(function.closed, operands, results)
+    return Traced(first), Traced(second), tuple(i for i, x in enumerate(found) if x)
+
+
+def stages(function: Traced, unknown: Positions) -> Answer:
+    """Give the parts of `partial_eval`, unless the first has no results or effects of its own."""
+    first, second, found = partial_eval(function, unknown)
+    is_idle = len(found) == len(function.outputs) and not side_effects(first.closed.effects)
+    return Answer([] if is_idle else [first, second], found)
 
 
 def _is_custom_tangent(equation: JaxprEqn) -> bool:

@@ -132,3 +132,7 @@ def replaced(values: Sequence[Any], positions: Sequence[int], others: Sequence[A
     """Return `values` with `others` at these positions."""
     found = dict(zip(positions, others, strict=True))
     return [found.get(position, value) for position, value in enumerate(values)]
+
+
+def without(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    return [value for position, value in enumerate(values) if position not in positions]

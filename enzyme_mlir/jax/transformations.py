@@ -40,9 +40,10 @@ from enzyme_mlir.jax.code import (
     renumber,
     set_numbers,
 )
-from enzyme_mlir.jax.opaque_rules import use_primal_rules
+from enzyme_mlir.jax.distribution import distribute
+from enzyme_mlir.jax.opaque_rules import split_opaque_calls, use_primal_rules
 from enzyme_mlir.jax.splitting import split
-from enzyme_mlir.jax.tracing import Aval, Positions, residual_aval
+from enzyme_mlir.jax.tracing import Aval, Positions, residual_aval, without
 from enzyme_mlir.passes.manager import prepare, run_pipeline, run_steps
 from enzyme_mlir.passes.pipelines import EXPAND_FOR_XLA
 from enzyme_mlir.passes.syntax import parse_pipeline
@@ -67,12 +68,26 @@ class Halves(NamedTuple):
     first: Code
     """`(operands, captured) -> (results, residuals)`"""
     second: Code
-    """`(operands, captured, residuals, seeds) -> gradients`"""
+    """`(passed, seeds) -> gradients`"""
     captured: list[Any]
+    passed: Positions
+    """Positions among the operands of the first, followed by its results."""
     seeded: Positions
     """The results that vary, and so take a seed."""
     reached: Positions
     """The operands that get a gradient."""
+
+
+class Stages(NamedTuple):
+    first: Code
+    """`(known operands, captured) -> (known results, residuals)`"""
+    second: Code
+    """`(passed, unknown operands) -> unknown results`"""
+    captured: list[Any]
+    passed: Positions
+    """Positions among the operands of the first, followed by its results."""
+    unknown: Positions
+    """The results that depend on an unknown operand."""
 
 
 def forward(code: Code, varied: Positions, wanted: Positions) -> Derived:
@@ -88,18 +103,39 @@ def forward(code: Code, varied: Positions, wanted: Positions) -> Derived:
 def reverse(code: Code, varied: Positions, wanted: Positions) -> Halves:
     """Return the two sweeps of the gradient, for seeds of the `wanted` results that vary."""
     made, table = _made(code, _reverse, varied, wanted)
-    (first, second), (seeded, reached), captured = made.parts, made.positions, made.values(table)
-    inputs = [*code.inputs, *_avals(captured)]
+    (first, second), (passed, seeded, reached) = made.parts, made.positions
+    inputs = [*code.inputs, *_avals(captured := made.values(table))]
     residuals = [residual_aval(*x) for x in first.results[len(code.outputs) :]]
+    known = [*inputs, *code.outputs, *residuals]
     seeds = [code.outputs[i].to_ct_aval() for i in seeded]
     gradients = [code.inputs[i].to_ct_aval() for i in reached]
     one, two = counterparts.reverse(code, varied, seeded, reached, residuals)
     return Halves(
         first.code(table, inputs, [*code.outputs, *residuals], one),
-        second.code(table, [*inputs, *residuals, *seeds], gradients, two),
+        second.code(table, [*(known[i] for i in passed), *seeds], gradients, two),
         captured,
+        passed,
         seeded,
         reached,
+    )
+
+
+def partial_eval(code: Code, unknown: Positions) -> Stages:
+    """Return what can run without the `unknown` operands, and what is left for when they come."""
+    made, table = _made(code, _partial_eval, unknown)
+    (first, second), (passed, found) = made.parts, made.positions
+    inputs = [*without(code.inputs, unknown), *_avals(captured := made.values(table))]
+    outputs = without(code.outputs, found)
+    residuals = [residual_aval(*x) for x in first.results[len(outputs) :]]
+    known = [*inputs, *outputs, *residuals]
+    later = [*(known[i] for i in passed), *(code.inputs[i] for i in unknown)]
+    in_jax = counterparts.known_part(code, unknown, found, residuals)
+    return Stages(
+        first.code(table, inputs, [*outputs, *residuals], in_jax),
+        second.code(table, later, [code.outputs[i] for i in found], counterparts.missing),
+        captured,
+        passed,
+        found,
     )
 
 
@@ -241,8 +277,22 @@ def _reverse(
     captured = pass_captured(workspace, main)
     late = {op for op in walk.following(end) if op.name != "func.return"}
     end.erase()
-    halves = split(workspace, main, range(count, count + len(seeded)), range(outputs), late)
-    return _Made([_Part.of(workspace, x) for x in halves], captured, [seeded, reached])
+    seeds = range(count, count + len(seeded))
+    *halves, passed = split(workspace, main, seeds, range(outputs), late, passes_arguments=True)
+    return _Made([_Part.of(workspace, x) for x in halves], captured, [passed, seeded, reached])
+
+
+def _partial_eval(workspace: Workspace, function: ir.Operation, unknown: Positions) -> _Made:
+    inline_calls(function, workspace.symbols.callee, math.inf)
+    main = normalize(workspace, function)
+    values = split_opaque_calls(workspace, main, unknown)
+    found = flow.positions(walk.terminator(walk.body(main)).operands, values)
+    distribute(workspace, main, values)
+    raise_functions(workspace.symbols, main, workspace.closure)
+    captured = pass_captured(workspace, main)
+    early = without(range(len(walk.function_type(main).results)), found)
+    *halves, passed = split(workspace, main, unknown, early)
+    return _Made([_Part.of(workspace, x) for x in halves], captured, [passed, found])
 
 
 def _batch(workspace: Workspace, function: ir.Operation, size: int, mapped: Positions) -> _Made:
