@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -30,12 +30,15 @@ def position_of(location: ir.Location) -> Position | None:
 
 def positions_in(location: ir.Location) -> Iterator[Position]:
     """Yield the file positions within `location`, a callee's before its caller's."""
+    files = (x for x in _parts(location) if x.is_a_file())
+    return (Position(x.filename, x.start_line, x.start_col) for x in files)
+
+
+def _parts(location: ir.Location) -> Iterator[ir.Location]:
     pending = [location]
     while pending:
-        location = pending.pop()
-        if location.is_a_file():
-            yield Position(location.filename, location.start_line, location.start_col)
-        elif location.is_a_name():
+        yield (location := pending.pop())
+        if location.is_a_name():
             pending.append(location.child_loc)
         elif location.is_a_callsite():
             pending += [location.caller, location.callee]
@@ -56,13 +59,23 @@ class Error(Exception):
         return f"{prefix}error: {self.message}"
 
 
+class OpError(Error):
+    """An op was refused. A front end finds in these parts of its location what the user wrote."""
+
+    names: Sequence[str] = ()
+    positions: Sequence[Position] = ()
+
+
 class UnknownFunction(Error, KeyError):
     """A program has no public function of some name."""
 
 
 def error_at(op: ir.Operation, message: str) -> Error:
     """Return an error located at `op`."""
-    return Error(message, position_of(op.location))
+    error = OpError(message, position_of(op.location))
+    error.names = [x.name_str for x in _parts(op.location) if x.is_a_name()]
+    error.positions = list(positions_in(op.location))
+    return error
 
 
 def counted(count: int, noun: str) -> str:

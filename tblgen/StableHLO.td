@@ -11,7 +11,6 @@ class Scaling<string method_> : Additive<method_, method_, [0]>;
 def Cast : Scaling<"convert">;
 def First : Scaling<"first">;
 def Second : Scaling<"second">;
-def Untied : Scaling<"untied">;
 def Direction : Helper<"direction">;
 def BesselSlope : Helper<"bessel_slope">;
 
@@ -84,6 +83,6 @@ foreach name = ["maximum", "minimum"] in
                     [(First Seed, $x, $y, Result), (Second Seed, $x, $y, Result)]>;
 def : Elementwise<"stablehlo.clamp", (Operands $low, $x, $high), [
   (Select (Equal Result, $x), 0, (Select (Equal Result, $high), 0, Seed)),
-  (Untied (Untied (Select (Equal Result, $x), Seed, 0), $x, $low), $x, $high),
+  (Select (Equal Result, $x), Seed, 0),
   (Select (Equal Result, $x), 0, (Select (Equal Result, $high), Seed, 0))
 ]>;

@@ -15,7 +15,7 @@ from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, hlo, rewrite, walk
 
-_OUR_ATTRIBUTES = (*custom_rules.ATTRIBUTES, "no_inline", hlo.SHARED_TIES)
+_OUR_ATTRIBUTES = (*custom_rules.ATTRIBUTES, "no_inline", hlo.SHARED_TIES, hlo.PROMISED)
 
 
 def prepare_for_xla(module: ir.Operation) -> None:

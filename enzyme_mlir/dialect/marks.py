@@ -58,6 +58,7 @@ INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).uni
     own_cast parallel reduction replay row serial shadow share_ties signature size_only source_loops
     streamed summed taped target task threads transient iteration trip_count unfreed unneeded
     vectorize versioned with_bounds written entry_type minor contraction_blocks parallel_accesses
+    promised
     chooses
     """.split()
     ),

@@ -18,6 +18,8 @@ PREFIXES = ("stablehlo.", "chlo.", "sdy.")
 
 SHARED_TIES = "enzyme.share_ties"
 """Marks an op whose derivative at a tie follows JAX's convention, and not upstream's."""
+PROMISED = "enzyme.promised"
+"""Marks a gather or a scatter whose transpose may take its indices to be in bounds."""
 
 _EFFECTS = frozenset(
     """rng infeed outfeed send recv all_gather all_reduce all_to_all collective_broadcast

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, hlo, walk
+from enzyme_mlir.ir import build, hlo, types, walk
 
 _FIELDS = {
     "dot": "lhs_batching_dimensions rhs_batching_dimensions "
@@ -111,6 +111,8 @@ class Indexing:
         axes = hlo.others(len(sizes), self.collapsed + self.table_batch)
         for position, axis in zip(self.window_axes, axes, strict=True):
             extents.insert(position, sizes[axis])
+        if 0 in hlo.shape(table):
+            return hlo.constant(0, types.tensor(extents, hlo.element_type(table)))
         attributes = {
             "dimension_numbers": self.attribute("gather"),
             "slice_sizes": build.i64s(sizes),

@@ -17,12 +17,14 @@ from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.dialect.diagnostics import mlir_errors
+from enzyme_mlir.errors import Error, OpError
 from enzyme_mlir.ir import walk
 from enzyme_mlir.ir.bindings import plain_ops
 from enzyme_mlir.jax import opaque
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
-from enzyme_mlir.jax.tracing import Aval
+from enzyme_mlir.jax.rewriting import lowered_from
+from enzyme_mlir.jax.tracing import Aval, users_position
 
 _VARIANTS = 64
 """How many results of work on one body are kept."""
@@ -51,7 +53,7 @@ class Body:
     @contextmanager
     def opened(self) -> Iterator[ir.Operation]:
         """Give a copy of the module to work on."""
-        with compiling(), plain_ops(), io.new_context(), mlir_errors():
+        with compiling(), plain_ops(), io.new_context(), mlir_errors(), _in_jax_terms():
             module = ir.Module.parse(self.bytecode)
             with main_of(module.operation).location:
                 yield module.operation
@@ -67,6 +69,18 @@ class Body:
             function.attributes["sym_visibility"] = ir.StringAttr.get("private")
         with ir.InsertionPoint(walk.body(target)):
             return [function.clone().operation for function in [*functions, main]]
+
+
+@contextmanager
+def _in_jax_terms() -> Iterator[None]:
+    """Have the refusal of an op name the primitive that it came from, and the user's line."""
+    try:
+        yield
+    except OpError as error:
+        if (name := lowered_from(error.names)) is None:
+            raise
+        place = users_position(inner=error.positions)
+        raise Error(f"cannot transform '{name}': {error.message}", place) from None
 
 
 def main_of(module: ir.Operation) -> ir.Operation:

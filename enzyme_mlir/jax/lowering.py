@@ -25,9 +25,10 @@ from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
 from enzyme_mlir.jax.rewriting import Lowering
-from enzyme_mlir.jax.tracing import Traced, is_complex, is_inexact, side_effects, tensor_type
+from enzyme_mlir.jax.tracing import Traced, bind, is_complex, is_inexact, side_effects, tensor_type
 
-_TIES = [f"stablehlo.{name}" for name in "abs clamp maximum minimum reduce scatter".split()]
+_TIES = [f"stablehlo.{name}" for name in "abs maximum minimum reduce scatter".split()]
+_INDEXING = ("gather", "scatter", "scatter-add", "scatter-sub")
 _CUSTOM_CALL = "stablehlo.custom_call"
 _LINKED = "enzyme.code"
 """The target of the custom calls that stand for other code, until that is linked in."""
@@ -154,6 +155,8 @@ class _Lowerer:
             return partial(self.inline, Traced(inner))
         if name in primitives.OPS and is_inexact(equation.outvars[0].aval):
             return partial(_elementwise, primitives.OPS[name])
+        if name in _INDEXING and params["mode"] is jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+            return partial(_in_bounds, equation)
         return partial(_triangular_solve, **params) if name == "triangular_solve" else None
 
 
@@ -205,6 +208,19 @@ def _elementwise(name: str, ctx: JaxlibObject, *operands: JaxlibObject) -> Value
             (operand,) = jaxlib.create("stablehlo.broadcast_in_dim", [operand], wide, attributes)
         spread.append(operand)
     return jaxlib.create(name, spread, [tensor_type(result)], {})
+
+
+def _in_bounds(equation: JaxprEqn, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:
+    """Note the promise, which JAX's transposes rely on even where it is broken."""
+    results = mlir.lower_fun(lambda *x: bind(equation.primitive, x, equation.params))(
+        ctx, *operands
+    )
+    op = results[0].owner
+    while getattr(op, "name", None) == "sdy.sharding_constraint":
+        op = op.operands[0].owner
+    if getattr(op, "name", None) in ("stablehlo.gather", "stablehlo.scatter"):
+        op.attributes[hlo.PROMISED] = mlir.ir.UnitAttr.get()
+    return results
 
 
 def _triangular_solve(

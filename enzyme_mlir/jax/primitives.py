@@ -11,11 +11,10 @@ from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
 from enzyme_mlir.jax.internals import NAMES, RematTraced
-from enzyme_mlir.jax.tracing import is_complex, is_inexact
+from enzyme_mlir.jax.tracing import Aval, is_complex, is_inexact
 
-_IN_STABLEHLO = "abs atan2 cbrt log logistic rsqrt sqrt tan tanh"
-_IN_CHLO = """acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma
-    polygamma sinh square zeta"""
+_IN_STABLEHLO = "abs cbrt log logistic rsqrt sqrt tan tanh"
+_IN_CHLO = "acos asin asinh atan atanh cosh erf erf_inv erfc lgamma sinh square zeta"
 OPS = {
     **{name: f"stablehlo.{name}" for name in _IN_STABLEHLO.split()},
     **{name: f"chlo.{name}" for name in _IN_CHLO.split()},
@@ -52,6 +51,13 @@ _CHOICES = frozenset(
 _TRANSPARENT = frozenset(
     f"{_ELEMENTWISE} {_ON_ARRAYS} {_IDENTITIES} {_ON_REFERENCES} {_STRUCTURED}".split()
 ).union(OPS, _COMBINING)
+
+_OTHER_RULES: dict[str | None, Callable[[Aval], bool]] = {
+    **dict.fromkeys(["bitcast_convert_type", "clamp", "reduce", "rem"], is_inexact),
+    **dict.fromkeys(["asinh", "max", "min", "sign"], is_complex),
+}
+"""On such operands, JAX's derivative is not that of the lowering, or takes another side of a tie,
+a jump or a branch cut. Some of these change from one version of JAX to the next."""
 
 
 def name_in_jax(primitive: Primitive) -> str | None:
@@ -110,11 +116,10 @@ def is_transparent(equation: JaxprEqn) -> bool:
     if name == "integer_pow":
         # The derivative of a reciprocal of a product is NaN at zero, and overflows early.
         return params["y"] >= 0
-    # JAX's rules share these ties in other ways than ours.
-    if name in ("max", "min") and is_complex(equation.outvars[0].aval):
+    if name in _OTHER_RULES and any(_OTHER_RULES[name](x.aval) for x in equation.invars):
         return False
-    if name == "reduce" and any(NAMES.get(x.primitive) in ("max", "min") for x in nested(equation)):
-        return False
+    if name == "reduce_window" and {"max", "min"} & {x.primitive.name for x in nested(equation)}:
+        return False  # JAX shares a tie here, and in pooling does not.
     if name == "cond" and params.get("branches_platforms") is not None:
         return False  # Which branches JAX lowers depends on the platform, which is not known yet.
     if name in _COMBINING:

@@ -46,7 +46,15 @@ def with_lowering(equation: JaxprEqn, lowering: Lowering) -> JaxprEqn:
     """Return an equation that is lowered as we say, even after it has been traced again."""
     outputs, does = tuple(x.aval for x in equation.outvars), side_effects(equation.effects)
     params = {"lowering": lowering, "outputs": outputs, "does": _unordered(does)}
-    return equation.replace(primitive=replaced_p, params=params, effects=params["does"])
+    names = equation.source_info.name_stack.extend(equation.primitive.name)
+    named = equation.replace(source_info=equation.source_info.replace(name_stack=names))
+    return named.replace(primitive=replaced_p, params=params, effects=params["does"])
+
+
+def lowered_from(names: Iterable[str]) -> str | None:
+    """Return the primitive that an op came from, given the names in its location."""
+    paths = (x.removesuffix(f"/{replaced_p.name}") for x in names if not x.endswith(":"))
+    return next((x.rpartition("/")[2] for x in paths), None)
 
 
 def rewrite(closed: Any, choose: Callable[[JaxprEqn], Lowering | None]) -> Any:

@@ -14,10 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import mlir
-from mlir import ir
 
 from enzyme_mlir.dialect import jaxlib
-from enzyme_mlir.errors import Position, positions_in
+from enzyme_mlir.errors import Position
 from enzyme_mlir.jax.internals import NamedAxisEffect, checks_variance
 
 Aval = Any
@@ -69,13 +68,11 @@ def title(equation: JaxprEqn) -> str:
     return name
 
 
-def users_position(
-    equation: JaxprEqn | None = None, location: ir.Location | None = None
-) -> Position:
+def users_position(equation: JaxprEqn | None = None, inner: Sequence[Position] = ()) -> Position:
     """Return the innermost frame in no library. JAX cuts its tracebacks, so ours comes last."""
     origin = equation.source_info.traceback if equation else None
     frames = [
-        *(positions_in(location) if location else ()),
+        *inner,
         *(Position(x.file_name, x.line_num, 1) for x in (origin.frames if origin else ())),
         *(Position(x.f_code.co_filename, line, 1) for x, line in walk_stack(None)),
     ]

@@ -247,12 +247,6 @@ def test_apply_passes():
         (lambda: ours.grad(jnp.sin)(X), TypeError, "scalar-output"),
         (lambda: ours.grad(jnp.sum, has_aux=True)(X), TypeError, "two-element"),
         (lambda: ours.vmap(jnp.sin, out_axes=None)(X), ValueError, "out_axes"),
-        (lambda: ours.grad(lambda s: lax.zeta(s, 2.0))(2.0), Error, "in its exponent"),
-        (
-            lambda: ours.grad(lambda x: (x.view(np.int64) + 1).view(float).sum())(X),
-            Error,
-            "bitcast",
-        ),
     ],
 )
 def test_refusal(call, kind, message):

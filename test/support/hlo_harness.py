@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters import mlir
 
 import enzyme_mlir.jax as ours
 from enzyme_mlir.dialect import jaxlib
@@ -75,6 +76,23 @@ def from_text(body, *results):
         return jaxlib.call_text(ctx, text, position_of, operands)
 
     return lambda *args: replaced_p.bind(*args, lowering=lower, outputs=outputs, does=frozenset())
+
+
+def as_lowered(function):
+    """Return `function` as the ops that JAX lowers it to, so that none keeps a rule of JAX's."""
+
+    def call(*args):
+        results, tree = jax.tree.flatten(jax.eval_shape(function, *args))
+        outputs = tuple(jax.core.ShapedArray(x.shape, x.dtype) for x in results)
+        lower = mlir.lower_fun(lambda *x: jax.tree.leaves(function(*x)))
+        found = replaced_p.bind(*args, lowering=lower, outputs=outputs, does=frozenset())
+        return tree.unflatten(found)
+
+    return call
+
+
+def lowered(claims, function, *args, twin=None):
+    return Sample(claims, as_lowered(function), args, twin or function)
 
 
 def sample(claims, function, *args, twin=None):

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from hlo_harness import Sample, cplx, from_text, real, sample, text
+from hlo_harness import Sample, cplx, from_text, lowered, real, sample, text
 from jax import lax
 from jax.scipy import special
 
@@ -36,8 +36,6 @@ INVERSE = {
     "chlo.acos": jnp.arccos,
     "chlo.sinh": jnp.sinh,
     "chlo.cosh": jnp.cosh,
-    "chlo.asinh": jnp.arcsinh,
-    "chlo.acosh": lambda x: jnp.arccosh(x + 1),
     "chlo.atanh": jnp.arctanh,
 }
 BINARY = {
@@ -59,7 +57,6 @@ SPECIAL = {
     "chlo.erf": special.erf,
     "chlo.erf_inv": special.erfinv,
     "chlo.lgamma": special.gammaln,
-    "chlo.digamma": special.digamma,
 }
 
 
@@ -84,7 +81,7 @@ SHORTER = "%r = stablehlo.reduce_precision %a, format = e11m50 : tensor<2xf64>"
 
 
 def unary_text(op, twin, x=X):
-    kind = f"tensor<2x{'complex<f64>' if np.iscomplexobj(x) else 'f64'}>"
+    kind = f"tensor<{len(x)}x{'complex<f64>' if np.iscomplexobj(x) else 'f64'}>"
     return text(op, f'%r = "{op}"(%a) : ({kind}) -> {kind}', twin, x)
 
 
@@ -143,21 +140,41 @@ ELEMENTWISE = {
     "complex": each(UNARY, Z),
     "inverse": each(INVERSE, X),
     "complex inverse": each(INVERSE, Z),
-    "binary": each(
-        BINARY | {"atan2": jnp.arctan2, "remainder": lambda x, y: lax.rem(5 * x, y)}, X, Y
+    "hyperbolic": together(
+        [unary_text(f"chlo.{x}", getattr(lax, x), X + 1) for x in ("acosh", "asinh")]
+    ),
+    "complex hyperbolic": together(
+        [unary_text(f"chlo.{x}", getattr(lax, x), Z) for x in ("acosh", "asinh")]
+    ),
+    "binary": each(BINARY, X, Y),
+    "jumps": lowered(
+        "atan2 remainder clamp bitcast_convert",
+        lambda x, y: (
+            lax.atan2(x, y),
+            lax.rem(5 * x, y),
+            lax.clamp(y / 2, x, y),
+            x * jnp.signbit(x - y),
+        ),
+        X,
+        Y,
     ),
     "complex binary": each(BINARY, Z, W),
     "special": each(SPECIAL, X),
-    "polygamma": sample(
+    "polygamma": text(
         "chlo.polygamma chlo.zeta",
-        lambda x: (special.polygamma(2, x + 1), lax.zeta(3.0, x + 1)),
-        X,
-        twin=lambda x: (special.polygamma(2, x + 1), -special.polygamma(2, x + 1) / 2),
+        """
+%n = stablehlo.constant dense<2.0> : tensor<2xf64>
+%p = chlo.polygamma %n, %a : tensor<2xf64>, tensor<2xf64> -> tensor<2xf64>
+%z = chlo.zeta %n, %a : tensor<2xf64>, tensor<2xf64> -> tensor<2xf64>
+%r = stablehlo.add %p, %z : tensor<2xf64>""",
+        lambda x: special.polygamma(2, x) + special.polygamma(1, x),
+        X + 1,
     ),
-    "bessel": sample("chlo.bessel_i1e", special.i1e, np.array([0.7, -9.0, 39.0, 41.0, -300.0])),
+    "bessel": unary_text("chlo.bessel_i1e", special.i1e, np.array([0.7, -9.0, 39.0, 41.0, -300.0])),
     "chlo": together(
         [
             unary_text("chlo.erfc", special.erfc),
+            unary_text("chlo.digamma", special.digamma),
             unary_text("chlo.tan", jnp.tan),
             unary_text("chlo.atan", jnp.arctan),
         ]
@@ -169,7 +186,7 @@ ELEMENTWISE = {
         X,
         Z,
     ),
-    "complex sign": sample("expansion:sign", jnp.sign, Z, twin=lambda z: z / jnp.abs(z)),
+    "complex sign": lowered("expansion:sign", jnp.sign, Z, twin=lambda z: z / jnp.abs(z)),
     "nudges": sample(
         "reduce_precision chlo.next_after",
         lambda x: jnp.nextafter(from_text(SHORTER, x)(x)[0], 2.0),
@@ -177,12 +194,10 @@ ELEMENTWISE = {
         twin=lambda x: x,
     ),
     "ties": sample(
-        "maximum minimum clamp select compare",
+        "maximum minimum select compare",
         lambda x, y: (
             jnp.maximum(x, y),
             jnp.minimum(x, 0.25),
-            lax.clamp(y / 2, x, jnp.full(5, y[0])),
-            lax.clamp(0.0, x, 0.4),
             jnp.abs(x),
             lax.select(y[0] > 0, x, y),
             jnp.where(x > y, x, y * y),
@@ -193,7 +208,7 @@ ELEMENTWISE = {
     "integers": sample(
         "and or not xor shift_left shift_right_arithmetic shift_right_logical popcnt"
         " count_leading_zeros ceil floor round_nearest_afz round_nearest_even sign"
-        " is_finite bitcast_convert",
+        " is_finite",
         integers,
         X,
     ),

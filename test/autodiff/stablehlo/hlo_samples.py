@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from hlo_elementwise_samples import ELEMENTWISE, TIED, X, Y
-from hlo_harness import Sample, cplx, from_text, real, sample, text
+from hlo_harness import Sample, cplx, from_text, lowered, real, sample, text
 from jax import lax
 from jax.scipy import linalg
 
@@ -189,14 +189,14 @@ REDUCTIONS = {
     "product": sample(
         "expansion:reduce", lambda x: jnp.prod(x, 1), np.array([[2.0, 0, 5], [0, 0, 5], [1, 2, 3]])
     ),
-    "any body": sample(
+    "any body": lowered(
         "",
         lambda x, c: lax.reduce(x, c * 0, lambda a, b: a + b + a * b / 8, (0, 1)),
         real(2, 3),
         real(),
         twin=lambda x, c: 8 * (jnp.prod(1 + x / 8) - 1),
     ),
-    "two inputs": sample(
+    "two inputs": lowered(
         "",
         lambda x, y: lax.reduce((x, y), (0.0, 1.0), lambda a, b: (a[0] + b[0], a[1] * b[1]), (0,)),
         V,

@@ -1,7 +1,7 @@
 """Ops that move elements to places that are known only at run time.
 
 A gather clamps a window that is out of bounds and a scatter drops it, so neither is the transpose
-of the other until that is made up for.
+of the other until that is made up for, or the indices are promised to be in bounds.
 """
 
 from __future__ import annotations
@@ -104,8 +104,15 @@ def _batch_dynamic(b: Batch, op: ir.Operation) -> None:
 @Reverse.rules("stablehlo.gather")
 def _gather_reverse(r: Reverse, op: ir.Operation) -> None:
     (table, indices), how, seed = op.operands, Indexing.of(op), r.take_dense(op.result)
-    indices = _clamped(how, table, indices, walk.integers(op, "slice_sizes"))
-    r.add(table, how.scatter(r.take_dense(table), indices, seed, "add"))
+    if hlo.PROMISED not in op.attributes:
+        indices = _clamped(how, table, indices, walk.integers(op, "slice_sizes"))
+    r.add(table, _promised_as(op, how.scatter(r.take_dense(table), indices, seed, "add")))
+
+
+def _promised_as(op: ir.Operation, transpose: ir.Value) -> ir.Value:
+    if hlo.PROMISED in op.attributes:
+        transpose.owner.attributes[hlo.PROMISED] = ir.UnitAttr.get()
+    return transpose
 
 
 def _with_lanes(how: Indexing, in_table: bool, in_indices: bool) -> Indexing:
@@ -166,6 +173,13 @@ class _Scatter:
         fits = hlo.broadcast(fits, extents, hlo.others(len(extents), how.window_axes))
         return hlo.select(fits, how.gather(table, indices, sizes), dropped)
 
+    def transposed(self, seed: ir.Value) -> ir.Value:
+        """Return the adjoint of the updates, if they are added or none meets another."""
+        if hlo.PROMISED not in self.op.attributes:
+            return self.get(seed)
+        sizes = self.how.sizes(seed, self.updates)
+        return _promised_as(self.op, self.how.gather(seed, self.indices, sizes))
+
     def winners(self) -> tuple[ir.Value, ir.Value]:
         """Return the elements of the table, and the updates, that are what the result holds."""
         result, order = self.op.result, positions(hlo.shape(self.updates))
@@ -215,10 +229,11 @@ def _scatter_reverse(r: Reverse, op: ir.Operation) -> None:
     if 0 in hlo.shape(seed) + hlo.shape(s.updates):
         r.add(s.table, seed)
     elif s.combiner in ("add", "subtract"):
-        r.add(s.updates, s.get(seed) if s.combiner == "add" else hlo.apply("negate", s.get(seed)))
+        found = s.transposed(seed)
+        r.add(s.updates, found if s.combiner == "add" else hlo.apply("negate", found))
         r.add(s.table, seed)
     elif s.combiner == "second" and s.is_unique:
-        r.add(s.updates, s.get(seed))
+        r.add(s.updates, s.transposed(seed))
         r.add(s.table, s.put(seed, zeros(s.updates), "second"))
     else:
         stays, arrives = s.winners()

@@ -195,11 +195,8 @@ register("stablehlo.minimum", Partials([
     lambda e, d, x, y, r: e.first(d, x, y, r),
     lambda e, d, x, y, r: e.second(d, x, y, r),
 ]))
-def _stablehlo_clamp_0(e: Algebra, d: Value, low: Value, x: Value, high: Value, r: Value) -> Value:
-    t0 = e.untied(e.select(e.equal(r, x), d, 0), x, low)
-    return e.untied(t0, x, high)
 register("stablehlo.clamp", Partials([
     lambda e, d, low, x, high, r: e.select(e.equal(r, x), 0, e.select(e.equal(r, high), 0, d)),
-    _stablehlo_clamp_0,
+    lambda e, d, low, x, high, r: e.select(e.equal(r, x), d, 0),
     lambda e, d, low, x, high, r: e.select(e.equal(r, x), 0, e.select(e.equal(r, high), d, 0)),
 ]))

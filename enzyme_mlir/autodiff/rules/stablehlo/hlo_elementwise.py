@@ -91,10 +91,6 @@ class Algebra(algebra.Algebra):
             return self.first(d, y, x, chosen)
         return self.select(self.equal(chosen, x), 0, d)
 
-    def untied(self, d: ir.Value, x: ir.Value, bound: ir.Value) -> ir.Value:
-        """At a bound of a clamp, JAX gives the derivative to no operand."""
-        return self.select(self.equal(x, bound), 0, d) if self.share_ties else d
-
     def direction(self, x: ir.Value) -> ir.Value:
         """Return `x / |x|`. At zero that is 1, but for a complex zero under JAX's convention."""
         if not hlo.is_complex(x):

@@ -126,8 +126,7 @@ class _Reduction:
     def share(self, derivative: ir.Value, counts: ir.Value) -> ir.Value:
         if not self.shares:
             return derivative
-        counts = hlo.convert(hlo.apply("maximum", counts, 1), hlo.element_type(derivative))
-        return hlo.apply("divide", derivative, counts)
+        return hlo.apply("divide", derivative, hlo.convert(counts, hlo.element_type(derivative)))
 
 
 @Forward.rules(_REDUCE)
