@@ -130,6 +130,14 @@ def fill_region(op: ir.Operation, region: int, arguments: Sequence[ir.Type], bod
         build.op("stablehlo.return", body(list(block.arguments)))
 
 
+def while_loop(inits: Sequence[ir.Value], test: Body, body: Body) -> list[ir.Value]:
+    kinds = [init.type for init in inits]
+    loop = build.op("stablehlo.while", inits, kinds, regions=2)
+    fill_region(loop, 0, kinds, test)
+    fill_region(loop, 1, kinds, body)
+    return list(loop.results)
+
+
 def constant(number: complex, type_: ir.Type) -> ir.Value:
     element = types.element(type_)
     if isinstance(element, ir.ComplexType):

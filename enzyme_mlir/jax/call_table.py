@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from enzyme_mlir.autodiff.prepare.normalize import normalize
+from enzyme_mlir.autodiff.stablehlo.raise_memory import UnboundedTape
 from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, rewrite, walk
 from enzyme_mlir.jax.code import Body, numbers_of
 from enzyme_mlir.jax.lowering import lower
@@ -44,7 +46,8 @@ class Question(NamedTuple):
     call: int
     what: str
     """What a refusal says that we cannot do."""
-    rule: Callable[..., Answer]
+    rule: Callable[..., Answer] | None
+    """None asks for the call itself, silenced."""
     arguments: tuple[Hashable, ...]
 
 
@@ -54,6 +57,8 @@ class Table:
         self.axis = axis
         """JAX's description of the axis that is being mapped, if any."""
         self.captured: list[Any] = []
+        self.unrepeatable: list[Error] = []
+        """Why calls could not be silenced. That matters only if their loop must be replayed."""
         self.replies: dict[Question, Reply] = {}
 
     def __getitem__(self, op: ir.Operation) -> Opaque:
@@ -68,22 +73,42 @@ class Table:
         """Ask an earlier table's questions, until one gets another reply."""
         return all(self._reply(question) == reply for question, reply in replies.items())
 
+    def silenced(self, number: int) -> Positions:
+        """Return the number of a silent copy of a call, unless there can be none."""
+        return self._reply(Question(number, "repeat", None, ())).positions
+
     def _reply(self, question: Question) -> Reply:
         if question not in self.replies:
-            call, what, rule, arguments = question
-            functions, positions = self.calls[call].ask(what, rule, *arguments)
-            self.replies[question] = Reply(tuple(self._add(x.closed) for x in functions), positions)
+            number, what, rule, arguments = question
+            call = self.calls[number]
+            if rule is None:
+                self.replies[question] = Reply((), self._add_silenced(call))
+            else:
+                functions, positions = call.ask(what, rule, *arguments)
+                rules = (self._add(x.closed, None if i else call) for i, x in enumerate(functions))
+                self.replies[question] = Reply(tuple(rules), positions)
         return self.replies[question]
 
-    def _add(self, closed: Any) -> Rule:
+    def _add(self, closed: Any, replaced: Opaque | None) -> Rule:
+        """The first function of an answer gives the results of the call that it has `replaced`."""
         code, constants = lower(closed)
-        return Rule(code.body, _extend(self.calls, code.calls), _extend(self.captured, constants))
+        calls = list(map(replaced.heir, code.calls)) if replaced else code.calls
+        return Rule(code.body, _extend(self.calls, calls), _extend(self.captured, constants))
+
+    def _add_silenced(self, call: Opaque) -> Positions:
+        try:
+            return tuple(_extend(self.calls, [call.silenced()]))
+        except Error as error:
+            self.unrepeatable.append(error)
+            return ()
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         token = current.set(self)
         try:
             yield
+        except UnboundedTape as error:
+            raise next(iter(self.unrepeatable), error) from None
         finally:
             current.reset(token)
 

@@ -7,6 +7,7 @@ that was computed in there is computed again from the function's operands.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,7 +17,7 @@ from jax.interpreters.ad import JVPTracer
 
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.jax.internals import LinearizeTracer, unsafe_get_trace_stack
-from enzyme_mlir.jax.rewriting import silenced
+from enzyme_mlir.jax.silencing import quietly
 from enzyme_mlir.jax.tracing import bind
 
 _operands: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
@@ -52,7 +53,7 @@ def _recomputed(tracer: Any) -> Any:
 
     for equation in order:
         operands = list(map(read, equation.in_tracers))
-        results = bind(equation.primitive, operands, silenced(equation.params))
+        results = quietly(partial(bind, equation.primitive, operands, equation.params))()
         values.update(zip(equation.outvars, results, strict=True))
     return read(tracer)
 

@@ -24,6 +24,7 @@ from enzyme_mlir.jax import opaque
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
 from enzyme_mlir.jax.rewriting import lowered_from
+from enzyme_mlir.jax.silencing import Choice, nothing, quietly
 from enzyme_mlir.jax.tracing import Aval, users_position
 
 _VARIANTS = 64
@@ -127,13 +128,23 @@ class Code:
         """Those of an equation that calls it."""
         return {"code": self, "inside": self._inside}
 
-    def silenced(self) -> Code:
+    def silenced(self, kept: Choice = nothing) -> Code:
         """Return it without its prints and checks, for when it runs a second time."""
-        return replace(self, calls=[call.silenced() for call in self.calls])
+        calls = [call.silenced(kept) for call in self.calls]
+        return replace(self, calls=calls, counterpart=quietly(self.counterpart, kept))
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        """Whether it can be silenced."""
+        try:
+            self.silenced()
+        except Error:
+            return False
+        return True
 
     @cached_property
     def effects(self) -> frozenset[Any]:
-        return frozenset(effect for call in self.calls for effect in call.equation.effects)
+        return frozenset(effect for call in self.calls for effect in call.effects)
 
     @cached_property
     def behaviour(self) -> Key:

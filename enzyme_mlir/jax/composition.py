@@ -102,8 +102,9 @@ def _jvp_to_transpose(
 def _transpose_linear(cotangents: Values, *given: Any, linear: _Linear) -> list[Any]:
     saved, halves = given[: -len(linear.varied)], linear.second
     seeds = {linear.seeded[i]: cotangents[i] for i in _nonzero(cotangents)}
-    if halves is not None and len(seeds) == len(linear.seeded):
-        gradients = _reverse_sweep(halves, saved, seeds)
+    if halves is not None and (len(seeds) == len(linear.seeded) or not halves.first.is_repeatable):
+        dense = dict(zip(linear.seeded, map(ad.instantiate_zeros, cotangents), strict=True))
+        gradients = _reverse_sweep(halves, saved, dense)
     else:
         gradients = _pull_back(linear.code, saved[: len(linear.code.inputs)], linear.varied, seeds)
     return [None] * len(saved) + [gradients.get(i) for i in linear.varied]

@@ -16,38 +16,62 @@ from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.dialect.marks import GENERATED
 from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import walk
-from enzyme_mlir.jax import opaque
+from enzyme_mlir.jax import opaque, user_checks
+from enzyme_mlir.jax.carrying import carry
 from enzyme_mlir.jax.code import Body, Code, code_p
+from enzyme_mlir.jax.tracing import Positions
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.program.xla_jit import to_stablehlo
 
 Values = Sequence[JaxlibObject]
 
 
-def _finished(body: Body) -> str:
+def _finished(body: Body, ordered: Positions, tokens: int) -> str:
     """Return the text for jaxlib, in a form that nothing will differentiate."""
     with body.opened() as module:
         for function in walk.named(module, "func.func"):
             function.attributes[GENERATED] = ir.UnitAttr.get()
             lower_absorbing(function)
         run_pipeline(module, ["enzyme-shorten-guards", "enzyme-drop-generated-marks"])
+        if tokens:
+            carry(module, ordered, ["!stablehlo.token"] * tokens)
         return to_stablehlo(module, "main")
 
 
 def _lower(ctx: JaxlibObject, *operands: JaxlibObject, code: Code, **_: Any) -> Values:
-    text = code.body.once(_finished, partial(_finished, code.body))
-    targets = {opaque.TARGET: partial(_lower_opaque, ctx, code)}
-    return jaxlib.call_text(ctx, text, position_of, operands, targets)
+    effects = [x for x, _ in ctx.tokens_in.items() if x in code.effects]
+    ordered = tuple(i for i, x in enumerate(code.calls) if not x.effects.isdisjoint(effects))
+    task = _finished, ordered, len(effects)
+    text = code.body.once(task, partial(_finished, code.body, ordered, len(effects)))
+    targets = {opaque.TARGET: partial(_lower_opaque, ctx, code, effects)}
+    tokens = map(ctx.tokens_in.get, effects)
+    results = jaxlib.call_text(ctx, text, position_of, [*operands, *tokens], targets)
+    count = len(code.outputs)
+    ctx.set_tokens_out(ctx.tokens_in.update_tokens(_tokens(effects, results[count:])))
+    return results[:count]
 
 
-def _lower_opaque(ctx: JaxlibObject, code: Code, op: JaxlibObject) -> Values:
-    """Build a call of JAX's own lowering of one of our custom calls."""
+def _tokens(effects: Sequence[Any], values: Values) -> JaxlibObject:
+    return mlir.TokenSet(dict(zip(effects, values, strict=False)))
+
+
+def _lower_opaque(ctx: JaxlibObject, code: Code, effects: list[Any], op: JaxlibObject) -> Values:
+    """Build a call of JAX's own lowering of one of our custom calls, which may take tokens last."""
     function = code.calls[int(op.attributes["backend_config"].value)].function
-    ctx = ctx.replace(
-        avals_in=function.inputs, avals_out=function.outputs, tokens_out=None, const_lowering={}
-    )
-    operands, body = list(op.operands), mlir.lower_fun(function.call)
-    name = jaxlib.define(ctx, "opaque", [x.type for x in operands], lambda x: body(ctx, *x))
+    operands, count = list(op.operands), len(function.inputs)
+
+    def body(given: Values) -> Values:
+        inner = ctx.replace(
+            avals_in=function.inputs,
+            avals_out=function.outputs,
+            tokens_in=_tokens(effects, given[count:]),
+            tokens_out=None,
+            const_lowering={},
+        )
+        results = mlir.lower_fun(function.call)(inner, *given[:count])
+        return [*results, *map(inner.tokens_out.get, effects[: len(given) - count])]
+
+    name = jaxlib.define(ctx, "opaque", [x.type for x in operands], body)
     return jaxlib.create("func.call", operands, [x.type for x in op.results], {"callee": name})
 
 
@@ -56,6 +80,8 @@ def _run(*operands: Any, code: Code, **_: Any) -> Any:
         return code(*given)
 
     with jax.disable_jit(False):
+        if user_checks.failures(code):
+            return user_checks.run_eagerly(code, operands)
         return code.body.once(code.behaviour, lambda: jax.jit(enzyme))(*operands)
 
 

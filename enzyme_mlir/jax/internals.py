@@ -5,9 +5,11 @@ from __future__ import annotations
 import sys
 
 from jax._src.ad_checkpoint import RematTraced as RematTraced
+from jax._src.checkify import ErrorEffect as ErrorEffect
 from jax._src.checkify import checkify_jaxpr as checkify_jaxpr
 from jax._src.checkify import error_checks as error_checks
 from jax._src.config import _check_vma
+from jax._src.core import DropVar as DropVar
 from jax._src.core import NamedAxisEffect as NamedAxisEffect
 from jax._src.core import unsafe_get_trace_stack as unsafe_get_trace_stack
 from jax._src.debugging import debug_effect as debug_effect

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Set
 from typing import Any, NoReturn
 
 import jax
@@ -15,9 +15,9 @@ from jax.extend.core import JaxprEqn
 
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
-from enzyme_mlir.jax import keys, rewriting, tracing
-from enzyme_mlir.jax.internals import ordered_effects
+from enzyme_mlir.jax import keys, tracing
 from enzyme_mlir.jax.primitives import name_in_jax, nested
+from enzyme_mlir.jax.silencing import Choice, nothing, silenced
 from enzyme_mlir.jax.tracing import Traced
 
 TARGET = "enzyme.jax"
@@ -65,17 +65,21 @@ class Opaque:
         return any(x.primitive.name in _PLACING for x in [self.equation, *nested(self.equation)])
 
     @property
+    def effects(self) -> Set[Any]:
+        return self.equation.effects
+
+    @property
     def acts(self) -> bool:
+        """Whether its custom call has a side effect."""
         return bool(tracing.side_effects(self.equation.effects))
 
-    def silenced(self) -> Opaque:
+    def silenced(self, kept: Choice = nothing) -> Opaque:
         """Return it without its prints and checks, for when it runs a second time."""
-        if rewriting.only_acts(self.equation):
-            return Opaque(rewriting.with_lowering(self.equation, _nothing))
-        params = self.equation.params
-        return (
-            Opaque(self.equation.replace(params=rewriting.silenced(params))) if self.acts else self
-        )
+        return _Silenced(self, kept) if self.acts or self.has_own_primal else self
+
+    def heir(self, call: Opaque) -> Opaque:
+        """Return a call in a rule that computes the results of this one, as it must be there."""
+        return call
 
     def ask(self, what: str, rule: Callable[..., Any], *arguments: Hashable) -> Any:
         """Return `rule(function, *arguments)`. That is anyone's code, and may raise anything."""
@@ -95,6 +99,36 @@ class Opaque:
         return Error(message, tracing.users_position(self.equation))
 
 
+class Variant(Opaque):
+    """An equation for which another function stands."""
+
+    def __init__(self, origin: Opaque, function: Traced) -> None:
+        super().__init__(origin.equation)
+        self.function = function
+
+    @cached_property
+    def behaviour(self) -> Hashable:
+        return keys.of_value(self.function.closed, keys.of_behaviour)
+
+    @property
+    def effects(self) -> Set[Any]:
+        return self.function.closed.effects
+
+
+class _Silenced(Variant):
+    """Its rules are silent too, but for a backward one: that has not run before."""
+
+    def __init__(self, origin: Opaque, kept: Choice) -> None:
+        super().__init__(origin, silenced(origin.function, kept))
+        self._origin, self._kept = origin, kept
+
+    def heir(self, call: Opaque) -> Opaque:
+        return self._origin.heir(call).silenced(self._kept)
+
+    def ask(self, what: str, rule: Callable[..., Any], *arguments: Hashable) -> Any:
+        return self._origin.ask(what, rule, *arguments)
+
+
 @jax.custom_jvp
 def _closed_over(value: Any) -> Any:
     return value
@@ -106,10 +140,6 @@ def _refuse_closed_over(*_: Any) -> NoReturn:
     raise TypeError("a custom rule does not cover a value that its function closes over")
 
 
-def _nothing(*_: Any) -> list[Any]:
-    return []
-
-
 def _obstacle(equation: JaxprEqn) -> str | None:
     avals = [x.aval for x in [*equation.invars, *equation.outvars]]
     if not all(isinstance(x, jax.core.ShapedArray) for x in avals):
@@ -117,6 +147,4 @@ def _obstacle(equation: JaxprEqn) -> str | None:
     for dtype in (x.dtype for x in avals):
         if issubdtype(dtype, extended) and not issubdtype(dtype, prng_key):
             return f"the dtype {dtype} has rules of its own"
-    if name_in_jax(equation.primitive) == "check" or ordered_effects.filter_in(equation.effects):
-        return "it has a check or an ordered effect"
     return None

@@ -120,6 +120,26 @@ def split_opaque_calls(
     return find_unknown(function, arguments)
 
 
+def _rule_calls(op: ir.Operation) -> list[int]:
+    """Return the numbers of the calls in the rule, if any, that computes the results of `op`."""
+    varied = tuple(numbers_of(op)[1:])
+    found = current.get().ask(op, "differentiate", rules.primal, varied).rules if varied else ()
+    return [number for rule in found for number in rule.calls]
+
+
+def _acts(op: ir.Operation) -> bool:
+    return hlo.has_effects(op) or any(current.get().calls[i].acts for i in _rule_calls(op))
+
+
+def _can_silence(op: ir.Operation) -> bool:
+    return all(map(current.get().silenced, [numbers_of(op)[0], *_rule_calls(op)]))
+
+
+def _silence(op: ir.Operation) -> None:
+    number, *varied = numbers_of(op)
+    set_numbers(op, *current.get().silenced(number), *varied)
+
+
 def _batched(op: ir.Operation, mapped: Sequence[int]) -> Reply:
     return current.get().ask(op, "batch", rules.batched, current.get().axis, tuple(mapped))
 
@@ -144,4 +164,7 @@ TARGETS[opaque.TARGET] = Target(
     lanes=lambda op, _, mapped: _batched(op, mapped).positions,
     has_own_primal=lambda op: current.get()[op].has_own_primal,
     vary=_vary,
+    acts=_acts,
+    can_silence=_can_silence,
+    silence=_silence,
 )

@@ -13,7 +13,6 @@ from enzyme_mlir.jax.tracing import side_effects
 
 Lowering = Callable[..., Sequence[Any]]
 """Takes JAX's lowering context and the operands, and returns the results."""
-Params = dict[str, Any]
 
 replaced_p = Primitive("enzyme_replaced")
 replaced_p.multiple_results = True
@@ -21,19 +20,15 @@ replaced_p.def_effectful_abstract_eval(lambda *_, lowering, outputs, does: (outp
 mlir.register_lowering(replaced_p, lambda ctx, *given, lowering, **_: lowering(ctx, *given))
 
 
-def _map_jaxprs(value: Any, change: Callable[[Jaxpr], Jaxpr]) -> Any:
+def map_jaxprs(value: Any, change: Callable[[Jaxpr], Jaxpr]) -> Any:
     """Apply `change` to the jaxprs that a parameter is or holds."""
     if isinstance(value, tuple):
-        parts = [_map_jaxprs(part, change) for part in value]
+        parts = [map_jaxprs(part, change) for part in value]
         is_same = all(new is old for new, old in zip(parts, value, strict=True))
         return value if is_same else getattr(value, "_make", tuple)(parts)
     if isinstance(value, Jaxpr):
         return change(value)
     return value.replace(jaxpr=change(value.jaxpr)) if isinstance(value, ClosedJaxpr) else value
-
-
-def _map_params(params: Params, change: Callable[[Jaxpr], Jaxpr]) -> Params:
-    return {name: _map_jaxprs(value, change) for name, value in params.items()}
 
 
 def _unordered(effects: Iterable[Any]) -> frozenset[Any]:
@@ -64,7 +59,8 @@ def rewrite(closed: Any, choose: Callable[[JaxprEqn], Lowering | None]) -> Any:
     def equation(old: JaxprEqn) -> JaxprEqn:
         if (lowering := choose(old)) is not None:
             return with_lowering(old, lowering)
-        return old.replace(params=_map_params(old.params, change), effects=_unordered(old.effects))
+        params = {name: map_jaxprs(value, change) for name, value in old.params.items()}
+        return old.replace(params=params, effects=_unordered(old.effects))
 
     def change(old: Jaxpr) -> Jaxpr:
         if old not in done:
@@ -72,21 +68,4 @@ def rewrite(closed: Any, choose: Callable[[JaxprEqn], Lowering | None]) -> Any:
             done[old] = old.replace(eqns=equations, effects=_unordered(old.effects))
         return done[old]
 
-    return _map_jaxprs(closed, change)
-
-
-def only_acts(equation: JaxprEqn) -> bool:
-    """Whether it is there for its side effects alone, as a print or a check is."""
-    return bool(side_effects(equation.effects)) and not equation.outvars
-
-
-def silenced(params: Params) -> Params:
-    """Return the parameters of an equation, without the equations in them that only act."""
-
-    def change(old: Jaxpr) -> Jaxpr:
-        if not side_effects(old.effects):
-            return old
-        kept = [x.replace(params=silenced(x.params)) for x in old.eqns if not only_acts(x)]
-        return old.replace(eqns=kept)
-
-    return _map_params(params, change)
+    return map_jaxprs(closed, change)

@@ -100,12 +100,17 @@ def residual_aval(shape: Sequence[int], element: str) -> Aval:
     return aval.update(manual_axis_type=aval.mat.update(varying=varying))
 
 
+def element_name(aval: Aval) -> str:
+    """Return the name of its element type in MLIR."""
+    return next(name for name, dtype in _dtypes().items() if dtype == aval.dtype)
+
+
 @cache
 def _dtypes() -> dict[str, Any]:
-    """Return the dtypes by the names of their element types in MLIR."""
+    """Return the dtypes by the names of their element types in MLIR. `int1` is "i1" too."""
     known = {jnp.dtype(x) for x in vars(jnp).values() if isinstance(x, type(jnp.float32))}
     with mlir.make_ir_context():
-        return {str(mlir.dtype_to_ir_type(x)): x for x in known}
+        return {str(mlir.dtype_to_ir_type(x)): x for x in known} | {"i1": jnp.dtype(bool)}
 
 
 def is_inexact(aval: Aval) -> bool:

@@ -343,11 +343,6 @@ def closing(x, y, in_rule=True):
     return f(x)
 
 
-def checked(_, seed):
-    checkify.debug_check(seed > 0, "positive")
-    return seed
-
-
 def quantized(x):
     dtype = primal_tangent_dtype(jnp.int8, jnp.float32)
     return lax.convert_element_type(x.astype(jnp.int8), dtype)
@@ -361,7 +356,6 @@ def quantized(x):
         (lambda: ours.jacfwd(with_pullback(lambda _, g: jnp.clip(g, 0, 1)))(1.0), "custom_vjp"),
         (lambda: ours.grad(lambda y: closing(2.0, y, False))(1.0), "does not cover a value"),
         (lambda: ours.grad(lambda y: ours.vmap(closing, (0, None))(X, y)[0])(1.0), "not cover"),
-        (lambda: ours.grad(with_pullback(checked))(1.0), "'check'"),
         (lambda: ours.grad(ours.grad(lambda a: lax.igamma(a, 1.0)))(2.0), "igamma_grad_a"),
     ],
 )

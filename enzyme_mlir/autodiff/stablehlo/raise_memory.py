@@ -10,7 +10,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.autodiff.reverse import tape_remarks
-from enzyme_mlir.errors import error_at
+from enzyme_mlir.errors import Error, error_at, position_of
 from enzyme_mlir.ir import buffers, build, hlo, rewrite, types, walk
 
 _CREATIONS = ("memref.alloc", "memref.alloca", "enzyme.init")
@@ -19,6 +19,10 @@ _WRITTEN = {"memref.store": 1, "enzyme.write": 1, "enzyme.push": 0, "enzyme.pop"
 """The operand that each op changes."""
 
 NAMES = frozenset({*_CREATIONS, *_VIEWS, *_WRITTEN, "memref.load", "enzyme.read", "memref.dealloc"})
+
+
+class UnboundedTape(Error):
+    """The length of a tape is known only at run time."""
 
 
 class _Contents(NamedTuple):
@@ -75,7 +79,8 @@ def _known(op: ir.Operation, bound: int | None) -> int:
     if bound is not None:
         return bound
     problem = "the reverse sweep needs a tape of unknown length here, which XLA cannot allocate"
-    raise error_at(op, f"{problem}, and a loop with side effects cannot be replayed")
+    message = f"{problem}, and a loop with side effects cannot be replayed"
+    raise UnboundedTape(message, position_of(op.location))
 
 
 def _capacity(creation: ir.Operation) -> list[int]:

@@ -1,7 +1,8 @@
 """StableHLO's control flow as that of `scf`, and loops in a form that XLA can run backwards.
 
 XLA allocates nothing at run time. So a loop whose length is not static is first run to count its
-iterations, and then reversed from a fixed number of checkpoints on the binomial schedule.
+iterations, and then reversed from a fixed number of checkpoints on the binomial schedule. Only
+that first run prints and checks.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.expansions.scf_expansions import choose
+from enzyme_mlir.autodiff.rules.stablehlo import replays
 from enzyme_mlir.dialect.checkpoints import (
     BINOMIAL,
     MEMORY_BUDGET,
@@ -124,18 +126,12 @@ def _is_for_xla(loop: ir.Operation) -> bool:
     return hlo.holds_hlo(loop) or hlo.holds_hlo(walk.function_of(loop) or loop)
 
 
-def _can_repeat(loop: ir.Operation) -> bool:
-    """Whether running `loop` again changes nothing. Callees are checked when it is replayed."""
-    return all(
-        behaviour.access(op) is behaviour.NOTHING
-        or (op.name == "func.call" and not behaviour.handles(op.operands))
-        for op in walk.nested(loop)
-    )
-
-
 @registry.before_reverse("scf.for")
 def _fix_the_memory(loop: ir.Operation) -> None:
-    if Range.of(loop).static_count() is None and _is_for_xla(loop) and _can_repeat(loop):
+    if Range.of(loop).static_count() is None and _is_for_xla(loop) and replays.prepare(loop):
+        if replays.acts(loop):
+            rewrite.discard(rewrite.clone(loop, {}), *SPELLINGS)
+            replays.silence(loop)
         period = attributes_of(loop).get(PERIOD, build.i64(CHECKPOINTS))
         if isinstance(period, ir.IntegerAttr) and period.value == 1:
             period = build.i64(2)
@@ -146,7 +142,7 @@ def _fix_the_memory(loop: ir.Operation) -> None:
 @registry.before_reverse("scf.while")
 def _count_first(loop: ir.Operation) -> None:
     """Without effects, a checkpointed loop does better too as an `scf.for`, whose tape is fixed."""
-    if not (Schedule.of(loop) or _is_for_xla(loop)) or not _can_repeat(loop):
+    if not (Schedule.of(loop) or _is_for_xla(loop)) or not replays.prepare(loop):
         return
     (test, body), inits = walk.blocks(loop), list(loop.operands)
 
@@ -161,6 +157,7 @@ def _count_first(loop: ir.Operation) -> None:
         return rewrite.clone_block(body, rewrite.clone_block(test, carries)[1:])
 
     iterations = build.while_loop([build.index(0), *inits], check, advance).results[0]
+    replays.silence(loop)
     counted = build.for_loop(0, iterations, inits, iteration)
     _mark(counted, attributes_of(loop))
     if MEMORY_BUDGET in loop.attributes:

@@ -17,7 +17,7 @@ from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.linear import add_transposes
 from enzyme_mlir.autodiff.rules.stablehlo.movement import same_again
 from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import hlo, walk
 
 
 def _refuse(driver: Differentiator, op: ir.Operation) -> None:
@@ -40,38 +40,43 @@ class Target(NamedTuple):
     """Whether the derivative rules of a call may give other results than the call does."""
     vary: Callable[[ir.Operation, Sequence[int]], None] = lambda *_: None
     """Tells such a call which operands vary, before its function is differentiated."""
+    acts: Callable[[ir.Operation], bool] = hlo.has_effects
+    """Whether a call has a side effect, or the rule that will give its results has."""
+    can_silence: Callable[[ir.Operation], bool] = lambda _: False
+    silence: Callable[[ir.Operation], None] = lambda _: None
+    """Has a call give its results without its side effects."""
 
 
 TARGETS = {"Sharding": Target(Forward.linear, partial(add_transposes, same_again))}
 
 
-def _target(op: ir.Operation) -> Target:
+def target_of(op: ir.Operation) -> Target:
     return TARGETS.get(walk.text(op, "call_target_name"), Target())
 
 
 @Forward.rules("stablehlo.custom_call")
 def _custom_call_forward(f: Forward, op: ir.Operation) -> None:
-    _target(op).forward(f, op)
+    target_of(op).forward(f, op)
 
 
 @Reverse.rules("stablehlo.custom_call")
 def _custom_call_reverse(r: Reverse, op: ir.Operation) -> None:
-    _target(op).reverse(r, op)
+    target_of(op).reverse(r, op)
 
 
 @Batch.rules("stablehlo.custom_call")
 def _batch_custom_call(b: Batch, op: ir.Operation) -> None:
-    _target(op).batch(b, op)
+    target_of(op).batch(b, op)
 
 
 @registry.lanes("stablehlo.custom_call")
 def _custom_call_lanes(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
-    return _target(op).lanes(op, size, mapped)
+    return target_of(op).lanes(op, size, mapped)
 
 
 def _listeners(function: ir.Operation) -> list[ir.Operation]:
     return [
-        x for x in walk.named(function, "stablehlo.custom_call") if _target(x).has_own_primal(x)
+        x for x in walk.named(function, "stablehlo.custom_call") if target_of(x).has_own_primal(x)
     ]
 
 
@@ -89,7 +94,7 @@ def tell_varied(workspace: Workspace, root: ir.Operation, arguments: tuple[int, 
     def define(function: ir.Operation, _: ir.Operation, arguments: tuple[int, ...]) -> None:
         varied = workspace.activity(function, Marks(arguments, ())).varied
         for op in _listeners(function):
-            _target(op).vary(op, positions(op.operands, varied))
+            target_of(op).vary(op, positions(op.operands, varied))
         for call in walk.named(function, "func.call"):
             callee, given = symbols.callee(call), positions(call.operands, varied)
             if callee in holders and given:

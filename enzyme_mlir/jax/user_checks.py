@@ -1,0 +1,97 @@
+"""Discharges the user's checks: makes code that carries a checkify error through them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from typing import Any
+
+import jax
+from jax.experimental import checkify
+from jax.extend.core import JaxprEqn
+
+from enzyme_mlir.dialect import io
+from enzyme_mlir.jax.carrying import carry
+from enzyme_mlir.jax.code import Body, Code
+from enzyme_mlir.jax.internals import ErrorEffect
+from enzyme_mlir.jax.opaque import Opaque, Variant
+from enzyme_mlir.jax.primitives import name_in_jax
+from enzyme_mlir.jax.silencing import quietly
+from enzyme_mlir.jax.tracing import element_name, residual_aval, traced
+
+
+def failures(holder: Code | Opaque) -> list[Any]:
+    """Return the effects that stand for each kind of error that it may raise, and its payload."""
+    return sorted(x for x in holder.effects if isinstance(x, ErrorEffect))
+
+
+def is_check(equation: JaxprEqn) -> bool:
+    return name_in_jax(equation.primitive) == "check"
+
+
+def discharged(code: Code, enabled: Set[Any], operands: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """Return the error from the `enabled` checks, and the results. Other checks are dropped."""
+    effects = [x for x in failures(code) if x.error_type in enabled]
+    error = checkify.Error({}, {}, {}, {})._add_placeholder_effects(effects)
+    if not effects:
+        return error, (code.silenced(_is_no_check) if failures(code) else code)(*operands)
+    start, tree = jax.tree.flatten(error)
+    state = [residual_aval(x.shape, element_name(x)) for x in map(jax.typeof, start)]
+    kinds, count, calls = frozenset(x.error_type for x in effects), len(start), list(code.calls)
+
+    def checked(call: Opaque) -> Opaque:
+        def step(*given: Any) -> list[Any]:
+            nonlocal tree
+            found, results = checkify.checkify(call.function.call, kinds)(*given[:-count])
+            leaves, tree = jax.tree.flatten(merged(kinds, tree.unflatten(given[-count:]), found))
+            return [*results, *leaves]
+
+        return Variant(call, traced(step, [*call.function.inputs, *state]))
+
+    numbers = tuple(i for i, call in enumerate(calls) if failures(call))
+    for number in numbers:
+        calls[number] = checked(calls[number])
+    unchecked = quietly(code.counterpart, _is_no_check)
+    values = replace(
+        code,
+        body=_carrying(code.body, numbers, tuple(map(_type_name, state))),
+        calls=calls,
+        inputs=[*code.inputs, *state],
+        outputs=[*code.outputs, *state],
+        counterpart=lambda *given: [*unchecked(*given[:-count]), *given[-count:]],
+        auxiliary=0,
+    )(*operands, *start)
+    return tree.unflatten(values[-count:]), values[:-count]
+
+
+def merged(enabled: Set[Any], *errors: Any) -> Any:
+    """Return one error, in which the first failure of each kind wins."""
+    return checkify.checkify(lambda: list(map(checkify.check_error, errors)), enabled)()[0]
+
+
+def run_eagerly(code: Code, operands: Sequence[Any]) -> list[Any]:
+    """Raise the first failure. Without `checkify` around it, a `debug_check` does nothing."""
+    error, results = discharged(code.silenced(_is_no_debug_check), checkify.all_checks, operands)
+    error.throw()
+    return results
+
+
+def _is_no_check(equation: JaxprEqn) -> bool:
+    return not is_check(equation)
+
+
+def _is_no_debug_check(equation: JaxprEqn) -> bool:
+    return not (is_check(equation) and equation.params["debug"])
+
+
+def _type_name(aval: Any) -> str:
+    return f"tensor<{'x'.join([*map(str, aval.shape), element_name(aval)])}>"
+
+
+def _carrying(body: Body, numbers: Sequence[int], kinds: Sequence[str]) -> Body:
+    def make() -> Body:
+        with body.opened() as module:
+            carry(module, numbers, kinds)
+            return Body(io.to_bytecode(module))
+
+    return body.once((carry, numbers, kinds), make)
