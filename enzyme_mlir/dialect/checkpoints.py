@@ -26,6 +26,11 @@ MEMORY_BUDGET = "enzyme.memory_budget"
 """Ours: the bytes that a request may tape, or that a loop's tape and checkpoints may take."""
 UNLIMITED = 1 << 62
 
+UNROLL = "enzyme.unroll"
+"""Ours: how many iterations of a loop, and of its derivatives, XLA is to see side by side.
+
+Until then it stays a loop, even with one iteration. Rewrites keep this mark like the others."""
+
 NESTS = ("affine.parallel", "scf.forall", "scf.parallel")
 LOOPS = ("affine.for", "scf.for", "scf.while", "stablehlo.while", *NESTS)
 
@@ -79,7 +84,10 @@ def keeping_checkpoints(*roots: ir.Operation) -> Iterator[None]:
     """
     tagged: dict[str, tuple[dict[str, ir.Attribute], int]] = {}
     for loop in (x for root in roots for x in walk.named(root, *LOOPS)):
-        if given := attributes_of(loop):
+        given = attributes_of(loop)
+        if UNROLL in loop.attributes:
+            given[UNROLL] = loop.attributes[UNROLL]
+        if given:
             arguments = walk.body(loop).arguments.types if loop.name in NESTS else []
             depth = max(sum(isinstance(x, ir.IndexType) for x in arguments), 1)
             tagged[tag := next(_TAGS)] = given, depth

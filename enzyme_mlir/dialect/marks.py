@@ -46,9 +46,14 @@ DISTINCT = "enzyme.distinct"
 """On a generated function whose caller has tested that its buffers are distinct."""
 VERSION_TEST = "enzyme.version_test"
 """On a condition that chooses among versions, with its value for the one that suits every call."""
+RECOMPUTE = "enzyme.recompute"
+"""On a call that reverse mode runs again instead of taping. True if XLA could undo that."""
+BARRIER = "enzyme.barrier"
+"""On such a call: True if it is to get its operands through an optimization barrier."""
 
 INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
     (RESTARTS, IN_ENTRY, IDEMPOTENT, DISTINCT, VERSION_TEST, checkpoints.MEMORY_BUDGET),
+    (checkpoints.UNROLL, RECOMPUTE, BARRIER),
     (
         f"enzyme.{name}"
         for name in """

@@ -7,8 +7,9 @@ from weakref import WeakKeyDictionary
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from enzyme_mlir.dialect.checkpoints import UNROLL
 from enzyme_mlir.dialect.diagnostics import mlir_errors
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import hlo, walk
 
 _MANAGERS: WeakKeyDictionary[ir.Context, dict[str, PassManager]] = WeakKeyDictionary()
 """Kept because setting `canonicalize` up costs more than running it on a small function."""
@@ -27,8 +28,16 @@ def _canonicalize(*disabled: str) -> str:
 
 CANONICALIZE = _canonicalize("ForOpTensorCastFolder")
 """That pattern assumes that a carry keeps its first shape."""
-_CANONICALIZE_WIDE = _canonicalize("ForOpTensorCastFolder", "RemoveDuplicateSuccessorInputUses")
-"""The second compares all pairs of an op's results, whenever one of them changes."""
+
+
+def _canonicalize_for(op: ir.Operation) -> str:
+    joins, disabled = walk.named(op, "scf.for", "scf.if", "scf.while"), ["ForOpTensorCastFolder"]
+    if any(len(x.results) > _MAX_COMPARED_RESULTS for x in joins):
+        # This compares all pairs of an op's results, whenever one of them changes.
+        disabled.append("RemoveDuplicateSuccessorInputUses")
+    if any(hlo.integer(x, UNROLL) == 1 for x in joins):
+        disabled.append("SimplifyTrivialLoops")
+    return _canonicalize(*disabled)
 
 
 def run_passes(op: ir.Operation, *passes: str) -> None:
@@ -37,9 +46,7 @@ def run_passes(op: ir.Operation, *passes: str) -> None:
     is_reusable = _REUSABLE.issuperset(pipeline.split(","))
     managers = _MANAGERS.setdefault(op.context, {}) if is_reusable else {}
     if "canonicalize" in pipeline:
-        joins = walk.named(op, "scf.for", "scf.if", "scf.while")
-        is_wide = any(len(x.results) > _MAX_COMPARED_RESULTS for x in joins)
-        pipeline = pipeline.replace("canonicalize", _CANONICALIZE_WIDE if is_wide else CANONICALIZE)
+        pipeline = pipeline.replace("canonicalize", _canonicalize_for(op))
     text = f"{op.name}({pipeline})"
     if text not in managers:
         managers[text] = PassManager.parse(text, op.context)

@@ -10,7 +10,9 @@ import jax
 from jax.interpreters import mlir
 from mlir import ir
 
+from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import inline_recomputed
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
+from enzyme_mlir.autodiff.stablehlo.while_unrolling import unroll_loops
 from enzyme_mlir.dialect import jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.dialect.marks import GENERATED
@@ -18,7 +20,7 @@ from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import walk
 from enzyme_mlir.jax import opaque, user_checks
 from enzyme_mlir.jax.carrying import carry
-from enzyme_mlir.jax.code import Body, Code, code_p
+from enzyme_mlir.jax.code import Body, Code, code_p, main_of
 from enzyme_mlir.jax.tracing import Positions
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.program.xla_jit import to_stablehlo
@@ -29,7 +31,9 @@ Values = Sequence[JaxlibObject]
 def _finished(body: Body, ordered: Positions, tokens: int) -> str:
     """Return the text for jaxlib, in a form that nothing will differentiate."""
     with body.opened() as module:
+        inline_recomputed(main_of(module))
         for function in walk.named(module, "func.func"):
+            unroll_loops(function)
             function.attributes[GENERATED] = ir.UnitAttr.get()
             lower_absorbing(function)
         run_pipeline(module, ["enzyme-shorten-guards", "enzyme-drop-generated-marks"])

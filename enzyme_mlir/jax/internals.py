@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from jax._src.ad_checkpoint import CheckpointName as CheckpointName
 from jax._src.ad_checkpoint import RematTraced as RematTraced
 from jax._src.checkify import ErrorEffect as ErrorEffect
 from jax._src.checkify import checkify_jaxpr as checkify_jaxpr

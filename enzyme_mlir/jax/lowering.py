@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import mlir
 from mlir import ir
 
 from enzyme_mlir.analysis.discards import CHOOSES
+from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import SAVED
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io, jaxlib
+from enzyme_mlir.dialect.checkpoints import UNROLL
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
+from enzyme_mlir.dialect.marks import BARRIER, RECOMPUTE
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.bindings import plain_ops
 from enzyme_mlir.jax import internals, keys, opaque, primitives, rewriting
 from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
+from enzyme_mlir.jax.remat import Checkpoint, is_name
 from enzyme_mlir.jax.rewriting import Lowering
 from enzyme_mlir.jax.tracing import Traced, bind, is_complex, is_inexact, side_effects, tensor_type
 
@@ -34,6 +38,7 @@ _LINKED = "enzyme.code"
 """The target of the custom calls that stand for other code, until that is linked in."""
 
 Values = Sequence[JaxlibObject]
+Ids = Collection[int]
 
 
 def lower(closed: Any) -> tuple[Code, list[Any]]:
@@ -73,8 +78,10 @@ def _survey(jaxpr: Jaxpr) -> _Survey:
         if equation.primitive is code_p:
             holes.append((equation, equation.params["code"].calls))
             return equation.params["code"].body
-        if (inner := primitives.checkpointed(equation)) is not None:
-            return keys.of_value(inner, of_body)
+        if (checkpoint := Checkpoint.of(equation)) is not None:
+            return keys.of_value(tuple(checkpoint), of_body)
+        if is_name(equation):
+            return is_name
         if equation.primitive is rewriting.replaced_p or primitives.is_transparent(equation):
             frame = internals.user_frame(equation.source_info.traceback)
             place = frame and (frame.file_name, frame.start_line, equation.source_info.name_stack)
@@ -127,6 +134,7 @@ class _Lowerer:
         self.uses = uses
         """The numbers of the opaque calls of each hole, by the `id` of its equation."""
         self.linked: list[tuple[Body, Sequence[int]]] = []
+        self.checkpoints: dict[Hashable, str] = {}
 
     def text(self, function: Traced) -> str:
         ctx = _context()
@@ -137,12 +145,52 @@ class _Lowerer:
             module = ctx.module_context.module.operation
             return module.get_asm(print_generic_op_form=True, enable_debug_info=True)
 
-    def inline(self, function: Traced, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:
-        ours = Traced(rewriting.rewrite(function.closed, self.own_lowering))
+    def inline(
+        self, function: Traced, ctx: JaxlibObject, *operands: JaxlibObject, saved: Ids = ()
+    ) -> Values:
+        ours = Traced(rewriting.rewrite(function.closed, partial(self.choose, saved)))
         ctx = ctx.replace(avals_in=function.inputs, avals_out=function.outputs, tokens_out=None)
         return mlir.lower_fun(ours.call)(ctx, *operands)
 
-    def own_lowering(self, equation: JaxprEqn) -> Lowering | None:
+    def checkpoint(self, asked: Checkpoint, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:
+        body = partial(self.inline, Traced(asked.closed), ctx)
+        if asked.decisions and all(asked.decisions):
+            return body(*operands)
+        if (key := (asked.closed.jaxpr, asked.decisions)) not in self.checkpoints:
+            kinds, saved = [x.type for x in operands], asked.saved()
+            name = jaxlib.define(ctx, "checkpoint", kinds, lambda x: body(*x, saved=saved))
+            self.checkpoints[key] = name
+        flags = {RECOMPUTE: asked.prevents_cse, BARRIER: asked.prevents_cse and asked.is_replay}
+        marks = {name: json.dumps(bool(flag)) for name, flag in flags.items()}
+        marks |= {"callee": self.checkpoints[key], "no_inline": "unit"}
+        return jaxlib.create("func.call", operands, list(map(tensor_type, ctx.avals_out)), marks)
+
+    def loop(
+        self, scan: JaxprEqn, saved: Ids, ctx: JaxlibObject, *operands: JaxlibObject
+    ) -> Values:
+        """Put off the unrolling. Until then, rules see a carry alike in all iterations."""
+        body = rewriting.rewrite(scan.params["jaxpr"], partial(self.choose, saved))
+        results = _by_jax(
+            scan.primitive, {**scan.params, "jaxpr": body, "unroll": 1}, ctx, *operands
+        )
+        ops = mlir.ir.InsertionPoint.current.block.operations
+        *_, loop = (x for x in ops if x.operation.name == "stablehlo.while")
+        factor = min(scan.params["unroll"] or scan.params["length"], scan.params["length"])
+        loop.attributes[UNROLL] = mlir.ir.Attribute.parse(str(int(factor)))
+        return results
+
+    def choose(self, saved: Ids, equation: JaxprEqn) -> Lowering | None:
+        """Return our lowering of an equation, if any. It marks the results of those in `saved`."""
+        own = self.own_lowering(equation, saved)
+        if id(equation) not in saved:
+            return own
+        lowering = own or partial(_by_jax, equation.primitive, equation.params)
+        marks = {"call_target_name": json.dumps(SAVED)}
+        return lambda *given: [
+            jaxlib.create(_CUSTOM_CALL, [x], [x.type], marks)[0] for x in lowering(*given)
+        ]
+
+    def own_lowering(self, equation: JaxprEqn, saved: Ids) -> Lowering | None:
         name, params = primitives.name_in_jax(equation.primitive), equation.params
         if equation.primitive is code_p:
             self.linked.append((params["code"].body, self.uses[id(equation)]))
@@ -151,8 +199,16 @@ class _Lowerer:
             acts, number = bool(side_effects(equation.effects)), self.uses[id(equation)][0]
             marks = {CHOOSES: "unit"} if primitives.chooses(equation) else {}
             return partial(_custom_call, opaque.TARGET, number, acts, **marks)
-        if (inner := primitives.checkpointed(equation)) is not None:
-            return partial(self.inline, Traced(inner))
+        if is_name(equation):
+            return lambda _, x: [x]
+        # JAX replaces references by values while it lowers, which it can do only in its own ops.
+        if all(isinstance(x.aval, jax.core.ShapedArray) for x in equation.invars):
+            if (checkpoint := Checkpoint.of(equation)) is not None:
+                return partial(self.checkpoint, checkpoint)
+            if name == "scan" and (params["unroll"] != 1 or params["length"] == 1):
+                return partial(self.loop, equation, saved) if params["length"] else None
+        elif (checkpoint := Checkpoint.of(equation)) is not None and name != "remat2":
+            return partial(self.inline, Traced(checkpoint.closed))
         if name in primitives.OPS and is_inexact(equation.outvars[0].aval):
             return partial(_elementwise, primitives.OPS[name])
         if name in _INDEXING and params["mode"] is jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS:
@@ -187,6 +243,13 @@ def _context() -> JaxlibObject:
         tokens_out=None,
         const_lowering={},
     )
+
+
+def _by_jax(
+    primitive: Primitive, params: dict[str, Any], ctx: JaxlibObject, *operands: JaxlibObject
+) -> Values:
+    lowering = mlir.lower_fun(lambda *given: bind(primitive, given, params))
+    return lowering(ctx.replace(tokens_out=None), *operands)
 
 
 def _custom_call(

@@ -10,7 +10,7 @@ from typing import Any
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
-from enzyme_mlir.jax.internals import NAMES, RematTraced
+from enzyme_mlir.jax.internals import NAMES
 from enzyme_mlir.jax.tracing import Aval, is_complex, is_inexact
 
 _IN_STABLEHLO = "abs cbrt log logistic rsqrt sqrt tan tanh"
@@ -102,12 +102,6 @@ def chooses(equation: JaxprEqn) -> bool:
     """Whether it is or holds a choice among numbers, and so may discard a derivative."""
     choices = (x for x in [equation, *nested(equation)] if x.primitive.name in _CHOICES)
     return any(is_inexact(result.aval) for x in choices for result in x.outvars)
-
-
-def checkpointed(equation: JaxprEqn) -> Any:
-    """Return the function of a `jax.checkpoint` that is made under `jax_remat3`, or None."""
-    inner = equation.params.get("_prim")
-    return inner.jaxpr if isinstance(inner, RematTraced) else None
 
 
 def is_transparent(equation: JaxprEqn) -> bool:

@@ -10,7 +10,9 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK
 from enzyme_mlir.autodiff.reverse.reverse_mode import Ports, Reverse
 from enzyme_mlir.autodiff.rules import checkpoint_schedules, ruled_calls
+from enzyme_mlir.autodiff.rules.stablehlo import rematerialization
 from enzyme_mlir.autodiff.workspace import retarget
+from enzyme_mlir.dialect.marks import RECOMPUTE
 from enzyme_mlir.ir import build, types
 
 
@@ -36,6 +38,9 @@ def _call_forward(f: Forward, op: ir.Operation) -> None:
 def _call_reverse(r: Reverse, op: ir.Operation) -> None:
     if REPLAY_MARK in op.attributes:
         checkpoint_schedules.CheckpointedLoop(r, op).build_adjoint()
+        return
+    if RECOMPUTE in op.attributes:
+        rematerialization.reverse(r, op)
         return
     if (function := r.workspace.symbols.ruled_callee(op)) is not None:
         ruled_calls.reverse(r, op, function)

@@ -25,6 +25,7 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.loop_preparation import TRIP_COUNT
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.summing_loops import reverse_sum
+from enzyme_mlir.dialect.checkpoints import UNROLL
 from enzyme_mlir.ir import buffers, build, linalg, rewrite, walk
 
 
@@ -80,8 +81,9 @@ def _for_reverse(r: Reverse, op: ir.Operation) -> None:
     loop = _backwards(r, op) if loop is None else loop
     if PARALLEL_MARK in op.attributes:
         loop.attributes[PARALLEL_MARK] = adjoint_mark() if is_independent(op) else unproved_mark()
-    if BLOCKS_MARK in op.attributes:
-        loop.attributes[BLOCKS_MARK] = ir.UnitAttr.get()
+    for mark in (BLOCKS_MARK, UNROLL):
+        if mark in op.attributes:
+            loop.attributes[mark] = op.attributes[mark]
 
 
 def _backwards(r: Reverse, op: ir.Operation) -> ir.Operation:

@@ -315,14 +315,6 @@ def _raise_regions(owner: ir.Operation) -> None:
                     rewrite.replace(op, _STRUCTURED[op.name](op))
 
 
-def _while(inits: Sequence[ir.Value], test: hlo.Body, body: hlo.Body) -> list[ir.Value]:
-    kinds = [init.type for init in inits]
-    loop = build.op("stablehlo.while", inits, kinds, regions=2)
-    hlo.fill_region(loop, 0, kinds, test)
-    hlo.fill_region(loop, 1, kinds, body)
-    return list(loop.results)
-
-
 def _raise_for(op: ir.Operation) -> list[ir.Value]:
     iterations = Range.of(op)
 
@@ -334,7 +326,7 @@ def _raise_for(op: ir.Operation) -> list[ir.Value]:
         carries = rewrite.move_block(walk.body(op), state)
         return [hlo.apply("add", state[0], iterations.step), *carries]
 
-    return _while([iterations.lower, *list(op.operands)[3:]], test, body)[1:]
+    return hlo.while_loop([iterations.lower, *list(op.operands)[3:]], test, body)[1:]
 
 
 def _raise_while(op: ir.Operation) -> list[ir.Value]:
@@ -344,7 +336,7 @@ def _raise_while(op: ir.Operation) -> list[ir.Value]:
     def body(state: list[ir.Value]) -> list[ir.Value]:
         return rewrite.move_block(first, rewrite.move_block(second, state[1:]))
 
-    return _while(rewrite.clone_block(first, list(op.operands)), lambda x: x[:1], body)[1:]
+    return hlo.while_loop(rewrite.clone_block(first, list(op.operands)), lambda x: x[:1], body)[1:]
 
 
 def _raise_if(op: ir.Operation) -> list[ir.Value]:

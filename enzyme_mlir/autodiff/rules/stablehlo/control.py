@@ -7,12 +7,12 @@ that first run prints and checks.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.counters import Counter, counter_of
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.expansions.scf_expansions import choose
@@ -22,6 +22,7 @@ from enzyme_mlir.dialect.checkpoints import (
     MEMORY_BUDGET,
     PERIOD,
     SPELLINGS,
+    UNROLL,
     Schedule,
     attributes_of,
 )
@@ -61,64 +62,52 @@ def _branches(op: ir.Operation) -> list[ir.Value]:
     return choose(map(_scalar, tests), walk.blocks(op))
 
 
-class _InductionVariable(NamedTuple):
-    position: int
-    limit: ir.Value | int
-    step: int
-
-
-def _induction_variable(op: ir.Operation) -> _InductionVariable | None:
-    """Return the carry that counts up by a constant to a fixed limit, if any does."""
-    test, body = walk.blocks(op)
-    tested, yields = list(test.arguments), list(walk.ops(body)[-1].operands)
-    compare = walk.definer(walk.ops(test)[-1].operands[0])
-    if compare is None or compare.name != "stablehlo.compare":
-        return None
-    if not all(map(behaviour.is_pure, walk.ops(test))):
-        return None
-    iv, limit = compare.operands
-    if hlo.keyword(compare, "comparison_direction") != "LT" or iv not in tested:
-        return None
-    if "compare_type" in compare.attributes and hlo.keyword(compare, "compare_type") == "UNSIGNED":
-        return None
-    element, position = hlo.element_type(iv), tested.index(iv)
-    if not isinstance(element, ir.IntegerType) or not element.is_signless or element.width == 1:
-        return None
-    add = walk.definer(yields[position])
-    if add is None or add.name != "stablehlo.add":
-        return None
-    steps = [hlo.number_in(x) for x in add.operands if x != body.arguments[position]]
-    if len(steps) != 1 or steps[0] is None or steps[0] <= 0:
-        return None
-    if limit in tested and yields[tested.index(limit)] == body.arguments[tested.index(limit)]:
-        limit = op.operands[tested.index(limit)]
-    elif walk.block_of(limit) == test:
-        number = hlo.number_in(limit)
-        return None if number is None else _InductionVariable(position, int(number), int(steps[0]))
-    return _InductionVariable(position, limit, int(steps[0]))
-
-
 @registry.replacement("stablehlo.while")
 def _loop(op: ir.Operation) -> list[ir.Value]:
-    (test, body), inits, iv = walk.blocks(op), list(op.operands), _induction_variable(op)
-    if iv is None:
+    (test, body), inits, counter = walk.blocks(op), list(op.operands), counter_of(op)
+    if counter is not None:
+        is_signless = ir.IntegerType(hlo.element_type(counter.first)).is_signless
+        if is_signless and counter.direction == "LT" and counter.step > 0:
+            bounds = _index(counter.first), _index(counter.limit), counter.step
+            return _counted(op, counter, *bounds, lambda x: _tensor(x, counter.first.type))
+        if (span := counter.values()) is not None:
 
-        def check(carries: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
-            return _scalar(rewrite.move_block(test, carries)[0]), carries
+            def value(index: ir.Value) -> ir.Value:
+                count = _tensor(index, types.tensor([], types.integer(64)))
+                count = hlo.convert(count, hlo.element_type(counter.first))
+                moved = hlo.apply("multiply", count, abs(span.step))
+                return hlo.apply("add" if span.step > 0 else "subtract", counter.first, moved)
 
-        loop = build.while_loop(inits, check, lambda carries: rewrite.move_block(body, carries))
-        return list(loop.results)
-    position, limit, step = iv
-    first = inits.pop(position)
+            return _counted(op, counter, 0, len(span), 1, value)
+
+    def check(carries: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
+        return _scalar(rewrite.move_block(test, carries)[0]), carries
+
+    loop = build.while_loop(inits, check, lambda carries: rewrite.move_block(body, carries))
+    return list(loop.results)
+
+
+def _counted(
+    op: ir.Operation,
+    counter: Counter,
+    lower: build.Extent,
+    upper: build.Extent,
+    step: int,
+    value: Callable[[ir.Value], ir.Value],
+) -> list[ir.Value]:
+    """Build an `scf.for`, from whose induction variable `value` builds the counter."""
+    body, position = walk.body(op, 1), counter.position
 
     def iteration(index: ir.Value, carries: list[ir.Value]) -> list[ir.Value]:
-        carries.insert(position, _tensor(index, first.type))
+        carries.insert(position, value(index))
         return [x for i, x in enumerate(rewrite.move_block(body, carries)) if i != position]
 
-    upper = limit if isinstance(limit, int) else _index(limit)
-    loop = build.for_loop(_index(first), upper, inits, iteration, step)
+    inits = [x for i, x in enumerate(op.operands) if i != position]
+    loop = build.for_loop(lower, upper, inits, iteration, step)
+    if UNROLL in op.attributes:
+        loop.attributes[UNROLL] = op.attributes[UNROLL]
     iterations, results = Range.of(loop), list(loop.results)
-    results.insert(position, _tensor(iterations.iv(build.index(iterations.count())), first.type))
+    results.insert(position, value(iterations.iv(build.index(iterations.count()))))
     return results
 
 
