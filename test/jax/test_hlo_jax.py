@@ -11,7 +11,7 @@ from hlo_harness import assert_close, assert_like_jax, cplx, from_text, real, ru
 from jax import lax
 
 import enzyme_mlir.jax as ours
-from benchmarks import networks
+from benchmarks.xla_path import networks
 from enzyme_mlir import Error
 
 X = real(4, low=-1)
@@ -21,10 +21,10 @@ def agree(recipe, *args):
     assert_close(run(partial(recipe, ours), *args), run(partial(recipe, jax), *args))
 
 
-@pytest.mark.parametrize("name", networks.NETWORKS)
-def test_network(name):
-    loss, parameters = networks.NETWORKS[name](small=True, dtype=np.float64)
-    assert_like_jax(loss, (parameters,))
+@pytest.mark.parametrize("network", networks.TESTED)
+def test_network(network):
+    program = network(small=True, dtype=np.float64)
+    assert_like_jax(program.function, program.arguments)
 
 
 @pytest.mark.parametrize("name", sorted(set(ours.__all__) - {"apply_passes"}))
