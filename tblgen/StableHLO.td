@@ -6,6 +6,11 @@ class Unary<string name, dag partial> : Holomorphic<name, (Operands $x), [partia
 class Binary<string name, list<dag> partials>
     : Holomorphic<name, (Operands $x, $y), partials>, Widened;
 
+// What `enzyme_mlir.jax` takes in place of a rule that holds over the whole range. These cost no
+// more than JAX's own, and saturate and overflow where those do.
+class Plain<list<dag> partials> { list<dag> plain = partials; }
+class PlainSlope<dag slope> : Plain<[(Mul Seed, slope)]>;
+
 // Methods of `enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise.Algebra`.
 class Scaling<string method_> : Additive<method_, method_, [0]>;
 def Cast : Scaling<"convert">;
@@ -23,39 +28,45 @@ def : Holomorphic<"stablehlo.fma", (Operands $x, $y, $z),
                   [(Mul Seed, $y), (Mul Seed, $x), (Just Seed)]>;
 def : Holomorphic<"chlo.square", (Operands $x), [(Mul Seed, (Add $x, $x))]>;
 
-def : Binary<"stablehlo.divide", divRule>;
+def : Binary<"stablehlo.divide", divRule>,
+      Plain<[(Div Seed, $y), (Mul (Mul (Neg Seed), $x), (Div 1, (Mul $y, $y)))]>;
 def : Binary<"stablehlo.remainder", [
   (Just Seed), (Mul Seed, (Op<"stablehlo.round_nearest_afz"> (Div (Sub Result, $x), $y)))]>;
 def : Binary<"stablehlo.atan2", atan2Rule>;
-def : Binary<"stablehlo.power", powRule>;
+defvar exponent = (Select (Both (Equal $y, 0), (Equal $x, 0)), 0, (Sub $y, 1));
+def : Binary<"stablehlo.power", powRule>,
+      Plain<[(Mul Seed, (Mul $y, (Pow $x, exponent))), (Mul Seed, (Mul (Log base), Result))]>;
 
-def : Unary<"stablehlo.sqrt", sqrtRule>;
+def : Unary<"stablehlo.sqrt", sqrtRule>, PlainSlope<(Div "0.5", Result)>;
 def : Unary<"stablehlo.rsqrt", rsqrtRule>;
 def : Unary<"stablehlo.cbrt", cbrtRule>;
 def : Unary<"stablehlo.exponential", expRule>;
-def : Unary<"stablehlo.exponential_minus_one", expm1Rule>;
+def : Unary<"stablehlo.exponential_minus_one", expm1Rule>, PlainSlope<(Add Result, 1)>;
 def : Unary<"stablehlo.log", logRule>;
 def : Unary<"stablehlo.log_plus_one", log1pRule>;
-def : Unary<"stablehlo.logistic", (Mul Seed, (Mul (SechSquared (Mul $x, "0.5")), "0.25"))>;
+def : Unary<"stablehlo.logistic", (Mul Seed, (Mul (SechSquared (Mul $x, "0.5")), "0.25"))>,
+      PlainSlope<(Mul Result, (Sub 1, Result))>;
 
-def : Unary<"stablehlo.sine", sinRule>;
-def : Unary<"stablehlo.cosine", cosRule>;
+def : Unary<"stablehlo.sine", sinRule>, PlainSlope<(Cos $x)>;
+def : Unary<"stablehlo.cosine", cosRule>, PlainSlope<(Neg (Sin $x))>;
 def : Unary<"stablehlo.tan", tanRule>;
 def : Unary<"chlo.tan", tanRule>;
 def : Unary<"chlo.asin", asinRule>;
 def : Unary<"chlo.acos", acosRule>;
-def : Unary<"chlo.atan", atanRule>;
+def : Unary<"chlo.atan", atanRule>, Plain<[(Div Seed, (Add 1, (Mul $x, $x)))]>;
 
-def : Unary<"chlo.sinh", sinhRule>;
-def : Unary<"chlo.cosh", coshRule>;
-def : Unary<"stablehlo.tanh", tanhRule>;
+def : Unary<"chlo.sinh", sinhRule>, PlainSlope<(Op<"chlo.cosh"> $x)>;
+def : Unary<"chlo.cosh", coshRule>, PlainSlope<(Op<"chlo.sinh"> $x)>;
+def : Unary<"stablehlo.tanh", tanhRule>, PlainSlope<(Mul (Add 1, Result), (Sub 1, Result))>;
 def : Unary<"chlo.asinh", asinhRule>;
 def : Unary<"chlo.acosh", acoshRule>;
 def : Unary<"chlo.atanh", atanhRule>;
 
-def : Unary<"chlo.erf", erfRule>;
-def : Unary<"chlo.erfc", erfcRule>;
-def : Unary<"chlo.erf_inv", (Mul Seed, (ErfInvSlope $x, Result))>;
+defvar bell = (Mul (Exp (Neg (Mul $x, $x))), "1.1283791670955126");
+def : Unary<"chlo.erf", erfRule>, PlainSlope<bell>;
+def : Unary<"chlo.erfc", erfcRule>, PlainSlope<(Neg bell)>;
+def : Unary<"chlo.erf_inv", (Mul Seed, (ErfInvSlope $x, Result))>,
+      PlainSlope<(Mul (Exp (Mul Result, Result)), "0.886226925452758")>;
 def : Unary<"chlo.lgamma", (Mul Seed, (Op<"chlo.digamma"> $x))>;
 def : Unary<"chlo.digamma", (Mul Seed, (Trigamma $x))>;
 def : Unary<"chlo.bessel_i1e", (Mul Seed, (BesselSlope $x))>;

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 import time
 from collections.abc import Sequence
 from typing import Any
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, which counts as processor time.
 
 import jax
 import numpy as np

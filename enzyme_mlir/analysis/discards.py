@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour, joins
+from enzyme_mlir.analysis import behaviour, choices, joins
 from enzyme_mlir.analysis.activity import Activity
 from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.calls import Summaries, Symbols
@@ -36,12 +36,19 @@ class Level(IntEnum):
     """It always has one."""
     UNUSED = 1
     """Nothing reads the element, or it is a constant. That needs no guard by itself."""
-    SKIPPED = 2
+    PARTIAL = 2
+    """A choice discards elements, but no row that a contraction has filled with NaN."""
+    SKIPPED = 3
     """A loop has no iterations, or a vector's lane is dropped. Memory does not pass this on."""
-    DISCARDED = 3
+    DISCARDED = 4
 
     @property
     def needs_guard(self) -> bool:
+        return self >= Level.PARTIAL
+
+    @property
+    def needs_repair(self) -> bool:
+        """Whether contractions and solves need a guard too, which costs more than a product's."""
         return self >= Level.SKIPPED
 
 
@@ -86,27 +93,49 @@ _WHOLE = frozenset(
 """Ops that move or repeat every element."""
 
 
-def choosers(symbols: Symbols) -> Summaries[bool]:
-    """Return whether each function, with what it calls and their rules, makes any choice."""
+class Choices:
+    """The level of what each op passes over. `as_jax` spares the guards that `choices` can."""
 
-    def chooses(function: ir.Operation) -> bool:
+    def __init__(self, symbols: Symbols, as_jax: bool) -> None:
+        self.as_jax = as_jax
+        self._symbols = symbols
+        self._functions = Summaries(symbols, Level.KEPT, self._of_function, through_rules=True)
+
+    def level(self, op: ir.Operation) -> Level:
+        """`op` is not structured. It is `KEPT` if it is no choice."""
+        if op.name == "func.call":
+            return self._functions[self._symbols[walk.text(op, "callee")]]
+        if not _is_choice(op) or (self.as_jax and choices.fills_with_nan(op)):
+            return Level.KEPT
+        return Level.PARTIAL if self.as_jax and not choices.hides_rows(op) else Level.DISCARDED
+
+    def _of_function(self, function: ir.Operation) -> Level:
+        """Return the highest in a function, its rules and what they call."""
         rules = [x for x in custom_rules.ATTRIBUTES if x in function.attributes]
-        parts = [function, *(symbols[walk.text(function, name)] for name in rules)]
-        return any(
-            op.name == "scf.if" or any(types.is_differentiable(x.type) for x in op.results)
+        parts = [function, *(self._symbols[walk.text(function, name)] for name in rules)]
+        levels = [
+            Level.DISCARDED if op.name in _BRANCHES else self.level(op)
             for part in parts
             for op in walk.named(part, *CHOICES, *_BRANCHES, "stablehlo.custom_call")
-            if op.name != "stablehlo.custom_call" or CHOOSES in op.attributes
-        ) or any(table[callee] for part in parts for callee in symbols.definitions(part))
+            if op.name == "scf.if" or any(types.is_differentiable(x.type) for x in op.results)
+        ]
+        levels += [self._functions[x] for part in parts for x in self._symbols.definitions(part)]
+        return max(levels, default=Level.KEPT)
 
-    table: Summaries[bool] = Summaries(symbols, False, chooses, through_rules=True)
-    return table
+
+def _is_choice(op: ir.Operation) -> bool:
+    if op.name == "stablehlo.custom_call":
+        return CHOOSES in op.attributes
+    if hlo.is_hlo(op) and len(op.regions):
+        return op.name == "stablehlo.select_and_scatter" or bool(walk.named(op, *CHOICES))
+    return op.name in CHOICES or (hlo.is_hlo(op) and ABSORBING in op.attributes)
 
 
 @dataclass(eq=False)
 class _Term:
     node: Node
-    is_choice: bool
+    choice: Level
+    """What it rises to if it may vanish at all."""
     level: Level = Level.KEPT
 
 
@@ -123,7 +152,7 @@ class Discards:
     `given` is the level of the derivatives that the caller passes in, in values and in memory.
     """
 
-    def __init__(self, activity: Activity, chooses: Summaries[bool], given: Level) -> None:
+    def __init__(self, activity: Activity, chooses: Choices, given: Level) -> None:
         self._activity = activity
         self._aliasing = activity.aliasing
         self._chooses = chooses
@@ -135,6 +164,8 @@ class Discards:
         self._kept: Counter[Node] = Counter()
         self._floors: list[tuple[_Term, Level]] = []
         self._dependents: dict[Node, list[_Term]] = {}
+        self._caps: dict[Node, list[_Term]] = {}
+        """Terms that stand for several together. A node is at no higher level than these."""
         if given.needs_guard or any(map(_may_discard, self._aliasing.ops)):
             self._add_terms()
             self._solve()
@@ -158,27 +189,28 @@ class Discards:
         raise NotImplementedError
 
     def _add(
-        self, node: Node, floor: Level, causes: Iterable[Node] = (), is_choice: bool = False
-    ) -> None:
+        self, node: Node, floor: Level, causes: Iterable[Node] = (), choice: Level = Level.KEPT
+    ) -> _Term:
         """Add a term that may vanish for a reason of its own, or when any of `causes` does."""
-        term = _Term(node, is_choice)
+        term = _Term(node, choice)
         self._kept[node] += not isinstance(node, (Memory, Hidden))
         self._floors.append((term, floor))
         for cause in causes:
             self._dependents.setdefault(cause, []).append(term)
+        return term
 
     def _solve(self) -> None:
         work = self._floors
         while work:
             term, level = work.pop()
-            if term.is_choice and level:
-                level = Level.DISCARDED
+            level = level and max(level, term.choice)
             if level <= term.level:
                 continue
             node = term.node
             self._kept[node] -= term.level is Level.KEPT
             term.level = level
             peak = self._peaks[node] = max(level, self._peaks.get(node, level))
+            peak = min([peak, *(cap.level for cap in self._caps.get(node, ()))])
             is_stopped = isinstance(node, (Memory, Hidden)) and peak < Level.DISCARDED
             if self._kept[node] <= 0 and peak > self.level(node) and not is_stopped:
                 self._levels[node] = peak
@@ -205,18 +237,6 @@ class Discards:
                 place = place._replace(loops=place.loops + 1)
             self._places[block] = place
         return self._places[block]
-
-    def _is_choice(self, op: ir.Operation) -> bool:
-        """Whether `op`, which is not structured, may pass over an operand."""
-        if op.name == "func.call":
-            return self._chooses[self._aliasing.module.symbols[walk.text(op, "callee")]]
-        if op.name == "stablehlo.custom_call":
-            return CHOOSES in op.attributes
-        if op.name == "stablehlo.select_and_scatter":
-            return True
-        if hlo.is_hlo(op) and len(op.regions):
-            return bool(walk.named(op, *CHOICES))
-        return op.name in CHOICES or (hlo.is_hlo(op) and ABSORBING in op.attributes)
 
 
 class DiscardedAdjoints(Discards):
@@ -302,8 +322,8 @@ class DiscardedAdjoints(Discards):
         read, written = self._memories(effects.reads), self._memories(effects.writes)
         for memory in read + written:
             self._branches.setdefault(memory, set()).update(self._place(op.block).branches[-1:])
-        is_choice = self._is_choice(op) or op in self._lookups
-        for memory in self._memories_of(op.operands) if is_choice else ():
+        choice = Level.DISCARDED if op in self._lookups else self._chooses.level(op)
+        for memory in self._memories_of(op.operands) if choice else ():
             self._add(memory, Level.DISCARDED)
         causes += [op] * bool(written)
         if not causes:
@@ -315,7 +335,9 @@ class DiscardedAdjoints(Discards):
             if _loads_variable(op):
                 loops = self._place(op.block).loops
                 self._variables[read[0]] = max(self._variables[read[0]], loops)
-        floor = Level.DISCARDED if is_choice else _floor(op)
+        floor = choice or _floor(op)
+        for value in self._active(choices.used_either_way(op) if self._chooses.as_jax else ()):
+            self._caps.setdefault(value, []).append(self._add(value, Level.KEPT, causes))
         for value in self._active(walk.inputs(op)):
             self._use(op, value, max(floor, self._floor_in_callee(op, value)), causes)
         return written
@@ -352,6 +374,10 @@ class DiscardedAdjoints(Discards):
 
 
 class DiscardedTangents(Discards):
+    def level(self, node: Node) -> Level:
+        """A contraction whose tangent would need a repair has a primal that is not finite."""
+        return min(super().level(node), Level.PARTIAL if self._chooses.as_jax else Level.DISCARDED)
+
     def _add_terms(self) -> None:
         for argument in self._active(self._entry.arguments):
             self._add(argument, self._given)
@@ -363,7 +389,8 @@ class DiscardedTangents(Discards):
             if op.name in joins.STRUCTURED:
                 for join in joins.joins(op):
                     for target in self._active(join.targets):
-                        self._pick(target, [x.value for x in join.sources], op.name == "scf.if")
+                        choice = Level.DISCARDED if op.name == "scf.if" else Level.KEPT
+                        self._pick(target, [x.value for x in join.sources], choice)
             elif op.name == linalg.GENERIC:
                 self._add_generic(Generic(op))
             else:
@@ -371,12 +398,12 @@ class DiscardedTangents(Discards):
         for memory in self._conditional & self._cleared:
             self._add(memory, Level.DISCARDED)
 
-    def _pick(self, node: Node, sources: Sequence[ir.Value], is_choice: bool = False) -> None:
+    def _pick(self, node: Node, sources: Sequence[ir.Value], choice: Level = Level.KEPT) -> None:
         """Have each element of `node` come from one of `sources`."""
         numbers = [x for x in sources if types.is_differentiable(x.type)]
         numbers = [x for x in numbers if not types.is_handle(x.type)]
         active = self._active(numbers)
-        self._add(node, Level(len(active) < len(numbers)), active, is_choice)
+        self._add(node, Level(len(active) < len(numbers)), active, choice)
 
     def _add_generic(self, view: Generic) -> None:
         for operand, element in zip(view.inputs, view.arguments, strict=False):
@@ -392,21 +419,21 @@ class DiscardedTangents(Discards):
         read, written = self._memories(effects.reads), self._memories(effects.writes)
         if not results and not written:
             return
-        operands, is_choice = self._active(op.operands), self._is_choice(op)
+        operands, choice = self._active(op.operands), self._chooses.level(op)
         if read:
             self._add(op, Level.KEPT, read)
         if op.name == "func.call" or read or written:
             for node in [*results, *written]:
-                self._add(node, Level.DISCARDED if is_choice else Level.KEPT, [op, *operands])
+                self._add(node, choice, [op, *operands])
             self._cleared.update(written * (not operands and not read))
             self._conditional.update(written * bool(self._place(op.block).branches))
-        elif _mixes(op) and not is_choice:
+        elif _mixes(op) and not choice:
             for result in results:
                 for operand in operands:
                     self._add(result, Level.KEPT, [operand])
         else:
             for result in results:
-                self._pick(result, list(op.operands), is_choice)
+                self._pick(result, list(op.operands), choice)
 
 
 def _may_discard(op: ir.Operation) -> bool:

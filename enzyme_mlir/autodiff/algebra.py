@@ -36,8 +36,10 @@ class Algebra:
     primal values, and keep strict semantics.
     """
 
-    def __init__(self, strong_zero: bool = False) -> None:
+    def __init__(self, strong_zero: bool = False, is_plain: bool = False) -> None:
         self.strong_zero = strong_zero
+        self.is_plain = is_plain
+        """Whether to take the cheapest formula, over one that holds over the whole range."""
         self.relaxed = {"fastmath": ir.Attribute.parse("#arith.fastmath<reassoc,nsz,contract>")}
 
     def plus(self, a: Operand, b: Operand) -> ir.Value:

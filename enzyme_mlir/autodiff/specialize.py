@@ -176,8 +176,13 @@ def _writers(aliasing: Aliasing, sinks: Collection[ir.Value]) -> list[ir.Operati
     ]
 
 
-def guard_rule(workspace: Workspace, rule: ir.Operation, derivatives: Iterable[int]) -> None:
-    """Guard each op that scales these arguments, in a normalized rule and in its callees."""
+def guard_rule(
+    workspace: Workspace, rule: ir.Operation, derivatives: Iterable[int], repairs: bool = True
+) -> None:
+    """Guard each op that scales these arguments, in a normalized rule and in its callees.
+
+    Without `repairs`, the ops on whole matrices are left alone.
+    """
     own, users = workspace.closure(rule), dict[ir.Operation, list[int]]()
 
     def visit(call: _Call) -> Iterator[_Call]:
@@ -193,6 +198,8 @@ def guard_rule(workspace: Workspace, rule: ir.Operation, derivatives: Iterable[i
     if arguments := tuple(derivatives):
         post_order([(rule, arguments)], visit)
     for op, varied in users.items():
+        if not repairs and op.name in (*CONTRACTIONS, *_ON_MATRICES):
+            continue
         if op.name in CONTRACTIONS and len(varied) == 1:
             absorb(op, varied[0])
             continue
@@ -209,7 +216,7 @@ def _guarded(op: ir.Operation, varied: list[int], result: ir.Value) -> ir.Value:
         op.name in guards.QUOTIENTS and varied == [0]
     ):
         return guards.guard(derivatives[0], result)
-    if op.name in _ON_MATRICES:
+    if op.name in _ON_MATRICES and len(op.results) == 1:  # One of several may be a primal.
         return guard_matrices(derivatives, result)
     is_on_numbers = all(isinstance(x.type, _NUMBERS) for x in [*derivatives, result])
     if op.name in behaviour.CALLS and is_on_numbers:

@@ -11,7 +11,7 @@ from mlir import ir
 from enzyme_mlir.analysis.activity import Activity, ActivityGraph
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Symbols, post_order
-from enzyme_mlir.analysis.discards import choosers
+from enzyme_mlir.analysis.discards import Choices
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.joins import serialize_around
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes
@@ -26,10 +26,12 @@ Arguments = TypeVarTuple("Arguments")
 class Workspace:
     """Makes and analyses functions in a module. `close` erases all but those that were kept."""
 
-    def __init__(self, module: ir.Operation) -> None:
+    def __init__(self, module: ir.Operation, as_jax: bool = False) -> None:
+        self.as_jax = as_jax
+        """Whether derivatives have JAX's plain formulas, and so no more cost or range than its."""
         self.symbols = Symbols(module)
         self.aliasing = ModuleAliasing(self.symbols)
-        self.chooses = choosers(self.symbols)
+        self.chooses = Choices(self.symbols, as_jax)
         self._activity = ActivityGraph.summaries(self.aliasing)
         self._lanes = LaneGraph.summaries(self.aliasing)
         self._temporaries: dict[ir.Operation, None] = {}

@@ -59,7 +59,7 @@ def call_text(
 ) -> list[JaxlibObject]:
     """Within one of JAX's lowering rules, add a module to the program and call its `@main`.
 
-    A custom call of one of `targets` is replaced by what that builds.
+    An op that has a name in `targets`, or a custom call of that, is replaced by what that builds.
     """
     from jax.interpreters import mlir
 
@@ -69,18 +69,19 @@ def call_text(
     calls = []
 
     def visit(op: JaxlibObject) -> JaxlibObject:
-        if op.name == "stablehlo.custom_call":
-            calls.append(op)
+        is_call = op.name == "stablehlo.custom_call"
+        name = op.attributes["call_target_name"].value if is_call else op.name
+        if targets and name in targets:
+            calls.append((op, targets[name]))
         return mlir.ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
     name = mlir.merge_mlir_modules(outer.module, "enzyme", module, dst_symtab=outer.symbol_table)
-    for op in calls:
-        if build := (targets or {}).get(op.attributes["call_target_name"].value):
-            with mlir.ir.InsertionPoint(op), op.location:
-                for result, value in zip(op.results, build(op), strict=True):
-                    result.replace_all_uses_with(value)
-            op.erase()
+    for op, build in calls:
+        with mlir.ir.InsertionPoint(op), op.location:
+            for result, value in zip(op.results, build(op), strict=True):
+                result.replace_all_uses_with(value)
+        op.erase()
     return create("func.call", operands, results, {"callee": f"@{name}"})
 
 

@@ -33,6 +33,8 @@ from enzyme_mlir.autodiff.algebra import Algebra
 # fmt: off'''
 
 _LONGEST_ARGUMENT = 44
+_FIELDS = {"partials": "Elementwise", "adjoints": "Transposed", "plain": "Plain"}
+"""The lists of expressions, each with the class of the rules that have it."""
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
@@ -198,10 +200,11 @@ def python(records: Records, algebra: str = "algebra", rules: str = "elementwise
     chunks = [_HEADER.format(algebra=algebra, rules=rules)]
     for rule in records.of("Elementwise"):
         function, arguments, definitions = _Function(rule), [], list[str]()
-        for field in ("partials", "adjoints") if rule.is_a("Transposed") else ("partials",):
+        for field in (name for name, kind in _FIELDS.items() if rule.is_a(kind)):
             terms = _expressions(rule, field)
             codes = [function.partial(x, definitions) if x else "None" for x in terms]
-            arguments.append("[\n" + "".join(f"    {code},\n" for code in codes) + "]")
+            start = "plain=[\n" if field == "plain" else "[\n"
+            arguments.append(start + "".join(f"    {code},\n" for code in codes) + "]")
         if rule.is_a("Holomorphic"):
             arguments.append("holomorphic=True")
         chunks += definitions

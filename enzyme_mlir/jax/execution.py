@@ -21,7 +21,7 @@ from enzyme_mlir.ir import walk
 from enzyme_mlir.jax import opaque, user_checks
 from enzyme_mlir.jax.carrying import carry
 from enzyme_mlir.jax.code import Body, Code, code_p, main_of
-from enzyme_mlir.jax.tracing import Positions
+from enzyme_mlir.jax.tracing import Positions, Traced, residual_aval, traced
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.program.xla_jit import to_stablehlo
 
@@ -48,6 +48,8 @@ def _lower(ctx: JaxlibObject, *operands: JaxlibObject, code: Code, **_: Any) -> 
     task = _finished, ordered, len(effects)
     text = code.body.once(task, partial(_finished, code.body, ordered, len(effects)))
     targets = {opaque.TARGET: partial(_lower_opaque, ctx, code, effects)}
+    if "cpu" in ctx.module_context.platforms:
+        targets["stablehlo.triangular_solve"] = partial(_lower_solve, ctx)
     tokens = map(ctx.tokens_in.get, effects)
     results = jaxlib.call_text(ctx, text, position_of, [*operands, *tokens], targets)
     count = len(code.outputs)
@@ -60,8 +62,21 @@ def _tokens(effects: Sequence[Any], values: Values) -> JaxlibObject:
 
 
 def _lower_opaque(ctx: JaxlibObject, code: Code, effects: list[Any], op: JaxlibObject) -> Values:
-    """Build a call of JAX's own lowering of one of our custom calls, which may take tokens last."""
-    function = code.calls[int(op.attributes["backend_config"].value)].function
+    return _call(ctx, code.calls[int(op.attributes["backend_config"].value)].function, effects, op)
+
+
+def _lower_solve(ctx: JaxlibObject, op: JaxlibObject) -> Values:
+    """JAX calls LAPACK, where XLA would invert blocks of the matrix in a loop."""
+    options = {x: op.attributes[x].value for x in ("left_side", "lower", "unit_diagonal")}
+    how = str(op.attributes["transpose_a"])
+    options |= {"transpose_a": "NO_TRANSPOSE" not in how, "conjugate_a": "ADJOINT" in how}
+    inputs = [residual_aval(x.type.shape, str(x.type.element_type)) for x in op.operands]
+    solve = traced(lambda a, b: [jax.lax.linalg.triangular_solve(a, b, **options)], inputs)
+    return _call(ctx, solve, [], op)
+
+
+def _call(ctx: JaxlibObject, function: Traced, effects: list[Any], op: JaxlibObject) -> Values:
+    """Build a call of JAX's own lowering of `function` in place of `op`, with any tokens last."""
     operands, count = list(op.operands), len(function.inputs)
 
     def body(given: Values) -> Values:

@@ -36,8 +36,9 @@ def _forward(f: Forward, op: ir.Operation) -> None:
         return
     reply = current.get().ask(op, "take a forward derivative of", rules.forward, tuple(shadows))
     rule = load(f.workspace, *reply.rules)
-    levels = enumerate((f.discards.level(operands[i]) for i in shadows), len(operands))
-    guard_rule(f.workspace, rule, [position for position, level in levels if level.needs_guard])
+    levels = [f.discards.level(operands[i]) for i in shadows]
+    guarded = [i for i, level in enumerate(levels, len(operands)) if level.needs_guard]
+    guard_rule(f.workspace, rule, guarded, repairs=False)
     found = rule_functions.call(rule, [*operands, *shadows.values()])
     for position, shadow in zip(reply.positions, found[count:], strict=True):
         f.set_shadow(op.results[position], shadow)
@@ -46,7 +47,7 @@ def _forward(f: Forward, op: ir.Operation) -> None:
 
 def _reverse(r: Reverse, op: ir.Operation) -> None:
     operands, count = list(op.operands), len(op.results)
-    is_guarded = r.level_of_seeds(op).needs_guard
+    level = r.level_of_seeds(op)
     seeds = {i: x for i, x in enumerate(map(r.take, op.results)) if x is not None}
     varied = tuple(i for i in _floats(op) if r.is_active(operands[i]))
     if not seeds or not varied:
@@ -57,9 +58,9 @@ def _reverse(r: Reverse, op: ir.Operation) -> None:
     with r.augmented():
         found = _augment(augmented, operands)
     r.replace_primal(op, found[:count])
-    if is_guarded:
+    if level.needs_guard:
         first = len(found) - count
-        guard_rule(r.workspace, backward, range(first, first + len(seeds)))
+        guard_rule(r.workspace, backward, range(first, first + len(seeds)), level.needs_repair)
     gradients = rule_functions.call(backward, [*found[count:], *seeds.values()])
     r.add_all([operands[i] for i in reply.positions], gradients)
 

@@ -42,7 +42,7 @@ class Builder:
         self.primal = primal
         self.request = replace(request, width=1)
         self.is_wide = request.width > 1
-        self.algebra = Algebra(request.strong_zero)
+        self.algebra = Algebra(request.strong_zero, workspace.as_jax)
         self.type = walk.function_type(primal)
         self.count = len(self.type.inputs)
         """The number of arguments of the callee. The globals that it uses follow them."""

@@ -117,8 +117,8 @@ def add_halves(
 
 @contextmanager
 def open_workspace(module: ir.Operation) -> Iterator[Workspace]:
-    """Give a workspace whose `expand_requests` works, for a caller that composes the transforms."""
-    with closing(Workspace(module)) as workspace:
+    """Give a workspace whose `expand_requests` works, for JAX to compose the transforms in."""
+    with closing(Workspace(module, as_jax=True)) as workspace:
         yield _Expander(workspace).workspace
 
 

@@ -31,6 +31,8 @@ class Partials:
     tangents: Sequence[Formula | None]
     adjoints: Sequence[Formula | None] | None = None
     holomorphic: bool = False
+    plain: Sequence[Formula | None] | None = None
+    """What an algebra that `is_plain` takes for both modes."""
 
     def algebra(self, driver: Helper, op: ir.Operation) -> Algebra:
         """Return the arithmetic in which the formulas are built for `op`."""
@@ -38,7 +40,8 @@ class Partials:
 
     def forward(self, f: Forward, op: ir.Operation) -> None:
         operands, result, terms, algebra = list(op.operands), op.result, [], self.algebra(f, op)
-        for operand, formula in zip(operands, self.tangents, strict=True):
+        formulas = (algebra.is_plain and self.plain) or self.tangents
+        for operand, formula in zip(operands, formulas, strict=True):
             shadow = f.shadow(operand)
             if shadow is not None and formula is not None:
                 term = algebra.convert(formula(algebra, shadow, *operands, result), result)
@@ -51,7 +54,7 @@ class Partials:
         operands, result, algebra = list(op.operands), op.result, self.algebra(r, op)
         kept, seed = r.kept_when(result), r.take_dense(result)
         seed = algebra.conj(seed) if self.holomorphic else seed
-        formulas = self.adjoints or self.tangents
+        formulas = (algebra.is_plain and self.plain) or self.adjoints or self.tangents
         for position, (operand, formula) in enumerate(zip(operands, formulas, strict=True)):
             if formula is not None and r.is_active(operand):
                 term = algebra.convert(formula(algebra, seed, *operands, result), operand)
@@ -78,7 +81,7 @@ def widened(formula: Formula) -> Formula:
     def wide(algebra: Algebra, *values: ir.Value) -> ir.Value:
         *given, result = values
         element = _wide_element(result)
-        if element == types.element_or_self(result.type):
+        if algebra.is_plain or element == types.element_or_self(result.type):
             return formula(algebra, *values)
         seed, *operands = (algebra.cast(x, _wide_element(x)) for x in given)
         op, type_ = result.owner.operation, types.with_element(result.type, element)

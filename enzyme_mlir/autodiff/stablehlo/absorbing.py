@@ -6,16 +6,20 @@ tangents and batches inherit. Last of all it gets a slow path, for a result that
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
 from mlir import ir
 
 from enzyme_mlir.analysis.discards import ABSORBING
-from enzyme_mlir.autodiff.guards import without_nan
+from enzyme_mlir.autodiff.guards import guard, without_nan
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
+from enzyme_mlir.ir.hlo_dimensions import Dot
 
 CONTRACTIONS = ("stablehlo.convolution", "stablehlo.dot_general")
+_FEW_PRODUCTS = 1024
+"""A branch costs as much as so many products, and keeps XLA from making one kernel of a loop."""
 
 
 def absorbing(op: ir.Operation) -> list[int]:
@@ -53,15 +57,60 @@ def lower_absorbing(function: ir.Operation) -> None:
             del op.attributes[ABSORBING]
             uses = rewrite.uses_of(op)
             with build.after(op):
-                rewrite.redirect(uses, [_checked(op, positions)])
+                rewrite.redirect(uses, [(_termwise if _is_small(op) else _checked)(op, positions)])
+
+
+def _is_small(op: ir.Operation) -> bool:
+    """Whether it is a `dot_general` that costs less as products and a sum than with a branch."""
+    if op.name != "stablehlo.dot_general" or any(map(_is_narrow, [*op.operands, op.result])):
+        return False
+    dot, left = Dot.of(op), hlo.shape(op.operands[0])
+    length = math.prod(left[axis] for axis in dot.left_summed)
+    each = math.prod(hlo.shape(op.result)[len(dot.left_batch) :])
+    return length == 1 or each * length <= _FEW_PRODUCTS
+
+
+def _is_narrow(x: ir.Value) -> bool:
+    element = hlo.element_type(x)
+    return not hlo.is_complex(x) and element.width < 32
+
+
+def _termwise(op: ir.Operation, positions: Sequence[int]) -> ir.Value:
+    dot, rank = Dot.of(op), hlo.rank(op.result)
+    extents = hlo.shape(op.result) + [hlo.shape(op.operands[0])[x] for x in dot.left_summed]
+    batch, summed = range(len(dot.left_batch)), range(rank, len(extents))
+    left_free, right_free = dot.free(*op.operands)
+    middle = len(batch) + len(left_free)
+    sides = [
+        (dot.left_batch + left_free + dot.left_summed, [*range(middle), *summed]),
+        (dot.right_batch + right_free + dot.right_summed, [*batch, *range(middle, len(extents))]),
+    ]
+    factors = [
+        hlo.broadcast(
+            hlo.transpose(hlo.convert(x, hlo.element_type(op.result)), order), extents, axes
+        )
+        for x, (order, axes) in zip(op.operands, sides, strict=True)
+    ]
+    terms = hlo.apply("multiply", *factors)
+    for position in positions:
+        terms = guard(factors[position], terms)
+    return hlo.reduce(terms, summed)
 
 
 def _checked(op: ir.Operation, positions: Sequence[int]) -> ir.Value:
+    """A partitioner gathers the results of an `if`, but not those of a `case`.
+
+    It most likely keeps a whole copy of the smaller tensor, whose test then needs no collective.
+    XLA sums numbers several times faster than it reduces booleans.
+    """
     plain = op.result
-    test = hlo.reduce(hlo.compare("EQ", plain, plain), range(hlo.rank(plain)), "and", 1)
-    choice = build.op("stablehlo.if", [test], [plain.type], regions=2)
-    hlo.fill_region(choice, 0, [], lambda _: [plain])
-    hlo.fill_region(choice, 1, [], lambda _: [_repaired(op, positions)])
+    suspects = [plain, op.operands[1 - positions[0]]] if len(positions) == 1 else [plain]
+    tested = min(suspects, key=lambda x: math.prod(hlo.shape(x)))
+    tested = hlo.convert(tested, ir.F32Type.get()) if _is_narrow(tested) else tested
+    test = hlo.convert(is_finite(hlo.reduce(tested, range(hlo.rank(tested)))), types.integer(32))
+    choice = build.op("stablehlo.case", [test], [plain.type], regions=2)
+    hlo.fill_region(choice, 0, [], lambda _: [_repaired(op, positions)])
+    hlo.fill_region(choice, 1, [], lambda _: [plain])
     return choice.result
 
 

@@ -69,14 +69,14 @@ def bilinear(name: str) -> Callable[[Transpose], Transpose]:
             if (shadow := f.shadow(operand)) is not None:
                 copy = op.clone().operation
                 copy.operands[position] = shadow
-                if f.discards.level(operand).needs_guard or f.algebra.strong_zero:
+                if f.discards.level(operand).needs_repair or f.algebra.strong_zero:
                     absorb(copy, position)
                 terms.append(copy.result)
         f.set_shadow(op.result, Algebra().total(terms))
 
     def register(adjoint: Transpose) -> Transpose:
         def reverse(r: Reverse, op: ir.Operation) -> None:
-            is_guarded = r.kept_when(op.result) != () or r.algebra.strong_zero
+            is_guarded = r.level_of_seeds(op).needs_repair or r.algebra.strong_zero
             add_transposes(partial(_guarded, adjoint, is_guarded), r, op)
 
         Forward.rules[name] = forward

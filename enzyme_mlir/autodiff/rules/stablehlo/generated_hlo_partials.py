@@ -38,6 +38,9 @@ register("chlo.square", Partials([
 register("stablehlo.divide", Partials([
     widened(lambda e, d, x, y, r: e.over(d, y)),
     widened(lambda e, d, x, y, r: e.times(d, formulas.quotient_slope(e, x, y, r))),
+], plain=[
+    widened(lambda e, d, x, y, r: e.over(d, y)),
+    widened(lambda e, d, x, y, r: e.times(e.times(e.neg(d), x), e.div(1, e.mul(y, y)))),
 ], holomorphic=True))
 def _stablehlo_remainder_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
     t0 = e.apply("stablehlo.round_nearest_afz", e.div(e.sub(r, x), y))
@@ -50,12 +53,23 @@ register("stablehlo.atan2", Partials([
     widened(lambda e, d, x, y, r: e.times(d, formulas.angle_slope(e, y, x))),
     widened(lambda e, d, x, y, r: e.times(d, e.neg(formulas.angle_slope(e, x, y)))),
 ], holomorphic=True))
+def _stablehlo_power_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = e.select(e.both(e.equal(y, 0), e.equal(x, 0)), 0, e.sub(y, 1))
+    return e.times(d, e.mul(y, e.elementary("math.powf", x, t0)))
+def _stablehlo_power_1(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
+    t0 = e.elementary("math.log", e.select(e.equal(x, 0), 1, x))
+    return e.times(d, e.mul(t0, r))
 register("stablehlo.power", Partials([
     widened(lambda e, d, x, y, r: e.times(d, formulas.power_slope(e, x, y, r))),
     widened(lambda e, d, x, y, r: e.times(d, formulas.exponent_slope(e, x, y, r))),
+], plain=[
+    widened(_stablehlo_power_0),
+    widened(_stablehlo_power_1),
 ], holomorphic=True))
 register("stablehlo.sqrt", Partials([
     widened(lambda e, d, x, r: e.over(d, e.add(r, r))),
+], plain=[
+    widened(lambda e, d, x, r: e.times(d, e.div(0.5, r))),
 ], holomorphic=True))
 register("stablehlo.rsqrt", Partials([
     widened(lambda e, d, x, r: e.times(d, e.div(e.mul(-0.5, r), x))),
@@ -68,6 +82,8 @@ register("stablehlo.exponential", Partials([
 ], holomorphic=True))
 register("stablehlo.exponential_minus_one", Partials([
     widened(lambda e, d, x, r: e.times(d, e.elementary("math.exp", x))),
+], plain=[
+    widened(lambda e, d, x, r: e.times(d, e.add(r, 1))),
 ], holomorphic=True))
 register("stablehlo.log", Partials([
     widened(lambda e, d, x, r: e.over(d, x)),
@@ -80,12 +96,18 @@ def _stablehlo_logistic_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
     return e.times(d, t0)
 register("stablehlo.logistic", Partials([
     widened(_stablehlo_logistic_0),
+], plain=[
+    widened(lambda e, d, x, r: e.times(d, e.mul(r, e.sub(1, r)))),
 ], holomorphic=True))
 register("stablehlo.sine", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.cosine(e, x))),
+], plain=[
+    widened(lambda e, d, x, r: e.times(d, e.elementary("math.cos", x))),
 ], holomorphic=True))
 register("stablehlo.cosine", Partials([
     widened(lambda e, d, x, r: e.times(d, e.neg(formulas.sine(e, x)))),
+], plain=[
+    widened(lambda e, d, x, r: e.times(d, e.neg(e.elementary("math.sin", x)))),
 ], holomorphic=True))
 register("stablehlo.tan", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.sec_squared(e, x, r))),
@@ -101,15 +123,23 @@ register("chlo.acos", Partials([
 ], holomorphic=True))
 register("chlo.atan", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.atan_slope(e, x))),
+], plain=[
+    widened(lambda e, d, x, r: e.over(d, e.add(1, e.mul(x, x)))),
 ], holomorphic=True))
 register("chlo.sinh", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.cosh(e, x))),
+], plain=[
+    widened(lambda e, d, x, r: e.times(d, e.apply("chlo.cosh", x))),
 ], holomorphic=True))
 register("chlo.cosh", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.sinh(e, x))),
+], plain=[
+    widened(lambda e, d, x, r: e.times(d, e.apply("chlo.sinh", x))),
 ], holomorphic=True))
 register("stablehlo.tanh", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.sech_squared(e, x))),
+], plain=[
+    widened(lambda e, d, x, r: e.times(d, e.mul(e.add(1, r), e.sub(1, r)))),
 ], holomorphic=True))
 register("chlo.asinh", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.asinh_slope(e, x))),
@@ -120,14 +150,29 @@ register("chlo.acosh", Partials([
 register("chlo.atanh", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.atanh_slope(e, x))),
 ], holomorphic=True))
+def _chlo_erf_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.mul(e.elementary("math.exp", e.neg(e.mul(x, x))), 1.1283791670955126)
+    return e.times(d, t0)
 register("chlo.erf", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.erf_slope(e, x))),
+], plain=[
+    widened(_chlo_erf_0),
 ], holomorphic=True))
+def _chlo_erfc_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.mul(e.elementary("math.exp", e.neg(e.mul(x, x))), 1.1283791670955126)
+    return e.times(d, e.neg(t0))
 register("chlo.erfc", Partials([
     widened(lambda e, d, x, r: e.times(d, e.neg(formulas.erf_slope(e, x)))),
+], plain=[
+    widened(_chlo_erfc_0),
 ], holomorphic=True))
+def _chlo_erf_inv_0(e: Algebra, d: Value, x: Value, r: Value) -> Value:
+    t0 = e.mul(e.elementary("math.exp", e.mul(r, r)), 0.886226925452758)
+    return e.times(d, t0)
 register("chlo.erf_inv", Partials([
     widened(lambda e, d, x, r: e.times(d, formulas.erf_inv_slope(e, x, r))),
+], plain=[
+    widened(_chlo_erf_inv_0),
 ], holomorphic=True))
 register("chlo.lgamma", Partials([
     widened(lambda e, d, x, r: e.times(d, e.apply("chlo.digamma", x))),

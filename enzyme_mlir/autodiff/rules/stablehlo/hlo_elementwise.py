@@ -32,8 +32,10 @@ _NODES, _TERMS, _FAR = 32, 14, 40
 class Algebra(algebra.Algebra):
     """With `share_ties`, equal operands share a derivative that the first would otherwise get."""
 
-    def __init__(self, strong_zero: bool = False, share_ties: bool = False) -> None:
-        super().__init__(strong_zero)
+    def __init__(
+        self, strong_zero: bool = False, is_plain: bool = False, share_ties: bool = False
+    ) -> None:
+        super().__init__(strong_zero, is_plain)
         self.share_ties = share_ties
 
     def apply(self, name: str, *operands: Operand) -> ir.Value:
@@ -95,6 +97,10 @@ class Algebra(algebra.Algebra):
         """Return `x / |x|`. At zero that is 1, but for a complex zero under JAX's convention."""
         if not hlo.is_complex(x):
             return self.select(self.at_least(x, 0), hlo.constant(1, x.type), -1)
+        if self.is_plain:
+            size = hlo.part("abs", x)
+            size = self.select(self.equal(size, 0), 1, size)
+            return self.complex(self.div(self.re(x), size), self.div(self.im(x), size))
         is_zero = self.equal(x, 0)
         unit = formulas.unit(self, self.select(is_zero, 1, x))
         return self.select(is_zero, 0, unit) if self.share_ties else unit
@@ -129,4 +135,6 @@ class Partials(elementwise.Partials):
     def algebra(self, driver: Helper, op: ir.Operation) -> Algebra:
         if op.name == "chlo.zeta" and driver.is_active(op.operands[0]):
             raise driver.refusal(op, "'chlo.zeta' has no derivative in its exponent")
-        return Algebra(driver.algebra.strong_zero, hlo.SHARED_TIES in op.attributes)
+        return Algebra(
+            driver.algebra.strong_zero, driver.algebra.is_plain, hlo.SHARED_TIES in op.attributes
+        )

@@ -10,7 +10,7 @@ from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.linear import linear
-from enzyme_mlir.autodiff.rules.stablehlo.common import bilinear
+from enzyme_mlir.autodiff.rules.stablehlo.common import bilinear, lift
 from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Algebra
 from enzyme_mlir.autodiff.stablehlo.absorbing import absorb, guard_matrices
 from enzyme_mlir.ir import hlo, walk
@@ -61,19 +61,20 @@ def _fft_adjoint(op: ir.Operation, seed: ir.Value, _: int) -> ir.Value:
         attributes = {**walk.attributes(op), "fft_type": hlo.keyword_attribute("fft_type", name)}
         return hlo.make("fft", [x], extents, element, **attributes)
 
-    if kind == "IFFT":
-        return hlo.apply("multiply", transform("FFT", seed), 1 / count)
-    if kind == "IRFFT":
-        # Each frequency stands for its mirror image too, unless it is its own.
-        spectrum = transform("RFFT", seed, hlo.element_type(op.operands[0]))
-        frequency = hlo.iota(extents, len(extents) - 1)
-        twice = hlo.apply("multiply", frequency, 2)
-        own = hlo.compare("EQ", hlo.apply("remainder", twice, lengths[-1]), 0)
-        weights = hlo.select(own, hlo.constant(1 / count, spectrum.type), 2 / count)
+    def weighted(spectrum: ir.Value, own: float, mirrored: float) -> ir.Value:
+        """Each frequency stands for its mirror image too, unless it is its own."""
+        twice = hlo.apply("multiply", hlo.iota(hlo.shape(spectrum), hlo.rank(spectrum) - 1), 2)
+        is_own = hlo.apply("or", hlo.compare("EQ", twice, 0), hlo.compare("EQ", twice, lengths[-1]))
+        weights = hlo.select(is_own, hlo.constant(own, spectrum.type), mirrored)
         return hlo.apply("multiply", spectrum, weights)
-    missing = [(0, x - y, 0) for x, y in zip(extents, hlo.shape(seed), strict=True)]
-    signal = hlo.apply("multiply", transform("IFFT", hlo.pad(seed, 0, missing)), count)
-    return hlo.convert(signal, hlo.element_type(op.operands[0]))
+
+    element = hlo.element_type(op.operands[0])
+    if kind == "IRFFT":
+        return weighted(transform("RFFT", seed, element), 1 / count, 2 / count)
+    if kind == "RFFT":
+        return transform("IRFFT", weighted(seed, count, count / 2), element)
+    back, scale = ("FFT", 1 / count) if kind == "IFFT" else ("IFFT", count)
+    return hlo.apply("multiply", transform(back, seed), scale)
 
 
 def _flipped(x: ir.Value, how: str = "ADJOINT") -> ir.Value:
@@ -139,7 +140,7 @@ def _cholesky_reverse(r: Reverse, op: ir.Operation) -> None:
 
 def _guard(r: Reverse, op: ir.Operation, seed: ir.Value, adjoint: ir.Value) -> ir.Value:
     """A matrix of the batch whose result is discarded may be singular, or hold anything."""
-    is_guarded = r.discards.level(op.result).needs_guard
+    is_guarded = r.discards.level(op.result).needs_repair
     return guard_matrices([seed], adjoint) if is_guarded else adjoint
 
 
@@ -186,7 +187,22 @@ def _solve_reverse(r: Reverse, op: ir.Operation) -> None:
     r.add(system.given, adjoint)
     if r.is_active(system.matrix):
         product = system.times(adjoint, _flipped(op.result))
-        if r.discards.level(op.result).needs_guard:
+        if r.discards.level(op.result).needs_repair:
             absorb(product.owner.operation, int(not system.flags["left_side"]))
         outer = hlo.apply("negate", product)
         r.add(system.matrix, system.read(_flipped(outer, system.how)))
+
+
+@Batch.rules("stablehlo.triangular_solve")
+def _batch_solve(b: Batch, op: ir.Operation) -> None:
+    """Where all lanes have one matrix, they are more columns or rows of the right-hand side."""
+    system = _System(op)
+    if b.has_lanes(system.matrix):
+        lift(b, op)
+        return
+    place = hlo.rank(system.given) - (2 if system.flags["left_side"] else 3)
+    spread = hlo.move_axis(system.given, 0, place)
+    extents = hlo.shape(spread)
+    joined = [*extents[:place], prod(extents[place : place + 2]), *extents[place + 2 :]]
+    solved = hlo.reshape(system.solve(hlo.reshape(spread, joined), system.how), extents)
+    b.replace(op, [hlo.move_axis(solved, place, 0)])

@@ -16,7 +16,7 @@ from enzyme_mlir.autodiff.stablehlo import shardings
 from enzyme_mlir.ir import build, hlo, types, walk
 
 _SHARDINGS = ("sdy.sharding_constraint", "sdy.reshard")
-_LIFTED = "broadcast_in_dim cholesky fft reshape reverse slice transpose triangular_solve".split()
+_LIFTED = "broadcast_in_dim cholesky fft reshape reverse slice transpose".split()
 
 Batch.rules(*ELEMENTWISE, "chlo.top_k", *(f"stablehlo.{name}" for name in _LIFTED))(lift)
 

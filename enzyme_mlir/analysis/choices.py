@@ -1,0 +1,84 @@
+"""What a StableHLO choice can hide, told from the ops around it. `discards` asks this under JAX.
+
+An infinity or a NaN in an operand of a contraction spreads over a whole row or column of its
+result. So the contraction needs a repair only if a choice may discard all of such a row.
+"""
+
+from __future__ import annotations
+
+import math
+
+from mlir import ir
+
+from enzyme_mlir.ir import hlo, walk
+
+_SELECT = "stablehlo.select"
+_MOVES = frozenset(f"stablehlo.{x}" for x in "broadcast_in_dim convert reshape transpose".split())
+_LOGIC = frozenset(f"stablehlo.{x}" for x in "and not or".split())
+_ARITHMETIC = frozenset(
+    f"stablehlo.{name}"
+    for name in """abs add divide exponential exponential_minus_one log log_plus_one logistic
+    multiply negate sqrt subtract tanh""".split()
+) | {"chlo.square"}
+_MAX_DEPTH = 6
+"""How many ops to look back through from a `select`."""
+
+
+def hides_rows(choice: ir.Operation) -> bool:
+    """A maximum passes NaN on, and a triangle or a diagonal keeps a part of its rows and columns.
+
+    A custom call has a derivative of its own, which is taken to hide nothing.
+    """
+    if choice.name == _SELECT:
+        return not _is_band(choice.operands[0])
+    return choice.name in ("stablehlo.convolution", "stablehlo.dot_general")
+
+
+def fills_with_nan(op: ir.Operation) -> bool:
+    """Whether `op` only marks as NaN a gather out of bounds, or the variance of too few numbers."""
+    if op.name != _SELECT or not math.isnan(hlo.number_in(op.operands[2]) or 0):
+        return False
+    source = walk.definer(op.operands[1])
+    return (source is not None and source.name == "stablehlo.gather") or _is_fixed(op.operands[0])
+
+
+def used_either_way(op: ir.Operation) -> set[ir.Value]:
+    """Return what both sides of a `select` are computed from, as in `x > 0 ? x : 0.01 * x`."""
+    return _sources(op.result, {}, _MAX_DEPTH) - {op.result} if op.name == _SELECT else set()
+
+
+def _sources(value: ir.Value, known: dict[ir.Value, int], depth: int) -> set[ir.Value]:
+    """Return the values whose every element has a part in `value`, on these sides of conditions."""
+    if not depth or (op := walk.definer(value)) is None:
+        return {value}
+    if op.name == _SELECT:
+        condition = op.operands[0]
+        sides = [known[condition]] if condition in known else [1, 2]
+        each = (_sources(op.operands[i], {**known, condition: i}, depth - 1) for i in sides)
+        return {value} | set.intersection(*each)
+    operands = op.operands if op.name in _ARITHMETIC else ()
+    return {value}.union(*(_sources(x, known, depth - 1) for x in operands))
+
+
+def _is_band(mask: ir.Value) -> bool:
+    """Whether `mask` compares one index with another, as those of `tril` and `eye` do."""
+    if (op := walk.definer(mask)) is None:
+        return False
+    if op.name == "stablehlo.compare":
+        return all(map(_is_index, op.operands))
+    return op.name in _MOVES | _LOGIC and all(map(_is_band, op.operands))
+
+
+def _is_index(value: ir.Value) -> bool:
+    if (op := walk.definer(value)) is None:
+        return False
+    varying = [x for x in op.operands if hlo.number_in(x) is None]
+    is_shifted = op.name in _MOVES or op.name in ("stablehlo.add", "stablehlo.subtract")
+    return op.name == "stablehlo.iota" or (is_shifted and len(varying) == 1 and _is_index(*varying))
+
+
+def _is_fixed(value: ir.Value, depth: int = _MAX_DEPTH) -> bool:
+    if (op := walk.definer(value)) is None or not depth:
+        return False
+    is_known = op.name in _MOVES | _ARITHMETIC | {"stablehlo.compare", "stablehlo.constant"}
+    return is_known and all(_is_fixed(x, depth - 1) for x in op.operands)
