@@ -24,7 +24,7 @@ from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.jax import opaque, rules
 from enzyme_mlir.jax.call_table import Reply, current, load
 from enzyme_mlir.jax.code import custom_calls, numbers_of, set_numbers
-from enzyme_mlir.jax.distribution import Unknown, find_unknown
+from enzyme_mlir.jax.fission import Unknown, find_unknown
 from enzyme_mlir.jax.tracing import Positions, without
 
 

@@ -17,8 +17,8 @@ from mlir import ir
 from enzyme_mlir.autodiff.tidy.simplify import tidy_unknown_ops
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.ir import hlo, rewrite, types, walk
-from enzyme_mlir.jax import residuals
-from enzyme_mlir.jax.residuals import Price
+from enzyme_mlir.jax import saving
+from enzyme_mlir.jax.saving import Price
 
 
 class Split(NamedTuple):
@@ -48,7 +48,7 @@ def split(
     waiting = [x for i, x in enumerate(entry.arguments) if i in deferred]
     unknown, second = set(waiting), dict[ir.Operation | None, None]()
     for op in ops:
-        if (op in late and not residuals.is_cheap(op)) or not unknown.isdisjoint(walk.inputs(op)):
+        if (op in late and not saving.is_cheap(op)) or not unknown.isdisjoint(walk.inputs(op)):
             unknown.update(op.results)
             second[op] = None
     first = [op for op in ops if op not in second]
@@ -59,13 +59,13 @@ def split(
 
     def price(value: ir.Value) -> Price:
         """The caller may well keep an argument or a result anyway."""
-        found = residuals.price(value)
+        found = saving.price(value)
         if value in places:
             return found._replace(saving=0 if places[value] < len(forced) else found.saving // 2)
         return found
 
     wanted = [*forced, *(x for op in ops if op in second for x in walk.inputs(op)), *rest]
-    saved, repeated = residuals.choose((x for x in wanted if x not in unknown), price)
+    saved, repeated = saving.choose((x for x in wanted if x not in unknown), price)
     second.update(dict.fromkeys(map(walk.definer, repeated)))
     fresh = [x for x in saved if x not in places]
     places.update((x, i) for i, x in enumerate(fresh, len(given) + len(results)))

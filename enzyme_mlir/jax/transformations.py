@@ -40,7 +40,7 @@ from enzyme_mlir.jax.code import (
     renumber,
     set_numbers,
 )
-from enzyme_mlir.jax.distribution import distribute
+from enzyme_mlir.jax.fission import distribute
 from enzyme_mlir.jax.opaque_rules import split_opaque_calls, use_primal_rules
 from enzyme_mlir.jax.splitting import split
 from enzyme_mlir.jax.tracing import Aval, Positions, residual_aval, without

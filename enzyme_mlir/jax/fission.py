@@ -24,8 +24,8 @@ from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.checkpoints import Schedule
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.jax import residuals
-from enzyme_mlir.jax.residuals import Price
+from enzyme_mlir.jax import saving
+from enzyme_mlir.jax.saving import Price
 
 Unknown = set[flow.Node]
 """The values that are not known yet, and the ops that cannot run at all without them."""
@@ -138,7 +138,7 @@ def _hoist_invariants(root: ir.Operation, unknown: Unknown) -> None:
             is_known = op not in unknown and unknown.isdisjoint(walk.inputs(op))
             if is_known and behaviour.is_pure(op) and all(x in invariant for x in sources):
                 invariant[op] = list(filter(None, sources))
-        costly = [op for op in invariant if not residuals.is_cheap(op)]
+        costly = [op for op in invariant if not saving.is_cheap(op)]
         for op in post_order(costly, invariant.__getitem__):
             op.move_before(loop)
 
@@ -160,12 +160,12 @@ def _to_tape(root: ir.Operation, unknown: Unknown) -> list[ir.Value]:
         loops = _loops_around(block)
         if loops is None or (loops and value == walk.body(loops[-1]).arguments[0]):
             return Price(INFINITE, 0, sources[value] if value in sources else _needs(op))
-        return residuals.price(value, prod(map(_count, loops)))
+        return saving.price(value, prod(map(_count, loops)))
 
     wanted = [x for op in ops if op in unknown for x in _needs(op)]
     wanted += [x for value in sources if value in unknown for x in sources[value]]
     wanted += [x for op in ops if op in unknown for y in walk.around(op, root) for x in _needs(y)]
-    saved, _ = residuals.choose((x for x in wanted if x not in unknown), price)
+    saved, _ = saving.choose((x for x in wanted if x not in unknown), price)
     return [x for x in saved if walk.block_of(x) != root.block]
 
 
