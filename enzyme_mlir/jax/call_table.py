@@ -19,6 +19,7 @@ from enzyme_mlir.autodiff.stablehlo.raise_memory import UnboundedTape
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, rewrite, walk
+from enzyme_mlir.jax import closures
 from enzyme_mlir.jax.code import Body, numbers_of
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.opaque import Opaque
@@ -71,7 +72,26 @@ class Table:
 
     def confirms(self, replies: dict[Question, Reply]) -> bool:
         """Ask an earlier table's questions, until one gets another reply."""
-        return all(self._reply(question) == reply for question, reply in replies.items())
+
+        def renewed(question: Question) -> Question:
+            """The axis of this vmap is equal to that of the earlier one, but has other tracers."""
+            arguments = (self.axis if x == self.axis else x for x in question.arguments)
+            return question._replace(arguments=tuple(arguments))
+
+        return all(self._reply(renewed(question)) == x for question, x in replies.items())
+
+    def values(self, numbers: Positions) -> list[Any]:
+        """Return these captured values, for use under the current trace."""
+        try:
+            return closures.values_of([self.captured[i] for i in numbers])
+        except closures.Unreachable as error:
+            number = next(i for i in numbers if error.spoils(self.captured[i]))
+            call, what, *_ = next(
+                question
+                for question, reply in self.replies.items()
+                if any(number in rule.captured for rule in reply.rules)
+            )
+            raise self.calls[call].refusal(what, str(error)) from None
 
     def silenced(self, number: int) -> Positions:
         """Return the number of a silent copy of a call, unless there can be none."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 from jax._src.ad_checkpoint import CheckpointName as CheckpointName
 from jax._src.ad_checkpoint import RematTraced as RematTraced
@@ -10,6 +11,7 @@ from jax._src.checkify import ErrorEffect as ErrorEffect
 from jax._src.checkify import checkify_jaxpr as checkify_jaxpr
 from jax._src.checkify import error_checks as error_checks
 from jax._src.config import _check_vma
+from jax._src.config import traceback_filtering as traceback_filtering
 from jax._src.core import DropVar as DropVar
 from jax._src.core import NamedAxisEffect as NamedAxisEffect
 from jax._src.core import unsafe_get_trace_stack as unsafe_get_trace_stack
@@ -19,7 +21,9 @@ from jax._src.interpreters.ad import LinearizeTracer as LinearizeTracer
 from jax._src.interpreters.ad import fallback_linearize_rule as fallback_linearize_rule
 from jax._src.interpreters.ad import jvp_jaxpr as jvp_jaxpr
 from jax._src.interpreters.ad import primitive_linearizations as primitive_linearizations
+from jax._src.interpreters.batching import BatchTracer as BatchTracer
 from jax._src.interpreters.batching import batch_jaxpr2 as batch_jaxpr2
+from jax._src.interpreters.partial_eval import DynamicJaxprTracer
 from jax._src.interpreters.partial_eval import (
     partial_eval_jaxpr_nounits as partial_eval_jaxpr_nounits,
 )
@@ -41,3 +45,9 @@ NAMES: dict[Primitive, str] = {
     if isinstance(value, Primitive)
 }
 """JAX's own primitives. A library's may have the same names, and are not among these."""
+
+
+def has_ended(value: Any) -> bool:
+    """Whether it is a tracer of a finished jaxpr, whose weak table JAX swaps for an empty dict."""
+    is_staged = isinstance(value, DynamicJaxprTracer)
+    return is_staged and type(value._trace.frame.constid_to_tracer) is dict

@@ -23,7 +23,7 @@ from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.dialect.marks import BARRIER, RECOMPUTE
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.bindings import plain_ops
-from enzyme_mlir.jax import internals, keys, opaque, primitives, rewriting
+from enzyme_mlir.jax import closures, internals, keys, opaque, primitives, rewriting
 from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
@@ -75,6 +75,7 @@ def _survey(jaxpr: Jaxpr) -> _Survey:
         return _survey(inner).key
 
     def of_equation(equation: JaxprEqn) -> Hashable:
+        closures.refuse_embedded(equation)
         if equation.primitive is code_p:
             holes.append((equation, equation.params["code"].calls))
             return equation.params["code"].body

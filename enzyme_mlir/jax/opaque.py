@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Set
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 import jax
 from jax.dtypes import extended, issubdtype, prng_key
@@ -16,8 +17,10 @@ from jax.extend.core import JaxprEqn
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax import keys, tracing
+from enzyme_mlir.jax.closures import allowing_stale
 from enzyme_mlir.jax.primitives import name_in_jax, nested
 from enzyme_mlir.jax.silencing import Choice, nothing, silenced
+from enzyme_mlir.jax.thunks import bind_fenced
 from enzyme_mlir.jax.tracing import Traced
 
 TARGET = "enzyme.jax"
@@ -37,13 +40,10 @@ class Opaque:
     @cached_property
     def function(self) -> Traced:
         equation = self.equation
-        is_custom = name_in_jax(equation.primitive) in _WITH_RULES
-        count = equation.params.get("num_consts", 0) if is_custom else 0
 
         def call(*operands: Any) -> list[Any]:
             with source_info_util.user_context(equation.source_info.traceback):
-                given = [*map(_closed_over, operands[:count]), *operands[count:]]
-                return tracing.bind(equation.primitive, given, equation.params)
+                return bind_fenced(equation, operands)
 
         with equation.ctx.manager:
             return tracing.traced(call, [x.aval for x in equation.invars])
@@ -86,7 +86,9 @@ class Opaque:
         if (question := (rule, *arguments)) not in self._answers:
             try:
                 with self.equation.ctx.manager:
-                    self._answers[question] = rule(self.function, *arguments)
+                    self._answers[question] = allowing_stale(
+                        partial(rule, self.function, *arguments)
+                    )
             except Error:
                 raise
             except Exception as error:
@@ -127,17 +129,6 @@ class _Silenced(Variant):
 
     def ask(self, what: str, rule: Callable[..., Any], *arguments: Hashable) -> Any:
         return self._origin.ask(what, rule, *arguments)
-
-
-@jax.custom_jvp
-def _closed_over(value: Any) -> Any:
-    return value
-
-
-@_closed_over.defjvp
-def _refuse_closed_over(*_: Any) -> NoReturn:
-    """JAX would drop the derivative in what a function with a custom rule closes over."""
-    raise TypeError("a custom rule does not cover a value that its function closes over")
 
 
 def _obstacle(equation: JaxprEqn) -> str | None:

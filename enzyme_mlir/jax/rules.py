@@ -15,6 +15,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from enzyme_mlir.jax.internals import batch_jaxpr2, jvp_jaxpr, partial_eval_jaxpr_nounits
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.primitives import holds, is_transparent, name_in_jax
+from enzyme_mlir.jax.thunks import mapping_captured
 from enzyme_mlir.jax.tracing import (
     Positions,
     Traced,
@@ -83,6 +84,8 @@ def primal(function: Traced, varied: Positions) -> Answer:
     """Give `function` with the results of its rules, for when no derivative is needed."""
     try:
         tangent, _ = _jvp(function, varied)
+    except jax.errors.UnexpectedTracerError:
+        raise
     except Exception:
         return Answer([])  # A missing rule gives no results.
 
@@ -212,7 +215,8 @@ def batched(function: Traced, axis: Any, mapped: Positions) -> Answer:
     """
     axes = tuple(0 if i in mapped else None for i in range(len(function.inputs)))
     try:
-        closed, found = batch_jaxpr2(function.closed, axis, axes)
+        closed = function.closed.replace(jaxpr=mapping_captured(function.closed.jaxpr))
+        closed, found = batch_jaxpr2(closed, axis, axes)
     except (NotImplementedError, ValueError) as error:
         if isinstance(error, ValueError) and not holds(function.closed.jaxpr, _is_custom_tangent):
             raise

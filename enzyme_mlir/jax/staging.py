@@ -70,13 +70,11 @@ def _trace(function: Callable[[], Any]) -> tuple[Any, _Result]:
     found = []
 
     def computed() -> list[Any]:
-        found.extend([find_top_trace(()), _Result(result := function())])
+        found.append(_Result(result := function()))
+        closures.remember(find_top_trace(()))
         return [x for x in jax.tree.leaves(result) if isinstance(x, jax.core.Tracer)]
 
-    closed = jax.make_jaxpr(computed)()
-    result, trace = found.pop(), found.pop()
-    closures.remember(trace, closed)
-    return closed, result
+    return jax.make_jaxpr(computed)(), found.pop()
 
 
 def _without_numbers(closed: Any) -> tuple[Any, list[Any]]:

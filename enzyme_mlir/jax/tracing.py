@@ -61,6 +61,8 @@ def bind(primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) 
 def title(equation: JaxprEqn) -> str:
     """Return what a message calls an equation: its primitive, and any function that it wraps."""
     name, params = equation.primitive.name, equation.params
+    if name == "enzyme_fence":
+        return str(params["title"])
     if "_prim" in params:
         return type(params["_prim"]).__name__
     if "call_jaxpr" in params:

@@ -29,7 +29,7 @@ from enzyme_mlir.dialect.requests import Activity, Mode
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.symbols import copy_of
-from enzyme_mlir.jax import closures, counterparts
+from enzyme_mlir.jax import counterparts
 from enzyme_mlir.jax.call_table import Question, Reply, Table, pass_captured
 from enzyme_mlir.jax.code import (
     Body,
@@ -212,7 +212,7 @@ class _Made(NamedTuple):
     """What it rests on."""
 
     def values(self, table: Table) -> list[Any]:
-        return closures.values_of([table.captured[i] for i in self.captured])
+        return table.values(self.captured)
 
 
 def _made(
