@@ -6,6 +6,7 @@ or need different shapes or handles inside it. Such an op has to run once for ea
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
@@ -15,7 +16,7 @@ from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.flow import Marks, Node
 from enzyme_mlir.ir import types, walk
 
-Spread = Callable[[Sequence[int]], Sequence[int]]
+Spread = Callable[[tuple[int, ...]], Sequence[int]]
 """Takes the operands of an op that have lanes, and returns the results that get them."""
 
 _SHAPE_FROM_TENSORS = frozenset({"enzyme", "linalg"})
@@ -105,16 +106,29 @@ class LaneGraph(flow.Graph):
 def _reached(
     graph: LaneGraph, starts: Sequence[Node], spreads: Mapping[ir.Operation, Spread]
 ) -> set[Node]:
-    """Follow the graph, but ask the ops in `spreads`, in program order, where their lanes go."""
-    edges: Mapping[Node, Sequence[Node]] = graph.successors
-    if asked := {x for op in spreads for x in op.results}:
-        edges = {x: [y for y in targets if y not in asked] for x, targets in edges.items()}
-    reached, count = flow.reachable(edges, starts), 0
-    while count < len(reached):
-        count = len(reached)
-        for op, spread in spreads.items():
-            if mapped := flow.positions(op.operands, reached):
-                flow.reachable(edges, [op.results[i] for i in spread(mapped)], reached)
+    """Follow the graph, but ask the ops in `spreads` where their lanes go, the earliest first.
+
+    So an op is asked about only some of its operands with lanes only in a loop that holds it.
+    """
+    if not spreads:
+        return flow.reachable(graph.successors, starts)
+    ops, askers = list(spreads), dict[Node, list[int]]()
+    for position, op in enumerate(ops):
+        for operand in op.operands:
+            askers.setdefault(operand, []).append(position)
+    asked = {x for op in ops for x in op.results}
+    reached, work, pending = set[Node](), list(starts), list(range(len(ops)))
+    while work or pending:
+        if not work:
+            op = ops[position := heapq.heappop(pending)]
+            if pending[:1] != [position]:
+                work = [op.results[i] for i in spreads[op](flow.positions(op.operands, reached))]
+        elif (node := work.pop()) not in reached:
+            reached.add(node)
+            diverges = isinstance(node, ir.Operation)
+            work += (x for x in graph.successors.get(node, ()) if diverges or x not in asked)
+            for position in askers.get(node, ()):
+                heapq.heappush(pending, position)
     return reached
 
 
@@ -130,6 +144,8 @@ class Lanes:
         reached = _reached(graph, starts, spreads)
         self.values = flow.values_of(reached)
         self.divergent = {node for node in reached if isinstance(node, ir.Operation)}
+        self.results = flow.positions(graph.results, reached)
+        """The results of the function that have lanes."""
 
     def culprit(self) -> ir.Operation:
         """Return an op that is a cause of divergence, the likeliest one first."""

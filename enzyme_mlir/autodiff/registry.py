@@ -41,6 +41,12 @@ before_reverse: Table[Callable[[ir.Operation], None]] = Table()
 lanes: Table[Callable[[ir.Operation, int, Sequence[int]], Sequence[int]]] = Table()
 """Returns which results get lanes in a batch of this size, from these operands. By default, all."""
 
+collective: Table[Callable[[ir.Operation], bool]] = Table()
+"""Whether an op may depend on the batch itself, and so is batched even if no operand has lanes."""
+
+may_idle: Table[Callable[[ir.Operation], bool]] = Table()
+"""Whether an op may run in a lane that would not have reached it. By default, if it is pure."""
+
 shadow_allocation: Table[Callable[[ir.Operation], ir.Value]] = Table()
 """Builds zeroed memory like that which an op allocates."""
 

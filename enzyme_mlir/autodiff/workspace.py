@@ -8,9 +8,10 @@ from typing import Generic, TypeVar, TypeVarTuple, cast
 
 from mlir import ir
 
+from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity, ActivityGraph
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
-from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.analysis.calls import Summaries, Symbols, post_order
 from enzyme_mlir.analysis.discards import Choices
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.joins import serialize_around
@@ -34,6 +35,18 @@ class Workspace:
         self.chooses = Choices(self.symbols, as_jax)
         self._activity = ActivityGraph.summaries(self.aliasing)
         self._lanes = LaneGraph.summaries(self.aliasing)
+        callees = self.symbols.callees
+        self._is_finite: Summaries[bool] = Summaries(
+            self.symbols, False, lambda f: all(self._is_finite[x] for x in callees(f))
+        )
+        self._holds_lane_rule: Summaries[bool] = Summaries(
+            self.symbols,
+            False,
+            lambda f: (
+                bool(walk.named(f, *registry.lanes))
+                or any(self._holds_lane_rule[x] for x in callees(f))
+            ),
+        )
         self._temporaries: dict[ir.Operation, None] = {}
         self._made: dict[Hashable, object] = {}
         self.batched_rules: dict[tuple[ir.Operation, int], ir.Operation] = {}
@@ -52,12 +65,44 @@ class Workspace:
     def activity(self, function: ir.Operation, marks: Marks) -> Activity:
         return Activity(ActivityGraph(self.aliasing.of(function), self._activity), marks)
 
-    def lanes(self, function: ir.Operation, marks: Marks, size: int = 0) -> Lanes:
-        """Given the `size` of the batch, rules may say that some results need no lanes."""
-        aliasing, rules = self.aliasing.of(function), registry.lanes
-        ruled = [op for op in aliasing.ops if op.name in rules] if size > 0 else []
-        spreads = {op: partial(rules[op.name], op, size) for op in ruled}
+    def lanes(self, function: ir.Operation, marks: Marks, size: int | None = None) -> Lanes:
+        """Given the `size` of the batch, rules may say which of their results have lanes."""
+        aliasing = self.aliasing.of(function)
+        ruled = [] if size is None else filter(self._has_lane_rule, aliasing.ops)
+        spreads = {op: partial(self._spread, op, size) for op in ruled}
         return Lanes(LaneGraph(aliasing, self._lanes), marks, spreads)
+
+    def _has_lane_rule(self, op: ir.Operation) -> bool:
+        """A call has one if its callee holds an op that does, and passes nothing but values."""
+        if op.name != "func.call":
+            return op.name in registry.lanes
+        callee = self.symbols.callee(op)
+        if callee is None or behaviour.handles([*op.operands, *op.results]):
+            return False
+        return self._holds_lane_rule[callee] and not self.is_recursive(callee)
+
+    def _spread(self, op: ir.Operation, size: int, mapped: tuple[int, ...]) -> Sequence[int]:
+        if not mapped and not self.is_collective(op):
+            return ()
+        if op.name != "func.call":
+            return registry.lanes[op.name](op, size, mapped)
+        return self.once(_results_with_lanes, self.symbols[walk.text(op, "callee")], mapped, size)
+
+    def is_collective(self, op: ir.Operation) -> bool:
+        """Whether `op` is, holds or calls an op that is `registry.collective`."""
+        rules, callee = registry.collective, self.symbols.callee(op)
+        if not len(op.regions) and (callee is None or not self._holds_lane_rule[callee]):
+            return op.name in rules and rules[op.name](op)
+        return any(x.name in rules and rules[x.name](x) for x in self.within(op))
+
+    def is_recursive(self, function: ir.Operation) -> bool:
+        """Whether a call of `function` may lead to a recursion."""
+        return not self._is_finite[function]
+
+    def within(self, op: ir.Operation) -> list[ir.Operation]:
+        """Return `op`, the ops inside it, and those of all the functions that it reaches."""
+        functions = post_order(self.symbols.callees(op), self.symbols.callees)
+        return [*walk.nested(op), *(x for function in functions for x in walk.nested(function)[1:])]
 
     def function(
         self,
@@ -133,6 +178,12 @@ class Workspace:
         for function in self._temporaries:
             self.symbols.table.erase(function)
         self._temporaries.clear()
+
+
+def _results_with_lanes(
+    workspace: Workspace, function: ir.Operation, mapped: tuple[int, ...], size: int
+) -> tuple[int, ...]:
+    return workspace.lanes(function, Marks(mapped, ()), size).results
 
 
 def _derived_name(function: ir.Operation, role: str) -> str:

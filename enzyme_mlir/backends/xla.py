@@ -10,6 +10,7 @@ from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.rules.stablehlo.common import is_on_elements
 from enzyme_mlir.autodiff.rules.stablehlo.reduce import depends_on_schedule
 from enzyme_mlir.autodiff.stablehlo import raise_functions
+from enzyme_mlir.autodiff.stablehlo.lane_max import drop_lane_maxima
 from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.errors import error_at
@@ -22,6 +23,7 @@ def prepare_for_xla(module: ir.Operation) -> None:
     """Refuse what XLA cannot run, and drop what only a derivative would read."""
     functions = (op for op in walk.ops(walk.body(module)) if op.name == "func.func")
     defined = {walk.symbol_name(op) for op in functions if walk.has_body(op)}
+    drop_lane_maxima(module)
     for op in walk.nested(module):
         refuse_attributes(op, Consumer.XLA)
         rewrite.discard(op, *_OUR_ATTRIBUTES)

@@ -104,9 +104,10 @@ class Table:
             if rule is None:
                 self.replies[question] = Reply((), self._add_silenced(call))
             else:
-                functions, positions = call.ask(what, rule, *arguments)
-                rules = (self._add(x.closed, None if i else call) for i, x in enumerate(functions))
-                self.replies[question] = Reply(tuple(rules), positions)
+                with call.with_axes():
+                    found, positions = call.ask(what, rule, *arguments)
+                    rules = (self._add(x.closed, None if i else call) for i, x in enumerate(found))
+                    self.replies[question] = Reply(tuple(rules), positions)
         return self.replies[question]
 
     def _add(self, closed: Any, replaced: Opaque | None) -> Rule:

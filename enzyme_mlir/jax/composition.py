@@ -15,6 +15,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax import internals, transformations
 from enzyme_mlir.jax.code import Code, code_p
+from enzyme_mlir.jax.rules import is_named
 from enzyme_mlir.jax.tracing import (
     Positions,
     conjugate,
@@ -185,7 +186,7 @@ def _rematerialize(
 
 def _batch(axis: Any, operands: Values, places: Values, *, code: Code, **_: Any) -> Any:
     mapped = tuple(i for i, place in enumerate(places) if place is not None)
-    if not mapped and not any(getattr(x, "name", None) == axis.name for x in code.effects):
+    if not mapped and not (code.calls and is_named(axis)):
         return code(*operands), [None] * len(code.outputs)
     stacks = [jnp.moveaxis(operands[i], places[i], 0) for i in mapped]
     derived, captured, found = transformations.batch(replace(code, auxiliary=0), axis, mapped)

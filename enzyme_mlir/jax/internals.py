@@ -7,6 +7,8 @@ from typing import Any
 
 from jax._src.ad_checkpoint import CheckpointName as CheckpointName
 from jax._src.ad_checkpoint import RematTraced as RematTraced
+from jax._src.callback import IOEffect as IOEffect
+from jax._src.callback import OrderedIOEffect as OrderedIOEffect
 from jax._src.checkify import ErrorEffect as ErrorEffect
 from jax._src.checkify import checkify_jaxpr as checkify_jaxpr
 from jax._src.checkify import error_checks as error_checks
@@ -14,6 +16,9 @@ from jax._src.config import _check_vma
 from jax._src.config import traceback_filtering as traceback_filtering
 from jax._src.core import DropVar as DropVar
 from jax._src.core import NamedAxisEffect as NamedAxisEffect
+from jax._src.core import extend_axis_env_nd as extend_axis_env_nd
+from jax._src.core import get_axis_env as get_axis_env
+from jax._src.core import no_axis_name as no_axis_name
 from jax._src.core import unsafe_get_trace_stack as unsafe_get_trace_stack
 from jax._src.debugging import debug_effect as debug_effect
 from jax._src.effects import ordered_effects as ordered_effects

@@ -88,7 +88,7 @@ def _survey(jaxpr: Jaxpr) -> _Survey:
             place = frame and (frame.file_name, frame.start_line, equation.source_info.name_stack)
             return keys.of_operation(equation, of_body), place
         holes.append((equation, [call := Opaque(equation)]))
-        return call.acts, call.has_own_primal, primitives.chooses(equation)
+        return call.acts, call.does_io, call.has_own_primal, primitives.chooses(equation)
 
     return _Survey(keys.of_jaxpr(jaxpr, of_equation), holes)
 

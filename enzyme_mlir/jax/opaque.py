@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Set
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax import keys, tracing
 from enzyme_mlir.jax.closures import allowing_stale
+from enzyme_mlir.jax.internals import IOEffect, OrderedIOEffect, extend_axis_env_nd, get_axis_env
 from enzyme_mlir.jax.primitives import name_in_jax, nested
 from enzyme_mlir.jax.silencing import Choice, nothing, silenced
 from enzyme_mlir.jax.thunks import bind_fenced
@@ -33,6 +35,7 @@ class Opaque:
 
     def __init__(self, equation: JaxprEqn) -> None:
         self.equation = equation
+        self._axes = get_axis_env().axis_sizes
         self._answers: dict[Hashable, Any] = {}
         if obstacle := _obstacle(equation):
             raise self.refusal("transform", obstacle)
@@ -73,6 +76,15 @@ class Opaque:
         """Whether its custom call has a side effect."""
         return bool(tracing.side_effects(self.equation.effects))
 
+    @property
+    def does_io(self) -> bool:
+        """JAX's `vmap` refuses to do that in the lanes of a branch that is not taken."""
+        return any(isinstance(x, (IOEffect, OrderedIOEffect)) for x in self.effects)
+
+    def with_axes(self) -> AbstractContextManager[None]:
+        """Bind the axes that had names around the equation. Its rules may be traced long after."""
+        return extend_axis_env_nd(self._axes.items())
+
     def silenced(self, kept: Choice = nothing) -> Opaque:
         """Return it without its prints and checks, for when it runs a second time."""
         return _Silenced(self, kept) if self.acts or self.has_own_primal else self
@@ -106,7 +118,7 @@ class Variant(Opaque):
 
     def __init__(self, origin: Opaque, function: Traced) -> None:
         super().__init__(origin.equation)
-        self.function = function
+        self.function, self._axes = function, origin._axes
 
     @cached_property
     def behaviour(self) -> Hashable:

@@ -152,6 +152,8 @@ def _batch(b: Batch, op: ir.Operation) -> None:
         b.lane_by_lane(op)
         return
     values = rewrite.clone_block(walk.body(load(b.mode.workspace, *reply.rules)), operands)
+    # A rule may give one array another meaning, as that of `all_gather` does.
+    values = [hlo.make("reshape", [x]) for x in values]
     for position, result in enumerate(op.results):
         if b.has_lanes(result) and position not in reply.positions:
             values[position] = b.widen(values[position])
@@ -163,6 +165,8 @@ TARGETS[opaque.TARGET] = Target(
     _reverse,
     _batch,
     lanes=lambda op, _, mapped: _batched(op, mapped).positions,
+    is_collective=lambda _: rules.is_named(current.get().axis),
+    may_idle=lambda op: not current.get()[op].does_io,
     has_own_primal=lambda op: current.get()[op].has_own_primal,
     vary=_vary,
     acts=_acts,

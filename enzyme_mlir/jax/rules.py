@@ -12,7 +12,12 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from enzyme_mlir.jax.internals import batch_jaxpr2, jvp_jaxpr, partial_eval_jaxpr_nounits
+from enzyme_mlir.jax.internals import (
+    batch_jaxpr2,
+    jvp_jaxpr,
+    no_axis_name,
+    partial_eval_jaxpr_nounits,
+)
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.primitives import holds, is_transparent, name_in_jax
 from enzyme_mlir.jax.thunks import mapping_captured
@@ -94,6 +99,9 @@ def primal(function: Traced, varied: Positions) -> Answer:
             restriction, point = restricted(function.call, operands, varied, ())
             return jax.vjp(restriction, *point, has_aux=True)[2]
         zeros = [jnp.zeros_like(operands[i]) for i in varied]
+        if _has(tangent, "custom_vmap_call"):
+            # JAX fails to batch its derivative if an operand has lanes and its tangent has none.
+            zeros = [jnp.where(False, jax.lax.stop_gradient(operands[i]), 0) for i in varied]
         return tangent.call(*operands, *zeros)[: len(function.outputs)]
 
     whole = traced(call, function.inputs).closed
@@ -206,6 +214,11 @@ def stages(function: Traced, unknown: Positions) -> Answer:
 def _is_custom_tangent(equation: JaxprEqn) -> bool:
     """Whether it is the JVP of a `custom_vmap`, whose rule may fail if only tangents are mapped."""
     return getattr(equation.params.get("rule"), "__name__", "") == "jvp_of_rule_rule"
+
+
+def is_named(axis: Any) -> bool:
+    """Whether a rule may name this axis of a batch. Its equation need not show that it does."""
+    return axis is not None and axis.name is not no_axis_name
 
 
 def batched(function: Traced, axis: Any, mapped: Positions) -> Answer:

@@ -298,8 +298,7 @@ def _partial_eval(workspace: Workspace, function: ir.Operation, unknown: Positio
 def _batch(workspace: Workspace, function: ir.Operation, size: int, mapped: Positions) -> _Made:
     _inline_all(workspace, function)
     function = normalize(workspace, function)
-    lanes = workspace.lanes(function, Marks(mapped, ()), size)
-    found = flow.positions(walk.terminator(walk.body(function)).operands, lanes.values)
+    found = workspace.lanes(function, Marks(mapped, ()), size).results
     main = BatchMode(workspace, size).run(function, Marks(mapped, found))
     simplify_and_prune(workspace, workspace.closure(main))
     raise_functions(workspace.symbols, main, workspace.closure)

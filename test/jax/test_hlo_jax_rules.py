@@ -113,7 +113,8 @@ def test_batching_rules_where_lanes_diverge():
 
 
 def test_a_batching_rule_inside_a_derivative_rule_where_lanes_diverge():
-    f = with_pullback(lambda x, seed: ranked.bind(x) * seed)
+    """The seed is the same in every lane. What an idle lane has for a residual is left open."""
+    f = with_pullback(lambda x, seed: ranked.bind(seed + 0 * x) * x)
 
     def branch(x):
         return lax.cond(x > 0.5, f, jnp.sin, x)

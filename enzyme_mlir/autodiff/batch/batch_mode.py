@@ -18,6 +18,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff import assertions, registry
+from enzyme_mlir.autodiff.batch.lockstep import put_in_lockstep
 from enzyme_mlir.autodiff.batch.strides import Loosener
 from enzyme_mlir.autodiff.workspace import Variants, Workspace
 from enzyme_mlir.errors import error_at
@@ -66,6 +67,8 @@ class Batch:
         self.function = function
         self._marks = marks
         self._lanes = mode.workspace.lanes(function, marks, mode.size)
+        while put_in_lockstep(mode.workspace, function, self._lanes):
+            self._lanes = mode.workspace.lanes(function, marks, mode.size)
         self._single: dict[ir.Value, ir.Type] = {}
 
     def has_lanes(self, value: ir.Value) -> bool:
@@ -143,14 +146,23 @@ class Batch:
             values = [*op.operands, *op.results]
             if op.name not in joins.STRUCTURED:
                 values += walk.captured(op) if len(op.regions) else ()
-                if not any(map(self.has_lanes, values)) and not self.diverges(op):
+                is_reached = any(map(self.has_lanes, values)) or self.diverges(op)
+                if not is_reached and not self.mode.workspace.is_collective(op):
                     continue
             rule = self.rules.find(op) or self.rules.get(f"{behaviour.dialect(op.name)}.*")
+            if self.size == 0 and op.name not in (*registry.lanes, *joins.STRUCTURED, "func.call"):
+                rule = Batch._without_elements
             for value in filter(self.has_lanes, values):
                 if types.is_unranked(value.type):
                     raise error_at(op, f"cannot batch '{op.name}' on an unranked type")
             with build.before(op):
                 (rule or Batch.lane_by_lane)(self, op)
+
+    def _without_elements(self, op: ir.Operation) -> None:
+        """A batch of size 0, for which many ops have no form."""
+        self.replace(
+            op, [build.value("ub.poison", [], self.batched_type(x.type)) for x in op.results]
+        )
 
     def lane_by_lane(self, op: ir.Operation, count: build.Extent | None = None) -> None:
         """The fallback: a loop over the lanes, around `op` alone."""

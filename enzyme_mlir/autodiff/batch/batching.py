@@ -38,7 +38,7 @@ def batch(
     workspace: Workspace, function: ir.Operation, marks: Marks, size: int, as_loop: bool = False
 ) -> ir.Operation:
     """Return what a loop over `size` elements of the arguments in `marks` would compute."""
-    lanes = workspace.lanes(function, marks, 0 if as_loop else size)
+    lanes = workspace.lanes(function, marks, None if as_loop or size <= 0 else size)
     in_order = not _is_independent(lanes, marks)
     looped = as_loop or in_order or function in lanes.divergent or size in (0, types.DYNAMIC)
     for position, result in enumerate(walk.terminator(walk.body(function)).operands):

@@ -29,6 +29,7 @@ from enzyme_mlir.autodiff.rule_functions import caller
 from enzyme_mlir.autodiff.rules.reinterpretations import lower_reinterpretations
 from enzyme_mlir.autodiff.stablehlo import raise_if_stablehlo
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
+from enzyme_mlir.autodiff.stablehlo.lane_max import drop_lane_maxima
 from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.tidy.simplify import simplify
 from enzyme_mlir.autodiff.workspace import Workspace, retarget
@@ -207,6 +208,7 @@ class _Expander:
         for kept in self.workspace.keep(copy):
             kept.attributes[GENERATED] = ir.UnitAttr.get()
             lower_absorbing(kept)
+            drop_lane_maxima(kept)
             if lower_reinterpretations(kept):
                 simplify(kept)
         return copy

@@ -16,8 +16,9 @@ from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.linear import add_transposes
 from enzyme_mlir.autodiff.rules.stablehlo.movement import same_again
+from enzyme_mlir.autodiff.stablehlo import lane_max
 from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
-from enzyme_mlir.ir import hlo, walk
+from enzyme_mlir.ir import hlo, types, walk
 
 
 def _refuse(driver: Differentiator, op: ir.Operation) -> None:
@@ -36,6 +37,8 @@ class Target(NamedTuple):
     reverse: Callable[[Reverse, ir.Operation], None] = _refuse
     batch: Callable[[Batch, ir.Operation], None] = Batch.lane_by_lane
     lanes: Callable[[ir.Operation, int, Sequence[int]], Sequence[int]] = _all_results
+    is_collective: Callable[[ir.Operation], bool] = lambda _: False
+    may_idle: Callable[[ir.Operation], bool] = lambda _: False
     has_own_primal: Callable[[ir.Operation], bool] = lambda _: False
     """Whether the derivative rules of a call may give other results than the call does."""
     vary: Callable[[ir.Operation, Sequence[int]], None] = lambda *_: None
@@ -47,7 +50,15 @@ class Target(NamedTuple):
     """Has a call give its results without its side effects."""
 
 
-TARGETS = {"Sharding": Target(Forward.linear, partial(add_transposes, same_again))}
+def _batch_lane_max(b: Batch, op: ir.Operation) -> None:
+    is_flag = hlo.element_type(op.result) == types.integer(1)
+    op.operands[0] = hlo.reduce(op.operands[0], [0], "or" if is_flag else "maximum")
+
+
+TARGETS = {
+    "Sharding": Target(Forward.linear, partial(add_transposes, same_again)),
+    lane_max.TARGET: Target(batch=_batch_lane_max, lanes=lambda *_: (), may_idle=lambda _: True),
+}
 
 
 def target_of(op: ir.Operation) -> Target:
@@ -72,6 +83,10 @@ def _batch_custom_call(b: Batch, op: ir.Operation) -> None:
 @registry.lanes("stablehlo.custom_call")
 def _custom_call_lanes(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
     return target_of(op).lanes(op, size, mapped)
+
+
+registry.collective["stablehlo.custom_call"] = lambda op: target_of(op).is_collective(op)
+registry.may_idle["stablehlo.custom_call"] = lambda op: target_of(op).may_idle(op)
 
 
 def _listeners(function: ir.Operation) -> list[ir.Operation]:

@@ -79,26 +79,30 @@ def _dynamic_update_reverse(r: Reverse, op: ir.Operation) -> None:
 
 @Batch.rules(*_DYNAMIC)
 def _batch_dynamic(b: Batch, op: ir.Operation) -> None:
+    """Starts with lanes make a gather or a scatter. One along a whole axis is clamped to 0."""
     is_read = op.name == "stablehlo.dynamic_slice"
-    operands, count = list(op.operands), 1 if is_read else 2
-    (table, *update), starts = map(b.widen, operands[:count]), operands[count:]
-    sizes = hlo.shape(op.result) if is_read else hlo.shape(update[0])[1:]
-    if not any(map(b.has_lanes, starts)):
-        element = hlo.element_type(starts[0]) if starts else types.integer(32)
-        starts.insert(0, hlo.scalar(0, element))
+    (table, *update), starts = list(op.operands)[: 2 - is_read], list(op.operands)[2 - is_read :]
+    extents, sizes = (types.shape(b.single_type(x)) for x in (table, [op.result, *update][-1]))
+    axes = [axis for axis, extent in enumerate(extents) if sizes[axis] < extent]
+    zero = hlo.scalar(0, hlo.element_type(starts[0]) if starts else types.integer(32))
+    if not any(b.has_lanes(starts[axis]) for axis in axes):
+        starts = [zero, *(x if axis in axes else zero for axis, x in enumerate(starts))]
         if is_read:
-            b.replace(op, [hlo.dynamic_slice(table, starts, [b.size, *sizes])])
+            b.replace(op, [hlo.dynamic_slice(b.widen(table), starts, [b.size, *sizes])])
         else:
-            b.replace(op, [hlo.dynamic_update(table, update[0], starts)])
+            b.replace(op, [hlo.dynamic_update(b.widen(table), b.widen(*update), starts)])
         return
-    indices = hlo.concatenate([hlo.reshape(b.widen(x), [b.size, 1]) for x in starts], 1)
-    axes = hlo.shifted(range(len(starts)))
-    how = Indexing(axes, [], [0], [0], axes, 1)
+    indices = hlo.concatenate([hlo.reshape(b.widen(starts[x]), [b.size, 1]) for x in axes], 1)
+    is_shared = is_read and not b.has_lanes(table)
+    how = _with_lanes(Indexing(list(range(len(sizes))), [], [], [], axes, 0), not is_shared, True)
     if is_read:
-        b.replace(op, [how.gather(table, indices, [1, *sizes])])
-    else:
-        indices = _clamped(how, table, indices, [1, *sizes])
-        b.replace(op, [how.scatter(table, indices, update[0], "second")])
+        b.replace(op, [how.gather(table, indices, sizes if is_shared else [1, *sizes])])
+        return
+    table = b.widen(table)
+    indices = _clamped(how, table, indices, [1, *sizes])
+    made = how.scatter(table, indices, b.widen(*update), "second")
+    made.owner.attributes["unique_indices"] = ir.BoolAttr.get(True)
+    b.replace(op, [made])
 
 
 @Reverse.rules("stablehlo.gather")
