@@ -11,6 +11,7 @@ from enzyme_mlir.analysis import behaviour, flow
 from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.flow import Hidden, Marks, Node
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
+from enzyme_mlir.dialect.marks import VARYING
 from enzyme_mlir.ir import hlo, types, walk
 from enzyme_mlir.ir.linalg import Generic
 
@@ -73,11 +74,13 @@ class ActivityGraph(flow.Graph):
 
     def _add_stablehlo(self, op: ir.Operation) -> None:
         """Only a bitcast takes a derivative to an integer or back: an index carries none."""
-        given = walk.inputs(op)
+        given, made = walk.inputs(op), list(op.results)
+        if op.name == "stablehlo.custom_call" and VARYING in op.attributes:
+            made = [made[i] for i in walk.integers(op, VARYING)]
         for integral in (False, True):
             sources, targets = (
                 [x for x in side if isinstance(hlo.element_type(x), ir.IntegerType) == integral]
-                for side in (given, op.results)
+                for side in (given, made)
             )
             self.connect(sources, targets)
 

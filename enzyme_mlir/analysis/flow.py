@@ -6,7 +6,8 @@ own, because their carries are cycles in the graph. A call gets the edges of its
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+import heapq
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from enzyme_mlir.analysis.calls import Summaries
 from enzyme_mlir.ir import types, walk
 
 Node = Hashable
+Spread = Callable[[tuple[int, ...]], Sequence[int]]
+"""Takes the positions of some operands of an op, and returns those of the results they reach."""
 
 
 class Hidden(Enum):
@@ -71,6 +74,37 @@ def reachable(
                 seen.add(node)
                 work.append(node)
     return seen
+
+
+def spread(
+    edges: Mapping[Node, Sequence[Node]],
+    starts: Sequence[Node],
+    spreads: Mapping[ir.Operation, Spread],
+) -> set[Node]:
+    """Like `reachable`, but ask the ops in `spreads` for their own edges, the earliest first.
+
+    So an op is asked about only some of the operands that are reached only in a loop that holds it.
+    """
+    if not spreads:
+        return reachable(edges, starts)
+    ops, askers = list(spreads), dict[Node, list[int]]()
+    for position, op in enumerate(ops):
+        for operand in op.operands:
+            askers.setdefault(operand, []).append(position)
+    asked = {x for op in ops for x in op.results}
+    reached, work, pending = set[Node](), list(starts), list(range(len(ops)))
+    while work or pending:
+        if not work:
+            op = ops[position := heapq.heappop(pending)]
+            if pending[:1] != [position]:
+                work = [op.results[i] for i in spreads[op](positions(op.operands, reached))]
+        elif (node := work.pop()) not in reached:
+            reached.add(node)
+            diverges = isinstance(node, ir.Operation)
+            work += (x for x in edges.get(node, ()) if diverges or x not in asked)
+            for position in askers.get(node, ()):
+                heapq.heappush(pending, position)
+    return reached
 
 
 class Graph:

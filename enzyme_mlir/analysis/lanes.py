@@ -6,18 +6,14 @@ or need different shapes or handles inside it. Such an op has to run once for ea
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour, flow, joins
 from enzyme_mlir.analysis.aliasing import Memory
-from enzyme_mlir.analysis.flow import Marks, Node
+from enzyme_mlir.analysis.flow import Marks, Node, Spread
 from enzyme_mlir.ir import types, walk
-
-Spread = Callable[[tuple[int, ...]], Sequence[int]]
-"""Takes the operands of an op that have lanes, and returns the results that get them."""
 
 _SHAPE_FROM_TENSORS = frozenset({"enzyme", "linalg"})
 """Dialects in which no scalar operand decides the shape of a result."""
@@ -103,35 +99,6 @@ class LaneGraph(flow.Graph):
         return [x for x, kind in zip(op.operands, kinds, strict=True) if isinstance(kind, integers)]
 
 
-def _reached(
-    graph: LaneGraph, starts: Sequence[Node], spreads: Mapping[ir.Operation, Spread]
-) -> set[Node]:
-    """Follow the graph, but ask the ops in `spreads` where their lanes go, the earliest first.
-
-    So an op is asked about only some of its operands with lanes only in a loop that holds it.
-    """
-    if not spreads:
-        return flow.reachable(graph.successors, starts)
-    ops, askers = list(spreads), dict[Node, list[int]]()
-    for position, op in enumerate(ops):
-        for operand in op.operands:
-            askers.setdefault(operand, []).append(position)
-    asked = {x for op in ops for x in op.results}
-    reached, work, pending = set[Node](), list(starts), list(range(len(ops)))
-    while work or pending:
-        if not work:
-            op = ops[position := heapq.heappop(pending)]
-            if pending[:1] != [position]:
-                work = [op.results[i] for i in spreads[op](flow.positions(op.operands, reached))]
-        elif (node := work.pop()) not in reached:
-            reached.add(node)
-            diverges = isinstance(node, ir.Operation)
-            work += (x for x in graph.successors.get(node, ()) if diverges or x not in asked)
-            for position in askers.get(node, ()):
-                heapq.heappush(pending, position)
-    return reached
-
-
 class Lanes:
     """The values with lanes and the divergent ops, given the arguments and results with lanes."""
 
@@ -141,7 +108,7 @@ class Lanes:
         self.aliasing = graph.aliasing
         starts = [graph.arguments[i] for i in marks.arguments]
         starts += [x for i in marks.results if isinstance(x := graph.results[i], Memory)]
-        reached = _reached(graph, starts, spreads)
+        reached = flow.spread(graph.successors, starts, spreads)
         self.values = flow.values_of(reached)
         self.divergent = {node for node in reached if isinstance(node, ir.Operation)}
         self.results = flow.positions(graph.results, reached)

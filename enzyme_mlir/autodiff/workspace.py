@@ -63,7 +63,10 @@ class Workspace:
         return cast("Made", self._made[key])
 
     def activity(self, function: ir.Operation, marks: Marks) -> Activity:
-        return Activity(ActivityGraph(self.aliasing.of(function), self._activity), marks)
+        return Activity(self.activity_graph(function), marks)
+
+    def activity_graph(self, function: ir.Operation) -> ActivityGraph:
+        return ActivityGraph(self.aliasing.of(function), self._activity)
 
     def lanes(self, function: ir.Operation, marks: Marks, size: int | None = None) -> Lanes:
         """Given the `size` of the batch, rules may say which of their results have lanes."""

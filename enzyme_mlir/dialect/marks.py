@@ -50,8 +50,10 @@ RECOMPUTE = "enzyme.recompute"
 """On a call that reverse mode runs again instead of taping. True if XLA could undo that."""
 BARRIER = "enzyme.barrier"
 """On such a call: True if it is to get its operands through an optimization barrier."""
+VARYING = "enzyme.varying"
+"""On a custom call in a function that is being differentiated, with the only results that vary."""
 
-INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL}).union(
+INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL, VARYING}).union(
     (RESTARTS, IN_ENTRY, IDEMPOTENT, DISTINCT, VERSION_TEST, checkpoints.MEMORY_BUDGET),
     (checkpoints.UNROLL, RECOMPUTE, BARRIER),
     (

@@ -20,6 +20,7 @@ from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.stablehlo.custom_calls import TARGETS, Target
 from enzyme_mlir.autodiff.specialize import guard_rule
 from enzyme_mlir.autodiff.workspace import Workspace
+from enzyme_mlir.dialect.marks import VARYING
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.jax import opaque, rules
 from enzyme_mlir.jax.call_table import Reply, current, load
@@ -84,11 +85,17 @@ def _vary(op: ir.Operation, positions: Sequence[int]) -> None:
     set_numbers(op, numbers_of(op)[0], *(i for i in _floats(op) if i in positions))
 
 
+def _varying(op: ir.Operation, positions: Sequence[int]) -> Positions:
+    varied = tuple(i for i in _floats(op) if i in positions)
+    return current.get().ask(op, "differentiate", rules.varying, varied).positions
+
+
 def use_primal_rules(workspace: Workspace, root: ir.Operation) -> None:
     """Where an operand varies and no derivative was needed, it is still the rule that computes."""
     for op in (op for function in workspace.closure(root) for op in custom_calls(function)):
         number, *varied = numbers_of(op)
         set_numbers(op, number)
+        rewrite.discard(op, VARYING)
         if varied:
             for rule in current.get().ask(op, "differentiate", rules.primal, tuple(varied)).rules:
                 function = load(workspace, rule)
@@ -169,6 +176,7 @@ TARGETS[opaque.TARGET] = Target(
     may_idle=lambda op: not current.get()[op].does_io,
     has_own_primal=lambda op: current.get()[op].has_own_primal,
     vary=_vary,
+    varying=_varying,
     acts=_acts,
     can_silence=_can_silence,
     silence=_silence,

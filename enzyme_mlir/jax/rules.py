@@ -69,6 +69,24 @@ def _jvp(function: Traced, varied: Positions) -> tuple[Traced, Positions]:
     return Traced(closed), tuple(i for i, is_varied in enumerate(found) if is_varied)
 
 
+def _jvp_if_any(function: Traced, varied: Positions) -> tuple[Traced, Positions] | None:
+    """A rule that is missing, or raises, matters only if its derivative turns out to be needed."""
+    try:
+        return _jvp(function, varied)
+    except jax.errors.UnexpectedTracerError:
+        raise
+    except Exception:
+        return None
+
+
+def varying(function: Traced, varied: Positions) -> Answer:
+    """Give the results whose tangents are not symbolic zeros."""
+    params = [x.params for x in function.closed.jaxpr.eqns]
+    is_dense = any("bwd" in x or not x.get("symbolic_zeros", True) for x in params)
+    found = None if is_dense else _jvp_if_any(function, varied)
+    return Answer([], found[1] if found else inexact_positions(function.outputs))
+
+
 def forward(function: Traced, varied: Positions) -> Answer:
     """Give `(operands, tangents) -> (results, tangents)`, and the results that have a tangent."""
     tangent, found = _jvp(function, varied)
@@ -87,12 +105,9 @@ def forward(function: Traced, varied: Positions) -> Answer:
 
 def primal(function: Traced, varied: Positions) -> Answer:
     """Give `function` with the results of its rules, for when no derivative is needed."""
-    try:
-        tangent, _ = _jvp(function, varied)
-    except jax.errors.UnexpectedTracerError:
-        raise
-    except Exception:
-        return Answer([])  # A missing rule gives no results.
+    if (found := _jvp_if_any(function, varied)) is None:
+        return Answer([])
+    tangent, _ = found
 
     def call(*operands: Any) -> list[Any]:
         if _has(tangent, *_ONLY_TRANSPOSED):

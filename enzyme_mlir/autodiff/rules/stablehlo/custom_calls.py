@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis.flow import Marks, positions
+from enzyme_mlir.analysis import flow
+from enzyme_mlir.analysis.flow import Node, positions
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.differentiator import Differentiator
@@ -18,7 +19,8 @@ from enzyme_mlir.autodiff.rules.linear import add_transposes
 from enzyme_mlir.autodiff.rules.stablehlo.movement import same_again
 from enzyme_mlir.autodiff.stablehlo import lane_max
 from enzyme_mlir.autodiff.workspace import Variants, Workspace, retarget
-from enzyme_mlir.ir import hlo, types, walk
+from enzyme_mlir.dialect.marks import VARYING
+from enzyme_mlir.ir import build, hlo, types, walk
 
 
 def _refuse(driver: Differentiator, op: ir.Operation) -> None:
@@ -26,7 +28,7 @@ def _refuse(driver: Differentiator, op: ir.Operation) -> None:
     raise driver.refusal(op, f"no {driver.direction} rule for the custom call '{name}'")
 
 
-def _all_results(op: ir.Operation, size: int, mapped: Sequence[int]) -> Sequence[int]:
+def _all_results(op: ir.Operation, *_: object) -> Sequence[int]:
     return range(len(op.results))
 
 
@@ -43,6 +45,8 @@ class Target(NamedTuple):
     """Whether the derivative rules of a call may give other results than the call does."""
     vary: Callable[[ir.Operation, Sequence[int]], None] = lambda *_: None
     """Tells such a call which operands vary, before its function is differentiated."""
+    varying: Callable[[ir.Operation, Sequence[int]], Sequence[int]] = _all_results
+    """Returns the results of such a call that vary with these operands."""
     acts: Callable[[ir.Operation], bool] = hlo.has_effects
     """Whether a call has a side effect, or the rule that will give its results has."""
     can_silence: Callable[[ir.Operation], bool] = lambda _: False
@@ -98,6 +102,7 @@ def _listeners(function: ir.Operation) -> list[ir.Operation]:
 def tell_varied(workspace: Workspace, root: ir.Operation, arguments: tuple[int, ...]) -> None:
     """Tell the custom calls which of their operands vary: in `root`, and in copies of its callees.
 
+    Each answers which of its results vary, and is marked so for activity analysis.
     The drivers do not come to a call whose derivative is not needed, and may copy it beforehand.
     """
     symbols = workspace.symbols
@@ -106,14 +111,35 @@ def tell_varied(workspace: Workspace, root: ir.Operation, arguments: tuple[int, 
         if _listeners(function) or not holders.isdisjoint(symbols.callees(function)):
             holders.add(function)
 
+    def spread(op: ir.Operation, given: tuple[int, ...]) -> Sequence[int]:
+        if not given:
+            return ()
+        if (callee := symbols.callee(op)) is None:
+            return target_of(op).varying(op, given)
+        return results(callee, given)
+
+    def calls(function: ir.Operation) -> list[ir.Operation]:
+        return [x for x in walk.named(function, "func.call") if symbols.callee(x) in holders]
+
+    def varied_in(function: ir.Operation, arguments: tuple[int, ...]) -> set[Node]:
+        graph, asked = workspace.activity_graph(function), {*_listeners(function), *calls(function)}
+        spreads = {op: partial(spread, op) for op in graph.aliasing.ops if op in asked}
+        return flow.spread(graph.successors, [graph.arguments[i] for i in arguments], spreads)
+
+    @cache
+    def results(function: ir.Operation, arguments: tuple[int, ...]) -> Sequence[int]:
+        end = walk.terminator(walk.body(function))
+        return positions(end.operands, varied_in(function, arguments))
+
     def define(function: ir.Operation, _: ir.Operation, arguments: tuple[int, ...]) -> None:
-        varied = workspace.activity(function, Marks(arguments, ())).varied
+        varied = varied_in(function, arguments)
         for op in _listeners(function):
-            target_of(op).vary(op, positions(op.operands, varied))
-        for call in walk.named(function, "func.call"):
-            callee, given = symbols.callee(call), positions(call.operands, varied)
-            if callee in holders and given:
-                retarget(call, copies(callee, given))
+            target_of(op).vary(op, given := positions(op.operands, varied))
+            if given and not varied.issuperset(op.results):
+                op.attributes[VARYING] = build.i64s(positions(op.results, varied))
+        for call in calls(function):
+            if given := positions(call.operands, varied):
+                retarget(call, copies(symbols[walk.text(call, "callee")], given))
 
     if root in holders:
         copies = Variants(workspace.copier("varied"), define)
