@@ -14,6 +14,7 @@ from mlir import ir
 from enzyme_mlir.analysis import flow
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff.batch.batch_mode import BatchMode
+from enzyme_mlir.autodiff.batch.stacking import stack_by_iteration
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.references import reachable, rename
@@ -301,6 +302,8 @@ def _batch(workspace: Workspace, function: ir.Operation, size: int, mapped: Posi
     found = workspace.lanes(function, Marks(mapped, ()), size).results
     main = BatchMode(workspace, size).run(function, Marks(mapped, found))
     simplify_and_prune(workspace, workspace.closure(main))
+    for part in workspace.closure(main):
+        stack_by_iteration(part)
     raise_functions(workspace.symbols, main, workspace.closure)
     captured = pass_captured(workspace, main)
     return _Made([_Part.of(workspace, main)], captured, [found])

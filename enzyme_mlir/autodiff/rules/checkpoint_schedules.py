@@ -31,8 +31,9 @@ from enzyme_mlir.autodiff.reverse.tape_sizes import (
     product,
     total,
 )
+from enzyme_mlir.autodiff.stablehlo.lane_max import lane_max
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import buffers, build, types, walk
+from enzyme_mlir.ir import buffers, build, hlo, types, walk
 from enzyme_mlir.ir.addresses import Span
 from enzyme_mlir.ir.footprints import has_footprint
 
@@ -50,6 +51,12 @@ class CheckpointedLoop:
         self.operands = list(call.operands)
         self.count = self.operands[1]
         """The number of iterations, once the dry run of an `scf.while` has been built."""
+        self.is_shared = (
+            bool(replay.counted)
+            and walk.constant_int(self.count) is None
+            and hlo.holds_hlo(self.segment)
+        )
+        """Whether the lanes of a later batch will all follow the schedule of the longest."""
         # The shadows of carried handles are carries too. They follow all the primal operands.
         extra = len(call.results) - replay.carries
         self.carries = [
@@ -121,6 +128,8 @@ class CheckpointedLoop:
                 tape_remarks.mark(buffers.push(stack.forward, buffers.read(buffer)), reason)
             if not self.replay.counted:
                 self.count = self._dry_run()
+            elif self.is_shared:
+                self.count = lane_max(self.count)
             if self.replay.budget:
                 self.length, self.checkpoints = self._schedule()
             elif not self.replay.binomial:
@@ -269,6 +278,7 @@ class CheckpointedLoop:
     def _arguments(
         self, start: ir.Value, end: ir.Value, carries: Sequence[ir.Value]
     ) -> list[ir.Value]:
+        end = build.arith("minui", end, self.operands[1]) if self.is_shared else end
         current = {0: start, 1: end, **dict(zip(self.carries, carries, strict=True))}
         return [current.get(i, operand) for i, operand in enumerate(self.operands)]
 
