@@ -99,7 +99,7 @@ class Choices:
     def __init__(self, symbols: Symbols, as_jax: bool) -> None:
         self.as_jax = as_jax
         self._symbols = symbols
-        self._functions = Summaries(symbols, Level.KEPT, self._of_function, through_rules=True)
+        self._functions = Summaries(symbols, Level.KEPT, self.of_function, through_rules=True)
 
     def level(self, op: ir.Operation) -> Level:
         """`op` is not structured. It is `KEPT` if it is no choice."""
@@ -109,7 +109,7 @@ class Choices:
             return Level.KEPT
         return Level.PARTIAL if self.as_jax and not choices.hides_rows(op) else Level.DISCARDED
 
-    def _of_function(self, function: ir.Operation) -> Level:
+    def of_function(self, function: ir.Operation) -> Level:
         """Return the highest in a function, its rules and what they call."""
         rules = [x for x in custom_rules.ATTRIBUTES if x in function.attributes]
         parts = [function, *(self._symbols[walk.text(function, name)] for name in rules)]

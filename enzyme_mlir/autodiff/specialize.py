@@ -177,11 +177,15 @@ def _writers(aliasing: Aliasing, sinks: Collection[ir.Value]) -> list[ir.Operati
 
 
 def guard_rule(
-    workspace: Workspace, rule: ir.Operation, derivatives: Iterable[int], repairs: bool = True
+    workspace: Workspace,
+    rule: ir.Operation,
+    derivatives: Iterable[int],
+    repairs: bool = True,
+    exempt: Collection[ir.Operation] = (),
 ) -> None:
     """Guard each op that scales these arguments, in a normalized rule and in its callees.
 
-    Without `repairs`, the ops on whole matrices are left alone.
+    Without `repairs`, the ops on whole matrices are left alone, as the `exempt` ones always are.
     """
     own, users = workspace.closure(rule), dict[ir.Operation, list[int]]()
 
@@ -192,7 +196,7 @@ def guard_rule(
             if varied := [i for i, node in enumerate(nodes) if node in activity.varied]:
                 if (callee := workspace.symbols.callee(op)) is not None and callee in own:
                     yield callee, tuple(varied)
-                else:
+                elif op not in exempt:
                     users[op] = varied
 
     if arguments := tuple(derivatives):

@@ -106,14 +106,14 @@ class Table:
             else:
                 with call.with_axes():
                     found, positions = call.ask(what, rule, *arguments)
-                    rules = (self._add(x.closed, None if i else call) for i, x in enumerate(found))
+                    rules = (self._add(x.closed, call, i == 0) for i, x in enumerate(found))
                     self.replies[question] = Reply(tuple(rules), positions)
         return self.replies[question]
 
-    def _add(self, closed: Any, replaced: Opaque | None) -> Rule:
-        """The first function of an answer gives the results of the call that it has `replaced`."""
+    def _add(self, closed: Any, origin: Opaque, is_first: bool) -> Rule:
+        """The first function of an answer gives the results of its `origin`."""
         code, constants = lower(closed)
-        calls = list(map(replaced.heir, code.calls)) if replaced else code.calls
+        calls = [origin.descendant(origin.heir(x) if is_first else x) for x in code.calls]
         return Rule(code.body, _extend(self.calls, calls), _extend(self.captured, constants))
 
     def _add_silenced(self, call: Opaque) -> Positions:

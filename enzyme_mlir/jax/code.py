@@ -11,6 +11,8 @@ from typing import Any
 from jax.extend.core import Jaxpr, Primitive
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import Symbols
+from enzyme_mlir.analysis.discards import Choices
 from enzyme_mlir.autodiff.references import rename
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.compiling import compiling
@@ -58,6 +60,12 @@ class Body:
             module = ir.Module.parse(self.bytecode)
             with main_of(module.operation).location:
                 yield module.operation
+
+    @cached_property
+    def chooses(self) -> bool:
+        """Whether it may discard a derivative."""
+        with self.opened() as module:
+            return Choices(Symbols(module), as_jax=True).of_function(main_of(module)).needs_guard
 
     def link(self, target: ir.Operation, numbers: Sequence[int]) -> list[ir.Operation]:
         """Copy the functions into `target`, where the calls have `numbers`. `@main` comes last."""

@@ -12,15 +12,16 @@ from mlir import ir
 
 from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import inline_recomputed
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
+from enzyme_mlir.autodiff.stablehlo.shardings import ifs_to_cases
 from enzyme_mlir.autodiff.stablehlo.while_unrolling import unroll_loops
 from enzyme_mlir.dialect import jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.dialect.marks import GENERATED
 from enzyme_mlir.errors import position_of
 from enzyme_mlir.ir import walk
-from enzyme_mlir.jax import opaque, user_checks
+from enzyme_mlir.jax import opaque, unreduced, user_checks
 from enzyme_mlir.jax.carrying import carry
-from enzyme_mlir.jax.code import Body, Code, code_p, main_of
+from enzyme_mlir.jax.code import Code, code_p, main_of
 from enzyme_mlir.jax.tracing import Positions, Traced, residual_aval, traced
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.program.xla_jit import to_stablehlo
@@ -28,14 +29,16 @@ from enzyme_mlir.program.xla_jit import to_stablehlo
 Values = Sequence[JaxlibObject]
 
 
-def _finished(body: Body, ordered: Positions, tokens: int) -> str:
+def _finished(code: Code, ordered: Positions, tokens: int) -> str:
     """Return the text for jaxlib, in a form that nothing will differentiate."""
-    with body.opened() as module:
+    with code.body.opened() as module:
         inline_recomputed(main_of(module))
+        unreduced.mark_sums(module, code)
         for function in walk.named(module, "func.func"):
             unroll_loops(function)
             function.attributes[GENERATED] = ir.UnitAttr.get()
             lower_absorbing(function)
+            ifs_to_cases(function)
         run_pipeline(module, ["enzyme-shorten-guards", "enzyme-drop-generated-marks"])
         if tokens:
             carry(module, ordered, ["!stablehlo.token"] * tokens)
@@ -45,9 +48,10 @@ def _finished(body: Body, ordered: Positions, tokens: int) -> str:
 def _lower(ctx: JaxlibObject, *operands: JaxlibObject, code: Code, **_: Any) -> Values:
     effects = [x for x, _ in ctx.tokens_in.items() if x in code.effects]
     ordered = tuple(i for i, x in enumerate(code.calls) if not x.effects.isdisjoint(effects))
-    task = _finished, ordered, len(effects)
-    text = code.body.once(task, partial(_finished, code.body, ordered, len(effects)))
+    task = _finished, ordered, len(effects), unreduced.places(code)
+    text = code.body.once(task, partial(_finished, code, ordered, len(effects)))
     targets = {opaque.TARGET: partial(_lower_opaque, ctx, code, effects)}
+    targets[unreduced.TARGET] = partial(unreduced.lower_sum, ctx, code)
     if "cpu" in ctx.module_context.platforms:
         targets["stablehlo.triangular_solve"] = partial(_lower_solve, ctx)
     tokens = map(ctx.tokens_in.get, effects)

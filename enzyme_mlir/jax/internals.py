@@ -21,6 +21,9 @@ from jax._src.core import get_axis_env as get_axis_env
 from jax._src.core import no_axis_name as no_axis_name
 from jax._src.core import unsafe_get_trace_stack as unsafe_get_trace_stack
 from jax._src.debugging import debug_effect as debug_effect
+from jax._src.dispatch import (
+    prim_requires_devices_during_lowering as prim_requires_devices_during_lowering,
+)
 from jax._src.effects import ordered_effects as ordered_effects
 from jax._src.interpreters.ad import LinearizeTracer as LinearizeTracer
 from jax._src.interpreters.ad import fallback_linearize_rule as fallback_linearize_rule

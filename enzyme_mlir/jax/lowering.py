@@ -16,6 +16,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis.discards import CHOOSES
 from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import SAVED
+from enzyme_mlir.autodiff.stablehlo.shardings import drop_scalar_constraints
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.checkpoints import UNROLL
@@ -27,9 +28,11 @@ from enzyme_mlir.jax import closures, internals, keys, opaque, primitives, rewri
 from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
+from enzyme_mlir.jax.placing import is_partial
 from enzyme_mlir.jax.remat import Checkpoint, is_name
 from enzyme_mlir.jax.rewriting import Lowering
 from enzyme_mlir.jax.tracing import Traced, bind, is_complex, is_inexact, side_effects, tensor_type
+from enzyme_mlir.jax.uneven_flow import hoist_sums
 
 _TIES = [f"stablehlo.{name}" for name in "abs maximum minimum reduce scatter".split()]
 _INDEXING = ("gather", "scatter", "scatter-add", "scatter-sub")
@@ -43,6 +46,10 @@ Ids = Collection[int]
 
 def lower(closed: Any) -> tuple[Code, list[Any]]:
     """Return the code of a jaxpr, and the jaxpr's constants, which are its first operands."""
+    return _lower(hoist_sums(closed, _lower))
+
+
+def _lower(closed: Any) -> tuple[Code, list[Any]]:
     separated, constants = internals.separate_consts(closed)
     function, survey = Traced(separated), _survey(separated.jaxpr)
     numbers: dict[Opaque, int] = {}
@@ -88,9 +95,14 @@ def _survey(jaxpr: Jaxpr) -> _Survey:
             place = frame and (frame.file_name, frame.start_line, equation.source_info.name_stack)
             return keys.of_operation(equation, of_body), place
         holes.append((equation, [call := Opaque(equation)]))
-        return call.acts, call.does_io, call.has_own_primal, primitives.chooses(equation)
+        return call.acts, call.does_io, call.has_own_primal, _chooses(equation)
 
     return _Survey(keys.of_jaxpr(jaxpr, of_equation), holes)
+
+
+def _chooses(equation: JaxprEqn) -> bool:
+    inside = (x.params["code"] for x in primitives.nested(equation) if x.primitive is code_p)
+    return primitives.chooses(equation) or any(code.body.chooses for code in inside)
 
 
 @internals.cache(max_size=1024)
@@ -100,6 +112,7 @@ def _body(key: Key) -> Body:
     lowerer = _Lowerer(key.subject[1])
     module = io.parse(lowerer.text(key.subject[0]), "<jax>", allow_unregistered=True)
     with module.context, module.operation.location:
+        drop_scalar_constraints(module.operation)
         _share_ties(module.operation)
         for op in custom_calls(module.operation, _LINKED):
             body, numbers = lowerer.linked[numbers_of(op)[0]]
@@ -198,7 +211,7 @@ class _Lowerer:
             return partial(_custom_call, _LINKED, len(self.linked) - 1, True)
         if id(equation) in self.uses:
             acts, number = bool(side_effects(equation.effects)), self.uses[id(equation)][0]
-            marks = {CHOOSES: "unit"} if primitives.chooses(equation) else {}
+            marks = {CHOOSES: "unit"} if _chooses(equation) else {}
             return partial(_custom_call, opaque.TARGET, number, acts, **marks)
         if is_name(equation):
             return lambda _, x: [x]
@@ -258,7 +271,13 @@ def _custom_call(
 ) -> Values:
     given = {"call_target_name": target, "backend_config": str(number), "has_side_effect": acts}
     attributes = {name: json.dumps(value) for name, value in given.items()} | marks
-    return jaxlib.create(_CUSTOM_CALL, operands, list(map(tensor_type, ctx.avals_out)), attributes)
+    kinds = list(map(tensor_type, ctx.avals_out))
+    call = partial(jaxlib.create, _CUSTOM_CALL, results=kinds, attributes=attributes)
+    if not any(map(is_partial, ctx.avals_out)):
+        return call(operands)
+    # JAX insists that an unreduced result comes from a constraint or a function.
+    name = jaxlib.define(ctx, "unreduced", [x.type for x in operands], call)
+    return jaxlib.create("func.call", operands, kinds, {"callee": name})
 
 
 def _elementwise(name: str, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:

@@ -17,7 +17,7 @@ from jax.extend.core import JaxprEqn
 
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
-from enzyme_mlir.jax import keys, tracing
+from enzyme_mlir.jax import keys, placing, tracing
 from enzyme_mlir.jax.closures import allowing_stale
 from enzyme_mlir.jax.internals import IOEffect, OrderedIOEffect, extend_axis_env_nd, get_axis_env
 from enzyme_mlir.jax.primitives import name_in_jax, nested
@@ -27,7 +27,6 @@ from enzyme_mlir.jax.tracing import Traced
 
 TARGET = "enzyme.jax"
 _WITH_RULES = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")
-_PLACING = ("device_put", "shard_map", "sharding_constraint")
 
 
 class Opaque:
@@ -65,7 +64,7 @@ class Opaque:
     @cached_property
     def places_data(self) -> bool:
         """Whether it may say which devices the program around it runs on."""
-        return any(x.primitive.name in _PLACING for x in [self.equation, *nested(self.equation)])
+        return any(map(placing.places, [self.equation, *nested(self.equation)]))
 
     @property
     def effects(self) -> Set[Any]:
@@ -88,6 +87,10 @@ class Opaque:
     def silenced(self, kept: Choice = nothing) -> Opaque:
         """Return it without its prints and checks, for when it runs a second time."""
         return _Silenced(self, kept) if self.acts or self.has_own_primal else self
+
+    def descendant(self, call: Opaque) -> Opaque:
+        """Return a call in any function of a rule of this one, as it must be there."""
+        return call
 
     def heir(self, call: Opaque) -> Opaque:
         """Return a call in a rule that computes the results of this one, as it must be there."""
@@ -135,6 +138,9 @@ class _Silenced(Variant):
     def __init__(self, origin: Opaque, kept: Choice) -> None:
         super().__init__(origin, silenced(origin.function, kept))
         self._origin, self._kept = origin, kept
+
+    def descendant(self, call: Opaque) -> Opaque:
+        return self._origin.descendant(call)
 
     def heir(self, call: Opaque) -> Opaque:
         return self._origin.heir(call).silenced(self._kept)

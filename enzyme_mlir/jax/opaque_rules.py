@@ -7,7 +7,7 @@ What JAX gives is lowered as the function was, so the next transform finds rules
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
@@ -26,6 +26,7 @@ from enzyme_mlir.jax import opaque, rules
 from enzyme_mlir.jax.call_table import Reply, current, load
 from enzyme_mlir.jax.code import custom_calls, numbers_of, set_numbers
 from enzyme_mlir.jax.fission import Unknown, find_unknown
+from enzyme_mlir.jax.placing import spans_devices
 from enzyme_mlir.jax.tracing import Positions, without
 
 
@@ -35,11 +36,12 @@ def _forward(f: Forward, op: ir.Operation) -> None:
     if not shadows:
         _vary(op, ())
         return
-    reply = current.get().ask(op, "take a forward derivative of", rules.forward, tuple(shadows))
+    guarded = tuple(i for i in shadows if f.discards.level(operands[i]).needs_guard)
+    what = "take a forward derivative of"
+    reply = current.get().ask(op, what, rules.forward, tuple(shadows), guarded)
     rule = load(f.workspace, *reply.rules)
-    levels = [f.discards.level(operands[i]) for i in shadows]
-    guarded = [i for i, level in enumerate(levels, len(operands)) if level.needs_guard]
-    guard_rule(f.workspace, rule, guarded, repairs=False)
+    positions = [at for at, i in enumerate(shadows, len(operands)) if i in guarded]
+    _guard(f.workspace, rule, positions, repairs=False)
     found = rule_functions.call(rule, [*operands, *shadows.values()])
     for position, shadow in zip(reply.positions, found[count:], strict=True):
         f.set_shadow(op.results[position], shadow)
@@ -54,16 +56,24 @@ def _reverse(r: Reverse, op: ir.Operation) -> None:
     if not seeds or not varied:
         return
     what = "take a reverse derivative of"
-    reply = current.get().ask(op, what, rules.reverse, varied, tuple(seeds))
+    reply = current.get().ask(op, what, rules.reverse, varied, tuple(seeds), level)
     augmented, backward = (load(r.workspace, rule) for rule in reply.rules)
     with r.augmented():
         found = _augment(augmented, operands)
     r.replace_primal(op, found[:count])
     if level.needs_guard:
         first = len(found) - count
-        guard_rule(r.workspace, backward, range(first, first + len(seeds)), level.needs_repair)
+        _guard(r.workspace, backward, range(first, first + len(seeds)), level.needs_repair)
     gradients = rule_functions.call(backward, [*found[count:], *seeds.values()])
     r.add_all([operands[i] for i in reply.positions], gradients)
+
+
+def _guard(
+    workspace: Workspace, rule: ir.Operation, derivatives: Iterable[int], repairs: bool
+) -> None:
+    calls = (op for function in workspace.closure(rule) for op in custom_calls(function))
+    exempt = {op for op in calls if spans_devices(current.get()[op].equation)}
+    guard_rule(workspace, rule, derivatives, repairs, exempt)
 
 
 def _augment(rule: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:

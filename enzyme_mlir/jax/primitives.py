@@ -7,10 +7,11 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
 from enzyme_mlir.jax.internals import NAMES
+from enzyme_mlir.jax.placing import encloses, has_partial
 from enzyme_mlir.jax.tracing import Aval, is_complex, is_inexact
 
 _IN_STABLEHLO = "abs cbrt log logistic rsqrt sqrt tan tanh"
@@ -107,6 +108,11 @@ def chooses(equation: JaxprEqn) -> bool:
 def is_transparent(equation: JaxprEqn) -> bool:
     """Whether our derivatives and batches of its lowering are what JAX's rules give."""
     name, params = name_in_jax(equation.primitive), equation.params
+    if encloses(equation) or (name != "jit" and has_partial(equation)):
+        return False
+    if name == "pvary":
+        # It only changes a type, but its transpose is a sum over devices.
+        return type(equation.invars[0]) is Literal or not is_inexact(equation.invars[0].aval)
     if name == "integer_pow":
         # The derivative of a reciprocal of a product is NaN at zero, and overflows early.
         return params["y"] >= 0

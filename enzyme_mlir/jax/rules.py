@@ -12,6 +12,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from enzyme_mlir.analysis.discards import Level
+from enzyme_mlir.jax import enclosures
 from enzyme_mlir.jax.internals import (
     batch_jaxpr2,
     jvp_jaxpr,
@@ -87,8 +89,9 @@ def varying(function: Traced, varied: Positions) -> Answer:
     return Answer([], found[1] if found else inexact_positions(function.outputs))
 
 
-def forward(function: Traced, varied: Positions) -> Answer:
+def forward(function: Traced, varied: Positions, guarded: Positions) -> Answer:
     """Give `(operands, tangents) -> (results, tangents)`, and the results that have a tangent."""
+    function = enclosures.for_tangents(function, guarded)
     tangent, found = _jvp(function, varied)
     if _has(tangent, *_ONLY_TRANSPOSED):
         return _transposed_pullback(function, varied)
@@ -137,10 +140,11 @@ def _transposed_pullback(function: Traced, varied: Positions) -> Answer:
     return Answer([traced(call, [*function.inputs, *tangents])], floats)
 
 
-def reverse(function: Traced, varied: Positions, seeded: Positions) -> Answer:
+def reverse(function: Traced, varied: Positions, seeded: Positions, level: Level) -> Answer:
     """Give `operands -> (results, residuals)` and `(residuals, seeds) -> gradients`, and the
     operands that get a gradient. The cotangents of the other results are symbolic zeros.
     """
+    function = enclosures.for_seeds(function, seeded, level)
     try:
         return _pullback(function.call, function, varied, seeded)
     except (NotImplementedError, ValueError):
@@ -241,6 +245,7 @@ def batched(function: Traced, axis: Any, mapped: Positions) -> Answer:
 
     Without a batching rule, give no function.
     """
+    function = enclosures.opened(function)
     axes = tuple(0 if i in mapped else None for i in range(len(function.inputs)))
     try:
         closed = function.closed.replace(jaxpr=mapping_captured(function.closed.jaxpr))

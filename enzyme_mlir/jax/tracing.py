@@ -23,6 +23,7 @@ Aval = Any
 """JAX's description of an array: its shape, dtype and sharding."""
 Positions = tuple[int, ...]
 
+_NO_MESH = jax.sharding.AbstractMesh((), ())
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
     sysconfig.get_path("stdlib"),
@@ -94,9 +95,12 @@ def tensor_type(aval: Aval) -> jaxlib.JaxlibObject:
 
 
 def residual_aval(shape: Sequence[int], element: str) -> Aval:
-    """Return the type of a value that JAX only passes on. It may differ from device to device."""
+    """Return the type of a value that JAX only passes on. It may differ from device to device.
+
+    Without a mesh in its type, XLA chooses how to split it. With one, it would be gathered.
+    """
     mesh = jax.sharding.get_abstract_mesh()
-    sharding = jax.NamedSharding(mesh, jax.P())
+    sharding = jax.NamedSharding(mesh if mesh.manual_axes else _NO_MESH, jax.P())
     aval = jax.core.ShapedArray(tuple(shape), _dtypes()[element], sharding=sharding)
     varying = frozenset(mesh.manual_axes if checks_variance.value else ())
     return aval.update(manual_axis_type=aval.mat.update(varying=varying))

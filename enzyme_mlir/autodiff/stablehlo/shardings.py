@@ -8,6 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.dialect.callees import callee_type
 from enzyme_mlir.dialect.requests import Derivative, Role, Slot, signature
+from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 
 SHARDY, GSPMD = "sdy.sharding", "mhlo.sharding"
 _AXES_START = re.compile(r", \[(?=[{\]])")
@@ -36,3 +37,24 @@ def annotate(function: ir.Operation, primal: ir.Operation, derivative: Derivativ
         found = [marks(slot, side) for slot in group]
         if any(len(ir.DictAttr(each)) for each in found):
             function.attributes[side] = ir.ArrayAttr.get(found)
+
+
+def drop_scalar_constraints(root: ir.Operation) -> None:
+    """A scalar cannot be split. Its constraint would only hide a constant or a loop's counter."""
+    for op in walk.named(root, "sdy.sharding_constraint", "stablehlo.custom_call"):
+        is_constraint = (
+            op.name.startswith("sdy.") or walk.text(op, "call_target_name") == "Sharding"
+        )
+        if is_constraint and not hlo.rank(op.result):
+            rewrite.replace(op, list(op.operands))
+
+
+def ifs_to_cases(root: ir.Operation) -> None:
+    """Shardy carries shardings through a `case`, but gathers the results of an `if`."""
+    for op in walk.named(root, "stablehlo.if"):
+        with build.before(op):
+            index = hlo.convert(op.operands[0], types.integer(32))
+            case = build.op("stablehlo.case", [index], op.results.types, regions=2)
+        for old, new in zip(reversed(op.regions), case.regions, strict=True):
+            old.blocks[0].append_to(new)
+        rewrite.replace(op, list(case.results))
