@@ -59,7 +59,7 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False, **options: An
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False, **options: Any) -> Any:
     """Return `fun(*primals)`, and a function from its cotangents to those of `primals`."""
-    return jax.vjp(staged(fun, has_aux), *primals, has_aux=has_aux, **options)
+    return jax.vjp(staged(fun, has_aux, is_lean=True), *primals, has_aux=has_aux, **options)
 
 
 def jacfwd(

@@ -127,6 +127,8 @@ class Code:
     """What JAX itself would compute in its place."""
     auxiliary: int = 0
     """How many outputs, the last ones, get no derivative from the next transformation."""
+    is_lean: bool = False
+    """Whether the next transformation makes a pullback for the user, which should hold little."""
 
     def __call__(self, *operands: Any) -> list[Any]:
         return code_p.bind(*operands, **self.params)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax.interpreters import mlir
 from mlir import ir
 
@@ -52,7 +53,7 @@ def _lower(ctx: JaxlibObject, *operands: JaxlibObject, code: Code, **_: Any) -> 
     text = code.body.once(task, partial(_finished, code, ordered, len(effects)))
     targets = {opaque.TARGET: partial(_lower_opaque, ctx, code, effects)}
     targets[unreduced.TARGET] = partial(unreduced.lower_sum, ctx, code)
-    if "cpu" in ctx.module_context.platforms:
+    if "cpu" in (ctx.platforms or ctx.module_context.platforms):
         targets["stablehlo.triangular_solve"] = partial(_lower_solve, ctx)
     tokens = map(ctx.tokens_in.get, effects)
     results = jaxlib.call_text(ctx, text, position_of, [*operands, *tokens], targets)
@@ -90,6 +91,11 @@ def _call(ctx: JaxlibObject, function: Traced, effects: list[Any], op: JaxlibObj
             tokens_in=_tokens(effects, given[count:]),
             tokens_out=None,
             const_lowering={},
+            # Those of an export. No shape here depends on them, and the platform is settled.
+            dim_var_values=[
+                mlir.ir_constant(np.dtype(f"int{x.type.element_type.width}").type(0))
+                for x in ctx.dim_var_values
+            ],
         )
         results = mlir.lower_fun(function.call)(inner, *given[:count])
         return [*results, *map(inner.tokens_out.get, effects[: len(given) - count])]
@@ -109,4 +115,5 @@ def _run(*operands: Any, code: Code, **_: Any) -> Any:
 
 
 code_p.def_impl(_run)
-mlir.register_lowering(code_p, _lower)
+for _platform in (None, "cpu", "cuda", "rocm", "tpu"):  # An export for several lowers each apart.
+    mlir.register_lowering(code_p, _lower, _platform)

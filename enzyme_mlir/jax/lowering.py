@@ -31,7 +31,15 @@ from enzyme_mlir.jax.opaque import Opaque
 from enzyme_mlir.jax.placing import is_partial
 from enzyme_mlir.jax.remat import Checkpoint, is_name
 from enzyme_mlir.jax.rewriting import Lowering
-from enzyme_mlir.jax.tracing import Traced, bind, is_complex, is_inexact, side_effects, tensor_type
+from enzyme_mlir.jax.tracing import (
+    Traced,
+    bind,
+    is_complex,
+    is_inexact,
+    require_static,
+    side_effects,
+    tensor_type,
+)
 from enzyme_mlir.jax.uneven_flow import hoist_sums
 
 _TIES = [f"stablehlo.{name}" for name in "abs maximum minimum reduce scatter".split()]
@@ -205,6 +213,8 @@ class _Lowerer:
         ]
 
     def own_lowering(self, equation: JaxprEqn, saved: Ids) -> Lowering | None:
+        for result in equation.outvars:
+            require_static(getattr(result.aval, "shape", ()), equation)
         name, params = primitives.name_in_jax(equation.primitive), equation.params
         if equation.primitive is code_p:
             self.linked.append((params["code"].body, self.uses[id(equation)]))

@@ -6,16 +6,13 @@ What JAX gives is lowered as the function was, so the next transform finds rules
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis import flow
 from enzyme_mlir.autodiff import rule_functions
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
-from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.stablehlo.custom_calls import TARGETS, Target
 from enzyme_mlir.autodiff.specialize import guard_rule
@@ -25,9 +22,8 @@ from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.jax import opaque, rules
 from enzyme_mlir.jax.call_table import Reply, current, load
 from enzyme_mlir.jax.code import custom_calls, numbers_of, set_numbers
-from enzyme_mlir.jax.fission import Unknown, find_unknown
 from enzyme_mlir.jax.placing import spans_devices
-from enzyme_mlir.jax.tracing import Positions, without
+from enzyme_mlir.jax.tracing import Positions
 
 
 def _forward(f: Forward, op: ir.Operation) -> None:
@@ -111,31 +107,6 @@ def use_primal_rules(workspace: Workspace, root: ir.Operation) -> None:
                 function = load(workspace, rule)
                 with build.before(op):
                     rewrite.replace(op, list(build.call(function, list(op.operands)).results))
-
-
-def split_opaque_calls(
-    workspace: Workspace, function: ir.Operation, arguments: Positions
-) -> Unknown:
-    """Cut in two the calls that are partly known. Return what these unknown arguments reach."""
-
-    def stages(op: ir.Operation, operands: Positions) -> Reply:
-        return current.get().ask(op, "linearize", rules.stages, operands)
-
-    calls = [x for x in custom_calls(function) if len(x.results) > 1 or hlo.has_effects(x)]
-    unknown = find_unknown(function, arguments, calls, lambda *x: stages(*x).positions)
-    reached = [(x, flow.positions(x.operands, unknown)) for x in calls if x not in unknown]
-    for op, operands in reached:
-        if operands and (reply := stages(op, operands)).rules:
-            first, second = (load(workspace, rule) for rule in reply.rules)
-            known = without(range(len(op.results)), reply.positions)
-            with build.before(op):
-                early = list(build.call(first, without(list(op.operands), operands)).results)
-                given = [*early[len(known) :], *(op.operands[i] for i in operands)]
-                late = build.call(second, given).results
-            found = dict(zip([*reply.positions, *known], [*late, *early], strict=False))
-            rewrite.replace(op, [found[i] for i in range(len(found))])
-    inline_calls(function, workspace.symbols.callee, math.inf)
-    return find_unknown(function, arguments)
 
 
 def _rule_calls(op: ir.Operation) -> list[int]:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.interpreters import ad
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from enzyme_mlir.analysis.discards import Level
@@ -134,10 +135,34 @@ def _transposed_pullback(function: Traced, varied: Positions) -> Answer:
     def call(*given: Any) -> list[Any]:
         restriction, point = restricted(function.call, given[:count], varied, floats)
         values, pullback, results = jax.vjp(restriction, *point, has_aux=True)
-        return results + jax.linear_transpose(pullback, values)(given[count:])[0]
+        return results + _transpose(pullback, values, given[count:])
 
     tangents = [function.inputs[i].to_tangent_aval() for i in varied]
     return Answer([traced(call, [*function.inputs, *tangents])], floats)
+
+
+def _transpose(pullback: Any, like: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+    """Transposing this again gives `pullback` itself, even if it adds a constant or prints."""
+    shapes = list(map(jax.typeof, like))
+    residuals, tree = jax.tree.flatten(pullback)
+
+    def push(saved: list[Any], given: Sequence[Any]) -> list[Any]:
+        return jax.linear_transpose(tree.unflatten(saved), shapes)(given)[0]
+
+    def augmented(*primals: Any) -> Any:
+        saved, given = custom_vjp_primal_tree_values(primals)
+        varied = {i: x.value for i, x in enumerate(primals[0]) if x.perturbed}
+        results, rest = jax.vjp(lambda x: push(replaced(saved, x, x.values()), given), varied)
+        return results, (saved, rest)
+
+    def backward(kept: Any, cotangents: list[Any]) -> tuple[list[Any], Any]:
+        saved, rest = kept
+        seeds = [ad.zeros_like_aval(x.aval) if type(x) is SymbolicZero else x for x in cotangents]
+        return list(map(rest(seeds)[0].get, range(len(saved)))), tree.unflatten(saved)(seeds)
+
+    ruled = jax.custom_vjp(push)
+    ruled.defvjp(augmented, backward, symbolic_zeros=True)
+    return ruled(residuals, tangents)
 
 
 def reverse(function: Traced, varied: Positions, seeded: Positions, level: Level) -> Answer:

@@ -38,7 +38,7 @@ def split(
     late: Collection[ir.Operation] = (),
     passes_arguments: bool = False,
 ) -> Split:
-    """The second half gets what depends on a `deferred` argument, or on a costly op in `late`.
+    """The second half gets the ops in `late`, and what depends on those or a `deferred` argument.
 
     It `passes_arguments` even if they are not needed. Only tensors may cross between the halves.
     """
@@ -48,7 +48,7 @@ def split(
     waiting = [x for i, x in enumerate(entry.arguments) if i in deferred]
     unknown, second = set(waiting), dict[ir.Operation | None, None]()
     for op in ops:
-        if (op in late and not saving.is_cheap(op)) or not unknown.isdisjoint(walk.inputs(op)):
+        if op in late or not unknown.isdisjoint(walk.inputs(op)):
             unknown.update(op.results)
             second[op] = None
     first = [op for op in ops if op not in second]
@@ -58,10 +58,10 @@ def split(
     places = {x: i for i, x in reversed(list(enumerate([*given, *results])))}
 
     def price(value: ir.Value) -> Price:
-        """The caller may well keep an argument or a result anyway."""
+        """What the caller has anyway is preferred to its like, as a matrix is to its transpose."""
         found = saving.price(value)
         if value in places:
-            return found._replace(saving=0 if places[value] < len(forced) else found.saving // 2)
+            return found._replace(saving=0 if places[value] < len(forced) else found.saving - 1)
         return found
 
     wanted = [*forced, *(x for op in ops if op in second for x in walk.inputs(op)), *rest]

@@ -21,7 +21,10 @@ _in_eager_call = ContextVar("in an eager call", default=False)
 
 
 def staged(
-    fun: Callable[..., Any], has_aux: bool = False, change: Callable[[Code], Code] = lambda x: x
+    fun: Callable[..., Any],
+    has_aux: bool = False,
+    change: Callable[[Code], Code] = lambda x: x,
+    is_lean: bool = False,
 ) -> Callable[..., Any]:
     """Return `fun` as `Code`, after a `change`. It is traced at each call, as JAX's would be.
 
@@ -43,8 +46,8 @@ def staged(
             operands = [*operands, *numbers]
         code = change(lower(function)[0])
         # If no operand varies, the call goes straight on to the next transformation.
-        if has_aux and any(getattr(x, "_trace", None) is caller for x in operands):
-            code = replace(code, auxiliary=result.count_auxiliary())
+        if (has_aux or is_lean) and any(getattr(x, "_trace", None) is caller for x in operands):
+            code = replace(code, auxiliary=has_aux * result.count_auxiliary(), is_lean=is_lean)
         return result.filled(code(*operands))
 
     return call

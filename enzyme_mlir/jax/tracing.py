@@ -16,7 +16,7 @@ from jax.extend.core import JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import mlir
 
 from enzyme_mlir.dialect import jaxlib
-from enzyme_mlir.errors import Position
+from enzyme_mlir.errors import Error, Position
 from enzyme_mlir.jax.internals import NamedAxisEffect, checks_variance
 
 Aval = Any
@@ -88,7 +88,16 @@ def side_effects(effects: Iterable[Any]) -> list[Any]:
     return [x for x in mlir.lowerable_effects.filter_in(effects) if type(x) is not NamedAxisEffect]
 
 
+def require_static(shape: Sequence[Any], equation: JaxprEqn | None = None) -> None:
+    """Refuse the symbolic dimensions of `jax.export`."""
+    if any(map(jax.export.is_symbolic_dim, shape)):
+        what = f"'{title(equation)}'" if equation else "a function"
+        message = f"cannot transform {what}: the shape {tuple(shape)} is symbolic"
+        raise Error(message, users_position(equation))
+
+
 def tensor_type(aval: Aval) -> jaxlib.JaxlibObject:
+    require_static(aval.shape)
     if jnp.issubdtype(aval.dtype, jax.dtypes.prng_key):
         aval = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
     return jaxlib.tensor_type(aval.shape, aval.dtype)

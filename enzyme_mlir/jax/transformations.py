@@ -11,7 +11,6 @@ import jax
 from jax.extend.core import unmapped_aval
 from mlir import ir
 
-from enzyme_mlir.analysis import flow
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff.batch.batch_mode import BatchMode
 from enzyme_mlir.autodiff.batch.stacking import stack_by_iteration
@@ -41,10 +40,10 @@ from enzyme_mlir.jax.code import (
     renumber,
     set_numbers,
 )
-from enzyme_mlir.jax.fission import distribute
-from enzyme_mlir.jax.opaque_rules import split_opaque_calls, use_primal_rules
+from enzyme_mlir.jax.opaque_rules import use_primal_rules
+from enzyme_mlir.jax.partial_evaluation import separated
 from enzyme_mlir.jax.splitting import split
-from enzyme_mlir.jax.tracing import Aval, Positions, residual_aval, without
+from enzyme_mlir.jax.tracing import Aval, Positions, require_static, residual_aval, without
 from enzyme_mlir.passes.manager import prepare, run_pipeline, run_steps
 from enzyme_mlir.passes.pipelines import EXPAND_FOR_XLA
 from enzyme_mlir.passes.syntax import parse_pipeline
@@ -55,6 +54,13 @@ of them vary."""
 TARGETS[_END] = Target(
     has_own_primal=lambda _: True, vary=lambda op, varied: set_numbers(op, *varied)
 )
+
+
+_SWEEPING = frozenset(
+    {"func.call"}
+    | {f"stablehlo.{x}" for x in "case custom_call if optimization_barrier while".split()}
+)
+"""The ops that stay in the reverse sweep even if they need no seed, as a replay or a print does."""
 
 
 class Derived(NamedTuple):
@@ -101,9 +107,12 @@ def forward(code: Code, varied: Positions, wanted: Positions) -> Derived:
     return Derived(part.code(table, [*inputs, *_avals(captured)], outputs, in_jax), captured, found)
 
 
-def reverse(code: Code, varied: Positions, wanted: Positions) -> Halves:
-    """Return the two sweeps of the gradient, for seeds of the `wanted` results that vary."""
-    made, table = _made(code, _reverse, varied, wanted)
+def reverse(code: Code, varied: Positions, wanted: Positions, is_lean: bool = False) -> Halves:
+    """Return the two sweeps of the gradient, for seeds of the `wanted` results that vary.
+
+    Unless it `is_lean`, the second is passed all operands first, whether it needs them or not.
+    """
+    made, table = _made(code, _reverse, varied, wanted, is_lean)
     (first, second), (passed, seeded, reached) = made.parts, made.positions
     inputs = [*code.inputs, *_avals(captured := made.values(table))]
     residuals = [residual_aval(*x) for x in first.results[len(code.outputs) :]]
@@ -111,6 +120,7 @@ def reverse(code: Code, varied: Positions, wanted: Positions) -> Halves:
     seeds = [code.outputs[i].to_ct_aval() for i in seeded]
     gradients = [code.inputs[i].to_ct_aval() for i in reached]
     one, two = counterparts.reverse(code, varied, seeded, reached, residuals)
+    two = counterparts.missing if is_lean else two
     return Halves(
         first.code(table, inputs, [*code.outputs, *residuals], one),
         second.code(table, [*(known[i] for i in passed), *seeds], gradients, two),
@@ -142,6 +152,7 @@ def partial_eval(code: Code, unknown: Positions) -> Stages:
 
 def batch(code: Code, axis: Any, mapped: Positions) -> Derived:
     """Return `code` with a leading axis on the operands at `mapped`."""
+    require_static([axis.size])
     made, table = _made(code, _batch, axis.size, mapped, axis=axis)
     (part,), (found,), captured = made.parts, made.positions, made.values(table)
     inputs = [_with_lanes(x, axis) if i in mapped else x for i, x in enumerate(code.inputs)]
@@ -254,7 +265,11 @@ def _forward(
 
 
 def _reverse(
-    workspace: Workspace, function: ir.Operation, varied: Positions, wanted: Positions
+    workspace: Workspace,
+    function: ir.Operation,
+    varied: Positions,
+    wanted: Positions,
+    is_lean: bool,
 ) -> _Made:
     type_ = walk.function_type(function)
     count, outputs = len(type_.inputs), len(type_.results)
@@ -276,20 +291,15 @@ def _reverse(
     reached = tuple(i for i, gradient in gradients if hlo.number_in(gradient) != 0)
     _keep_results(main, [True] * outputs + [i in reached for i in varied])
     captured = pass_captured(workspace, main)
-    late = {op for op in walk.following(end) if op.name != "func.return"}
+    late = {op for op in walk.following(end) if op.name in _SWEEPING}
     end.erase()
     seeds = range(count, count + len(seeded))
-    *halves, passed = split(workspace, main, seeds, range(outputs), late, passes_arguments=True)
+    *halves, passed = split(workspace, main, seeds, range(outputs), late, not is_lean)
     return _Made([_Part.of(workspace, x) for x in halves], captured, [passed, seeded, reached])
 
 
 def _partial_eval(workspace: Workspace, function: ir.Operation, unknown: Positions) -> _Made:
-    inline_calls(function, workspace.symbols.callee, math.inf)
-    main = normalize(workspace, function)
-    values = split_opaque_calls(workspace, main, unknown)
-    found = flow.positions(walk.terminator(walk.body(main)).operands, values)
-    distribute(workspace, main, values)
-    raise_functions(workspace.symbols, main, workspace.closure)
+    main, found = separated(workspace, function, unknown)
     captured = pass_captured(workspace, main)
     early = without(range(len(walk.function_type(main).results)), found)
     *halves, passed = split(workspace, main, unknown, early)
