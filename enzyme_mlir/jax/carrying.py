@@ -1,4 +1,4 @@
-"""Carries values through the opaque calls that act on them: JAX's tokens, or a checkify error.
+"""Carries values through the opaque calls that use them: tokens, an error, or a Ref's contents.
 
 func @main(%x) {                       func @main(%x, %t) {
   stablehlo.while(%y = %x) {    ==>      %r:2 = stablehlo.while(%y = %x, %u = %t) {
@@ -8,16 +8,42 @@ func @main(%x) {                       func @main(%x, %t) {
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
 
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols, post_order
+from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, hlo, rewrite, walk
-from enzyme_mlir.jax.code import custom_calls, main_of, numbers_of
+from enzyme_mlir.jax.code import Body, Code, custom_calls, main_of, numbers_of
+from enzyme_mlir.jax.opaque import Opaque
+from enzyme_mlir.jax.tracing import Aval, element_name
 
 _BRANCHES = ("stablehlo.case", "stablehlo.if")
+
+
+def with_state(
+    code: Code, calls: dict[int, Opaque], state: Sequence[Aval], counterpart: Callable[..., Any]
+) -> Code:
+    """Return `code` with these `calls`. It and they take and give last values like `state`."""
+    kinds = tuple(f"tensor<{'x'.join([*map(str, x.shape), element_name(x)])}>" for x in state)
+
+    def make() -> Body:
+        with code.body.opened() as module:
+            carry(module, calls, kinds)
+            return Body(io.to_bytecode(module))
+
+    return replace(
+        code,
+        body=code.body.once((carry, tuple(calls), kinds), make),
+        calls=[calls.get(i, x) for i, x in enumerate(code.calls)],
+        inputs=[*code.inputs, *state],
+        outputs=[*code.outputs, *state],
+        counterpart=counterpart,
+    )
 
 
 def carry(module: ir.Operation, numbers: Collection[int], kinds: Sequence[str]) -> None:

@@ -27,7 +27,7 @@ from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
 from enzyme_mlir.jax.rewriting import lowered_from
 from enzyme_mlir.jax.silencing import Choice, nothing, quietly
-from enzyme_mlir.jax.tracing import Aval, users_position
+from enzyme_mlir.jax.tracing import Aval, Positions, users_position
 
 _VARIANTS = 64
 """How many results of work on one body are kept."""
@@ -125,8 +125,8 @@ class Code:
     outputs: Sequence[Aval]
     counterpart: Callable[..., Sequence[Any]]
     """What JAX itself would compute in its place."""
-    auxiliary: int = 0
-    """How many outputs, the last ones, get no derivative from the next transformation."""
+    auxiliary: Positions = ()
+    """The outputs that get no derivative from the next transformation."""
     is_lean: bool = False
     """Whether the next transformation makes a pullback for the user, which should hold little."""
 

@@ -35,7 +35,7 @@ def _nonzero(derivatives: Values) -> Positions:
 
 
 def _wanted(code: Code) -> Positions:
-    return inexact_positions(code.outputs[: len(code.outputs) - code.auxiliary])
+    return tuple(i for i in inexact_positions(code.outputs) if i not in code.auxiliary)
 
 
 def _tangents(code: Code, positions: Positions, nonzero: Values) -> list[Any]:
@@ -191,7 +191,7 @@ def _batch(axis: Any, operands: Values, places: Values, *, code: Code, **_: Any)
     if not mapped and not (code.calls and is_named(axis)):
         return code(*operands), [None] * len(code.outputs)
     stacks = [jnp.moveaxis(operands[i], places[i], 0) for i in mapped]
-    derived, captured, found = transformations.batch(replace(code, auxiliary=0), axis, mapped)
+    derived, captured, found = transformations.batch(replace(code, auxiliary=()), axis, mapped)
     results = derived(*replaced(operands, mapped, stacks), *captured)
     return results, [0 if i in found else None for i in range(len(results))]
 

@@ -3,16 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import jax
+from jax.extend.core import JaxprEqn
 from jax.interpreters import ad
 
+from enzyme_mlir.jax.closures import allowing_stale
 from enzyme_mlir.jax.code import Code
-from enzyme_mlir.jax.rules import partial_eval, restricted
-from enzyme_mlir.jax.tracing import Aval, Positions, conjugate, traced
+from enzyme_mlir.jax.primitives import holds
+from enzyme_mlir.jax.rules import is_only_transposed, partial_eval, restricted
+from enzyme_mlir.jax.tracing import Aval, Positions, conjugate, replaced, traced
 
 Function = Callable[..., Sequence[Any]]
+
+
+def closing(call: Function, captured: Sequence[Any], start: int) -> Function:
+    """The tracers that rules have `captured` are stale, so use the operands from `start` on."""
+
+    def renewed(*given: Any) -> list[Any]:
+        function = allowing_stale(lambda: traced(call, list(map(jax.typeof, given))))
+        operands = dict(zip(map(id, captured), given[start:], strict=False))
+        stale = [x for x in function.closed.consts if id(x) not in operands]
+        if any(isinstance(x, jax.core.Tracer) for x in stale) or is_only_transposed(function):
+            missing()
+        constants = [operands.get(id(x), x) for x in function.closed.consts]
+        return jax.core.eval_jaxpr(function.closed.jaxpr, constants, *given)
+
+    return renewed
 
 
 def forward(code: Code, varied: Positions, found: Positions) -> Function:
@@ -72,4 +91,22 @@ def batch(code: Code, axis: Any, mapped: Positions, found: Positions) -> Functio
     outputs = [0 if i in found else None for i in range(len(code.outputs))]
     options = inputs, outputs, axis.name, axis.size, axis.spmd_name
     wide = jax.vmap(lambda *given: list(code.counterpart(*given)), *options)
-    return lambda *given: wide(*given[: len(inputs)])
+
+    def lane(given: Sequence[Any], index: Any) -> Sequence[Any]:
+        return code.counterpart(*replaced(given, mapped, [given[i][index] for i in mapped]))
+
+    def call(*given: Any) -> Sequence[Any]:
+        operands = given[: len(inputs)]
+        function = traced(lambda: wide(*operands), ())
+        if not holds(function.closed.jaxpr, _is_divergent_loop):
+            return function.call()
+        results = jax.lax.map(partial(lane, operands), jax.lax.iota("int32", axis.size))
+        return [x if i in found else x[0] for i, x in enumerate(results)]
+
+    return call
+
+
+def _is_divergent_loop(equation: JaxprEqn) -> bool:
+    """`checkify` refuses such a loop, but takes one for each lane."""
+    is_loop = equation.primitive.name == "while"
+    return is_loop and equation.params["cond_jaxpr"].out_avals[0].ndim > 0

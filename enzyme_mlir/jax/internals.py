@@ -15,6 +15,7 @@ from jax._src.checkify import error_checks as error_checks
 from jax._src.config import _check_vma
 from jax._src.config import traceback_filtering as traceback_filtering
 from jax._src.core import DropVar as DropVar
+from jax._src.core import InternalMutableArrayEffect
 from jax._src.core import NamedAxisEffect as NamedAxisEffect
 from jax._src.core import extend_axis_env_nd as extend_axis_env_nd
 from jax._src.core import get_axis_env as get_axis_env
@@ -24,7 +25,7 @@ from jax._src.debugging import debug_effect as debug_effect
 from jax._src.dispatch import (
     prim_requires_devices_during_lowering as prim_requires_devices_during_lowering,
 )
-from jax._src.effects import ordered_effects as ordered_effects
+from jax._src.effects import remat_allowed_effects as remat_allowed_effects
 from jax._src.interpreters.ad import LinearizeTracer as LinearizeTracer
 from jax._src.interpreters.ad import fallback_linearize_rule as fallback_linearize_rule
 from jax._src.interpreters.ad import jvp_jaxpr as jvp_jaxpr
@@ -37,6 +38,8 @@ from jax._src.interpreters.partial_eval import (
 )
 from jax._src.interpreters.partial_eval import separate_consts as separate_consts
 from jax._src.source_info_util import user_frame as user_frame
+from jax._src.state.discharge import register_discharge_rule as register_discharge_rule
+from jax._src.state.types import AccumEffect, ReadEffect, WriteEffect
 from jax._src.util import cache as cache
 from jax._src.util import weakref_lru_cache as weakref_lru_cache
 from jax._src.xla_bridge import canonicalize_platform as canonicalize_platform
@@ -44,6 +47,9 @@ from jax.extend.core import Primitive
 
 checks_variance = _check_vma
 """Whether the types under this `shard_map` say over which axes a value varies."""
+
+WRITE_EFFECTS = WriteEffect, AccumEffect
+REF_EFFECTS = *WRITE_EFFECTS, ReadEffect, InternalMutableArrayEffect
 
 NAMES: dict[Primitive, str] = {
     value: value.name

@@ -19,7 +19,13 @@ from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax import keys, placing, tracing
 from enzyme_mlir.jax.closures import allowing_stale
-from enzyme_mlir.jax.internals import IOEffect, OrderedIOEffect, extend_axis_env_nd, get_axis_env
+from enzyme_mlir.jax.internals import (
+    REF_EFFECTS,
+    IOEffect,
+    OrderedIOEffect,
+    extend_axis_env_nd,
+    get_axis_env,
+)
 from enzyme_mlir.jax.primitives import name_in_jax, nested
 from enzyme_mlir.jax.silencing import Choice, nothing, silenced
 from enzyme_mlir.jax.thunks import bind_fenced
@@ -41,6 +47,11 @@ class Opaque:
 
     @cached_property
     def function(self) -> Traced:
+        """What its custom call does. That takes the contents of Refs, and gives them last."""
+        return tracing.by_value(self.stateful, tracing.ref_positions(self.stateful.inputs))
+
+    @cached_property
+    def stateful(self) -> Traced:
         equation = self.equation
 
         def call(*operands: Any) -> list[Any]:
@@ -68,7 +79,7 @@ class Opaque:
 
     @property
     def effects(self) -> Set[Any]:
-        return self.equation.effects
+        return {x for x in self.equation.effects if not isinstance(x, REF_EFFECTS)}
 
     @property
     def acts(self) -> bool:
@@ -129,7 +140,7 @@ class Variant(Opaque):
 
     @property
     def effects(self) -> Set[Any]:
-        return self.function.closed.effects
+        return {x for x in self.function.closed.effects if not isinstance(x, REF_EFFECTS)}
 
 
 class _Silenced(Variant):
@@ -150,7 +161,8 @@ class _Silenced(Variant):
 
 
 def _obstacle(equation: JaxprEqn) -> str | None:
-    avals = [x.aval for x in [*equation.invars, *equation.outvars]]
+    avals = [getattr(x.aval, "inner_aval", x.aval) for x in equation.invars]
+    avals += [x.aval for x in equation.outvars]
     if not all(isinstance(x, jax.core.ShapedArray) for x in avals):
         return "it takes or gives more than arrays"
     for dtype in (x.dtype for x in avals):

@@ -10,7 +10,8 @@ from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.extend.core.primitives import name_p
 
-from enzyme_mlir.jax.internals import NAMES, CheckpointName, RematTraced
+from enzyme_mlir.jax.internals import NAMES, CheckpointName, RematTraced, remat_allowed_effects
+from enzyme_mlir.jax.tracing import side_effects
 
 _ENTERED = ("call", "closed_call", "cond", "eval_jaxpr", "jit", "scan")
 """A policy is asked about the equations inside these."""
@@ -26,6 +27,8 @@ class Checkpoint(NamedTuple):
 
     @staticmethod
     def of(equation: JaxprEqn) -> Checkpoint | None:
+        if remat_allowed_effects.filter_not_in(side_effects(equation.effects)):
+            return None  # It must not run twice, as an `io_callback` must not.
         if isinstance(inner := equation.params.get("_prim"), RematTraced):
             params, closed = inner.params, inner.jaxpr
         elif NAMES.get(equation.primitive) == "remat2":

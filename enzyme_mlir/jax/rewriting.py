@@ -8,8 +8,8 @@ from typing import Any
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import mlir
 
-from enzyme_mlir.jax.internals import debug_effect
-from enzyme_mlir.jax.tracing import side_effects
+from enzyme_mlir.jax.internals import debug_effect, register_discharge_rule
+from enzyme_mlir.jax.tracing import ref_positions, replaced, side_effects
 
 Lowering = Callable[..., Sequence[Any]]
 """Takes JAX's lowering context and the operands, and returns the results."""
@@ -18,6 +18,16 @@ replaced_p = Primitive("enzyme_replaced")
 replaced_p.multiple_results = True
 replaced_p.def_effectful_abstract_eval(lambda *_, lowering, outputs, does: (outputs, does))
 mlir.register_lowering(replaced_p, lambda ctx, *given, lowering, **_: lowering(ctx, *given))
+
+
+@register_discharge_rule(replaced_p)
+def _discharge(*given: Any, outputs: tuple[Any, ...], **params: Any) -> Any:
+    """Give the contents of each Ref as a last result. JAX passes a context first, or two lists."""
+    avals = getattr(given[0], "in_avals", given[0])
+    refs, count = ref_positions(avals), len(outputs)
+    outputs += tuple(avals[i].inner_aval for i in refs)
+    found = replaced_p.bind(*given[-len(avals) :], outputs=outputs, **params)
+    return replaced([None] * len(avals), refs, found[count:]), found[:count]
 
 
 def map_jaxprs(value: Any, change: Callable[[Jaxpr], Jaxpr]) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, find_top_trace, jaxprs_in_params
 from jax.interpreters import ad
 from jax.interpreters.partial_eval import dce_jaxpr
 
@@ -23,15 +23,18 @@ from enzyme_mlir.jax.internals import (
 )
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.primitives import holds, is_transparent, name_in_jax
+from enzyme_mlir.jax.silencing import quietly
 from enzyme_mlir.jax.thunks import mapping_captured
 from enzyme_mlir.jax.tracing import (
     Positions,
     Traced,
     conjugate,
     inexact_positions,
+    ref_positions,
     replaced,
     side_effects,
     traced,
+    without,
 )
 
 _ONLY_TRANSPOSED = ("custom_lin", "call_hi_primitive_linearized")
@@ -64,6 +67,10 @@ def _has(function: Traced, *names: str) -> bool:
     return holds(function.closed.jaxpr, lambda x: name_in_jax(x.primitive) in names)
 
 
+def is_only_transposed(function: Traced) -> bool:
+    return _has(function, *_ONLY_TRANSPOSED)
+
+
 def _jvp(function: Traced, varied: Positions) -> tuple[Traced, Positions]:
     """The tangents of the other operands are symbolic zeros."""
     closed, found = jvp_jaxpr(
@@ -94,7 +101,7 @@ def forward(function: Traced, varied: Positions, guarded: Positions) -> Answer:
     """Give `(operands, tangents) -> (results, tangents)`, and the results that have a tangent."""
     function = enclosures.for_tangents(function, guarded)
     tangent, found = _jvp(function, varied)
-    if _has(tangent, *_ONLY_TRANSPOSED):
+    if is_only_transposed(tangent):
         return _transposed_pullback(function, varied)
     if not _has(tangent, "custom_vmap_call"):
         return Answer([tangent], found)
@@ -102,7 +109,7 @@ def forward(function: Traced, varied: Positions, guarded: Positions) -> Answer:
     (alone,), count = primal(function, varied).functions, len(function.outputs)
 
     def apart(*given: Any) -> list[Any]:
-        return [*alone.call(*given[: len(function.inputs)]), *tangent.call(*given)[count:]]
+        return [*alone.call(*given[: len(function.inputs)]), *quietly(tangent.call)(*given)[count:]]
 
     return Answer([traced(apart, tangent.inputs)], found)
 
@@ -114,7 +121,8 @@ def primal(function: Traced, varied: Positions) -> Answer:
     tangent, _ = found
 
     def call(*operands: Any) -> list[Any]:
-        if _has(tangent, *_ONLY_TRANSPOSED):
+        # A rule that prints its tangents must not be given zeros.
+        if is_only_transposed(tangent) or side_effects(tangent.closed.effects):
             restriction, point = restricted(function.call, operands, varied, ())
             return jax.vjp(restriction, *point, has_aux=True)[2]
         zeros = [jnp.zeros_like(operands[i]) for i in varied]
@@ -174,7 +182,7 @@ def reverse(function: Traced, varied: Positions, seeded: Positions, level: Level
         return _pullback(function.call, function, varied, seeded)
     except (NotImplementedError, ValueError):
         tangent, found = _jvp(function, varied)
-        if not _has_transparent_loop(tangent.closed.jaxpr) or _has(tangent, *_ONLY_TRANSPOSED):
+        if not _has_transparent_loop(tangent.closed.jaxpr) or is_only_transposed(tangent):
             raise
     # JAX cannot transpose the loops of this forward rule, but it can transpose our code of them.
     code, constants = lower(tangent.closed)
@@ -221,14 +229,19 @@ def _pullback(
             lambda *floats: restriction(*map(probe, varied, floats)), *point, has_aux=True
         )
         residuals, structure = jax.tree.flatten(pullback)
-        structures.append(structure)
-        return results + residuals
+        refs = {i: residuals[i] for i in ref_positions(list(map(jax.typeof, residuals)))}
+        if any(getattr(x, "_trace", None) is find_top_trace(()) for x in refs.values()):
+            raise TypeError("its backward rule can only use a whole Ref from outside the function")
+        structures.extend([structure, refs])
+        return results + without(residuals, tuple(refs))
 
     first = traced(augmented, like.inputs)
     saved = first.outputs[len(like.outputs) :]
 
     def backward(*given: Any) -> list[Any]:
-        pullback = jax.tree.unflatten(structures[0], given[: len(saved)])
+        (structure, refs), arrays = structures, iter(given)
+        leaves = [refs[i] if i in refs else next(arrays) for i in range(structure.num_leaves)]
+        pullback = structure.unflatten(leaves)
         gradients = pullback(list(map(conjugate, given[len(saved) :])))
         return [conjugate(gradients[varied.index(i)]) for i in reached]
 

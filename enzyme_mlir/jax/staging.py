@@ -15,7 +15,8 @@ from enzyme_mlir.jax import closures
 from enzyme_mlir.jax.code import Code
 from enzyme_mlir.jax.internals import separate_consts
 from enzyme_mlir.jax.lowering import lower
-from enzyme_mlir.jax.tracing import is_inexact, replaced
+from enzyme_mlir.jax.refs import Held
+from enzyme_mlir.jax.tracing import Positions, is_inexact, replaced
 
 _in_eager_call = ContextVar("in an eager call", default=False)
 
@@ -44,11 +45,12 @@ def staged(
         if is_eager:
             function, numbers = _without_numbers(function)
             operands = [*operands, *numbers]
-        code = change(lower(function)[0])
+        held = Held(function, operands, caller)
+        code = change(lower(held.pure)[0])
         # If no operand varies, the call goes straight on to the next transformation.
         if (has_aux or is_lean) and any(getattr(x, "_trace", None) is caller for x in operands):
-            code = replace(code, auxiliary=has_aux * result.count_auxiliary(), is_lean=is_lean)
-        return result.filled(code(*operands))
+            code = replace(code, auxiliary=result.auxiliary() if has_aux else (), is_lean=is_lean)
+        return result.filled(held.call(code))
 
     return call
 
@@ -61,9 +63,9 @@ class _Result:
         self.holes = [i for i, x in enumerate(leaves) if isinstance(x, jax.core.Tracer)]
         self.others = replaced(leaves, self.holes, [None] * len(self.holes))
 
-    def count_auxiliary(self) -> int:
+    def auxiliary(self) -> Positions:
         first = sum(x.num_leaves for x in self.tree.children()[:1])
-        return sum(i >= first for i in self.holes)
+        return tuple(i for i, leaf in enumerate(self.holes) if leaf >= first)
 
     def filled(self, values: list[Any]) -> Any:
         return self.tree.unflatten(replaced(self.others, self.holes, values))

@@ -53,6 +53,22 @@ def traced(call: Callable[..., Sequence[Any]], inputs: Sequence[Aval]) -> Traced
     return Traced(jax.make_jaxpr(lambda *given: call(*given))(*inputs))
 
 
+def ref_positions(avals: Sequence[Aval]) -> Positions:
+    return tuple(i for i, x in enumerate(avals) if isinstance(x, jax.ref.AbstractRef))
+
+
+def by_value(function: Traced, returned: Sequence[int]) -> Traced:
+    """Return `function` on the contents of its Refs. Those of some are its last results."""
+    positions = ref_positions(function.inputs)
+
+    def call(*given: Any) -> list[Any]:
+        operands = replaced(given, positions, [jax.new_ref(given[i]) for i in positions])
+        return [*function.call(*operands), *(jax.freeze(operands[i]) for i in returned)]
+
+    inputs = [x.inner_aval if i in positions else x for i, x in enumerate(function.inputs)]
+    return traced(call, inputs) if positions else function
+
+
 def bind(primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> list[Any]:
     """Apply a primitive with the parameters of an equation."""
     results = primitive.bind(*operands, **primitive.get_bind_params(params))

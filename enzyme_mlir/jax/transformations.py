@@ -40,8 +40,10 @@ from enzyme_mlir.jax.code import (
     renumber,
     set_numbers,
 )
+from enzyme_mlir.jax.counterparts import Function
 from enzyme_mlir.jax.opaque_rules import use_primal_rules
 from enzyme_mlir.jax.partial_evaluation import separated
+from enzyme_mlir.jax.refs import Stateful
 from enzyme_mlir.jax.splitting import split
 from enzyme_mlir.jax.tracing import Aval, Positions, require_static, residual_aval, without
 from enzyme_mlir.passes.manager import prepare, run_pipeline, run_steps
@@ -103,7 +105,7 @@ def forward(code: Code, varied: Positions, wanted: Positions) -> Derived:
     (part,), (found,), captured = made.parts, made.positions, made.values(table)
     inputs = [*code.inputs, *(code.inputs[i].to_tangent_aval() for i in varied)]
     outputs = [*code.outputs, *(code.outputs[i].to_tangent_aval() for i in found)]
-    in_jax = counterparts.forward(code, varied, found)
+    in_jax = made.closing(table, counterparts.forward(code, varied, found), len(inputs))
     return Derived(part.code(table, [*inputs, *_avals(captured)], outputs, in_jax), captured, found)
 
 
@@ -119,7 +121,8 @@ def reverse(code: Code, varied: Positions, wanted: Positions, is_lean: bool = Fa
     known = [*inputs, *code.outputs, *residuals]
     seeds = [code.outputs[i].to_ct_aval() for i in seeded]
     gradients = [code.inputs[i].to_ct_aval() for i in reached]
-    one, two = counterparts.reverse(code, varied, seeded, reached, residuals)
+    sweeps = counterparts.reverse(code, varied, seeded, reached, residuals)
+    one, two = (made.closing(table, x, len(code.inputs)) for x in sweeps)
     two = counterparts.missing if is_lean else two
     return Halves(
         first.code(table, inputs, [*code.outputs, *residuals], one),
@@ -157,7 +160,7 @@ def batch(code: Code, axis: Any, mapped: Positions) -> Derived:
     (part,), (found,), captured = made.parts, made.positions, made.values(table)
     inputs = [_with_lanes(x, axis) if i in mapped else x for i, x in enumerate(code.inputs)]
     outputs = [_with_lanes(x, axis) if i in found else x for i, x in enumerate(code.outputs)]
-    in_jax = counterparts.batch(code, axis, mapped, found)
+    in_jax = made.closing(table, counterparts.batch(code, axis, mapped, found), len(inputs))
     return Derived(part.code(table, [*inputs, *_avals(captured)], outputs, in_jax), captured, found)
 
 
@@ -210,10 +213,8 @@ class _Part(NamedTuple):
         ]
         return _Part(Body(io.to_bytecode(module)), tuple(numbers), results)
 
-    def code(
-        self, table: Table, inputs: list[Aval], outputs: list[Aval], in_jax: Callable[..., Any]
-    ) -> Code:
-        return Code(self.body, [table.calls[i] for i in self.calls], inputs, outputs, in_jax)
+    def code(self, table: Table, inputs: list[Aval], outputs: list[Aval], in_jax: Function) -> Code:
+        return Stateful(self.body, [table.calls[i] for i in self.calls], inputs, outputs, in_jax)
 
 
 class _Made(NamedTuple):
@@ -225,6 +226,9 @@ class _Made(NamedTuple):
 
     def values(self, table: Table) -> list[Any]:
         return table.values(self.captured)
+
+    def closing(self, table: Table, in_jax: Function, start: int) -> Function:
+        return counterparts.closing(in_jax, [table.captured[i] for i in self.captured], start)
 
 
 def _made(

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from dataclasses import replace
 from typing import Any
 
 import jax
 from jax.experimental import checkify
 from jax.extend.core import JaxprEqn
 
-from enzyme_mlir.dialect import io
-from enzyme_mlir.jax.carrying import carry
-from enzyme_mlir.jax.code import Body, Code
+from enzyme_mlir.jax.carrying import with_state
+from enzyme_mlir.jax.code import Code
 from enzyme_mlir.jax.internals import ErrorEffect
 from enzyme_mlir.jax.opaque import Opaque, Variant
 from enzyme_mlir.jax.primitives import name_in_jax
@@ -37,7 +35,7 @@ def discharged(code: Code, enabled: Set[Any], operands: Sequence[Any]) -> tuple[
         return error, (code.silenced(_is_no_check) if failures(code) else code)(*operands)
     start, tree = jax.tree.flatten(error)
     state = [residual_aval(x.shape, element_name(x)) for x in map(jax.typeof, start)]
-    kinds, count, calls = frozenset(x.error_type for x in effects), len(start), list(code.calls)
+    kinds, count = frozenset(x.error_type for x in effects), len(start)
 
     def checked(call: Opaque) -> Opaque:
         def step(*given: Any) -> list[Any]:
@@ -48,19 +46,10 @@ def discharged(code: Code, enabled: Set[Any], operands: Sequence[Any]) -> tuple[
 
         return Variant(call, traced(step, [*call.function.inputs, *state]))
 
-    numbers = tuple(i for i, call in enumerate(calls) if failures(call))
-    for number in numbers:
-        calls[number] = checked(calls[number])
+    calls = {i: checked(call) for i, call in enumerate(code.calls) if failures(call)}
     unchecked = quietly(code.counterpart, _is_no_check)
-    values = replace(
-        code,
-        body=_carrying(code.body, numbers, tuple(map(_type_name, state))),
-        calls=calls,
-        inputs=[*code.inputs, *state],
-        outputs=[*code.outputs, *state],
-        counterpart=lambda *given: [*unchecked(*given[:-count]), *given[-count:]],
-        auxiliary=0,
-    )(*operands, *start)
+    carrier = with_state(code, calls, state, lambda *x: [*unchecked(*x[:-count]), *x[-count:]])
+    values = carrier(*operands, *start)
     return tree.unflatten(values[-count:]), values[:-count]
 
 
@@ -82,16 +71,3 @@ def _is_no_check(equation: JaxprEqn) -> bool:
 
 def _is_no_debug_check(equation: JaxprEqn) -> bool:
     return not (is_check(equation) and equation.params["debug"])
-
-
-def _type_name(aval: Any) -> str:
-    return f"tensor<{'x'.join([*map(str, aval.shape), element_name(aval)])}>"
-
-
-def _carrying(body: Body, numbers: Sequence[int], kinds: Sequence[str]) -> Body:
-    def make() -> Body:
-        with body.opened() as module:
-            carry(module, numbers, kinds)
-            return Body(io.to_bytecode(module))
-
-    return body.once((carry, numbers, kinds), make)

@@ -182,3 +182,87 @@ def test_checks_without_checkify():
         ours.grad(positive)(-1.0)
     with pytest.raises(ValueError, match="not functionalized"):
         run(ours.grad(positive), 2.0)
+
+
+def test_a_checkpoint_repeats_prints_but_no_io():
+    block = jax.checkpoint(lambda x: jnp.sin(say("block", x * x)))
+    agree(lambda api, x: api.grad(lambda v: tapped(block(v)))(x), 0.5)
+    assert heard(run, ours.grad(jax.checkpoint(lambda x: x * x * drawn())), 2.0) == (
+        4,
+        [("drawn", 0)],
+    )
+
+
+def test_automatic_checks_repeat_nothing_and_see_what_a_rule_closes_over():
+    def f(x, k):
+        scaled = jax.custom_vjp(lambda v: say("function", v))
+        scaled.defvjp(lambda v: (say("forward", v), None), lambda _, g: (say("seed", g) / k,))
+        return scaled(x)
+
+    (error, _), said = heard(run, checkify.checkify(ours.grad(f), checkify.all_checks), 3.0, 0.0)
+    assert (error.get(), said) == ("division by zero", [("forward", 3), ("seed", 1)])
+
+
+def test_automatic_checks_in_loops_that_jax_cannot_reverse():
+    def f(x, i):
+        return lax.while_loop(lambda v: v < 3, lambda v: 2 * v + jnp.arange(3.0)[i], x)
+
+    slopes = checkify.checkify(ours.vmap(ours.grad(f)), checkify.index_checks)
+    assert "index 5 is out of bounds" in run(slopes, X, np.array([1, 5]))[0].get()
+
+
+def counting(ref, x):
+    def step(c, _):
+        ref[...] += lax.stop_gradient(c)
+        return c * x * ref[...], None
+
+    return lax.scan(step, x, length=2)[0]
+
+
+def accumulating(ref, x):
+    ref[...] += jnp.sin(x) * ref[...]
+    return ref[...] * x
+
+
+def test_refs_from_outside():
+    def recipe(api, x):
+        one, row, tangent = jax.new_ref(1.0), jax.new_ref(x), jax.new_ref(2.0)
+        return (
+            api.grad(lambda v: (counting(one, v), v), has_aux=True)(x[0]),
+            api.vmap(api.grad(counting, 1))(row, x),
+            api.jvp(accumulating, (one, x[0]), (tangent, 1.0)),
+            jax.grad(lambda v: api.vmap(accumulating)(jax.new_ref(v), v).sum())(x),
+            [ref[...] for ref in (one, row, tangent)],
+        )
+
+    agree(recipe, X)
+
+
+@jax.custom_vjp
+def stashed(ref, x):
+    return x
+
+
+def stash(ref, seed):
+    ref[...] = 10 * ref[...] + seed
+    return None, seed
+
+
+stashed.defvjp(lambda ref, x: (x, ref), stash)
+
+
+def test_a_backward_rule_writes_to_a_ref():
+    def recipe(api, x):
+        passed, captured = jax.new_ref(1.0), jax.new_ref(1.0)
+        closing = jax.custom_vjp(lambda v: v)
+        closing.defvjp(lambda v: (v, None), lambda _, seed: stash(captured, seed)[1:])
+
+        def f(v):
+            return closing(lax.scan(lambda c, _: (stashed(passed, c * v), None), v, length=2)[0])
+
+        _, pullback = api.vjp(f, x)
+        return passed[...], pullback(1.0), pullback(2.0), passed[...], captured[...]
+
+    agree(recipe, 0.5)
+    with pytest.raises(Error, match="only use a whole Ref from outside"):
+        ours.grad(lambda x: stashed(jax.new_ref(0.0), x))(1.0)
