@@ -90,6 +90,8 @@ def values_of(captured: Sequence[Any]) -> list[Any]:
 
 def refuse_embedded(equation: JaxprEqn) -> None:
     """When JAX itself transforms a body, what a rule in it closes over stays a constant there."""
+    if equation.primitive not in internals.NAMES:
+        return  # A library's primitive may keep a jaxpr whose constants it passes as operands.
     bodies = jax.tree.leaves((*equation.params.values(),), lambda x: type(x) is not tuple)
     constants = (x for body in bodies if isinstance(body, ClosedJaxpr) for x in body.consts)
     if any(isinstance(x, jax.core.Tracer) for x in constants):
