@@ -52,10 +52,12 @@ BARRIER = "enzyme.barrier"
 """On such a call: True if it is to get its operands through an optimization barrier."""
 VARYING = "enzyme.varying"
 """On a custom call in a function that is being differentiated, with the only results that vary."""
+ADDITIVE = "enzyme.additive"
+"""On a custom call whose reverse rule is known to be linear in its seeds."""
 
 INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL, VARYING}).union(
     (RESTARTS, IN_ENTRY, IDEMPOTENT, DISTINCT, VERSION_TEST, checkpoints.MEMORY_BUDGET),
-    (checkpoints.UNROLL, RECOMPUTE, BARRIER),
+    (checkpoints.UNROLL, RECOMPUTE, BARRIER, ADDITIVE),
     (
         f"enzyme.{name}"
         for name in """

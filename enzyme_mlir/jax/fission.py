@@ -19,6 +19,7 @@ from mlir import ir
 from enzyme_mlir.analysis import behaviour, flow, joins
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.autodiff.reverse import costs
 from enzyme_mlir.autodiff.reverse.mincut import INFINITE
 from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.workspace import Workspace
@@ -138,7 +139,7 @@ def _hoist_invariants(root: ir.Operation, unknown: Unknown) -> None:
             is_known = op not in unknown and unknown.isdisjoint(walk.inputs(op))
             if is_known and behaviour.is_pure(op) and all(x in invariant for x in sources):
                 invariant[op] = list(filter(None, sources))
-        costly = [op for op in invariant if not saving.is_cheap(op)]
+        costly = [op for op in invariant if not costs.is_cheap(op)]
         for op in post_order(costly, invariant.__getitem__):
             op.move_before(loop)
 

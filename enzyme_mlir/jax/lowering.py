@@ -21,7 +21,7 @@ from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.checkpoints import UNROLL
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
-from enzyme_mlir.dialect.marks import BARRIER, RECOMPUTE
+from enzyme_mlir.dialect.marks import ADDITIVE, BARRIER, RECOMPUTE
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.bindings import plain_ops
 from enzyme_mlir.jax import closures, internals, keys, opaque, primitives, rewriting
@@ -103,7 +103,7 @@ def _survey(jaxpr: Jaxpr) -> _Survey:
             place = frame and (frame.file_name, frame.start_line, equation.source_info.name_stack)
             return keys.of_operation(equation, of_body), place
         holes.append((equation, [call := Opaque(equation)]))
-        return call.acts, call.does_io, call.has_own_primal, _chooses(equation)
+        return call.acts, call.does_io, call.has_own_primal, *_marks(equation)
 
     return _Survey(keys.of_jaxpr(jaxpr, of_equation), holes)
 
@@ -111,6 +111,12 @@ def _survey(jaxpr: Jaxpr) -> _Survey:
 def _chooses(equation: JaxprEqn) -> bool:
     inside = (x.params["code"] for x in primitives.nested(equation) if x.primitive is code_p)
     return primitives.chooses(equation) or any(code.body.chooses for code in inside)
+
+
+def _marks(equation: JaxprEqn) -> list[str]:
+    """Return what our passes must know of an opaque equation before they ask for its rules."""
+    tests = {CHOOSES: _chooses, ADDITIVE: primitives.is_additive}
+    return [mark for mark, holds in tests.items() if holds(equation)]
 
 
 @internals.cache(max_size=1024)
@@ -221,7 +227,7 @@ class _Lowerer:
             return partial(_custom_call, _LINKED, len(self.linked) - 1, True)
         if id(equation) in self.uses:
             acts, number = bool(side_effects(equation.effects)), self.uses[id(equation)][0]
-            marks = {CHOOSES: "unit"} if _chooses(equation) else {}
+            marks = dict.fromkeys(_marks(equation), "unit")
             return partial(_custom_call, opaque.TARGET, number, acts, **marks)
         if is_name(equation):
             return lambda _, x: [x]

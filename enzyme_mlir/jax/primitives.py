@@ -105,6 +105,12 @@ def chooses(equation: JaxprEqn) -> bool:
     return any(is_inexact(result.aval) for x in choices for result in x.outvars)
 
 
+def is_additive(equation: JaxprEqn) -> bool:
+    """Whether all of it is JAX's and has a JVP rule to transpose, unlike a `custom_vjp`."""
+    names = {name_in_jax(x.primitive) for x in [equation, *nested(equation)]}
+    return names.isdisjoint([None, "call_hi_primitive", "custom_vjp_call", "linear_call"])
+
+
 def is_transparent(equation: JaxprEqn) -> bool:
     """Whether our derivatives and batches of its lowering are what JAX's rules give."""
     name, params = name_in_jax(equation.primitive), equation.params

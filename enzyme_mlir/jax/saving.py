@@ -13,15 +13,6 @@ from enzyme_mlir.autodiff.reverse import costs
 from enzyme_mlir.autodiff.reverse.mincut import INFINITE, SINK, SOURCE, Network
 from enzyme_mlir.ir import walk
 
-_MOVES = "broadcast_in_dim constant dynamic_slice iota reshape reverse slice transpose"
-_FREE = frozenset(
-    {"enzyme.ignore_derivatives", "tensor.extract", "tensor.from_elements"}
-    | {f"stablehlo.{name}" for name in _MOVES.split()}
-)
-_ARITHMETIC = """abs add and clamp compare complex concatenate convert imag maximum minimum multiply
-    negate not or pad real select sign subtract xor"""
-_CHEAP = _FREE | {f"stablehlo.{name}" for name in _ARITHMETIC.split()}
-
 
 class Price(NamedTuple):
     """What it costs to keep a value, and to compute it again from its `ingredients`."""
@@ -31,18 +22,12 @@ class Price(NamedTuple):
     ingredients: Sequence[ir.Value] = ()
 
 
-def is_cheap(op: ir.Operation) -> bool:
-    """Whether XLA fuses it into its users, at less than the cost of reading its result."""
-    return op.name in _CHEAP or op.name.startswith("arith.")
-
-
 def price(value: ir.Value, count: int = 1) -> Price:
     """Return the price of a value that is computed `count` times."""
     op, saving = walk.definer(value), costs.saving(value.type) * count
-    if op is None or not is_cheap(op):
+    if op is None or not costs.is_cheap(op):
         return Price(saving)
-    repeating = 0 if op.name in _FREE else costs.repeating(op, value.type) * count
-    return Price(saving, repeating, list(op.operands))
+    return Price(saving, costs.repeating(op, value.type) * count, list(op.operands))
 
 
 def choose(

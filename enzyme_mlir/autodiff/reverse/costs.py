@@ -8,7 +8,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.polynomials import Polynomial, Symbol
-from enzyme_mlir.ir import types
+from enzyme_mlir.ir import hlo, types
 
 # In units where saving and restoring one byte is 5.
 _BYTE = 5
@@ -26,6 +26,22 @@ NEVER_REPEATED = frozenset(
     f"stablehlo.{name}"
     for name in "cholesky convolution custom_call dot_general fft triangular_solve".split()
 )
+_MOVES = "broadcast_in_dim constant dynamic_slice iota reshape reverse slice transpose"
+_FUSED = """abs add and clamp compare complex convert imag is_finite maximum minimum multiply negate
+    not or real select sign subtract xor"""
+_IN_XLA = {
+    **{f"stablehlo.{name}": 0 for name in _MOVES.split()},
+    **{f"stablehlo.{name}": 2 * _ARITHMETIC for name in _FUSED.split()},
+    **{f"stablehlo.{name}": _DIVISION for name in ("concatenate", "divide", "pad")},
+    "chlo.square": 2 * _ARITHMETIC,
+}
+"""For each element. XLA repeats arithmetic in each kernel that uses it. Any other op costs more
+than saving its result."""
+
+
+def is_cheap(op: ir.Operation) -> bool:
+    """Whether XLA fuses it into its users, at less than the cost of reading its result."""
+    return op.name in _IN_XLA or op.name.startswith(("arith.", "enzyme.ignore", "tensor."))
 
 
 def saving(type_: ir.Type) -> int:
@@ -58,6 +74,8 @@ def repeating(op: ir.Operation, type_: ir.Type) -> int:
         return RELOAD * _elements(type_)
     if not len(op.operands) or types.is_handle(type_):
         return 0
+    if hlo.is_hlo(op):
+        return _IN_XLA[op.name] * _elements(type_) if op.name in _IN_XLA else 2 * saving(type_)
     if behaviour.dialect(op.name) in ("math", "complex") and op.name not in _CHEAP_MATH:
         return _TRANSCENDENTAL * _elements(type_)
     if op.name == "arith.divf":

@@ -17,6 +17,7 @@ from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.expansions.scf_expansions import choose
 from enzyme_mlir.autodiff.rules.stablehlo import replays
+from enzyme_mlir.autodiff.stablehlo.hoisting import hoist_from
 from enzyme_mlir.dialect.checkpoints import (
     BINOMIAL,
     MEMORY_BUDGET,
@@ -116,6 +117,12 @@ def _is_for_xla(loop: ir.Operation) -> bool:
 
 
 @registry.before_reverse("scf.for")
+def _prepare(loop: ir.Operation) -> None:
+    if Range.of(loop).static_count() and hlo.holds_hlo(loop):
+        hoist_from(loop)
+    _fix_the_memory(loop)
+
+
 def _fix_the_memory(loop: ir.Operation) -> None:
     if Range.of(loop).static_count() is None and _is_for_xla(loop) and replays.prepare(loop):
         if replays.acts(loop):

@@ -1,0 +1,47 @@
+"""Loop-invariant code motion for StableHLO, which neither MLIR nor XLA does on the CPU.
+
+    scf.for {                              %s = exponential %w
+      %s = exponential %w          ==>     scf.for {
+      %y = multiply %s, %x }                 %y = multiply %s, %x }
+
+Before reverse mode, that also keeps the invariant off the tape, and its adjoint out of the loop.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from enzyme_mlir.analysis import behaviour
+from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.dialect.marks import ADDITIVE
+from enzyme_mlir.ir import build, hlo, rewrite, types, walk
+
+_FUSED = frozenset(f"stablehlo.{name}" for name in "broadcast_in_dim constant iota reshape".split())
+"""These cost nothing where they are used. Outside the loop they would take memory."""
+
+
+def hoist_from(loop: ir.Operation) -> None:
+    """Hoist from an `scf.for` that is known to run."""
+    body, sources = walk.body(loop), dict[ir.Operation, list[ir.Operation]]()
+    for op in walk.ops(body)[:-1]:
+        inside = [walk.definer(x) for x in walk.inputs(op) if walk.block_of(x) == body]
+        if all(x in sources for x in inside) and all(map(_can_move, walk.nested(op))):
+            sources[op] = list(filter(None, inside))
+    wanted, outside = [op for op in sources if op.name not in _FUSED], rewrite.ValueMap()
+    with build.before(loop):
+        for op in post_order(wanted, sources.__getitem__):
+            if op.name in _FUSED:
+                rewrite.clone(op, outside)
+            else:
+                rewrite.substitute(op, outside)
+                rewrite.move_here(op)
+
+
+def _can_move(op: ir.Operation) -> bool:
+    """Outside the loop, an op gets the sum of its adjoints, which is taken in its own precision."""
+    if op.name == "stablehlo.custom_call" and ADDITIVE not in op.attributes:
+        return False
+    if op.name == "stablehlo.convert" and types.is_differentiable(op.operands[0].type):
+        before, after = (types.byte_size(hlo.element_type(x)) for x in (op.operands[0], op.result))
+        return (after or 0) >= (before or 0)
+    return behaviour.is_pure(op)
