@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.errors import error_at
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import hlo, walk
 
 ENABLE = "enzyme.enable_checkpointing"
 PERIOD = "enzyme.checkpoint_period"
@@ -25,6 +25,9 @@ SPELLINGS = {
 MEMORY_BUDGET = "enzyme.memory_budget"
 """Ours: the bytes that a request may tape, or that a loop's tape and checkpoints may take."""
 UNLIMITED = 1 << 62
+
+STRETCH = "enzyme.stretch"
+"""Ours: how many iterations the binomial schedule takes for one step, and tapes at once."""
 
 UNROLL = "enzyme.unroll"
 """Ours: how many iterations of a loop, and of its derivatives, XLA is to see side by side.
@@ -48,6 +51,7 @@ class Schedule(NamedTuple):
     binomial: bool
     budget: int = 0
     """If given, the bytes within which the schedule is chosen at run time."""
+    stretch: int = 1
 
     @staticmethod
     def of(loop: ir.Operation) -> Schedule | None:
@@ -72,7 +76,7 @@ class Schedule(NamedTuple):
             raise error_at(loop, f"{PERIOD} must give a number of checkpoints, at least {least}")
         if period.value > _MAX_CHECKPOINTS:
             raise error_at(loop, f"{PERIOD} may be at most {_MAX_CHECKPOINTS}")
-        return Schedule(period.value, binomial)
+        return Schedule(period.value, binomial, 0, hlo.integer(loop, STRETCH, 1))
 
 
 @contextmanager

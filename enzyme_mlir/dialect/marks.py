@@ -57,7 +57,7 @@ ADDITIVE = "enzyme.additive"
 
 INTERNAL = frozenset({ENTRY, GENERATED, RESIDUALS, AS_LOOPS, LOOP_IF_SMALL, VARYING}).union(
     (RESTARTS, IN_ENTRY, IDEMPOTENT, DISTINCT, VERSION_TEST, checkpoints.MEMORY_BUDGET),
-    (checkpoints.UNROLL, RECOMPUTE, BARRIER, ADDITIVE),
+    (checkpoints.STRETCH, checkpoints.UNROLL, RECOMPUTE, BARRIER, ADDITIVE),
     (
         f"enzyme.{name}"
         for name in """

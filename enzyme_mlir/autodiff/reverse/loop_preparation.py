@@ -34,6 +34,7 @@ class Replay(NamedTuple):
     """How many to keep, or 0 for the square root of the number of iterations."""
     binomial: int
     budget: int
+    stretch: int
     counted: int
     carries: int
     arguments: int

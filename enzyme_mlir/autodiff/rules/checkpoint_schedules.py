@@ -64,7 +64,7 @@ class CheckpointedLoop:
             *range(replay.arguments, replay.arguments + extra),
         ]
         self.longest, self.depth = self._limits()
-        self.length: build.Extent = 1
+        self.length: build.Extent = replay.stretch
         """The iterations that are differentiated at once."""
         self.checkpoints: build.Extent = replay.checkpoints
         self.level = r.level_of_seeds(call)
@@ -182,7 +182,8 @@ class CheckpointedLoop:
         if self.replay.budget:
             return None, None
         if self.replay.binomial:
-            return 1, checkpoints + 1 if count is None else min(checkpoints + 1, count)
+            depth = checkpoints + 1 if count is None else min(checkpoints + 1, count)
+            return self.replay.stretch, depth
         if count is None:
             return None, checkpoints or None
         length = -(-count // checkpoints) if checkpoints else isqrt(max(count - 1, 0)) + 1

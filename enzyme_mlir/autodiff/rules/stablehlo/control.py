@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import count
+from math import prod
 
 from mlir import ir
 
@@ -16,6 +17,7 @@ from enzyme_mlir.analysis.counters import Counter, counter_of
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.expansions.scf_expansions import choose
+from enzyme_mlir.autodiff.reverse import costs
 from enzyme_mlir.autodiff.rules.stablehlo import replays
 from enzyme_mlir.autodiff.stablehlo.hoisting import hoist_from
 from enzyme_mlir.dialect.checkpoints import (
@@ -23,14 +25,18 @@ from enzyme_mlir.dialect.checkpoints import (
     MEMORY_BUDGET,
     PERIOD,
     SPELLINGS,
+    STRETCH,
     UNROLL,
     Schedule,
     attributes_of,
 )
+from enzyme_mlir.dialect.marks import ADDITIVE
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 
 CHECKPOINTS = 64
 """How many states are kept of a loop whose length is not static, unless it says otherwise."""
+_STRETCH_BYTES = 1 << 19
+"""A step of the schedule costs microseconds, so it tapes as many small iterations as fit here."""
 
 
 def _scalar(tensor: ir.Value) -> ir.Value:
@@ -123,11 +129,27 @@ def _prepare(loop: ir.Operation) -> None:
     _fix_the_memory(loop)
 
 
+def _most_taped(loop: ir.Operation) -> int:
+    """Bound the bytes that one iteration may tape. A call may keep what we cannot see."""
+    total = 0
+    for op in walk.nested(loop):
+        is_foreign = op.name == "stablehlo.custom_call" and ADDITIVE not in op.attributes
+        if op.name == "func.call" or (is_foreign and len(op.results)):
+            return _STRETCH_BYTES
+        inner = (x for x in [op, *walk.around(op, loop)] if x.name == "scf.for" and op != loop)
+        counts = (Range.of(x).static_count() or 1 for x in inner)
+        total += prod(counts) * sum(costs.size_in_bytes(x.type) for x in walk.defined(op))
+    return total
+
+
 def _fix_the_memory(loop: ir.Operation) -> None:
     if Range.of(loop).static_count() is None and _is_for_xla(loop) and replays.prepare(loop):
         if replays.acts(loop):
             rewrite.discard(rewrite.clone(loop, {}), *SPELLINGS)
             replays.silence(loop)
+        if PERIOD not in attributes_of(loop):
+            fitting = _STRETCH_BYTES // max(_most_taped(loop), 1)
+            _mark(loop, {STRETCH: build.i64(max(min(fitting, CHECKPOINTS), 1))})
         period = attributes_of(loop).get(PERIOD, build.i64(CHECKPOINTS))
         if isinstance(period, ir.IntegerAttr) and period.value == 1:
             period = build.i64(2)
