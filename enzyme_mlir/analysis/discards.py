@@ -25,6 +25,7 @@ from enzyme_mlir.analysis.aliasing import Memory
 from enzyme_mlir.analysis.calls import Summaries, Symbols
 from enzyme_mlir.analysis.flow import Hidden, Node
 from enzyme_mlir.dialect import custom_rules
+from enzyme_mlir.dialect.marks import RECOMPUTE
 from enzyme_mlir.ir import hlo, linalg, types, walk
 from enzyme_mlir.ir.linalg import Generic
 
@@ -100,6 +101,8 @@ class Choices:
         self.as_jax = as_jax
         self._symbols = symbols
         self._functions = Summaries(symbols, Level.KEPT, self.of_function, through_rules=True)
+        self.callees: dict[tuple[object, ...], list[tuple[Level, Level]]] = {}
+        """What `Discards._through` has found."""
 
     def level(self, op: ir.Operation) -> Level:
         """`op` is not structured. It is `KEPT` if it is no choice."""
@@ -188,6 +191,20 @@ class Discards:
     def _add_terms(self) -> None:
         raise NotImplementedError
 
+    def _through(self, call: ir.Operation, is_forward: bool) -> list[tuple[Level, Level]]:
+        """Return the floor and the choice of each result or operand, from inside the callee.
+
+        That is for a call which would be inlined, if it were not to be computed again.
+        """
+        callee = self._aliasing.module.symbols[walk.text(call, "callee")]
+        marks, entry = self._activity.marks_of(call), walk.body(callee)
+        if (key := (callee, marks, is_forward)) not in self._chooses.callees:
+            activity = Activity(self._activity.graph.of(callee), marks)
+            kept, unused = (type(self)(activity, self._chooses, x) for x in list(Level)[:2])
+            ports = walk.terminator(entry).operands if is_forward else entry.arguments
+            self._chooses.callees[key] = [(kept.level(x), unused.level(x)) for x in ports]
+        return self._chooses.callees[key]
+
     def _add(
         self, node: Node, floor: Level, causes: Iterable[Node] = (), choice: Level = Level.KEPT
     ) -> _Term:
@@ -257,6 +274,13 @@ class DiscardedAdjoints(Discards):
                 for value in self._active(op.operands):
                     is_seeded = any(op.operands[i] == value for i in self._activity.marks.results)
                     self._use(op, value, self._given if is_seeded else Level.UNUSED)
+            elif RECOMPUTE in op.attributes:
+                causes = self._active(op.results)
+                for value, (floor, choice) in zip(
+                    op.operands, self._through(op, False), strict=True
+                ):
+                    if causes and self._active([value]):
+                        self._use(op, value, floor, causes, choice)
             elif written := self._add_op(op):
                 writers[op] = written
         for memory in self._memories(x for x in self._aliasing.memories() if not x.is_local):
@@ -274,14 +298,19 @@ class DiscardedAdjoints(Discards):
             self._add(op, floor, written)
 
     def _use(
-        self, user: ir.Operation, value: ir.Value, floor: Level, causes: Iterable[Node] = ()
+        self,
+        user: ir.Operation,
+        value: ir.Value,
+        floor: Level,
+        causes: Iterable[Node] = (),
+        choice: Level = Level.KEPT,
     ) -> None:
         there, here = self._place(walk.block_of(value)), self._place(user.block)
         if len(there.branches) < len(here.branches):
             floor = Level.DISCARDED
         elif there.loops < here.loops:
             floor = max(floor, Level.SKIPPED)
-        self._add(value, floor, causes)
+        self._add(value, floor, causes, choice)
 
     def _add_joins(self, op: ir.Operation) -> None:
         for join in joins.joins(op):
@@ -393,6 +422,12 @@ class DiscardedTangents(Discards):
                         self._pick(target, [x.value for x in join.sources], choice)
             elif op.name == linalg.GENERIC:
                 self._add_generic(Generic(op))
+            elif RECOMPUTE in op.attributes:
+                for result, (floor, choice) in zip(
+                    op.results, self._through(op, True), strict=True
+                ):
+                    if self._active([result]):
+                        self._add(result, floor, self._active(op.operands), choice)
             else:
                 self._add_op(op)
         for memory in self._conditional & self._cleared:

@@ -10,7 +10,7 @@ import heapq
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from mlir import ir
 
@@ -131,6 +131,9 @@ class Graph:
             module.symbols, frozenset(), lambda function: cls(module.of(function), table).summary()
         )
         return table
+
+    def of(self, callee: ir.Operation) -> Self:
+        return type(self)(self.aliasing.module.of(callee), self._summaries)
 
     def uses(self, callee: ir.Operation, hidden: Hidden) -> bool:
         """Whether `callee`, or what it calls, has an edge from `hidden` to itself."""

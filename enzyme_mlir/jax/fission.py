@@ -16,10 +16,8 @@ from math import prod
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour, flow, joins
-from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis import flow, joins
 from enzyme_mlir.analysis.joins import Range
-from enzyme_mlir.autodiff.reverse import costs
 from enzyme_mlir.autodiff.reverse.mincut import INFINITE
 from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.workspace import Workspace
@@ -94,7 +92,6 @@ def _needs(op: ir.Operation) -> list[ir.Value]:
 
 def _distribute(root: ir.Operation, unknown: Unknown) -> None:
     """Put a known copy of `root` before it, and leave it only what the unknown values need."""
-    _hoist_invariants(root, unknown)
     with build.before(root):
         copy = root.clone().operation
     twins = dict(zip([root, *_statements(root)], [copy, *_statements(copy)], strict=True))
@@ -128,20 +125,6 @@ def _loops_around(block: ir.Block) -> list[ir.Operation] | None:
 def _count(loop: ir.Operation) -> int:
     """Return the trip count of a loop that may have a tape, or else 0."""
     return (loop.name == "scf.for" and not Schedule.of(loop) and Range.of(loop).static_count()) or 0
-
-
-def _hoist_invariants(root: ir.Operation, unknown: Unknown) -> None:
-    """Keep off the tape the costly values that are the same in every iteration."""
-    for loop in filter(_count, walk.named(root, "scf.for")):
-        body, invariant = walk.body(loop), dict[ir.Operation, list[ir.Operation]]()
-        for op in walk.ops(body)[:-1]:
-            sources = [walk.definer(x) for x in walk.inputs(op) if walk.block_of(x) == body]
-            is_known = op not in unknown and unknown.isdisjoint(walk.inputs(op))
-            if is_known and behaviour.is_pure(op) and all(x in invariant for x in sources):
-                invariant[op] = list(filter(None, sources))
-        costly = [op for op in invariant if not costs.is_cheap(op)]
-        for op in post_order(costly, invariant.__getitem__):
-            op.move_before(loop)
 
 
 def _to_tape(root: ir.Operation, unknown: Unknown) -> list[ir.Value]:

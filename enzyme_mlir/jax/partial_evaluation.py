@@ -17,6 +17,7 @@ from enzyme_mlir.analysis import flow
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.prepare.normalize import normalize
 from enzyme_mlir.autodiff.stablehlo import raise_functions
+from enzyme_mlir.autodiff.stablehlo.hoisting import hoist_from
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.marks import BARRIER, RECOMPUTE
 from enzyme_mlir.ir import build, hlo, rewrite, walk
@@ -33,6 +34,8 @@ def separated(
 ) -> tuple[ir.Operation, Positions]:
     """Return such a copy of `function` for these unknown arguments, and its unknown results."""
     copy = normalize(workspace, function)
+    for loop in walk.named(copy, "scf.for"):
+        hoist_from(loop)
     _inline(workspace, copy, lambda call: RECOMPUTE in call.attributes)
     checkpoints = walk.named(copy, "func.call")
     opaque = [x for x in custom_calls(copy) if len(x.results) > 1 or hlo.has_effects(x)]

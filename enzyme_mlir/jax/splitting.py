@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.autodiff.reverse import costs
 from enzyme_mlir.autodiff.tidy.simplify import tidy_unknown_ops
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.ir import hlo, rewrite, types, walk

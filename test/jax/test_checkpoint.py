@@ -60,9 +60,13 @@ def lanes(api, w):
 RECIPES = {
     "scan": lambda api, w: api.grad(scanned)(w),
     "nested": lambda api, w: api.grad(nested)(w),
+    "straight": lambda api, w: api.grad(straight)(w),
     "dots": lambda api, w: api.grad(scanned)(w, POLICIES.dots_saveable),
     "everything": lambda api, w: api.grad(scanned)(w, POLICIES.everything_saveable),
+    "names in a loop": lambda api, w: api.grad(around_a_loop)(w),
     "of vmap": lanes,
+    "of jvp": lambda api, w: api.grad(lambda v: api.jvp(scanned, (v,), (w,))[1])(w),
+    "under jvp": lambda api, w: api.jvp(api.grad(scanned), (w,), (w,)),
     "twice": lambda api, w: api.grad(lambda v: jnp.sum(api.grad(scanned)(v) ** 2))(w),
 }
 

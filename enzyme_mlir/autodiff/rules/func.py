@@ -28,6 +28,8 @@ def _call_forward(f: Forward, op: ir.Operation) -> None:
     callee, marks = f.callee(op), f.activity.marks_of(op)
     shadowed = f.mode.shadowed(callee, marks)
     level = Level.KEPT if f.mode.handles_only else f.level_of_shadows(op)
+    if RECOMPUTE in op.attributes and all(f.shadow(op.operands[i]) for i in shadowed.arguments):
+        level = f.discards.highest(op.operands)
     retarget(op, f.mode.variant(callee, marks, level))
     with build.before(op):
         shadows = [f.dense(op.operands[position]) for position in shadowed.arguments]

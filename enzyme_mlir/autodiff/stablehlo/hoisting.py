@@ -13,6 +13,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.calls import post_order
+from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.dialect.marks import ADDITIVE
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 
@@ -21,7 +22,9 @@ _FUSED = frozenset(f"stablehlo.{name}" for name in "broadcast_in_dim constant io
 
 
 def hoist_from(loop: ir.Operation) -> None:
-    """Hoist from an `scf.for` that is known to run."""
+    """Hoist from an `scf.for`, if it is known to run."""
+    if not (Range.of(loop).static_count() and hlo.holds_hlo(loop)):
+        return
     body, sources = walk.body(loop), dict[ir.Operation, list[ir.Operation]]()
     for op in walk.ops(body)[:-1]:
         inside = [walk.definer(x) for x in walk.inputs(op) if walk.block_of(x) == body]

@@ -124,8 +124,7 @@ def _is_for_xla(loop: ir.Operation) -> bool:
 
 @registry.before_reverse("scf.for")
 def _prepare(loop: ir.Operation) -> None:
-    if Range.of(loop).static_count() and hlo.holds_hlo(loop):
-        hoist_from(loop)
+    hoist_from(loop)
     _fix_the_memory(loop)
 
 

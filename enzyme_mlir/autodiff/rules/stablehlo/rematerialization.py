@@ -43,7 +43,8 @@ TARGETS[SAVED] = Target(Forward.linear, _saved_reverse, lambda b, op: b.retype(o
 
 
 def reverse(r: Reverse, call: ir.Operation) -> None:
-    level, operands, count = r.level_of_seeds(call), list(call.operands), len(call.results)
+    level = r.discards.highest(call.results) and r.level_of_seeds(call)
+    operands, count = list(call.operands), len(call.results)
     seeds = {i: x for i, x in enumerate(map(r.take, call.results)) if x is not None}
     if not seeds:
         return
