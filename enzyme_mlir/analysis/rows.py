@@ -2,53 +2,82 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from mlir import ir
 
 from enzyme_mlir.analysis.joins import Range
 from enzyme_mlir.ir import hlo, walk
 
-_SAME_NUMBER = ("arith.index_cast", "tensor.from_elements", "stablehlo.convert")
+_CASTS = ("arith.index_cast", "tensor.from_elements", "stablehlo.convert")
 _SIGNS = {"stablehlo.add": 1, "stablehlo.subtract": -1}
 
 
-def _affine(index: ir.Value, iv: ir.Value) -> tuple[int, int] | None:
-    """Return `a` and `b` if `index` is `a * induction variable + b`."""
-    if index == iv:
+def numbers_of_type(value: ir.Value) -> range:
+    """Return the integers that an element of `value` can hold."""
+    element = hlo.element_type(value)
+    if not isinstance(element, ir.IntegerType) or element.width == 1:
+        return range(-(1 << 63), 1 << 63) if isinstance(element, ir.IndexType) else range(0)
+    half = 1 << (element.width - 1)
+    return range(2 * half) if element.is_unsigned else range(-half, half)
+
+
+def affine(value: ir.Value, base: ir.Value, span: range = range(0)) -> tuple[int, int] | None:
+    """Return `a` and `b` if the integer `value` is `a * base + b`.
+
+    Given the `span` of `base`, that is so without wrapping round, and may go through conversions.
+    """
+    if value == base:
         return 1, 0
-    op, element = walk.definer(index), hlo.element_type(index)
-    is_wide = isinstance(element, ir.IntegerType) and element.width >= 32
-    if op is None or not is_wide:
+    if not (numbers := numbers_of_type(value)) or (op := walk.definer(value)) is None:
         return None
-    if (number := hlo.number_in(index)) is not None:
+    if (number := hlo.number_in(value)) is not None:
         return 0, int(number)
-    if op.name in _SAME_NUMBER:
-        return _affine(op.operands[0], iv)
-    if op.name not in _SIGNS:
+    found = affine(op.operands[0], base, span) if op.name in _CASTS and span else None
+    if op.name in _SIGNS:
+        (x, y), sign = (affine(each, base, span) for each in op.operands), _SIGNS[op.name]
+        found = x and y and (x[0] + sign * y[0], x[1] + sign * y[1])
+    if found and span and any(found[0] * x + found[1] not in numbers for x in (span[0], span[-1])):
         return None
-    (first, second), sign = (_affine(operand, iv) for operand in op.operands), _SIGNS[op.name]
-    return first and second and (first[0] + sign * second[0], first[1] + sign * second[1])
+    return found
+
+
+class Rows(NamedTuple):
+    """Where a dynamic update starts along one axis, in each iteration."""
+
+    axis: int
+    starts: range
+
+
+def rows_of(carry: ir.Value, iv: ir.Value, span: range) -> Rows | None:
+    """Return the rows that a loop writes, if one dynamic update is all that it does to a `carry`
+    and no two iterations write the same element. `iv` takes the values of `span`.
+    """
+    body = walk.block_of(carry)
+    end, users = walk.ops(body)[-1], walk.users(carry)
+    if not span or [x.name for x in users] != ["stablehlo.dynamic_update_slice"]:
+        return None
+    (table, row, *starts), result = users[0].operands, users[0].result
+    position = list(body.arguments).index(carry) - len(body.arguments) + len(end.operands)
+    if table != carry or walk.users(result) != [end] or end.operands[position] != result:
+        return None
+    for axis, (start, size) in enumerate(zip(starts, hlo.shape(row), strict=True)):
+        slope, offset = affine(start, iv, span) or (0, 0)
+        first, last = (slope * x + offset for x in (span[0], span[-1]))
+        step, room = slope * span.step, hlo.shape(table)[axis] - size
+        if abs(step) >= max(size, 1) and 0 <= first <= room and 0 <= last <= room:
+            return Rows(axis, range(first, last + step, step))
+    return None
 
 
 def filled_row_by_row(update: ir.Operation) -> ir.Value | None:
-    """Return what a carry starts as, if this `dynamic_update_slice` is all that its loop does to it
-    and no two iterations write the same element.
-    """
-    (table, row, *starts), loop, body = update.operands, update.parent, update.block
-    if loop is None or loop.name != "scf.for" or table not in list(body.arguments):
-        return None
-    position, end = list(body.arguments).index(table) - 1, walk.terminator(body)
-    if walk.users(table) != [update] or walk.users(update.result) != [end]:
+    """Return what a carry of an `scf.for` starts as, if this update writes its `rows_of`."""
+    table, loop, arguments = update.operands[0], update.parent, list(update.block.arguments)
+    if loop is None or loop.name != "scf.for" or table not in arguments:
         return None
     iterations = Range.of(loop)
-    lower, step, count = (
-        *map(walk.constant_int, (iterations.lower, iterations.step)),
-        iterations.static_count(),
-    )
-    if end.operands[position] != update.result or lower is None or step is None or not count:
+    lower, step = map(walk.constant_int, (iterations.lower, iterations.step))
+    if lower is None or step is None or not (count := iterations.static_count()):
         return None
-    for start, size, extent in zip(starts, hlo.shape(row), hlo.shape(table), strict=True):
-        slope, offset = _affine(start, body.arguments[0]) or (0, 0)
-        ends = (slope * iv + offset for iv in (lower, lower + (count - 1) * step))
-        if abs(slope * step) >= size and all(0 <= x <= extent - size for x in ends):
-            return loop.operands[3 + position]
-    return None
+    is_filled = rows_of(table, arguments[0], range(lower, lower + count * step, step)) is not None
+    return loop.operands[2 + arguments.index(table)] if is_filled else None

@@ -46,10 +46,7 @@ def straight(w):
 
 
 def around_a_loop(w):
-    def step(h, w):
-        return lax.cond(h.sum() > 0, layer, lambda h, _: -h, h, w)
-
-    whole = jax.checkpoint(partial(steps, step), policy=POLICIES.save_only_these_names("wide"))
+    whole = jax.checkpoint(partial(steps, layer), policy=POLICIES.save_only_these_names("wide"))
     return jnp.sum(whole(w) ** 2)
 
 
@@ -82,6 +79,17 @@ def compare(recipe):
 @pytest.mark.parametrize("name", RECIPES)
 def test_memory_and_products(name):
     compare(RECIPES[name])
+
+
+def test_saved_in_a_branch_of_nested_loops():
+    def step(h, w):
+        return lax.cond(h[0, 0] > 0.3, layer, lambda h, _: h + 0.25, h, w)
+
+    def f(w):
+        return steps(lambda h, w: steps(step, w, h, 3) - 0.5, w, H, 2).sum()
+
+    whole = jax.checkpoint(f, policy=POLICIES.dots_saveable)
+    assert_close(run(ours.grad(whole), W), run(jax.grad(f), W))
 
 
 def test_remat3():

@@ -1,9 +1,11 @@
 """Loops keep their shape through our transforms: counted, and unrolled at the very end."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import pytest
-from hlo_harness import assert_close, real, run
+from hlo_harness import QUICK, assert_close, real, run
 from jax import lax
 
 import enzyme_mlir.jax as ours
@@ -80,3 +82,35 @@ def test_counters():
     gradient = ours.grad(lambda x: f(x, True))
     assert jax.jit(gradient).lower(0.5).as_text().count("stablehlo.while") == 2 * len(loops)
     assert_close(run(gradient, 0.5), jax.grad(f)(0.5, False), 1e-6)
+
+
+def test_invariants_leave_the_loop():
+    """But not those whose adjoints must not be summed first."""
+    clipped = jax.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, seed: (jnp.clip(seed, -0.01, 0.01),))
+
+    def f(w):
+        def step(h, x):
+            return jnp.sin(h * jax.nn.softplus(w) + x * jnp.exp(w.sum() / 9) + clipped(w)), None
+
+        return lax.scan(step, w, XS)[0].sum()
+
+    def rounded(w):
+        return lax.scan(lambda c, _: (c, w.astype(jnp.bfloat16)), 0, length=600)[1].sum(dtype=float)
+
+    agree(lambda api, w: (api.grad(f)(w), api.grad(rounded)(w)), XS[0])
+    text = jax.jit(ours.grad(f)).lower(XS[0]).as_text()
+    bodies = re.findall(r"^    \} do \{.*?^    \}", text, re.DOTALL | re.MULTILINE)
+    assert [body.count("exponential") for body in bodies] == [0, 0]
+
+
+def test_a_long_while_loop():
+    """Its length is below one stretch, between two, and beyond what the checkpoints can hold."""
+
+    def f(x, n):
+        state = lax.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1] * x), (0.0, 1.0))
+        return state[1]
+
+    gradient, x = jax.jit(ours.grad(f), compiler_options=QUICK), 1.0001
+    for n in (0.0, 1.0, 63.0, 64.0, 65.0, 200.0, 9001.0):
+        assert gradient(x, n) == pytest.approx(n * x ** (n - 1), 1e-10)

@@ -14,7 +14,8 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from enzyme_mlir.analysis.counters import Rows, counter_of, rows_of, update_of
+from enzyme_mlir.analysis.counters import counter_of
+from enzyme_mlir.analysis.rows import Rows, rows_of
 from enzyme_mlir.dialect.checkpoints import UNROLL
 from enzyme_mlir.ir import build, hlo, rewrite, walk
 
@@ -30,11 +31,8 @@ def unroll_loops(function: ir.Operation) -> None:
 
 def _unrolled(loop: ir.Operation, position: int, span: range, factor: int) -> list[ir.Value]:
     body, state = walk.body(loop, 1), list(loop.operands)
-    counter, written = body.arguments[position], {}
-    for carry, argument in enumerate(body.arguments):
-        update = update_of(loop, carry) if len(walk.users(argument)) == 1 else None
-        if update is not None and (rows := rows_of(update, counter, span)):
-            written[carry] = rows
+    counter = body.arguments[position]
+    written = {i: x for i in range(len(state)) if (x := _adjacent_rows(loop, i, counter, span))}
 
     def copies(state: list[ir.Value], count: int) -> list[ir.Value]:
         states = [state]
@@ -57,8 +55,19 @@ def _unrolled(loop: ir.Operation, position: int, span: range, factor: int) -> li
     return copies(state, rest)
 
 
+def _adjacent_rows(loop: ir.Operation, position: int, iv: ir.Value, span: range) -> Rows | None:
+    """Return the rows of a carry, if those of successive iterations make up one block."""
+    carry = walk.body(loop, 1).arguments[position]
+    if (rows := rows_of(carry, iv, span)) is None:
+        return None
+    _, row, *starts = walk.users(carry)[0].operands
+    del starts[rows.axis]
+    is_fixed = all(hlo.number_in(x) is not None or walk.block_of(x) != iv.owner for x in starts)
+    return rows if is_fixed and abs(rows.starts.step) == hlo.shape(row)[rows.axis] else None
+
+
 def _together(array: ir.Value, updates: Sequence[ir.Operation], rows: Rows) -> ir.Value:
-    updates = updates[:: rows.places.step]
+    updates = updates if rows.starts.step > 0 else updates[::-1]
     block = hlo.concatenate([x.operands[1] for x in updates], rows.axis)
     if block.type == array.type:
         return block

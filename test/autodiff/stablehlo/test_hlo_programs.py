@@ -80,16 +80,18 @@ def test_complex_reverse_mode_conjugates():
     assert main_of(with_gradient(body, kind, kind))(1 + 2j, 1j) == 1j * (3 - 4j)
 
 
-def horner(attributes, direction="LT"):
-    """`s = 1; for i in 1..7: s = x * s + i`, which is counted only if it compares by LT."""
+def horner(attributes, test="%less"):
+    """`s = 1; for i in 1..7: s = x * s + i`, which is not counted if it tests `%hidden`."""
     body = f"""%one = stablehlo.constant dense<1> : tensor<i32>
 %end = stablehlo.constant dense<8> : tensor<i32>
 %start = stablehlo.constant dense<1.0> : tensor<f64>
 %n, %y = stablehlo.while(%i = %one, %s = %start) : tensor<i32>, tensor<f64>
   attributes {{{attributes}}}
 cond {{
-  %more = stablehlo.compare {direction}, %i, %end : (tensor<i32>, tensor<i32>) -> tensor<i1>
-  stablehlo.return %more : tensor<i1>
+  %less = stablehlo.compare LT, %i, %end : (tensor<i32>, tensor<i32>) -> tensor<i1>
+  %other = stablehlo.compare NE, %end, %i : (tensor<i32>, tensor<i32>) -> tensor<i1>
+  %hidden = stablehlo.and %less, %other : tensor<i1>
+  stablehlo.return {test} : tensor<i1>
 }} do {{
   %c = stablehlo.convert %i : (tensor<i32>) -> tensor<f64>
   %p = stablehlo.multiply %x, %s : tensor<f64>
@@ -105,18 +107,23 @@ BINOMIAL = f"{ENABLED}, enzyme.binomial_checkpointing, enzyme.checkpoint_period 
 
 
 @pytest.mark.parametrize(
-    ("attributes", "direction", "tapes"),
+    ("attributes", "test", "tapes"),
     [
-        ("a", "LT", {7}),
-        (ENABLED, "LT", {3}),
-        (f"{ENABLED}, enzyme.checkpoint_period = 2".replace("enzyme", "enzymexla"), "LT", {2, 4}),
-        (BINOMIAL, "LT", {3}),
-        ("a", "NE", {65}),
-        (BINOMIAL, "NE", {3}),
+        ("a", "%less", {7}),
+        (ENABLED, "%less", {3}),
+        (
+            f"{ENABLED}, enzyme.checkpoint_period = 2".replace("enzyme", "enzymexla"),
+            "%less",
+            {2, 4},
+        ),
+        (BINOMIAL, "%less", {3}),
+        ("a", "%other", {7}),
+        ("a", "%hidden", {64, 65}),
+        (BINOMIAL, "%hidden", {3}),
     ],
 )
-def test_checkpoints(attributes, direction, tapes):
-    program = enzyme_mlir.compile(horner(attributes, direction), target="xla")
+def test_checkpoints(attributes, test, tapes):
+    program = enzyme_mlir.compile(horner(attributes, test), target="xla")
     assert (program["f"](2.0), program["main"](2.0, 1.0)) == (375, 970)
     assert set(map(int, re.findall(r"tensor<(\d+)xf64>", program.text()))) - {1} == tapes
 
@@ -150,7 +157,7 @@ RANDOM = """%s = stablehlo.constant dense<> : tensor<0xi64>
         ),
         (with_gradient("%y = func.call @f(%x) : (tensor<4xf64>) -> tensor<f64>"), "recursive"),
         (
-            horner("a", "NE").replace(
+            horner("a", "%hidden").replace(
                 "%j =", "stablehlo.custom_call @log() {has_side_effect = true} : () -> ()\n%j ="
             ),
             "tape of unknown length",

@@ -131,7 +131,7 @@ def inline_recomputed(function: ir.Operation) -> None:
         return symbols[walk.text(call, "callee")]
 
     for call in walk.named(function.parent, "func.call"):
-        if hlo.integer(call, BARRIER):
+        if hlo.integer(call, BARRIER) and len(call.operands):
             with build.before(call):
                 rewrite.rebuild(call, list(_barrier(list(call.operands)).results))
     inline_calls(function, callee, math.inf)
