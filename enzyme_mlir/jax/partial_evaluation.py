@@ -34,9 +34,9 @@ def separated(
 ) -> tuple[ir.Operation, Positions]:
     """Return such a copy of `function` for these unknown arguments, and its unknown results."""
     copy = normalize(workspace, function)
+    _inline(workspace, copy, lambda call: RECOMPUTE in call.attributes)
     for loop in walk.named(copy, "scf.for"):
         hoist_from(loop)
-    _inline(workspace, copy, lambda call: RECOMPUTE in call.attributes)
     checkpoints = walk.named(copy, "func.call")
     opaque = [x for x in custom_calls(copy) if len(x.results) > 1 or hlo.has_effects(x)]
 

@@ -120,6 +120,14 @@ def test_what_only_we_can_do_inside():
     assert run(lambda x: [ours.grad(g)(x) for g in (jax.checkpoint(f), chosen)], 2.0) == [448, 1]
 
 
+def test_in_a_loop_of_unknown_length():
+    def f(x, n):
+        return jax.checkpoint(lambda: lax.fori_loop(0, n, lambda _, v: double(v), x))()
+
+    double = jax.checkpoint(lambda v: v + v)
+    assert run(ours.grad(f), 1.0, 3) == 8
+
+
 def test_prints(capsys):
     def loud(x):
         jax.debug.print("{}", y := jnp.sin(x))

@@ -30,7 +30,7 @@ from enzyme_mlir.dialect.checkpoints import (
     Schedule,
     attributes_of,
 )
-from enzyme_mlir.dialect.marks import ADDITIVE
+from enzyme_mlir.dialect.marks import ADDITIVE, RECOMPUTE
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 
 CHECKPOINTS = 64
@@ -119,7 +119,10 @@ def _counted(
 
 
 def _is_for_xla(loop: ir.Operation) -> bool:
-    return hlo.holds_hlo(loop) or hlo.holds_hlo(walk.function_of(loop) or loop)
+    """All the StableHLO of a function may be in the calls that are to be computed again."""
+    function = walk.function_of(loop) or loop
+    calls = walk.named(function, "func.call")
+    return hlo.holds_hlo(function) or any(RECOMPUTE in x.attributes for x in calls)
 
 
 @registry.before_reverse("scf.for")
