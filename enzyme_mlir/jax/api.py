@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from enzyme_mlir.jax.code import Purpose
 from enzyme_mlir.jax.staging import staged
 from enzyme_mlir.jax.transformations import after_pipeline
 from enzyme_mlir.passes.syntax import parse_pipeline
@@ -29,7 +30,8 @@ def grad(
     reduce_axes: Sequence[Any] = (),
 ) -> Any:
     """Return a function that gives the gradient of the scalar function `fun`."""
-    return jax.grad(staged(fun, has_aux), argnums, has_aux, holomorphic, allow_int, reduce_axes)
+    function = staged(fun, has_aux, purpose=Purpose.GRADIENT)
+    return jax.grad(function, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
 
 def value_and_grad(
@@ -59,7 +61,8 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False, **options: An
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False, **options: Any) -> Any:
     """Return `fun(*primals)`, and a function from its cotangents to those of `primals`."""
-    return jax.vjp(staged(fun, has_aux, is_lean=True), *primals, has_aux=has_aux, **options)
+    function = staged(fun, has_aux, purpose=Purpose.PULLBACK)
+    return jax.vjp(function, *primals, has_aux=has_aux, **options)
 
 
 def jacfwd(
@@ -77,7 +80,8 @@ def jacrev(
     allow_int: bool = False,
 ) -> Any:
     """Return the Jacobian of `fun`, as one reverse pass with a lane for each output."""
-    return jax.jacrev(staged(fun, has_aux), argnums, has_aux, holomorphic, allow_int)
+    function = staged(fun, has_aux, purpose=Purpose.GRADIENT)
+    return jax.jacrev(function, argnums, has_aux, holomorphic, allow_int)
 
 
 def hessian(

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Any
 
 from jax.extend.core import Jaxpr, Primitive
@@ -115,6 +116,14 @@ def renumber(root: ir.Operation, number: Callable[[int], int]) -> None:
         set_numbers(op, number(*numbers_of(op)))
 
 
+class Purpose(Enum):
+    """What is known of the use of a reverse derivative."""
+
+    ANY = "nothing"
+    GRADIENT = "the results that take seeds are thrown away"
+    PULLBACK = "the user keeps it, so it should hold only what it needs"
+
+
 @dataclass(frozen=True, eq=False)
 class Code:
     """Two are equal if they do the same when they run. Their rules may still differ."""
@@ -127,8 +136,8 @@ class Code:
     """What JAX itself would compute in its place."""
     auxiliary: Positions = ()
     """The outputs that get no derivative from the next transformation."""
-    is_lean: bool = False
-    """Whether the next transformation makes a pullback for the user, which should hold little."""
+    purpose: Purpose = Purpose.ANY
+    """That of the next transformation."""
 
     def __call__(self, *operands: Any) -> list[Any]:
         return code_p.bind(*operands, **self.params)

@@ -14,7 +14,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax import internals, transformations
-from enzyme_mlir.jax.code import Code, code_p
+from enzyme_mlir.jax.code import Code, Purpose, code_p
 from enzyme_mlir.jax.rules import is_named
 from enzyme_mlir.jax.tracing import (
     Positions,
@@ -88,7 +88,7 @@ def _jvp_to_transpose(
     """Run the forward sweep, and leave a primitive whose transpose is the reverse sweep."""
     varied, count = _nonzero(tangents), len(code.outputs)
     try:
-        halves = kept = transformations.reverse(code, varied, _wanted(code), code.is_lean)
+        halves = kept = transformations.reverse(code, varied, _wanted(code), code.purpose)
     except Error:
         # The cause may lie behind a result whose cotangent will turn out to be zero.
         halves, kept = transformations.reverse(code, varied, ()), None
@@ -103,9 +103,8 @@ def _jvp_to_transpose(
 def _transpose_linear(cotangents: Values, *given: Any, linear: _Linear) -> list[Any]:
     saved, halves = given[: -len(linear.varied)], linear.second
     seeds = {linear.seeded[i]: cotangents[i] for i in _nonzero(cotangents)}
-    if halves is not None and (
-        len(seeds) == len(linear.seeded) or linear.code.is_lean or not halves.first.is_repeatable
-    ):
+    takes_all = len(seeds) == len(linear.seeded) or linear.code.purpose is Purpose.PULLBACK
+    if halves is not None and (takes_all or not halves.first.is_repeatable):
         dense = dict(zip(linear.seeded, map(ad.instantiate_zeros, cotangents), strict=True))
         gradients = _reverse_sweep(halves, saved, dense)
     else:

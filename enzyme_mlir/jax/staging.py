@@ -12,7 +12,7 @@ import jax
 from jax.extend.core import Literal, Var, find_top_trace, unsafe_am_i_under_a_jit_DO_NOT_USE
 
 from enzyme_mlir.jax import closures
-from enzyme_mlir.jax.code import Code
+from enzyme_mlir.jax.code import Code, Purpose
 from enzyme_mlir.jax.internals import separate_consts
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.refs import Held
@@ -25,7 +25,7 @@ def staged(
     fun: Callable[..., Any],
     has_aux: bool = False,
     change: Callable[[Code], Code] = lambda x: x,
-    is_lean: bool = False,
+    purpose: Purpose = Purpose.ANY,
 ) -> Callable[..., Any]:
     """Return `fun` as `Code`, after a `change`. It is traced at each call, as JAX's would be.
 
@@ -48,8 +48,8 @@ def staged(
         held = Held(function, operands, caller)
         code = change(lower(held.pure)[0])
         # If no operand varies, the call goes straight on to the next transformation.
-        if (has_aux or is_lean) and any(getattr(x, "_trace", None) is caller for x in operands):
-            code = replace(code, auxiliary=result.auxiliary() if has_aux else (), is_lean=is_lean)
+        if any(getattr(x, "_trace", None) is caller for x in operands):
+            code = replace(code, auxiliary=result.auxiliary() if has_aux else (), purpose=purpose)
         return result.filled(held.call(code))
 
     return call

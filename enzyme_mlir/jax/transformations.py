@@ -34,6 +34,7 @@ from enzyme_mlir.jax.call_table import Question, Reply, Table, pass_captured
 from enzyme_mlir.jax.code import (
     Body,
     Code,
+    Purpose,
     custom_calls,
     main_of,
     numbers_of,
@@ -109,12 +110,14 @@ def forward(code: Code, varied: Positions, wanted: Positions) -> Derived:
     return Derived(part.code(table, [*inputs, *_avals(captured)], outputs, in_jax), captured, found)
 
 
-def reverse(code: Code, varied: Positions, wanted: Positions, is_lean: bool = False) -> Halves:
+def reverse(
+    code: Code, varied: Positions, wanted: Positions, purpose: Purpose = Purpose.ANY
+) -> Halves:
     """Return the two sweeps of the gradient, for seeds of the `wanted` results that vary.
 
-    Unless it `is_lean`, the second is passed all operands first, whether it needs them or not.
+    But in a `PULLBACK`, the second is passed all operands first, whether it needs them or not.
     """
-    made, table = _made(code, _reverse, varied, wanted, is_lean)
+    made, table = _made(code, _reverse, varied, wanted, purpose)
     (first, second), (passed, seeded, reached) = made.parts, made.positions
     inputs = [*code.inputs, *_avals(captured := made.values(table))]
     residuals = [residual_aval(*x) for x in first.results[len(code.outputs) :]]
@@ -123,7 +126,7 @@ def reverse(code: Code, varied: Positions, wanted: Positions, is_lean: bool = Fa
     gradients = [code.inputs[i].to_ct_aval() for i in reached]
     sweeps = counterparts.reverse(code, varied, seeded, reached, residuals)
     one, two = (made.closing(table, x, len(code.inputs)) for x in sweeps)
-    two = counterparts.missing if is_lean else two
+    two = counterparts.missing if purpose is Purpose.PULLBACK else two
     return Halves(
         first.code(table, inputs, [*code.outputs, *residuals], one),
         second.code(table, [*(known[i] for i in passed), *seeds], gradients, two),
@@ -273,14 +276,18 @@ def _reverse(
     function: ir.Operation,
     varied: Positions,
     wanted: Positions,
-    is_lean: bool,
+    purpose: Purpose,
 ) -> _Made:
     type_ = walk.function_type(function)
     count, outputs = len(type_.inputs), len(type_.results)
 
     def body(arguments: list[ir.Value]) -> list[ir.Value]:
         kinds = [*type_.results, *(type_.inputs[i] for i in varied)]
-        return _request(Mode.REVERSE, function, varied, wanted, arguments, kinds)
+        values = _request(Mode.REVERSE, function, varied, wanted, arguments, kinds)
+        # An outer derivative that got no seeds for them would run the forward sweep again.
+        for position in wanted if purpose is Purpose.GRADIENT else ():
+            values[position] = build.value("enzyme.ignore_derivatives", [values[position]])
+        return values
 
     kinds = [*type_.inputs, *(type_.results[i] for i in wanted)]
     main, end = _expanded(workspace, function, kinds, body)
@@ -298,7 +305,9 @@ def _reverse(
     late = {op for op in walk.following(end) if op.name in _SWEEPING}
     end.erase()
     seeds = range(count, count + len(seeded))
-    *halves, passed = split(workspace, main, seeds, range(outputs), late, not is_lean)
+    *halves, passed = split(
+        workspace, main, seeds, range(outputs), late, purpose is not Purpose.PULLBACK
+    )
     return _Made([_Part.of(workspace, x) for x in halves], captured, [passed, seeded, reached])
 
 
