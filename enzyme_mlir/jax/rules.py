@@ -150,7 +150,10 @@ def _transposed_pullback(function: Traced, varied: Positions) -> Answer:
 
 
 def _transpose(pullback: Any, like: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
-    """Transposing this again gives `pullback` itself, even if it adds a constant or prints."""
+    """Transposing this again gives `pullback` itself, even if that adds a constant or prints.
+
+    The rule that says so is on an identity, so that our passes still see the arithmetic.
+    """
     shapes = list(map(jax.typeof, like))
     residuals, tree = jax.tree.flatten(pullback)
 
@@ -158,19 +161,20 @@ def _transpose(pullback: Any, like: Sequence[Any], tangents: Sequence[Any]) -> l
         return jax.linear_transpose(tree.unflatten(saved), shapes)(given)[0]
 
     def augmented(*primals: Any) -> Any:
-        saved, given = custom_vjp_primal_tree_values(primals)
+        saved, given, results = custom_vjp_primal_tree_values(primals)
         varied = {i: x.value for i, x in enumerate(primals[0]) if x.perturbed}
-        results, rest = jax.vjp(lambda x: push(replaced(saved, x, x.values()), given), varied)
+        _, rest = jax.vjp(lambda x: push(replaced(saved, x, x.values()), given), varied)
         return results, (saved, rest)
 
-    def backward(kept: Any, cotangents: list[Any]) -> tuple[list[Any], Any]:
+    def backward(kept: Any, cotangents: list[Any]) -> tuple[list[Any], Any, None]:
         saved, rest = kept
         seeds = [ad.zeros_like_aval(x.aval) if type(x) is SymbolicZero else x for x in cotangents]
-        return list(map(rest(seeds)[0].get, range(len(saved)))), tree.unflatten(saved)(seeds)
+        gradients = list(map(rest(seeds)[0].get, range(len(saved))))
+        return gradients, tree.unflatten(saved)(seeds), None
 
-    ruled = jax.custom_vjp(push)
+    ruled = jax.custom_vjp(lambda saved, given, results: results)
     ruled.defvjp(augmented, backward, symbolic_zeros=True)
-    return ruled(residuals, tangents)
+    return ruled(residuals, tangents, push(residuals, tangents))
 
 
 def reverse(function: Traced, varied: Positions, seeded: Positions, level: Level) -> Answer:

@@ -129,6 +129,19 @@ def test_jax_checkpoint_over_a_backward_rule_that_is_not_linear(backward):
     agree(recipe)
 
 
+def test_forward_mode_through_a_backward_rule():
+    root = jax.custom_vjp(jnp.sqrt)
+    root.defvjp(lambda x: (jnp.sqrt(x), x), lambda x, g: (g / 2 / jnp.sqrt(x),))
+
+    def recipe(api, x):
+        def function(x):
+            return root(jnp.maximum(x, 0)) if api is ours else jnp.where(x > 0, abs(x) ** 0.5, 0)
+
+        return api.linearize(function, x)[1](V), api.jacfwd(api.jacfwd(function))(V)
+
+    agree(recipe)
+
+
 def test_ours_in_control_flow_and_rules_under_jax():
     def recipe(api, x):
         slope = api.grad(energy)
