@@ -61,6 +61,11 @@ class Symbols:
     def callees(self, function: ir.Operation) -> list[ir.Operation]:
         return [x for x in self.definitions(function) if not has_rule(x)]
 
+    def within(self, op: ir.Operation) -> list[ir.Operation]:
+        """Return `op`, the ops inside it, and those of all the callees that it reaches."""
+        functions = post_order(self.callees(op), self.callees)
+        return [*walk.nested(op), *(x for function in functions for x in walk.nested(function)[1:])]
+
     def is_inactive_call(self, op: ir.Operation) -> bool:
         marked = (op, self.called_by(op) or op) if op.name in CALLS else ()
         return any(INACTIVE_MARK in x.attributes for x in marked)

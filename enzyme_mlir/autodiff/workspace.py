@@ -96,16 +96,11 @@ class Workspace:
         rules, callee = registry.collective, self.symbols.callee(op)
         if not len(op.regions) and (callee is None or not self._holds_lane_rule[callee]):
             return op.name in rules and rules[op.name](op)
-        return any(x.name in rules and rules[x.name](x) for x in self.within(op))
+        return any(x.name in rules and rules[x.name](x) for x in self.symbols.within(op))
 
     def is_recursive(self, function: ir.Operation) -> bool:
         """Whether a call of `function` may lead to a recursion."""
         return not self._is_finite[function]
-
-    def within(self, op: ir.Operation) -> list[ir.Operation]:
-        """Return `op`, the ops inside it, and those of all the functions that it reaches."""
-        functions = post_order(self.symbols.callees(op), self.symbols.callees)
-        return [*walk.nested(op), *(x for function in functions for x in walk.nested(function)[1:])]
 
     def function(
         self,

@@ -226,6 +226,33 @@ def test_which_results_have_lanes():
     agree(recipe, X, 0.3)
 
 
+def test_scans_stack_their_lanes_behind_time():
+    def f(x):
+        def outer(carry, row):
+            return lax.scan(lambda v, y: (jnp.sin(v * y), v + y), carry, row, reverse=True)
+
+        last, ys = lax.scan(outer, x, x * real(3, 5))
+        return last + jnp.sum(ys * ys[::-1])
+
+    def recipe(api, xs):
+        return api.vmap(api.vmap(api.value_and_grad(f)))(xs)
+
+    agree(recipe, real(2, 4))
+    text = jax.jit(partial(recipe, ours)).lower(real(2, 4)).as_text()
+    updates = [x for x in text.splitlines() if "dynamic_update_slice" in x and "x2x4xf64" in x]
+    assert any(x.endswith("<3x5x2x4xf64>") for x in updates)
+
+
+def test_mapped_starts_do_not_copy_a_shared_table():
+    def recipe(api, table, ns):
+        window = api.vmap(lambda n: lax.dynamic_slice(table, [2 * n - 1, n], [2, 3]))(ns)
+        return window, api.vmap(partial(lax.dynamic_update_slice, table))(2 * window, [ns, ns])
+
+    agree(recipe, real(7, 3), N)
+    rows = jax.jit(ours.vmap(lambda table, n: table[n], (None, 0))).lower(real(7, 3), N)
+    assert "4x7x3" not in rows.as_text()
+
+
 @pytest.mark.parametrize("size", [0, 1])
 def test_small_batches(size):
     def f(x, n):

@@ -39,7 +39,7 @@ def put_in_lockstep(workspace: Workspace, function: ir.Operation, lanes: Lanes) 
     chosen = [op for op in divergent if rigid.isdisjoint([op, *walk.ancestors(op)])]
     # A callee would not know which lanes are idle.
     calls = dict.fromkeys(x for op in chosen for x in walk.named(op, "func.call"))
-    if looping := [x for x in calls if _may_not_end(workspace.within(x))]:
+    if looping := [x for x in calls if _may_not_end(workspace.symbols.within(x))]:
         for call in looping:
             inline_call(call, workspace.symbols[walk.text(call, "callee")])
         return True
@@ -62,11 +62,11 @@ def _may_idle(workspace: Workspace, op: ir.Operation) -> bool:
         is_idle = behaviour.access(inner) is behaviour.NOTHING and inner.name != "cf.assert"
         return is_idle and hlo.is_static(inner) and not behaviour.handles(walk.defined(inner))
 
-    return all(map(is_harmless, workspace.within(op)))
+    return all(map(is_harmless, workspace.symbols.within(op)))
 
 
 def _is_observed(workspace: Workspace, op: ir.Operation) -> bool:
-    inside = filter(hlo.is_hlo, workspace.within(op))
+    inside = filter(hlo.is_hlo, workspace.symbols.within(op))
     return workspace.is_collective(op) or any(map(hlo.has_effects, inside))
 
 
@@ -90,7 +90,7 @@ def _fences(workspace: Workspace, op: ir.Operation, lanes: Lanes) -> list[joins.
         joins.Use(call, position)
         for call in walk.named(op, "func.call", "stablehlo.custom_call")
         if not lanes.values.isdisjoint(call.operands)
-        and any(x.name == "stablehlo.custom_call" for x in workspace.within(call))
+        and any(x.name == "stablehlo.custom_call" for x in workspace.symbols.within(call))
         for position, x in enumerate(call.operands)
         if types.is_differentiable(x.type)
         and (x in lanes.values or (op.name == "scf.if" and hlo.number_in(x) is None))

@@ -230,6 +230,7 @@ ELEMENTWISE = {
         X,
         Y,
     ),
+    "mulhi": sample("chlo.mulhi", lambda x: x * lax.mulhi(*[(1e6 * x).astype("uint32")] * 2), X),
     "infinities": text(
         "chlo.is_inf chlo.is_neg_inf chlo.is_pos_inf", INFINITIES, lambda x, y: x, X, Y
     ),

@@ -52,8 +52,8 @@ def test_every_rule_has_a_sample():
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_sample(name, fired):
-    if name == "fma" and jax.__version_info__ < (0, 12):
-        pytest.skip("this StableHLO has no fma")
+    if name in ("fma", "mulhi") and jax.__version_info__ < (0, 12):
+        pytest.skip(f"this StableHLO has no {name}")
     sample = SAMPLES[name]
     assert_like_jax(sample.function, sample.args, sample.twin, twice=name in REVERSED_TWICE)
     assert not claims(sample) - fired

@@ -33,7 +33,7 @@ ELEMENTWISE = frozenset(
             f"chlo.{name}"
             for name in """
             acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf erf_inv erfc is_inf
-            is_neg_inf is_pos_inf lgamma next_after polygamma sinh square tan zeta
+            is_neg_inf is_pos_inf lgamma mulhi next_after polygamma sinh square tan zeta
             """.split()
         ),
     }

@@ -40,7 +40,8 @@ class Target(NamedTuple):
     batch: Callable[[Batch, ir.Operation], None] = Batch.lane_by_lane
     lanes: Callable[[ir.Operation, int, Sequence[int]], Sequence[int]] = _all_results
     is_collective: Callable[[ir.Operation], bool] = lambda _: False
-    may_idle: Callable[[ir.Operation], bool] = lambda _: False
+    may_idle: Callable[[ir.Operation], bool] = lambda _: True
+    """These two are as in the `registry`."""
     has_own_primal: Callable[[ir.Operation], bool] = lambda _: False
     """Whether the derivative rules of a call may give other results than the call does."""
     vary: Callable[[ir.Operation, Sequence[int]], None] = lambda *_: None
@@ -61,12 +62,12 @@ def _batch_lane_max(b: Batch, op: ir.Operation) -> None:
 
 TARGETS = {
     "Sharding": Target(Forward.linear, partial(add_transposes, same_again)),
-    lane_max.TARGET: Target(batch=_batch_lane_max, lanes=lambda *_: (), may_idle=lambda _: True),
+    lane_max.TARGET: Target(batch=_batch_lane_max, lanes=lambda *_: ()),
 }
 
 
 def target_of(op: ir.Operation) -> Target:
-    return TARGETS.get(walk.text(op, "call_target_name"), Target())
+    return TARGETS.get(walk.text(op, "call_target_name"), Target(may_idle=lambda _: False))
 
 
 @Forward.rules("stablehlo.custom_call")
