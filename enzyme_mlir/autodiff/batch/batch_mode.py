@@ -160,9 +160,8 @@ class Batch:
 
     def _without_elements(self, op: ir.Operation) -> None:
         """A batch of size 0, for which many ops have no form."""
-        self.replace(
-            op, [build.value("ub.poison", [], self.batched_type(x.type)) for x in op.results]
-        )
+        kinds = map(self.batched_type, op.results.types)
+        self.replace(op, [build.value("ub.poison", [], kind) for kind in kinds])
 
     def lane_by_lane(self, op: ir.Operation, count: build.Extent | None = None) -> None:
         """The fallback: a loop over the lanes, around `op` alone."""

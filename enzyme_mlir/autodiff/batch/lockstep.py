@@ -59,8 +59,9 @@ def _may_idle(workspace: Workspace, op: ir.Operation) -> bool:
         if inner.name == "func.call":
             callee = workspace.symbols.callee(inner)
             return callee is not None and not workspace.is_recursive(callee)
-        is_idle = behaviour.access(inner) is behaviour.NOTHING and inner.name != "cf.assert"
-        return is_idle and hlo.is_static(inner) and not behaviour.handles(walk.defined(inner))
+        may_fail = inner.name == "cf.assert" or behaviour.may_fault(inner)
+        is_on_values = hlo.is_static(inner) and not behaviour.handles(walk.defined(inner))
+        return is_on_values and behaviour.access(inner) is behaviour.NOTHING and not may_fail
 
     return all(map(is_harmless, workspace.symbols.within(op)))
 

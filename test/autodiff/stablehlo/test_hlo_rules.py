@@ -13,6 +13,7 @@ from enzyme_mlir.ir import hlo
 OURS = {
     (table, op)
     for table, rules in TABLES.items()
+    if table not in ("collective", "may_idle")  # Only JAX's equations use these.
     for op, rule in rules.items()
     if op.startswith(hlo.PREFIXES) or "stablehlo" in getattr(rule, "__module__", "")
 }
