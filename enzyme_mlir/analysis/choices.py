@@ -13,15 +13,19 @@ from mlir import ir
 from enzyme_mlir.ir import hlo, walk
 
 _SELECT = "stablehlo.select"
-_MOVES = frozenset(f"stablehlo.{x}" for x in "broadcast_in_dim convert reshape transpose".split())
-_LOGIC = frozenset(f"stablehlo.{x}" for x in "and not or".split())
-_ARITHMETIC = frozenset(
-    f"stablehlo.{name}"
-    for name in """abs add divide exponential exponential_minus_one log log_plus_one logistic
-    multiply negate sqrt subtract tanh""".split()
-) | {"chlo.square"}
-_MAX_DEPTH = 6
+_COMPARE = "stablehlo.compare"
+_SAME = frozenset({"sdy.sharding_constraint", "stablehlo.convert"})
+_MOVES = _SAME | {f"stablehlo.{x}" for x in "broadcast_in_dim reshape slice transpose".split()}
+_LOGIC = frozenset(f"stablehlo.{x}" for x in "and compare not or select".split())
+_ARITHMETIC = _SAME | {
+    "chlo.square",
+    *(f"stablehlo.{x}" for x in "abs add divide multiply negate sqrt subtract tanh".split()),
+    *(f"stablehlo.{x}" for x in "exponential exponential_minus_one log log_plus_one".split()),
+}
+_MAX_DEPTH = 10
 """How many ops to look back through from a `select`."""
+_MAX_SHARED = 6
+"""The same for both sides of a `select` together, where all paths are followed."""
 
 
 def hides_rows(choice: ir.Operation) -> bool:
@@ -36,7 +40,7 @@ def hides_rows(choice: ir.Operation) -> bool:
 
 def fills_with_nan(op: ir.Operation) -> bool:
     """Whether `op` only marks as NaN a gather out of bounds, or the variance of too few numbers."""
-    if op.name != _SELECT or not math.isnan(hlo.number_in(op.operands[2]) or 0):
+    if op.name != _SELECT or not _is_nan(op.operands[2]):
         return False
     source = walk.definer(op.operands[1])
     return (source is not None and source.name == "stablehlo.gather") or _is_fixed(op.operands[0])
@@ -44,7 +48,7 @@ def fills_with_nan(op: ir.Operation) -> bool:
 
 def used_either_way(op: ir.Operation) -> set[ir.Value]:
     """Return what both sides of a `select` are computed from, as in `x > 0 ? x : 0.01 * x`."""
-    return _sources(op.result, {}, _MAX_DEPTH) - {op.result} if op.name == _SELECT else set()
+    return _sources(op.result, {}, _MAX_SHARED) - {op.result} if op.name == _SELECT else set()
 
 
 def _sources(value: ir.Value, known: dict[ir.Value, int], depth: int) -> set[ir.Value]:
@@ -60,25 +64,36 @@ def _sources(value: ir.Value, known: dict[ir.Value, int], depth: int) -> set[ir.
     return {value}.union(*(_sources(x, known, depth - 1) for x in operands))
 
 
-def _is_band(mask: ir.Value) -> bool:
-    """Whether `mask` compares one index with another, as those of `tril` and `eye` do."""
-    if (op := walk.definer(mask)) is None:
+def _is_band(mask: ir.Value, depth: int = _MAX_DEPTH) -> bool:
+    """Whether `mask` comes from comparing one index with another, as in `tril` and `eye`."""
+    if (op := walk.definer(mask)) is None or op.name not in _MOVES | _LOGIC or not depth:
         return False
-    if op.name == "stablehlo.compare":
-        return all(map(_is_index, op.operands))
-    return op.name in _MOVES | _LOGIC and all(map(_is_band, op.operands))
+    if op.name == _COMPARE and all(map(_is_index, op.operands)):
+        return True
+    varying = [x for x in op.operands if not _is_fixed(x)]
+    return bool(varying) and all(_is_band(x, depth - 1) for x in varying)
 
 
 def _is_index(value: ir.Value) -> bool:
     if (op := walk.definer(value)) is None:
         return False
-    varying = [x for x in op.operands if hlo.number_in(x) is None]
-    is_shifted = op.name in _MOVES or op.name in ("stablehlo.add", "stablehlo.subtract")
-    return op.name == "stablehlo.iota" or (is_shifted and len(varying) == 1 and _is_index(*varying))
+    if op.name not in _MOVES | {"stablehlo.add", "stablehlo.subtract"}:
+        return op.name == "stablehlo.iota"
+    varying = [x for x in op.operands if not _is_fixed(x)]
+    return len(varying) == 1 and _is_index(varying[0])
+
+
+def _is_nan(value: ir.Value) -> bool:
+    if (op := walk.definer(value)) is not None and op.name in _MOVES:
+        return _is_nan(op.operands[0])
+    return math.isnan(hlo.number_in(value) or 0)
 
 
 def _is_fixed(value: ir.Value, depth: int = _MAX_DEPTH) -> bool:
+    """Whether one number, which follows from constants, is in all its elements."""
+    if hlo.number_in(value) is not None:
+        return True
     if (op := walk.definer(value)) is None or not depth:
         return False
-    is_known = op.name in _MOVES | _ARITHMETIC | {"stablehlo.compare", "stablehlo.constant"}
+    is_known = op.name in _MOVES | _ARITHMETIC or op.name == _COMPARE
     return is_known and all(_is_fixed(x, depth - 1) for x in op.operands)

@@ -89,6 +89,7 @@ _MIXING = frozenset(
 
 _WHOLE = frozenset(
     {"enzyme.broadcast", "tensor.collapse_shape", "tensor.expand_shape", "tensor.splat"}
+    | {"sdy.sharding_constraint"}
     | {f"stablehlo.{name}" for name in "broadcast_in_dim reshape transpose".split()}
 )
 """Ops that move or repeat every element."""

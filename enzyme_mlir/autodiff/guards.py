@@ -41,7 +41,7 @@ def guard(derivative: ir.Value, term: ir.Value, kept: Conditions | None = None) 
 
     If it is known when `derivative` is `kept`, its other zeros are left to make NaN.
     """
-    if kept == () or _vanishes(term, derivative, always=True):
+    if kept == () or vanishes(term, derivative, always=True):
         return term
     is_hlo = _is_hlo(term)
     if kept is None:
@@ -84,12 +84,17 @@ def condition_of(select: ir.Operation) -> ir.Value | None:
     return where if is_guard else None
 
 
+def derivative_of(select: ir.Operation) -> ir.Value | None:
+    """If `select` is the outer one of a guard that tests a derivative for zero, return that."""
+    sides = [] if (where := condition_of(select)) is None else _compared(where)
+    return sides[0] if sides and number_in(sides[1]) == 0 else None
+
+
 def shorten_guards(module: ir.Operation) -> None:
     """Give the guards of generated functions the plainer form. Nothing may differentiate them."""
     for op in (x for f in generated_functions(module) for x in walk.named(f, *SELECTS)):
-        where = condition_of(op)
-        sides = [] if where is None else _compared(where)
-        if sides and number_in(sides[1]) == 0 and _vanishes(op.operands[2], sides[0], always=False):
+        derivative = derivative_of(op)
+        if derivative is not None and vanishes(op.operands[2], derivative, always=False):
             inner = op.operands[1].owner.operation
             test, op.operands[1] = inner.operands[0].owner.operation, inner.operands[2]
             for unused in (inner, test):
@@ -97,7 +102,7 @@ def shorten_guards(module: ir.Operation) -> None:
                     unused.erase()
 
 
-def _vanishes(term: ir.Value, derivative: ir.Value, always: bool, depth: int = _MAX_DEPTH) -> bool:
+def vanishes(term: ir.Value, derivative: ir.Value, always: bool, depth: int = _MAX_DEPTH) -> bool:
     """Whether `term` is zero where `derivative` is: `always`, or unless it is NaN."""
     if term == derivative or number_in(term) == 0:
         return True
@@ -108,14 +113,21 @@ def _vanishes(term: ir.Value, derivative: ir.Value, always: bool, depth: int = _
         linear, factor = operands
         if op.name in PRODUCTS and factor == derivative:
             linear, factor = factor, linear
-        if always and not 0 < abs(number_in(factor) or 0) < math.inf:
+        if always and not _is_regular(factor):
             return False
         operands = [linear]
     elif op.name in SELECTS:
         operands = operands[1:]
     elif op.name not in _LINEAR:
         return False
-    return all(_vanishes(x, derivative, always, depth - 1) for x in operands)
+    return all(vanishes(x, derivative, always, depth - 1) for x in operands)
+
+
+def _is_regular(factor: ir.Value) -> bool:
+    """Whether it is a constant that is finite and not zero, or a StableHLO choice of such."""
+    if (op := walk.definer(factor)) is not None and op.name == "stablehlo.select":
+        return all(map(_is_regular, list(op.operands)[1:]))
+    return 0 < abs(number_in(factor) or 0) < math.inf
 
 
 def number_in(value: ir.Value) -> float | None:

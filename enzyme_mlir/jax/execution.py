@@ -13,6 +13,7 @@ from mlir import ir
 
 from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import inline_recomputed
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
+from enzyme_mlir.autodiff.stablehlo.guard_chains import merge_guards
 from enzyme_mlir.autodiff.stablehlo.shardings import ifs_to_cases
 from enzyme_mlir.autodiff.stablehlo.while_unrolling import unroll_loops
 from enzyme_mlir.dialect import jaxlib
@@ -40,6 +41,7 @@ def _finished(code: Code, ordered: Positions, tokens: int) -> str:
             function.attributes[GENERATED] = ir.UnitAttr.get()
             lower_absorbing(function)
             ifs_to_cases(function)
+            merge_guards(function, is_final=True)
         run_pipeline(module, ["enzyme-shorten-guards", "enzyme-drop-generated-marks"])
         if tokens:
             carry(module, ordered, ["!stablehlo.token"] * tokens)

@@ -32,7 +32,7 @@ _ELEMENTWISE = """add add_any and bitcast_convert_type ceil clamp clz complex co
     convert_element_type div eq eq_to floor ge gt imag integer_pow is_finite le le_to lt lt_to max
     min mul mulhi ne neg nextafter not or population_count pow real rem round select_n shift_left
     shift_right_arithmetic shift_right_logical sign sub xor"""
-_ON_ARRAYS = """argmax argmin broadcast_in_dim concatenate conv_general_dilated cumprod cumsum
+_ON_ARRAYS = """argmax argmin broadcast_in_dim concatenate conv_general_dilated cumsum
     dot_general dynamic_slice dynamic_update_slice empty empty2 fft gather iota pad reduce_and
     reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_window_max reduce_window_min
     reduce_window_sum reduce_xor reshape rev select_and_scatter_add slice sort split squeeze stack

@@ -20,6 +20,7 @@ from enzyme_mlir.autodiff.references import reachable, rename
 from enzyme_mlir.autodiff.requests.expander import open_workspace
 from enzyme_mlir.autodiff.rules.stablehlo.custom_calls import TARGETS, Target
 from enzyme_mlir.autodiff.stablehlo import raise_functions
+from enzyme_mlir.autodiff.stablehlo.guard_chains import merge_guards
 from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect import io
@@ -374,6 +375,8 @@ def _expanded(
     use_primal_rules(workspace, main)
     _inline_all(workspace, main)
     raise_functions(workspace.symbols, main, workspace.closure)
+    for derived in workspace.closure(main):
+        merge_guards(derived, is_final=False)
     return main, custom_calls(main, _END)[0]
 
 

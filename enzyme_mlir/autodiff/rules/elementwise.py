@@ -104,7 +104,8 @@ def _operand_kept_when(
 def _guard_tangent_of_guard(f: Forward, op: ir.Operation) -> None:
     """A partial derivative that was finite may have a tangent that is not."""
     where = guards.condition_of(op)
-    if where is not None and (shadow := f.shadow(op.result)) is not None:
+    source = op.operands[2] if where is not None and f.algebra.is_plain else op.result
+    if where is not None and (shadow := f.shadow(source)) is not None:
         f.set_shadow(op.result, guards.without_nan(shadow, where))
 
 

@@ -1,7 +1,8 @@
 """Contractions in which the zeros of a derivative absorb the other operand's infinities and NaNs.
 
 A `dot_general` or a `convolution` has no place for a guard inside. It is marked instead, which its
-tangents and batches inherit. Last of all it gets a slow path, for a result that holds NaN.
+tangents and batches inherit. Last of all it gets a slow path, for numbers that are not finite. A
+small one becomes guarded products and their sum.
 """
 
 from __future__ import annotations
@@ -72,7 +73,7 @@ def _is_small(op: ir.Operation) -> bool:
 
 def _is_narrow(x: ir.Value) -> bool:
     element = hlo.element_type(x)
-    return not hlo.is_complex(x) and element.width < 32
+    return isinstance(element, ir.FloatType) and element.width < 32
 
 
 def _termwise(op: ir.Operation, positions: Sequence[int]) -> ir.Value:

@@ -123,6 +123,6 @@ def test_guards_use_a_quotient_once():
         return re.findall(r"compare +EQ, (%\w+), (%\w+)", text)
 
     assert not tests_of_equality(lambda x: jnp.where(x > 1, bad(x), jnp.sin(x)))
-    pairs = tests_of_equality(lambda x: jnp.where(x > 1, bad(x) + jnp.log(x), 1))
+    pairs = tests_of_equality(lambda x: jnp.where(x > 1, (bad(x) + jnp.log(x))[::-1], 1))
     assert pairs
     assert all(a != b for a, b in pairs)

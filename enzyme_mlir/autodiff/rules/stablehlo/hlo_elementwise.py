@@ -85,7 +85,7 @@ class Algebra(algebra.Algebra):
     def first(self, d: ir.Value, x: ir.Value, y: ir.Value, chosen: ir.Value) -> ir.Value:
         """Return the part of `d` that belongs to `x`, when `chosen` is `x` or `y`."""
         if self.share_ties:
-            d = self.select(self.equal(x, y), self.mul(d, 0.5), d)
+            d = self.mul(d, self.select(self.equal(x, y), self.like(0.5, d), 1))
         return self.select(self.equal(chosen, x), d, 0)
 
     def second(self, d: ir.Value, x: ir.Value, y: ir.Value, chosen: ir.Value) -> ir.Value:

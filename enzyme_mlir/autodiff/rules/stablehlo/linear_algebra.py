@@ -6,14 +6,15 @@ from math import prod
 
 from mlir import ir
 
+from enzyme_mlir.analysis.discards import ABSORBING
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
 from enzyme_mlir.autodiff.rules.linear import linear
 from enzyme_mlir.autodiff.rules.stablehlo.common import bilinear, lift
 from enzyme_mlir.autodiff.rules.stablehlo.hlo_elementwise import Algebra
-from enzyme_mlir.autodiff.stablehlo.absorbing import absorb, guard_matrices
-from enzyme_mlir.ir import hlo, walk
+from enzyme_mlir.autodiff.stablehlo.absorbing import absorb, absorbing, guard_matrices
+from enzyme_mlir.ir import build, hlo, walk
 from enzyme_mlir.ir.hlo_dimensions import Dot
 
 
@@ -47,8 +48,18 @@ def _batch_dot(b: Batch, op: ir.Operation) -> None:
         [axis + in_left for axis in dot.left_summed],
         [axis + in_right for axis in dot.right_summed],
     )
-    lanes = 0 if both else len(dot.left_batch) + in_right * len(dot.free(left, right)[0])
-    result = dot.apply(left, right, hlo.element_type(op.result), walk.attributes(op))
+    attributes, (left_free, right_free) = walk.attributes(op), dot.free(left, right)
+    if not in_left and len(right_free) == 1 and "algorithm" not in attributes:
+        # A matrix times vectors. With those on the left, the lanes need no transpose.
+        dot = Dot(dot.right_batch, dot.left_batch, dot.right_summed, dot.left_summed)
+        left, right, in_right = right, left, False
+        if "precision_config" in attributes:
+            precisions = list(ir.ArrayAttr(attributes["precision_config"]))
+            attributes["precision_config"] = ir.ArrayAttr.get(precisions[::-1])
+        if positions := absorbing(op):
+            attributes[ABSORBING] = build.i64s(sorted(1 - x for x in positions))
+    lanes = 0 if both else len(dot.left_batch) + in_right * len(left_free)
+    result = dot.apply(left, right, hlo.element_type(op.result), attributes)
     b.replace(op, [hlo.move_axis(result, lanes, 0)])
 
 
