@@ -8,7 +8,7 @@ func @main(%x) {                       func @main(%x, %t) {
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ _BRANCHES = ("stablehlo.case", "stablehlo.if")
 
 
 def with_state(
-    code: Code, calls: dict[int, Opaque], state: Sequence[Aval], counterpart: Callable[..., Any]
+    code: Code, calls: Mapping[int, Opaque], state: Sequence[Aval], counterpart: Callable[..., Any]
 ) -> Code:
     """Return `code` with these `calls`. It and they take and give last values like `state`."""
     kinds = tuple(f"tensor<{'x'.join([*map(str, x.shape), element_name(x)])}>" for x in state)

@@ -20,7 +20,7 @@ from enzyme_mlir.analysis.discards import Level
 from enzyme_mlir.jax.internals import checks_variance, extend_axis_env_nd
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.placing import encloses, is_partial
-from enzyme_mlir.jax.tracing import Positions, Traced, traced
+from enzyme_mlir.jax.tracing import Positions, Traced, ref_positions, traced
 
 Body = Callable[..., Sequence[Any]]
 
@@ -30,6 +30,8 @@ def opened(function: Traced, edit: Callable[[Body], Body] = lambda body: body) -
     jaxpr = function.closed.jaxpr
     if len(jaxpr.eqns) != 1 or not encloses(equation := jaxpr.eqns[0]):
         return function
+    if ref_positions([x.aval for x in equation.invars]):
+        return function  # Code takes no Refs.
     old = equation.params["jaxpr"]
     body = Traced(old if hasattr(old, "consts") else ClosedJaxpr(old, ()))
     with _inside(equation):

@@ -39,14 +39,15 @@ class Held:
     """The Refs among the operands of a jaxpr, whose code holds their contents while it runs."""
 
     def __init__(self, function: Any, operands: Sequence[Any], caller: Any) -> None:
-        self._operands, self._caller = operands, caller
+        self._operands = operands
+        self._is_varied = any(isinstance(x, _DUAL) and x._trace is caller for x in operands)
         self._refs = {i: operands[i] for i in ref_positions(function.in_avals)}
         self._foreign = {i: x for i, x in self._refs.items() if _trace_of(x) is not caller}
         """Those that the transformation which calls the function does not see."""
         self._written = _written(function)
-        # A rule may write what its function does not.
+        # A derivative rule may write what its function does not.
         given = {id(x) for _, homes in self._reached(function) for x in homes.values()}
-        ruled = (i for i, x in self._foreign.items() if id(x) in given)
+        ruled = (i for i, x in self._foreign.items() if self._is_varied and id(x) in given)
         self._returned = sorted(self._written.union(ruled))
         self.pure = by_value(Traced(function), self._returned).closed
 
@@ -57,7 +58,7 @@ class Held:
         count, homes = len(code.outputs) - len(self._returned), self._homes()
         calls = [_Housed(x, at) if (at := homes.get(id(x.equation))) else x for x in code.calls]
         code = replace(code, calls=calls)
-        if any(isinstance(x, _DUAL) and x._trace is self._caller for x in self._operands):
+        if self._is_varied:
             fixed = (i for i, x in enumerate(self._returned, count) if x in self._foreign)
             code = replace(code, auxiliary=(*code.auxiliary, *fixed))
         contents = [x[...] for x in self._refs.values()]
@@ -149,7 +150,7 @@ class _Housed(Opaque):
         return answer._replace(functions=[*first, *answer.functions[1:]])
 
 
-_access_p = Primitive("enzyme_access")
+_access_p = Primitive("ref_access")
 """Reads a Ref that a rule closes over, or with an operand writes it."""
 _access_p.multiple_results = True
 

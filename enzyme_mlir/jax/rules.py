@@ -236,14 +236,14 @@ def _pullback(
         refs = {i: residuals[i] for i in ref_positions(list(map(jax.typeof, residuals)))}
         if any(getattr(x, "_trace", None) is find_top_trace(()) for x in refs.values()):
             raise TypeError("its backward rule can only use a whole Ref from outside the function")
-        structures.extend([structure, refs])
+        structures.append((structure, refs))
         return results + without(residuals, tuple(refs))
 
     first = traced(augmented, like.inputs)
     saved = first.outputs[len(like.outputs) :]
 
     def backward(*given: Any) -> list[Any]:
-        (structure, refs), arrays = structures, iter(given)
+        (structure, refs), arrays = structures[0], iter(given)
         leaves = [refs[i] if i in refs else next(arrays) for i in range(structure.num_leaves)]
         pullback = structure.unflatten(leaves)
         gradients = pullback(list(map(conjugate, given[len(saved) :])))

@@ -41,7 +41,7 @@ def discharged(code: Code, enabled: Set[Any], operands: Sequence[Any]) -> tuple[
         def step(*given: Any) -> list[Any]:
             nonlocal tree
             found, results = checkify.checkify(call.function.call, kinds)(*given[:-count])
-            leaves, tree = jax.tree.flatten(merged(kinds, tree.unflatten(given[-count:]), found))
+            leaves, tree = jax.tree.flatten(_merged(kinds, tree.unflatten(given[-count:]), found))
             return [*results, *leaves]
 
         return Variant(call, traced(step, [*call.function.inputs, *state]))
@@ -53,7 +53,7 @@ def discharged(code: Code, enabled: Set[Any], operands: Sequence[Any]) -> tuple[
     return tree.unflatten(values[-count:]), values[:-count]
 
 
-def merged(enabled: Set[Any], *errors: Any) -> Any:
+def _merged(enabled: Set[Any], *errors: Any) -> Any:
     """Return one error, in which the first failure of each kind wins."""
     return checkify.checkify(lambda: list(map(checkify.check_error, errors)), enabled)()[0]
 

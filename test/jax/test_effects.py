@@ -72,6 +72,14 @@ def test_ordered_effects_in_control_flow():
     agree(lambda api, x: (api.vmap(api.grad(talkative))(x), api.hessian(talkative)(x[0])), X)
 
 
+def test_loops_carry_the_token():
+    """A CPU would keep the order without it."""
+    text = jax.jit(ours.vmap(talkative)).lower(X).as_text()
+    loops = [line for line in text.splitlines() if "stablehlo.while" in line]
+    assert loops
+    assert all("!stablehlo.token" in line for line in loops)
+
+
 def test_a_pullback_acts_at_each_call():
     def recipe(api, x):
         _, pullback = api.vjp(
@@ -236,6 +244,15 @@ def test_refs_from_outside():
         )
 
     agree(recipe, X)
+
+
+def test_a_ref_reaches_an_opaque_equation():
+    mesh = jax.sharding.Mesh(jax.devices()[:1], ("i",))
+    mapped = jax.shard_map(accumulating, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"))
+    got = run(lambda x: ours.jvp(lambda v: mapped(jax.new_ref(v), v), (x,), (x,)), X)
+    assert_close(got, jax.jvp(lambda v: (v + jnp.sin(v) * v) * v, (X,), (X,)))
+    shared = jax.new_ref(1.0)
+    assert_close(run(ours.vmap(partial(stashed, shared)), X), X)
 
 
 @jax.custom_vjp

@@ -128,7 +128,11 @@ def _is_for_xla(loop: ir.Operation) -> bool:
 @registry.before_reverse("scf.for")
 def _prepare(loop: ir.Operation) -> None:
     hoist_from(loop)
-    _fix_the_memory(loop)
+    if Range.of(loop).static_count() is None and _is_for_xla(loop) and replays.prepare(loop):
+        if replays.acts(loop):
+            rewrite.discard(rewrite.clone(loop, {}), *SPELLINGS)
+            replays.silence(loop)
+        _fix_the_memory(loop)
 
 
 def _most_taped(loop: ir.Operation) -> int:
@@ -145,18 +149,14 @@ def _most_taped(loop: ir.Operation) -> int:
 
 
 def _fix_the_memory(loop: ir.Operation) -> None:
-    if Range.of(loop).static_count() is None and _is_for_xla(loop) and replays.prepare(loop):
-        if replays.acts(loop):
-            rewrite.discard(rewrite.clone(loop, {}), *SPELLINGS)
-            replays.silence(loop)
-        if PERIOD not in attributes_of(loop):
-            fitting = _STRETCH_BYTES // max(_most_taped(loop), 1)
-            _mark(loop, {STRETCH: build.i64(max(min(fitting, CHECKPOINTS), 1))})
-        period = attributes_of(loop).get(PERIOD, build.i64(CHECKPOINTS))
-        if isinstance(period, ir.IntegerAttr) and period.value == 1:
-            period = build.i64(2)
-        rewrite.discard(loop, *SPELLINGS)
-        _mark(loop, {BINOMIAL: ir.UnitAttr.get(), PERIOD: period})
+    if PERIOD not in attributes_of(loop):
+        fitting = _STRETCH_BYTES // max(_most_taped(loop), 1)
+        _mark(loop, {STRETCH: build.i64(max(min(fitting, CHECKPOINTS), 1))})
+    period = attributes_of(loop).get(PERIOD, build.i64(CHECKPOINTS))
+    if isinstance(period, ir.IntegerAttr) and period.value == 1:
+        period = build.i64(2)
+    rewrite.discard(loop, *SPELLINGS)
+    _mark(loop, {BINOMIAL: ir.UnitAttr.get(), PERIOD: period})
 
 
 @registry.before_reverse("scf.while")
@@ -182,5 +182,6 @@ def _count_first(loop: ir.Operation) -> None:
     _mark(counted, attributes_of(loop))
     if MEMORY_BUDGET in loop.attributes:
         counted.attributes[MEMORY_BUDGET] = loop.attributes[MEMORY_BUDGET]
-    _fix_the_memory(counted)
+    if _is_for_xla(counted):
+        _fix_the_memory(counted)
     rewrite.replace(loop, rewrite.clone_block(test, list(counted.results))[1:])
