@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import jax
 from jax.extend.core import Literal, Var, find_top_trace, unsafe_am_i_under_a_jit_DO_NOT_USE
 
-from enzyme_mlir.jax import closures
+from enzyme_mlir.jax import closures, pieces
 from enzyme_mlir.jax.code import Code, Purpose
 from enzyme_mlir.jax.internals import separate_consts
 from enzyme_mlir.jax.lowering import lower
@@ -41,6 +41,9 @@ def staged(
             closed, result = _trace(lambda: fun(*args, **kwargs))
         finally:
             _in_eager_call.reset(token)
+        if pieces.has_foreign(closed.jaxpr):
+            stage = partial(staged, change=change, purpose=purpose)
+            return result.filled(pieces.call_in_pieces(closed, stage))
         function, operands = separate_consts(closed)
         if is_eager:
             function, numbers = _without_numbers(function)

@@ -9,7 +9,7 @@ import pytest
 from hlo_harness import assert_close, assert_like_jax, real, run
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, linear_call
-from jax.experimental import checkify, primal_tangent_dtype
+from jax.experimental import checkify
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.scipy import special
@@ -344,15 +344,9 @@ def closing(x, y, in_rule=True):
     return f(x)
 
 
-def quantized(x):
-    dtype = primal_tangent_dtype(jnp.int8, jnp.float32)
-    return lax.convert_element_type(x.astype(jnp.int8), dtype)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ours.vmap(quantized)(X), "'to_edtype'"),
         (lambda: ours.jacfwd(bare.bind)(1.0), "forward derivative of 'bare'"),
         (lambda: ours.jacfwd(with_pullback(lambda _, g: jnp.clip(g, 0, 1)))(1.0), "custom_vjp"),
         (lambda: ours.grad(lambda y: closing(2.0, y, False))(1.0), "does not cover a value"),
