@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -137,8 +138,6 @@ def test_what_cannot_be_silenced_never_runs_twice():
 
 
 def test_error_if_in_a_reversed_loop():
-    eqx = pytest.importorskip("equinox")
-
     def f(x):
         return lax.while_loop(lambda v: v < 5, lambda v: eqx.error_if(v, v == 4, "four") * x, x)
 
