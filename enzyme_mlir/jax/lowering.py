@@ -29,7 +29,7 @@ from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
 from enzyme_mlir.jax.placing import is_partial
-from enzyme_mlir.jax.remat import Checkpoint, is_name
+from enzyme_mlir.jax.remat import Checkpoint, is_name, save_products
 from enzyme_mlir.jax.rewriting import Lowering
 from enzyme_mlir.jax.tracing import (
     Traced,
@@ -131,6 +131,7 @@ def _body(key: Key) -> Body:
         for op in custom_calls(module.operation, _LINKED):
             body, numbers = lowerer.linked[numbers_of(op)[0]]
             *_, main = body.link(module.operation, numbers)
+            save_products(main, lowerer.products.get(numbers_of(op)[0], ()))
             with build.before(op):
                 rewrite.replace(op, list(build.call(main, list(op.operands)).results))
         _fix_conditions(module.operation)
@@ -162,6 +163,8 @@ class _Lowerer:
         self.uses = uses
         """The numbers of the opaque calls of each hole, by the `id` of its equation."""
         self.linked: list[tuple[Body, Sequence[int]]] = []
+        self.products: dict[int, Sequence[bool]] = {}
+        """For what is `linked` into a checkpoint, the products that the innermost one saves."""
         self.checkpoints: dict[Hashable, str] = {}
 
     def text(self, function: Traced) -> str:
@@ -184,10 +187,12 @@ class _Lowerer:
         body = partial(self.inline, Traced(asked.closed), ctx)
         if asked.decisions and all(asked.decisions):
             return body(*operands)
-        if (key := (asked.closed.jaxpr, asked.decisions)) not in self.checkpoints:
-            kinds, saved = [x.type for x in operands], asked.saved()
+        if (key := (asked.closed.jaxpr, asked.decisions, asked.products)) not in self.checkpoints:
+            kinds, saved, known = [x.type for x in operands], asked.saved(), len(self.linked)
             name = jaxlib.define(ctx, "checkpoint", kinds, lambda x: body(*x, saved=saved))
             self.checkpoints[key] = name
+            for number in range(known, len(self.linked)):
+                self.products.setdefault(number, asked.products)
         flags = {RECOMPUTE: asked.prevents_cse, BARRIER: asked.prevents_cse and asked.is_replay}
         marks = {name: json.dumps(bool(flag)) for name, flag in flags.items()}
         marks |= {"callee": self.checkpoints[key], "no_inline": "unit"}
@@ -198,9 +203,8 @@ class _Lowerer:
     ) -> Values:
         """Put off the unrolling. Until then, rules see a carry alike in all iterations."""
         body = rewriting.rewrite(scan.params["jaxpr"], partial(self.choose, saved))
-        results = _by_jax(
-            scan.primitive, {**scan.params, "jaxpr": body, "unroll": 1}, ctx, *operands
-        )
+        params = {**scan.params, "jaxpr": body, "unroll": 1}
+        results = _by_jax(scan.primitive, params, ctx, *operands)
         ops = mlir.ir.InsertionPoint.current.block.operations
         *_, loop = (x for x in ops if x.operation.name == "stablehlo.while")
         factor = min(scan.params["unroll"] or scan.params["length"], scan.params["length"])
@@ -210,7 +214,7 @@ class _Lowerer:
     def choose(self, saved: Ids, equation: JaxprEqn) -> Lowering | None:
         """Return our lowering of an equation, if any. It marks the results of those in `saved`."""
         own = self.own_lowering(equation, saved)
-        if id(equation) not in saved:
+        if id(equation) not in saved or (own is None and any(primitives.nested(equation))):
             return own
         lowering = own or partial(_by_jax, equation.primitive, equation.params)
         marks = {"call_target_name": json.dumps(SAVED)}

@@ -54,6 +54,12 @@ def lanes(api, w):
     return api.grad(lambda v: api.vmap(scanned)(v).sum())(jnp.stack([w, w / 2]))
 
 
+def around_vmap(api, w):
+    policy = POLICIES.dots_with_no_batch_dims_saveable
+    step = jax.checkpoint(api.vmap(layer, (0, None)), policy=policy)
+    return api.grad(lambda v: steps(step, v).sum())(w)
+
+
 RECIPES = {
     "scan": lambda api, w: api.grad(scanned)(w),
     "nested": lambda api, w: api.grad(nested)(w),
@@ -61,6 +67,7 @@ RECIPES = {
     "dots": lambda api, w: api.grad(scanned)(w, POLICIES.dots_saveable),
     "everything": lambda api, w: api.grad(scanned)(w, POLICIES.everything_saveable),
     "names in a loop": lambda api, w: api.grad(around_a_loop)(w),
+    "around vmap": around_vmap,
     "of vmap": lanes,
     "of jvp": lambda api, w: api.grad(lambda v: api.jvp(scanned, (v,), (w,))[1])(w),
     "under jvp": lambda api, w: api.jvp(api.grad(scanned), (w,), (w,)),
@@ -92,6 +99,7 @@ def test_saved_in_a_branch_of_nested_loops():
     assert_close(run(ours.grad(whole), W), run(jax.grad(f), W))
 
 
+@pytest.mark.skipif(not hasattr(jax.config, "jax_remat3"), reason="a newer flag")
 def test_remat3():
     before = jax.config.jax_remat3
     jax.config.update("jax_remat3", True)
