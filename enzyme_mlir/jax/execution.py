@@ -34,7 +34,7 @@ Values = Sequence[JaxlibObject]
 def _finished(code: Code, ordered: Positions, tokens: int) -> str:
     """Return the text for jaxlib, in a form that nothing will differentiate."""
     with code.body.opened() as module:
-        inline_recomputed(main_of(module))
+        inline_recomputed(module, main_of(module))
         unreduced.mark_sums(module, code)
         for function in walk.named(module, "func.func"):
             unroll_loops(function)

@@ -119,18 +119,18 @@ def _read_saved(function: ir.Operation) -> None:
             rewrite.replace(op, [op.operands[1]])
 
 
-def inline_recomputed(function: ir.Operation) -> None:
+def inline_recomputed(module: ir.Operation, function: ir.Operation) -> None:
     """Inline the calls in a function that nothing will differentiate.
 
     A barrier keeps XLA from merging a second computation with the first, or from starting it
     before its seeds are there. It holds on to no operand that is not needed.
     """
-    symbols = symbols_of(function.parent)
+    symbols = symbols_of(module)
 
     def callee(call: ir.Operation) -> ir.Operation:
         return symbols[walk.text(call, "callee")]
 
-    for call in walk.named(function.parent, "func.call"):
+    for call in walk.named(module, "func.call"):
         if hlo.integer(call, BARRIER) and len(call.operands):
             with build.before(call):
                 rewrite.rebuild(call, list(_barrier(list(call.operands)).results))
