@@ -57,7 +57,7 @@ def values_of(nodes: Iterable[Node]) -> set[ir.Value]:
     return {value for group in groups for value in group if isinstance(value, ir.Value)}
 
 
-def positions(values: Iterable[ir.Value], marked: Container[Node]) -> tuple[int, ...]:
+def positions(values: Iterable[Node], marked: Container[Node]) -> tuple[int, ...]:
     return tuple(i for i, value in enumerate(values) if value in marked)
 
 

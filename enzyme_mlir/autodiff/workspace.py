@@ -71,8 +71,8 @@ class Workspace:
     def lanes(self, function: ir.Operation, marks: Marks, size: int | None = None) -> Lanes:
         """Given the `size` of the batch, rules may say which of their results have lanes."""
         aliasing = self.aliasing.of(function)
-        ruled = [] if size is None else filter(self._has_lane_rule, aliasing.ops)
-        spreads = {op: partial(self._spread, op, size) for op in ruled}
+        ruled = filter(self._has_lane_rule, aliasing.ops)
+        spreads = {} if size is None else {op: partial(self._spread, op, size) for op in ruled}
         return Lanes(LaneGraph(aliasing, self._lanes), marks, spreads)
 
     def _has_lane_rule(self, op: ir.Operation) -> bool:
