@@ -84,6 +84,18 @@ def test_gradients_of_loops_that_differ_in_length():
     assert_close(got, run(partial(recipe, jax, jax.jacfwd), X, N, real(5)))
 
 
+def test_lanes_share_one_schedule_of_checkpoints():
+    def f(x, n):
+        return lax.fori_loop(0, n, lambda i, v: v + jnp.cos(v * x + i) / 999, x)
+
+    counts, gradient = np.array([9000, 0, 4100, 70]), ours.vmap(ours.grad(f))
+    assert_close(run(gradient, X, counts), run(jax.vmap(jax.jacfwd(f)), X, counts))
+    lines = jax.jit(gradient).lower(X, counts).as_text().splitlines()
+    stacks = [x for x in lines if "x65x" in x or "<65x" in x]
+    assert stacks
+    assert not any("select" in x or "scatter" in x for x in stacks)
+
+
 @jax.custom_vjp
 def root(x, scale):
     return scale * jnp.sqrt(x)

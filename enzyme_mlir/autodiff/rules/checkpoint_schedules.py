@@ -253,28 +253,31 @@ class CheckpointedLoop:
         def body(state: list[ir.Value]) -> Sequence[ir.Value]:
             end, used, *adjoints = state
             start, carries = self._pop()
-            below, remaining = build.arith("subi", used, 1), build.arith("subi", end, start)
-
-            def differentiate() -> list[ir.Value]:
-                length = remaining
-                if self.longest is not None:
-                    length = build.arith("minui", remaining, self.longest)
-                last = build.arith("addi", start, 1 if self.longest == 1 else length)
-                return [start, below, *self._gradient(start, last, carries, shadows, adjoints)]
-
-            def subdivide() -> list[ir.Value]:
-                self._push(_REVERSE, start, carries)
-                middle = build.arith("addi", start, self._step(remaining, below))
-                self._push(_REVERSE, middle, self._advance(start, middle, carries))
-                return [end, build.arith("addi", used, 1), *adjoints]
-
-            if not self.replay.binomial:
-                return differentiate()
-            is_last = build.cmpi("ule", remaining, self.length)
-            return list(build.if_else(is_last, differentiate, subdivide).results)
+            below = build.arith("subi", used, 1)
+            if self.replay.binomial:
+                start, below, *carries = self._subdivide(end, [start, below, *carries]).results
+            length = build.arith("subi", end, start)
+            if self.longest is not None:
+                length = build.arith("minui", length, self.longest)
+            last = build.arith("addi", start, 1 if self.longest == 1 else length)
+            return [start, below, *self._gradient(start, last, carries, shadows, adjoints)]
 
         loop = build.while_loop([self.count, used, *adjoints], test, body)
         r.add_all([self.operands[i] for i in ports.gradients], list(loop.results)[2:])
+
+    def _subdivide(self, end: ir.Value, inits: list[ir.Value]) -> ir.Operation:
+        """Advance to the last stretch before `end`. Through a branch, XLA would copy the stacks."""
+
+        def test(state: list[ir.Value]) -> tuple[ir.Value, list[ir.Value]]:
+            return build.cmpi("ugt", build.arith("subi", end, state[0]), self.length), state
+
+        def body(state: list[ir.Value]) -> list[ir.Value]:
+            start, used, *carries = state
+            self._push(_REVERSE, start, carries)
+            middle = build.arith("addi", start, self._step(build.arith("subi", end, start), used))
+            return [middle, build.arith("addi", used, 1), *self._advance(start, middle, carries)]
+
+        return build.while_loop(inits, test, body)
 
     def _arguments(
         self, start: ir.Value, end: ir.Value, carries: Sequence[ir.Value]
