@@ -83,7 +83,7 @@ def _marked(value: Any, level: Level) -> Any:
     """Return `value` in a form that has our passes guard its derivative for that `level`."""
     aval = jax.typeof(value)
     # JAX has no `where` for a term of a sum over devices.
-    if not level.needs_guard or is_partial(aval) or aval.mat.unreduced or aval.mat.reduced:
+    if not level.needs_guard or is_partial(aval) or aval.mat.reduced:
         return value
     value = _chosen(value, 0.0)
     return jnp.where(jax.lax.optimization_barrier(True), value, 0) if level.needs_repair else value

@@ -51,10 +51,10 @@ def _finished(code: Code, ordered: Positions, tokens: int) -> str:
 def _lower(ctx: JaxlibObject, *operands: JaxlibObject, code: Code, **_: Any) -> Values:
     effects = [x for x, _ in ctx.tokens_in.items() if x in code.effects]
     ordered = tuple(i for i, x in enumerate(code.calls) if not x.effects.isdisjoint(effects))
-    task = _finished, ordered, len(effects), unreduced.places(code)
+    task = _finished, ordered, len(effects), unreduced.shapes(code)
     text = code.body.once(task, partial(_finished, code, ordered, len(effects)))
     targets = {opaque.TARGET: partial(_lower_opaque, ctx, code, effects)}
-    targets[unreduced.TARGET] = partial(unreduced.lower_sum, ctx, code)
+    targets[unreduced.TARGET] = partial(_lower_sum, ctx, code)
     if "cpu" in (ctx.platforms or ctx.module_context.platforms):
         targets["stablehlo.triangular_solve"] = partial(_lower_solve, ctx)
     tokens = map(ctx.tokens_in.get, effects)
@@ -69,7 +69,15 @@ def _tokens(effects: Sequence[Any], values: Values) -> JaxlibObject:
 
 
 def _lower_opaque(ctx: JaxlibObject, code: Code, effects: list[Any], op: JaxlibObject) -> Values:
-    return _call(ctx, code.calls[int(op.attributes["backend_config"].value)].function, effects, op)
+    return _call(ctx, code.calls[_number(op)].function, effects, op)
+
+
+def _lower_sum(ctx: JaxlibObject, code: Code, op: JaxlibObject) -> Values:
+    return _call(ctx, unreduced.addition(code, _number(op)), [], op)
+
+
+def _number(op: JaxlibObject) -> int:
+    return int(op.attributes["backend_config"].value)
 
 
 def _lower_solve(ctx: JaxlibObject, op: JaxlibObject) -> Values:
@@ -85,6 +93,7 @@ def _lower_solve(ctx: JaxlibObject, op: JaxlibObject) -> Values:
 def _call(ctx: JaxlibObject, function: Traced, effects: list[Any], op: JaxlibObject) -> Values:
     """Build a call of JAX's own lowering of `function` in place of `op`, with any tokens last."""
     operands, count = list(op.operands), len(function.inputs)
+    function = unreduced.on_stacks(function)
 
     def body(given: Values) -> Values:
         inner = ctx.replace(
@@ -116,6 +125,14 @@ def _run(*operands: Any, code: Code, **_: Any) -> Any:
         return code.body.once(code.behaviour, lambda: jax.jit(enzyme))(*operands)
 
 
+def _run_on_stacks(*operands: Any, code: Code, **params: Any) -> Any:
+    call = partial(unreduced.stacked_p.bind, code=code, **params)
+    with jax.disable_jit(False):
+        return code.body.once((_run_on_stacks, code.behaviour), lambda: jax.jit(call))(*operands)
+
+
 code_p.def_impl(_run)
+unreduced.stacked_p.def_impl(_run_on_stacks)
+mlir.register_lowering(unreduced.stacked_p, _lower)
 for _platform in (None, "cpu", "cuda", "rocm", "tpu"):  # An export for several lowers each apart.
     mlir.register_lowering(code_p, _lower, _platform)

@@ -28,7 +28,7 @@ from enzyme_mlir.jax import closures, internals, keys, opaque, primitives, rewri
 from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
-from enzyme_mlir.jax.placing import is_partial
+from enzyme_mlir.jax.placing import as_whole
 from enzyme_mlir.jax.remat import Checkpoint, is_name, save_products
 from enzyme_mlir.jax.rewriting import Lowering
 from enzyme_mlir.jax.tracing import (
@@ -180,7 +180,8 @@ class _Lowerer:
         self, function: Traced, ctx: JaxlibObject, *operands: JaxlibObject, saved: Ids = ()
     ) -> Values:
         ours = Traced(rewriting.rewrite(function.closed, partial(self.choose, saved)))
-        ctx = ctx.replace(avals_in=function.inputs, avals_out=function.outputs, tokens_out=None)
+        inputs = list(map(as_whole, function.inputs))
+        ctx = ctx.replace(avals_in=inputs, avals_out=function.outputs, tokens_out=None)
         return mlir.lower_fun(ours.call)(ctx, *operands)
 
     def checkpoint(self, asked: Checkpoint, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:
@@ -291,13 +292,7 @@ def _custom_call(
 ) -> Values:
     given = {"call_target_name": target, "backend_config": str(number), "has_side_effect": acts}
     attributes = {name: json.dumps(value) for name, value in given.items()} | marks
-    kinds = list(map(tensor_type, ctx.avals_out))
-    call = partial(jaxlib.create, _CUSTOM_CALL, results=kinds, attributes=attributes)
-    if not any(map(is_partial, ctx.avals_out)):
-        return call(operands)
-    # JAX insists that an unreduced result comes from a constraint or a function.
-    name = jaxlib.define(ctx, "unreduced", [x.type for x in operands], call)
-    return jaxlib.create("func.call", operands, kinds, {"callee": name})
+    return jaxlib.create(_CUSTOM_CALL, operands, list(map(tensor_type, ctx.avals_out)), attributes)
 
 
 def _elementwise(name: str, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:

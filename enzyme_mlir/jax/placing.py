@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from jax import P
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 from jax.sharding import Sharding
 
@@ -17,11 +19,11 @@ _RETYPING = frozenset(
 
 
 def encloses(equation: JaxprEqn) -> bool:
-    """Whether it is a `shard_map`, or a `jit` that places its operands or results."""
+    """Whether it is a `shard_map`, or a `jit` that says where its operands or results lie."""
     name, params = NAMES.get(equation.primitive), equation.params
     if name == "jit":
         shardings = [*params["in_shardings"], *params["out_shardings"]]
-        return any(isinstance(x, Sharding) for x in shardings)
+        return any(isinstance(x, Sharding) for x in shardings) or has_partial(equation)
     return name == "shard_map"
 
 
@@ -54,6 +56,15 @@ def named_axes(equation: JaxprEqn) -> set[Hashable]:
 
 def is_partial(aval: Aval) -> bool:
     """Whether each device holds a term of a sum: of the value, or else of its cotangent."""
-    return hasattr(aval, "sharding") and bool(
-        aval.sharding.spec.unreduced or aval.sharding.spec.reduced
-    )
+    if not isinstance(aval, ShapedArray):
+        return False
+    return bool(aval.sharding.spec.unreduced or aval.sharding.spec.reduced or aval.mat.unreduced)
+
+
+def as_whole(aval: Aval) -> Aval:
+    """Return the type without its unreduced axes. JAX would lower more for those than our op."""
+    if not is_partial(aval):
+        return aval
+    spec = P(*aval.sharding.spec.partitions)
+    varying = type(aval.mat)(varying=aval.mat.varying)
+    return aval.update(sharding=aval.sharding.update(spec=spec), manual_axis_type=varying)

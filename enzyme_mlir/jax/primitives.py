@@ -114,7 +114,7 @@ def is_additive(equation: JaxprEqn) -> bool:
 def is_transparent(equation: JaxprEqn) -> bool:
     """Whether our derivatives and batches of its lowering are what JAX's rules give."""
     name, params = name_in_jax(equation.primitive), equation.params
-    if encloses(equation) or (name != "jit" and has_partial(equation)):
+    if encloses(equation) or has_partial(equation):
         return False
     if name == "pvary":
         # It only changes a type, but its transpose is a sum over devices.

@@ -9,6 +9,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import mlir
 
 from enzyme_mlir.jax.internals import debug_effect, register_discharge_rule
+from enzyme_mlir.jax.placing import as_whole
 from enzyme_mlir.jax.tracing import ref_positions, replaced, side_effects
 
 Lowering = Callable[..., Sequence[Any]]
@@ -49,7 +50,10 @@ def _unordered(effects: Iterable[Any]) -> frozenset[Any]:
 
 def with_lowering(equation: JaxprEqn, lowering: Lowering) -> JaxprEqn:
     """Return an equation that is lowered as we say, even after it has been traced again."""
-    outputs, does = tuple(x.aval for x in equation.outvars), side_effects(equation.effects)
+    outputs, does = (
+        tuple(as_whole(x.aval) for x in equation.outvars),
+        side_effects(equation.effects),
+    )
     params = {"lowering": lowering, "outputs": outputs, "does": _unordered(does)}
     names = equation.source_info.name_stack.extend(equation.primitive.name)
     named = equation.replace(source_info=equation.source_info.replace(name_stack=names))

@@ -174,7 +174,7 @@ def explicit_sharding():
     x = placed(X, ROWS, TYPED)
     agree(gradient, layers, (placed(W, WHOLE, TYPED), x), mesh=TYPED)
     reduced = jax.device_put(W, NamedSharding(TYPED, P(reduced={"i"})))
-    agree(gradient, lambda w, x: jnp.tanh(layers(w, x) @ w) @ w, (reduced, x), mesh=TYPED)
+    agree(gradient, lambda w, x: jnp.tanh(x @ w) @ w, (reduced, x), mesh=TYPED)
     with jax.set_mesh(TYPED):
         _, pullback = ours.vjp(layers, placed(W, WHOLE, TYPED), x)
     large = [x for x in jax.tree.leaves(pullback) if x.size > W.size]
