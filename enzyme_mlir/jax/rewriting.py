@@ -50,10 +50,8 @@ def _unordered(effects: Iterable[Any]) -> frozenset[Any]:
 
 def with_lowering(equation: JaxprEqn, lowering: Lowering) -> JaxprEqn:
     """Return an equation that is lowered as we say, even after it has been traced again."""
-    outputs, does = (
-        tuple(as_whole(x.aval) for x in equation.outvars),
-        side_effects(equation.effects),
-    )
+    outputs = tuple(as_whole(x.aval) for x in equation.outvars)
+    does = side_effects(equation.effects)
     params = {"lowering": lowering, "outputs": outputs, "does": _unordered(does)}
     names = equation.source_info.name_stack.extend(equation.primitive.name)
     named = equation.replace(source_info=equation.source_info.replace(name_stack=names))

@@ -60,8 +60,13 @@ def _batch_lane_max(b: Batch, op: ir.Operation) -> None:
     op.operands[0] = hlo.reduce(op.operands[0], [0], "or" if is_flag else "maximum")
 
 
+def _batch_sharding(b: Batch, op: ir.Operation) -> None:
+    """The constraint does not fit an axis more, and a loop over the lanes would gather them."""
+    b.replace(op, list(op.operands))
+
+
 TARGETS = {
-    "Sharding": Target(Forward.linear, partial(add_transposes, same_again)),
+    "Sharding": Target(Forward.linear, partial(add_transposes, same_again), _batch_sharding),
     lane_max.TARGET: Target(batch=_batch_lane_max, lanes=lambda *_: ()),
 }
 
