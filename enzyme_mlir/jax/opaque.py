@@ -111,7 +111,7 @@ class Opaque:
         """Return `rule(function, *arguments)`. That is anyone's code, and may raise anything."""
         if (question := (rule, *arguments)) not in self._answers:
             try:
-                with self.equation.ctx.manager:
+                with self.equation.ctx.manager, tracing.residuals_for(self.equation):
                     self._answers[question] = allowing_stale(
                         partial(rule, self.function, *arguments)
                     )

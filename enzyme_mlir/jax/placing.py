@@ -65,6 +65,6 @@ def as_whole(aval: Aval) -> Aval:
     """Return the type without its unreduced axes. JAX would lower more for those than our op."""
     if not is_partial(aval):
         return aval
-    spec = P(*aval.sharding.spec.partitions)
+    spec = P(*getattr(aval.sharding.spec, "partitions", aval.sharding.spec))
     varying = type(aval.mat)(varying=aval.mat.varying)
     return aval.update(sharding=aval.sharding.update(spec=spec), manual_axis_type=varying)

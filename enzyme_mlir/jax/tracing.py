@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sysconfig
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -24,6 +26,7 @@ Aval = Any
 Positions = tuple[int, ...]
 
 _NO_MESH = jax.sharding.AbstractMesh((), ())
+_outer_axes = ContextVar("manual axes around a shard_map", default=frozenset[Any]())
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
     sysconfig.get_path("stdlib"),
@@ -119,6 +122,20 @@ def tensor_type(aval: Aval) -> jaxlib.JaxlibObject:
     return jaxlib.tensor_type(aval.shape, aval.dtype)
 
 
+@contextmanager
+def residuals_for(equation: JaxprEqn) -> Iterator[None]:
+    """JAX cannot pass a residual out of a nested `shard_map` if it varies over an outer axis.
+
+    The outer body is our code, which has no use for that part of the type.
+    """
+    outer = jax.sharding.get_abstract_mesh().manual_axes
+    token = _outer_axes.set(frozenset(outer if equation.primitive.name == "shard_map" else ()))
+    try:
+        yield
+    finally:
+        _outer_axes.reset(token)
+
+
 def residual_aval(shape: Sequence[int], element: str) -> Aval:
     """Return the type of a value that JAX only passes on. It may differ from device to device.
 
@@ -127,7 +144,7 @@ def residual_aval(shape: Sequence[int], element: str) -> Aval:
     mesh = jax.sharding.get_abstract_mesh()
     sharding = jax.NamedSharding(mesh if mesh.manual_axes else _NO_MESH, jax.P())
     aval = jax.core.ShapedArray(tuple(shape), _dtypes()[element], sharding=sharding)
-    varying = frozenset(mesh.manual_axes if checks_variance.value else ())
+    varying = frozenset(mesh.manual_axes if checks_variance.value else ()) - _outer_axes.get()
     return aval.update(manual_axis_type=aval.mat.update(varying=varying))
 
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hlo_harness import QUICK, real
+from hlo_harness import QUICK, assert_close, real, run
 from jax import NamedSharding, P, lax
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AxisType
@@ -114,7 +114,13 @@ def shard_map_inside():
         None,
         axis_names={"j"},
     )
-    agree(tangent, manual(summed, mesh=None, axis_names={"i"}), mesh=GRID)
+    nested = manual(summed, mesh=None, axis_names={"i"})
+    agree(tangent, nested, mesh=GRID)
+    # JAX cannot lower this gradient.
+    with jax.set_mesh(GRID):
+        got = run(gradient(ours, nested), W, X)
+    flat = gradient(jax, lambda w, x: jnp.sin(x @ w).reshape(8, 2, 2).sum(1))
+    assert_close(got, run(flat, W, X))
     agree(batch, manual(layers))
     step = manual(lambda w, x: jnp.tanh(x @ w))
     agree(gradient, lambda w, x: lax.cond(w[0, 0] > 0, step, lambda _, x: x, w, x))
