@@ -131,24 +131,24 @@ def _to_tape(root: ir.Operation, unknown: Unknown) -> list[ir.Value]:
     """Return the known values in `root` from which those that unknown ops use are best had."""
     ops = [root, *_statements(root)]
     sources: dict[ir.Value, list[ir.Value]] = {}
-    for op in (x for x in ops if x.name in joins.STRUCTURED):
+    for op in ops:
         sources.update(dict.fromkeys(walk.defined(op), _needs(op)))
-        for join in joins.joins(op):
+        for join in joins.joins(op) if op.name in joins.STRUCTURED else ():
             flowing = [*_needs(op), *(use.value for use in join.sources)]
             sources.update(dict.fromkeys(join.targets, flowing))
 
     def price(value: ir.Value) -> Price:
-        block, op = walk.block_of(value), walk.definer(value)
+        block = walk.block_of(value)
         if block == root.block:
             return Price(0)
         loops = _loops_around(block)
         if loops is None or (loops and value == walk.body(loops[-1]).arguments[0]):
-            return Price(INFINITE, 0, sources[value] if value in sources else _needs(op))
+            return Price(INFINITE, 0, sources[value])
         return saving.price(value, prod(map(_count, loops)))
 
-    wanted = [x for op in ops if op in unknown for x in _needs(op)]
+    running = dict.fromkeys(x for op in ops if op in unknown for x in [op, *walk.around(op, root)])
+    wanted = [x for op in running for x in _needs(op)]
     wanted += [x for value in sources if value in unknown for x in sources[value]]
-    wanted += [x for op in ops if op in unknown for y in walk.around(op, root) for x in _needs(y)]
     saved, _ = saving.choose((x for x in wanted if x not in unknown), price)
     return [x for x in saved if walk.block_of(x) != root.block]
 

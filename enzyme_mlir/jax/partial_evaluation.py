@@ -1,6 +1,6 @@
-"""Parts what a function can compute from some of its arguments from what needs the others.
+"""Separates the ops that need only the known arguments of a function from those that need more.
 
-Each op of its own block then does one or the other, so that `split` can cut it in two.
+Each op of its own block is then of one kind, so that `split` can cut it in two.
 
 %y, %dy = custom_call @jvp(%x, %dx)    ==>    %y, %r = custom_call @known(%x)
                                               %dy = custom_call @rest(%r, %dx)

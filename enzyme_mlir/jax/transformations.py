@@ -116,7 +116,7 @@ def reverse(
 ) -> Halves:
     """Return the two sweeps of the gradient, for seeds of the `wanted` results that vary.
 
-    But in a `PULLBACK`, the second is passed all operands first, whether it needs them or not.
+    Except in a `PULLBACK`, the second is passed all operands first, whether or not it needs them.
     """
     made, table = _made(code, _reverse, varied, wanted, purpose)
     (first, second), (passed, seeded, reached) = made.parts, made.positions
