@@ -32,7 +32,7 @@ _FUSED = """abs add and clamp compare complex convert imag is_finite maximum min
 _IN_XLA = {
     **{f"stablehlo.{name}": 0 for name in _MOVES.split()},
     **{f"stablehlo.{name}": 2 * _ARITHMETIC for name in _FUSED.split()},
-    **{f"stablehlo.{name}": _DIVISION for name in ("concatenate", "divide", "pad")},
+    **{f"stablehlo.{name}": _DIVISION for name in ("divide", "pad")},
     "chlo.square": 2 * _ARITHMETIC,
 }
 """For each element. XLA repeats arithmetic in each kernel that uses it. Any other op costs more
