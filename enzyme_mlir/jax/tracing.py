@@ -14,8 +14,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, Primitive, jaxprs_in_params
+from jax.extend import linear_util
+from jax.extend.core import ClosedJaxpr, DebugInfo, JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import mlir
+from jax.interpreters.partial_eval import trace_to_jaxpr_dynamic
 
 from enzyme_mlir.dialect import jaxlib
 from enzyme_mlir.errors import Error, Position
@@ -27,6 +29,7 @@ Positions = tuple[int, ...]
 
 _NO_MESH = jax.sharding.AbstractMesh((), ())
 _outer_axes = ContextVar("manual axes around a shard_map", default=frozenset[Any]())
+_UNNAMED = DebugInfo("enzyme", "<lambda>", None, None)
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
     sysconfig.get_path("stdlib"),
@@ -53,7 +56,10 @@ class Traced:
 
 
 def traced(call: Callable[..., Sequence[Any]], inputs: Sequence[Aval]) -> Traced:
-    return Traced(jax.make_jaxpr(lambda *given: call(*given))(*inputs))
+    """`jax.make_jaxpr` would do, but sets up a whole `jit` for each rule of each eager call."""
+    flat = linear_util.wrap_init(lambda *given: jax.tree.leaves(call(*given)), debug_info=_UNNAMED)
+    jaxpr, _, constants = trace_to_jaxpr_dynamic(flat, inputs)
+    return Traced(ClosedJaxpr(jaxpr, constants))
 
 
 def ref_positions(avals: Sequence[Aval]) -> Positions:
