@@ -21,7 +21,12 @@ from jax.interpreters.ad import JVPTracer
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax import internals
-from enzyme_mlir.jax.internals import BatchTracer, LinearizeTracer, has_ended
+from enzyme_mlir.jax.internals import (
+    BatchTracer,
+    LinearizeTracer,
+    has_ended,
+    unsafe_get_trace_stack,
+)
 from enzyme_mlir.jax.silencing import quietly
 from enzyme_mlir.jax.tracing import bind, title, users_position
 
@@ -77,13 +82,15 @@ def _renew(names: Any) -> bool:
 
 def values_of(captured: Sequence[Any]) -> list[Any]:
     """Return, for use under the current trace, the values that rules have closed over."""
-    running = internals.unsafe_get_trace_stack(find_top_trace(()))
+    running = unsafe_get_trace_stack(find_top_trace(()))
 
     def is_stale(x: Any) -> bool:
-        # A rule is not differentiated by the transformation that asks for it, or by an earlier one.
-        if isinstance(x, (JVPTracer, LinearizeTracer, BatchTracer)):
-            return not any(getattr(trace, "tag", None) is x._trace.tag for trace in running)
-        return has_ended(x)
+        """A rule is not transformed by the trace that asks for it, or by an earlier one."""
+        if not isinstance(x, (JVPTracer, LinearizeTracer, BatchTracer)):
+            return has_ended(x)
+        if running[0] is None and unsafe_get_trace_stack(x._trace)[0] is not None:
+            return False  # We are in another rule, cut off from the traces outside. It captures x.
+        return not any(getattr(trace, "tag", None) is x._trace.tag for trace in running)
 
     return _recomputed(captured, is_stale, None)
 

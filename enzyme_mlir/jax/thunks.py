@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 from jax.extend import linear_util
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var, find_top_trace
 from jax.interpreters import ad, batching, mlir
@@ -66,6 +67,8 @@ batching.fancy_primitive_batchers[_fence_p] = _batch_fence
 def _closed_over(equation: JaxprEqn) -> list[int]:
     """Return the positions of the floats that a function with a custom JVP closes over."""
     count = equation.params["num_consts"] if "jvp_jaxpr_fun" in equation.params else 0
+    if type(newer := equation.params.get("_prim", 0)).__name__ == "CustomJVPTraced":
+        count = len(jax.tree.leaves(newer.in_avals[0]))
     return [i for i in range(count) if is_inexact(equation.invars[i].aval)]
 
 

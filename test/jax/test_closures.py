@@ -1,5 +1,7 @@
 """Custom rules that close over traced values, which JAX allows when it runs eagerly."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -86,6 +88,15 @@ def test_values_of_the_transformations_outside():
     agree(recipe)
 
 
+def test_a_derivative_inside_a_rule_keeps_what_is_outside_that():
+    def f(api, x, y):
+        outer = jax.custom_jvp(jnp.sin)
+        outer.defjvp(lambda vs, ts: (jnp.sin(*vs), api.grad(by_bwd)(*vs, y) * ts[0]))
+        return api.grad(outer)(x)
+
+    agree(lambda api, x, y: (jax.grad(f, 2)(api, x, y), jax.vmap(partial(f, api, x))(y * X)))
+
+
 def test_a_batching_rule_closes_over_a_computed_value():
     def f(x, y):
         c, shifted = jnp.exp(y), jax.custom_batching.custom_vmap(jnp.sin)
@@ -129,3 +140,11 @@ def test_refusal(function, words):
     with pytest.raises(Error, match=words) as caught:
         ours.grad(function)(0.5)
     assert caught.value.position.file == __file__
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="this JAX has no such path")
+def test_the_newer_custom_jvp_is_fenced_too(request):
+    request.addfinalizer(partial(jax.config.update, "jax_custom_jvp3", jax.config.jax_custom_jvp3))
+    jax.config.update("jax_custom_jvp3", True)
+    with pytest.raises(Error, match="does not cover"):
+        ours.grad(lambda y: ours.grad(by_jvp)(1.0, jnp.exp(y)))(0.5)
