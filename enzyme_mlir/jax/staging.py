@@ -42,8 +42,7 @@ def staged(
         finally:
             _in_eager_call.reset(token)
         if pieces.has_foreign(closed.jaxpr):
-            stage = partial(staged, change=change, purpose=purpose)
-            return result.filled(pieces.call_in_pieces(closed, stage))
+            return result.filled(pieces.call_in_pieces(closed, partial(staged, change=change)))
         function, operands = separate_consts(closed)
         if is_eager:
             function, numbers = _without_numbers(function)

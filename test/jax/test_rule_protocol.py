@@ -104,7 +104,7 @@ def test_a_dtype_whose_tangents_have_another():
     def f(x):
         return jnp.sin(x * looped(lambda v: unpack(pack(v)))(unpack(pack(jnp.exp(x)))))
 
-    agree(lambda api, x: api.value_and_grad(f)(x[0]))
+    agree(lambda api, x: api.value_and_grad(api.grad(f))(x[0]))
 
 
 @pytest.mark.skipif(not hasattr(hijax, "HiPrim"), reason="this JAX has another interface")
