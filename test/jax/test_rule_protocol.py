@@ -62,7 +62,7 @@ def test_such_a_result_varies_in_the_next_derivative():
 
 def discrete(x):
     def forward(v, n, key):
-        return f(v, n, key), (v, n, key, v > 0)
+        return f(v, n, key), (2 * v, n + 1, jax.random.fold_in(key, n), v > 0)
 
     def backward(saved, seeds):
         v, n, key, is_positive = saved
