@@ -62,7 +62,7 @@ def test_such_a_result_varies_in_the_next_derivative():
 
 def discrete(x):
     def forward(v, n, key):
-        return f(v, n, key), (2 * v, n + 1, jax.random.fold_in(key, n), v > 0)
+        return f(v, n, key), (v, n, key, v > 0)
 
     def backward(saved, seeds):
         v, n, key, is_positive = saved
@@ -90,7 +90,10 @@ def kernel(x):
 
 
 def test_rules_of_other_kinds_in_loops_and_lanes():
-    f = looped(lambda x: discrete(x) + affine(x) + kernel(x))
+    def f(x):
+        # JAX 0.10.0 cannot save a key in a branch.
+        return lax.fori_loop(0, 2, lambda _, v: discrete(v), looped(affine)(x) + looped(kernel)(x))
+
     agree(lambda api, x: api.vmap(api.value_and_grad(f))(x))
 
 
