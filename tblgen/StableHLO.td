@@ -29,7 +29,7 @@ def : Holomorphic<"stablehlo.fma", (Operands $x, $y, $z),
 def : Holomorphic<"chlo.square", (Operands $x), [(Mul Seed, (Add $x, $x))]>;
 
 def : Binary<"stablehlo.divide", divRule>,
-      Plain<[(Div Seed, $y), (Mul (Mul (Neg Seed), $x), (Div 1, (Mul $y, $y)))]>;
+      Plain<[(Div Seed, $y), (Mul (Div Seed, $y), (Neg Result))]>;
 def : Binary<"stablehlo.remainder", [
   (Just Seed), (Mul Seed, (Op<"stablehlo.round_nearest_afz"> (Div (Sub Result, $x), $y)))]>;
 def : Binary<"stablehlo.atan2", atan2Rule>;
@@ -41,7 +41,7 @@ def : Unary<"stablehlo.sqrt", sqrtRule>, PlainSlope<(Div "0.5", Result)>;
 def : Unary<"stablehlo.rsqrt", rsqrtRule>;
 def : Unary<"stablehlo.cbrt", cbrtRule>;
 def : Unary<"stablehlo.exponential", expRule>;
-def : Unary<"stablehlo.exponential_minus_one", expm1Rule>, PlainSlope<(Add Result, 1)>;
+def : Unary<"stablehlo.exponential_minus_one", expm1Rule>;
 def : Unary<"stablehlo.log", logRule>;
 def : Unary<"stablehlo.log_plus_one", log1pRule>;
 def : Unary<"stablehlo.logistic", (Mul Seed, (Mul (SechSquared (Mul $x, "0.5")), "0.25"))>,

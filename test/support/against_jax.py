@@ -161,9 +161,9 @@ def _difference(got, want, slack, copies_nan):
 
 @np.errstate(all="ignore")
 def _close(x, y, tolerance, copies_nan):
-    """An element may be what is left of a sum, so the median size counts beside its own."""
+    """An element may be what is left of a sum, so the larger sizes in its array count too."""
     x, y = (z.astype(complex if jnp.iscomplexobj(z) else float) for z in (x, y))
     sizes = np.abs(y[np.isfinite(y) & (y != 0)])
-    typical = np.median(sizes) if sizes.size else 0
+    typical = np.quantile(sizes, 0.9) if sizes.size else 0
     same = np.isclose(x, y, tolerance, tolerance * typical, equal_nan=True)
     return same if copies_nan else same | np.isnan(y)

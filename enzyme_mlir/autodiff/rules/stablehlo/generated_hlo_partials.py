@@ -40,7 +40,7 @@ register("stablehlo.divide", Partials([
     widened(lambda e, d, x, y, r: e.times(d, formulas.quotient_slope(e, x, y, r))),
 ], plain=[
     widened(lambda e, d, x, y, r: e.over(d, y)),
-    widened(lambda e, d, x, y, r: e.times(e.times(e.neg(d), x), e.div(1, e.mul(y, y)))),
+    widened(lambda e, d, x, y, r: e.times(e.over(d, y), e.neg(r))),
 ], holomorphic=True))
 def _stablehlo_remainder_0(e: Algebra, d: Value, x: Value, y: Value, r: Value) -> Value:
     t0 = e.apply("stablehlo.round_nearest_afz", e.div(e.sub(r, x), y))
@@ -82,8 +82,6 @@ register("stablehlo.exponential", Partials([
 ], holomorphic=True))
 register("stablehlo.exponential_minus_one", Partials([
     widened(lambda e, d, x, r: e.times(d, e.elementary("math.exp", x))),
-], plain=[
-    widened(lambda e, d, x, r: e.times(d, e.add(r, 1))),
 ], holomorphic=True))
 register("stablehlo.log", Partials([
     widened(lambda e, d, x, r: e.over(d, x)),
