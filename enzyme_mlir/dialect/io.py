@@ -98,8 +98,7 @@ def parse(
 
     text = generic.text
     if has_stablehlo:
-        text = jaxlib.reprint(text, locate, generic=True, debug_info=True)
-        text = to_generic(Source(text, filename, max_depth=None)).text
+        text = from_jaxlib(jaxlib.reprint(text, locate, generic=True, debug_info=True), filename)
     try:
         with mlir_errors(locate):
             module = ir.Module.parse(text, context)
@@ -201,6 +200,11 @@ def to_text(
             options = {"debug_info": debug_info, "local_scope": local_scope}
             printed = jaxlib.reprint(to_jaxlib(root), position_of, generic=False, **options)
     return from_generic(printed, custom=True)
+
+
+def from_jaxlib(text: str, filename: str) -> str:
+    """Change a module that jaxlib printed in generic form so that our bindings can parse it."""
+    return to_generic(Source(text, filename, max_depth=None)).text
 
 
 def to_jaxlib(module: ir.Operation) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
@@ -14,7 +14,6 @@ from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols
 from enzyme_mlir.analysis.discards import Choices
-from enzyme_mlir.autodiff.references import rename
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io
@@ -32,6 +31,10 @@ from enzyme_mlir.jax.tracing import Aval, Positions, users_position
 
 _VARIANTS = 64
 """How many results of work on one body are kept."""
+_CONTEXT_LOAD = 1 << 22
+"""The bytes of modules after which a context is dropped."""
+
+_idle_contexts: list[tuple[ir.Context, int]] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +57,9 @@ class Body:
             return made
         return found[0]
 
-    @contextmanager
-    def opened(self) -> Iterator[ir.Operation]:
+    def opened(self) -> AbstractContextManager[ir.Operation]:
         """Give a copy of the module to work on."""
-        with compiling(), plain_ops(), io.new_context(), mlir_errors(), _in_jax_terms():
-            module = ir.Module.parse(self.bytecode)
-            with main_of(module.operation).location:
-                yield module.operation
+        return parsed(self.bytecode)
 
     @cached_property
     def chooses(self) -> bool:
@@ -74,11 +73,37 @@ class Body:
         renumber(module.operation, numbers.__getitem__)
         main = main_of(module.operation)
         functions = [x for x in walk.named(module.operation, "func.func") if x != main]
-        for function in [*functions, main]:
-            rename(function, f"{walk.symbol_name(function)}_{len(taken)}")
-            function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        names = {x: f"{x}_{len(taken)}" for x in map(walk.symbol_name, [*functions, main])}
+        for op in walk.named(module.operation, "func.func", "func.call"):
+            _rename_symbols(op, names)
+        main.attributes["sym_visibility"] = ir.StringAttr.get("private")
         with ir.InsertionPoint(walk.body(target)):
             return [function.clone().operation for function in [*functions, main]]
+
+
+def _rename_symbols(op: ir.Operation, names: Mapping[str, str]) -> None:
+    if op.name == "func.func":
+        ir.SymbolTable.set_symbol_name(op, names[walk.symbol_name(op)])
+    for name, attribute in walk.attributes(op).items():
+        if isinstance(attribute, ir.FlatSymbolRefAttr):
+            op.attributes[name] = ir.FlatSymbolRefAttr.get(names[attribute.value])
+
+
+@contextmanager
+def parsed(source: str | bytes) -> Iterator[ir.Operation]:
+    """Give a module that we or jaxlib wrote, to work on.
+
+    A new context takes longer than a small function does, so one is used again. It never frees a
+    constant or a type, so not for long.
+    """
+    with compiling(), plain_ops():
+        context, load = _idle_contexts.pop() if _idle_contexts else (io.new_context(), 0)
+        with context, mlir_errors(), _in_jax_terms():
+            module = ir.Module.parse(source)
+            with main_of(module.operation).location:
+                yield module.operation
+        if (load := load + len(source)) < _CONTEXT_LOAD:
+            _idle_contexts.append((context, load))
 
 
 @contextmanager

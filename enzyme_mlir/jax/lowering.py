@@ -17,15 +17,13 @@ from mlir import ir
 from enzyme_mlir.analysis.discards import CHOOSES
 from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import SAVED
 from enzyme_mlir.autodiff.stablehlo.shardings import drop_scalar_constraints
-from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io, jaxlib
 from enzyme_mlir.dialect.checkpoints import UNROLL
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.dialect.marks import ADDITIVE, BARRIER, RECOMPUTE
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
-from enzyme_mlir.ir.bindings import plain_ops
 from enzyme_mlir.jax import closures, internals, keys, opaque, primitives, rewriting
-from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of
+from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of, parsed
 from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
 from enzyme_mlir.jax.placing import as_whole
@@ -36,7 +34,6 @@ from enzyme_mlir.jax.tracing import (
     bind,
     is_complex,
     is_inexact,
-    require_static,
     side_effects,
     tensor_type,
 )
@@ -120,22 +117,19 @@ def _marks(equation: JaxprEqn) -> list[str]:
 
 
 @internals.cache(max_size=1024)
-@compiling()
-@plain_ops()
 def _body(key: Key) -> Body:
     lowerer = _Lowerer(key.subject[1])
-    module = io.parse(lowerer.text(key.subject[0]), "<jax>", allow_unregistered=True)
-    with module.context, module.operation.location:
-        drop_scalar_constraints(module.operation)
-        _share_ties(module.operation)
-        for op in custom_calls(module.operation, _LINKED):
+    with parsed(io.from_jaxlib(lowerer.text(key.subject[0]), "<jax>")) as module:
+        drop_scalar_constraints(module)
+        _share_ties(module)
+        for op in custom_calls(module, _LINKED):
             body, numbers = lowerer.linked[numbers_of(op)[0]]
-            *_, main = body.link(module.operation, numbers)
+            *_, main = body.link(module, numbers)
             save_products(main, lowerer.products.get(numbers_of(op)[0], ()))
             with build.before(op):
                 rewrite.replace(op, list(build.call(main, list(op.operands)).results))
-        _fix_conditions(module.operation)
-    return Body(io.to_bytecode(module))
+        _fix_conditions(module)
+        return Body(io.to_bytecode(module))
 
 
 def _share_ties(module: ir.Operation) -> None:
@@ -224,8 +218,6 @@ class _Lowerer:
         ]
 
     def own_lowering(self, equation: JaxprEqn, saved: Ids) -> Lowering | None:
-        for result in equation.outvars:
-            require_static(getattr(result.aval, "shape", ()), equation)
         name, params = primitives.name_in_jax(equation.primitive), equation.params
         if equation.primitive is code_p:
             self.linked.append((params["code"].body, self.uses[id(equation)]))

@@ -1,7 +1,8 @@
-"""Functions of values that StableHLO cannot hold: hijax types, and dtypes with rules of their own.
+"""Functions of values that StableHLO cannot hold: hijax types, dtypes with rules of their own, and
+the symbolic shapes of `jax.export`.
 
-Their tangents may have any other type. So the equations that touch them are bound as they are, for
-JAX to apply their rules, and each run of equations between those is staged as a function.
+The equations that touch them are bound as they are, for JAX to apply their rules, and each run of
+equations between those is staged as a function.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from jax.dtypes import issubdtype, prng_key
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 from jax.extend.source_info_util import user_context
 
-from enzyme_mlir.jax.internals import weakref_lru_cache
+from enzyme_mlir.jax.internals import unsafe_get_trace_stack, weakref_lru_cache
 from enzyme_mlir.jax.primitives import is_transparent
 from enzyme_mlir.jax.thunks import bind_fenced
 from enzyme_mlir.jax.tracing import Aval
@@ -28,6 +29,8 @@ Function = Callable[..., Any]
 def _is_foreign(aval: Aval) -> bool:
     if aval.is_high or not isinstance(aval, jax.core.ShapedArray):
         return bool(aval.is_high)
+    if any(map(jax.export.is_symbolic_dim, aval.shape)):
+        return True
     return not isinstance(aval.dtype, np.dtype) and not issubdtype(aval.dtype, prng_key)
 
 
@@ -42,6 +45,12 @@ def has_foreign(jaxpr: Jaxpr) -> bool:
     """Whether it has such a value anywhere but inside an opaque equation."""
     is_passed = any(_is_foreign(x.aval) for x in jaxpr.outvars)
     return is_passed or any(map(_touches_foreign, jaxpr.eqns))
+
+
+def has_symbolic_lanes(trace: Any) -> bool:
+    """Whether a `vmap` around this trace maps an axis whose size is symbolic."""
+    axes = (x.axis_data for x in unsafe_get_trace_stack(trace) if hasattr(x, "axis_data"))
+    return any(jax.export.is_symbolic_dim(axis.size) for axis in axes)
 
 
 def call_in_pieces(closed: Any, stage: Callable[[Function], Function]) -> list[Any]:

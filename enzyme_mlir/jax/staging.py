@@ -35,6 +35,8 @@ def staged(
     @wraps(fun, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         caller = find_top_trace(())
+        if pieces.has_symbolic_lanes(caller):
+            return fun(*args, **kwargs)
         is_eager = _in_eager_call.get() or not unsafe_am_i_under_a_jit_DO_NOT_USE()
         token = _in_eager_call.set(is_eager)
         try:

@@ -113,12 +113,11 @@ def side_effects(effects: Iterable[Any]) -> list[Any]:
     return [x for x in mlir.lowerable_effects.filter_in(effects) if type(x) is not NamedAxisEffect]
 
 
-def require_static(shape: Sequence[Any], equation: JaxprEqn | None = None) -> None:
+def require_static(shape: Sequence[Any]) -> None:
     """Refuse the symbolic dimensions of `jax.export`."""
     if any(map(jax.export.is_symbolic_dim, shape)):
-        what = f"'{title(equation)}'" if equation else "a function"
-        message = f"cannot transform {what}: the shape {tuple(shape)} is symbolic"
-        raise Error(message, users_position(equation))
+        message = f"cannot transform a function for the symbolic shape {tuple(shape)}"
+        raise Error(message, users_position())
 
 
 def tensor_type(aval: Aval) -> jaxlib.JaxlibObject:

@@ -382,8 +382,7 @@ def _expanded(
 
 def _inline_all(workspace: Workspace, function: ir.Operation) -> None:
     def target(call: ir.Operation) -> ir.Operation | None:
-        callee = workspace.symbols[walk.text(call, "callee")]
-        return None if any("no_inline" in x.attributes for x in (call, callee)) else callee
+        return None if "no_inline" in call.attributes else workspace.symbols.callee(call)
 
     inline_calls(function, target, math.inf)
 

@@ -251,7 +251,15 @@ def test_export():
 
     exported = export.export(jax.jit(ours.grad(function)), platforms=["cuda", "cpu"])(X)
     assert_close(run(exported.call, X), run(jax.grad(function), X))
+
+
+def test_symbolic_shapes_are_left_to_jax():
+    def both(api, w, xs):
+        return api.grad(lambda v: (jnp.sin(v) * xs).sum())(w), api.vmap(api.grad(jnp.tanh))(xs)
+
     any_length = jax.ShapeDtypeStruct(export.symbolic_shape("n"), float)
-    for transformed in (ours.grad(jnp.sum), ours.vmap(jnp.sin)):
-        with pytest.raises(Error, match=r"test_composition.py.*the shape \(n,\) is symbolic"):
-            export.export(jax.jit(transformed))(any_length)
+    exported = export.export(jax.jit(lambda *x: both(ours, *x)))(0.5, any_length)
+    assert_close(run(exported.call, 0.5, X), run(lambda *x: both(jax, *x), 0.5, X))
+    (traced_before := jax.jit(ours.grad(jnp.tanh))).trace(X[0])
+    with pytest.raises(Error, match=r"test_composition.py.*symbolic shape \(n,\)"):
+        export.export(jax.jit(jax.vmap(traced_before)))(any_length)
