@@ -7,10 +7,11 @@ pytrees, options and type checks are JAX's, and the only rules that JAX meets ar
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from enzyme_mlir.jax.code import Purpose
 from enzyme_mlir.jax.staging import staged
@@ -108,4 +109,11 @@ def vmap(
 def apply_passes(fun: Function, pipeline: str) -> Function:
     """Return `fun` with a pipeline, written as for `--pass-pipeline`, run on its StableHLO."""
     parse_pipeline(pipeline)
-    return staged(fun, change=partial(after_pipeline, pipeline=pipeline))
+    changed = staged(fun, change=partial(after_pipeline, pipeline=pipeline))
+
+    @wraps(fun, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = jax.tree.map(jnp.asarray, (args, kwargs))  # Else Python would compute.
+        return changed(*args, **kwargs)
+
+    return call

@@ -235,6 +235,7 @@ def test_apply_passes():
     cleaned = ours.apply_passes(f, "inline,enzyme-hlo-opt")
     assert jax.jit(cleaned).lower(X).as_text().count("stablehlo.sine") == 1
     assert_close(run(ours.jacrev(cleaned), X), run(jax.jacrev(f), X))
+    assert ours.apply_passes(lambda x: (x * x).sum(), "inline")(3.0).item() == 9
     with pytest.raises(Error, match="must keep @main"):
         ours.apply_passes(jnp.sin, "enzyme-wrap{infn=main argTys=enzyme_dup retTys=enzyme_dup}")(X)
     with pytest.raises(Error, match="unknown pass"):
