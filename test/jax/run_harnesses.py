@@ -116,6 +116,8 @@ def _title(outcome):
 
 
 def main():
+    # XLA hangs if each of its threads is in a batched LAPACK call, and we run six at once.
+    os.environ.setdefault("PJRT_NPROC", "16")
     options, names = parse_arguments()
     began, parts = time.monotonic(), max(options.jobs, -(-len(names) // _LIFETIME))
     with ThreadPoolExecutor(options.jobs) as jobs:
