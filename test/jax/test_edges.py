@@ -47,6 +47,10 @@ CASES = {
     "unary": apart([lax.abs, lax.sign, lax.acosh, lax.sqrt, lax.cbrt, lax.atanh], NUMBERS),
     "whole powers": apart([lambda x, n=n: x**n for n in (-2, 0, 1, 2, 3, 4, 7)], NUMBERS),
     "binary": apart([lax.max, lax.min, lax.rem, lax.atan2, jnp.mod], *grid(2)),
+    "fused bound": (
+        lambda low, high: jax.random.truncated_normal(jax.random.key(0), low, high),
+        *(np.array([[0.0, 0.3, 2], [1.5, 1, 0.4]]) + shift for shift in (0.5, 1.5)),
+    ),
     "clamp": (lax.clamp, *grid(3)),
     "branch cuts": apart([lax.abs, lax.sign, lax.acosh, lax.asinh, lax.asin, lax.atanh], CUTS),
     "bits": (lambda x: (x.view(np.int64) + 1).view(float) * x + x.view(np.float32)[::2], TIED[0]),

@@ -84,9 +84,12 @@ class Algebra(algebra.Algebra):
 
     def first(self, d: ir.Value, x: ir.Value, y: ir.Value, chosen: ir.Value) -> ir.Value:
         """Return the part of `d` that belongs to `x`, when `chosen` is `x` or `y`."""
-        if self.share_ties:
-            d = self.mul(d, self.select(self.equal(x, y), self.like(0.5, d), 1))
-        return self.select(self.equal(chosen, x), d, 0)
+        if not self.share_ties:
+            return self.select(self.equal(chosen, x), d, 0)
+        # XLA may compute `x` twice, rounded in two ways, so that `chosen` equals neither operand.
+        wins = hlo.compare("GE" if chosen.owner.name == "stablehlo.maximum" else "LE", x, y)
+        share = self.select(self.equal(x, y), self.like(0.5, d), 1)
+        return self.select(wins, self.mul(d, share), 0)
 
     def second(self, d: ir.Value, x: ir.Value, y: ir.Value, chosen: ir.Value) -> ir.Value:
         if self.share_ties:
