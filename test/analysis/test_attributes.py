@@ -71,7 +71,7 @@ def test_every_mark_that_we_make_can_be_read_again():
         for node in ast.walk(ast.parse(line))
         if isinstance(node, ast.Constant)
     }
-    targets = "code end jax unreduced_add"
+    targets = "code end jax lane_max saved unreduced_add"
     no_marks = {f"enzyme.{x}" for x in f"{targets} launch pin probe reinterpret".split()}
     assert not constants - {*VIEWS, *no_marks, *marks.PLACES, *marks.INTERNAL}
 
