@@ -14,6 +14,7 @@ from enzyme_mlir.ir import hlo, walk
 
 _SELECT = "stablehlo.select"
 _COMPARE = "stablehlo.compare"
+_CONTRACTIONS = ("stablehlo.convolution", "stablehlo.dot_general")
 _SAME = frozenset({"sdy.sharding_constraint", "stablehlo.convert"})
 _MOVES = _SAME | {f"stablehlo.{x}" for x in "broadcast_in_dim reshape slice transpose".split()}
 _LOGIC = frozenset(f"stablehlo.{x}" for x in "and compare not or select".split())
@@ -28,22 +29,29 @@ _MAX_SHARED = 6
 """The same for both sides of a `select` together, where all paths are followed."""
 
 
+def keeps_nan(choice: ir.Operation) -> bool:
+    """Whether NaN in what `choice` passes over must reach the derivative, as it does in JAX.
+
+    A maximum of NaN is NaN, and a finite gradient would hide that from a test for overflow. A
+    `select` may only mark as NaN a gather out of bounds, or the variance of too few numbers.
+    """
+    if choice.name != _SELECT:
+        return choice.name not in (*_CONTRACTIONS, "stablehlo.custom_call")
+    if not _is_nan(choice.operands[2]):
+        return False
+    source = walk.definer(choice.operands[1])
+    is_gather = source is not None and source.name == "stablehlo.gather"
+    return is_gather or _is_fixed(choice.operands[0])
+
+
 def hides_rows(choice: ir.Operation) -> bool:
-    """A maximum passes NaN on, and a triangle or a diagonal keeps a part of its rows and columns.
+    """A triangle or a diagonal keeps a part of its rows and columns.
 
     A custom call has a derivative of its own, which is taken to hide nothing.
     """
     if choice.name == _SELECT:
         return not _is_band(choice.operands[0])
-    return choice.name in ("stablehlo.convolution", "stablehlo.dot_general")
-
-
-def fills_with_nan(op: ir.Operation) -> bool:
-    """Whether `op` only marks as NaN a gather out of bounds, or the variance of too few numbers."""
-    if op.name != _SELECT or not _is_nan(op.operands[2]):
-        return False
-    source = walk.definer(op.operands[1])
-    return (source is not None and source.name == "stablehlo.gather") or _is_fixed(op.operands[0])
+    return choice.name in _CONTRACTIONS
 
 
 def used_either_way(op: ir.Operation) -> set[ir.Value]:

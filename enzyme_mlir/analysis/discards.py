@@ -109,7 +109,7 @@ class Choices:
         """`op` is not structured. It is `KEPT` if it is no choice."""
         if op.name == "func.call":
             return self._functions[self._symbols[walk.text(op, "callee")]]
-        if not _is_choice(op) or (self.as_jax and choices.fills_with_nan(op)):
+        if not _is_choice(op) or (self.as_jax and choices.keeps_nan(op)):
             return Level.KEPT
         return Level.PARTIAL if self.as_jax and not choices.hides_rows(op) else Level.DISCARDED
 

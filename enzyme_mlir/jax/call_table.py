@@ -19,7 +19,7 @@ from enzyme_mlir.autodiff.stablehlo.raise_memory import UnboundedTape
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, rewrite, walk
-from enzyme_mlir.jax import closures, refs
+from enzyme_mlir.jax import closures, eager, refs
 from enzyme_mlir.jax.code import Body, numbers_of
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.opaque import Opaque
@@ -112,7 +112,7 @@ class Table:
 
     def _add(self, closed: Any, origin: Opaque, is_first: bool) -> Rule:
         """The first function of an answer gives the results of its `origin`."""
-        code, constants = lower(refs.with_accesses(closed, origin, is_first))
+        code, constants = lower(eager.generalized(refs.with_accesses(closed, origin, is_first)))
         calls = [origin.descendant(origin.heir(x) if is_first else x) for x in code.calls]
         return Rule(code.body, _extend(self.calls, calls), _extend(self.captured, constants))
 

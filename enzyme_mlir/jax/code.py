@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
+import jax
 from jax.extend.core import Jaxpr, Primitive
 from mlir import ir
 
@@ -27,7 +28,7 @@ from enzyme_mlir.jax.keys import Key
 from enzyme_mlir.jax.opaque import Opaque
 from enzyme_mlir.jax.rewriting import lowered_from
 from enzyme_mlir.jax.silencing import Choice, nothing, quietly
-from enzyme_mlir.jax.tracing import Aval, Positions, users_position
+from enzyme_mlir.jax.tracing import Aval, Positions, is_key, users_position
 
 _VARIANTS = 64
 """How many results of work on one body are kept."""
@@ -165,6 +166,8 @@ class Code:
     """That of the next transformation."""
 
     def __call__(self, *operands: Any) -> list[Any]:
+        if jax.config.jax_debug_key_reuse:  # It has been checked, and may run in two halves.
+            operands = tuple(jax.random.clone(x) if is_key(jax.typeof(x)) else x for x in operands)
         return code_p.bind(*operands, **self.params)
 
     @property

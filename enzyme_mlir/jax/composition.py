@@ -71,6 +71,9 @@ class _Linear:
     refusal: Error | None
 
 
+# JAX caches the types of each call by its parameters, and would keep all that this refers to.
+internals.weakref_cache_key_types.add(_Linear)
+
 linear_p = Primitive("enzyme_linear")
 linear_p.multiple_results = True
 linear_p.def_abstract_eval(

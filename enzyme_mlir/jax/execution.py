@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,17 +15,20 @@ from mlir import ir
 from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import inline_recomputed
 from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
 from enzyme_mlir.autodiff.stablehlo.guard_chains import merge_guards
+from enzyme_mlir.autodiff.stablehlo.hoisting import sink_constants
 from enzyme_mlir.autodiff.stablehlo.shardings import ifs_to_cases
 from enzyme_mlir.autodiff.stablehlo.while_unrolling import unroll_loops
 from enzyme_mlir.dialect import jaxlib
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.dialect.marks import GENERATED
-from enzyme_mlir.errors import position_of
+from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import walk
 from enzyme_mlir.jax import opaque, unreduced, user_checks
 from enzyme_mlir.jax.carrying import carry
 from enzyme_mlir.jax.code import Code, code_p, main_of
-from enzyme_mlir.jax.tracing import Positions, Traced, residual_aval, traced
+from enzyme_mlir.jax.internals import InternalFloatingPointError
+from enzyme_mlir.jax.silencing import quietly
+from enzyme_mlir.jax.tracing import Positions, Traced, is_inexact, residual_aval, traced
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.program.xla_jit import to_stablehlo
 
@@ -38,6 +42,7 @@ def _finished(code: Code, ordered: Positions, tokens: int) -> str:
         unreduced.mark_sums(module, code)
         for function in walk.named(module, "func.func"):
             unroll_loops(function)
+            sink_constants(function)
             function.attributes[GENERATED] = ir.UnitAttr.get()
             lower_absorbing(function)
             ifs_to_cases(function)
@@ -119,10 +124,25 @@ def _run(*operands: Any, code: Code, **_: Any) -> Any:
     def enzyme(*given: Any) -> list[Any]:
         return code(*given)
 
+    if jax.config.jax_debug_nans or jax.config.jax_debug_infs:
+        return _run_debugging(code, operands)
     with jax.disable_jit(False):
         if user_checks.failures(code):
             return user_checks.run_eagerly(code, operands)
         return code.body.once(code.behaviour, lambda: jax.jit(enzyme))(*operands)
+
+
+def _run_debugging(code: Code, operands: Sequence[Any]) -> list[Any]:
+    """JAX finds the first NaN by running its own equations one by one, so give it those."""
+    with jax.debug_nans(False), jax.debug_infs(False):
+        results = code(*operands)
+    try:
+        with suppress(NotImplementedError, ValueError, Error):
+            quietly(code.counterpart)(*operands)
+        return [x * 1 if is_inexact(jax.typeof(x)) else x for x in results]
+    except InternalFloatingPointError as error:
+        message = f"invalid value ({error.ty}) encountered in {error.name}"
+        raise FloatingPointError(message) from None
 
 
 def _run_on_stacks(*operands: Any, code: Code, **params: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jax._src.ad_checkpoint import CheckpointName as CheckpointName
 from jax._src.ad_checkpoint import RematTraced as RematTraced
+from jax._src.api_util import InternalFloatingPointError as InternalFloatingPointError
 from jax._src.callback import IOEffect as IOEffect
 from jax._src.callback import OrderedIOEffect as OrderedIOEffect
 from jax._src.checkify import ErrorEffect as ErrorEffect
@@ -41,6 +42,7 @@ from jax._src.source_info_util import user_frame as user_frame
 from jax._src.state.discharge import register_discharge_rule as register_discharge_rule
 from jax._src.state.types import AccumEffect, ReadEffect, WriteEffect
 from jax._src.util import cache as cache
+from jax._src.util import weakref_cache_key_types as weakref_cache_key_types
 from jax._src.util import weakref_lru_cache as weakref_lru_cache
 from jax._src.xla_bridge import canonicalize_platform as canonicalize_platform
 from jax.extend.core import Primitive

@@ -52,7 +52,7 @@ class Opaque:
 
     @cached_property
     def stateful(self) -> Traced:
-        equation = self.equation
+        equation = placing.without_sources(self.equation)
 
         def call(*operands: Any) -> list[Any]:
             with source_info_util.user_context(equation.source_info.traceback):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
+from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.autodiff import rule_functions
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
@@ -47,9 +48,10 @@ def _forward(f: Forward, op: ir.Operation) -> None:
 def _reverse(r: Reverse, op: ir.Operation) -> None:
     operands, count = list(op.operands), len(op.results)
     level = r.level_of_seeds(op)
-    seeds = {i: x for i, x in enumerate(map(r.take, op.results)) if x is not None}
+    given = {i: x for i, x in enumerate(map(r.take, op.results)) if x is not None}
+    seeds = {i: x for i, x in given.items() if hlo.number_in(x) != 0}
     varied = tuple(i for i in _floats(op) if r.is_active(operands[i]))
-    if not seeds or not varied:
+    if not given or not varied:
         return
     what = "take a reverse derivative of"
     reply = current.get().ask(op, what, rules.reverse, varied, tuple(seeds), level)
@@ -62,6 +64,29 @@ def _reverse(r: Reverse, op: ir.Operation) -> None:
         _guard(r.workspace, backward, range(first, first + len(seeds)), level.needs_repair)
     gradients = rule_functions.call(backward, [*found[count:], *seeds.values()])
     r.add_all([operands[i] for i in reply.positions], gradients)
+    if rules.has_backward_rule(current.get()[op].equation):
+        _pass_zero(r, op.block, [operands[i] for i in varied if i not in reply.positions])
+
+
+def _pass_zero(r: Reverse, block: ir.Block, values: Sequence[ir.Value]) -> None:
+    """A backward rule gave `values` no cotangent. JAX still calls the rules that they come from.
+
+    Flax's FP8 layers rest on that: such a rule returns their new scale as a gradient.
+    """
+    table, ruled = current.get(), []
+
+    def sources(value: ir.Value) -> list[ir.Value]:
+        if (op := walk.definer(value)) is None or op.block != block:
+            return []
+        if op in custom_calls(op) and rules.has_backward_rule(table[op].equation):
+            ruled.append(value)
+            return []
+        return list(filter(r.is_active, walk.inputs(op)))
+
+    post_order(values, sources)
+    for value in ruled:
+        if not r.is_pending(value):
+            r.add(value, hlo.constant(0, value.type))
 
 
 def _guard(

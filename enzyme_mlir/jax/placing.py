@@ -46,6 +46,14 @@ def spans_devices(equation: JaxprEqn) -> bool:
     return is_collective or encloses(equation) or name in _PLACING | _RETYPING
 
 
+def without_sources(equation: JaxprEqn) -> JaxprEqn:
+    """Outside `jit`, a `device_put` notes where its operand was. One program cannot go back."""
+    if NAMES.get(equation.primitive) != "device_put":
+        return equation
+    sources = tuple(None if isinstance(x, Sharding) else x for x in equation.params["srcs"])
+    return equation.replace(params=equation.params | {"srcs": sources})
+
+
 def has_partial(equation: JaxprEqn) -> bool:
     return any(is_partial(x.aval) for x in [*equation.invars, *equation.outvars])
 

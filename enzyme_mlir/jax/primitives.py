@@ -45,10 +45,7 @@ _COMBINING = frozenset(
     {"reduce", "reduce_window", "scatter"} | {f"scatter-{x}" for x in "add max min mul sub".split()}
 )
 """Their bodies become regions, which must hold only elementwise ops."""
-_CHOICES = frozenset(
-    """clamp cond cummax cummin max min pmax pmin reduce_max reduce_min reduce_window_max
-    reduce_window_min scatter-max scatter-min select_and_gather_add select_n""".split()
-)
+_CHOICES = ("cond", "select_n")
 _TRANSPARENT = frozenset(
     f"{_ELEMENTWISE} {_ON_ARRAYS} {_IDENTITIES} {_ON_REFERENCES} {_STRUCTURED}".split()
 ).union(OPS, _COMBINING)

@@ -71,6 +71,11 @@ def is_only_transposed(function: Traced) -> bool:
     return _has(function, *_ONLY_TRANSPOSED)
 
 
+def has_backward_rule(equation: JaxprEqn) -> bool:
+    """Whether it is a `custom_vjp`, in either of the forms that JAX gives that."""
+    return "bwd" in equation.params or hasattr(equation.params.get("_prim"), "bwd")
+
+
 def _jvp(function: Traced, varied: Positions) -> tuple[Traced, Positions]:
     """The tangents of the other operands are symbolic zeros."""
     closed, found = jvp_jaxpr(
@@ -229,6 +234,7 @@ def _pullback(
 
     def augmented(*operands: Any) -> list[Any]:
         restriction, point = restricted(call, operands, varied, seeded)
+        restriction = restriction if seeded else partial(_without_cotangents, restriction)
         _, pullback, results = jax.vjp(
             lambda *floats: restriction(*map(probe, varied, floats)), *point, has_aux=True
         )
@@ -246,11 +252,19 @@ def _pullback(
         (structure, refs), arrays = structures[0], iter(given)
         leaves = [refs[i] if i in refs else next(arrays) for i in range(structure.num_leaves)]
         pullback = structure.unflatten(leaves)
-        gradients = pullback(list(map(conjugate, given[len(saved) :])))
-        return [conjugate(gradients[varied.index(i)]) for i in reached]
+        gradients = pullback(list(map(conjugate, given[len(saved) :])) or [jnp.float32(1)])
+        found = ((gradients[varied.index(i)], like.inputs[i].dtype) for i in reached)
+        return [conjugate(x if x.dtype == dtype else x.astype(dtype)) for x, dtype in found]
 
     second = traced(backward, [*saved, *(like.outputs[i].to_ct_aval() for i in seeded)])
     return Answer([first, second], tuple(reached))
+
+
+def _without_cotangents(restriction: Callable[..., Any], *point: Any) -> Any:
+    """Return a number that is computed from all the results, and gives them symbolic zeros."""
+    sink = jax.custom_vjp(lambda _: jnp.float32(0))
+    sink.defvjp(lambda _: (jnp.float32(0), None), lambda *_: (None,))
+    return [sink(results := restriction(*point)[1])], results
 
 
 def partial_eval(

@@ -11,6 +11,7 @@ from mlir import ir
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.autodiff.reverse import costs
 from enzyme_mlir.autodiff.reverse.mincut import INFINITE, SINK, SOURCE, Network
+from enzyme_mlir.autodiff.stablehlo.hoisting import follows_from_constants
 from enzyme_mlir.ir import walk
 
 
@@ -25,6 +26,8 @@ class Price(NamedTuple):
 def price(value: ir.Value, count: int = 1) -> Price:
     """Return the price of a value that is computed `count` times."""
     op, saving = walk.definer(value), costs.saving(value.type) * count
+    if op is not None and follows_from_constants(value):
+        return Price(saving, 0, walk.inputs(op))
     if op is None or not costs.is_cheap(op):
         return Price(saving)
     return Price(saving, costs.repeating(op, value.type) * count, list(op.operands))

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial, wraps
+from inspect import Signature
 from typing import Any
 
 import jax
-from jax.extend.core import Literal, Var, find_top_trace, unsafe_am_i_under_a_jit_DO_NOT_USE
+from jax.extend.core import find_top_trace
 
-from enzyme_mlir.jax import closures, pieces
+from enzyme_mlir.jax import closures, eager, pieces
 from enzyme_mlir.jax.code import Code, Purpose
 from enzyme_mlir.jax.internals import separate_consts
 from enzyme_mlir.jax.lowering import lower
 from enzyme_mlir.jax.refs import Held
-from enzyme_mlir.jax.tracing import Positions, is_inexact, replaced
-
-_in_eager_call = ContextVar("in an eager call", default=False)
+from enzyme_mlir.jax.tracing import Positions, replaced
 
 
 def staged(
@@ -37,18 +35,11 @@ def staged(
         caller = find_top_trace(())
         if pieces.has_symbolic_lanes(caller):
             return fun(*args, **kwargs)
-        is_eager = _in_eager_call.get() or not unsafe_am_i_under_a_jit_DO_NOT_USE()
-        token = _in_eager_call.set(is_eager)
-        try:
-            closed, result = _trace(lambda: fun(*args, **kwargs))
-        finally:
-            _in_eager_call.reset(token)
+        with eager.tracing_a_call():
+            closed, result = _trace(fun, args, kwargs)
         if pieces.has_foreign(closed.jaxpr):
             return result.filled(pieces.call_in_pieces(closed, partial(staged, change=change)))
-        function, operands = separate_consts(closed)
-        if is_eager:
-            function, numbers = _without_numbers(function)
-            operands = [*operands, *numbers]
+        function, operands = separate_consts(eager.generalized(closed))
         held = Held(function, operands, caller)
         code = change(lower(held.pure)[0])
         # If no operand varies, the call goes straight on to the next transformation.
@@ -75,29 +66,14 @@ class _Result:
         return self.tree.unflatten(replaced(self.others, self.holes, values))
 
 
-def _trace(function: Callable[[], Any]) -> tuple[Any, _Result]:
+def _trace(fun: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, _Result]:
     found = []
 
+    @wraps(fun, updated=())  # JAX's errors about tracers name this function.
     def computed() -> list[Any]:
-        found.append(_Result(result := function()))
+        found.append(_Result(result := fun(*args, **kwargs)))
         closures.remember(find_top_trace(()))
         return [x for x in jax.tree.leaves(result) if isinstance(x, jax.core.Tracer)]
 
+    vars(computed)["__signature__"] = Signature()
     return jax.make_jaxpr(computed)(), found.pop()
-
-
-def _without_numbers(closed: Any) -> tuple[Any, list[Any]]:
-    """Make inputs of the numbers in a function, which may differ from one eager call to the next.
-
-    The integers that a loop starts with stay, since its trip count may follow from them.
-    """
-    jaxpr, numbers, equations = closed.jaxpr, {}, []
-    for equation in jaxpr.eqns:
-        operands = list(equation.invars)
-        for position, x in enumerate(operands):
-            if type(x) is Literal and (is_inexact(x.aval) or equation.primitive.name != "while"):
-                operands[position] = Var(x.aval)
-                numbers[operands[position]] = x.val
-        equations.append(equation.replace(invars=operands))
-    jaxpr = jaxpr.replace(invars=[*jaxpr.invars, *numbers], eqns=equations)
-    return closed.replace(jaxpr=jaxpr), list(numbers.values())

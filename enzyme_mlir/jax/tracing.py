@@ -122,7 +122,7 @@ def require_static(shape: Sequence[Any]) -> None:
 
 def tensor_type(aval: Aval) -> jaxlib.JaxlibObject:
     require_static(aval.shape)
-    if jnp.issubdtype(aval.dtype, jax.dtypes.prng_key):
+    if is_key(aval):
         aval = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
     return jaxlib.tensor_type(aval.shape, aval.dtype)
 
@@ -168,6 +168,10 @@ def _dtypes() -> dict[str, Any]:
 
 def is_inexact(aval: Aval) -> bool:
     return bool(jnp.issubdtype(aval.dtype, jnp.inexact))
+
+
+def is_key(aval: Aval) -> bool:
+    return bool(jnp.issubdtype(aval.dtype, jax.dtypes.prng_key))
 
 
 def is_complex(aval: Aval) -> bool:

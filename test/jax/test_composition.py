@@ -135,7 +135,9 @@ def test_forward_mode_through_a_backward_rule():
 
     def recipe(api, x):
         def function(x):
-            return root(jnp.maximum(x, 0)) if api is ours else jnp.where(x > 0, abs(x) ** 0.5, 0)
+            if api is ours:
+                return root(jnp.where(x > 0, x, 0))
+            return jnp.where(x > 0, abs(x) ** 0.5, 0)
 
         return api.linearize(function, x)[1](V), api.jacfwd(api.jacfwd(function))(V)
 

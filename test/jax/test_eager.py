@@ -31,7 +31,11 @@ def compilations():
 def test_later_calls_compile_nothing(compilations):
     seen = []
 
+    reversed_by = jax.custom_vjp(lambda rate, x: x, nondiff_argnums=(0,))
+    reversed_by.defvjp(lambda rate, x: (x, None), lambda rate, _, seed: (-rate * seed,))
+
     def loss(x, rate, row, data):
+        x = jax.checkpoint(lambda v: v * rate)(reversed_by(rate, x))
         jax.debug.callback(lambda value: seen.append(value), x[0])
         y = lax.scan(lambda c, v: (jnp.sin(c) * v, None), jnp.take(x, row) * rate, data)[0]
         return jax.nn.softplus(y) + jax.nn.relu(x) @ data
@@ -103,6 +107,43 @@ def test_the_caches_keep_no_arguments():
     del x, data
     gc.collect()
     assert [x() for x in alive] == [None, None]
+
+
+def test_a_pullback_owns_the_numpy_arrays_that_it_needs():
+    buffer = np.ones(3)
+    _, pullback = ours.vjp(lambda x: x * jnp.array(buffer), X)
+    buffer[:] = 4
+    assert_close(pullback(X), (X,))
+
+
+def test_a_rule_keeps_only_what_the_first_call_closed_over():
+    def closed_over():
+        scale, f = X + 1, jax.custom_vjp(lambda x: x)
+        f.defvjp(lambda x: (x, None), lambda _, seed: (scale * seed,))
+        ours.grad(lambda x: f(x).sum())(X)
+        return weakref.ref(scale)
+
+    _, second = closed_over(), closed_over()
+    gc.collect()
+    assert second() is None
+
+
+def test_the_debugging_options_of_jax():
+    with jax.debug_nans(True):
+        assert ours.grad(jnp.sqrt)(4.0) == 0.25
+        with pytest.raises(FloatingPointError, match="encountered in log"):
+            ours.grad(lambda x: lax.log(-x))(1.0)
+    with jax.debug_key_reuse(True):
+        noisy = jax.jit(ours.grad(lambda x, key: x * jax.random.normal(key)))
+        assert noisy(1.0, jax.random.key(0)) == jax.random.normal(jax.random.key(0))
+
+
+def test_an_error_about_a_tracer_names_the_function():
+    def branching(x):
+        return x if x > 0 else -x
+
+    with pytest.raises(jax.errors.TracerBoolConversionError, match="function branching at"):
+        ours.grad(branching)(1.0)
 
 
 def test_threads():

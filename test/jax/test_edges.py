@@ -122,7 +122,7 @@ def test_like_jax(name):
 def test_what_is_discarded_adds_nothing():
     def f(x):
         outside = jnp.arccosh(x) + lax.atan2(x - 1, x - 1) + lax.rem(x, x - 1) + jnp.log(-x).max(0)
-        return jnp.where(x > 1, outside, x).sum() + jnp.sqrt(lax.clamp(1.0, x, 2.0) - 1).sum()
+        return jnp.where(x > 1, outside, x).sum() + jnp.sqrt(jnp.where(x > 1, x, 1) - 1).sum()
 
     x = np.array([0.5, 1.0, -1.0])
     assert [list(run(mode(f), x)) for mode in (ours.grad, ours.jacfwd)] == [[1, 1, 1]] * 2

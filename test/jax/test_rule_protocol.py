@@ -156,3 +156,22 @@ def test_a_hijax_type():
         return gradient(x[0], pack(x[1]))
 
     agree(recipe)
+
+
+def test_a_backward_rule_is_called_behind_one_that_gives_no_cotangent():
+    state = jax.custom_vjp(lambda s: s)
+    state.defvjp(lambda s: (s, s), lambda s, seed: (s + 10 + seed,))
+    scaled = jax.custom_vjp(lambda x, s: x * s)
+    scaled.defvjp(lambda x, s: (x * s, s), lambda s, seed: (seed * s, None))
+
+    def f(x, s):
+        looped, _ = lax.scan(lambda c, _: (scaled(c, 1 / state(s)), None), x, length=2)
+        return scaled(looped, state(s)) + lax.stop_gradient(state(s))
+
+    assert_close(run(ours.grad(f, (0, 1)), 2.0, 3.0), run(jax.grad(f, (0, 1)), 2.0, 3.0))
+
+
+def test_a_backward_rule_may_give_a_wider_dtype():
+    f = jax.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), lambda _, seed: (2 * seed.astype(jnp.float32),))
+    assert run(ours.grad(f), jnp.bfloat16(1)) == 2

@@ -121,7 +121,7 @@ def test_a_chain_tests_one_derivative():
 
 def test_slopes_come_from_results():
     def f(x):
-        return (jnp.tanh(x) + lax.logistic(x) + jnp.expm1(x)).sum()
+        return (jnp.tanh(x) + lax.logistic(x) + jnp.exp(x)).sum()
 
     pattern = r"stablehlo\.(exponential|logistic|tanh)"
     assert count(pattern, ours.value_and_grad(f), X.astype(jnp.bfloat16)) == 3
@@ -141,3 +141,12 @@ def test_the_guard_of_a_rule_gives_its_primal_no_lanes():
         return api.jacfwd(lambda x: jnp.diag(jnp.linalg.cholesky(jnp.diag(jnp.maximum(x, 0)))))(x)
 
     assert_close(run(partial(f, ours), X[0, :3]), run(partial(f, jax), X[0, :3]))
+
+
+def test_the_start_of_a_window_stays_a_constant_in_a_loop():
+    def f(u):
+        return lax.fori_loop(0, 3, lambda _, u: u.at[1:-1, 1:-1].add(u[2:, 2:]), u).sum()
+
+    compiled = jax.jit(ours.grad(f)).lower(W).compile()
+    assert not re.search(r"s(32|64)\[2\]", compiled.as_text())
+    assert_close(compiled(W), run(jax.grad(f), W))

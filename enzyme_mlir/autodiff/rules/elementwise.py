@@ -61,7 +61,7 @@ class Partials:
                 if not algebra.strong_zero:
                     term = guards.guard(seed, term, kept)
                 term = algebra.conj(term) if self.holomorphic else term
-                r.add(operand, term, _operand_kept_when(op, position, kept))
+                r.add(operand, term, _operand_kept_when(r, op, position, kept))
 
 
 def _wide_element(value: ir.Value) -> ir.Type:
@@ -92,10 +92,10 @@ def widened(formula: Formula) -> Formula:
 
 
 def _operand_kept_when(
-    op: ir.Operation, position: int, kept: guards.Conditions | None
+    r: Reverse, op: ir.Operation, position: int, kept: guards.Conditions | None
 ) -> guards.Conditions | None:
     """Return when `op` gives an operand a part of its adjoint, which is `kept` as said."""
-    if kept is None or op.name not in CHOICES:
+    if kept is None or op.name not in (guards.SELECTS if r.workspace.as_jax else CHOICES):
         return kept
     is_known = op.name in guards.SELECTS and len(kept) < _MAX_CONDITIONS
     return (*kept, (op.operands[0], position == 1)) if is_known else None
@@ -150,7 +150,9 @@ def _select_reverse(r: Reverse, op: ir.Operation) -> None:
             # Tensors that are chosen whole may differ in shape.
             zero = zero_like(seed if types.is_tensor(condition.type) else chosen)
             sides = (seed, zero) if position == 1 else (zero, seed)
-            r.add(chosen, build.select(condition, *sides), _operand_kept_when(op, position, kept))
+            r.add(
+                chosen, build.select(condition, *sides), _operand_kept_when(r, op, position, kept)
+            )
 
 
 @Batch.rules("arith.*", "math.*")

@@ -9,6 +9,8 @@ Before reverse mode, that also keeps the invariant off the tape, and its adjoint
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
@@ -19,6 +21,8 @@ from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 
 _FUSED = frozenset(f"stablehlo.{name}" for name in "broadcast_in_dim constant iota reshape".split())
 """These cost nothing where they are used. Outside the loop they would take memory."""
+_MAX_FOLDED = 16
+_MAX_DEPTH = 6
 
 
 def hoist_from(loop: ir.Operation) -> None:
@@ -48,3 +52,25 @@ def _can_move(op: ir.Operation) -> bool:
         before, after = (types.byte_size(hlo.element_type(x)) for x in (op.operands[0], op.result))
         return (after or 0) >= (before or 0)
     return behaviour.is_pure(op)
+
+
+def follows_from_constants(value: ir.Value, depth: int = _MAX_DEPTH) -> bool:
+    """Whether `value` is a few numbers that XLA can compute beforehand, as a window's start is."""
+    op = walk.definer(value)
+    if op is None or not depth or math.prod(hlo.shape(value)) > _MAX_FOLDED:
+        return False
+    is_plain = hlo.is_hlo(op) and behaviour.is_speculatable(op) and len(op.results) == 1
+    return is_plain and all(follows_from_constants(x, depth - 1) for x in walk.inputs(op))
+
+
+def sink_constants(function: ir.Operation) -> None:
+    """XLA would carry such a value through a loop, and so index at run time where it need not."""
+    for loop in walk.named(function, "stablehlo.while"):
+        body = walk.body(loop, 1)
+        known = [x for x in walk.captured(loop) if follows_from_constants(x)]
+        ops, copies = walk.ops(body), rewrite.ValueMap()
+        with build.at_start(body):
+            for value in post_order(known, lambda x: walk.inputs(x.owner.operation)):
+                rewrite.clone(value.owner.operation, copies)
+        for op in ops if copies else ():
+            rewrite.substitute(op, copies)

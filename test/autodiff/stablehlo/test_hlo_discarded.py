@@ -66,17 +66,18 @@ def test_first_and_second_derivatives_of_a_batch(name):
     assert_allclose(second, [2, 2, 0.375], rtol=1e-5)
 
 
-def test_extremes_and_their_windows():
-    def f(x):
-        roots = jnp.sqrt(x)
-        pooled = lax.reduce_window(roots, -np.inf, lax.max, (2,), (1,), "VALID")
-        return pooled.sum() + jnp.sqrt(x + 0).max() + jax.nn.relu(jnp.cbrt(x) - 1.5).sum()
+def test_extremes_pass_nan_on_as_in_jax():
+    def pooled(y):
+        return lax.reduce_window(y, -np.inf, lax.max, (2,), (1,), "VALID")
 
-    assert_allclose(
-        jax.jit(ours.grad(f))(np.float32([1, 0, 64])), [0.5, 0, 1 / 8 + 1 / 48], rtol=1e-6
-    )
-    clamped = ours.jacfwd(lambda x: jnp.sqrt(jnp.maximum(x, 0) @ jnp.eye(2)).sum())
-    assert_allclose(clamped(np.float32([-1, -2])), [0, 0])
+    def gradients(api, x):
+        extremes = pooled, jnp.max, jax.nn.relu, lambda y: jnp.clip(y, 1, 3)
+        return [api.grad(lambda v, f=f: f(jnp.sqrt(v)).sum())(x) for f in extremes]
+
+    x = np.float32([1, 0, -1, 64])
+    got, want = (jax.jit(gradients, static_argnums=0)(api, x) for api in (ours, jax))
+    assert np.isnan(got).any(1).all()
+    assert_allclose(got, want, rtol=1e-6)
 
 
 def _convolve(x, w):
