@@ -4,7 +4,7 @@ from enzyme_mlir.dialect.jaxlib import require as _require
 
 _require()
 
-from enzyme_mlir.jax import checkify_rule, composition, execution  # noqa: E402, F401 (rules)
+from enzyme_mlir.jax import execution  # noqa: E402, F401 (rules)
 from enzyme_mlir.jax.api import (  # noqa: E402
     apply_passes,
     grad,
@@ -17,6 +17,8 @@ from enzyme_mlir.jax.api import (  # noqa: E402
     vjp,
     vmap,
 )
+from enzyme_mlir.jax.effects import checkify_rule  # noqa: E402, F401 (rules)
+from enzyme_mlir.jax.transforms import composition  # noqa: E402, F401 (rules)
 
 __all__ = [
     "apply_passes",

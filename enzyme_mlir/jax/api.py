@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from enzyme_mlir.jax.code import Purpose
 from enzyme_mlir.jax.staging import staged
-from enzyme_mlir.jax.transformations import after_pipeline
+from enzyme_mlir.jax.transforms.transformations import after_pipeline
 from enzyme_mlir.passes.syntax import parse_pipeline
 
 Function = Callable[..., Any]

@@ -23,12 +23,12 @@ from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import Error, OpError
 from enzyme_mlir.ir import walk
 from enzyme_mlir.ir.bindings import plain_ops
-from enzyme_mlir.jax import opaque
-from enzyme_mlir.jax.keys import Key
-from enzyme_mlir.jax.opaque import Opaque
-from enzyme_mlir.jax.rewriting import lowered_from
-from enzyme_mlir.jax.silencing import Choice, nothing, quietly
-from enzyme_mlir.jax.tracing import Aval, Positions, is_key, users_position
+from enzyme_mlir.jax.effects.silencing import Choice, nothing, quietly
+from enzyme_mlir.jax.equations import opaque
+from enzyme_mlir.jax.equations.opaque import Opaque
+from enzyme_mlir.jax.jaxprs.keys import Key
+from enzyme_mlir.jax.jaxprs.rewriting import lowered_from
+from enzyme_mlir.jax.jaxprs.tracing import Aval, Positions, is_key, users_position
 
 _VARIANTS = 64
 """How many results of work on one body are kept."""

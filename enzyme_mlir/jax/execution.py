@@ -23,12 +23,14 @@ from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.dialect.marks import GENERATED
 from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import walk
-from enzyme_mlir.jax import opaque, unreduced, user_checks
-from enzyme_mlir.jax.carrying import carry
 from enzyme_mlir.jax.code import Code, code_p, main_of
+from enzyme_mlir.jax.devices import unreduced
+from enzyme_mlir.jax.effects import user_checks
+from enzyme_mlir.jax.effects.carrying import carry
+from enzyme_mlir.jax.effects.silencing import quietly
+from enzyme_mlir.jax.equations import opaque
 from enzyme_mlir.jax.internals import InternalFloatingPointError
-from enzyme_mlir.jax.silencing import quietly
-from enzyme_mlir.jax.tracing import Positions, Traced, is_inexact, residual_aval, traced
+from enzyme_mlir.jax.jaxprs.tracing import Positions, Traced, is_inexact, residual_aval, traced
 from enzyme_mlir.passes.manager import run_pipeline
 from enzyme_mlir.program.xla_jit import to_stablehlo
 

@@ -22,14 +22,16 @@ from enzyme_mlir.dialect.checkpoints import UNROLL
 from enzyme_mlir.dialect.jaxlib import JaxlibObject
 from enzyme_mlir.dialect.marks import ADDITIVE, BARRIER, RECOMPUTE
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
-from enzyme_mlir.jax import closures, internals, keys, opaque, primitives, rewriting
+from enzyme_mlir.jax import internals
 from enzyme_mlir.jax.code import Body, Code, code_p, custom_calls, numbers_of, parsed
-from enzyme_mlir.jax.keys import Key
-from enzyme_mlir.jax.opaque import Opaque
-from enzyme_mlir.jax.placing import as_whole
-from enzyme_mlir.jax.remat import Checkpoint, is_name, save_products
-from enzyme_mlir.jax.rewriting import Lowering
-from enzyme_mlir.jax.tracing import (
+from enzyme_mlir.jax.devices.placing import as_whole
+from enzyme_mlir.jax.devices.uneven_flow import hoist_sums
+from enzyme_mlir.jax.equations import closures, opaque
+from enzyme_mlir.jax.equations.opaque import Opaque
+from enzyme_mlir.jax.jaxprs import keys, primitives, rewriting
+from enzyme_mlir.jax.jaxprs.keys import Key
+from enzyme_mlir.jax.jaxprs.rewriting import Lowering
+from enzyme_mlir.jax.jaxprs.tracing import (
     Traced,
     bind,
     is_complex,
@@ -37,7 +39,7 @@ from enzyme_mlir.jax.tracing import (
     side_effects,
     tensor_type,
 )
-from enzyme_mlir.jax.uneven_flow import hoist_sums
+from enzyme_mlir.jax.remat import Checkpoint, is_name, save_products
 
 _TIES = [f"stablehlo.{name}" for name in "abs maximum minimum reduce scatter".split()]
 _INDEXING = ("gather", "scatter", "scatter-add", "scatter-sub")

@@ -20,7 +20,7 @@ from enzyme_mlir.ir import build, hlo, rewrite, walk
 from enzyme_mlir.ir.hlo_dimensions import Dot
 from enzyme_mlir.jax.code import code_p
 from enzyme_mlir.jax.internals import NAMES, CheckpointName, RematTraced, remat_allowed_effects
-from enzyme_mlir.jax.tracing import side_effects
+from enzyme_mlir.jax.jaxprs.tracing import side_effects
 
 _ENTERED = ("call", "closed_call", "cond", "eval_jaxpr", "jit", "scan")
 """A policy is asked about the equations inside these."""

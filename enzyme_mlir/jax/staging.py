@@ -11,12 +11,13 @@ from typing import Any
 import jax
 from jax.extend.core import find_top_trace
 
-from enzyme_mlir.jax import closures, eager, pieces
 from enzyme_mlir.jax.code import Code, Purpose
+from enzyme_mlir.jax.effects.refs import Held
+from enzyme_mlir.jax.equations import closures
 from enzyme_mlir.jax.internals import separate_consts
+from enzyme_mlir.jax.jaxprs import eager, pieces
+from enzyme_mlir.jax.jaxprs.tracing import Positions, replaced
 from enzyme_mlir.jax.lowering import lower
-from enzyme_mlir.jax.refs import Held
-from enzyme_mlir.jax.tracing import Positions, replaced
 
 
 def staged(

@@ -11,7 +11,7 @@ from jax.interpreters import mlir
 import enzyme_mlir.jax as ours
 from enzyme_mlir.dialect import jaxlib
 from enzyme_mlir.errors import position_of
-from enzyme_mlir.jax.rewriting import replaced_p
+from enzyme_mlir.jax.jaxprs.rewriting import replaced_p
 
 jax.config.update("jax_enable_x64", True)
 

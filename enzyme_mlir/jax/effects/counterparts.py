@@ -10,11 +10,11 @@ import jax
 from jax.extend.core import JaxprEqn
 from jax.interpreters import ad
 
-from enzyme_mlir.jax.closures import allowing_stale
 from enzyme_mlir.jax.code import Code
-from enzyme_mlir.jax.primitives import holds
-from enzyme_mlir.jax.rules import is_only_transposed, partial_eval, restricted
-from enzyme_mlir.jax.tracing import Aval, Positions, conjugate, replaced, traced
+from enzyme_mlir.jax.equations.closures import allowing_stale
+from enzyme_mlir.jax.equations.rules import is_only_transposed, partial_eval, restricted
+from enzyme_mlir.jax.jaxprs.primitives import holds
+from enzyme_mlir.jax.jaxprs.tracing import Aval, Positions, conjugate, replaced, traced
 
 Function = Callable[..., Sequence[Any]]
 

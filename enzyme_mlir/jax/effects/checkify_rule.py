@@ -9,11 +9,11 @@ import jax
 from jax import lax
 from jax.experimental import checkify
 
-from enzyme_mlir.jax import user_checks
 from enzyme_mlir.jax.code import Code, code_p
+from enzyme_mlir.jax.effects import user_checks
+from enzyme_mlir.jax.effects.silencing import quietly
 from enzyme_mlir.jax.internals import checkify_jaxpr, error_checks
-from enzyme_mlir.jax.silencing import quietly
-from enzyme_mlir.jax.tracing import inexact_positions
+from enzyme_mlir.jax.jaxprs.tracing import inexact_positions
 
 
 def _check(*given: Any, code: Code, **_: Any) -> tuple[Any, Any]:

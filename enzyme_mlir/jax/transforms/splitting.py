@@ -17,8 +17,8 @@ from mlir import ir
 from enzyme_mlir.autodiff.tidy.simplify import tidy_unknown_ops
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.ir import hlo, rewrite, types, walk
-from enzyme_mlir.jax import saving
-from enzyme_mlir.jax.saving import Price
+from enzyme_mlir.jax.transforms import saving
+from enzyme_mlir.jax.transforms.saving import Price
 
 
 class Split(NamedTuple):

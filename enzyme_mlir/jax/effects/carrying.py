@@ -19,8 +19,8 @@ from enzyme_mlir.dialect import io
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, hlo, rewrite, walk
 from enzyme_mlir.jax.code import Body, Code, custom_calls, main_of, numbers_of
-from enzyme_mlir.jax.opaque import Opaque
-from enzyme_mlir.jax.tracing import Aval, element_name
+from enzyme_mlir.jax.equations.opaque import Opaque
+from enzyme_mlir.jax.jaxprs.tracing import Aval, element_name
 
 _BRANCHES = ("stablehlo.case", "stablehlo.if")
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var, unsafe_am_i_under_a_jit_DO_NOT_USE
 
 from enzyme_mlir.jax.internals import NAMES, separate_consts
-from enzyme_mlir.jax.tracing import is_inexact
+from enzyme_mlir.jax.jaxprs.tracing import is_inexact
 
 _in_eager_call = ContextVar("in an eager call", default=False)
 

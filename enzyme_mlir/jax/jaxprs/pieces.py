@@ -18,10 +18,10 @@ from jax.dtypes import issubdtype, prng_key
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 from jax.extend.source_info_util import user_context
 
+from enzyme_mlir.jax.equations.thunks import bind_fenced
 from enzyme_mlir.jax.internals import unsafe_get_trace_stack, weakref_lru_cache
-from enzyme_mlir.jax.primitives import is_transparent
-from enzyme_mlir.jax.thunks import bind_fenced
-from enzyme_mlir.jax.tracing import Aval
+from enzyme_mlir.jax.jaxprs.primitives import is_transparent
+from enzyme_mlir.jax.jaxprs.tracing import Aval
 
 Function = Callable[..., Any]
 

@@ -20,11 +20,11 @@ from enzyme_mlir.autodiff.specialize import guard_rule
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.marks import VARYING
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
-from enzyme_mlir.jax import opaque, rules
-from enzyme_mlir.jax.call_table import Reply, current, load
 from enzyme_mlir.jax.code import custom_calls, numbers_of, set_numbers
-from enzyme_mlir.jax.placing import spans_devices
-from enzyme_mlir.jax.tracing import Positions
+from enzyme_mlir.jax.devices.placing import spans_devices
+from enzyme_mlir.jax.equations import opaque, rules
+from enzyme_mlir.jax.equations.call_table import Reply, current, load
+from enzyme_mlir.jax.jaxprs.tracing import Positions
 
 
 def _forward(f: Forward, op: ir.Operation) -> None:

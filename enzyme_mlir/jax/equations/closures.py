@@ -21,14 +21,14 @@ from jax.interpreters.ad import JVPTracer
 from enzyme_mlir.analysis.calls import post_order
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax import internals
+from enzyme_mlir.jax.effects.silencing import quietly
 from enzyme_mlir.jax.internals import (
     BatchTracer,
     LinearizeTracer,
     has_ended,
     unsafe_get_trace_stack,
 )
-from enzyme_mlir.jax.silencing import quietly
-from enzyme_mlir.jax.tracing import bind, title, users_position
+from enzyme_mlir.jax.jaxprs.tracing import bind, title, users_position
 
 T = TypeVar("T")
 

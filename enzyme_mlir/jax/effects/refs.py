@@ -19,13 +19,15 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var, jaxprs_in_params
 from jax.interpreters.ad import JVPTracer
 
-from enzyme_mlir.jax import counterparts, internals, rules
-from enzyme_mlir.jax.carrying import with_state
+from enzyme_mlir.jax import internals
 from enzyme_mlir.jax.code import Code
-from enzyme_mlir.jax.keys import Key
-from enzyme_mlir.jax.opaque import Opaque, Variant
-from enzyme_mlir.jax.primitives import is_transparent, name_in_jax
-from enzyme_mlir.jax.tracing import Traced, by_value, ref_positions, replaced, traced
+from enzyme_mlir.jax.effects import counterparts
+from enzyme_mlir.jax.effects.carrying import with_state
+from enzyme_mlir.jax.equations import rules
+from enzyme_mlir.jax.equations.opaque import Opaque, Variant
+from enzyme_mlir.jax.jaxprs.keys import Key
+from enzyme_mlir.jax.jaxprs.primitives import is_transparent, name_in_jax
+from enzyme_mlir.jax.jaxprs.tracing import Traced, by_value, ref_positions, replaced, traced
 
 Homes = dict[int, Any]
 """For each operand that is a Ref, the one outside that it stands for, or None."""

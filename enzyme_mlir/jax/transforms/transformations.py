@@ -30,8 +30,6 @@ from enzyme_mlir.dialect.requests import Activity, Mode
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.symbols import copy_of
-from enzyme_mlir.jax import counterparts
-from enzyme_mlir.jax.call_table import Question, Reply, Table, pass_captured
 from enzyme_mlir.jax.code import (
     Body,
     Code,
@@ -42,12 +40,14 @@ from enzyme_mlir.jax.code import (
     renumber,
     set_numbers,
 )
-from enzyme_mlir.jax.counterparts import Function
-from enzyme_mlir.jax.opaque_rules import use_primal_rules
-from enzyme_mlir.jax.partial_evaluation import separated
-from enzyme_mlir.jax.refs import Stateful
-from enzyme_mlir.jax.splitting import split
-from enzyme_mlir.jax.tracing import Aval, Positions, require_static, residual_aval, without
+from enzyme_mlir.jax.effects import counterparts
+from enzyme_mlir.jax.effects.counterparts import Function
+from enzyme_mlir.jax.effects.refs import Stateful
+from enzyme_mlir.jax.equations.call_table import Question, Reply, Table, pass_captured
+from enzyme_mlir.jax.equations.opaque_rules import use_primal_rules
+from enzyme_mlir.jax.jaxprs.tracing import Aval, Positions, require_static, residual_aval, without
+from enzyme_mlir.jax.transforms.partial_evaluation import separated
+from enzyme_mlir.jax.transforms.splitting import split
 from enzyme_mlir.passes.manager import prepare, run_pipeline, run_steps
 from enzyme_mlir.passes.pipelines import EXPAND_FOR_XLA
 from enzyme_mlir.passes.syntax import parse_pipeline

@@ -33,7 +33,7 @@ _UNNAMED = DebugInfo("enzyme", "<lambda>", None, None)
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
     sysconfig.get_path("stdlib"),
-    str(Path(__file__).parents[1]),
+    str(Path(__file__).parents[2]),
 )
 
 

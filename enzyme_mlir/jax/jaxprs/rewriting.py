@@ -8,9 +8,9 @@ from typing import Any
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import mlir
 
+from enzyme_mlir.jax.devices.placing import as_whole
 from enzyme_mlir.jax.internals import debug_effect, register_discharge_rule
-from enzyme_mlir.jax.placing import as_whole
-from enzyme_mlir.jax.tracing import ref_positions, replaced, side_effects
+from enzyme_mlir.jax.jaxprs.tracing import ref_positions, replaced, side_effects
 
 Lowering = Callable[..., Sequence[Any]]
 """Takes JAX's lowering context and the operands, and returns the results."""

@@ -9,13 +9,13 @@ import jax
 from jax.experimental import checkify
 from jax.extend.core import JaxprEqn
 
-from enzyme_mlir.jax.carrying import with_state
 from enzyme_mlir.jax.code import Code
+from enzyme_mlir.jax.effects.carrying import with_state
+from enzyme_mlir.jax.effects.silencing import quietly
+from enzyme_mlir.jax.equations.opaque import Opaque, Variant
 from enzyme_mlir.jax.internals import ErrorEffect
-from enzyme_mlir.jax.opaque import Opaque, Variant
-from enzyme_mlir.jax.primitives import name_in_jax
-from enzyme_mlir.jax.silencing import quietly
-from enzyme_mlir.jax.tracing import element_name, residual_aval, traced
+from enzyme_mlir.jax.jaxprs.primitives import name_in_jax
+from enzyme_mlir.jax.jaxprs.tracing import element_name, residual_aval, traced
 
 
 def failures(holder: Code | Opaque) -> list[Any]:

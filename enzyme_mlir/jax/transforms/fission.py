@@ -23,8 +23,8 @@ from enzyme_mlir.autodiff.tidy.prune import simplify_and_prune
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.checkpoints import Schedule
 from enzyme_mlir.ir import buffers, build, rewrite, types, walk
-from enzyme_mlir.jax import saving
-from enzyme_mlir.jax.saving import Price
+from enzyme_mlir.jax.transforms import saving
+from enzyme_mlir.jax.transforms.saving import Price
 
 Unknown = set[flow.Node]
 """The values that are not known yet, and the ops that cannot run at all without them."""

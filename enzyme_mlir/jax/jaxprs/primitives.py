@@ -10,9 +10,9 @@ from typing import Any
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
+from enzyme_mlir.jax.devices.placing import encloses, has_partial
 from enzyme_mlir.jax.internals import NAMES
-from enzyme_mlir.jax.placing import encloses, has_partial
-from enzyme_mlir.jax.tracing import Aval, is_complex, is_inexact
+from enzyme_mlir.jax.jaxprs.tracing import Aval, is_complex, is_inexact
 
 _IN_STABLEHLO = "abs cbrt log logistic rsqrt sqrt tan tanh"
 _IN_CHLO = "acos asin asinh atan atanh cosh erf erf_inv erfc lgamma sinh square zeta"

@@ -23,11 +23,11 @@ from jax.extend.core.primitives import closed_call_p
 from jax.interpreters import ad, batching, mlir
 
 from enzyme_mlir.jax.code import Code, code_p
-from enzyme_mlir.jax.opaque import Opaque, Variant
-from enzyme_mlir.jax.placing import named_axes
-from enzyme_mlir.jax.primitives import is_transparent, nested
-from enzyme_mlir.jax.rewriting import map_jaxprs
-from enzyme_mlir.jax.tracing import bind, is_inexact, traced
+from enzyme_mlir.jax.devices.placing import named_axes
+from enzyme_mlir.jax.equations.opaque import Opaque, Variant
+from enzyme_mlir.jax.jaxprs.primitives import is_transparent, nested
+from enzyme_mlir.jax.jaxprs.rewriting import map_jaxprs
+from enzyme_mlir.jax.jaxprs.tracing import bind, is_inexact, traced
 
 Axes = Set[Hashable]
 Lower = Callable[[Any], tuple[Code, list[Any]]]

@@ -12,8 +12,8 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from enzyme_mlir.errors import Error
 from enzyme_mlir.jax.internals import DropVar
-from enzyme_mlir.jax.rewriting import map_jaxprs
-from enzyme_mlir.jax.tracing import Traced, side_effects, title, traced, users_position
+from enzyme_mlir.jax.jaxprs.rewriting import map_jaxprs
+from enzyme_mlir.jax.jaxprs.tracing import Traced, side_effects, title, traced, users_position
 
 Choice = Callable[[JaxprEqn], bool]
 """Says which of the equations that act, and hold no others, are to stay."""

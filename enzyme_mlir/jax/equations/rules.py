@@ -14,18 +14,17 @@ from jax.interpreters import ad
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from enzyme_mlir.analysis.discards import Level
-from enzyme_mlir.jax import enclosures
+from enzyme_mlir.jax.devices import enclosures
+from enzyme_mlir.jax.effects.silencing import quietly
+from enzyme_mlir.jax.equations.thunks import mapping_captured
 from enzyme_mlir.jax.internals import (
     batch_jaxpr2,
     jvp_jaxpr,
     no_axis_name,
     partial_eval_jaxpr_nounits,
 )
-from enzyme_mlir.jax.lowering import lower
-from enzyme_mlir.jax.primitives import holds, is_transparent, name_in_jax
-from enzyme_mlir.jax.silencing import quietly
-from enzyme_mlir.jax.thunks import mapping_captured
-from enzyme_mlir.jax.tracing import (
+from enzyme_mlir.jax.jaxprs.primitives import holds, is_transparent, name_in_jax
+from enzyme_mlir.jax.jaxprs.tracing import (
     Positions,
     Traced,
     conjugate,
@@ -36,6 +35,7 @@ from enzyme_mlir.jax.tracing import (
     traced,
     without,
 )
+from enzyme_mlir.jax.lowering import lower
 
 _ONLY_TRANSPOSED = ("custom_lin", "call_hi_primitive_linearized")
 """What JAX's forward mode leaves for a `custom_vjp`. It cannot be run."""

@@ -13,10 +13,10 @@ from jax.extend.core.primitives import closed_call_p
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from enzyme_mlir.errors import Error
-from enzyme_mlir.jax import internals, transformations
+from enzyme_mlir.jax import internals
 from enzyme_mlir.jax.code import Code, Purpose, code_p
-from enzyme_mlir.jax.rules import is_named
-from enzyme_mlir.jax.tracing import (
+from enzyme_mlir.jax.equations.rules import is_named
+from enzyme_mlir.jax.jaxprs.tracing import (
     Positions,
     conjugate,
     inexact_positions,
@@ -24,7 +24,8 @@ from enzyme_mlir.jax.tracing import (
     traced,
     without,
 )
-from enzyme_mlir.jax.transformations import Halves, Stages
+from enzyme_mlir.jax.transforms import transformations
+from enzyme_mlir.jax.transforms.transformations import Halves, Stages
 
 Values = Sequence[Any]
 

@@ -17,8 +17,10 @@ from jax.extend.core import JaxprEqn
 
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.errors import Error
-from enzyme_mlir.jax import keys, placing, tracing
-from enzyme_mlir.jax.closures import allowing_stale
+from enzyme_mlir.jax.devices import placing
+from enzyme_mlir.jax.effects.silencing import Choice, nothing, silenced
+from enzyme_mlir.jax.equations.closures import allowing_stale
+from enzyme_mlir.jax.equations.thunks import bind_fenced
 from enzyme_mlir.jax.internals import (
     REF_EFFECTS,
     IOEffect,
@@ -26,10 +28,9 @@ from enzyme_mlir.jax.internals import (
     extend_axis_env_nd,
     get_axis_env,
 )
-from enzyme_mlir.jax.primitives import name_in_jax, nested
-from enzyme_mlir.jax.silencing import Choice, nothing, silenced
-from enzyme_mlir.jax.thunks import bind_fenced
-from enzyme_mlir.jax.tracing import Traced
+from enzyme_mlir.jax.jaxprs import keys, tracing
+from enzyme_mlir.jax.jaxprs.primitives import name_in_jax, nested
+from enzyme_mlir.jax.jaxprs.tracing import Traced
 
 TARGET = "enzyme.jax"
 _WITH_RULES = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")

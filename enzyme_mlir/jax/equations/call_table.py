@@ -19,12 +19,14 @@ from enzyme_mlir.autodiff.stablehlo.raise_memory import UnboundedTape
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.errors import Error
 from enzyme_mlir.ir import build, rewrite, walk
-from enzyme_mlir.jax import closures, eager, refs
 from enzyme_mlir.jax.code import Body, numbers_of
+from enzyme_mlir.jax.effects import refs
+from enzyme_mlir.jax.equations import closures
+from enzyme_mlir.jax.equations.opaque import Opaque
+from enzyme_mlir.jax.equations.rules import Answer
+from enzyme_mlir.jax.jaxprs import eager
+from enzyme_mlir.jax.jaxprs.tracing import Positions
 from enzyme_mlir.jax.lowering import lower
-from enzyme_mlir.jax.opaque import Opaque
-from enzyme_mlir.jax.rules import Answer
-from enzyme_mlir.jax.tracing import Positions
 
 _CAPTURED = "stablehlo.captured"
 """Stands for a value that a rule closes over. Like a constant, it is never worth saving."""

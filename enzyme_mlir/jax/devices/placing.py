@@ -10,7 +10,7 @@ from jax.extend.core import JaxprEqn
 from jax.sharding import Sharding
 
 from enzyme_mlir.jax.internals import NAMES, NamedAxisEffect, prim_requires_devices_during_lowering
-from enzyme_mlir.jax.tracing import Aval
+from enzyme_mlir.jax.jaxprs.tracing import Aval
 
 _PLACING = frozenset({"device_put", "sharding_constraint"})
 _RETYPING = frozenset(

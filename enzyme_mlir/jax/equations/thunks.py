@@ -10,10 +10,10 @@ from jax.extend import linear_util
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var, find_top_trace
 from jax.interpreters import ad, batching, mlir
 
-from enzyme_mlir.jax import closures
-from enzyme_mlir.jax.primitives import holds
-from enzyme_mlir.jax.rewriting import map_jaxprs
-from enzyme_mlir.jax.tracing import bind, is_inexact, title
+from enzyme_mlir.jax.equations import closures
+from enzyme_mlir.jax.jaxprs.primitives import holds
+from enzyme_mlir.jax.jaxprs.rewriting import map_jaxprs
+from enzyme_mlir.jax.jaxprs.tracing import bind, is_inexact, title
 
 _THUNKS = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk"})
 """The parameters that trace a derivative rule. Each gives a jaxpr, and then its constants."""

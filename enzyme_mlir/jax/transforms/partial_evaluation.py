@@ -21,12 +21,12 @@ from enzyme_mlir.autodiff.stablehlo.hoisting import hoist_from
 from enzyme_mlir.autodiff.workspace import Workspace
 from enzyme_mlir.dialect.marks import BARRIER, RECOMPUTE
 from enzyme_mlir.ir import build, hlo, rewrite, walk
-from enzyme_mlir.jax import rules
-from enzyme_mlir.jax.call_table import Reply, current, load
 from enzyme_mlir.jax.code import custom_calls
-from enzyme_mlir.jax.fission import distribute, find_unknown
-from enzyme_mlir.jax.splitting import split
-from enzyme_mlir.jax.tracing import Positions, without
+from enzyme_mlir.jax.equations import rules
+from enzyme_mlir.jax.equations.call_table import Reply, current, load
+from enzyme_mlir.jax.jaxprs.tracing import Positions, without
+from enzyme_mlir.jax.transforms.fission import distribute, find_unknown
+from enzyme_mlir.jax.transforms.splitting import split
 
 
 def separated(

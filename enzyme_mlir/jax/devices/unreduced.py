@@ -22,7 +22,7 @@ from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.errors import error_at
 from enzyme_mlir.ir import build, hlo, rewrite, walk
 from enzyme_mlir.jax.code import Code, code_p, custom_calls, main_of, numbers_of, set_numbers
-from enzyme_mlir.jax.tracing import Aval, Traced, traced
+from enzyme_mlir.jax.jaxprs.tracing import Aval, Traced, traced
 
 TARGET = "enzyme.unreduced_add"
 

@@ -1,0 +1,1 @@
+"""Reading and changing jaxprs, before any of them is lowered."""

@@ -1,0 +1,1 @@
+"""Our transforms of `Code`, and the rules by which JAX asks for them."""
