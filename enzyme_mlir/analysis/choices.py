@@ -1,16 +1,60 @@
-"""What a StableHLO choice can hide, told from the ops around it. `discards` asks this under JAX.
+"""The ops that choose, and how much each can hide. `discards` follows that through a function.
 
-An infinity or a NaN in an operand of a contraction spreads over a whole row or column of its
-result. So the contraction needs a repair only if a choice may discard all of such a row.
+Under JAX, the ops around a choice count too. An infinity or a NaN in an operand of a contraction
+spreads over a whole row or column of its result. So the contraction needs a repair only if a choice
+may discard all of such a row.
 """
 
 from __future__ import annotations
 
 import math
+from enum import IntEnum
 
 from mlir import ir
 
-from enzyme_mlir.ir import hlo, walk
+from enzyme_mlir.analysis.calls import Summaries, Symbols
+from enzyme_mlir.dialect import custom_rules
+from enzyme_mlir.ir import hlo, types, walk
+
+
+class Level(IntEnum):
+    """Why a derivative, or an element of it, may have no term at all."""
+
+    KEPT = 0
+    """It always has one."""
+    UNUSED = 1
+    """Nothing reads the element, or it is a constant. That needs no guard by itself."""
+    PARTIAL = 2
+    """A choice discards elements, but no row that a contraction has filled with NaN."""
+    SKIPPED = 3
+    """A loop has no iterations, or a vector's lane is dropped. Memory does not pass this on."""
+    DISCARDED = 4
+
+    @property
+    def needs_guard(self) -> bool:
+        return self >= Level.PARTIAL
+
+    @property
+    def needs_repair(self) -> bool:
+        """Whether contractions and solves need a guard too, which costs more than a product's."""
+        return self >= Level.SKIPPED
+
+
+CHOICES = frozenset(
+    {
+        *(f"arith.{name}" for name in "maximumf maxnumf minimumf minnumf select".split()),
+        *(f"stablehlo.{name}" for name in "clamp maximum minimum select".split()),
+        "math.clampf",
+    }
+)
+"""The elementwise ops whose result is one of their operands."""
+
+ABSORBING = "enzyme.absorbing"
+"""On a contraction: the operands whose zeros absorb the other's infinities and NaNs."""
+CHOOSES = "enzyme.chooses"
+"""On a custom call whose derivative may pass over an operand."""
+
+_BRANCHES = ("scf.if", "scf.index_switch", "affine.if", "stablehlo.if", "stablehlo.case")
 
 _SELECT = "stablehlo.select"
 _COMPARE = "stablehlo.compare"
@@ -29,7 +73,47 @@ _MAX_SHARED = 6
 """The same for both sides of a `select` together, where all paths are followed."""
 
 
-def keeps_nan(choice: ir.Operation) -> bool:
+class Choices:
+    """The level of what each op passes over. `as_jax` spares the guards that it can."""
+
+    def __init__(self, symbols: Symbols, as_jax: bool) -> None:
+        self.as_jax = as_jax
+        self._symbols = symbols
+        self._functions = Summaries(symbols, Level.KEPT, self.of_function, through_rules=True)
+        self.callees: dict[tuple[object, ...], list[tuple[Level, Level]]] = {}
+        """What `Discards._through` has found."""
+
+    def level(self, op: ir.Operation) -> Level:
+        """`op` is not structured. It is `KEPT` if it is no choice."""
+        if op.name == "func.call":
+            return self._functions[self._symbols[walk.text(op, "callee")]]
+        if not _is_choice(op) or (self.as_jax and _keeps_nan(op)):
+            return Level.KEPT
+        return Level.PARTIAL if self.as_jax and not _hides_rows(op) else Level.DISCARDED
+
+    def of_function(self, function: ir.Operation) -> Level:
+        """Return the highest in a function, its rules and what they call."""
+        rules = [x for x in custom_rules.ATTRIBUTES if x in function.attributes]
+        parts = [function, *(self._symbols[walk.text(function, name)] for name in rules)]
+        levels = [
+            Level.DISCARDED if op.name in _BRANCHES else self.level(op)
+            for part in parts
+            for op in walk.named(part, *CHOICES, *_BRANCHES, "stablehlo.custom_call")
+            if op.name == "scf.if" or any(types.is_differentiable(x.type) for x in op.results)
+        ]
+        levels += [self._functions[x] for part in parts for x in self._symbols.definitions(part)]
+        return max(levels, default=Level.KEPT)
+
+
+def _is_choice(op: ir.Operation) -> bool:
+    if op.name == "stablehlo.custom_call":
+        return CHOOSES in op.attributes
+    if hlo.is_hlo(op) and len(op.regions):
+        return op.name == "stablehlo.select_and_scatter" or bool(walk.named(op, *CHOICES))
+    return op.name in CHOICES or (hlo.is_hlo(op) and ABSORBING in op.attributes)
+
+
+def _keeps_nan(choice: ir.Operation) -> bool:
     """Whether NaN in what `choice` passes over must reach the derivative, as it does in JAX.
 
     A maximum of NaN is NaN, and a finite gradient would hide that from a test for overflow. A
@@ -44,7 +128,7 @@ def keeps_nan(choice: ir.Operation) -> bool:
     return is_gather or _is_fixed(choice.operands[0])
 
 
-def hides_rows(choice: ir.Operation) -> bool:
+def _hides_rows(choice: ir.Operation) -> bool:
     """A triangle or a diagonal keeps a part of its rows and columns.
 
     A custom call has a derivative of its own, which is taken to hide nothing.

@@ -13,61 +13,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from itertools import islice
 from typing import NamedTuple
 
 from mlir import ir
 
-from enzyme_mlir.analysis import behaviour, choices, joins
+from enzyme_mlir.analysis import behaviour, joins
 from enzyme_mlir.analysis.activity import Activity
 from enzyme_mlir.analysis.aliasing import Memory
-from enzyme_mlir.analysis.calls import Summaries, Symbols
+from enzyme_mlir.analysis.choices import CHOICES, Choices, Level, used_either_way
 from enzyme_mlir.analysis.flow import Hidden, Node
-from enzyme_mlir.dialect import custom_rules
 from enzyme_mlir.dialect.marks import RECOMPUTE
-from enzyme_mlir.ir import hlo, linalg, types, walk
+from enzyme_mlir.ir import linalg, types, walk
 from enzyme_mlir.ir.linalg import Generic
-
-
-class Level(IntEnum):
-    """Why a derivative, or an element of it, may have no term at all."""
-
-    KEPT = 0
-    """It always has one."""
-    UNUSED = 1
-    """Nothing reads the element, or it is a constant. That needs no guard by itself."""
-    PARTIAL = 2
-    """A choice discards elements, but no row that a contraction has filled with NaN."""
-    SKIPPED = 3
-    """A loop has no iterations, or a vector's lane is dropped. Memory does not pass this on."""
-    DISCARDED = 4
-
-    @property
-    def needs_guard(self) -> bool:
-        return self >= Level.PARTIAL
-
-    @property
-    def needs_repair(self) -> bool:
-        """Whether contractions and solves need a guard too, which costs more than a product's."""
-        return self >= Level.SKIPPED
-
-
-CHOICES = frozenset(
-    {
-        *(f"arith.{name}" for name in "maximumf maxnumf minimumf minnumf select".split()),
-        *(f"stablehlo.{name}" for name in "clamp maximum minimum select".split()),
-        "math.clampf",
-    }
-)
-"""The elementwise ops whose result is one of their operands."""
-
-ABSORBING = "enzyme.absorbing"
-"""On a contraction: the operands whose zeros absorb the other's infinities and NaNs."""
-CHOOSES = "enzyme.chooses"
-"""On a custom call whose derivative may pass over an operand."""
-
-_BRANCHES = ("scf.if", "scf.index_switch", "affine.if", "stablehlo.if", "stablehlo.case")
 
 _DROPS_LANES = frozenset(
     f"vector.{name}"
@@ -93,46 +51,6 @@ _WHOLE = frozenset(
     | {f"stablehlo.{name}" for name in "broadcast_in_dim reshape transpose".split()}
 )
 """Ops that move or repeat every element."""
-
-
-class Choices:
-    """The level of what each op passes over. `as_jax` spares the guards that `choices` can."""
-
-    def __init__(self, symbols: Symbols, as_jax: bool) -> None:
-        self.as_jax = as_jax
-        self._symbols = symbols
-        self._functions = Summaries(symbols, Level.KEPT, self.of_function, through_rules=True)
-        self.callees: dict[tuple[object, ...], list[tuple[Level, Level]]] = {}
-        """What `Discards._through` has found."""
-
-    def level(self, op: ir.Operation) -> Level:
-        """`op` is not structured. It is `KEPT` if it is no choice."""
-        if op.name == "func.call":
-            return self._functions[self._symbols[walk.text(op, "callee")]]
-        if not _is_choice(op) or (self.as_jax and choices.keeps_nan(op)):
-            return Level.KEPT
-        return Level.PARTIAL if self.as_jax and not choices.hides_rows(op) else Level.DISCARDED
-
-    def of_function(self, function: ir.Operation) -> Level:
-        """Return the highest in a function, its rules and what they call."""
-        rules = [x for x in custom_rules.ATTRIBUTES if x in function.attributes]
-        parts = [function, *(self._symbols[walk.text(function, name)] for name in rules)]
-        levels = [
-            Level.DISCARDED if op.name in _BRANCHES else self.level(op)
-            for part in parts
-            for op in walk.named(part, *CHOICES, *_BRANCHES, "stablehlo.custom_call")
-            if op.name == "scf.if" or any(types.is_differentiable(x.type) for x in op.results)
-        ]
-        levels += [self._functions[x] for part in parts for x in self._symbols.definitions(part)]
-        return max(levels, default=Level.KEPT)
-
-
-def _is_choice(op: ir.Operation) -> bool:
-    if op.name == "stablehlo.custom_call":
-        return CHOOSES in op.attributes
-    if hlo.is_hlo(op) and len(op.regions):
-        return op.name == "stablehlo.select_and_scatter" or bool(walk.named(op, *CHOICES))
-    return op.name in CHOICES or (hlo.is_hlo(op) and ABSORBING in op.attributes)
 
 
 @dataclass(eq=False)
@@ -366,7 +284,7 @@ class DiscardedAdjoints(Discards):
                 loops = self._place(op.block).loops
                 self._variables[read[0]] = max(self._variables[read[0]], loops)
         floor = choice or _floor(op)
-        for value in self._active(choices.used_either_way(op) if self._chooses.as_jax else ()):
+        for value in self._active(used_either_way(op) if self._chooses.as_jax else ()):
             self._caps.setdefault(value, []).append(self._add(value, Level.KEPT, causes))
         for value in self._active(walk.inputs(op)):
             self._use(op, value, max(floor, self._floor_in_callee(op, value)), causes)

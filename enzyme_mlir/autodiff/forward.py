@@ -17,7 +17,8 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity, with_ancestors
-from enzyme_mlir.analysis.discards import DiscardedTangents, Level
+from enzyme_mlir.analysis.choices import Level
+from enzyme_mlir.analysis.discards import DiscardedTangents
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like

@@ -12,7 +12,7 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity, ActivityGraph
 from enzyme_mlir.analysis.aliasing import ModuleAliasing
 from enzyme_mlir.analysis.calls import Summaries, Symbols, post_order
-from enzyme_mlir.analysis.discards import Choices
+from enzyme_mlir.analysis.choices import Choices
 from enzyme_mlir.analysis.flow import Marks
 from enzyme_mlir.analysis.joins import serialize_around
 from enzyme_mlir.analysis.lanes import LaneGraph, Lanes

@@ -11,7 +11,7 @@ from mlir import ir
 
 import enzyme_mlir.autodiff.rules  # noqa: F401 (a user's rules come after ours, and replace them)
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.discards import Level
+from enzyme_mlir.analysis.choices import Level
 from enzyme_mlir.analysis.generated_inactive import INACTIVE_OPS
 from enzyme_mlir.autodiff import registry
 from enzyme_mlir.autodiff.algebra import Algebra

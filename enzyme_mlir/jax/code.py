@@ -14,7 +14,7 @@ from jax.extend.core import Jaxpr, Primitive
 from mlir import ir
 
 from enzyme_mlir.analysis.calls import Symbols
-from enzyme_mlir.analysis.discards import Choices
+from enzyme_mlir.analysis.choices import Choices
 from enzyme_mlir.caching import cached_property
 from enzyme_mlir.compiling import compiling
 from enzyme_mlir.dialect import io

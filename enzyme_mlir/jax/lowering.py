@@ -14,7 +14,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import mlir
 from mlir import ir
 
-from enzyme_mlir.analysis.discards import CHOOSES
+from enzyme_mlir.analysis.choices import CHOOSES
 from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import SAVED
 from enzyme_mlir.autodiff.stablehlo.shardings import drop_scalar_constraints
 from enzyme_mlir.dialect import io, jaxlib

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.discards import Level
+from enzyme_mlir.analysis.choices import Level
 from enzyme_mlir.autodiff import assertions
 from enzyme_mlir.autodiff.forward import ForwardMode
 from enzyme_mlir.autodiff.prepare.globals import get_global

@@ -26,7 +26,8 @@ from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.activity import Activity, with_ancestors
 from enzyme_mlir.analysis.byte_views import refuse_punning
 from enzyme_mlir.analysis.calls import Summaries, post_order
-from enzyme_mlir.analysis.discards import DiscardedAdjoints, Level
+from enzyme_mlir.analysis.choices import Level
+from enzyme_mlir.analysis.discards import DiscardedAdjoints
 from enzyme_mlir.analysis.flow import Hidden, Marks
 from enzyme_mlir.analysis.privatizable import ScratchBuffers
 from enzyme_mlir.autodiff import assertions, registry

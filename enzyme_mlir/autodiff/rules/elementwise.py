@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
-from enzyme_mlir.analysis.discards import CHOICES
+from enzyme_mlir.analysis.choices import CHOICES
 from enzyme_mlir.autodiff import guards
 from enzyme_mlir.autodiff.algebra import Algebra, zero_like
 from enzyme_mlir.autodiff.batch.batch_mode import Batch

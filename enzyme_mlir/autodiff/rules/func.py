@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.analysis.discards import Level
+from enzyme_mlir.analysis.choices import Level
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.lifetimes import REPLAY_MARK

@@ -13,7 +13,7 @@ from functools import partial, reduce
 
 from mlir import ir
 
-from enzyme_mlir.analysis.discards import ABSORBING
+from enzyme_mlir.analysis.choices import ABSORBING
 from enzyme_mlir.autodiff.guards import guard, without_nan
 from enzyme_mlir.ir import build, hlo, rewrite, types, walk
 from enzyme_mlir.ir.hlo_dimensions import Dot

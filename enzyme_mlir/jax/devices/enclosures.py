@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
-from enzyme_mlir.analysis.discards import Level
+from enzyme_mlir.analysis.choices import Level
 from enzyme_mlir.jax.devices.placing import encloses, is_partial
 from enzyme_mlir.jax.internals import checks_variance, extend_axis_env_nd
 from enzyme_mlir.jax.jaxprs.tracing import Positions, Traced, ref_positions, traced

@@ -13,7 +13,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, find_top_trace, jaxprs_in_params
 from jax.interpreters import ad
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from enzyme_mlir.analysis.discards import Level
+from enzyme_mlir.analysis.choices import Level
 from enzyme_mlir.jax.devices import enclosures
 from enzyme_mlir.jax.effects.silencing import quietly
 from enzyme_mlir.jax.equations.thunks import mapping_captured

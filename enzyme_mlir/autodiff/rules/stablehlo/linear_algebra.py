@@ -6,7 +6,7 @@ from math import prod
 
 from mlir import ir
 
-from enzyme_mlir.analysis.discards import ABSORBING
+from enzyme_mlir.analysis.choices import ABSORBING
 from enzyme_mlir.autodiff.batch.batch_mode import Batch
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
