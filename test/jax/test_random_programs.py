@@ -36,8 +36,8 @@ class Writer:
     That has no `while_loop`, no `custom_vjp`, and no NaN on the unused side of a `where`.
     """
 
-    def __init__(self, rng, reversals):
-        self.rng = rng
+    def __init__(self, rng, reversals, may_discard_nan):
+        self.rng, self.may_discard_nan = rng, may_discard_nan
         self.room = 2 - reversals
         """For loops of unknown length and inner transforms, which each multiply the code."""
 
@@ -93,7 +93,8 @@ class Writer:
 
         def call(api, v, w):
             is_kept = v > bound + 0.1
-            root = jnp.sqrt((v if api is ours else jnp.where(is_kept, v, 1)) - bound)
+            is_bare = api is ours and self.may_discard_nan
+            root = jnp.sqrt((v if is_bare else jnp.where(is_kept, v, 1)) - bound)
             return jnp.where(is_kept, spread(inside(api, root, w) * root, w), other(api, v, w))
 
         return call
@@ -196,8 +197,9 @@ SEEDS = range(*map(int, os.environ.get("ENZYME_JAX_SEEDS", "1:9").split(":")))
 def test_program(seed):
     rng = random.Random(seed)
     transforms = [rng.choice(TRANSFORMS) for _ in range(rng.choice([1, 2, 2]))]
-    program = Writer(rng, sum(x in REVERSALS for x in transforms)).block(2)
-    is_ours = [True, rng.random() < 0.6]
+    is_ours = [True, seed % 5 < 3]
+    may_discard_nan = is_ours[1] or not any(x in REVERSALS for x in transforms[1:])
+    program = Writer(rng, sum(x in REVERSALS for x in transforms), may_discard_nan).block(2)
 
     def recipe(api, v, w):
         f = partial(program, api)
