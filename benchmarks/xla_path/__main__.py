@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, which counts as processor time.
+os.environ.setdefault(
+    "PJRT_NPROC", "8"
+)  # XLA hangs if all its threads are in batched LAPACK calls.
 
 import jax
 import numpy as np

@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 from mlir import ir
 
 from enzyme_mlir.autodiff.rules.stablehlo.rematerialization import inline_recomputed
-from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing
+from enzyme_mlir.autodiff.stablehlo.absorbing import lower_absorbing, version_loops
 from enzyme_mlir.autodiff.stablehlo.guard_chains import merge_guards
 from enzyme_mlir.autodiff.stablehlo.hoisting import sink_constants
 from enzyme_mlir.autodiff.stablehlo.shardings import ifs_to_cases
@@ -25,6 +25,7 @@ from enzyme_mlir.errors import Error, position_of
 from enzyme_mlir.ir import walk
 from enzyme_mlir.jax.code import Code, code_p, main_of
 from enzyme_mlir.jax.devices import unreduced
+from enzyme_mlir.jax.devices.placing import spans_devices
 from enzyme_mlir.jax.effects import user_checks
 from enzyme_mlir.jax.effects.carrying import carry
 from enzyme_mlir.jax.effects.silencing import quietly
@@ -37,6 +38,11 @@ from enzyme_mlir.program.xla_jit import to_stablehlo
 Values = Sequence[JaxlibObject]
 
 
+def _is_local(code: Code) -> bool:
+    """Whether one device can run any part of it again, with nobody the wiser."""
+    return not code.effects and not any(spans_devices(call.equation) for call in code.calls)
+
+
 def _finished(code: Code, ordered: Positions, tokens: int) -> str:
     """Return the text for jaxlib, in a form that nothing will differentiate."""
     with code.body.opened() as module:
@@ -46,6 +52,8 @@ def _finished(code: Code, ordered: Positions, tokens: int) -> str:
             unroll_loops(function)
             sink_constants(function)
             function.attributes[GENERATED] = ir.UnitAttr.get()
+            if _is_local(code):
+                version_loops(function)
             lower_absorbing(function)
             ifs_to_cases(function)
             merge_guards(function, is_final=True)
@@ -58,7 +66,7 @@ def _finished(code: Code, ordered: Positions, tokens: int) -> str:
 def _lower(ctx: JaxlibObject, *operands: JaxlibObject, code: Code, **_: Any) -> Values:
     effects = [x for x, _ in ctx.tokens_in.items() if x in code.effects]
     ordered = tuple(i for i, x in enumerate(code.calls) if not x.effects.isdisjoint(effects))
-    task = _finished, ordered, len(effects), unreduced.shapes(code)
+    task = _finished, ordered, len(effects), _is_local(code), unreduced.shapes(code)
     text = code.body.once(task, partial(_finished, code, ordered, len(effects)))
     targets = {opaque.TARGET: partial(_lower_opaque, ctx, code, effects)}
     targets[unreduced.TARGET] = partial(_lower_sum, ctx, code)

@@ -150,3 +150,19 @@ def test_the_start_of_a_window_stays_a_constant_in_a_loop():
     compiled = jax.jit(ours.grad(f)).lower(W).compile()
     assert not re.search(r"s(32|64)\[2\]", compiled.as_text())
     assert_close(compiled(W), run(jax.grad(f), W))
+
+
+def test_a_loop_is_repaired_as_a_whole():
+    def f(w, xs):
+        def step(h, x):
+            return jnp.where(KEPT[:, None], jnp.tanh((h + x) @ w / 16), h), None
+
+        return (lax.scan(step, X, xs)[0] ** 2).sum()
+
+    xs, gradient = real(3, 16, 16), jax.jit(ours.grad(f))
+    want = run(jax.grad(f), W, xs.copy())
+    first_loop = gradient.lower(W, xs).as_text().split("stablehlo.case")[0]
+    assert first_loop.count("stablehlo.while") == 2
+    assert_close(gradient(W, xs), want)
+    xs[1, ~KEPT] = np.nan
+    assert_close(gradient(W, xs), want)

@@ -8,8 +8,9 @@ small one becomes guarded products and their sum.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import compress
 
 from mlir import ir
 
@@ -98,21 +99,60 @@ def _termwise(op: ir.Operation, positions: Sequence[int]) -> ir.Value:
     return hlo.reduce(terms, summed)
 
 
-def _checked(op: ir.Operation, positions: Sequence[int]) -> ir.Value:
-    """A partitioner gathers the results of an `if`, but not those of a `case`.
+def version_loops(function: ir.Operation) -> None:
+    """Run a loop without its slow paths, and again with them if its results are not finite.
 
-    It most likely keeps a whole copy of the smaller tensor, whose test then needs no collective.
-    XLA sums numbers several times faster than it reduces booleans.
+    That spares each iteration its tests and branches. The loops must have no effect or collective.
+    """
+    for loop in walk.ops(walk.body(function)):
+        if loop.name != "stablehlo.while" or not _with_slow_paths(loop):
+            continue
+        uses, results = rewrite.uses_of(loop), list(loop.results)
+        used = list(map(walk.is_used, results))
+        with build.before(loop):
+            plain = rewrite.clone(loop, {})
+            for op in _with_slow_paths(plain):
+                del op.attributes[ABSORBING]
+            given = list(compress(plain.results, used))
+            floats = [x for x in given if types.is_differentiable(x.type)]
+            slow = partial(_moved, loop, list(compress(results, used)))
+            rewrite.redirect(list(compress(uses, used)), _unless_finite(floats, given, slow))
+
+
+def _with_slow_paths(root: ir.Operation) -> list[ir.Operation]:
+    return [op for op in walk.named(root, *CONTRACTIONS) if absorbing(op) and not _is_small(op)]
+
+
+def _moved(op: ir.Operation, results: list[ir.Value]) -> list[ir.Value]:
+    rewrite.move_here(op)
+    return results
+
+
+def _checked(op: ir.Operation, positions: Sequence[int]) -> ir.Value:
+    """A partitioner most likely keeps a whole copy of the smaller tensor, whose test then needs no
+    collective.
     """
     plain = op.result
     suspects = [plain, op.operands[1 - positions[0]]] if len(positions) == 1 else [plain]
     tested = min(suspects, key=lambda x: math.prod(hlo.shape(x)))
-    tested = hlo.convert(tested, ir.F32Type.get()) if _is_narrow(tested) else tested
-    test = hlo.convert(is_finite(hlo.reduce(tested, range(hlo.rank(tested)))), types.integer(32))
-    choice = build.op("stablehlo.case", [test], [plain.type], regions=2)
-    hlo.fill_region(choice, 0, [], lambda _: [_repaired(op, positions)])
-    hlo.fill_region(choice, 1, [], lambda _: [plain])
-    return choice.result
+    return _unless_finite([tested], [plain], lambda: [_repaired(op, positions)])[0]
+
+
+def _unless_finite(
+    tested: Sequence[ir.Value], plain: list[ir.Value], slow: Callable[[], list[ir.Value]]
+) -> list[ir.Value]:
+    """A partitioner gathers the results of an `if`, but not those of a `case`.
+
+    XLA sums numbers several times faster than it reduces booleans.
+    """
+    wide = (hlo.convert(x, ir.F32Type.get()) if _is_narrow(x) else x for x in tested)
+    tests = [is_finite(hlo.reduce(x, range(hlo.rank(x)))) for x in wide]
+    test = reduce(partial(hlo.apply, "and"), tests or [hlo.scalar(1, types.integer(1))])
+    index = hlo.convert(test, types.integer(32))
+    choice = build.op("stablehlo.case", [index], [x.type for x in plain], regions=2)
+    hlo.fill_region(choice, 0, [], lambda _: slow())
+    hlo.fill_region(choice, 1, [], lambda _: plain)
+    return list(choice.results)
 
 
 def _contract(op: ir.Operation, operands: Sequence[ir.Value]) -> ir.Value:
