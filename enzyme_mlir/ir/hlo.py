@@ -49,6 +49,11 @@ def is_static(op: ir.Operation) -> bool:
     return not any(types.is_dynamic(x) for x in kinds if not types.is_memref(x))
 
 
+def custom_calls(root: ir.Operation, target: str) -> list[ir.Operation]:
+    found = walk.named(root, "stablehlo.custom_call")
+    return [op for op in found if walk.text(op, "call_target_name") == target]
+
+
 def has_effects(op: ir.Operation) -> bool:
     """Whether a StableHLO op does more than compute its results from its operands."""
     name = op.name.partition(".")[2]

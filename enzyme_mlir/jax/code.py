@@ -21,7 +21,7 @@ from enzyme_mlir.dialect import io
 from enzyme_mlir.dialect.callees import symbols_of
 from enzyme_mlir.dialect.diagnostics import mlir_errors
 from enzyme_mlir.errors import Error, OpError
-from enzyme_mlir.ir import walk
+from enzyme_mlir.ir import hlo, walk
 from enzyme_mlir.ir.bindings import plain_ops
 from enzyme_mlir.jax.effects.silencing import Choice, nothing, quietly
 from enzyme_mlir.jax.equations import opaque
@@ -124,8 +124,7 @@ def main_of(module: ir.Operation) -> ir.Operation:
 
 
 def custom_calls(root: ir.Operation, target: str = opaque.TARGET) -> list[ir.Operation]:
-    found = walk.named(root, "stablehlo.custom_call")
-    return [op for op in found if walk.text(op, "call_target_name") == target]
+    return hlo.custom_calls(root, target)
 
 
 def numbers_of(op: ir.Operation) -> list[int]:

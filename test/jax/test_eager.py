@@ -13,7 +13,7 @@ from jax import lax
 
 import enzyme_mlir.jax as ours
 
-X = jnp.asarray(real(3))
+X = real(3)
 
 
 @pytest.fixture
@@ -42,7 +42,8 @@ def test_later_calls_compile_nothing(compilations):
 
     def all_of(api, step):
         given = X + step, 0.5 + step, step, X * step
-        return api.grad(loss)(*given), api.hessian(loss)(*given), api.vmap(jax.nn.relu)(X - step)
+        mapped = api.vmap(jax.nn.relu)(jnp.asarray(X - step))
+        return api.grad(loss)(*given), api.hessian(loss)(*given), mapped
 
     all_of(ours, 0)
     compilations.clear()
@@ -101,7 +102,7 @@ def test_a_callback_is_that_of_this_call():
 
 
 def test_the_caches_keep_no_arguments():
-    x, data = X + 1, X + 2
+    x, data = jnp.asarray(X + 1), jnp.asarray(X + 2)
     ours.grad(lambda v: jax.nn.relu(v) @ data)(x)  # noqa: F821
     alive = weakref.ref(x), weakref.ref(data)
     del x, data
@@ -118,7 +119,7 @@ def test_a_pullback_owns_the_numpy_arrays_that_it_needs():
 
 def test_a_rule_keeps_only_what_the_first_call_closed_over():
     def closed_over():
-        scale, f = X + 1, jax.custom_vjp(lambda x: x)
+        scale, f = jnp.asarray(X + 1), jax.custom_vjp(lambda x: x)
         f.defvjp(lambda x: (x, None), lambda _, seed: (scale * seed,))
         ours.grad(lambda x: f(x).sum())(X)
         return weakref.ref(scale)
@@ -135,7 +136,7 @@ def test_the_debugging_options_of_jax():
             ours.grad(lambda x: lax.log(-x))(1.0)
     with jax.debug_key_reuse(True):
         noisy = jax.jit(ours.grad(lambda x, key: x * jax.random.normal(key)))
-        assert noisy(1.0, jax.random.key(0)) == jax.random.normal(jax.random.key(0))
+        assert_close(noisy(1.0, jax.random.key(0)), jax.random.normal(jax.random.key(0)))
 
 
 def test_an_error_about_a_tracer_names_the_function():

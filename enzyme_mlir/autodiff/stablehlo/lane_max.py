@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from enzyme_mlir.ir import build, hlo, rewrite, types, walk
+from enzyme_mlir.ir import build, hlo, rewrite, types
 
 TARGET = "enzyme.lane_max"
 
@@ -27,8 +27,7 @@ def _is_index(number: ir.Value) -> bool:
 
 
 def lane_maxima(root: ir.Operation) -> list[ir.Operation]:
-    calls = walk.named(root, "stablehlo.custom_call")
-    return [op for op in calls if walk.text(op, "call_target_name") == TARGET]
+    return hlo.custom_calls(root, TARGET)
 
 
 def drop_lane_maxima(root: ir.Operation) -> None:

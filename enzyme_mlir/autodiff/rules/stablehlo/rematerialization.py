@@ -64,17 +64,12 @@ def reverse(r: Reverse, call: ir.Operation) -> None:
     r.add_all(active, list(again.results)[count:])
 
 
-def _marked(root: ir.Operation) -> list[ir.Operation]:
-    found = walk.named(root, "stablehlo.custom_call")
-    return [op for op in found if walk.text(op, "call_target_name") == SAVED]
-
-
 def _saved(function: ir.Operation) -> Iterator[tuple[ir.Operation, list[int], list[ir.Value]]]:
     """Yield the marked ops that run a known number of times, with their trip counts.
 
     The iterations of the loops around each are built before it.
     """
-    for op in _marked(function):
+    for op in hlo.custom_calls(function, SAVED):
         loops = [x for x in walk.around(op, function)[::-1] if x.name != "scf.if"]
         counts = [(x.name == "scf.for" and Range.of(x).static_count()) or 0 for x in loops]
         if all(counts):
@@ -114,7 +109,7 @@ def _versions(workspace: Workspace, callee: ir.Operation) -> tuple[ir.Operation,
 
 def _read_saved(function: ir.Operation) -> None:
     """Finish a gradient, whose rule has not come to the saved values that have no adjoint."""
-    for op in _marked(function):
+    for op in hlo.custom_calls(function, SAVED):
         if len(op.operands) > 1:
             rewrite.replace(op, [op.operands[1]])
 
@@ -135,7 +130,7 @@ def inline_recomputed(module: ir.Operation, function: ir.Operation) -> None:
             with build.before(call):
                 rewrite.rebuild(call, list(_barrier(list(call.operands)).results))
     inline_calls(function, callee, math.inf)
-    for op in _marked(function):
+    for op in hlo.custom_calls(function, SAVED):
         rewrite.replace(op, [op.operands[0]])
     tidy_unknown_ops(function)
     while _narrow_barriers(function):
