@@ -133,3 +133,8 @@ class Range:
 
     def _widen(self, number: ir.Value) -> ir.Value:
         return build.cast_integer(number, types.index(), self.unsigned)
+
+
+def static_count(op: ir.Operation) -> int | None:
+    """Return the trip count of `op`, if it is an `scf.for` with a known one."""
+    return Range.of(op).static_count() if op.name == "scf.for" else None

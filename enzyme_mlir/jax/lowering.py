@@ -304,9 +304,7 @@ def _elementwise(name: str, ctx: JaxlibObject, *operands: JaxlibObject) -> Value
 
 def _in_bounds(equation: JaxprEqn, ctx: JaxlibObject, *operands: JaxlibObject) -> Values:
     """Note the promise, which JAX's transposes rely on even where it is broken."""
-    results = mlir.lower_fun(lambda *x: bind(equation.primitive, x, equation.params))(
-        ctx, *operands
-    )
+    results = _by_jax(equation.primitive, equation.params, ctx, *operands)
     op = results[0].owner
     while getattr(op, "name", None) == "sdy.sharding_constraint":
         op = op.operands[0].owner

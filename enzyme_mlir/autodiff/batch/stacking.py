@@ -106,7 +106,7 @@ class _Web:
 
 
 def _trip_count(loop: ir.Operation) -> int:
-    return (loop.name == "scf.for" and joins.Range.of(loop).static_count()) or 1
+    return joins.static_count(loop) or 1
 
 
 def _reorder(access: ir.Operation, order: Sequence[int]) -> None:

@@ -124,7 +124,7 @@ def _loops_around(block: ir.Block) -> list[ir.Operation] | None:
 
 def _count(loop: ir.Operation) -> int:
     """Return the trip count of a loop that may have a tape, or else 0."""
-    return (loop.name == "scf.for" and not Schedule.of(loop) and Range.of(loop).static_count()) or 0
+    return 0 if Schedule.of(loop) else joins.static_count(loop) or 0
 
 
 def _to_tape(root: ir.Operation, unknown: Unknown) -> list[ir.Value]:

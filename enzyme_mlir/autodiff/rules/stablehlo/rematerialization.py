@@ -19,7 +19,7 @@ from mlir import ir
 
 from enzyme_mlir.analysis import behaviour
 from enzyme_mlir.analysis.flow import Marks
-from enzyme_mlir.analysis.joins import Range
+from enzyme_mlir.analysis.joins import Range, static_count
 from enzyme_mlir.autodiff.forward import Forward
 from enzyme_mlir.autodiff.prepare.inline import inline_calls
 from enzyme_mlir.autodiff.reverse.reverse_mode import Reverse
@@ -71,7 +71,7 @@ def _saved(function: ir.Operation) -> Iterator[tuple[ir.Operation, list[int], li
     """
     for op in hlo.custom_calls(function, SAVED):
         loops = [x for x in walk.around(op, function)[::-1] if x.name != "scf.if"]
-        counts = [(x.name == "scf.for" and Range.of(x).static_count()) or 0 for x in loops]
+        counts = [static_count(x) or 0 for x in loops]
         if all(counts):
             with build.before(op):
                 place = [Range.of(x).iteration(walk.body(x).arguments[0]) for x in loops]
